@@ -1,0 +1,30 @@
+//! The audit log: one hash-chained JSON Lines file for each session.
+//! Internal to Stockade: no interface here is stable, though the format of the files is.
+
+mod key;
+mod private_file;
+mod record;
+mod store;
+mod verify;
+mod writer;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use private_file::{create_private, replace_private};
+pub use record::{Decided, End, Event, Layers, Mint, Outcome, Record, Start, digest};
+pub use store::{Ledger, Session, State};
+pub use verify::Verification;
+pub use writer::Log;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {task} {}: {cause}\nCheck that the disk has room, and that this file and its folder are yours and whole.", path.display())]
+pub struct Error {
+    task: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+fn failed<E: Into<io::Error>>(task: &'static str, path: &Path) -> impl FnOnce(E) -> Error {
+    move |cause| Error { task, path: path.to_owned(), cause: cause.into() }
+}

@@ -1,0 +1,101 @@
+//! The lines of a log. Later versions may add fields and events, so readers skip what they do not know.
+
+use aws_lc_rs::digest::{SHA256, digest as hash};
+use policy::Decision;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    /// From 0.
+    pub seq: u64,
+    pub time: String,
+    pub session: String,
+    #[serde(flatten)]
+    pub event: Event,
+    /// The digest of the line before, without its line feed. In the first line, of nothing.
+    pub prev: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+pub enum Event {
+    Start(Start),
+    Decision(Decided),
+    Mint(Mint),
+    Outcome(Outcome),
+    End(End),
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Start {
+    pub version: u32,
+    pub stockade: String,
+    pub actor: String,
+    pub workspace: String,
+    pub command: Vec<String>,
+    pub profiles: Vec<String>,
+    pub profile_digest: String,
+    pub rules_digest: String,
+    pub layers: Layers,
+}
+
+impl Start {
+    pub const VERSION: u32 = 1;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Layers {
+    pub namespaces: Vec<String>,
+    pub landlock_abi: u8,
+    pub seccomp: bool,
+    pub gate: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decided {
+    #[serde(flatten)]
+    pub decision: Decision,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// The name of the credential that an allowed request gets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mint {
+    pub credential: String,
+    pub kind: String,
+    pub scope: serde_json::Value,
+    pub expires: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    /// The `seq` of the decision that allowed it.
+    pub decision: u64,
+    /// The server's HTTP status.
+    pub status: Option<u16>,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    pub duration_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct End {
+    /// What `stockade run` exits with.
+    pub status: u8,
+    /// The Ed25519 public key, in hex.
+    pub key: String,
+    /// In hex, over this line as it reads with an empty signature. Through `prev` it covers the whole log.
+    pub signature: String,
+}
+
+/// SHA-256, in hex.
+pub fn digest(bytes: &[u8]) -> String {
+    hex::encode(hash(&SHA256, bytes))
+}

@@ -1,0 +1,110 @@
+//! The folder of logs: starting one, and finding and reading the others.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use crate::key::SigningKey;
+use crate::{Error, Event, Log, Record, Start, Verification, failed, verify};
+
+/// Above any record that Stockade writes: the kernel bounds a command, and the gate a request.
+const LONGEST_LINE: u64 = 64 << 20;
+
+pub struct Ledger {
+    pub logs: PathBuf,
+    pub key: PathBuf,
+}
+
+pub struct Session {
+    pub id: String,
+    pub path: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Running,
+    Ended,
+    /// Stockade was killed, or the end of the log was cut off.
+    Unfinished,
+}
+
+impl Ledger {
+    /// Such as `20261225-203852-417-9f3a1c`: the time in UTC, so that ids sort by age.
+    pub fn new_session_id() -> io::Result<String> {
+        let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        let mut random = [0; 3];
+        aws_lc_rs::rand::fill(&mut random).map_err(io::Error::other)?;
+        Ok(now.replace(['-', ':'], "").replace(['T', '.', 'Z'], "-") + &hex::encode(random))
+    }
+
+    pub fn begin(&self, session: &str, start: Start) -> Result<Log, Error> {
+        let key = SigningKey::load_or_create(&self.key)?;
+        Log::create(self.logs.join(format!("{session}.jsonl")), session.to_owned(), key, start)
+    }
+
+    /// Oldest first.
+    pub fn sessions(&self) -> Result<Vec<Session>, Error> {
+        let entries = match fs::read_dir(&self.logs) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(failed("list", &self.logs))?,
+        };
+        let mut sessions: Vec<_> = entries.iter().filter_map(|entry| Session::at(&entry.path())).collect();
+        sessions.sort_by(|one, other| one.id.cmp(&other.id));
+        Ok(sessions)
+    }
+
+    pub fn verify(&self, session: &Session) -> Result<Verification, Error> {
+        verify::verify(session, || Ok(SigningKey::load(&self.key)?.public()))
+    }
+}
+
+impl Session {
+    fn at(path: &Path) -> Option<Self> {
+        Some(Self { id: path.file_name()?.to_str()?.strip_suffix(".jsonl")?.to_owned(), path: path.to_owned() })
+    }
+
+    /// Each line, with its line feed if it has one.
+    pub fn lines(&self) -> Result<impl Iterator<Item = Result<Vec<u8>, Error>>, Error> {
+        let mut reader = BufReader::new(self.open()?);
+        Ok(std::iter::from_fn(move || {
+            let mut line = Vec::new();
+            let read = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line);
+            read.map(|length| (length > 0).then_some(line)).map_err(failed("read", &self.path)).transpose()
+        }))
+    }
+
+    /// The first record and its time, unless the log is damaged there.
+    pub fn start(&self) -> Option<(String, Start)> {
+        match serde_json::from_slice(&self.lines().ok()?.next()?.ok()?).ok()? {
+            Record { time, event: Event::Start(start), .. } => Some((time, start)),
+            _ => None,
+        }
+    }
+
+    /// With the exit status of a session that has ended. Nothing is verified here.
+    pub fn state(&self) -> Result<(State, Option<u8>), Error> {
+        let (running, file) = (self.is_running()?, self.open()?);
+        let mut tail = [0; 1024];
+        let read = file.metadata().and_then(|status| file.read_at(&mut tail, status.len().saturating_sub(1024)));
+        let last =
+            tail[..read.map_err(failed("read", &self.path))?].trim_ascii_end().rsplit(|&byte| byte == b'\n').next();
+        Ok(match serde_json::from_slice(last.unwrap_or_default()) {
+            Ok(Record { event: Event::End(end), .. }) => (State::Ended, Some(end.status)),
+            _ if running => (State::Running, None),
+            _ => (State::Unfinished, None),
+        })
+    }
+
+    pub(crate) fn is_running(&self) -> Result<bool, Error> {
+        Ok(matches!(self.open()?.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
+    }
+
+    fn open(&self) -> Result<File, Error> {
+        File::open(&self.path).map_err(failed("read", &self.path))
+    }
+}

@@ -1,0 +1,30 @@
+//! What a call would do, in the terms that rules and the log share.
+
+use profiles::{Environment, Verb};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Action {
+    pub verb: Verb,
+    pub kind: Kind,
+    pub resource: String,
+    pub environment: Environment,
+    pub branch: Option<String>,
+    pub reversible: bool,
+    /// This session created the resource.
+    pub own: bool,
+    /// 0 free, 1 reversible, 2 hard to reverse, 3 destructive.
+    pub tier: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// A request that nothing more is known about.
+    Host,
+}
+
+/// The word for a verb, kind, environment or verdict: the same in a profile, a rule and the log.
+pub fn word(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|word| word.as_str().map(str::to_owned)).unwrap_or_default()
+}

@@ -1,0 +1,14 @@
+//! Derives an [`Action`] from a real call, and decides it. No I/O.
+//! Internal to Stockade: no interface here is stable.
+
+mod action;
+mod cedar;
+mod network;
+mod remedy;
+mod request_path;
+mod rules;
+
+pub use action::{Action, Kind, word};
+pub use network::{Call, Finding, Http};
+pub use request_path::RequestPath;
+pub use rules::{Actor, BUILT_IN_RULES, Decision, RuleFile, Rules, SCHEMA, Verdict};

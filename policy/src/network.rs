@@ -1,0 +1,148 @@
+//! Derives the action of a network call.
+
+use std::net::IpAddr;
+
+use profiles::{Environment, Host, HostName, HostPattern, Route, Verb};
+
+use crate::request_path::Reading;
+use crate::{Action, Kind, RequestPath};
+
+/// What the gate saw: one request, or one connection that it cannot read.
+#[derive(Clone)]
+pub struct Call<'a> {
+    pub host: &'a HostName,
+    pub port: u16,
+    /// The profile's entry for that host and port.
+    pub grant: Option<(&'a HostPattern, &'a Host)>,
+    pub tls: bool,
+    pub http: Option<Http>,
+    pub finding: Option<Finding>,
+}
+
+#[derive(Clone)]
+pub struct Http {
+    pub method: String,
+    pub path: RequestPath,
+    pub query: Option<String>,
+    pub content_type: Option<String>,
+    /// It asks to become a WebSocket, which carries data both ways.
+    pub upgrades: bool,
+    /// It has a header that tells some servers to take it for another method or path.
+    pub overrides: bool,
+}
+
+/// Something wrong with a call, whatever the profile grants.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    NameMismatch { claimed: String },
+    Malformed(String),
+    PrivateAddress(IpAddr),
+    NotHttp,
+    ForeignCredential,
+}
+
+impl Finding {
+    pub(crate) fn rule(&self) -> &'static str {
+        match self {
+            Self::NameMismatch { .. } => "name-mismatch",
+            Self::Malformed(_) => "malformed-request",
+            Self::PrivateAddress(_) => "private-address",
+            Self::NotHttp => "not-http",
+            Self::ForeignCredential => "foreign-credential",
+        }
+    }
+}
+
+impl Call<'_> {
+    pub fn action(&self) -> Action {
+        let (verb, reversible) = match (&self.http, self.routes()) {
+            (Some(http), Some(routes)) => http.effect_by_routes(routes).unwrap_or_else(|| http.effect(None)),
+            (Some(http), None) => http.effect(None),
+            (None, _) => (Verb::Write, false),
+        };
+        Action {
+            verb,
+            kind: Kind::Host,
+            resource: self.resource(Reading::Strict),
+            environment: self.grant.map_or(Environment::Unspecified, |(_, host)| host.environment),
+            branch: None,
+            reversible,
+            own: false,
+            tier: match verb {
+                Verb::Read => 0,
+                Verb::Write | Verb::Execute | Verb::Delete => 1,
+                Verb::Deploy => 2,
+            },
+        }
+    }
+
+    pub fn credential(&self) -> Option<&str> {
+        self.grant.and_then(|(_, host)| host.credential.as_deref())
+    }
+
+    /// `https://api.example.com`, with the port unless it is the scheme's own.
+    pub fn origin(&self) -> String {
+        match (self.tls, self.port) {
+            (true, 443) => format!("https://{}", self.host),
+            (false, 80) => format!("http://{}", self.host),
+            (tls, port) => format!("http{}://{}:{port}", if tls { "s" } else { "" }, self.host),
+        }
+    }
+
+    /// The query is left out, since it often holds a secret and the resource is logged.
+    pub(crate) fn resource(&self, reading: Reading) -> String {
+        match &self.http {
+            Some(http) => self.origin() + &http.path.canonical(reading),
+            None => format!("tcp://{}:{}", self.host, self.port),
+        }
+    }
+
+    pub(crate) fn is_routed(&self) -> bool {
+        self.routes()
+            .is_none_or(|routes| self.http.as_ref().is_some_and(|http| http.effect_by_routes(routes).is_some()))
+    }
+
+    fn routes(&self) -> Option<&[Route]> {
+        self.grant.and_then(|(_, host)| host.routes.as_deref())
+    }
+}
+
+impl Http {
+    /// Both readings of the path need a route, and the graver of the two counts.
+    fn effect_by_routes(&self, routes: &[Route]) -> Option<(Verb, bool)> {
+        let effect = |reading| {
+            let fits = |route: &&Route| {
+                route.matcher.method.as_ref().is_none_or(|method| *method == self.method)
+                    && self.path.matches(&route.matcher, reading)
+            };
+            routes.iter().find(fits).filter(|_| !self.overrides).map(|route| self.effect(Some(route)))
+        };
+        let (strict, loose) = (effect(Reading::Strict)?, effect(Reading::Loose)?);
+        Some((strict.0.max(loose.0), strict.1 && loose.1))
+    }
+
+    /// The verb, and whether it can be undone.
+    fn effect(&self, route: Option<&Route>) -> (Verb, bool) {
+        let verb = route.and_then(|route| route.verb).unwrap_or_else(|| self.verb());
+        (verb, verb == Verb::Read || route.is_some_and(|route| route.reversible))
+    }
+
+    pub(crate) fn verb(&self) -> Verb {
+        let starts_a_push = self.query.as_deref().is_some_and(|query| query.contains("service=git-receive-pack"));
+        match self.method.as_str() {
+            "DELETE" => Verb::Delete,
+            _ if self.upgrades || self.overrides => Verb::Write,
+            // Git shows the text of a refusal at this first step of a push, and hides it at the second.
+            "GET" if starts_a_push && self.path.ends_with(b"refs") => Verb::Write,
+            "GET" | "HEAD" | "OPTIONS" => Verb::Read,
+            "POST" if self.is_git_fetch() => Verb::Read,
+            _ => Verb::Write,
+        }
+    }
+
+    fn is_git_fetch(&self) -> bool {
+        self.path.ends_with(b"git-upload-pack")
+            && self.query.is_none()
+            && self.content_type.as_deref() == Some("application/x-git-upload-pack-request")
+    }
+}

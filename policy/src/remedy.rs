@@ -1,0 +1,63 @@
+//! For each built-in rule, the exact change that would let a refused call through.
+
+use profiles::{HostPattern, Verb};
+
+use crate::request_path::Reading;
+use crate::{Action, Call, Finding};
+
+pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
+    let host = call.grant.map_or_else(|| HostPattern::exactly(call.host, call.port), |(pattern, _)| pattern.clone());
+    let table = format!("[hosts.\"{host}\"]");
+    let quote = if host.subdomains || host.name.as_str().contains(':') { "'" } else { "" };
+    let flag = |access: &str| format!("--host {quote}{host}{access}{quote}");
+    let route = call.http.as_ref().map(|http| format!("{} {}", http.method, http.path.canonical(Reading::Strict)));
+    let tunnel = format!(
+        "For a protocol other than HTTP, put this in the profile:\n{table}\naccess = \"write\"\ninspect = false"
+    );
+
+    match (rule, &call.finding, route) {
+        (_, Some(Finding::NameMismatch { claimed }), _) => {
+            format!(
+                "This connection was made to {} but names {claimed:?}. Connect to the host that you mean.",
+                call.host
+            )
+        }
+        (_, Some(Finding::Malformed(cause)), _) => format!("Mend the request: {cause}."),
+        ("unlisted-host", Some(Finding::NotHttp), _) | ("not-http", ..) => tunnel,
+        ("unlisted-host", _, route) if action.verb == Verb::Read || route.is_none() => {
+            format!("Start the session with {}, or put this in the profile:\n{table}", flag(""))
+        }
+        ("unlisted-host" | "read-only-host", ..) => {
+            format!(
+                "Start the session with {}, or put this in the profile:\n{table}\naccess = \"write\"",
+                flag("=write")
+            )
+        }
+        (_, Some(Finding::PrivateAddress(ip)), _) => {
+            let exact = HostPattern::exactly(call.host, call.port);
+            format!(
+                "It leads to {ip}. If that is meant, put this in the profile:\n[hosts.\"{exact}\"]\naddress = \"{ip}\""
+            )
+        }
+        ("no-route", ..) if call.http.as_ref().is_some_and(|http| http.overrides) => {
+            "Send it without the header that overrides its method or path: no route matches such a request.".into()
+        }
+        ("no-route", _, Some(route)) => {
+            let access = if action.verb == Verb::Read { "" } else { ", which also needs access = \"write\"" };
+            format!("Add this to the routes of {table}{access}:\n{{ match = \"{route}\" }}")
+        }
+        ("credential-needs-tls", ..) => "Use https.".into(),
+        ("foreign-credential", ..) => {
+            "Sign it with the AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY of the session's environment.".into()
+        }
+        ("irreversible-in-production", _, Some(route)) => {
+            format!(
+                "If it can be undone, say so in the routes of {table}:\n{{ match = \"{route}\", reversible = true }}"
+            )
+        }
+        ("irreversible-in-production", ..) => {
+            format!("A tunnel could carry anything. Remove `inspect = false` from {table}.")
+        }
+        _ => "Ask a person to do this outside the session.".into(),
+    }
+}

@@ -1,0 +1,154 @@
+//! A request's path, read both ways that servers read one. The gate forwards it byte for byte.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
+use profiles::{RouteMatch, Segment};
+
+/// What stays encoded in a canonical segment.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~')
+    .remove(b'@')
+    .remove(b':')
+    .remove(b'=')
+    .remove(b',');
+
+const MOST_DECODINGS: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct RequestPath {
+    /// Split at each `/`, then decoded once.
+    strict: Vec<Vec<u8>>,
+    /// Decoded to the end, then split at `/` and `\`, with `;parameters` and empty segments dropped.
+    loose: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reading {
+    Strict,
+    Loose,
+}
+
+impl RequestPath {
+    pub fn parse(raw: &str) -> Result<Self, &'static str> {
+        let raw = raw.strip_prefix('/').ok_or("the path does not start with /")?.as_bytes();
+        let loose = read_loosely(raw).ok_or("the path is percent-encoded many times over")?;
+        if loose.iter().any(|segment| matches!(segment.trim_ascii(), b"." | b"..")) {
+            return Err("the path has a dot segment");
+        }
+        if loose.iter().any(|segment| segment.contains(&0)) {
+            return Err("the path has a NUL byte");
+        }
+        Ok(Self { strict: raw.split(|&byte| byte == b'/').map(decode).collect(), loose })
+    }
+
+    pub(crate) fn canonical(&self, reading: Reading) -> String {
+        let segments: Vec<_> =
+            self.segments(reading).iter().map(|part| percent_encode(part, ESCAPED).to_string()).collect();
+        let ends_in_slash = self.strict.last().is_some_and(Vec::is_empty);
+        let slash = if reading == Reading::Loose && ends_in_slash && !segments.is_empty() { "/" } else { "" };
+        format!("/{}{slash}", segments.join("/"))
+    }
+
+    pub(crate) fn ends_with(&self, tail: &[u8]) -> bool {
+        [&self.strict, &self.loose].iter().all(|segments| segments.last().is_some_and(|last| last == tail))
+    }
+
+    /// Read loosely, letter case does not count either.
+    pub(crate) fn matches(&self, route: &RouteMatch, reading: Reading) -> bool {
+        let fold = |bytes: Vec<u8>| if reading == Reading::Loose { bytes.to_ascii_lowercase() } else { bytes };
+        let mut segments = self.segments(reading).iter().cloned().map(fold);
+        for pattern in &route.segments {
+            let Segment::Parts(parts) = pattern else { return true };
+            if reading == Reading::Loose && parts == &[""] {
+                continue;
+            }
+            let parts: Vec<_> = parts.iter().map(|part| fold(decode(part.as_bytes()))).collect();
+            // An encoded slash in the route itself is a separator in the loose reading.
+            let width = if reading == Reading::Loose { parts.concat().split(|&byte| byte == b'/').count() } else { 1 };
+            let taken: Vec<_> = segments.by_ref().take(width).collect();
+            if taken.len() < width || !glob(&parts, &taken.join(&b'/')) {
+                return false;
+            }
+        }
+        segments.next().is_none()
+    }
+
+    fn segments(&self, reading: Reading) -> &[Vec<u8>] {
+        match reading {
+            Reading::Strict => &self.strict,
+            Reading::Loose => &self.loose,
+        }
+    }
+}
+
+fn decode(bytes: &[u8]) -> Vec<u8> {
+    percent_decode(bytes).collect()
+}
+
+fn read_loosely(raw: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let decodings = std::iter::successors(Some(raw.to_vec()), |bytes| Some(decode(bytes)));
+    let plain = decodings.take(MOST_DECODINGS + 1).find(|bytes| decode(bytes) == *bytes)?;
+    let segments =
+        plain.split(|byte| b"/\\".contains(byte)).filter_map(|segment| segment.split(|&byte| byte == b';').next());
+    Some(segments.filter(|segment| !segment.is_empty()).map(<[u8]>::to_vec).collect())
+}
+
+/// Whether `text` is `parts` in order, with anything between them.
+fn glob(parts: &[Vec<u8>], text: &[u8]) -> bool {
+    let [first, middle @ .., last] = parts else { return parts.first().is_some_and(|only| only == text) };
+    let between = text.strip_prefix(&first[..]).and_then(|rest| rest.strip_suffix(&last[..]));
+    let after = |rest: &'_ [u8], part: &Vec<u8>| {
+        (0..=rest.len()).find(|&at| rest[at..].starts_with(part)).map(|at| at + part.len())
+    };
+    between.and_then(|rest| middle.iter().try_fold(rest, |rest, part| Some(&rest[after(rest, part)?..]))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dot_segments_are_refused_in_every_spelling() {
+        for path in [
+            "/a/../b",
+            "/a/./b",
+            "/a/%2e%2E/b",
+            "/a/..%2fb",
+            "/a/%252e%252e/b",
+            "/a/..;x/b",
+            "/a/..%5cb",
+            "/a/..",
+            "/a%00",
+        ] {
+            assert!(RequestPath::parse(path).is_err(), "{path}");
+        }
+        for path in ["/", "/a/..b/c..", "/@scope%2fname", "/a//b/", "/100%25", "/.well-known/x", "/a;v=1"] {
+            assert!(RequestPath::parse(path).is_ok(), "{path}");
+        }
+    }
+
+    #[test]
+    fn routes_match_by_segment() {
+        for (route, path, strict, loose) in [
+            ("/v1/**", "/v1", true, true),
+            ("/v1/**", "/v1/a/b", true, true),
+            ("/v1/**", "/v10/a", false, false),
+            ("/v1/*", "/v1/a/b", false, false),
+            ("/v1/*", "/v1/a%2fb", true, false),
+            ("/v1/*", "/v1/", true, false),
+            ("/v1/a-*-c*.json", "/v1/a-b-c.json", true, true),
+            ("/v1/a*a", "/v1/a", false, false),
+            ("/v1/x", "/v1/%78", true, true),
+            ("/v1/x", "/V1//x;a/", false, true),
+            ("/v1/x/", "/v1/x/", true, true),
+            ("/p/a%2Fb/*", "/p/a%2fb/c", true, true),
+            ("/", "/", true, true),
+        ] {
+            let (route, parsed) = (format!("GET {route}").parse().unwrap(), RequestPath::parse(path).unwrap());
+            let found = [Reading::Strict, Reading::Loose].map(|reading| parsed.matches(&route, reading));
+            assert_eq!(found, [strict, loose], "{route:?} against {path}");
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Loads Cedar rules and decides with them: deny beats review, and review beats allow.
+
+use std::error::Error;
+use std::str::FromStr;
+
+use cedar_policy::{AuthorizationError, Authorizer, Effect, PolicyId, PolicySet, Schema, ValidationMode, Validator};
+use miette::Diagnostic;
+use serde::{Deserialize, Serialize};
+
+use crate::cedar::Vocabulary;
+use crate::remedy::remedy;
+use crate::request_path::Reading;
+use crate::{Action, Call};
+
+pub const SCHEMA: &str = include_str!("../rules/schema.cedarschema");
+pub const BUILT_IN_RULES: &str = include_str!("../rules/default.cedar");
+
+/// Whose session this is.
+#[derive(Clone)]
+pub struct Actor {
+    pub session: String,
+    pub user: String,
+    pub workspace: String,
+    pub profiles: Vec<String>,
+}
+
+pub struct RuleFile {
+    pub name: String,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Allow,
+    Review,
+    Deny,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub verdict: Verdict,
+    pub rule: String,
+    pub why: String,
+    /// What would let a refused action through.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+    pub action: Action,
+}
+
+pub struct Rules {
+    policies: PolicySet,
+    /// In the order written, the built-in ones first.
+    rules: Vec<Rule>,
+    vocabulary: Vocabulary,
+    idle_permits: Vec<String>,
+}
+
+struct Rule {
+    id: PolicyId,
+    verdict: Verdict,
+    why: String,
+    /// With none, it is built in.
+    file: Option<String>,
+}
+
+impl Rules {
+    pub fn load(files: &[RuleFile], actor: &Actor) -> Result<Self, profiles::Error> {
+        let internal = |cause: &dyn Error| profiles::Error::new("the built-in rules", cause.to_string());
+        let vocabulary = Vocabulary::new(actor).map_err(|cause| internal(&*cause))?;
+        let mut rules = Self { policies: PolicySet::new(), rules: Vec::new(), vocabulary, idle_permits: Vec::new() };
+        // A test validates these, which saves each session from parsing the schema.
+        rules.add(&RuleFile { name: "the built-in rules".into(), text: BUILT_IN_RULES.into() }, None)?;
+        if !files.is_empty() {
+            let validator = Validator::new(Schema::from_str(SCHEMA).map_err(|cause| internal(&cause))?);
+            files.iter().try_for_each(|file| rules.add(file, Some(&validator)))?;
+        }
+        Ok(rules)
+    }
+
+    fn add(&mut self, file: &RuleFile, validator: Option<&Validator>) -> Result<(), profiles::Error> {
+        let parsed = PolicySet::from_str(&file.text).map_err(|error| located(file, &error))?;
+        if let Some(result) = validator.map(|validator| validator.validate(&parsed, ValidationMode::Strict))
+            && let Some(error) = result.validation_errors().next()
+        {
+            return Err(located(file, error));
+        }
+        let refuse = |problem: String| profiles::Error::new(&file.name, problem);
+        if parsed.templates().next().is_some() {
+            return Err(refuse("a rule has a ?slot, which nothing fills\nWrite the condition out.".into()));
+        }
+        for policy in parsed.policies() {
+            let annotation = |name| policy.annotation(name).filter(|value| !value.is_empty());
+            let (Some(id), Some(why)) = (annotation("id"), annotation("why")) else {
+                let which = annotation("id").map_or_else(|| "a rule".to_owned(), |id| format!("the rule `{id}`"));
+                return Err(refuse(format!(
+                    "{which} lacks its @id or @why\nPut @id(\"name\") and @why(\"reason\") above it."
+                )));
+            };
+            let verdict = match (policy.effect(), policy.annotation("review")) {
+                (Effect::Forbid, None) => Verdict::Deny,
+                (Effect::Forbid, Some(_)) => Verdict::Review,
+                (Effect::Permit, None) => Verdict::Allow,
+                (Effect::Permit, Some(_)) => {
+                    return Err(refuse(format!("`{id}` is a permit with @review\nMake it a forbid.")));
+                }
+            };
+            let taken = |_| refuse(format!("the id `{id}` belongs to another rule\nChoose a new one."));
+            self.policies.add(policy.new_id(PolicyId::new(id))).map_err(taken)?;
+            if validator.is_some() && verdict == Verdict::Allow {
+                self.idle_permits.push(id.to_owned());
+            }
+            self.rules.push(Rule {
+                id: PolicyId::new(id),
+                verdict,
+                why: why.into(),
+                file: validator.map(|_| file.name.clone()),
+            });
+        }
+        Ok(())
+    }
+
+    /// The users' own `permit` rules. They widen nothing, since no permit overrides a forbid.
+    pub fn idle_permits(&self) -> &[String] {
+        &self.idle_permits
+    }
+
+    pub fn decide(&self, call: &Call<'_>) -> Decision {
+        let action = call.action();
+        let mut decision = self.decide_as(call, &action, Reading::Strict);
+        // A rule about `/admin` must also catch `//admin` and `/admin;x`.
+        if call.resource(Reading::Loose) != action.resource {
+            let loose = self.decide_as(call, &action, Reading::Loose);
+            if loose.verdict > decision.verdict {
+                decision = loose;
+            }
+        }
+        decision
+    }
+
+    fn decide_as(&self, call: &Call<'_>, action: &Action, reading: Reading) -> Decision {
+        let question = match self.vocabulary.question(call, action, reading) {
+            Ok(question) => question,
+            Err(cause) => return Decision::broken("rule-failed", &cause, action),
+        };
+        let response = Authorizer::new().is_authorized(&question.request, &self.policies, &question.entities);
+        // Cedar alone would skip such a rule, and it may have been the one that forbids.
+        if let Some(AuthorizationError::PolicyEvaluationError(error)) = response.diagnostics().errors().next() {
+            return Decision::broken(error.policy_id().as_ref(), error.inner(), action);
+        }
+        let fired = self.rules.iter().filter(|rule| response.diagnostics().reason().any(|id| *id == rule.id));
+        let Some(rule) = fired.rev().max_by_key(|rule| rule.verdict) else {
+            return Decision::broken("no-rule", &"no rule permits it", action);
+        };
+        let id: &str = rule.id.as_ref();
+        let remedy = (rule.verdict != Verdict::Allow).then(|| match &rule.file {
+            Some(file) => format!("No flag lifts this rule. Whoever keeps {file} can change it."),
+            None => remedy(id, call, action),
+        });
+        Decision { verdict: rule.verdict, rule: id.into(), why: rule.why.clone(), remedy, action: action.clone() }
+    }
+}
+
+impl Decision {
+    /// A denial because the rules themselves failed.
+    pub fn broken(rule: &str, cause: &dyn std::fmt::Display, action: &Action) -> Self {
+        let why = format!("The rules could not decide this action, so it is denied: {cause}.");
+        let remedy = Some("Mend the rule, and start a new session.".to_owned());
+        Self { verdict: Verdict::Deny, rule: rule.to_owned(), why, remedy, action: action.clone() }
+    }
+}
+
+fn located(file: &RuleFile, error: &dyn Diagnostic) -> profiles::Error {
+    let label = error.labels().and_then(|mut labels| labels.next());
+    let before = label.as_ref().and_then(|label| file.text.get(..label.offset()));
+    let place = before
+        .map_or_else(|| file.name.clone(), |before| format!("{}:{}", file.name, before.matches('\n').count() + 1));
+    let hint = error.help().map(|help| help.to_string()).or_else(|| Some(label?.label()?.to_owned()));
+    let hint = hint.map(|hint| format!(" ({hint})")).unwrap_or_default();
+    let next = "Mend the rule. `stockade profile schema --cedar` shows what it can use.";
+    profiles::Error::new(place, format!("a rule is not valid: {error}{hint}\n{next}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_built_in_rules_fit_the_schema() {
+        let validator = Validator::new(Schema::from_str(SCHEMA).unwrap());
+        let result = validator.validate(&PolicySet::from_str(BUILT_IN_RULES).unwrap(), ValidationMode::Strict);
+        assert!(result.validation_passed_without_warnings(), "{result}");
+    }
+}

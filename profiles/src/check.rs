@@ -1,0 +1,118 @@
+//! What must hold between the keys of a merged profile.
+
+use crate::error::nearest;
+use crate::{Access, Aws, Credential, Host, Profile, SendAs, Static, Verb};
+
+pub struct Fault {
+    keys: Vec<String>,
+    pub problem: String,
+}
+
+impl Fault {
+    pub fn keys(&self) -> Vec<&str> {
+        self.keys.iter().map(String::as_str).collect()
+    }
+}
+
+/// A key within one table, and what is wrong with it.
+type Found = Result<(), (&'static str, String)>;
+
+fn require(holds: bool, key: &'static str, problem: &str) -> Found {
+    if holds { Ok(()) } else { Err((key, problem.to_owned())) }
+}
+
+pub fn check(profile: &Profile) -> Result<(), Fault> {
+    let within = |table: &str, name: &str, found: Found| {
+        found.map_err(|(key, problem)| Fault { keys: [table, name, key].map(str::to_owned).into(), problem })
+    };
+    for (pattern, host) in profile.hosts.iter() {
+        let own_loopback = pattern.name.as_str() == "localhost" || pattern.name.ip().is_some_and(|ip| ip.is_loopback());
+        let advice =
+            "loopback inside is the session's own\nGive the service a name, with address = \"127.0.0.1:PORT\".";
+        within(
+            "hosts",
+            &pattern.to_string(),
+            require(!own_loopback, "", advice).and_then(|()| check_host(host, profile)),
+        )?;
+    }
+    for (name, value) in &profile.env.set {
+        within(
+            "env",
+            "set",
+            require(!value.contains('\0'), "", &format!("{} holds a NUL\nRemove it.", name.as_str())),
+        )?;
+    }
+    for (name, credential) in &profile.credentials {
+        let is_plain =
+            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let found = require(is_plain, "", "this is no name for a credential\nUse letters, digits, - and _.");
+        let found = found.and_then(|()| match credential {
+            Credential::Aws(aws) => check_aws(aws),
+            Credential::Static(key) => check_static(key),
+        });
+        within("credentials", name, found)?;
+    }
+    Ok(())
+}
+
+fn check_host(host: &Host, profile: &Profile) -> Found {
+    if let Some(name) = host.credential.as_ref().filter(|name| !profile.credentials.contains_key(*name)) {
+        let next = match nearest(name, profile.credentials.keys().map(String::as_str)) {
+            Some(near) => format!("Did you mean `{near}`?"),
+            None => format!("Add a [credentials.{name}] table."),
+        };
+        return Err(("credential", format!("there is no credential `{name}`\n{next}")));
+    }
+    if !host.inspect {
+        let needs_inspection = |what| format!("{what} needs inspection\nRemove it, or remove `inspect = false`.");
+        require(host.credential.is_none(), "credential", &needs_inspection("a credential"))?;
+        require(host.routes.is_none(), "routes", &needs_inspection("a list of routes"))?;
+        let advice = "an opaque tunnel cannot be held to reading\nSay access = \"write\", or remove `inspect = false`.";
+        require(host.access == Access::Write, "inspect", advice)?;
+    }
+    let writes = host.routes.iter().flatten().any(|route| match (route.verb, route.matcher.method.as_deref()) {
+        (Some(verb), _) => verb != Verb::Read,
+        (None, method) => !matches!(method, None | Some("GET" | "HEAD" | "OPTIONS")),
+    });
+    let advice = "a route writes, but the host is read-only\n\
+        Say access = \"write\", or give the route verb = \"read\" if it changes nothing.";
+    require(!writes || host.access == Access::Write, "routes", advice)
+}
+
+fn check_aws(aws: &Aws) -> Found {
+    let advice = "this is not the ARN of a role\nWrite it like \"arn:aws:iam::123456789012:role/agent\".";
+    require(aws.role.starts_with("arn:") && aws.role.contains(":role/"), "role", advice)?;
+    let is_region = aws.region().bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+    require(is_region && !aws.region().is_empty(), "region", "this is not a region\nWrite it like \"us-east-1\".")?;
+    let advice = "AWS mints credentials for 15 minutes to 12 hours\nChoose a `ttl` in that range.";
+    require((Aws::SHORTEST_TTL..=Aws::LONGEST_TTL).contains(&aws.ttl()), "ttl", advice)?;
+
+    let complete = aws.allow.iter().all(|allow| !allow.actions.is_empty() && !allow.resources.is_empty());
+    let advice = "`allow` grants nothing\nGive each entry some `actions` and `resources`.";
+    require(complete && !aws.allow.is_empty(), "allow", advice)?;
+    let length = aws.session_policy().to_string().chars().count();
+    let advice =
+        format!("the session policy has {length} characters, and AWS takes 2048\nShorten `allow` with wildcards.");
+    require(length <= 2048, "allow", &advice)
+}
+
+fn check_static(key: &Static) -> Found {
+    match &key.send {
+        SendAs::Header(name) => {
+            let frames_the_request = |name: http::HeaderName| {
+                ["host", "content-length", "transfer-encoding", "connection", "upgrade"].contains(&name.as_str())
+            };
+            let usable = name.parse().is_ok_and(|name| !frames_the_request(name));
+            require(usable, "send", "no key can be sent in this header\nWrite a bare name, like \"x-api-key\".")
+        }
+        SendAs::Query(name) => {
+            let usable =
+                !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+            require(usable, "send", "this is not the name of a parameter\nWrite a bare name, like \"key\".")
+        }
+        SendAs::Basic(user) => {
+            require(!user.contains(':'), "send", "a user name cannot hold a colon\nGive only the user.")
+        }
+        SendAs::Bearer => Ok(()),
+    }
+}

@@ -1,0 +1,241 @@
+//! Merges profiles as TOML, keeping for every key and value the place where it was written.
+
+use std::ops::Range;
+use std::path::Path;
+
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+use crate::error::reword;
+use crate::format::VERSION;
+use crate::{Error, HostPattern, Profile};
+
+type Table = DeTable<'static>;
+type Value = Spanned<DeValue<'static>>;
+
+/// The keys that hold paths. `*` stands for any one key.
+const PATH_KEYS: &[&[&str]] = &[
+    &["files", "read"],
+    &["files", "write"],
+    &["policy", "files"],
+    &["hosts", "*", "ca"],
+    &["credentials", "*", "ca"],
+    &["credentials", "*", "from", "file"],
+];
+
+/// Keys whose value is replaced whole, though it is a list or a table.
+const SINGLE_VALUES: &[&str] = &["routes", "from", "send"];
+
+#[derive(Default)]
+pub struct Document {
+    /// Laid end to end, so that one offset names a source and a place in it.
+    sources: Vec<Source>,
+    merged: Table,
+}
+
+struct Source {
+    name: String,
+    text: &'static str,
+    start: usize,
+    has_lines: bool,
+}
+
+/// One profile, read but not yet merged.
+pub struct Layer {
+    table: Table,
+    /// Each name that it extends, with the place that says so.
+    pub extends: Vec<(String, String)>,
+}
+
+/// What a profile's paths are relative to.
+pub struct Folders<'a> {
+    pub base: &'a Path,
+    pub home: &'a Path,
+}
+
+impl Folders<'_> {
+    pub fn resolve(&self, path: &str) -> Result<String, String> {
+        let resolved = match path.strip_prefix('~') {
+            _ if path.is_empty() => return Err("a path is empty\nName a file or a folder.".into()),
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => self.home.join(rest.trim_start_matches('/')),
+            _ => self.base.join(path),
+        };
+        let tidy: std::path::PathBuf = resolved.components().collect();
+        tidy.into_os_string().into_string().map_err(|path| format!("{path:?} is not UTF-8\nRename that folder."))
+    }
+}
+
+impl Document {
+    pub fn read(
+        &mut self,
+        name: &str,
+        text: &'static str,
+        has_lines: bool,
+        folders: &Folders<'_>,
+    ) -> Result<Layer, Error> {
+        let start = self.sources.last().map_or(0, |last| last.start + last.text.len() + 1);
+        self.sources.push(Source { name: name.to_owned(), text, start, has_lines });
+        let parsed = DeTable::parse(text).map_err(|error| {
+            let place = self.place_of(start + error.span().unwrap_or_default().start);
+            Error::new(
+                place,
+                format!("this is not valid TOML: {}\nMend it, then try `stockade profile check`.", error.message()),
+            )
+        })?;
+        let mut table = shift_table(parsed.into_inner(), start);
+
+        if let Some(version) = table.remove("version")
+            && version.get_ref().as_integer().is_none_or(|number| number.as_str() != VERSION.to_string())
+        {
+            let problem =
+                format!("this Stockade reads profiles of version {VERSION}\nWrite `version = {VERSION}`, or upgrade.");
+            return Err(self.error_at(version.span(), problem));
+        }
+        let extends = table.remove("extends").map_or(Ok(Vec::new()), |names| self.names(&names))?;
+        for keys in PATH_KEYS {
+            resolve_paths(&mut table, keys, folders).map_err(|(span, problem)| self.error_at(span, problem))?;
+        }
+        if let Some(DeValue::Table(hosts)) = table.get_mut("hosts").map(Spanned::get_mut) {
+            *hosts = self.respell_hosts(std::mem::take(hosts))?;
+        }
+        Ok(Layer { table, extends })
+    }
+
+    fn names(&self, list: &Value) -> Result<Vec<(String, String)>, Error> {
+        let wrong =
+            || self.error_at(list.span(), "`extends` is a list of names or files\nWrite it like [\"base.toml\"].");
+        let name = |name: &Value| {
+            Ok((name.get_ref().as_str().ok_or_else(wrong)?.to_owned(), self.place_of(name.span().start)))
+        };
+        list.get_ref().as_array().ok_or_else(wrong)?.iter().map(name).collect()
+    }
+
+    /// Two spellings of one host must merge as one key.
+    fn respell_hosts(&self, hosts: Table) -> Result<Table, Error> {
+        let mut respelled = Table::new();
+        for (key, host) in hosts {
+            let is_table = |value: &Value| value.get_ref().is_table();
+            if !key.get_ref().contains('.') && host.get_ref().as_table().is_some_and(|host| host.values().any(is_table))
+            {
+                return Err(
+                    self.error_at(key.span(), "a host name needs quotes\nWrite it like [hosts.\"api.example.com\"].")
+                );
+            }
+            let pattern: HostPattern =
+                key.get_ref().parse().map_err(|problem: String| self.error_at(key.span(), problem))?;
+            if respelled.insert(Spanned::new(key.span(), pattern.to_string().into()), host).is_some() {
+                return Err(self.error_at(key.span(), format!("{pattern} is listed twice\nJoin the two tables.")));
+            }
+        }
+        Ok(respelled)
+    }
+
+    pub fn merge(&mut self, layer: Layer) {
+        merge(&mut self.merged, layer.table, 0);
+    }
+
+    pub fn profile(&self) -> Result<Profile, Error> {
+        let mut table = self.merged.clone();
+        if let Some(DeValue::Table(credentials)) = table.get_mut("credentials").map(Spanned::get_mut) {
+            credentials.iter_mut().try_for_each(|(_, credential)| self.nest_under_kind(credential))?;
+        }
+        Profile::deserialize(Deserializer::from(Spanned::new(0..0, table)))
+            .map_err(|error| self.error_at(error.span().unwrap_or_default(), reword(error.message())))
+    }
+
+    fn nest_under_kind(&self, credential: &mut Value) -> Result<(), Error> {
+        let span = credential.span();
+        let wrong = || {
+            self.error_at(span.clone(), "a credential is a table with a `kind`\nAdd one, such as kind = \"static\".")
+        };
+        let DeValue::Table(table) = credential.get_mut() else { return Err(wrong()) };
+        let kind = table.remove("kind").ok_or_else(wrong)?;
+        let kind = Spanned::new(kind.span(), kind.get_ref().as_str().ok_or_else(wrong)?.to_owned().into());
+        let rest = Spanned::new(span.clone(), DeValue::Table(std::mem::take(table)));
+        table.insert(kind, rest);
+        Ok(())
+    }
+
+    /// The merged profile, as one that could be saved and used.
+    pub fn table(&self) -> toml::Table {
+        let merged = toml::Table::deserialize(Deserializer::from(Spanned::new(0..0, self.merged.clone())));
+        [("version".to_owned(), VERSION.into())].into_iter().chain(merged.unwrap_or_default()).collect()
+    }
+
+    /// Where the value at `keys` was written, or the nearest table above it. A number is a place in a list.
+    pub fn place(&self, keys: &[&str]) -> String {
+        let mut value = keys.first().and_then(|key| self.merged.get(*key));
+        for key in keys.iter().skip(1) {
+            let inner = value.map(Spanned::get_ref);
+            let next = inner.and_then(|inner| inner.get(*key).or_else(|| inner.get(key.parse::<usize>().ok()?)));
+            value = next.or(value);
+        }
+        self.place_of(value.map_or(0, |value| value.span().start))
+    }
+
+    fn error_at(&self, span: Range<usize>, problem: impl Into<String>) -> Error {
+        Error::new(self.place_of(span.start), problem)
+    }
+
+    fn place_of(&self, offset: usize) -> String {
+        let Some(source) = self.sources.iter().rfind(|source| source.start <= offset) else { return String::new() };
+        if !source.has_lines {
+            return source.name.clone();
+        }
+        let before = source.text.get(..offset - source.start).unwrap_or(source.text);
+        let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;
+        format!("{}:{}:{column}", source.name, before.matches('\n').count() + 1)
+    }
+}
+
+/// Lists add up, tables merge by key, and anything else is replaced.
+fn merge(earlier: &mut Table, later: Table, depth: usize) {
+    for (key, value) in later {
+        let is_single = depth == 2 && SINGLE_VALUES.contains(&key.get_ref().as_ref());
+        let span = value.span();
+        match (earlier.get_mut(&key).filter(|_| !is_single).map(Spanned::get_mut), value.into_inner()) {
+            (Some(DeValue::Table(earlier)), DeValue::Table(later)) => merge(earlier, later, depth + 1),
+            (Some(DeValue::Array(earlier)), DeValue::Array(later)) => {
+                later.into_iter().for_each(|item| earlier.push(item))
+            }
+            (_, later) => drop(earlier.insert(key, Spanned::new(span, later))),
+        }
+    }
+}
+
+fn shift_table(table: Table, by: usize) -> Table {
+    let shift_key = |key: Spanned<_>| Spanned::new(key.span().start + by..key.span().end + by, key.into_inner());
+    table.into_iter().map(|(key, value)| (shift_key(key), shift(value, by))).collect()
+}
+
+fn shift(value: Value, by: usize) -> Value {
+    let span = value.span().start + by..value.span().end + by;
+    let shifted = match value.into_inner() {
+        DeValue::Table(table) => DeValue::Table(shift_table(table, by)),
+        DeValue::Array(items) => DeValue::Array(items.into_iter().map(|item| shift(item, by)).collect()),
+        other => other,
+    };
+    Spanned::new(span, shifted)
+}
+
+type Fault = (Range<usize>, String);
+
+fn resolve_paths(table: &mut Table, keys: &[&str], folders: &Folders<'_>) -> Result<(), Fault> {
+    let Some((first, rest)) = keys.split_first() else { return Ok(()) };
+    let mut chosen = table.iter_mut().filter(|(key, _)| *first == "*" || key.get_ref() == first);
+    chosen.try_for_each(|(_, value)| match value.get_mut() {
+        DeValue::Table(inner) => resolve_paths(inner, rest, folders),
+        DeValue::Array(items) if rest.is_empty() => items.iter_mut().try_for_each(|item| resolve_path(item, folders)),
+        _ if rest.is_empty() => resolve_path(value, folders),
+        _ => Ok(()),
+    })
+}
+
+fn resolve_path(value: &mut Value, folders: &Folders<'_>) -> Result<(), Fault> {
+    let span = value.span();
+    if let DeValue::String(path) = value.get_mut() {
+        *path = folders.resolve(path).map_err(|problem| (span, problem))?.into();
+    }
+    Ok(())
+}

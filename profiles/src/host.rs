@@ -1,0 +1,120 @@
+//! The `[hosts]` table, and finding the entry for a destination.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::values::written_as_string;
+use crate::{HostName, HostPattern, Route};
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct Hosts(BTreeMap<HostPattern, Host>);
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Host {
+    /// `read` allows GET, HEAD, OPTIONS and git fetch. `write` allows any request.
+    pub access: Access,
+    /// With `false` the connection is an opaque tunnel: no routes and no credential.
+    pub inspect: bool,
+    /// What rules should take this host for.
+    pub environment: Environment,
+    /// The entry of `[credentials]` that the gate attaches, over TLS only.
+    pub credential: Option<String>,
+    /// `IP` or `IP:PORT` to dial instead of resolving the name. It may be private.
+    pub address: Option<Address>,
+    /// A PEM file of the authorities to trust for this host, instead of the system's.
+    pub ca: Option<PathBuf>,
+    /// When given, no other request passes. The first match counts.
+    pub routes: Option<Vec<Route>>,
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        let (access, environment) = (Access::Read, Environment::Unspecified);
+        Self { access, inspect: true, environment, credential: None, address: None, ca: None, routes: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Read,
+    Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Environment {
+    Local,
+    Test,
+    Staging,
+    Production,
+    Unspecified,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Address {
+    pub ip: IpAddr,
+    /// With none, the port that the command dialled.
+    pub port: Option<u16>,
+}
+written_as_string!(Address);
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let address = HostName::with_port(text).ok().and_then(|(name, port)| Some(Self { ip: name.ip()?, port }));
+        address
+            .ok_or_else(|| format!("{text:?} is not an IP address\nWrite it like \"10.1.2.3\" or \"127.0.0.1:8443\"."))
+    }
+}
+
+impl Hosts {
+    /// The most specific entry: the name itself before the nearest wildcard, and a given port before none.
+    pub fn find(&self, name: &HostName, port: u16) -> Option<(&HostPattern, &Host)> {
+        let ports = [Some(port), None];
+        let ports = if HostPattern::WEB_PORTS.contains(&port) { &ports[..] } else { &ports[..1] };
+        let names = std::iter::once((name.clone(), false)).chain(name.parents().map(|parent| (parent, true)));
+        names
+            .flat_map(|(name, subdomains)| {
+                ports.iter().map(move |&port| HostPattern { name: name.clone(), subdomains, port })
+            })
+            .find_map(|pattern| self.0.get_key_value(&pattern))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&HostPattern, &Host)> {
+        self.0.iter()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_most_specific_entry_is_found_and_no_look_alike() {
+        let patterns = ["a.test", "a.test:443", "a.test:22", "*.a.test", "*.b.a.test", "c.b.a.test"];
+        let hosts = Hosts(patterns.iter().map(|pattern| (pattern.parse().unwrap(), Host::default())).collect());
+        for (name, port, expected) in [
+            ("a.test", 443, Some("a.test:443")),
+            ("a.test", 80, Some("a.test")),
+            ("a.test", 22, Some("a.test:22")),
+            ("a.test", 8080, None),
+            ("b.a.test", 443, Some("*.a.test")),
+            ("x.y.b.a.test", 443, Some("*.b.a.test")),
+            ("c.b.a.test", 443, Some("c.b.a.test")),
+            ("b.a.test", 22, None),
+            ("xa.test", 443, None),
+            ("a.test.x.test", 443, None),
+        ] {
+            let found = hosts.find(&name.parse().unwrap(), port).map(|(pattern, _)| pattern.to_string());
+            assert_eq!(found.as_deref(), expected, "{name}:{port}");
+        }
+    }
+}

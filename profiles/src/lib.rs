@@ -1,0 +1,27 @@
+//! The profile format and its merging. Internal to Stockade: no interface here is stable.
+
+mod builtin;
+mod check;
+mod credential;
+mod document;
+mod error;
+mod format;
+mod host;
+mod host_name;
+mod load;
+mod pattern;
+mod route;
+mod text;
+mod values;
+
+pub use builtin::{BUILT_IN, BuiltIn};
+pub use credential::{Aws, Credential, SecretSource, SendAs, Static};
+pub use error::Error;
+pub use format::{Profile, schema};
+pub use host::{Access, Address, Environment, Host, Hosts};
+pub use host_name::{HostName, HostPattern};
+pub use load::{Flags, Loaded, Origin, Request};
+pub use pattern::Patterns;
+pub use route::{Route, RouteMatch, Segment, Verb};
+pub use text::read_text;
+pub use values::{ServiceUrl, Span, VariableName};

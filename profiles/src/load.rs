@@ -1,0 +1,179 @@
+//! From names, files and flags to one checked profile.
+
+use std::path::{Path, PathBuf};
+
+use toml::{Table, Value};
+
+use crate::document::{Document, Folders};
+use crate::error::nearest;
+use crate::{BUILT_IN, BuiltIn, Error, HostPattern, Profile, check, read_text};
+
+const MOST_PROFILES: usize = 64;
+const COMMAND_LINE: &str = "the command line";
+
+pub struct Request<'a> {
+    /// Built-in names or files, merged in order after `default`.
+    pub profiles: &'a [String],
+    /// Merged last.
+    pub flags: &'a Flags,
+    pub directory: &'a Path,
+    pub home: &'a Path,
+}
+
+#[derive(Default)]
+pub struct Flags {
+    /// Each `HOST[:PORT][=write]`.
+    pub hosts: Vec<String>,
+    pub read: Vec<String>,
+    pub write: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    BuiltIn(&'static str),
+    File(PathBuf),
+}
+
+impl Origin {
+    /// `builds` for `ci/builds.toml`.
+    pub fn name(&self) -> String {
+        match self {
+            Self::BuiltIn(name) => (*name).to_owned(),
+            Self::File(path) => path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+        }
+    }
+}
+
+pub struct Loaded {
+    pub profile: Profile,
+    /// The profiles that were asked for by name, or else `default`.
+    pub named: Vec<Origin>,
+    /// Every profile that was merged, in order.
+    pub origins: Vec<Origin>,
+    document: Document,
+}
+
+impl Loaded {
+    /// Where the value at `keys` was written, for an error that is found later.
+    pub fn place(&self, keys: &[&str]) -> String {
+        self.document.place(keys)
+    }
+
+    pub fn table(&self) -> Table {
+        self.document.table()
+    }
+}
+
+impl Request<'_> {
+    pub fn load(&self) -> Result<Loaded, Error> {
+        let mut loader =
+            Loader { document: Document::default(), merged: Vec::new(), open: Vec::new(), home: self.home };
+        let default = loader.add("default", self.directory, COMMAND_LINE)?;
+        let named = self.profiles.iter().map(|name| loader.add(name, self.directory, COMMAND_LINE));
+        let mut named = named.collect::<Result<Vec<_>, _>>()?;
+        named.retain(|origin| *origin != default);
+        if named.is_empty() {
+            named.push(default);
+        }
+
+        let Loader { mut document, merged: origins, .. } = loader;
+        for flag in self.flags.as_profiles()? {
+            let folders = Folders { base: self.directory, home: self.home };
+            let layer = document.read(COMMAND_LINE, flag.to_string().leak(), false, &folders)?;
+            document.merge(layer);
+        }
+        let profile = document.profile()?;
+        check::check(&profile).map_err(|fault| Error::new(document.place(&fault.keys()), fault.problem.clone()))?;
+        Ok(Loaded { profile, named, origins, document })
+    }
+}
+
+impl Flags {
+    fn as_profiles(&self) -> Result<Vec<Table>, Error> {
+        let nest = |key: &str, value: Value| Table::from_iter([(key.to_owned(), value)]);
+        let mut profiles = Vec::new();
+        for flag in &self.hosts {
+            let (host, access) = flag.split_once('=').unwrap_or((flag, "read"));
+            let host: HostPattern = host.parse().map_err(|problem: String| Error::new("--host", problem))?;
+            let settings = match access {
+                // A flag only adds, so it leaves a profile's `write` alone.
+                "read" => Table::new(),
+                "write" => nest("access", access.into()),
+                _ => return Err(Error::new("--host", format!("{access:?} is no kind of access\nWrite {host}=write."))),
+            };
+            profiles.push(nest("hosts", nest(&host.to_string(), settings.into()).into()));
+        }
+        for (key, paths) in [("read", &self.read), ("write", &self.write)] {
+            if !paths.is_empty() {
+                profiles.push(nest("files", nest(key, paths.clone().into()).into()));
+            }
+        }
+        Ok(profiles)
+    }
+}
+
+struct Loader<'a> {
+    document: Document,
+    merged: Vec<Origin>,
+    /// The chain of `extends` that is being followed.
+    open: Vec<Origin>,
+    home: &'a Path,
+}
+
+impl Loader<'_> {
+    /// Merges `name` after all that it extends, unless it is there already.
+    fn add(&mut self, name: &str, base: &Path, named_at: &str) -> Result<Origin, Error> {
+        let built_in = BuiltIn::named(name);
+        let path = Folders { base, home: self.home }.resolve(name).map_err(|problem| Error::new(named_at, problem))?;
+        let path = Path::new(&path);
+        let origin = built_in.map_or_else(|| Origin::File(path.to_owned()), |profile| Origin::BuiltIn(profile.name));
+        if self.merged.iter().any(|known| same(known, &origin)) {
+            return Ok(origin);
+        }
+        if self.open.iter().any(|known| same(known, &origin)) {
+            return Err(Error::new(named_at, format!("{name} extends itself\nBreak the circle of `extends`.")));
+        }
+        if self.open.len() + self.merged.len() >= MOST_PROFILES {
+            return Err(Error::new(
+                named_at,
+                format!("more than {MOST_PROFILES} profiles are merged\nJoin some of them."),
+            ));
+        }
+        // A profile is loaded once, and its text is needed for error messages until the process ends.
+        let text = match built_in {
+            Some(profile) => profile.text,
+            None => read_text(path).map_err(|cause| unreadable(name, path, &cause, named_at))?.leak(),
+        };
+        let folder = path.parent().unwrap_or(base);
+        let shown = if named_at == COMMAND_LINE || built_in.is_some() { name.into() } else { path.to_string_lossy() };
+        let layer = self.document.read(&shown, text, true, &Folders { base: folder, home: self.home })?;
+
+        self.open.push(origin.clone());
+        for (parent, place) in &layer.extends {
+            self.add(parent, folder, place)?;
+        }
+        self.open.pop();
+        self.document.merge(layer);
+        self.merged.push(origin.clone());
+        Ok(origin)
+    }
+}
+
+fn same(one: &Origin, other: &Origin) -> bool {
+    match (one, other) {
+        (Origin::File(one), Origin::File(other)) => {
+            one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+        }
+        _ => one == other,
+    }
+}
+
+fn unreadable(name: &str, path: &Path, cause: &std::io::Error, named_at: &str) -> Error {
+    let next = match nearest(name, BUILT_IN.iter().map(|profile| profile.name)) {
+        _ if path.is_file() => "Mend that file, or name another.".to_owned(),
+        _ if path.with_added_extension("toml").is_file() => format!("Did you mean {name}.toml?"),
+        Some(near) => format!("Did you mean the built-in `{near}`?"),
+        None => "Name a file, or one of the built-in profiles in `stockade profile list`.".to_owned(),
+    };
+    Error::new(named_at, format!("cannot read the profile {}: {cause}\n{next}", path.display()))
+}

@@ -1,0 +1,92 @@
+//! Lists of gitignore patterns, for the classes of path in the workspace.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::str::FromStr;
+
+use gix_glob::pattern::Case;
+use gix_glob::wildmatch::Mode;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::values::written_as_string;
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub struct Patterns(Vec<Pattern>);
+
+#[derive(Clone, Debug)]
+struct Pattern(gix_glob::Pattern);
+written_as_string!(Pattern);
+
+impl Patterns {
+    /// `path` is relative to the workspace. As in git, the last pattern that matches decides.
+    pub fn matches(&self, path: &Path, is_folder: bool) -> bool {
+        let path = path.as_os_str().as_bytes();
+        let name_start = path.iter().rposition(|&byte| byte == b'/').map(|slash| slash + 1);
+        let matches = |Pattern(pattern): &&Pattern| {
+            let mode = Mode::NO_MATCH_SLASH_LITERAL;
+            pattern.matches_repo_relative_path(path.into(), name_start, Some(is_folder), Case::Sensitive, mode)
+        };
+        self.0.iter().rev().find(matches).is_some_and(|Pattern(pattern)| !pattern.is_negative())
+    }
+}
+
+/// Git would take each of the refused forms and match nothing, leaving the file unprotected.
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let refuse = |why: &str| Err(format!("{text:?} is not a supported pattern\n{why}"));
+        let (negation, body) = text.strip_prefix('!').map_or(("", text), |body| ("!", body));
+        let body = body.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(body);
+        let escapes_a_letter =
+            body.split('\\').skip(1).any(|rest| !rest.starts_with(['*', '?', '[', ']', '!', '#', ' ']));
+        match body {
+            _ if body.starts_with("~/")
+                || body.contains("//")
+                || body.split('/').any(|part| part == ".." || part == ".") =>
+            {
+                refuse("Patterns are relative to the workspace, and stay inside it.")
+            }
+            _ if body.contains('{') && body.contains(',') => {
+                refuse("Gitignore patterns have no {a,b}. Write one for each.")
+            }
+            _ if body.rfind('[') > body.rfind(']') && !body.contains("\\[") => refuse("Close the [ with a ]."),
+            _ if escapes_a_letter => refuse("Separate folders with /."),
+            _ if body.trim() != body || body.contains(char::is_control) => refuse("Remove the white space around it."),
+            _ => {
+                gix_glob::parse(format!("{negation}{body}")).map(Self).map_or_else(|| refuse("It matches nothing."), Ok)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_follow_gitignore() {
+        let list = ["*.key", "!public.key", "./top", "config/*.json", "vault/"];
+        let patterns = Patterns(list.iter().map(|text| text.parse().unwrap()).collect());
+        for (path, is_folder, expected) in [
+            ("a/b/c.key", false, true),
+            ("a/public.key", false, false),
+            ("top", false, true),
+            ("a/top", false, false),
+            ("config/a.json", false, true),
+            ("config/a/b.json", false, false),
+            ("a/vault", true, true),
+            ("a/vault", false, false),
+        ] {
+            assert_eq!(patterns.matches(Path::new(path), is_folder), expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn patterns_that_would_match_nothing_are_refused() {
+        for text in ["", "# x", "*.{a,b}", "[ab", "~/.ssh", "../x", "a/./b", "config\\a.key", "config\\", " a"] {
+            assert!(text.parse::<Pattern>().is_err(), "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Small values that are checked once, as they are read.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::time::Duration;
+
+/// Reads a type from a TOML string through its `FromStr`.
+macro_rules! written_as_string {
+    ($name:ty) => {
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl schemars::JsonSchema for $name {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                String::json_schema(generator)
+            }
+        }
+    };
+}
+pub(crate) use written_as_string;
+
+/// A length of time, such as `15m`.
+#[derive(Clone, Copy, Debug)]
+pub struct Span(pub Duration);
+written_as_string!(Span);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // To the library a capital M is a month, which nobody means here.
+        humantime::parse_duration(&text.to_lowercase()).map(Self).map_err(|cause| {
+            format!("{text:?} is not a length of time: {cause}\nWrite it like \"90s\", \"15m\" or \"2h\".")
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct VariableName(String);
+written_as_string!(VariableName);
+
+impl VariableName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for VariableName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)) {
+            return Err(format!("{text:?} is not the name of a variable\nWrite the bare name, like \"API_TOKEN\"."));
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+/// The name of a variable, or the start of names followed by `*`.
+#[derive(Clone, Debug)]
+pub struct VariablePattern {
+    start: VariableName,
+    open_ended: bool,
+}
+written_as_string!(VariablePattern);
+
+impl VariablePattern {
+    pub fn matches(&self, name: &str) -> bool {
+        name.strip_prefix(self.start.as_str()).is_some_and(|rest| self.open_ended || rest.is_empty())
+    }
+}
+
+impl FromStr for VariablePattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let start = text.strip_suffix('*').filter(|start| !start.is_empty());
+        Ok(Self { start: start.unwrap_or(text).parse()?, open_ended: start.is_some() })
+    }
+}
+
+/// A URL that tokens are sent to or trusted from: HTTPS, or plain HTTP on loopback.
+#[derive(Clone, Debug)]
+pub struct ServiceUrl(String);
+written_as_string!(ServiceUrl);
+
+impl ServiceUrl {
+    /// With no slash at the end.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for ServiceUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let malformed =
+            || format!("{text:?} is not a plain URL\nWrite it like \"https://id.example.com\", with no user or query.");
+        let url: http::Uri = text.parse().map_err(|_| malformed())?;
+        let host =
+            url.host().filter(|host| !host.is_empty() && !text.contains(['@', '?', '#'])).ok_or_else(malformed)?;
+        let is_loopback =
+            host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        match url.scheme_str() {
+            Some("http") if !is_loopback => {
+                Err(format!("{text:?} uses plain http, which is accepted on loopback only\nUse https."))
+            }
+            Some("http" | "https") => Ok(Self(text.trim_end_matches('/').to_owned())),
+            _ => Err(malformed()),
+        }
+    }
+}

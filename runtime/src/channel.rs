@@ -1,0 +1,97 @@
+//! The one socket between the supervisor and init, and all that is said on it.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Command, Ending, Error, Walls, sys};
+
+/// From the supervisor.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// When root started the session, one `Tree` follows for each host mount.
+    Build {
+        walls: Walls,
+        command: Command,
+        terminal: Option<Streams>,
+    },
+    /// Carries a detached mount.
+    Tree,
+    Start,
+    Signal {
+        number: i32,
+        whole_group: bool,
+    },
+    Resume {
+        foreground: bool,
+    },
+}
+
+/// From inside.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    /// Carries the gate's listener, the resolver's two sockets, and the terminal's master if there is one.
+    Built,
+    /// Carries the seccomp listener.
+    Confined,
+    Stopped {
+        signal: i32,
+    },
+    Ended(Ending),
+    Failed(Error),
+}
+
+/// How the command meets the session's terminal.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Streams {
+    /// Which of standard input, output and error it replaces.
+    pub is_terminal: [bool; 3],
+    pub foreground: bool,
+}
+
+const LARGEST_MESSAGE: usize = 64 << 20;
+
+pub struct Channel(UnixStream);
+
+impl Channel {
+    pub fn pair() -> io::Result<(Self, Self)> {
+        UnixStream::pair().map(|(one, other)| (Self(one), Self(other)))
+    }
+
+    pub fn has_message(&self) -> bool {
+        poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+    }
+
+    pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+        sys::socket::send_with(self.as_fd(), &body.len().to_ne_bytes(), descriptors)?;
+        (&self.0).write_all(&body)
+    }
+
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let mut length = [0; size_of::<usize>()];
+        let (received, descriptors) = sys::socket::receive_with(self.as_fd(), &mut length)?;
+        (&self.0).read_exact(&mut length[received..])?;
+        let length = usize::from_ne_bytes(length);
+        if length > LARGEST_MESSAGE {
+            return Err(io::Error::other("the description of the sandbox is larger than 64 MiB"));
+        }
+        let mut body = vec![0; length];
+        (&self.0).read_exact(&mut body)?;
+        Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, descriptors))
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub fn out_of_turn() -> io::Error {
+    io::Error::other("a message came out of turn")
+}

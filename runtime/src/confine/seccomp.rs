@@ -1,0 +1,75 @@
+//! Compiles the rules of `syscalls` into one filter, and installs it.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+
+use libc::{BPF_ABS, BPF_JA, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_TRAP, SECCOMP_RET_USER_NOTIF};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+
+use super::syscalls::{self, Rule, Test};
+use crate::error::During;
+use crate::{Error, Step, Walls, sys};
+
+/// Returns the listener on which watched calls arrive.
+pub fn seccomp(walls: &Walls) -> Result<OwnedFd, Error> {
+    let program = compile(walls).map_err(|cause| Step::Seccomp.failed(cause))?;
+    nix::sys::prctl::set_no_new_privs().during(Step::Seccomp)?;
+    sys::seccomp::install(&program).during(Step::Seccomp)
+}
+
+fn compile(walls: &Walls) -> Result<BpfProgram, BackendError> {
+    let errno = |number: i32| SECCOMP_RET_ERRNO | number as u32;
+    let mut program = section(syscalls::forbidden(walls), errno(libc::EPERM))?;
+    program.extend(section(syscalls::absent(walls), errno(libc::ENOSYS))?);
+    program.extend(section(syscalls::foreign_sockets(), errno(libc::EAFNOSUPPORT))?);
+    program.extend(section(syscalls::watched(walls), SECCOMP_RET_USER_NOTIF)?);
+    program.extend([
+        statement(BPF_LD | BPF_W | BPF_ABS, 0),
+        sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JGT | BPF_K, syscalls::LAST_REVIEWED) },
+        statement(BPF_RET | BPF_K, errno(libc::ENOSYS)),
+        statement(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    ]);
+    Ok(program)
+}
+
+/// Gives `answer` to a call that matches, and lets any other fall through to what follows.
+///
+/// Seccompiler knows one answer for each filter and no notification, so both of its returns are rewritten.
+fn section(rules: Vec<Rule>, answer: u32) -> Result<BpfProgram, BackendError> {
+    let mut by_call = BTreeMap::<_, Vec<SeccompRule>>::new();
+    for (call, tests) in rules {
+        let alternatives = by_call.entry(call).or_default();
+        if !tests.is_empty() {
+            alternatives.push(SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?)?);
+        }
+    }
+    let architecture = std::env::consts::ARCH.try_into()?;
+    let mut program: BpfProgram =
+        SeccompFilter::new(by_call, SeccompAction::Allow, SeccompAction::Trap, architecture)?.try_into()?;
+    for (remaining, instruction) in program.iter_mut().rev().enumerate() {
+        match instruction.k {
+            _ if u32::from(instruction.code) != BPF_RET | BPF_K => {}
+            SECCOMP_RET_ALLOW => *instruction = statement(BPF_JMP | BPF_JA, remaining as u32),
+            SECCOMP_RET_TRAP => instruction.k = answer,
+            _ => {}
+        }
+    }
+    Ok(program)
+}
+
+fn condition(test: Test) -> Result<SeccompCondition, BackendError> {
+    let (argument, operator, value) = match test {
+        Test::Is(argument, value) => (argument, SeccompCmpOp::Eq, value),
+        Test::IsNot(argument, value) => (argument, SeccompCmpOp::Ne, value),
+        Test::Masked { argument, mask, is } => (argument, SeccompCmpOp::MaskedEq(mask.into()), is),
+    };
+    SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value.into())
+}
+
+fn statement(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+}

@@ -1,0 +1,122 @@
+//! The seccomp rules, as data. A call that no rule matches goes ahead.
+
+use libc::*;
+
+use super::landlock_guards_sockets;
+use crate::Walls;
+
+/// A call, and the tests on its arguments that must all hold.
+pub type Rule = (c_long, Vec<Test>);
+
+/// A test on the low 32 bits of one argument, which is all that the kernel reads of these.
+#[derive(Clone, Copy)]
+pub enum Test {
+    Is(u8, u32),
+    IsNot(u8, u32),
+    Masked { argument: u8, mask: u32, is: u32 },
+}
+
+/// Calls above this number are newer than these rules, and answer ENOSYS. So do all x32 calls,
+/// whose numbers have bit 30 set. 32-bit programs are another architecture, and are killed.
+pub const LAST_REVIEWED: u32 = 466;
+
+#[rustfmt::skip]
+const FORBIDDEN: &[c_long] = &[
+    // Changing the view of files, or joining another one.
+    SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_setns, SYS_open_tree, SYS_move_mount,
+    SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick, SYS_mount_setattr,
+    // Opening or watching files with no path.
+    SYS_open_by_handle_at, SYS_fanotify_init,
+    // The user's kernel keyrings hold secrets, and belong to no namespace.
+    SYS_add_key, SYS_keyctl, SYS_request_key,
+    // Large parts of the kernel that ordinary work does not need, and that exploits do.
+    SYS_bpf, SYS_perf_event_open, SYS_userfaultfd,
+    // Running the machine. These need a capability anyway.
+    SYS_init_module, SYS_finit_module, SYS_delete_module, SYS_kexec_load, SYS_kexec_file_load, SYS_reboot,
+    SYS_swapon, SYS_swapoff, SYS_acct, SYS_quotactl, SYS_syslog, SYS_settimeofday, SYS_clock_settime, SYS_vhangup,
+    #[cfg(target_arch = "x86_64")] SYS_iopl,
+    #[cfg(target_arch = "x86_64")] SYS_ioperm,
+    #[cfg(target_arch = "x86_64")] SYS_modify_ldt,
+    #[cfg(target_arch = "x86_64")] SYS_uselib,
+];
+
+/// Answered with EPERM.
+pub fn forbidden(walls: &Walls) -> Vec<Rule> {
+    let mut rules = always(FORBIDDEN);
+    // A nested user namespace would hand out capabilities. The other namespaces need one.
+    rules.extend([SYS_clone, SYS_unshare].map(|call| (call, vec![has_bits(0, CLONE_NEWUSER as u32)])));
+    // Typing into a terminal, pasting into a console, and loading a line discipline.
+    rules.extend([TIOCSTI, TIOCLINUX, TIOCSETD].map(|request| (SYS_ioctl, vec![Test::Is(1, request as u32)])));
+
+    if !landlock_guards_sockets(walls) {
+        // A datagram can name a host's socket in memory that no filter reads. SOCK_RAW means SOCK_DGRAM here.
+        for call in [SYS_socket, SYS_socketpair] {
+            rules.extend(
+                [SOCK_DGRAM, SOCK_RAW].map(|kind| (call, vec![Test::Is(0, AF_UNIX as u32), socket_type(kind)])),
+            );
+        }
+    }
+    if walls.user.replaces_root {
+        // On disk the new file would be root's, so set-user-ID would be a gift of root to anyone.
+        for &(call, mode) in CALLS_WITH_A_MODE {
+            rules.extend([S_ISUID, S_ISGID].map(|bit| (call, vec![has_bits(mode, bit)])));
+        }
+    }
+    rules
+}
+
+/// Each call that sets a file's mode, with the place of that argument.
+#[rustfmt::skip]
+const CALLS_WITH_A_MODE: &[(c_long, u8)] = &[
+    (SYS_fchmod, 1), (SYS_fchmodat, 2), (FCHMODAT2, 2), (SYS_openat, 3), (SYS_mknodat, 2),
+    #[cfg(target_arch = "x86_64")] (SYS_chmod, 1),
+    #[cfg(target_arch = "x86_64")] (SYS_open, 2),
+    #[cfg(target_arch = "x86_64")] (SYS_creat, 1),
+    #[cfg(target_arch = "x86_64")] (SYS_mknod, 1),
+];
+const FCHMODAT2: c_long = 452;
+
+/// Answered with ENOSYS, so that libraries fall back on a call that the filter can read.
+pub fn absent(walls: &Walls) -> Vec<Rule> {
+    // io_uring works behind the filter's back, and clone3 keeps its flags in memory.
+    let mut rules = always(&[SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register, SYS_clone3]);
+    if walls.user.replaces_root {
+        rules.push((SYS_openat2, Vec::new()));
+    }
+    rules
+}
+
+/// Answered with EAFNOSUPPORT. Some families, such as vsock, lead out of a network namespace.
+pub fn foreign_sockets() -> Vec<Rule> {
+    let foreign = [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|family| Test::IsNot(0, family as u32));
+    let mut rules = vec![(SYS_socket, foreign.to_vec()), (SYS_socketpair, vec![Test::IsNot(0, AF_UNIX as u32)])];
+    // Netlink only to list interfaces and sockets.
+    let other = [NETLINK_ROUTE, NETLINK_SOCK_DIAG].map(|protocol| Test::IsNot(2, protocol as u32));
+    rules.push((SYS_socket, [&[Test::Is(0, AF_NETLINK as u32)], &other[..]].concat()));
+    // TCP and UDP, and none of the rarely used protocols.
+    for family in [AF_INET, AF_INET6] {
+        let family = Test::Is(0, family as u32);
+        let other = [IPPROTO_IP, IPPROTO_TCP, IPPROTO_UDP].map(|protocol| Test::IsNot(2, protocol as u32));
+        rules.push((SYS_socket, [&[family], &other[..]].concat()));
+        rules.extend([SOCK_SEQPACKET, SOCK_DCCP].map(|kind| (SYS_socket, vec![family, socket_type(kind)])));
+    }
+    rules
+}
+
+/// Held until the supervisor answers.
+pub fn watched(walls: &Walls) -> Vec<Rule> {
+    if landlock_guards_sockets(walls) { always(&[SYS_connect]) } else { always(&[SYS_connect, SYS_listen]) }
+}
+
+fn always(calls: &[c_long]) -> Vec<Rule> {
+    calls.iter().map(|&call| (call, Vec::new())).collect()
+}
+
+fn has_bits(argument: u8, bits: u32) -> Test {
+    Test::Masked { argument, mask: bits, is: bits }
+}
+
+/// The rest of that argument holds flags.
+fn socket_type(kind: c_int) -> Test {
+    Test::Masked { argument: 1, mask: 0xf, is: kind as u32 }
+}

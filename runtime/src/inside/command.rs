@@ -1,0 +1,110 @@
+//! From init's child to the user's command: terminal, confinement, the order to start, `exec`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+
+use nix::fcntl::{OFlag, open};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setpgid, tcsetpgrp};
+
+use crate::channel::{Channel, Order, Report, Streams, out_of_turn};
+use crate::confine::Confinement;
+use crate::error::During;
+use crate::{Command, Ending, Error, Step, Walls, sys};
+
+/// What init changes for its own work, and gives back to the command.
+#[derive(Clone, Copy)]
+pub struct Inherited {
+    open_files: (u64, u64),
+    umask: Mode,
+}
+
+impl Inherited {
+    pub fn lift() -> nix::Result<Self> {
+        // Init is told of children, of replaced files and of the terminal through a signalfd, or not at all.
+        SigSet::from_iter([Signal::SIGCHLD, Signal::SIGIO, Signal::SIGTTOU]).thread_block()?;
+        let open_files = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1)?;
+        Ok(Self { open_files, umask: umask(Mode::from_bits_truncate(0o022)) })
+    }
+
+    fn restore(self) -> nix::Result<()> {
+        umask(self.umask);
+        setrlimit(Resource::RLIMIT_NOFILE, self.open_files.0, self.open_files.1)?;
+        SigSet::empty().thread_set_mask()
+    }
+}
+
+/// The session's own terminal. The command never holds the user's.
+pub struct Terminal {
+    pub device: OwnedFd,
+    streams: Streams,
+}
+
+impl Terminal {
+    /// Returns the master as well.
+    pub fn open(streams: Streams) -> nix::Result<(OwnedFd, Self)> {
+        let master = open("/dev/pts/ptmx", OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC, Mode::empty())?;
+        let device = sys::terminal::open_peer(master.as_fd())?;
+        sys::terminal::make_controlling(device.as_fd())?;
+        replace_streams(&device, streams.is_terminal)?;
+        Ok((master, Self { device, streams }))
+    }
+}
+
+fn replace_streams(with: &impl AsFd, which: [bool; 3]) -> nix::Result<()> {
+    let replacers = [dup2_stdin, dup2_stdout, dup2_stderr];
+    replacers.into_iter().zip(which).filter(|(_, chosen)| *chosen).try_for_each(|(replace, _)| replace(with.as_fd()))
+}
+
+pub struct Launch<'a> {
+    pub walls: &'a Walls,
+    pub command: &'a Command,
+    pub terminal: Option<&'a Terminal>,
+    pub inherited: Inherited,
+}
+
+impl Launch<'_> {
+    /// Returns once the child has called `exec` or given up. Until then the channel is the child's.
+    pub fn spawn(&self, channel: &Channel, confinement: Confinement) -> io::Result<Pid> {
+        let (mut until_exec, held_by_child) = io::pipe()?;
+        let pid = sys::process::fork_from_init(|| {
+            let report = match self.prepare(channel, confinement) {
+                Ok(()) => Report::Ended(self.exec()),
+                Err(error) => Report::Failed(error),
+            };
+            // If the supervisor has gone, there is nobody left to tell.
+            let _ = channel.send(&report, &[]);
+        })?;
+        drop(held_by_child);
+        until_exec.read_to_end(&mut Vec::new())?;
+        // A pipe must reach its end when the command closes it.
+        replace_streams(&File::open("/")?, [true; 3])?;
+        Ok(pid)
+    }
+
+    fn prepare(&self, channel: &Channel, confinement: Confinement) -> Result<(), Error> {
+        setpgid(Pid::from_raw(0), Pid::from_raw(0)).during(Step::Supervise)?;
+        if let Some(terminal) = self.terminal.filter(|terminal| terminal.streams.foreground) {
+            tcsetpgrp(&terminal.device, getpid()).during(Step::OpenTerminal)?;
+        }
+        let listener = confinement(self.walls)?;
+        chdir(&self.command.directory).during_on(Step::EnterDirectory, &self.command.directory)?;
+        let listener: Vec<_> = listener.iter().map(AsFd::as_fd).collect();
+        channel.send(&Report::Confined, &listener).during(Step::Supervise)?;
+        let (Order::Start, _) = channel.receive().during(Step::Supervise)? else {
+            return Err(Step::Supervise.failed(out_of_turn()));
+        };
+        self.inherited.restore().during(Step::Supervise)
+    }
+
+    fn exec(&self) -> Ending {
+        let Command { program, arguments, environment, .. } = self.command;
+        let error = std::process::Command::new(program).args(arguments).env_clear().envs(environment.clone()).exec();
+        Ending::NotStarted { errno: error.raw_os_error().unwrap_or(libc::EINVAL) }
+    }
+}

@@ -1,0 +1,130 @@
+//! Masks and seals: mounts on single paths inside the grants, and what keeps them in place.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, openat};
+use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
+
+use super::trees::kind;
+use crate::error::During;
+use crate::sys::mount::{self, READ_ONLY};
+use crate::{Cover, Error, Step, Treatment, Walls};
+
+pub struct Covers {
+    /// A file and a folder with no permissions, on the read-only root.
+    blank_file: OwnedFd,
+    blank_folder: OwnedFd,
+    /// By the mount that holds them, which stays reachable whatever is renamed above it.
+    placed: BTreeMap<PathBuf, (OwnedFd, Vec<Cover>)>,
+    /// Each signals SIGIO for as long as it is open.
+    watched_folders: BTreeMap<PathBuf, OwnedFd>,
+}
+
+impl Covers {
+    pub fn new(root: BorrowedFd<'_>) -> nix::Result<Self> {
+        mkdirat(root, ".masks", Mode::empty())?;
+        mkdirat(root, ".masks/folder", Mode::empty())?;
+        mknodat(root, ".masks/file", SFlag::S_IFREG, Mode::empty(), 0)?;
+        Ok(Self {
+            blank_file: mount::locate(root, Path::new(".masks/file"))?,
+            blank_folder: mount::locate(root, Path::new(".masks/folder"))?,
+            placed: BTreeMap::new(),
+            watched_folders: BTreeMap::new(),
+        })
+    }
+
+    /// Stops the folders above a cover or a mount from being renamed, which would carry it away.
+    ///
+    /// The kernel refuses to rename a folder that is a mount point in *any* view of it. So the pins go
+    /// on a view that a second one then hides, and files still move between those folders without EXDEV.
+    pub fn pin_ancestors(&self, tree: BorrowedFd<'_>, at: &Path, walls: &Walls) -> nix::Result<()> {
+        let held = walls.covers.iter().map(|cover| &cover.at).chain(walls.mounts.iter().map(|mount| &mount.at));
+        let folders: BTreeSet<&Path> = (held.filter_map(|path| path.strip_prefix(at).ok()))
+            .flat_map(|path| path.ancestors().skip(1))
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .collect();
+        if folders.is_empty() {
+            return Ok(());
+        }
+        let visible = mount::clone_tree(tree)?;
+        for folder in folders.into_iter().rev() {
+            match mount::locate(tree, folder) {
+                Ok(point) => mount::attach(mount::clone_tree(self.blank_folder.as_fd())?.as_fd(), point.as_fd())?,
+                Err(Errno::ENOENT) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        mount::attach(visible.as_fd(), tree)
+    }
+
+    /// Call after entering the new root.
+    pub fn apply(&mut self, walls: &Walls) -> Result<(), Error> {
+        let mut covers: Vec<&Cover> = walls.covers.iter().collect();
+        covers.sort_by(|one, other| one.at.cmp(&other.at));
+        for cover in covers {
+            self.add(cover, walls).during_on(Step::Cover, &cover.at)?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, cover: &Cover, walls: &Walls) -> nix::Result<()> {
+        let holders = walls.mounts.iter().map(|mount| &mount.at).filter(|at| cover.at.starts_with(at));
+        let Some(holder) = holders.max_by_key(|at| at.as_os_str().len()) else { return Ok(()) };
+        let folder = cover.at.parent().ok_or(Errno::EINVAL)?;
+        // Watch first, so that a file replaced in between is not missed.
+        if !self.watched_folders.contains_key(folder) {
+            let Some(located) = unless_absent(mount::locate(AT_FDCWD, folder))? else { return Ok(()) };
+            let opened = openat(located, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+            mount::signal_on_new_names(opened.as_fd())?;
+            self.watched_folders.insert(folder.to_owned(), opened);
+        }
+        if let Some(target) = unless_absent(mount::locate(AT_FDCWD, &cover.at))? {
+            self.mount(&cover.treatment, target.as_fd())?;
+        }
+        if !self.placed.contains_key(holder) {
+            self.placed.insert(holder.clone(), (mount::locate(AT_FDCWD, holder)?, Vec::new()));
+        }
+        self.placed.entry(holder.clone()).and_modify(|(_, covers)| covers.push(cover.clone()));
+        Ok(())
+    }
+
+    /// When the host replaces a file, as editors and `git config` do, the kernel drops the mount on it.
+    pub fn restore(&self) -> Result<(), Error> {
+        for (holder, (base, covers)) in &self.placed {
+            for cover in covers {
+                let restore = || {
+                    let target = mount::locate(base.as_fd(), cover.at.strip_prefix(holder).unwrap_or(&cover.at))?;
+                    if mount::is_mount_root(target.as_fd())? {
+                        Ok(())
+                    } else {
+                        self.mount(&cover.treatment, target.as_fd())
+                    }
+                };
+                unless_absent(restore()).during_on(Step::Cover, &cover.at)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn mount(&self, treatment: &Treatment, target: BorrowedFd<'_>) -> nix::Result<()> {
+        let source = match treatment {
+            Treatment::Seal => target,
+            Treatment::Mask if kind(target)? == SFlag::S_IFDIR => self.blank_folder.as_fd(),
+            Treatment::Mask => self.blank_file.as_fd(),
+        };
+        let tree = mount::clone_tree(source)?;
+        mount::restrict_tree(tree.as_fd(), READ_ONLY)?;
+        mount::attach(tree.as_fd(), target)
+    }
+}
+
+/// What is gone needs no cover.
+fn unless_absent<T>(result: nix::Result<T>) -> nix::Result<Option<T>> {
+    match result {
+        Err(Errno::ENOENT) => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,51 @@
+//! Detached copies of what the host grants, restricted before they are attached anywhere.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::AT_FDCWD;
+use nix::sys::stat::{SFlag, fstat};
+
+use crate::error::During;
+use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
+use crate::{Access, Content, Error, Owner, Step, Walls};
+
+pub struct Grant<'a> {
+    pub source: &'a Path,
+    pub access: Access,
+    pub owner: Owner,
+}
+
+impl<'a> Grant<'a> {
+    /// In the order of `walls.mounts`.
+    pub fn all(walls: &'a Walls) -> impl Iterator<Item = Self> {
+        walls.mounts.iter().filter_map(|mount| match &mount.content {
+            Content::Host { source, access, owner } => Some(Self { source, access: *access, owner: *owner }),
+            _ => None,
+        })
+    }
+
+    pub fn clone_tree(&self) -> Result<OwnedFd, Error> {
+        self.try_clone_tree().during_on(Step::OpenGrant, self.source)
+    }
+
+    fn try_clone_tree(&self) -> nix::Result<OwnedFd> {
+        // The path had no link when it was checked. One that another session has planted since is refused.
+        let source = mount::locate(AT_FDCWD, self.source)?;
+        let attributes = match (kind(source.as_fd())?, self.access) {
+            (SFlag::S_IFLNK, _) => return Err(Errno::ELOOP),
+            // A device or socket works on a read-only mount, and its owner and mode stay as they are.
+            (SFlag::S_IFCHR | SFlag::S_IFBLK, _) => READ_ONLY,
+            (SFlag::S_IFSOCK, _) | (_, Access::Read) => READ_ONLY | NO_DEVICES,
+            (_, Access::Write) => NO_DEVICES,
+        };
+        let tree = mount::clone_tree(source.as_fd())?;
+        mount::restrict_tree(tree.as_fd(), attributes | NO_SETUID)?;
+        Ok(tree)
+    }
+}
+
+pub fn kind(file: BorrowedFd<'_>) -> nix::Result<SFlag> {
+    Ok(SFlag::from_bits_truncate(fstat(file)?.st_mode) & SFlag::S_IFMT)
+}

@@ -1,0 +1,132 @@
+//! Makes the supervisor and the command one job to the user's shell: signals, stopping and resuming.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getpid};
+
+use super::Init;
+use super::terminal::Relay;
+use crate::channel::{Order, Report, out_of_turn};
+use crate::error::During;
+use crate::{Ending, Error, Step};
+
+/// Threads that start later inherit the block, so these arrive nowhere else.
+pub fn signals() -> nix::Result<SignalFd> {
+    use Signal::*;
+    let signals =
+        SigSet::from_iter([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT]);
+    signals.thread_block()?;
+    SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)
+}
+
+pub struct Job<'a> {
+    init: &'a Init,
+    relay: Option<Relay>,
+    signals: SignalFd,
+    wants_keyboard: bool,
+    asked_to_stop: bool,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(init: &'a Init, mut relay: Option<Relay>, signals: SignalFd) -> io::Result<Self> {
+        let wants_keyboard = relay.as_ref().is_some_and(Relay::starts_with_keyboard);
+        relay.as_mut().filter(|_| wants_keyboard).map(Relay::take_keyboard).transpose()?;
+        Ok(Self { init, relay, signals, wants_keyboard, asked_to_stop: false })
+    }
+
+    pub fn into_relay(self) -> Option<Relay> {
+        self.relay
+    }
+
+    pub fn follow(&mut self) -> Result<Ending, Error> {
+        loop {
+            let [reported, signalled, terminal_ready, key_pressed] = self.wait().during(Step::Supervise)?;
+            if let Some(relay) = self.relay.as_mut().filter(|_| terminal_ready || key_pressed)
+                && relay.pump(key_pressed)
+            {
+                self.tell(Order::Signal { number: libc::SIGHUP, whole_group: true });
+            }
+            if reported {
+                match self.init.report()?.0 {
+                    Report::Ended(ending) => return Ok(ending),
+                    Report::Stopped { signal } => self.command_stopped(signal).during(Step::Supervise)?,
+                    _ => return Err(Step::Supervise.failed(out_of_turn())),
+                }
+            } else if signalled {
+                self.pass_on_signal().during(Step::Supervise)?;
+            }
+        }
+    }
+
+    fn wait(&self) -> nix::Result<[bool; 4]> {
+        let own = [self.init.channel.as_fd(), self.signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut sources: Vec<_> = own.into_iter().chain(self.relay.iter().flat_map(Relay::interests)).collect();
+        match poll(&mut sources, PollTimeout::NONE) {
+            Ok(_) | Err(Errno::EINTR) => Ok([0, 1, 2, 3].map(|at| sources.get(at).and_then(PollFd::any) == Some(true))),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn pass_on_signal(&mut self) -> io::Result<()> {
+        let Some(received) = self.signals.read_signal()? else { return Ok(()) };
+        let number = received.ssi_signo as i32;
+        match (number, &self.relay) {
+            (libc::SIGWINCH, Some(relay)) => relay.resize(),
+            (libc::SIGCONT, _) => self.resume()?,
+            _ => {
+                self.asked_to_stop |= number == libc::SIGTSTP;
+                // What a terminal sends is meant for the whole job.
+                let whole_group = received.ssi_code == libc::SI_KERNEL || number == libc::SIGTSTP;
+                self.tell(Order::Signal { number, whole_group });
+            }
+        }
+        Ok(())
+    }
+
+    fn command_stopped(&mut self, signal: i32) -> io::Result<()> {
+        let mut stop = getpid();
+        match &mut self.relay {
+            Some(relay) => {
+                if matches!(signal, libc::SIGTTIN | libc::SIGTTOU) {
+                    self.wants_keyboard = true;
+                    if relay.take_keyboard()? {
+                        return self.resume();
+                    }
+                }
+                if relay.has_keyboard() {
+                    // Ctrl-Z reached the session alone. The rest of the pipeline must stop as well.
+                    stop = Pid::from_raw(0);
+                }
+                relay.drain();
+                relay.release_keyboard();
+            }
+            // With no terminal there is no shell to resume a job that stopped by itself.
+            None if !self.asked_to_stop => return Ok(()),
+            None => {}
+        }
+        self.asked_to_stop = false;
+        let suspend = SigSet::from(Signal::SIGTSTP);
+        kill(stop, Signal::SIGTSTP)?;
+        // The process sleeps here until it is continued.
+        suspend.thread_unblock()?;
+        suspend.thread_block()?;
+        self.resume()
+    }
+
+    fn resume(&mut self) -> io::Result<()> {
+        let relay = self.relay.as_mut().filter(|_| self.wants_keyboard);
+        let foreground = relay.map(Relay::take_keyboard).transpose()?.unwrap_or(false);
+        self.tell(Order::Resume { foreground });
+        Ok(())
+    }
+
+    /// If init has just ended, its last report is waiting and says how.
+    fn tell(&self, order: Order) {
+        let _ = self.init.channel.send(&order, &[]);
+    }
+}

@@ -1,0 +1,158 @@
+//! The supervisor's side of a launch: [`Sandbox::prepare`], [`Sandbox::build`], [`Sandbox::ready`], [`Ready::run`].
+
+mod ids;
+mod job;
+mod streams;
+mod terminal;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::sched::CloneFlags;
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::signalfd::SignalFd;
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use self::terminal::{Relay, UserTerminal};
+use crate::channel::{Channel, Order, Report, out_of_turn};
+use crate::confine::Confinement;
+use crate::error::During;
+use crate::watch::Watch;
+use crate::{Command, Error, Resolver, Step, Walls, Watcher, inside, sys};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(i32),
+    Signalled(i32),
+    /// `exec` failed.
+    NotStarted {
+        errno: i32,
+    },
+}
+
+/// Namespaces with an init in them. Dropping this ends every process there.
+pub struct Sandbox {
+    init: Init,
+    terminal: Option<UserTerminal>,
+    signals: SignalFd,
+}
+
+/// The walls are up, and the command waits for the order to start.
+pub struct Ready {
+    init: Init,
+    watch: Option<Watch>,
+    relay: Option<Relay>,
+    signals: SignalFd,
+}
+
+impl Sandbox {
+    /// Call this first: init is a copy of the process, so there must be no thread and no secret yet.
+    /// From here on, signals to the process wait for the command.
+    pub fn prepare(confinement: Confinement) -> Result<Self, Error> {
+        streams::check()?;
+        sys::process::keep_exit_statuses().during(Step::Supervise)?;
+        let (channel, inner) = Channel::pair().during(Step::Supervise)?;
+        let namespaces = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID;
+        let pid =
+            sys::process::fork_into(namespaces, || inside::init(&inner, confinement)).during(Step::CreateNamespaces)?;
+        let init = Init { pid, channel };
+
+        // The gate holds two descriptors for each connection.
+        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).during(Step::Supervise)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).during(Step::Supervise)?;
+        let terminal = UserTerminal::find().during(Step::OpenTerminal)?;
+        Ok(Self { init, terminal, signals: job::signals().during(Step::Supervise)? })
+    }
+
+    /// Has init start on the walls, and returns without waiting for it.
+    pub fn build(&self, walls: &Walls, command: &Command) -> Result<(), Error> {
+        ids::map(self.init.pid, walls.user).during(Step::MapUser).map_err(|error| self.init.own_error_or(error))?;
+        let terminal = self.terminal.as_ref().map(UserTerminal::streams);
+        self.init.order(&Order::Build { walls: walls.clone(), command: command.clone(), terminal }, None)?;
+        if walls.user.replaces_root {
+            streams::share_pipes(walls.user);
+            for tree in ids::trees_for_stand_in(walls)? {
+                self.init.order(&Order::Tree, Some(&tree))?;
+            }
+        }
+        // Credentials are about to enter this process: no core dump, and no debugger without root.
+        prctl::set_dumpable(false).during(Step::Supervise)
+    }
+
+    /// Waits until every layer is in force.
+    pub fn ready(self, walls: &Walls) -> Result<(Ready, Resolver), Error> {
+        let Self { init, terminal, signals } = self;
+        let ((Report::Built, sockets), (Report::Confined, mut listener)) = (init.report()?, init.report()?) else {
+            return Err(Step::Supervise.failed(out_of_turn()));
+        };
+        let mut sockets = sockets.into_iter();
+        let mut next = || sockets.next().ok_or_else(|| Step::Supervise.failed(out_of_turn()));
+        let (gate, resolver) = (next()?.into(), Resolver { udp: next()?.into(), tcp: next()?.into() });
+        let relay = terminal.map(|terminal| Relay::new(terminal, next()?).during(Step::OpenTerminal)).transpose()?;
+        let watch =
+            listener.pop().map(|listener| Watch::new(listener, gate, walls)).transpose().during(Step::Seccomp)?;
+        Ok((Ready { init, watch, relay, signals }, resolver))
+    }
+}
+
+impl Ready {
+    /// Starts the command, and returns when no process of the session is left.
+    pub fn run(self, watcher: impl Watcher) -> Result<Ending, Error> {
+        let Self { init, watch, relay, signals } = self;
+        let mut job = job::Job::new(&init, relay, signals).during(Step::OpenTerminal)?;
+        watch.map(|watch| watch.spawn(watcher)).transpose().during(Step::Supervise)?;
+        init.order(&Order::Start, None)?;
+        let ending = job.follow();
+        let relay = job.into_relay();
+        drop(init);
+        if let Some(mut relay) = relay {
+            relay.drain();
+        }
+        ending
+    }
+}
+
+struct Init {
+    pid: Pid,
+    channel: Channel,
+}
+
+impl Init {
+    fn order(&self, order: &Order, descriptor: Option<&OwnedFd>) -> Result<(), Error> {
+        let descriptor = descriptor.map(AsFd::as_fd);
+        self.channel
+            .send(order, descriptor.as_slice())
+            .during(Step::Supervise)
+            .map_err(|error| self.own_error_or(error))
+    }
+
+    fn report(&self) -> Result<(Report, Vec<OwnedFd>), Error> {
+        match self.channel.receive() {
+            Ok((Report::Failed(error), _)) => Err(error),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Err(Step::Supervise.failed("the sandbox's init process was killed"))
+            }
+            result => result.during(Step::Supervise),
+        }
+    }
+
+    /// If init has already given up, its reason explains whatever failed here.
+    fn own_error_or(&self, error: Error) -> Error {
+        match self.channel.has_message().then(|| self.channel.receive()) {
+            Some(Ok((Report::Failed(own), _))) => own,
+            _ => error,
+        }
+    }
+}
+
+impl Drop for Init {
+    /// The kernel lets PID 1 finish only after every other process in its namespace.
+    fn drop(&mut self) {
+        let _ = kill(self.pid, Signal::SIGKILL);
+        let _ = waitpid(self.pid, None);
+    }
+}

@@ -1,0 +1,41 @@
+//! Standard input, output and error: the only descriptors that cross the walls.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use nix::sys::socket::{UnixAddr, getpeername};
+use nix::sys::stat::SFlag;
+use nix::sys::statfs::{FsType, fstatfs};
+use nix::unistd::{Uid, fchown};
+
+use crate::inside::trees::kind;
+use crate::{Error, Step, User, sys};
+
+/// A folder would show the host's files, and a socket that can be connected again its network.
+pub fn check() -> Result<(), Error> {
+    let is_way_out = |stream| match kind(stream) {
+        Ok(SFlag::S_IFSOCK) => !is_fixed_pair(stream),
+        kind => kind == Ok(SFlag::S_IFDIR),
+    };
+    if [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()].into_iter().any(is_way_out) {
+        return Err(
+            Step::CheckStreams.failed("one is a folder or a network socket, which would lead out of the sandbox")
+        );
+    }
+    Ok(())
+}
+
+fn is_fixed_pair(socket: BorrowedFd<'_>) -> bool {
+    getpeername::<UnixAddr>(socket.as_raw_fd()).is_ok()
+        && matches!(sys::socket::option(socket, libc::SO_TYPE), Ok(libc::SOCK_STREAM | libc::SOCK_SEQPACKET))
+}
+
+/// Opening `/dev/stdout` checks the owner of the pipe behind it. Without this, only that would fail.
+pub fn share_pipes(user: User) {
+    const PIPEFS: FsType = FsType(0x5049_5045);
+    for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
+        if fstatfs(stream).is_ok_and(|system| system.filesystem_type() == PIPEFS) {
+            let _ = fchown(stream, Some(Uid::from_raw(user.uid)), None);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Relays between the user's terminal and the session's own.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
+use nix::unistd::{getpgrp, tcgetpgrp};
+
+use crate::channel::Streams;
+use crate::sys;
+
+pub struct UserTerminal {
+    keyboard: File,
+    screen: File,
+    is_terminal: [bool; 3],
+    starts_with_keyboard: bool,
+}
+
+impl UserTerminal {
+    pub fn find() -> io::Result<Option<Self>> {
+        let (input, output, error) = (io::stdin(), io::stdout(), io::stderr());
+        let streams = [input.as_fd(), output.as_fd(), error.as_fd()];
+        let is_terminal = streams.map(|stream| stream.is_terminal());
+        let first_of =
+            |order: [usize; 3]| order.into_iter().find(|&index| is_terminal[index]).map(|index| streams[index]);
+        let (Some(keyboard), Some(screen)) = (first_of([0, 1, 2]), first_of([1, 2, 0])) else { return Ok(None) };
+        let (keyboard, screen) = (keyboard.try_clone_to_owned()?.into(), screen.try_clone_to_owned()?.into());
+        let mut terminal = Self { keyboard, screen, is_terminal, starts_with_keyboard: false };
+        // Earlier in a pipeline the keyboard may be a pager's, so the command gets it only when it asks.
+        terminal.starts_with_keyboard = is_terminal[1] && terminal.in_foreground();
+        Ok(Some(terminal))
+    }
+
+    pub fn streams(&self) -> Streams {
+        Streams { is_terminal: self.is_terminal, foreground: self.starts_with_keyboard }
+    }
+
+    /// A terminal that does not control this process has no background.
+    fn in_foreground(&self) -> bool {
+        tcgetpgrp(&self.keyboard).map_or(true, |group| group == getpgrp() || group.as_raw() == 0)
+    }
+}
+
+pub struct Relay {
+    user: UserTerminal,
+    master: File,
+    /// The modes to give back, while the session has the keyboard.
+    saved: Option<Termios>,
+    /// Typed, and not yet taken by the session.
+    typed: Vec<u8>,
+    hung_up: bool,
+}
+
+impl Relay {
+    pub fn new(user: UserTerminal, master: OwnedFd) -> io::Result<Self> {
+        fcntl(&master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        // In the background the modes are those of the shell's line editor.
+        if user.in_foreground() {
+            tcsetattr(&master, SetArg::TCSANOW, &tcgetattr(&user.keyboard)?)?;
+        }
+        let relay = Self { user, master: master.into(), saved: None, typed: Vec::new(), hung_up: false };
+        relay.resize();
+        Ok(relay)
+    }
+
+    pub fn starts_with_keyboard(&self) -> bool {
+        self.user.starts_with_keyboard
+    }
+
+    pub fn has_keyboard(&self) -> bool {
+        self.saved.is_some()
+    }
+
+    /// Whether the session now has the keyboard, which it cannot in the background.
+    pub fn take_keyboard(&mut self) -> io::Result<bool> {
+        if !self.user.in_foreground() {
+            return Ok(false);
+        }
+        let usual = self.saved.clone().map_or_else(|| tcgetattr(&self.user.keyboard), Ok)?;
+        let mut raw = usual.clone();
+        cfmakeraw(&mut raw);
+        if !self.user.is_terminal[1] || !self.user.is_terminal[0] {
+            // The rest of the pipeline writes to this terminal too.
+            raw.output_flags = usual.output_flags;
+        }
+        tcsetattr(&self.user.keyboard, SetArg::TCSADRAIN, &raw)?;
+        self.saved = Some(usual);
+        self.resize();
+        Ok(true)
+    }
+
+    pub fn release_keyboard(&mut self) {
+        if let Some(usual) = self.saved.take() {
+            // This fails only on a terminal that has gone.
+            let _ = tcsetattr(&self.user.keyboard, SetArg::TCSADRAIN, &usual);
+        }
+    }
+
+    pub fn resize(&self) {
+        let _ = sys::terminal::copy_size(self.user.screen.as_fd(), self.master.as_fd());
+    }
+
+    /// What to wait for: the master, then the keyboard if it is being read.
+    pub fn interests(&self) -> Vec<PollFd<'_>> {
+        let writing = if self.typed.is_empty() { PollFlags::empty() } else { PollFlags::POLLOUT };
+        let mut interests = vec![PollFd::new(self.master.as_fd(), PollFlags::POLLIN | writing)];
+        if self.has_keyboard() && self.typed.is_empty() && !self.hung_up {
+            interests.push(PollFd::new(self.user.keyboard.as_fd(), PollFlags::POLLIN));
+        }
+        interests
+    }
+
+    /// Moves what is ready in each direction. Returns true when the user's terminal has just gone.
+    pub fn pump(&mut self, key_pressed: bool) -> bool {
+        self.show();
+        if key_pressed {
+            let mut keys = [0; 4096];
+            match self.user.keyboard.read(&mut keys) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Ok(0) | Err(_) => self.hung_up = true,
+                Ok(count) => self.typed.extend(&keys[..count]),
+            }
+        }
+        if !self.typed.is_empty()
+            && let Ok(count) = self.master.write(&self.typed)
+        {
+            self.typed.drain(..count);
+        }
+        key_pressed && self.hung_up
+    }
+
+    /// Shows what the session has written so far, which is at most the kernel's buffer.
+    pub fn drain(&mut self) {
+        for _ in 0..64 {
+            if !self.show() {
+                break;
+            }
+        }
+    }
+
+    /// Whether there was anything to show. With the screen gone, it is dropped.
+    fn show(&mut self) -> bool {
+        let mut buffer = [0; 16 << 10];
+        let count = self.master.read(&mut buffer).unwrap_or(0);
+        let mut rest = &buffer[..count];
+        while !rest.is_empty() {
+            match self.user.screen.write(rest) {
+                Ok(written) => rest = &rest[written..],
+                // Another program has left the terminal non-blocking.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    let _ = poll(&mut [PollFd::new(self.user.screen.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE);
+                }
+                Err(_) => break,
+            }
+        }
+        count > 0
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.release_keyboard();
+    }
+}

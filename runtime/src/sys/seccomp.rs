@@ -1,0 +1,57 @@
+//! Installing a filter with a listener, and speaking to that listener.
+
+use std::mem;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+
+use nix::errno::Errno;
+use seccompiler::sock_filter;
+
+use super::new_descriptor;
+
+pub fn install(program: &[sock_filter]) -> nix::Result<OwnedFd> {
+    let len = u16::try_from(program.len()).map_err(|_| Errno::E2BIG)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
+    let install = |flags: libc::c_ulong| {
+        let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        // SAFETY: `program` points at `len` instructions in the kernel's layout, which are only read.
+        // With this flag the call returns a new descriptor.
+        unsafe {
+            new_descriptor(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program))
+        }
+    };
+    // Since Linux 5.19 a signal need not abandon a call that is already being answered.
+    match install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        Err(Errno::EINVAL) => install(0),
+        result => result,
+    }
+}
+
+/// Hands the processor straight over between caller and supervisor. Needs Linux 6.6.
+pub fn wake_synchronously(listener: BorrowedFd<'_>) -> nix::Result<()> {
+    const SYNC_WAKE_UP: libc::c_ulong = 1;
+    // SAFETY: no pointers.
+    Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) })
+        .map(drop)
+}
+
+pub fn receive(listener: BorrowedFd<'_>) -> nix::Result<libc::seccomp_notif> {
+    // SAFETY: the structure is all integers, and is the one that this request fills.
+    unsafe {
+        let mut notification: libc::seccomp_notif = mem::zeroed();
+        Errno::result(libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut notification))?;
+        Ok(notification)
+    }
+}
+
+/// Fails if the caller has gone, in which case its process id may be another's by now.
+pub fn still_waiting(listener: BorrowedFd<'_>, id: u64) -> nix::Result<()> {
+    // SAFETY: this request reads one `u64`.
+    Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) })
+        .map(drop)
+}
+
+pub fn respond(listener: BorrowedFd<'_>, mut response: libc::seccomp_notif_resp) -> nix::Result<()> {
+    // SAFETY: the structure is the one that this request reads.
+    Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut response) })
+        .map(drop)
+}

@@ -1,0 +1,101 @@
+//! Keeps the host's Unix sockets out of reach on kernels before Landlock ABI 9.
+//!
+//! No `connect` may continue there, since its address could turn into a host's socket after the check.
+//! Each is made here instead, and a socket file is reached only if it was granted or the session listens on it.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::thread;
+
+use nix::errno::Errno;
+use nix::fcntl::AT_FDCWD;
+use nix::sys::socket::{UnixAddr, connect};
+use nix::sys::stat::{SFlag, fstat};
+
+use super::call::{Answer, Call};
+use crate::inside::trees::{Grant, kind};
+use crate::{Access, User, Walls, sys};
+
+const MOST_LISTENERS: usize = 4096;
+const MOST_PENDING_CONNECTS: usize = 256;
+
+pub struct LocalSockets {
+    user: User,
+    /// By device and inode. Holding each file open keeps its number from passing to a socket of the host.
+    reachable: HashMap<(u64, u64), OwnedFd>,
+    /// Shared with each thread that is connecting, to count them.
+    pending: Arc<()>,
+}
+
+impl LocalSockets {
+    pub fn new(walls: &Walls) -> Self {
+        let reachable = Grant::all(walls)
+            .filter(|grant| grant.access == Access::Write)
+            .filter_map(|grant| sys::mount::locate(AT_FDCWD, grant.source).ok())
+            .filter(|file| kind(file.as_fd()) == Ok(SFlag::S_IFSOCK))
+            .filter_map(|file| Some((identity(&file).ok()?, file)))
+            .collect();
+        Self { user: walls.user, reachable, pending: Arc::default() }
+    }
+
+    /// A race can only keep a socket off the list, so the call may continue.
+    pub fn note_listener(&mut self, call: &Call) -> nix::Result<Answer> {
+        if let Ok(file) = sys::socket::bound_file(call.descriptor(0)?.as_fd()) {
+            self.reachable.retain(|_, file| fstat(file).is_ok_and(|status| status.st_nlink > 0));
+            if self.reachable.len() >= MOST_LISTENERS {
+                return Err(Errno::ENOBUFS);
+            }
+            self.reachable.insert(identity(&file)?, file);
+        }
+        Ok(Answer::Continue)
+    }
+
+    pub fn connect(&self, call: &Call, address: Vec<u8>) -> nix::Result<Answer> {
+        let socket = call.descriptor(0)?;
+        let file = socket_path(&address).map(|path| call.locate(path)).transpose()?;
+        if let Some(file) = &file
+            && !self.reachable.contains_key(&identity(file)?)
+        {
+            // What a stale socket file gives, so that programs which find one replace it as usual.
+            return Err(Errno::ECONNREFUSED);
+        }
+        if Arc::strong_count(&self.pending) > MOST_PENDING_CONNECTS {
+            return Err(Errno::EAGAIN);
+        }
+        // A connection can block until its server accepts, which must not hold up the watch.
+        let (call, user, pending) = (call.clone(), self.user, Arc::clone(&self.pending));
+        let work = move || {
+            call.answer(connect_as(user, &socket, file.as_ref(), &address).map(|()| Answer::Done));
+            drop(pending);
+        };
+        thread::Builder::new().spawn(work).map(|_| Answer::Later).map_err(|_| Errno::EAGAIN)
+    }
+}
+
+fn connect_as(user: User, socket: &OwnedFd, file: Option<&OwnedFd>, address: &[u8]) -> nix::Result<()> {
+    if user.replaces_root {
+        // Servers ask who their peer is.
+        sys::process::set_thread_user(user.uid, user.gid)?;
+    }
+    match file {
+        Some(file) => {
+            connect(socket.as_raw_fd(), &UnixAddr::new(format!("/proc/self/fd/{}", file.as_raw_fd()).as_str())?)
+        }
+        // Any other address is looked up in the socket's own network namespace.
+        None => sys::socket::connect_raw(socket.as_fd(), address),
+    }
+}
+
+/// The path in a `sockaddr`, unless it is abstract or of another family.
+fn socket_path(address: &[u8]) -> Option<&OsStr> {
+    let (family, rest) = address.split_first_chunk()?;
+    let path = rest.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
+    (i32::from(u16::from_ne_bytes(*family)) == libc::AF_UNIX).then(|| OsStr::from_bytes(path))
+}
+
+fn identity(file: &OwnedFd) -> nix::Result<(u64, u64)> {
+    fstat(file).map(|status| (status.st_dev, status.st_ino))
+}
