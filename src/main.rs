@@ -1,1 +1,66 @@
-fn main() {}
+//! The `stockade` binary: reads the command line, and wires the crates together.
+
+mod commands;
+mod context;
+mod output;
+mod plan;
+mod state;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Stockade itself failed, or was given something that it cannot use.
+const FAILED: u8 = 125;
+
+/// Runs a command so that it can reach only the files, hosts and resources that a profile names.
+#[derive(Parser)]
+#[command(name = "stockade", version)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command in a sandbox
+    Run(commands::run::Arguments),
+    /// List, show and check profiles
+    #[command(subcommand)]
+    Profile(commands::profile::Arguments),
+    /// Manage this machine's OpenID Connect issuer
+    #[command(subcommand)]
+    Identity(commands::identity::Arguments),
+    /// List the recorded sessions
+    Sessions(commands::sessions::Arguments),
+    /// Show what a session did, and what was decided
+    Log(commands::log::Arguments),
+    /// Check that a session's log is whole and unchanged
+    Verify(commands::verify::Arguments),
+}
+
+fn main() -> ExitCode {
+    let command = match CommandLine::try_parse() {
+        Ok(line) => line.command,
+        Err(usage) => {
+            let _ = usage.print();
+            return ExitCode::from(if usage.use_stderr() { FAILED } else { 0 });
+        }
+    };
+    let status = match command {
+        Command::Run(arguments) => commands::run::run(arguments),
+        Command::Profile(arguments) => commands::profile::run(arguments).map(|()| 0),
+        Command::Identity(arguments) => commands::identity::run(arguments).map(|()| 0),
+        Command::Sessions(arguments) => commands::sessions::run(&arguments).map(|()| 0),
+        Command::Log(arguments) => commands::log::run(&arguments).map(|()| 0),
+        Command::Verify(arguments) => commands::verify::run(&arguments),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| {
+        // Whoever closed the pipe, such as `head`, has all that it wanted.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+            return 0;
+        }
+        output::say(&format!("{error:#}"));
+        FAILED
+    }))
+}

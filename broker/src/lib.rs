@@ -1,1 +1,39 @@
+//! The gate, the identity and the credentials: all that stands between a session and the network.
+//! Internal to Stockade: no interface here is stable.
+//!
+//! One request: `gate::connection` reads the protocol, `gate::request` derives the call, `permit` decides
+//! and records it, and `gate::forward` spends the permit through `mint` and `upstream`.
 
+mod gate;
+mod identity;
+mod mint;
+mod notices;
+mod permit;
+mod service;
+mod upstream;
+
+pub use gate::Authority;
+pub use identity::{Issuer, IssuerError};
+pub use mint::Credentials;
+pub use notices::Notice;
+pub use service::{Broker, Door, Settings};
+pub use upstream::Trust;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::aws_lc_rs::default_provider().into()
+}
+
+/// An error with all its causes, outermost first.
+fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut causes: Vec<_> =
+        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
+    causes.dedup();
+    causes.join(": ")
+}
+
+/// No state here is left half-changed by a panic.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::values::VariablePattern;
-use crate::{Credential, Hosts, Patterns, VariableName};
+use crate::{Credential, Hosts, Patterns, SecretSource, VariableName};
 
 pub const VERSION: u32 = 1;
 
@@ -74,6 +74,16 @@ pub enum IdentitySource {
 pub struct Policy {
     /// Files of Cedar rules to add to the built-in ones.
     pub files: Vec<PathBuf>,
+}
+
+impl Profile {
+    /// Where on the host each stored key is.
+    pub fn secret_sources(&self) -> impl Iterator<Item = &SecretSource> {
+        self.credentials.values().filter_map(|credential| match credential {
+            Credential::Static(key) => Some(&key.from),
+            Credential::Aws(_) => None,
+        })
+    }
 }
 
 pub fn schema() -> serde_json::Value {

@@ -88,6 +88,13 @@ impl Hosts {
             .find_map(|pattern| self.0.get_key_value(&pattern))
     }
 
+    /// Leaves the hosts of an optional credential that is absent as plain grants.
+    pub fn unbind(&mut self, credential: &str) {
+        for host in self.0.values_mut() {
+            host.credential.take_if(|name| name == credential);
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&HostPattern, &Host)> {
         self.0.iter()
     }

@@ -17,7 +17,7 @@ mod values;
 pub use builtin::{BUILT_IN, BuiltIn};
 pub use credential::{Aws, Credential, SecretSource, SendAs, Static};
 pub use error::Error;
-pub use format::{Profile, schema};
+pub use format::{Files, Profile, schema};
 pub use host::{Access, Address, Environment, Host, Hosts};
 pub use host_name::{HostName, HostPattern};
 pub use load::{Flags, Loaded, Origin, Request};

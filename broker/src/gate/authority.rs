@@ -1,0 +1,74 @@
+//! The session's certificate authority. Its key exists only in this process's memory.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use profiles::HostName;
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use time::{Duration, OffsetDateTime};
+
+use crate::{BoxError, lock};
+
+const MOST_CACHED: usize = 256;
+
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pem: String,
+    servers: Mutex<HashMap<HostName, Arc<ServerConfig>>>,
+}
+
+impl Authority {
+    pub fn new(session: &str) -> Result<Self, rcgen::Error> {
+        let mut params = params(Vec::new(), &format!("Stockade session {session}"))?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let key = KeyPair::generate()?;
+        let pem = params.self_signed(&key)?.pem();
+        Ok(Self { issuer: Issuer::new(params, key), pem, servers: Mutex::default() })
+    }
+
+    pub fn certificate_pem(&self) -> &str {
+        &self.pem
+    }
+
+    pub(super) fn server_for(&self, host: &HostName) -> Result<Arc<ServerConfig>, BoxError> {
+        let mut servers = lock(&self.servers);
+        if let Some(server) = servers.get(host) {
+            return Ok(Arc::clone(server));
+        }
+        if servers.len() >= MOST_CACHED {
+            servers.clear();
+        }
+        let server = Arc::new(self.issue(host)?);
+        servers.insert(host.clone(), Arc::clone(&server));
+        Ok(server)
+    }
+
+    /// Strict verifiers, such as Python's, insist on the key identifiers and usages.
+    fn issue(&self, host: &HostName) -> Result<ServerConfig, BoxError> {
+        let mut params = params(vec![host.as_str().to_owned()], "Stockade gate")?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let key = KeyPair::generate()?;
+        let chain = vec![params.signed_by(&key, &self.issuer)?.into()];
+        let key = PrivatePkcs8KeyDer::from(key.serialize_der());
+        let server = ServerConfig::builder_with_provider(crate::crypto()).with_safe_default_protocol_versions()?;
+        let mut server = server.with_no_client_auth().with_single_cert(chain, key.into())?;
+        server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        Ok(server)
+    }
+}
+
+fn params(names: Vec<String>, common_name: &str) -> Result<CertificateParams, rcgen::Error> {
+    let mut params = CertificateParams::new(names)?;
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_before = OffsetDateTime::now_utc() - Duration::days(1);
+    params.not_after = params.not_before + Duration::days(180);
+    Ok(params)
+}

@@ -1,0 +1,93 @@
+//! Bodies, streamed a frame at a time and counted on the way.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, StatusCode};
+use hyper::body::{Frame, Incoming, SizeHint};
+use tokio::sync::Notify;
+
+use crate::permit::{Counter, Permit};
+pub use crate::upstream::{Body, whole};
+use crate::{BoxError, describe};
+
+type NextFrame = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+type GoAhead = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// Completes when the server says "100 Continue", or after the second that clients allow for that.
+/// Until then the client is not asked for its body, so a refused upload is never sent.
+pub fn go_ahead(request: &mut Request<()>) -> GoAhead {
+    let continued = Arc::new(Notify::new());
+    let signal = Arc::clone(&continued);
+    hyper::ext::on_informational(request, move |response| {
+        if response.status() == StatusCode::CONTINUE {
+            signal.notify_one();
+        }
+    });
+    Box::pin(async move { tokio::time::timeout(Duration::from_secs(1), continued.notified()).await.unwrap_or(()) })
+}
+
+pub struct Upload {
+    pub incoming: Incoming,
+    pub sent: Counter,
+    pub go_ahead: Option<GoAhead>,
+}
+
+/// Holds the permit, so that the outcome is recorded when the reply ends.
+pub struct Download {
+    pub incoming: Incoming,
+    pub permit: Permit,
+}
+
+fn next_frame(incoming: &mut Incoming, counter: &Counter, context: &mut Context<'_>) -> NextFrame {
+    let frame = ready!(hyper::body::Body::poll_frame(Pin::new(incoming), context)?);
+    counter.add(frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len));
+    Poll::Ready(frame.map(Ok))
+}
+
+impl hyper::body::Body for Upload {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> NextFrame {
+        let Self { incoming, sent, go_ahead } = self.get_mut();
+        if let Some(waiting) = go_ahead {
+            ready!(waiting.as_mut().poll(context));
+            *go_ahead = None;
+        }
+        next_frame(incoming, sent, context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.incoming.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.size_hint()
+    }
+}
+
+impl hyper::body::Body for Download {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> NextFrame {
+        let Self { incoming, permit } = self.get_mut();
+        let frame = ready!(next_frame(incoming, &permit.received, context));
+        if let Some(Err(error)) = &frame {
+            permit.interrupted(describe(error.as_ref()));
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.incoming.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.size_hint()
+    }
+}

@@ -1,0 +1,118 @@
+//! An inspected connection: finds out what it speaks, ends its TLS, and serves its HTTP.
+//!
+//! Hosts that are not listed come here too, so that their clients can read why they are refused.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use policy::Finding;
+use profiles::HostPattern;
+use rustls::server::Acceptor;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::LazyConfigAcceptor;
+
+use super::framing::{HeadTap, LARGEST_HEAD};
+use super::request::Exchange;
+use super::{Dialled, Gate, reply};
+
+pub const TLS_HANDSHAKE: u8 = 0x16;
+
+/// A client that stays silent on another port is waiting for a greeting that the gate will not fetch.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+const MOST_STREAMS: u32 = 256;
+
+pub async fn serve(gate: Arc<Gate>, dialled: Arc<Dialled>, mut stream: TcpStream) {
+    let mut start = [0; 16];
+    let patience = if HostPattern::WEB_PORTS.contains(&dialled.port) { Duration::MAX } else { PATIENCE };
+    let judged = match timeout(patience, stream.peek(&mut start)).await {
+        Ok(Ok(0) | Err(_)) => false,
+        Ok(Ok(_)) if start[0] == TLS_HANDSHAKE => serve_tls(&gate, &dialled, stream).await,
+        Ok(Ok(length)) if could_be_http(&start[..length]) => serve_http(&gate, &dialled, stream, false, None).await,
+        _ => {
+            if let Err(refusal) = gate.judge.authorize(&gate.call(&dialled, false, Some(Finding::NotHttp))) {
+                let _ = stream.write_all(reply::text_of(&refusal).as_bytes()).await;
+                linger(stream).await;
+            }
+            true
+        }
+    };
+    // Even an attempt that got no further is on the record.
+    let attempt = gate.call(&dialled, false, None);
+    if !judged && attempt.grant.is_none() {
+        let _ = gate.judge.authorize(&attempt);
+    }
+}
+
+/// A method in capitals, as far as these bytes go.
+fn could_be_http(start: &[u8]) -> bool {
+    let method = start.split(|&byte| byte == b' ').next().unwrap_or_default();
+    !method.is_empty() && method.iter().all(|byte| byte.is_ascii_uppercase() || *byte == b'-')
+}
+
+/// Closing with bytes unread would reset the connection, and the client might lose the refusal.
+async fn linger(mut stream: TcpStream) {
+    let _ = stream.shutdown().await;
+    let _ = timeout(PATIENCE, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+}
+
+/// Returns whether any call on the connection was judged.
+async fn serve_tls(gate: &Arc<Gate>, dialled: &Arc<Dialled>, stream: TcpStream) -> bool {
+    let Ok(hello) = LazyConfigAcceptor::new(Acceptor::default(), stream).await else { return false };
+    // The certificate names what the client asked for, so that it can be told of a mismatch.
+    let claimed = hello.client_hello().server_name().map(str::to_owned);
+    let mismatch = claimed.as_deref().and_then(|claimed| dialled.disagrees_with(claimed));
+    let name = claimed.and_then(|claimed| claimed.parse().ok()).unwrap_or_else(|| dialled.host.clone());
+    let accepted = async { Ok::<_, crate::BoxError>(hello.into_stream(gate.authority.server_for(&name)?).await?) };
+    match accepted.await {
+        Ok(stream) => serve_http(gate, dialled, stream, true, mismatch).await,
+        Err(error) => {
+            let rejected = error.downcast_ref::<std::io::Error>().is_some_and(|error| error.get_ref().is_some());
+            if rejected && let Some((pattern, _)) = gate.hosts.find(&dialled.host, dialled.port) {
+                gate.judge.failed(&format!(
+                    "a client gave up TLS with {}: {error}\nMake it trust the file that $SSL_CERT_FILE names. If it pins \
+                     certificates, give [hosts.\"{pattern}\"] access = \"write\" and inspect = false.",
+                    dialled.host
+                ));
+            }
+            false
+        }
+    }
+}
+
+async fn serve_http<S>(gate: &Arc<Gate>, dialled: &Arc<Dialled>, stream: S, tls: bool, finding: Option<Finding>) -> bool
+where
+    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+{
+    let (stream, head) = HeadTap::new(stream);
+    let judged = AtomicBool::new(false);
+    let service = service_fn(|request| {
+        judged.store(true, Ordering::Relaxed);
+        let finding = finding.clone().or_else(|| head.finding(&request));
+        let exchange = Exchange { gate: Arc::clone(gate), dialled: Arc::clone(dialled), tls };
+        async move { Ok::<_, Infallible>(exchange.answer(request, finding).await) }
+    });
+    let mut server = auto::Builder::new(TokioExecutor::new());
+    server.http1().max_buf_size(LARGEST_HEAD).preserve_header_case(true).auto_date_header(false).half_close(true);
+    server
+        .http2()
+        .max_header_list_size(LARGEST_HEAD as u32)
+        .max_concurrent_streams(MOST_STREAMS)
+        .auto_date_header(false);
+    let served = server.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
+
+    // Hyper has already answered 400, 414 or 431.
+    let unparsed =
+        served.err().and_then(|error| error.downcast::<hyper::Error>().ok()).filter(|error| error.is_parse());
+    if let Some(error) = &unparsed {
+        let _ = gate.judge.authorize(&gate.call(dialled, tls, Some(Finding::Malformed(error.to_string()))));
+    }
+    judged.into_inner() || unparsed.is_some()
+}

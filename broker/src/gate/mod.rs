@@ -1,0 +1,94 @@
+//! The gate: every connection that leaves the session arrives here.
+
+mod authority;
+mod body;
+mod connection;
+mod forward;
+mod framing;
+mod names;
+mod reply;
+mod request;
+mod resolver;
+mod tunnel;
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::{Arc, Mutex};
+
+use policy::{Call, Finding};
+use profiles::{HostName, Hosts};
+use tokio::sync::Semaphore;
+
+pub use self::authority::Authority;
+use self::names::Names;
+use crate::permit::Judge;
+use crate::upstream::Upstream;
+use crate::{Credentials, Trust, lock};
+
+const MOST_CONNECTIONS: usize = 1024;
+
+pub struct Gate {
+    pub judge: Arc<Judge>,
+    hosts: Arc<Hosts>,
+    names: Mutex<Names>,
+    authority: Authority,
+    credentials: Credentials,
+    upstream: Upstream,
+    connections: Arc<Semaphore>,
+}
+
+/// Where the command meant one connection to go.
+struct Dialled {
+    host: HostName,
+    port: u16,
+    /// Held until the connection and any WebSocket on it have closed.
+    _place: tokio::sync::OwnedSemaphorePermit,
+}
+
+impl Gate {
+    pub fn new(judge: Arc<Judge>, hosts: Hosts, trust: Trust, credentials: Credentials, authority: Authority) -> Self {
+        let hosts = Arc::new(hosts);
+        let upstream = Upstream::new(Arc::clone(&hosts), trust);
+        let connections = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        Self { judge, hosts, names: Mutex::default(), authority, credentials, upstream, connections }
+    }
+
+    pub fn answer_lookups(self: &Arc<Self>, (udp, tcp): (UdpSocket, TcpListener)) -> io::Result<()> {
+        udp.set_nonblocking(true)?;
+        tcp.set_nonblocking(true)?;
+        tokio::spawn(resolver::serve_udp(Arc::clone(self), udp.try_into()?));
+        tokio::spawn(resolver::serve_tcp(Arc::clone(self), tcp.try_into()?));
+        Ok(())
+    }
+
+    pub async fn serve(self: Arc<Self>, stream: TcpStream, destination: SocketAddr) {
+        let Ok(_place) = Arc::clone(&self.connections).try_acquire_owned() else {
+            return self.judge.failed(&format!(
+                "a connection was closed: a session may have {MOST_CONNECTIONS} open at once\nOpen fewer at a time."
+            ));
+        };
+        let host = lock(&self.names).name_of(destination.ip()).unwrap_or_else(|| destination.ip().into());
+        let dialled = Arc::new(Dialled { host, port: destination.port(), _place });
+        let stream =
+            stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).and_then(|()| stream.try_into());
+        let Ok(stream) = stream else { return };
+        match self.call(&dialled, false, None).grant {
+            Some((_, host)) if !host.inspect => tunnel::serve(&self, &dialled, stream).await,
+            _ => connection::serve(self, dialled, stream).await,
+        }
+    }
+
+    fn call<'a>(&'a self, dialled: &'a Dialled, tls: bool, finding: Option<Finding>) -> Call<'a> {
+        let Dialled { host, port, .. } = dialled;
+        Call { host, port: *port, grant: self.hosts.find(host, *port), tls, http: None, finding }
+    }
+}
+
+impl Dialled {
+    /// Checks a name that the client claims, in its TLS hello or its Host header.
+    fn disagrees_with(&self, claimed: &str) -> Option<Finding> {
+        let agrees =
+            |(host, port): (HostName, Option<u16>)| host == self.host && port.is_none_or(|port| port == self.port);
+        (!HostName::with_port(claimed).is_ok_and(agrees)).then(|| Finding::NameMismatch { claimed: claimed.to_owned() })
+    }
+}

@@ -1,0 +1,80 @@
+//! The gate's own replies. An agent reads them, and must be able to act on them.
+
+use http::header::{AUTHORIZATION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use policy::{Verdict, word};
+
+use super::body::{Body, whole};
+use crate::permit::Refusal;
+
+/// The form of error that the client will show to its user.
+#[derive(Clone, Copy)]
+pub enum Dialect {
+    Text,
+    S3,
+    AwsQuery,
+    AwsJson,
+}
+
+impl Dialect {
+    pub fn of(headers: &HeaderMap) -> Self {
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        match header(AUTHORIZATION) {
+            signature if !signature.starts_with("AWS4-") => Self::Text,
+            signature if signature.contains("/s3/aws4_request") => Self::S3,
+            _ if header(CONTENT_TYPE).starts_with("application/x-www-form-urlencoded") => Self::AwsQuery,
+            _ => Self::AwsJson,
+        }
+    }
+
+    pub fn refuse(self, refusal: &Refusal, malformed: bool) -> Response<Body> {
+        let status = if malformed { StatusCode::BAD_REQUEST } else { StatusCode::FORBIDDEN };
+        let mut response = self.reply(status, "StockadeRefused", text_of(refusal));
+        if let Refusal::Decided(decision) = refusal
+            && let Ok(rule) = decision.rule.parse()
+        {
+            response.headers_mut().insert("stockade-rule", rule);
+        }
+        response
+    }
+
+    pub fn fail(self, status: StatusCode, problem: &str) -> Response<Body> {
+        self.reply(status, "StockadeFailed", format!("Stockade allowed this request, but it failed: {problem}\n"))
+    }
+
+    fn reply(self, status: StatusCode, code: &str, text: String) -> Response<Body> {
+        let xml = || {
+            let escaped = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            format!("<Error><Code>{code}</Code><Message>{escaped}</Message></Error>")
+        };
+        let (content_type, body) = match self {
+            Self::Text => ("text/plain; charset=utf-8", text),
+            Self::S3 => ("application/xml", xml()),
+            Self::AwsQuery => ("text/xml", format!("<ErrorResponse>{}</ErrorResponse>", xml())),
+            Self::AwsJson => ("application/json", serde_json::json!({"__type": code, "message": text}).to_string()),
+        };
+        let mut response = Response::new(whole(body));
+        *response.status_mut() = status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        response
+    }
+}
+
+pub fn text_of(refusal: &Refusal) -> String {
+    match refusal {
+        Refusal::Unrecorded(error) => format!("Stockade refused this, because it cannot be recorded: {error}\n"),
+        Refusal::Decided(decision) => {
+            let policy::Decision { verdict, rule, why, remedy, action } = decision.as_ref();
+            let review = match verdict {
+                Verdict::Review => "\nThis needs review, and this version of Stockade cannot ask for one.",
+                _ => "",
+            };
+            let (verb, remedy) = (word(action.verb), remedy.as_deref().unwrap_or_default());
+            format!(
+                "Stockade refused this: {verb} {}\nRule: {rule}\nWhy: {why}{review}\nNext: {remedy}\n",
+                action.resource
+            )
+        }
+    }
+}

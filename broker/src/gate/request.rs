@@ -1,0 +1,97 @@
+//! One HTTP request: derives the call from it, asks for a permit, and forwards or refuses it.
+
+use std::sync::Arc;
+
+use http::header::{CONTENT_TYPE, HOST, UPGRADE};
+use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
+use hyper::body::Incoming;
+use policy::{Finding, Http, RequestPath};
+
+use super::body::Body;
+use super::forward::{self, Fault};
+use super::framing::LARGEST_HEAD;
+use super::reply::Dialect;
+use super::{Dialled, Gate};
+
+/// Some servers take a request that has one of these for another method or path.
+const OVERRIDES: [&str; 5] =
+    ["x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"];
+
+pub struct Exchange {
+    pub gate: Arc<Gate>,
+    pub dialled: Arc<Dialled>,
+    pub tls: bool,
+}
+
+impl Exchange {
+    /// `finding` is what the connection has already shown to be wrong.
+    pub async fn answer(self, request: Request<Incoming>, finding: Option<Finding>) -> Response<Body> {
+        let mut call = self.gate.call(&self.dialled, self.tls, finding.or_else(|| self.check_names(&request)));
+        match derive(&request) {
+            Ok(http) => call.http = Some(http),
+            Err(problem) => call.finding = call.finding.or(Some(Finding::Malformed(problem.into()))),
+        }
+        if let (None, Some(credential)) = (&call.finding, call.credential()) {
+            call.finding = self.gate.credentials.screen(credential, request.headers());
+        }
+
+        let dialect = Dialect::of(request.headers());
+        let permit = match self.gate.judge.authorize(&call) {
+            Ok(permit) => permit,
+            Err(refusal) => return dialect.refuse(&refusal, matches!(call.finding, Some(Finding::Malformed(_)))),
+        };
+        match forward::forward(&self, permit, &call.origin(), request).await {
+            Ok(response) => response,
+            Err(Fault::Failed(status, problem)) => dialect.fail(status, &problem),
+            // A name is resolved only after it is allowed, so its address takes the road a second time.
+            Err(Fault::PrivateAddress(ip)) => {
+                call.finding = Some(Finding::PrivateAddress(ip));
+                match self.gate.judge.authorize(&call) {
+                    Err(refusal) => dialect.refuse(&refusal, false),
+                    Ok(_) => dialect.fail(StatusCode::FORBIDDEN, "the host's address is private"),
+                }
+            }
+        }
+    }
+
+    fn check_names(&self, request: &Request<Incoming>) -> Option<Finding> {
+        let malformed = |problem: &str| Some(Finding::Malformed(problem.into()));
+        let headers: Vec<_> =
+            request.headers().get_all(HOST).iter().map(|host| String::from_utf8_lossy(host.as_bytes())).collect();
+        let target = request.uri().authority().map(http::uri::Authority::as_str);
+        match (&headers[..], target) {
+            ([_, _, ..], _) => malformed("it has several Host headers"),
+            ([], None) if request.version() != Version::HTTP_10 => malformed("it has no Host header"),
+            _ => headers.iter().map(AsRef::as_ref).chain(target).find_map(|name| self.dialled.disagrees_with(name)),
+        }
+    }
+}
+
+fn derive(request: &Request<Incoming>) -> Result<Http, &'static str> {
+    let headers = request.headers();
+    if [Method::CONNECT, Method::TRACE].contains(request.method()) || request.method().as_str() == "TRACK" {
+        // The one would leave inspection, and the others would echo a credential.
+        return Err("CONNECT, TRACE and TRACK are not passed on");
+    }
+    if request.method().as_str().bytes().any(|byte| byte.is_ascii_lowercase()) {
+        return Err("a method is written in capitals");
+    }
+    let target_size = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    if target_size + headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>() > LARGEST_HEAD
+    {
+        return Err("its head is larger than the limit of 64 KiB");
+    }
+    Ok(Http {
+        method: request.method().to_string(),
+        path: RequestPath::parse(request.uri().path())?,
+        query: request.uri().query().map(str::to_owned),
+        content_type: headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(str::to_owned),
+        upgrades: asks_for_websocket(headers),
+        overrides: OVERRIDES.iter().any(|name| headers.contains_key(*name)),
+    })
+}
+
+/// Any other upgrade, such as to cleartext HTTP/2, is ignored: it would leave inspection.
+pub fn asks_for_websocket(headers: &HeaderMap) -> bool {
+    headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+}

@@ -1,0 +1,42 @@
+//! What the user should hear of when the session ends. The log has the full story.
+
+use std::sync::Mutex;
+
+use policy::Decision;
+
+use crate::lock;
+
+const MOST_NOTICES: usize = 256;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notice {
+    Refused {
+        method: Option<String>,
+        decision: Box<Decision>,
+    },
+    /// Something that was allowed and did not work.
+    Failed(String),
+}
+
+#[derive(Default)]
+pub struct Notices(Mutex<Vec<Notice>>);
+
+impl Notices {
+    /// Refusals that the same change would lift count as one.
+    pub fn add(&self, notice: Notice) {
+        let repeats = |known: &Notice| match (known, &notice) {
+            (Notice::Refused { decision: known, .. }, Notice::Refused { decision, .. }) => {
+                known.rule == decision.rule && known.remedy == decision.remedy
+            }
+            _ => *known == notice,
+        };
+        let mut notices = lock(&self.0);
+        if notices.len() < MOST_NOTICES && !notices.iter().any(repeats) {
+            notices.push(notice);
+        }
+    }
+
+    pub fn take(&self) -> Vec<Notice> {
+        std::mem::take(&mut lock(&self.0))
+    }
+}

@@ -1,0 +1,88 @@
+//! Runs the gate on a thread of its own, for the length of one session.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+
+use ledger::Log;
+use policy::{Actor, Rules};
+use profiles::Hosts;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+
+use crate::gate::Gate;
+use crate::notices::Notices;
+use crate::permit::Judge;
+use crate::{Authority, Credentials, Notice, Trust};
+
+pub struct Settings {
+    pub actor: Actor,
+    pub hosts: Hosts,
+    /// With none, the built-in rules.
+    pub rules: Option<Rules>,
+    pub trust: Trust,
+    pub credentials: Credentials,
+    pub authority: Authority,
+    pub log: Arc<Log>,
+}
+
+pub struct Broker {
+    door: Door,
+    stop: oneshot::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+/// Where the session's connections are handed in, from any thread.
+#[derive(Clone)]
+pub struct Door {
+    gate: Arc<Gate>,
+    runtime: Handle,
+}
+
+impl Broker {
+    /// The sockets are those on which the session looks names up.
+    pub fn start(settings: Settings, lookups: (UdpSocket, TcpListener)) -> io::Result<Self> {
+        let Settings { actor, hosts, rules, trust, credentials, authority, log } = settings;
+        let rules = rules.map_or_else(OnceLock::new, |rules| OnceLock::from(Ok(rules)));
+        let judge = Arc::new(Judge { actor, rules, log, notices: Notices::default() });
+        let gate = Arc::new(Gate::new(judge, hosts, trust, credentials, authority));
+
+        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
+        let door = Door { gate, runtime: runtime.handle().clone() };
+        let entered = door.runtime.enter();
+        door.gate.answer_lookups(lookups)?;
+        drop(entered);
+        let (stop, stopped) = oneshot::channel();
+        let thread = thread::Builder::new().name("gate".into()).spawn(move || {
+            let _ = runtime.block_on(stopped);
+            // Drops every task, and so records each outcome, without waiting for a slow name lookup.
+            runtime.shutdown_background();
+        })?;
+        Ok(Self { door, stop, thread })
+    }
+
+    pub fn door(&self) -> Door {
+        self.door.clone()
+    }
+
+    /// Closes every connection.
+    pub fn stop(self) -> Vec<Notice> {
+        drop(self.stop);
+        if self.thread.join().is_err() {
+            self.door.report("the gate crashed during this session");
+        }
+        self.door.gate.judge.notices.take()
+    }
+}
+
+impl Door {
+    /// The command opened `stream` to reach `destination`.
+    pub fn admit(&self, stream: TcpStream, destination: SocketAddr) {
+        self.runtime.spawn(Arc::clone(&self.gate).serve(stream, destination));
+    }
+
+    pub fn report(&self, problem: &str) {
+        self.gate.judge.failed(&problem);
+    }
+}

@@ -1,0 +1,86 @@
+//! Resolves a name once, and dials only the addresses that were checked.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use profiles::{Address, HostName, Hosts};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::address::is_public;
+
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// How long one address has before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum DialError {
+    #[error("its address {0} is private")]
+    Private(IpAddr),
+    #[error("its name does not resolve: {0}\nCheck the name, or give the host an `address` in the profile.")]
+    Resolve(String),
+    #[error("{0}\nCheck that the server is up, and that this machine can reach it.")]
+    Connect(String),
+    #[error(
+        "TLS failed: {0}\nIf a private authority signed its certificate, name that PEM file as `ca` in the profile."
+    )]
+    Tls(String),
+    #[error("{0}")]
+    Exchange(String),
+}
+
+pub struct Target<'a> {
+    pub host: &'a HostName,
+    pub port: u16,
+    pub address: Option<Address>,
+    pub may_be_private: bool,
+}
+
+impl<'a> Target<'a> {
+    pub fn listed(hosts: &Hosts, host: &'a HostName, port: u16) -> Result<Self, DialError> {
+        let (_, entry) = hosts.find(host, port).ok_or_else(|| DialError::Exchange("it is not listed".into()))?;
+        Ok(Self { host, port, address: entry.address, may_be_private: false })
+    }
+
+    pub async fn dial(&self) -> Result<TcpStream, DialError> {
+        let dial = async { first_to_answer(self.addresses().await?).await };
+        let late = || DialError::Connect(format!("no answer in {} seconds", PATIENCE.as_secs()));
+        let stream = timeout(PATIENCE, dial).await.map_err(|_| late())??;
+        stream.set_nodelay(true).map_err(|error| DialError::Connect(error.to_string()))?;
+        Ok(stream)
+    }
+
+    async fn addresses(&self) -> Result<Vec<SocketAddr>, DialError> {
+        // A host that is listed by its address has that address given by the profile too.
+        if let Some(Address { ip, port }) = self.address.or(self.host.ip().map(|ip| Address { ip, port: None })) {
+            return Ok(vec![SocketAddr::new(ip, port.unwrap_or(self.port))]);
+        }
+        let found = lookup_host((self.host.as_str(), self.port)).await;
+        let found = found.map_err(|error| DialError::Resolve(error.to_string()))?;
+        let (usable, private): (Vec<_>, Vec<_>) =
+            found.partition(|address| self.may_be_private || is_public(address.ip()));
+        match private.first() {
+            Some(address) if usable.is_empty() => Err(DialError::Private(address.ip())),
+            _ => Ok(usable),
+        }
+    }
+}
+
+async fn first_to_answer(addresses: Vec<SocketAddr>) -> Result<TcpStream, DialError> {
+    let (mut waiting, mut attempts) = (addresses.into_iter(), JoinSet::new());
+    let mut last_failure = "it has no address".to_owned();
+    loop {
+        if let Some(address) = waiting.next() {
+            attempts
+                .spawn(async move { TcpStream::connect(address).await.map_err(|error| format!("{address}: {error}")) });
+        }
+        match timeout(HEAD_START, attempts.join_next()).await {
+            Ok(Some(Ok(Ok(stream)))) => return Ok(stream),
+            Ok(Some(Ok(Err(failure)))) => last_failure = failure,
+            Ok(None) => return Err(DialError::Connect(last_failure)),
+            Ok(Some(Err(_))) | Err(_) => {}
+        }
+    }
+}

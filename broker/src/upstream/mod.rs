@@ -1,0 +1,84 @@
+//! The way out: resolving, dialling, verifying and reusing connections to real servers.
+
+mod address;
+mod connector;
+mod dial;
+mod trust;
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response, Version};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use profiles::Hosts;
+use tokio::net::TcpStream;
+
+use self::connector::{Connector, Purpose};
+pub use self::dial::DialError;
+use self::dial::Target;
+pub use self::trust::Trust;
+use crate::permit::Permit;
+use crate::{BoxError, describe};
+
+pub type Body = UnsyncBoxBody<Bytes, BoxError>;
+pub type Client = hyper_util::client::legacy::Client<Connector, Body>;
+
+pub fn whole(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(BoxError::from).boxed_unsync()
+}
+
+pub struct Upstream {
+    connector: Connector,
+    /// A client gets the version that it spoke, where the server has it.
+    http1: Client,
+    http2: Client,
+}
+
+impl Upstream {
+    pub fn new(hosts: Arc<Hosts>, trust: Trust) -> Self {
+        let connector = Connector { hosts, trust: Arc::new(trust), purpose: Purpose::Http1 };
+        let http2 = client(Connector { purpose: Purpose::Http2, ..connector.clone() });
+        Self { http1: client(connector.clone()), http2, connector }
+    }
+
+    pub async fn send(&self, permit: &Permit, mut request: Request<Body>) -> Result<Response<Incoming>, DialError> {
+        let (host, port) = permit.destination();
+        if connector::destination(request.uri())? != (host.clone(), port) {
+            return Err(DialError::Exchange("the request is not the one that was permitted".into()));
+        }
+        let client = if request.version() == Version::HTTP_2 { &self.http2 } else { &self.http1 };
+        // The connection decides the version that is really spoken.
+        *request.version_mut() = Version::HTTP_11;
+        client.request(request).await.map_err(|error| explain(&error))
+    }
+
+    pub async fn dial(&self, permit: &Permit) -> Result<TcpStream, DialError> {
+        let (host, port) = permit.destination();
+        Target::listed(&self.connector.hosts, host, port)?.dial().await
+    }
+
+    /// For the broker's own calls to a token service that the profile names.
+    pub fn token_service(&self, ca: Option<PathBuf>) -> Client {
+        client(Connector { purpose: Purpose::TokenService { ca }, ..self.connector.clone() })
+    }
+}
+
+fn client(connector: Connector) -> Client {
+    hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(Duration::from_secs(30))
+        .pool_max_idle_per_host(32)
+        .http1_preserve_header_case(true)
+        .build(connector)
+}
+
+pub fn explain(error: &hyper_util::client::legacy::Error) -> DialError {
+    let cause = error.source().unwrap_or(error);
+    cause.downcast_ref().cloned().unwrap_or_else(|| DialError::Exchange(describe(cause)))
+}

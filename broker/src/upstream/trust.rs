@@ -1,0 +1,97 @@
+//! Which authorities a server's certificate may come from.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use profiles::{Credential, Loaded, read_text};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+
+pub struct Trust {
+    /// Each `ca` of the profile, read at the start.
+    files: HashMap<PathBuf, (Vec<CertificateDer<'static>>, Configs)>,
+    /// Reading these takes milliseconds, so it waits for first use.
+    system: OnceLock<Option<Configs>>,
+}
+
+struct Configs {
+    http1: Arc<ClientConfig>,
+    http2: Arc<ClientConfig>,
+}
+
+impl Trust {
+    pub fn load(loaded: &Loaded) -> Result<Self, profiles::Error> {
+        let of_hosts = loaded.profile.hosts.iter().map(|(pattern, host)| ("hosts", pattern.to_string(), &host.ca));
+        let of_credentials = loaded.profile.credentials.iter().filter_map(|(name, credential)| match credential {
+            Credential::Aws(aws) => Some(("credentials", name.clone(), &aws.ca)),
+            Credential::Static(_) => None,
+        });
+        let mut files = HashMap::new();
+        for (table, key, path) in of_hosts.chain(of_credentials) {
+            let Some(path) = path.as_ref().filter(|path| !files.contains_key(*path)) else { continue };
+            let read = read_authorities(path).map_err(|cause| {
+                let problem =
+                    format!("cannot use {}: {cause}\nName a file of certificates in PEM form.", path.display());
+                profiles::Error::new(loaded.place(&[table, &key, "ca"]), problem)
+            })?;
+            files.insert(path.clone(), read);
+        }
+        Ok(Self { files, system: OnceLock::new() })
+    }
+
+    /// For clients inside that verify a tunnelled host themselves: only the certificates of that `ca`,
+    /// and not a key that may share its file. With none, the system's.
+    pub fn pem(&self, ca: Option<&Path>) -> String {
+        let certificates = match ca {
+            Some(path) => self.files.get(path).map(|(certificates, _)| certificates.clone()).unwrap_or_default(),
+            None => rustls_native_certs::load_native_certs().certs,
+        };
+        let block = |certificate| {
+            let encoded = BASE64_STANDARD.encode(certificate);
+            let lines: Vec<_> = encoded.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+            format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+        };
+        certificates.iter().map(block).collect()
+    }
+
+    pub(super) fn config(&self, ca: Option<&Path>, offer_http2: bool) -> Option<Arc<ClientConfig>> {
+        let configs = match ca {
+            Some(path) => &self.files.get(path)?.1,
+            None => self
+                .system
+                .get_or_init(|| {
+                    let mut roots = RootCertStore::empty();
+                    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+                    Configs::trusting(roots).ok()
+                })
+                .as_ref()?,
+        };
+        Some(Arc::clone(if offer_http2 { &configs.http2 } else { &configs.http1 }))
+    }
+}
+
+fn read_authorities(path: &Path) -> Result<(Vec<CertificateDer<'static>>, Configs), crate::BoxError> {
+    let certificates = CertificateDer::pem_slice_iter(read_text(path)?.as_bytes()).collect::<Result<Vec<_>, _>>()?;
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates.clone());
+    if roots.is_empty() {
+        return Err("it holds no certificate".into());
+    }
+    Ok((certificates, Configs::trusting(roots)?))
+}
+
+impl Configs {
+    fn trusting(roots: RootCertStore) -> Result<Self, rustls::Error> {
+        let base = ClientConfig::builder_with_provider(crate::crypto()).with_safe_default_protocol_versions()?;
+        let base = base.with_root_certificates(roots).with_no_client_auth();
+        let offering = |protocols: &[&[u8]]| {
+            let mut config = base.clone();
+            config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+            Arc::new(config)
+        };
+        Ok(Self { http1: offering(&[b"http/1.1"]), http2: offering(&[b"h2", b"http/1.1"]) })
+    }
+}

@@ -1,0 +1,46 @@
+//! One file for each subcommand, and the arguments that several of them share.
+
+pub mod identity;
+pub mod log;
+pub mod profile;
+pub mod run;
+pub mod sessions;
+pub mod verify;
+
+use anyhow::{Context as _, Result, bail};
+use clap::Args;
+use ledger::Session;
+
+use crate::context::Context;
+
+#[derive(Args)]
+pub struct ProfileChoice {
+    /// A built-in profile or a file, merged on top of `default`
+    #[arg(short = 'p', long = "profile", value_name = "PROFILE")]
+    profiles: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct SessionChoice {
+    /// A session's id, or its start or end. By default, this workspace's latest
+    session: Option<String>,
+}
+
+impl SessionChoice {
+    fn find(&self, context: &Context) -> Result<Session> {
+        let mut sessions = context.state.ledger().sessions()?;
+        let Some(wanted) = &self.session else {
+            let here = context.workspace.root.to_string_lossy();
+            // A log whose start is damaged may be this workspace's, and must not be passed over in silence.
+            let is_here = |session: &Session| session.start().is_none_or(|(_, start)| start.workspace == here);
+            let missing =
+                || format!("no session has run in {here}\n`stockade sessions` lists those of every workspace.");
+            return sessions.into_iter().rfind(is_here).with_context(missing);
+        };
+        sessions.retain(|session| session.id.starts_with(wanted) || session.id.ends_with(wanted));
+        if sessions.len() > 1 {
+            bail!("{} sessions match {wanted:?}\nGive more of the id.", sessions.len());
+        }
+        sessions.pop().with_context(|| format!("there is no session {wanted:?}\n`stockade sessions` lists them."))
+    }
+}

@@ -1,0 +1,96 @@
+//! `stockade profile`: list, show, check, schema.
+
+use anyhow::Result;
+use broker::{Credentials, Trust};
+use clap::{Args, Subcommand};
+use profiles::{BUILT_IN, Flags, Loaded};
+use serde_json::json;
+
+use super::ProfileChoice;
+use crate::context::Context;
+use crate::output::{plain, print, say};
+use crate::plan::Grants;
+use crate::plan::rules::SessionRules;
+
+#[derive(Subcommand)]
+pub enum Arguments {
+    /// List the built-in profiles
+    List {
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the profile that results from merging
+    Show {
+        #[command(flatten)]
+        choice: Choice,
+        /// Print it as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check all that `run` would check, and run nothing
+    Check(Choice),
+    /// Print the JSON Schema of the profile format
+    Schema {
+        /// Print the Cedar schema for rules instead
+        #[arg(long)]
+        cedar: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Choice {
+    #[command(flatten)]
+    flagged: ProfileChoice,
+    /// The same as -p
+    #[arg(value_name = "PROFILE")]
+    bare: Vec<String>,
+}
+
+impl Choice {
+    fn load(self, context: &Context) -> Result<Loaded> {
+        context.load(&[self.flagged.profiles, self.bare].concat(), &Flags::default())
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    match arguments {
+        Arguments::List { json } => BUILT_IN.iter().try_for_each(|profile| match json {
+            true => print(json!({"name": profile.name, "summary": profile.summary()})),
+            false => print(format!("{:<13}{}", profile.name, profile.summary())),
+        })?,
+        Arguments::Show { choice, json } => {
+            let table = choice.load(&Context::current()?)?.table();
+            print(if json { serde_json::to_string(&table)? } else { table.to_string().trim_end().to_owned() })?;
+        }
+        Arguments::Check(choice) => check(choice)?,
+        Arguments::Schema { cedar: true } => print(policy::SCHEMA.trim_end())?,
+        Arguments::Schema { cedar: false } => print(format!("{:#}", profiles::schema()))?,
+    }
+    Ok(())
+}
+
+fn check(choice: Choice) -> Result<()> {
+    let context = Context::current()?;
+    let loaded = choice.load(&context)?;
+    let actor = context.actor(&loaded)?;
+    Grants::named(&context, &loaded)?;
+    Trust::load(&loaded)?;
+    let rules = SessionRules::read(&loaded, &actor)?;
+
+    // Keys are often absent where a profile is only being checked, such as in a review.
+    if let Err(error) = Credentials::load(&loaded, &context.state.identity()) {
+        say(&format!("note: `run` would stop here and now, at {error}"));
+    }
+    for id in rules.loaded.iter().flat_map(|rules| rules.idle_permits()) {
+        say(&format!("note: the rule `{id}` is a permit, which widens nothing\nGrants belong in the profile."));
+    }
+    for name in loaded.profile.credentials.keys() {
+        if !loaded.profile.hosts.iter().any(|(_, host)| host.credential.as_ref() == Some(name)) {
+            say(&format!(
+                "note: no host uses the credential `{name}`\nAdd credential = \"{name}\" to a table of [hosts]."
+            ));
+        }
+    }
+    Ok(print(format!("{}: valid", plain(&actor.profiles.join(", "))))?)
+}

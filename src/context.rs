@@ -1,0 +1,58 @@
+//! Who runs Stockade, and where: the facts that every subcommand starts from.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use nix::unistd::{User, geteuid};
+use policy::Actor;
+use profiles::{Flags, Loaded, Origin, Request};
+use workspace::Workspace;
+
+use crate::state::State;
+
+pub struct Context {
+    pub directory: PathBuf,
+    /// Real.
+    pub home: PathBuf,
+    /// As `$HOME` spells it.
+    pub named_home: PathBuf,
+    pub user: String,
+    pub workspace: Workspace,
+    pub state: State,
+}
+
+impl Context {
+    pub fn current() -> Result<Self> {
+        let directory = env::current_dir()
+            .map_err(|cause| anyhow!("cannot find the current folder: {cause}\nChange to one that exists."))?;
+        let account = User::from_uid(geteuid()).ok().flatten();
+        let is_home = |path: &PathBuf| path.is_absolute() && path != Path::new("/");
+        let named_home = (env::var_os("HOME").map(PathBuf::from).filter(is_home))
+            .or_else(|| account.as_ref().map(|account| account.dir.clone()).filter(is_home))
+            .unwrap_or_else(|| "/home/stockade".into());
+        let home = named_home.canonicalize().unwrap_or_else(|_| named_home.components().collect());
+        Ok(Self {
+            workspace: Workspace::enclosing(&directory, &home),
+            state: State::locate(&home)?,
+            user: account.map_or_else(|| format!("uid-{}", geteuid()), |account| account.name),
+            directory,
+            home,
+            named_home,
+        })
+    }
+
+    pub fn load(&self, profiles: &[String], flags: &Flags) -> Result<Loaded> {
+        Ok(Request { profiles, flags, directory: &self.directory, home: &self.named_home }.load()?)
+    }
+
+    /// With a new session's id.
+    pub fn actor(&self, loaded: &Loaded) -> Result<Actor> {
+        Ok(Actor {
+            session: ledger::Ledger::new_session_id()?,
+            user: self.user.clone(),
+            workspace: self.workspace.root.to_string_lossy().into_owned(),
+            profiles: loaded.named.iter().map(Origin::name).collect(),
+        })
+    }
+}

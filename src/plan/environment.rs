@@ -1,0 +1,47 @@
+//! The command's environment: what the profile passes, then what the session needs, then what it sets.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+
+use profiles::SecretSource;
+
+use super::Ingredients;
+use super::generated::{AUTHORITIES, GIT_CONFIG};
+
+/// Each client has its own name for the file of authorities to trust.
+#[rustfmt::skip]
+const TRUST_VARIABLES: &[&str] = &[
+    "SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT", "CARGO_HTTP_CAINFO", "DENO_CERT", "NIX_SSL_CERT_FILE", "HTTPLIB2_CA_CERTS",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
+];
+
+pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsString> {
+    let Ingredients { context, loaded, session, placeholders, .. } = ingredients;
+    let profile = &loaded.profile;
+    let holds_a_key = |name: &str| {
+        profile.secret_sources().any(|source| matches!(source, SecretSource::Env(from) if from.as_str() == name))
+    };
+    let passes = |name: &str| profile.env.pass.iter().any(|pattern| pattern.matches(name)) && !holds_a_key(name);
+
+    let mut environment = BTreeMap::from([("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into())]);
+    environment.extend(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(passes)));
+    let mut set = |name: &str, value: &dyn AsRef<OsStr>| environment.insert(name.into(), value.as_ref().to_owned());
+    set("HOME", &context.named_home);
+    set("PWD", &context.directory);
+    set("USER", &context.user);
+    set("LOGNAME", &context.user);
+    set("TMPDIR", &"/tmp");
+    set("STOCKADE_SESSION", session);
+    set("GIT_CONFIG_SYSTEM", &GIT_CONFIG);
+    for name in TRUST_VARIABLES {
+        set(name, &AUTHORITIES);
+    }
+    for (name, value) in placeholders {
+        set(name, value);
+    }
+    for (name, value) in &profile.env.set {
+        set(name.as_str(), value);
+    }
+    environment
+}

@@ -1,0 +1,81 @@
+//! The files that are written for each session, in place of the host's.
+
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use broker::{Authority, Trust};
+use profiles::Hosts;
+use runtime::{Content, GATE_ADDRESS, Mount, User};
+use workspace::Survey;
+
+use super::Ingredients;
+
+pub const FOLDER: &str = "/run/stockade";
+pub const AUTHORITIES: &str = "/run/stockade/ca.pem";
+pub const GIT_CONFIG: &str = "/etc/gitconfig";
+const WORKSPACE_GIT_CONFIG: &str = "/run/stockade/workspace.gitconfig";
+const GIT_EXCLUDES: &str = "/run/stockade/gitignore";
+
+/// Where clients that read no variable look for the system's authorities.
+const SYSTEM_BUNDLES: &[&str] =
+    &["/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/cert.pem", "/etc/pki/tls/certs/ca-bundle.crt"];
+
+/// The session's own authority, and those of the hosts that clients meet through a tunnel.
+pub fn trusted_authorities(authority: &Authority, trust: &Trust, hosts: &Hosts) -> String {
+    let tunnelled: BTreeSet<_> =
+        hosts.iter().filter(|(_, host)| !host.inspect).map(|(_, host)| host.ca.as_deref()).collect();
+    tunnelled.into_iter().fold(authority.certificate_pem().to_owned(), |bundle, ca| bundle + &trust.pem(ca))
+}
+
+pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, survey: &Survey) -> Vec<Mount> {
+    let Ingredients { context, authorities, grants, .. } = ingredients;
+    let (name, home, root) = (&context.user, context.named_home.display(), &context.workspace.root);
+    // The stand-in for root keeps root's name, so no second account has it.
+    let superuser = |line: &'static str| if name == "root" { "" } else { line };
+    let passwd = format!(
+        "{name}:x:{uid}:{gid}::{home}:/bin/sh\n{}nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
+        superuser("root:x:0:0::/root:/bin/sh\n")
+    );
+    let files: [(&str, Vec<u8>); 10] = [
+        ("/etc/passwd", passwd.into()),
+        ("/etc/group", format!("{name}:x:{gid}:\n{}nogroup:x:65534:\n", superuser("root:x:0:\n")).into()),
+        ("/etc/hostname", "stockade\n".into()),
+        ("/etc/hosts", "127.0.0.1 localhost stockade\n::1 localhost\n".into()),
+        ("/etc/resolv.conf", format!("nameserver {GATE_ADDRESS}\n").into()),
+        ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
+        (AUTHORITIES, authorities.clone().into()),
+        (GIT_CONFIG, git_config(root)),
+        (WORKSPACE_GIT_CONFIG, format!("[core]\n\texcludesFile = {GIT_EXCLUDES}\n").into()),
+        (GIT_EXCLUDES, excludes(root, survey)),
+    ];
+    let files = files.into_iter().map(|(at, bytes)| Mount { at: at.into(), content: Content::File(bytes) });
+    let links = SYSTEM_BUNDLES.iter().map(|at| Mount { at: at.into(), content: Content::Link(AUTHORITIES.into()) });
+    // A profile may ask for the host's own instead.
+    files.chain(links).filter(|mount| !grants.0.iter().any(|grant| mount.at.starts_with(&grant.real))).collect()
+}
+
+/// The excludes are for the workspace's repository, and not for others that the command makes in /tmp.
+fn git_config(root: &Path) -> Vec<u8> {
+    let pattern = escape(&escape(root.as_os_str().as_bytes(), b"\\*?["), b"\\\"");
+    let linked = format!(
+        "/\"]\n\tpath = {WORKSPACE_GIT_CONFIG}\n[includeIf \"gitdir:**/worktrees/\"]\n\tpath = {WORKSPACE_GIT_CONFIG}\n"
+    );
+    [b"[includeIf \"gitdir:", &pattern[..], linked.as_bytes()].concat()
+}
+
+/// `git add -A` dies on a file that it cannot read, unless that file is ignored.
+fn excludes(root: &Path, survey: &Survey) -> Vec<u8> {
+    let relative = survey.secret.iter().filter_map(|path| path.strip_prefix(root).ok());
+    relative.flat_map(|path| [b"/", &escape(path.as_os_str().as_bytes(), b"\\*?[ ")[..], b"\n"].concat()).collect()
+}
+
+/// A line feed cannot be written in either file, so a wildcard stands for it.
+fn escape(bytes: &[u8], special: &[u8]) -> Vec<u8> {
+    let escaped = |&byte: &u8| match byte {
+        b'\n' => vec![b'?'],
+        _ if special.contains(&byte) => vec![b'\\', byte],
+        _ => vec![byte],
+    };
+    bytes.iter().flat_map(escaped).collect()
+}

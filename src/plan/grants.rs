@@ -1,0 +1,127 @@
+//! The workspace and the paths in `[files]`, each checked before it is shown.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use nix::unistd::{AccessFlags, access};
+use profiles::Loaded;
+use runtime::Access;
+
+use super::generated;
+use crate::context::Context;
+
+/// The session has its own of each, and nothing of the host's can take its place.
+const OWN_FOLDERS: &[&str] = &["/etc", "/dev", "/run", "/sys"];
+const OWN_TREES: &[&str] = &["/proc", "/dev/pts", "/.masks", generated::FOLDER];
+
+/// Whoever writes here owns the machine.
+const NEVER_WRITABLE: &[&str] =
+    &["/usr", "/usr/bin", "/usr/sbin", "/usr/lib", "/bin", "/sbin", "/lib", "/boot", "/var"];
+
+pub struct Grant {
+    pub real: PathBuf,
+    /// The links on the way from the path as it was written.
+    pub links: Vec<PathBuf>,
+    pub access: Access,
+}
+
+pub struct Grants(pub Vec<Grant>);
+
+impl Grants {
+    pub fn check(context: &Context, loaded: &Loaded) -> Result<Self> {
+        let writable = |path: &Path| Grant { real: path.to_owned(), links: Vec::new(), access: Access::Write };
+        let root = &context.workspace.root;
+        if let Some(problem) = obstacle(&writable(root), context) {
+            bail!("{} cannot be the workspace: {problem}\nChange to a project's own folder first.", root.display());
+        }
+        let git_folder =
+            context.workspace.outside_git_folder().map(writable).filter(|grant| obstacle(grant, context).is_none());
+        Self([writable(root)].into_iter().chain(git_folder).collect()).with_files(context, loaded)
+    }
+
+    /// Those of the profile alone, wherever it may be used.
+    pub fn named(context: &Context, loaded: &Loaded) -> Result<Self> {
+        Self(Vec::new()).with_files(context, loaded)
+    }
+
+    fn with_files(self, context: &Context, loaded: &Loaded) -> Result<Self> {
+        let mut grants = self;
+        let files = &loaded.profile.files;
+        let mut named = Vec::new();
+        for (key, paths, access) in [("read", &files.read, Access::Read), ("write", &files.write, Access::Write)] {
+            for (index, path) in paths.iter().enumerate() {
+                let refuse = move |problem: String| {
+                    let place = loaded.place(&["files", key, &index.to_string()]);
+                    profiles::Error::new(place, format!("cannot grant {}: {problem}", path.display()))
+                };
+                named.push((Grant::resolve(path, access, context).map_err(refuse)?, refuse));
+            }
+        }
+        let writable: Vec<PathBuf> = (grants.0.iter().chain(named.iter().map(|(grant, _)| grant)))
+            .filter(|grant| grant.access == Access::Write)
+            .map(|grant| grant.real.clone())
+            .collect();
+        for (grant, refuse) in named {
+            let leads_out =
+                |link: &&PathBuf| writable.iter().any(|area| link.starts_with(area) && !grant.real.starts_with(area));
+            if let Some(link) = grant.links.iter().find(leads_out) {
+                let (link, real) = (link.display(), grant.real.display());
+                bail!(refuse(format!(
+                    "{link} is a link that a session could have made\nIf you mean {real}, name that."
+                )));
+            }
+            // Named for both, a path is writable. Named for reading, even the workspace is not.
+            grants.0.retain(|known| known.real != grant.real);
+            grants.0.push(grant);
+        }
+        Ok(grants)
+    }
+
+    pub fn can_write(&self, path: &Path) -> bool {
+        self.0.iter().any(|grant| grant.access == Access::Write && path.starts_with(&grant.real))
+    }
+}
+
+impl Grant {
+    fn resolve(path: &Path, wanted: Access, context: &Context) -> Result<Self, String> {
+        let resolved = workspace::resolve(path).map_err(|cause| format!("{cause}\nCheck the folders above it."))?;
+        let Ok(status) = resolved.real.metadata() else {
+            return Err(
+                "it does not exist\nCreate it, or take it out. Paths here have no wildcards or $variables.".into()
+            );
+        };
+        let (grant, kind) = (Self { real: resolved.real, links: resolved.links, access: wanted }, status.file_type());
+        if let Some(problem) = obstacle(&grant, context) {
+            return Err(format!("{problem}\nName just the files or folders that the command needs."));
+        }
+        if kind.is_socket() && wanted == Access::Read {
+            return Err("a socket carries data both ways\nGrant it with `write`.".into());
+        }
+        let needs = if wanted == Access::Write { AccessFlags::W_OK } else { AccessFlags::R_OK };
+        access(&grant.real, needs)
+            .map_err(|cause| format!("{}\nStockade can grant only what you may do yourself.", cause.desc()))?;
+        Ok(grant)
+    }
+}
+
+fn obstacle(grant: &Grant, context: &Context) -> Option<String> {
+    let (path, state, writes) = (grant.real.as_path(), &context.state, grant.access == Access::Write);
+    let is_among = |list: &[&str]| list.iter().any(|listed| path == Path::new(listed));
+    let state_is = format!("Stockade's state, {}, which STOCKADE_HOME can move", state.root.display());
+    Some(match () {
+        () if path.parent().is_none() => "it is the whole machine".into(),
+        () if context.home.starts_with(path) => "it holds your whole home".into(),
+        () if path.starts_with(&state.root) => format!("it is within {state_is}"),
+        () if writes && state.links.iter().chain([&state.root]).any(|held| held.starts_with(path)) => {
+            format!("it holds {state_is}")
+        }
+        () if is_among(OWN_FOLDERS) || OWN_TREES.iter().any(|tree| path.starts_with(tree)) => {
+            "each session has its own".into()
+        }
+        () if writes && (is_among(NEVER_WRITABLE) || path.starts_with("/etc") || path.starts_with("/sys")) => {
+            "it is a system folder, which stays read-only".into()
+        }
+        () => return None,
+    })
+}

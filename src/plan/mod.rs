@@ -1,0 +1,126 @@
+//! Turns a profile into the plain description that `runtime` builds, or says why it cannot be honoured.
+
+mod environment;
+mod generated;
+mod grants;
+mod protection;
+pub mod rules;
+mod system;
+mod toolchains;
+
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use profiles::Loaded;
+use runtime::{Access, Command, Content, Mount, Owner, User, Walls};
+use workspace::Survey;
+
+pub use self::generated::trusted_authorities;
+pub use self::grants::Grants;
+use crate::context::Context;
+
+pub struct Plan {
+    pub walls: Walls,
+    pub command: Command,
+    /// Sealed paths with nothing at them yet, to be swept at the end.
+    pub absent_seals: Vec<PathBuf>,
+}
+
+pub struct Ingredients<'a> {
+    pub context: &'a Context,
+    pub loaded: &'a Loaded,
+    pub grants: &'a Grants,
+    pub session: &'a str,
+    pub placeholders: Vec<(String, String)>,
+    /// In PEM.
+    pub authorities: String,
+}
+
+impl Ingredients<'_> {
+    pub fn plan(&self, program: OsString, arguments: Vec<OsString>) -> Result<Plan> {
+        let Self { context, loaded, grants, .. } = self;
+        let (root, state) = (&context.workspace.root, &context.state);
+        let owner = root.metadata()?;
+        let user = User::for_workspace(owner.uid(), owner.gid());
+        let private_home = state.private_home(root, &loaded.origins);
+        state.create(&private_home)?;
+        if user.replaces_root {
+            // The folders above it keep other users out.
+            std::os::unix::fs::chown(&private_home, Some(user.uid), Some(user.gid))?;
+        }
+        let survey = Survey::of(
+            &context.workspace,
+            &loaded.profile.files,
+            &context.home,
+            &state.of_workspace(root).join("tracked.json"),
+        )?;
+        let environment = environment::build(self);
+
+        let mut view = View(system::mounts());
+        let home = Content::Host { source: private_home, access: Access::Write, owner: Owner::Session };
+        view.0.push(Mount { at: context.home.clone(), content: home });
+        for grant in &grants.0 {
+            view.0.push(host_mount(&grant.real, grant.access, Owner::User));
+        }
+        let toolchains = toolchains::find(self, environment.get(std::ffi::OsStr::new("PATH")), &view);
+        for toolchain in &toolchains {
+            view.show_toolchain(&toolchain.real, &context.home);
+        }
+        let links =
+            grants.0.iter().flat_map(|grant| &grant.links).chain(toolchains.iter().flat_map(|found| &found.links));
+        let home_links = workspace::resolve(&context.named_home).map(|resolved| resolved.links).unwrap_or_default();
+        links.chain(&home_links).for_each(|link| view.repeat_link(link));
+
+        let (covers, absent_seals) = protection::covers(self, &survey, &view)?;
+        view.0.extend(generated::files(self, user, &survey));
+        let walls = Walls { user, mounts: view.0, covers, landlock_abi: runtime::confine::landlock_abi()? };
+        let command = Command {
+            program,
+            arguments,
+            environment: environment.into_iter().collect(),
+            directory: context.directory.clone(),
+        };
+        Ok(Plan { walls, command, absent_seals })
+    }
+}
+
+/// The mounts so far.
+struct View(Vec<Mount>);
+
+impl View {
+    /// The access with which the host's own file at `path` is shown, if it is.
+    fn access(&self, path: &Path) -> Option<Access> {
+        let nearest =
+            self.0.iter().filter(|mount| path.starts_with(&mount.at)).max_by_key(|mount| mount.at.as_os_str().len());
+        match nearest?.content {
+            Content::Host { access, owner: Owner::System | Owner::User, .. } => Some(access),
+            _ => None,
+        }
+    }
+
+    fn show_toolchain(&mut self, path: &Path, home: &Path) {
+        if self.access(path).is_none() {
+            self.0.push(host_mount(
+                path,
+                Access::Read,
+                if path.starts_with(home) { Owner::User } else { Owner::System },
+            ));
+        }
+    }
+
+    /// So that a path works inside as it was spelled outside.
+    fn repeat_link(&mut self, link: &Path) {
+        if self.access(link).is_none()
+            && !self.0.iter().any(|mount| mount.at.starts_with(link))
+            && let Ok(target) = link.read_link()
+        {
+            self.0.push(Mount { at: link.to_owned(), content: Content::Link(target) });
+        }
+    }
+}
+
+fn host_mount(path: &Path, access: Access, owner: Owner) -> Mount {
+    Mount { at: path.to_owned(), content: Content::Host { source: path.to_owned(), access, owner } }
+}

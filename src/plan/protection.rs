@@ -1,0 +1,76 @@
+//! Chooses the masks and seals: what the grants would show or let change, and must not.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use profiles::{Credential, Origin, Profile, SecretSource};
+use runtime::{Access, Cover, Treatment};
+use workspace::{Survey, resolve};
+
+use super::{Ingredients, View};
+
+/// With the sealed paths that do not exist yet.
+pub(super) fn covers(
+    ingredients: &Ingredients<'_>,
+    survey: &Survey,
+    view: &View,
+) -> Result<(Vec<Cover>, Vec<PathBuf>)> {
+    let Ingredients { context, loaded, .. } = ingredients;
+    let (mut chosen, mut absent) = (BTreeMap::new(), Vec::new());
+    let is_writable = |path: &Path| view.access(path) == Some(Access::Write);
+    let look_up = |path: &Path| {
+        resolve(path).map_err(|cause| anyhow!("cannot protect {}: {cause}\nMend that path.", path.display()))
+    };
+
+    let profiles = loaded.origins.iter().filter_map(|origin| match origin {
+        Origin::File(path) => Some(path),
+        Origin::BuiltIn(_) => None,
+    });
+    let own_binary = std::env::current_exe().ok();
+    let key_files: Vec<&PathBuf> = key_files(&loaded.profile).collect();
+    let obeyed = profiles.chain(named_files(&loaded.profile)).chain(key_files.iter().copied()).chain(&own_binary);
+    for path in obeyed.chain(&survey.sealed) {
+        let resolved = look_up(path)?;
+        // A link on the way could be pointed elsewhere, so it is sealed too.
+        chosen.extend(resolved.links.into_iter().filter(|link| is_writable(link)).map(|link| (link, Treatment::Seal)));
+        match (is_writable(&resolved.real), resolved.exists) {
+            (true, true) => drop(chosen.insert(resolved.real, Treatment::Seal)),
+            (true, false) => absent.push(resolved.real),
+            (false, _) => {}
+        }
+    }
+
+    let mut secrets = survey.secret.clone();
+    for path in key_files.into_iter().chain([&context.state.root]) {
+        secrets.push(look_up(path)?.real);
+    }
+    chosen.extend(secrets.into_iter().filter(|path| view.access(path).is_some()).map(|path| (path, Treatment::Mask)));
+
+    // Nothing can be mounted beneath a mask, and nothing needs to be.
+    let mut covers: Vec<Cover> = Vec::new();
+    for (at, treatment) in chosen {
+        if !covers.last().is_some_and(|last| last.treatment == Treatment::Mask && at.starts_with(&last.at)) {
+            covers.push(Cover { at, treatment });
+        }
+    }
+    absent.sort();
+    absent.dedup();
+    Ok((covers, absent))
+}
+
+/// The rules and authorities that the next session would obey.
+fn named_files(profile: &Profile) -> impl Iterator<Item = &PathBuf> {
+    let of_credentials = profile.credentials.values().filter_map(|credential| match credential {
+        Credential::Aws(aws) => aws.ca.as_ref(),
+        Credential::Static(_) => None,
+    });
+    profile.hosts.iter().filter_map(|(_, host)| host.ca.as_ref()).chain(of_credentials).chain(&profile.policy.files)
+}
+
+fn key_files(profile: &Profile) -> impl Iterator<Item = &PathBuf> {
+    profile.secret_sources().filter_map(|source| match source {
+        SecretSource::File(path) => Some(path),
+        SecretSource::Env(_) => None,
+    })
+}

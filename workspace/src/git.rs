@@ -1,0 +1,141 @@
+//! A repository's layout, and the files in it that make the host's git run programs.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::read::read;
+use crate::resolve;
+
+const LARGEST_CONFIG: u64 = 4 << 20;
+const MOST_CONFIGS: usize = 32;
+const DEEPEST_MODULE: usize = 16;
+
+#[derive(Clone)]
+pub struct Repository {
+    pub work_tree: PathBuf,
+    /// Holds this work tree's HEAD and index.
+    pub own: PathBuf,
+    /// Holds the objects, config and hooks. For a linked worktree it is another folder.
+    pub common: PathBuf,
+}
+
+impl Repository {
+    pub fn at(work_tree: &Path) -> Option<Self> {
+        let entry = resolve(&work_tree.join(".git")).ok()?.real;
+        let own = if entry.is_dir() { entry } else { pointer(&entry, b"gitdir: ", work_tree)? };
+        // `commondir` is not read: a sandbox could aim it anywhere.
+        let above = own.parent().filter(|parent| parent.ends_with("worktrees") && !own.ends_with(".git"));
+        let common = above.and_then(Path::parent).filter(|above| is_git_folder(above)).unwrap_or(&own).to_owned();
+        own.join("HEAD").exists().then(|| Self { work_tree: work_tree.to_owned(), own, common })
+    }
+
+    /// The `.git` file is the sandbox's to write, so only the way back shows whose git folder this is.
+    pub fn names_its_work_tree(&self) -> bool {
+        if self.own.starts_with(&self.work_tree) {
+            return false;
+        }
+        if self.own != self.common {
+            return pointer(&self.own.join("gitdir"), b"", &self.own) == Some(self.work_tree.join(".git"));
+        }
+        let named = config(&self.own.join("config")).and_then(|config| config.string("core.worktree"));
+        named
+            .and_then(|named| resolve(&self.own.join(as_path(&named))).ok())
+            .is_some_and(|to| to.real == self.work_tree)
+    }
+
+    pub fn hash_kind(&self) -> gix_hash::Kind {
+        match config(&self.common.join("config")).and_then(|config| config.string("extensions.objectformat")) {
+            Some(format) if format.eq_ignore_ascii_case(b"sha256") => gix_hash::Kind::Sha256,
+            _ => gix_hash::Kind::Sha1,
+        }
+    }
+
+    /// Present or not, and with their links unresolved.
+    pub fn control_paths(&self, home: &Path) -> Vec<PathBuf> {
+        let entry = self.work_tree.join(".git");
+        let mut paths = Vec::from_iter(entry.symlink_metadata().is_ok_and(|status| !status.is_dir()).then_some(entry));
+        // A link to a folder is pinned by the paths that pass through it.
+        paths.retain(|entry| !entry.is_dir());
+        let start =
+            if self.own == self.common && paths.is_empty() { &self.work_tree.join(".git") } else { &self.common };
+        self.add_git_folder(start, home, 0, &mut paths);
+        paths
+    }
+
+    fn add_git_folder(&self, folder: &Path, home: &Path, depth: usize, paths: &mut Vec<PathBuf>) {
+        let mut configs = vec![folder.join("config"), folder.join("config.worktree")];
+        let mut hooks = vec![folder.join("hooks")];
+        paths.push(folder.join("commondir"));
+        for worktree in subfolders(&folder.join("worktrees")) {
+            paths.extend(["commondir", "gitdir"].map(|name| worktree.join(name)));
+            configs.push(worktree.join("config.worktree"));
+            self.add_modules(&worktree.join("modules"), home, depth, paths);
+        }
+        let expand = |base: &Path, value: &[u8]| match value.strip_prefix(b"~/") {
+            Some(rest) => home.join(as_path(rest)),
+            None => base.join(as_path(value)),
+        };
+        let mut includes_left = MOST_CONFIGS;
+        while let Some(path) = configs.pop() {
+            if let Some(config) = config(&path) {
+                // A submodule's work tree is met in the walk, as a repository of its own.
+                let named = config.strings("core.hooksPath").filter(|_| depth == 0).unwrap_or_default();
+                hooks
+                    .extend(named.iter().filter(|named| !named.is_empty()).map(|named| expand(&self.work_tree, named)));
+                let sections = ["include", "includeIf"].into_iter().filter_map(|name| config.sections_by_name(name));
+                for included in sections.flatten().flat_map(|section| section.values("path")).take(includes_left) {
+                    configs.push(expand(path.parent().unwrap_or(folder), &included));
+                    includes_left -= 1;
+                }
+            }
+            paths.push(path);
+        }
+        for hooks in hooks {
+            // A hook is often a link to a script in the work tree.
+            let entries = fs::read_dir(&hooks).into_iter().flatten().flatten();
+            paths.extend(
+                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())).map(|link| link.path()),
+            );
+            paths.push(hooks);
+        }
+        self.add_modules(&folder.join("modules"), home, depth, paths);
+    }
+
+    /// A submodule's name may have slashes, so its git folder can be at any depth.
+    fn add_modules(&self, folder: &Path, home: &Path, depth: usize, paths: &mut Vec<PathBuf>) {
+        for inner in subfolders(folder).filter(|_| depth < DEEPEST_MODULE) {
+            if is_git_folder(&inner) {
+                self.add_git_folder(&inner, home, depth + 1, paths);
+            } else {
+                self.add_modules(&inner, home, depth + 1, paths);
+            }
+        }
+    }
+}
+
+fn is_git_folder(folder: &Path) -> bool {
+    folder.join("HEAD").is_file() && folder.join("objects").is_dir()
+}
+
+fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+}
+
+/// The real path that a one-line file names.
+fn pointer(file: &Path, prefix: &[u8], base: &Path) -> Option<PathBuf> {
+    let line = read(file, 1 << 20).ok()?;
+    Some(resolve(&base.join(as_path(line.strip_prefix(prefix)?.trim_ascii_end()))).ok()?.real)
+}
+
+/// Git refuses to work with a config that does not parse, so such a one names nothing.
+fn config(path: &Path) -> Option<gix_config::File> {
+    let bytes = read(&resolve(path).ok()?.real, LARGEST_CONFIG).ok()?;
+    gix_config::File::from_bytes_no_includes(&bytes, gix_config::file::Metadata::api(), Default::default()).ok()
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}

@@ -1,0 +1,54 @@
+//! Resolves a path, and tells which links it passed, since a sandbox may have made them.
+
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+const MOST_LINKS: usize = 40;
+
+pub struct Resolved {
+    /// With no link in it. If it does not exist, where it would be made.
+    pub real: PathBuf,
+    pub exists: bool,
+    /// Each link on the way, by its own real path.
+    pub links: Vec<PathBuf>,
+}
+
+/// `path` is absolute.
+pub fn resolve(path: &Path) -> io::Result<Resolved> {
+    let mut resolved = Resolved { real: PathBuf::from("/"), exists: true, links: Vec::new() };
+    resolved.follow(path)?;
+    Ok(resolved)
+}
+
+impl Resolved {
+    fn follow(&mut self, path: &Path) -> io::Result<()> {
+        for component in path.components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => drop(self.real.pop()),
+                _ => {
+                    self.real.push(component);
+                    self.enter()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self) -> io::Result<()> {
+        match fs::read_link(&self.real) {
+            Ok(_) if self.links.len() >= MOST_LINKS => Err(nix::errno::Errno::ELOOP.into()),
+            Ok(target) => {
+                self.links.push(self.real.clone());
+                self.real.pop();
+                self.follow(&target)
+            }
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                self.exists = false;
+                Ok(())
+            }
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Finds the workspace: the enclosing git work tree, or else the current folder.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::git::Repository;
+
+pub struct Workspace {
+    pub root: PathBuf,
+    pub(crate) repository: Option<Repository>,
+}
+
+impl Workspace {
+    /// Both paths are real. A repository of dotfiles at the home, or above it, does not count.
+    pub fn enclosing(directory: &Path, home: &Path) -> Self {
+        let owner = |path: &Path| path.symlink_metadata().ok().map(|status| status.uid());
+        // Anyone can make /tmp/.git.
+        let is_ours = |folder: &&Path| owner(&folder.join(".git")).is_some_and(|uid| Some(uid) == owner(folder));
+        let candidates = directory.ancestors().take_while(|folder| !home.starts_with(folder));
+        let repository = candidates.filter(is_ours).find_map(Repository::at);
+        Self { root: repository.as_ref().map_or(directory, |found| &found.work_tree).to_owned(), repository }
+    }
+
+    /// The git folder of a linked worktree or a submodule, if it lies elsewhere and names this workspace in turn.
+    pub fn outside_git_folder(&self) -> Option<&Path> {
+        let repository = self.repository.as_ref()?;
+        (!repository.common.starts_with(&self.root) && repository.names_its_work_tree()).then_some(&repository.common)
+    }
+}

@@ -1,0 +1,98 @@
+//! One walk of the workspace, to find what must be masked or sealed.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
+use profiles::Files;
+
+use crate::git::Repository;
+use crate::tracked::keep_untracked;
+use crate::{Error, Workspace, failed, resolve};
+
+#[derive(Default)]
+pub struct Survey {
+    /// Real paths.
+    pub secret: Vec<PathBuf>,
+    /// As named: each may be absent, or pass through links.
+    pub sealed: Vec<PathBuf>,
+}
+
+impl Survey {
+    /// `memory` is a file outside the walls that lasts from one session in this workspace to the next.
+    pub fn of(workspace: &Workspace, classes: &Files, home: &Path, memory: &Path) -> Result<Self, Error> {
+        let mut walk = Walk { root: &workspace.root, classes, survey: Self::default(), repositories: Vec::new() };
+        let mut pending = vec![PathBuf::new()];
+        while let Some(folder) = pending.pop() {
+            let path = workspace.root.join(&folder);
+            match walk.visit(&folder, &mut pending) {
+                Ok(()) => {}
+                Err(error) if folder.as_os_str().is_empty() => {
+                    return Err(failed("search the workspace", &path)(error));
+                }
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+                // A session could close a folder, and open it again once the next search has passed it by.
+                Err(_) => walk.survey.secret.push(path),
+            }
+        }
+        let Walk { mut survey, repositories, .. } = walk;
+        survey.secret.sort();
+        survey.secret.dedup();
+        keep_untracked(&mut survey.secret, &repositories, memory)?;
+        survey.sealed.extend(repositories.iter().flat_map(|repository| repository.control_paths(home)));
+        Ok(survey)
+    }
+}
+
+struct Walk<'a> {
+    root: &'a Path,
+    classes: &'a Files,
+    survey: Survey,
+    repositories: Vec<Repository>,
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, folder: &Path, pending: &mut Vec<PathBuf>) -> std::io::Result<()> {
+        let full = self.root.join(folder);
+        access(&full, AccessFlags::X_OK)?;
+        let mut path = folder.to_owned();
+        for entry in fs::read_dir(&full)? {
+            let entry = entry?;
+            let (name, kind) = (entry.file_name(), entry.file_type()?);
+            if name == ".git" {
+                self.repositories.extend(Repository::at(&full));
+                continue;
+            }
+            path.push(name);
+            if self.classes.sealed.matches(&path, kind.is_dir()) {
+                self.survey.sealed.push(entry.path());
+            }
+            if self.classes.secret.matches(&path, kind.is_dir())
+                && !(kind.is_dir() && is_virtual_environment(&entry.path()))
+            {
+                self.add_secret(entry.path(), kind.is_symlink());
+            } else if kind.is_dir() && !self.classes.scratch.matches(&path, true) {
+                pending.push(path.clone());
+            }
+            path.pop();
+        }
+        Ok(())
+    }
+
+    /// A link holds nothing itself. What it leads to is the secret.
+    fn add_secret(&mut self, path: PathBuf, is_link: bool) {
+        if !is_link {
+            return self.survey.secret.push(path);
+        }
+        let Ok(target) = resolve(&path) else { return };
+        if target.real.is_file() && target.real.starts_with(self.root) {
+            self.survey.secret.push(target.real);
+            self.survey.sealed.push(path);
+        }
+    }
+}
+
+/// `.env` is also a common name for one of Python's.
+fn is_virtual_environment(folder: &Path) -> bool {
+    folder.ends_with(".env") && folder.join("pyvenv.cfg").is_file()
+}

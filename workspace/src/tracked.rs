@@ -1,0 +1,106 @@
+//! Tells which secret-looking files git tracks. Those stay visible, since git holds them anyway.
+//!
+//! A sandbox can write the index, and so could enter a masked file in it to have the next session show it.
+//! An entry therefore counts only if it was there before the first session, or once held the hash of the
+//! file's real content, which a sandbox that cannot read the file cannot know.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::git::Repository;
+use crate::read::read;
+use crate::{Error, failed};
+
+const LARGEST_INDEX: u64 = 1 << 30;
+const LARGEST_HASHED: u64 = 16 << 20;
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Proven {
+    version: u32,
+    tracked: BTreeSet<String>,
+}
+
+/// Takes the tracked files out of `secrets`. `memory` is a file outside the walls.
+pub fn keep_untracked(secrets: &mut Vec<PathBuf>, repositories: &[Repository], memory: &Path) -> Result<(), Error> {
+    let earlier: Option<Proven> = match std::fs::read(memory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        // If it is damaged, every entry needs its proof again.
+        bytes => serde_json::from_slice(&bytes.map_err(failed("read", memory))?)
+            .ok()
+            .or(Some(Proven { version: 1, tracked: BTreeSet::new() })),
+    };
+    let mut proven = Proven { version: 1, tracked: BTreeSet::new() };
+    for repository in repositories {
+        if !secrets.iter().any(|path| path.starts_with(&repository.work_tree)) {
+            continue;
+        }
+        let Some(index) = index(repository) else { continue };
+        let mut is_tracked = |path: &Path, entry: &gix_index::Entry| {
+            let name = path.to_string_lossy().into_owned();
+            let counts =
+                earlier.as_ref().is_none_or(|earlier| earlier.tracked.contains(&name)) || has_content(path, entry);
+            proven.tracked.extend(counts.then_some(name));
+            counts
+        };
+        let mut inside_folders = Vec::new();
+        secrets.retain(|path| {
+            let Ok(relative) = path.strip_prefix(&repository.work_tree) else { return true };
+            let mut name = relative.as_os_str().as_bytes().to_vec();
+            if let Some(entry) = index.entry_by_path(name.as_slice().into()) {
+                return !is_tracked(path, entry);
+            }
+            // A secret folder that holds tracked files is masked piece by piece.
+            name.push(b'/');
+            let entries = index.prefixed_entries(name.as_slice().into()).unwrap_or_default();
+            let paths = entries
+                .iter()
+                .map(|entry| (repository.work_tree.join(std::ffi::OsStr::from_bytes(entry.path(&index))), entry));
+            let visible: Vec<_> = paths.filter(|(path, entry)| is_tracked(path, entry)).map(|(path, _)| path).collect();
+            if !visible.is_empty() {
+                all_but(path, &visible, &mut inside_folders);
+            }
+            visible.is_empty()
+        });
+        secrets.append(&mut inside_folders);
+    }
+    if earlier.as_ref() != Some(&proven) {
+        save(memory, &proven).map_err(failed("write", memory))?;
+    }
+    Ok(())
+}
+
+fn all_but(folder: &Path, visible: &[PathBuf], masked: &mut Vec<PathBuf>) {
+    let Ok(entries) = std::fs::read_dir(folder) else { return masked.push(folder.to_owned()) };
+    for path in entries.flatten().map(|entry| entry.path()).filter(|path| !visible.contains(path)) {
+        if !path.is_symlink() && visible.iter().any(|file| file.starts_with(&path)) {
+            all_but(&path, visible, masked);
+        } else {
+            masked.push(path);
+        }
+    }
+}
+
+/// With no readable index, nothing counts as tracked.
+fn index(repository: &Repository) -> Option<gix_index::State> {
+    let bytes = read(&repository.own.join("index"), LARGEST_INDEX).ok()?;
+    let options =
+        gix_index::decode::Options { thread_limit: Some(1), alloc_limit_bytes: Some(1 << 30), ..Default::default() };
+    let (state, _) =
+        gix_index::State::from_bytes(&bytes, std::time::UNIX_EPOCH.into(), repository.hash_kind(), options).ok()?;
+    Some(state)
+}
+
+fn has_content(path: &Path, entry: &gix_index::Entry) -> bool {
+    let hash = |bytes: Vec<u8>| gix_object::compute_hash(entry.id.kind(), gix_object::Kind::Blob, &bytes).ok();
+    read(path, LARGEST_HASHED).ok().and_then(hash) == Some(entry.id)
+}
+
+fn save(memory: &Path, proven: &Proven) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(memory.parent().unwrap_or(memory))?;
+    draft.write_all(&serde_json::to_vec(proven)?)?;
+    draft.persist(memory).map(drop).map_err(Into::into)
+}
