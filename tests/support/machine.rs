@@ -1,0 +1,120 @@
+//! A temporary home with a workspace in it, and commands that know nothing else.
+
+use std::ffi::OsStr;
+use std::os::unix::fs::{PermissionsExt, lchown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Finish, Run};
+
+pub fn binary() -> PathBuf {
+    env::var_os("STOCKADE_TEST_BINARY").map_or_else(|| env!("CARGO_BIN_EXE_stockade").into(), PathBuf::from)
+}
+
+pub struct Machine {
+    pub root: TempDir,
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    pub state: PathBuf,
+    uid: Option<u32>,
+}
+
+impl Machine {
+    pub fn new() -> Self {
+        let root = tempfile::Builder::new().prefix("stockade-test-").tempdir().unwrap();
+        fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
+        let home = root.path().canonicalize().unwrap().join("home");
+        let uid = env::var("STOCKADE_TEST_UID").ok().map(|uid| uid.parse().unwrap());
+        let machine = Self { workspace: home.join("project"), state: home.join(".local/state/stockade"), home, root, uid };
+        machine.give(machine.root.path());
+        machine.folder(&machine.workspace);
+        machine
+    }
+
+    /// Whether Stockade is started by root.
+    pub fn is_root(&self) -> bool {
+        self.uid.is_none() && nix::unistd::geteuid().is_root()
+    }
+
+    /// Makes what the test itself created the user's own.
+    pub fn give(&self, path: &Path) {
+        lchown(path, self.uid, self.uid).unwrap();
+    }
+
+    /// Here and below, a relative path starts at the workspace.
+    pub fn folder(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = self.workspace.join(path);
+        if !path.exists() {
+            self.folder(path.parent().unwrap());
+            fs::create_dir_all(&path).unwrap();
+            self.give(&path);
+        }
+        path
+    }
+
+    pub fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.workspace.join(path);
+        self.folder(path.parent().unwrap());
+        fs::write(&path, contents).unwrap();
+        self.give(&path);
+        path
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.workspace.join(path)).unwrap()
+    }
+
+    pub fn has(&self, path: impl AsRef<Path>) -> bool {
+        self.workspace.join(path).symlink_metadata().is_ok()
+    }
+
+    /// A program on the host, in the workspace.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let tools = env::var("STOCKADE_TEST_TOOLS").map(|folder| format!(":{folder}")).unwrap_or_default();
+        let mut command = Command::new(program);
+        command.env_clear().env("PATH", format!("/usr/local/bin:/usr/bin:/bin{tools}"));
+        command.env("HOME", &self.home).env("LANG", "C.UTF-8").current_dir(&self.workspace).stdin(Stdio::null());
+        if let Some(uid) = self.uid {
+            command.uid(uid).gid(uid);
+        }
+        command
+    }
+
+    pub fn stockade(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(binary());
+        command.args(arguments);
+        command
+    }
+
+    /// `stockade run FLAGS -- sh -ec SCRIPT`.
+    pub fn session(&self, flags: &[&str], script: &str) -> Command {
+        self.stockade(&[&["run"], flags, &["--", "sh", "-ec", script]].concat())
+    }
+
+    pub fn inside(&self, flags: &[&str], script: &str) -> Run {
+        self.session(flags, script).finish()
+    }
+
+    /// A script on the host, which must succeed.
+    #[track_caller]
+    pub fn outside(&self, script: &str) -> Run {
+        self.command("sh").args(["-ec", script]).finish().succeeds()
+    }
+
+    /// The latest session's records of one event.
+    pub fn records(&self, event: &str) -> Vec<Value> {
+        let records = self.stockade(&["log", "--json"]).finish().succeeds().json_lines();
+        records.into_iter().filter(|record| record["event"] == event).collect()
+    }
+
+    /// The latest session's decisions, each like `deny unlisted-host`.
+    pub fn verdicts(&self) -> Vec<String> {
+        let word = |value: &Value| value.as_str().unwrap().to_owned();
+        self.records("decision").iter().map(|record| word(&record["verdict"]) + " " + &word(&record["rule"])).collect()
+    }
+}

@@ -1,0 +1,15 @@
+//! What the black-box tests share: a throwaway machine to run the binary on, and servers for it to reach.
+//!
+//! `scripts/test` sets the variables that are read here. `STOCKADE_TEST_UID` makes a test that runs as root
+//! start everything as that user instead.
+
+// Each test binary uses its own part of this.
+#![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::panic)]
+
+mod machine;
+mod run;
+mod server;
+
+pub use machine::{Machine, binary};
+pub use run::{Finish, Run, wait_until};
+pub use server::{Reply, Seen, Server, TestCa, reply};
