@@ -85,7 +85,7 @@ mod tests {
 
     #[test]
     fn patterns_that_would_match_nothing_are_refused() {
-        for text in ["", "# x", "*.{a,b}", "[ab", "~/.ssh", "../x", "a/./b", "config\\a.key", "config\\", " a"] {
+        for text in ["", "/", "*.{a,b}", "[ab", "~/.ssh", "../x", "a/./b", "config\\a.key", "config\\", " a"] {
             assert!(text.parse::<Pattern>().is_err(), "{text:?}");
         }
     }

@@ -14,7 +14,7 @@ pub fn read_text(path: &Path) -> io::Result<String> {
         return Err(io::Error::other("it is larger than the limit of 1 MiB"));
     }
     match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        (text, _, false) if !text.contains('\0') => Ok(text.replace("\r\n", "\n")),
         _ => Err(io::Error::other("it is not UTF-8 text; save it as UTF-8")),
     }
 }

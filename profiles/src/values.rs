@@ -9,7 +9,7 @@ macro_rules! written_as_string {
     ($name:ty) => {
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                deserializer.deserialize_str($crate::values::Parser(std::marker::PhantomData))
             }
         }
 
@@ -29,6 +29,21 @@ macro_rules! written_as_string {
     };
 }
 pub(crate) use written_as_string;
+
+/// Parses while the value is being read, so that an error gets that value's place and not its list's.
+pub(crate) struct Parser<T>(pub std::marker::PhantomData<T>);
+
+impl<T: FromStr<Err = String>> serde::de::Visitor<'_> for Parser<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a string in quotes")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(E::custom)
+    }
+}
 
 /// A length of time, such as `15m`.
 #[derive(Clone, Copy, Debug)]
