@@ -1,0 +1,128 @@
+//! What the host's git and the next session would obey stays as it was.
+
+use nix::sys::signal::Signal;
+
+use crate::live::Live;
+use crate::support::{Finish, Machine};
+
+pub fn repository() -> Machine {
+    let machine = Machine::new();
+    machine.write("README", "hello");
+    machine.outside("git init -b main; git config user.name Test; git config user.email test@example.test");
+    machine.outside("git add -A; git commit -m first");
+    machine
+}
+
+#[track_caller]
+fn assert_sealed(machine: &Machine, flags: &[&str], path: &str) {
+    let before = machine.read(path);
+    machine.inside(flags, &format!("cat {path}")).succeeds();
+    for change in ["echo x >> $f", "rm $f", "touch new; mv new $f", "ln $f link", "mv $(dirname $f) moved"] {
+        machine.inside(flags, &format!("f={path}; {change}")).fails();
+    }
+    assert_eq!(machine.read(path), before);
+}
+
+#[test]
+fn hooks_and_config_are_read_only_while_commits_work() {
+    let machine = repository();
+    machine.outside("git init -q nested");
+    machine.write(".git/hooks/post-merge", "true");
+    for path in [".git/config", ".git/hooks/post-merge", "nested/.git/config"] {
+        assert_sealed(&machine, &[], path);
+    }
+    machine.inside(&[], "touch .git/hooks/pre-commit").fails();
+    machine.inside(&[], "git checkout -b topic; echo more >> README; git commit -am second").succeeds();
+    machine.outside("git log topic").says("second");
+}
+
+#[test]
+fn hook_folders_and_included_files_are_read_only() {
+    let machine = repository();
+    machine.write("tools/hooks/post-merge", "true");
+    machine.write("settings/first", "[include]\npath = second\n");
+    machine.write("settings/second", "[user]\nname = Included\n");
+    machine.outside("git config core.hooksPath tools/hooks; git config include.path ../settings/first");
+    for path in ["tools/hooks/post-merge", "settings/first", "settings/second"] {
+        assert_sealed(&machine, &[], path);
+    }
+    machine.inside(&[], "touch tools/beside settings/beside; git config user.name").succeeds().says("Included");
+}
+
+#[test]
+fn the_profile_in_use_is_read_only() {
+    let machine = Machine::new();
+    machine.write("profiles/own.toml", "extends = ['base.toml']\n");
+    machine.write("profiles/base.toml", "version = 1\n");
+    for path in ["profiles/own.toml", "profiles/base.toml"] {
+        assert_sealed(&machine, &["-p", "profiles/own.toml"], path);
+    }
+    machine.inside(&[], "echo >> profiles/own.toml").succeeds();
+}
+
+#[test]
+fn what_is_planted_at_an_absent_seal_is_quarantined() {
+    let machine = repository();
+    machine.outside("rm -rf .git/hooks");
+    let script = "mkdir .git/hooks; echo ../elsewhere | tee .git/commondir .git/config.worktree .git/plain";
+    machine.inside(&[], script).succeeds().says("commondir.quarantined-");
+    for path in [".git/commondir", ".git/config.worktree", ".git/hooks"] {
+        assert!(!machine.has(path), "{path}");
+    }
+    assert!(machine.has(".git/plain"));
+    machine.outside("git status");
+}
+
+#[test]
+fn closing_the_folder_does_not_stop_a_quarantine() {
+    for mode in ["500", "000"] {
+        let machine = repository();
+        machine.inside(&[], &format!("echo ../elsewhere > .git/commondir; chmod {mode} .git")).succeeds();
+        machine.outside("chmod 755 .git; test ! -e .git/commondir; ls .git").says("commondir.quarantined-");
+    }
+}
+
+#[test]
+fn a_linked_worktree_can_commit_and_its_siblings_stay_as_they_are() {
+    let machine = repository();
+    machine.outside(
+        "git worktree add ../linked; git clone --bare . ../bare.git; git -C ../bare.git worktree add ../of-bare",
+    );
+    for folder in ["../linked", "../of-bare"] {
+        let inside = |script| machine.session(&[], script).current_dir(machine.folder(folder)).finish();
+        inside("touch new; git add -A; git -c user.name=T -c user.email=t@t.test commit -m linked; git branch b")
+            .succeeds();
+        machine.outside(&format!("git -C {folder} log b")).says("linked");
+        inside("echo >> $(git rev-parse --git-common-dir)/config").fails();
+        inside("echo >> .git").fails();
+        inside("cat ../project/README").fails();
+    }
+}
+
+#[test]
+fn a_forged_git_file_grants_nothing() {
+    for target in ["project/.git", "project/.git/worktrees/linked"] {
+        let machine = repository();
+        machine.outside("git worktree add ../linked");
+        let inside = |folder, script: &str| machine.session(&[], script).current_dir(machine.folder(folder)).finish();
+        inside("../forged", &format!("echo gitdir: $HOME/{target} > .git")).succeeds();
+        inside("../forged", "cat ~/project/.git/HEAD").fails();
+        inside("../linked", "cat ~/project/.git/HEAD").succeeds();
+    }
+}
+
+#[test]
+fn nothing_is_left_in_the_workspace() {
+    let machine = repository();
+    machine.write("app/.env", "fake-secret");
+    let listing = || machine.outside("git status --ignored; find . | sort").stdout;
+    let before = listing();
+    assert!(before.contains("app/.env"));
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        let session = Live::start(&mut machine.session(&[], "echo ready; read go"));
+        assert_eq!(listing(), before);
+        session.signal(signal);
+        session.finish();
+        assert_eq!(listing(), before);
+    }
+}

@@ -1,0 +1,50 @@
+//! A session that waits half-way, so that the host can act while it runs.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::support::Run;
+
+pub struct Live {
+    child: Child,
+    stdout: BufReader<ChildStdout>,
+}
+
+impl Live {
+    /// Returns once the script has printed `ready`. It can then wait with `read go`.
+    pub fn start(session: &mut Command) -> Self {
+        let mut child = session.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut live = Self { stdout: BufReader::new(child.stdout.take().unwrap()), child };
+        let mut line = String::new();
+        live.stdout.read_line(&mut line).unwrap();
+        assert_eq!(line, "ready\n", "{:#?}", live.resume());
+        live
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
+    }
+
+    pub fn resume(mut self) -> Run {
+        // The script may have ended already, which its status will show.
+        let _ = self.child.stdin.take().unwrap().write_all(b"go\n");
+        self.finish()
+    }
+
+    pub fn finish(mut self) -> Run {
+        let (mut stdout, mut stderr) = (String::new(), String::new());
+        self.stdout.read_to_string(&mut stdout).unwrap();
+        self.child.stderr.take().unwrap().read_to_string(&mut stderr).unwrap();
+        Run { status: self.child.wait().unwrap().code(), stdout, stderr }
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

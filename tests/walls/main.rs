@@ -1,0 +1,16 @@
+//! What the walls promise, checked through the binary. `runtime/tests/layers` checks each wall alone.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod fail_closed;
+mod files;
+mod git;
+mod leaks;
+mod lifecycle;
+mod live;
+mod masks;
+mod privileges;
+mod terminal;
