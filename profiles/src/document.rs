@@ -77,19 +77,21 @@ impl Document {
         let start = self.sources.last().map_or(0, |last| last.start + last.text.len() + 1);
         self.sources.push(Source { name: name.to_owned(), text, start, has_lines });
         let parsed = DeTable::parse(text).map_err(|error| {
-            let place = self.place_of(start + error.span().unwrap_or_default().start);
-            Error::new(
-                place,
-                format!("this is not valid TOML: {}\nMend it, then try `stockade profile check`.", error.message()),
-            )
+            let at = error.span().unwrap_or_default().start;
+            // Quoted with escapes, which shows a no-break space or a lone carriage return for what it is.
+            let found: String =
+                text.get(at..).unwrap_or_default().chars().take_while(|&c| c != '\n').take(24).collect();
+            let problem = format!("this is not valid TOML, at {found:?}: {}\nMend that line.", error.message());
+            Error::new(self.place_of(start + at), problem)
         })?;
         let mut table = shift_table(parsed.into_inner(), start);
 
         if let Some(version) = table.remove("version")
             && version.get_ref().as_integer().is_none_or(|number| number.as_str() != VERSION.to_string())
         {
-            let problem =
-                format!("this Stockade reads profiles of version {VERSION}\nWrite `version = {VERSION}`, or upgrade.");
+            let problem = format!(
+                "this Stockade reads profiles of version {VERSION}\nWrite `version = {VERSION}`, with no quotes, or upgrade."
+            );
             return Err(self.error_at(version.span(), problem));
         }
         let extends = table.remove("extends").map_or(Ok(Vec::new()), |names| self.names(&names))?;

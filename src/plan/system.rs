@@ -23,10 +23,13 @@ const SETTINGS: &[&str] = &[
     "localtime", "timezone", "locale.alias", "os-release", "debian_version", "redhat-release", "lsb-release",
     "protocols", "services", "mime.types", "shells", "terminfo", "inputrc", "fonts",
     // Languages and tools that do not start without their settings.
-    "java*", "maven", "python*", "perl", "php", "R", "mono", "texmf", "vim", "emacs", "groff", "manpath.config",
+    "java*", "python*", "perl", "php", "R", "mono", "texmf", "vim", "emacs", "groff", "manpath.config",
     "chromium", "chromium.d", "ImageMagick-*", "postgresql-common", "crypto-policies",
 ];
-const TLS_SETTINGS: &[&str] = &["/etc/ssl/openssl.cnf", "/etc/pki/tls/openssl.cnf"];
+
+/// Likewise, from folders that also hold keys or passwords.
+const SINGLE_SETTINGS: &[&str] =
+    &["/etc/ssl/openssl.cnf", "/etc/pki/tls/openssl.cnf", "/etc/maven/m2.conf", "/etc/maven/logging"];
 
 const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
@@ -54,7 +57,7 @@ pub fn mounts() -> Vec<Mount> {
             .filter(|path| path.exists())
             .map(|path| host_mount(path, Access::Write, Owner::System)),
     );
-    mounts.extend([FOLDERS, HARDWARE, TLS_SETTINGS].concat().iter().filter_map(|path| read_only(Path::new(path))));
+    mounts.extend([FOLDERS, HARDWARE, SINGLE_SETTINGS].concat().iter().filter_map(|path| read_only(Path::new(path))));
 
     let entries = fs::read_dir("/etc").into_iter().flatten().flatten();
     let is_listed = |name: &str| {
