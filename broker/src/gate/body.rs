@@ -6,13 +6,19 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, StatusCode};
-use hyper::body::{Frame, Incoming, SizeHint};
+use http::header::EXPECT;
+use http::{Request, StatusCode, Version};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use crate::permit::{Counter, Permit};
 pub use crate::upstream::{Body, whole};
 use crate::{BoxError, describe};
+
+const LONGEST_DISCARD: Duration = Duration::from_secs(10);
 
 type NextFrame = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 type GoAhead = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -27,13 +33,34 @@ pub fn go_ahead(request: &mut Request<()>) -> GoAhead {
             signal.notify_one();
         }
     });
-    Box::pin(async move { tokio::time::timeout(Duration::from_secs(1), continued.notified()).await.unwrap_or(()) })
+    Box::pin(async move { timeout(Duration::from_secs(1), continued.notified()).await.unwrap_or(()) })
 }
 
 pub struct Upload {
-    pub incoming: Incoming,
+    /// Taken only when this is dropped.
+    incoming: Option<Incoming>,
+    /// The client sends nothing until it hears "100 Continue", which the first read says.
+    pub withheld: bool,
     pub sent: Counter,
     pub go_ahead: Option<GoAhead>,
+}
+
+impl Upload {
+    pub fn wrap(request: Request<Incoming>) -> Request<Self> {
+        let withheld = request.headers().contains_key(EXPECT) && request.version() == Version::HTTP_11;
+        request.map(|incoming| Self { incoming: Some(incoming), withheld, sent: Counter::default(), go_ahead: None })
+    }
+}
+
+/// A client that is cut off while it still sends reports a broken connection, and not the reply that says why.
+impl Drop for Upload {
+    fn drop(&mut self) {
+        let unread = self.incoming.take().filter(|incoming| !self.withheld && !incoming.is_end_stream());
+        if let (Some(mut incoming), Ok(runtime)) = (unread, Handle::try_current()) {
+            let discard = async move { while let Some(Ok(_)) = incoming.frame().await {} };
+            runtime.spawn(async { timeout(LONGEST_DISCARD, discard).await });
+        }
+    }
 }
 
 /// Holds the permit, so that the outcome is recorded when the reply ends.
@@ -53,20 +80,23 @@ impl hyper::body::Body for Upload {
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> NextFrame {
-        let Self { incoming, sent, go_ahead } = self.get_mut();
+        let Self { incoming: Some(incoming), withheld, sent, go_ahead } = self.get_mut() else {
+            return Poll::Ready(None);
+        };
         if let Some(waiting) = go_ahead {
             ready!(waiting.as_mut().poll(context));
             *go_ahead = None;
         }
+        *withheld = false;
         next_frame(incoming, sent, context)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.incoming.is_end_stream()
+        self.incoming.as_ref().is_none_or(Incoming::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.incoming.size_hint()
+        self.incoming.as_ref().map(Incoming::size_hint).unwrap_or_default()
     }
 }
 

@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::header::{CONNECTION, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, COOKIE, HOST, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
-use super::body::{self, Body};
+use super::body::{self, Body, Upload};
 use super::request::{Exchange, asks_for_websocket};
 use super::{Dialled, tunnel};
 use crate::mint::AttachError;
@@ -27,7 +27,7 @@ pub async fn forward(
     exchange: &Exchange,
     mut permit: Permit,
     origin: &str,
-    mut request: Request<Incoming>,
+    mut request: Request<Upload>,
 ) -> Result<Response<Body>, Fault> {
     let client_version = request.version();
     let client_upgrade = asks_for_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
@@ -63,7 +63,7 @@ async fn send(
     exchange: &Exchange,
     permit: &Permit,
     origin: &str,
-    request: Request<Incoming>,
+    request: Request<Upload>,
 ) -> Result<Response<Incoming>, Fault> {
     let gate = &exchange.gate;
     let mut request =
@@ -84,8 +84,8 @@ async fn send(
 }
 
 /// The request as the server will see it: aimed by the permit, and by nothing that the client wrote.
-fn outgoing(request: Request<Incoming>, origin: &str, permit: &Permit) -> Result<Request<Body>, http::Error> {
-    let (mut head, incoming) = request.into_parts();
+fn outgoing(request: Request<Upload>, origin: &str, permit: &Permit) -> Result<Request<Body>, http::Error> {
+    let (mut head, mut upload) = request.into_parts();
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
     head.uri = Uri::try_from(format!("{origin}{target}"))?;
 
@@ -109,15 +109,15 @@ fn outgoing(request: Request<Incoming>, origin: &str, permit: &Permit) -> Result
         headers.remove(HOST);
     } else {
         headers.insert(HOST, head.uri.authority().map_or("", http::uri::Authority::as_str).try_into()?);
-        if incoming.size_hint().exact().is_none() {
+        if upload.size_hint().exact().is_none() {
             headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
     }
 
-    let expects_continue = headers.contains_key(EXPECT) && head.version == Version::HTTP_11;
     let mut request = Request::from_parts(head, ());
-    let go_ahead = expects_continue.then(|| body::go_ahead(&mut request));
-    Ok(request.map(|()| body::Upload { incoming, sent: permit.sent.clone(), go_ahead }.boxed_unsync()))
+    upload.go_ahead = upload.withheld.then(|| body::go_ahead(&mut request));
+    upload.sent = permit.sent.clone();
+    Ok(request.map(|()| upload.boxed_unsync()))
 }
 
 fn remove_hop_by_hop(headers: &mut HeaderMap) {

@@ -7,7 +7,7 @@ use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use policy::{Finding, Http, RequestPath};
 
-use super::body::Body;
+use super::body::{Body, Upload, whole};
 use super::forward::{self, Fault};
 use super::framing::LARGEST_HEAD;
 use super::reply::Dialect;
@@ -26,6 +26,13 @@ pub struct Exchange {
 impl Exchange {
     /// `finding` is what the connection has already shown to be wrong.
     pub async fn answer(self, request: Request<Incoming>, finding: Option<Finding>) -> Response<Body> {
+        // Hyper leaves out the body of a reply to HEAD only in HTTP/1.1, and clients reject one that has it.
+        let head_only = request.method() == Method::HEAD && request.version() == Version::HTTP_2;
+        let response = self.forward_or_refuse(Upload::wrap(request), finding).await;
+        response.map(|body| if head_only { whole("") } else { body })
+    }
+
+    async fn forward_or_refuse(self, request: Request<Upload>, finding: Option<Finding>) -> Response<Body> {
         let mut call = self.gate.call(&self.dialled, self.tls, finding.or_else(|| self.check_names(&request)));
         match derive(&request) {
             Ok(http) => call.http = Some(http),
@@ -54,7 +61,7 @@ impl Exchange {
         }
     }
 
-    fn check_names(&self, request: &Request<Incoming>) -> Option<Finding> {
+    fn check_names(&self, request: &Request<Upload>) -> Option<Finding> {
         let malformed = |problem: &str| Some(Finding::Malformed(problem.into()));
         let headers: Vec<_> =
             request.headers().get_all(HOST).iter().map(|host| String::from_utf8_lossy(host.as_bytes())).collect();
@@ -67,7 +74,7 @@ impl Exchange {
     }
 }
 
-fn derive(request: &Request<Incoming>) -> Result<Http, &'static str> {
+fn derive(request: &Request<Upload>) -> Result<Http, &'static str> {
     let headers = request.headers();
     if [Method::CONNECT, Method::TRACE].contains(request.method()) || request.method().as_str() == "TRACK" {
         // The one would leave inspection, and the others would echo a credential.
