@@ -34,9 +34,12 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
             )
         }
         (_, Some(Finding::PrivateAddress(ip)), _) => {
-            let exact = HostPattern::exactly(call.host, call.port);
+            // An address under a wildcard would serve all its names, and a new entry inherits nothing from it.
+            let exact = HostPattern { name: call.host.clone(), subdomains: false, ..host.clone() };
+            let rest = if host.subdomains { format!(", along with any keys of {table}") } else { String::new() };
             format!(
-                "It leads to {ip}. If that is meant, put this in the profile:\n[hosts.\"{exact}\"]\naddress = \"{ip}\""
+                "It leads to {ip}. If that is meant, put this in the profile{rest}:\n\
+                 [hosts.\"{exact}\"]\naddress = \"{ip}\""
             )
         }
         ("no-route", ..) if call.http.as_ref().is_some_and(|http| http.overrides) => {

@@ -61,8 +61,13 @@ impl RequestPath {
         let mut segments = self.segments(reading).iter().cloned().map(fold);
         for pattern in &route.segments {
             let Segment::Parts(parts) = pattern else { return true };
-            if reading == Reading::Loose && parts == &[""] {
-                continue;
+            // A literal is read as the path is, or a route could never match the path that it spells out.
+            if let (Reading::Loose, [literal]) = (reading, &parts[..]) {
+                let fits = |wanted: Vec<u8>| segments.next() == Some(fold(wanted));
+                if read_loosely(literal.as_bytes()).is_some_and(|wanted| wanted.into_iter().all(fits)) {
+                    continue;
+                }
+                return false;
             }
             let parts: Vec<_> = parts.iter().map(|part| fold(decode(part.as_bytes()))).collect();
             // An encoded slash in the route itself is a separator in the loose reading.
