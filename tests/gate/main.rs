@@ -1,0 +1,14 @@
+//! The gate, seen from a command inside and from the servers that it reaches.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod clients;
+mod hosts;
+mod http;
+mod keys;
+mod names;
+mod rules;
+mod site;
