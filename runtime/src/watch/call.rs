@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::io::IoSliceMut;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
@@ -63,10 +63,12 @@ impl Call {
     pub fn locate(&self, path: &OsStr) -> nix::Result<OwnedFd> {
         let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
         let root = open(format!("/proc/{}/root", self.thread()).as_str(), flags, Mode::empty())?;
-        let directory = readlink(format!("/proc/{}/cwd", self.thread()).as_str())?;
+        let (link, rest) = starting_point(Path::new(path));
+        let start = PathBuf::from(readlink(&Path::new(&format!("/proc/{}", self.thread())).join(link))?);
+        let path = if rest.as_os_str().is_empty() { start } else { start.join(rest) };
         let how =
             OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
-        openat2(self.confirmed(root)?, &Path::new(&directory).join(path), how)
+        openat2(self.confirmed(root)?, &path, how)
     }
 
     pub fn answer(&self, answer: nix::Result<Answer>) {
@@ -96,4 +98,17 @@ impl Call {
     fn confirmed<T>(&self, fetched: T) -> nix::Result<T> {
         sys::seccomp::still_waiting(self.listener.as_fd(), self.notification.id).map(|()| fetched)
     }
+}
+
+/// The link in the caller's /proc folder at which `path` starts, and the rest of it.
+///
+/// Programs shorten a long socket path to `/proc/self/fd/N/name`, and `self` would be the supervisor here.
+fn starting_point(path: &Path) -> (PathBuf, &Path) {
+    let beneath = |folders: &[&str]| folders.iter().find_map(|folder| path.strip_prefix(folder).ok());
+    if let Some(mut names) = beneath(&["/proc/self/fd", "/proc/thread-self/fd", "/dev/fd"]).map(Path::iter)
+        && let Some(number) = names.next()
+    {
+        return (Path::new("fd").join(number), names.as_path());
+    }
+    ("cwd".into(), beneath(&["/proc/self/cwd", "/proc/thread-self/cwd"]).unwrap_or(path))
 }

@@ -1,0 +1,116 @@
+//! The probe's side: raise one layer, print a line, wait for the end of input, try one thing, print its errno.
+
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{env, io};
+
+use serde::{Deserialize, Serialize};
+use stockade_runtime::confine::{self, Confinement};
+use stockade_runtime::{
+    Access, Command, Content, Cover, Ending, Error, Mount, Owner, Sandbox, Treatment, User, Walls, Watcher,
+};
+
+use crate::attempt::Attempt;
+
+/// A number is the Landlock ABI that the walls are told of.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Layer {
+    None,
+    Namespaces,
+    Landlock(u8),
+    Seccomp(u8),
+    Full(u8),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    pub layer: Layer,
+    pub attempt: Attempt,
+}
+
+const FLAG: &str = "--probe";
+
+impl Request {
+    pub fn arguments(&self) -> Vec<String> {
+        let bytes = postcard::to_stdvec(self).unwrap();
+        [FLAG.to_owned()].into_iter().chain(bytes.iter().map(u8::to_string)).collect()
+    }
+}
+
+pub fn run_if_asked() -> Option<ExitCode> {
+    env::args().nth(1).filter(|first| first == FLAG)?;
+    let bytes: Vec<u8> = env::args().skip(2).map(|byte| byte.parse().unwrap()).collect();
+    let result = run(postcard::from_bytes(&bytes).unwrap()).inspect_err(|error| eprintln!("{error}"));
+    Some(if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn run(Request { layer, attempt }: Request) -> Result<(), Error> {
+    attempt.before_confinement();
+    match layer {
+        Layer::None => {}
+        Layer::Landlock(abi) => confine::landlock(&walls(abi), None)?,
+        Layer::Seccomp(abi) => drop(confine::seccomp(&walls(abi))?),
+        Layer::Namespaces => return in_sandbox(|_| confine::drop_capabilities().map(|()| None), 0, attempt),
+        Layer::Full(abi) => return in_sandbox(confine::fully, abi, attempt),
+    }
+    println!("ready");
+    io::read_to_string(io::stdin()).unwrap();
+    println!("{}", attempt.make().map_or_else(|error| error.raw_os_error().unwrap(), |()| 0));
+    Ok(())
+}
+
+fn in_sandbox(confinement: Confinement, abi: u8, attempt: Attempt) -> Result<(), Error> {
+    let sandbox = Sandbox::prepare(confinement)?;
+    let mut walls = walls(abi);
+    let program = env::current_exe().unwrap();
+    walls.mounts.push(host(&program, Access::Read, Owner::System));
+    let command = Command {
+        program: program.into(),
+        arguments: Request { layer: Layer::None, attempt }.arguments().into_iter().map(Into::into).collect(),
+        environment: Vec::new(),
+        directory: env::current_dir().unwrap(),
+    };
+    sandbox.build(&walls, &command)?;
+    let (ready, _resolver) = sandbox.ready(&walls)?;
+    assert_eq!(ready.run(NoGate)?, Ending::Exited(0));
+    Ok(())
+}
+
+fn walls(landlock_abi: u8) -> Walls {
+    let work = env::current_dir().unwrap();
+    let mut mounts = vec![
+        host(&work, Access::Write, Owner::User),
+        host(&work.with_file_name("shown"), Access::Read, Owner::User),
+        Mount { at: "/proc".into(), content: Content::Processes },
+    ];
+    let system = ["/usr", "/lib", "/lib64", "/nix/store"].map(Path::new).into_iter().filter(|path| path.exists());
+    mounts.extend(system.map(|path| match path.read_link() {
+        Ok(target) => Mount { at: path.into(), content: Content::Link(target) },
+        Err(_) => host(path, Access::Read, Owner::System),
+    }));
+    let granted = Some(work.with_file_name("granted.sock")).filter(|path| path.exists());
+    mounts.extend(granted.map(|path| host(&path, Access::Write, Owner::User)));
+    let covers = [("masked", Treatment::Mask), ("sealed", Treatment::Seal)];
+    let covers = covers.map(|(name, treatment)| Cover { at: work.join("inner").join(name), treatment });
+    let covers = covers.into_iter().filter(|cover| cover.at.exists()).collect();
+    let owner = work.metadata().unwrap();
+    Walls { user: User::for_workspace(owner.uid(), owner.gid()), mounts, covers, landlock_abi }
+}
+
+fn host(path: &Path, access: Access, owner: Owner) -> Mount {
+    Mount { at: PathBuf::from(path), content: Content::Host { source: path.into(), access, owner } }
+}
+
+struct NoGate;
+
+impl Watcher for NoGate {
+    fn connected(&self, _: TcpStream, destination: SocketAddr) {
+        panic!("no probe dials {destination}");
+    }
+
+    fn warn(&self, message: &str) {
+        eprintln!("{message}");
+    }
+}
