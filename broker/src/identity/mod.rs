@@ -70,7 +70,10 @@ impl Issuer {
         if stored.version != VERSION {
             return Err(unusable(path)("it is from a newer Stockade"));
         }
-        Ok(Self { path: path.to_owned(), stored })
+        let issuer = Self { path: path.to_owned(), stored };
+        // A damaged key should stop a session at its start, and not at its first request.
+        issuer.keys()?;
+        Ok(issuer)
     }
 
     /// The old key signs no more, but stays published until the next rotation.

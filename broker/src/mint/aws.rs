@@ -5,7 +5,6 @@ use std::pin::Pin;
 use std::time::SystemTime;
 
 use aws_credential_types::Credentials;
-use aws_sdk_sts::error::ProvideErrorMetadata;
 use http::{HeaderMap, Request};
 use ledger::{Event, Mint};
 use policy::Finding;
@@ -16,8 +15,8 @@ use serde_json::json;
 use super::lease::Lease;
 use super::sigv4::{self, PLACEHOLDER_KEY_ID, Signature};
 use super::{AttachError, Attached, Means, Provider, sts};
+use crate::Issuer;
 use crate::upstream::Body;
-use crate::{Issuer, describe};
 
 struct Role {
     name: String,
@@ -79,18 +78,8 @@ impl Role {
             .policy(policy.to_string())
             .send()
             .await
-            .map_err(|error| {
-                let problem = match error.code() {
-                    Some(code) => format!(
-                        "the token service said {code}: {}\nCheck that the role trusts the issuer, audience and subject \
-                         of `stockade identity token`, and that the exported keys are published.",
-                        error.message().unwrap_or_default()
-                    ),
-                    None => format!("the call to the token service failed: {}", describe(&error)),
-                };
-                // The sandbox reads this, and a service may quote what it was sent.
-                problem.replace(token.expose_secret(), "[the identity token]")
-            })?;
+            // The sandbox reads this, and a service may quote what it was sent.
+            .map_err(|error| sts::problem(&error).replace(token.expose_secret(), "[the identity token]"))?;
 
         let minted =
             reply.credentials.filter(|minted| !minted.access_key_id.is_empty() && !minted.secret_access_key.is_empty());

@@ -53,3 +53,36 @@ impl<T> Held<T> {
         Ok(Self { value, renew: expires - (life / 3).min(LONGEST_MARGIN), expires })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_mins(1);
+
+    fn due_for_renewal(expires: SystemTime) -> Lease<&'static str> {
+        let held = Held { value: "old", renew: SystemTime::UNIX_EPOCH, expires };
+        Lease(Mutex::new(State { held: Some(held), failure: None }))
+    }
+
+    #[test]
+    fn renewal_falls_due_five_minutes_before_expiry() {
+        let expires = SystemTime::now() + 60 * MINUTE;
+        assert_eq!(Held::new((), expires).map(|held| held.renew), Ok(expires - 5 * MINUTE));
+    }
+
+    #[tokio::test]
+    async fn a_value_that_is_due_is_renewed_once_though_still_valid() {
+        let later = SystemTime::now() + 60 * MINUTE;
+        let lease = due_for_renewal(later);
+        assert_eq!(lease.get(async { Ok(("new", later)) }).await, Ok("new"));
+        assert_eq!(lease.get(async { Ok(("newer", later)) }).await, Ok("new"));
+    }
+
+    #[tokio::test]
+    async fn a_failed_renewal_keeps_the_old_value_only_until_it_expires() {
+        let fail = || async { Err("down".to_owned()) };
+        assert_eq!(due_for_renewal(SystemTime::now() + 60 * MINUTE).get(fail()).await, Ok("old"));
+        assert_eq!(due_for_renewal(SystemTime::now() - MINUTE).get(fail()).await, Err("down".to_owned()));
+    }
+}

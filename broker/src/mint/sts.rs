@@ -6,6 +6,8 @@ use std::time::Duration;
 use aws_sdk_sts::config::retry::RetryConfig;
 use aws_sdk_sts::config::timeout::TimeoutConfig;
 use aws_sdk_sts::config::{BehaviorVersion, Region};
+use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sts::operation::assume_role_with_web_identity::AssumeRoleWithWebIdentityError;
 use aws_smithy_runtime_api::client::http::{HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn};
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
@@ -13,6 +15,7 @@ use aws_smithy_types::body::SdkBody;
 use http_body_util::{BodyExt, Limited};
 use profiles::Aws;
 
+use crate::describe;
 use crate::upstream::{Client, Upstream, explain, whole};
 
 const LARGEST_REPLY: usize = 1 << 20;
@@ -28,6 +31,28 @@ pub fn client(settings: &Aws, upstream: &Upstream) -> aws_sdk_sts::Client {
         .http_client(http_client_fn(move |_, _| connector.clone()));
     config.set_endpoint_url(settings.endpoint.as_ref().map(|url| url.as_str().to_owned()));
     aws_sdk_sts::Client::from_conf(config.build())
+}
+
+/// Why a mint failed, and what to check.
+pub fn problem(error: &SdkError<AssumeRoleWithWebIdentityError>) -> String {
+    match (error.code(), error.raw_response()) {
+        (Some(code), _) => {
+            let advice = match code {
+                "ValidationError" => "Check `role`, and that `ttl` is within the role's maximum session duration.",
+                "MalformedPolicyDocument" | "PackedPolicyTooLarge" => "Check `allow`.",
+                _ => {
+                    "Check that the role trusts the issuer, audience and subject of `stockade identity token`, \
+                     and that the exported keys are published."
+                }
+            };
+            format!("the token service said {code}: {}\n{advice}", error.message().unwrap_or_default())
+        }
+        // The parser's own message quotes the reply, which may hold a credential.
+        (None, Some(reply)) => {
+            format!("the token service's reply (status {}) cannot be read\nCheck `endpoint`.", reply.status())
+        }
+        (None, None) => format!("the call to the token service failed: {}", describe(error)),
+    }
 }
 
 struct Connector(Client);
