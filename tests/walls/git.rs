@@ -83,6 +83,30 @@ fn closing_the_folder_does_not_stop_a_quarantine() {
 }
 
 #[test]
+fn a_repository_that_one_session_disguises_is_still_sealed_in_the_next() {
+    let (config, way_back) = (".git/config", ".git/worktrees/linked/commondir");
+    for (disguise, undo, target) in [
+        ("mv .git/HEAD .git/away", "mv .git/away .git/HEAD", config),
+        ("chmod 000 .git", "chmod 755 .git", config),
+        ("chmod 100 .git/worktrees", "chmod 755 .git/worktrees", way_back),
+        ("chmod 000 .git/worktrees/linked", "chmod 755 .git/worktrees/linked", way_back),
+        ("chmod 100 .git/modules", "chmod 755 .git/modules", ".git/modules/a/config"),
+        ("touch .git/modules/libs/config", "true", ".git/modules/libs/b/config"),
+        ("mv .git/modules/a/HEAD .git/away", "mv .git/away .git/modules/a/HEAD", ".git/modules/a/config"),
+    ] {
+        let machine = repository();
+        machine
+            .outside("git worktree add ../linked; git init --bare .git/modules/a; git init --bare .git/modules/libs/b");
+        let before = machine.read(target);
+        machine.inside(&[], disguise).succeeds();
+        let next = machine.inside(&[], &format!("{undo} || true; echo >> {target}")).fails();
+        machine.outside(&format!("{undo} || true"));
+        assert_eq!(machine.read(target), before, "after {disguise}: {next:#?}");
+        machine.inside(&[], "echo >> .git/description").succeeds();
+    }
+}
+
+#[test]
 fn a_linked_worktree_can_commit_and_its_siblings_stay_as_they_are() {
     let machine = repository();
     machine.outside(

@@ -5,12 +5,15 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use nix::unistd::{AccessFlags, access};
+
 use crate::read::read;
 use crate::resolve;
 
 const LARGEST_CONFIG: u64 = 4 << 20;
 const MOST_CONFIGS: usize = 32;
 const DEEPEST_MODULE: usize = 16;
+const GITS_OWN_FOLDERS: &[&str] = &["objects", "refs", "logs", "hooks", "lfs", "modules", "worktrees"];
 
 #[derive(Clone)]
 pub struct Repository {
@@ -22,13 +25,18 @@ pub struct Repository {
 }
 
 impl Repository {
+    /// It need not be a working one: a session could break it, and mend it once the next survey has passed it by.
     pub fn at(work_tree: &Path) -> Option<Self> {
         let entry = resolve(&work_tree.join(".git")).ok()?.real;
         let own = if entry.is_dir() { entry } else { pointer(&entry, b"gitdir: ", work_tree)? };
         // `commondir` is not read: a sandbox could aim it anywhere.
         let above = own.parent().filter(|parent| parent.ends_with("worktrees") && !own.ends_with(".git"));
         let common = above.and_then(Path::parent).filter(|above| is_git_folder(above)).unwrap_or(&own).to_owned();
-        own.join("HEAD").exists().then(|| Self { work_tree: work_tree.to_owned(), own, common })
+        own.is_dir().then(|| Self { work_tree: work_tree.to_owned(), own, common })
+    }
+
+    pub fn has_head(&self) -> bool {
+        self.own.join("HEAD").exists()
     }
 
     /// The `.git` file is the sandbox's to write, so only the way back shows whose git folder this is.
@@ -65,10 +73,13 @@ impl Repository {
     }
 
     fn add_git_folder(&self, folder: &Path, home: &Path, depth: usize, paths: &mut Vec<PathBuf>) {
+        if is_closed(folder) {
+            return paths.push(folder.to_owned());
+        }
         let mut configs = vec![folder.join("config"), folder.join("config.worktree")];
         let mut hooks = vec![folder.join("hooks")];
         paths.push(folder.join("commondir"));
-        for worktree in subfolders(&folder.join("worktrees")) {
+        for worktree in open_subfolders(&folder.join("worktrees"), paths) {
             paths.extend(["commondir", "gitdir"].map(|name| worktree.join(name)));
             configs.push(worktree.join("config.worktree"));
             self.add_modules(&worktree.join("modules"), home, depth, paths);
@@ -105,10 +116,14 @@ impl Repository {
 
     /// A submodule's name may have slashes, so its git folder can be at any depth.
     fn add_modules(&self, folder: &Path, home: &Path, depth: usize, paths: &mut Vec<PathBuf>) {
-        for inner in subfolders(folder).filter(|_| depth < DEEPEST_MODULE) {
-            if is_git_folder(&inner) {
-                self.add_git_folder(&inner, home, depth + 1, paths);
-            } else {
+        // The config is sealed, so it is the one sign that a session cannot take away. It can plant one,
+        // though, so the search goes on beside git's own folders.
+        let is_module = folder.join("config").is_file() || is_git_folder(folder);
+        if is_module {
+            self.add_git_folder(folder, home, depth + 1, paths);
+        }
+        for inner in open_subfolders(folder, paths).into_iter().filter(|_| depth < DEEPEST_MODULE) {
+            if !(is_module && GITS_OWN_FOLDERS.iter().any(|name| inner.ends_with(name))) {
                 self.add_modules(&inner, home, depth + 1, paths);
             }
         }
@@ -119,9 +134,22 @@ fn is_git_folder(folder: &Path) -> bool {
     folder.join("HEAD").is_file() && folder.join("objects").is_dir()
 }
 
-fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+/// What cannot be searched is sealed whole, so that no session can open it again.
+fn is_closed(folder: &Path) -> bool {
+    folder.is_dir() && access(folder, AccessFlags::R_OK | AccessFlags::X_OK).is_err()
+}
+
+/// The closed ones go to `sealed` instead.
+fn open_subfolders(folder: &Path, sealed: &mut Vec<PathBuf>) -> Vec<PathBuf> {
+    if is_closed(folder) {
+        sealed.push(folder.to_owned());
+        return Vec::new();
+    }
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path());
+    let (closed, open): (Vec<_>, _) = folders.partition(|folder| is_closed(folder));
+    sealed.extend(closed);
+    open
 }
 
 /// The real path that a one-line file names.

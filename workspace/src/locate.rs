@@ -17,7 +17,7 @@ impl Workspace {
         // Anyone can make /tmp/.git.
         let is_ours = |folder: &&Path| owner(&folder.join(".git")).is_some_and(|uid| Some(uid) == owner(folder));
         let candidates = directory.ancestors().take_while(|folder| !home.starts_with(folder));
-        let repository = candidates.filter(is_ours).find_map(Repository::at);
+        let repository = candidates.filter(is_ours).filter_map(Repository::at).find(Repository::has_head);
         Self { root: repository.as_ref().map_or(directory, |found| &found.work_tree).to_owned(), repository }
     }
 

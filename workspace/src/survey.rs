@@ -60,7 +60,10 @@ impl Walk<'_> {
             let entry = entry?;
             let (name, kind) = (entry.file_name(), entry.file_type()?);
             if name == ".git" {
-                self.repositories.extend(Repository::at(&full));
+                match Repository::at(&full) {
+                    Some(repository) => self.repositories.push(repository),
+                    None => self.survey.sealed.push(entry.path()),
+                }
                 continue;
             }
             path.push(name);
