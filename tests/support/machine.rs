@@ -30,7 +30,8 @@ impl Machine {
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
         let home = root.path().canonicalize().unwrap().join("home");
         let uid = env::var("STOCKADE_TEST_UID").ok().map(|uid| uid.parse().unwrap());
-        let machine = Self { workspace: home.join("project"), state: home.join(".local/state/stockade"), home, root, uid };
+        let machine =
+            Self { workspace: home.join("project"), state: home.join(".local/state/stockade"), home, root, uid };
         machine.give(machine.root.path());
         machine.folder(&machine.workspace);
         machine

@@ -83,7 +83,8 @@ impl Server {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let (_stop, stopped) = oneshot::channel();
-        let server = Self { address: listener.local_addr().unwrap(), seen: Arc::default(), connections: Arc::default(), _stop };
+        let server =
+            Self { address: listener.local_addr().unwrap(), seen: Arc::default(), connections: Arc::default(), _stop };
         let (seen, connections) = (Arc::clone(&server.seen), Arc::clone(&server.connections));
         let service = service_fn(move |request: Request<Incoming>| {
             seen.lock().unwrap().push(Seen {
@@ -104,7 +105,9 @@ impl Server {
                 tokio::spawn(async move {
                     stream.set_nodelay(true)?;
                     match tls {
-                        Some(tls) => http.serve_connection_with_upgrades(TokioIo::new(tls.accept(stream).await?), service).await,
+                        Some(tls) => {
+                            http.serve_connection_with_upgrades(TokioIo::new(tls.accept(stream).await?), service).await
+                        }
                         None => http.serve_connection_with_upgrades(TokioIo::new(stream), service).await,
                     }
                 });
