@@ -52,6 +52,7 @@ impl FromStr for Pattern {
                 refuse("Gitignore patterns have no {a,b}. Write one for each.")
             }
             _ if body.rfind('[') > body.rfind(']') && !body.contains("\\[") => refuse("Close the [ with a ]."),
+            "" | "/" => refuse("It matches nothing."),
             _ if escapes_a_letter => refuse("Separate folders with /."),
             _ if body.trim() != body || body.contains(char::is_control) => refuse("Remove the white space around it."),
             _ => {

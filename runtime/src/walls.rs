@@ -1,7 +1,8 @@
 //! The plain description of a sandbox. Every path is absolute and free of symbolic links.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -94,6 +95,12 @@ pub struct Command {
     pub environment: Vec<(OsString, OsString)>,
     #[serde(with = "path_bytes")]
     pub directory: PathBuf,
+}
+
+/// `Path::starts_with` for real paths other than `/`, at a fraction of its cost. A start makes thousands of these.
+pub fn is_within(path: &Path, folder: &Path) -> bool {
+    let rest = path.as_os_str().as_bytes().strip_prefix(folder.as_os_str().as_bytes());
+    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
 }
 
 /// Serde's own form of a path refuses names that are not UTF-8.

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use profiles::Loaded;
-use runtime::{Access, Command, Content, Mount, Owner, User, Walls};
+use runtime::{Access, Command, Content, Mount, Owner, User, Walls, is_within};
 use workspace::Survey;
 
 pub use self::generated::trusted_authorities;
@@ -93,7 +93,7 @@ impl View {
     /// The access with which the host's own file at `path` is shown, if it is.
     fn access(&self, path: &Path) -> Option<Access> {
         let nearest =
-            self.0.iter().filter(|mount| path.starts_with(&mount.at)).max_by_key(|mount| mount.at.as_os_str().len());
+            self.0.iter().filter(|mount| is_within(path, &mount.at)).max_by_key(|mount| mount.at.as_os_str().len());
         match nearest?.content {
             Content::Host { access, owner: Owner::System | Owner::User, .. } => Some(access),
             _ => None,
@@ -113,7 +113,7 @@ impl View {
     /// So that a path works inside as it was spelled outside.
     fn repeat_link(&mut self, link: &Path) {
         if self.access(link).is_none()
-            && !self.0.iter().any(|mount| mount.at.starts_with(link))
+            && !self.0.iter().any(|mount| is_within(&mount.at, link))
             && let Ok(target) = link.read_link()
         {
             self.0.push(Mount { at: link.to_owned(), content: Content::Link(target) });

@@ -11,7 +11,7 @@ use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use super::trees::kind;
 use crate::error::During;
 use crate::sys::mount::{self, READ_ONLY};
-use crate::{Cover, Error, Step, Treatment, Walls};
+use crate::{Cover, Error, Step, Treatment, Walls, is_within};
 
 pub struct Covers {
     /// A file and a folder with no permissions, on the read-only root.
@@ -42,10 +42,11 @@ impl Covers {
     /// on a view that a second one then hides, and files still move between those folders without EXDEV.
     pub fn pin_ancestors(&self, tree: BorrowedFd<'_>, at: &Path, walls: &Walls) -> nix::Result<()> {
         let held = walls.covers.iter().map(|cover| &cover.at).chain(walls.mounts.iter().map(|mount| &mount.at));
-        let folders: BTreeSet<&Path> = (held.filter_map(|path| path.strip_prefix(at).ok()))
-            .flat_map(|path| path.ancestors().skip(1))
-            .filter(|folder| !folder.as_os_str().is_empty())
-            .collect();
+        let folders: BTreeSet<&Path> =
+            (held.filter(|path| is_within(path, at)).filter_map(|path| path.strip_prefix(at).ok()))
+                .flat_map(|path| path.ancestors().skip(1))
+                .filter(|folder| !folder.as_os_str().is_empty())
+                .collect();
         if folders.is_empty() {
             return Ok(());
         }
@@ -71,7 +72,7 @@ impl Covers {
     }
 
     fn add(&mut self, cover: &Cover, walls: &Walls) -> nix::Result<()> {
-        let holders = walls.mounts.iter().map(|mount| &mount.at).filter(|at| cover.at.starts_with(at));
+        let holders = walls.mounts.iter().map(|mount| &mount.at).filter(|at| is_within(&cover.at, at));
         let Some(holder) = holders.max_by_key(|at| at.as_os_str().len()) else { return Ok(()) };
         let folder = cover.at.parent().ok_or(Errno::EINVAL)?;
         // Watch first, so that a file replaced in between is not missed.

@@ -4,7 +4,8 @@ use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use nix::errno::Errno;
@@ -17,7 +18,7 @@ use super::covers::Covers;
 use super::trees::kind;
 use crate::error::During;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
-use crate::{Access, Content, Error, Mount, Owner, Step, Walls};
+use crate::{Access, Content, Error, Mount, Owner, Step, Walls, is_within};
 
 const FOLDER_MODE: Mode = Mode::from_bits_truncate(0o755);
 const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
@@ -33,10 +34,16 @@ pub fn build(walls: &Walls, trees: Vec<OwnedFd>) -> Result<Covers, Error> {
         .collect();
     mounts.sort_by(|(one, _), (other, _)| one.at.cmp(&other.at));
 
+    let mut site = Site { root: root.as_fd(), ours: true, last_parent: None };
+    let mut above: Vec<&Mount> = Vec::new();
     for (mount, tree) in mounts {
+        while above.pop_if(|outer| !is_within(&mount.at, &outer.at)).is_some() {}
+        // Nothing may be created among the host's own files.
+        let nearest = above.iter().rfind(|outer| outer.at != mount.at).map(|outer| &outer.content);
+        site.ours = !matches!(nearest, Some(Content::Host { owner: Owner::System | Owner::User, .. }));
         let step = if matches!(mount.content, Content::Processes) { Step::MountProc } else { Step::Mount };
-        let site = Site { root: root.as_fd(), path: &mount.at, ours: !within_host_folder(walls, &mount.at) };
-        place(&site, mount, tree, walls, &covers).during_on(step, &mount.at)?;
+        place(&mut site, mount, tree, walls, &covers).during_on(step, &mount.at)?;
+        above.push(mount);
     }
     enter(root.as_fd()).during(Step::EnterRoot)?;
     covers.apply(walls)?;
@@ -57,17 +64,14 @@ fn enter(root: BorrowedFd<'_>) -> nix::Result<()> {
     umount2(".", MntFlags::MNT_DETACH)
 }
 
-fn place(site: &Site<'_>, mount: &Mount, tree: Option<OwnedFd>, walls: &Walls, covers: &Covers) -> io::Result<()> {
+fn place(site: &mut Site<'_>, mount: &Mount, tree: Option<OwnedFd>, walls: &Walls, covers: &Covers) -> io::Result<()> {
+    let (folder, name) = site.parent(&mount.at)?;
     let tree = match &mount.content {
         Content::File(bytes) => {
-            let (folder, name) = site.parent()?;
             let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-            return File::from(openat(folder, name, flags, FILE_MODE)?).write_all(bytes);
+            return File::from(openat(&folder, name, flags, FILE_MODE)?).write_all(bytes);
         }
-        Content::Link(target) => {
-            let (folder, name) = site.parent()?;
-            return Ok(site.link(folder.as_fd(), name, target)?);
-        }
+        Content::Link(target) => return Ok(site.link(folder.as_fd(), name, target)?),
         Content::Host { .. } => tree.ok_or(Errno::EBADF)?,
         Content::Temporary { bytes } => {
             let size = CString::new(bytes.to_string())?;
@@ -76,7 +80,6 @@ fn place(site: &Site<'_>, mount: &Mount, tree: Option<OwnedFd>, walls: &Walls, c
         Content::Processes => mount::create(c"proc", &[], NO_SETUID | NO_DEVICES | libc::MOUNT_ATTR_NOEXEC)?,
         Content::Terminals => mount::create(c"devpts", &[(c"mode", c"620"), (c"ptmxmode", c"666")], NO_SETUID)?,
     };
-    let (folder, name) = site.parent()?;
     let point = site.entry(folder.as_fd(), name, kind(tree.as_fd())? == SFlag::S_IFDIR)?;
     mount::attach(tree.as_fd(), point.as_fd())?;
     if matches!(mount.content, Content::Host { access: Access::Write, owner: Owner::User, .. }) {
@@ -85,31 +88,27 @@ fn place(site: &Site<'_>, mount: &Mount, tree: Option<OwnedFd>, walls: &Walls, c
     Ok(())
 }
 
-/// Whether the nearest mount above `path` shows the host's own files, where nothing may be created.
-fn within_host_folder(walls: &Walls, path: &Path) -> bool {
-    let above = walls.mounts.iter().filter(|mount| mount.at != path && path.starts_with(&mount.at));
-    above
-        .max_by_key(|mount| mount.at.as_os_str().len())
-        .is_some_and(|mount| matches!(mount.content, Content::Host { owner: Owner::System | Owner::User, .. }))
-}
-
-/// The way to one mount point. An earlier session may have left anything in the private home,
+/// Makes mount points. An earlier session may have left anything in the private home,
 /// so no link is followed, and whatever stands in the way is moved aside.
 struct Site<'a> {
     root: BorrowedFd<'a>,
-    path: &'a Path,
     ours: bool,
+    /// Sorted mounts often share a folder, and none is mounted over once it has been entered.
+    last_parent: Option<(PathBuf, Rc<OwnedFd>)>,
 }
 
 impl Site<'_> {
-    fn parent(&self) -> io::Result<(OwnedFd, &OsStr)> {
-        let mut names = self.path.strip_prefix("/").map_err(|_| Errno::EINVAL)?.iter();
-        let last = names.next_back().ok_or(Errno::EINVAL)?;
+    fn parent<'p>(&mut self, path: &'p Path) -> io::Result<(Rc<OwnedFd>, &'p OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
+        if let Some((_, folder)) = self.last_parent.as_ref().filter(|(last, _)| last == parent) {
+            return Ok((Rc::clone(folder), name));
+        }
         let mut folder = self.root.try_clone_to_owned()?;
-        for name in names {
+        for name in parent.iter().skip(1) {
             folder = self.entry(folder.as_fd(), name, true)?;
         }
-        Ok((folder, last))
+        let (_, folder) = self.last_parent.insert((parent.to_owned(), Rc::new(folder)));
+        Ok((Rc::clone(folder), name))
     }
 
     fn entry(&self, folder: BorrowedFd<'_>, name: &OsStr, is_folder: bool) -> nix::Result<OwnedFd> {
