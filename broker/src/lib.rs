@@ -25,6 +25,11 @@ fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::aws_lc_rs::default_provider().into()
 }
 
+/// Rustls asks for 4 KiB at a time, which would make a system call of each.
+fn for_tls(stream: tokio::net::TcpStream) -> tokio::io::BufReader<tokio::net::TcpStream> {
+    tokio::io::BufReader::with_capacity(64 << 10, stream)
+}
+
 /// An error with all its causes, outermost first.
 fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let mut causes: Vec<_> =

@@ -41,8 +41,7 @@ pub struct Door {
 }
 
 impl Broker {
-    /// The sockets are those on which the session looks names up.
-    pub fn start(settings: Settings, lookups: (UdpSocket, TcpListener)) -> io::Result<Self> {
+    pub fn start(settings: Settings) -> io::Result<Self> {
         let Settings { actor, hosts, rules, trust, credentials, authority, log } = settings;
         let rules = rules.map_or_else(OnceLock::new, |rules| OnceLock::from(Ok(rules)));
         let judge = Arc::new(Judge { actor, rules, log, notices: Notices::default() });
@@ -50,9 +49,6 @@ impl Broker {
 
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
         let door = Door { gate, runtime: runtime.handle().clone() };
-        let entered = door.runtime.enter();
-        door.gate.answer_lookups(lookups)?;
-        drop(entered);
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("gate".into()).spawn(move || {
             let _ = runtime.block_on(stopped);
@@ -60,6 +56,12 @@ impl Broker {
             runtime.shutdown_background();
         })?;
         Ok(Self { door, stop, thread })
+    }
+
+    /// Serves the sockets on which the session looks names up.
+    pub fn answer_lookups(&self, udp: UdpSocket, tcp: TcpListener) -> io::Result<()> {
+        let _entered = self.door.runtime.enter();
+        self.door.gate.answer_lookups(udp, tcp)
     }
 
     pub fn door(&self) -> Door {

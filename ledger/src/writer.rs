@@ -32,8 +32,13 @@ impl Log {
         let file = file.and_then(|file| file.lock().map(|()| file)).map_err(failed("create the log", &path))?;
         let head = Mutex::new(Head { seq: 0, digest: digest(b""), length: 0, ended: false });
         let log = Self { path, session, key, file, head };
-        log.append(Event::Start(start)).inspect_err(|_| drop(std::fs::remove_file(&log.path)))?;
+        log.append(Event::Start(start)).inspect_err(|_| log.discard())?;
         Ok(log)
+    }
+
+    /// For a session that never started. If this fails, the log shows as unfinished.
+    pub fn discard(&self) {
+        let _ = std::fs::remove_file(&self.path);
     }
 
     /// Returns the record's `seq`.

@@ -27,8 +27,6 @@ pub struct Http {
     pub content_type: Option<String>,
     /// It asks to become a WebSocket, which carries data both ways.
     pub upgrades: bool,
-    /// It has a header that tells some servers to take it for another method or path.
-    pub overrides: bool,
 }
 
 /// Something wrong with a call, whatever the profile grants.
@@ -115,7 +113,7 @@ impl Http {
                 route.matcher.method.as_ref().is_none_or(|method| *method == self.method)
                     && self.path.matches(&route.matcher, reading)
             };
-            routes.iter().find(fits).filter(|_| !self.overrides).map(|route| self.effect(Some(route)))
+            routes.iter().find(fits).map(|route| self.effect(Some(route)))
         };
         let (strict, loose) = (effect(Reading::Strict)?, effect(Reading::Loose)?);
         Some((strict.0.max(loose.0), strict.1 && loose.1))
@@ -131,7 +129,7 @@ impl Http {
         let starts_a_push = self.query.as_deref().is_some_and(|query| query.contains("service=git-receive-pack"));
         match self.method.as_str() {
             "DELETE" => Verb::Delete,
-            _ if self.upgrades || self.overrides => Verb::Write,
+            _ if self.upgrades => Verb::Write,
             // Git shows the text of a refusal at this first step of a push, and hides it at the second.
             "GET" if starts_a_push && self.path.ends_with(b"refs") => Verb::Write,
             "GET" | "HEAD" | "OPTIONS" => Verb::Read,

@@ -24,6 +24,7 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
         }
         (_, Some(Finding::Malformed(cause)), _) => format!("Mend the request: {cause}."),
         ("unlisted-host", Some(Finding::NotHttp), _) | ("not-http", ..) => tunnel,
+        ("unlisted-host", _, None) if host.port.is_some() => format!("For HTTP, use {}. {tunnel}", flag("")),
         ("unlisted-host", _, route) if action.verb == Verb::Read || route.is_none() => {
             format!("Start the session with {}, or put this in the profile:\n{table}", flag(""))
         }
@@ -42,9 +43,6 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
                  [hosts.\"{exact}\"]\naddress = \"{ip}\""
             )
         }
-        ("no-route", ..) if call.http.as_ref().is_some_and(|http| http.overrides) => {
-            "Send it without the header that overrides its method or path: no route matches such a request.".into()
-        }
         ("no-route", _, Some(route)) => {
             let access = if action.verb == Verb::Read { "" } else { ", which also needs access = \"write\"" };
             format!("Add this to the routes of {table}{access}:\n{{ match = \"{route}\" }}")
@@ -54,8 +52,11 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
             "Sign it with the AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY of the session's environment.".into()
         }
         ("irreversible-in-production", _, Some(route)) => {
+            // The first route would otherwise shut out every read.
+            let has_routes = call.grant.is_some_and(|(_, host)| host.routes.is_some());
+            let reads = if has_routes { "" } else { ", { match = \"* /**\" }" };
             format!(
-                "If it can be undone, say so in the routes of {table}:\n{{ match = \"{route}\", reversible = true }}"
+                "If it can be undone, put this first in the routes of {table}:\n{{ match = \"{route}\", reversible = true }}{reads}"
             )
         }
         ("irreversible-in-production", ..) => {

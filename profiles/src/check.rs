@@ -1,7 +1,7 @@
 //! What must hold between the keys of a merged profile.
 
 use crate::error::nearest;
-use crate::{Access, Aws, Credential, Host, Profile, SendAs, Static, Verb};
+use crate::{Access, Aws, Credential, Host, HostPattern, Profile, SendAs, Static, Verb};
 
 pub struct Fault {
     keys: Vec<String>,
@@ -34,6 +34,19 @@ pub fn check(profile: &Profile) -> Result<(), Fault> {
             &pattern.to_string(),
             require(!own_loopback, "", advice).and_then(|()| check_host(host, profile)),
         )?;
+    }
+    for (general, _) in profile.hosts.iter().filter(|(pattern, host)| pattern.port.is_none() && host.routes.is_some()) {
+        let shadows = |(other, host): &(&HostPattern, &Host)| {
+            HostPattern { port: None, ..(*other).clone() } == *general
+                && other.port.is_some_and(|port| HostPattern::WEB_PORTS.contains(&port))
+                && host.routes.is_none()
+        };
+        if let Some((other, _)) = profile.hosts.iter().find(shadows) {
+            let problem = format!(
+                "{other} would lift the routes of {general}\nLeave the port out, or give it routes of its own."
+            );
+            within("hosts", &other.to_string(), Err(("", problem)))?;
+        }
     }
     for (name, value) in &profile.env.set {
         within(

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::str::FromStr;
 
-use gix_glob::pattern::Case;
+use gix_glob::pattern::{Case, Mode as Shape};
 use gix_glob::wildmatch::Mode;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -29,6 +29,25 @@ impl Patterns {
         };
         self.0.iter().rev().find(matches).is_some_and(|Pattern(pattern)| !pattern.is_negative())
     }
+
+    /// The patterns that spell out a way from the top of the workspace, such as `config/*.json`.
+    pub fn anchored(&self) -> impl Iterator<Item = &Path> {
+        self.positive().filter(|pattern| !pattern.mode.contains(Shape::NO_SUB_DIR)).map(as_path)
+    }
+
+    /// The patterns with no wildcard, each as the path that it matches at the top of the workspace.
+    pub fn literal(&self) -> impl Iterator<Item = &Path> {
+        let literal = self.positive().filter(|pattern| pattern.first_wildcard_pos.is_none());
+        literal.map(as_path).filter(|path| self.matches(path, true))
+    }
+
+    fn positive(&self) -> impl Iterator<Item = &gix_glob::Pattern> {
+        self.0.iter().map(|Pattern(pattern)| pattern).filter(|pattern| !pattern.is_negative())
+    }
+}
+
+fn as_path(pattern: &gix_glob::Pattern) -> &Path {
+    Path::new(std::ffi::OsStr::from_bytes(&pattern.text))
 }
 
 /// Git would take each of the refused forms and match nothing, leaving the file unprotected.

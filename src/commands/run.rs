@@ -64,16 +64,22 @@ pub fn run(Arguments { profile, host, read, write, command }: Arguments) -> Resu
     };
     let plan = ingredients.plan(command[0].clone(), command[1..].to_vec())?;
     sandbox.build(&plan.walls, &plan.command)?;
+
+    // While the walls go up.
     let rules = SessionRules::read(&loaded, &actor)?;
     let start = start_record(&actor, &loaded, &plan, &command, rules.digest);
     let ledger = context.state.ledger();
     context.state.create(&ledger.logs)?;
-    let (ready, resolver) = sandbox.ready(&plan.walls)?;
-
     let session = actor.session.clone();
     let log = Arc::new(ledger.begin(&session, start)?);
     let settings = Settings { actor, hosts, rules: rules.loaded, trust, credentials, authority, log: Arc::clone(&log) };
-    let broker = Broker::start(settings, (resolver.udp, resolver.tcp))?;
+    let started = Broker::start(settings).map_err(anyhow::Error::from).and_then(|broker| {
+        let (ready, resolver) = sandbox.ready(&plan.walls)?;
+        broker.answer_lookups(resolver.udp, resolver.tcp)?;
+        Ok((broker, ready))
+    });
+    // Its first record would claim layers that never were in force.
+    let (broker, ready) = started.inspect_err(|_| log.discard())?;
     let ending = ready.run(Gate(broker.door()));
 
     let notices = broker.stop();
@@ -128,10 +134,13 @@ fn exit_status(ending: Ending, plan: &Plan) -> u8 {
         Ending::Exited(code) => code as u8,
         Ending::Signalled(signal) => 128 + signal as u8,
         Ending::NotStarted { errno } if Errno::from_raw(errno) == Errno::ENOENT => {
-            say(&format!(
-                "{program}: not found in the sandbox\nIf it or its interpreter lies outside the workspace and PATH, \
-                 grant that folder with --read."
-            ));
+            let next = if plan.command.program.to_string_lossy().contains([' ', '=']) {
+                "No shell reads the command. For shell syntax, use `sh -c '...'`."
+            } else {
+                "If it or its interpreter lies outside the workspace and PATH, grant that folder with --read. \
+                 If it is a script, check its #! line, and that its lines do not end in CRLF."
+            };
+            say(&format!("{program}: not found in the sandbox\n{next}"));
             127
         }
         Ending::NotStarted { errno } => {

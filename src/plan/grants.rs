@@ -32,7 +32,7 @@ impl Grants {
     pub fn check(context: &Context, loaded: &Loaded) -> Result<Self> {
         let writable = |path: &Path| Grant { real: path.to_owned(), links: Vec::new(), access: Access::Write };
         let root = &context.workspace.root;
-        if let Some(problem) = obstacle(&writable(root), context) {
+        if let Some(problem) = obstacle(&writable(root), context).or_else(|| holds_keys(root, context, loaded)) {
             bail!("{} cannot be the workspace: {problem}\nChange to a project's own folder first.", root.display());
         }
         let git_folder =
@@ -48,6 +48,15 @@ impl Grants {
     fn with_files(self, context: &Context, loaded: &Loaded) -> Result<Self> {
         let mut grants = self;
         let files = &loaded.profile.files;
+        for (key, patterns) in [("secret", &files.secret), ("sealed", &files.sealed)] {
+            let is_absolute = |pattern: &&Path| Path::new("/").join(pattern).starts_with(&context.workspace.root);
+            if let Some(pattern) = patterns.anchored().find(is_absolute).filter(|path| path.iter().count() > 2) {
+                bail!(
+                    "the `{key}` pattern /{} would match nothing\nWrite it relative to the workspace.",
+                    pattern.display()
+                );
+            }
+        }
         let mut named = Vec::new();
         for (key, paths, access) in [("read", &files.read, Access::Read), ("write", &files.write, Access::Write)] {
             for (index, path) in paths.iter().enumerate() {
@@ -103,6 +112,14 @@ impl Grant {
             .map_err(|cause| format!("{}\nStockade can grant only what you may do yourself.", cause.desc()))?;
         Ok(grant)
     }
+}
+
+/// Starting in `~/.ssh` or `~/.config` is a slip, where a grant of it would be a choice.
+fn holds_keys(root: &Path, context: &Context, loaded: &Loaded) -> Option<String> {
+    let within_home = root.strip_prefix(&context.home).ok()?;
+    let top = Path::new(within_home.iter().next()?);
+    (loaded.profile.files.secret.matches(top, true) || within_home == Path::new(".config"))
+        .then(|| "it holds your keys".into())
 }
 
 fn obstacle(grant: &Grant, context: &Context) -> Option<String> {

@@ -50,12 +50,15 @@ impl Ingredients<'_> {
             // The folders above it keep other users out.
             std::os::unix::fs::chown(&private_home, Some(user.uid), Some(user.gid))?;
         }
-        let survey = Survey::of(
+        let mut survey = Survey::of(
             &context.workspace,
             &loaded.profile.files,
             &context.home,
             &state.of_workspace(root).join("tracked.json"),
         )?;
+        for grant in grants.0.iter().filter(|grant| grant.access == Access::Write && grant.real != *root) {
+            survey.seal_repository_at(&grant.real, &context.home);
+        }
         let environment = environment::build(self);
 
         let mut view = View(system::mounts());

@@ -122,3 +122,42 @@ fn the_home_and_the_root_are_no_workspace() {
     }
     machine.inside(&[], "echo ran").succeeds().says("ran");
 }
+
+#[test]
+fn a_folder_of_keys_is_no_workspace() {
+    let machine = Machine::new();
+    for folder in ["../.ssh", "../.aws/sso", "../.config"] {
+        machine.session(&[], "true").current_dir(machine.folder(folder)).finish().exits(125).says("holds your keys");
+    }
+    machine.session(&[], "true").current_dir(machine.folder("../.config/editor")).finish().succeeds();
+}
+
+#[test]
+fn a_restriction_is_never_dropped_in_silence() {
+    let machine = Machine::new();
+    let key = machine.write("target/key.json", "fake-key");
+    machine.write("p.toml", format!("[files]\nsecret = [{key:?}]"));
+    assert_refused(&machine, &["-p", "p.toml"], "target/key.json", "relative to the workspace");
+
+    machine
+        .write("p.toml", "files = { secret = ['target/key.json'], sealed = ['.vscode/'] }\nhosts.'a.test'.routes = []");
+    assert_refused(&machine, &["-p", "p.toml", "--host", "a.test:443"], "the command line", "would lift the routes");
+    machine
+        .inside(&["-p", "p.toml"], "mkdir .vscode; cat target/key.json")
+        .fails()
+        .never_says("fake-key")
+        .says("quarantined");
+    assert!(!machine.has(".vscode"));
+    machine.inside(&[], "cat target/key.json").succeeds().says("fake-key");
+
+    machine.outside("git init -q ../other");
+    machine.inside(&["--write", "../other"], "touch ../other/file; touch ../other/.git/hooks/pre-commit").fails();
+    assert!(machine.has("../other/file") && !machine.has("../other/.git/hooks/pre-commit"));
+}
+
+#[test]
+fn a_key_pasted_into_a_profile_is_not_repeated() {
+    let machine = Machine::new();
+    machine.write("p.toml", "[credentials.k]\nkind = 'static'\nfrom = 'fake-key'");
+    machine.inside(&["-p", "p.toml"], "true").exits(125).says("p.toml:3").says("env = ").never_says("fake-key");
+}

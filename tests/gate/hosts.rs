@@ -80,13 +80,15 @@ fn a_refusal_of_head_names_its_rule_in_a_header() {
 fn read_access_passes_only_reads() {
     let site = Site::new().with("");
     let reads = ["https://api.test/", "-I https://api.test/", "-X OPTIONS https://api.test/"];
-    let writes = ["-d x", "-X PUT", "-X PATCH", "-X DELETE", "-H 'X-HTTP-Method-Override: DELETE'"];
+    let writes = ["-d x", "-X PUT", "-X PATCH", "-X DELETE"];
     let writes = writes.map(|how| format!("{how} https://api.test/"));
     let writes = writes.each_ref().map(String::as_str);
     assert_eq!(site.codes(&reads), "200 200 200");
-    assert_eq!(site.codes(&writes), "403 403 403 403 403");
+    assert_eq!(site.codes(&writes), "403 403 403 403");
     assert_eq!(site.requests(), ["GET /", "HEAD /", "OPTIONS /"]);
-    assert_eq!(site.with(WRITE).codes(&writes), "200 200 200 200 200");
+    let site = site.with(WRITE);
+    assert_eq!(site.codes(&writes), "200 200 200 200");
+    assert_eq!(site.codes(&["-d x -H 'X-HTTP-Method-Override: DELETE' https://api.test/"]), "400");
 }
 
 #[test]
@@ -168,7 +170,7 @@ fn a_tunnel_carries_a_server_that_speaks_first() {
         let (mut stream, _) = listener.accept().unwrap();
         stream.write_all(b"greeting\n").unwrap();
         let line = BufReader::new(&stream).lines().next().unwrap().unwrap();
-        writeln!(stream, "heard {line}").unwrap();
+        stream.write_all(format!("heard {line}\n").as_bytes()).unwrap();
     });
     let talk = |port: u16| {
         site.python(&format!(

@@ -40,7 +40,13 @@ impl Survey {
         survey.secret.dedup();
         keep_untracked(&mut survey.secret, &repositories, memory)?;
         survey.sealed.extend(repositories.iter().flat_map(|repository| repository.control_paths(home)));
+        survey.sealed.extend(classes.sealed.literal().map(|path| workspace.root.join(path)));
         Ok(survey)
+    }
+
+    /// For a writable folder other than the workspace, which is not searched.
+    pub fn seal_repository_at(&mut self, folder: &Path, home: &Path) {
+        self.sealed.extend(Repository::at(folder).iter().flat_map(|repository| repository.control_paths(home)));
     }
 }
 
@@ -74,12 +80,19 @@ impl Walk<'_> {
                 && !(kind.is_dir() && is_virtual_environment(&entry.path()))
             {
                 self.add_secret(entry.path(), kind.is_symlink());
-            } else if kind.is_dir() && !self.classes.scratch.matches(&path, true) {
+            } else if kind.is_dir() && !self.is_skipped(&path) {
                 pending.push(path.clone());
             }
             path.pop();
         }
         Ok(())
+    }
+
+    /// A scratch folder is searched after all if a pattern names something in it.
+    fn is_skipped(&self, folder: &Path) -> bool {
+        let Files { scratch, secret, sealed, .. } = self.classes;
+        scratch.matches(folder, true)
+            && !secret.anchored().chain(sealed.anchored()).any(|named| named.starts_with(folder))
     }
 
     /// A link holds nothing itself. What it leads to is the secret.

@@ -65,7 +65,7 @@ async fn linger(mut stream: TcpStream) {
 
 /// Returns whether any call on the connection was judged.
 async fn serve_tls(gate: &Arc<Gate>, dialled: &Arc<Dialled>, stream: TcpStream) -> bool {
-    let Ok(hello) = LazyConfigAcceptor::new(Acceptor::default(), stream).await else { return false };
+    let Ok(hello) = LazyConfigAcceptor::new(Acceptor::default(), crate::for_tls(stream)).await else { return false };
     // The certificate names what the client asked for, so that it can be told of a mismatch.
     let claimed = hello.client_hello().server_name().map(str::to_owned);
     let mismatch = claimed.as_deref().and_then(|claimed| dialled.disagrees_with(claimed));

@@ -53,7 +53,7 @@ impl Gate {
         Self { judge, hosts, names: Mutex::default(), authority, credentials, upstream, connections }
     }
 
-    pub fn answer_lookups(self: &Arc<Self>, (udp, tcp): (UdpSocket, TcpListener)) -> io::Result<()> {
+    pub fn answer_lookups(self: &Arc<Self>, udp: UdpSocket, tcp: TcpListener) -> io::Result<()> {
         udp.set_nonblocking(true)?;
         tcp.set_nonblocking(true)?;
         tokio::spawn(resolver::serve_udp(Arc::clone(self), udp.try_into()?));

@@ -83,6 +83,9 @@ fn derive(request: &Request<Upload>) -> Result<Http, &'static str> {
     if request.method().as_str().bytes().any(|byte| byte.is_ascii_lowercase()) {
         return Err("a method is written in capitals");
     }
+    if OVERRIDES.iter().any(|name| headers.contains_key(*name)) {
+        return Err("it has a header that overrides its method or path");
+    }
     let target_size = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
     if target_size + headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>() > LARGEST_HEAD
     {
@@ -94,7 +97,6 @@ fn derive(request: &Request<Upload>) -> Result<Http, &'static str> {
         query: request.uri().query().map(str::to_owned),
         content_type: headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(str::to_owned),
         upgrades: asks_for_websocket(headers),
-        overrides: OVERRIDES.iter().any(|name| headers.contains_key(*name)),
     })
 }
 

@@ -61,7 +61,7 @@ impl Connector {
         let failed = |cause: &dyn std::fmt::Display| DialError::Tls(cause.to_string());
         let config = self.trust.config(ca, wants_http2).ok_or_else(|| failed(&"no authorities could be loaded"))?;
         let name = ServerName::try_from(host.as_str().to_owned()).map_err(|error| failed(&error))?;
-        let handshake = timeout(PATIENCE, TlsConnector::from(config).connect(name, stream)).await;
+        let handshake = timeout(PATIENCE, TlsConnector::from(config).connect(name, crate::for_tls(stream))).await;
         let stream = handshake.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
         Ok(Stream { http2: stream.get_ref().1.alpn_protocol() == Some(b"h2"), io: TokioIo::new(Box::new(stream)) })
     }

@@ -15,13 +15,14 @@ use crate::channel::{Order, Report, out_of_turn};
 use crate::error::During;
 use crate::{Ending, Error, Step};
 
-/// Threads that start later inherit the block, so these arrive nowhere else.
-pub fn signals() -> nix::Result<SignalFd> {
+fn passed_on() -> SigSet {
     use Signal::*;
-    let signals =
-        SigSet::from_iter([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT]);
-    signals.thread_block()?;
-    SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)
+    SigSet::from_iter([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT])
+}
+
+/// Threads that start later inherit the block, so these signals wait for the job.
+pub fn hold_signals() -> nix::Result<()> {
+    passed_on().thread_block()
 }
 
 pub struct Job<'a> {
@@ -33,7 +34,8 @@ pub struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub fn new(init: &'a Init, mut relay: Option<Relay>, signals: SignalFd) -> io::Result<Self> {
+    pub fn new(init: &'a Init, mut relay: Option<Relay>) -> io::Result<Self> {
+        let signals = SignalFd::with_flags(&passed_on(), SfdFlags::SFD_CLOEXEC)?;
         let wants_keyboard = relay.as_ref().is_some_and(Relay::starts_with_keyboard);
         relay.as_mut().filter(|_| wants_keyboard).map(Relay::take_keyboard).transpose()?;
         Ok(Self { init, relay, signals, wants_keyboard, asked_to_stop: false })

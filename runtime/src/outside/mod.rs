@@ -12,7 +12,6 @@ use nix::sched::CloneFlags;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
-use nix::sys::signalfd::SignalFd;
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -38,7 +37,6 @@ pub enum Ending {
 pub struct Sandbox {
     init: Init,
     terminal: Option<UserTerminal>,
-    signals: SignalFd,
 }
 
 /// The walls are up, and the command waits for the order to start.
@@ -46,12 +44,10 @@ pub struct Ready {
     init: Init,
     watch: Option<Watch>,
     relay: Option<Relay>,
-    signals: SignalFd,
 }
 
 impl Sandbox {
     /// Call this first: init is a copy of the process, so there must be no thread and no secret yet.
-    /// From here on, signals to the process wait for the command.
     pub fn prepare(confinement: Confinement) -> Result<Self, Error> {
         streams::check()?;
         sys::process::keep_exit_statuses().during(Step::Supervise)?;
@@ -65,11 +61,13 @@ impl Sandbox {
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).during(Step::Supervise)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).during(Step::Supervise)?;
         let terminal = UserTerminal::find().during(Step::OpenTerminal)?;
-        Ok(Self { init, terminal, signals: job::signals().during(Step::Supervise)? })
+        Ok(Self { init, terminal })
     }
 
     /// Has init start on the walls, and returns without waiting for it.
+    /// Call this before starting a lasting thread: from here on, signals to the process wait for the command.
     pub fn build(&self, walls: &Walls, command: &Command) -> Result<(), Error> {
+        job::hold_signals().during(Step::Supervise)?;
         ids::map(self.init.pid, walls.user).during(Step::MapUser).map_err(|error| self.init.own_error_or(error))?;
         let terminal = self.terminal.as_ref().map(UserTerminal::streams);
         self.init.order(&Order::Build { walls: walls.clone(), command: command.clone(), terminal }, None)?;
@@ -85,7 +83,7 @@ impl Sandbox {
 
     /// Waits until every layer is in force.
     pub fn ready(self, walls: &Walls) -> Result<(Ready, Resolver), Error> {
-        let Self { init, terminal, signals } = self;
+        let Self { init, terminal } = self;
         let ((Report::Built, sockets), (Report::Confined, mut listener)) = (init.report()?, init.report()?) else {
             return Err(Step::Supervise.failed(out_of_turn()));
         };
@@ -95,15 +93,15 @@ impl Sandbox {
         let relay = terminal.map(|terminal| Relay::new(terminal, next()?).during(Step::OpenTerminal)).transpose()?;
         let watch =
             listener.pop().map(|listener| Watch::new(listener, gate, walls)).transpose().during(Step::Seccomp)?;
-        Ok((Ready { init, watch, relay, signals }, resolver))
+        Ok((Ready { init, watch, relay }, resolver))
     }
 }
 
 impl Ready {
     /// Starts the command, and returns when no process of the session is left.
     pub fn run(self, watcher: impl Watcher) -> Result<Ending, Error> {
-        let Self { init, watch, relay, signals } = self;
-        let mut job = job::Job::new(&init, relay, signals).during(Step::OpenTerminal)?;
+        let Self { init, watch, relay } = self;
+        let mut job = job::Job::new(&init, relay).during(Step::OpenTerminal)?;
         watch.map(|watch| watch.spawn(watcher)).transpose().during(Step::Supervise)?;
         init.order(&Order::Start, None)?;
         let ending = job.follow();
