@@ -9,6 +9,7 @@ use policy::Actor;
 use profiles::{Flags, Loaded, Origin, Request};
 use workspace::Workspace;
 
+use crate::registries::Registries;
 use crate::state::State;
 
 pub struct Context {
@@ -43,7 +44,15 @@ impl Context {
     }
 
     pub fn load(&self, profiles: &[String], flags: &Flags) -> Result<Loaded> {
-        Ok(Request { profiles, flags, directory: &self.directory, home: &self.named_home }.load()?)
+        Ok(Request { profiles, flags, learner: &Registries(self), directory: &self.directory, home: &self.named_home }
+            .load()?)
+    }
+
+    /// Whether this session or an earlier one could change what `path` leads to: it passes through a workspace.
+    pub fn sandbox_could_write(&self, path: &Path) -> bool {
+        let Ok(resolved) = workspace::resolve(&self.directory.join(path)) else { return true };
+        let is_workspace = |folder: &Path| folder == self.workspace.root || self.state.of_workspace(folder).exists();
+        resolved.links.iter().chain([&resolved.real]).any(|step| step.ancestors().any(is_workspace))
     }
 
     /// With a new session's id.

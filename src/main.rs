@@ -4,6 +4,7 @@ mod commands;
 mod context;
 mod output;
 mod plan;
+mod registries;
 mod state;
 
 use std::process::ExitCode;

@@ -17,7 +17,7 @@ pub use identity::{Issuer, IssuerError};
 pub use mint::Credentials;
 pub use notices::Notice;
 pub use service::{Broker, Door, Settings};
-pub use upstream::Trust;
+pub use upstream::{Trust, is_public};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

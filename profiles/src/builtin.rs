@@ -11,7 +11,20 @@ macro_rules! built_in {
     };
 }
 
-pub const BUILT_IN: &[BuiltIn] = built_in!["default"];
+pub const BUILT_IN: &[BuiltIn] = built_in![
+    "default",
+    "rust",
+    "node",
+    "python",
+    "go",
+    "java",
+    "github",
+    "claude-code",
+    "codex",
+    "gemini",
+    "aider",
+    "opencode"
+];
 
 impl BuiltIn {
     pub fn named(name: &str) -> Option<&'static Self> {

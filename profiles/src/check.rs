@@ -1,7 +1,7 @@
 //! What must hold between the keys of a merged profile.
 
 use crate::error::nearest;
-use crate::{Access, Aws, Credential, Host, HostPattern, Profile, SendAs, Static, Verb};
+use crate::{Access, Aws, Credential, Host, HostPattern, Limits, Profile, Published, SendAs, Static, Verb};
 
 pub struct Fault {
     keys: Vec<String>,
@@ -26,14 +26,27 @@ pub fn check(profile: &Profile) -> Result<(), Fault> {
         found.map_err(|(key, problem)| Fault { keys: [table, name, key].map(str::to_owned).into(), problem })
     };
     for (pattern, host) in profile.hosts.iter() {
-        let own_loopback = pattern.name.as_str() == "localhost" || pattern.name.ip().is_some_and(|ip| ip.is_loopback());
-        let advice =
-            "loopback inside is the session's own\nGive the service a name, with address = \"127.0.0.1:PORT\".";
+        let found = check_loopback(pattern, profile).and_then(|()| check_host(host, profile));
+        within("hosts", &pattern.to_string(), found)?;
+    }
+    let Limits { time, processes, .. } = &profile.limits;
+    for (key, is_zero) in [("time", time.is_some_and(|time| time.0.is_zero())), ("processes", *processes == Some(0))] {
         within(
-            "hosts",
-            &pattern.to_string(),
-            require(!own_loopback, "", advice).and_then(|()| check_host(host, profile)),
+            "limits",
+            key,
+            require(!is_zero, "", "nothing can run within this limit\nFor no limit, leave the key out."),
         )?;
+    }
+    for published in &profile.network.publish {
+        let clashes = |other: &Published| other.on_host == published.on_host && other != published;
+        let problem = format!("port {} of the host is published twice\nChoose another for one.", published.on_host);
+        within("network", "publish", require(!profile.network.publish.iter().any(clashes), "", &problem))?;
+        let problem = format!(
+            "port {} is both published and granted on localhost, so the session could not reach its own server\n\
+             Drop one of the two.",
+            published.inside
+        );
+        within("network", "publish", require(profile.hosts.loopback_name(published.inside).is_none(), "", &problem))?;
     }
     for (general, _) in profile.hosts.iter().filter(|(pattern, host)| pattern.port.is_none() && host.routes.is_some()) {
         let shadows = |(other, host): &(&HostPattern, &Host)| {
@@ -66,6 +79,19 @@ pub fn check(profile: &Profile) -> Result<(), Fault> {
         within("credentials", name, found)?;
     }
     Ok(())
+}
+
+fn check_loopback(pattern: &HostPattern, profile: &Profile) -> Found {
+    if !pattern.is_loopback() {
+        return Ok(());
+    }
+    require(
+        pattern.port.is_some(),
+        "",
+        "the host's loopback is granted one port at a time\nWrite it like localhost:5432.",
+    )?;
+    let name = pattern.port.and_then(|port| profile.hosts.loopback_name(port)).unwrap_or(&pattern.name);
+    require(*name == pattern.name, "", &format!("this port is also granted as {name}\nUse that one name for it."))
 }
 
 fn check_host(host: &Host, profile: &Profile) -> Found {

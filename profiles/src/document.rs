@@ -5,11 +5,11 @@ use std::path::Path;
 
 use serde::Deserialize;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue, Deserializer};
+use toml::de::{DeTable, DeValue, Deserializer, ValueDeserializer};
 
 use crate::error::reword;
 use crate::format::VERSION;
-use crate::{Error, HostPattern, Profile};
+use crate::{Error, HostPattern, Profile, Tool};
 
 type Table = DeTable<'static>;
 type Value = Spanned<DeValue<'static>>;
@@ -17,7 +17,9 @@ type Value = Spanned<DeValue<'static>>;
 /// The keys that hold paths. `*` stands for any one key.
 const PATH_KEYS: &[&[&str]] = &[
     &["files", "read"],
+    &["files", "read_if_present"],
     &["files", "write"],
+    &["network", "ca"],
     &["policy", "files"],
     &["hosts", "*", "ca"],
     &["credentials", "*", "ca"],
@@ -46,6 +48,7 @@ pub struct Layer {
     table: Table,
     /// Each name that it extends, with the place that says so.
     pub extends: Vec<(String, String)>,
+    pub registries: Vec<Tool>,
 }
 
 /// What a profile's paths are relative to.
@@ -101,7 +104,22 @@ impl Document {
         if let Some(DeValue::Table(hosts)) = table.get_mut("hosts").map(Spanned::get_mut) {
             *hosts = self.respell_hosts(std::mem::take(hosts))?;
         }
-        Ok(Layer { table, extends })
+        if let Some(DeValue::Table(files)) = table.get_mut("files").map(Spanned::get_mut)
+            && let Some(DeValue::Table(provided)) = files.get_mut("provide").map(Spanned::get_mut)
+        {
+            *provided = self.resolve_provided(std::mem::take(provided), folders)?;
+        }
+        let tools = table.get("registries").map(|tools| Vec::deserialize(ValueDeserializer::from(tools.clone())));
+        let registries = tools.transpose().map_err(|error| self.misread(&error))?.unwrap_or_default();
+        Ok(Layer { table, extends, registries })
+    }
+
+    fn resolve_provided(&self, provided: Table, folders: &Folders<'_>) -> Result<Table, Error> {
+        let resolve = |(key, text): (Spanned<std::borrow::Cow<'static, str>>, Value)| {
+            let path = folders.resolve(key.get_ref()).map_err(|problem| self.error_at(key.span(), problem))?;
+            Ok((Spanned::new(key.span(), path.into()), text))
+        };
+        provided.into_iter().map(resolve).collect()
     }
 
     fn names(&self, list: &Value) -> Result<Vec<(String, String)>, Error> {
@@ -142,8 +160,11 @@ impl Document {
         if let Some(DeValue::Table(credentials)) = table.get_mut("credentials").map(Spanned::get_mut) {
             credentials.iter_mut().try_for_each(|(_, credential)| self.nest_under_kind(credential))?;
         }
-        Profile::deserialize(Deserializer::from(Spanned::new(0..0, table)))
-            .map_err(|error| self.error_at(error.span().unwrap_or_default(), reword(error.message())))
+        Profile::deserialize(Deserializer::from(Spanned::new(0..0, table))).map_err(|error| self.misread(&error))
+    }
+
+    fn misread(&self, error: &toml::de::Error) -> Error {
+        self.error_at(error.span().unwrap_or_default(), reword(error.message()))
     }
 
     fn nest_under_kind(&self, credential: &mut Value) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::values::VariablePattern;
-use crate::{Credential, Hosts, Patterns, SecretSource, VariableName};
+use crate::{Credential, Hosts, Patterns, Published, SecretSource, Size, Span, VariableName};
 
 pub const VERSION: u32 = 1;
 
@@ -21,13 +21,28 @@ pub struct Profile {
     pub version: u32,
     /// Built-in names or files to merge first.
     pub extends: Vec<String>,
+    /// Tools whose package registries may be read. Each is asked once which those are.
+    pub registries: Vec<Tool>,
     pub files: Files,
     pub env: Env,
     /// By `NAME`, `*.NAME` or an address, with `:PORT` for any port but 443 and 80.
     pub hosts: Hosts,
+    pub network: Network,
     pub identity: Identity,
     pub credentials: BTreeMap<String, Credential>,
     pub policy: Policy,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Tool {
+    Cargo,
+    Npm,
+    Pip,
+    Uv,
+    Go,
+    Maven,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -35,8 +50,12 @@ pub struct Profile {
 pub struct Files {
     /// Files and folders to show read-only.
     pub read: Vec<PathBuf>,
+    /// Likewise, for those that not every machine has.
+    pub read_if_present: Vec<PathBuf>,
     /// Files and folders to make writable.
     pub write: Vec<PathBuf>,
+    /// Read-only files that exist only inside, by their path, with their text.
+    pub provide: BTreeMap<PathBuf, String>,
     /// Gitignore patterns of workspace files to hide, unless git tracks them.
     pub secret: Patterns,
     /// Gitignore patterns of workspace files to make read-only.
@@ -76,7 +95,45 @@ pub struct Policy {
     pub files: Vec<PathBuf>,
 }
 
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Network {
+    /// Ports of the session to offer on the host's 127.0.0.1: `PORT`, or `"HOST_PORT:PORT"`.
+    pub publish: Vec<Published>,
+    /// A PEM file of authorities to trust beside the system's, such as that of a company's proxy.
+    pub ca: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Limits {
+    /// How long the session may run, such as `2h`.
+    pub time: Option<Span>,
+    /// The memory of all its processes together, such as `8GiB`.
+    pub memory: Option<Size>,
+    /// How many processes and threads it may have at once.
+    pub processes: Option<u32>,
+    /// The room in each of /tmp, /var/tmp and /dev/shm. By default `4GiB`.
+    temporary: Option<Size>,
+}
+
+impl Limits {
+    pub fn temporary(&self) -> Size {
+        self.temporary.unwrap_or(Size(4 << 30))
+    }
+}
+
 impl Profile {
+    /// The files other than profiles that a session obeys: rules and authorities.
+    pub fn named_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let of_credentials = self.credentials.values().filter_map(|credential| match credential {
+            Credential::Aws(aws) => aws.ca.as_ref(),
+            Credential::Static(_) => None,
+        });
+        let of_hosts = self.hosts.iter().filter_map(|(_, host)| host.ca.as_ref());
+        of_hosts.chain(of_credentials).chain(&self.network.ca).chain(&self.policy.files)
+    }
+
     /// Where on the host each stored key is.
     pub fn secret_sources(&self) -> impl Iterator<Item = &SecretSource> {
         self.credentials.values().filter_map(|credential| match credential {

@@ -27,6 +27,8 @@ pub struct Host {
     pub credential: Option<String>,
     /// `IP` or `IP:PORT` to dial instead of resolving the name. It may be private.
     pub address: Option<Address>,
+    /// With `true` the name may resolve to a private address, though not to loopback or link-local.
+    pub private: bool,
     /// A PEM file of the authorities to trust for this host, instead of the system's.
     pub ca: Option<PathBuf>,
     /// When given, no other request passes. The first match counts.
@@ -35,8 +37,16 @@ pub struct Host {
 
 impl Default for Host {
     fn default() -> Self {
-        let (access, environment) = (Access::Read, Environment::Unspecified);
-        Self { access, inspect: true, environment, credential: None, address: None, ca: None, routes: None }
+        Self {
+            access: Access::Read,
+            inspect: true,
+            environment: Environment::Unspecified,
+            credential: None,
+            address: None,
+            private: false,
+            ca: None,
+            routes: None,
+        }
     }
 }
 
@@ -86,6 +96,16 @@ impl Hosts {
                 ports.iter().map(move |&port| HostPattern { name: name.clone(), subdomains, port })
             })
             .find_map(|pattern| self.0.get_key_value(&pattern))
+    }
+
+    /// The name under which this port of the host's loopback is granted. Inside, any name for loopback reaches it.
+    pub fn loopback_name(&self, port: u16) -> Option<&HostName> {
+        let granted = self.0.keys().find(|pattern| pattern.is_loopback() && pattern.ports().contains(&port));
+        granted.map(|pattern| &pattern.name)
+    }
+
+    pub fn loopback_ports(&self) -> Vec<u16> {
+        self.0.keys().filter(|pattern| pattern.is_loopback()).flat_map(HostPattern::ports).collect()
     }
 
     /// Leaves the hosts of an optional credential that is absent as plain grants.

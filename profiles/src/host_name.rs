@@ -20,6 +20,10 @@ impl HostName {
         self.0.parse().ok()
     }
 
+    pub fn is_loopback(&self) -> bool {
+        self.0 == "localhost" || self.ip().is_some_and(|ip| ip.is_loopback() || ip.is_unspecified())
+    }
+
     /// `b.c` and `c` for `a.b.c`.
     pub(crate) fn parents(&self) -> impl Iterator<Item = HostName> {
         let dots = self.0.match_indices('.').filter(|_| self.ip().is_none());
@@ -91,9 +95,18 @@ written_as_string!(HostPattern);
 impl HostPattern {
     pub const WEB_PORTS: [u16; 2] = [443, 80];
 
+    pub fn is_loopback(&self) -> bool {
+        !self.subdomains && self.name.is_loopback()
+    }
+
+    pub fn ports(&self) -> Vec<u16> {
+        self.port.map_or_else(|| Self::WEB_PORTS.into(), |port| vec![port])
+    }
+
     /// The shortest pattern for just this host.
     pub fn exactly(name: &HostName, port: u16) -> Self {
-        Self { name: name.clone(), subdomains: false, port: Some(port).filter(|port| !Self::WEB_PORTS.contains(port)) }
+        let port = Some(port).filter(|port| name.is_loopback() || !Self::WEB_PORTS.contains(port));
+        Self { name: name.clone(), subdomains: false, port }
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use toml::{Table, Value};
+use toml::Table;
 
 use crate::document::{Document, Folders};
 use crate::error::nearest;
-use crate::{BUILT_IN, BuiltIn, Error, HostPattern, Profile, check, read_text};
+use crate::{BUILT_IN, BuiltIn, Error, Flags, Profile, Tool, check, read_text};
 
 const MOST_PROFILES: usize = 64;
 const COMMAND_LINE: &str = "the command line";
@@ -16,16 +16,17 @@ pub struct Request<'a> {
     pub profiles: &'a [String],
     /// Merged last.
     pub flags: &'a Flags,
+    pub learner: &'a dyn Learner,
     pub directory: &'a Path,
     pub home: &'a Path,
 }
 
-#[derive(Default)]
-pub struct Flags {
-    /// Each `HOST[:PORT][=write]`.
-    pub hosts: Vec<String>,
-    pub read: Vec<String>,
-    pub write: Vec<String>,
+/// Gives a tool's registries as the text of a profile, or `None` if the tool is not installed.
+pub trait Learner {
+    fn registries(&self, tool: Tool) -> Result<Option<String>, String>;
+
+    /// None of the tools that one profile names is installed.
+    fn missing(&self, profile: &str, tools: &[Tool]);
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +51,8 @@ pub struct Loaded {
     pub named: Vec<Origin>,
     /// Every profile that was merged, in order.
     pub origins: Vec<Origin>,
+    /// Each file among them, with the text that was read.
+    pub texts: Vec<(PathBuf, &'static str)>,
     document: Document,
 }
 
@@ -66,8 +69,14 @@ impl Loaded {
 
 impl Request<'_> {
     pub fn load(&self) -> Result<Loaded, Error> {
-        let mut loader =
-            Loader { document: Document::default(), merged: Vec::new(), open: Vec::new(), home: self.home };
+        let mut loader = Loader {
+            document: Document::default(),
+            merged: Vec::new(),
+            open: Vec::new(),
+            texts: Vec::new(),
+            learned: Vec::new(),
+            request: self,
+        };
         let default = loader.add("default", self.directory, COMMAND_LINE)?;
         let named = self.profiles.iter().map(|name| loader.add(name, self.directory, COMMAND_LINE));
         let mut named = named.collect::<Result<Vec<_>, _>>()?;
@@ -76,7 +85,7 @@ impl Request<'_> {
             named.push(default);
         }
 
-        let Loader { mut document, merged: origins, .. } = loader;
+        let Loader { mut document, merged: origins, texts, .. } = loader;
         for flag in self.flags.as_profiles()? {
             let folders = Folders { base: self.directory, home: self.home };
             let layer = document.read(COMMAND_LINE, flag.to_string().leak(), false, &folders)?;
@@ -84,31 +93,7 @@ impl Request<'_> {
         }
         let profile = document.profile()?;
         check::check(&profile).map_err(|fault| Error::new(document.place(&fault.keys()), fault.problem.clone()))?;
-        Ok(Loaded { profile, named, origins, document })
-    }
-}
-
-impl Flags {
-    fn as_profiles(&self) -> Result<Vec<Table>, Error> {
-        let nest = |key: &str, value: Value| Table::from_iter([(key.to_owned(), value)]);
-        let mut profiles = Vec::new();
-        for flag in &self.hosts {
-            let (host, access) = flag.split_once('=').unwrap_or((flag, "read"));
-            let host: HostPattern = host.parse().map_err(|problem: String| Error::new("--host", problem))?;
-            let settings = match access {
-                // A flag only adds, so it leaves a profile's `write` alone.
-                "read" => Table::new(),
-                "write" => nest("access", access.into()),
-                _ => return Err(Error::new("--host", format!("{access:?} is no kind of access\nWrite {host}=write."))),
-            };
-            profiles.push(nest("hosts", nest(&host.to_string(), settings.into()).into()));
-        }
-        for (key, paths) in [("read", &self.read), ("write", &self.write)] {
-            if !paths.is_empty() {
-                profiles.push(nest("files", nest(key, paths.clone().into()).into()));
-            }
-        }
-        Ok(profiles)
+        Ok(Loaded { profile, named, origins, texts, document })
     }
 }
 
@@ -117,14 +102,18 @@ struct Loader<'a> {
     merged: Vec<Origin>,
     /// The chain of `extends` that is being followed.
     open: Vec<Origin>,
-    home: &'a Path,
+    texts: Vec<(PathBuf, &'static str)>,
+    /// Each tool that was asked, and whether it is installed.
+    learned: Vec<(Tool, bool)>,
+    request: &'a Request<'a>,
 }
 
 impl Loader<'_> {
     /// Merges `name` after all that it extends, unless it is there already.
     fn add(&mut self, name: &str, base: &Path, named_at: &str) -> Result<Origin, Error> {
         let built_in = BuiltIn::named(name);
-        let path = Folders { base, home: self.home }.resolve(name).map_err(|problem| Error::new(named_at, problem))?;
+        let home = self.request.home;
+        let path = Folders { base, home }.resolve(name).map_err(|problem| Error::new(named_at, problem))?;
         let path = Path::new(&path);
         let origin = built_in.map_or_else(|| Origin::File(path.to_owned()), |profile| Origin::BuiltIn(profile.name));
         if self.merged.iter().any(|known| same(known, &origin)) {
@@ -146,16 +135,38 @@ impl Loader<'_> {
         };
         let folder = path.parent().unwrap_or(base);
         let shown = if named_at == COMMAND_LINE || built_in.is_some() { name.into() } else { path.to_string_lossy() };
-        let layer = self.document.read(&shown, text, true, &Folders { base: folder, home: self.home })?;
+        let folders = Folders { base: folder, home };
+        let layer = self.document.read(&shown, text, true, &folders)?;
+        self.texts.extend(built_in.is_none().then(|| (path.to_owned(), text)));
 
         self.open.push(origin.clone());
         for (parent, place) in &layer.extends {
             self.add(parent, folder, place)?;
         }
         self.open.pop();
+        self.add_registries(&layer.registries, &shown, &folders)?;
         self.document.merge(layer);
         self.merged.push(origin.clone());
         Ok(origin)
+    }
+
+    /// Before the profile that asks for them, so that it can add to their hosts.
+    fn add_registries(&mut self, tools: &[Tool], profile: &str, folders: &Folders<'_>) -> Result<(), Error> {
+        for &tool in tools {
+            if self.learned.iter().any(|(known, _)| *known == tool) {
+                continue;
+            }
+            let text = self.request.learner.registries(tool).map_err(|problem| Error::new(profile, problem))?;
+            self.learned.push((tool, text.is_some()));
+            if let Some(text) = text {
+                let layer = self.document.read(&format!("the registries of {profile}"), text.leak(), false, folders)?;
+                self.document.merge(layer);
+            }
+        }
+        if !tools.is_empty() && !tools.iter().any(|&tool| self.learned.contains(&(tool, true))) {
+            self.request.learner.missing(profile, tools);
+        }
+        Ok(())
     }
 }
 

@@ -4,6 +4,8 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use bytesize::ByteSize;
+
 /// Reads a type from a TOML string through its `FromStr`.
 macro_rules! written_as_string {
     ($name:ty) => {
@@ -58,6 +60,28 @@ impl FromStr for Span {
         humantime::parse_duration(&text.to_lowercase()).map(Self).map_err(|cause| {
             format!("{text:?} is not a length of time: {cause}\nWrite it like \"90s\", \"15m\" or \"2h\".")
         })
+    }
+}
+
+/// A number of bytes, such as `8GiB`.
+#[derive(Clone, Copy, Debug)]
+pub struct Size(pub u64);
+written_as_string!(Size);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // A smaller one has surely lost its unit, and to the kernel a size of 0 means no limit.
+        let size = text.trim().parse().ok().filter(|size| *size >= ByteSize::mb(1));
+        size.map(|size: ByteSize| Self(size.as_u64()))
+            .ok_or_else(|| format!("{text:?} is not a size of 1 MB or more\nWrite it like \"512MiB\" or \"8GiB\"."))
+    }
+}
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        ByteSize(self.0).fmt(f)
     }
 }
 

@@ -12,6 +12,8 @@ pub struct Walls {
     /// All that the new root holds, in any order. Of two at one path, the later lies on top.
     pub mounts: Vec<Mount>,
     pub covers: Vec<Cover>,
+    /// Connections to these ports of loopback go to the gate.
+    pub host_ports: Vec<u16>,
     /// The Landlock ABI to enforce: at most [`crate::confine::landlock_abi`].
     pub landlock_abi: u8,
 }

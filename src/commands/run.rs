@@ -45,7 +45,7 @@ pub fn run(Arguments { profile, host, read, write, command }: Arguments) -> Resu
     let sandbox = Sandbox::prepare(runtime::confine::fully)?;
 
     let context = Context::current()?;
-    let loaded = context.load(&profile.profiles, &Flags { hosts: host, read, write })?;
+    let loaded = context.load(&profile.profiles, &Flags { hosts: host, read, write, ..Flags::default() })?;
     let actor = context.actor(&loaded)?;
     let grants = Grants::check(&context, &loaded)?;
     let trust = Trust::load(&loaded)?;

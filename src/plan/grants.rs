@@ -58,8 +58,17 @@ impl Grants {
             }
         }
         let mut named = Vec::new();
-        for (key, paths, access) in [("read", &files.read, Access::Read), ("write", &files.write, Access::Write)] {
-            for (index, path) in paths.iter().enumerate() {
+        let lists = [
+            ("read_if_present", &files.read_if_present, Access::Read),
+            ("read", &files.read, Access::Read),
+            ("write", &files.write, Access::Write),
+        ];
+        for (key, paths, access) in lists {
+            let is_wanted = |path: &PathBuf| {
+                key != "read_if_present"
+                    || path.canonicalize().is_ok_and(|real| !real.starts_with(&context.workspace.root))
+            };
+            for (index, path) in paths.iter().enumerate().filter(|(_, path)| is_wanted(path)) {
                 let refuse = move |problem: String| {
                     let place = loaded.place(&["files", key, &index.to_string()]);
                     profiles::Error::new(place, format!("cannot grant {}: {problem}", path.display()))

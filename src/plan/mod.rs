@@ -4,6 +4,7 @@ mod environment;
 mod generated;
 mod grants;
 mod protection;
+mod provided;
 pub mod rules;
 mod system;
 mod toolchains;
@@ -61,13 +62,13 @@ impl Ingredients<'_> {
         }
         let environment = environment::build(self);
 
-        let mut view = View(system::mounts());
+        let mut view = View(system::mounts(loaded.profile.limits.temporary().0));
         let home = Content::Host { source: private_home, access: Access::Write, owner: Owner::Session };
         view.0.push(Mount { at: context.home.clone(), content: home });
         for grant in &grants.0 {
             view.0.push(host_mount(&grant.real, grant.access, Owner::User));
         }
-        let toolchains = toolchains::find(self, environment.get(std::ffi::OsStr::new("PATH")), &view);
+        let toolchains = toolchains::find(self, &environment, &view);
         for toolchain in &toolchains {
             view.show_toolchain(&toolchain.real, &context.home);
         }
@@ -78,7 +79,14 @@ impl Ingredients<'_> {
 
         let (covers, absent_seals) = protection::covers(self, &survey, &view)?;
         view.0.extend(generated::files(self, user, &survey));
-        let walls = Walls { user, mounts: view.0, covers, landlock_abi: runtime::confine::landlock_abi()? };
+        provided::add(self, &mut view)?;
+        let walls = Walls {
+            user,
+            mounts: view.0,
+            covers,
+            host_ports: loaded.profile.hosts.loopback_ports(),
+            landlock_abi: runtime::confine::landlock_abi()?,
+        };
         let command = Command {
             program,
             arguments,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use profiles::{Credential, Origin, Profile, SecretSource};
+use profiles::{Origin, Profile, SecretSource};
 use runtime::{Access, Cover, Treatment};
 use workspace::{Survey, resolve};
 
@@ -29,7 +29,7 @@ pub(super) fn covers(
     });
     let own_binary = std::env::current_exe().ok();
     let key_files: Vec<&PathBuf> = key_files(&loaded.profile).collect();
-    let obeyed = profiles.chain(named_files(&loaded.profile)).chain(key_files.iter().copied()).chain(&own_binary);
+    let obeyed = profiles.chain(loaded.profile.named_files()).chain(key_files.iter().copied()).chain(&own_binary);
     for path in obeyed.chain(&survey.sealed) {
         let resolved = look_up(path)?;
         // A link on the way could be pointed elsewhere, so it is sealed too.
@@ -57,15 +57,6 @@ pub(super) fn covers(
     absent.sort();
     absent.dedup();
     Ok((covers, absent))
-}
-
-/// The rules and authorities that the next session would obey.
-fn named_files(profile: &Profile) -> impl Iterator<Item = &PathBuf> {
-    let of_credentials = profile.credentials.values().filter_map(|credential| match credential {
-        Credential::Aws(aws) => aws.ca.as_ref(),
-        Credential::Static(_) => None,
-    });
-    profile.hosts.iter().filter_map(|(_, host)| host.ca.as_ref()).chain(of_credentials).chain(&profile.policy.files)
 }
 
 fn key_files(profile: &Profile) -> impl Iterator<Item = &PathBuf> {

@@ -43,12 +43,11 @@ const LINKS: &[(&str, &str)] = &[
 ];
 
 pub const TEMPORARY: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
-const TEMPORARY_BYTES: u64 = 4 << 30;
 
-pub fn mounts() -> Vec<Mount> {
+pub fn mounts(temporary_bytes: u64) -> Vec<Mount> {
     let at = |path: &str, content| Mount { at: path.into(), content };
     let mut mounts = vec![at("/proc", Content::Processes), at("/dev/pts", Content::Terminals)];
-    mounts.extend(TEMPORARY.iter().map(|path| at(path, Content::Temporary { bytes: TEMPORARY_BYTES })));
+    mounts.extend(TEMPORARY.iter().map(|path| at(path, Content::Temporary { bytes: temporary_bytes })));
     mounts.extend(LINKS.iter().map(|(path, target)| at(path, Content::Link(target.into()))));
     mounts.extend(
         DEVICES

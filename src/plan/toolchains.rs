@@ -1,6 +1,7 @@
 //! Finds the programs on `PATH` that lie outside the system's folders, and what they need to run.
 
-use std::ffi::OsString;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -18,10 +19,25 @@ const MARKERS: &[&str] = &[
 /// Any other folder above `bin` may hold credentials, as `~/.cargo` does, so only these are shown.
 const BESIDE_BIN: &[&str] = &["lib", "lib64", "libexec"];
 
+/// Each names a toolchain's own folder.
+const ROOT_VARIABLES: &[&str] =
+    &["RUSTUP_HOME", "PYENV_ROOT", "VIRTUAL_ENV", "CONDA_PREFIX", "NVM_DIR", "JAVA_HOME", "GOROOT"];
+
 /// Sorted, so that a folder comes before what it holds.
-pub(super) fn find(ingredients: &Ingredients<'_>, search_path: Option<&OsString>, view: &View) -> Vec<Resolved> {
+pub(super) fn find(
+    ingredients: &Ingredients<'_>,
+    environment: &BTreeMap<OsString, OsString>,
+    view: &View,
+) -> Vec<Resolved> {
     let mut search = Search { ingredients, view, found: Vec::new() };
-    for folder in search_path.into_iter().flat_map(std::env::split_paths).filter(|folder| folder.is_absolute()) {
+    let variable = |name: &str| environment.get(OsStr::new(name));
+    for root in ROOT_VARIABLES.iter().filter_map(|name| variable(name)).map(Path::new).filter(|root| root.is_absolute())
+    {
+        if search.add(root).is_some() {
+            search.add_linked_program(&root.join("bin/python"));
+        }
+    }
+    for folder in variable("PATH").into_iter().flat_map(std::env::split_paths).filter(|folder| folder.is_absolute()) {
         if let Some(real) = search.add_programs(&folder) {
             search.add_linked_programs(&real);
         }

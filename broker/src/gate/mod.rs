@@ -68,6 +68,7 @@ impl Gate {
             ));
         };
         let host = lock(&self.names).name_of(destination.ip()).unwrap_or_else(|| destination.ip().into());
+        let host = self.granted_name(host, destination.port());
         let dialled = Arc::new(Dialled { host, port: destination.port(), _place });
         let stream =
             stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).and_then(|()| stream.try_into());
@@ -76,6 +77,10 @@ impl Gate {
             Some((_, host)) if !host.inspect => tunnel::serve(&self, &dialled, stream).await,
             _ => connection::serve(self, dialled, stream).await,
         }
+    }
+
+    fn granted_name(&self, host: HostName, port: u16) -> HostName {
+        self.hosts.loopback_name(port).filter(|_| host.is_loopback()).cloned().unwrap_or(host)
     }
 
     fn call<'a>(&'a self, dialled: &'a Dialled, tls: bool, finding: Option<Finding>) -> Call<'a> {
@@ -87,8 +92,8 @@ impl Gate {
 impl Dialled {
     /// Checks a name that the client claims, in its TLS hello or its Host header.
     fn disagrees_with(&self, claimed: &str) -> Option<Finding> {
-        let agrees =
-            |(host, port): (HostName, Option<u16>)| host == self.host && port.is_none_or(|port| port == self.port);
+        let is_same = |host: HostName| host == self.host || (host.is_loopback() && self.host.is_loopback());
+        let agrees = |(host, port): (HostName, Option<u16>)| is_same(host) && port.is_none_or(|port| port == self.port);
         (!HostName::with_port(claimed).is_ok_and(agrees)).then(|| Finding::NameMismatch { claimed: claimed.to_owned() })
     }
 }

@@ -28,6 +28,23 @@ pub fn is_public(address: IpAddr) -> bool {
     }
 }
 
+/// A network of machines, such as a company's. Never this machine itself, nor where clouds keep their metadata.
+pub fn is_network(address: IpAddr) -> bool {
+    const METADATA: [IpAddr; 4] = [
+        IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
+        IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),
+        IpAddr::V4(Ipv4Addr::new(192, 0, 0, 192)),
+        IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
+    ];
+    match address.to_canonical() {
+        address if METADATA.contains(&address) => false,
+        IpAddr::V4(address) => !matches!(address.octets(), [0 | 127 | 224.., ..] | [169, 254, ..]),
+        IpAddr::V6(address) => {
+            is_public_v6(address) || (address.is_unique_local() && address.segments()[..2] != [0xfd00, 0xec2])
+        }
+    }
+}
+
 fn is_public_v4(address: Ipv4Addr) -> bool {
     !SPECIAL_V4.iter().any(|(network, length)| (address.to_bits() ^ u32::from_be_bytes(*network)) >> (32 - length) == 0)
 }
@@ -58,6 +75,18 @@ mod tests {
         for (addresses, expected) in [(internal, false), (public, true)] {
             for address in addresses.split_whitespace() {
                 assert_eq!(is_public(address.parse().unwrap()), expected, "{address}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_private_host_still_cannot_lead_to_this_machine_or_to_metadata() {
+        let refused = "0.0.0.0 127.0.0.1 169.254.169.254 169.254.170.2 100.100.100.200 168.63.129.16 192.0.0.192 \
+            224.0.0.1 :: ::1 ::ffff:127.0.0.1 64:ff9b::a9fe:a9fe fd00:ec2::254 fd00:ec2::23 fd20:ce::254 fe80::1";
+        let reached = "10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 203.0.113.1 1.1.1.1 fd12::1 2606:4700::1111";
+        for (addresses, expected) in [(refused, false), (reached, true)] {
+            for address in addresses.split_whitespace() {
+                assert_eq!(is_network(address.parse().unwrap()), expected, "{address}");
             }
         }
     }

@@ -49,7 +49,7 @@ impl Connector {
         let (target, ca) = match &self.purpose {
             Purpose::TokenService { ca } => {
                 let address = entry.and_then(|entry| entry.address);
-                (Target { host: &host, port, address, may_be_private: true }, ca.as_deref().or(listed_ca))
+                (Target { host: &host, port, address, admits: |_| true }, ca.as_deref().or(listed_ca))
             }
             _ => (Target::listed(&self.hosts, &host, port)?, listed_ca),
         };

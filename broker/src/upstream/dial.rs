@@ -1,6 +1,6 @@
 //! Resolves a name once, and dials only the addresses that were checked.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use profiles::{Address, HostName, Hosts};
@@ -8,7 +8,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::address::is_public;
+use super::address::{is_network, is_public};
 
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -35,13 +35,14 @@ pub struct Target<'a> {
     pub host: &'a HostName,
     pub port: u16,
     pub address: Option<Address>,
-    pub may_be_private: bool,
+    /// Which of the addresses that the name resolves to may be dialled.
+    pub admits: fn(IpAddr) -> bool,
 }
 
 impl<'a> Target<'a> {
     pub fn listed(hosts: &Hosts, host: &'a HostName, port: u16) -> Result<Self, DialError> {
         let (_, entry) = hosts.find(host, port).ok_or_else(|| DialError::Exchange("it is not listed".into()))?;
-        Ok(Self { host, port, address: entry.address, may_be_private: false })
+        Ok(Self { host, port, address: entry.address, admits: if entry.private { is_network } else { is_public } })
     }
 
     pub async fn dial(&self) -> Result<TcpStream, DialError> {
@@ -57,10 +58,12 @@ impl<'a> Target<'a> {
         if let Some(Address { ip, port }) = self.address.or(self.host.ip().map(|ip| Address { ip, port: None })) {
             return Ok(vec![SocketAddr::new(ip, port.unwrap_or(self.port))]);
         }
+        if self.host.is_loopback() {
+            return Ok(vec![(Ipv4Addr::LOCALHOST, self.port).into(), (Ipv6Addr::LOCALHOST, self.port).into()]);
+        }
         let found = lookup_host((self.host.as_str(), self.port)).await;
         let found = found.map_err(|error| DialError::Resolve(error.to_string()))?;
-        let (usable, private): (Vec<_>, Vec<_>) =
-            found.partition(|address| self.may_be_private || is_public(address.ip()));
+        let (usable, private): (Vec<_>, Vec<_>) = found.partition(|address| (self.admits)(address.ip()));
         match private.first() {
             Some(address) if usable.is_empty() => Err(DialError::Private(address.ip())),
             _ => Ok(usable),

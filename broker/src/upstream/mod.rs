@@ -19,6 +19,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use profiles::Hosts;
 use tokio::net::TcpStream;
 
+pub use self::address::is_public;
 use self::connector::{Connector, Purpose};
 pub use self::dial::DialError;
 use self::dial::Target;

@@ -15,7 +15,7 @@ use crate::inside::network::{GATE, GATE_ADDRESS};
 /// A handshake on loopback is over at once, unless the command has sabotaged its own socket.
 const HANDSHAKE_MILLISECONDS: u16 = 1000;
 
-/// Where a `sockaddr` leads, if that is outside the session.
+/// Where a `sockaddr` of either IP family leads.
 pub fn destination(address: &[u8]) -> Option<SocketAddr> {
     let family = u16::from_ne_bytes(*address.first_chunk()?);
     let port = u16::from_be_bytes(*address.get(2..)?.first_chunk()?);
@@ -24,8 +24,14 @@ pub fn destination(address: &[u8]) -> Option<SocketAddr> {
         libc::AF_INET6 => Ipv6Addr::from(*address.get(8..)?.first_chunk::<16>()?).to_canonical(),
         _ => return None,
     };
-    let stays_inside = ip.is_loopback() || ip.is_unspecified() || ip == GATE_ADDRESS;
-    (!stays_inside).then_some(SocketAddr::new(ip, port))
+    Some(SocketAddr::new(ip, port))
+}
+
+pub fn leaves_the_session(destination: SocketAddr, host_ports: &[u16]) -> bool {
+    match destination.ip() {
+        ip if ip.is_loopback() || ip.is_unspecified() => host_ports.contains(&destination.port()),
+        ip => ip != GATE_ADDRESS,
+    }
 }
 
 /// Returns the gate's end, and what `connect` should return to the command.

@@ -32,6 +32,7 @@ pub trait Watcher: Send + 'static {
 pub struct Watch {
     listener: Arc<OwnedFd>,
     gate: TcpListener,
+    host_ports: Vec<u16>,
     /// Present where Landlock cannot keep the host's Unix sockets out of reach.
     local: Option<LocalSockets>,
 }
@@ -42,7 +43,7 @@ impl Watch {
         // Only a matter of speed, which older kernels do without.
         let _ = sys::seccomp::wake_synchronously(listener.as_fd());
         let local = (!landlock_guards_sockets(walls)).then(|| LocalSockets::new(walls));
-        Ok(Self { listener: Arc::new(listener), gate, local })
+        Ok(Self { listener: Arc::new(listener), gate, host_ports: walls.host_ports.clone(), local })
     }
 
     pub fn spawn(mut self, watcher: impl Watcher) -> io::Result<()> {
@@ -85,7 +86,9 @@ impl Watch {
             return Err(Errno::EINVAL);
         }
         let address = call.read(call.argument(1), length)?;
-        if let Some(destination) = divert::destination(&address) {
+        if let Some(destination) =
+            divert::destination(&address).filter(|to| divert::leaves_the_session(*to, &self.host_ports))
+        {
             let socket = call.descriptor(0)?;
             if sys::socket::option(socket.as_fd(), libc::SO_PROTOCOL)? == libc::IPPROTO_TCP {
                 let (stream, result) = divert::to_gate(socket, &self.gate)?;

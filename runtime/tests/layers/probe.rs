@@ -96,7 +96,7 @@ fn walls(landlock_abi: u8) -> Walls {
     let covers = covers.map(|(name, treatment)| Cover { at: work.join("inner").join(name), treatment });
     let covers = covers.into_iter().filter(|cover| cover.at.exists()).collect();
     let owner = work.metadata().unwrap();
-    Walls { user: User::for_workspace(owner.uid(), owner.gid()), mounts, covers, landlock_abi }
+    Walls { user: User::for_workspace(owner.uid(), owner.gid()), mounts, covers, host_ports: Vec::new(), landlock_abi }
 }
 
 fn host(path: &Path, access: Access, owner: Owner) -> Mount {
