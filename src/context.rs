@@ -3,14 +3,16 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use nix::unistd::{User, geteuid};
 use policy::Actor;
 use profiles::{Flags, Loaded, Origin, Request};
 use workspace::Workspace;
 
+use crate::output::say;
 use crate::registries::Registries;
 use crate::state::State;
+use crate::trusted::{self, Trusted};
 
 pub struct Context {
     pub directory: PathBuf,
@@ -43,9 +45,47 @@ impl Context {
         })
     }
 
+    /// `profiles`, after the workspace's own if that is trusted.
     pub fn load(&self, profiles: &[String], flags: &Flags) -> Result<Loaded> {
-        Ok(Request { profiles, flags, learner: &Registries(self), directory: &self.directory, home: &self.named_home }
-            .load()?)
+        let own = self.workspace.root.join(trusted::FILE);
+        let is_named = |name: &String| self.directory.join(name).canonicalize().is_ok_and(|named| named == own);
+        if profiles.iter().any(is_named) {
+            return self.load_only(profiles, flags);
+        }
+        let Some(trusted) = Trusted::read(self)? else {
+            if own.exists() {
+                say(&format!(
+                    "{} is not trusted, so it grants nothing\nRead and accept it with `stockade trust`.",
+                    own.display()
+                ));
+            }
+            return self.load_only(profiles, flags);
+        };
+        if let Some(changed) = trusted.changed_file() {
+            let next = if own.exists() {
+                "Read and accept it again with `stockade trust`"
+            } else {
+                "Forget it with `stockade trust --revoke`"
+            };
+            say(&format!(
+                "{} has changed or gone since you trusted {}, which now grants nothing\nIts earlier secrets, seals, rules and limits still hold. {next}.",
+                changed.display(),
+                trusted::FILE
+            ));
+            return self.load_only(profiles, &Flags { others: trusted.restrictions, ..flags.clone() });
+        }
+        let loaded = self.load_only(&[&[own.to_string_lossy().into_owned()], profiles].concat(), flags)?;
+        ensure!(
+            trusted.vouches_for(&loaded),
+            "{} changed while it was being read\nRun `stockade trust`.",
+            own.display()
+        );
+        Ok(loaded)
+    }
+
+    pub fn load_only(&self, profiles: &[String], flags: &Flags) -> Result<Loaded> {
+        let learner = &Registries(self);
+        Ok(Request { profiles, flags, learner, directory: &self.directory, home: &self.named_home }.load()?)
     }
 
     /// Whether this session or an earlier one could change what `path` leads to: it passes through a workspace.

@@ -5,7 +5,9 @@ mod context;
 mod output;
 mod plan;
 mod registries;
+mod session;
 mod state;
+mod trusted;
 
 use std::process::ExitCode;
 
@@ -26,6 +28,16 @@ struct CommandLine {
 enum Command {
     /// Run a command in a sandbox
     Run(commands::run::Arguments),
+    /// Write a stockade.toml for this repository
+    Init,
+    /// Show what this repository's stockade.toml grants, and let it count
+    Trust(commands::trust::Arguments),
+    /// Run a command in a sandbox, and print the grants that it lacked
+    Learn(commands::run::Arguments),
+    /// Say whether a request, a path or a command would be allowed, and why
+    Explain(commands::explain::Arguments),
+    /// Try each layer on this machine, and say how to mend any that fails
+    Doctor(commands::doctor::Arguments),
     /// List, show and check profiles
     #[command(subcommand)]
     Profile(commands::profile::Arguments),
@@ -50,6 +62,11 @@ fn main() -> ExitCode {
     };
     let status = match command {
         Command::Run(arguments) => commands::run::run(arguments),
+        Command::Init => commands::init::run().map(|()| 0),
+        Command::Trust(arguments) => commands::trust::run(&arguments),
+        Command::Learn(arguments) => commands::learn::run(arguments).map(|()| 0),
+        Command::Explain(arguments) => commands::explain::run(&arguments),
+        Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::Profile(arguments) => commands::profile::run(arguments).map(|()| 0),
         Command::Identity(arguments) => commands::identity::run(arguments).map(|()| 0),
         Command::Sessions(arguments) => commands::sessions::run(&arguments).map(|()| 0),

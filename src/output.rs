@@ -29,6 +29,14 @@ pub fn plain(text: &str) -> String {
     shown
 }
 
+pub fn plain_lines(text: &str) -> String {
+    text.trim_end()
+        .lines()
+        .map(|line| line.split('\t').map(plain).collect::<Vec<_>>().join("\t"))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
 /// As one would type it to a shell.
 pub fn command_line(words: &[String]) -> String {
     let is_bare =

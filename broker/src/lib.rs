@@ -12,12 +12,12 @@ mod permit;
 mod service;
 mod upstream;
 
-pub use gate::Authority;
+pub use gate::{Authority, explain, java_key_store};
 pub use identity::{Issuer, IssuerError};
 pub use mint::Credentials;
 pub use notices::Notice;
 pub use service::{Broker, Door, Settings};
-pub use upstream::{Trust, is_public};
+pub use upstream::{Proxies, Trust, is_public};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -26,7 +26,7 @@ fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
 }
 
 /// Rustls asks for 4 KiB at a time, which would make a system call of each.
-fn for_tls(stream: tokio::net::TcpStream) -> tokio::io::BufReader<tokio::net::TcpStream> {
+fn for_tls<S: tokio::io::AsyncRead>(stream: S) -> tokio::io::BufReader<S> {
     tokio::io::BufReader::with_capacity(64 << 10, stream)
 }
 

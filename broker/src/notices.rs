@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use policy::Decision;
+use policy::{Addition, Decision};
 
 use crate::lock;
 
@@ -13,6 +13,7 @@ pub enum Notice {
     Refused {
         method: Option<String>,
         decision: Box<Decision>,
+        addition: Option<Addition>,
     },
     /// Something that was allowed and did not work.
     Failed(String),

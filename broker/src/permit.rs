@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use ledger::{Decided, Event, Log, Outcome};
-use policy::{Actor, Call, Decision, Rules, Verdict};
+use policy::{Actor, Addition, Call, Decision, Rules, Verdict};
 use profiles::HostName;
 
 use crate::notices::{Notice, Notices};
@@ -43,7 +43,8 @@ impl Judge {
         let seq = written.inspect_err(|error| self.failed(error)).map_err(Refusal::Unrecorded)?;
 
         if !allowed {
-            self.notices.add(Notice::Refused { method, decision: Box::new(decision.clone()) });
+            let addition = Addition::that_lifts(&decision, call);
+            self.notices.add(Notice::Refused { method, decision: Box::new(decision.clone()), addition });
             return Err(Refusal::Decided(Box::new(decision)));
         }
         Ok(Permit {

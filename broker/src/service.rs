@@ -14,7 +14,8 @@ use tokio::sync::oneshot;
 use crate::gate::Gate;
 use crate::notices::Notices;
 use crate::permit::Judge;
-use crate::{Authority, Credentials, Notice, Trust};
+use crate::upstream::Upstream;
+use crate::{Authority, Credentials, Notice, Proxies, Trust};
 
 pub struct Settings {
     pub actor: Actor,
@@ -22,6 +23,7 @@ pub struct Settings {
     /// With none, the built-in rules.
     pub rules: Option<Rules>,
     pub trust: Trust,
+    pub proxies: Proxies,
     pub credentials: Credentials,
     pub authority: Authority,
     pub log: Arc<Log>,
@@ -42,10 +44,12 @@ pub struct Door {
 
 impl Broker {
     pub fn start(settings: Settings) -> io::Result<Self> {
-        let Settings { actor, hosts, rules, trust, credentials, authority, log } = settings;
+        let Settings { actor, hosts, rules, trust, proxies, credentials, authority, log } = settings;
         let rules = rules.map_or_else(OnceLock::new, |rules| OnceLock::from(Ok(rules)));
         let judge = Arc::new(Judge { actor, rules, log, notices: Notices::default() });
-        let gate = Arc::new(Gate::new(judge, hosts, trust, credentials, authority));
+        let hosts = Arc::new(hosts);
+        let upstream = Upstream::new(Arc::clone(&hosts), trust, proxies);
+        let gate = Arc::new(Gate::new(judge, hosts, upstream, credentials, authority));
 
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
         let door = Door { gate, runtime: runtime.handle().clone() };

@@ -39,6 +39,12 @@ pub struct Start {
     pub profile_digest: String,
     pub rules_digest: String,
     pub layers: Layers,
+    /// With no passwords.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parent_proxies: Vec<String>,
+    /// The ports of the host that lead into the session.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub published: Vec<u16>,
 }
 
 impl Start {
@@ -51,6 +57,7 @@ pub struct Layers {
     pub landlock_abi: u8,
     pub seccomp: bool,
     pub gate: bool,
+    pub watch: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

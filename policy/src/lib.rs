@@ -10,5 +10,6 @@ mod rules;
 
 pub use action::{Action, Kind, word};
 pub use network::{Call, Finding, Http};
+pub use remedy::Addition;
 pub use request_path::RequestPath;
 pub use rules::{Actor, BUILT_IN_RULES, Decision, RuleFile, Rules, SCHEMA, Verdict};

@@ -74,6 +74,10 @@ impl Call<'_> {
         }
     }
 
+    pub fn is_tunnelled(&self) -> bool {
+        self.grant.is_some_and(|(_, host)| !host.inspect)
+    }
+
     pub fn credential(&self) -> Option<&str> {
         self.grant.and_then(|(_, host)| host.credential.as_deref())
     }

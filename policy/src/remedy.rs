@@ -1,18 +1,58 @@
 //! For each built-in rule, the exact change that would let a refused call through.
 
+use std::net::IpAddr;
+
 use profiles::{HostPattern, Verb};
 
 use crate::request_path::Reading;
-use crate::{Action, Call, Finding};
+use crate::{Action, Call, Decision, Finding};
+
+/// The least that a host's entry needs for one refused call to pass.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Addition {
+    pub host: HostPattern,
+    pub writes: bool,
+    pub tunnel: bool,
+    pub route: Option<String>,
+    pub address: Option<IpAddr>,
+}
+
+impl Addition {
+    /// `None` where no grant would help, or where only a person can tell whether one is right.
+    pub fn that_lifts(decision: &Decision, call: &Call<'_>) -> Option<Self> {
+        let tunnel = call.finding == Some(Finding::NotHttp);
+        let writes = tunnel || (call.http.is_some() && decision.action.verb != Verb::Read);
+        let route = route(call).filter(|_| !call.is_routed());
+        let addition = Self { host: entry(call), writes, tunnel, route, address: None };
+        match (decision.rule.as_str(), &call.finding) {
+            ("private-address", Some(Finding::PrivateAddress(ip))) if !addition.host.subdomains => {
+                Some(Self { address: Some(*ip), writes: false, ..addition })
+            }
+            ("not-http", _) if call.credential().is_some() || !call.is_routed() => None,
+            ("unlisted-host" | "read-only-host" | "no-route" | "not-http", _) => Some(addition),
+            _ => None,
+        }
+    }
+}
+
+fn entry(call: &Call<'_>) -> HostPattern {
+    call.grant.map_or_else(|| HostPattern::exactly(call.host, call.port), |(pattern, _)| pattern.clone())
+}
+
+fn route(call: &Call<'_>) -> Option<String> {
+    call.http.as_ref().map(|http| format!("{} {}", http.method, http.path.canonical(Reading::Strict)))
+}
 
 pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
-    let host = call.grant.map_or_else(|| HostPattern::exactly(call.host, call.port), |(pattern, _)| pattern.clone());
+    let host = entry(call);
     let table = format!("[hosts.\"{host}\"]");
     let quote = if host.subdomains || host.name.as_str().contains(':') { "'" } else { "" };
     let flag = |access: &str| format!("--host {quote}{host}{access}{quote}");
-    let route = call.http.as_ref().map(|http| format!("{} {}", http.method, http.path.canonical(Reading::Strict)));
+    let route = route(call);
     let tunnel = format!(
-        "For a protocol other than HTTP, put this in the profile:\n{table}\naccess = \"write\"\ninspect = false"
+        "For a protocol other than HTTP, start the session with {}, or put this in the profile:\n\
+         {table}\naccess = \"write\"\ninspect = false",
+        flag("=tunnel")
     );
 
     match (rule, &call.finding, route) {

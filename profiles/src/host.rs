@@ -104,6 +104,10 @@ impl Hosts {
         granted.map(|pattern| &pattern.name)
     }
 
+    pub fn granted_name(&self, host: HostName, port: u16) -> HostName {
+        host.is_loopback().then(|| self.loopback_name(port).cloned()).flatten().unwrap_or(host)
+    }
+
     pub fn loopback_ports(&self) -> Vec<u16> {
         self.0.keys().filter(|pattern| pattern.is_loopback()).flat_map(HostPattern::ports).collect()
     }

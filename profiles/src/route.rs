@@ -1,5 +1,6 @@
 //! The routes of a host. `policy` matches requests against them.
 
+use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use schemars::JsonSchema;
@@ -78,5 +79,15 @@ impl FromStr for RouteMatch {
             });
         }
         Ok(Self { method, segments })
+    }
+}
+
+impl Display for RouteMatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ", self.method.as_deref().unwrap_or("*"))?;
+        self.segments.iter().try_for_each(|segment| match segment {
+            Segment::Parts(parts) => write!(f, "/{}", parts.join("*")),
+            Segment::Rest => f.write_str("/**"),
+        })
     }
 }

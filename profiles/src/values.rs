@@ -63,6 +63,12 @@ impl FromStr for Span {
     }
 }
 
+impl std::fmt::Display for Span {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}
+
 /// A number of bytes, such as `8GiB`.
 #[derive(Clone, Copy, Debug)]
 pub struct Size(pub u64);

@@ -1,4 +1,4 @@
-//! The one socket between the supervisor and init, and all that is said on it.
+//! The sockets between the supervisor and init, and all that is said on them.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -8,7 +8,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, Ending, Error, Walls, sys};
+use crate::{Command, Ending, Error, Limit, Walls, sys};
 
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
@@ -34,13 +34,16 @@ pub enum Order {
 /// From inside.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// Carries the gate's listener, the resolver's two sockets, and the terminal's master if there is one.
+    /// Carries the gate's listener, the resolver's two sockets, the channel on which to ask for more sockets,
+    /// the folder of copies, and the terminal's master if there is one.
     Built,
     /// Carries the seccomp listener.
     Confined,
     Stopped {
         signal: i32,
     },
+    /// The session ran into this limit, and was not ended for it.
+    Reached(Limit),
     Ended(Ending),
     Failed(Error),
 }
@@ -83,6 +86,12 @@ impl Channel {
         let mut body = vec![0; length];
         (&self.0).read_exact(&mut body)?;
         Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, descriptors))
+    }
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket.into())
     }
 }
 

@@ -64,6 +64,9 @@ impl Step {
 
     pub fn advice(self) -> String {
         let advice = match self {
+            Step::CreateNamespaces if std::env::var_os("STOCKADE_SESSION").is_some() => {
+                "This is already a Stockade session, and no second sandbox can start in one. Run the command as it is."
+            }
             Step::CreateNamespaces | Step::MapUser | Step::RaiseLoopback => {
                 let binary = std::env::current_exe().unwrap_or_else(|_| "/path/to/stockade".into());
                 return format!(

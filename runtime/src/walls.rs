@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,18 @@ pub struct Walls {
     pub host_ports: Vec<u16>,
     /// The Landlock ABI to enforce: at most [`crate::confine::landlock_abi`].
     pub landlock_abi: u8,
+    pub limits: Limits,
+    /// Tell the watcher of every path that is read or looked up, too. This is slow.
+    pub watches_reads: bool,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Limits {
+    pub time: Option<Duration>,
+    /// In bytes.
+    pub memory: Option<u64>,
+    /// Threads count too.
+    pub processes: Option<u32>,
 }
 
 /// Who the command runs as, on the host and inside alike.
@@ -87,6 +100,8 @@ pub enum Treatment {
     Mask,
     /// Can be read, and nothing else.
     Seal,
+    /// The session changes a copy in memory, which starts with this content.
+    Copy(Vec<u8>),
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,15 +1,21 @@
 //! One file for each subcommand, and the arguments that several of them share.
 
+pub mod doctor;
+pub mod explain;
 pub mod identity;
+pub mod init;
+pub mod learn;
 pub mod log;
 pub mod profile;
 pub mod run;
 pub mod sessions;
+pub mod trust;
 pub mod verify;
 
 use anyhow::{Context as _, Result, bail};
 use clap::Args;
 use ledger::Session;
+use profiles::Flags;
 
 use crate::context::Context;
 
@@ -18,6 +24,21 @@ pub struct ProfileChoice {
     /// A built-in profile or a file, merged on top of `default`
     #[arg(short = 'p', long = "profile", value_name = "PROFILE")]
     profiles: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct GrantChoice {
+    #[command(flatten)]
+    profile: ProfileChoice,
+    /// Allow a host: for reading, with =write for any request, or with =tunnel for any protocol
+    #[arg(long = "host", value_name = "HOST[:PORT][=write|=tunnel]")]
+    hosts: Vec<String>,
+}
+
+impl GrantChoice {
+    fn flags(&self) -> Flags {
+        Flags { hosts: self.hosts.clone(), ..Flags::default() }
+    }
 }
 
 #[derive(Args)]

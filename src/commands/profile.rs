@@ -3,12 +3,12 @@
 use anyhow::Result;
 use broker::{Credentials, Trust};
 use clap::{Args, Subcommand};
-use profiles::{BUILT_IN, Flags, Loaded};
+use profiles::{BUILT_IN, Loaded};
 use serde_json::json;
 
-use super::ProfileChoice;
+use super::GrantChoice;
 use crate::context::Context;
-use crate::output::{plain, print, say};
+use crate::output::{plain, plain_lines, print, say};
 use crate::plan::Grants;
 use crate::plan::rules::SessionRules;
 
@@ -41,7 +41,7 @@ pub enum Arguments {
 #[derive(Args)]
 pub struct Choice {
     #[command(flatten)]
-    flagged: ProfileChoice,
+    flagged: GrantChoice,
     /// The same as -p
     #[arg(value_name = "PROFILE")]
     bare: Vec<String>,
@@ -49,7 +49,8 @@ pub struct Choice {
 
 impl Choice {
     fn load(self, context: &Context) -> Result<Loaded> {
-        context.load(&[self.flagged.profiles, self.bare].concat(), &Flags::default())
+        let flags = self.flagged.flags();
+        context.load(&[self.flagged.profile.profiles, self.bare].concat(), &flags)
     }
 }
 
@@ -61,7 +62,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         })?,
         Arguments::Show { choice, json } => {
             let table = choice.load(&Context::current()?)?.table();
-            print(if json { serde_json::to_string(&table)? } else { table.to_string().trim_end().to_owned() })?;
+            print(if json { serde_json::to_string(&table)? } else { plain_lines(&table.to_string()) })?;
         }
         Arguments::Check(choice) => check(choice)?,
         Arguments::Schema { cedar: true } => print(policy::SCHEMA.trim_end())?,

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
+use broker::Proxies;
 use profiles::SecretSource;
 
 use super::Ingredients;
-use super::generated::{AUTHORITIES, GIT_CONFIG};
+use super::generated::{AUTHORITIES, GIT_CONFIG, GUIDE, JAVA_AUTHORITIES};
 
 /// Each client has its own name for the file of authorities to trust.
 #[rustfmt::skip]
@@ -21,6 +22,7 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsStrin
     let profile = &loaded.profile;
     let holds_a_key = |name: &str| {
         profile.secret_sources().any(|source| matches!(source, SecretSource::Env(from) if from.as_str() == name))
+            || Proxies::VARIABLES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name))
     };
     let passes = |name: &str| profile.env.pass.iter().any(|pattern| pattern.matches(name)) && !holds_a_key(name);
 
@@ -33,6 +35,7 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsStrin
     set("LOGNAME", &context.user);
     set("TMPDIR", &"/tmp");
     set("STOCKADE_SESSION", session);
+    set("STOCKADE_README", &GUIDE);
     set("GIT_CONFIG_SYSTEM", &GIT_CONFIG);
     for name in TRUST_VARIABLES {
         set(name, &AUTHORITIES);
@@ -42,6 +45,14 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsStrin
     }
     for (name, value) in &profile.env.set {
         set(name.as_str(), value);
+    }
+    // Nothing else reaches every JDK. Each says so when it starts, so a session with no hosts is spared.
+    if profile.hosts.iter().next().is_some() {
+        let options = environment.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+        options.push(format!(
+            "{}-Djavax.net.ssl.trustStore={JAVA_AUTHORITIES}",
+            if options.is_empty() { "" } else { " " }
+        ));
     }
     environment
 }

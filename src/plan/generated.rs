@@ -4,22 +4,31 @@ use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use broker::{Authority, Trust};
+use anyhow::Result;
+use broker::{Authority, Trust, java_key_store};
 use profiles::Hosts;
 use runtime::{Content, GATE_ADDRESS, Mount, User};
-use workspace::Survey;
+use workspace::{GitSettings, Survey};
 
-use super::Ingredients;
+use super::{Ingredients, guide};
 
 pub const FOLDER: &str = "/run/stockade";
 pub const AUTHORITIES: &str = "/run/stockade/ca.pem";
 pub const GIT_CONFIG: &str = "/etc/gitconfig";
 const WORKSPACE_GIT_CONFIG: &str = "/run/stockade/workspace.gitconfig";
 const GIT_EXCLUDES: &str = "/run/stockade/gitignore";
+const WORKSPACE_GIT_EXCLUDES: &str = "/run/stockade/workspace.gitignore";
+const GIT_ATTRIBUTES: &str = "/run/stockade/gitattributes";
+pub const JAVA_AUTHORITIES: &str = "/run/stockade/ca.jks";
+pub const GUIDE: &str = "/run/stockade/README.md";
 
 /// Where clients that read no variable look for the system's authorities.
-const SYSTEM_BUNDLES: &[&str] =
-    &["/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/cert.pem", "/etc/pki/tls/certs/ca-bundle.crt"];
+const SYSTEM_BUNDLES: &[(&str, &str)] = &[
+    ("/etc/ssl/certs/ca-certificates.crt", AUTHORITIES),
+    ("/etc/ssl/cert.pem", AUTHORITIES),
+    ("/etc/pki/tls/certs/ca-bundle.crt", AUTHORITIES),
+    ("/etc/ssl/certs/java/cacerts", JAVA_AUTHORITIES),
+];
 
 /// The session's own authority, and those of the hosts that clients meet through a tunnel.
 pub fn trusted_authorities(authority: &Authority, trust: &Trust, hosts: &Hosts) -> String {
@@ -28,16 +37,19 @@ pub fn trusted_authorities(authority: &Authority, trust: &Trust, hosts: &Hosts) 
     tunnelled.into_iter().fold(authority.certificate_pem().to_owned(), |bundle, ca| bundle + &trust.pem(ca))
 }
 
-pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, survey: &Survey) -> Vec<Mount> {
+pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, survey: &Survey) -> Result<Vec<Mount>> {
     let Ingredients { context, authorities, grants, .. } = ingredients;
+    let git = GitSettings::of_user(&context.workspace, &context.named_home, &|path| context.sandbox_could_write(path))?;
+    let shell = std::env::var("SHELL").ok().filter(|shell| shell.starts_with('/') && !shell.contains([':', '\n']));
+    let shell = shell.as_deref().unwrap_or("/bin/sh");
     let (name, home, root) = (&context.user, context.named_home.display(), &context.workspace.root);
     // The stand-in for root keeps root's name, so no second account has it.
     let superuser = |line: &'static str| if name == "root" { "" } else { line };
     let passwd = format!(
-        "{name}:x:{uid}:{gid}::{home}:/bin/sh\n{}nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
+        "{name}:x:{uid}:{gid}::{home}:{shell}\n{}nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
         superuser("root:x:0:0::/root:/bin/sh\n")
     );
-    let files: [(&str, Vec<u8>); 10] = [
+    let files: [(&str, Vec<u8>); _] = [
         ("/etc/passwd", passwd.into()),
         ("/etc/group", format!("{name}:x:{gid}:\n{}nogroup:x:65534:\n", superuser("root:x:0:\n")).into()),
         ("/etc/hostname", "stockade\n".into()),
@@ -45,23 +57,28 @@ pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, 
         ("/etc/resolv.conf", format!("nameserver {GATE_ADDRESS}\n").into()),
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
         (AUTHORITIES, authorities.clone().into()),
-        (GIT_CONFIG, git_config(root)),
-        (WORKSPACE_GIT_CONFIG, format!("[core]\n\texcludesFile = {GIT_EXCLUDES}\n").into()),
-        (GIT_EXCLUDES, excludes(root, survey)),
+        (JAVA_AUTHORITIES, java_key_store(authorities)),
+        (GUIDE, guide::text(ingredients, survey).into()),
+        (GIT_CONFIG, [git.config, git_config(root)].concat()),
+        (WORKSPACE_GIT_CONFIG, format!("[core]\n\texcludesFile = {WORKSPACE_GIT_EXCLUDES}\n").into()),
+        (WORKSPACE_GIT_EXCLUDES, [&git.excludes[..], b"\n", &excludes(root, survey)].concat()),
+        (GIT_EXCLUDES, git.excludes),
+        (GIT_ATTRIBUTES, git.attributes),
     ];
     let files = files.into_iter().map(|(at, bytes)| Mount { at: at.into(), content: Content::File(bytes) });
-    let links = SYSTEM_BUNDLES.iter().map(|at| Mount { at: at.into(), content: Content::Link(AUTHORITIES.into()) });
+    let links = SYSTEM_BUNDLES.iter().map(|(at, to)| Mount { at: at.into(), content: Content::Link(to.into()) });
     // A profile may ask for the host's own instead.
-    files.chain(links).filter(|mount| !grants.0.iter().any(|grant| mount.at.starts_with(&grant.real))).collect()
+    Ok(files.chain(links).filter(|mount| !grants.0.iter().any(|grant| mount.at.starts_with(&grant.real))).collect())
 }
 
-/// The excludes are for the workspace's repository, and not for others that the command makes in /tmp.
+/// The masks are excluded from the workspace's repository, and not from others that the command makes in /tmp.
 fn git_config(root: &Path) -> Vec<u8> {
     let pattern = escape(&escape(root.as_os_str().as_bytes(), b"\\*?["), b"\\\"");
     let linked = format!(
         "/\"]\n\tpath = {WORKSPACE_GIT_CONFIG}\n[includeIf \"gitdir:**/worktrees/\"]\n\tpath = {WORKSPACE_GIT_CONFIG}\n"
     );
-    [b"[includeIf \"gitdir:", &pattern[..], linked.as_bytes()].concat()
+    let lists = format!("[core]\n\texcludesFile = {GIT_EXCLUDES}\n\tattributesFile = {GIT_ATTRIBUTES}\n");
+    [lists.as_bytes(), b"[includeIf \"gitdir:", &pattern[..], linked.as_bytes()].concat()
 }
 
 /// `git add -A` dies on a file that it cannot read, unless that file is ignored.

@@ -19,6 +19,13 @@ const OWN_TREES: &[&str] = &["/proc", "/dev/pts", "/.masks", generated::FOLDER];
 const NEVER_WRITABLE: &[&str] =
     &["/usr", "/usr/bin", "/usr/sbin", "/usr/lib", "/bin", "/sbin", "/lib", "/boot", "/var"];
 
+/// In the home. Programs look for these unasked, and work without them.
+#[rustfmt::skip]
+const LOGINS: &[&str] = &[
+    ".npmrc", ".yarnrc.yml", ".cargo/credentials.toml", ".cargo/credentials", ".m2/settings.xml", ".gradle/gradle.properties",
+    ".docker", ".azure", ".config/gcloud", ".config/gh", ".gitconfig", ".config/git", ".claude", ".claude.json", ".codex", ".gemini",
+];
+
 pub struct Grant {
     pub real: PathBuf,
     /// The links on the way from the path as it was written.
@@ -121,6 +128,16 @@ impl Grant {
             .map_err(|cause| format!("{}\nStockade can grant only what you may do yourself.", cause.desc()))?;
         Ok(grant)
     }
+}
+
+/// Why Stockade would not propose this grant, if it would not.
+pub fn objection(real: &Path, access: Access, context: &Context, loaded: &Loaded) -> Option<String> {
+    let is_secret =
+        |path: &Path| loaded.profile.files.secret.matches(path.strip_prefix("/").unwrap_or(path), path.is_dir());
+    let is_login = |name: &&str| real.starts_with(context.home.join(name));
+    obstacle(&Grant { real: real.to_owned(), links: Vec::new(), access }, context).or_else(|| {
+        (real.ancestors().any(is_secret) || LOGINS.iter().any(is_login)).then(|| "it may hold your keys".into())
+    })
 }
 
 /// Starting in `~/.ssh` or `~/.config` is a slip, where a grant of it would be a choice.

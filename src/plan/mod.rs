@@ -3,8 +3,10 @@
 mod environment;
 mod generated;
 mod grants;
+mod guide;
 mod protection;
 mod provided;
+pub mod reach;
 pub mod rules;
 mod system;
 mod toolchains;
@@ -15,11 +17,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use profiles::Loaded;
-use runtime::{Access, Command, Content, Mount, Owner, User, Walls, is_within};
+use runtime::{Access, Command, Content, Limits, Mount, Owner, User, Walls, is_within};
 use workspace::Survey;
 
 pub use self::generated::trusted_authorities;
-pub use self::grants::Grants;
+pub use self::grants::{Grants, objection};
 use crate::context::Context;
 
 pub struct Plan {
@@ -51,12 +53,8 @@ impl Ingredients<'_> {
             // The folders above it keep other users out.
             std::os::unix::fs::chown(&private_home, Some(user.uid), Some(user.gid))?;
         }
-        let mut survey = Survey::of(
-            &context.workspace,
-            &loaded.profile.files,
-            &context.home,
-            &state.of_workspace(root).join("tracked.json"),
-        )?;
+        let mut survey =
+            Survey::of(&context.workspace, &loaded.profile.files, &context.home, &state.of_workspace(root))?;
         for grant in grants.0.iter().filter(|grant| grant.access == Access::Write && grant.real != *root) {
             survey.seal_repository_at(&grant.real, &context.home);
         }
@@ -78,14 +76,21 @@ impl Ingredients<'_> {
         links.chain(&home_links).for_each(|link| view.repeat_link(link));
 
         let (covers, absent_seals) = protection::covers(self, &survey, &view)?;
-        view.0.extend(generated::files(self, user, &survey));
+        view.0.extend(generated::files(self, user, &survey)?);
         provided::add(self, &mut view)?;
+        let limits = &loaded.profile.limits;
         let walls = Walls {
             user,
             mounts: view.0,
             covers,
             host_ports: loaded.profile.hosts.loopback_ports(),
             landlock_abi: runtime::confine::landlock_abi()?,
+            limits: Limits {
+                time: limits.time.map(|time| time.0),
+                memory: limits.memory.map(|size| size.0),
+                processes: limits.processes,
+            },
+            watches_reads: false,
         };
         let command = Command {
             program,
@@ -103,9 +108,7 @@ struct View(Vec<Mount>);
 impl View {
     /// The access with which the host's own file at `path` is shown, if it is.
     fn access(&self, path: &Path) -> Option<Access> {
-        let nearest =
-            self.0.iter().filter(|mount| is_within(path, &mount.at)).max_by_key(|mount| mount.at.as_os_str().len());
-        match nearest?.content {
+        match nearest(&self.0, path)?.content {
             Content::Host { access, owner: Owner::System | Owner::User, .. } => Some(access),
             _ => None,
         }
@@ -130,6 +133,11 @@ impl View {
             self.0.push(Mount { at: link.to_owned(), content: Content::Link(target) });
         }
     }
+}
+
+/// The mount that shows `path`.
+fn nearest<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
+    mounts.iter().filter(|mount| is_within(path, &mount.at)).max_by_key(|mount| mount.at.as_os_str().len())
 }
 
 fn host_mount(path: &Path, access: Access, owner: Owner) -> Mount {

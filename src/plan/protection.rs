@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use profiles::{Origin, Profile, SecretSource};
 use runtime::{Access, Cover, Treatment};
-use workspace::{Survey, resolve};
+use workspace::{Survey, git_config, resolve};
 
 use super::{Ingredients, View};
+
+/// Each is a mount.
+const MOST_COVERS: usize = 10_000;
 
 /// With the sealed paths that do not exist yet.
 pub(super) fn covers(
@@ -41,6 +44,13 @@ pub(super) fn covers(
         }
     }
 
+    for path in &survey.git_configs {
+        let real = look_up(path)?.real;
+        if let Some((treatment, content)) = chosen.get_mut(&real).zip(git_config::first_content(&real)) {
+            *treatment = Treatment::Copy(content);
+        }
+    }
+
     let mut secrets = survey.secret.clone();
     for path in key_files.into_iter().chain([&context.state.root]) {
         secrets.push(look_up(path)?.real);
@@ -54,6 +64,13 @@ pub(super) fn covers(
             covers.push(Cover { at, treatment });
         }
     }
+    ensure!(
+        covers.len() <= MOST_COVERS,
+        "{} paths are secret or sealed, and a session can cover {MOST_COVERS}\n\
+         Name their folder in `secret` or `sealed` instead, such as that of {}, or mark it `scratch`.",
+        covers.len(),
+        covers[covers.len() / 2].at.display()
+    );
     absent.sort();
     absent.dedup();
     Ok((covers, absent))

@@ -6,15 +6,18 @@
 
 mod git;
 mod links;
+mod listing;
 mod locate;
 mod read;
 mod survey;
 mod sweep;
 mod tracked;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+pub use git::copy as git_config;
+pub use git::settings::GitSettings;
 pub use links::{Resolved, resolve};
 pub use locate::Workspace;
 pub use survey::Survey;
@@ -30,4 +33,11 @@ pub struct Error {
 
 fn failed<E: Into<io::Error>>(task: &'static str, path: &Path) -> impl FnOnce(E) -> Error {
     move |cause| Error { task, path: path.to_owned(), cause: cause.into() }
+}
+
+/// Another session may read it at any moment.
+fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    draft.write_all(bytes)?;
+    draft.persist(path).map(drop).map_err(Into::into)
 }

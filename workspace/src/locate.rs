@@ -21,6 +21,10 @@ impl Workspace {
         Self { root: repository.as_ref().map_or(directory, |found| &found.work_tree).to_owned(), repository }
     }
 
+    pub fn remote_urls(&self) -> Vec<String> {
+        self.repository.iter().flat_map(Repository::remote_urls).collect()
+    }
+
     /// The git folder of a linked worktree or a submodule, if it lies elsewhere and names this workspace in turn.
     pub fn outside_git_folder(&self) -> Option<&Path> {
         let repository = self.repository.as_ref()?;

@@ -1,14 +1,17 @@
 //! One walk of the workspace, to find what must be masked or sealed.
 
-use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{AccessFlags, access};
 use profiles::Files;
 
 use crate::git::Repository;
+use crate::listing::{Lister, Listing};
 use crate::tracked::keep_untracked;
 use crate::{Error, Workspace, failed, resolve};
+
+/// A folder of more entries than this, all of them secret, takes one mask.
+const MOST_MASKS_IN_A_SECRET_FOLDER: usize = 32;
 
 #[derive(Default)]
 pub struct Survey {
@@ -16,83 +19,77 @@ pub struct Survey {
     pub secret: Vec<PathBuf>,
     /// As named: each may be absent, or pass through links.
     pub sealed: Vec<PathBuf>,
+    /// Those of the sealed paths that `git config` writes.
+    pub git_configs: Vec<PathBuf>,
 }
 
 impl Survey {
-    /// `memory` is a file outside the walls that lasts from one session in this workspace to the next.
+    /// `memory` is a folder outside the walls that lasts from one session in this workspace to the next.
     pub fn of(workspace: &Workspace, classes: &Files, home: &Path, memory: &Path) -> Result<Self, Error> {
-        let mut walk = Walk { root: &workspace.root, classes, survey: Self::default(), repositories: Vec::new() };
-        let mut pending = vec![PathBuf::new()];
-        while let Some(folder) = pending.pop() {
-            let path = workspace.root.join(&folder);
-            match walk.visit(&folder, &mut pending) {
-                Ok(()) => {}
-                Err(error) if folder.as_os_str().is_empty() => {
-                    return Err(failed("search the workspace", &path)(error));
-                }
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+        let root = &workspace.root;
+        let mut lister = Lister::new(root, classes, memory.join("folders.bin"));
+        let mut walk = Walk { root, survey: Self::default(), repositories: Vec::new(), pending: vec![PathBuf::new()] };
+        while let Some(folder) = walk.pending.pop() {
+            match lister.list(&folder) {
+                Ok(listing) => walk.visit(&folder, listing),
+                Err(error) if folder.as_os_str().is_empty() => return Err(failed("search the workspace", root)(error)),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 // A session could close a folder, and open it again once the next search has passed it by.
-                Err(_) => walk.survey.secret.push(path),
+                Err(_) => walk.survey.secret.push(root.join(folder)),
             }
         }
+        lister.remember();
         let Walk { mut survey, repositories, .. } = walk;
         survey.secret.sort();
         survey.secret.dedup();
-        keep_untracked(&mut survey.secret, &repositories, memory)?;
-        survey.sealed.extend(repositories.iter().flat_map(|repository| repository.control_paths(home)));
-        survey.sealed.extend(classes.sealed.literal().map(|path| workspace.root.join(path)));
+        keep_untracked(&mut survey.secret, &repositories, &memory.join("tracked.json"))?;
+        repositories.iter().for_each(|repository| survey.seal(repository, home));
+        survey.sealed.extend(classes.sealed.literal().map(|path| root.join(path)));
         Ok(survey)
     }
 
     /// For a writable folder other than the workspace, which is not searched.
     pub fn seal_repository_at(&mut self, folder: &Path, home: &Path) {
-        self.sealed.extend(Repository::at(folder).iter().flat_map(|repository| repository.control_paths(home)));
+        Repository::at(folder).iter().for_each(|repository| self.seal(repository, home));
+    }
+
+    fn seal(&mut self, repository: &Repository, home: &Path) {
+        let paths = repository.control_paths(home);
+        let is_config = |path: &&PathBuf| path.ends_with("config") || path.ends_with("config.worktree");
+        self.git_configs.extend(paths.iter().filter(is_config).cloned());
+        self.sealed.extend(paths);
     }
 }
 
 struct Walk<'a> {
     root: &'a Path,
-    classes: &'a Files,
     survey: Survey,
     repositories: Vec<Repository>,
+    pending: Vec<PathBuf>,
 }
 
 impl Walk<'_> {
-    fn visit(&mut self, folder: &Path, pending: &mut Vec<PathBuf>) -> std::io::Result<()> {
-        let full = self.root.join(folder);
-        access(&full, AccessFlags::X_OK)?;
-        let mut path = folder.to_owned();
-        for entry in fs::read_dir(&full)? {
-            let entry = entry?;
-            let (name, kind) = (entry.file_name(), entry.file_type()?);
-            if name == ".git" {
-                match Repository::at(&full) {
+    fn visit(&mut self, folder: &Path, listing: &Listing) {
+        let secrets = listing.notable.iter().filter(|entry| entry.is_secret && !entry.is_link).count();
+        if secrets == listing.entries && secrets > MOST_MASKS_IN_A_SECRET_FOLDER && folder.parent().is_some() {
+            return self.survey.secret.push(self.root.join(folder));
+        }
+        for entry in &listing.notable {
+            let path = || self.root.join(folder).join(&entry.name);
+            if entry.name == ".git" {
+                match path().parent().and_then(Repository::at) {
                     Some(repository) => self.repositories.push(repository),
-                    None => self.survey.sealed.push(entry.path()),
+                    None => self.survey.sealed.push(path()),
                 }
                 continue;
             }
-            path.push(name);
-            if self.classes.sealed.matches(&path, kind.is_dir()) {
-                self.survey.sealed.push(entry.path());
+            self.survey.sealed.extend(entry.is_sealed.then(path));
+            if entry.is_secret && !(entry.is_folder && is_virtual_environment(&path())) {
+                self.add_secret(path(), entry.is_link);
+            } else if entry.is_searched {
+                self.pending.push(folder.join(&entry.name));
             }
-            if self.classes.secret.matches(&path, kind.is_dir())
-                && !(kind.is_dir() && is_virtual_environment(&entry.path()))
-            {
-                self.add_secret(entry.path(), kind.is_symlink());
-            } else if kind.is_dir() && !self.is_skipped(&path) {
-                pending.push(path.clone());
-            }
-            path.pop();
         }
-        Ok(())
-    }
-
-    /// A scratch folder is searched after all if a pattern names something in it.
-    fn is_skipped(&self, folder: &Path) -> bool {
-        let Files { scratch, secret, sealed, .. } = self.classes;
-        scratch.matches(folder, true)
-            && !secret.anchored().chain(sealed.anchored()).any(|named| named.starts_with(folder))
     }
 
     /// A link holds nothing itself. What it leads to is the secret.

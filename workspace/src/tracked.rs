@@ -5,7 +5,7 @@
 //! file's real content, which a sandbox that cannot read the file cannot know.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::git::Repository;
 use crate::read::read;
-use crate::{Error, failed};
+use crate::{Error, failed, save};
 
 const LARGEST_INDEX: u64 = 1 << 30;
 const LARGEST_HASHED: u64 = 16 << 20;
@@ -68,7 +68,8 @@ pub fn keep_untracked(secrets: &mut Vec<PathBuf>, repositories: &[Repository], m
         secrets.append(&mut inside_folders);
     }
     if earlier.as_ref() != Some(&proven) {
-        save(memory, &proven).map_err(failed("write", memory))?;
+        let bytes = serde_json::to_vec(&proven).map_err(failed("write", memory))?;
+        save(memory, &bytes).map_err(failed("write", memory))?;
     }
     Ok(())
 }
@@ -97,10 +98,4 @@ fn index(repository: &Repository) -> Option<gix_index::State> {
 fn has_content(path: &Path, entry: &gix_index::Entry) -> bool {
     let hash = |bytes: Vec<u8>| gix_object::compute_hash(entry.id.kind(), gix_object::Kind::Blob, &bytes).ok();
     read(path, LARGEST_HASHED).ok().and_then(hash) == Some(entry.id)
-}
-
-fn save(memory: &Path, proven: &Proven) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(memory.parent().unwrap_or(memory))?;
-    draft.write_all(&serde_json::to_vec(proven)?)?;
-    draft.persist(memory).map(drop).map_err(Into::into)
 }

@@ -3,8 +3,10 @@
 mod authority;
 mod body;
 mod connection;
+mod explain;
 mod forward;
 mod framing;
+mod key_store;
 mod names;
 mod reply;
 mod request;
@@ -20,10 +22,12 @@ use profiles::{HostName, Hosts};
 use tokio::sync::Semaphore;
 
 pub use self::authority::Authority;
+pub use self::explain::explain;
+pub use self::key_store::java_key_store;
 use self::names::Names;
 use crate::permit::Judge;
 use crate::upstream::Upstream;
-use crate::{Credentials, Trust, lock};
+use crate::{Credentials, lock};
 
 const MOST_CONNECTIONS: usize = 1024;
 
@@ -46,9 +50,13 @@ struct Dialled {
 }
 
 impl Gate {
-    pub fn new(judge: Arc<Judge>, hosts: Hosts, trust: Trust, credentials: Credentials, authority: Authority) -> Self {
-        let hosts = Arc::new(hosts);
-        let upstream = Upstream::new(Arc::clone(&hosts), trust);
+    pub fn new(
+        judge: Arc<Judge>,
+        hosts: Arc<Hosts>,
+        upstream: Upstream,
+        credentials: Credentials,
+        authority: Authority,
+    ) -> Self {
         let connections = Arc::new(Semaphore::new(MOST_CONNECTIONS));
         Self { judge, hosts, names: Mutex::default(), authority, credentials, upstream, connections }
     }
@@ -68,19 +76,16 @@ impl Gate {
             ));
         };
         let host = lock(&self.names).name_of(destination.ip()).unwrap_or_else(|| destination.ip().into());
-        let host = self.granted_name(host, destination.port());
+        let host = self.hosts.granted_name(host, destination.port());
         let dialled = Arc::new(Dialled { host, port: destination.port(), _place });
         let stream =
             stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).and_then(|()| stream.try_into());
         let Ok(stream) = stream else { return };
-        match self.call(&dialled, false, None).grant {
-            Some((_, host)) if !host.inspect => tunnel::serve(&self, &dialled, stream).await,
-            _ => connection::serve(self, dialled, stream).await,
+        if self.call(&dialled, false, None).is_tunnelled() {
+            tunnel::serve(&self, &dialled, stream).await
+        } else {
+            connection::serve(self, dialled, stream).await
         }
-    }
-
-    fn granted_name(&self, host: HostName, port: u16) -> HostName {
-        self.hosts.loopback_name(port).filter(|_| host.is_loopback()).cloned().unwrap_or(host)
     }
 
     fn call<'a>(&'a self, dialled: &'a Dialled, tls: bool, finding: Option<Finding>) -> Call<'a> {

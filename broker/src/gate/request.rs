@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::header::{CONTENT_TYPE, HOST, UPGRADE};
 use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
-use policy::{Finding, Http, RequestPath};
+use policy::{Call, Finding, Http, RequestPath};
 
 use super::body::{Body, Upload, whole};
 use super::forward::{self, Fault};
@@ -34,10 +34,7 @@ impl Exchange {
 
     async fn forward_or_refuse(self, request: Request<Upload>, finding: Option<Finding>) -> Response<Body> {
         let mut call = self.gate.call(&self.dialled, self.tls, finding.or_else(|| self.check_names(&request)));
-        match derive(&request) {
-            Ok(http) => call.http = Some(http),
-            Err(problem) => call.finding = call.finding.or(Some(Finding::Malformed(problem.into()))),
-        }
+        derive(&request, &mut call);
         if let (None, Some(credential)) = (&call.finding, call.credential()) {
             call.finding = self.gate.credentials.screen(credential, request.headers());
         }
@@ -74,7 +71,15 @@ impl Exchange {
     }
 }
 
-fn derive(request: &Request<Upload>) -> Result<Http, &'static str> {
+/// Adds what the request itself says to the call.
+pub fn derive<B>(request: &Request<B>, call: &mut Call<'_>) {
+    match read(request) {
+        Ok(http) => call.http = Some(http),
+        Err(problem) => drop(call.finding.get_or_insert(Finding::Malformed(problem.into()))),
+    }
+}
+
+fn read<B>(request: &Request<B>) -> Result<Http, &'static str> {
     let headers = request.headers();
     if [Method::CONNECT, Method::TRACE].contains(request.method()) || request.method().as_str() == "TRACK" {
         // The one would leave inspection, and the others would echo a credential.

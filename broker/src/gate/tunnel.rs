@@ -19,12 +19,12 @@ pub async fn serve(gate: &Gate, dialled: &Dialled, mut client: TcpStream) {
     let refuse = |finding| drop(gate.judge.authorize(&gate.call(dialled, false, Some(finding))));
     let Ok(mut permit) = gate.judge.authorize(&gate.call(dialled, false, None)) else { return };
     // The server is dialled first, since in many protocols it speaks first.
-    let mut server = match gate.upstream.dial(&permit).await {
+    let server = match gate.upstream.dial(&permit).await {
         Ok(server) => server,
         Err(DialError::Private(ip)) => return refuse(Finding::PrivateAddress(ip)),
         Err(error) => return permit.failed(&format!("cannot reach {}:{}: {error}", dialled.host, dialled.port)),
     };
-    let ((mut from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let ((mut from_client, to_client), (from_server, to_server)) = (client.split(), tokio::io::split(server));
     let upload = async {
         let (start, finding) = read_start(&mut from_client, dialled).await?;
         if let Some(finding) = finding {

@@ -77,6 +77,12 @@ impl Credentials {
         Ok((Self(providers), absent))
     }
 
+    /// The optional credentials that a session would start without.
+    pub fn absent(loaded: &Loaded) -> impl Iterator<Item = &String> {
+        let is_absent = |(name, credential): &(&String, &Credential)| matches!(credential, Credential::Static(key) if matches!(static_key::provider(name, key), Ok(None)));
+        loaded.profile.credentials.iter().filter(is_absent).map(|(name, _)| name)
+    }
+
     pub fn placeholders(&self) -> impl Iterator<Item = (String, String)> {
         self.0.values().flat_map(|provider| provider.placeholders())
     }

@@ -1,7 +1,7 @@
 //! Opens connections for hyper's pool.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -9,20 +9,22 @@ use std::task::{Context, Poll};
 use http::Uri;
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_util::client::legacy::connect::{Connected, Connection};
+use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use profiles::{HostName, Hosts};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::Trust;
-use super::dial::{DialError, PATIENCE, Target};
+use super::dial::{DialError, Target, patiently};
+use super::proxy::{self, Proxies};
 
 #[derive(Clone)]
 pub struct Connector {
     pub(super) hosts: Arc<Hosts>,
     pub(super) trust: Arc<Trust>,
+    pub(super) proxies: Arc<Proxies>,
     pub(super) purpose: Purpose,
 }
 
@@ -53,17 +55,71 @@ impl Connector {
             }
             _ => (Target::listed(&self.hosts, &host, port)?, listed_ca),
         };
-        let (stream, wants_http2) = (target.dial().await?, self.purpose == Purpose::Http2);
-        if uri.scheme_str() == Some("http") {
-            return Ok(Stream { io: TokioIo::new(Box::new(stream)), http2: wants_http2 });
+        let (plain_http, wants_http2) = (uri.scheme_str() == Some("http"), self.purpose == Purpose::Http2);
+        if !plain_http {
+            return self.secure(self.reach(&target).await?, &host, ca, wants_http2).await;
         }
+        // Many proxies tunnel to port 443 alone.
+        Ok(match self.forwarding_proxy(&host, port) {
+            Some(proxy) => Stream { io: TokioIo::new(self.reach_proxy(&proxy).await?), http2: false, proxied: true },
+            None => Stream { io: TokioIo::new(self.reach(&target).await?), http2: wants_http2, proxied: false },
+        })
+    }
 
+    /// The proxy that is handed plain HTTP requests for this host, to send them on.
+    pub(super) fn forwarding_proxy(&self, host: &HostName, port: u16) -> Option<Intercept> {
+        let has_address = self.hosts.find(host, port).is_some_and(|(_, entry)| entry.address.is_some());
+        self.proxies.for_host(host, true).filter(|_| !has_address && !host.is_loopback())
+    }
+
+    /// A connection that ends at the target itself, through the parent proxy if there is one.
+    pub(super) async fn reach(&self, target: &Target<'_>) -> Result<Box<dyn Duplex>, DialError> {
+        let (host, port) = target.for_proxy();
+        let is_exempt = host.is_loopback() || self.proxies.for_host(target.host, false).is_none();
+        match self.proxies.for_host(&host, false).filter(|_| !is_exempt) {
+            Some(proxy) => {
+                let (stream, authority) = (self.reach_proxy(&proxy).await?, format!("{host}:{port}"));
+                patiently(proxy::tunnel(stream, &proxy, &authority)).await.map_err(|error| blame(&proxy, error))
+            }
+            None => Ok(Box::new(target.dial().await?)),
+        }
+    }
+
+    async fn reach_proxy(&self, proxy: &Intercept) -> Result<Box<dyn Duplex>, DialError> {
+        let reach = async {
+            let (host, port) = destination(proxy.uri())?;
+            let stream = Box::new(Target { host: &host, port, address: None, admits: |_| true }.dial().await?);
+            Ok(match proxy.uri().scheme_str() {
+                Some("https") => self.secure(stream, &host, None, false).await?.io.into_inner(),
+                _ => stream,
+            })
+        };
+        reach.await.map_err(|error| blame(proxy, error))
+    }
+
+    async fn secure(
+        &self,
+        stream: Box<dyn Duplex>,
+        host: &HostName,
+        ca: Option<&Path>,
+        offer_http2: bool,
+    ) -> Result<Stream, DialError> {
         let failed = |cause: &dyn std::fmt::Display| DialError::Tls(cause.to_string());
-        let config = self.trust.config(ca, wants_http2).ok_or_else(|| failed(&"no authorities could be loaded"))?;
+        let config = self.trust.config(ca, offer_http2).ok_or_else(|| failed(&"no authorities could be loaded"))?;
         let name = ServerName::try_from(host.as_str().to_owned()).map_err(|error| failed(&error))?;
-        let handshake = timeout(PATIENCE, TlsConnector::from(config).connect(name, crate::for_tls(stream))).await;
-        let stream = handshake.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
-        Ok(Stream { http2: stream.get_ref().1.alpn_protocol() == Some(b"h2"), io: TokioIo::new(Box::new(stream)) })
+        let handshake = TlsConnector::from(config).connect(name, crate::for_tls(stream));
+        let stream = patiently(async { handshake.await.map_err(|error| failed(&error)) }).await?;
+        let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok(Stream { io: TokioIo::new(Box::new(stream)), http2, proxied: false })
+    }
+}
+
+/// The usual advice is about the host, and here the proxy is at fault.
+fn blame(proxy: &Intercept, error: DialError) -> DialError {
+    match error {
+        DialError::Resolve(cause) | DialError::Connect(cause) => proxy::unreachable(proxy, &cause),
+        DialError::Tls(cause) => proxy::unreachable(proxy, &format!("TLS failed: {cause} (see `ca` under [network])")),
+        other => other,
     }
 }
 
@@ -81,17 +137,18 @@ impl tower_service::Service<Uri> for Connector {
     }
 }
 
-trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub struct Stream {
     io: TokioIo<Box<dyn Duplex>>,
     http2: bool,
+    proxied: bool,
 }
 
 impl Connection for Stream {
     fn connected(&self) -> Connected {
-        if self.http2 { Connected::new().negotiated_h2() } else { Connected::new() }
+        if self.http2 { Connected::new().negotiated_h2() } else { Connected::new().proxy(self.proxied) }
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::address::{is_network, is_public};
 
-pub const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// How long one address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -24,7 +24,8 @@ pub enum DialError {
     #[error("{0}\nCheck that the server is up, and that this machine can reach it.")]
     Connect(String),
     #[error(
-        "TLS failed: {0}\nIf a private authority signed its certificate, name that PEM file as `ca` in the profile."
+        "TLS failed: {0}\nIf a private authority signed its certificate, name that PEM file as the host's `ca` in the profile, \
+         or as `ca` under [network] if it is a company's."
     )]
     Tls(String),
     #[error("{0}")]
@@ -45,10 +46,14 @@ impl<'a> Target<'a> {
         Ok(Self { host, port, address: entry.address, admits: if entry.private { is_network } else { is_public } })
     }
 
+    /// What a parent proxy is asked for: the name, unless the profile gives an address.
+    pub fn for_proxy(&self) -> (HostName, u16) {
+        let given = |Address { ip, port }| (HostName::from(ip), port.unwrap_or(self.port));
+        self.address.map_or_else(|| (self.host.clone(), self.port), given)
+    }
+
     pub async fn dial(&self) -> Result<TcpStream, DialError> {
-        let dial = async { first_to_answer(self.addresses().await?).await };
-        let late = || DialError::Connect(format!("no answer in {} seconds", PATIENCE.as_secs()));
-        let stream = timeout(PATIENCE, dial).await.map_err(|_| late())??;
+        let stream = patiently(async { first_to_answer(self.addresses().await?).await }).await?;
         stream.set_nodelay(true).map_err(|error| DialError::Connect(error.to_string()))?;
         Ok(stream)
     }
@@ -69,6 +74,12 @@ impl<'a> Target<'a> {
             _ => Ok(usable),
         }
     }
+}
+
+pub async fn patiently<T>(step: impl Future<Output = Result<T, DialError>>) -> Result<T, DialError> {
+    timeout(PATIENCE, step)
+        .await
+        .map_err(|_| DialError::Connect(format!("no answer in {} seconds", PATIENCE.as_secs())))?
 }
 
 async fn first_to_answer(addresses: Vec<SocketAddr>) -> Result<TcpStream, DialError> {

@@ -3,6 +3,7 @@
 mod address;
 mod connector;
 mod dial;
+mod proxy;
 mod trust;
 
 use std::error::Error;
@@ -11,18 +12,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response, Version};
+use http::header::PROXY_AUTHORIZATION;
+use http::{Request, Response, StatusCode, Version};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use profiles::Hosts;
-use tokio::net::TcpStream;
 
 pub use self::address::is_public;
-use self::connector::{Connector, Purpose};
+use self::connector::{Connector, Duplex, Purpose};
 pub use self::dial::DialError;
 use self::dial::Target;
+pub use self::proxy::Proxies;
 pub use self::trust::Trust;
 use crate::permit::Permit;
 use crate::{BoxError, describe};
@@ -42,8 +44,9 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(hosts: Arc<Hosts>, trust: Trust) -> Self {
-        let connector = Connector { hosts, trust: Arc::new(trust), purpose: Purpose::Http1 };
+    pub fn new(hosts: Arc<Hosts>, trust: Trust, proxies: Proxies) -> Self {
+        let connector =
+            Connector { hosts, trust: Arc::new(trust), proxies: Arc::new(proxies), purpose: Purpose::Http1 };
         let http2 = client(Connector { purpose: Purpose::Http2, ..connector.clone() });
         Self { http1: client(connector.clone()), http2, connector }
     }
@@ -56,12 +59,22 @@ impl Upstream {
         let client = if request.version() == Version::HTTP_2 { &self.http2 } else { &self.http1 };
         // The connection decides the version that is really spoken.
         *request.version_mut() = Version::HTTP_11;
-        client.request(request).await.map_err(|error| explain(&error))
+        let is_plain = request.uri().scheme_str() == Some("http");
+        let proxy = is_plain.then(|| self.connector.forwarding_proxy(host, port)).flatten();
+        if let Some(login) = proxy.as_ref().and_then(|proxy| proxy.basic_auth()) {
+            request.headers_mut().insert(PROXY_AUTHORIZATION, login.clone());
+        }
+        match (client.request(request).await.map_err(|error| explain(&error))?, proxy) {
+            (response, Some(proxy)) if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+                Err(proxy::refused(&proxy, response.status()))
+            }
+            (response, _) => Ok(response),
+        }
     }
 
-    pub async fn dial(&self, permit: &Permit) -> Result<TcpStream, DialError> {
+    pub async fn dial(&self, permit: &Permit) -> Result<Box<dyn Duplex>, DialError> {
         let (host, port) = permit.destination();
-        Target::listed(&self.connector.hosts, host, port)?.dial().await
+        self.connector.reach(&Target::listed(&self.connector.hosts, host, port)?).await
     }
 
     /// For the broker's own calls to a token service that the profile names.

@@ -13,6 +13,8 @@ use rustls::{ClientConfig, RootCertStore};
 pub struct Trust {
     /// Each `ca` of the profile, read at the start.
     files: HashMap<PathBuf, (Vec<CertificateDer<'static>>, Configs)>,
+    /// Trusted beside the system's.
+    company: Vec<CertificateDer<'static>>,
     /// Reading these takes milliseconds, so it waits for first use.
     system: OnceLock<Option<Configs>>,
 }
@@ -24,22 +26,30 @@ struct Configs {
 
 impl Trust {
     pub fn load(loaded: &Loaded) -> Result<Self, profiles::Error> {
-        let of_hosts = loaded.profile.hosts.iter().map(|(pattern, host)| ("hosts", pattern.to_string(), &host.ca));
-        let of_credentials = loaded.profile.credentials.iter().filter_map(|(name, credential)| match credential {
-            Credential::Aws(aws) => Some(("credentials", name.clone(), &aws.ca)),
+        let profile = &loaded.profile;
+        let keys = |keys: &[&str]| keys.iter().map(|&key| key.to_owned()).collect::<Vec<_>>();
+        let of_hosts = profile.hosts.iter().map(|(pattern, host)| (keys(&["hosts", &pattern.to_string()]), &host.ca));
+        let of_credentials = profile.credentials.iter().filter_map(|(name, credential)| match credential {
+            Credential::Aws(aws) => Some((keys(&["credentials", name]), &aws.ca)),
             Credential::Static(_) => None,
         });
         let mut files = HashMap::new();
-        for (table, key, path) in of_hosts.chain(of_credentials) {
+        for (table, path) in of_hosts.chain(of_credentials).chain([(keys(&["network"]), &profile.network.ca)]) {
             let Some(path) = path.as_ref().filter(|path| !files.contains_key(*path)) else { continue };
             let read = read_authorities(path).map_err(|cause| {
                 let problem =
                     format!("cannot use {}: {cause}\nName a file of certificates in PEM form.", path.display());
-                profiles::Error::new(loaded.place(&[table, &key, "ca"]), problem)
+                let keys: Vec<_> = table.iter().map(String::as_str).chain(["ca"]).collect();
+                profiles::Error::new(loaded.place(&keys), problem)
             })?;
             files.insert(path.clone(), read);
         }
-        Ok(Self { files, system: OnceLock::new() })
+        let company = profile.network.ca.as_ref().and_then(|path| files.get(path)).map(|(found, _)| found.clone());
+        Ok(Self { files, company: company.unwrap_or_default(), system: OnceLock::new() })
+    }
+
+    fn usual_authorities(&self) -> Vec<CertificateDer<'static>> {
+        [rustls_native_certs::load_native_certs().certs, self.company.clone()].concat()
     }
 
     /// For clients inside that verify a tunnelled host themselves: only the certificates of that `ca`,
@@ -47,7 +57,7 @@ impl Trust {
     pub fn pem(&self, ca: Option<&Path>) -> String {
         let certificates = match ca {
             Some(path) => self.files.get(path).map(|(certificates, _)| certificates.clone()).unwrap_or_default(),
-            None => rustls_native_certs::load_native_certs().certs,
+            None => self.usual_authorities(),
         };
         let block = |certificate| {
             let encoded = BASE64_STANDARD.encode(certificate);
@@ -64,7 +74,7 @@ impl Trust {
                 .system
                 .get_or_init(|| {
                     let mut roots = RootCertStore::empty();
-                    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+                    roots.add_parsable_certificates(self.usual_authorities());
                     Configs::trusting(roots).ok()
                 })
                 .as_ref()?,

@@ -4,6 +4,7 @@ use libc::*;
 
 use super::landlock_guards_sockets;
 use crate::Walls;
+use crate::watch::file_calls::{Does, FILE_CALLS, WRITING};
 
 /// A call, and the tests on its arguments that must all hold.
 pub type Rule = (c_long, Vec<Test>);
@@ -105,7 +106,22 @@ pub fn foreign_sockets() -> Vec<Rule> {
 
 /// Held until the supervisor answers.
 pub fn watched(walls: &Walls) -> Vec<Rule> {
-    if landlock_guards_sockets(walls) { always(&[SYS_connect]) } else { always(&[SYS_connect, SYS_listen]) }
+    let mut rules = always(&[SYS_connect]);
+    if !landlock_guards_sockets(walls) {
+        rules.push((SYS_listen, Vec::new()));
+    }
+    for call in FILE_CALLS {
+        match call.does {
+            _ if walls.watches_reads => rules.push((call.number, Vec::new())),
+            // Reads are far too many, and a watched call can be interrupted by a signal.
+            Does::Look => {}
+            Does::Open { flags } => {
+                rules.extend(WRITING.map(|bit| (call.number, vec![has_bits(flags as u8, bit as u32)])));
+            }
+            Does::Write | Does::Rename { .. } | Does::Run { .. } => rules.push((call.number, Vec::new())),
+        }
+    }
+    rules
 }
 
 fn always(calls: &[c_long]) -> Vec<Rule> {

@@ -92,8 +92,10 @@ impl Launch<'_> {
         if let Some(terminal) = self.terminal.filter(|terminal| terminal.streams.foreground) {
             tcsetpgrp(&terminal.device, getpid()).during(Step::OpenTerminal)?;
         }
-        let listener = confinement(self.walls)?;
         chdir(&self.command.directory).during_on(Step::EnterDirectory, &self.command.directory)?;
+        self.walls.limits.processes.map(limit_processes).transpose().during(Step::Supervise)?;
+        // From here until the start, a watched call would wait for ever.
+        let listener = confinement(self.walls)?;
         let listener: Vec<_> = listener.iter().map(AsFd::as_fd).collect();
         channel.send(&Report::Confined, &listener).during(Step::Supervise)?;
         let (Order::Start, _) = channel.receive().during(Step::Supervise)? else {
@@ -107,4 +109,10 @@ impl Launch<'_> {
         let error = std::process::Command::new(program).args(arguments).env_clear().envs(environment.clone()).exec();
         Ending::NotStarted { errno: error.raw_os_error().unwrap_or(libc::EINVAL) }
     }
+}
+
+/// The kernel counts by user namespace, and so counts this session alone.
+fn limit_processes(most: u32) -> nix::Result<()> {
+    let with_init = (u64::from(most) + 1).min(getrlimit(Resource::RLIMIT_NPROC)?.1);
+    setrlimit(Resource::RLIMIT_NPROC, with_init, with_init)
 }

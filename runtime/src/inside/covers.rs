@@ -1,6 +1,8 @@
-//! Masks and seals: mounts on single paths inside the grants, and what keeps them in place.
+//! Masks, seals and copies: mounts on single paths inside the grants, and what keeps them in place.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -8,19 +10,33 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, openat};
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 
+use super::root::FILE_MODE;
 use super::trees::kind;
 use crate::error::During;
-use crate::sys::mount::{self, READ_ONLY};
+use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::{Cover, Error, Step, Treatment, Walls, is_within};
 
 pub struct Covers {
     /// A file and a folder with no permissions, on the read-only root.
     blank_file: OwnedFd,
     blank_folder: OwnedFd,
+    /// Holds each copy, named by the place of its cover in the list.
+    pub copies: OwnedFd,
     /// By the mount that holds them, which stays reachable whatever is renamed above it.
-    placed: BTreeMap<PathBuf, (OwnedFd, Vec<Cover>)>,
+    placed: BTreeMap<PathBuf, (OwnedFd, Vec<Placed>)>,
     /// Each signals SIGIO for as long as it is open.
     watched_folders: BTreeMap<PathBuf, OwnedFd>,
+}
+
+struct Placed {
+    at: PathBuf,
+    source: Source,
+}
+
+enum Source {
+    Blank,
+    Itself,
+    Copy(OwnedFd),
 }
 
 impl Covers {
@@ -28,7 +44,11 @@ impl Covers {
         mkdirat(root, ".masks", Mode::empty())?;
         mkdirat(root, ".masks/folder", Mode::empty())?;
         mknodat(root, ".masks/file", SFlag::S_IFREG, Mode::empty(), 0)?;
+        mkdirat(root, ".masks/copies", Mode::empty())?;
+        let copies = mount::create(c"tmpfs", &[(c"mode", c"700"), (c"size", c"64m")], NO_SETUID | NO_DEVICES)?;
+        mount::attach(copies.as_fd(), mount::locate(root, Path::new(".masks/copies"))?.as_fd())?;
         Ok(Self {
+            copies,
             blank_file: mount::locate(root, Path::new(".masks/file"))?,
             blank_folder: mount::locate(root, Path::new(".masks/folder"))?,
             placed: BTreeMap::new(),
@@ -63,15 +83,28 @@ impl Covers {
 
     /// Call after entering the new root.
     pub fn apply(&mut self, walls: &Walls) -> Result<(), Error> {
-        let mut covers: Vec<&Cover> = walls.covers.iter().collect();
-        covers.sort_by(|one, other| one.at.cmp(&other.at));
-        for cover in covers {
-            self.add(cover, walls).during_on(Step::Cover, &cover.at)?;
+        let mut covers: Vec<_> = walls.covers.iter().enumerate().collect();
+        covers.sort_by(|(_, one), (_, other)| one.at.cmp(&other.at));
+        for (index, Cover { at, treatment }) in covers {
+            let source = self.source(index, treatment).during_on(Step::Cover, at)?;
+            self.add(Placed { at: at.clone(), source }, walls).during_on(Step::Cover, at)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, cover: &Cover, walls: &Walls) -> nix::Result<()> {
+    fn source(&self, index: usize, treatment: &Treatment) -> io::Result<Source> {
+        Ok(match treatment {
+            Treatment::Mask => Source::Blank,
+            Treatment::Seal => Source::Itself,
+            Treatment::Copy(content) => {
+                let (name, flags) = (index.to_string(), OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC);
+                File::from(openat(&self.copies, name.as_str(), flags, FILE_MODE)?).write_all(content)?;
+                Source::Copy(mount::locate(self.copies.as_fd(), Path::new(&name))?)
+            }
+        })
+    }
+
+    fn add(&mut self, cover: Placed, walls: &Walls) -> nix::Result<()> {
         let holders = walls.mounts.iter().map(|mount| &mount.at).filter(|at| is_within(&cover.at, at));
         let Some(holder) = holders.max_by_key(|at| at.as_os_str().len()) else { return Ok(()) };
         let folder = cover.at.parent().ok_or(Errno::EINVAL)?;
@@ -83,12 +116,12 @@ impl Covers {
             self.watched_folders.insert(folder.to_owned(), opened);
         }
         if let Some(target) = unless_absent(mount::locate(AT_FDCWD, &cover.at))? {
-            self.mount(&cover.treatment, target.as_fd())?;
+            self.mount(&cover.source, target.as_fd())?;
         }
         if !self.placed.contains_key(holder) {
             self.placed.insert(holder.clone(), (mount::locate(AT_FDCWD, holder)?, Vec::new()));
         }
-        self.placed.entry(holder.clone()).and_modify(|(_, covers)| covers.push(cover.clone()));
+        self.placed.entry(holder.clone()).and_modify(|(_, covers)| covers.push(cover));
         Ok(())
     }
 
@@ -101,7 +134,7 @@ impl Covers {
                     if mount::is_mount_root(target.as_fd())? {
                         Ok(())
                     } else {
-                        self.mount(&cover.treatment, target.as_fd())
+                        self.mount(&cover.source, target.as_fd())
                     }
                 };
                 unless_absent(restore()).during_on(Step::Cover, &cover.at)?;
@@ -110,14 +143,16 @@ impl Covers {
         Ok(())
     }
 
-    fn mount(&self, treatment: &Treatment, target: BorrowedFd<'_>) -> nix::Result<()> {
-        let source = match treatment {
-            Treatment::Seal => target,
-            Treatment::Mask if kind(target)? == SFlag::S_IFDIR => self.blank_folder.as_fd(),
-            Treatment::Mask => self.blank_file.as_fd(),
-        };
-        let tree = mount::clone_tree(source)?;
-        mount::restrict_tree(tree.as_fd(), READ_ONLY)?;
+    fn mount(&self, source: &Source, target: BorrowedFd<'_>) -> nix::Result<()> {
+        let tree = mount::clone_tree(match source {
+            Source::Itself => target,
+            Source::Blank if kind(target)? == SFlag::S_IFDIR => self.blank_folder.as_fd(),
+            Source::Blank => self.blank_file.as_fd(),
+            Source::Copy(copy) => copy.as_fd(),
+        })?;
+        if !matches!(source, Source::Copy(_)) {
+            mount::restrict_tree(tree.as_fd(), READ_ONLY)?;
+        }
         mount::attach(tree.as_fd(), target)
     }
 }

@@ -6,6 +6,7 @@
 
 mod command;
 mod covers;
+mod meter;
 pub mod network;
 mod reaper;
 mod root;
@@ -53,15 +54,18 @@ fn run(channel: &Channel, confinement: Confinement) -> Result<Ending, Error> {
 
     let terminal = terminal.map(command::Terminal::open).transpose().during(Step::OpenTerminal)?;
     let (master, terminal) = terminal.unzip();
-    let handed_over: Vec<OwnedFd> = sockets.into_iter().chain(master).collect();
-    let borrowed: Vec<_> = handed_over.iter().map(AsFd::as_fd).collect();
-    channel.send(&Report::Built, &borrowed).during(Step::Supervise)?;
-    drop(handed_over);
+    let (socket_requests, other_end) = Channel::pair().during(Step::Supervise)?;
+    let mut handed_over: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
+    handed_over.extend([other_end.as_fd(), covers.copies.as_fd()]);
+    handed_over.extend(master.as_ref().map(AsFd::as_fd));
+    channel.send(&Report::Built, &handed_over).during(Step::Supervise)?;
+    drop((sockets, other_end, master));
 
     let signals = reaper::signals().during(Step::Supervise)?;
     let launch = command::Launch { walls: &walls, command: &command, terminal: terminal.as_ref(), inherited };
     let pid = launch.spawn(channel, confinement).during(Step::Supervise)?;
-    reaper::Reaper { channel, signals, command: pid, terminal, covers }.run()
+    let (socket_requests, meter) = (Some(socket_requests), meter::Meter::start(&walls));
+    reaper::Reaper { channel, socket_requests, signals, command: pid, terminal, covers, meter }.run()
 }
 
 /// Only root itself can map the owners of a mount, so then the supervisor makes the trees.

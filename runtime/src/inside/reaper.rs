@@ -1,8 +1,9 @@
-//! Init's life while the command runs: reap children, pass on signals, keep the covers in place.
+//! Init's life while the command runs: reap children, pass on signals, keep the covers and the limits.
 
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -12,9 +13,11 @@ use nix::unistd::{Pid, getpgid, getpgrp, tcsetpgrp};
 
 use super::command::Terminal;
 use super::covers::Covers;
+use super::meter::Meter;
+use super::network;
 use crate::channel::{Channel, Order, Report, out_of_turn};
 use crate::error::During;
-use crate::{Ending, Error, Step, sys};
+use crate::{Ending, Error, Limit, Step, sys};
 
 pub fn signals() -> nix::Result<SignalFd> {
     let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGIO]);
@@ -23,31 +26,58 @@ pub fn signals() -> nix::Result<SignalFd> {
 
 pub struct Reaper<'a> {
     pub channel: &'a Channel,
+    /// Until the supervisor closes it.
+    pub socket_requests: Option<Channel>,
     pub signals: SignalFd,
     pub command: Pid,
     pub terminal: Option<Terminal>,
     pub covers: Covers,
+    pub meter: Meter,
 }
 
 impl Reaper<'_> {
-    pub fn run(self) -> Result<Ending, Error> {
+    pub fn run(mut self) -> Result<Ending, Error> {
         loop {
-            let mut sources = [self.signals.as_fd(), self.channel.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            match poll(&mut sources, PollTimeout::NONE) {
-                Err(Errno::EINTR) => continue,
-                result => result.during(Step::Supervise)?,
-            };
-            if sources[1].any() == Some(true) {
+            let [ordered, socket_wanted] = self.wait().during(Step::Supervise)?;
+            if ordered {
                 self.obey().during(Step::Supervise)?;
             }
+            self.socket_requests.take_if(|requests| socket_wanted && network::answer_socket_request(requests).is_err());
             if let Some(signal) = self.signals.read_signal().during(Step::Supervise)? {
                 if signal.ssi_signo == Signal::SIGIO as u32 {
                     self.covers.restore()?;
                 } else if let Some(ending) = self.reap().during(Step::Supervise)? {
-                    return Ok(ending);
+                    return self.conclude(ending).during(Step::Supervise);
                 }
             }
+            if let Some(limit) = self.meter.check() {
+                return Ok(Ending::Exceeded(limit));
+            }
         }
+    }
+
+    fn wait(&self) -> nix::Result<[bool; 2]> {
+        let sources = [self.signals.as_fd(), self.channel.as_fd()].into_iter();
+        let sources = sources.chain(self.socket_requests.as_ref().map(AsFd::as_fd));
+        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let timeout = self.meter.next_check().map_or(PollTimeout::NONE, |due| {
+            let rounded_up = due.saturating_duration_since(Instant::now()).as_millis() + 1;
+            rounded_up.try_into().unwrap_or(PollTimeout::MAX)
+        });
+        match poll(&mut sources, timeout) {
+            Ok(_) | Err(Errno::EINTR) => Ok([1, 2].map(|at| sources.get(at).and_then(PollFd::any) == Some(true))),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn conclude(&mut self, ending: Ending) -> std::io::Result<Ending> {
+        if self.meter.out_of_time {
+            return Ok(Ending::Exceeded(Limit::Time));
+        }
+        if ending != Ending::Exited(0) {
+            self.meter.reached().into_iter().try_for_each(|limit| self.channel.send(&Report::Reached(limit), &[]))?;
+        }
+        Ok(ending)
     }
 
     fn reap(&self) -> std::io::Result<Option<Ending>> {

@@ -21,7 +21,7 @@ use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::{Access, Content, Error, Mount, Owner, Step, Walls, is_within};
 
 const FOLDER_MODE: Mode = Mode::from_bits_truncate(0o755);
-const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
+pub const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
 
 /// `trees` holds one detached tree for each host mount, in order.
 pub fn build(walls: &Walls, trees: Vec<OwnedFd>) -> Result<Covers, Error> {

@@ -37,6 +37,8 @@ impl<'a> Grant<'a> {
             (SFlag::S_IFLNK, _) => return Err(Errno::ELOOP),
             // A device or socket works on a read-only mount, and its owner and mode stay as they are.
             (SFlag::S_IFCHR | SFlag::S_IFBLK, _) => READ_ONLY,
+            // Such as /dev/dri.
+            (SFlag::S_IFDIR, _) if self.source.starts_with("/dev") && !self.source.starts_with("/dev/shm") => READ_ONLY,
             (SFlag::S_IFSOCK, _) | (_, Access::Read) => READ_ONLY | NO_DEVICES,
             (_, Access::Write) => NO_DEVICES,
         };

@@ -13,11 +13,12 @@ use super::Init;
 use super::terminal::Relay;
 use crate::channel::{Order, Report, out_of_turn};
 use crate::error::During;
-use crate::{Ending, Error, Step};
+use crate::{Ending, Error, Limit, Step};
 
 fn passed_on() -> SigSet {
     use Signal::*;
-    SigSet::from_iter([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT])
+    let ending = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGPWR];
+    ending.into_iter().chain([SIGWINCH, SIGTSTP, SIGCONT]).collect()
 }
 
 /// Threads that start later inherit the block, so these signals wait for the job.
@@ -27,10 +28,11 @@ pub fn hold_signals() -> nix::Result<()> {
 
 pub struct Job<'a> {
     init: &'a Init,
-    relay: Option<Relay>,
+    pub relay: Option<Relay>,
     signals: SignalFd,
     wants_keyboard: bool,
     asked_to_stop: bool,
+    pub reached: Vec<Limit>,
 }
 
 impl<'a> Job<'a> {
@@ -38,11 +40,7 @@ impl<'a> Job<'a> {
         let signals = SignalFd::with_flags(&passed_on(), SfdFlags::SFD_CLOEXEC)?;
         let wants_keyboard = relay.as_ref().is_some_and(Relay::starts_with_keyboard);
         relay.as_mut().filter(|_| wants_keyboard).map(Relay::take_keyboard).transpose()?;
-        Ok(Self { init, relay, signals, wants_keyboard, asked_to_stop: false })
-    }
-
-    pub fn into_relay(self) -> Option<Relay> {
-        self.relay
+        Ok(Self { init, relay, signals, wants_keyboard, asked_to_stop: false, reached: Vec::new() })
     }
 
     pub fn follow(&mut self) -> Result<Ending, Error> {
@@ -56,6 +54,7 @@ impl<'a> Job<'a> {
             if reported {
                 match self.init.report()?.0 {
                     Report::Ended(ending) => return Ok(ending),
+                    Report::Reached(limit) => self.reached.push(limit),
                     Report::Stopped { signal } => self.command_stopped(signal).during(Step::Supervise)?,
                     _ => return Err(Step::Supervise.failed(out_of_turn())),
                 }

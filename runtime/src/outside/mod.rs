@@ -2,11 +2,15 @@
 
 mod ids;
 mod job;
+mod publish;
 mod streams;
 mod terminal;
 
 use std::io;
+use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use nix::sched::CloneFlags;
 use nix::sys::prctl;
@@ -16,11 +20,12 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+use self::publish::Publisher;
 use self::terminal::{Relay, UserTerminal};
 use crate::channel::{Channel, Order, Report, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
-use crate::watch::Watch;
+use crate::watch::{Copies, Watch};
 use crate::{Command, Error, Resolver, Step, Walls, Watcher, inside, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +36,24 @@ pub enum Ending {
     NotStarted {
         errno: i32,
     },
+    /// The session was ended for this.
+    Exceeded(Limit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Limit {
+    Time,
+    Memory,
+    Processes,
+    Temporary,
+}
+
+pub struct Outcome {
+    pub ending: Result<Ending, Error>,
+    /// The limits that may explain why the command failed.
+    pub reached: Vec<Limit>,
+    /// Each copy that the session changed, by the path that it covered.
+    pub changed_copies: Vec<(PathBuf, io::Result<Vec<u8>>)>,
 }
 
 /// Namespaces with an init in them. Dropping this ends every process there.
@@ -43,6 +66,8 @@ pub struct Sandbox {
 pub struct Ready {
     init: Init,
     watch: Option<Watch>,
+    copies: Arc<Copies>,
+    publisher: Publisher,
     relay: Option<Relay>,
 }
 
@@ -90,27 +115,42 @@ impl Sandbox {
         let mut sockets = sockets.into_iter();
         let mut next = || sockets.next().ok_or_else(|| Step::Supervise.failed(out_of_turn()));
         let (gate, resolver) = (next()?.into(), Resolver { udp: next()?.into(), tcp: next()?.into() });
+        let publisher = Publisher::new(next()?.into());
+        let copies = Arc::new(Copies::new(next()?, walls).during(Step::Supervise)?);
         let relay = terminal.map(|terminal| Relay::new(terminal, next()?).during(Step::OpenTerminal)).transpose()?;
-        let watch =
-            listener.pop().map(|listener| Watch::new(listener, gate, walls)).transpose().during(Step::Seccomp)?;
-        Ok((Ready { init, watch, relay }, resolver))
+        let watch = listener.pop().map(|listener| Watch::new(listener, gate, Arc::clone(&copies), walls));
+        let watch = watch.transpose().during(Step::Seccomp)?;
+        Ok((Ready { init, watch, copies, publisher, relay }, resolver))
     }
 }
 
 impl Ready {
+    /// Joins each connection to `listener` with `port` on the session's loopback.
+    pub fn publish(&self, listener: TcpListener, port: u16) -> Result<(), Error> {
+        self.publisher.publish(listener, port).during(Step::Supervise)
+    }
+
     /// Starts the command, and returns when no process of the session is left.
-    pub fn run(self, watcher: impl Watcher) -> Result<Ending, Error> {
-        let Self { init, watch, relay } = self;
-        let mut job = job::Job::new(&init, relay).during(Step::OpenTerminal)?;
-        watch.map(|watch| watch.spawn(watcher)).transpose().during(Step::Supervise)?;
-        init.order(&Order::Start, None)?;
-        let ending = job.follow();
-        let relay = job.into_relay();
+    pub fn run(self, watcher: impl Watcher) -> Outcome {
+        let Self { init, watch, copies, publisher, relay } = self;
+        let start = || {
+            let job = job::Job::new(&init, relay).during(Step::OpenTerminal)?;
+            watch.map(|watch| watch.spawn(watcher)).transpose().during(Step::Supervise)?;
+            init.order(&Order::Start, None).map(|()| job)
+        };
+        let (ending, reached, relay) = match start() {
+            Ok(mut job) => (job.follow(), job.reached, job.relay),
+            Err(error) => (Err(error), Vec::new(), None),
+        };
         drop(init);
         if let Some(mut relay) = relay {
             relay.drain();
+            if matches!(ending, Ok(Ending::Exceeded(_))) {
+                relay.reset_screen();
+            }
         }
-        ending
+        publisher.finish();
+        Outcome { ending, reached, changed_copies: copies.changed() }
     }
 }
 

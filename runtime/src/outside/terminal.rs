@@ -141,6 +141,14 @@ impl Relay {
         }
     }
 
+    /// For a command that Stockade itself has killed, and that so could not tidy the screen.
+    pub fn reset_screen(&mut self) {
+        // Leave the other screen without moving the cursor; show the cursor; no mouse, focus or paste reports; no colour.
+        const RESET: &[u8] =
+            b"\x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[0m";
+        let _ = self.user.screen.write_all(RESET);
+    }
+
     /// Whether there was anything to show. With the screen gone, it is dropped.
     fn show(&mut self) -> bool {
         let mut buffer = [0; 16 << 10];

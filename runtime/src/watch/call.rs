@@ -1,8 +1,9 @@
 //! One held call: its arguments, the caller's memory and descriptors, and the answer.
 
-use std::ffi::OsStr;
-use std::io::IoSliceMut;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,7 +13,11 @@ use nix::sys::stat::Mode;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
+use super::file_calls::PathArgument;
 use crate::sys;
+
+/// No architecture has smaller ones.
+const PAGE: u64 = 4096;
 
 #[derive(Clone)]
 pub struct Call {
@@ -51,6 +56,42 @@ impl Call {
         self.confirmed(bytes)
     }
 
+    /// A C string no longer than a path can be.
+    pub fn text(&self, address: u64) -> nix::Result<OsString> {
+        let mut text = Vec::new();
+        while text.len() < libc::PATH_MAX as usize {
+            // The page after its end may not be there.
+            let next = address.wrapping_add(text.len() as u64);
+            text.extend(self.read(next, (PAGE - next % PAGE).min(512) as usize)?);
+            if let Some(end) = text.iter().position(|&byte| byte == 0) {
+                text.truncate(end);
+                return Ok(OsString::from_vec(text));
+            }
+        }
+        Err(Errno::ENAMETOOLONG)
+    }
+
+    /// From the caller's root, with its links unresolved.
+    pub fn path(&self, PathArgument { folder, text }: PathArgument) -> nix::Result<PathBuf> {
+        let folder = folder.map(|index| self.argument(index) as RawFd).filter(|folder| *folder != libc::AT_FDCWD);
+        match self.text(self.argument(text))? {
+            text if text.is_empty() => Err(Errno::ENOENT),
+            text => self.absolute(folder, text.as_ref()),
+        }
+    }
+
+    /// `path` starts at the caller's descriptor `folder`, or else at its current folder.
+    pub fn absolute(&self, folder: Option<RawFd>, path: &Path) -> nix::Result<PathBuf> {
+        let (link, rest) = match (through_own_link(path), folder) {
+            (Some(found), _) => found,
+            _ if path.is_absolute() => return Ok(path.to_owned()),
+            (None, Some(folder)) => (format!("fd/{folder}").into(), path),
+            (None, None) => ("cwd".into(), path),
+        };
+        let start = PathBuf::from(readlink(&Path::new(&format!("/proc/{}", self.thread())).join(link))?);
+        self.confirmed(if rest.as_os_str().is_empty() { start } else { start.join(rest) })
+    }
+
     /// A copy of the descriptor that the argument at `index` names.
     pub fn descriptor(&self, index: usize) -> nix::Result<OwnedFd> {
         let process =
@@ -63,9 +104,7 @@ impl Call {
     pub fn locate(&self, path: &OsStr) -> nix::Result<OwnedFd> {
         let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
         let root = open(format!("/proc/{}/root", self.thread()).as_str(), flags, Mode::empty())?;
-        let (link, rest) = starting_point(Path::new(path));
-        let start = PathBuf::from(readlink(&Path::new(&format!("/proc/{}", self.thread())).join(link))?);
-        let path = if rest.as_os_str().is_empty() { start } else { start.join(rest) };
+        let path = self.absolute(None, path.as_ref())?;
         let how =
             OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
         openat2(self.confirmed(root)?, &path, how)
@@ -103,12 +142,16 @@ impl Call {
 /// The link in the caller's /proc folder at which `path` starts, and the rest of it.
 ///
 /// Programs shorten a long socket path to `/proc/self/fd/N/name`, and `self` would be the supervisor here.
-fn starting_point(path: &Path) -> (PathBuf, &Path) {
+fn through_own_link(path: &Path) -> Option<(PathBuf, &Path)> {
     let beneath = |folders: &[&str]| folders.iter().find_map(|folder| path.strip_prefix(folder).ok());
     if let Some(mut names) = beneath(&["/proc/self/fd", "/proc/thread-self/fd", "/dev/fd"]).map(Path::iter)
         && let Some(number) = names.next()
     {
-        return (Path::new("fd").join(number), names.as_path());
+        return Some((Path::new("fd").join(number), names.as_path()));
     }
-    ("cwd".into(), beneath(&["/proc/self/cwd", "/proc/thread-self/cwd"]).unwrap_or(path))
+    Some(("cwd".into(), beneath(&["/proc/self/cwd", "/proc/thread-self/cwd"])?))
+}
+
+pub fn errno(error: io::Error) -> Errno {
+    Errno::try_from(error).unwrap_or(Errno::EIO)
 }

@@ -10,6 +10,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{SockaddrStorage, connect, setsockopt, sockopt};
 
+use super::call::errno;
 use crate::inside::network::{GATE, GATE_ADDRESS};
 
 /// A handshake on loopback is over at once, unless the command has sabotaged its own socket.
@@ -62,8 +63,4 @@ pub fn to_gate(socket: OwnedFd, gate: &TcpListener) -> nix::Result<(TcpStream, n
             Err(error) => return Err(errno(error)),
         }
     }
-}
-
-fn errno(error: io::Error) -> Errno {
-    Errno::try_from(error).unwrap_or(Errno::EIO)
 }

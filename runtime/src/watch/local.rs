@@ -90,7 +90,7 @@ fn connect_as(user: User, socket: &OwnedFd, file: Option<&OwnedFd>, address: &[u
 }
 
 /// The path in a `sockaddr`, unless it is abstract or of another family.
-fn socket_path(address: &[u8]) -> Option<&OsStr> {
+pub fn socket_path(address: &[u8]) -> Option<&OsStr> {
     let (family, rest) = address.split_first_chunk()?;
     let path = rest.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
     (i32::from(u16::from_ne_bytes(*family)) == libc::AF_UNIX).then(|| OsStr::from_bytes(path))

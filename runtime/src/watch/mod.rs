@@ -4,11 +4,16 @@
 //! continue where the walls make any version of it harmless. Otherwise it is made here, from the copy.
 
 mod call;
+mod copies;
 mod divert;
+pub mod file_calls;
+mod files;
 mod local;
 
+use std::ffi::OsString;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 use std::{io, thread};
 
@@ -16,6 +21,8 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use self::call::{Answer, Call};
+pub use self::copies::Copies;
+use self::file_calls::FILE_CALLS;
 use self::local::LocalSockets;
 use crate::confine::landlock_guards_sockets;
 use crate::{Walls, sys};
@@ -25,31 +32,53 @@ pub trait Watcher: Send + 'static {
     /// The command has opened `stream`, believing it to lead to `destination`.
     fn connected(&self, stream: TcpStream, destination: SocketAddr);
 
+    /// The command is connecting to this port of the session's own loopback.
+    fn dials_loopback(&self, _port: u16) {}
+
+    /// The command is about to try this. `path` is absolute, with its links unresolved.
+    fn uses(&self, _path: &Path, _intent: Intent) {}
+
+    /// A process in `directory` is about to start a program with these arguments.
+    fn runs(&self, _arguments: &[OsString], _directory: &Path) {}
+
     /// Something that the user should hear of, though the session goes on.
     fn warn(&self, message: &str);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Intent {
+    /// Only to see whether it is there.
+    Look,
+    Read,
+    Run,
+    /// Also to create it, or to connect to it.
+    Write,
 }
 
 pub struct Watch {
     listener: Arc<OwnedFd>,
     gate: TcpListener,
     host_ports: Vec<u16>,
+    copies: Arc<Copies>,
     /// Present where Landlock cannot keep the host's Unix sockets out of reach.
     local: Option<LocalSockets>,
 }
 
 impl Watch {
-    pub fn new(listener: OwnedFd, gate: TcpListener, walls: &Walls) -> io::Result<Self> {
+    pub fn new(listener: OwnedFd, gate: TcpListener, copies: Arc<Copies>, walls: &Walls) -> io::Result<Self> {
         gate.set_nonblocking(true)?;
         // Only a matter of speed, which older kernels do without.
         let _ = sys::seccomp::wake_synchronously(listener.as_fd());
         let local = (!landlock_guards_sockets(walls)).then(|| LocalSockets::new(walls));
-        Ok(Self { listener: Arc::new(listener), gate, host_ports: walls.host_ports.clone(), local })
+        Ok(Self { listener: Arc::new(listener), gate, host_ports: walls.host_ports.clone(), copies, local })
     }
 
     pub fn spawn(mut self, watcher: impl Watcher) -> io::Result<()> {
         let serve = move || {
             if let Err(error) = self.serve(&watcher) {
-                watcher.warn(&format!("the watch has stopped, so the session can open no more connections: {error}"));
+                watcher.warn(&format!(
+                    "the watch has stopped, so the session can start no program and change no file: {error}"
+                ));
             }
         };
         thread::Builder::new().name("watch".into()).spawn(serve).map(drop)
@@ -75,7 +104,10 @@ impl Watch {
         let answer = match (call.number(), &mut self.local) {
             (libc::SYS_connect, _) => self.connect(&call, watcher),
             (libc::SYS_listen, Some(local)) => local.note_listener(&call),
-            _ => Err(Errno::ENOSYS),
+            (number, _) => match FILE_CALLS.iter().find(|shape| shape.number == number) {
+                Some(shape) => files::answer(&call, shape, &self.copies, watcher),
+                None => Err(Errno::ENOSYS),
+            },
         };
         call.answer(answer);
     }
@@ -86,15 +118,20 @@ impl Watch {
             return Err(Errno::EINVAL);
         }
         let address = call.read(call.argument(1), length)?;
-        if let Some(destination) =
-            divert::destination(&address).filter(|to| divert::leaves_the_session(*to, &self.host_ports))
-        {
-            let socket = call.descriptor(0)?;
-            if sys::socket::option(socket.as_fd(), libc::SO_PROTOCOL)? == libc::IPPROTO_TCP {
-                let (stream, result) = divert::to_gate(socket, &self.gate)?;
-                watcher.connected(stream, destination);
-                return result.map(|()| Answer::Done);
+        match (divert::destination(&address), local::socket_path(&address)) {
+            (Some(destination), _) if divert::leaves_the_session(destination, &self.host_ports) => {
+                let socket = call.descriptor(0)?;
+                if sys::socket::option(socket.as_fd(), libc::SO_PROTOCOL)? == libc::IPPROTO_TCP {
+                    let (stream, result) = divert::to_gate(socket, &self.gate)?;
+                    watcher.connected(stream, destination);
+                    return result.map(|()| Answer::Done);
+                }
             }
+            (Some(destination), _) if destination.ip().is_loopback() => watcher.dials_loopback(destination.port()),
+            (_, Some(path)) => {
+                call.absolute(None, path.as_ref()).iter().for_each(|path| watcher.uses(path, Intent::Write))
+            }
+            _ => {}
         }
         match &self.local {
             Some(local) => local.connect(call, address),

@@ -74,7 +74,7 @@ fn in_sandbox(confinement: Confinement, abi: u8, attempt: Attempt) -> Result<(),
     };
     sandbox.build(&walls, &command)?;
     let (ready, _resolver) = sandbox.ready(&walls)?;
-    assert_eq!(ready.run(NoGate)?, Ending::Exited(0));
+    assert_eq!(ready.run(NoGate).ending?, Ending::Exited(0));
     Ok(())
 }
 
@@ -96,7 +96,15 @@ fn walls(landlock_abi: u8) -> Walls {
     let covers = covers.map(|(name, treatment)| Cover { at: work.join("inner").join(name), treatment });
     let covers = covers.into_iter().filter(|cover| cover.at.exists()).collect();
     let owner = work.metadata().unwrap();
-    Walls { user: User::for_workspace(owner.uid(), owner.gid()), mounts, covers, host_ports: Vec::new(), landlock_abi }
+    Walls {
+        user: User::for_workspace(owner.uid(), owner.gid()),
+        mounts,
+        covers,
+        host_ports: Vec::new(),
+        limits: Default::default(),
+        watches_reads: false,
+        landlock_abi,
+    }
 }
 
 fn host(path: &Path, access: Access, owner: Owner) -> Mount {

@@ -1,9 +1,12 @@
 //! A repository's layout, and the files in it that make the host's git run programs.
 
+pub mod copy;
+pub mod settings;
+
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use nix::unistd::{AccessFlags, access};
 
@@ -58,6 +61,12 @@ impl Repository {
             Some(format) if format.eq_ignore_ascii_case(b"sha256") => gix_hash::Kind::Sha256,
             _ => gix_hash::Kind::Sha1,
         }
+    }
+
+    pub fn remote_urls(&self) -> Vec<String> {
+        let Some(config) = config(&self.common.join("config")) else { return Vec::new() };
+        let remotes = config.sections_by_name("remote").into_iter().flatten();
+        remotes.flat_map(|remote| remote.values("url")).map(|url| url.to_string()).collect()
     }
 
     /// Present or not, and with their links unresolved.
@@ -160,8 +169,26 @@ fn pointer(file: &Path, prefix: &[u8], base: &Path) -> Option<PathBuf> {
 
 /// Git refuses to work with a config that does not parse, so such a one names nothing.
 fn config(path: &Path) -> Option<gix_config::File> {
-    let bytes = read(&resolve(path).ok()?.real, LARGEST_CONFIG).ok()?;
-    gix_config::File::from_bytes_no_includes(&bytes, gix_config::file::Metadata::api(), Default::default()).ok()
+    parse(&read(&resolve(path).ok()?.real, LARGEST_CONFIG).ok()?).ok()
+}
+
+fn parse(bytes: &[u8]) -> io::Result<gix_config::File> {
+    gix_config::File::from_bytes_no_includes(bytes, gix_config::file::Metadata::api(), Default::default())
+        .map_err(|cause| io::Error::other(cause.to_string()))
+}
+
+/// Takes out each section that `is_unwanted` by its name in lower case and its subsection, and these keys from the rest.
+fn prune(config: &mut gix_config::File, is_unwanted: impl Fn(&str, &[u8]) -> bool, keys: &[&str]) {
+    for id in config.section_ids().collect::<Vec<_>>() {
+        let Some(mut section) = config.section_mut_by_id(id) else { continue };
+        for key in keys {
+            while section.remove(key).is_some() {}
+        }
+        let header = section.header();
+        if is_unwanted(&header.name().to_string().to_lowercase(), header.subsection_name().unwrap_or_default()) {
+            config.remove_section_by_id(id);
+        }
+    }
 }
 
 fn as_path(bytes: &[u8]) -> &Path {

@@ -1,0 +1,101 @@
+//! A company's parent proxy, as the host's variables name it. Its password stays in this process.
+
+use std::env;
+
+use http::header::{HOST, PROXY_AUTHORIZATION};
+use http::{Request, StatusCode, Uri};
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use hyper_util::rt::TokioIo;
+use profiles::{HostName, Hosts};
+
+use super::connector::Duplex;
+use super::{DialError, whole};
+use crate::describe;
+
+pub struct Proxies {
+    matcher: Matcher,
+    /// With no passwords.
+    pub urls: Vec<String>,
+}
+
+impl Proxies {
+    /// They may hold a password, and would only send a client inside to the wrong place.
+    pub const VARIABLES: [&str; 3] = ["https_proxy", "http_proxy", "all_proxy"];
+
+    /// A session with no hosts has no use for them, and is not stopped by one that is wrong.
+    pub fn for_hosts(hosts: &Hosts) -> Result<Self, profiles::Error> {
+        let [https, http, all] = Self::VARIABLES.map(|name| variable(name).filter(|_| hosts.iter().next().is_some()));
+        let (https, http) = (https.or(all.clone()), http.or(all));
+        // The library would take a value that it cannot use for no proxy at all.
+        let mut urls = https.iter().chain(&http).map(url_of).collect::<Result<Vec<_>, _>>()?;
+        urls.dedup();
+        let [https, http, exempt] = [https, http, variable("no_proxy")].map(|found| found.unwrap_or_default().1);
+        Ok(Self { matcher: Matcher::builder().https(https).http(http).no(exempt).build(), urls })
+    }
+
+    /// Anything but plain HTTP goes the way of HTTPS.
+    pub(super) fn for_host(&self, host: &HostName, plain_http: bool) -> Option<Intercept> {
+        self.matcher.intercept(&format!("{}://{host}", if plain_http { "http" } else { "https" }).parse().ok()?)
+    }
+}
+
+/// As in curl, the name in lower case counts first.
+fn variable(name: &str) -> Option<(String, String)> {
+    [name.to_owned(), name.to_uppercase()].into_iter().find_map(|name| {
+        let value = env::var_os(&name)?.to_string_lossy().trim().to_owned();
+        (!value.is_empty()).then_some((name, value))
+    })
+}
+
+fn url_of((name, value): &(String, String)) -> Result<String, profiles::Error> {
+    let parsed = Matcher::builder().all(value.clone()).build().intercept(&Uri::from_static("https://any.test"));
+    let is_well_formed =
+        |uri: &Uri| uri.authority().is_some_and(|authority| HostName::with_port(authority.as_str()).is_ok());
+    match parsed.as_ref().map(Intercept::uri) {
+        Some(uri) if matches!(uri.scheme_str(), Some("http" | "https")) && is_well_formed(uri) => Ok(uri.to_string()),
+        // The value is not quoted, for it may hold a password.
+        _ => Err(profiles::Error::new(
+            format!("the variable {name}"),
+            "it does not name an HTTP proxy, and Stockade speaks to no other kind\n\
+             Write it like http://USER:PASSWORD@HOST:PORT, with the password percent-encoded, or unset it.",
+        )),
+    }
+}
+
+/// Asks the proxy at the end of `stream` for a connection to `authority`.
+pub(super) async fn tunnel(
+    stream: Box<dyn Duplex>,
+    proxy: &Intercept,
+    authority: &str,
+) -> Result<Box<dyn Duplex>, DialError> {
+    let broken = |error: &(dyn std::error::Error + 'static)| unreachable(proxy, &describe(error));
+    let mut request = Request::connect(authority).header(HOST, authority);
+    if let Some(login) = proxy.basic_auth() {
+        request = request.header(PROXY_AUTHORIZATION, login);
+    }
+    let handshake = hyper::client::conn::http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
+    let (mut sender, connection) = handshake.await.map_err(|error| broken(&error))?;
+    tokio::spawn(connection.with_upgrades());
+    let request = request.body(whole("")).map_err(|error| broken(&error))?;
+    let response = sender.send_request(request).await.map_err(|error| broken(&error))?;
+    if !response.status().is_success() {
+        return Err(refused(proxy, response.status()));
+    }
+    Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(|error| broken(&error))?)))
+}
+
+pub(super) fn unreachable(proxy: &Intercept, cause: &str) -> DialError {
+    DialError::Exchange(format!(
+        "the parent proxy {} cannot be reached: {cause}\n\
+         Start it, or mend HTTPS_PROXY, HTTP_PROXY or NO_PROXY on the host. Stockade does not dial round it.",
+        proxy.uri()
+    ))
+}
+
+pub(super) fn refused(proxy: &Intercept, status: StatusCode) -> DialError {
+    let next = match status {
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => "Check the user and password in HTTPS_PROXY and HTTP_PROXY.",
+        _ => "Check that it allows this host and port and can reach them, or list the host in NO_PROXY.",
+    };
+    DialError::Exchange(format!("the parent proxy {} answered {status}\n{next}", proxy.uri()))
+}

@@ -1,0 +1,117 @@
+//! Holds the session to its limits. With none on memory or processes, it never wakes.
+//!
+//! Few users have a cgroup of their own to hand out, so memory is sampled.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::statvfs::statvfs;
+use nix::unistd::Pid;
+
+use crate::{Content, Limit, Limits, Walls};
+
+const BETWEEN_SAMPLES: Duration = Duration::from_millis(100);
+
+/// From SIGTERM at the time limit to the end of whatever is left.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub struct Meter {
+    limits: Limits,
+    deadline: Option<Instant>,
+    next_sample: Option<Instant>,
+    pub out_of_time: bool,
+    temporary: Vec<PathBuf>,
+    /// At the last sample.
+    tasks: u64,
+    last_pid: u64,
+    ran_out_of_processes: bool,
+}
+
+impl Meter {
+    pub fn start(walls: &Walls) -> Self {
+        let (limits, now) = (walls.limits, Instant::now());
+        let temporary = walls.mounts.iter().filter(|mount| matches!(mount.content, Content::Temporary { .. }));
+        Self {
+            limits,
+            deadline: limits.time.and_then(|time| now.checked_add(time)),
+            next_sample: (limits.memory.is_some() || limits.processes.is_some()).then_some(now),
+            out_of_time: false,
+            temporary: temporary.map(|mount| mount.at.clone()).collect(),
+            tasks: 0,
+            last_pid: 1,
+            ran_out_of_processes: false,
+        }
+    }
+
+    pub fn next_check(&self) -> Option<Instant> {
+        self.deadline.into_iter().chain(self.next_sample).min()
+    }
+
+    /// The limit for which the session must end now, if any.
+    pub fn check(&mut self) -> Option<Limit> {
+        let now = Instant::now();
+        if self.deadline.is_some_and(|deadline| now >= deadline) {
+            if self.out_of_time {
+                return Some(Limit::Time);
+            }
+            (self.out_of_time, self.deadline) = (true, Some(now + GRACE));
+            // There may be nobody left to signal.
+            let _ = [Signal::SIGTERM, Signal::SIGCONT].map(|signal| kill(Pid::from_raw(-1), signal));
+        }
+        if self.next_sample.is_some_and(|due| now >= due) {
+            self.count_processes();
+            if self.limits.memory.is_some_and(uses_more_than) {
+                return Some(Limit::Memory);
+            }
+            // However many processes there are, sampling takes at most a tenth of a core.
+            self.next_sample = Some(Instant::now() + BETWEEN_SAMPLES.max(now.elapsed() * 9));
+        }
+        None
+    }
+
+    /// The limits that fail a call and end nothing, for a command that has just ended.
+    pub fn reached(&mut self) -> Vec<Limit> {
+        self.count_processes();
+        let is_full = |path: &PathBuf| statvfs(path).is_ok_and(|room| room.blocks_available() * 100 < room.blocks());
+        let found =
+            [(self.ran_out_of_processes, Limit::Processes), (self.temporary.iter().any(is_full), Limit::Temporary)];
+        found.into_iter().filter(|(reached, _)| *reached).map(|(_, limit)| limit).collect()
+    }
+
+    /// A burst can come and go between samples, but it uses up process ids.
+    fn count_processes(&mut self) {
+        let Some(most) = self.limits.processes else { return };
+        let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+        let last_pid = load.split_whitespace().last().and_then(|pid| pid.parse().ok()).unwrap_or(self.last_pid);
+        self.ran_out_of_processes |= self.tasks + last_pid.saturating_sub(self.last_pid) >= u64::from(most);
+        // That folder has two links of its own, and one for each thread.
+        let threads =
+            |process: PathBuf| process.join("task").metadata().map_or(0, |task| task.nlink().saturating_sub(2));
+        (self.tasks, self.last_pid) = (processes().map(threads).sum(), last_pid);
+    }
+}
+
+fn processes() -> impl Iterator<Item = PathBuf> {
+    let is_other =
+        |entry: &fs::DirEntry| entry.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) > Some(1);
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter(is_other).map(|entry| entry.path())
+}
+
+/// The quick sum counts a page once for each process that shares it, so only the slow one can condemn.
+fn uses_more_than(most: u64) -> bool {
+    let sum = |file: &str, fields: &[&str]| processes().map(|process| bytes(&process.join(file), fields)).sum::<u64>();
+    sum("status", &["RssAnon:", "RssShmem:", "VmSwap:"]) > most
+        && sum("smaps_rollup", &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]) > most
+}
+
+fn bytes(file: &Path, fields: &[&str]) -> u64 {
+    let text = fs::read(file).unwrap_or_default();
+    let kibibytes = |line: &str| {
+        let value = fields.iter().find_map(|field| line.strip_prefix(field))?;
+        value.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    String::from_utf8_lossy(&text).lines().filter_map(kibibytes).sum::<u64>() << 10
+}

@@ -1,0 +1,86 @@
+//! The session's copies of host files. Each is a mount, which no rename can replace.
+//!
+//! Git saves a file by renaming `NAME.lock` over it, so the watch carries that one rename out.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::{Mode, fstat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
+
+use super::call::{Call, errno};
+use crate::sys::mount;
+use crate::{Cover, Treatment, Walls};
+
+const LARGEST_COPY: u64 = 4 << 20;
+
+pub struct Copies {
+    folder: OwnedFd,
+    device: u64,
+    user: u32,
+    /// Each with its place among the covers, which is its name in the folder, and its first content.
+    files: Vec<(usize, PathBuf, Vec<u8>)>,
+}
+
+impl Copies {
+    pub fn new(folder: OwnedFd, walls: &Walls) -> nix::Result<Self> {
+        let files = walls.covers.iter().enumerate().filter_map(|(index, Cover { at, treatment })| match treatment {
+            Treatment::Copy(content) => Some((index, at.clone(), content.clone())),
+            Treatment::Mask | Treatment::Seal => None,
+        });
+        Ok(Self { device: fstat(&folder)?.st_dev, folder, user: walls.user.uid, files: files.collect() })
+    }
+
+    /// `None` unless `path` is a copy.
+    pub(super) fn replace_from_lock(&self, call: &Call, path: &Path) -> Option<nix::Result<()>> {
+        let name = path.file_name().filter(|name| self.files.iter().any(|(_, at, _)| at.ends_with(name)))?;
+        let folder = call.locate(path.parent()?.as_os_str()).ok()?;
+        let copy = mount::locate(folder.as_fd(), name.as_ref()).ok()?;
+        (fstat(&copy).ok()?.st_dev == self.device)
+            .then(|| self.replace(&copy, &folder, &Path::new(name).with_added_extension("lock")).map_err(errno))
+    }
+
+    fn replace(&self, copy: &OwnedFd, folder: &OwnedFd, lock: &Path) -> io::Result<()> {
+        let draft = File::from(mount::locate(folder.as_fd(), lock)?);
+        // The supervisor may be root, and is in no sandbox. So it takes only a file that the command could take.
+        let status = draft.metadata()?;
+        if !status.is_file() || status.uid() != self.user || mount::is_mount_root(draft.as_fd())? {
+            return Err(Errno::EBUSY.into());
+        }
+        let mut content = read(File::open(reopened(&draft))?)?;
+        let (length, copy) = (content.len(), File::options().write(true).open(reopened(copy))?);
+        // A reader must never meet the end of the old content after the new.
+        content.resize(length.max(copy.metadata()?.len().min(LARGEST_COPY) as usize), b'\n');
+        copy.write_all_at(&content, 0)?;
+        copy.set_len(length as u64)?;
+        Ok(unlinkat(folder, lock, UnlinkatFlags::NoRemoveDir)?)
+    }
+
+    pub fn changed(&self) -> Vec<(PathBuf, io::Result<Vec<u8>>)> {
+        let now = |index: usize| {
+            read(
+                openat(&self.folder, index.to_string().as_str(), OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?
+                    .into(),
+            )
+        };
+        let files = self.files.iter().map(|(index, at, first)| (at, first, now(*index)));
+        files.filter(|(_, first, now)| now.as_ref().ok() != Some(first)).map(|(at, _, now)| (at.clone(), now)).collect()
+    }
+}
+
+fn reopened(file: &impl AsRawFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+fn read(file: File) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    if file.take(LARGEST_COPY + 1).read_to_end(&mut content)? as u64 > LARGEST_COPY {
+        return Err(Errno::EFBIG.into());
+    }
+    Ok(content)
+}

@@ -1,0 +1,140 @@
+//! `stockade doctor`: tries each layer for real, and prints the fix for each that fails.
+
+mod probes;
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{env, fs, thread};
+
+use anyhow::{Context as _, Result};
+use broker::{Credentials, Proxies, Trust};
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+use self::probes::Probe;
+use super::ProfileChoice;
+use crate::context::Context;
+use crate::output::{plain_lines, print};
+use crate::plan::Grants;
+use crate::plan::rules::SessionRules;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    profile: ProfileChoice,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    /// A layer cannot be taken down again, so each is tried in a process of its own.
+    #[arg(long, hide = true)]
+    probe: Option<Probe>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Check {
+    check: String,
+    ok: bool,
+    /// What was found. For a failure, the fix follows on further lines.
+    detail: String,
+}
+
+impl Check {
+    fn new(check: &str, result: Result<String>) -> Self {
+        Self { check: check.into(), ok: result.is_ok(), detail: result.unwrap_or_else(|error| format!("{error:#}")) }
+    }
+}
+
+/// Exits with 1 if any check fails.
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let checks = arguments.probe.map_or_else(|| examine(&arguments.profile), |probe| Ok(probe.run()))?;
+    for check in &checks {
+        if arguments.json {
+            print(serde_json::to_string(check)?)?;
+        } else {
+            let detail = plain_lines(&check.detail).replace('\n', &format!("\n{:18}", ""));
+            print(format!("{:<6}{:<12}{detail}", if check.ok { "ok" } else { "FAIL" }, check.check))?;
+        }
+    }
+    Ok(u8::from(checks.iter().any(|check| !check.ok)))
+}
+
+fn examine(choice: &ProfileChoice) -> Result<Vec<Check>> {
+    let (context, binary) = (Context::current()?, env::current_exe()?);
+    let probe = |name: &str| {
+        let mut command = Command::new(&binary);
+        command.args(["doctor", "--json", "--probe", name]);
+        command
+    };
+    let mut checks = reported("landlock", &mut probe("landlock"));
+    checks.extend(reported("seccomp", &mut probe("seccomp")));
+    checks.extend(try_a_session(&binary).unwrap_or_else(|error| vec![Check::new("session", Err(error))]));
+    checks.push(Check::new("state", state(&context)));
+    checks.push(Check::new("profile", profile(&context, choice)));
+    Ok(checks)
+}
+
+fn reported(name: &str, probe: &mut Command) -> Vec<Check> {
+    let output = match probe.stdin(Stdio::null()).output() {
+        Ok(output) => output,
+        Err(cause) => return vec![Check::new(name, Err(cause).context("cannot start a second Stockade to try it"))],
+    };
+    let checks: Vec<Check> = output.stdout.lines().map_while(|line| serde_json::from_str(&line.ok()?).ok()).collect();
+    if !checks.is_empty() {
+        return checks;
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr).replace("\n  ", "\n");
+    let detail = match complaint.trim().trim_start_matches("stockade: ") {
+        "" => format!(
+            "the probe ended with {}\nCheck whether a container or a security module forbids it.",
+            output.status
+        ),
+        complaint => complaint.to_owned(),
+    };
+    vec![Check { check: name.into(), ok: false, detail }]
+}
+
+/// In a throwaway workspace, with a state of its own and a server of its own.
+fn try_a_session(binary: &Path) -> Result<Vec<Check>> {
+    let scratch = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
+    let workspace = scratch.path().join("workspace");
+    fs::create_dir(&workspace)?;
+    for file in [probes::OUTSIDE, probes::SECRET] {
+        fs::write(workspace.join(file), "canary")?;
+    }
+    let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let profile = format!("hosts.\"{}\".address = \"{}\"", probes::LISTED_HOST, server.local_addr()?);
+    fs::write(scratch.path().join("doctor.toml"), profile)?;
+    thread::Builder::new().spawn(move || {
+        let (mut stream, _) = server.accept()?;
+        BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+        stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n")
+    })?;
+
+    let mut session = Command::new(binary);
+    session.args(["run", "-p", "../doctor.toml", "--read"]).arg(binary).arg("--").arg(binary);
+    session.args(["doctor", "--json", "--probe", "session"]).current_dir(&workspace);
+    session.env_clear().envs(env::vars_os().filter(|(name, _)| name == "HOME" || name == "STOCKADE_SESSION"));
+    Ok(reported("namespaces", session.env("STOCKADE_HOME", scratch.path().join("state"))))
+}
+
+fn state(context: &Context) -> Result<String> {
+    let root = &context.state.root;
+    context.state.create(root)?;
+    let advice = || format!("cannot write in {}; set STOCKADE_HOME to a folder that you can write", root.display());
+    tempfile::tempfile_in(root).and_then(|mut file| file.write_all(b"room")).with_context(advice)?;
+    Ok(format!("{} can be written", root.display()))
+}
+
+fn profile(context: &Context, choice: &ProfileChoice) -> Result<String> {
+    let loaded = context.load(&choice.profiles, &profiles::Flags::default())?;
+    let actor = context.actor(&loaded)?;
+    Grants::named(context, &loaded)?;
+    Trust::load(&loaded)?;
+    SessionRules::read(&loaded, &actor)?;
+    Credentials::load(&loaded, &context.state.identity())?;
+    let proxies = Proxies::for_hosts(&loaded.profile.hosts)?.urls;
+    let through = if proxies.is_empty() { String::new() } else { format!(", through {}", proxies.join(" and ")) };
+    Ok(format!("{} can be used{through}", actor.profiles.join(", ")))
+}

@@ -1,0 +1,110 @@
+//! What the doctor's child processes attempt. Each expects a layer to stop it.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use clap::ValueEnum;
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+use runtime::{Limits, User, Walls, confine};
+
+use super::Check;
+
+pub const OUTSIDE: &str = "../outside";
+pub const SECRET: &str = ".env";
+pub const LISTED_HOST: &str = "doctor.test";
+
+const UNEXPECTED: &str = "No setting explains this. Do not rely on Stockade here, and please report it.";
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Probe {
+    Landlock,
+    Seccomp,
+    /// From inside a whole session.
+    Session,
+}
+
+impl Probe {
+    pub(super) fn run(self) -> Vec<Check> {
+        match self {
+            Self::Landlock => vec![Check::new("landlock", landlock())],
+            Self::Seccomp => vec![Check::new("seccomp", seccomp())],
+            Self::Session => {
+                vec![Check::new("namespaces", namespaces()), Check::new("files", files()), Check::new("gate", gate())]
+            }
+        }
+    }
+}
+
+fn empty_walls(landlock_abi: u8) -> Walls {
+    let (user, limits) = (User::for_workspace(0, 0), Limits::default());
+    Walls {
+        user,
+        mounts: Vec::new(),
+        covers: Vec::new(),
+        host_ports: Vec::new(),
+        landlock_abi,
+        limits,
+        watches_reads: false,
+    }
+}
+
+fn landlock() -> Result<String> {
+    let abi = confine::landlock_abi()?;
+    confine::landlock(&empty_walls(abi), None)?;
+    let is_refused = fs::read_dir("/").is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+    ensure!(is_refused, "it let a folder be read that was not granted\n{UNEXPECTED}");
+    let lacking = match abi {
+        ..2 => ". On this kernel files cannot be renamed across folders; Linux 5.19 mends that",
+        2..9 => ". On this kernel there are no Unix datagram sockets inside; Linux 7.1 mends that",
+        _ => "",
+    };
+    Ok(format!("ABI {abi} refused a read{lacking}"))
+}
+
+fn seccomp() -> Result<String> {
+    drop(confine::seccomp(&empty_walls(1))?);
+    let made = socket(AddressFamily::Packet, SockType::Raw, SockFlag::empty(), None);
+    ensure!(made.err() == Some(Errno::EAFNOSUPPORT), "the filter let a raw socket through\n{UNEXPECTED}");
+    Ok("the filter has a listener, and refused a raw socket".into())
+}
+
+fn namespaces() -> Result<String> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let holds =
+        ["PPid:\t1\n", "CapEff:\t0000000000000000\n", "NoNewPrivs:\t1\n"].iter().all(|line| status.contains(line));
+    ensure!(holds, "the command has privileges, or sees the host's processes\n{UNEXPECTED}");
+    Ok("a session started, with its own processes and no privileges".into())
+}
+
+fn files() -> Result<String> {
+    fs::write("written", "").with_context(|| format!("the workspace cannot be written. {UNEXPECTED}"))?;
+    for file in [OUTSIDE, SECRET] {
+        ensure!(fs::read(file).is_err(), "{file} could be read\n{UNEXPECTED}");
+    }
+    Ok("the workspace is writable, a secret in it is masked, and a file beside it is hidden".into())
+}
+
+fn gate() -> Result<String> {
+    let status = |host: &str| {
+        let mut stream = TcpStream::connect((host, 80))?;
+        stream.set_read_timeout(Some(Duration::from_secs(10)))?;
+        write!(stream, "GET / HTTP/1.1\r\nHost: {host}\r\n\r\n")?;
+        BufReader::new(stream).lines().next().unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()))
+    };
+    let statuses = status(LISTED_HOST).and_then(|listed| Ok((listed, status("unlisted.test")?)));
+    let (listed, unlisted) = statuses.map_err(|cause| {
+        anyhow::anyhow!(
+            "a connection did not reach the gate: {cause}\nThe supervisor must be able to inspect its own children. Set the \
+             sysctl kernel.yama.ptrace_scope below 3, and in a container allow pidfd_getfd with --cap-add SYS_PTRACE."
+        )
+    })?;
+    ensure!(
+        listed.contains(" 204 ") && unlisted.contains(" 403 "),
+        "it answered {listed:?} and {unlisted:?}\n{UNEXPECTED}"
+    );
+    Ok("a listed host was reached, and another was refused".into())
+}

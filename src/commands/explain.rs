@@ -1,0 +1,155 @@
+//! `stockade explain`: what a session would decide, with nothing run, resolved or sent.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use broker::Credentials;
+use clap::{ArgGroup, Args};
+use nix::unistd::{AccessFlags, access};
+use policy::{Rules, Verdict, word};
+use profiles::Loaded;
+use runtime::Intent;
+use serde::Serialize;
+
+use super::GrantChoice;
+use crate::context::Context;
+use crate::output::{plain_lines, print};
+use crate::plan::reach::{Finding, Reach};
+use crate::plan::rules::SessionRules;
+use crate::plan::{Grants, Ingredients, Plan};
+use crate::session::FileRefusal;
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("question").required(true).args(["url", "read", "write", "command"]))]
+pub struct Arguments {
+    #[command(flatten)]
+    grants: GrantChoice,
+    /// Ask about a request, such as 'POST https://api.example.com/v1' or tcp://db.example.com:5432
+    #[arg(long, value_name = "'METHOD URL'")]
+    url: Option<String>,
+    /// Ask about reading a path
+    #[arg(long, value_name = "PATH")]
+    read: Option<PathBuf>,
+    /// Ask about writing a path
+    #[arg(long, value_name = "PATH")]
+    write: Option<PathBuf>,
+    /// Print the answer as one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Ask whether this command can start
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    verdict: Verdict,
+    verb: String,
+    resource: String,
+    rule: String,
+    why: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remedy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    credential: Option<String>,
+}
+
+/// Exits with 1 unless the answer is `allow`.
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let context = Context::current()?;
+    let loaded = context.load(&arguments.grants.profile.profiles, &arguments.grants.flags())?;
+    let asker = Asker { context: &context, loaded: &loaded };
+    let answer = match arguments {
+        Arguments { url: Some(request), .. } => asker.request(request)?,
+        Arguments { read: Some(path), .. } => asker.path(&asker.plan()?, path, Intent::Read),
+        Arguments { write: Some(path), .. } => asker.path(&asker.plan()?, path, Intent::Write),
+        Arguments { command, .. } => asker.program(command.first().map(Path::new).unwrap_or(Path::new("")))?,
+    };
+    if arguments.json {
+        print(serde_json::to_string(&answer)?)?;
+    } else {
+        let Answer { verdict, verb, resource, rule, why, remedy, credential } = &answer;
+        let mut text =
+            format!("{}: {verb} {}\nRule: {rule}\nWhy: {why}\n", word(verdict), crate::output::plain(resource));
+        text.extend(credential.iter().map(|name| format!("Credential: {name}\n")));
+        text.extend(remedy.iter().map(|remedy| format!("Next: {remedy}\n")));
+        print(plain_lines(&text))?;
+    }
+    Ok(u8::from(answer.verdict != Verdict::Allow))
+}
+
+struct Asker<'a> {
+    context: &'a Context,
+    loaded: &'a Loaded,
+}
+
+impl Asker<'_> {
+    fn request(&self, request: &str) -> Result<Answer> {
+        let Self { context, loaded } = self;
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            anyhow!("{request:?} is not a request: {cause}\nWrite it like 'GET https://api.example.com/v1'.")
+        };
+        let (method, url) = request.trim().split_once(char::is_whitespace).unwrap_or(("GET", request));
+        let url = url.trim().parse().map_err(|cause| unreadable(&cause))?;
+        let actor = context.actor(loaded)?;
+        let rules = SessionRules::read(loaded, &actor)?.loaded.map_or_else(|| Rules::load(&[], &actor), Ok)?;
+        let mut hosts = loaded.profile.hosts.clone();
+        Credentials::absent(loaded).for_each(|credential| hosts.unbind(credential));
+        let (decision, credential) =
+            broker::explain(&hosts, &rules, &method.to_uppercase(), &url).map_err(|cause| unreadable(&cause))?;
+        let policy::Decision { verdict, rule, why, remedy, action } = decision;
+        let credential = credential.filter(|_| verdict == Verdict::Allow);
+        Ok(Answer { verdict, verb: word(action.verb), resource: action.resource, rule, why, remedy, credential })
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        let (context, loaded, grants) = (self.context, self.loaded, &Grants::check(self.context, self.loaded)?);
+        let ingredients =
+            Ingredients { context, loaded, grants, session: "", placeholders: Vec::new(), authorities: String::new() };
+        ingredients.plan(OsString::new(), Vec::new())
+    }
+
+    fn path(&self, plan: &Plan, path: &Path, intent: Intent) -> Answer {
+        let Self { context, loaded } = self;
+        let path =
+            path.strip_prefix("~").map_or_else(|_| context.directory.join(path), |rest| context.named_home.join(rest));
+        let (path, mut finding) = Reach::of(&plan.walls).find(&path, intent);
+        // It could be made, but would be taken away at the end.
+        if intent == Intent::Write && plan.absent_seals.iter().any(|sealed| path.starts_with(sealed)) {
+            finding = Finding::Sealed;
+        }
+        let ((rule, why), is_refused) = (finding.rule(), finding.is_refusal());
+        let attempt = FileRefusal { path, intent, finding };
+        Answer {
+            verdict: if is_refused { Verdict::Deny } else { Verdict::Allow },
+            verb: attempt.verb().into(),
+            resource: attempt.path.to_string_lossy().into_owned(),
+            rule: rule.into(),
+            why: why.into(),
+            remedy: is_refused.then(|| attempt.remedy(context, loaded)),
+            credential: None,
+        }
+    }
+
+    /// Each file and host that it then uses is decided on its own.
+    fn program(&self, program: &Path) -> Result<Answer> {
+        let plan = self.plan()?;
+        let search_path = plan.command.environment.iter().find(|(name, _)| name == "PATH").map(|(_, folders)| folders);
+        let candidates: Vec<PathBuf> = match search_path.filter(|_| program.components().count() == 1) {
+            Some(folders) => std::env::split_paths(folders).map(|folder| folder.join(program)).collect(),
+            None => vec![program.to_owned()],
+        };
+        let runnable = candidates.iter().filter(|path| path.is_file() && access(*path, AccessFlags::X_OK).is_ok());
+        let answer = runnable.map(|path| self.path(&plan, path, Intent::Run)).min_by_key(|answer| answer.verdict);
+        Ok(answer.unwrap_or_else(|| Answer {
+            verdict: Verdict::Deny,
+            verb: "execute".into(),
+            resource: program.to_string_lossy().into_owned(),
+            rule: "no-such-program".into(),
+            why: "There is no executable file of this name on the host either.".into(),
+            remedy: Some("Install it, or put its folder on PATH.".into()),
+            credential: None,
+        }))
+    }
+}

@@ -1,0 +1,73 @@
+//! The page that tells an agent, from inside, what it may do.
+
+use policy::word;
+use profiles::{Access, Host, Limits};
+use workspace::Survey;
+
+use super::Ingredients;
+use crate::output::plain;
+
+const MOST_SECRETS_NAMED: usize = 20;
+
+const ADVICE: &str = "\
+Nothing inside can widen this, so do not look for a way round. A refused request gets a 403 that says why.
+If the task needs more, tell the user which flag to start the next session with:
+`--host NAME[:PORT][=write|=tunnel]`, `--read PATH`, `--write PATH` or `--publish PORT`.";
+
+pub(super) fn text(Ingredients { context, loaded, grants, .. }: &Ingredients<'_>, survey: &Survey) -> String {
+    let profile = &loaded.profile;
+    let shown = |path: &std::path::Path| plain(&path.to_string_lossy());
+    let mut files: Vec<String> = (grants.0.iter())
+        .map(|grant| {
+            let access = if grant.access == runtime::Access::Write { "read and write" } else { "read" };
+            format!("{}: {access}", shown(&grant.real))
+        })
+        .collect();
+    files.push(format!("{}: a private home, kept between sessions", shown(&context.named_home)));
+    files.push(format!("/tmp, /var/tmp and /dev/shm: private, up to {} each", profile.limits.temporary()));
+    files.push("System folders, toolchains and git's hooks: read. Nothing else of the machine is here".into());
+    files.push("Git's config: changes last for this session, except which branch tracks which".into());
+    files.extend(
+        survey.secret.iter().take(MOST_SECRETS_NAMED).map(|path| format!("{}: secret, unreadable", shown(path))),
+    );
+
+    let mut network: Vec<String> =
+        profile.hosts.iter().map(|(pattern, host)| format!("{pattern}: {}", allowed(host))).collect();
+    network.push("Any other host: refused. Servers that you start on localhost work".into());
+    let published = profile.network.publish.iter();
+    network.extend(
+        published.map(|port| format!("The user reaches your port {} at 127.0.0.1:{}", port.inside, port.on_host)),
+    );
+
+    let section = |(title, lines): (&str, Vec<String>)| match lines.is_empty() {
+        true => String::new(),
+        false => format!("## {title}\n\n- {}\n\n", lines.join("\n- ")),
+    };
+    let sections = [("Files", files), ("Network", network), ("Limits", limits(&profile.limits))].map(section);
+    format!("# This session runs in Stockade\n\n{}{ADVICE}\n", sections.concat())
+}
+
+fn allowed(host: &Host) -> String {
+    let mut text = match (&host.routes, host.access) {
+        _ if !host.inspect => "any protocol".to_owned(),
+        (Some(routes), _) => {
+            format!("only [{}]", routes.iter().map(|route| route.matcher.to_string()).collect::<Vec<_>>().join(", "))
+        }
+        (None, Access::Read) => "GET, HEAD, OPTIONS and git fetch".to_owned(),
+        (None, Access::Write) => "any HTTP request".to_owned(),
+    };
+    if host.environment != profiles::Environment::Unspecified {
+        text += &format!(", in {}", word(host.environment));
+    }
+    if host.credential.is_some() {
+        text += ". Where the user has a key for it, it is added outside, and you hold a placeholder";
+    }
+    text
+}
+
+fn limits(Limits { time, memory, processes, .. }: &Limits) -> Vec<String> {
+    let time = time.map(|time| format!("Time: {time}"));
+    let (memory, processes) =
+        (memory.map(|size| format!("Memory: {size}")), processes.map(|most| format!("Processes and threads: {most}")));
+    [time, memory, processes].into_iter().flatten().collect()
+}

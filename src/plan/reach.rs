@@ -1,0 +1,150 @@
+//! What the walls do with a path, read from the very description that `runtime` builds them from.
+
+use std::collections::HashSet;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Component, Path, PathBuf};
+
+use runtime::{Access, Content, Cover, Intent, Mount, Owner, Treatment, Walls, is_within};
+
+use super::nearest;
+
+const MOST_LINKS: usize = 40;
+
+pub struct Reach {
+    mounts: Vec<Mount>,
+    /// Sorted.
+    covers: Vec<Cover>,
+    /// What the session made in its temporary folders, at a path that the host has too.
+    made: HashSet<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    Granted,
+    /// It is the session's own file, and not the host's.
+    Private,
+    Secret,
+    Sealed,
+    /// Each with the host's file or folder to grant, if there is one.
+    ReadOnly(Option<PathBuf>),
+    Unlisted(Option<PathBuf>),
+}
+
+impl Finding {
+    pub fn is_refusal(&self) -> bool {
+        !matches!(self, Self::Granted | Self::Private)
+    }
+
+    /// Its name, and its reason.
+    pub fn rule(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::Granted => ("granted-path", "The session has this path, as far as the file's permissions allow."),
+            Self::Private => ("private-path", "The session has its own file here, and the host's is not touched."),
+            Self::Secret => ("secret-file", "This file is secret, and is masked."),
+            Self::Sealed => ("sealed-file", "The host obeys this file unasked, so it is read-only."),
+            Self::ReadOnly(_) => ("read-only-path", "The session may only read here."),
+            Self::Unlisted(_) => {
+                ("unlisted-path", "The profile does not grant this path, so it is not in the sandbox.")
+            }
+        }
+    }
+}
+
+impl Reach {
+    pub fn of(walls: &Walls) -> Self {
+        Self { mounts: walls.mounts.clone(), covers: walls.covers.clone(), made: HashSet::new() }
+    }
+
+    /// With no look at the disk, so a link that leads elsewhere is missed.
+    pub fn is_plainly_granted(&self, path: &Path, intent: Intent) -> bool {
+        let is_granted = match (nearest(&self.mounts, path).map(|mount| &mount.content), intent) {
+            (Some(Content::Host { access: Access::Write, owner: Owner::User | Owner::System, .. }), Intent::Write) => {
+                true
+            }
+            (Some(Content::Host { owner: Owner::System, .. }), intent) => intent != Intent::Write,
+            (content, _) => matches!(content, Some(Content::Processes | Content::Terminals)),
+        };
+        is_granted && self.cover(path).is_none() && !path.components().any(|part| part == Component::ParentDir)
+    }
+
+    pub fn note_made(&mut self, path: &Path) {
+        if self.host_file(path).is_none() && path.symlink_metadata().is_ok() {
+            self.made.insert(path.to_owned());
+        }
+    }
+
+    /// With the path as it is inside, once its links are followed.
+    pub fn find(&self, path: &Path, intent: Intent) -> (PathBuf, Finding) {
+        let (mut real, mut links_left) = (PathBuf::from("/"), MOST_LINKS);
+        self.follow(&mut real, path, &mut links_left);
+        let finding = self.judge(&real, intent);
+        (real, finding)
+    }
+
+    pub fn exists(&self, real: &Path) -> bool {
+        self.host_file(real).is_some_and(|file| file.symlink_metadata().is_ok())
+            || self.made.contains(real)
+            || self.mounts.iter().any(|mount| mount.at.starts_with(real))
+    }
+
+    fn judge(&self, real: &Path, intent: Intent) -> Finding {
+        let writes = intent == Intent::Write;
+        match self.cover(real) {
+            Some(Treatment::Mask) if intent != Intent::Look => return Finding::Secret,
+            Some(Treatment::Seal) if writes => return Finding::Sealed,
+            Some(Treatment::Copy(_)) => return Finding::Private,
+            _ => {}
+        }
+        let is_socket = real.metadata().is_ok_and(|status| status.file_type().is_socket());
+        // A new file needs its folder, and anything else needs itself.
+        let needed = || real.ancestors().take(if writes { usize::MAX } else { 1 }).find(|path| path.exists());
+        match nearest(&self.mounts, real).map(|mount| &mount.content) {
+            Some(Content::Host { access: Access::Read, .. }) if writes => Finding::ReadOnly(needed().map(Into::into)),
+            Some(Content::Host { owner: Owner::User | Owner::System, .. }) => Finding::Granted,
+            Some(Content::File(_)) if writes => Finding::ReadOnly(None),
+            Some(Content::File(_) | Content::Link(_) | Content::Processes | Content::Terminals) => Finding::Private,
+            Some(Content::Host { .. } | Content::Temporary { .. }) => {
+                let is_made_here = writes && !is_socket && real.parent().is_some_and(|folder| self.exists(folder));
+                match needed().filter(|path| !is_made_here && !self.exists(path)) {
+                    Some(path) => Finding::Unlisted(Some(path.into())),
+                    None => Finding::Private,
+                }
+            }
+            None if !writes && self.exists(real) => Finding::Private,
+            None => Finding::Unlisted(needed().map(Into::into)),
+        }
+    }
+
+    fn follow(&self, real: &mut PathBuf, path: &Path, links_left: &mut usize) {
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir => drop(real.pop()),
+                _ => real.push(part),
+            }
+            if let Some(target) = self.link_target(real).filter(|_| *links_left > 0) {
+                *links_left -= 1;
+                real.pop();
+                self.follow(real, &target, links_left);
+            }
+        }
+    }
+
+    fn link_target(&self, path: &Path) -> Option<PathBuf> {
+        match nearest(&self.mounts, path)? {
+            Mount { at, content: Content::Link(target) } if at == path => Some(target.clone()),
+            Mount { at, .. } if at == path => None,
+            _ => self.host_file(path)?.read_link().ok(),
+        }
+    }
+
+    /// Where the host keeps what the session sees at `path`.
+    fn host_file(&self, path: &Path) -> Option<PathBuf> {
+        let Mount { at, content: Content::Host { source, .. } } = nearest(&self.mounts, path)? else { return None };
+        Some(source.iter().chain(path.strip_prefix(at).ok()?).collect())
+    }
+
+    fn cover(&self, path: &Path) -> Option<&Treatment> {
+        self.covers.iter().rfind(|cover| is_within(path, &cover.at)).map(|cover| &cover.treatment)
+    }
+}

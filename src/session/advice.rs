@@ -1,0 +1,115 @@
+//! The few lines after a failure that say what was refused, and what would allow it.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
+
+use broker::Notice;
+use policy::{Verdict, word};
+use profiles::{Limits, Loaded};
+use runtime::{Access, Intent, Limit};
+
+use super::{Ended, FileRefusal};
+use crate::context::Context;
+use crate::output::{command_line, say};
+use crate::plan::objection;
+use crate::plan::reach::Finding;
+
+const MOST_NOTICES_SHOWN: usize = 5;
+const MOST_FILES_SHOWN: usize = 3;
+
+/// Many clients hide the text of a refusal, and a path that is not granted simply seems to be missing.
+pub fn tell(ended: &Ended) {
+    let Ended { notices, sightings, context, loaded, id, .. } = ended;
+    notices.iter().take(MOST_NOTICES_SHOWN).map(on_notice).for_each(|text| say(&text));
+    if notices.len() > MOST_NOTICES_SHOWN {
+        say(&format!("there is more in `stockade log {id}`"));
+    }
+    for port in sightings.host_ports.iter().take(MOST_FILES_SHOWN) {
+        say(&format!(
+            "localhost:{port} is the session's own, so the host's server on that port was not reached\n\
+             For that one, start the session with --host localhost:{port}=tunnel, or without =tunnel to only read HTTP."
+        ));
+    }
+    let mut files: Vec<&FileRefusal> = Vec::new();
+    // A write says more than the same path's mention on a command line.
+    for refusal in sightings.files.iter().rev() {
+        if !files.iter().any(|known| known.path == refusal.path) {
+            files.push(refusal);
+        }
+    }
+    for refusal in files.iter().take(MOST_FILES_SHOWN).rev() {
+        let (path, (rule, _)) = (refusal.path.display(), refusal.finding.rule());
+        say(&format!("refused {} {path} (rule {rule})\n{}", refusal.verb(), refusal.remedy(context, loaded)));
+    }
+    if files.len() > MOST_FILES_SHOWN {
+        say("more paths were refused. `stockade learn -- COMMAND` lists all that a command needs");
+    }
+    ended.reached.iter().for_each(|limit| say(&on_limit(*limit, &loaded.profile.limits)));
+}
+
+pub fn on_notice(notice: &Notice) -> String {
+    match notice {
+        Notice::Failed(problem) => problem.clone(),
+        Notice::Refused { method, decision, .. } => {
+            let verb = method.clone().unwrap_or_else(|| word(decision.action.verb));
+            let review = if decision.verdict == Verdict::Review { ", which needs review" } else { "" };
+            let (resource, rule, remedy) = (&decision.action.resource, &decision.rule, decision.remedy.as_deref());
+            format!("refused {verb} {resource}{review} (rule {rule})\n{}", remedy.unwrap_or_default())
+        }
+    }
+}
+
+pub fn on_limit(limit: Limit, limits: &Limits) -> String {
+    fn shown(value: Option<impl ToString>) -> String {
+        value.map(|value| value.to_string()).unwrap_or_default()
+    }
+    let (what, key) = match limit {
+        Limit::Time => (format!("was ended at its time limit of {}", shown(limits.time)), "time"),
+        Limit::Memory => (format!("was killed at its memory limit of {}", shown(limits.memory)), "memory"),
+        Limit::Processes => (
+            format!("seems to have reached its limit of {} processes and threads", shown(limits.processes)),
+            "processes",
+        ),
+        Limit::Temporary => (format!("filled a temporary folder to its limit of {}", limits.temporary()), "temporary"),
+    };
+    format!("the session {what}\nTo allow more, raise limits.{key} in the profile.")
+}
+
+impl FileRefusal {
+    pub fn verb(&self) -> &'static str {
+        match self.intent {
+            Intent::Look | Intent::Read => "read",
+            Intent::Run => "execute",
+            Intent::Write => "write",
+        }
+    }
+
+    /// The grant that would lift this, or why Stockade proposes none.
+    pub fn grant(&self, context: &Context, loaded: &Loaded) -> Result<(Access, PathBuf), String> {
+        let access = if self.intent == Intent::Write { Access::Write } else { Access::Read };
+        let path = match &self.finding {
+            Finding::ReadOnly(Some(path)) | Finding::Unlisted(Some(path)) => path,
+            Finding::Secret => {
+                let name = self.path.strip_prefix(&context.workspace.root).map_err(|_| "No grant shows this.")?;
+                let pattern = toml::Value::from(format!("!/{}", name.display()));
+                return Err(format!("If it holds no secret, put this in the profile:\n[files]\nsecret = [{pattern}]"));
+            }
+            Finding::Sealed => return Err("The host would obey it unasked. Change it outside the session.".into()),
+            _ => return Err("The host has no such file to grant.".into()),
+        };
+        match objection(&path.canonicalize().unwrap_or_else(|_| path.clone()), access, context, loaded) {
+            Some(reason) => Err(format!("Stockade proposes no grant of {}: {reason}.", path.display())),
+            None => Ok((access, path.clone())),
+        }
+    }
+
+    pub fn remedy(&self, context: &Context, loaded: &Loaded) -> String {
+        self.grant(context, loaded).map_or_else(std::convert::identity, |(access, path)| {
+            let is_socket = path.metadata().is_ok_and(|status| status.file_type().is_socket());
+            let key = if access == Access::Write || is_socket { "write" } else { "read" };
+            let caution = if is_socket { " A socket lends the session all the powers of its server." } else { "" };
+            let path = command_line(&[path.to_string_lossy().into_owned()]);
+            format!("Start the session with --{key} {path}, or add it to `{key}` under [files].{caution}")
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! What is put in order once the last process has gone.
+
+use std::io;
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use profiles::Loaded;
+use runtime::{Ending, Limit, Treatment};
+use workspace::git_config;
+
+use super::advice;
+use crate::output::say;
+use crate::plan::Plan;
+
+const OUT_OF_TIME: u8 = 124;
+const KILLED: u8 = 128 + 9;
+const MOST_KEYS_NAMED: usize = 5;
+
+pub fn sweep(plan: &Plan, session: &str) {
+    for swept in workspace::sweep(&plan.absent_seals, session) {
+        say(&match swept {
+            Ok(path) => format!(
+                "the session made a file that the host would obey. It is now {}\nRead it before you rename it back.",
+                path.display()
+            ),
+            Err(error) => error.to_string(),
+        });
+    }
+}
+
+pub fn carry_back(plan: &Plan, changed: Vec<(PathBuf, io::Result<Vec<u8>>)>) {
+    for (path, last) in changed {
+        let cover = plan.walls.covers.iter().find(|cover| cover.at == path);
+        let Some(Treatment::Copy(first)) = cover.map(|cover| &cover.treatment) else { continue };
+        match last.map(|last| git_config::carry_back(&path, first, &last)) {
+            Ok(Ok(dropped)) if dropped.is_empty() => {}
+            Ok(Ok(dropped)) => say(&format!(
+                "these changes to {} ended with the session: {}{}\n\
+                 Only upstream tracking of known remotes is kept. Repeat the rest outside if you want it.",
+                path.display(),
+                dropped[..dropped.len().min(MOST_KEYS_NAMED)].join(", "),
+                if dropped.len() > MOST_KEYS_NAMED { ", and more" } else { "" }
+            )),
+            Ok(Err(error)) => say(&error.to_string()),
+            Err(cause) => say(&format!(
+                "cannot read the session's copy of {}: {cause}\nThe real one is as it was.",
+                path.display()
+            )),
+        }
+    }
+}
+
+/// Says why, where the command itself could not.
+pub fn exit_status(ending: Ending, plan: &Plan, loaded: &Loaded) -> u8 {
+    let program = plan.command.program.display();
+    match ending {
+        Ending::Exited(code) => code as u8,
+        Ending::Signalled(signal) => 128 + signal as u8,
+        Ending::Exceeded(limit) => {
+            say(&advice::on_limit(limit, &loaded.profile.limits));
+            if limit == Limit::Time { OUT_OF_TIME } else { KILLED }
+        }
+        Ending::NotStarted { errno } if Errno::from_raw(errno) == Errno::ENOENT => {
+            let next = if plan.command.program.to_string_lossy().contains([' ', '=']) {
+                "No shell reads the command. For shell syntax, use `sh -c '...'`."
+            } else {
+                "Check that it is installed and on PATH. If it or its interpreter lies elsewhere, grant that folder \
+                 with --read. If it is a script, check its #! line, and that its lines do not end in CRLF."
+            };
+            say(&format!("{program}: not found in the sandbox\n{next}"));
+            127
+        }
+        Ending::NotStarted { errno } => {
+            let cause = Errno::from_raw(errno).desc();
+            say(&format!("{program}: cannot be run: {cause}\nCheck that it is an executable file."));
+            126
+        }
+    }
+}

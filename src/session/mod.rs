@@ -1,0 +1,126 @@
+//! The steps of a session, in order.
+
+pub mod advice;
+mod epilogue;
+mod published;
+mod witness;
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use anyhow::Result;
+use broker::{Authority, Broker, Credentials, Notice, Proxies, Settings, Trust};
+use ledger::{Layers, Start};
+use policy::Actor;
+use profiles::{Flags, Loaded};
+use runtime::{Limit, Sandbox};
+
+use self::witness::Witness;
+pub use self::witness::{FileRefusal, Sightings};
+use crate::FAILED;
+use crate::context::Context;
+use crate::plan::rules::SessionRules;
+use crate::plan::{Grants, Ingredients, Plan, trusted_authorities};
+
+pub struct Request {
+    pub profiles: Vec<String>,
+    pub flags: Flags,
+    /// Not empty.
+    pub command: Vec<OsString>,
+    /// Note every path that the command reads, too.
+    pub watches_reads: bool,
+}
+
+/// A session that has ended, and all that may explain its status.
+pub struct Ended {
+    pub status: u8,
+    pub id: String,
+    pub context: Context,
+    pub loaded: Loaded,
+    pub notices: Vec<Notice>,
+    pub sightings: Sightings,
+    pub reached: Vec<Limit>,
+}
+
+pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Result<Ended> {
+    // First of all, so that init is a copy of a process that knows nothing yet.
+    let sandbox = Sandbox::prepare(runtime::confine::fully)?;
+
+    let context = Context::current()?;
+    let loaded = context.load(&profiles, &flags)?;
+    let actor = context.actor(&loaded)?;
+    let grants = Grants::check(&context, &loaded)?;
+    let trust = Trust::load(&loaded)?;
+    let (credentials, absent) = Credentials::load(&loaded, &context.state.identity())?;
+    let mut hosts = loaded.profile.hosts.clone();
+    absent.iter().for_each(|credential| hosts.unbind(credential));
+    let authority = Authority::new(&actor.session)?;
+
+    let ingredients = Ingredients {
+        context: &context,
+        loaded: &loaded,
+        grants: &grants,
+        session: &actor.session,
+        placeholders: credentials.placeholders().collect(),
+        authorities: trusted_authorities(&authority, &trust, &hosts),
+    };
+    let mut plan = ingredients.plan(command[0].clone(), command[1..].to_vec())?;
+    plan.walls.watches_reads = watches_reads;
+    sandbox.build(&plan.walls, &plan.command)?;
+
+    // While the walls go up.
+    let rules = SessionRules::read(&loaded, &actor)?;
+    let proxies = Proxies::for_hosts(&hosts)?;
+    let published = published::listen(&loaded)?;
+    let start = start_record(&actor, &loaded, &plan, &command, rules.digest, &proxies);
+    let ledger = context.state.ledger();
+    context.state.create(&ledger.logs)?;
+    let id = actor.session.clone();
+    let log = Arc::new(ledger.begin(&id, start)?);
+    let settings =
+        Settings { actor, hosts, rules: rules.loaded, trust, proxies, credentials, authority, log: Arc::clone(&log) };
+    let started = Broker::start(settings).map_err(anyhow::Error::from).and_then(|broker| {
+        let witness = Witness::new(broker.door(), &plan.walls, &context, &loaded);
+        let (ready, resolver) = sandbox.ready(&plan.walls)?;
+        broker.answer_lookups(resolver.udp, resolver.tcp)?;
+        published.into_iter().try_for_each(|(listener, port)| ready.publish(listener, port))?;
+        Ok((broker, witness, ready))
+    });
+    // Its first record would claim layers that never were in force.
+    let (broker, witness, ready) = started.inspect_err(|_| log.discard())?;
+    let outcome = ready.run(witness.clone());
+
+    let notices = broker.stop();
+    epilogue::sweep(&plan, &id);
+    epilogue::carry_back(&plan, outcome.changed_copies);
+    let status = outcome.ending.as_ref().map_or(FAILED, |ending| epilogue::exit_status(*ending, &plan, &loaded));
+    log.end(status)?;
+    outcome.ending?;
+    // Only a failure needs explaining.
+    let sightings = if status == 0 { Sightings::default() } else { witness.sightings(&loaded) };
+    Ok(Ended { status, id, context, loaded, notices, sightings, reached: outcome.reached })
+}
+
+fn start_record(
+    actor: &Actor,
+    loaded: &Loaded,
+    plan: &Plan,
+    command: &[OsString],
+    rules_digest: String,
+    proxies: &Proxies,
+) -> Start {
+    let namespaces = ["user", "mount", "pid", "ipc", "uts", "network"].map(str::to_owned).into();
+    Start {
+        version: Start::VERSION,
+        stockade: env!("CARGO_PKG_VERSION").into(),
+        actor: actor.user.clone(),
+        workspace: actor.workspace.clone(),
+        command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        profiles: actor.profiles.clone(),
+        profile_digest: ledger::digest(format!("{}\n", loaded.table().to_string().trim_end()).as_bytes()),
+        rules_digest,
+        layers: Layers { namespaces, landlock_abi: plan.walls.landlock_abi, seccomp: true, gate: true, watch: true },
+        parent_proxies: proxies.urls.clone(),
+        published: loaded.profile.network.publish.iter().map(|port| port.on_host).collect(),
+    }
+}

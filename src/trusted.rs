@@ -1,0 +1,104 @@
+//! The workspace's own `stockade.toml`. A repository or a session may have written it, so it counts
+//! only while it, and every file that it brings in, is as the user last saw it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use profiles::{Loaded, read_text};
+use serde::{Deserialize, Serialize};
+use toml::Table;
+
+use crate::context::Context;
+
+pub const FILE: &str = "stockade.toml";
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Trusted {
+    version: u32,
+    /// The digest of each file's text.
+    files: BTreeMap<PathBuf, String>,
+    /// What the profile took away. An edit ends its grants, and must not end these too.
+    pub restrictions: Table,
+}
+
+impl Trusted {
+    /// `added` is what `loaded` has beyond the default.
+    pub fn of(loaded: &Loaded, added: Table) -> Result<Self> {
+        let mut files: BTreeMap<_, _> = loaded.texts.iter().map(|(path, text)| (path.clone(), digest(text))).collect();
+        for path in loaded.profile.named_files() {
+            files.insert(path.clone(), digest_now(path).with_context(|| format!("cannot read {}", path.display()))?);
+        }
+        Ok(Self { version: VERSION, files, restrictions: restrictions(added) })
+    }
+
+    pub fn read(context: &Context) -> Result<Option<Self>> {
+        let path = record(context);
+        let damaged = |cause: &dyn std::fmt::Display| {
+            anyhow!("cannot read {}: {cause}\nRun `stockade trust` again.", path.display())
+        };
+        let trusted: Self = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            bytes => {
+                serde_json::from_slice(&bytes.map_err(|cause| damaged(&cause))?).map_err(|cause| damaged(&cause))?
+            }
+        };
+        ensure!(trusted.version == VERSION, damaged(&"it is from a newer Stockade"));
+        Ok(Some(trusted))
+    }
+
+    pub fn save(&self, context: &Context) -> Result<()> {
+        context.state.create(&context.state.of_workspace(&context.workspace.root))?;
+        let path = record(context);
+        ledger::replace_private(&path, &serde_json::to_vec(self)?)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Whether there was anything to revoke.
+    pub fn revoke(context: &Context) -> Result<bool> {
+        match fs::remove_file(record(context)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            removed => removed.map(|()| true).with_context(|| format!("cannot remove {}", record(context).display())),
+        }
+    }
+
+    pub fn changed_file(&self) -> Option<&Path> {
+        let has_changed = |(path, digest): &(&PathBuf, &String)| digest_now(path).ok().as_ref() != Some(digest);
+        self.files.iter().find(has_changed).map(|(path, _)| path.as_path())
+    }
+
+    /// A file can change between being checked and being loaded.
+    pub fn vouches_for(&self, loaded: &Loaded) -> bool {
+        loaded.texts.iter().all(|(path, text)| self.files.get(path).is_none_or(|known| *known == digest(text)))
+    }
+}
+
+fn record(context: &Context) -> PathBuf {
+    context.state.of_workspace(&context.workspace.root).join("trust.json")
+}
+
+fn digest(text: &str) -> String {
+    ledger::digest(text.as_bytes())
+}
+
+fn digest_now(path: &Path) -> io::Result<String> {
+    // A planted pipe would never end.
+    if path.metadata()?.is_file() {
+        read_text(path).map(|text| digest(&text))
+    } else {
+        Err(io::Error::other("it is not a file"))
+    }
+}
+
+fn restrictions(mut profile: Table) -> Table {
+    profile.retain(|key, _| ["files", "limits", "policy"].contains(&key));
+    if let Some(files) = profile.get_mut("files").and_then(toml::Value::as_table_mut) {
+        files.retain(|key, _| ["secret", "sealed"].contains(&key));
+        for patterns in files.iter_mut().filter_map(|(_, patterns)| patterns.as_array_mut()) {
+            patterns.retain(|pattern| pattern.as_str().is_some_and(|pattern| !pattern.starts_with('!')));
+        }
+    }
+    profile
+}

@@ -1,0 +1,140 @@
+//! The session's copy of a repository's config: what goes into it, and the little that comes back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
+use nix::unistd::{UnlinkatFlags, unlinkat};
+
+use super::{LARGEST_CONFIG, parse, prune};
+use crate::read::{open, read};
+use crate::{Error, failed};
+
+const LOCK_ATTEMPTS: usize = 50;
+const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(20);
+
+/// The section and the key in lower case, with the subsection between them.
+type Key = (String, Vec<u8>, String);
+type Values = BTreeMap<Key, Vec<Vec<u8>>>;
+
+/// `path`, without its credential helpers, tokens and passwords. `None` unless it is a config that git could read.
+pub fn first_content(path: &Path) -> Option<Vec<u8>> {
+    let mut config = parse(&read(path, LARGEST_CONFIG).ok()?).ok()?;
+    let has_login = |url: &[u8]| without_login(url).is_some();
+    prune(&mut config, |name, sub| name == "credential" || has_login(sub), &["extraHeader", "proxy"]);
+    for id in config.section_ids().collect::<Vec<_>>() {
+        let mut section = config.section_mut_by_id(id)?;
+        for key in ["url", "pushurl"] {
+            let urls = section.values(key);
+            if urls.iter().any(|url| has_login(url)) {
+                while section.remove(key).is_some() {}
+                for url in urls {
+                    section.push(key, without_login(&url).as_deref().unwrap_or(&url)).ok()?;
+                }
+            }
+        }
+    }
+    Some(config.to_bstring().into())
+}
+
+/// `None` unless it is an HTTP URL with a user, who is often a token.
+fn without_login(url: &[u8]) -> Option<Vec<u8>> {
+    let (scheme, rest) =
+        [&b"https://"[..], b"http://"].into_iter().find_map(|scheme| Some((scheme, url.strip_prefix(scheme)?)))?;
+    let at = rest.split(|&byte| byte == b'/').next()?.iter().rposition(|&byte| byte == b'@')?;
+    Some([scheme, &rest[at + 1..]].concat())
+}
+
+/// Saves in `path` which branch now tracks which, among the remotes that were there at first.
+/// Returns the other keys that changed, which could run programs or widen the next session, and are dropped.
+pub fn carry_back(path: &Path, first: &[u8], last: &[u8]) -> Result<Vec<String>, Error> {
+    let read = |bytes| parse(bytes).map(|config| values(&config)).map_err(failed("read the session's copy of", path));
+    let (first, last) = (read(first)?, read(last)?);
+    let changed: BTreeSet<&Key> =
+        first.keys().chain(last.keys()).filter(|key| first.get(*key) != last.get(*key)).collect();
+    let (kept, dropped): (Vec<&Key>, _) = changed.into_iter().partition(|key| is_safe_tracking(key, &first, &last));
+    if !kept.is_empty() {
+        edit(path, |config| kept.iter().try_for_each(|key| set(config, key, last.get(*key))))
+            .map_err(failed("save the upstream branches in", path))?;
+    }
+    let name = |(section, sub, key): &Key| {
+        let parts = [section.as_str(), &String::from_utf8_lossy(sub), key].map(str::to_owned);
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
+    };
+    Ok(dropped.into_iter().map(name).collect())
+}
+
+fn values(config: &gix_config::File) -> Values {
+    let mut values = Values::new();
+    for section in config.sections() {
+        let (name, sub) = (section.header().name().to_string().to_lowercase(), section.header().subsection_name());
+        for (key, value) in section.body() {
+            let key = (name.clone(), sub.unwrap_or_default().to_vec(), key.to_lowercase());
+            values.entry(key).or_default().push(value.into());
+        }
+    }
+    values
+}
+
+/// A branch's `remote` may also be a URL, such as one that runs a program.
+fn is_safe_tracking((section, branch, key): &Key, first: &Values, last: &Values) -> bool {
+    let of_branch = |key: &str| last.get(&("branch".into(), branch.clone(), key.into())).map(Vec::as_slice);
+    let is_name =
+        |name: &[u8]| !name.is_empty() && !name.iter().any(|byte| byte.is_ascii_control() || b" \\:".contains(byte));
+    let is_pair = match (of_branch("remote"), of_branch("merge")) {
+        (None, None) => true,
+        (Some([remote]), Some([merge])) => {
+            (remote == b"." || first.contains_key(&("remote".into(), remote.clone(), "url".into())))
+                && merge.strip_prefix(b"refs/heads/").is_some_and(is_name)
+        }
+        _ => false,
+    };
+    section == "branch" && (key == "remote" || key == "merge") && is_name(branch) && is_pair
+}
+
+fn set(config: &mut gix_config::File, (_, branch, key): &Key, value: Option<&Vec<Vec<u8>>>) -> io::Result<()> {
+    let unwritable = |cause: &dyn std::fmt::Display| io::Error::other(cause.to_string());
+    let mut section =
+        config.section_mut_or_create_new("branch", branch.as_slice()).map_err(|cause| unwritable(&cause))?;
+    match value.and_then(|values| values.last()) {
+        Some(value) => drop(section.set(key, value.as_slice()).map_err(|cause| unwritable(&cause))?),
+        None => while section.remove(key).is_some() {},
+    }
+    if section.is_void() {
+        let id = section.id();
+        config.remove_section_by_id(id);
+    }
+    Ok(())
+}
+
+/// Under git's own lock, and in place: a rename would uncover the file in every other running session.
+fn edit(path: &Path, change: impl FnOnce(&mut gix_config::File) -> io::Result<()>) -> io::Result<()> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
+    let (folder, lock_name) =
+        (open(folder, OFlag::O_PATH | OFlag::O_DIRECTORY)?, Path::new(name).with_added_extension("lock"));
+    let create = |attempt: usize| {
+        std::thread::sleep(BETWEEN_ATTEMPTS * u32::from(attempt > 0));
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        openat(&folder, &lock_name, flags, Mode::S_IRUSR | Mode::S_IWUSR)
+    };
+    let lock = (0..LOCK_ATTEMPTS).map(create).find(|lock| !matches!(lock, Err(Errno::EEXIST)));
+    let mut lock = File::from(lock.ok_or_else(|| io::Error::other(format!("{} is in the way", lock_name.display())))??);
+    let rewrite = || {
+        let mut config = parse(&read(path, LARGEST_CONFIG)?)?;
+        change(&mut config)?;
+        let content = config.to_bstring();
+        // A full disk shows here, before the real file is touched.
+        lock.write_all(&content)?;
+        lock.set_len(0)?;
+        let file = File::from(open(path, OFlag::O_WRONLY | OFlag::O_NONBLOCK)?);
+        file.write_all_at(&content, 0)?;
+        file.set_len(content.len() as u64)
+    };
+    rewrite().and(unlinkat(&folder, &lock_name, UnlinkatFlags::NoRemoveDir).map_err(Into::into))
+}

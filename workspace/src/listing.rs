@@ -1,0 +1,147 @@
+//! What matters in each folder of the workspace, remembered for as long as the folder does not change.
+//!
+//! Adding, removing or renaming an entry moves its folder's change time, which no process can set back.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use nix::sys::statfs::{self, FsType};
+use nix::unistd::{AccessFlags, access};
+use profiles::Files;
+use serde::{Deserialize, Serialize};
+
+const VERSION: u32 = 1;
+
+/// A smaller workspace is searched afresh in less time than its memory takes to keep.
+const FEWEST_ENTRIES_WORTH_REMEMBERING: usize = 500;
+
+/// Clocks tick coarsely, so a folder that changed this recently could change again with no sign.
+const SETTLED: Duration = Duration::from_millis(50);
+
+/// Network and FUSE file systems may report stale times.
+const EXACT_TIMES: [FsType; 7] = [
+    statfs::EXT4_SUPER_MAGIC,
+    statfs::BTRFS_SUPER_MAGIC,
+    statfs::TMPFS_MAGIC,
+    statfs::OVERLAYFS_SUPER_MAGIC,
+    statfs::F2FS_SUPER_MAGIC,
+    FsType(0x5846_5342), // XFS
+    FsType(0x2fc1_2fc1), // ZFS
+];
+
+#[derive(Serialize, Deserialize)]
+pub struct Listing {
+    stamp: Option<Stamp>,
+    pub entries: usize,
+    pub notable: Vec<Entry>,
+}
+
+/// Inode and change time.
+type Stamp = (u64, i64, i64);
+
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    pub name: OsString,
+    pub is_folder: bool,
+    pub is_link: bool,
+    pub is_secret: bool,
+    pub is_sealed: bool,
+    pub is_searched: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    patterns: String,
+    folders: HashMap<OsString, Listing>,
+}
+
+pub struct Lister<'a> {
+    root: &'a Path,
+    classes: &'a Files,
+    memory: PathBuf,
+    /// The root's, if its times can be relied on.
+    device: Option<u64>,
+    earlier: HashMap<OsString, Listing>,
+    current: HashMap<OsString, Listing>,
+    has_news: bool,
+}
+
+impl<'a> Lister<'a> {
+    pub fn new(root: &'a Path, classes: &'a Files, memory: PathBuf) -> Self {
+        let is_exact = statfs::statfs(root).is_ok_and(|system| EXACT_TIMES.contains(&system.filesystem_type()));
+        let device = root.metadata().ok().filter(|_| is_exact).map(|status| status.dev());
+        // One that is missing, damaged or out of date only costs a full search.
+        let stored = fs::read(&memory).ok().and_then(|bytes| postcard::from_bytes::<Stored>(&bytes).ok());
+        let stored = stored.filter(|stored| stored.version == VERSION && stored.patterns == patterns(classes));
+        let earlier = stored.map(|stored| stored.folders).unwrap_or_default();
+        Self { root, classes, memory, device, current: HashMap::with_capacity(earlier.len()), earlier, has_news: false }
+    }
+
+    /// `folder` is relative to the root.
+    pub fn list(&mut self, folder: &Path) -> io::Result<&Listing> {
+        let full = self.root.join(folder);
+        let stamp = self.stamp(&full.symlink_metadata()?);
+        let (key, listing) = match self.earlier.remove_entry(folder.as_os_str()) {
+            Some((key, listing)) if stamp.is_some() && listing.stamp == stamp => (key, listing),
+            _ => {
+                self.has_news |= stamp.is_some();
+                (folder.into(), self.read(&full, folder, stamp)?)
+            }
+        };
+        Ok(self.current.entry(key).or_insert(listing))
+    }
+
+    /// If this fails, the next search is a full one again.
+    pub fn remember(self) {
+        let entries: usize = self.current.values().map(|listing| listing.entries).sum();
+        if self.has_news && entries >= FEWEST_ENTRIES_WORTH_REMEMBERING {
+            let stored = Stored { version: VERSION, patterns: patterns(self.classes), folders: self.current };
+            let _ = postcard::to_stdvec(&stored).map(|bytes| crate::save(&self.memory, &bytes));
+        }
+    }
+
+    fn stamp(&self, status: &Metadata) -> Option<Stamp> {
+        // With no nanoseconds, the file system counts in seconds.
+        let nanoseconds = u32::try_from(status.ctime_nsec()).ok().filter(|&nanoseconds| nanoseconds != 0)?;
+        let changed = UNIX_EPOCH.checked_add(Duration::new(status.ctime().try_into().ok()?, nanoseconds))?;
+        let is_settled = SystemTime::now().duration_since(changed).is_ok_and(|age| age > SETTLED);
+        (is_settled && self.device == Some(status.dev())).then(|| (status.ino(), status.ctime(), status.ctime_nsec()))
+    }
+
+    fn read(&self, full: &Path, folder: &Path, stamp: Option<Stamp>) -> io::Result<Listing> {
+        access(full, AccessFlags::X_OK)?;
+        let (mut listing, mut path) = (Listing { stamp, entries: 0, notable: Vec::new() }, folder.to_owned());
+        for entry in fs::read_dir(full)? {
+            let entry = entry?;
+            let (name, kind) = (entry.file_name(), entry.file_type()?);
+            path.push(&name);
+            let (is_folder, is_link) = (kind.is_dir(), kind.is_symlink());
+            let [is_secret, is_sealed] =
+                [&self.classes.secret, &self.classes.sealed].map(|class| class.matches(&path, is_folder));
+            let is_searched = is_folder && !self.is_skipped(&path);
+            if is_secret || is_sealed || is_searched || name == ".git" {
+                listing.notable.push(Entry { name, is_folder, is_link, is_secret, is_sealed, is_searched });
+            }
+            listing.entries += 1;
+            path.pop();
+        }
+        Ok(listing)
+    }
+
+    /// A scratch folder is searched after all if a pattern names something in it.
+    fn is_skipped(&self, folder: &Path) -> bool {
+        let Files { scratch, secret, sealed, .. } = self.classes;
+        scratch.matches(folder, true)
+            && !secret.anchored().chain(sealed.anchored()).any(|named| named.starts_with(folder))
+    }
+}
+
+fn patterns(classes: &Files) -> String {
+    format!("{:?}", [&classes.secret, &classes.sealed, &classes.scratch])
+}
