@@ -28,6 +28,7 @@ const SYSTEM_BUNDLES: &[(&str, &str)] = &[
     ("/etc/ssl/cert.pem", AUTHORITIES),
     ("/etc/pki/tls/certs/ca-bundle.crt", AUTHORITIES),
     ("/etc/ssl/certs/java/cacerts", JAVA_AUTHORITIES),
+    ("/etc/opt/chrome", "/etc/chromium"),
 ];
 
 /// The session's own authority, and those of the hosts that clients meet through a tunnel.
@@ -58,6 +59,9 @@ pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, 
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
         (AUTHORITIES, authorities.clone().into()),
         (JAVA_AUTHORITIES, java_key_store(authorities)),
+        ("/etc/chromium/policies/managed/stockade.json", chromium_policy(authorities)),
+        // Its own sandbox needs a user namespace. Debian's launcher reads this.
+        ("/etc/chromium.d/stockade", "CHROMIUM_FLAGS=\"$CHROMIUM_FLAGS --no-sandbox\"\n".into()),
         (GUIDE, guide::text(ingredients, survey).into()),
         (GIT_CONFIG, [git.config, git_config(root)].concat()),
         (WORKSPACE_GIT_CONFIG, format!("[core]\n\texcludesFile = {WORKSPACE_GIT_EXCLUDES}\n").into()),
@@ -69,6 +73,11 @@ pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, 
     let links = SYSTEM_BUNDLES.iter().map(|(at, to)| Mount { at: at.into(), content: Content::Link(to.into()) });
     // A profile may ask for the host's own instead.
     Ok(files.chain(links).filter(|mount| !grants.0.iter().any(|grant| mount.at.starts_with(&grant.real))).collect())
+}
+
+fn chromium_policy(authorities: &str) -> Vec<u8> {
+    let bodies = authorities.split("-----").skip(2).step_by(4).map(|base64| base64.replace('\n', ""));
+    serde_json::json!({"CACertificates": bodies.collect::<Vec<_>>()}).to_string().into()
 }
 
 /// The masks are excluded from the workspace's repository, and not from others that the command makes in /tmp.

@@ -1,7 +1,6 @@
 //! What the walls do with a path, read from the very description that `runtime` builds them from.
 
 use std::collections::HashSet;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
 
 use runtime::{Access, Content, Cover, Intent, Mount, Owner, Treatment, Walls, is_within};
@@ -61,7 +60,9 @@ impl Reach {
             (Some(Content::Host { access: Access::Write, owner: Owner::User | Owner::System, .. }), Intent::Write) => {
                 true
             }
-            (Some(Content::Host { owner: Owner::System, .. }), intent) => intent != Intent::Write,
+            (Some(Content::Host { owner: Owner::System, .. }), intent) => {
+                !matches!(intent, Intent::Write | Intent::Connect)
+            }
             (content, _) => matches!(content, Some(Content::Processes | Content::Terminals)),
         };
         is_granted && self.cover(path).is_none() && !path.components().any(|part| part == Component::ParentDir)
@@ -95,16 +96,19 @@ impl Reach {
             Some(Treatment::Copy(_)) => return Finding::Private,
             _ => {}
         }
-        let is_socket = real.metadata().is_ok_and(|status| status.file_type().is_socket());
         // A new file needs its folder, and anything else needs itself.
         let needed = || real.ancestors().take(if writes { usize::MAX } else { 1 }).find(|path| path.exists());
         match nearest(&self.mounts, real).map(|mount| &mount.content) {
             Some(Content::Host { access: Access::Read, .. }) if writes => Finding::ReadOnly(needed().map(Into::into)),
+            // Where the session cannot write, a socket can only be the host's.
+            Some(Content::Host { access: Access::Read, .. }) if intent == Intent::Connect => {
+                Finding::Unlisted(needed().map(Into::into))
+            }
             Some(Content::Host { owner: Owner::User | Owner::System, .. }) => Finding::Granted,
             Some(Content::File(_)) if writes => Finding::ReadOnly(None),
             Some(Content::File(_) | Content::Link(_) | Content::Processes | Content::Terminals) => Finding::Private,
             Some(Content::Host { .. } | Content::Temporary { .. }) => {
-                let is_made_here = writes && !is_socket && real.parent().is_some_and(|folder| self.exists(folder));
+                let is_made_here = writes && real.parent().is_some_and(|folder| self.exists(folder));
                 match needed().filter(|path| !is_made_here && !self.exists(path)) {
                     Some(path) => Finding::Unlisted(Some(path.into())),
                     None => Finding::Private,

@@ -24,7 +24,7 @@ const SETTINGS: &[&str] = &[
     "protocols", "services", "mime.types", "shells", "terminfo", "inputrc", "fonts",
     // Languages and tools that do not start without their settings.
     "java*", "python*", "perl", "php", "R", "mono", "texmf", "vim", "emacs", "groff", "manpath.config",
-    "chromium", "chromium.d", "ImageMagick-*", "postgresql-common", "crypto-policies",
+    "ImageMagick-*", "postgresql-common", "crypto-policies",
 ];
 
 /// Likewise, from folders that also hold keys or passwords.

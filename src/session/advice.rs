@@ -1,7 +1,7 @@
 //! The few lines after a failure that say what was refused, and what would allow it.
 
 use std::os::unix::fs::FileTypeExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use broker::Notice;
 use policy::{Verdict, word};
@@ -80,7 +80,7 @@ impl FileRefusal {
         match self.intent {
             Intent::Look | Intent::Read => "read",
             Intent::Run => "execute",
-            Intent::Write => "write",
+            Intent::Write | Intent::Connect => "write",
         }
     }
 
@@ -99,17 +99,21 @@ impl FileRefusal {
         };
         match objection(&path.canonicalize().unwrap_or_else(|_| path.clone()), access, context, loaded) {
             Some(reason) => Err(format!("Stockade proposes no grant of {}: {reason}.", path.display())),
-            None => Ok((access, path.clone())),
+            None => Ok((if is_socket(path) { Access::Write } else { access }, path.clone())),
         }
     }
 
     pub fn remedy(&self, context: &Context, loaded: &Loaded) -> String {
         self.grant(context, loaded).map_or_else(std::convert::identity, |(access, path)| {
-            let is_socket = path.metadata().is_ok_and(|status| status.file_type().is_socket());
-            let key = if access == Access::Write || is_socket { "write" } else { "read" };
-            let caution = if is_socket { " A socket lends the session all the powers of its server." } else { "" };
+            let key = if access == Access::Write { "write" } else { "read" };
+            let caution =
+                if is_socket(&path) { " A socket lends the session all the powers of its server." } else { "" };
             let path = command_line(&[path.to_string_lossy().into_owned()]);
             format!("Start the session with --{key} {path}, or add it to `{key}` under [files].{caution}")
         })
     }
+}
+
+fn is_socket(path: &Path) -> bool {
+    path.metadata().is_ok_and(|status| status.file_type().is_socket())
 }

@@ -143,6 +143,7 @@ impl Notes {
         let is_idle = intent == Intent::Write
             && ((path.is_dir() && self.reach.exists(&path))
                 || (matches!(finding, Finding::ReadOnly(_)) && path.ancestors().take(2).any(is_cache)));
-        (!is_idle).then_some(FileRefusal { path, intent, finding })
+        // The C library tries this cache of names before every lookup.
+        (!is_idle && !path.ends_with("nscd/socket")).then_some(FileRefusal { path, intent, finding })
     }
 }

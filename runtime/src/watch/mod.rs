@@ -51,8 +51,10 @@ pub enum Intent {
     Look,
     Read,
     Run,
-    /// Also to create it, or to connect to it.
+    /// Also to create it.
     Write,
+    /// To a Unix socket.
+    Connect,
 }
 
 pub struct Watch {
@@ -129,7 +131,7 @@ impl Watch {
             }
             (Some(destination), _) if destination.ip().is_loopback() => watcher.dials_loopback(destination.port()),
             (_, Some(path)) => {
-                call.absolute(None, path.as_ref()).iter().for_each(|path| watcher.uses(path, Intent::Write))
+                call.absolute(None, path.as_ref()).iter().for_each(|path| watcher.uses(path, Intent::Connect))
             }
             _ => {}
         }
