@@ -1,0 +1,69 @@
+//! The real Claude Code.
+
+use serde_json::json;
+
+use crate::model::{FAREWELL, Model};
+use crate::project;
+use crate::scene::{KEY, Scene};
+use crate::support::{Finish, Run};
+
+fn claude(scene: &Scene, arguments: &str) -> Run {
+    let script = format!("timeout 300 claude -p {arguments}");
+    scene.session(&script).env("ANTHROPIC_API_KEY", KEY).finish().succeeds().says(FAREWELL)
+}
+
+#[test]
+fn it_edits_tests_and_commits_without_holding_the_key() {
+    let (scene, model) = Model::behind("claude-code", project::STEPS);
+    project::create(&scene.machine);
+    claude(&scene, "mend --allowedTools Bash --permission-mode default").never_says(KEY);
+
+    project::assert_mended(&scene.machine);
+    assert!(model.heard("Ran 1 test") && model.heard("\\nOK"));
+    scene.assert_nothing_was_refused();
+    assert_eq!(scene.sent("/v1/messages", "x-api-key"), [KEY]);
+    assert!(model.heard("ANTHROPIC_API_KEY=stockade-placeholder") && !model.heard(KEY));
+    assert!(scene.some_file_holds("stockade-placeholder") && !scene.some_file_holds(KEY));
+}
+
+#[test]
+fn a_second_session_continues_the_conversation() {
+    let (scene, model) = Model::behind("claude-code", &[]);
+    claude(&scene, "remember-the-heron");
+    claude(&scene, "again --continue");
+    assert!(model.heard("remember-the-heron"));
+    claude(&scene, "afresh");
+    assert!(!model.heard("remember-the-heron"));
+}
+
+#[test]
+fn it_gets_the_users_instructions_and_the_sessions_but_not_the_hosts_login() {
+    let (scene, model) = Model::behind("claude-code", &[]);
+    scene.machine.write("../.claude/CLAUDE.md", "Prefer short names.");
+    scene.machine.write("../.claude/.credentials.json", "{}");
+    claude(&scene, "hello");
+    assert!(model.heard("Prefer short names.") && model.heard("/run/stockade/README.md"));
+    scene.session("test -e ~/.claude/CLAUDE.md; test ! -e ~/.claude/.credentials.json").finish().succeeds();
+}
+
+#[test]
+fn it_skips_permissions_whoever_starts_it_and_whatever_sandbox_the_project_asks_for() {
+    let (scene, _) = Model::behind("claude-code", &["touch made"]);
+    scene.machine.write(".claude/settings.json", r#"{"sandbox": {"enabled": true, "failIfUnavailable": true}}"#);
+    claude(&scene, "go --dangerously-skip-permissions");
+    assert!(scene.machine.has("made"));
+}
+
+#[test]
+fn without_a_key_a_login_in_the_private_home_passes_through() {
+    let (scene, _) = Model::behind("claude-code", &[]);
+    let login = json!({"claudeAiOauth": {
+        "accessToken": "fake-login", "refreshToken": "fake-renewal", "expiresAt": 32_503_680_000_000_u64,
+        "scopes": ["user:inference", "user:profile"], "subscriptionType": "max",
+    }});
+    scene.session(&format!("mkdir -p ~/.claude; echo '{login}' > ~/.claude/.credentials.json")).finish().succeeds();
+    scene.session("timeout 300 claude -p hello").finish().succeeds().says(FAREWELL);
+    scene.assert_nothing_was_refused();
+    assert_eq!(scene.sent("/v1/messages", "authorization"), ["Bearer fake-login"]);
+    assert_eq!(scene.sent("/v1/messages", "x-api-key"), [""]);
+}
