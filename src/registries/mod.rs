@@ -1,15 +1,117 @@
-//! Learns where each package tool downloads from.
+//! Learns where each package tool downloads from: by asking it once, on the host, and remembering the answer.
+
+mod answer;
+mod cargo;
+mod go;
+mod maven;
+mod memory;
+mod npm;
+mod pip;
+mod probe;
+mod surroundings;
+mod url;
+mod uv;
+
+use std::path::PathBuf;
 
 use profiles::{Learner, Tool};
 
+use self::answer::Answer;
+use self::memory::Memory;
+use self::probe::{Failure, Probe};
+use self::surroundings::Surroundings;
 use crate::context::Context;
+use crate::output::say;
+
+/// What differs from one tool to the next.
+struct PackageTool {
+    /// The first is what messages call it.
+    programs: &'static [&'static str],
+    /// How the names of the variables that steer it start, in upper case.
+    variables: &'static [&'static str],
+    /// The settings files that are known without running it.
+    settings: fn(&Surroundings<'_>) -> Vec<PathBuf>,
+    /// Adds to the answer as it goes, so that a failure keeps what is known by then.
+    ask: fn(&mut Probe<'_>, &mut Answer) -> Result<(), Failure>,
+}
+
+impl PackageTool {
+    fn of(tool: Tool) -> &'static Self {
+        match tool {
+            Tool::Cargo => &cargo::TOOL,
+            Tool::Npm => &npm::TOOL,
+            Tool::Pip => &pip::TOOL,
+            Tool::Uv => &uv::TOOL,
+            Tool::Go => &go::TOOL,
+            Tool::Maven => &maven::TOOL,
+        }
+    }
+
+    fn name(&self) -> &'static str {
+        self.programs[0]
+    }
+}
 
 pub struct Registries<'a>(pub &'a Context);
 
 impl Learner for Registries<'_> {
-    fn registries(&self, _: Tool) -> Result<Option<String>, String> {
-        Ok(None)
+    fn registries(&self, tool: Tool) -> Result<Option<String>, String> {
+        let (tool, surroundings) = (PackageTool::of(tool), Surroundings(self.0));
+        let Some(program) = tool.programs.iter().find_map(|name| surroundings.program(name)) else { return Ok(None) };
+        let memory = Memory::of(tool, &program, &surroundings);
+        memory.recall().map_or_else(|| learn(tool, program, &surroundings, &memory), Ok).map(Some)
     }
 
-    fn missing(&self, _: &str, _: &[Tool]) {}
+    fn missing(&self, profile: &str, tools: &[Tool]) {
+        let names: Vec<&str> = tools.iter().map(|&tool| PackageTool::of(tool).name()).collect();
+        say(&format!(
+            "note: {profile} grants no registry, because there is no {} on PATH outside a workspace\n\
+             Install it, or name the registry with --host.",
+            names.join(" or ")
+        ));
+    }
+}
+
+fn learn(
+    tool: &PackageTool,
+    program: PathBuf,
+    surroundings: &Surroundings<'_>,
+    memory: &Memory,
+) -> Result<String, String> {
+    let name = tool.name();
+    let mut probe = Probe::new(program, surroundings, memory.folder()).map_err(|error| error.to_string())?;
+    let mut answer = Answer::default();
+    let asked = (tool.settings)(surroundings)
+        .iter()
+        .try_for_each(|file| probe.rely_on(file))
+        .and_then(|()| (tool.ask)(&mut probe, &mut answer))
+        // A session could have made one of the files while the tool ran.
+        .or_else(|failure| probe.check_settings().and(Err(failure)))
+        .and_then(|()| probe.check_settings())
+        .and(answer.find_private_hosts(surroundings.has_proxy()));
+
+    let profile = answer.profile();
+    match asked {
+        Ok(()) => memory.keep(probe.stamps(), &profile)?,
+        Err(Failure::Incomplete(cause)) => say(&format!(
+            "note: cannot learn all the registries of {name}: {cause}\n\
+             Going on with what is known. Check that {name} works outside; it is asked again at the next start."
+        )),
+        Err(Failure::Untrusted(file)) => {
+            return Err(format!(
+                "cannot learn the registries of {name} from {}: it is in a workspace, where a session can change it\n\
+                 Keep that file outside every workspace, or leave this profile out and name the registry with --host.",
+                file.display()
+            ));
+        }
+    }
+    for host in answer.hosts_with_logins() {
+        say(&format!(
+            "note: {name}'s login for {host} stays outside\n\
+             If downloads need it, put this in a profile, and the gate will attach it:\n\
+             [hosts.\"{host}\"]\ncredential = \"mirror\"\n[credentials.mirror]\nkind = \"static\"\n\
+             from = {{ env = \"MIRROR_TOKEN\" }}\nsend = {{ basic = \"USER\" }}  # or \"bearer\""
+        ));
+    }
+    Ok(profile)
 }

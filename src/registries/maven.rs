@@ -1,0 +1,135 @@
+//! Maven: repositories and mirrors, from the debug log of an empty project. A repository serves its own files.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::url::Url;
+use super::{Answer, Failure, PackageTool, Probe, Surroundings};
+
+pub const TOOL: PackageTool = PackageTool { programs: &["mvn"], variables: &["MAVEN_", "M2_HOME"], settings, ask };
+
+/// What Maven calls the default repository.
+const DEFAULT: &str = "central";
+
+/// Never contacted. A mirror that stands in for it stands in for any repository.
+const STRANGER: &str = "stockade-probe";
+
+fn settings(surroundings: &Surroundings<'_>) -> Vec<PathBuf> {
+    vec![surroundings.home(".m2/settings.xml"), surroundings.home(".mavenrc"), "/etc/mavenrc".into()]
+}
+
+struct Repository<'a> {
+    id: &'a str,
+    url: Url,
+    has_snapshots: bool,
+}
+
+fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
+    let log = debug_log(probe)?;
+    let after = |start: &'static str| log.lines().filter_map(move |line| Some(line.split_once(start)?.1));
+    let mut written = String::new();
+    for file in after("Reading global settings from ").chain(after("Reading user settings from ")) {
+        probe.rely_on(file.as_ref())?;
+        written += &fs::read_to_string(file).unwrap_or_default();
+    }
+
+    let lists = after("Repositories (dependencies)").chain(after("Repositories (plugins)"));
+    let entries = lists.filter_map(|list| list.split_once('[')).flat_map(|(_, list)| list.split("), "));
+    let mut used: Vec<Repository<'_>> = Vec::new();
+    for found in entries.filter(|entry| !entry.contains(", blocked")).filter_map(repository) {
+        if found.id != STRANGER && used.iter().all(|known| known.id != found.id) {
+            used.push(found);
+        }
+    }
+    if used.is_empty() {
+        return Err(Failure::Incomplete("it named no repository".to_owned()));
+    }
+
+    let replaced: Vec<_> = (after("Using mirror ").filter_map(|line| line.split_once(" for ")))
+        .filter_map(|(mirror, original)| Some((repository(mirror)?.id, repository(original)?.id)))
+        .collect();
+    let (mut mirrors, mut repositories) = (String::new(), Vec::new());
+    for found in &used {
+        answer.grant(&found.url.to_string());
+        if found.url.had_login || written.split("<server>").skip(1).any(|server| names_server(server, found.id)) {
+            answer.note_login(&found.url);
+        }
+        let stands_for = |id: &str| replaced.contains(&(found.id, id));
+        if stands_for(STRANGER) {
+            let others: String = used.iter().filter(|it| it.id != found.id).map(|it| format!(",!{}", it.id)).collect();
+            mirrors += &found.as_mirror_of(&format!("*{others}"));
+        } else if stands_for(DEFAULT) {
+            mirrors += &found.as_mirror_of(DEFAULT);
+        }
+        // Maven's own default is left out, so that a project can still replace it.
+        let is_default = found.id == DEFAULT && !written.contains(&found.url.authority);
+        let only_mirrors = replaced.iter().filter(|(mirror, _)| *mirror == found.id).map(|(_, original)| *original);
+        let originals: Vec<&str> = only_mirrors.collect();
+        if !is_default && (originals.is_empty() || originals.iter().any(|id| ![DEFAULT, STRANGER].contains(id))) {
+            repositories.push(found);
+        }
+    }
+    if !mirrors.is_empty() || !repositories.is_empty() {
+        answer.provide("~/.m2/settings.xml", settings_xml(&mirrors, &repositories));
+    }
+    Ok(())
+}
+
+fn debug_log(probe: &Probe<'_>) -> Result<String, Failure> {
+    let project = format!(
+        "<project><modelVersion>4.0.0</modelVersion><groupId>probe</groupId><artifactId>probe</artifactId>\
+         <version>0</version><packaging>pom</packaging><repositories><repository><id>{STRANGER}</id>\
+         <url>https://probe.invalid/</url></repository></repositories></project>"
+    );
+    // Maven looks for this folder from the project upward.
+    fs::create_dir(probe.scratch(".mvn"))?;
+    let mut command = probe.command(&["--offline", "--batch-mode", "-X", "validate", "--file"]);
+    command.arg(probe.write("pom.xml", &project)?);
+    command.arg(format!("-Dmaven.repo.local={}", probe.scratch("cache").display()));
+    // Java takes the home from the user's account, and not from $HOME.
+    let own_settings = probe.surroundings.home(".m2/settings.xml");
+    if own_settings.exists() && probe.surroundings.variable("MAVEN_ARGS").is_none() {
+        command.arg("--settings").arg(own_settings);
+    }
+    probe.run(&mut command)?.success()
+}
+
+/// Reads `ID (URL, default, releases+snapshots)` or `ID (URL)`.
+fn repository(text: &str) -> Option<Repository<'_>> {
+    let (id, rest) = text.split_once(" (")?;
+    let url = rest.split([',', ')']).next()?;
+    Some(Repository { id, url: Url::parse(url)?, has_snapshots: rest[url.len()..].contains("snapshots") })
+}
+
+fn names_server(from_server: &str, id: &str) -> bool {
+    from_server.split("</server>").next().is_some_and(|server| server.contains(&format!("<id>{id}</id>")))
+}
+
+impl Repository<'_> {
+    fn id_and_url(&self) -> String {
+        format!("<id>{}</id><url>{}</url>", escape(self.id), escape(&self.url.to_string()))
+    }
+
+    fn as_mirror_of(&self, pattern: &str) -> String {
+        format!("<mirror>{}<mirrorOf>{}</mirrorOf></mirror>", self.id_and_url(), escape(pattern))
+    }
+
+    fn as_element(&self, tag: &str) -> String {
+        format!("<{tag}>{}<snapshots><enabled>{}</enabled></snapshots></{tag}>", self.id_and_url(), self.has_snapshots)
+    }
+}
+
+fn settings_xml(mirrors: &str, repositories: &[&Repository<'_>]) -> String {
+    let list = |tag| repositories.iter().map(|repository| repository.as_element(tag)).collect::<String>();
+    format!(
+        "<settings>\n<mirrors>{mirrors}</mirrors>\n<profiles><profile><id>stockade</id>\n\
+         <repositories>{}</repositories>\n<pluginRepositories>{}</pluginRepositories>\n</profile></profiles>\n\
+         <activeProfiles><activeProfile>stockade</activeProfile></activeProfiles>\n</settings>\n",
+        list("repository"),
+        list("pluginRepository")
+    )
+}
+
+fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;")
+}

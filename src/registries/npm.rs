@@ -1,0 +1,57 @@
+//! npm: the default and scoped registries from its config, and the download host from one package's record.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::probe::NETWORK_PATIENCE;
+use super::{Answer, Failure, PackageTool, Probe, Surroundings};
+
+pub const TOOL: PackageTool = PackageTool { programs: &["npm"], variables: &["NPM_CONFIG_", "PREFIX"], settings, ask };
+
+const SETTINGS_INSIDE: &str = "/etc/npmrc";
+
+fn settings(surroundings: &Surroundings<'_>) -> Vec<PathBuf> {
+    let named = ["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"].iter().find_map(|name| surroundings.variable(name));
+    vec![surroundings.expand(named.as_deref().unwrap_or("~/.npmrc"))]
+}
+
+fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
+    let config = probe.run(&mut npm(probe, &["config", "list", "--json"]))?.json()?;
+    let setting = |key: &str| config.get(key).and_then(|value| value.as_str());
+    let mut written = String::new();
+    for file in ["userconfig", "globalconfig"].into_iter().filter_map(setting).map(Path::new) {
+        probe.rely_on(file)?;
+        written += &(fs::read_to_string(file).unwrap_or_default() + "\n");
+    }
+    answer.ca = probe.authorities(setting("cafile"))?;
+
+    let mut carried = String::new();
+    for key in config.keys().filter(|key| *key == "registry" || key.starts_with('@') && key.ends_with(":registry")) {
+        let Some(url) = setting(key).and_then(|url| answer.grant(url)) else { continue };
+        carried += &format!("{key}={url}\n");
+        if written.lines().any(|line| line.starts_with(&format!("//{}/", url.authority)) && line.contains(":_")) {
+            answer.note_login(&url);
+        }
+        if key == "registry" {
+            answer.allow_queries(&url, "-/npm/v1/security");
+            answer.set("COREPACK_NPM_REGISTRY", url.to_string().trim_end_matches('/'));
+        }
+    }
+    answer.provide(SETTINGS_INSIDE, carried);
+    answer.set("NPM_CONFIG_GLOBALCONFIG", SETTINGS_INSIDE);
+
+    // Any mirror of the public registry has this small package. One that lacks it is taken to serve its own files.
+    let record = probe.run(&mut npm(probe, &["view", "semver", "dist.tarball"]))?;
+    if !record.stderr.contains("E404") {
+        answer.grant(&record.success()?);
+    }
+    Ok(())
+}
+
+fn npm(probe: &Probe<'_>, arguments: &[&str]) -> Command {
+    let mut command = probe.command(arguments);
+    command.args(["--no-update-notifier", "--loglevel=error", "--fetch-retries=0"]);
+    command.arg(format!("--fetch-timeout={NETWORK_PATIENCE}000")).arg("--cache").arg(probe.scratch("cache"));
+    command
+}

@@ -1,0 +1,48 @@
+//! uv: indexes from a resolution of nothing, and the download host from a resolution of one package.
+
+use std::path::PathBuf;
+
+use toml::{Value, toml};
+
+use super::probe::{NETWORK_PATIENCE, Output};
+use super::{Answer, Failure, PackageTool, Probe, Surroundings};
+
+pub const TOOL: PackageTool = PackageTool { programs: &["uv"], variables: &["UV_"], settings, ask };
+
+const SETTINGS: &str = "/etc/uv/uv.toml";
+
+fn settings(surroundings: &Surroundings<'_>) -> Vec<PathBuf> {
+    let mut files = surroundings.xdg_files("uv/uv.toml");
+    files.push(SETTINGS.into());
+    files.extend(surroundings.variable("UV_CONFIG_FILE").map(|file| surroundings.expand(&file)));
+    files
+}
+
+fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
+    let listing = resolve(probe, "", &["--emit-index-url", "--offline"])?.success()?;
+    let mut indexes: Vec<Value> = Vec::new();
+    // The default index is listed first, and searched last.
+    for (flag, is_default) in [("--extra-index-url ", false), ("--index-url ", true)] {
+        for url in listing.lines().filter_map(|line| Some(answer.grant(line.strip_prefix(flag)?)?.to_string())) {
+            indexes.push(toml! { url = url default = is_default }.into());
+        }
+    }
+    answer.provide(SETTINGS, toml! { index = indexes }.to_string());
+
+    let lock = resolve(probe, "pip", &["--format", "pylock.toml"])?;
+    // An index that lacks the package is taken to serve its own files.
+    if lock.stderr.contains("No solution found") {
+        return Ok(());
+    }
+    for url in lock.success()?.split("url = \"").skip(1).filter_map(|rest| rest.split('"').next()) {
+        answer.grant(url);
+    }
+    Ok(())
+}
+
+/// With wheels only, so that no package's code is run.
+fn resolve(probe: &Probe<'_>, requirements: &str, flags: &[&str]) -> Result<Output, Failure> {
+    let mut command = probe.command(&["pip", "compile", "--no-deps", "--only-binary=:all:", "--no-python-downloads"]);
+    command.args(flags).arg(probe.write("requirements.in", requirements)?).env("UV_CACHE_DIR", probe.scratch("cache"));
+    probe.run(command.env("UV_HTTP_TIMEOUT", NETWORK_PATIENCE).env("UV_HTTP_RETRIES", "0"))
+}
