@@ -19,6 +19,7 @@ pub const TOOL: PackageTool = PackageTool {
 /// What cargo's settings call the default registry.
 const DEFAULT: &str = "crates-io";
 const CONFIGS: [&str; 2] = ["config", "config.toml"];
+const MOST_INCLUDES: usize = 8;
 const LOGINS: [&str; 2] = ["credentials", "credentials.toml"];
 
 fn home(surroundings: &Surroundings<'_>) -> PathBuf {
@@ -32,7 +33,7 @@ fn settings(surroundings: &Surroundings<'_>) -> Vec<PathBuf> {
 fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
     let home = home(probe.surroundings);
     let file = CONFIGS.iter().map(|name| home.join(name)).find(|file| file.exists());
-    let config = file.as_deref().map(read).transpose()?.unwrap_or_default();
+    let config = file.as_deref().map(|file| read(probe, file, MOST_INCLUDES)).transpose()?.unwrap_or_default();
     let beside_home = |path: &str| home.parent().unwrap_or(&home).join(path).to_string_lossy().into_owned();
     let ca = config.get("http").and_then(|http| http.get("cainfo")?.as_str()).map(beside_home);
     answer.ca = probe.authorities(probe.surroundings.variable("CARGO_HTTP_CAINFO").or(ca).as_deref())?;
@@ -59,9 +60,30 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
     outcome
 }
 
-fn read(file: &Path) -> Result<Table, Failure> {
-    let table = fs::read_to_string(file).ok().and_then(|text| text.parse().ok());
-    table.ok_or_else(|| Failure::Incomplete(format!("{} cannot be read as TOML", file.display())))
+/// With the files that it includes, down to this depth.
+fn read(probe: &mut Probe<'_>, file: &Path, depth: usize) -> Result<Table, Failure> {
+    let own: Option<Table> = fs::read_to_string(file).ok().filter(|_| depth > 0).and_then(|text| text.parse().ok());
+    let own = own.ok_or_else(|| Failure::Incomplete(format!("{} is not a valid config", file.display())))?;
+    let includes = own.get("include").and_then(Value::as_array).into_iter().flatten();
+    let mut config = Table::new();
+    for included in includes.filter_map(|entry| entry.get("path").unwrap_or(entry).as_str()) {
+        let included = file.with_file_name("").join(included);
+        probe.rely_on(&included)?;
+        if included.exists() {
+            merge(&mut config, read(probe, &included, depth - 1)?);
+        }
+    }
+    merge(&mut config, own);
+    Ok(config)
+}
+
+fn merge(earlier: &mut Table, later: Table) {
+    for (key, value) in later {
+        match (earlier.get_mut(&key), value) {
+            (Some(Value::Table(known)), Value::Table(more)) => merge(known, more),
+            (_, value) => drop(earlier.insert(key, value)),
+        }
+    }
 }
 
 fn entries(config: &Table, key: &str) -> impl Iterator<Item = (String, Value)> {

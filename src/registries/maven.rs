@@ -63,8 +63,7 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
         }
         // Maven's own default is left out, so that a project can still replace it.
         let is_default = found.id == DEFAULT && !written.contains(&found.url.authority);
-        let only_mirrors = replaced.iter().filter(|(mirror, _)| *mirror == found.id).map(|(_, original)| *original);
-        let originals: Vec<&str> = only_mirrors.collect();
+        let originals: Vec<&str> = replaced.iter().filter(|(by, _)| *by == found.id).map(|(_, id)| *id).collect();
         if !is_default && (originals.is_empty() || originals.iter().any(|id| ![DEFAULT, STRANGER].contains(id))) {
             repositories.push(found);
         }

@@ -30,7 +30,11 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
     let mut carried = "[global]\n".to_owned();
     for key in ["index-url", "extra-index-url", "find-links"] {
         let Some(value) = setting(&listing, key) else { continue };
-        let urls: Vec<_> = value.split_whitespace().filter_map(|url| Some(answer.grant(url)?.to_string())).collect();
+        let mut urls = Vec::new();
+        for location in value.split_whitespace() {
+            urls.extend(probe.local_index(location)?.then(|| location.to_owned()));
+            urls.extend(answer.grant(location).map(|url| url.to_string()));
+        }
         if !urls.is_empty() {
             carried += &format!("{key} = {}\n", urls.join(" "));
         }

@@ -73,6 +73,17 @@ impl<'a> Probe<'a> {
         Ok(file.is_file().then(|| file.to_string_lossy().into_owned()))
     }
 
+    /// Likewise, for an index that is a folder or a page on this machine: its links could name any host.
+    /// Returns whether `location` is one.
+    pub fn local_index(&mut self, location: &str) -> Result<bool, Failure> {
+        let path = location.strip_prefix("file://").unwrap_or(location);
+        let is_local = path.starts_with('/') || path.starts_with("~/");
+        if is_local {
+            self.rely_on(&self.surroundings.expand(path))?;
+        }
+        Ok(is_local)
+    }
+
     pub fn check_settings(&self) -> Result<(), Failure> {
         self.stamps.keys().try_for_each(|file| self.check(file))
     }

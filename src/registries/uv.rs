@@ -19,7 +19,10 @@ fn settings(surroundings: &Surroundings<'_>) -> Vec<PathBuf> {
 }
 
 fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
-    let listing = resolve(probe, "", &["--emit-index-url", "--offline"])?.success()?;
+    let listing = resolve(probe, "", &["--emit-index-url", "--emit-find-links", "--offline"])?.success()?;
+    for (_, location) in listing.lines().filter(|line| line.starts_with("--")).filter_map(|line| line.split_once(' ')) {
+        probe.local_index(location)?;
+    }
     let mut indexes: Vec<Value> = Vec::new();
     // The default index is listed first, and searched last.
     for (flag, is_default) in [("--extra-index-url ", false), ("--index-url ", true)] {
