@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{ServiceUrl, Span, VariableName};
+use crate::{ServiceUrl, Span, VariableName, VariableNames};
 
 /// Written with a `kind` key. `document` turns that into serde's own form, which keeps the place of each error.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -74,8 +74,9 @@ impl Aws {
 pub struct Static {
     /// Where the key is.
     pub from: SecretSource,
-    /// The variable that holds a stand-in inside.
-    pub placeholder: Option<VariableName>,
+    /// The variable, or a list of variables, that holds a stand-in inside.
+    #[serde(default)]
+    pub placeholder: VariableNames,
     /// How the gate sends the key. By default `bearer`.
     #[serde(default)]
     pub send: SendAs,

@@ -27,7 +27,7 @@ const PATH_KEYS: &[&[&str]] = &[
 ];
 
 /// Keys whose value is replaced whole, though it is a list or a table.
-const SINGLE_VALUES: &[&str] = &["routes", "from", "send"];
+const SINGLE_VALUES: &[&str] = &["routes", "from", "send", "placeholder"];
 
 #[derive(Default)]
 pub struct Document {

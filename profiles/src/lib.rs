@@ -28,4 +28,4 @@ pub use pattern::Patterns;
 pub use published::Published;
 pub use route::{Route, RouteMatch, Segment, Verb};
 pub use text::read_text;
-pub use values::{ServiceUrl, Size, Span, VariableName};
+pub use values::{ServiceUrl, Size, Span, VariableName, VariableNames};

@@ -112,6 +112,28 @@ impl FromStr for VariableName {
     }
 }
 
+#[derive(Clone, Debug, serde::Deserialize, schemars::JsonSchema)]
+#[serde(untagged, expecting = "this is not the name of a variable\nWrite it like \"API_TOKEN\", or as a list of such.")]
+pub enum VariableNames {
+    One(VariableName),
+    Several(Vec<VariableName>),
+}
+
+impl Default for VariableNames {
+    fn default() -> Self {
+        Self::Several(Vec::new())
+    }
+}
+
+impl VariableNames {
+    pub fn iter(&self) -> impl Iterator<Item = &VariableName> {
+        match self {
+            Self::One(name) => std::slice::from_ref(name).iter(),
+            Self::Several(names) => names.iter(),
+        }
+    }
+}
+
 /// The name of a variable, or the start of names followed by `*`.
 #[derive(Clone, Debug)]
 pub struct VariablePattern {

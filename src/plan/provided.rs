@@ -14,7 +14,9 @@ pub(super) fn add(
         let in_home = named.strip_prefix(&context.named_home).ok().map(|rest| context.home.join(rest));
         let at = in_home.clone().unwrap_or_else(|| named.clone());
         // A grant of the host's own file has the last word.
-        if loaded.profile.files.read.iter().chain(&loaded.profile.files.write).any(|grant| named.starts_with(grant)) {
+        let files = &loaded.profile.files;
+        let present = files.read_if_present.iter().filter(|path| named.starts_with(path) && path.exists());
+        if files.read.iter().chain(&files.write).chain(present).any(|grant| named.starts_with(grant)) {
             continue;
         }
         if let Some(problem) = obstacle(&at, in_home.is_some(), view) {
