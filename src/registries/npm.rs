@@ -17,7 +17,13 @@ fn settings(surroundings: &Surroundings<'_>) -> Vec<PathBuf> {
 }
 
 fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
-    let config = probe.run(&mut npm(probe, &["config", "list", "--json"]))?.json()?;
+    let mut config = probe.run(&mut npm(probe, &["config", "list", "--json"]))?.json()?;
+    // The JSON leaves out a registry whose URL holds a password. The text has it, with the password starred.
+    for line in probe.run(&mut npm(probe, &["config", "list"]))?.success()?.lines() {
+        if let Some((key, value)) = line.split_once(" = ").filter(|(key, _)| !key.starts_with(';')) {
+            config.entry(key).or_insert(serde_json::from_str(value).unwrap_or_default());
+        }
+    }
     let setting = |key: &str| config.get(key).and_then(|value| value.as_str());
     let mut written = String::new();
     for file in ["userconfig", "globalconfig"].into_iter().filter_map(setting).map(Path::new) {
