@@ -1,8 +1,13 @@
-//! Profiles and records, as a user meets them on the command line.
+//! Profiles, records and the commands that explain them, as a user meets them on the command line.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod advice;
 mod bad_profiles;
+mod doctor;
+mod explain;
+mod learn;
 mod profiles;
 mod records;
 #[path = "../support/mod.rs"]
 mod support;
+mod trust;

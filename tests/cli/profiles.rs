@@ -21,7 +21,7 @@ fn lists_add_up_tables_merge_and_routes_are_replaced() {
     );
     let merged = show(&machine, &["-p", "top.toml", "-p", "team/base.toml"]);
     assert_eq!(merged["files"]["read"], json!([machine.workspace.join("team/data"), machine.home.join("more")]));
-    assert_eq!(merged["env"]["set"], json!({"A": "1", "B": "2"}));
+    assert_eq!([&merged["env"]["set"]["A"], &merged["env"]["set"]["B"]], ["1", "2"]);
     assert_eq!(merged["hosts"], json!({"api.test": {"access": "write", "routes": [{"match": "GET /new"}]}}));
     assert!(merged["files"]["secret"].as_array().unwrap().contains(&json!(".env")));
 }

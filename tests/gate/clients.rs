@@ -45,6 +45,31 @@ fn node_fetch_needs_no_set_up() {
 }
 
 #[test]
+fn java_needs_no_set_up() {
+    reaches_only_the_listed_host(
+        "echo 'class Get { public static void main(String[] urls) throws Exception {
+            new java.net.URL(urls[0]).openStream().transferTo(System.out); } }' > Get.java; java Get.java",
+    );
+}
+
+#[test]
+fn go_needs_no_set_up() {
+    reaches_only_the_listed_host(
+        r#"echo 'package main; import ("io"; "net/http"; "os")
+            func main() { r, e := http.Get(os.Args[1]); if e != nil { panic(e) }; io.Copy(os.Stdout, r.Body)
+            if r.StatusCode != 200 { panic(r.Status) } }' > get.go; go run get.go"#,
+    );
+}
+
+#[test]
+fn chromium_needs_no_set_up() {
+    let site = Site::new().with("");
+    let show = |host| site.run(&format!("timeout 100 chromium --headless --dump-dom https://{host}/")).succeeds();
+    show("api.test").says("hello");
+    show("other.test").says("Rule: unlisted-host");
+}
+
+#[test]
 fn no_proxy_variable_is_set() {
     let run = Site::new().with("").run("env | tr a-z A-Z; get https://api.test/");
     run.succeeds().says("hello [200]").never_says("_PROXY=");

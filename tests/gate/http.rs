@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -9,7 +10,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
 use hyper::{HeaderMap, Request, Response, Version};
 use hyper_util::rt::TokioIo;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use crate::site::{NAMES, Site, TUNNEL, WRITE, host_at};
 use crate::support::{Finish, Reply, Server, binary, reply};
@@ -104,6 +105,28 @@ for chunk, awaited in [(b'3\r\none\r\n', b'one'), (b'3\r\ntwo\r\n', b'two'), (b'
     print(next(line for line in lines if line.startswith(awaited)).decode().strip())",
     );
     assert_eq!(run.succeeds().stdout, "one\ntwo\ngrpc-status: 7\n");
+}
+
+#[test]
+fn a_server_sent_event_arrives_before_the_next_is_sent() {
+    let confirmed = Arc::new(Notify::new());
+    let site = Site::serving(move |request: Request<Incoming>| {
+        let (confirmed, (sender, frames)) = (Arc::clone(&confirmed), mpsc::unbounded_channel());
+        async move {
+            if request.uri().path() == "/confirm" {
+                confirmed.notify_one();
+                return reply(204, "");
+            }
+            tokio::spawn(async move {
+                sender.send(Frame::data("data: one\n\n".into()))?;
+                confirmed.notified().await;
+                sender.send(Frame::data("data: two\n\n".into()))
+            });
+            Response::builder().header("content-type", "text/event-stream").body(Frames(frames).boxed_unsync()).unwrap()
+        }
+    });
+    let script = "get -N https://api.test/events | { read first; echo $first; code https://api.test/confirm; cat; }";
+    site.with("").run(script).succeeds().says("data: one\n204 \ndata: two");
 }
 
 #[test]

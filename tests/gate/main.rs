@@ -10,5 +10,7 @@ mod hosts;
 mod http;
 mod keys;
 mod names;
+mod ports;
+mod proxy;
 mod rules;
 mod site;

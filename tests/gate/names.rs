@@ -1,19 +1,22 @@
 //! Real name resolution, on a network of the test's own that has no way out.
 
+use std::process::Command;
+
 use crate::site::{Site, TUNNEL, offered_flag, offered_lines};
 use crate::support::{Finish, Run, binary};
 
 /// Runs `"$@"` as an ordinary user, beside a resolver that records each query and a web server.
-/// 11.0.0.1 counts as public, and here it is only another address of loopback.
+/// 11.0.0.1 and 2600::1 count as public and 192.0.2.1 does not. Here all are only further addresses of loopback.
 const NETWORK: &str = r#"
 PATH=$PATH:/usr/sbin:/sbin
 ip link set lo up
-ip address add 11.0.0.1/32 dev lo
+for address in 11.0.0.1 192.0.2.1 2600::1; do ip address add $address dev lo; done
 for file in hosts resolv.conf nsswitch.conf; do mount --bind ../$file /etc/$file; done
 if [ -d /run/nscd ]; then mount -t tmpfs none /run/nscd; fi
 python3 -c "
 import http.server, os, socket, threading
-web = http.server.ThreadingHTTPServer(('', 80), http.server.SimpleHTTPRequestHandler)
+http.server.ThreadingHTTPServer.address_family = socket.AF_INET6
+web = http.server.ThreadingHTTPServer(('::', 80), http.server.SimpleHTTPRequestHandler)
 dns = socket.socket(type=socket.SOCK_DGRAM); dns.bind(('127.0.0.1', 53))
 if os.fork(): os._exit(0)
 threading.Thread(target=web.serve_forever).start()
@@ -25,9 +28,14 @@ while True:
 unshare --map-user=1000 --map-group=1000 "$@"
 "#;
 
-const HOSTS: &str = "11.0.0.1 public.test\n127.0.0.1 inward.test\n::ffff:127.0.0.1 mapped.test\n0.0.0.0 zero.test\n";
+const HOSTS: &str = "11.0.0.1 public.test\n2600::1 six.test\n192.0.2.1 intranet.test\n\
+    127.0.0.1 inward.test\n::ffff:127.0.0.1 mapped.test\n0.0.0.0 zero.test\n";
 
 fn on_own_network(site: &Site, flags: &[&str], script: &str) -> Run {
+    own_network(site, flags, script).finish()
+}
+
+pub fn own_network(site: &Site, flags: &[&str], script: &str) -> Command {
     let files = [("hosts", HOSTS), ("resolv.conf", "nameserver 127.0.0.1\n"), ("nsswitch.conf", "hosts: files dns\n")];
     for (name, text) in files.into_iter().chain([("lookups", ""), ("project/index.html", "hello")]) {
         site.machine.write(format!("../{name}"), text);
@@ -35,7 +43,8 @@ fn on_own_network(site: &Site, flags: &[&str], script: &str) -> Run {
     // The servers end with the PID namespace.
     let mut unshare = site.machine.command("unshare");
     unshare.args(["--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc", "sh", "-ec", NETWORK, "sh"]);
-    unshare.arg(binary()).args(site.session(flags, script).get_args()).finish()
+    unshare.arg(binary()).args(site.session(flags, script).get_args());
+    unshare
 }
 
 #[test]
@@ -81,6 +90,33 @@ fn the_address_in_a_refusal_allows_the_request() {
         site.machine.write("../more.toml", format!("version = 1\n{}", offered_lines(&refusal.stdout)));
         on_own_network(&site, &["-p", "../more.toml"], "get inward.test").says("hello [200]");
     }
+}
+
+#[test]
+fn a_host_with_only_an_ipv6_address_is_reached_by_name_and_by_address() {
+    let site = Site::new();
+    site.profile("");
+    let script = "code six.test; code -g 'http://[2600::1]/'";
+    on_own_network(&site, &["--host", "six.test"], script).says("200 403");
+    on_own_network(&site, &["--host", "[2600::1]"], script).says("403 200");
+    on_own_network(&site, &["--host", "six.test=tunnel"], script).says("200 403");
+}
+
+#[test]
+fn a_private_host_may_lead_into_a_network_but_not_to_this_machine() {
+    let site = Site::new();
+    for (keys, codes) in [("", "403 403"), ("private = true", "200 403")] {
+        site.profile(&format!("[hosts.'*.test']\n{keys}"));
+        on_own_network(&site, &[], "code intranet.test; code inward.test").says(codes);
+    }
+}
+
+#[test]
+fn a_name_that_does_not_resolve_and_a_port_that_is_closed_each_say_so() {
+    let site = Site::new();
+    site.profile("[hosts.'nowhere.test']\n[hosts.'public.test:81']\naccess = 'write'\ninspect = false");
+    on_own_network(&site, &[], "get nowhere.test").says("[502]").says("its name does not resolve");
+    on_own_network(&site, &[], "get public.test:81").fails().says("cannot reach public.test:81").says("refused");
 }
 
 #[test]

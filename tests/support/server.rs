@@ -25,6 +25,11 @@ pub fn reply(status: u16, body: impl Into<Bytes>) -> Reply {
     Response::builder().status(status).body(Full::new(body.into()).boxed_unsync()).unwrap()
 }
 
+/// One on which nothing listens, for now.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 pub struct TestCa {
     pub pem: String,
     issuer: Issuer<'static, KeyPair>,

@@ -66,8 +66,8 @@ fn nothing_runs_without_the_new_root() {
 
 #[test]
 fn nothing_runs_without_a_fresh_proc() {
-    // The root, /dev/pts and /dev/shm come first.
-    stops_at("cannot mount a fresh /proc", &["fsmount:when=4"]);
+    // The root, the copies, /dev/pts and /dev/shm come first.
+    stops_at("cannot mount a fresh /proc", &["fsmount:when=5"]);
 }
 
 #[test]
@@ -102,6 +102,9 @@ fn nothing_runs_with_a_grant_that_is_missing() {
 #[test]
 fn a_session_inside_another_fails_with_advice() {
     let (machine, binary) = (Machine::new(), binary().display().to_string());
-    machine.inside(&["--read", &binary], &format!("{binary} run -- touch marker")).exits(125).says("other sandbox");
+    machine
+        .inside(&["--read", &binary], &format!("{binary} run -- touch marker"))
+        .exits(125)
+        .says("already a Stockade session");
     assert!(!machine.has("marker"));
 }

@@ -1,7 +1,6 @@
 //! What a command can read and write.
 
-use crate::live::Live;
-use crate::support::{Finish, Machine};
+use crate::support::{Finish, Live, Machine};
 
 #[test]
 fn ssh_keys_are_unreadable_unless_granted() {

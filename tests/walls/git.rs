@@ -2,8 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use crate::live::Live;
-use crate::support::{Finish, Machine};
+use crate::support::{Finish, Live, Machine};
 
 pub fn repository() -> Machine {
     let machine = Machine::new();
@@ -24,12 +23,18 @@ fn assert_sealed(machine: &Machine, flags: &[&str], path: &str) {
 }
 
 #[test]
-fn hooks_and_config_are_read_only_while_commits_work() {
+fn hooks_and_config_stay_as_they_are_while_commits_work() {
     let machine = repository();
     machine.outside("git init -q nested");
     machine.write(".git/hooks/post-merge", "true");
-    for path in [".git/config", ".git/hooks/post-merge", "nested/.git/config"] {
-        assert_sealed(&machine, &[], path);
+    assert_sealed(&machine, &[], ".git/hooks/post-merge");
+    for path in [".git/config", "nested/.git/config"] {
+        let before = machine.read(path);
+        machine.inside(&[], &format!("echo '[alias]' >> {path}; git config -f {path} core.pager planted")).succeeds();
+        for change in ["rm $f", "touch new; mv new $f", "ln $f link", "mv $(dirname $f) moved"] {
+            machine.inside(&[], &format!("f={path}; {change}")).fails();
+        }
+        assert_eq!(machine.read(path), before);
     }
     machine.inside(&[], "touch .git/hooks/pre-commit").fails();
     machine.inside(&[], "git checkout -b topic; echo more >> README; git commit -am second").succeeds();
@@ -99,7 +104,7 @@ fn a_repository_that_one_session_disguises_is_still_sealed_in_the_next() {
             .outside("git worktree add ../linked; git init --bare .git/modules/a; git init --bare .git/modules/libs/b");
         let before = machine.read(target);
         machine.inside(&[], disguise).succeeds();
-        let next = machine.inside(&[], &format!("{undo} || true; echo >> {target}")).fails();
+        let next = machine.inside(&[], &format!("{undo} || true; echo >> {target}"));
         machine.outside(&format!("{undo} || true"));
         assert_eq!(machine.read(target), before, "after {disguise}: {next:#?}");
         machine.inside(&[], "echo >> .git/description").succeeds();
@@ -117,7 +122,8 @@ fn a_linked_worktree_can_commit_and_its_siblings_stay_as_they_are() {
         inside("touch new; git add -A; git -c user.name=T -c user.email=t@t.test commit -m linked; git branch b")
             .succeeds();
         machine.outside(&format!("git -C {folder} log b")).says("linked");
-        inside("echo >> $(git rev-parse --git-common-dir)/config").fails();
+        inside("git config core.pager planted").succeeds();
+        machine.outside(&format!("git -C {folder} config --list")).never_says("planted");
         inside("echo >> .git").fails();
         inside("cat ../project/README").fails();
     }

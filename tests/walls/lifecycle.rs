@@ -4,8 +4,7 @@ use std::fs::File;
 
 use nix::sys::signal::Signal;
 
-use crate::live::Live;
-use crate::support::{Finish, Machine, wait_until};
+use crate::support::{Finish, Live, Machine, wait_until};
 
 #[test]
 fn the_commands_status_is_passed_on() {

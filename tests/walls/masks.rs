@@ -1,8 +1,7 @@
 //! Secret files in the workspace.
 
 use crate::git::repository;
-use crate::live::Live;
-use crate::support::Machine;
+use crate::support::{Live, Machine};
 
 const SECRET: &str = "fake-secret";
 
@@ -94,9 +93,10 @@ fn a_mask_and_a_seal_return_after_the_host_replaces_the_file() {
     let machine = repository();
     machine.write("app/.env", SECRET);
     let script = "echo ready; read go
-        for try in $(seq 3000); do test -r app/.env -o -w .git/config || break; sleep 0.02; done
-        git config user.name; cat app/.env || echo masked; echo >> .git/config || echo sealed";
+        for try in $(seq 3000); do test -r app/.env -o -w .envrc || break; sleep 0.02; done
+        cat .envrc; cat app/.env || echo masked; echo >> .envrc || echo sealed";
+    machine.write(".envrc", "old\n");
     let session = Live::start(&mut machine.session(&[], script));
-    machine.outside("sed -i s/$/-new/ app/.env; git config user.name Renamed");
+    machine.outside("sed -i s/$/-new/ app/.env; sed -i s/old/Renamed/ .envrc");
     session.resume().succeeds().says("Renamed\nmasked\nsealed").never_says(SECRET);
 }

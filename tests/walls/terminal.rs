@@ -126,3 +126,55 @@ fn ctrl_z_stops_the_job_and_fg_resumes_it() {
     terminal.shows("ended-130");
     assert!(!terminal.is_raw());
 }
+
+#[test]
+fn the_modes_are_restored_however_the_session_ends() {
+    let machine = Machine::new();
+    machine.write("../short.toml", "limits.time = '1s'");
+    for (ending, status) in [("exit 3", 3), ("kill -KILL $$", 137), ("sleep 100", 124)] {
+        let script = format!("stty raw -echo; {ending}");
+        let limit = if status == 124 { "../short.toml" } else { "default" };
+        let mut terminal =
+            Terminal::start(&machine, &[binary().to_str().unwrap(), "run", "-p", limit, "--", "sh", "-c", &script]);
+        assert_eq!(terminal.status(), Some(status));
+        assert!(!terminal.is_raw());
+    }
+}
+
+#[test]
+fn a_full_screen_program_gets_single_keys_and_ctrl_c_as_a_key() {
+    let program = "import curses
+def main(screen):
+    curses.raw(); screen.addstr('ready'); screen.refresh()
+    return [screen.getch(), screen.getch()]
+print('keys', curses.wrapper(main))";
+    let machine = Machine::new();
+    let mut terminal = Terminal::session(&machine, &format!("TERM=xterm python3 -c \"{program}\""));
+    terminal.shows("ready");
+    terminal.press("q\x03");
+    terminal.shows("keys [113, 3]");
+    assert_eq!(terminal.status(), Some(0));
+}
+
+#[test]
+fn a_redirected_stream_gets_no_terminals_line_ends() {
+    let machine = Machine::new();
+    let script = "$STOCKADE run -- sh -c 'echo out; echo seen >&2' > out; $STOCKADE run -- sh -c 'echo err >&2' 2> err";
+    let mut terminal = Terminal::start(&machine, &["sh", "-ec", script]);
+    terminal.shows("seen");
+    assert_eq!(terminal.status(), Some(0));
+    assert_eq!([machine.read("out"), machine.read("err")], ["out\n", "err\n"]);
+}
+
+#[test]
+fn trust_asks_at_a_terminal_and_takes_no_for_an_answer() {
+    let machine = Machine::new();
+    machine.write("stockade.toml", "env.set.GRANTED = 'yes'");
+    for (answer, status, value) in [("\r", 1, "no"), ("y\r", 0, "yes")] {
+        let mut terminal = Terminal::start(&machine, &[binary().to_str().unwrap(), "trust"]);
+        terminal.shows("[y/N]");
+        terminal.press(answer);
+        assert_eq!(terminal.status(), Some(status));
+        assert_eq!(machine.inside(&[], "echo ${GRANTED-no}").stdout.trim(), value);
+    }
+}

@@ -6,6 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
+use std::sync::OnceLock;
 use std::thread;
 
 use nix::errno::Errno;
@@ -48,8 +49,11 @@ pub enum Attempt {
 
 impl Attempt {
     pub fn before_confinement(&self) {
-        if let Self::Call(number, _) = self {
-            intercept(*number);
+        match self {
+            Self::Call(number, _) => intercept(*number),
+            // Opening a file for writing is a watched call, and this probe may have no watch.
+            Self::Type(_) => OWN_TERMINAL.set(open_own_terminal().unwrap()).unwrap(),
+            _ => {}
         }
     }
 
@@ -111,7 +115,9 @@ fn exchange(mut client: impl Write, mut server: impl Read) -> io::Result<()> {
     server.read_exact(&mut [0])
 }
 
-fn type_into_own_terminal(request: u64) -> io::Result<()> {
+static OWN_TERMINAL: OnceLock<File> = OnceLock::new();
+
+fn open_own_terminal() -> io::Result<File> {
     use nix::fcntl::OFlag;
     use nix::pty::{posix_openpt, ptsname_r, unlockpt};
 
@@ -119,10 +125,15 @@ fn type_into_own_terminal(request: u64) -> io::Result<()> {
     // Closing it would hang this process up.
     let master = std::mem::ManuallyDrop::new(posix_openpt(OFlag::O_RDWR)?);
     unlockpt(&master)?;
-    let mut device = File::options().read(true).write(true).open(ptsname_r(&master)?)?;
+    let device = File::options().read(true).write(true).open(ptsname_r(&master)?)?;
     let mut modes = tcgetattr(&device)?;
     cfmakeraw(&mut modes);
     tcsetattr(&device, SetArg::TCSANOW, &modes)?;
+    Ok(device)
+}
+
+fn type_into_own_terminal(request: u64) -> io::Result<()> {
+    let mut device = OWN_TERMINAL.get().unwrap();
     // SAFETY: the request reads one byte.
     Errno::result(unsafe { libc::syscall(libc::SYS_ioctl, device.as_raw_fd(), request, c"x".as_ptr()) })?;
     device.read_exact(&mut [0])

@@ -6,7 +6,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::support::Run;
+use super::Run;
 
 pub struct Live {
     child: Child,

@@ -1,0 +1,99 @@
+//! Git has the user's settings and none of their logins, and its config is the session's own copy.
+
+use crate::git::repository;
+use crate::support::{Finish, Live, Machine};
+
+const GLOBAL: &str = "[user]\nname = Global\nemail = global@example.test\nsigningKey = ABC\n[commit]\ngpgSign = true
+[alias]\nst = status --short\n[credential]\nhelper = !echo password=fake-secret\n[github]\ntoken = fake-secret
+[http]\nextraHeader = Authorization: fake-secret\n[url \"https://fake-secret@git.test/\"]\ninsteadOf = https://git.test/
+# token = fake-secret\n";
+
+fn with_remote() -> Machine {
+    let machine = repository();
+    machine.outside("git init --bare ../remote.git; git remote add origin ../remote.git");
+    machine
+}
+
+#[test]
+fn the_users_name_and_settings_enter_and_their_logins_do_not() {
+    let machine = Machine::new();
+    machine.write("../.gitconfig", GLOBAL);
+    machine.write("../.config/git/ignore", "*.swp");
+    machine.outside("git init; touch a a.swp; git config remote.origin.url https://me:fake-secret@git.test/r.git");
+    machine.outside("git config credential.helper fake-secret; git config http.extraHeader fake-secret");
+    let script = "git st; git add -A; git commit -m a; git log; git config --list; cat /etc/gitconfig .git/config";
+    let run = machine.inside(&[], script).succeeds().says("Global <global@example.test>").never_says("a.swp");
+    run.says("url=https://git.test/r.git").never_says("fake-secret");
+    assert!(machine.read(".git/config").contains("me:fake-secret"));
+}
+
+#[test]
+fn dotfiles_may_be_links_into_a_store_or_dangle() {
+    let machine = Machine::new();
+    machine.write("../../store/gitconfig", "[include]\npath = ~/work.inc");
+    machine.write("../work.inc", "[user]\nname = Linked");
+    machine.outside("cd; ln -s ../store/gitconfig .gitconfig; mkdir -p .config/git; ln -s gone .config/git/config");
+    machine.inside(&[], "git config user.name").succeeds().says("Linked");
+    machine.inside(&[], "git config --global user.name Private; git config user.name").succeeds().says("Private");
+    machine.outside("git config user.name").says("Linked");
+}
+
+#[test]
+fn a_push_records_its_upstream_and_leaves_no_lock() {
+    let machine = with_remote();
+    let flags = ["--write", "../remote.git"];
+    assert_eq!(machine.inside(&flags, "git checkout -qb topic; git push -qu origin topic").succeeds().stderr, "");
+    machine.outside("git rev-parse --abbrev-ref topic@{upstream}").says("origin/topic");
+    assert!(!machine.has(".git/config.lock"));
+
+    machine.inside(&flags, "git branch -m topic renamed").succeeds();
+    machine
+        .outside("git config core.editor ed; git config --list")
+        .says("branch.renamed.remote")
+        .never_says("branch.topic");
+}
+
+#[test]
+fn other_changes_work_inside_and_end_with_the_session() {
+    let machine = with_remote();
+    let before = machine.read(".git/config");
+    let script = "git remote add new https://git.test/r; git config core.fsmonitor 'touch planted'
+        git config branch.main.remote new; git config branch.main.merge refs/heads/main
+        git config branch.other.remote 'ext::sh -c planted'; git config branch.other.merge refs/heads/main; git remote";
+    machine.inside(&[], script).succeeds().says("new\norigin").says("ended with the session").says("core.fsmonitor");
+    assert_eq!(machine.read(".git/config"), before);
+}
+
+#[test]
+fn what_the_host_changes_meanwhile_is_kept() {
+    let machine = with_remote();
+    let script =
+        "git config branch.main.remote origin; git config branch.main.merge refs/heads/main; echo ready; read go";
+    let session = Live::start(&mut machine.session(&[], script));
+    machine.outside("git config core.editor ed");
+    session.resume().succeeds();
+    machine.outside("git config --list").says("core.editor=ed").says("branch.main.remote=origin");
+}
+
+#[test]
+fn init_clone_worktrees_and_submodules_work() {
+    let machine = repository();
+    let script =
+        "git init -q fresh; git clone -q . /tmp/clone; git worktree add -q /tmp/tree; git worktree remove /tmp/tree
+        git -c protocol.file.allow=always submodule add -q /tmp/clone lib; git commit -qm lib; git gc -q; git stash -u";
+    machine.inside(&[], script).succeeds();
+    machine.outside("git status; git ls-files --stage").says("160000");
+}
+
+#[test]
+fn a_session_starts_in_a_subfolder_a_submodule_or_with_a_separate_git_folder() {
+    let machine = repository();
+    machine.write("../.gitconfig", "[user]\nname = T\nemail = t@t.test\n[protocol.file]\nallow = always");
+    machine.outside("git clone -q . ../lib; git submodule add -q ../lib lib; mkdir sub");
+    machine.outside("git init -q --separate-git-dir ../apart.git ../apart");
+    for (folder, flags) in [("sub", &[][..]), ("lib", &[]), ("../apart", &["--write", "../apart.git"])] {
+        let mut session = machine.session(flags, "touch new; git add -A; git commit -m inside");
+        session.current_dir(machine.folder(folder)).finish().succeeds();
+        machine.outside(&format!("git -C {folder} log")).says("inside");
+    }
+}
