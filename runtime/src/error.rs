@@ -80,7 +80,8 @@ impl Step {
             }
             Step::MapOwner => {
                 "This file system has no idmapped mounts. Run Stockade as an ordinary user, or `chown -R` the \
-                 workspace and each write grant to one: the command then runs as that user."
+                 workspace and each write grant to one: the command then runs as that user. A device must be \
+                 that user's, or open to all."
             }
             Step::MountProc => {
                 "A container that hides parts of /proc forbids this. Start it with \

@@ -5,8 +5,8 @@ use crate::support::Machine;
 #[test]
 fn a_failure_names_what_a_grandchild_was_refused_and_the_flag_works() {
     let machine = Machine::new();
-    let file = machine.write("../data/file", "granted").display().to_string();
-    let out = machine.folder("../out").display().to_string();
+    let file = machine.write(machine.home.join("data/file"), "granted").display().to_string();
+    let out = machine.folder(machine.home.join("out")).display().to_string();
     for (script, flag, path) in [("cat ../data/file", "--read", &file), ("touch ../out/new", "--write", &out)] {
         machine.write("inner.sh", script);
         let nested = "sh -c 'sh inner.sh; exit $?'; exit $?";
@@ -48,7 +48,7 @@ fn many_refusals_take_a_few_lines() {
 fn an_agent_can_read_what_it_may_do() {
     let machine = Machine::new();
     machine.write(".env", "fake-secret");
-    let data = machine.folder("../data").display().to_string();
+    let data = machine.folder(machine.home.join("data")).display().to_string();
     let run = machine.inside(&["--host", "docs.test", "--read", &data], "cat $STOCKADE_README").succeeds();
     run.says("docs.test: GET").says(&format!("{data}: read\n")).says(".env: secret").says("--host NAME");
 }

@@ -236,7 +236,13 @@ ask(b'Host: api.test\r\n\r\n', other)",
 fn a_head_over_64_kib_is_refused() {
     let site = Site::new().with("");
     let run = site.python(
-        r"for size in [60000, 66000, 100000]: ask(b'GET /%d HTTP/1.1\r\nHost: api.test\r\nPad: %s\r\n\r\n' % (size, b'x' * size))",
+        r"head = lambda size: b'GET /%d HTTP/1.1\r\nHost: api.test\r\nPad: %s\r\n\r\n' % (size, b'x' * size)
+ask(head(60000))
+for size in [66000, 1000000]:
+    plain = socket.create_connection(('api.test', 80))
+    try: plain.sendall(head(size))
+    except ConnectionError: pass
+    print(plain.recv(65536).split()[1].decode(), end=' ')",
     );
     // Which status it is depends on how the head was split into reads.
     assert_eq!(run.succeeds().stdout.replace("431", "400"), "200 400 400 ");

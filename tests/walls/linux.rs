@@ -80,13 +80,16 @@ fn ssh_accepts_its_surroundings() {
 
 #[test]
 fn a_device_is_absent_until_it_is_granted() {
-    // On every machine, harmless, and not among the session's own.
-    let (machine, script) = (Machine::new(), "exec 3<> /dev/fuse; test -c /dev/fd/3");
-    let device = ["/dev/fuse", "/dev/net/tun", "/dev/kvm"].into_iter().find(|device| {
-        machine.command("sh").args(["-ec", &script.replace("/dev/fuse", device)]).finish().status == Some(0)
-    });
-    let Some(device) = device else { return eprintln!("skipped: this user can open no spare device") };
-    let script = script.replace("/dev/fuse", device);
+    let machine = Machine::new();
+    // A second /dev/null, if this user may make one.
+    let own = machine.root.path().join("gpu").display().to_string();
+    std::process::Command::new("mknod").args(["-m", "666", &own, "c", "1", "3"]).finish();
+    let open = |device: &str| format!("test -c {device}; exec 3<> {device}");
+    let opens = |device: &&str| machine.command("sh").args(["-ec", &open(device)]).finish().status == Some(0);
+    let Some(device) = [&own, "/dev/fuse", "/dev/net/tun"].into_iter().find(opens) else {
+        return eprintln!("skipped: this user can open no spare device");
+    };
+    let script = open(device);
     machine.inside(&[], &script).fails();
     machine.inside(&["--write", device], &script).succeeds();
 }
