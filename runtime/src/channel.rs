@@ -13,7 +13,7 @@ use crate::{Command, Ending, Error, Limit, Walls, sys};
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// When root started the session, one `Tree` follows for each host mount.
+    /// One `Tree` follows for each host mount that needs root.
     Build {
         walls: Walls,
         command: Command,

@@ -72,9 +72,7 @@ pub fn mounts(temporary_bytes: u64) -> Vec<Mount> {
 
 /// A link into the system's folders stays a link. Any other is replaced by what it leads to.
 fn read_only(path: &Path) -> Option<Mount> {
-    // Resolving costs a call for each name in the path, and most entries of /etc need none.
-    let is_plain = !path.symlink_metadata().ok()?.is_symlink() && path.parent() == Some(Path::new("/etc"));
-    let real = if is_plain { path.to_owned() } else { path.canonicalize().ok()? };
+    let real = workspace::resolve(path).ok().filter(|resolved| resolved.exists)?.real;
     let content = if real != path && FOLDERS.iter().any(|folder| real.starts_with(folder)) {
         Content::Link(real)
     } else {

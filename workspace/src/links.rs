@@ -3,6 +3,9 @@
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+
 const MOST_LINKS: usize = 40;
 
 pub struct Resolved {
@@ -15,9 +18,23 @@ pub struct Resolved {
 
 /// `path` is absolute.
 pub fn resolve(path: &Path) -> io::Result<Resolved> {
+    if let Some(exists) = is_real(path) {
+        return Ok(Resolved { real: path.components().collect(), exists, links: Vec::new() });
+    }
     let mut resolved = Resolved { real: PathBuf::from("/"), exists: true, links: Vec::new() };
     resolved.follow(path)?;
     Ok(resolved)
+}
+
+/// Whether a path with no link in it exists. Most have none, and this takes one call in place of one for each name.
+fn is_real(path: &Path) -> Option<bool> {
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    match openat2(AT_FDCWD, path, how) {
+        _ if path.components().any(|part| part == Component::ParentDir) => None,
+        Ok(_) => Some(true),
+        Err(Errno::ENOENT) => Some(false),
+        Err(_) => None,
+    }
 }
 
 impl Resolved {
@@ -37,7 +54,7 @@ impl Resolved {
 
     fn enter(&mut self) -> io::Result<()> {
         match fs::read_link(&self.real) {
-            Ok(_) if self.links.len() >= MOST_LINKS => Err(nix::errno::Errno::ELOOP.into()),
+            Ok(_) if self.links.len() >= MOST_LINKS => Err(Errno::ELOOP.into()),
             Ok(target) => {
                 self.links.push(self.real.clone());
                 self.real.pop();

@@ -13,7 +13,7 @@ use nix::sys::prctl;
 pub use self::landlock::{landlock, landlock_abi};
 pub use self::seccomp::seccomp;
 use crate::error::During;
-use crate::{Error, Step, Walls};
+use crate::{Error, Step, Walls, sys};
 
 /// Confines the calling process, and returns its seccomp listener if it has one.
 pub type Confinement = fn(&Walls) -> Result<Option<OwnedFd>, Error>;
@@ -28,7 +28,8 @@ pub fn fully(walls: &Walls) -> Result<Option<OwnedFd>, Error> {
 
 pub fn drop_capabilities() -> Result<(), Error> {
     // The bounding set goes first, since emptying it takes a capability.
-    for set in [CapSet::Bounding, CapSet::Ambient, CapSet::Inheritable, CapSet::Effective, CapSet::Permitted] {
+    sys::process::empty_bounding_set().during(Step::DropCapabilities)?;
+    for set in [CapSet::Ambient, CapSet::Inheritable, CapSet::Effective, CapSet::Permitted] {
         caps::clear(None, set).map_err(|cause| Step::DropCapabilities.failed(cause))?;
     }
     prctl::set_no_new_privs().during(Step::DropCapabilities)

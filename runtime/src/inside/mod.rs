@@ -36,7 +36,6 @@ pub fn init(channel: &Channel, confinement: Confinement) {
 fn run(channel: &Channel, confinement: Confinement) -> Result<Ending, Error> {
     sys::process::erase_environment();
     sys::process::close_descriptors_except(channel.as_fd()).during(Step::CloseDescriptors)?;
-    setsid().during(Step::Supervise)?;
 
     // The slow part, while the supervisor is still reading profiles.
     unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
@@ -52,6 +51,8 @@ fn run(channel: &Channel, confinement: Confinement) -> Result<Ending, Error> {
     become_user(walls.user).during(Step::MapUser)?;
     let covers = root::build(&walls, trees)?;
 
+    // No sooner: a new session makes the scheduler put init behind the busy supervisor.
+    setsid().during(Step::Supervise)?;
     let terminal = terminal.map(command::Terminal::open).transpose().during(Step::OpenTerminal)?;
     let (master, terminal) = terminal.unzip();
     let (socket_requests, other_end) = Channel::pair().during(Step::Supervise)?;
@@ -68,14 +69,13 @@ fn run(channel: &Channel, confinement: Confinement) -> Result<Ending, Error> {
     reaper::Reaper { channel, socket_requests, signals, command: pid, terminal, covers, meter }.run()
 }
 
-/// Only root itself can map the owners of a mount, so then the supervisor makes the trees.
 fn host_trees(channel: &Channel, walls: &Walls) -> Result<Vec<OwnedFd>, Error> {
     let receive = || match channel.receive()? {
         (Order::Tree, mut descriptors) => descriptors.pop().ok_or_else(out_of_turn),
         _ => Err(out_of_turn()),
     };
     trees::Grant::all(walls)
-        .map(|grant| if walls.user.replaces_root { receive().during(Step::Supervise) } else { grant.clone_tree() })
+        .map(|grant| if grant.needs_root(walls) { receive().during(Step::Supervise) } else { grant.clone_tree() })
         .collect()
 }
 

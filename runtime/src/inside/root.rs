@@ -115,29 +115,26 @@ impl Site<'_> {
         let fits = |entry: &OwnedFd| {
             kind(entry.as_fd()).is_ok_and(|kind| kind != SFlag::S_IFLNK && (kind == SFlag::S_IFDIR) == is_folder)
         };
-        match mount::locate(folder, Path::new(name)) {
-            Ok(entry) if fits(&entry) => return Ok(entry),
-            Ok(_) => self.clear(folder, name)?,
-            Err(Errno::ENOENT) if self.ours => {}
-            Err(error) => return Err(error),
-        }
-        let made = if is_folder {
-            mkdirat(folder, name, FOLDER_MODE)
-        } else {
-            mknodat(folder, name, SFlag::S_IFREG, FILE_MODE, 0)
+        let make = || match is_folder {
+            true => mkdirat(folder, name, FOLDER_MODE),
+            false => mknodat(folder, name, SFlag::S_IFREG, FILE_MODE, 0),
         };
-        match made {
-            // Sessions that start together share the private home.
-            Ok(()) | Err(Errno::EEXIST) => mount::locate(folder, Path::new(name)),
-            Err(error) => Err(error),
+        let is_new = self.ours && unless_present(make())?;
+        let entry = mount::locate(folder, Path::new(name))?;
+        if is_new || fits(&entry) {
+            return Ok(entry);
         }
+        self.clear(folder, name)?;
+        unless_present(make())?;
+        mount::locate(folder, Path::new(name))
     }
 
     fn link(&self, folder: BorrowedFd<'_>, name: &OsStr, target: &Path) -> nix::Result<()> {
         let in_place = || readlinkat(folder, name).is_ok_and(|present| present == target);
-        if !in_place() {
-            self.clear(folder, name)?;
+        if (self.ours && unless_present(symlinkat(target, folder, name))?) || in_place() {
+            return Ok(());
         }
+        self.clear(folder, name)?;
         symlinkat(target, folder, name).or_else(|error| if in_place() { Ok(()) } else { Err(error) })
     }
 
@@ -155,4 +152,9 @@ impl Site<'_> {
             result => result,
         }
     }
+}
+
+/// Whether the entry is new. Sessions that start together share the private home, so one may be there at any time.
+fn unless_present(made: nix::Result<()>) -> nix::Result<bool> {
+    made.map(|()| true).or_else(|error| if error == Errno::EEXIST { Ok(false) } else { Err(error) })
 }

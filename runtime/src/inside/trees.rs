@@ -9,7 +9,7 @@ use nix::sys::stat::{SFlag, fstat};
 
 use crate::error::During;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
-use crate::{Access, Content, Error, Owner, Step, Walls};
+use crate::{Access, Content, Error, Owner, Step, Walls, is_within};
 
 pub struct Grant<'a> {
     pub source: &'a Path,
@@ -24,6 +24,12 @@ impl<'a> Grant<'a> {
             Content::Host { source, access, owner } => Some(Self { source, access: *access, owner: *owner }),
             _ => None,
         })
+    }
+
+    /// Only root itself can map a mount's owners, or enter another user's folder. Init makes the other trees meanwhile.
+    pub fn needs_root(&self, walls: &Walls) -> bool {
+        let is_open_to_all = || ["/usr", "/etc", "/dev", "/sys"].iter().any(|top| is_within(self.source, top.as_ref()));
+        walls.user.replaces_root && !(self.owner == Owner::System && is_open_to_all())
     }
 
     pub fn clone_tree(&self) -> Result<OwnedFd, Error> {

@@ -4,9 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use nix::sched::CloneFlags;
 use nix::sys::stat::fstat;
-use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, getegid, geteuid};
 
 use crate::error::During;
@@ -40,11 +38,11 @@ fn write_maps(process: Pid, (uid, gid): (u32, u32), onto: User) -> io::Result<()
     fs::write(format!("/proc/{process}/gid_map"), format!("{gid} {} 1", onto.gid))
 }
 
-/// One tree for each host mount, in order. In those that are root's own grants, root's files appear as the user's.
+/// The trees that need root, in order. In those that are root's own grants, root's files appear as the user's.
 pub fn trees_for_stand_in(walls: &Walls) -> Result<Vec<OwnedFd>, Error> {
     let mut mappings: Vec<((u32, u32), File)> = Vec::new();
     let mut trees = Vec::new();
-    for grant in Grant::all(walls) {
+    for grant in Grant::all(walls).filter(|grant| grant.needs_root(walls)) {
         let tree = grant.clone_tree()?;
         let status = fstat(&tree).during_on(Step::OpenGrant, grant.source)?;
         let owner = (status.st_uid, status.st_gid);
@@ -67,9 +65,7 @@ pub fn trees_for_stand_in(walls: &Walls) -> Result<Vec<OwnedFd>, Error> {
 
 /// An idmapped mount takes its table from a user namespace, which a process has to create.
 fn mapping(owner: (u32, u32), user: User) -> io::Result<File> {
-    let holder = sys::process::fork_idle(CloneFlags::CLONE_NEWUSER)?;
-    let namespace = write_maps(holder, owner, user).and_then(|()| File::open(format!("/proc/{holder}/ns/user")));
-    nix::sys::signal::kill(holder, nix::sys::signal::Signal::SIGKILL)?;
-    waitpid(holder, None)?;
-    namespace
+    sys::process::with_user_namespace(|holder| {
+        write_maps(holder, owner, user).and_then(|()| File::open(format!("/proc/{holder}/ns/user")))
+    })?
 }

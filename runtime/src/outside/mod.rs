@@ -81,6 +81,8 @@ impl Sandbox {
         let pid =
             sys::process::fork_into(namespaces, || inside::init(&inner, confinement)).during(Step::CreateNamespaces)?;
         let init = Init { pid, channel };
+        // Credentials are about to enter this process: no core dump, and no debugger without root.
+        prctl::set_dumpable(false).during(Step::Supervise)?;
 
         // The gate holds two descriptors for each connection.
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).during(Step::Supervise)?;
@@ -102,8 +104,7 @@ impl Sandbox {
                 self.init.order(&Order::Tree, Some(&tree))?;
             }
         }
-        // Credentials are about to enter this process: no core dump, and no debugger without root.
-        prctl::set_dumpable(false).during(Step::Supervise)
+        Ok(())
     }
 
     /// Waits until every layer is in force.

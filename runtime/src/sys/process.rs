@@ -1,6 +1,7 @@
 //! Creating processes, and changing what they hold.
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,7 +9,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
 use nix::sys::prctl;
-use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, Pid, getpid, getppid, pause};
 
 use super::new_descriptor;
@@ -19,31 +21,31 @@ pub fn fork_into(namespaces: CloneFlags, child: impl FnOnce()) -> io::Result<Pid
     if std::fs::metadata("/proc/self/task")?.nlink() != 3 {
         return Err(io::Error::other("the process already has threads"));
     }
-    // SAFETY: there is no other thread that could hold a lock.
-    Ok(unsafe { clone(namespaces, child) }?)
-}
-
-/// A process in new `namespaces` that does nothing until it is killed, or its parent is.
-pub fn fork_idle(namespaces: CloneFlags) -> nix::Result<Pid> {
-    let parent = getpid();
-    let idle = || {
-        if prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && getppid() == parent {
-            pause();
-        }
-    };
-    // SAFETY: the child only makes system calls.
-    unsafe { clone(namespaces, idle) }
-}
-
-/// # Safety
-/// `child` takes no lock that another thread may have held, the allocator's included.
-unsafe fn clone(namespaces: CloneFlags, child: impl FnOnce()) -> nix::Result<Pid> {
     let flags = libc::c_long::from(namespaces.bits() | libc::SIGCHLD);
-    // SAFETY: with no stack given this is `fork`. The rest is the caller's promise.
+    // SAFETY: with no stack given this is `fork`, and there is no other thread that could hold a lock.
     match Errno::result(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })? {
         0 => run_and_exit(child),
         pid => Ok(Pid::from_raw(pid as libc::pid_t)),
     }
+}
+
+/// Lends `work` an idle process in a new user namespace. It shares this one's memory, since a copy is slow to make.
+pub fn with_user_namespace<T>(work: impl FnOnce(Pid) -> T) -> nix::Result<T> {
+    extern "C" fn idle(parent: *mut libc::c_void) -> libc::c_int {
+        if prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && getppid().as_raw() as usize == parent.addr() {
+            pause();
+        }
+        0
+    }
+    let mut stack = ManuallyDrop::new(vec![0u128; 4096]);
+    let parent = std::ptr::without_provenance_mut(getpid().as_raw() as usize);
+    let flags = libc::CLONE_NEWUSER | libc::CLONE_VM | libc::CLONE_FILES | libc::SIGCHLD;
+    // SAFETY: the child only makes system calls, on a stack of its own that is never freed.
+    let holder = Errno::result(unsafe { libc::clone(idle, stack.as_mut_ptr_range().end.cast(), flags, parent) })?;
+    let holder = Pid::from_raw(holder);
+    let result = work(holder);
+    kill(holder, Signal::SIGKILL)?;
+    waitpid(holder, None).map(|_| result)
 }
 
 /// Runs `child` in a copy of init, which never starts a thread.
@@ -128,4 +130,15 @@ pub fn landlock_version() -> nix::Result<libc::c_long> {
     const VERSION: u32 = 1;
     // SAFETY: with this flag the call reads no memory.
     Errno::result(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) })
+}
+
+/// Goes on until the kernel knows no further capability, so that none is missed that is newer than this code.
+pub fn empty_bounding_set() -> nix::Result<()> {
+    // SAFETY: no pointers.
+    let drop_one =
+        |number: libc::c_ulong| Errno::result(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, number, 0, 0, 0) });
+    (0..64).try_for_each(|number| drop_one(number).map(drop)).or_else(|error| match error {
+        Errno::EINVAL => Ok(()),
+        error => Err(error),
+    })
 }
