@@ -15,7 +15,7 @@ use crate::{Command, Ending, Error, Limit, Walls, sys};
 pub enum Order {
     /// One `Tree` follows for each host mount that needs root.
     Build {
-        walls: Walls,
+        walls: Box<Walls>,
         command: Command,
         terminal: Option<Streams>,
     },

@@ -39,5 +39,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     if ended.status != 0 {
         advice::tell(&ended);
     }
+    if ended.interrupted {
+        runtime::interrupt_job();
+    }
     Ok(ended.status)
 }

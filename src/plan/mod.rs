@@ -4,6 +4,7 @@ mod environment;
 mod generated;
 mod grants;
 mod guide;
+mod mount_points;
 mod protection;
 mod provided;
 pub mod reach;
@@ -15,7 +16,7 @@ use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use profiles::Loaded;
 use runtime::{Access, Command, Content, Limits, Mount, Owner, User, Walls, is_within};
 use workspace::Survey;
@@ -29,6 +30,7 @@ pub struct Plan {
     pub command: Command,
     /// Sealed paths with nothing at them yet, to be swept at the end.
     pub absent_seals: Vec<PathBuf>,
+    _mount_points: std::fs::File,
 }
 
 pub struct Ingredients<'a> {
@@ -61,7 +63,7 @@ impl Ingredients<'_> {
         let environment = environment::build(self);
 
         let mut view = View(system::mounts(loaded.profile.limits.temporary().0));
-        let home = Content::Host { source: private_home, access: Access::Write, owner: Owner::Session };
+        let home = Content::Host { source: private_home.clone(), access: Access::Write, owner: Owner::Session };
         view.0.push(Mount { at: context.home.clone(), content: home });
         for grant in &grants.0 {
             view.0.push(host_mount(&grant.real, grant.access, Owner::User));
@@ -78,6 +80,10 @@ impl Ingredients<'_> {
         let (covers, absent_seals) = protection::covers(self, &survey, &view)?;
         view.0.extend(generated::files(self, user, &survey)?);
         provided::add(self, &mut view)?;
+        context.workspace.other_work_trees().iter().for_each(|entry| view.feign(entry));
+        let in_home = view.0.iter().filter_map(|mount| mount.at.strip_prefix(&context.home).ok());
+        let _mount_points = mount_points::claim(&private_home, in_home.filter(|path| path.file_name().is_some()))
+            .with_context(|| format!("cannot keep a list of mount points beside {}", private_home.display()))?;
         let limits = &loaded.profile.limits;
         let walls = Walls {
             user,
@@ -98,7 +104,7 @@ impl Ingredients<'_> {
             environment: environment.into_iter().collect(),
             directory: context.directory.clone(),
         };
-        Ok(Plan { walls, command, absent_seals })
+        Ok(Plan { walls, command, absent_seals, _mount_points })
     }
 }
 
@@ -121,6 +127,16 @@ impl View {
                 Access::Read,
                 if path.starts_with(home) { Owner::User } else { Owner::System },
             ));
+        }
+    }
+
+    /// Git prunes a linked worktree whose `.git` is missing, and with it any rebase that is under way there.
+    fn feign(&mut self, entry: &Path) {
+        let is_own = |mount: &Mount| {
+            matches!(mount.content, Content::Host { owner: Owner::Session, .. } | Content::Temporary { .. })
+        };
+        if nearest(&self.0, entry).is_none_or(is_own) && !self.0.iter().any(|mount| is_within(&mount.at, entry)) {
+            self.0.push(Mount { at: entry.to_owned(), content: Content::Link("not-granted".into()) });
         }
     }
 

@@ -16,6 +16,7 @@ use crate::plan::reach::Finding;
 
 const MOST_NOTICES_SHOWN: usize = 5;
 const MOST_FILES_SHOWN: usize = 3;
+const GIT_GAVE_UP: u8 = 128;
 
 /// Many clients hide the text of a refusal, and a path that is not granted simply seems to be missing.
 pub fn tell(ended: &Ended) {
@@ -29,6 +30,9 @@ pub fn tell(ended: &Ended) {
             "localhost:{port} is the session's own, so the host's server on that port was not reached\n\
              For that one, start the session with --host localhost:{port}=tunnel, or without =tunnel to only read HTTP."
         ));
+    }
+    if ended.status == GIT_GAVE_UP {
+        on_git_folders(ended);
     }
     let mut files: Vec<&FileRefusal> = Vec::new();
     // A write says more than the same path's mention on a command line.
@@ -45,6 +49,20 @@ pub fn tell(ended: &Ended) {
         say("more paths were refused. `stockade learn -- COMMAND` lists all that a command needs");
     }
     ended.reached.iter().for_each(|limit| say(&on_limit(*limit, &loaded.profile.limits)));
+}
+
+/// Git only reads there before it gives up, and reads are not watched.
+fn on_git_folders(Ended { context, loaded, .. }: &Ended) {
+    let files = &loaded.profile.files;
+    let granted = || files.read.iter().chain(&files.write).filter_map(|grant| grant.canonicalize().ok());
+    for (path, writes) in context.workspace.borrowed_git_folders().into_iter().take(MOST_FILES_SHOWN) {
+        if !granted().any(|grant| path.starts_with(grant)) {
+            let intent = if writes { Intent::Write } else { Intent::Read };
+            let refusal = FileRefusal { finding: Finding::Unlisted(Some(path.clone())), path, intent };
+            let (path, remedy) = (refusal.path.display(), refusal.remedy(context, loaded));
+            say(&format!("this repository says that git keeps its data in {path}, which is not granted\n{remedy}"));
+        }
+    }
 }
 
 pub fn on_notice(notice: &Notice) -> String {

@@ -13,7 +13,7 @@ use broker::{Authority, Broker, Credentials, Notice, Proxies, Settings, Trust};
 use ledger::{Layers, Start};
 use policy::Actor;
 use profiles::{Flags, Loaded};
-use runtime::{Limit, Sandbox};
+use runtime::{Limit, Sandbox, Watcher};
 
 use self::witness::Witness;
 pub use self::witness::{FileRefusal, Sightings};
@@ -40,6 +40,7 @@ pub struct Ended {
     pub notices: Vec<Notice>,
     pub sightings: Sightings,
     pub reached: Vec<Limit>,
+    pub interrupted: bool,
 }
 
 pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Result<Ended> {
@@ -88,6 +89,8 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
     });
     // Its first record would claim layers that never were in force.
     let (broker, witness, ready) = started.inspect_err(|_| log.discard())?;
+    // The watch cannot read the first `exec`: that process is still closed to it.
+    witness.runs(&command, &context.directory);
     let outcome = ready.run(witness.clone());
 
     let notices = broker.stop();
@@ -98,7 +101,16 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
     outcome.ending?;
     // Only a failure needs explaining.
     let sightings = if status == 0 { Sightings::default() } else { witness.sightings(&loaded) };
-    Ok(Ended { status, id, context, loaded, notices, sightings, reached: outcome.reached })
+    Ok(Ended {
+        status,
+        id,
+        context,
+        loaded,
+        notices,
+        sightings,
+        reached: outcome.reached,
+        interrupted: outcome.interrupted,
+    })
 }
 
 fn start_record(

@@ -107,7 +107,9 @@ fn a_dead_proxy_causes_no_direct_dial() {
         };
         run("other.test").fails().says("the parent proxy http://127.0.0.1:3128/ cannot be reached");
         assert_eq!(site.machine.read("../served"), "");
-        run("other.test, .test").succeeds().says("hello [200]");
+        for exempt in ["other.test, .test", "other.test *.test", "public.test:80"] {
+            run(exempt).succeeds().says("hello [200]");
+        }
     }
 }
 

@@ -105,3 +105,16 @@ fn files_move_between_folders_that_hold_masks() {
     machine.inside(&[], "python3 -c \"import os; os.rename('a/file', 'b/file')\"").succeeds();
     assert_eq!(machine.read("b/file"), "moved");
 }
+
+#[test]
+fn a_past_grant_leaves_no_empty_double_in_the_home() {
+    let machine = Machine::new();
+    machine.write("../data/set.csv", "real");
+    machine.folder("../out");
+    let flags = ["--read", "../data/set.csv", "--write", "../out"];
+    let granted = Live::start(&mut machine.session(&flags, "touch ~/own; echo ready; read go; cat ~/data/set.csv"));
+    machine.inside(&[], "true").succeeds();
+    granted.resume().succeeds().says("real");
+    machine.inside(&[], "test -e ~/own -a ! -e ~/data -a ! -e ~/out").succeeds();
+    machine.stockade(&["run", "--", "cat", "../data/set.csv"]).finish().fails().says("--read");
+}

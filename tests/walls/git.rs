@@ -156,3 +156,36 @@ fn nothing_is_left_in_the_workspace() {
         assert_eq!(listing(), before);
     }
 }
+
+#[test]
+fn a_worktree_that_is_not_granted_is_not_pruned() {
+    let machine = repository();
+    machine.outside("git worktree add ../linked; git worktree add ../gone; rm -r ../gone");
+    machine.inside(&[], "git worktree list --porcelain | grep -c prunable").says("1");
+    let listing = || machine.outside("find .git/worktrees/linked | sort").stdout;
+    let before = listing();
+    machine.inside(&[], "git worktree prune; git gc -q").succeeds();
+    assert_eq!(listing(), before);
+}
+
+#[test]
+fn a_bare_repository_keeps_its_hooks_and_config() {
+    let machine = Machine::new();
+    machine.outside("git init --bare");
+    machine.inside(&[], "git config core.pager planted; echo ours > description").succeeds();
+    machine.inside(&[], "touch hooks/pre-receive").fails();
+    machine.outside("cat config description").says("ours").never_says("planted");
+}
+
+#[test]
+fn a_git_folder_that_is_not_granted_is_named() {
+    let machine = repository();
+    machine.outside("git clone -q --shared . ../shared; git clone -q --separate-git-dir ../apart.git . ../apart");
+    for (folder, flag, path) in [("../shared", "--read", "project/.git/objects"), ("../apart", "--write", "apart.git")]
+    {
+        let path = machine.home.join(path).display().to_string();
+        let log = |flags| machine.session(flags, "git log").current_dir(machine.folder(folder)).finish();
+        log(&[]).fails().says(&format!("{flag} {path}"));
+        log(&[flag, &path]).succeeds();
+    }
+}

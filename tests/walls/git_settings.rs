@@ -97,3 +97,15 @@ fn a_session_starts_in_a_subfolder_a_submodule_or_with_a_separate_git_folder() {
         machine.outside(&format!("git -C {folder} log")).says("inside");
     }
 }
+
+#[test]
+fn the_author_is_the_one_that_the_host_would_choose() {
+    let machine = repository();
+    machine.write("../work.inc", "[author]\nemail = work@example.test");
+    machine.outside("git remote add origin https://git.test/work/r; git config commit.gpgSign true");
+    for condition in ["onbranch:main", "hasconfig:remote.*.url:https://git.test/work/**", "onbranch:other"] {
+        machine.write("../.gitconfig", format!("[includeIf \"{condition}\"]\npath = work.inc"));
+        let author = machine.inside(&[], "git commit -q --allow-empty -m x; git log -1 --format=%ae").succeeds().stdout;
+        assert_eq!(author.trim() == "work@example.test", condition != "onbranch:other", "{condition}");
+    }
+}

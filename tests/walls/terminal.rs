@@ -178,3 +178,40 @@ fn trust_asks_at_a_terminal_and_takes_no_for_an_answer() {
         assert_eq!(machine.inside(&[], "echo ${GRANTED-no}").stdout.trim(), value);
     }
 }
+
+#[test]
+fn ctrl_c_ends_the_script_and_the_pipeline_around_a_session() {
+    let machine = Machine::new();
+    let session = "$STOCKADE run -- sh -c 'echo ready; exec sleep 120'";
+    for script in [format!("{session}; touch continued"), format!("sleep 120 | {session}; touch continued")] {
+        let mut terminal = Terminal::start(&machine, &["bash", "-c", &script]);
+        terminal.shows("ready");
+        terminal.press("\x03");
+        assert_eq!((terminal.status(), machine.has("continued")), (None, false));
+    }
+    // With no key pressed, a session cannot signal its way out.
+    let script = "$STOCKADE run -- sh -c 'kill -INT $$'; echo went-on-$?";
+    Terminal::start(&machine, &["bash", "-c", script]).shows("went-on-130");
+}
+
+#[test]
+fn sessions_that_overlap_leave_the_modes_as_they_were() {
+    let machine = Machine::new();
+    let script = "$STOCKADE run -- sh -c 'touch first; until test -e second; do sleep 0.05; done' &
+        until test -e first; do sleep 0.05; done
+        $STOCKADE run -- sh -c 'touch second; until test -e ended; do sleep 0.05; done' &
+        wait %1; touch ended; wait";
+    let mut terminal = Terminal::start(&machine, &["bash", "-c", script]);
+    assert_eq!((terminal.status(), terminal.is_raw()), (Some(0), false));
+}
+
+#[test]
+fn a_prompt_works_within_a_command_substitution() {
+    let script = "trap '' TTIN TTOU; x=$($STOCKADE run -- sh -c 'echo asking >&2; head -1'); echo got-$x";
+    let machine = Machine::new();
+    let mut terminal = Terminal::start(&machine, &["bash", "-c", script]);
+    terminal.shows("asking");
+    wait_until("the session has the keyboard", || terminal.is_raw());
+    terminal.press("typed\r");
+    terminal.shows("got-typed");
+}

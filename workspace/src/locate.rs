@@ -25,6 +25,24 @@ impl Workspace {
         self.repository.iter().flat_map(Repository::remote_urls).collect()
     }
 
+    /// The `.git` file of each other work tree of its repository.
+    pub fn other_work_trees(&self) -> Vec<PathBuf> {
+        self.repository
+            .iter()
+            .flat_map(Repository::linked_entries)
+            .filter(|entry| !entry.starts_with(&self.root))
+            .collect()
+    }
+
+    /// Folders elsewhere that its repository says that it needs, each with whether git writes there.
+    /// A session could have said so, which is why they are not granted.
+    pub fn borrowed_git_folders(&self) -> Vec<(PathBuf, bool)> {
+        let Some(repository) = &self.repository else { return Vec::new() };
+        let own = self.outside_git_folder().is_none().then(|| (repository.common.clone(), true));
+        let folders = own.into_iter().chain(repository.alternates().into_iter().map(|folder| (folder, false)));
+        folders.filter(|(folder, _)| !folder.starts_with(&self.root)).collect()
+    }
+
     /// The git folder of a linked worktree or a submodule, if it lies elsewhere and names this workspace in turn.
     pub fn outside_git_folder(&self) -> Option<&Path> {
         let repository = self.repository.as_ref()?;

@@ -43,14 +43,17 @@ impl Survey {
         survey.secret.sort();
         survey.secret.dedup();
         keep_untracked(&mut survey.secret, &repositories, &memory.join("tracked.json"))?;
-        repositories.iter().for_each(|repository| survey.seal(repository, home));
+        repositories.iter().chain(&Repository::bare(root)).for_each(|repository| survey.seal(repository, home));
         survey.sealed.extend(classes.sealed.literal().map(|path| root.join(path)));
         Ok(survey)
     }
 
     /// For a writable folder other than the workspace, which is not searched.
     pub fn seal_repository_at(&mut self, folder: &Path, home: &Path) {
-        Repository::at(folder).iter().for_each(|repository| self.seal(repository, home));
+        Repository::at(folder)
+            .iter()
+            .chain(&Repository::bare(folder))
+            .for_each(|repository| self.seal(repository, home));
     }
 
     fn seal(&mut self, repository: &Repository, home: &Path) {

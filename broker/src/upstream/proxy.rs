@@ -30,13 +30,23 @@ impl Proxies {
         let mut urls = https.iter().chain(&http).map(url_of).collect::<Result<Vec<_>, _>>()?;
         urls.dedup();
         let [https, http, exempt] = [https, http, variable("no_proxy")].map(|found| found.unwrap_or_default().1);
-        Ok(Self { matcher: Matcher::builder().https(https).http(http).no(exempt).build(), urls })
+        Ok(Self { matcher: Matcher::builder().https(https).http(http).no(plain_list(&exempt)).build(), urls })
     }
 
     /// Anything but plain HTTP goes the way of HTTPS.
     pub(super) fn for_host(&self, host: &HostName, plain_http: bool) -> Option<Intercept> {
         self.matcher.intercept(&format!("{}://{host}", if plain_http { "http" } else { "https" }).parse().ok()?)
     }
+}
+
+/// People also write `NO_PROXY` with spaces, `*.` and ports, which the library would never match.
+fn plain_list(list: &str) -> String {
+    let entries = list.split([',', ' ']).map(|entry| entry.strip_prefix("*.").unwrap_or(entry));
+    let without_port = |entry: &str| match HostName::with_port(entry.trim_start_matches('.')) {
+        Ok((name, Some(_))) => name.as_str().to_owned(),
+        _ => entry.to_owned(),
+    };
+    entries.map(without_port).collect::<Vec<_>>().join(",")
 }
 
 /// As in curl, the name in lower case counts first.

@@ -52,6 +52,8 @@ impl Terminal {
         let device = sys::terminal::open_peer(master.as_fd())?;
         sys::terminal::make_controlling(device.as_fd())?;
         replace_streams(&device, streams.is_terminal)?;
+        // These are how the command asks for the keyboard, and a shell ignores them within `$(...)`.
+        [Signal::SIGTTIN, Signal::SIGTTOU].into_iter().try_for_each(sys::process::stop_ignoring)?;
         Ok((master, Self { device, streams }))
     }
 }

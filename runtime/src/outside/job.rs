@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getpid};
+use nix::unistd::{Pid, getpid, getsid};
 
 use super::Init;
 use super::terminal::Relay;
@@ -26,6 +26,14 @@ pub fn hold_signals() -> nix::Result<()> {
     passed_on().thread_block()
 }
 
+/// Ctrl-C ended the command, and reached nothing else. The rest of the user's job must hear of it, and a shell
+/// stops its loop or script only if this process dies of it too. With no shell above, this returns.
+pub fn interrupt_job() {
+    if getsid(None) != Ok(getpid()) {
+        let _ = kill(Pid::from_raw(0), Signal::SIGINT).and_then(|()| SigSet::from(Signal::SIGINT).thread_unblock());
+    }
+}
+
 pub struct Job<'a> {
     init: &'a Init,
     pub relay: Option<Relay>,
@@ -33,6 +41,8 @@ pub struct Job<'a> {
     wants_keyboard: bool,
     asked_to_stop: bool,
     pub reached: Vec<Limit>,
+    /// The user's terminal has sent SIGINT.
+    interrupted: bool,
 }
 
 impl<'a> Job<'a> {
@@ -40,7 +50,7 @@ impl<'a> Job<'a> {
         let signals = SignalFd::with_flags(&passed_on(), SfdFlags::SFD_CLOEXEC)?;
         let wants_keyboard = relay.as_ref().is_some_and(Relay::starts_with_keyboard);
         relay.as_mut().filter(|_| wants_keyboard).map(Relay::take_keyboard).transpose()?;
-        Ok(Self { init, relay, signals, wants_keyboard, asked_to_stop: false, reached: Vec::new() })
+        Ok(Self { init, relay, signals, wants_keyboard, asked_to_stop: false, reached: Vec::new(), interrupted: false })
     }
 
     pub fn follow(&mut self) -> Result<Ending, Error> {
@@ -64,6 +74,10 @@ impl<'a> Job<'a> {
         }
     }
 
+    pub fn saw_ctrl_c(&self) -> bool {
+        self.interrupted || self.relay.as_ref().is_some_and(|relay| relay.interrupted)
+    }
+
     fn wait(&self) -> nix::Result<[bool; 4]> {
         let own = [self.init.channel.as_fd(), self.signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let mut sources: Vec<_> = own.into_iter().chain(self.relay.iter().flat_map(Relay::interests)).collect();
@@ -83,6 +97,7 @@ impl<'a> Job<'a> {
                 self.asked_to_stop |= number == libc::SIGTSTP;
                 // What a terminal sends is meant for the whole job.
                 let whole_group = received.ssi_code == libc::SI_KERNEL || number == libc::SIGTSTP;
+                self.interrupted |= whole_group && number == libc::SIGINT;
                 self.tell(Order::Signal { number, whole_group });
             }
         }

@@ -20,6 +20,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+pub use self::job::interrupt_job;
 use self::publish::Publisher;
 use self::terminal::{Relay, UserTerminal};
 use crate::channel::{Channel, Order, Report, out_of_turn};
@@ -52,6 +53,8 @@ pub struct Outcome {
     pub ending: Result<Ending, Error>,
     /// The limits that may explain why the command failed.
     pub reached: Vec<Limit>,
+    /// The command died of the user's Ctrl-C.
+    pub interrupted: bool,
     /// Each copy that the session changed, by the path that it covered.
     pub changed_copies: Vec<(PathBuf, io::Result<Vec<u8>>)>,
 }
@@ -75,7 +78,8 @@ impl Sandbox {
     /// Call this first: init is a copy of the process, so there must be no thread and no secret yet.
     pub fn prepare(confinement: Confinement) -> Result<Self, Error> {
         streams::check()?;
-        sys::process::keep_exit_statuses().during(Step::Supervise)?;
+        // The kernel would discard exit statuses.
+        sys::process::stop_ignoring(Signal::SIGCHLD).during(Step::Supervise)?;
         let (channel, inner) = Channel::pair().during(Step::Supervise)?;
         let namespaces = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID;
         let pid =
@@ -97,7 +101,7 @@ impl Sandbox {
         job::hold_signals().during(Step::Supervise)?;
         ids::map(self.init.pid, walls.user).during(Step::MapUser).map_err(|error| self.init.own_error_or(error))?;
         let terminal = self.terminal.as_ref().map(UserTerminal::streams);
-        self.init.order(&Order::Build { walls: walls.clone(), command: command.clone(), terminal }, None)?;
+        self.init.order(&Order::Build { walls: walls.clone().into(), command: command.clone(), terminal }, None)?;
         if walls.user.replaces_root {
             streams::share_pipes(walls.user);
             for tree in ids::trees_for_stand_in(walls)? {
@@ -139,19 +143,23 @@ impl Ready {
             watch.map(|watch| watch.spawn(watcher)).transpose().during(Step::Supervise)?;
             init.order(&Order::Start, None).map(|()| job)
         };
-        let (ending, reached, relay) = match start() {
-            Ok(mut job) => (job.follow(), job.reached, job.relay),
-            Err(error) => (Err(error), Vec::new(), None),
+        let (ending, saw_ctrl_c, reached, relay) = match start() {
+            Ok(mut job) => (job.follow(), job.saw_ctrl_c(), job.reached, job.relay),
+            Err(error) => (Err(error), false, Vec::new(), None),
         };
         drop(init);
         if let Some(mut relay) = relay {
             relay.drain();
-            if matches!(ending, Ok(Ending::Exceeded(_))) {
+            if matches!(
+                ending,
+                Ok(Ending::Exceeded(_) | Ending::Signalled(libc::SIGKILL | libc::SIGSEGV | libc::SIGABRT))
+            ) {
                 relay.reset_screen();
             }
         }
         publisher.finish();
-        Outcome { ending, reached, changed_copies: copies.changed() }
+        let interrupted = saw_ctrl_c && matches!(ending, Ok(Ending::Signalled(libc::SIGINT)));
+        Outcome { ending, reached, interrupted, changed_copies: copies.changed() }
     }
 }
 

@@ -6,11 +6,19 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
+use nix::sys::termios::{SetArg, SpecialCharacterIndices, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use crate::channel::Streams;
 use crate::sys;
+
+/// Marks raw modes as a session's, in a key that raw mode does not use. Sessions that share a terminal
+/// would otherwise take each other's modes for the user's.
+const MARK: (usize, u8) = (SpecialCharacterIndices::VREPRINT as usize, 0xfe);
+
+fn is_a_sessions(modes: &Termios) -> bool {
+    modes.control_chars[MARK.0] == MARK.1
+}
 
 pub struct UserTerminal {
     keyboard: File,
@@ -52,16 +60,20 @@ pub struct Relay {
     /// Typed, and not yet taken by the session.
     typed: Vec<u8>,
     hung_up: bool,
+    /// The user has pressed Ctrl-C.
+    pub interrupted: bool,
 }
 
 impl Relay {
     pub fn new(user: UserTerminal, master: OwnedFd) -> io::Result<Self> {
         fcntl(&master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         // In the background the modes are those of the shell's line editor.
-        if user.in_foreground() {
-            tcsetattr(&master, SetArg::TCSANOW, &tcgetattr(&user.keyboard)?)?;
+        let modes = tcgetattr(&user.keyboard)?;
+        if user.in_foreground() && !is_a_sessions(&modes) {
+            tcsetattr(&master, SetArg::TCSANOW, &modes)?;
         }
-        let relay = Self { user, master: master.into(), saved: None, typed: Vec::new(), hung_up: false };
+        let relay =
+            Self { user, master: master.into(), saved: None, typed: Vec::new(), hung_up: false, interrupted: false };
         relay.resize();
         Ok(relay)
     }
@@ -82,18 +94,21 @@ impl Relay {
         let usual = self.saved.clone().map_or_else(|| tcgetattr(&self.user.keyboard), Ok)?;
         let mut raw = usual.clone();
         cfmakeraw(&mut raw);
+        raw.control_chars[MARK.0] = MARK.1;
         if !self.user.is_terminal[1] || !self.user.is_terminal[0] {
             // The rest of the pipeline writes to this terminal too.
             raw.output_flags = usual.output_flags;
         }
-        tcsetattr(&self.user.keyboard, SetArg::TCSADRAIN, &raw)?;
+        if !is_a_sessions(&usual) {
+            tcsetattr(&self.user.keyboard, SetArg::TCSADRAIN, &raw)?;
+        }
         self.saved = Some(usual);
         self.resize();
         Ok(true)
     }
 
     pub fn release_keyboard(&mut self) {
-        if let Some(usual) = self.saved.take() {
+        if let Some(usual) = self.saved.take().filter(|usual| !is_a_sessions(usual)) {
             // This fails only on a terminal that has gone.
             let _ = tcsetattr(&self.user.keyboard, SetArg::TCSADRAIN, &usual);
         }
@@ -123,6 +138,9 @@ impl Relay {
                 Ok(0) | Err(_) => self.hung_up = true,
                 Ok(count) => self.typed.extend(&keys[..count]),
             }
+            let interrupt =
+                self.saved.as_ref().map(|usual| usual.control_chars[SpecialCharacterIndices::VINTR as usize]);
+            self.interrupted |= interrupt.is_some_and(|key| self.typed.contains(&key));
         }
         if !self.typed.is_empty()
             && let Ok(count) = self.master.write(&self.typed)
@@ -141,12 +159,14 @@ impl Relay {
         }
     }
 
-    /// For a command that Stockade itself has killed, and that so could not tidy the screen.
+    /// For a command that was killed, and that so could not tidy the screen.
     pub fn reset_screen(&mut self) {
         // Leave the other screen without moving the cursor; show the cursor; no mouse, focus or paste reports; no colour.
         const RESET: &[u8] =
             b"\x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[0m";
-        let _ = self.user.screen.write_all(RESET);
+        if self.user.is_terminal[1] {
+            let _ = self.user.screen.write_all(RESET);
+        }
     }
 
     /// Whether there was anything to show. With the screen gone, it is dropped.

@@ -93,10 +93,10 @@ pub fn close_descriptors_except(keep: BorrowedFd<'_>) -> nix::Result<()> {
     Ok(())
 }
 
-/// An ignored SIGCHLD is inherited, and would make the kernel discard exit statuses.
-pub fn keep_exit_statuses() -> nix::Result<()> {
+/// An ignored signal stays ignored across `fork` and `exec`.
+pub fn stop_ignoring(ignored: Signal) -> nix::Result<()> {
     // SAFETY: installs no handler.
-    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.map(drop)
+    unsafe { signal(ignored, SigHandler::SigDfl) }.map(drop)
 }
 
 /// The next child that ended or stopped, with its raw status. Nix fails on real-time signals here.

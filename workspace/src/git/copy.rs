@@ -23,11 +23,15 @@ const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(20);
 type Key = (String, Vec<u8>, String);
 type Values = BTreeMap<Key, Vec<Vec<u8>>>;
 
-/// `path`, without its credential helpers, tokens and passwords. `None` unless it is a config that git could read.
+/// `path`, without its credential helpers, tokens, passwords and signing. `None` unless it is a config that git could read.
 pub fn first_content(path: &Path) -> Option<Vec<u8>> {
     let mut config = parse(&read(path, LARGEST_CONFIG).ok()?).ok()?;
     let has_login = |url: &[u8]| without_login(url).is_some();
-    prune(&mut config, |name, sub| name == "credential" || has_login(sub), &["extraHeader", "proxy"]);
+    prune(
+        &mut config,
+        |name, sub| name == "credential" || has_login(sub),
+        &["extraHeader", "proxy", "gpgSign", "forceSignAnnotated"],
+    );
     for id in config.section_ids().collect::<Vec<_>>() {
         let mut section = config.section_mut_by_id(id)?;
         for key in ["url", "pushurl"] {

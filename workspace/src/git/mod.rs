@@ -38,6 +38,14 @@ impl Repository {
         own.is_dir().then(|| Self { work_tree: work_tree.to_owned(), own, common })
     }
 
+    /// A git folder with no work tree. Its config is the one sign that a session cannot take away.
+    pub fn bare(folder: &Path) -> Option<Self> {
+        let is_bare = is_git_folder(folder)
+            || config(&folder.join("config"))
+                .is_some_and(|config| config.string("core.repositoryFormatVersion").is_some());
+        is_bare.then(|| Self { work_tree: folder.to_owned(), own: folder.to_owned(), common: folder.to_owned() })
+    }
+
     pub fn has_head(&self) -> bool {
         self.own.join("HEAD").exists()
     }
@@ -54,6 +62,27 @@ impl Repository {
         named
             .and_then(|named| resolve(&self.own.join(as_path(&named))).ok())
             .is_some_and(|to| to.real == self.work_tree)
+    }
+
+    /// The `.git` files that the list of linked worktrees names, and that name their entry in it in turn.
+    pub fn linked_entries(&self) -> Vec<PathBuf> {
+        let entry = |own: PathBuf| {
+            let entry = pointer(&own.join("gitdir"), b"", &own)?;
+            (pointer(&entry, b"gitdir: ", entry.parent()?)? == own).then_some(entry)
+        };
+        open_subfolders(&self.common.join("worktrees"), &mut Vec::new()).into_iter().filter_map(entry).collect()
+    }
+
+    /// The object folders of other repositories, as `git clone --shared` leaves them.
+    pub fn alternates(&self) -> Vec<PathBuf> {
+        let objects = self.common.join("objects");
+        let list = read(&objects.join("info/alternates"), 1 << 20).unwrap_or_default();
+        let lines = list.split(|&byte| byte == b'\n').filter(|line| !line.is_empty() && !line.starts_with(b"#"));
+        lines.filter_map(|line| Some(resolve(&objects.join(as_path(line))).ok()?.real)).collect()
+    }
+
+    pub fn branch(&self) -> Option<Vec<u8>> {
+        Some(read(&self.own.join("HEAD"), 4096).ok()?.strip_prefix(b"ref: ")?.trim_ascii_end().to_vec())
     }
 
     pub fn hash_kind(&self) -> gix_hash::Kind {
@@ -75,8 +104,8 @@ impl Repository {
         let mut paths = Vec::from_iter(entry.symlink_metadata().is_ok_and(|status| !status.is_dir()).then_some(entry));
         // A link to a folder is pinned by the paths that pass through it.
         paths.retain(|entry| !entry.is_dir());
-        let start =
-            if self.own == self.common && paths.is_empty() { &self.work_tree.join(".git") } else { &self.common };
+        let is_plain = self.own == self.common && self.own != self.work_tree && paths.is_empty();
+        let start = if is_plain { &self.work_tree.join(".git") } else { &self.common };
         self.add_git_folder(start, home, 0, &mut paths);
         paths
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use gix_config::file::{Metadata, includes, init};
 use gix_config::path::interpolate;
 
-use super::{LARGEST_CONFIG, prune};
+use super::{LARGEST_CONFIG, Repository, prune};
 use crate::read::read;
 use crate::{Error, Workspace, failed, resolve};
 
@@ -74,16 +74,17 @@ fn content(path: &Path) -> Option<Vec<u8>> {
     path.exists().then(|| read(&resolve(path).ok()?.real, LARGEST_CONFIG).ok())?
 }
 
-fn with_includes(
-    mut bytes: Vec<u8>,
-    path: &Path,
-    workspace: &Workspace,
-    home: &Path,
-) -> std::io::Result<gix_config::File> {
+fn with_includes(bytes: Vec<u8>, path: &Path, workspace: &Workspace, home: &Path) -> std::io::Result<gix_config::File> {
     let git_dir = workspace.repository.as_ref().map(|repository| repository.own.as_path());
+    let branch = workspace.repository.as_ref().and_then(Repository::branch);
+    let branch_name = branch.as_deref().and_then(|name| gix_object::bstr::BStr::new(name).try_into().ok());
+    // For `includeIf "hasconfig:remote.*.url:..."`. These sections do not enter.
+    let remotes = workspace.remote_urls().into_iter().filter(|url| !url.contains(['"', '\\', '\n']));
+    let remotes: String = remotes.map(|url| format!("\n[remote \"any\"]\nurl = \"{url}\"\n")).collect();
+    let mut bytes = [bytes, remotes.into()].concat();
     let includes = includes::Options::follow(
         interpolate::Context { home_dir: Some(home), ..Default::default() },
-        includes::conditional::Context { git_dir, branch_name: None },
+        includes::conditional::Context { git_dir, branch_name },
     );
     // This drops the comments, where old tokens linger.
     let options = init::Options { includes, lossy: true, ignore_io_errors: false };
