@@ -37,7 +37,7 @@ fn nothing_runs_without_the_namespaces() {
 #[test]
 fn nothing_runs_without_the_user_mapping() {
     // The supervisor's first write may be to the state folder, so each early one fails in turn.
-    let runs = (1..=3).map(|nth| {
+    let runs = (1..=5).map(|nth| {
         let machine = Machine::new();
         let run = with_failing(&machine, &format!("write:when={nth}")).exits(125);
         assert!(!machine.has("marker"));

@@ -19,6 +19,8 @@ use crate::sys;
 /// No architecture has smaller ones.
 const PAGE: u64 = 4096;
 
+const LOOKUP_ATTEMPTS: usize = 100;
+
 #[derive(Clone)]
 pub struct Call {
     listener: Arc<OwnedFd>,
@@ -107,7 +109,10 @@ impl Call {
         let path = self.absolute(None, path.as_ref())?;
         let how =
             OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
-        openat2(self.confirmed(root)?, &path, how)
+        // A path with `..` is refused if anything on the machine was renamed or mounted meanwhile.
+        let root = self.confirmed(root)?;
+        let mut attempts = (0..LOOKUP_ATTEMPTS).map(|_| openat2(&root, &path, how));
+        attempts.find(|found| !matches!(found, Err(Errno::EAGAIN))).unwrap_or(Err(Errno::EAGAIN))
     }
 
     pub fn answer(&self, answer: nix::Result<Answer>) {
