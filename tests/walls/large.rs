@@ -8,10 +8,10 @@ fn mounts(machine: &Machine, flags: &[&str]) -> usize {
     machine.inside(flags, "cat /proc/self/mountinfo").succeeds().stdout.lines().count()
 }
 
-/// How often a session opens a folder of that name to list it.
+/// How often planning a session opens a folder of that name. `run` plans the same way, but is closed to strace.
 fn listings(machine: &Machine, flags: &[&str], folder: &str) -> usize {
     let mut strace = machine.command("strace");
-    strace.arg("--trace=openat").arg(binary()).arg("run").args(flags).args(["--", "true"]);
+    strace.arg("--trace=openat").arg(binary()).arg("explain").args(flags).args(["--", "true"]);
     strace.finish().succeeds().stderr.matches(&format!("/{folder}\"")).count()
 }
 

@@ -39,7 +39,7 @@ fn links_locks_pipes_and_modes_work_in_each_writable_place() {
 fn dev_and_proc_have_what_scripts_use() {
     behaves_as_outside(
         "head -c 3 /dev/zero | od -An; head -c 9 /dev/urandom | wc -c; echo > /dev/full || echo full
-        echo through | cat /dev/stdin > /dev/stdout; bash -c 'cat <(echo substituted) <<< here -'
+        echo through | cat /dev/stdin > /dev/stdout | cat; bash -c 'cat <(echo substituted) <<< here -'
         cat /proc/self/comm; nproc; grep MemTotal /proc/meminfo",
     );
 }
