@@ -2,11 +2,13 @@
 
 mod commands;
 mod context;
+mod keyring;
 mod output;
 mod plan;
 mod registries;
 mod session;
 mod state;
+mod surroundings;
 mod trusted;
 
 use std::process::ExitCode;
@@ -41,7 +43,7 @@ enum Command {
     /// List, show and check profiles
     #[command(subcommand)]
     Profile(commands::profile::Arguments),
-    /// Manage this machine's OpenID Connect issuer
+    /// Manage this machine's OpenID Connect issuer, and have services trust an identity
     #[command(subcommand)]
     Identity(commands::identity::Arguments),
     /// List the recorded sessions

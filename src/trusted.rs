@@ -26,10 +26,11 @@ pub struct Trusted {
 
 impl Trusted {
     /// `added` is what `loaded` has beyond the default.
-    pub fn of(loaded: &Loaded, added: Table) -> Result<Self> {
+    pub fn of(context: &Context, loaded: &Loaded, added: Table) -> Result<Self> {
         let mut files: BTreeMap<_, _> = loaded.texts.iter().map(|(path, text)| (path.clone(), digest(text))).collect();
-        for path in loaded.profile.named_files() {
-            files.insert(path.clone(), digest_now(path).with_context(|| format!("cannot read {}", path.display()))?);
+        let scripts = loaded.profile.paths_in_commands().filter(|path| context.sandbox_could_write(path));
+        for path in loaded.profile.named_files().map(PathBuf::as_path).chain(scripts) {
+            files.insert(path.to_owned(), digest_now(path).with_context(|| format!("cannot read {}", path.display()))?);
         }
         Ok(Self { version: VERSION, files, restrictions: restrictions(added) })
     }
@@ -67,6 +68,11 @@ impl Trusted {
     pub fn changed_file(&self) -> Option<&Path> {
         let has_changed = |(path, digest): &(&PathBuf, &String)| digest_now(path).ok().as_ref() != Some(digest);
         self.files.iter().find(has_changed).map(|(path, _)| path.as_path())
+    }
+
+    /// Whether the user has trusted this very content of `path`.
+    pub fn binds(&self, path: &Path) -> bool {
+        self.files.get(path).is_some_and(|known| digest_now(path).is_ok_and(|now| now == *known))
     }
 
     /// A file can change between being checked and being loaded.

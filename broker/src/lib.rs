@@ -2,21 +2,29 @@
 //! Internal to Stockade: no interface here is stable.
 //!
 //! One request: `gate::connection` reads the protocol, `gate::request` derives the call, `permit` decides
-//! and records it, and `gate::forward` spends the permit through `mint` and `upstream`.
+//! and records it, and `gate::forward` spends the permit through `credentials`, `upstream` and `scrub`.
 
+mod credentials;
 mod gate;
 mod identity;
 mod mint;
 mod notices;
 mod permit;
+mod scrub;
 mod service;
+mod stored_key;
+mod token_service;
+mod trial;
 mod upstream;
 
+pub use credentials::{Credentials, Keyring};
 pub use gate::{Authority, explain, java_key_store};
-pub use identity::{Issuer, IssuerError};
-pub use mint::Credentials;
+pub use identity::{Identity, IdentityToken, Issuer, IssuerError};
+pub use mint::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Placeholders};
 pub use notices::Notice;
 pub use service::{Broker, Door, Settings};
+pub use stored_key::Launcher;
+pub use trial::Trial;
 pub use upstream::{Proxies, Trust, is_public};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -11,6 +11,7 @@ use profiles::Hosts;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
+use crate::credentials::Wallet;
 use crate::gate::Gate;
 use crate::notices::Notices;
 use crate::permit::Judge;
@@ -32,7 +33,7 @@ pub struct Settings {
 pub struct Broker {
     door: Door,
     stop: oneshot::Sender<()>,
-    thread: JoinHandle<()>,
+    thread: JoinHandle<Vec<String>>,
 }
 
 /// Where the session's connections are handed in, from any thread.
@@ -46,18 +47,21 @@ impl Broker {
     pub fn start(settings: Settings) -> io::Result<Self> {
         let Settings { actor, hosts, rules, trust, proxies, credentials, authority, log } = settings;
         let rules = rules.map_or_else(OnceLock::new, |rules| OnceLock::from(Ok(rules)));
-        let judge = Arc::new(Judge { actor, rules, log, notices: Notices::default() });
         let hosts = Arc::new(hosts);
-        let upstream = Upstream::new(Arc::clone(&hosts), trust, proxies);
-        let gate = Arc::new(Gate::new(judge, hosts, upstream, credentials, authority));
+        let upstream = Arc::new(Upstream::new(Arc::clone(&hosts), trust, proxies));
+        let wallet = Wallet::open(credentials, actor.clone(), Arc::clone(&upstream), Some(Arc::clone(&log)));
+        let judge = Arc::new(Judge { actor, rules, log, notices: Notices::default() });
+        let gate = Arc::new(Gate::new(judge, hosts, upstream, wallet, authority));
 
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
-        let door = Door { gate, runtime: runtime.handle().clone() };
+        let door = Door { gate: Arc::clone(&gate), runtime: runtime.handle().clone() };
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("gate".into()).spawn(move || {
             let _ = runtime.block_on(stopped);
+            let unrevoked = runtime.block_on(gate.wallet.revoke());
             // Drops every task, and so records each outcome, without waiting for a slow name lookup.
             runtime.shutdown_background();
+            unrevoked.into_iter().map(|(_, problem)| problem).collect()
         })?;
         Ok(Self { door, stop, thread })
     }
@@ -72,13 +76,12 @@ impl Broker {
         self.door.clone()
     }
 
-    /// Closes every connection.
-    pub fn stop(self) -> Vec<Notice> {
+    /// Revokes what it can, and closes every connection. Returns the notices, then the problems that the user
+    /// must hear of even if the command succeeded.
+    pub fn stop(self) -> (Vec<Notice>, Vec<String>) {
         drop(self.stop);
-        if self.thread.join().is_err() {
-            self.door.report("the gate crashed during this session");
-        }
-        self.door.gate.judge.notices.take()
+        let problems = self.thread.join().unwrap_or_else(|_| vec!["the gate crashed during this session".into()]);
+        (self.door.gate.judge.notices.take(), problems)
     }
 }
 

@@ -12,7 +12,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use private_file::{create_private, replace_private};
-pub use record::{Decided, End, Event, Layers, Mint, Outcome, Record, Start, digest};
+pub use record::{Claims, Decided, End, Event, Layers, Mint, Outcome, Record, Revoke, Start, digest};
 pub use store::{Ledger, Session, State};
 pub use verify::Verification;
 pub use writer::Log;

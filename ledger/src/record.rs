@@ -22,6 +22,7 @@ pub enum Event {
     Start(Start),
     Decision(Decided),
     Mint(Mint),
+    Revoke(Revoke),
     Outcome(Outcome),
     End(End),
     #[serde(other)]
@@ -76,7 +77,25 @@ pub struct Mint {
     pub credential: String,
     pub kind: String,
     pub scope: serde_json::Value,
-    pub expires: String,
+    /// A stored key has none.
+    pub expires: Option<String>,
+    /// The token that it was exchanged for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Claims>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claims {
+    pub issuer: String,
+    pub subject: String,
+    pub audience: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Revoke {
+    pub credential: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -41,9 +41,14 @@ forbid (principal, action, resource)
 when { context has network && context.network.credential != "" && !context.network.tls };
 
 @id("foreign-credential")
-@why("Requests to this host must be signed with the session's placeholder keys.")
+@why("This host gets the session's credential and no other, so that data cannot leave through another account.")
 forbid (principal, action, resource)
 when { context has network && context.network.finding == "foreign-credential" };
+
+@id("read-secret")
+@why("This call would hand the session a secret, such as a further credential.")
+forbid (principal, action, resource)
+when { resource.kind == "secret" };
 
 @id("irreversible-in-production")
 @why("Nothing irreversible may be done in production.")

@@ -22,6 +22,8 @@ pub struct Action {
 pub enum Kind {
     /// A request that nothing more is known about.
     Host,
+    /// A key or token: reading a stored one, or minting a new one.
+    Secret,
 }
 
 /// The word for a verb, kind, environment or verdict: the same in a profile, a rule and the log.

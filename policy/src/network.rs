@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use profiles::{Environment, Host, HostName, HostPattern, Route, Verb};
 
 use crate::request_path::Reading;
-use crate::{Action, Kind, RequestPath};
+use crate::{Action, Kind, RequestPath, secrets};
 
 /// What the gate saw: one request, or one connection that it cannot read.
 #[derive(Clone)]
@@ -27,50 +27,86 @@ pub struct Http {
     pub content_type: Option<String>,
     /// It asks to become a WebSocket, which carries data both ways.
     pub upgrades: bool,
+    /// For a request that is signed for AWS.
+    pub aws: Option<AwsCall>,
+}
+
+#[derive(Clone, Default)]
+pub struct AwsCall {
+    pub service: String,
+    /// Each operation that its headers or its form name.
+    pub operations: Vec<String>,
 }
 
 /// Something wrong with a call, whatever the profile grants.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {
-    NameMismatch { claimed: String },
+    NameMismatch {
+        claimed: String,
+    },
     Malformed(String),
     PrivateAddress(IpAddr),
     NotHttp,
-    ForeignCredential,
+    /// Says where it was found, or what is wanted instead.
+    ForeignCredential(String),
+    /// The gate must read its body whole, and cannot.
+    TooLarge,
 }
 
 impl Finding {
     pub(crate) fn rule(&self) -> &'static str {
         match self {
             Self::NameMismatch { .. } => "name-mismatch",
-            Self::Malformed(_) => "malformed-request",
+            Self::Malformed(_) | Self::TooLarge => "malformed-request",
             Self::PrivateAddress(_) => "private-address",
             Self::NotHttp => "not-http",
-            Self::ForeignCredential => "foreign-credential",
+            Self::ForeignCredential(_) => "foreign-credential",
         }
     }
 }
 
+struct Effect {
+    verb: Verb,
+    reversible: bool,
+    secret: bool,
+}
+
 impl Call<'_> {
     pub fn action(&self) -> Action {
-        let (verb, reversible) = match (&self.http, self.routes()) {
-            (Some(http), Some(routes)) => http.effect_by_routes(routes).unwrap_or_else(|| http.effect(None)),
-            (Some(http), None) => http.effect(None),
-            (None, _) => (Verb::Write, false),
-        };
+        let effect = self.effect();
+        let (verb, kind) = if effect.secret { (Verb::Read, Kind::Secret) } else { (effect.verb, Kind::Host) };
         Action {
             verb,
-            kind: Kind::Host,
+            kind,
             resource: self.resource(Reading::Strict),
             environment: self.grant.map_or(Environment::Unspecified, |(_, host)| host.environment),
             branch: None,
-            reversible,
+            reversible: effect.reversible && !effect.secret,
             own: false,
-            tier: match verb {
-                Verb::Read => 0,
-                Verb::Write | Verb::Execute | Verb::Delete => 1,
-                Verb::Deploy => 2,
+            tier: match (verb, kind) {
+                (_, Kind::Secret) | (Verb::Deploy, _) => 2,
+                (Verb::Read, _) => 0,
+                (Verb::Write | Verb::Execute | Verb::Delete, _) => 1,
             },
+        }
+    }
+
+    fn effect(&self) -> Effect {
+        let Some(http) = &self.http else { return Effect { verb: Verb::Write, reversible: false, secret: false } };
+        // With no credential of the session's, a login is the client's own affair.
+        let yields_secret = self.credential().is_some() && secrets::are_returned_by(http);
+        let effect = |route: Option<&Route>| {
+            let verb = route.and_then(|route| route.verb).unwrap_or_else(|| http.verb());
+            let reversible = verb == Verb::Read || route.is_some_and(|route| route.reversible);
+            Effect { verb, reversible, secret: route.and_then(|route| route.secret).unwrap_or(yields_secret) }
+        };
+        let Some([strict, loose]) = self.routes().and_then(|routes| http.matching(routes)) else { return effect(None) };
+        // The graver of the two readings counts.
+        let (strict, loose) = (effect(Some(strict)), effect(Some(loose)));
+        Effect {
+            verb: strict.verb.max(loose.verb),
+            reversible: strict.reversible && loose.reversible,
+            secret: strict.secret || loose.secret,
         }
     }
 
@@ -100,8 +136,7 @@ impl Call<'_> {
     }
 
     pub(crate) fn is_routed(&self) -> bool {
-        self.routes()
-            .is_none_or(|routes| self.http.as_ref().is_some_and(|http| http.effect_by_routes(routes).is_some()))
+        self.routes().is_none_or(|routes| self.http.as_ref().is_some_and(|http| http.matching(routes).is_some()))
     }
 
     fn routes(&self) -> Option<&[Route]> {
@@ -110,23 +145,15 @@ impl Call<'_> {
 }
 
 impl Http {
-    /// Both readings of the path need a route, and the graver of the two counts.
-    fn effect_by_routes(&self, routes: &[Route]) -> Option<(Verb, bool)> {
-        let effect = |reading| {
-            let fits = |route: &&Route| {
+    /// Both readings of the path need a route.
+    fn matching<'r>(&self, routes: &'r [Route]) -> Option<[&'r Route; 2]> {
+        let first = |reading| {
+            routes.iter().find(|route| {
                 route.matcher.method.as_ref().is_none_or(|method| *method == self.method)
                     && self.path.matches(&route.matcher, reading)
-            };
-            routes.iter().find(fits).map(|route| self.effect(Some(route)))
+            })
         };
-        let (strict, loose) = (effect(Reading::Strict)?, effect(Reading::Loose)?);
-        Some((strict.0.max(loose.0), strict.1 && loose.1))
-    }
-
-    /// The verb, and whether it can be undone.
-    fn effect(&self, route: Option<&Route>) -> (Verb, bool) {
-        let verb = route.and_then(|route| route.verb).unwrap_or_else(|| self.verb());
-        (verb, verb == Verb::Read || route.is_some_and(|route| route.reversible))
+        Some([first(Reading::Strict)?, first(Reading::Loose)?])
     }
 
     pub(crate) fn verb(&self) -> Verb {

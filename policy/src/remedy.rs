@@ -55,6 +55,10 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
         flag("=tunnel")
     );
 
+    // A first route would otherwise shut out every other request.
+    let has_routes = call.grant.is_some_and(|(_, host)| host.routes.is_some());
+    let others = if has_routes { "" } else { ", { match = \"* /**\" }" };
+
     match (rule, &call.finding, route) {
         (_, Some(Finding::NameMismatch { claimed }), _) => {
             format!(
@@ -63,6 +67,9 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
             )
         }
         (_, Some(Finding::Malformed(cause)), _) => format!("Mend the request: {cause}."),
+        (_, Some(Finding::TooLarge), _) => "The gate must read this body whole, and its limit is 16 MiB. Send \
+            x-amz-content-sha256 to AWS, and elsewhere a Content-Type other than a form's."
+            .into(),
         ("unlisted-host", Some(Finding::NotHttp), _) | ("not-http", ..) => tunnel,
         ("unlisted-host", _, None) if host.port.is_some() => format!("For HTTP, use {}. {tunnel}", flag("")),
         ("unlisted-host", _, route) if action.verb == Verb::Read || route.is_none() => {
@@ -88,17 +95,14 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
             format!("Add this to the routes of {table}{access}:\n{{ match = \"{route}\" }}")
         }
         ("credential-needs-tls", ..) => "Use https.".into(),
-        ("foreign-credential", ..) => {
-            "Sign it with the AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY of the session's environment.".into()
-        }
-        ("irreversible-in-production", _, Some(route)) => {
-            // The first route would otherwise shut out every read.
-            let has_routes = call.grant.is_some_and(|(_, host)| host.routes.is_some());
-            let reads = if has_routes { "" } else { ", { match = \"* /**\" }" };
-            format!(
-                "If it can be undone, put this first in the routes of {table}:\n{{ match = \"{route}\", reversible = true }}{reads}"
-            )
-        }
+        ("foreign-credential", Some(Finding::ForeignCredential(advice)), _) => advice.clone(),
+        ("read-secret", _, Some(route)) => format!(
+            "Ask a person to do this outside the session. If its reply holds no secret, put this first in the routes \
+             of {table}:\n{{ match = \"{route}\", secret = false }}{others}"
+        ),
+        ("irreversible-in-production", _, Some(route)) => format!(
+            "If it can be undone, put this first in the routes of {table}:\n{{ match = \"{route}\", reversible = true }}{others}"
+        ),
         ("irreversible-in-production", ..) => {
             format!("A tunnel could carry anything. Remove `inspect = false` from {table}.")
         }

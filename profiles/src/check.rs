@@ -1,7 +1,9 @@
 //! What must hold between the keys of a merged profile.
 
 use crate::error::nearest;
-use crate::{Access, Aws, Credential, Host, HostPattern, Limits, Profile, Published, SendAs, Static, Verb};
+use crate::{
+    Access, Credential, Host, HostPattern, IdentitySource, Limits, Profile, Published, SecretSource, SendAs, Verb,
+};
 
 pub struct Fault {
     keys: Vec<String>,
@@ -15,9 +17,9 @@ impl Fault {
 }
 
 /// A key within one table, and what is wrong with it.
-type Found = Result<(), (&'static str, String)>;
+pub type Found = Result<(), (&'static str, String)>;
 
-fn require(holds: bool, key: &'static str, problem: &str) -> Found {
+pub fn require(holds: bool, key: &'static str, problem: &str) -> Found {
     if holds { Ok(()) } else { Err((key, problem.to_owned())) }
 }
 
@@ -27,6 +29,7 @@ pub fn check(profile: &Profile) -> Result<(), Fault> {
     };
     for (pattern, host) in profile.hosts.iter() {
         let found = check_loopback(pattern, profile).and_then(|()| check_host(host, profile));
+        let found = found.and_then(|()| check_binding(pattern, host));
         within("hosts", &pattern.to_string(), found)?;
     }
     let Limits { time, processes, .. } = &profile.limits;
@@ -72,13 +75,9 @@ pub fn check(profile: &Profile) -> Result<(), Fault> {
         let is_plain =
             !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         let found = require(is_plain, "", "this is no name for a credential\nUse letters, digits, - and _.");
-        let found = found.and_then(|()| match credential {
-            Credential::Aws(aws) => check_aws(aws),
-            Credential::Static(key) => check_static(key),
-        });
-        within("credentials", name, found)?;
+        within("credentials", name, found.and_then(|()| check_credential(credential, profile)))?;
     }
-    Ok(())
+    profile.identity.check().or_else(|(key, problem)| within("identity", key, Err(("", problem))))
 }
 
 fn check_loopback(pattern: &HostPattern, profile: &Profile) -> Found {
@@ -118,40 +117,22 @@ fn check_host(host: &Host, profile: &Profile) -> Found {
     require(!writes || host.access == Access::Write, "routes", advice)
 }
 
-fn check_aws(aws: &Aws) -> Found {
-    let advice = "this is not the ARN of a role\nWrite it like \"arn:aws:iam::123456789012:role/agent\".";
-    require(aws.role.starts_with("arn:") && aws.role.contains(":role/"), "role", advice)?;
-    let is_region = aws.region().bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
-    require(is_region && !aws.region().is_empty(), "region", "this is not a region\nWrite it like \"us-east-1\".")?;
-    let advice = "AWS mints credentials for 15 minutes to 12 hours\nChoose a `ttl` in that range.";
-    require((Aws::SHORTEST_TTL..=Aws::LONGEST_TTL).contains(&aws.ttl()), "ttl", advice)?;
-
-    let complete = aws.allow.iter().all(|allow| !allow.actions.is_empty() && !allow.resources.is_empty());
-    let advice = "`allow` grants nothing\nGive each entry some `actions` and `resources`.";
-    require(complete && !aws.allow.is_empty(), "allow", advice)?;
-    let length = aws.session_policy().to_string().chars().count();
-    let advice =
-        format!("the session policy has {length} characters, and AWS takes 2048\nShorten `allow` with wildcards.");
-    require(length <= 2048, "allow", &advice)
+/// Beneath a public suffix, such as `com` or `github.io`, anyone can have a name.
+fn check_binding(pattern: &HostPattern, host: &Host) -> Found {
+    let is_public = || {
+        let beneath = format!("any.{}", pattern.name);
+        psl::suffix_str(&beneath).is_none_or(|suffix| suffix.len() >= pattern.name.as_str().len())
+    };
+    let advice = format!("{pattern} is a whole public suffix, so the credential could go to anyone\nName each host.");
+    require(!(host.credential.is_some() && pattern.subdomains && is_public()), "credential", &advice)
 }
 
-fn check_static(key: &Static) -> Found {
-    match &key.send {
-        SendAs::Header(name) => {
-            let frames_the_request = |name: http::HeaderName| {
-                ["host", "content-length", "transfer-encoding", "connection", "upgrade"].contains(&name.as_str())
-            };
-            let usable = name.parse().is_ok_and(|name| !frames_the_request(name));
-            require(usable, "send", "no key can be sent in this header\nWrite a bare name, like \"x-api-key\".")
-        }
-        SendAs::Query(name) => {
-            let usable =
-                !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-            require(usable, "send", "this is not the name of a parameter\nWrite a bare name, like \"key\".")
-        }
-        SendAs::Basic(user) => {
-            require(!user.contains(':'), "send", "a user name cannot hold a colon\nGive only the user.")
-        }
-        SendAs::Bearer => Ok(()),
-    }
+fn check_credential(credential: &Credential, profile: &Profile) -> Found {
+    credential.check()?;
+    let can_add_claims = profile.identity.sources().contains(&IdentitySource::Local);
+    require(can_add_claims || !credential.adds_claims(), "tags", Credential::NEEDS_LOCAL_IDENTITY)?;
+    credential.send().map_or(Ok(()), SendAs::check)?;
+    credential.stored_key().map_or(Ok(()), SecretSource::check)?;
+    let has_audience = credential.identity_audience().is_none_or(|audience| !audience.trim().is_empty());
+    require(has_audience, "audience", "the audience is empty\nName the service that should accept the token.")
 }

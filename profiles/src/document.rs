@@ -24,10 +24,17 @@ const PATH_KEYS: &[&[&str]] = &[
     &["hosts", "*", "ca"],
     &["credentials", "*", "ca"],
     &["credentials", "*", "from", "file"],
+    &["credentials", "*", "key", "file"],
+    &["credentials", "*", "client_secret", "file"],
+    &["identity", "file"],
 ];
 
-/// Keys whose value is replaced whole, though it is a list or a table.
-const SINGLE_VALUES: &[&str] = &["routes", "from", "send", "placeholder"];
+/// In a command, only a word that starts like a relative path is one.
+const COMMAND_KEYS: &[&str] = &["credentials", "*", "*", "command"];
+
+/// Keys whose value is replaced whole, though it is a list or a table, each with its depth.
+const SINGLE_VALUES: &[(usize, &str)] =
+    &[(1, "source"), (2, "routes"), (2, "from"), (2, "key"), (2, "client_secret"), (2, "send"), (2, "placeholder")];
 
 #[derive(Default)]
 pub struct Document {
@@ -98,8 +105,13 @@ impl Document {
             return Err(self.error_at(version.span(), problem));
         }
         let extends = table.remove("extends").map_or(Ok(Vec::new()), |names| self.names(&names))?;
-        for keys in PATH_KEYS {
-            resolve_paths(&mut table, keys, folders).map_err(|(span, problem)| self.error_at(span, problem))?;
+        let as_path: &Resolve = &|path| folders.resolve(path);
+        let as_word: &Resolve = &|word| match ["./", "../", "~/"].iter().any(|start| word.starts_with(start)) {
+            true => folders.resolve(word),
+            false => Ok(word.to_owned()),
+        };
+        for (keys, resolve) in PATH_KEYS.iter().map(|keys| (*keys, as_path)).chain([(COMMAND_KEYS, as_word)]) {
+            resolve_paths(&mut table, keys, resolve).map_err(|(span, problem)| self.error_at(span, problem))?;
         }
         if let Some(DeValue::Table(hosts)) = table.get_mut("hosts").map(Spanned::get_mut) {
             *hosts = self.respell_hosts(std::mem::take(hosts))?;
@@ -215,7 +227,7 @@ impl Document {
 /// Lists add up, tables merge by key, and anything else is replaced.
 fn merge(earlier: &mut Table, later: Table, depth: usize) {
     for (key, value) in later {
-        let is_single = depth == 2 && SINGLE_VALUES.contains(&key.get_ref().as_ref());
+        let is_single = SINGLE_VALUES.contains(&(depth, key.get_ref().as_ref()));
         let span = value.span();
         match (earlier.get_mut(&key).filter(|_| !is_single).map(Spanned::get_mut), value.into_inner()) {
             (Some(DeValue::Table(earlier)), DeValue::Table(later)) => merge(earlier, later, depth + 1),
@@ -243,22 +255,23 @@ fn shift(value: Value, by: usize) -> Value {
 }
 
 type Fault = (Range<usize>, String);
+type Resolve<'a> = dyn Fn(&str) -> Result<String, String> + 'a;
 
-fn resolve_paths(table: &mut Table, keys: &[&str], folders: &Folders<'_>) -> Result<(), Fault> {
+fn resolve_paths(table: &mut Table, keys: &[&str], resolve: &Resolve<'_>) -> Result<(), Fault> {
     let Some((first, rest)) = keys.split_first() else { return Ok(()) };
     let mut chosen = table.iter_mut().filter(|(key, _)| *first == "*" || key.get_ref() == first);
     chosen.try_for_each(|(_, value)| match value.get_mut() {
-        DeValue::Table(inner) => resolve_paths(inner, rest, folders),
-        DeValue::Array(items) if rest.is_empty() => items.iter_mut().try_for_each(|item| resolve_path(item, folders)),
-        _ if rest.is_empty() => resolve_path(value, folders),
+        DeValue::Table(inner) => resolve_paths(inner, rest, resolve),
+        DeValue::Array(items) if rest.is_empty() => items.iter_mut().try_for_each(|item| resolve_path(item, resolve)),
+        _ if rest.is_empty() => resolve_path(value, resolve),
         _ => Ok(()),
     })
 }
 
-fn resolve_path(value: &mut Value, folders: &Folders<'_>) -> Result<(), Fault> {
+fn resolve_path(value: &mut Value, resolve: &Resolve<'_>) -> Result<(), Fault> {
     let span = value.span();
     if let DeValue::String(path) = value.get_mut() {
-        *path = folders.resolve(path).map_err(|problem| (span, problem))?.into();
+        *path = resolve(path).map_err(|problem| (span, problem))?.into();
     }
     Ok(())
 }

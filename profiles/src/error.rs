@@ -42,9 +42,11 @@ pub(crate) fn reword(message: &str) -> String {
     };
     let typed = quoted.next().unwrap_or_default();
     let known: Vec<&str> = quoted.collect();
-    if known.contains(&"env") && known.contains(&"file") {
+    if known.starts_with(&["env", "file"]) {
         // What was typed may be the key itself.
-        return "`from` says where a key is, and never holds it\nWrite from = { env = \"NAME\" } or { file = \"PATH\" }.".into();
+        return "this says where a key is, and never holds it\n\
+            Write { env = \"NAME\" }, { file = \"PATH\" } or { command = [\"PROGRAM\", \"ARGUMENT\"] }."
+            .into();
     }
     let suggestion = nearest(typed, known.iter().copied()).map(|word| format!("Did you mean `{word}`? "));
     format!("unknown {what} `{typed}`\n{}The {what}s here are: {}.", suggestion.unwrap_or_default(), known.join(", "))

@@ -1,13 +1,13 @@
 //! The profile, as users write it. The comments on its keys are published in the JSON Schema.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::values::VariablePattern;
-use crate::{Credential, Hosts, Patterns, Published, SecretSource, Size, Span, VariableName};
+use crate::{Credential, Hosts, Identity, Patterns, Published, SecretSource, Size, Span, VariableName};
 
 pub const VERSION: u32 = 1;
 
@@ -75,21 +75,6 @@ pub struct Env {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table")]
-pub struct Identity {
-    /// Where identity tokens come from.
-    pub source: IdentitySource,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum IdentitySource {
-    /// The issuer made by `stockade identity init`.
-    #[default]
-    Local,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default, expecting = "a table")]
 pub struct Policy {
     /// Files of Cedar rules to add to the built-in ones.
     pub files: Vec<PathBuf>,
@@ -126,20 +111,19 @@ impl Limits {
 impl Profile {
     /// The files other than profiles that a session obeys: rules and authorities.
     pub fn named_files(&self) -> impl Iterator<Item = &PathBuf> {
-        let of_credentials = self.credentials.values().filter_map(|credential| match credential {
-            Credential::Aws(aws) => aws.ca.as_ref(),
-            Credential::Static(_) => None,
-        });
+        let of_credentials = self.credentials.values().filter_map(|credential| credential.ca());
         let of_hosts = self.hosts.iter().filter_map(|(_, host)| host.ca.as_ref());
         of_hosts.chain(of_credentials).chain(&self.network.ca).chain(&self.policy.files)
     }
 
+    /// The scripts and other files that the commands for stored keys name.
+    pub fn paths_in_commands(&self) -> impl Iterator<Item = &Path> {
+        self.secret_sources().flat_map(SecretSource::paths_in_command)
+    }
+
     /// Where on the host each stored key is.
     pub fn secret_sources(&self) -> impl Iterator<Item = &SecretSource> {
-        self.credentials.values().filter_map(|credential| match credential {
-            Credential::Static(key) => Some(&key.from),
-            Credential::Aws(_) => None,
-        })
+        self.credentials.values().filter_map(|credential| credential.stored_key())
     }
 }
 

@@ -2,14 +2,16 @@
 
 mod builtin;
 mod check;
-mod credential;
+mod credentials;
 mod document;
 mod error;
 mod flags;
 mod format;
 mod host;
 mod host_name;
+mod identity;
 mod load;
+mod one_or_more;
 mod pattern;
 mod published;
 mod route;
@@ -17,15 +19,20 @@ mod text;
 mod values;
 
 pub use builtin::{BUILT_IN, BuiltIn};
-pub use credential::{Aws, Credential, SecretSource, SendAs, Static};
+pub use credentials::{
+    Aws, Azure, Credential, Gcp, GithubApp, Kind, Level, OctoSts, Oidc, SecretSource, SendAs, Static, TokenExchange,
+    Vault,
+};
 pub use error::Error;
 pub use flags::Flags;
 pub use format::{Files, Limits, Profile, Tool, schema};
 pub use host::{Access, Address, Environment, Host, Hosts};
 pub use host_name::{HostName, HostPattern};
+pub use identity::{Identity, IdentitySource};
 pub use load::{Learner, Loaded, Origin, Request};
+pub use one_or_more::OneOrMore;
 pub use pattern::Patterns;
 pub use published::Published;
 pub use route::{Route, RouteMatch, Segment, Verb};
 pub use text::read_text;
-pub use values::{ServiceUrl, Size, Span, VariableName, VariableNames};
+pub use values::{ServiceUrl, Size, Span, VariableName};

@@ -19,6 +19,8 @@ pub struct Route {
     /// Whether its effect can be undone.
     #[serde(default)]
     pub reversible: bool,
+    /// Whether its reply is a secret, such as a new token, if its path misleads.
+    pub secret: Option<bool>,
 }
 
 /// In order of how much is at stake.

@@ -91,7 +91,7 @@ impl std::fmt::Display for Size {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct VariableName(String);
 written_as_string!(VariableName);
 
@@ -109,28 +109,6 @@ impl FromStr for VariableName {
             return Err(format!("{text:?} is not the name of a variable\nWrite the bare name, like \"API_TOKEN\"."));
         }
         Ok(Self(text.to_owned()))
-    }
-}
-
-#[derive(Clone, Debug, serde::Deserialize, schemars::JsonSchema)]
-#[serde(untagged, expecting = "this is not the name of a variable\nWrite it like \"API_TOKEN\", or as a list of such.")]
-pub enum VariableNames {
-    One(VariableName),
-    Several(Vec<VariableName>),
-}
-
-impl Default for VariableNames {
-    fn default() -> Self {
-        Self::Several(Vec::new())
-    }
-}
-
-impl VariableNames {
-    pub fn iter(&self) -> impl Iterator<Item = &VariableName> {
-        match self {
-            Self::One(name) => std::slice::from_ref(name).iter(),
-            Self::Several(names) => names.iter(),
-        }
     }
 }
 
@@ -165,6 +143,10 @@ written_as_string!(ServiceUrl);
 impl ServiceUrl {
     /// With no slash at the end.
     pub fn as_str(&self) -> &str {
+        self.0.trim_end_matches('/')
+    }
+
+    pub fn as_typed(&self) -> &str {
         &self.0
     }
 }
@@ -184,7 +166,7 @@ impl FromStr for ServiceUrl {
             Some("http") if !is_loopback => {
                 Err(format!("{text:?} uses plain http, which is accepted on loopback only\nUse https."))
             }
-            Some("http" | "https") => Ok(Self(text.trim_end_matches('/').to_owned())),
+            Some("http" | "https") => Ok(Self(text.to_owned())),
             _ => Err(malformed()),
         }
     }

@@ -105,8 +105,14 @@ impl Asker<'_> {
 
     fn plan(&self) -> Result<Plan> {
         let (context, loaded, grants) = (self.context, self.loaded, &Grants::check(self.context, self.loaded)?);
-        let ingredients =
-            Ingredients { context, loaded, grants, session: "", placeholders: Vec::new(), authorities: String::new() };
+        let ingredients = Ingredients {
+            context,
+            loaded,
+            grants,
+            session: "",
+            placeholders: Default::default(),
+            authorities: String::new(),
+        };
         ingredients.plan(OsString::new(), Vec::new())
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use ledger::{Decided, Event, Outcome, Record};
+use ledger::{Decided, Event, Mint, Outcome, Record, Revoke};
 use policy::{Verdict, word};
 
 use super::SessionChoice;
@@ -45,10 +45,11 @@ fn show(record: &Record) -> std::io::Result<()> {
             ("start".into(), vec![command_line(&start.command), place, layers])
         }
         Event::Decision(decided) => (word(decided.decision.verdict), decision(decided)),
-        Event::Mint(mint) => (
-            "mint".into(),
-            vec![format!("{} ({}), until {}", mint.credential, mint.kind, mint.expires), mint.scope.to_string()],
-        ),
+        Event::Mint(minted) => ("mint".into(), mint(minted)),
+        Event::Revoke(Revoke { credential, error }) => {
+            let failure = error.iter().flat_map(|error| error.lines()).map(|line| format!("failed: {line}"));
+            ("revoke".into(), [credential.clone()].into_iter().chain(failure).collect())
+        }
         Event::Outcome(result) => ("outcome".into(), outcome(result)),
         Event::End(end) => ("end".into(), vec![format!("exit {}", end.status)]),
         Event::Unknown => ("?".into(), vec!["an event that needs a newer Stockade".into()]),
@@ -68,6 +69,12 @@ fn decision(Decided { decision, method, credential }: &Decided) -> Vec<String> {
         );
     }
     lines
+}
+
+pub fn mint(Mint { credential, kind, scope, expires, identity }: &Mint) -> Vec<String> {
+    let until = expires.as_ref().map(|time| format!(", until {time}")).unwrap_or_default();
+    let identity = identity.iter().map(|claims| format!("as {} of {}", claims.subject, claims.issuer));
+    [format!("{credential} ({kind}){until}"), scope.to_string()].into_iter().chain(identity).collect()
 }
 
 fn outcome(Outcome { decision, status, bytes_sent, bytes_received, duration_ms, error }: &Outcome) -> Vec<String> {

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::GrantChoice;
 use crate::context::Context;
+use crate::keyring::keyring;
 use crate::output::{plain, plain_lines, print, say};
 use crate::plan::Grants;
 use crate::plan::rules::SessionRules;
@@ -78,9 +79,11 @@ fn check(choice: Choice) -> Result<()> {
     Grants::named(&context, &loaded)?;
     Trust::load(&loaded)?;
     let rules = SessionRules::read(&loaded, &actor)?;
+    let keyring = keyring(&context, &loaded)?;
+    Credentials::check(&loaded, &keyring)?;
 
-    // Keys are often absent where a profile is only being checked, such as in a review.
-    if let Err(error) = Credentials::load(&loaded, &context.state.identity()) {
+    // The identity is the machine's, and the profile may be meant for another.
+    if let Err(error) = Credentials::identity(&loaded, &keyring) {
         say(&format!("note: `run` would stop here and now, at {error}"));
     }
     for id in rules.loaded.iter().flat_map(|rules| rules.idle_permits()) {

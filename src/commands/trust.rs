@@ -5,11 +5,11 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Result, ensure};
 use broker::Trust;
 use clap::Args;
-use profiles::{Credential, Flags, Profile, SecretSource};
+use profiles::{Flags, Profile, SecretSource};
 use toml::{Table, Value};
 
 use crate::context::Context;
-use crate::output::{plain, plain_lines, print};
+use crate::output::{command_line, plain, plain_lines, print};
 use crate::plan::Grants;
 use crate::plan::rules::SessionRules;
 use crate::trusted::{FILE, Trusted};
@@ -36,7 +36,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     Trust::load(&loaded)?;
     SessionRules::read(&loaded, &context.actor(&loaded)?)?;
     let added = without(loaded.table(), &context.load_only(&[], &Flags::default())?.table());
-    let trusted = Trusted::of(&loaded, added.clone())?;
+    let trusted = Trusted::of(&context, &loaded, added.clone())?;
 
     let grants = if added.is_empty() { "nothing".into() } else { plain_lines(&added.to_string()) };
     print(format!("{shown}, with all that it extends, adds this to every session here:\n\n{grants}\n"))?;
@@ -77,18 +77,15 @@ fn without(profile: Table, default: &Table) -> Table {
 fn uses_of_the_host(profile: &Profile) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, credential) in &profile.credentials {
-        let what = match credential {
-            Credential::Static(key) => match &key.from {
-                SecretSource::Env(variable) => format!("your variable {}", variable.as_str()),
-                SecretSource::File(path) => format!("your file {}", path.display()),
-            },
-            Credential::Aws(aws) => format!("a credential for {}, minted with your identity,", aws.role),
-        };
+        if let Some(SecretSource::Command(words)) = credential.stored_key() {
+            lines.push(format!("On the host, unconfined, it runs: {}", command_line(words)));
+        }
+        let what = credential.summary();
         let hosts = profile.hosts.iter().filter(|(_, host)| host.credential.as_ref() == Some(name));
         lines.extend(hosts.map(|(pattern, _)| format!("It sends {what} to {pattern}.")));
     }
     if !profile.registries.is_empty() {
-        lines.push("On the host it runs only your own package tools, to ask for their registries.".into());
+        lines.push("On the host it runs your own package tools, to ask for their registries.".into());
     }
     lines
 }

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
 use broker::Proxies;
-use profiles::SecretSource;
 
-use super::Ingredients;
 use super::generated::{AUTHORITIES, GIT_CONFIG, GUIDE, JAVA_AUTHORITIES};
+use super::{Ingredients, keys};
 
 /// Each client has its own name for the file of authorities to trust.
 #[rustfmt::skip]
@@ -17,17 +16,26 @@ const TRUST_VARIABLES: &[&str] = &[
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
 ];
 
+/// A shorter value could be part of another by chance.
+const SHORTEST_KEY: usize = 12;
+
 pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsString> {
     let Ingredients { context, loaded, session, placeholders, .. } = ingredients;
     let profile = &loaded.profile;
-    let holds_a_key = |name: &str| {
-        profile.secret_sources().any(|source| matches!(source, SecretSource::Env(from) if from.as_str() == name))
-            || Proxies::VARIABLES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name))
+    let key_variables = keys::variables(profile);
+    // A platform may export one secret under several names.
+    let keys = key_variables.iter().filter_map(|name| std::env::var(name).ok());
+    let keys: Vec<String> = keys.map(|key| key.trim().to_owned()).filter(|key| key.len() >= SHORTEST_KEY).collect();
+    let passes = |name: &str, value: &OsStr| {
+        profile.env.pass.iter().any(|pattern| pattern.matches(name))
+            && !key_variables.contains(&name)
+            && !keys.iter().any(|key| value.to_string_lossy().contains(key))
+            && !Proxies::VARIABLES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name))
     };
-    let passes = |name: &str| profile.env.pass.iter().any(|pattern| pattern.matches(name)) && !holds_a_key(name);
 
     let mut environment = BTreeMap::from([("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into())]);
-    environment.extend(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(passes)));
+    environment
+        .extend(std::env::vars_os().filter(|(name, value)| name.to_str().is_some_and(|name| passes(name, value))));
     let mut set = |name: &str, value: &dyn AsRef<OsStr>| environment.insert(name.into(), value.as_ref().to_owned());
     set("HOME", &context.named_home);
     set("PWD", &context.directory);
@@ -40,7 +48,7 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsStrin
     for name in TRUST_VARIABLES {
         set(name, &AUTHORITIES);
     }
-    for (name, value) in placeholders {
+    for (name, value) in &placeholders.variables {
         set(name, value);
     }
     for (name, value) in &profile.env.set {

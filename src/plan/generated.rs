@@ -39,7 +39,7 @@ pub fn trusted_authorities(authority: &Authority, trust: &Trust, hosts: &Hosts) 
 }
 
 pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, survey: &Survey) -> Result<Vec<Mount>> {
-    let Ingredients { context, authorities, grants, .. } = ingredients;
+    let Ingredients { context, authorities, grants, placeholders, .. } = ingredients;
     let git = GitSettings::of_user(&context.workspace, &context.named_home, &|path| context.sandbox_could_write(path))?;
     let shell = std::env::var("SHELL").ok().filter(|shell| shell.starts_with('/') && !shell.contains([':', '\n']));
     let shell = shell.as_deref().unwrap_or("/bin/sh");
@@ -69,7 +69,9 @@ pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, 
         (GIT_EXCLUDES, git.excludes),
         (GIT_ATTRIBUTES, git.attributes),
     ];
-    let files = files.into_iter().map(|(at, bytes)| Mount { at: at.into(), content: Content::File(bytes) });
+    let stand_ins = placeholders.files.iter().map(|(at, text)| (at.as_str(), text.clone().into()));
+    let files =
+        files.into_iter().chain(stand_ins).map(|(at, bytes)| Mount { at: at.into(), content: Content::File(bytes) });
     let links = SYSTEM_BUNDLES.iter().map(|(at, to)| Mount { at: at.into(), content: Content::Link(to.into()) });
     // A profile may ask for the host's own instead.
     Ok(files.chain(links).filter(|mount| !grants.0.iter().any(|grant| mount.at.starts_with(&grant.real))).collect())

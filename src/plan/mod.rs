@@ -4,6 +4,7 @@ mod environment;
 mod generated;
 mod grants;
 mod guide;
+mod keys;
 mod mount_points;
 mod protection;
 mod provided;
@@ -17,6 +18,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
+use broker::Placeholders;
 use profiles::Loaded;
 use runtime::{Access, Command, Content, Limits, Mount, Owner, User, Walls, is_within};
 use workspace::Survey;
@@ -38,7 +40,7 @@ pub struct Ingredients<'a> {
     pub loaded: &'a Loaded,
     pub grants: &'a Grants,
     pub session: &'a str,
-    pub placeholders: Vec<(String, String)>,
+    pub placeholders: Placeholders,
     /// In PEM.
     pub authorities: String,
 }
@@ -77,7 +79,7 @@ impl Ingredients<'_> {
         let home_links = workspace::resolve(&context.named_home).map(|resolved| resolved.links).unwrap_or_default();
         links.chain(&home_links).for_each(|link| view.repeat_link(link));
 
-        let (covers, absent_seals) = protection::covers(self, &survey, &view)?;
+        let (covers, absent_seals) = protection::covers(self, &survey, &mut view)?;
         view.0.extend(generated::files(self, user, &survey)?);
         provided::add(self, &mut view)?;
         context.workspace.other_work_trees().iter().for_each(|entry| view.feign(entry));

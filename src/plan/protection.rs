@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use profiles::{Origin, Profile, SecretSource};
-use runtime::{Access, Cover, Treatment};
+use profiles::Origin;
+use runtime::{Access, Cover, Treatment, is_within};
 use workspace::{Survey, git_config, resolve};
 
-use super::{Ingredients, View};
+use super::{Ingredients, View, keys};
 
 /// Each is a mount.
 const MOST_COVERS: usize = 10_000;
@@ -17,7 +17,7 @@ const MOST_COVERS: usize = 10_000;
 pub(super) fn covers(
     ingredients: &Ingredients<'_>,
     survey: &Survey,
-    view: &View,
+    view: &mut View,
 ) -> Result<(Vec<Cover>, Vec<PathBuf>)> {
     let Ingredients { context, loaded, .. } = ingredients;
     let (mut chosen, mut absent) = (BTreeMap::new(), Vec::new());
@@ -31,9 +31,9 @@ pub(super) fn covers(
         Origin::BuiltIn(_) => None,
     });
     let own_binary = std::env::current_exe().ok();
-    let key_files: Vec<&PathBuf> = key_files(&loaded.profile).collect();
-    let obeyed = profiles.chain(loaded.profile.named_files()).chain(key_files.iter().copied()).chain(&own_binary);
-    for path in obeyed.chain(&survey.sealed) {
+    let key_files = keys::files(&loaded.profile, context);
+    let obeyed = profiles.chain(loaded.profile.named_files()).chain(&key_files).chain(&own_binary);
+    for path in obeyed.chain(&survey.sealed).map(PathBuf::as_path).chain(loaded.profile.paths_in_commands()) {
         let resolved = look_up(path)?;
         // A link on the way could be pointed elsewhere, so it is sealed too.
         chosen.extend(resolved.links.into_iter().filter(|link| is_writable(link)).map(|link| (link, Treatment::Seal)));
@@ -51,9 +51,12 @@ pub(super) fn covers(
         }
     }
 
-    let mut secrets = survey.secret.clone();
-    for path in key_files.into_iter().chain([&context.state.root]) {
-        secrets.push(look_up(path)?.real);
+    let mut secrets = [survey.secret.clone(), keys::token_folders(&loaded.profile, context)].concat();
+    for path in key_files.iter().chain([&context.state.root]) {
+        let real = look_up(path)?.real;
+        // A mask on a mount of its own would go when the host replaced the file.
+        view.0.retain(|mount| !is_within(&mount.at, &real));
+        secrets.push(real);
     }
     chosen.extend(secrets.into_iter().filter(|path| view.access(path).is_some()).map(|path| (path, Treatment::Mask)));
 
@@ -74,11 +77,4 @@ pub(super) fn covers(
     absent.sort();
     absent.dedup();
     Ok((covers, absent))
-}
-
-fn key_files(profile: &Profile) -> impl Iterator<Item = &PathBuf> {
-    profile.secret_sources().filter_map(|source| match source {
-        SecretSource::File(path) => Some(path),
-        SecretSource::Env(_) => None,
-    })
 }

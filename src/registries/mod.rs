@@ -8,7 +8,6 @@ mod memory;
 mod npm;
 mod pip;
 mod probe;
-mod surroundings;
 mod url;
 mod uv;
 
@@ -19,9 +18,9 @@ use profiles::{Learner, Tool};
 use self::answer::Answer;
 use self::memory::Memory;
 use self::probe::{Failure, Probe};
-use self::surroundings::Surroundings;
 use crate::context::Context;
 use crate::output::say;
+use crate::surroundings::Surroundings;
 
 /// What differs from one tool to the next.
 struct PackageTool {

@@ -13,8 +13,8 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::memory::{Stamps, stamp};
-use super::surroundings::Surroundings;
 use super::url::without_logins;
+use crate::surroundings::Surroundings;
 
 /// What each tool is told to wait for a registry, in seconds.
 pub const NETWORK_PATIENCE: &str = "10";

@@ -19,6 +19,8 @@ use self::witness::Witness;
 pub use self::witness::{FileRefusal, Sightings};
 use crate::FAILED;
 use crate::context::Context;
+use crate::keyring::keyring;
+use crate::output::say;
 use crate::plan::rules::SessionRules;
 use crate::plan::{Grants, Ingredients, Plan, trusted_authorities};
 
@@ -52,9 +54,9 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
     let actor = context.actor(&loaded)?;
     let grants = Grants::check(&context, &loaded)?;
     let trust = Trust::load(&loaded)?;
-    let (credentials, absent) = Credentials::load(&loaded, &context.state.identity())?;
+    let credentials = Credentials::load(&loaded, &keyring(&context, &loaded)?)?;
     let mut hosts = loaded.profile.hosts.clone();
-    absent.iter().for_each(|credential| hosts.unbind(credential));
+    credentials.absent.iter().for_each(|credential| hosts.unbind(credential));
     let authority = Authority::new(&actor.session)?;
 
     let ingredients = Ingredients {
@@ -62,7 +64,7 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
         loaded: &loaded,
         grants: &grants,
         session: &actor.session,
-        placeholders: credentials.placeholders().collect(),
+        placeholders: credentials.placeholders(),
         authorities: trusted_authorities(&authority, &trust, &hosts),
     };
     let mut plan = ingredients.plan(command[0].clone(), command[1..].to_vec())?;
@@ -93,7 +95,8 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
     witness.runs(&command, &context.directory);
     let outcome = ready.run(witness.clone());
 
-    let notices = broker.stop();
+    let (notices, problems) = broker.stop();
+    problems.iter().for_each(|problem| say(problem));
     epilogue::sweep(&plan, &id);
     epilogue::carry_back(&plan, outcome.changed_copies);
     let status = outcome.ending.as_ref().map_or(FAILED, |ending| epilogue::exit_status(*ending, &plan, &loaded));

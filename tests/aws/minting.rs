@@ -136,3 +136,33 @@ fn no_minted_value_appears_inside_or_in_the_state_folder() {
     }
     inside.never_says("PRIVATE KEY");
 }
+
+#[test]
+fn tags_and_a_source_identity_go_in_the_token_or_else_in_the_call() {
+    let mock = Mock::start();
+    let machine = &mock.machine;
+    machine.write("builds.toml", machine.read("builds.toml") + "tags.team = 'tools'\nsource_identity = 'dev'\n");
+    mock.inside(GET).succeeds();
+    let claims = verified(&mock.forms()[0]["WebIdentityToken"], &export(machine), "sts.amazonaws.com").unwrap();
+    assert_eq!(claims["https://aws.amazon.com/tags"], json!({"principal_tags": {"team": ["tools"]}}));
+    assert_eq!(claims["https://aws.amazon.com/source_identity"], "dev");
+
+    let setup = machine.stockade(&["identity", "setup", "-p", "builds.toml"]).finish().succeeds().stdout;
+    let printed =
+        machine.outside(&format!("aws() {{ test $2 != create-role || echo \"${{10}}\"; }}\n{setup}")).json_lines();
+    let trust = &printed[0]["Statement"][0];
+    assert_eq!(trust["Principal"]["Federated"], "arn:aws:iam::123456789012:oidc-provider/issuer.test");
+    assert_eq!(trust["Action"], json!(["sts:AssumeRoleWithWebIdentity", "sts:TagSession", "sts:SetSourceIdentity"]));
+    assert_eq!(
+        trust["Condition"]["StringEquals"],
+        json!({"issuer.test:aud": claims["aud"], "issuer.test:sub": claims["sub"]})
+    );
+
+    machine.write("builds.toml", machine.read("builds.toml") + "login = 'default'\nexternal_id = 'outer'\n");
+    let mut doctor = machine.stockade(&["doctor", "-p", "builds.toml"]);
+    doctor.envs([("AWS_ACCESS_KEY_ID", "FAKE"), ("AWS_SECRET_ACCESS_KEY", "fake")]).finish();
+    let form = &mock.forms()[1];
+    let sent =
+        ["Action", "Tags.member.1.Key", "Tags.member.1.Value", "SourceIdentity", "ExternalId"].map(|name| &form[name]);
+    assert_eq!(sent, ["AssumeRole", "team", "tools", "dev", "outer"]);
+}

@@ -7,7 +7,6 @@ use std::time::{Duration, SystemTime};
 use http_body_util::BodyExt;
 use hyper::Request;
 use hyper::body::Incoming;
-use percent_encoding::percent_decode_str;
 
 use crate::support::{Finish, Machine, Reply, Run, Server, TestCa, reply};
 use crate::{PROFILE, sigv4, write_profile};
@@ -88,11 +87,14 @@ async fn check_signature(request: Request<Incoming>) -> Reply {
     match sigv4::verify(&head, &body, &format!("{SECRET}-{key}")) {
         Err(problem) => reply(403, problem),
         Ok(()) if sigv4::header(&head, "x-amz-security-token") != TOKEN => reply(403, "the session token is wrong"),
-        Ok(()) => reply(200, format!("{key} signed {} bytes\n", body.len())),
+        Ok(()) => {
+            let mut signed = reply(200, format!("{key} signed {} bytes\n", body.len()));
+            signed.headers_mut().insert("x-echo", TOKEN.parse().unwrap());
+            signed
+        }
     }
 }
 
 fn parse(form: &[u8]) -> Form {
-    let pairs = str::from_utf8(form).unwrap().split('&').filter_map(|pair| pair.split_once('='));
-    pairs.map(|(name, value)| (name.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned())).collect()
+    form_urlencoded::parse(form).into_owned().collect()
 }

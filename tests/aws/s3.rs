@@ -1,7 +1,7 @@
 //! The real AWS CLI against MinIO.
 
 use crate::PROFILE;
-use crate::minio::Minio;
+use crate::minio::{Minio, OWNER};
 use crate::support::Finish;
 
 #[test]
@@ -77,4 +77,46 @@ fn a_token_signed_by_an_unpublished_key_mints_nothing() {
     machine.inside(PROFILE, upload).fails().says("cannot mint the credential `builds`").says("keys are published");
     machine.stockade(&["identity", "export", "../site"]).finish().succeeds();
     machine.inside(PROFILE, upload).succeeds();
+}
+
+#[test]
+fn boto3_and_presigned_urls_of_both_versions_work() {
+    let minio = Minio::start();
+    let program = "
+import boto3, botocore.config, urllib.request as web
+boto3.client('s3').put_object(Bucket='builds', Key='agent/direct', Body=b'one')
+for version in ['s3', 's3v4']:
+    client = boto3.client('s3', config=botocore.config.Config(signature_version=version))
+    where = {'Bucket': 'builds', 'Key': 'agent/a b+' + version}
+    upload = client.generate_presigned_url('put_object', dict(where, ContentType='text/plain'))
+    web.urlopen(web.Request(upload, version.encode(), {'Content-Type': 'text/plain'}, method='PUT'))
+    print('read', web.urlopen(client.generate_presigned_url('get_object', where)).read().decode())";
+    let script = format!("cloud-python -c \"{program}\"; curl -fsS \"$(aws s3 presign s3://builds/agent/direct)\"");
+    assert_eq!(minio.machine.inside(PROFILE, &script).succeeds().stdout, "read s3\nread s3v4\none");
+}
+
+#[test]
+fn a_role_is_assumed_from_the_user_s_own_login_which_stays_outside() {
+    let minio = Minio::start();
+    let (machine, [id, secret]) = (&minio.machine, OWNER);
+    std::fs::remove_file(machine.state.join("identity.json")).unwrap();
+    machine.write("../.aws/credentials", format!("[work]\naws_access_key_id = {id}\naws_secret_access_key = {secret}"));
+    let profile = machine.read("builds.toml");
+    let script =
+        "echo a | aws s3 cp - s3://builds/agent/a; ! echo b | aws s3 cp - s3://builds/b; env; ! cat ~/.aws/credentials";
+    for (login, grant) in [("work", "~/.aws"), ("default", "~/.aws/credentials")] {
+        machine.write(
+            "builds.toml",
+            format!("{profile}login = '{login}'\n[files]\nread = ['{grant}']\n[env]\npass = ['AWS_*']")
+                .replace("env.set = {", "# {"),
+        );
+        let mut session = machine.session(PROFILE, &format!("export AWS_ENDPOINT_URL=https://store.test; {script}"));
+        if login == "default" {
+            session.envs([("AWS_ACCESS_KEY_ID", id), ("AWS_SECRET_ACCESS_KEY", secret), ("AWS_SECRET_KEY", secret)]);
+        }
+        session.finish().succeeds().says("AccessDenied").never_says(secret);
+    }
+    assert_eq!(minio.keys(), ["agent/a"]);
+    machine.write("builds.toml", profile + "login = 'absent'");
+    machine.inside(PROFILE, "AWS_MAX_ATTEMPTS=1 aws s3 ls").fails().says("the AWS CLI gave no keys for `absent`");
 }

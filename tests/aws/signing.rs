@@ -40,7 +40,9 @@ fn a_foreign_or_absent_signature_is_refused() {
         "key=AKIAFAKEFAKEFAKEFAKE; call https://store.test/a",
         "curl -sS --fail-with-body https://store.test/a",
         "curl -sS --fail-with-body -H 'Authorization: Bearer fake' https://store.test/a",
-        r#"curl -sS --fail-with-body "$(aws s3 presign s3://builds/agent/a)""#,
+        r#"curl -sS --fail-with-body "$(AWS_ACCESS_KEY_ID=AKIAFAKEFAKEFAKEFAKE aws s3 presign s3://builds/agent/a)""#,
+        "call 'https://store.test/a?AWSAccessKeyId=AKIAFAKEFAKEFAKEFAKE'",
+        "service=sqs; call -d 'Action=SendMessage&AWSAccessKeyId=AKIAFAKEFAKEFAKEFAKE' https://store.test/",
     ] {
         mock.inside(script).fails();
         assert_eq!(mock.machine.verdicts(), ["deny foreign-credential"], "{script}");
@@ -82,4 +84,33 @@ fn a_credential_is_never_sent_without_tls() {
     mock.inside("call http://store.test/a").fails().says("credential-needs-tls");
     assert_eq!((mock.forms().len(), mock.store.connections()), (0, 0));
     mock.inside("call https://store.test/a").succeeds();
+}
+
+#[test]
+fn a_presigned_url_is_refused_once_it_has_expired() {
+    let mock = Mock::start();
+    let script =
+        r#"url=$(aws s3 presign s3://builds/agent/a --expires-in 1); sleep 2; curl -sS --fail-with-body "$url""#;
+    mock.inside(script).fails().says("presigned URL has expired");
+    assert_eq!(mock.store.connections(), 0);
+}
+
+#[test]
+fn operations_that_return_credentials_count_as_reading_a_secret() {
+    let mock = Mock::start();
+    for script in [
+        "aws sts get-session-token",
+        "aws iam create-access-key",
+        "aws ecr get-login-password",
+        "service=sts; call 'https://store.test/?Action=GetCallerIdentity' -d Action=AssumeRole",
+        "service=s3; call -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' -d Action=AssumeRole https://store.test/",
+        "service=s3express; call 'https://store.test/?session'",
+    ] {
+        mock.inside(script).fails();
+        assert_eq!(mock.machine.verdicts(), ["deny read-secret"], "{script}");
+    }
+    assert_eq!(mock.store.connections(), 0);
+    let harmless = "service=sts call -d Action=GetCallerIdentity https://store.test/
+        service=iam call -d Action=ListRoles https://store.test/; service=s3 call -X POST 'https://store.test/token?uploads'";
+    mock.inside(harmless).succeeds();
 }

@@ -68,5 +68,5 @@ fn the_schema_describes_profiles_as_they_are_written() {
     assert_eq!(schema["additionalProperties"], false);
     let kinds = schema["$defs"]["Credential"]["oneOf"].as_array().unwrap();
     assert_eq!(kinds[0]["properties"]["kind"]["const"], "aws");
-    assert!(kinds[0]["properties"]["role"].is_object() && kinds[1]["properties"]["from"].is_object());
+    assert!(kinds[0]["properties"]["role"].is_object() && kinds[8]["properties"]["from"].is_object());
 }

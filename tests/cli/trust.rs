@@ -83,7 +83,7 @@ fn trust_says_which_of_the_users_keys_would_go_where() {
     let machine = Machine::new();
     let profile = "hosts.'odd.test'.credential = 'k'\ncredentials.k = { kind = 'static', from = { env = 'MY_KEY' } }";
     machine.write("stockade.toml", format!("{profile}\nenv.set.A = \"\\u001b[2J\""));
-    stockade(&machine, "trust").succeeds().says("It sends your variable MY_KEY to odd.test.").never_says("\x1b");
+    stockade(&machine, "trust").succeeds().says("It sends the variable MY_KEY to odd.test.").never_says("\x1b");
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn header(site: &Site, name: &str) -> Vec<String> {
 }
 
 #[test]
-fn a_bearer_key_replaces_whatever_the_client_sent() {
+fn a_bearer_key_is_sent_with_or_without_a_placeholder() {
     let site = keyed(Site::new(), &[FROM_ENV, BEARER]);
     let script = format!(
         "for how in --http1.1 --http2; do code $how {WITH_PLACEHOLDER} https://api.test/; done; code https://api.test/"
@@ -52,7 +52,8 @@ fn a_basic_key_replaces_an_encoded_placeholder() {
 #[test]
 fn a_key_goes_in_the_header_that_is_named() {
     let site = keyed(Site::new(), &[FROM_ENV, "send = { header = 'X-Api-Key' }"]);
-    run_with_key(&site, "get -H \"x-api-key: $API_TOKEN\" -H 'X-API-KEY: more' https://api.test/").says("[200]");
+    run_with_key(&site, "get -H \"x-api-key: $API_TOKEN\" -H \"X-API-KEY: $API_TOKEN\" https://api.test/")
+        .says("[200]");
     assert_eq!(header(&site, "x-api-key"), [KEY]);
     assert_eq!(header(&site, "authorization"), [""]);
 }
@@ -111,8 +112,8 @@ fn a_missing_optional_key_sets_no_placeholder_and_leaves_the_clients_own_login()
     let site = keyed(Site::new(), &[FROM_ENV, BEARER, "optional = true"]);
     let script = "echo ${API_TOKEN-unset}; get -H 'Authorization: own' https://api.test/";
     site.run(script).says("unset").says("[200]");
-    run_with_key(&site, script).never_says("unset").says("[200]");
-    assert_eq!(header(&site, "authorization"), ["own".to_owned(), format!("Bearer {KEY}")]);
+    run_with_key(&site, script).never_says("unset").says("foreign-credential");
+    assert_eq!(header(&site, "authorization"), ["own"]);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! A session that waits half-way, so that the host can act while it runs.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ChildStdout, Command, Output, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -28,6 +29,10 @@ impl Live {
         kill(Pid::from_raw(self.child.id().try_into().unwrap()), signal).unwrap();
     }
 
+    pub fn dumped_core(mut self) -> bool {
+        self.child.wait().unwrap().core_dumped()
+    }
+
     pub fn resume(mut self) -> Run {
         // The script may have ended already, which its status will show.
         let _ = self.child.stdin.take().unwrap().write_all(b"go\n");
@@ -35,10 +40,10 @@ impl Live {
     }
 
     pub fn finish(mut self) -> Run {
-        let (mut stdout, mut stderr) = (String::new(), String::new());
-        self.stdout.read_to_string(&mut stdout).unwrap();
-        self.child.stderr.take().unwrap().read_to_string(&mut stderr).unwrap();
-        Run { status: self.child.wait().unwrap().code(), stdout, stderr }
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        self.stdout.read_to_end(&mut stdout).unwrap();
+        self.child.stderr.take().unwrap().read_to_end(&mut stderr).unwrap();
+        Output { status: self.child.wait().unwrap(), stdout, stderr }.into()
     }
 }
 

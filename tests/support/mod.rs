@@ -6,12 +6,14 @@
 // Each test binary uses its own part of this.
 #![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::panic)]
 
+mod daemon;
 mod live;
 mod machine;
 mod run;
 mod server;
 
+pub use daemon::{Daemon, publish_identity};
 pub use live::Live;
 pub use machine::{Machine, binary};
 pub use run::{Finish, Run, wait_until};
-pub use server::{Reply, Seen, Server, TestCa, free_port, reply};
+pub use server::{Reply, Seen, Server, TestCa, free_port, reply, trickle};

@@ -4,10 +4,11 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Channel, Full};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{HeaderMap, Request, Response, Version};
@@ -23,6 +24,18 @@ pub type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 pub fn reply(status: u16, body: impl Into<Bytes>) -> Reply {
     Response::builder().status(status).body(Full::new(body.into()).boxed_unsync()).unwrap()
+}
+
+/// A body of unknown length, with a pause between its pieces.
+pub fn trickle(pieces: Vec<Bytes>, pause: Duration) -> Channel<Bytes> {
+    let (mut sender, body) = Channel::new(1);
+    tokio::spawn(async move {
+        for (index, piece) in pieces.into_iter().enumerate() {
+            tokio::time::sleep(pause * u32::from(index > 0)).await;
+            let _ = sender.send_data(piece).await;
+        }
+    });
+    body
 }
 
 /// One on which nothing listens, for now.

@@ -8,10 +8,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::EXPECT;
 use http::{Request, StatusCode, Version};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+use policy::Finding;
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use crate::permit::{Counter, Permit};
@@ -19,6 +20,11 @@ pub use crate::upstream::{Body, whole};
 use crate::{BoxError, describe};
 
 const LONGEST_DISCARD: Duration = Duration::from_secs(10);
+
+pub const LARGEST_BUFFERED_BODY: usize = 16 << 20;
+
+/// In bytes, for all requests together. Those that would exceed it wait.
+static BUFFER_BUDGET: Semaphore = Semaphore::const_new(4 * LARGEST_BUFFERED_BODY);
 
 type NextFrame = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 type GoAhead = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -52,6 +58,25 @@ impl Upload {
     }
 }
 
+/// A body that was read whole, with its share of the memory for such.
+pub struct Buffered {
+    pub bytes: Bytes,
+    _share: SemaphorePermit<'static>,
+}
+
+impl Buffered {
+    pub async fn read(upload: &mut Upload) -> Result<Self, Finding> {
+        let size = upload.size_hint().exact().unwrap_or(LARGEST_BUFFERED_BODY as u64);
+        let size = u32::try_from(size).ok().filter(|&size| size as usize <= LARGEST_BUFFERED_BODY);
+        let _share = BUFFER_BUDGET.acquire_many(size.ok_or(Finding::TooLarge)?).await.map_err(|_| Finding::TooLarge)?;
+        match Limited::new(upload, LARGEST_BUFFERED_BODY).collect().await {
+            Ok(collected) => Ok(Self { bytes: collected.to_bytes(), _share }),
+            Err(error) if error.is::<LengthLimitError>() => Err(Finding::TooLarge),
+            Err(error) => Err(Finding::Malformed(describe(error.as_ref()))),
+        }
+    }
+}
+
 /// A client that is cut off while it still sends reports a broken connection, and not the reply that says why.
 impl Drop for Upload {
     fn drop(&mut self) {
@@ -65,12 +90,15 @@ impl Drop for Upload {
 
 /// Holds the permit, so that the outcome is recorded when the reply ends.
 pub struct Download {
-    pub incoming: Incoming,
+    pub incoming: Body,
     pub permit: Permit,
 }
 
-fn next_frame(incoming: &mut Incoming, counter: &Counter, context: &mut Context<'_>) -> NextFrame {
-    let frame = ready!(hyper::body::Body::poll_frame(Pin::new(incoming), context)?);
+fn next_frame<B>(incoming: &mut B, counter: &Counter, context: &mut Context<'_>) -> NextFrame
+where
+    B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+{
+    let frame = ready!(Pin::new(incoming).poll_frame(context).map_err(Into::into)?);
     counter.add(frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len));
     Poll::Ready(frame.map(Ok))
 }

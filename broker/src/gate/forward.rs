@@ -3,18 +3,20 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::header::{CONNECTION, COOKIE, HOST, TE, TRANSFER_ENCODING, UPGRADE};
+use bytes::Bytes;
+use http::header::{CONNECTION, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
-use super::body::{self, Body, Upload};
+use super::body::{self, Body, Buffered, Upload};
 use super::request::{Exchange, asks_for_websocket};
 use super::{Dialled, tunnel};
-use crate::mint::AttachError;
+use crate::credentials::AttachError;
 use crate::permit::Permit;
+use crate::scrub::{Scrubber, prepare_request, scrub_body, scrub_head};
 use crate::upstream::DialError;
 
 /// Why a permitted request got no reply from its server.
@@ -28,30 +30,31 @@ pub async fn forward(
     mut permit: Permit,
     origin: &str,
     mut request: Request<Upload>,
+    buffered: Option<Buffered>,
 ) -> Result<Response<Body>, Fault> {
     let client_version = request.version();
     let client_upgrade = asks_for_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
-    let mut response = match send(exchange, &permit, origin, request).await {
-        Ok(response) => response,
-        Err(fault) => {
-            match &fault {
-                Fault::PrivateAddress(ip) => permit.interrupted(format!("not dialled: {ip} is a private address")),
-                Fault::Failed(_, problem) => permit.failed(problem),
-            }
-            return Err(fault);
-        }
-    };
+    let (mut response, scrubber) =
+        send(exchange, &permit, origin, request, buffered).await.inspect_err(|fault| fault.record(&mut permit))?;
     permit.status = Some(response.status().as_u16());
     *response.version_mut() = client_version;
+    scrubber.iter().for_each(|scrubber| scrub_head(&mut response, scrubber));
+    let mut unusable = |problem: &str| {
+        let fault = Fault::Failed(StatusCode::BAD_GATEWAY, format!("{origin} answered, but {problem}"));
+        fault.record(&mut permit);
+        fault
+    };
 
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let Some(client_upgrade) = client_upgrade.filter(|_| asks_for_websocket(response.headers())) else {
-            let problem = format!("{origin} switched to a protocol that was not asked for");
-            permit.failed(&problem);
-            return Err(Fault::Failed(StatusCode::BAD_GATEWAY, problem));
-        };
-        tokio::spawn(join(client_upgrade, hyper::upgrade::on(&mut response), permit, Arc::clone(&exchange.dialled)));
+        let client = client_upgrade.filter(|_| asks_for_websocket(response.headers()));
+        let client = client.ok_or_else(|| unusable("switched to a protocol that was not asked for"))?;
+        let server = hyper::upgrade::on(&mut response);
+        tokio::spawn(join(client, server, permit, scrubber, Arc::clone(&exchange.dialled)));
         return Ok(response.map(|_| body::whole("")));
+    }
+    let mut response = response.map(|incoming| incoming.map_err(Into::into).boxed_unsync());
+    if let Some(scrubber) = scrubber {
+        response = scrub_body(response, scrubber).map_err(|problem| unusable(&problem))?;
     }
     remove_hop_by_hop(response.headers_mut());
     // It would send the client to a port or a protocol that the gate does not carry.
@@ -59,32 +62,49 @@ pub async fn forward(
     Ok(response.map(|incoming| body::Download { incoming, permit }.boxed_unsync()))
 }
 
+impl Fault {
+    fn record(&self, permit: &mut Permit) {
+        match self {
+            Self::PrivateAddress(ip) => permit.interrupted(format!("not dialled: {ip} is a private address")),
+            Self::Failed(_, problem) => permit.failed(problem),
+        }
+    }
+}
+
+/// With a scrubber if a credential went with it.
 async fn send(
-    exchange: &Exchange,
+    Exchange { gate, .. }: &Exchange,
     permit: &Permit,
     origin: &str,
     request: Request<Upload>,
-) -> Result<Response<Incoming>, Fault> {
-    let gate = &exchange.gate;
-    let mut request =
-        outgoing(request, origin, permit).map_err(|error| Fault::Failed(StatusCode::BAD_REQUEST, error.to_string()))?;
-    let _buffered =
-        gate.credentials.attach(permit, &mut request, &gate.judge, &gate.upstream).await.map_err(|error| {
-            let status = match error {
-                AttachError::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-                AttachError::Request(_) => StatusCode::BAD_REQUEST,
-                AttachError::Mint { .. } => StatusCode::BAD_GATEWAY,
-            };
-            Fault::Failed(status, error.to_string())
-        })?;
-    gate.upstream.send(permit, request).await.map_err(|error| match error {
-        DialError::Private(ip) => Fault::PrivateAddress(ip),
-        error => Fault::Failed(StatusCode::BAD_GATEWAY, format!("cannot reach {origin}: {error}")),
-    })
+    buffered: Option<Buffered>,
+) -> Result<(Response<Incoming>, Option<Arc<Scrubber>>), Fault> {
+    let body = buffered.as_ref().map(|buffered| &buffered.bytes);
+    let mut request = outgoing(request, body, origin, permit)
+        .map_err(|error| Fault::Failed(StatusCode::BAD_REQUEST, error.to_string()))?;
+    let mut scrubber = None;
+    if let Some(slot) = permit.credential().and_then(|name| gate.wallet.slots().get(name)) {
+        prepare_request(request.headers_mut());
+        scrubber =
+            Some(slot.attach(permit, &mut request, body.map(AsRef::as_ref)).await.map_err(|error| match error {
+                AttachError::Request(_) => Fault::Failed(StatusCode::BAD_REQUEST, error.to_string()),
+                AttachError::Mint { .. } => Fault::Failed(StatusCode::BAD_GATEWAY, error.to_string()),
+            })?);
+    }
+    match gate.upstream.send(permit, request).await {
+        Ok(response) => Ok((response, scrubber)),
+        Err(DialError::Private(ip)) => Err(Fault::PrivateAddress(ip)),
+        Err(error) => Err(Fault::Failed(StatusCode::BAD_GATEWAY, format!("cannot reach {origin}: {error}"))),
+    }
 }
 
 /// The request as the server will see it: aimed by the permit, and by nothing that the client wrote.
-fn outgoing(request: Request<Upload>, origin: &str, permit: &Permit) -> Result<Request<Body>, http::Error> {
+fn outgoing(
+    request: Request<Upload>,
+    buffered: Option<&Bytes>,
+    origin: &str,
+    permit: &Permit,
+) -> Result<Request<Body>, http::Error> {
     let (mut head, mut upload) = request.into_parts();
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
     head.uri = Uri::try_from(format!("{origin}{target}"))?;
@@ -109,11 +129,16 @@ fn outgoing(request: Request<Upload>, origin: &str, permit: &Permit) -> Result<R
         headers.remove(HOST);
     } else {
         headers.insert(HOST, head.uri.authority().map_or("", http::uri::Authority::as_str).try_into()?);
-        if upload.size_hint().exact().is_none() {
+        if buffered.is_none() && upload.size_hint().exact().is_none() {
             headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
     }
 
+    if let Some(bytes) = buffered {
+        headers.remove(EXPECT);
+        permit.sent.add(bytes.len());
+        return Ok(Request::from_parts(head, body::whole(bytes.clone())));
+    }
     let mut request = Request::from_parts(head, ());
     upload.go_ahead = upload.withheld.then(|| body::go_ahead(&mut request));
     upload.sent = permit.sent.clone();
@@ -132,9 +157,15 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-async fn join(client: OnUpgrade, server: OnUpgrade, mut permit: Permit, _connection: Arc<Dialled>) {
+async fn join(
+    client: OnUpgrade,
+    server: OnUpgrade,
+    mut permit: Permit,
+    scrubber: Option<Arc<Scrubber>>,
+    _connection: Arc<Dialled>,
+) {
     match tokio::try_join!(client, server) {
-        Ok((client, server)) => tunnel::relay(TokioIo::new(client), TokioIo::new(server), &mut permit).await,
+        Ok((client, server)) => tunnel::relay(TokioIo::new(client), TokioIo::new(server), &mut permit, scrubber).await,
         Err(error) => permit.interrupted(error.to_string()),
     }
 }

@@ -22,12 +22,14 @@ use profiles::{HostName, Hosts};
 use tokio::sync::Semaphore;
 
 pub use self::authority::Authority;
+pub use self::body::LARGEST_BUFFERED_BODY;
 pub use self::explain::explain;
 pub use self::key_store::java_key_store;
 use self::names::Names;
+use crate::credentials::Wallet;
+use crate::lock;
 use crate::permit::Judge;
 use crate::upstream::Upstream;
-use crate::{Credentials, lock};
 
 const MOST_CONNECTIONS: usize = 1024;
 
@@ -36,8 +38,8 @@ pub struct Gate {
     hosts: Arc<Hosts>,
     names: Mutex<Names>,
     authority: Authority,
-    credentials: Credentials,
-    upstream: Upstream,
+    pub wallet: Wallet,
+    upstream: Arc<Upstream>,
     connections: Arc<Semaphore>,
 }
 
@@ -53,12 +55,12 @@ impl Gate {
     pub fn new(
         judge: Arc<Judge>,
         hosts: Arc<Hosts>,
-        upstream: Upstream,
-        credentials: Credentials,
+        upstream: Arc<Upstream>,
+        wallet: Wallet,
         authority: Authority,
     ) -> Self {
         let connections = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-        Self { judge, hosts, names: Mutex::default(), authority, credentials, upstream, connections }
+        Self { judge, hosts, names: Mutex::default(), authority, wallet, upstream, connections }
     }
 
     pub fn answer_lookups(self: &Arc<Self>, udp: UdpSocket, tcp: TcpListener) -> io::Result<()> {

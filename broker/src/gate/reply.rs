@@ -2,7 +2,7 @@
 
 use http::header::{AUTHORIZATION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
-use policy::{Verdict, word};
+use policy::{Finding, Verdict, word};
 
 use super::body::{Body, whole};
 use crate::permit::Refusal;
@@ -27,8 +27,12 @@ impl Dialect {
         }
     }
 
-    pub fn refuse(self, refusal: &Refusal, malformed: bool) -> Response<Body> {
-        let status = if malformed { StatusCode::BAD_REQUEST } else { StatusCode::FORBIDDEN };
+    pub fn refuse(self, refusal: &Refusal, finding: Option<&Finding>) -> Response<Body> {
+        let status = match finding {
+            Some(Finding::Malformed(_)) => StatusCode::BAD_REQUEST,
+            Some(Finding::TooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
+            _ => StatusCode::FORBIDDEN,
+        };
         let mut response = self.reply(status, "StockadeRefused", text_of(refusal));
         if let Refusal::Decided(decision) = refusal
             && let Ok(rule) = decision.rule.parse()
@@ -53,12 +57,20 @@ impl Dialect {
             Self::AwsQuery => ("text/xml", format!("<ErrorResponse>{}</ErrorResponse>", xml())),
             Self::AwsJson => ("application/json", serde_json::json!({"__type": code, "message": text}).to_string()),
         };
-        let mut response = Response::new(whole(body));
-        *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-        response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        response
+        respond(status, content_type, body)
     }
+}
+
+pub fn json(value: &serde_json::Value) -> Response<Body> {
+    respond(StatusCode::OK, "application/json", value.to_string())
+}
+
+fn respond(status: StatusCode, content_type: &'static str, body: String) -> Response<Body> {
+    let mut response = Response::new(whole(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
 }
 
 pub fn text_of(refusal: &Refusal) -> String {

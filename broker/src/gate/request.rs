@@ -7,10 +7,10 @@ use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use policy::{Call, Finding, Http, RequestPath};
 
-use super::body::{Body, Upload, whole};
+use super::body::{Body, Buffered, Upload, whole};
 use super::forward::{self, Fault};
 use super::framing::LARGEST_HEAD;
-use super::reply::Dialect;
+use super::reply::{self, Dialect};
 use super::{Dialled, Gate};
 
 /// Some servers take a request that has one of these for another method or path.
@@ -32,30 +32,47 @@ impl Exchange {
         response.map(|body| if head_only { whole("") } else { body })
     }
 
-    async fn forward_or_refuse(self, request: Request<Upload>, finding: Option<Finding>) -> Response<Body> {
+    async fn forward_or_refuse(self, mut request: Request<Upload>, finding: Option<Finding>) -> Response<Body> {
         let mut call = self.gate.call(&self.dialled, self.tls, finding.or_else(|| self.check_names(&request)));
         derive(&request, &mut call);
-        if let (None, Some(credential)) = (&call.finding, call.credential()) {
-            call.finding = self.gate.credentials.screen(credential, request.headers());
+        let origin = call.origin();
+        // Nothing leaves, so there is nothing to permit.
+        if let Some(reply) = self.gate.wallet.answer(&format!("{origin}{}", request.uri().path())) {
+            return reply::json(&reply);
         }
+        let buffered = self.screen(&mut request, &mut call).await.unwrap_or_else(|finding| {
+            call.finding = Some(finding);
+            None
+        });
 
         let dialect = Dialect::of(request.headers());
         let permit = match self.gate.judge.authorize(&call) {
             Ok(permit) => permit,
-            Err(refusal) => return dialect.refuse(&refusal, matches!(call.finding, Some(Finding::Malformed(_)))),
+            Err(refusal) => return dialect.refuse(&refusal, call.finding.as_ref()),
         };
-        match forward::forward(&self, permit, &call.origin(), request).await {
+        match forward::forward(&self, permit, &origin, request, buffered).await {
             Ok(response) => response,
             Err(Fault::Failed(status, problem)) => dialect.fail(status, &problem),
             // A name is resolved only after it is allowed, so its address takes the road a second time.
             Err(Fault::PrivateAddress(ip)) => {
                 call.finding = Some(Finding::PrivateAddress(ip));
                 match self.gate.judge.authorize(&call) {
-                    Err(refusal) => dialect.refuse(&refusal, false),
+                    Err(refusal) => dialect.refuse(&refusal, None),
                     Ok(_) => dialect.fail(StatusCode::FORBIDDEN, "the host's address is private"),
                 }
             }
         }
+    }
+
+    /// What a credential's host needs checked beside the rest. Returns the body if that took reading it whole.
+    async fn screen(&self, request: &mut Request<Upload>, call: &mut Call<'_>) -> Result<Option<Buffered>, Finding> {
+        let slot = call.credential().and_then(|name| self.gate.wallet.slots().get(name));
+        let (Some(slot), Some(http), None) = (slot, &mut call.http, &call.finding) else { return Ok(None) };
+        if !slot.screen(request, http)? {
+            return Ok(None);
+        }
+        let buffered = Buffered::read(request.body_mut()).await?;
+        slot.screen_body(&buffered.bytes, http).map(|()| Some(buffered))
     }
 
     fn check_names(&self, request: &Request<Upload>) -> Option<Finding> {
@@ -102,6 +119,7 @@ fn read<B>(request: &Request<B>) -> Result<Http, &'static str> {
         query: request.uri().query().map(str::to_owned),
         content_type: headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(str::to_owned),
         upgrades: asks_for_websocket(headers),
+        aws: None,
     })
 }
 

@@ -1,6 +1,7 @@
 //! An opaque tunnel, for a host with `inspect = false`. Only a TLS hello at its start is read.
 
 use std::io;
+use std::sync::Arc;
 
 use policy::Finding;
 use rustls::server::Acceptor;
@@ -11,6 +12,7 @@ use super::connection::TLS_HANDSHAKE;
 use super::framing::LARGEST_HEAD;
 use super::{Dialled, Gate};
 use crate::permit::{Counter, Permit};
+use crate::scrub::{Scrubber, Stream};
 use crate::upstream::DialError;
 
 const BUFFER: usize = 64 << 10;
@@ -31,9 +33,9 @@ pub async fn serve(gate: &Gate, dialled: &Dialled, mut client: TcpStream) {
             refuse(finding);
             return Err(io::Error::other("the TLS hello was refused"));
         }
-        pump(start.as_slice().chain(from_client), to_server, &permit.sent).await
+        pump(start.as_slice().chain(from_client), to_server, &permit.sent, None).await
     };
-    if let Err(error) = tokio::try_join!(upload, pump(from_server, to_client, &permit.received)) {
+    if let Err(error) = tokio::try_join!(upload, pump(from_server, to_client, &permit.received, None)) {
         permit.interrupted(error.to_string());
     }
 }
@@ -70,23 +72,38 @@ async fn read_start(
     }
 }
 
-pub async fn relay(client: impl AsyncRead + AsyncWrite, server: impl AsyncRead + AsyncWrite, permit: &mut Permit) {
+pub async fn relay(
+    client: impl AsyncRead + AsyncWrite,
+    server: impl AsyncRead + AsyncWrite,
+    permit: &mut Permit,
+    scrubber: Option<Arc<Scrubber>>,
+) {
+    let scrubbing = scrubber.map(|scrubber| Stream::new(scrubber, true));
     let ((from_client, to_client), (from_server, to_server)) = (tokio::io::split(client), tokio::io::split(server));
-    let both =
-        tokio::try_join!(pump(from_client, to_server, &permit.sent), pump(from_server, to_client, &permit.received));
+    let both = tokio::try_join!(
+        pump(from_client, to_server, &permit.sent, None),
+        pump(from_server, to_client, &permit.received, scrubbing)
+    );
     if let Err(error) = both {
         permit.interrupted(error.to_string());
     }
 }
 
 /// Counts as it goes, so that the outcome is right even if the session ends first.
-async fn pump(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin, counter: &Counter) -> io::Result<()> {
+async fn pump(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    counter: &Counter,
+    mut scrubbing: Option<Stream>,
+) -> io::Result<()> {
     let mut buffer = Vec::with_capacity(BUFFER);
     while from.read_buf(&mut buffer).await? > 0 {
-        to.write_all(&buffer).await?;
+        let scrubbed = scrubbing.as_mut().map(|stream| stream.feed(buffer.clone().into()));
+        to.write_all(scrubbed.as_deref().unwrap_or(&buffer)).await?;
         to.flush().await?;
         counter.add(buffer.len());
         buffer.clear();
     }
+    to.write_all(&scrubbing.as_mut().map(Stream::finish).unwrap_or_default()).await?;
     to.shutdown().await
 }

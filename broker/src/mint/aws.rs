@@ -1,101 +1,116 @@
-//! `kind = "aws"`: exchanges an identity token for a role's credential, narrowed by a session policy.
+//! `kind = "aws"`: a role's keys, narrowed by a session policy. The role trusts the identity token, or the user's login.
 
-use std::path::{Path, PathBuf};
-use std::pin::Pin;
 use std::time::SystemTime;
 
+use async_trait::async_trait;
 use aws_credential_types::Credentials;
-use http::{HeaderMap, Request};
-use ledger::{Event, Mint};
-use policy::Finding;
+use aws_sdk_sts::types::{self, Tag};
 use profiles::Aws;
-use secrecy::ExposeSecret;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
-use super::lease::Lease;
-use super::sigv4::{self, PLACEHOLDER_KEY_ID, Signature};
-use super::{AttachError, Attached, Means, Provider, sts};
-use crate::Issuer;
-use crate::upstream::Body;
+use super::{Attempt, Ingredients, Minted, Placeholders, Provider, Secret, aws_login, sts};
+use crate::credentials::PLACEHOLDER_KEY_ID;
+use crate::stored_key::{Launcher, is_one_line};
 
-struct Role {
-    name: String,
+const IDENTITY_ADVICE: &str = "Check that the role trusts the identity token, and that the exported keys are \
+    published. `stockade identity setup` prints the trust policy.";
+const LOGIN_ADVICE: &str = "Check that your login is current, and that the role trusts it. \
+    `stockade identity setup` prints the trust policy.";
+
+pub struct Role {
     settings: Aws,
-    /// Read again for each mint, so that a rotation reaches running sessions.
-    identity: PathBuf,
-    lease: Lease<Credentials>,
+    launcher: Launcher,
 }
 
-pub(super) fn provider(name: &str, settings: &Aws, identity: &Path) -> Result<Option<Box<dyn Provider>>, String> {
-    Issuer::open(identity).map_err(|error| error.to_string())?;
-    let role =
-        Role { name: name.to_owned(), settings: settings.clone(), identity: identity.to_owned(), lease: Lease::new() };
-    Ok(Some(Box::new(role)))
+impl Role {
+    pub fn new(settings: Aws, ingredients: &Ingredients<'_>) -> Self {
+        Self { settings, launcher: ingredients.launcher.clone() }
+    }
+
+    async fn assume_with_identity(&self, attempt: &mut Attempt) -> Result<Option<types::Credentials>, String> {
+        let Aws { role, tags, source_identity, .. } = &self.settings;
+        // This call takes both from the token alone.
+        let mut claims = Map::new();
+        if !tags.is_empty() {
+            let tags: Map<_, _> = tags.iter().map(|(key, value)| (key.clone(), json!([value]))).collect();
+            claims.insert("https://aws.amazon.com/tags".into(), json!({"principal_tags": tags}));
+        }
+        claims.extend(
+            source_identity.as_ref().map(|name| ("https://aws.amazon.com/source_identity".into(), json!(name))),
+        );
+        let token = attempt.identity_with(claims).await?;
+        let reply = sts::client(&self.settings, &attempt.client, None)
+            .assume_role_with_web_identity()
+            .role_arn(role)
+            .role_session_name(session_name(attempt))
+            .web_identity_token(token.expose())
+            .duration_seconds(self.settings.ttl().as_secs() as i32)
+            .policy(self.settings.session_policy().to_string())
+            .send()
+            .await;
+        Ok(reply.map_err(|error| sts::problem(&error, IDENTITY_ADVICE))?.credentials)
+    }
+
+    async fn assume_with_login(
+        &self,
+        login: &str,
+        attempt: &mut Attempt,
+    ) -> Result<Option<types::Credentials>, String> {
+        let Aws { role, tags, source_identity, external_id, .. } = &self.settings;
+        let keys = aws_login::keys(login, &self.launcher).await?;
+        Secret::AwsKeys(keys.clone()).texts().into_iter().for_each(|text| attempt.conceal(text));
+        let tags = tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
+        let tags = tags.collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
+        let reply = sts::client(&self.settings, &attempt.client, Some(keys))
+            .assume_role()
+            .role_arn(role)
+            .role_session_name(session_name(attempt))
+            .duration_seconds(self.settings.ttl().as_secs() as i32)
+            .policy(self.settings.session_policy().to_string())
+            .set_tags(Some(tags).filter(|tags| !tags.is_empty()))
+            .set_source_identity(source_identity.clone())
+            .set_external_id(external_id.clone())
+            .send()
+            .await;
+        Ok(reply.map_err(|error| sts::problem(&error, LOGIN_ADVICE))?.credentials)
+    }
 }
 
+/// CloudTrail shows this name, which leads back to the session's log.
+fn session_name(attempt: &Attempt) -> String {
+    format!("stockade-{}", attempt.means.actor.session)
+}
+
+#[async_trait]
 impl Provider for Role {
-    fn placeholders(&self) -> Vec<(String, String)> {
-        let variables = [
+    fn scope(&self) -> Value {
+        let Aws { role, tags, source_identity, login, .. } = &self.settings;
+        let policy = self.settings.session_policy();
+        json!({"role": role, "policy": policy, "tags": tags, "source_identity": source_identity, "login": login})
+    }
+
+    async fn mint(&self, attempt: &mut Attempt) -> Result<Minted, String> {
+        let minted = match &self.settings.login {
+            Some(login) => self.assume_with_login(login, attempt).await?,
+            None => self.assume_with_identity(attempt).await?,
+        };
+        let is_whole = |keys: &types::Credentials| {
+            [&keys.access_key_id, &keys.secret_access_key, &keys.session_token].iter().all(|text| is_one_line(text))
+        };
+        let keys = minted.filter(is_whole).ok_or("the token service's reply holds no credential\nCheck `endpoint`.")?;
+        let expires = Some(SystemTime::try_from(keys.expiration).map_err(|error| error.to_string())?);
+        let keys =
+            Credentials::new(keys.access_key_id, keys.secret_access_key, Some(keys.session_token), None, "stockade");
+        Ok(Minted { secret: Secret::AwsKeys(keys), expires, is_volatile: false })
+    }
+
+    fn placeholders(&self, _: &str) -> Placeholders {
+        Placeholders::of(&[
             ("AWS_ACCESS_KEY_ID", PLACEHOLDER_KEY_ID),
             ("AWS_SECRET_ACCESS_KEY", "stockade-placeholder-the-gate-signs-again"),
             ("AWS_REGION", self.settings.region()),
             ("AWS_DEFAULT_REGION", self.settings.region()),
             ("AWS_EC2_METADATA_DISABLED", "true"),
-        ];
-        variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
-    }
-
-    fn screen(&self, headers: &HeaderMap) -> Option<Finding> {
-        Signature::read(headers).err()
-    }
-
-    fn attach<'a>(
-        &'a self,
-        request: &'a mut Request<Body>,
-        means: Means<'a>,
-    ) -> Pin<Box<dyn Future<Output = Attached> + Send + 'a>> {
-        Box::pin(async move {
-            let credentials = self.lease.get(self.mint(means)).await;
-            let credentials = credentials.map_err(|problem| AttachError::Mint { name: self.name.clone(), problem })?;
-            sigv4::sign_again(request, credentials).await
-        })
-    }
-}
-
-impl Role {
-    async fn mint(&self, Means { judge, upstream }: Means<'_>) -> Result<(Credentials, SystemTime), String> {
-        let token =
-            Issuer::open(&self.identity).and_then(|issuer| issuer.token(&judge.actor, self.settings.audience()));
-        let token = token.map_err(|error| error.to_string())?;
-        let policy = self.settings.session_policy();
-        let reply = sts::client(&self.settings, upstream)
-            .assume_role_with_web_identity()
-            .role_arn(&self.settings.role)
-            // CloudTrail shows this name, which leads back to the session's log.
-            .role_session_name(format!("stockade-{}", judge.actor.session))
-            .web_identity_token(token.expose_secret())
-            .duration_seconds(self.settings.ttl().as_secs() as i32)
-            .policy(policy.to_string())
-            .send()
-            .await
-            // The sandbox reads this, and a service may quote what it was sent.
-            .map_err(|error| sts::problem(&error).replace(token.expose_secret(), "[the identity token]"))?;
-
-        let minted =
-            reply.credentials.filter(|minted| !minted.access_key_id.is_empty() && !minted.secret_access_key.is_empty());
-        let minted = minted.ok_or("the token service's reply holds no credential\nCheck `endpoint`.")?;
-        let expires = SystemTime::try_from(minted.expiration).map_err(|error| error.to_string())?;
-        let record = Mint {
-            credential: self.name.clone(),
-            kind: "aws".into(),
-            scope: json!({"role": self.settings.role, "policy": policy}),
-            expires: minted.expiration.to_string(),
-        };
-        judge.log.append(Event::Mint(record)).map_err(|error| error.to_string())?;
-        let session_token = Some(minted.session_token);
-        Ok((
-            Credentials::new(minted.access_key_id, minted.secret_access_key, session_token, Some(expires), "stockade"),
-            expires,
-        ))
+        ])
     }
 }

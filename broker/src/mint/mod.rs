@@ -1,111 +1,132 @@
-//! The session's credentials. Their values live only here, and leave only on a permitted request.
+//! The providers: how each `kind` of credential is obtained. A new kind is one module, and one line in [`provider`].
 
+mod attempt;
 mod aws;
-mod lease;
-mod sigv4;
+mod aws_login;
+mod azure;
+mod gcp;
+mod github;
+mod github_app;
+mod octo_sts;
+mod oidc;
 mod static_key;
 mod sts;
+mod token_exchange;
+mod vault;
 
-use std::collections::BTreeMap;
-use std::path::Path;
-use std::pin::Pin;
+use std::time::SystemTime;
 
-use http::{HeaderMap, Request};
-use policy::Finding;
-use profiles::{Credential, Loaded};
-use tokio::sync::SemaphorePermit;
+use async_trait::async_trait;
+use profiles::{Credential, Hosts};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
 
-use crate::permit::{Judge, Permit};
-use crate::upstream::{Body, Upstream};
+pub use self::attempt::{Attempt, Means, Revocations};
+pub use self::aws_login::{FILE_VARIABLES as AWS_FILE_VARIABLES, VARIABLES as AWS_LOGIN_VARIABLES};
+use crate::stored_key::Launcher;
 
-#[derive(Debug, thiserror::Error)]
-pub enum AttachError {
-    #[error("cannot mint the credential `{name}`: {problem}")]
-    Mint { name: String, problem: String },
-    #[error("its body must be hashed to be signed, and is larger than the limit of 16 MiB\nSend x-amz-content-sha256.")]
-    TooLarge,
-    #[error("cannot attach the credential: {0}")]
-    Request(String),
-}
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// What the credential is narrowed by, for the log.
+    fn scope(&self) -> Value;
 
-/// A share of the memory for buffered bodies, if the request has one. Keep it until the request is sent.
-type Attached = Result<Option<SemaphorePermit<'static>>, AttachError>;
+    async fn mint(&self, attempt: &mut Attempt) -> Result<Minted, String>;
 
-/// What minting may use.
-struct Means<'a> {
-    judge: &'a Judge,
-    upstream: &'a Upstream,
-}
+    /// What the service's usual clients look for inside.
+    fn placeholders(&self, _stand_in: &str) -> Placeholders {
+        Placeholders::default()
+    }
 
-/// One `kind` of credential.
-trait Provider: Send + Sync {
-    /// The variables that stand in for it inside.
-    fn placeholders(&self) -> Vec<(String, String)>;
-
-    /// Whatever keeps it from being attached to such a request.
-    fn screen(&self, _headers: &HeaderMap) -> Option<Finding> {
+    /// For clients that fetch a token before they use it: the gate's own reply at this URL, if it has one.
+    fn answer(&self, _url: &str, _stand_in: &str) -> Option<Value> {
         None
     }
 
-    fn attach<'a>(
-        &'a self,
-        request: &'a mut Request<Body>,
-        means: Means<'a>,
-    ) -> Pin<Box<dyn Future<Output = Attached> + Send + 'a>>;
+    /// Whether git gets it as a Basic password, and not as a bearer token.
+    fn is_a_git_password(&self) -> bool {
+        false
+    }
+
+    /// Whether a mint leaves something to revoke.
+    fn revokes(&self) -> bool {
+        false
+    }
 }
 
-pub struct Credentials(BTreeMap<String, Box<dyn Provider>>);
+/// What a provider is made from, beside its own settings.
+pub struct Ingredients<'a> {
+    pub name: &'a str,
+    pub hosts: &'a Hosts,
+    /// Its stored key, or an empty one if it has none.
+    pub key: SecretString,
+    pub launcher: &'a Launcher,
+}
 
-impl Credentials {
-    /// Reads stored keys now, so that a missing one stops the start. Minting waits for first use.
-    /// Returns the names of the optional credentials that are absent as well.
-    pub fn load(loaded: &Loaded, identity: &Path) -> Result<(Self, Vec<String>), profiles::Error> {
-        let (mut providers, mut absent) = (BTreeMap::new(), Vec::new());
-        for (name, credential) in &loaded.profile.credentials {
-            let provider = match credential {
-                Credential::Aws(settings) => aws::provider(name, settings, identity),
-                Credential::Static(settings) => static_key::provider(name, settings),
-            };
-            let place = || loaded.place(&["credentials", name]);
-            match provider
-                .map_err(|problem| profiles::Error::new(place(), format!("the credential `{name}`: {problem}")))?
-            {
-                Some(provider) => drop(providers.insert(name.clone(), provider)),
-                None => absent.push(name.clone()),
-            }
+pub fn provider(credential: &Credential, ingredients: Ingredients<'_>) -> Result<Box<dyn Provider>, String> {
+    Ok(match credential.clone() {
+        Credential::Aws(settings) => Box::new(aws::Role::new(settings, &ingredients)),
+        Credential::GithubApp(settings) => Box::new(github_app::App::new(settings, &ingredients.key)?),
+        Credential::OctoSts(settings) => Box::new(octo_sts::Policy::new(settings, &ingredients)),
+        Credential::Gcp(settings) => Box::new(settings),
+        Credential::Azure(settings) => Box::new(settings),
+        Credential::TokenExchange(settings) => Box::new(token_exchange::Exchange::new(settings, ingredients.key)),
+        Credential::Vault(settings) => Box::new(settings),
+        Credential::Oidc(settings) => Box::new(settings),
+        Credential::Static(settings) => Box::new(static_key::StaticKey::new(&settings, ingredients.key)?),
+    })
+}
+
+pub struct Minted {
+    pub secret: Secret,
+    /// With none, it serves for the whole session.
+    pub expires: Option<SystemTime>,
+    /// Ask for it again at each use.
+    pub is_volatile: bool,
+}
+
+pub enum Secret {
+    /// With a user's name, it is that user's password.
+    Token {
+        value: SecretString,
+        user: Option<String>,
+    },
+    AwsKeys(aws_credential_types::Credentials),
+}
+
+impl Minted {
+    fn token(value: &str, expires: Option<SystemTime>) -> Self {
+        Self { secret: Secret::Token { value: value.into(), user: None }, expires, is_volatile: false }
+    }
+}
+
+impl Secret {
+    /// Each part that must not come back in a reply.
+    pub fn texts(&self) -> Vec<&str> {
+        match self {
+            Self::Token { value, .. } => vec![value.expose_secret()],
+            Self::AwsKeys(keys) => [keys.secret_access_key()].into_iter().chain(keys.session_token()).collect(),
         }
-        Ok((Self(providers), absent))
-    }
-
-    /// The optional credentials that a session would start without.
-    pub fn absent(loaded: &Loaded) -> impl Iterator<Item = &String> {
-        let is_absent = |(name, credential): &(&String, &Credential)| matches!(credential, Credential::Static(key) if matches!(static_key::provider(name, key), Ok(None)));
-        loaded.profile.credentials.iter().filter(is_absent).map(|(name, _)| name)
-    }
-
-    pub fn placeholders(&self) -> impl Iterator<Item = (String, String)> {
-        self.0.values().flat_map(|provider| provider.placeholders())
-    }
-
-    pub(crate) fn screen(&self, name: &str, headers: &HeaderMap) -> Option<Finding> {
-        self.0.get(name)?.screen(headers)
-    }
-
-    pub(crate) async fn attach(
-        &self,
-        permit: &Permit,
-        request: &mut Request<Body>,
-        judge: &Judge,
-        upstream: &Upstream,
-    ) -> Attached {
-        let Some(name) = permit.credential() else { return Ok(None) };
-        // The rules refuse this first. A credential is worth the second check.
-        let provider = self.0.get(name).filter(|_| request.uri().scheme_str() == Some("https"));
-        let provider = provider.ok_or_else(|| AttachError::Request(format!("`{name}` cannot be used here")))?;
-        provider.attach(request, Means { judge, upstream }).await
     }
 }
 
-fn unattachable(cause: impl std::fmt::Display) -> AttachError {
-    AttachError::Request(cause.to_string())
+/// All that the sandbox has in place of credentials.
+#[derive(Default)]
+pub struct Placeholders {
+    pub variables: Vec<(String, String)>,
+    /// By path, with their text.
+    pub files: Vec<(String, String)>,
+}
+
+impl Placeholders {
+    const FOLDER: &str = "/run/stockade/placeholders";
+
+    fn of(variables: &[(&str, &str)]) -> Self {
+        let variables = variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
+        Self { variables, files: Vec::new() }
+    }
+
+    fn with_file(mut self, path: &str, text: impl ToString) -> Self {
+        self.files.push((path.to_owned(), text.to_string()));
+        self
+    }
 }

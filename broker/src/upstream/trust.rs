@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use profiles::{Credential, Loaded, read_text};
+use profiles::{Loaded, read_text};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -28,14 +28,12 @@ impl Trust {
     pub fn load(loaded: &Loaded) -> Result<Self, profiles::Error> {
         let profile = &loaded.profile;
         let keys = |keys: &[&str]| keys.iter().map(|&key| key.to_owned()).collect::<Vec<_>>();
-        let of_hosts = profile.hosts.iter().map(|(pattern, host)| (keys(&["hosts", &pattern.to_string()]), &host.ca));
-        let of_credentials = profile.credentials.iter().filter_map(|(name, credential)| match credential {
-            Credential::Aws(aws) => Some((keys(&["credentials", name]), &aws.ca)),
-            Credential::Static(_) => None,
-        });
+        let of_hosts =
+            profile.hosts.iter().map(|(pattern, host)| (keys(&["hosts", &pattern.to_string()]), host.ca.as_ref()));
+        let of_credentials = profile.credentials.iter().map(|(name, kind)| (keys(&["credentials", name]), kind.ca()));
         let mut files = HashMap::new();
-        for (table, path) in of_hosts.chain(of_credentials).chain([(keys(&["network"]), &profile.network.ca)]) {
-            let Some(path) = path.as_ref().filter(|path| !files.contains_key(*path)) else { continue };
+        for (table, path) in of_hosts.chain(of_credentials).chain([(keys(&["network"]), profile.network.ca.as_ref())]) {
+            let Some(path) = path.filter(|path| !files.contains_key(*path)) else { continue };
             let read = read_authorities(path).map_err(|cause| {
                 let problem =
                     format!("cannot use {}: {cause}\nName a file of certificates in PEM form.", path.display());

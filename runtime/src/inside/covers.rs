@@ -128,7 +128,8 @@ impl Covers {
     /// When the host replaces a file, as editors and `git config` do, the kernel drops the mount on it.
     pub fn restore(&self) -> Result<(), Error> {
         for (holder, (base, covers)) in &self.placed {
-            for cover in covers {
+            // A mount of its own keeps the old file.
+            for cover in covers.iter().filter(|cover| cover.at != *holder) {
                 let restore = || {
                     let target = mount::locate(base.as_fd(), cover.at.strip_prefix(holder).unwrap_or(&cover.at))?;
                     if mount::is_mount_root(target.as_fd())? {

@@ -85,7 +85,7 @@ impl Sandbox {
         let pid =
             sys::process::fork_into(namespaces, || inside::init(&inner, confinement)).during(Step::CreateNamespaces)?;
         let init = Init { pid, channel };
-        // Credentials are about to enter this process: no core dump, and no debugger without root.
+        // It holds the user's variables, and soon credentials: no core dump, and no debugger without root.
         prctl::set_dumpable(false).during(Step::Supervise)?;
 
         // The gate holds two descriptors for each connection.

@@ -8,14 +8,15 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs, thread};
 
-use anyhow::{Context as _, Result};
-use broker::{Credentials, Proxies, Trust};
+use anyhow::{Context as _, Result, anyhow};
+use broker::{Credentials, Proxies};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use self::probes::Probe;
 use super::ProfileChoice;
 use crate::context::Context;
+use crate::keyring::{keyring, trial};
 use crate::output::{plain_lines, print};
 use crate::plan::Grants;
 use crate::plan::rules::SessionRules;
@@ -71,7 +72,7 @@ fn examine(choice: &ProfileChoice) -> Result<Vec<Check>> {
     checks.extend(reported("seccomp", &mut probe("seccomp")));
     checks.extend(try_a_session(&binary).unwrap_or_else(|error| vec![Check::new("session", Err(error))]));
     checks.push(Check::new("state", state(&context)));
-    checks.push(Check::new("profile", profile(&context, choice)));
+    checks.extend(profile(&context, choice).unwrap_or_else(|error| vec![Check::new("profile", Err(error))]));
     Ok(checks)
 }
 
@@ -127,14 +128,23 @@ fn state(context: &Context) -> Result<String> {
     Ok(format!("{} can be written", root.display()))
 }
 
-fn profile(context: &Context, choice: &ProfileChoice) -> Result<String> {
+/// Each of its credentials is really minted, and revoked again.
+fn profile(context: &Context, choice: &ProfileChoice) -> Result<Vec<Check>> {
     let loaded = context.load(&choice.profiles, &profiles::Flags::default())?;
     let actor = context.actor(&loaded)?;
     Grants::named(context, &loaded)?;
-    Trust::load(&loaded)?;
+    let trial = trial(context, &loaded)?;
     SessionRules::read(&loaded, &actor)?;
-    Credentials::load(&loaded, &context.state.identity())?;
+    let credentials = Credentials::load(&loaded, &keyring(context, &loaded)?)?;
     let proxies = Proxies::for_hosts(&loaded.profile.hosts)?.urls;
     let through = if proxies.is_empty() { String::new() } else { format!(", through {}", proxies.join(" and ")) };
-    Ok(format!("{} can be used{through}", actor.profiles.join(", ")))
+
+    let mut checks = vec![Check::new("profile", Ok(format!("{} can be used{through}", actor.profiles.join(", "))))];
+    let absent = credentials.absent.iter().map(|name| format!("{name} is optional, and its key is absent"));
+    checks.extend(absent.map(|detail| Check::new("credential", Ok(detail))));
+    checks.extend(trial.mint_each(credentials).into_iter().map(|(name, result)| {
+        let result = result.map(|minted| super::log::mint(&minted).join("\n"));
+        Check::new("credential", result.map_err(|problem| anyhow!("{name}: {problem}")))
+    }));
+    Ok(checks)
 }

@@ -1,0 +1,142 @@
+//! Holds a short-lived value, and renews it before it expires.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::time::timeout;
+
+use crate::lock;
+
+/// It is renewed when a third of its life is left, or this much.
+const LONGEST_MARGIN: Duration = Duration::from_mins(5);
+
+/// Requests that waited on a failed mint share its error, and do not each try again.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// How long a request waits for a renewal while the old value would still do.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Lease<T> {
+    state: Mutex<State<T>>,
+    /// Held for the length of a mint.
+    turn: tokio::sync::Mutex<()>,
+}
+
+struct State<T> {
+    held: Option<Held<T>>,
+    failure: Option<(Instant, String)>,
+    is_closed: bool,
+}
+
+/// By the wall clock, which goes on while a laptop sleeps.
+pub struct Held<T> {
+    value: T,
+    renew: Option<SystemTime>,
+    expires: Option<SystemTime>,
+}
+
+impl<T> Held<T> {
+    /// One that `is_volatile` is due at once.
+    pub fn new(value: T, expires: Option<SystemTime>, is_volatile: bool) -> Result<Self, String> {
+        let now = SystemTime::now();
+        let life = expires.map(|end| end.duration_since(now)).transpose();
+        let life = life.map_err(|_| "it had expired when it arrived\nCheck this machine's clock.")?;
+        let renew = life.map(|life| now + life - (life / 3).min(LONGEST_MARGIN));
+        Ok(Self { value, renew: if is_volatile { Some(now) } else { renew }, expires })
+    }
+}
+
+impl<T: Clone + Send + 'static> Lease<T> {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { state: Mutex::new(State { held: None, failure: None, is_closed: false }), turn: ().into() })
+    }
+
+    /// `mint` runs for one caller at a time, and only when it must.
+    pub async fn get<F>(self: &Arc<Self>, mint: impl FnOnce() -> F) -> Result<T, String>
+    where
+        F: Future<Output = Result<Held<T>, String>> + Send + 'static,
+    {
+        if self.is_due() {
+            // In a task of its own: a client that hangs up must not strand a token that was just made.
+            let mut renewal = tokio::spawn(Arc::clone(self).renew(mint()));
+            if timeout(PATIENCE, &mut renewal).await.is_err() && self.current().is_err() {
+                renewal.await.map_err(|error| error.to_string())?;
+            }
+        }
+        self.current()
+    }
+
+    /// Valid or not.
+    pub fn last(&self) -> Option<T> {
+        lock(&self.state).held.as_ref().map(|held| held.value.clone())
+    }
+
+    /// Returns once a mint that is under way has ended. No other starts.
+    pub async fn close(&self) {
+        lock(&self.state).is_closed = true;
+        drop(self.turn.lock().await);
+    }
+
+    async fn renew(self: Arc<Self>, mint: impl Future<Output = Result<Held<T>, String>>) {
+        let _turn = self.turn.lock().await;
+        if self.is_due() {
+            let minted = mint.await;
+            let mut state = lock(&self.state);
+            state.failure = minted.map(|held| state.held = Some(held)).err().map(|problem| (Instant::now(), problem));
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        let state = lock(&self.state);
+        state.held.as_ref().is_none_or(|held| has_come(held.renew))
+            && state.failure.as_ref().is_none_or(|(when, _)| when.elapsed() >= PAUSE_AFTER_FAILURE)
+            && !state.is_closed
+    }
+
+    fn current(&self) -> Result<T, String> {
+        match &*lock(&self.state) {
+            State { held: Some(held), .. } if !has_come(held.expires) => Ok(held.value.clone()),
+            State { failure: Some((_, problem)), .. } => Err(problem.clone()),
+            _ => Err("it expired before it could be used\nGive it a longer life.".into()),
+        }
+    }
+}
+
+fn has_come(time: Option<SystemTime>) -> bool {
+    time.is_some_and(|time| SystemTime::now() >= time)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_mins(1);
+
+    fn due_for_renewal(expires: SystemTime) -> Arc<Lease<&'static str>> {
+        let lease = Lease::new();
+        lock(&lease.state).held =
+            Some(Held { value: "old", renew: Some(SystemTime::UNIX_EPOCH), expires: Some(expires) });
+        lease
+    }
+
+    #[test]
+    fn renewal_falls_due_five_minutes_before_expiry() {
+        let expires = SystemTime::now() + 60 * MINUTE;
+        assert_eq!(Held::new((), Some(expires), false).map(|held| held.renew), Ok(Some(expires - 5 * MINUTE)));
+    }
+
+    #[tokio::test]
+    async fn a_value_that_is_due_is_renewed_once_though_still_valid() {
+        let lease = due_for_renewal(SystemTime::now() + MINUTE);
+        assert_eq!(lease.get(|| async { Held::new("new", None, false) }).await, Ok("new"));
+        assert_eq!(lease.get(|| async { Held::new("newer", None, false) }).await, Ok("new"));
+    }
+
+    #[tokio::test]
+    async fn a_failed_or_stalled_renewal_keeps_the_old_value_only_until_it_expires() {
+        let fail = || async { Err("down".to_owned()) };
+        assert_eq!(due_for_renewal(SystemTime::now() + 60 * MINUTE).get(fail).await, Ok("old"));
+        assert_eq!(due_for_renewal(SystemTime::now() + 60 * MINUTE).get(std::future::pending).await, Ok("old"));
+        assert_eq!(due_for_renewal(SystemTime::now() - MINUTE).get(fail).await, Err("down".to_owned()));
+    }
+}

@@ -1,0 +1,140 @@
+//! From a profile to its providers. Stored keys are read now, so that a missing one stops the start.
+//! Minting waits for first use.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use profiles::{Credential, Loaded, SecretSource};
+use secrecy::SecretString;
+
+use super::PLACEHOLDER;
+use crate::Identity;
+use crate::mint::{self, Ingredients, Placeholders, Provider};
+use crate::stored_key::{self, Launcher};
+
+pub struct Credentials {
+    pub(super) entries: Vec<Entry>,
+    pub(super) identity: Option<Identity>,
+    /// The optional credentials that have no key.
+    pub absent: Vec<String>,
+}
+
+pub(super) struct Entry {
+    pub name: String,
+    pub settings: Credential,
+    pub provider: Box<dyn Provider>,
+}
+
+/// Where keys and identities are found on this machine.
+pub struct Keyring {
+    pub issuer: PathBuf,
+    pub launcher: Launcher,
+}
+
+impl Credentials {
+    pub fn load(loaded: &Loaded, keyring: &Keyring) -> Result<Self, profiles::Error> {
+        let identity = Self::identity(loaded, keyring)?;
+        // Two credentials that share a password manager's entry ask for it once.
+        let mut keys: HashMap<SecretSource, Option<SecretString>> = HashMap::new();
+        let (mut entries, mut absent) = (Vec::new(), Vec::new());
+        for (name, settings) in &loaded.profile.credentials {
+            let read = |source: &SecretSource| match keys.get(source) {
+                Some(key) => Ok(key.clone()),
+                None => stored_key::read(source, &keyring.launcher)
+                    .inspect(|key| drop(keys.insert(source.clone(), key.clone()))),
+            };
+            match entry(name, settings, loaded, keyring, read).map_err(blame(loaded, name))? {
+                Some(entry) => entries.push(entry),
+                None => absent.push(name.clone()),
+            }
+        }
+        Ok(Self { entries, identity, absent })
+    }
+
+    /// As `load`, but with no identity, and with no command run: a profile that is being checked may be a stranger's.
+    pub fn check(loaded: &Loaded, keyring: &Keyring) -> Result<(), profiles::Error> {
+        loaded.profile.credentials.iter().try_for_each(|(name, settings)| {
+            let checked = match settings.stored_key() {
+                Some(SecretSource::Command(words)) => (keyring.launcher)(words).map(drop),
+                _ => entry(name, settings, loaded, keyring, stored_key::read_in_place).map(drop),
+            };
+            checked.map_err(blame(loaded, name))
+        })
+    }
+
+    /// `None` if no credential needs one.
+    pub fn identity(loaded: &Loaded, keyring: &Keyring) -> Result<Option<Identity>, profiles::Error> {
+        let mut users =
+            loaded.profile.credentials.iter().filter(|(_, kind)| kind.identity_audience().is_some()).peekable();
+        let Some((first, _)) = users.peek() else { return Ok(None) };
+        let identity = Identity::choose(loaded, &keyring.issuer).map_err(blame(loaded, first))?;
+        match users.find(|(_, kind)| kind.adds_claims() && !identity.is_local()) {
+            Some((name, _)) => Err(blame(loaded, name)(Credential::NEEDS_LOCAL_IDENTITY.into())),
+            None => Ok(Some(identity)),
+        }
+    }
+
+    /// The optional credentials that a session would start without, as far as can be told with no command run.
+    pub fn absent(loaded: &Loaded) -> impl Iterator<Item = &String> {
+        let is_absent = |settings: &Credential| match settings.stored_key() {
+            None | Some(SecretSource::Command(_)) => false,
+            Some(source) => is_optional(settings) && matches!(stored_key::read_in_place(source), Ok(None)),
+        };
+        loaded.profile.credentials.iter().filter(move |(_, settings)| is_absent(settings)).map(|(name, _)| name)
+    }
+
+    pub fn placeholders(&self) -> Placeholders {
+        let mut all = Placeholders::default();
+        for entry in &self.entries {
+            let stand_in = entry.stand_in();
+            let Placeholders { variables, files } = entry.provider.placeholders(&stand_in);
+            let named = entry.settings.placeholder().iter().map(|name| (name.as_str().to_owned(), stand_in.clone()));
+            all.variables.extend(variables.into_iter().chain(named));
+            all.files.extend(files);
+        }
+        all
+    }
+}
+
+impl Entry {
+    pub fn stand_in(&self) -> String {
+        format!("{PLACEHOLDER}-for-{}", self.name)
+    }
+}
+
+fn entry(
+    name: &str,
+    settings: &Credential,
+    loaded: &Loaded,
+    keyring: &Keyring,
+    read: impl FnOnce(&SecretSource) -> Result<Option<SecretString>, String>,
+) -> Result<Option<Entry>, String> {
+    let key = match settings.stored_key().map(|source| (source, read(source))) {
+        None => "".into(),
+        Some((_, Ok(None))) if is_optional(settings) => return Ok(None),
+        Some((source, key)) => key?.ok_or_else(|| {
+            let or = if matches!(settings, Credential::Static(_)) {
+                ", or mark the credential `optional = true`"
+            } else {
+                ""
+            };
+            format!("{source} is missing or empty\nPut the key there{or}.")
+        })?,
+    };
+    let ingredients = Ingredients { name, hosts: &loaded.profile.hosts, key, launcher: &keyring.launcher };
+    Ok(Some(Entry {
+        name: name.to_owned(),
+        settings: settings.clone(),
+        provider: mint::provider(settings, ingredients)?,
+    }))
+}
+
+fn is_optional(settings: &Credential) -> bool {
+    matches!(settings, Credential::Static(key) if key.optional)
+}
+
+fn blame(loaded: &Loaded, name: &str) -> impl FnOnce(String) -> profiles::Error {
+    move |problem| {
+        profiles::Error::new(loaded.place(&["credentials", name]), format!("the credential `{name}`: {problem}"))
+    }
+}

@@ -1,0 +1,50 @@
+//! The user's own AWS login. The AWS CLI knows its many forms, single sign-on among them, and is asked for the keys.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use aws_credential_types::Credentials;
+use serde_json::Value;
+
+use crate::stored_key::Launcher;
+
+/// Each holds a part of a login.
+#[rustfmt::skip]
+pub const VARIABLES: &[&str] = &[
+    "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN",
+];
+
+/// Each names a file that holds one.
+#[rustfmt::skip]
+pub const FILE_VARIABLES: &[&str] = &[
+    "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+];
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub async fn keys(profile: &str, launcher: &Launcher) -> Result<Credentials, String> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    if let ("default", Some(id), Some(key)) = (profile, variable(VARIABLES[0]), variable(VARIABLES[1])) {
+        return Ok(Credentials::new(id, key, variable(VARIABLES[2]), None, "login"));
+    }
+    let mut command = launcher(&["aws", "configure", "export-credentials", "--format=process"].map(str::to_owned))?;
+    command.args((profile != "default").then(|| format!("--profile={profile}"))).stdin(Stdio::null());
+    // With no login it would fall back on the machine's own role.
+    command.env("AWS_EC2_METADATA_DISABLED", variable("AWS_EC2_METADATA_DISABLED").unwrap_or("true".into()));
+
+    let failed = |cause: &dyn std::fmt::Display| {
+        format!(
+            "the AWS CLI gave no keys for `{profile}`: {cause}\nLog in with it on the host, as with `aws sso login`."
+        )
+    };
+    let output = tokio::time::timeout(PATIENCE, tokio::task::spawn_blocking(move || command.output())).await;
+    let output =
+        output.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause))?;
+    let reply: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    match ["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|field| reply[field].as_str()) {
+        [Some(id), Some(key), token] => Ok(Credentials::new(id, key, token.map(str::to_owned), None, "login")),
+        _ => Err(failed(&String::from_utf8_lossy(&output.stderr).trim().lines().next().unwrap_or_default())),
+    }
+}

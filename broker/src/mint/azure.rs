@@ -1,0 +1,70 @@
+//! `kind = "azure"`: the identity token as a federated client assertion to Microsoft Entra ID.
+
+use async_trait::async_trait;
+use profiles::Azure;
+use serde_json::{Value, json};
+
+use super::attempt::{assumed_expiry, expiry_in};
+use super::{Attempt, Minted, Placeholders, Provider};
+use crate::token_service::Call;
+
+/// Clients inside always turn to this one, whichever cloud the token really comes from.
+const AUTHORITY: &str = "https://login.microsoftonline.com";
+
+const ADVICE: &str = "Check `tenant`, `client_id` and `scope`, and that the application has a federated credential \
+    for the identity token. `stockade identity setup` prints one. A new one can take minutes to count.";
+
+#[async_trait]
+impl Provider for Azure {
+    fn scope(&self) -> Value {
+        json!({"tenant": self.tenant, "client_id": self.client_id, "scope": self.scope})
+    }
+
+    async fn mint(&self, attempt: &mut Attempt) -> Result<Minted, String> {
+        let identity = attempt.identity().await?;
+        let authority = self.endpoint.as_ref().map_or(AUTHORITY, |url| url.as_str());
+        let fields = [
+            ("grant_type", "client_credentials"),
+            ("client_id", &self.client_id),
+            ("scope", &self.scope),
+            ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"),
+            ("client_assertion", identity.expose()),
+        ];
+        // The first says that a new federated credential has not spread yet. Longer codes that start alike are final.
+        let is_passing =
+            |_, reason: &str| reason.contains("AADSTS70021:") || reason.contains("temporarily_unavailable");
+        let call = Call::form(format!("{authority}/{}/oauth2/v2.0/token", self.tenant), &fields).retrying(is_passing);
+        let reply = attempt.call(call, ADVICE).await?;
+        let expires = expiry_in(&reply["expires_in"]).unwrap_or_else(assumed_expiry);
+        Ok(Minted::token(attempt.token_in(&reply, "access_token")?, Some(expires)))
+    }
+
+    /// As on a Kubernetes pod with a workload identity.
+    fn placeholders(&self, stand_in: &str) -> Placeholders {
+        let file = format!("{}/{stand_in}", Placeholders::FOLDER);
+        let variables = [
+            ("AZURE_TENANT_ID", &*self.tenant),
+            ("AZURE_CLIENT_ID", &self.client_id),
+            ("AZURE_AUTHORITY_HOST", AUTHORITY),
+            ("AZURE_FEDERATED_TOKEN_FILE", &file),
+        ];
+        Placeholders::of(&variables).with_file(&file, stand_in)
+    }
+
+    fn answer(&self, url: &str, stand_in: &str) -> Option<Value> {
+        let (tenant, discovery) = (format!("{AUTHORITY}/{}", self.tenant), "/v2.0/.well-known/openid-configuration");
+        if url.strip_prefix(AUTHORITY)? == "/common/discovery/instance" {
+            return Some(json!({"tenant_discovery_endpoint": format!("{tenant}{discovery}"), "metadata": []}));
+        }
+        match url.to_lowercase().strip_prefix(&tenant.to_lowercase())? {
+            "/oauth2/v2.0/token" => Some(json!({"access_token": stand_in, "token_type": "Bearer", "expires_in": 3600})),
+            path if path == discovery => Some(json!({
+                "issuer": format!("{tenant}/v2.0"),
+                "token_endpoint": format!("{tenant}/oauth2/v2.0/token"),
+                "authorization_endpoint": format!("{tenant}/oauth2/v2.0/authorize"),
+                "jwks_uri": format!("{tenant}/discovery/v2.0/keys"),
+            })),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! `kind = "gcp"`: a pool's token, then perhaps a service account's, then perhaps one within an access boundary.
+
+use async_trait::async_trait;
+use profiles::Gcp;
+use serde_json::{Value, json};
+
+use super::attempt::{assumed_expiry, expiry_at, expiry_in};
+use super::token_exchange::{ACCESS_TOKEN, JWT, trade};
+use super::{Attempt, Minted, Placeholders, Provider};
+use crate::token_service::Call;
+
+const STS: &str = "https://sts.googleapis.com";
+const IAM: &str = "https://iamcredentials.googleapis.com";
+
+const POOL_ADVICE: &str = "Check `provider`, and that its issuer, audience and condition fit the identity token. \
+    `stockade identity setup` prints them.";
+const ACCOUNT_ADVICE: &str = "Check that this subject has roles/iam.workloadIdentityUser on `service_account`, \
+    and that your organisation allows a `ttl` of over an hour.";
+
+#[async_trait]
+impl Provider for Gcp {
+    fn scope(&self) -> Value {
+        json!({
+            "provider": self.provider(),
+            "service_account": self.service_account,
+            "scopes": self.scopes(),
+            "boundary": self.access_boundary(),
+        })
+    }
+
+    async fn mint(&self, attempt: &mut Attempt) -> Result<Minted, String> {
+        let sts = format!("{}/v1/token", self.endpoint.as_ref().map_or(STS, |url| url.as_str()));
+        let (identity, pool) = (attempt.identity().await?, format!("//iam.googleapis.com/{}", self.provider()));
+        // Acting as an account takes the widest scope. That token never leaves this function.
+        let scope = if self.service_account.is_some() { Self::EVERY_SCOPE.into() } else { self.scopes().join(" ") };
+        let fields = [trade(identity.expose(), JWT), vec![("audience", &pool), ("scope", &scope)]].concat();
+        let reply = attempt.call(Call::form(sts.clone(), &fields), POOL_ADVICE).await?;
+        let mut token = attempt.token_in(&reply, "access_token")?.to_owned();
+        let mut expires = expiry_in(&reply["expires_in"]);
+
+        if let Some(account) = &self.service_account {
+            let iam = self.iam_endpoint.as_ref().map_or(IAM, |url| url.as_str());
+            let url = format!("{iam}/v1/projects/-/serviceAccounts/{account}:generateAccessToken");
+            let asked = json!({"scope": self.scopes(), "lifetime": format!("{}s", self.ttl().as_secs())});
+            let reply = attempt.call(Call::json(url, &asked).bearer(&token), ACCOUNT_ADVICE).await?;
+            (token, expires) = (attempt.token_in(&reply, "accessToken")?.to_owned(), expiry_at(&reply["expireTime"]));
+        }
+        if let Some(boundary) = self.access_boundary().map(|boundary| boundary.to_string()) {
+            let fields = [trade(&token, ACCESS_TOKEN), vec![("options", &boundary)]].concat();
+            let reply = attempt.call(Call::form(sts, &fields), "Check `boundary`.").await?;
+            token = attempt.token_in(&reply, "access_token")?.to_owned();
+            expires = expiry_in(&reply["expires_in"]).or(expires);
+        }
+        Ok(Minted::token(&token, Some(expires.unwrap_or_else(assumed_expiry))))
+    }
+
+    fn placeholders(&self, stand_in: &str) -> Placeholders {
+        let subject = format!("{}/{stand_in}", Placeholders::FOLDER);
+        let account = format!("{subject}.json");
+        // With a real pool's name, clients would ask a further host about its project.
+        let description = json!({
+            "type": "external_account",
+            "audience": "stockade",
+            "subject_token_type": JWT,
+            "token_url": format!("{STS}/v1/token"),
+            "credential_source": {"file": subject},
+        });
+        let variables = [
+            ("GOOGLE_APPLICATION_CREDENTIALS", &*account),
+            ("GOOGLE_OAUTH_ACCESS_TOKEN", stand_in),
+            ("CLOUDSDK_AUTH_ACCESS_TOKEN", stand_in),
+        ];
+        Placeholders::of(&variables).with_file(&account, description).with_file(&subject, stand_in)
+    }
+
+    fn answer(&self, url: &str, stand_in: &str) -> Option<Value> {
+        (url.strip_prefix(STS)? == "/v1/token").then(|| {
+            json!({"access_token": stand_in, "issued_token_type": ACCESS_TOKEN, "token_type": "Bearer", "expires_in": 3600})
+        })
+    }
+}

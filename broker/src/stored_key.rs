@@ -1,0 +1,57 @@
+//! Reads a long-lived key on the host: from a variable, a file or a program.
+
+use std::io::{self, Read};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use profiles::{SecretSource, read_text};
+use secrecy::SecretString;
+
+const LARGEST_OUTPUT: u64 = 1 << 20;
+
+/// Finds a program of the host, where no session could have put it or its settings.
+pub type Launcher = Arc<dyn Fn(&[String]) -> Result<Command, String> + Send + Sync>;
+
+/// `None` if it is missing or empty.
+pub fn read(source: &SecretSource, launcher: &Launcher) -> Result<Option<SecretString>, String> {
+    let SecretSource::Command(words) = source else { return read_in_place(source) };
+    // It keeps standard error and the terminal, to ask for its own password. Standard input is the session's.
+    let run = |mut command: Command| {
+        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+        let mut output = Vec::new();
+        child.stdout.take().map(|stdout| stdout.take(LARGEST_OUTPUT + 1).read_to_end(&mut output)).transpose()?;
+        if output.len() as u64 > LARGEST_OUTPUT {
+            child.kill().and_then(|()| child.wait())?;
+            return Err(io::Error::other("it is larger than the limit of 1 MiB"));
+        }
+        let status = child.wait()?;
+        if status.success() { Ok(output) } else { Err(io::Error::other(format!("it ended with {status}"))) }
+    };
+    let output = run(launcher(words)?)
+        .map_err(|cause| format!("cannot get {source}: {cause}\nRun that command yourself, from /, to see why."))?;
+    Ok(unless_empty(&String::from_utf8_lossy(&output)))
+}
+
+/// Likewise, but runs no command.
+pub fn read_in_place(source: &SecretSource) -> Result<Option<SecretString>, String> {
+    match source {
+        SecretSource::Env(variable) => {
+            Ok(std::env::var_os(variable.as_str()).and_then(|value| unless_empty(&value.to_string_lossy())))
+        }
+        SecretSource::File(path) => match read_text(path) {
+            Ok(text) => Ok(unless_empty(&text)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(format!("cannot read {}: {error}\nMend that file, or name another.", path.display())),
+        },
+        SecretSource::Command(_) => Ok(None),
+    }
+}
+
+fn unless_empty(text: &str) -> Option<SecretString> {
+    Some(text.trim()).filter(|text| !text.is_empty()).map(Into::into)
+}
+
+/// Whether it can stand in a header.
+pub fn is_one_line(key: &str) -> bool {
+    !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ')
+}

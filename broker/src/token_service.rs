@@ -1,0 +1,182 @@
+//! The broker's own calls to token services: bounded in time and size, and tried again only where a service says so.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::{Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+use crate::upstream::{Body, Client, DialError, explain, whole};
+
+pub const ATTEMPTS: u32 = 4;
+pub const FIRST_PAUSE: Duration = Duration::from_millis(200);
+
+/// A request is waiting, so a service that asks for longer is taken to have refused.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(10);
+const LARGEST_REPLY: usize = 1 << 20;
+
+pub struct Call {
+    method: Method,
+    url: String,
+    headers: Vec<(String, SecretString)>,
+    body: SecretString,
+    /// The service's own signs of a fault that will pass, beside those of HTTP.
+    is_passing: fn(StatusCode, &str) -> bool,
+    /// An error that leaves nothing to do.
+    tolerated: Option<StatusCode>,
+}
+
+/// Why there was no reply to read.
+#[derive(Debug, thiserror::Error)]
+#[error("{problem}")]
+pub struct Unanswered {
+    problem: String,
+    pub is_passing: bool,
+}
+
+impl Call {
+    pub fn new(method: Method, url: String) -> Self {
+        let call =
+            Self { method, url, headers: Vec::new(), body: "".into(), is_passing: |_, _| false, tolerated: None };
+        call.header(ACCEPT, "application/json").header(USER_AGENT, concat!("stockade/", env!("CARGO_PKG_VERSION")))
+    }
+
+    pub fn get(url: String) -> Self {
+        Self::new(Method::GET, url)
+    }
+
+    pub fn form(url: String, fields: &[(&str, &str)]) -> Self {
+        Self { body: query(fields).into(), ..Self::new(Method::POST, url) }
+            .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+    }
+
+    pub fn json(url: String, body: &Value) -> Self {
+        Self { body: body.to_string().into(), ..Self::new(Method::POST, url) }.header(CONTENT_TYPE, "application/json")
+    }
+
+    pub fn header(mut self, name: impl AsRef<str>, value: &str) -> Self {
+        self.headers.retain(|(known, _)| known != name.as_ref());
+        self.headers.push((name.as_ref().to_owned(), value.into()));
+        self
+    }
+
+    pub fn bearer(self, token: &str) -> Self {
+        self.header(AUTHORIZATION, &format!("Bearer {token}"))
+    }
+
+    pub fn basic(self, user: &str, password: &str) -> Self {
+        self.header(AUTHORIZATION, &basic(user, password))
+    }
+
+    pub fn retrying(self, is_passing: fn(StatusCode, &str) -> bool) -> Self {
+        Self { is_passing, ..self }
+    }
+
+    pub fn tolerating(self, status: StatusCode) -> Self {
+        Self { tolerated: Some(status), ..self }
+    }
+
+    /// Each word that it sends and that could be one.
+    pub fn secrets(&self) -> Vec<SecretString> {
+        let in_headers = self.headers.iter().filter_map(|(_, value)| value.expose_secret().rsplit(' ').next());
+        let in_form = form_urlencoded::parse(self.body.expose_secret().as_bytes()).filter(|(name, _)| name == "token");
+        in_headers.map(Into::into).chain(in_form.map(|(_, value)| value.as_ref().into())).collect()
+    }
+
+    /// The reply, or null if it is not JSON. `advice` follows the service's reason for a refusal.
+    pub async fn send(&self, client: &Client, advice: &str) -> Result<Value, String> {
+        let mut attempt = 1;
+        loop {
+            let (problem, pause) = match exchange(client, self.request()?).await {
+                Err(Unanswered { problem, is_passing }) => (problem, is_passing.then_some(Duration::ZERO)),
+                Ok(reply) => {
+                    let (status, body) = (reply.status(), serde_json::from_slice(reply.body()).unwrap_or_default());
+                    if status.is_success() || Some(status) == self.tolerated {
+                        return Ok(body);
+                    }
+                    let reason = reason(&body);
+                    let advice = if status.is_server_error() || status == 429 { "Try again later." } else { advice };
+                    let problem = format!("{} said {}{reason}\n{advice}", self.host(), status.as_u16());
+                    (problem, self.pause_after(&reply, &reason))
+                }
+            };
+            match pause.filter(|pause| attempt < ATTEMPTS && *pause <= LONGEST_PAUSE) {
+                Some(pause) => tokio::time::sleep(pause.max(backoff(attempt))).await,
+                None => return Err(problem),
+            }
+            attempt += 1;
+        }
+    }
+
+    fn request(&self) -> Result<Request<Body>, String> {
+        let request = Request::builder().method(self.method.clone()).uri(&self.url);
+        let request =
+            self.headers.iter().fold(request, |request, (name, value)| request.header(name, value.expose_secret()));
+        let request = request.body(whole(self.body.expose_secret().to_owned()));
+        request.map_err(|cause| format!("cannot call {}: {cause}\nCheck the credential's settings.", self.host()))
+    }
+
+    fn host(&self) -> &str {
+        self.url.split(['/', '?']).nth(2).unwrap_or_default()
+    }
+
+    /// `None` if the refusal is final.
+    fn pause_after(&self, reply: &Response<Bytes>, reason: &str) -> Option<Duration> {
+        let asked = reply.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let is_passing = [429, 500, 502, 503, 504].contains(&reply.status().as_u16())
+            || asked.is_some()
+            || (self.is_passing)(reply.status(), reason);
+        is_passing.then(|| Duration::from_secs(asked.unwrap_or(0)))
+    }
+}
+
+/// One attempt. A slow service is not asked again: it may have minted something already.
+pub async fn exchange(client: &Client, request: Request<Body>) -> Result<Response<Bytes>, Unanswered> {
+    let host = request.uri().authority().map(ToString::to_string).unwrap_or_default();
+    let fail = |problem: String, is_passing| Unanswered {
+        problem: format!("the call to {host} failed: {problem}"),
+        is_passing,
+    };
+    let exchange = async {
+        let reply = client.request(request).await.map_err(|error| match explain(&error) {
+            error @ DialError::Tls(_) => fail(error.to_string(), false),
+            error => fail(error.to_string(), true),
+        })?;
+        let (head, body) = reply.into_parts();
+        match Limited::new(body, LARGEST_REPLY).collect().await {
+            Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
+            Err(error) if error.is::<LengthLimitError>() => {
+                Err(fail("its reply is larger than the limit of 1 MiB\nCheck `endpoint`.".into(), false))
+            }
+            Err(error) => Err(fail(crate::describe(error.as_ref()), true)),
+        }
+    };
+    let too_slow = |_| fail(format!("no answer in {} seconds\nTry again later.", PATIENCE.as_secs()), false);
+    tokio::time::timeout(PATIENCE, exchange).await.map_err(too_slow)?
+}
+
+/// Doubles each time, and varies so that many sessions do not return together.
+fn backoff(attempt: u32) -> Duration {
+    (FIRST_PAUSE * 2u32.pow(attempt - 1)).mul_f64(1.0 + fastrand::f64() / 2.0)
+}
+
+/// From the fields that services keep their reasons in. The rest of a reply is never quoted.
+fn reason(reply: &Value) -> String {
+    let listed = reply["errors"].as_array().into_iter().flatten().flat_map(|error| [error, &error["message"]]);
+    let usual = [&reply["error"], &reply["error"]["message"], &reply["error_description"], &reply["message"]];
+    let texts = usual.into_iter().chain(listed).filter_map(Value::as_str);
+    texts.map(|text| format!(": {}", text.split_whitespace().collect::<Vec<_>>().join(" "))).collect()
+}
+
+pub fn query(fields: &[(&str, &str)]) -> String {
+    form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish()
+}
+
+pub fn basic(user: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
+}

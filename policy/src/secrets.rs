@@ -1,0 +1,79 @@
+//! Knows the calls whose reply is a further credential, or a stored secret. All names here are in lower case.
+
+use crate::request_path::Reading;
+use crate::{AwsCall, Http};
+
+/// A POST to a path that ends in one of these makes a token or a key, or lets the caller's own key in.
+#[rustfmt::skip]
+const MINTING_POSTS: &[&str] = &[
+    // OAuth and Kubernetes.
+    "token", "access_token", "oauth2",
+    // GitHub, GitLab, Gitea and package registries.
+    "tokens", "access_tokens", "personal_access_tokens", "impersonation_tokens", "deploy_tokens", "authorizations",
+    "keys", "deploy_keys", "registration-token", "remove-token", "generate-jitconfig", "rotate", "pats",
+    "api_keys", "api-keys", "apikeys",
+    // Google.
+    "generateaccesstoken", "generateidtoken", "signjwt", "signblob", "hmackeys",
+    // Azure.
+    "listkeys", "regeneratekey", "listcredentials", "listsecrets", "listconnectionstrings", "listaccountsas",
+    "listservicesas", "listclusteradmincredential", "listclusterusercredential", "addpassword", "addkey",
+];
+
+/// Beneath Vault's `/v1/`, anywhere in the path.
+const IN_VAULT: &[&str] = &["/auth/token/create", "/creds/", "/static-creds/"];
+
+/// The ends of paths, with any method.
+#[rustfmt::skip]
+const SECRET_PATHS: &[&str] = &[
+    "/runners/registration-token", "/sts/exchange", "/keys:upload",
+    // AWS's REST services.
+    "/v1/authorization-token", "/federation/credentials", "/accessgrantsinstance/dataaccess",
+    "/assume-role-for-pod-identity",
+];
+
+/// AWS operations, by the start of their names.
+#[rustfmt::skip]
+const SECRET_OPERATIONS: &[&str] = &[
+    "assumerole", "assumeroot", "getsessiontoken", "getfederationtoken",
+    "createaccesskey", "createloginprofile", "updateloginprofile", "createservicespecificcredential",
+    "resetservicespecificcredential", "uploadsshpublickey", "uploadsigningcertificate",
+    "getauthorizationtoken", "getcredentials", "getclustercredentials", "getopenidtoken", "createkeypair",
+    "createapikey", "getsecretvalue", "batchgetsecretvalue",
+];
+
+/// All else that STS does is to mint.
+const HARMLESS_IN_STS: &[&str] = &["getcalleridentity", "getaccesskeyinfo", "decodeauthorizationmessage"];
+
+pub(crate) fn are_returned_by(http: &Http) -> bool {
+    let path = http.path.canonical(Reading::Loose).to_lowercase();
+    let query = form_urlencoded::parse(http.query.as_deref().unwrap_or_default().as_bytes());
+    let query: Vec<_> = query.map(|(name, value)| (name.to_lowercase(), value.to_lowercase())).collect();
+    let values = |wanted: &'static str| query.iter().filter(move |(name, _)| name == wanted).map(|(_, value)| value);
+
+    let no_aws = AwsCall::default();
+    let AwsCall { service, operations } = http.aws.as_ref().unwrap_or(&no_aws);
+    let in_path = path.split_once("/operation/").map(|(_, operation)| operation.to_owned());
+    let operations: Vec<String> =
+        operations.iter().map(|name| name.to_lowercase()).chain(values("action").cloned()).chain(in_path).collect();
+    let is_secret = |name: &String| SECRET_OPERATIONS.iter().any(|start| name.trim().starts_with(start));
+    match service.as_str() {
+        "sts" => operations.is_empty() || !operations.iter().all(|name| HARMLESS_IN_STS.contains(&name.as_str())),
+        "iam" if operations.is_empty() => true,
+        _ if http.aws.is_some() && operations.iter().any(is_secret) => true,
+        // An object may have any name.
+        "s3" | "s3express" => values("session").next().is_some() || path.starts_with("/minio/admin/"),
+        _ => {
+            is_secret_path(&http.method, path.trim_end_matches('/')) || values("comp").any(|v| v == "userdelegationkey")
+        }
+    }
+}
+
+fn is_secret_path(method: &str, path: &str) -> bool {
+    // Google puts the verb after a colon, and GitLab takes a format after a dot.
+    let last = path.rsplit(['/', ':']).next().unwrap_or_default();
+    let last = last.strip_suffix(".json").unwrap_or(last);
+    (method == "POST" && MINTING_POSTS.contains(&last))
+        || SECRET_PATHS.iter().any(|end| path.ends_with(end))
+        || (path.starts_with("/v1/") && IN_VAULT.iter().any(|part| path.contains(part)))
+        || (path.contains("/secrets/") && path.ends_with(":access"))
+}

@@ -1,0 +1,160 @@
+//! `kind = "gcp"`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Kind, is_word};
+use crate::check::{Found, require};
+use crate::{OneOrMore, ServiceUrl, Span, VariableName};
+
+/// A Google Cloud access token, through a workload identity pool.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Gcp {
+    /// `projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/NAME`.
+    provider: String,
+    /// The address of a service account to act as.
+    pub service_account: Option<String>,
+    /// By default `https://www.googleapis.com/auth/cloud-platform`.
+    scopes: Option<OneOrMore<String>>,
+    /// The most that the token may do in Cloud Storage. It can then do nothing elsewhere.
+    boundary: Option<Vec<BoundaryRule>>,
+    /// With a service account: up to `12h`. By default `15m`.
+    ttl: Option<Span>,
+    /// The audience of the identity token. By default the provider's URL.
+    audience: Option<String>,
+    /// By default `https://sts.googleapis.com`.
+    pub endpoint: Option<ServiceUrl>,
+    /// By default `https://iamcredentials.googleapis.com`.
+    pub iam_endpoint: Option<ServiceUrl>,
+    /// A PEM file of the authorities to trust for the token service, instead of the system's.
+    ca: Option<PathBuf>,
+    /// The variable, or a list of variables, that holds a stand-in inside.
+    #[serde(default)]
+    placeholder: OneOrMore<VariableName>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with `bucket` and `roles`")]
+struct BoundaryRule {
+    bucket: String,
+    /// Such as `roles/storage.objectViewer`.
+    roles: Vec<String>,
+    /// Only the objects whose names start with this.
+    prefix: Option<String>,
+}
+
+impl Gcp {
+    pub const EVERY_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+
+    /// From `projects/` on, however it was pasted.
+    pub fn provider(&self) -> &str {
+        self.provider.split_once("//iam.googleapis.com/").map_or(&self.provider, |(_, name)| name)
+    }
+
+    /// The project's number, the pool, and the provider's own name.
+    pub fn provider_parts(&self) -> Option<[&str; 3]> {
+        match self.provider().split('/').collect::<Vec<_>>()[..] {
+            ["projects", project, "locations", "global", "workloadIdentityPools", pool, "providers", name] => {
+                Some([project, pool, name])
+            }
+            _ => None,
+        }
+    }
+
+    pub fn scopes(&self) -> Vec<&str> {
+        self.scopes.as_ref().map_or(vec![Self::EVERY_SCOPE], |scopes| scopes.iter().map(String::as_str).collect())
+    }
+
+    pub fn ttl(&self) -> Duration {
+        self.ttl.map_or(Duration::from_mins(15), |ttl| ttl.0)
+    }
+
+    pub fn access_boundary(&self) -> Option<Value> {
+        let rules: Vec<_> = self.boundary.as_ref()?.iter().map(BoundaryRule::for_google).collect();
+        Some(json!({"accessBoundary": {"accessBoundaryRules": rules}}))
+    }
+}
+
+impl BoundaryRule {
+    fn for_google(&self) -> Value {
+        let bucket = format!("projects/_/buckets/{}", self.bucket);
+        let roles: Vec<_> = self.roles.iter().map(|role| format!("inRole:{role}")).collect();
+        let mut rule =
+            json!({"availableResource": format!("//storage.googleapis.com/{bucket}"), "availablePermissions": roles});
+        if let Some(prefix) = &self.prefix {
+            // A JSON string is a CEL string too. A listing names its prefix, and no object.
+            let (objects, prefix) = (json!(format!("{bucket}/objects/{prefix}")), json!(prefix));
+            let expression = format!(
+                "resource.name.startsWith({objects}) || \
+                 api.getAttribute('storage.googleapis.com/objectListPrefix', '').startsWith({prefix})"
+            );
+            rule["availabilityCondition"] = json!({"expression": expression});
+        }
+        rule
+    }
+
+    fn is_complete(&self) -> bool {
+        is_word(&self.bucket, "-_.") && !self.roles.is_empty() && self.roles.iter().all(|role| role.contains("roles/"))
+    }
+}
+
+impl Kind for Gcp {
+    fn name(&self) -> &'static str {
+        "gcp"
+    }
+
+    fn check(&self) -> Found {
+        let is_provider = self.provider_parts().is_some_and(|[project, pool, name]| {
+            project.parse::<u64>().is_ok() && is_word(pool, "-") && is_word(name, "-")
+        });
+        let advice = "this is not a workload identity provider\nWrite it with the project's number, like \
+            \"projects/123456/locations/global/workloadIdentityPools/agents/providers/stockade\".";
+        require(is_provider, "provider", advice)?;
+        let is_address = |account: &str| is_word(account, "-_.@") && account.contains('@');
+        let advice = "this is not a service account\nGive its e-mail address.";
+        require(self.service_account.as_deref().is_none_or(is_address), "service_account", advice)?;
+        let advice = "this is not a list of scopes\nWrite each as its URL.";
+        require(
+            !self.scopes().is_empty() && self.scopes().iter().all(|scope| is_word(scope, ":/._-")),
+            "scopes",
+            advice,
+        )?;
+
+        let advice =
+            "Google lets only a service account's token have a chosen life\nAdd `service_account`, or remove `ttl`.";
+        require(self.ttl.is_none() || self.service_account.is_some(), "ttl", advice)?;
+        let advice = "Google mints tokens for 1 second to 12 hours\nChoose a `ttl` in that range.";
+        require((Duration::from_secs(1)..=Duration::from_hours(12)).contains(&self.ttl()), "ttl", advice)?;
+
+        let Some((rules, boundary)) = self.boundary.as_ref().zip(self.access_boundary()) else { return Ok(()) };
+        require((1..=10).contains(&rules.len()), "boundary", "Google takes 1 to 10 rules\nKeep within that.")?;
+        let advice =
+            "a rule is incomplete\nWrite it like { bucket = \"builds\", roles = [\"roles/storage.objectViewer\"] }.";
+        require(rules.iter().all(BoundaryRule::is_complete), "boundary", advice)?;
+        let length = boundary.to_string().chars().count();
+        let advice = format!("the boundary has {length} characters, and Google takes 2048\nUse fewer rules.");
+        require(length <= 2048, "boundary", &advice)
+    }
+
+    fn summary(&self) -> String {
+        let subject = self.service_account.as_deref().unwrap_or(self.provider());
+        format!("a Google token for {subject}, minted with your identity,")
+    }
+
+    fn identity_audience(&self) -> Option<String> {
+        Some(self.audience.clone().unwrap_or_else(|| format!("https://iam.googleapis.com/{}", self.provider())))
+    }
+
+    fn ca(&self) -> Option<&PathBuf> {
+        self.ca.as_ref()
+    }
+
+    fn placeholder(&self) -> &[VariableName] {
+        &self.placeholder
+    }
+}

@@ -1,0 +1,64 @@
+//! `kind = "octo-sts"`.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Kind, is_word};
+use crate::check::{Found, require};
+use crate::{OneOrMore, ServiceUrl, VariableName};
+
+/// A GitHub token from octo-sts. A policy file in the repository fixes its permissions.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OctoSts {
+    /// `OWNER/REPOSITORY`, or an organisation.
+    pub scope: String,
+    /// The name of the policy: `.github/chainguard/NAME.sts.yaml`.
+    pub identity: String,
+    /// The audience of the identity token. By default the endpoint's domain.
+    audience: Option<String>,
+    /// By default `https://octo-sts.dev`.
+    endpoint: Option<ServiceUrl>,
+    /// A PEM file of the authorities to trust for the token service, instead of the system's.
+    ca: Option<PathBuf>,
+    /// The variable, or a list of variables, that holds a stand-in inside.
+    #[serde(default)]
+    placeholder: OneOrMore<VariableName>,
+}
+
+impl OctoSts {
+    pub fn endpoint(&self) -> &str {
+        self.endpoint.as_ref().map_or("https://octo-sts.dev", ServiceUrl::as_str)
+    }
+}
+
+impl Kind for OctoSts {
+    fn name(&self) -> &'static str {
+        "octo-sts"
+    }
+
+    fn check(&self) -> Found {
+        let is_scope = self.scope.splitn(2, '/').all(|part| is_word(part, "-_."));
+        require(is_scope, "scope", "this is not a repository or an organisation\nWrite it like \"team/tool\".")?;
+        let advice = "this is not the name of a policy\nFor .github/chainguard/agent.sts.yaml, write \"agent\".";
+        require(is_word(&self.identity, "-_.") && !self.identity.ends_with(".yaml"), "identity", advice)
+    }
+
+    fn summary(&self) -> String {
+        format!("a GitHub token for {}, minted with your identity at {},", self.scope, self.endpoint())
+    }
+
+    fn identity_audience(&self) -> Option<String> {
+        self.audience.clone().or_else(|| self.endpoint().split('/').nth(2).map(str::to_owned))
+    }
+
+    fn ca(&self) -> Option<&PathBuf> {
+        self.ca.as_ref()
+    }
+
+    fn placeholder(&self) -> &[VariableName] {
+        &self.placeholder
+    }
+}

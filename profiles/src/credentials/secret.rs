@@ -1,0 +1,81 @@
+//! Where a stored key is read from, and how a token is put into a request.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::is_word;
+use crate::VariableName;
+use crate::check::{Found, require};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SecretSource {
+    Env(VariableName),
+    File(PathBuf),
+    /// A program that prints it, with its arguments. No shell reads them.
+    Command(Vec<String>),
+}
+
+impl SecretSource {
+    /// The words of a command that could name a script.
+    pub fn paths_in_command(&self) -> impl Iterator<Item = &Path> {
+        let words = if let Self::Command(words) = self { &words[..] } else { &[] };
+        words.iter().map(Path::new).filter(|word| word.is_absolute())
+    }
+
+    pub(crate) fn check(&self) -> Found {
+        let Self::Command(words) = self else { return Ok(()) };
+        let is_program = |word: &String| word.starts_with('/') || (!word.is_empty() && !word.contains([' ', '/']));
+        let advice = "a command is a program and its arguments, with no shell\n\
+            Write it like [\"pass\", \"show\", \"api\"]. Start a relative path with ./";
+        require(words.first().is_some_and(is_program), "", advice)
+    }
+}
+
+impl fmt::Display for SecretSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Env(variable) => write!(f, "the variable {}", variable.as_str()),
+            Self::File(path) => write!(f, "the file {}", path.display()),
+            Self::Command(words) => write!(f, "the output of {}", words.first().map_or("", String::as_str)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SendAs {
+    Bearer,
+    /// As the password of this user.
+    Basic(String),
+    /// As the whole value of this header.
+    Header(String),
+    /// As this query parameter.
+    Query(String),
+}
+
+impl SendAs {
+    pub(crate) fn check(&self) -> Found {
+        match self {
+            Self::Header(name) => {
+                let frames_the_request = |name: http::HeaderName| {
+                    ["host", "content-length", "transfer-encoding", "connection", "upgrade"].contains(&name.as_str())
+                };
+                let usable = name.parse().is_ok_and(|name| !frames_the_request(name));
+                require(usable, "send", "no key can be sent in this header\nWrite a bare name, like \"x-api-key\".")
+            }
+            Self::Query(name) => require(
+                is_word(name, "-_."),
+                "send",
+                "this is not the name of a parameter\nWrite a bare name, like \"key\".",
+            ),
+            Self::Basic(user) => {
+                require(!user.contains(':'), "send", "a user name cannot hold a colon\nGive only the user.")
+            }
+            Self::Bearer => Ok(()),
+        }
+    }
+}

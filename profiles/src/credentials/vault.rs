@@ -1,0 +1,83 @@
+//! `kind = "vault"`.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Kind, SendAs, is_word};
+use crate::check::{Found, require};
+use crate::{OneOrMore, ServiceUrl, VariableName};
+
+/// A stored or dynamic secret from Vault, after a login with the identity token.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Vault {
+    /// Vault's address.
+    pub endpoint: ServiceUrl,
+    /// The role of the JWT login.
+    pub role: String,
+    /// What to read, as the API spells it: `secret/data/app` for version 2 of the key-value store.
+    pub path: String,
+    /// The field of that secret to send.
+    pub field: String,
+    /// A field that holds its user's name. The two are then sent as a Basic login.
+    pub user_field: Option<String>,
+    /// Where the JWT method is enabled. By default `jwt`.
+    mount: Option<String>,
+    /// For Vault Enterprise.
+    pub namespace: Option<String>,
+    /// The audience of the identity token. By default the endpoint.
+    audience: Option<String>,
+    /// A PEM file of the authorities to trust for the token service, instead of the system's.
+    ca: Option<PathBuf>,
+    /// The variable, or a list of variables, that holds a stand-in inside.
+    #[serde(default)]
+    placeholder: OneOrMore<VariableName>,
+    /// How the gate sends it.
+    send: Option<SendAs>,
+}
+
+impl Vault {
+    pub fn mount(&self) -> &str {
+        self.mount.as_deref().unwrap_or("jwt")
+    }
+}
+
+impl Kind for Vault {
+    fn name(&self) -> &'static str {
+        "vault"
+    }
+
+    fn check(&self) -> Found {
+        let is_path = |path: &str| path.split('/').all(|part| is_word(part, "-_.@:+=~"));
+        let advice = "this is not a path in Vault\nWrite it like \"secret/data/app\", with no /v1/ before it.";
+        require(is_path(&self.path) && !self.path.starts_with("v1/"), "path", advice)?;
+        require(is_path(self.mount()), "mount", "this is not a mount\nFor auth/ci/login, write \"ci\".")?;
+        let advice = "this is not a namespace\nWrite it like \"admin/team\".";
+        require(self.namespace.as_deref().is_none_or(|name| is_path(name.trim_matches('/'))), "namespace", advice)?;
+        require(is_word(&self.role, "-_."), "role", "this is not the name of a role\nGive the bare name.")?;
+        let advice = "with `user_field`, the secret is sent as a Basic login\nRemove one of the two.";
+        require(self.user_field.is_none() || self.send.is_none(), "send", advice)
+    }
+
+    fn summary(&self) -> String {
+        format!("the secret {} of {}, read with your identity,", self.path, self.endpoint.as_str())
+    }
+
+    fn identity_audience(&self) -> Option<String> {
+        Some(self.audience.as_deref().unwrap_or(self.endpoint.as_str()).to_owned())
+    }
+
+    fn ca(&self) -> Option<&PathBuf> {
+        self.ca.as_ref()
+    }
+
+    fn placeholder(&self) -> &[VariableName] {
+        &self.placeholder
+    }
+
+    fn send(&self) -> Option<&SendAs> {
+        self.send.as_ref()
+    }
+}

@@ -1,0 +1,52 @@
+//! The `[identity]` table: where the tokens come from that say whose session this is.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::check::{Found, require};
+use crate::{OneOrMore, VariableName};
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Identity {
+    /// By default `local`. Of a list, the first that is present when the session starts.
+    source: Option<OneOrMore<IdentitySource>>,
+    /// For `env`: the variable that holds a token, or a list with one for each audience.
+    pub env: OneOrMore<VariableName>,
+    /// For `file`: the file that holds a token, or a list with one for each audience.
+    pub file: OneOrMore<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum IdentitySource {
+    /// The issuer made by `stockade identity init`.
+    Local,
+    /// A job with the permission `id-token: write`.
+    GithubActions,
+    /// Such as GitLab's ID tokens.
+    Env,
+    /// Such as a Kubernetes projected token, or a SPIFFE JWT.
+    File,
+}
+
+impl Identity {
+    pub fn sources(&self) -> &[IdentitySource] {
+        self.source.as_deref().unwrap_or(&[IdentitySource::Local])
+    }
+
+    pub(crate) fn check(&self) -> Found {
+        require(!self.sources().is_empty(), "source", "this names no source\nName one, such as \"local\".")?;
+        let places = [("env", IdentitySource::Env, self.env.len()), ("file", IdentitySource::File, self.file.len())];
+        for (key, source, count) in places {
+            let advice =
+                format!("the source `{key}` must be told where its token is\nAdd {key} = \"...\" to [identity].");
+            require(count > 0 || !self.sources().contains(&source), "source", &advice)?;
+            let advice = format!("no source is chosen, so this would be ignored\nAdd source = \"{key}\".");
+            require(count == 0 || self.source.is_some(), key, &advice)?;
+        }
+        Ok(())
+    }
+}

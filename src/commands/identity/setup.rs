@@ -1,0 +1,162 @@
+//! `stockade identity setup`: for each credential, the commands that make its service trust this identity.
+
+use ledger::Claims;
+use profiles::{Aws, Azure, Credential, Gcp, OctoSts, Vault};
+use serde_json::{Value, json};
+
+use crate::output::{command_line, plain};
+
+/// Google takes no longer subject.
+const LONGEST_GOOGLE_SUBJECT: usize = 127;
+
+/// Lines for a shell. `claims` is `None` for a credential that takes no identity token.
+pub fn lines(credential: &Credential, claims: Option<&Claims>) -> Vec<String> {
+    match (credential, claims) {
+        (Credential::Aws(role), _) => aws(role, claims),
+        (Credential::Gcp(pool), Some(claims)) => gcp(pool, claims),
+        (Credential::Azure(application), Some(claims)) => azure(application, claims),
+        (Credential::Vault(secret), Some(claims)) => vault(secret, claims),
+        (Credential::OctoSts(policy), Some(claims)) => octo_sts(policy, claims),
+        (Credential::GithubApp(app), _) => vec![note(&format!(
+            "Install the app on {}, with at least the permissions {}.",
+            app.repositories.join(", "),
+            json!(app.permissions)
+        ))],
+        (_, Some(Claims { issuer, subject, audience })) => {
+            let claims = json!({"iss": issuer, "sub": subject, "aud": audience});
+            vec![note(&format!("Have the service accept tokens with {claims}."))]
+        }
+        (_, None) => vec![note("It needs no set-up.")],
+    }
+}
+
+fn aws(settings: &Aws, claims: Option<&Claims>) -> Vec<String> {
+    let arn: Vec<_> = settings.role.split(':').collect();
+    let account = format!("arn:{}:iam::{}", arn.get(1).unwrap_or(&"aws"), arn.get(4).unwrap_or(&""));
+    let mut actions = vec![if claims.is_some() { "sts:AssumeRoleWithWebIdentity" } else { "sts:AssumeRole" }];
+    actions.extend((!settings.tags.is_empty()).then_some("sts:TagSession"));
+    actions.extend(settings.source_identity.as_ref().map(|_| "sts:SetSourceIdentity"));
+
+    let mut statement = json!({"Effect": "Allow", "Action": actions});
+    let mut lines = Vec::new();
+    if let Some(Claims { issuer, subject, audience }) = claims {
+        let name = issuer.trim_start_matches("https://").trim_end_matches('/');
+        statement["Principal"] = json!({"Federated": format!("{account}:oidc-provider/{name}")});
+        statement["Condition"] =
+            json!({"StringEquals": {format!("{name}:aud"): audience, format!("{name}:sub"): subject}});
+        lines.push(run("aws iam create-open-id-connect-provider", &["--url", issuer, "--client-id-list", audience]));
+    } else {
+        statement["Principal"] = json!({"AWS": format!("{account}:root")});
+        if let Some(id) = &settings.external_id {
+            statement["Condition"] = json!({"StringEquals": {"sts:ExternalId": id}});
+        }
+        lines.push(note(
+            "This trusts whoever the account lets assume the role. Name yourself as Principal to narrow it.",
+        ));
+    }
+    let trust = json!({"Version": "2012-10-17", "Statement": [statement]}).to_string();
+    let named = settings.role.split_once(":role").map_or("", |(_, path)| path);
+    let (path, name) = named.split_at(named.rfind('/').map_or(0, |slash| slash + 1));
+    let (longest, policy) = (settings.ttl().as_secs().max(3600).to_string(), settings.session_policy().to_string());
+    let role = ["--role-name", name, "--path", path, "--max-session-duration", &longest];
+    lines.push(run("aws iam create-role", &[&role[..], &["--assume-role-policy-document", &trust]].concat()));
+    lines.push(run(
+        "aws iam put-role-policy",
+        &["--role-name", name, "--policy-name", "stockade", "--policy-document", &policy],
+    ));
+    lines
+}
+
+fn gcp(settings: &Gcp, Claims { issuer, subject, audience }: &Claims) -> Vec<String> {
+    let [project, pool, provider] = settings.provider_parts().unwrap_or_default();
+    // The condition admits one subject, so its end is enough to name it.
+    let skipped = subject.len().saturating_sub(LONGEST_GOOGLE_SUBJECT);
+    let short = subject.get(skipped..).unwrap_or_default();
+    let mapping =
+        if skipped == 0 { "google.subject=assertion.sub".into() } else { format!("google.subject={}", json!(short)) };
+    let member = format!(
+        "principal://iam.googleapis.com/projects/{project}/locations/global/workloadIdentityPools/{pool}/subject/{short}"
+    );
+    let (place, condition) =
+        (["--project", project, "--location", "global"], format!("assertion.sub == {}", json!(subject)));
+    let trust = [
+        ["--workload-identity-pool", pool],
+        ["--issuer-uri", issuer],
+        ["--allowed-audiences", audience],
+        ["--attribute-mapping", &mapping],
+        ["--attribute-condition", &condition],
+    ];
+    vec![
+        run("gcloud iam workload-identity-pools create", &[&[pool][..], &place].concat()),
+        run(
+            "gcloud iam workload-identity-pools providers create-oidc",
+            &[&[provider][..], &place, &trust.concat()].concat(),
+        ),
+        match &settings.service_account {
+            Some(account) => run(
+                "gcloud iam service-accounts add-iam-policy-binding",
+                &[account, "--role", "roles/iam.workloadIdentityUser", "--member", &member],
+            ),
+            None => note(&format!("Then grant roles to the member {member}")),
+        },
+    ]
+}
+
+fn azure(settings: &Azure, Claims { issuer, subject, audience }: &Claims) -> Vec<String> {
+    let name = format!("stockade-{}", &ledger::digest(format!("{issuer} {subject}").as_bytes())[..8]);
+    let credential = json!({"name": name, "issuer": issuer, "subject": subject, "audiences": [audience]}).to_string();
+    vec![
+        run("az ad app federated-credential create", &["--id", &settings.client_id, "--parameters", &credential]),
+        note("Then assign the application a role on just the resources that it needs."),
+    ]
+}
+
+fn vault(settings: &Vault, Claims { issuer, subject, audience }: &Claims) -> Vec<String> {
+    let Vault { role, path, .. } = settings;
+    let policy = json!({"path": {
+        path: {"capabilities": ["read"]},
+        format!("sys/leases/revoke/{path}/*"): {"capabilities": ["update"]},
+    }});
+    let trust = json!({
+        "role_type": "jwt",
+        "user_claim": "sub",
+        "bound_subject": subject,
+        "bound_audiences": [audience],
+        "token_policies": [role],
+        "token_ttl": "15m",
+    });
+    let (mount, piped) =
+        (settings.mount(), |input: Value, command| format!("{} | {command}", run("printf %s", &[&input.to_string()])));
+    let config =
+        [format!("auth/{mount}/config"), format!("oidc_discovery_url={issuer}"), format!("bound_issuer={issuer}")];
+    vec![
+        run("vault auth enable", &["-path", mount, "jwt"]),
+        format!("vault write {}", command_line(&config)),
+        piped(policy, run("vault policy write", &[role, "-"])),
+        piped(trust, run("vault write", &[&format!("auth/{mount}/role/{role}"), "-"])),
+    ]
+}
+
+fn octo_sts(settings: &OctoSts, Claims { issuer, subject, audience }: &Claims) -> Vec<String> {
+    let repository =
+        if settings.scope.contains('/') { settings.scope.clone() } else { format!("{}/.github", settings.scope) };
+    let mut policy: Vec<_> = [("issuer", issuer), ("subject", subject), ("audience", audience)]
+        .map(|(key, value)| format!("{key}: {}", json!(value)))
+        .into();
+    policy.push("permissions: { contents: read }".into());
+    vec![
+        note(&format!(
+            "Install octo-sts on {repository}, and commit this to its default branch, with the permissions that you need."
+        )),
+        "mkdir -p .github/chainguard".into(),
+        format!("printf '%s\\n' {} > .github/chainguard/{}.sts.yaml", command_line(&policy), settings.identity),
+    ]
+}
+
+fn run(program: &str, arguments: &[&str]) -> String {
+    format!("{program} {}", command_line(&arguments.iter().map(ToString::to_string).collect::<Vec<_>>()))
+}
+
+pub fn note(text: &str) -> String {
+    format!("# {}", plain(text))
+}

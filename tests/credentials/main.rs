@@ -1,0 +1,21 @@
+//! Every provider through the binary: against a real server where one runs here, and a strict mock elsewhere.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod azure;
+mod bad_profiles;
+mod binding;
+mod commands;
+mod exchange;
+mod gcp;
+mod gitea;
+mod github;
+mod identities;
+mod life_cycle;
+mod scene;
+mod scrubbing;
+mod service;
+mod vault;

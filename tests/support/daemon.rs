@@ -1,0 +1,40 @@
+//! Real servers, and the issuer that they fetch their keys from.
+
+use std::fs;
+use std::process::{Child, Command};
+
+use super::{Finish, Machine, Server, reply, wait_until};
+
+/// It ends when dropped.
+pub struct Daemon(Child);
+
+impl Daemon {
+    /// Returns once curl succeeds with the arguments `health`.
+    pub fn start(server: &mut Command, machine: &Machine, health: &[&str]) -> Self {
+        let mut daemon = Self(server.spawn().expect("cannot start a server; scripts/test installs it"));
+        wait_until("the server is ready", || {
+            assert_eq!(daemon.0.try_wait().unwrap(), None, "{server:?} has stopped");
+            machine.command("curl").arg("-sf").args(health).finish().status == Some(0)
+        });
+        daemon
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Makes the machine an identity, and serves what it exports.
+pub fn publish_identity(machine: &Machine) -> Server {
+    let site = machine.home.join("site");
+    let issuer = Server::start(None, move |request| {
+        let file = fs::read(site.join(&request.uri().path()[1..]));
+        async { file.map_or_else(|_| reply(404, ""), |bytes| reply(200, bytes)) }
+    });
+    machine.stockade(&["identity", "init", "--issuer", &format!("http://{}", issuer.address)]).finish().succeeds();
+    machine.stockade(&["identity", "export", "../site"]).finish().succeeds();
+    issuer
+}
