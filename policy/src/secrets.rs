@@ -11,7 +11,7 @@ const MINTING_POSTS: &[&str] = &[
     // GitHub, GitLab, Gitea and package registries.
     "tokens", "access_tokens", "personal_access_tokens", "impersonation_tokens", "deploy_tokens", "authorizations",
     "keys", "deploy_keys", "registration-token", "remove-token", "generate-jitconfig", "rotate", "pats",
-    "api_keys", "api-keys", "apikeys",
+    "api_keys", "api-keys", "apikeys", "triggers", "reset_registration_token", "reset_authentication_token",
     // Google.
     "generateaccesstoken", "generateidtoken", "signjwt", "signblob", "hmackeys",
     // Azure.
@@ -19,16 +19,20 @@ const MINTING_POSTS: &[&str] = &[
     "listservicesas", "listclusteradmincredential", "listclusterusercredential", "addpassword", "addkey",
 ];
 
+/// Where a container registry trades a login for a token, even for a GET.
+const REGISTRY_LOGINS: &[&str] = &["/token", "/v2/token", "/v2/auth", "/jwt/auth", "/oauth2/token", "/service/token"];
+
 /// Beneath Vault's `/v1/`, anywhere in the path.
-const IN_VAULT: &[&str] = &["/auth/token/create", "/creds/", "/static-creds/"];
+const IN_VAULT: &[&str] = &["/auth/token/create", "/creds/", "/static-creds/", "/sts/", "/secret-id"];
 
 /// The ends of paths, with any method.
 #[rustfmt::skip]
 const SECRET_PATHS: &[&str] = &[
-    "/runners/registration-token", "/sts/exchange", "/keys:upload",
+    "/runners/registration-token", "/sts/exchange", "/keys:upload", "/user/runners", "/token/scoped",
     // AWS's REST services.
     "/v1/authorization-token", "/federation/credentials", "/accessgrantsinstance/dataaccess",
-    "/assume-role-for-pod-identity",
+    "/assume-role-for-pod-identity", "/keys-and-certificate", "/gettemporarygluetablecredentials",
+    "/gettemporarygluepartitioncredentials",
 ];
 
 /// AWS operations, by the start of their names.
@@ -38,7 +42,8 @@ const SECRET_OPERATIONS: &[&str] = &[
     "createaccesskey", "createloginprofile", "updateloginprofile", "createservicespecificcredential",
     "resetservicespecificcredential", "uploadsshpublickey", "uploadsigningcertificate",
     "getauthorizationtoken", "getcredentials", "getclustercredentials", "getopenidtoken", "createkeypair",
-    "createapikey", "getsecretvalue", "batchgetsecretvalue",
+    "createapikey", "getsecretvalue", "batchgetsecretvalue", "getparameter", "createactivation",
+    "createbucketaccesskey",
 ];
 
 /// All else that STS does is to mint.
@@ -63,7 +68,11 @@ pub(crate) fn are_returned_by(http: &Http) -> bool {
         // An object may have any name.
         "s3" | "s3express" => values("session").next().is_some() || path.starts_with("/minio/admin/"),
         _ => {
-            is_secret_path(&http.method, path.trim_end_matches('/')) || values("comp").any(|v| v == "userdelegationkey")
+            let path = path.trim_end_matches('/');
+            let is_in_key_vault = path.starts_with("/secrets/") && values("api-version").next().is_some();
+            is_secret_path(&http.method, path)
+                || is_in_key_vault
+                || values("comp").any(|part| part == "userdelegationkey")
         }
     }
 }
@@ -73,6 +82,7 @@ fn is_secret_path(method: &str, path: &str) -> bool {
     let last = path.rsplit(['/', ':']).next().unwrap_or_default();
     let last = last.strip_suffix(".json").unwrap_or(last);
     (method == "POST" && MINTING_POSTS.contains(&last))
+        || REGISTRY_LOGINS.contains(&path)
         || SECRET_PATHS.iter().any(|end| path.ends_with(end))
         || (path.starts_with("/v1/") && IN_VAULT.iter().any(|part| path.contains(part)))
         || (path.contains("/secrets/") && path.ends_with(":access"))

@@ -24,6 +24,8 @@ fn another_credential_is_refused_wherever_it_is_put() {
         "\"https://api.test/?token=$ORDERS_TOKEN;sig=fake-other\"",
         "-d 'text=hello&access_token=fake-other' https://api.test/",
         "-H 'Transfer-Encoding: chunked' --http1.1 -d token=fake-other https://api.test/",
+        "-X GET -d token=fake-other https://api.test/",
+        "-F text=hello -F token=fake-other https://api.test/",
     ];
     assert_eq!(codes(&scene, &foreign), "403 ".repeat(foreign.len()));
     assert_eq!(scene.machine.verdicts(), vec!["deny foreign-credential"; foreign.len()]);
@@ -34,6 +36,7 @@ fn another_credential_is_refused_wherever_it_is_put() {
         "-H \"Authorization: token $ORDERS_TOKEN\" -H \"X-Api-Key: $ORDERS_TOKEN\" https://api.test/",
         "-b session=fake-other \"https://api.test/?key=a%2Fb&access_token=$ORDERS_TOKEN\"",
         "-d 'text=a+token' https://api.test/",
+        "-F text=token -F token=@/etc/passwd https://api.test/",
     ];
     assert_eq!(codes(&scene, &own), "200 ".repeat(own.len()));
     let seen = scene.api.seen();
@@ -82,6 +85,10 @@ fn a_call_that_would_mint_a_further_credential_counts_as_reading_a_secret() {
         "-X POST 'https://api.test/?restype=service&comp=userdelegationkey'",
         "https://api.test/api/v1/user/actions/runners/registration-token",
         "https://api.test/v1/database/creds/admin",
+        "https://api.test/v1/aws/sts/deployer",
+        "'https://api.test/v2/token?scope=repository:team/tool:pull'",
+        "'https://api.test/secrets/database?api-version=7.4'",
+        "-X POST https://api.test/api/v4/projects/1/triggers",
     ];
     assert_eq!(codes(&scene, &minting), "403 ".repeat(minting.len()));
     assert_eq!(scene.machine.verdicts(), vec!["deny read-secret"; minting.len()]);

@@ -1,13 +1,16 @@
 //! Finds a credential of the client's own on a brokered host. With one, data could leave through another's account.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{Method, Request};
+use http::{HeaderMap, Request};
+use http_body_util::BodyExt;
 use policy::Finding;
 use profiles::SendAs;
 
 use super::PLACEHOLDER;
 use crate::gate::LARGEST_BUFFERED_BODY;
+use crate::upstream::whole;
 
 /// Where services look for a credential.
 #[rustfmt::skip]
@@ -42,19 +45,35 @@ pub fn in_head<B>(request: &Request<B>, send: Option<&SendAs>) -> Result<(), Fin
     })
 }
 
-/// Servers read a form's fields as they do a query's, though none reads a form larger than the gate's limit.
+/// Servers read a form's fields as they do a query's. A form larger than the gate's limit is not searched.
 pub fn may_hide_in_body<B: hyper::body::Body>(request: &Request<B>) -> bool {
-    is_form(request) && request.body().size_hint().lower() <= LARGEST_BUFFERED_BODY as u64
+    let (size, limit) = (request.body().size_hint(), LARGEST_BUFFERED_BODY as u64);
+    (is_form(request) && size.lower() <= limit)
+        || (boundary(request.headers()).is_some() && size.upper().is_some_and(|size| size <= limit))
 }
 
-pub fn in_form(body: &[u8], send: Option<&SendAs>) -> Result<(), Finding> {
-    in_parameters(body, |name| is_parameter(name, send))
+pub async fn in_form(boundary: Option<String>, body: &Bytes, send: Option<&SendAs>) -> Result<(), Finding> {
+    let Some(boundary) = boundary else { return in_parameters(body, |name| is_parameter(name, send)) };
+    let unreadable = |cause| Finding::Malformed(format!("its form cannot be read: {cause}"));
+    let mut form = multer::Multipart::new(whole(body.clone()).into_data_stream(), boundary);
+    while let Some(field) = form.next_field().await.map_err(unreadable)? {
+        let name = field.name().unwrap_or_default().to_lowercase();
+        let is_credential = field.file_name().is_none() && is_parameter(&name, send);
+        if is_credential && !is_stand_in(&field.text().await.map_err(unreadable)?) {
+            return Err(found(&format!("its field `{name}`")));
+        }
+    }
+    Ok(())
 }
 
 pub fn is_form<B>(request: &Request<B>) -> bool {
     let is_form = |kind: &str| kind.to_lowercase().contains("application/x-www-form-urlencoded");
-    request.method() != Method::GET
-        && request.headers().get_all(CONTENT_TYPE).iter().any(|kind| is_form(&String::from_utf8_lossy(kind.as_bytes())))
+    request.headers().get_all(CONTENT_TYPE).iter().any(|kind| is_form(&String::from_utf8_lossy(kind.as_bytes())))
+}
+
+/// Of a form in several parts.
+pub fn boundary(headers: &HeaderMap) -> Option<String> {
+    multer::parse_boundary(headers.get(CONTENT_TYPE)?.to_str().ok()?).ok()
 }
 
 pub fn is_parameter(name: &str, send: Option<&SendAs>) -> bool {

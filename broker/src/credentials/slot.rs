@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use http::Request;
+use bytes::Bytes;
+use http::{HeaderMap, Request};
 use ledger::{Event, Log, Mint};
 use policy::{Finding, Http};
 use profiles::Credential;
@@ -69,10 +70,10 @@ impl Slot {
         Ok(signature.needs_body(request))
     }
 
-    pub fn screen_body(&self, body: &[u8], http: &mut Http) -> Result<(), Finding> {
+    pub async fn screen_body(&self, headers: &HeaderMap, body: &Bytes, http: &mut Http) -> Result<(), Finding> {
         match &mut http.aws {
             Some(call) => Signature::read_form(body, call),
-            None => foreign::in_form(body, self.entry.settings.send()),
+            None => foreign::in_form(foreign::boundary(headers), body, self.entry.settings.send()).await,
         }
     }
 

@@ -72,7 +72,7 @@ impl Exchange {
             return Ok(None);
         }
         let buffered = Buffered::read(request.body_mut()).await?;
-        slot.screen_body(&buffered.bytes, http).map(|()| Some(buffered))
+        slot.screen_body(request.headers(), &buffered.bytes, http).await.map(|()| Some(buffered))
     }
 
     fn check_names(&self, request: &Request<Upload>) -> Option<Finding> {
