@@ -84,6 +84,9 @@ fn echo(request: Request<Incoming>) -> Reply {
         }
         "/split" => byte_by_byte(text.as_bytes(), Duration::from_millis(2)),
         "/json" => reply(200, text.replace('/', "\\/")),
+        "/dotnet" => reply(200, text.replace('+', "\\u002B")),
+        "/python" => reply(200, text.replace('+', "%2B")),
+        "/lower" => reply(200, text.replace('+', "%2b").replace('/', "%2f")),
         "/base64" => {
             reply(200, ["", "a", "ab"].map(|before| BASE64_STANDARD.encode(format!("{before}{text}"))).join("\n"))
         }
@@ -118,7 +121,7 @@ fn echo(request: Request<Incoming>) -> Reply {
 fn the_credential_is_blanked_in_heads_bodies_and_trailers() {
     let (echo, blanked) = (Echo::new("'bearer'"), format!("you sent Bearer {BLANK}"));
     for version in ["--http1.1", "--http2"] {
-        for path in ["", "head", "json", "deflate", "large | tail -c 80"] {
+        for path in ["", "head", "json", "dotnet", "python", "lower", "deflate", "large | tail -c 80"] {
             echo.run(&format!("get -i {version} --compressed https://api.test/{path}")).succeeds().says(&blanked);
         }
         for path in ["split", "gzip"] {

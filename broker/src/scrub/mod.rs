@@ -10,7 +10,7 @@ use std::ops::Range;
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use bytes::Bytes;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 pub use self::reply::{prepare_request, scrub_body, scrub_head};
 pub use self::stream::Stream;
@@ -82,8 +82,14 @@ fn blanked(bytes: &[u8], ranges: Vec<Range<usize>>) -> Bytes {
 /// As it is, and as URLs, JSON and Base64 spell it. None is shorter than the secret.
 fn forms(secret: &str) -> Vec<Vec<u8>> {
     let in_json = secret.replace('\\', "\\\\").replace('"', "\\\"");
-    let mut forms = vec![secret.to_owned(), in_json.replace('/', "\\/"), in_json];
-    forms.extend([NON_ALPHANUMERIC, RESERVED].map(|escaped| utf8_percent_encode(secret, escaped).to_string()));
+    let mut forms = vec![secret.to_owned(), in_json.replace('/', "\\/")];
+    // Go, Gson and .NET each escape what HTML could misread.
+    for escaped in ["", "<>&", "<>&='", "<>&+'`"] {
+        forms.extend(with_escapes(&in_json, "\\u00", |c| escaped.contains(c)));
+    }
+    for kept in ["", "-._~", "-._~/", "-._*", "-._~!*'()"] {
+        forms.extend(with_escapes(secret, "%", |c| !c.is_ascii_alphanumeric() && !kept.contains(c)));
+    }
     // Within a longer text it can start at three places in a group. The characters at its edges depend on that text.
     for before in 0..3 {
         let encoded = BASE64_STANDARD_NO_PAD.encode([&[0; 2][..before], secret.as_bytes()].concat());
@@ -91,4 +97,11 @@ fn forms(secret: &str) -> Vec<Vec<u8>> {
         forms.extend([own.to_owned(), own.replace('+', "-").replace('/', "_")]);
     }
     forms.into_iter().map(String::into_bytes).collect()
+}
+
+/// With hexadecimal digits in upper case, and in lower. A secret is ASCII.
+fn with_escapes(text: &str, mark: &str, is_escaped: impl Fn(char) -> bool) -> [String; 2] {
+    [hex::encode_upper, hex::encode].map(|digits: fn([u8; 1]) -> String| {
+        text.chars().map(|c| if is_escaped(c) { format!("{mark}{}", digits([c as u8])) } else { c.into() }).collect()
+    })
 }
