@@ -115,3 +115,16 @@ fn a_dynamic_secret_is_sent_as_its_user_and_its_lease_is_revoked() {
     assert_eq!(scene.api.seen()[0].headers["authorization"], format!("Basic {login}"));
     assert_eq!(asked.last().unwrap().route, format!("DELETE /api/users/{user}"));
 }
+
+#[test]
+fn the_set_up_serves_every_credential_that_shares_a_role() {
+    let vault = Vault::start();
+    vault.as_root("vault kv put secret/app token=fake-first; vault kv put secret/other token=fake-second");
+    let second = format!("kind = 'vault'\nendpoint = '{}'\nrole = 'agent'\npath = 'secret/data/other'", vault.url);
+    vault.read(&format!(
+        "path = 'secret/data/app'\nfield = 'token'\n[hosts.'b.test']\ncredential = 'second'
+        [credentials.second]\n{second}\nfield = 'token'"
+    ));
+    vault.set_up();
+    vault.scene.stockade(&["doctor"]).succeeds().says("main (vault)").says("second (vault)");
+}

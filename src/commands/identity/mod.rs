@@ -2,6 +2,7 @@
 
 mod setup;
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -102,9 +103,12 @@ fn print_setup(context: &Context, loaded: &Loaded, other: Option<(String, String
             Ok(Claims { audience, ..claims })
         }
     };
-    let mut sections = Vec::new();
+    let (mut sections, mut printed) = (Vec::new(), HashSet::new());
     for (name, credential) in &loaded.profile.credentials {
-        let lines = setup::lines(credential, credential.identity_audience().map(claims).transpose()?.as_ref());
+        let claims = credential.identity_audience().map(claims).transpose()?;
+        let mut lines = setup::lines(credential, claims.as_ref(), &loaded.profile);
+        // Most of these commands fail the second time.
+        lines.retain(|line| line.starts_with('#') || printed.insert(line.clone()));
         sections.push(format!("{}\n{}", setup::note(&format!("{name} ({})", credential.name())), lines.join("\n")));
     }
     Ok(print(sections.join("\n\n"))?)

@@ -1,7 +1,7 @@
 //! `stockade identity setup`: for each credential, the commands that make its service trust this identity.
 
 use ledger::Claims;
-use profiles::{Aws, Azure, Credential, Gcp, OctoSts, Vault};
+use profiles::{Aws, Azure, Credential, Gcp, OctoSts, Profile, Vault};
 use serde_json::{Value, json};
 
 use crate::output::{command_line, plain};
@@ -10,12 +10,12 @@ use crate::output::{command_line, plain};
 const LONGEST_GOOGLE_SUBJECT: usize = 127;
 
 /// Lines for a shell. `claims` is `None` for a credential that takes no identity token.
-pub fn lines(credential: &Credential, claims: Option<&Claims>) -> Vec<String> {
+pub fn lines(credential: &Credential, claims: Option<&Claims>, profile: &Profile) -> Vec<String> {
     match (credential, claims) {
         (Credential::Aws(role), _) => aws(role, claims),
         (Credential::Gcp(pool), Some(claims)) => gcp(pool, claims),
         (Credential::Azure(application), Some(claims)) => azure(application, claims),
-        (Credential::Vault(secret), Some(claims)) => vault(secret, claims),
+        (Credential::Vault(secret), Some(claims)) => vault(secret, claims, profile),
         (Credential::OctoSts(policy), Some(claims)) => octo_sts(policy, claims),
         (Credential::GithubApp(app), _) => vec![note(&format!(
             "Install the app on {}, with at least the permissions {}.",
@@ -59,10 +59,11 @@ fn aws(settings: &Aws, claims: Option<&Claims>) -> Vec<String> {
     let (path, name) = named.split_at(named.rfind('/').map_or(0, |slash| slash + 1));
     let (longest, policy) = (settings.ttl().as_secs().max(3600).to_string(), settings.session_policy().to_string());
     let role = ["--role-name", name, "--path", path, "--max-session-duration", &longest];
+    lines.push(note("If the role exists, add this statement to its trust policy instead."));
     lines.push(run("aws iam create-role", &[&role[..], &["--assume-role-policy-document", &trust]].concat()));
     lines.push(run(
         "aws iam put-role-policy",
-        &["--role-name", name, "--policy-name", "stockade", "--policy-document", &policy],
+        &["--role-name", name, "--policy-name", &name_for(&policy), "--policy-document", &policy],
     ));
     lines
 }
@@ -103,7 +104,7 @@ fn gcp(settings: &Gcp, Claims { issuer, subject, audience }: &Claims) -> Vec<Str
 }
 
 fn azure(settings: &Azure, Claims { issuer, subject, audience }: &Claims) -> Vec<String> {
-    let name = format!("stockade-{}", &ledger::digest(format!("{issuer} {subject}").as_bytes())[..8]);
+    let name = name_for(&format!("{issuer} {subject}"));
     let credential = json!({"name": name, "issuer": issuer, "subject": subject, "audiences": [audience]}).to_string();
     vec![
         run("az ad app federated-credential create", &["--id", &settings.client_id, "--parameters", &credential]),
@@ -111,12 +112,20 @@ fn azure(settings: &Azure, Claims { issuer, subject, audience }: &Claims) -> Vec
     ]
 }
 
-fn vault(settings: &Vault, Claims { issuer, subject, audience }: &Claims) -> Vec<String> {
-    let Vault { role, path, .. } = settings;
-    let policy = json!({"path": {
-        path: {"capabilities": ["read"]},
-        format!("sys/leases/revoke/{path}/*"): {"capabilities": ["update"]},
-    }});
+fn vault(settings: &Vault, Claims { issuer, subject, audience }: &Claims, profile: &Profile) -> Vec<String> {
+    let role = &settings.role;
+    // A role has one policy, so that must serve every credential that logs in with it.
+    let paths = profile.credentials.values().filter_map(|credential| match credential {
+        Credential::Vault(other) if other.role == *role && other.endpoint.as_str() == settings.endpoint.as_str() => {
+            Some(&other.path)
+        }
+        _ => None,
+    });
+    let mut policy = json!({"path": {}});
+    for path in paths {
+        policy["path"][path] = json!({"capabilities": ["read"]});
+        policy["path"][format!("sys/leases/revoke/{path}/*")] = json!({"capabilities": ["update"]});
+    }
     let trust = json!({
         "role_type": "jwt",
         "user_claim": "sub",
@@ -130,6 +139,10 @@ fn vault(settings: &Vault, Claims { issuer, subject, audience }: &Claims) -> Vec
     let config =
         [format!("auth/{mount}/config"), format!("oidc_discovery_url={issuer}"), format!("bound_issuer={issuer}")];
     vec![
+        note(&format!(
+            "This replaces the issuer of the mount `{mount}`, and the role and the policy `{role}`. \
+             Give each issuer its own `mount`, and each subject its own `role`."
+        )),
         run("vault auth enable", &["-path", mount, "jwt"]),
         format!("vault write {}", command_line(&config)),
         piped(policy, run("vault policy write", &[role, "-"])),
@@ -151,6 +164,11 @@ fn octo_sts(settings: &OctoSts, Claims { issuer, subject, audience }: &Claims) -
         "mkdir -p .github/chainguard".into(),
         format!("printf '%s\\n' {} > .github/chainguard/{}.sts.yaml", command_line(&policy), settings.identity),
     ]
+}
+
+/// So that setting up one thing does not replace another.
+fn name_for(content: &str) -> String {
+    format!("stockade-{}", &ledger::digest(content.as_bytes())[..8])
 }
 
 fn run(program: &str, arguments: &[&str]) -> String {
