@@ -26,6 +26,10 @@ pub(crate) fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>)
 pub(crate) fn reword(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let what = match message {
+        "invalid type: unit variant, expected newtype variant" => {
+            return "this choice needs a value\nWrite it as a table, like { basic = \"USER\" } or { env = \"NAME\" }."
+                .into();
+        }
         _ if message.starts_with("unknown field") => "key",
         _ if message.starts_with("unknown variant") => "value",
         _ if message.starts_with("missing field") => {

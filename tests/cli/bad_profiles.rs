@@ -15,7 +15,7 @@ fn a_bad_profile_names_its_line_and_runs_nothing() {
     let machine = Machine::new();
     let aws = "[credentials.c]\nkind = 'aws'\nrole = 'arn:aws:iam::123456789012:role/r'\n";
     let allow = "allow = [{ actions = ['s3:*'], resources = ['*'] }]\n";
-    let huge = format!("allow = [{{ actions = ['s3:*'], resources = ['{}'] }}]", "a".repeat(2048));
+    let huge = format!("allow = [{{ actions = ['s3:*'], resources = ['arn:{}'] }}]", "a".repeat(2048));
     for (text, line, says) in [
         ("version = 1\n[files", 2, "not valid TOML"),
         ("version = 2", 1, "version 1"),

@@ -24,7 +24,13 @@ fn each_is_refused_with_its_cause_and_its_neighbour_is_valid() {
     }
     let rule = format!("{{ bucket = 'b', roles = ['roles/r'], prefix = '{}' }},", "p".repeat(400));
     for (credential, cause) in [
-        (AWS.replace("'*'", &format!("'{}'", "r".repeat(2048))), "AWS takes 2048"),
+        (AWS.replace("'*'", &format!("'arn:{}'", "r".repeat(2048))), "AWS takes 2048"),
+        (AWS.replace("role/a", "role/"), "not the ARN of a role"),
+        (AWS.replace("s3:*", "GetObject"), "a service and a name"),
+        (AWS.replace("'*'", "'builds/*'"), "an ARN or *"),
+        (format!("{AWS}\nlogin = 'default'\nexternal_id = 'a b'"), "refuse this id"),
+        (APP.replace("issues", "content"), "Did you mean `contents`?"),
+        (format!("{OIDC}\nsend = 'basic'"), "{ basic = \"USER\" }"),
         (format!("{AWS}\nttl = '13h'"), "15 minutes to 12 hours"),
         (format!("{AWS}\ntags = {{ team = 'a', Team = 'b' }}"), "only in case"),
         (format!("{AWS}\nsource_identity = 'a b'"), "refuse this name"),

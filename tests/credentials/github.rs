@@ -85,7 +85,7 @@ fn github_s_refusals_are_passed_on_and_not_retried() {
 
 #[test]
 fn a_token_wider_than_was_asked_for_is_revoked_unused() {
-    let scene = app(&APP.replace("contents", "content"));
+    let scene = app(&APP.replace("contents", "source_code"));
     scene.run(GET).fails().says("granted more than was asked for");
     assert_eq!(scene.routes().last().unwrap(), "DELETE /installation/token");
     assert_eq!((scene.api.connections(), scene.books().valid.len()), (0, 0));

@@ -70,6 +70,17 @@ impl Aws {
         let complete = self.allow.iter().all(|allow| !allow.actions.is_empty() && !allow.resources.is_empty());
         let advice = "`allow` grants nothing\nGive each entry some `actions` and `resources`.";
         require(complete && !self.allow.is_empty(), "allow", advice)?;
+        let is_action = |action: &String| {
+            action == "*"
+                || action.split_once(':').is_some_and(|(service, name)| is_word(service, "-") && is_word(name, "*?-_"))
+        };
+        let advice = "an action is a service and a name\nWrite each like \"s3:GetObject\".";
+        require(self.allow.iter().flat_map(|allow| &allow.actions).all(is_action), "allow", advice)?;
+        let is_resource = |name: &String| {
+            (name == "*" || name.starts_with("arn:")) && name.chars().all(|c| (' '..='\u{ff}').contains(&c))
+        };
+        let advice = "a resource is an ARN or *, in Latin-1\nWrite each like \"arn:aws:s3:::builds/agent/*\".";
+        require(self.allow.iter().flat_map(|allow| &allow.resources).all(is_resource), "allow", advice)?;
         let length = self.session_policy().to_string().chars().count();
         let advice =
             format!("the session policy has {length} characters, and AWS takes 2048\nShorten `allow` with wildcards.");
@@ -101,7 +112,11 @@ impl Kind for Aws {
 
     fn check(&self) -> Found {
         let advice = "this is not the ARN of a role\nWrite it like \"arn:aws:iam::123456789012:role/agent\".";
-        require(self.role.starts_with("arn:") && self.role.contains(":role/"), "role", advice)?;
+        require(
+            self.role.starts_with("arn:") && self.role.contains(":role/") && !self.role.ends_with('/'),
+            "role",
+            advice,
+        )?;
         let is_region = is_word(self.region(), "-") && self.region() == self.region().to_lowercase();
         require(is_region, "region", "this is not a region\nWrite it like \"us-east-1\".")?;
         let advice = "AWS mints credentials for 15 minutes to 12 hours\nChoose a `ttl` in that range.";
@@ -110,6 +125,9 @@ impl Kind for Aws {
         require(self.login.as_deref().is_none_or(|name| !name.is_empty()), "login", advice)?;
         let advice = "only a role assumed from your own login takes this\nAdd `login`, or remove it.";
         require(self.external_id.is_none() || self.login.is_some(), "external_id", advice)?;
+        let is_id = |id: &str| is_word(id, "_+=,.@:/-") && (2..=1224).contains(&id.len());
+        let advice = "AWS would refuse this id\nUse 2 to 1224 letters, digits and _+=,.@:/-";
+        require(self.external_id.as_deref().is_none_or(is_id), "external_id", advice)?;
         self.check_policy().and_then(|()| self.check_labels())
     }
 

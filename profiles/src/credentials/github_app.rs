@@ -13,6 +13,13 @@ use crate::{OneOrMore, ServiceUrl, VariableName};
 
 const MOST_REPOSITORIES: usize = 500;
 
+/// Only to catch a slip. GitHub adds others often, so one that is unlike these passes.
+#[rustfmt::skip]
+const USUAL_PERMISSIONS: &[&str] = &[
+    "actions", "administration", "checks", "contents", "deployments", "discussions", "environments", "issues", "members",
+    "metadata", "packages", "pages", "pull_requests", "secrets", "security_events", "statuses", "workflows",
+];
+
 /// An installation token of a GitHub App.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -100,6 +107,11 @@ impl Kind for GithubApp {
         let advice = "this is not the name of a permission\nWrite it as GitHub's API does, like pull_requests.";
         let is_permission = |name: &String| is_word(name, "_") && *name == name.to_lowercase();
         require(self.permissions.keys().all(is_permission), "permissions", advice)?;
+        for name in self.permissions.keys() {
+            if let Some(meant) = USUAL_PERMISSIONS.iter().find(|usual| strsim::damerau_levenshtein(name, usual) == 1) {
+                require(false, "permissions", &format!("GitHub has no permission `{name}`\nDid you mean `{meant}`?"))?;
+            }
+        }
         require(is_word(&self.app.to_string(), "."), "app", "this is not an app's id\nGive its client id.")?;
         let is_number = self.installation.as_ref().is_none_or(|id| id.to_string().parse::<u64>().is_ok());
         require(is_number, "installation", "this is not a number\nLeave it out, to have it looked up.")
