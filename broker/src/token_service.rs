@@ -18,6 +18,7 @@ pub const FIRST_PAUSE: Duration = Duration::from_millis(200);
 /// A request is waiting, so a service that asks for longer is taken to have refused.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_PLAIN_REASON: usize = 400;
 const LARGEST_REPLY: usize = 1 << 20;
 
 pub struct Call {
@@ -96,10 +97,10 @@ impl Call {
                 Err(Unanswered { problem, is_passing }) => (problem, is_passing.then_some(Duration::ZERO)),
                 Ok(reply) => {
                     let (status, body) = (reply.status(), serde_json::from_slice(reply.body()).unwrap_or_default());
-                    if status.is_success() || Some(status) == self.tolerated {
+                    if (status.is_success() && !is_an_error(&body)) || Some(status) == self.tolerated {
                         return Ok(body);
                     }
-                    let reason = reason(&body);
+                    let reason = if body.is_null() { plain_reason(reply.body()) } else { reason(&body) };
                     let advice = if status.is_server_error() || status == 429 { "Try again later." } else { advice };
                     let problem = format!("{} said {}{reason}\n{advice}", self.host(), status.as_u16());
                     (problem, self.pause_after(&reply, &reason))
@@ -171,6 +172,20 @@ fn reason(reply: &Value) -> String {
     let usual = [&reply["error"], &reply["error"]["message"], &reply["error_description"], &reply["message"]];
     let texts = usual.into_iter().chain(listed).filter_map(Value::as_str);
     texts.map(|text| format!(": {}", text.split_whitespace().collect::<Vec<_>>().join(" "))).collect()
+}
+
+/// Some services report one with the status 200.
+fn is_an_error(reply: &Value) -> bool {
+    reply["error"].as_str().is_some_and(|code| !code.is_empty())
+}
+
+/// A page of HTML or a long text is not a reason.
+fn plain_reason(reply: &[u8]) -> String {
+    let text = String::from_utf8_lossy(reply);
+    if text.len() > LONGEST_PLAIN_REASON || text.trim().is_empty() || text.contains(['<', '{']) {
+        return String::new();
+    }
+    reason(&serde_json::json!({"message": text}))
 }
 
 pub fn query(fields: &[(&str, &str)]) -> String {

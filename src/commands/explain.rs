@@ -111,6 +111,7 @@ impl Asker<'_> {
             grants,
             session: "",
             placeholders: Default::default(),
+            stored_keys: Vec::new(),
             authorities: String::new(),
         };
         ingredients.plan(OsString::new(), Vec::new())

@@ -20,11 +20,13 @@ const TRUST_VARIABLES: &[&str] = &[
 const SHORTEST_KEY: usize = 12;
 
 pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsString> {
-    let Ingredients { context, loaded, session, placeholders, .. } = ingredients;
+    let Ingredients { context, loaded, session, placeholders, stored_keys, .. } = ingredients;
     let profile = &loaded.profile;
     let key_variables = keys::variables(profile);
     // A platform may export one secret under several names.
     let keys = key_variables.iter().filter_map(|name| std::env::var(name).ok());
+    let keys = keys.chain(profile.identity.file.iter().filter_map(|path| profiles::read_text(path).ok()));
+    let keys = keys.chain(stored_keys.iter().map(ToString::to_string));
     let keys: Vec<String> = keys.map(|key| key.trim().to_owned()).filter(|key| key.len() >= SHORTEST_KEY).collect();
     let passes = |name: &str, value: &OsStr| {
         profile.env.pass.iter().any(|pattern| pattern.matches(name))

@@ -41,6 +41,8 @@ pub struct Ingredients<'a> {
     pub grants: &'a Grants,
     pub session: &'a str,
     pub placeholders: Placeholders,
+    /// No variable that holds one enters.
+    pub stored_keys: Vec<&'a str>,
     /// In PEM.
     pub authorities: String,
 }

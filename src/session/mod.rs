@@ -65,6 +65,7 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
         grants: &grants,
         session: &actor.session,
         placeholders: credentials.placeholders(),
+        stored_keys: credentials.stored_keys().collect(),
         authorities: trusted_authorities(&authority, &trust, &hosts),
     };
     let mut plan = ingredients.plan(command[0].clone(), command[1..].to_vec())?;

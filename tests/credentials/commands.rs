@@ -75,3 +75,10 @@ fn a_repository_s_own_helper_runs_only_while_it_is_as_it_was_trusted() {
     machine.inside(&["-p", "stockade.toml"], "true").exits(125).says("a session could have written");
     assert!(!machine.has("../ran"));
 }
+
+#[test]
+fn a_variable_that_repeats_a_key_stays_outside() {
+    let scene = with_command("['sh', '-c', 'cat ~/store']\n[env]\npass = ['COPY', 'OTHER']");
+    let mut session = scene.session(&searched(GET));
+    scene.leaks_nothing_in(session.env("COPY", format!("Bearer {KEY}")).env("OTHER", "kept")).says("OTHER=kept");
+}

@@ -81,3 +81,21 @@ fn the_identity_token_itself_serves_its_one_audience() {
     scene.set_credential("kind = 'oidc'\naudience = 'other.test'");
     scene.run(GET).fails().says("[401]");
 }
+
+#[test]
+fn a_token_with_more_scope_than_was_asked_for_is_not_used() {
+    let scene = Scene::new(&format!("{EXCHANGE}\nscope = 'read'"), |_, books| {
+        answer(200, json!({"access_token": books.issue(), "scope": "read admin"}))
+    });
+    scene.run(GET).fails().says("granted `admin`");
+    assert_eq!(scene.api.connections(), 0);
+    scene.set_credential(&format!("{EXCHANGE}\nscope = ['read', 'admin']"));
+    scene.run(GET).succeeds();
+}
+
+#[test]
+fn a_reason_in_plain_text_or_under_a_good_status_is_passed_on() {
+    let plain = Scene::new(EXCHANGE, |_, _| reply(403, "this client is\nsuspended"));
+    plain.run(GET).fails().says("403: this client is suspended");
+    Scene::new(EXCHANGE, |_, _| answer(200, json!({"error": "bad_client"}))).run(GET).fails().says("200: bad_client");
+}

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use profiles::{Credential, Loaded, SecretSource};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::PLACEHOLDER;
 use crate::Identity;
@@ -15,6 +15,7 @@ use crate::stored_key::{self, Launcher};
 pub struct Credentials {
     pub(super) entries: Vec<Entry>,
     pub(super) identity: Option<Identity>,
+    stored_keys: Vec<SecretString>,
     /// The optional credentials that have no key.
     pub absent: Vec<String>,
 }
@@ -48,7 +49,11 @@ impl Credentials {
                 None => absent.push(name.clone()),
             }
         }
-        Ok(Self { entries, identity, absent })
+        Ok(Self { entries, identity, stored_keys: keys.into_values().flatten().collect(), absent })
+    }
+
+    pub fn stored_keys(&self) -> impl Iterator<Item = &str> {
+        self.stored_keys.iter().map(ExposeSecret::expose_secret)
     }
 
     /// As `load`, but with no identity, and with no command run: a profile that is being checked may be a stranger's.

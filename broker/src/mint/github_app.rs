@@ -53,7 +53,13 @@ impl App {
             let asked = self.settings.permissions.get(name).copied().or((name == "metadata").then_some(Level::Read));
             Level::deserialize(level).is_ok_and(|level| Some(level) <= asked)
         };
-        reply["repository_selection"] == "all" || !reply["permissions"].as_object().into_iter().flatten().all(was_asked)
+        let names = self.settings.repository_names();
+        let was_named = |repository: &Value| {
+            names.iter().any(|name| name.eq_ignore_ascii_case(repository["name"].as_str().unwrap_or_default()))
+        };
+        reply["repository_selection"] == "all"
+            || !reply["permissions"].as_object().into_iter().flatten().all(was_asked)
+            || !reply["repositories"].as_array().into_iter().flatten().all(was_named)
     }
 }
 
@@ -73,7 +79,9 @@ impl Provider for App {
         let (token, expires) = (attempt.token_in(&reply, "token")?, expiry_at(&reply["expires_at"]));
         attempt.revoke_later(github::revocation(endpoint, token), expires);
         if self.is_wider_than_asked(&reply) {
-            return Err("GitHub granted more than was asked for\nCheck the names in `permissions`.".into());
+            return Err(
+                "GitHub granted more than was asked for\nCheck the names in `permissions` and `repositories`.".into()
+            );
         }
         Ok(Minted::token(token, Some(expires.unwrap_or_else(assumed_expiry))))
     }

@@ -70,6 +70,12 @@ impl Provider for Exchange {
             let call = self.as_client(url.as_typed(), vec![("token", token), ("token_type_hint", "access_token")]);
             attempt.revoke_later(call, stated);
         }
+        let was_asked = |granted: &&str| scope.is_empty() || scope.split(' ').any(|asked| asked == *granted);
+        if let Some(extra) = reply["scope"].as_str().unwrap_or_default().split_whitespace().find(|s| !was_asked(s)) {
+            return Err(format!(
+                "the service granted `{extra}`, which was not asked for\nAdd it to `scope`, or narrow the service."
+            ));
+        }
         Ok(Minted::token(token, Some(stated.unwrap_or_else(assumed_expiry))))
     }
 
