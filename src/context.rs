@@ -29,6 +29,10 @@ impl Context {
     pub fn current() -> Result<Self> {
         let directory = env::current_dir()
             .map_err(|cause| anyhow!("cannot find the current folder: {cause}\nChange to one that exists."))?;
+        Self::at(directory)
+    }
+
+    pub fn at(directory: PathBuf) -> Result<Self> {
         let account = User::from_uid(geteuid()).ok().flatten();
         let is_home = |path: &PathBuf| path.is_absolute() && path != Path::new("/");
         let named_home = (env::var_os("HOME").map(PathBuf::from).filter(is_home))
@@ -93,6 +97,12 @@ impl Context {
         let Ok(resolved) = workspace::resolve(&self.directory.join(path)) else { return true };
         let is_workspace = |folder: &Path| folder == self.workspace.root || self.state.of_workspace(folder).exists();
         resolved.links.iter().chain([&resolved.real]).any(|step| step.ancestors().any(is_workspace))
+    }
+
+    /// Likewise, or through one of the grants `writable`.
+    pub fn is_exposed(&self, path: &Path, writable: &[PathBuf]) -> bool {
+        let real = |path: &Path| workspace::resolve(path).map_or_else(|_| path.to_owned(), |resolved| resolved.real);
+        self.sandbox_could_write(path) || writable.iter().any(|grant| real(path).starts_with(real(grant)))
     }
 
     /// With a new session's id.

@@ -15,21 +15,22 @@ use crate::trusted::{FILE, Trusted};
 pub fn keyring(context: &Context, loaded: &Loaded) -> Result<Keyring> {
     // Keys are about to enter this process: no core dump, and no debugger without root.
     nix::sys::prctl::set_dumpable(false).context("cannot forbid core dumps")?;
-    let writable = loaded.profile.files.write.clone();
-    let launcher = move |words: &[String]| host_command(words, &writable).map_err(|error| format!("{error:#}"));
+    let (workspace, writable) = (context.workspace.root.clone(), loaded.profile.files.write.clone());
+    let launcher =
+        move |words: &[String]| host_command(words, &workspace, &writable).map_err(|error| format!("{error:#}"));
     Ok(Keyring { issuer: context.state.identity(), launcher: Arc::new(launcher) })
 }
 
 /// For minting with no session.
 pub fn trial(context: &Context, loaded: &Loaded) -> Result<Trial> {
     let hosts = loaded.profile.hosts.clone();
-    let proxies = Proxies::for_hosts(&hosts)?;
+    let proxies = Proxies::for_profile(&loaded.profile)?;
     Ok(Trial::new(context.actor(loaded)?, hosts, Trust::load(loaded)?, proxies)?)
 }
 
 /// It runs in `/`, and with no variable that leads into a workspace.
-fn host_command(words: &[String], writable: &[PathBuf]) -> Result<Command> {
-    let context = Context::current()?;
+pub fn host_command(words: &[String], workspace: &Path, writable: &[PathBuf]) -> Result<Command> {
+    let context = Context::at(workspace.to_owned())?;
     let (surroundings, (name, arguments)) = (Surroundings(&context), words.split_first().context("it is empty")?);
     let program = surroundings
         .program(name)
@@ -39,14 +40,9 @@ fn host_command(words: &[String], writable: &[PathBuf]) -> Result<Command> {
     })?;
 
     let trusted = Trusted::read(&context)?;
-    let is_granted = |path: &Path| {
-        let real = |path: &Path| workspace::resolve(path).map_or_else(|_| path.to_owned(), |resolved| resolved.real);
-        writable.iter().any(|grant| real(path).starts_with(real(grant)))
-    };
     for path in arguments.iter().map(Path::new).filter(|word| word.is_absolute()).chain([program.as_path()]) {
-        let is_exposed = context.sandbox_could_write(path) || is_granted(path);
         ensure!(
-            !is_exposed || trusted.as_ref().is_some_and(|trusted| trusted.binds(path)),
+            !context.is_exposed(path, writable) || trusted.as_ref().is_some_and(|trusted| trusted.binds(path)),
             "a session could have written {}\nMove it out of reach, or name it in {FILE} and run `stockade trust`.",
             path.display()
         );

@@ -6,6 +6,8 @@ mod keyring;
 mod output;
 mod plan;
 mod registries;
+mod report;
+mod review;
 mod session;
 mod state;
 mod surroundings;
@@ -46,6 +48,10 @@ enum Command {
     /// Manage this machine's OpenID Connect issuer, and have services trust an identity
     #[command(subcommand)]
     Identity(commands::identity::Arguments),
+    /// Decide the calls that wait for a person
+    Review(commands::review::Arguments),
+    /// Summarise what sessions were refused or had to ask about
+    Report(commands::report::Arguments),
     /// List the recorded sessions
     Sessions(commands::sessions::Arguments),
     /// Show what a session did, and what was decided
@@ -71,6 +77,8 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::Profile(arguments) => commands::profile::run(arguments).map(|()| 0),
         Command::Identity(arguments) => commands::identity::run(arguments).map(|()| 0),
+        Command::Review(arguments) => commands::review::run(arguments),
+        Command::Report(arguments) => commands::report::run(arguments).map(|()| 0),
         Command::Sessions(arguments) => commands::sessions::run(&arguments).map(|()| 0),
         Command::Log(arguments) => commands::log::run(&arguments).map(|()| 0),
         Command::Verify(arguments) => commands::verify::run(&arguments),

@@ -1,9 +1,23 @@
 //! All that Stockade prints. Text from a sandbox or a file never reaches the terminal as control codes.
 
+use std::cell::Cell;
 use std::io::{self, Write};
+
+thread_local!(static IS_QUIET: Cell<bool> = const { Cell::new(false) });
+
+/// For work that is repeated during a session, and that has said its notes at the start.
+pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    let before = IS_QUIET.replace(true);
+    let result = work();
+    IS_QUIET.set(before);
+    result
+}
 
 /// To standard error. Further lines are indented beneath the first.
 pub fn say(message: &str) {
+    if IS_QUIET.get() {
+        return;
+    }
     let lines: Vec<String> = message.lines().map(plain).collect();
     // With standard error gone there is nowhere left to complain.
     let _ = io::stderr().write_all(format!("stockade: {}\n", lines.join("\n  ")).as_bytes());
@@ -19,14 +33,29 @@ pub fn plain(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
-            '\u{061c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                shown.extend(character.escape_unicode())
-            }
+            _ if is_unseen(character) => shown.extend(character.escape_unicode()),
             _ if character.is_control() => shown.extend(character.escape_default()),
             _ => shown.push(character),
         }
     }
     shown
+}
+
+/// It reorders text, or hides in it.
+fn is_unseen(character: char) -> bool {
+    matches!(
+        character,
+        '\u{ad}' | '\u{061c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}'
+    )
+}
+
+/// JSON with the same meaning, and with the escapes that its writer need not make.
+pub fn print_json(json: impl std::fmt::Display) -> io::Result<()> {
+    let escape = |character: char| match character.is_control() || is_unseen(character) {
+        true => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+        false => character.to_string(),
+    };
+    print(json.to_string().chars().map(escape).collect::<String>())
 }
 
 pub fn plain_lines(text: &str) -> String {

@@ -30,7 +30,7 @@ impl State {
     }
 
     pub fn ledger(&self) -> Ledger {
-        Ledger { logs: self.root.join("sessions"), key: self.root.join("log-key.json") }
+        Ledger::within(&self.root)
     }
 
     pub fn identity(&self) -> PathBuf {

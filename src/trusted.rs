@@ -99,7 +99,10 @@ fn digest_now(path: &Path) -> io::Result<String> {
 }
 
 fn restrictions(mut profile: Table) -> Table {
-    profile.retain(|key, _| ["files", "limits", "policy"].contains(&key));
+    profile.retain(|key, _| ["files", "limits", "policy", "review"].contains(&key));
+    if let Some(review) = profile.get_mut("review").and_then(toml::Value::as_table_mut) {
+        review.remove("ask");
+    }
     if let Some(files) = profile.get_mut("files").and_then(toml::Value::as_table_mut) {
         files.retain(|key, _| ["secret", "sealed"].contains(&key));
         for patterns in files.iter_mut().filter_map(|(_, patterns)| patterns.as_array_mut()) {

@@ -3,8 +3,10 @@
 //!
 //! One request: `gate::connection` reads the protocol, `gate::request` derives the call, `permit` decides
 //! and records it, and `gate::forward` spends the permit through `credentials`, `upstream` and `scrub`.
+//! One that a rule asks about goes by way of `gate::review`.
 
 mod credentials;
+mod decision_point;
 mod gate;
 mod identity;
 mod mint;
@@ -18,11 +20,12 @@ mod trial;
 mod upstream;
 
 pub use credentials::{Credentials, Keyring};
-pub use gate::{Authority, explain, java_key_store};
+pub use decision_point::DecisionPoint;
+pub use gate::{Authority, Hold, Office, ReviewSettings, Terms, explain, java_key_store};
 pub use identity::{Identity, IdentityToken, Issuer, IssuerError};
 pub use mint::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Placeholders};
 pub use notices::Notice;
-pub use service::{Broker, Door, Settings};
+pub use service::{Broker, Door, Remains, Settings};
 pub use stored_key::Launcher;
 pub use trial::Trial;
 pub use upstream::{Proxies, Trust, is_public};

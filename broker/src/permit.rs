@@ -6,64 +6,147 @@ use std::time::Instant;
 
 use ledger::{Decided, Event, Log, Outcome};
 use policy::{Actor, Addition, Call, Decision, Rules, Verdict};
-use profiles::HostName;
+use profiles::{HostName, ResourceKind};
 
+use crate::DecisionPoint;
+use crate::gate::Claim;
 use crate::notices::{Notice, Notices};
+use crate::upstream::Upstream;
+
+/// In characters. More is kept until the end, so that a secret across the cut is still known for one.
+const EXCERPT: usize = 500;
 
 pub struct Judge {
     pub actor: Actor,
     /// With no rules of the user's to validate at the start, parsing waits for the first call.
     pub rules: OnceLock<Result<Rules, profiles::Error>>,
+    pub decision_point: Option<DecisionPoint>,
+    pub upstream: Arc<Upstream>,
     pub log: Arc<Log>,
     pub notices: Notices,
 }
 
+pub enum Ruled {
+    Permitted(Permit),
+    /// Nothing is recorded yet.
+    NeedsReview(Decision),
+}
+
 pub enum Refusal {
-    Decided(Box<Decision>),
+    /// With its proposal's id, if it has one.
+    Decided(Box<Decision>, Option<String>),
     /// The log could not be written, so nothing may happen.
     Unrecorded(ledger::Error),
 }
 
 impl Judge {
-    pub fn authorize(self: &Arc<Self>, call: &Call<'_>) -> Result<Permit, Refusal> {
-        let decision = match self.rules.get_or_init(|| Rules::load(&[], &self.actor)) {
-            Ok(rules) => rules.decide(call),
-            Err(cause) => Decision::broken("rule-failed", cause, &call.action()),
-        };
-        let allowed = decision.verdict == Verdict::Allow;
-        let method = call.http.as_ref().map(|http| http.method.clone());
-        let credential = call.credential().filter(|_| allowed).map(str::to_owned);
+    pub async fn authorize(self: &Arc<Self>, call: &Call<'_>) -> Result<Ruled, Refusal> {
+        let decision = self.decide(call).await;
+        match decision.verdict {
+            Verdict::Allow => self.permit(call, decision, None).map(Ruled::Permitted),
+            Verdict::Review => Ok(Ruled::NeedsReview(decision)),
+            Verdict::Deny => Err(self.refuse(call, decision)),
+        }
+    }
 
-        let must_sync = decision.verdict == Verdict::Review || (allowed && decision.action.tier >= 2);
-        let record = Decided { decision: decision.clone(), method: method.clone(), credential: credential.clone() };
+    /// The only other way to a permit. A claim exists once for each approval.
+    pub fn authorize_approved(self: &Arc<Self>, call: &Call<'_>, claim: &Claim) -> Result<Permit, Refusal> {
+        let (action, why) = (call.action(), format!("The proposal {} was approved.", claim.id()));
+        let keeps_excerpt = action.kind != ResourceKind::Secret;
+        let decision =
+            Decision { verdict: Verdict::Allow, rule: "approved".into(), why, also: Vec::new(), remedy: None, action };
+        let mut permit = self.permit(call, decision, Some(claim.id()))?;
+        permit.excerpt = keeps_excerpt.then(Vec::new);
+        Ok(permit)
+    }
+
+    /// Records nothing.
+    pub async fn decide(&self, call: &Call<'_>) -> Decision {
+        let local = self.by_the_rules(call);
+        match &self.decision_point {
+            Some(point) if local.verdict != Verdict::Deny => {
+                Box::pin(point.narrow(local, call, &self.actor, &self.upstream)).await
+            }
+            _ => local,
+        }
+    }
+
+    pub fn needs_body(&self, call: &Call<'_>) -> bool {
+        self.rules().is_ok_and(|rules| rules.needs_body(call))
+    }
+
+    /// For a call that is faulty, or that never came whole. No reviewer is asked about those.
+    pub fn turn_away(&self, call: &Call<'_>) -> Refusal {
+        self.refuse(call, Decision { verdict: Verdict::Deny, ..self.by_the_rules(call) })
+    }
+
+    pub fn refuse(&self, call: &Call<'_>, decision: Decision) -> Refusal {
+        if let Err(unrecorded) = self.record(call, decision.clone(), None) {
+            return unrecorded;
+        }
+        let (method, addition) = (method_of(call), Addition::that_lifts(&decision, call));
+        self.notices.add(Notice::Refused { method, decision: Box::new(decision.clone()), addition });
+        Refusal::Decided(Box::new(decision), None)
+    }
+
+    /// Returns the record's `seq`.
+    pub fn record(&self, call: &Call<'_>, mut decision: Decision, proposal: Option<&str>) -> Result<u64, Refusal> {
+        let allowed = decision.verdict == Verdict::Allow;
+        if allowed && call.http.as_ref().is_some_and(|http| http.reads_state) {
+            (decision.rule, decision.why) = ("read-state".into(), "Stockade reads a target's state for review.".into());
+        }
+        let must_sync = proposal.is_some() || (allowed && decision.action.tier >= 2);
+        let record = Decided {
+            method: method_of(call),
+            credential: call.credential().filter(|_| allowed).map(str::to_owned),
+            proposal: proposal.map(str::to_owned),
+            grants: if decision.verdict == Verdict::Deny { Vec::new() } else { call.grants_used(&decision.action) },
+            decision,
+        };
         let written = self.log.append(Event::Decision(record)).and_then(|seq| match must_sync {
             true => self.log.sync().map(|()| seq),
             false => Ok(seq),
         });
-        let seq = written.inspect_err(|error| self.failed(error)).map_err(Refusal::Unrecorded)?;
+        written.inspect_err(|error| self.failed(error)).map_err(Refusal::Unrecorded)
+    }
 
-        if !allowed {
-            let addition = Addition::that_lifts(&decision, call);
-            self.notices.add(Notice::Refused { method, decision: Box::new(decision.clone()), addition });
-            return Err(Refusal::Decided(Box::new(decision)));
-        }
+    fn permit(
+        self: &Arc<Self>,
+        call: &Call<'_>,
+        decision: Decision,
+        proposal: Option<&str>,
+    ) -> Result<Permit, Refusal> {
         Ok(Permit {
+            decision: self.record(call, decision, proposal)?,
             host: call.host.clone(),
             port: call.port,
-            credential,
+            credential: call.credential().map(str::to_owned),
             judge: Arc::clone(self),
-            decision: seq,
             granted: Instant::now(),
             sent: Counter::default(),
             received: Counter::default(),
             status: None,
+            excerpt: None,
             error: None,
         })
+    }
+
+    fn rules(&self) -> Result<&Rules, &profiles::Error> {
+        self.rules.get_or_init(|| Rules::load(&[], &self.actor, &[])).as_ref()
+    }
+
+    fn by_the_rules(&self, call: &Call<'_>) -> Decision {
+        self.rules()
+            .map_or_else(|cause| Decision::broken("rule-failed", cause, &call.action()), |rules| rules.decide(call))
     }
 
     pub fn failed(&self, problem: &dyn std::fmt::Display) {
         self.notices.add(Notice::Failed(problem.to_string()));
     }
+}
+
+fn method_of(call: &Call<'_>) -> Option<String> {
+    call.http.as_ref().map(|http| http.method.clone())
 }
 
 /// Leave for one request or one tunnel. Dropping it records the outcome.
@@ -77,6 +160,8 @@ pub struct Permit {
     pub sent: Counter,
     pub received: Counter,
     pub status: Option<u16>,
+    /// The start of the reply, if the outcome is to hold that.
+    excerpt: Option<Vec<u8>>,
     error: Option<String>,
 }
 
@@ -87,6 +172,12 @@ impl Permit {
 
     pub fn credential(&self) -> Option<&str> {
         self.credential.as_deref()
+    }
+
+    pub fn saw(&mut self, reply: &[u8]) {
+        if let Some(kept) = &mut self.excerpt {
+            kept.extend(reply.iter().take(16 * EXCERPT - kept.len()));
+        }
     }
 
     /// For the outcome alone.
@@ -109,6 +200,10 @@ impl Drop for Permit {
             bytes_sent: self.sent.total(),
             bytes_received: self.received.total(),
             duration_ms: self.granted.elapsed().as_millis().try_into().unwrap_or(u64::MAX),
+            excerpt: self
+                .excerpt
+                .take()
+                .map(|kept| format!("{:.EXCERPT$}", ledger::mask(&String::from_utf8_lossy(&kept)))),
             error: self.error.take(),
         };
         if let Err(error) = self.judge.log.append(Event::Outcome(outcome)) {

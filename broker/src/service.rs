@@ -5,18 +5,19 @@ use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
-use ledger::Log;
+use http_body_util::BodyExt;
+use ledger::{Log, Proposal};
 use policy::{Actor, Rules};
 use profiles::Hosts;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
 use crate::credentials::Wallet;
-use crate::gate::Gate;
+use crate::gate::{self, Gate};
 use crate::notices::Notices;
 use crate::permit::Judge;
 use crate::upstream::Upstream;
-use crate::{Authority, Credentials, Notice, Proxies, Trust};
+use crate::{Authority, Credentials, DecisionPoint, Notice, Proxies, ReviewSettings, Trust};
 
 pub struct Settings {
     pub actor: Actor,
@@ -27,7 +28,17 @@ pub struct Settings {
     pub proxies: Proxies,
     pub credentials: Credentials,
     pub authority: Authority,
+    pub decision_point: Option<DecisionPoint>,
+    pub review: ReviewSettings,
     pub log: Arc<Log>,
+}
+
+/// What is left when the broker has stopped.
+pub struct Remains {
+    pub notices: Vec<Notice>,
+    /// The user must hear of these even if the command succeeded.
+    pub problems: Vec<String>,
+    pub open_proposals: Vec<Proposal>,
 }
 
 pub struct Broker {
@@ -45,19 +56,21 @@ pub struct Door {
 
 impl Broker {
     pub fn start(settings: Settings) -> io::Result<Self> {
-        let Settings { actor, hosts, rules, trust, proxies, credentials, authority, log } = settings;
+        let Settings { actor, hosts, rules, trust, proxies, credentials, authority, decision_point, review, log } =
+            settings;
         let rules = rules.map_or_else(OnceLock::new, |rules| OnceLock::from(Ok(rules)));
         let hosts = Arc::new(hosts);
         let upstream = Arc::new(Upstream::new(Arc::clone(&hosts), trust, proxies));
         let wallet = Wallet::open(credentials, actor.clone(), Arc::clone(&upstream), Some(Arc::clone(&log)));
-        let judge = Arc::new(Judge { actor, rules, log, notices: Notices::default() });
-        let gate = Arc::new(Gate::new(judge, hosts, upstream, wallet, authority));
+        let judge = Arc::new(Judge { actor, rules, decision_point, upstream, log, notices: Notices::default() });
+        let gate = Arc::new(Gate::new(judge, hosts, wallet, authority, review));
 
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
         let door = Door { gate: Arc::clone(&gate), runtime: runtime.handle().clone() };
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("gate".into()).spawn(move || {
             let _ = runtime.block_on(stopped);
+            runtime.block_on(gate.desk.close());
             let unrevoked = runtime.block_on(gate.wallet.revoke());
             // Drops every task, and so records each outcome, without waiting for a slow name lookup.
             runtime.shutdown_background();
@@ -76,12 +89,32 @@ impl Broker {
         self.door.clone()
     }
 
-    /// Revokes what it can, and closes every connection. Returns the notices, then the problems that the user
-    /// must hear of even if the command succeeded.
-    pub fn stop(self) -> (Vec<Notice>, Vec<String>) {
+    /// Carries out an approved proposal, and writes out the body of its reply.
+    pub fn execute(&self, id: &str, mut write: impl FnMut(&[u8])) -> Result<(), String> {
+        self.door.runtime.block_on(async {
+            let mut body = gate::execute(&self.door.gate, id).await?.into_body();
+            while let Some(frame) = body.frame().await {
+                frame
+                    .map_err(|cause| format!("its reply was cut short: {cause}"))?
+                    .data_ref()
+                    .iter()
+                    .for_each(|data| write(data));
+            }
+            Ok(())
+        })
+    }
+
+    /// Settles an unknown outcome by the target's state, or says why that cannot.
+    pub fn check_destination(&self, id: &str) -> Result<(), String> {
+        self.door.runtime.block_on(gate::check_destination(&self.door.gate, id))
+    }
+
+    /// Revokes what it can, and closes every connection.
+    pub fn stop(self) -> Remains {
         drop(self.stop);
         let problems = self.thread.join().unwrap_or_else(|_| vec!["the gate crashed during this session".into()]);
-        (self.door.gate.judge.notices.take(), problems)
+        let Gate { desk, judge, .. } = self.door.gate.as_ref();
+        Remains { open_proposals: desk.still_open(), notices: judge.notices.take(), problems }
     }
 }
 

@@ -1,18 +1,26 @@
-//! The audit log: one hash-chained JSON Lines file for each session.
+//! The audit log: one hash-chained JSON Lines file for each session. And the proposals.
 //! Internal to Stockade: no interface here is stable, though the format of the files is.
 
 mod key;
+mod mask;
 mod private_file;
+mod proposals;
 mod record;
 mod store;
 mod verify;
+mod witness;
 mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use mask::mask;
 pub use private_file::{create_private, replace_private};
-pub use record::{Claims, Decided, End, Event, Layers, Mint, Outcome, Record, Revoke, Start, digest};
+pub use proposals::{
+    Delivery, Facts, Filter, Observed, Origin, Payload, Proposal, ProposalState, Proposals, Proposed, Ruling,
+    Statement, Step, StoreError,
+};
+pub use record::{Claims, Decided, End, Event, Layers, Mint, Outcome, Record, Reviewed, Revoke, Start, digest};
 pub use store::{Ledger, Session, State};
 pub use verify::Verification;
 pub use writer::Log;

@@ -21,6 +21,7 @@ pub struct Record {
 pub enum Event {
     Start(Start),
     Decision(Decided),
+    Review(Box<Reviewed>),
     Mint(Mint),
     Revoke(Revoke),
     Outcome(Outcome),
@@ -46,6 +47,9 @@ pub struct Start {
     /// The ports of the host that lead into the session.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub published: Vec<u16>,
+    /// Each host, its right to write, each route and each credential, as decisions name them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<String>,
 }
 
 impl Start {
@@ -70,6 +74,19 @@ pub struct Decided {
     /// The name of the credential that an allowed request gets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credential: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proposal: Option<String>,
+    /// Those of the start record that it drew on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<String>,
+}
+
+/// One step of a proposal.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reviewed {
+    pub proposal: String,
+    #[serde(flatten)]
+    pub step: crate::Step,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -107,6 +124,9 @@ pub struct Outcome {
     pub bytes_sent: u64,
     pub bytes_received: u64,
     pub duration_ms: u64,
+    /// For a reviewed action, the start of the reply, with secrets masked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }

@@ -14,9 +14,11 @@ use crate::{Error, Event, Log, Record, Start, Verification, failed, verify};
 /// Above any record that Stockade writes: the kernel bounds a command, and the gate a request.
 const LONGEST_LINE: u64 = 64 << 20;
 
+#[derive(Clone)]
 pub struct Ledger {
     pub logs: PathBuf,
     pub key: PathBuf,
+    pub proposals: PathBuf,
 }
 
 pub struct Session {
@@ -34,6 +36,18 @@ pub enum State {
 }
 
 impl Ledger {
+    pub fn within(state: &Path) -> Self {
+        Self { logs: state.join("sessions"), key: state.join("log-key.json"), proposals: state.join("proposals.db") }
+    }
+
+    pub fn session(&self, id: &str) -> Session {
+        Session { id: id.to_owned(), path: self.logs.join(format!("{id}.jsonl")) }
+    }
+
+    pub(crate) fn is_running(&self, session: &str) -> bool {
+        self.session(session).is_running().unwrap_or(false)
+    }
+
     /// Such as `20261225-203852-417-9f3a1c`: the time in UTC, so that ids sort by age.
     pub fn new_session_id() -> io::Result<String> {
         let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
@@ -44,7 +58,7 @@ impl Ledger {
 
     pub fn begin(&self, session: &str, start: Start) -> Result<Log, Error> {
         let key = SigningKey::load_or_create(&self.key)?;
-        Log::create(self.logs.join(format!("{session}.jsonl")), session.to_owned(), key, start)
+        Log::create(self.session(session).path, session.to_owned(), key, start)
     }
 
     /// Oldest first.
@@ -59,7 +73,7 @@ impl Ledger {
     }
 
     pub fn verify(&self, session: &Session) -> Result<Verification, Error> {
-        verify::verify(session, || Ok(SigningKey::load(&self.key)?.public()))
+        verify::verify(session, || SigningKey::load(&self.key))
     }
 }
 
@@ -76,6 +90,11 @@ impl Session {
             let read = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line);
             read.map(|length| (length > 0).then_some(line)).map_err(failed("read", &self.path)).transpose()
         }))
+    }
+
+    /// Those that can be read. `verify` speaks of the rest.
+    pub fn records(&self) -> Result<impl Iterator<Item = Record>, Error> {
+        Ok(self.lines()?.map_while(Result::ok).filter_map(|line| serde_json::from_slice(&line).ok()))
     }
 
     /// The first record and its time, unless the log is damaged there.

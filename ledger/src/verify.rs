@@ -3,6 +3,8 @@
 use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 use serde::Serialize;
 
+use crate::key::SigningKey;
+use crate::witness::Witness;
 use crate::{End, Error, Event, Record, Session, Start, digest};
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -16,7 +18,7 @@ pub enum Verification {
     Running {
         records: u64,
     },
-    /// The chain is whole as far as it goes, but has no signed end.
+    /// Stockade was killed, and the chain holds all that it had written.
     Unfinished {
         records: u64,
     },
@@ -26,8 +28,9 @@ pub enum Verification {
     },
 }
 
-pub fn verify(session: &Session, own_key: impl Fn() -> Result<String, Error>) -> Result<Verification, Error> {
+pub fn verify(session: &Session, own_key: impl Fn() -> Result<SigningKey, Error>) -> Result<Verification, Error> {
     let running = session.is_running()?;
+    let witness = if running { None } else { Witness::read(&session.path, &session.id, &own_key()?) };
     let (mut records, mut head, mut ended) = (0, digest(b""), false);
     for line in session.lines()? {
         let line = line?;
@@ -52,16 +55,22 @@ pub fn verify(session: &Session, own_key: impl Fn() -> Result<String, Error>) ->
             event if matches!(event, Event::Start(_)) != (records == 0) => {
                 return broken("a log has one start, at its top");
             }
-            Event::End(end) if end.key != own_key()? => return broken("it is not signed with this installation's key"),
+            Event::End(end) if end.key != own_key()?.public() => {
+                return broken("it is not signed with this installation's key");
+            }
             Event::End(end) if !is_signed(line, end) => return broken("the signature does not match"),
             event => ended = matches!(event, Event::End(_)),
         }
         (records, head) = (records + 1, digest(line));
+        if witness.as_ref().is_some_and(|(count, last)| *count == records && *last != head) {
+            return Ok(Verification::Broken { line: records, problem: "this record was changed".into() });
+        }
     }
     Ok(match (ended, running) {
         (true, _) => Verification::Intact { records },
         (false, true) => Verification::Running { records },
-        (false, false) => Verification::Unfinished { records },
+        (false, false) if witness.is_some_and(|(count, _)| count <= records) => Verification::Unfinished { records },
+        (false, false) => Verification::Broken { line: records + 1, problem: "the log was cut off here".into() },
     })
 }
 

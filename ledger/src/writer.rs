@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use crate::key::SigningKey;
+use crate::witness::Witness;
 use crate::{End, Error, Event, Record, Start, digest, failed};
 
 pub struct Log {
@@ -16,6 +17,7 @@ pub struct Log {
     key: SigningKey,
     /// Locked for as long as the session runs, which tells a running session from a crashed one.
     file: File,
+    witness: Witness,
     head: Mutex<Head>,
 }
 
@@ -28,10 +30,11 @@ struct Head {
 
 impl Log {
     pub(crate) fn create(path: PathBuf, session: String, key: SigningKey, start: Start) -> Result<Self, Error> {
+        let witness = Witness::create(&path, &session, &key).map_err(failed("create the log", &path))?;
         let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
         let file = file.and_then(|file| file.lock().map(|()| file)).map_err(failed("create the log", &path))?;
         let head = Mutex::new(Head { seq: 0, digest: digest(b""), length: 0, ended: false });
-        let log = Self { path, session, key, file, head };
+        let log = Self { path, session, key, file, witness, head };
         log.append(Event::Start(start)).inspect_err(|_| log.discard())?;
         Ok(log)
     }
@@ -39,6 +42,7 @@ impl Log {
     /// For a session that never started. If this fails, the log shows as unfinished.
     pub fn discard(&self) {
         let _ = std::fs::remove_file(&self.path);
+        Witness::remove(&self.path);
     }
 
     /// Returns the record's `seq`.
@@ -59,6 +63,7 @@ impl Log {
         record.event = end(self.key.sign(&serde_json::to_vec(&record).map_err(failed("sign the log", &self.path))?));
         self.write(&mut head, &record).map_err(failed("write the log", &self.path))?;
         head.ended = true;
+        Witness::remove(&self.path);
         Ok(())
     }
 
@@ -85,6 +90,6 @@ impl Log {
         // Half a line would break the chain for the records that follow once there is room again.
         self.file.write_all_at(&line, head.length).inspect_err(|_| drop(self.file.set_len(head.length)))?;
         *head = Head { seq: head.seq + 1, digest, length: head.length + line.len() as u64, ended: false };
-        Ok(())
+        self.witness.note(head.seq, &head.digest)
     }
 }

@@ -47,8 +47,13 @@ when { context has network && context.network.finding == "foreign-credential" };
 
 @id("read-secret")
 @why("This call would hand the session a secret, such as a further credential.")
-forbid (principal, action, resource)
+forbid (principal, action == Action::"read", resource)
 when { resource.kind == "secret" };
+
+@id("write-secret")
+@why("No session may change a secret.")
+forbid (principal, action, resource)
+when { resource.kind == "secret" && action != Action::"read" };
 
 @id("irreversible-in-production")
 @why("Nothing irreversible may be done in production.")
@@ -59,6 +64,12 @@ when { resource.environment == "production" && !resource.reversible };
 @why("A deploy needs a person's approval.")
 @review
 forbid (principal, action == Action::"deploy", resource);
+
+@id("change-controls")
+@why("A change to permissions, or to the settings of CI or of a deployment, needs a person's approval.")
+@review
+forbid (principal, action, resource)
+when { ["iam_policy", "ci_config"].contains(resource.kind) && action != Action::"read" };
 
 @id("granted-host")
 @why("The profile grants this host.")

@@ -1,12 +1,12 @@
 //! What a call would do, in the terms that rules and the log share.
 
-use profiles::{Environment, Verb};
+use profiles::{Environment, ResourceKind, Verb};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Action {
     pub verb: Verb,
-    pub kind: Kind,
+    pub kind: ResourceKind,
     pub resource: String,
     pub environment: Environment,
     pub branch: Option<String>,
@@ -15,15 +15,6 @@ pub struct Action {
     pub own: bool,
     /// 0 free, 1 reversible, 2 hard to reverse, 3 destructive.
     pub tier: u8,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    /// A request that nothing more is known about.
-    Host,
-    /// A key or token: reading a stored one, or minting a new one.
-    Secret,
 }
 
 /// The word for a verb, kind, environment or verdict: the same in a profile, a rule and the log.

@@ -1,6 +1,6 @@
 //! Puts a call in the terms of `rules/schema.cedarschema`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::error::Error;
 
 use cedar_policy::{
@@ -9,7 +9,7 @@ use cedar_policy::{
 use profiles::Access;
 
 use crate::request_path::Reading;
-use crate::{Action, Actor, Call, Finding, word};
+use crate::{Action, Actor, Call, Fields, Finding, word};
 
 pub(crate) struct Question {
     pub request: Request,
@@ -21,12 +21,14 @@ pub(crate) struct Vocabulary {
     session: Entity,
     action: EntityTypeName,
     resource: EntityTypeName,
+    /// The types of `Fields` and `Numbers`. Only the users' rules test those, so with none they are left out.
+    fields: Option<[EntityTypeName; 2]>,
 }
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
 impl Vocabulary {
-    pub fn new(actor: &Actor) -> Fallible<Self> {
+    pub fn new(actor: &Actor, with_fields: bool) -> Fallible<Self> {
         let profiles = Value::new_set(actor.profiles.iter().map(text));
         let attributes = [("user", text(&actor.user)), ("workspace", text(&actor.workspace)), ("profiles", profiles)];
         let session = EntityUid::from_type_name_and_id("Session".parse()?, EntityId::new(&actor.session));
@@ -34,6 +36,7 @@ impl Vocabulary {
             session: Entity::new(session, named(attributes).collect(), HashSet::new())?,
             action: "Action".parse()?,
             resource: "Resource".parse()?,
+            fields: if with_fields { Some(["Fields".parse()?, "Numbers".parse()?]) } else { None },
         })
     }
 
@@ -51,14 +54,44 @@ impl Vocabulary {
         let branch = action.branch.as_ref().map(|branch| ("branch", text(branch)));
         let resource = Entity::new(id.clone(), named(attributes.into_iter().chain(branch)).collect(), HashSet::new())?;
         let verb = EntityUid::from_type_name_and_id(self.action.clone(), EntityId::new(word(action.verb)));
+        let fields = self.fields(call, reading)?;
+        let context = context(call, reading, &fields)?;
+        let entities = [self.session.clone(), resource].into_iter().chain(fields.into_iter().map(|(_, entity)| entity));
         Ok(Question {
-            request: Request::new(self.session.uid(), verb, id, context(call, reading)?, None)?,
-            entities: Entities::from_entities([self.session.clone(), resource], None)?,
+            request: Request::new(self.session.uid(), verb, id, context, None)?,
+            entities: Entities::from_entities(entities, None)?,
         })
+    }
+
+    /// By their attribute of `http`. A body that is unread is left out, so that a rule which needs it fails.
+    fn fields(&self, call: &Call<'_>, reading: Reading) -> Fallible<Vec<(&'static str, Entity)>> {
+        let (Some([texts, numbers]), Some(http)) = (&self.fields, &call.http) else { return Ok(Vec::new()) };
+        let as_texts = |fields: &Fields| {
+            let joined = |values: &BTreeSet<String>| text(Vec::from_iter(values.iter().cloned()).join(","));
+            fields.iter().map(|(name, values)| (name.clone(), joined(values))).collect::<Vec<_>>()
+        };
+        let parameters = call.route(reading).map(|(_, parameters)| parameters).unwrap_or_default();
+        let mut sets = vec![("params", texts, as_texts(&parameters)), ("query", texts, as_texts(&http.query_fields()))];
+        if let Some(body) = &http.body {
+            let as_numbers = body.iter().filter_map(|(name, values)| Some((name.clone(), number(values)?)));
+            sets.extend([("body", texts, as_texts(body)), ("body_numbers", numbers, as_numbers.collect())]);
+        }
+        let entity = |(name, kind, tags): (&'static str, &EntityTypeName, Vec<_>)| {
+            let id = EntityUid::from_type_name_and_id(kind.clone(), EntityId::new(name));
+            Ok((name, Entity::new_with_tags(id, [], [], tags)?))
+        };
+        sets.into_iter().map(entity).collect()
     }
 }
 
-fn context(call: &Call<'_>, reading: Reading) -> Fallible<Context> {
+fn number(values: &BTreeSet<String>) -> Option<Value> {
+    let only = values.first().filter(|_| values.len() == 1)?;
+    let rounded =
+        || only.parse().ok().filter(|real: &f64| !real.is_nan()).map(|real| real.abs().ceil().copysign(real) as i64);
+    only.parse().ok().or_else(rounded).map(Value::new_long)
+}
+
+fn context(call: &Call<'_>, reading: Reading, fields: &[(&'static str, Entity)]) -> Fallible<Context> {
     let access = match call.grant.map(|(_, host)| host.access) {
         None => "none",
         Some(Access::Read) => "read",
@@ -76,7 +109,8 @@ fn context(call: &Call<'_>, reading: Reading) -> Fallible<Context> {
     let mut pairs = vec![("network", network)];
     if let Some(http) = &call.http {
         let record = [("method", text(&http.method)), ("path", text(http.path.canonical(reading)))];
-        pairs.push(("http", Value::new_record(named(record))?));
+        let fields = fields.iter().map(|(name, entity)| (*name, Value::new_entity_uid(entity.uid())));
+        pairs.push(("http", Value::new_record(named(record.into_iter().chain(fields)))?));
     }
     Ok(Context::from_pairs(named(pairs))?)
 }

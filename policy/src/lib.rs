@@ -2,14 +2,21 @@
 //! Internal to Stockade: no interface here is stable.
 
 mod action;
+mod authority;
 mod cedar;
+mod fields;
+mod grants;
 mod network;
 mod remedy;
 mod request_path;
+mod routing;
 mod rules;
 mod secrets;
 
-pub use action::{Action, Kind, word};
+pub use action::{Action, word};
+pub use authority::{Authority, Proof, Reviewer};
+pub use fields::Fields;
+pub use grants::grants_of;
 pub use network::{AwsCall, Call, Finding, Http};
 pub use remedy::Addition;
 pub use request_path::RequestPath;

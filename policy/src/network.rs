@@ -1,11 +1,13 @@
 //! Derives the action of a network call.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use profiles::{Environment, Host, HostName, HostPattern, Route, Verb};
+use percent_encoding::utf8_percent_encode;
+use profiles::{Environment, Host, HostName, HostPattern, ResourceKind as Kind, Route, Verb};
 
 use crate::request_path::Reading;
-use crate::{Action, Kind, RequestPath, secrets};
+use crate::{Action, Fields, RequestPath, secrets};
 
 /// What the gate saw: one request, or one connection that it cannot read.
 #[derive(Clone)]
@@ -29,6 +31,10 @@ pub struct Http {
     pub upgrades: bool,
     /// For a request that is signed for AWS.
     pub aws: Option<AwsCall>,
+    /// Once the body has been read, which is only if a rule or a route tests it.
+    pub body: Option<Fields>,
+    /// The gate itself is reading a route's `state`, which needs no route of its own.
+    pub reads_state: bool,
 }
 
 #[derive(Clone, Default)]
@@ -49,15 +55,15 @@ pub enum Finding {
     NotHttp,
     /// Says where it was found, or what is wanted instead.
     ForeignCredential(String),
-    /// The gate must read its body whole, and cannot.
-    TooLarge,
+    /// The gate must read its body whole, and cannot. Says the limit, and what to do.
+    TooLarge(&'static str),
 }
 
 impl Finding {
     pub(crate) fn rule(&self) -> &'static str {
         match self {
             Self::NameMismatch { .. } => "name-mismatch",
-            Self::Malformed(_) | Self::TooLarge => "malformed-request",
+            Self::Malformed(_) | Self::TooLarge(_) => "malformed-request",
             Self::PrivateAddress(_) => "private-address",
             Self::NotHttp => "not-http",
             Self::ForeignCredential(_) => "foreign-credential",
@@ -68,37 +74,40 @@ impl Finding {
 struct Effect {
     verb: Verb,
     reversible: bool,
-    secret: bool,
+    kind: Kind,
 }
 
 impl Call<'_> {
     pub fn action(&self) -> Action {
-        let effect = self.effect();
-        let (verb, kind) = if effect.secret { (Verb::Read, Kind::Secret) } else { (effect.verb, Kind::Host) };
+        let Effect { verb, reversible, kind } = self.effect();
         Action {
             verb,
             kind,
             resource: self.resource(Reading::Strict),
             environment: self.grant.map_or(Environment::Unspecified, |(_, host)| host.environment),
             branch: None,
-            reversible: effect.reversible && !effect.secret,
+            reversible,
             own: false,
             tier: match (verb, kind) {
                 (_, Kind::Secret) | (Verb::Deploy, _) => 2,
                 (Verb::Read, _) => 0,
+                (_, Kind::CiConfig | Kind::IamPolicy) => 2,
                 (Verb::Write | Verb::Execute | Verb::Delete, _) => 1,
             },
         }
     }
 
     fn effect(&self) -> Effect {
-        let Some(http) = &self.http else { return Effect { verb: Verb::Write, reversible: false, secret: false } };
+        let Some(http) = &self.http else { return Effect { verb: Verb::Write, reversible: false, kind: Kind::Host } };
         // With no credential of the session's, a login is the client's own affair.
         let yields_secret = self.credential().is_some() && secrets::are_returned_by(http);
         let effect = |route: Option<&Route>| {
-            let verb = route.and_then(|route| route.verb).unwrap_or_else(|| http.verb());
-            let reversible = verb == Verb::Read || route.is_some_and(|route| route.reversible);
-            Effect { verb, reversible, secret: route.and_then(|route| route.secret).unwrap_or(yields_secret) }
+            let (kind, usual_verb) = match route.and_then(|route| route.kind) {
+                Some(Kind::Secret) | None if yields_secret => (Kind::Secret, Verb::Read),
+                kind => (kind.unwrap_or(Kind::Host), http.verb()),
+            };
+            let verb = route.and_then(|route| route.verb).unwrap_or(usual_verb);
+            Effect { verb, reversible: verb == Verb::Read || route.is_some_and(|route| route.reversible), kind }
         };
         let Some([strict, loose]) = self.routes().and_then(|routes| http.matching(routes)) else { return effect(None) };
         // The graver of the two readings counts.
@@ -106,7 +115,7 @@ impl Call<'_> {
         Effect {
             verb: strict.verb.max(loose.verb),
             reversible: strict.reversible && loose.reversible,
-            secret: strict.secret || loose.secret,
+            kind: strict.kind.max(loose.kind),
         }
     }
 
@@ -139,23 +148,27 @@ impl Call<'_> {
         self.routes().is_none_or(|routes| self.http.as_ref().is_some_and(|http| http.matching(routes).is_some()))
     }
 
-    fn routes(&self) -> Option<&[Route]> {
-        self.grant.and_then(|(_, host)| host.routes.as_deref())
+    /// The route that it takes, and the path of that route's `state` with the parameters filled in.
+    pub fn route_and_state(&self) -> Option<(&Route, Option<String>)> {
+        let (route, parameters) = self.route(Reading::Strict)?;
+        let fill = |path: String, (name, values): (&String, &BTreeSet<String>)| {
+            let value = utf8_percent_encode(values.first().map_or("", String::as_str), crate::request_path::ESCAPED);
+            path.replace(&format!("{{{name}}}"), &value.to_string())
+        };
+        Some((route, route.state.clone().map(|path| parameters.iter().fold(path, fill))))
+    }
+
+    pub(crate) fn route(&self, reading: Reading) -> Option<(&Route, Fields)> {
+        self.http.as_ref()?.route(self.routes()?, reading)
+    }
+
+    pub(crate) fn routes(&self) -> Option<&[Route]> {
+        let host = self.grant.filter(|_| !self.http.as_ref().is_some_and(|http| http.reads_state))?.1;
+        host.routes.as_deref()
     }
 }
 
 impl Http {
-    /// Both readings of the path need a route.
-    fn matching<'r>(&self, routes: &'r [Route]) -> Option<[&'r Route; 2]> {
-        let first = |reading| {
-            routes.iter().find(|route| {
-                route.matcher.method.as_ref().is_none_or(|method| *method == self.method)
-                    && self.path.matches(&route.matcher, reading)
-            })
-        };
-        Some([first(Reading::Strict)?, first(Reading::Loose)?])
-    }
-
     pub(crate) fn verb(&self) -> Verb {
         let starts_a_push = self.query.as_deref().is_some_and(|query| query.contains("service=git-receive-pack"));
         match self.method.as_str() {

@@ -28,6 +28,7 @@ impl Addition {
             ("private-address", Some(Finding::PrivateAddress(ip))) if !addition.host.subdomains => {
                 Some(Self { address: Some(*ip), writes: false, ..addition })
             }
+            ("no-route", _) if call.fails_a_condition() => None,
             ("not-http", _) if call.credential().is_some() || !call.is_routed() => None,
             ("unlisted-host" | "read-only-host" | "no-route" | "not-http", _) => Some(addition),
             _ => None,
@@ -67,9 +68,7 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
             )
         }
         (_, Some(Finding::Malformed(cause)), _) => format!("Mend the request: {cause}."),
-        (_, Some(Finding::TooLarge), _) => "The gate must read this body whole, and its limit is 16 MiB. Send \
-            x-amz-content-sha256 to AWS, and elsewhere a Content-Type other than a form's."
-            .into(),
+        (_, Some(Finding::TooLarge(advice)), _) => (*advice).to_owned(),
         ("unlisted-host", Some(Finding::NotHttp), _) | ("not-http", ..) => tunnel,
         ("unlisted-host", _, None) if host.port.is_some() => format!("For HTTP, use {}. {tunnel}", flag("")),
         ("unlisted-host", _, route) if action.verb == Verb::Read || route.is_none() => {
@@ -90,6 +89,11 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
                  [hosts.\"{exact}\"]\naddress = \"{ip}\""
             )
         }
+        ("no-route", ..) if call.fails_a_condition() => {
+            format!(
+                "A route of {table} has this path, but demands other values in `params`, `query` or `body`, each given once."
+            )
+        }
         ("no-route", _, Some(route)) => {
             let access = if action.verb == Verb::Read { "" } else { ", which also needs access = \"write\"" };
             format!("Add this to the routes of {table}{access}:\n{{ match = \"{route}\" }}")
@@ -98,7 +102,7 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
         ("foreign-credential", Some(Finding::ForeignCredential(advice)), _) => advice.clone(),
         ("read-secret", _, Some(route)) => format!(
             "Ask a person to do this outside the session. If its reply holds no secret, put this first in the routes \
-             of {table}:\n{{ match = \"{route}\", secret = false }}{others}"
+             of {table}:\n{{ match = \"{route}\", kind = \"host\" }}{others}"
         ),
         ("irreversible-in-production", _, Some(route)) => format!(
             "If it can be undone, put this first in the routes of {table}:\n{{ match = \"{route}\", reversible = true }}{others}"

@@ -3,8 +3,10 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use profiles::{RouteMatch, Segment};
 
+use crate::Fields;
+
 /// What stays encoded in a canonical segment.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+pub(crate) const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'.')
     .remove(b'_')
@@ -55,29 +57,36 @@ impl RequestPath {
         [&self.strict, &self.loose].iter().all(|segments| segments.last().is_some_and(|last| last == tail))
     }
 
-    /// Read loosely, letter case does not count either.
-    pub(crate) fn matches(&self, route: &RouteMatch, reading: Reading) -> bool {
+    /// The value of each `{name}`, if the path matches. Read loosely, letter case does not count either.
+    pub(crate) fn parameters(&self, route: &RouteMatch, reading: Reading) -> Option<Fields> {
         let fold = |bytes: Vec<u8>| if reading == Reading::Loose { bytes.to_ascii_lowercase() } else { bytes };
-        let mut segments = self.segments(reading).iter().cloned().map(fold);
+        let (mut segments, mut parameters) = (self.segments(reading).iter().cloned(), Fields::default());
         for pattern in &route.segments {
-            let Segment::Parts(parts) = pattern else { return true };
+            let parts = match pattern {
+                Segment::Rest => return Some(parameters),
+                Segment::Named(name) => {
+                    parameters.add(name, String::from_utf8(segments.next().filter(|value| !value.is_empty())?).ok()?);
+                    continue;
+                }
+                Segment::Parts(parts) => parts,
+            };
             // A literal is read as the path is, or a route could never match the path that it spells out.
             if let (Reading::Loose, [literal]) = (reading, &parts[..]) {
-                let fits = |wanted: Vec<u8>| segments.next() == Some(fold(wanted));
+                let fits = |wanted: Vec<u8>| segments.next().map(fold) == Some(fold(wanted));
                 if read_loosely(literal.as_bytes()).is_some_and(|wanted| wanted.into_iter().all(fits)) {
                     continue;
                 }
-                return false;
+                return None;
             }
             let parts: Vec<_> = parts.iter().map(|part| fold(decode(part.as_bytes()))).collect();
             // An encoded slash in the route itself is a separator in the loose reading.
             let width = if reading == Reading::Loose { parts.concat().split(|&byte| byte == b'/').count() } else { 1 };
-            let taken: Vec<_> = segments.by_ref().take(width).collect();
+            let taken: Vec<_> = segments.by_ref().take(width).map(fold).collect();
             if taken.len() < width || !glob(&parts, &taken.join(&b'/')) {
-                return false;
+                return None;
             }
         }
-        segments.next().is_none()
+        segments.next().is_none().then_some(parameters)
     }
 
     fn segments(&self, reading: Reading) -> &[Vec<u8>] {
@@ -152,7 +161,7 @@ mod tests {
             ("/", "/", true, true),
         ] {
             let (route, parsed) = (format!("GET {route}").parse().unwrap(), RequestPath::parse(path).unwrap());
-            let found = [Reading::Strict, Reading::Loose].map(|reading| parsed.matches(&route, reading));
+            let found = [Reading::Strict, Reading::Loose].map(|reading| parsed.parameters(&route, reading).is_some());
             assert_eq!(found, [strict, loose], "{route:?} against {path}");
         }
     }

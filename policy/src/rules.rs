@@ -7,7 +7,7 @@ use cedar_policy::{AuthorizationError, Authorizer, Effect, PolicyId, PolicySet, 
 use miette::Diagnostic;
 use serde::{Deserialize, Serialize};
 
-use crate::cedar::Vocabulary;
+use crate::cedar::{Question, Vocabulary};
 use crate::remedy::remedy;
 use crate::request_path::Reading;
 use crate::{Action, Call};
@@ -42,6 +42,9 @@ pub struct Decision {
     pub verdict: Verdict,
     pub rule: String,
     pub why: String,
+    /// The further rules that ask for review.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<String>,
     /// What would let a refused action through.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
@@ -54,6 +57,7 @@ pub struct Rules {
     rules: Vec<Rule>,
     vocabulary: Vocabulary,
     idle_permits: Vec<String>,
+    mentions_body: bool,
 }
 
 struct Rule {
@@ -65,12 +69,18 @@ struct Rule {
 }
 
 impl Rules {
-    pub fn load(files: &[RuleFile], actor: &Actor) -> Result<Self, profiles::Error> {
+    /// The built-in rules named in `ask` ask for review, and do not deny.
+    pub fn load(files: &[RuleFile], actor: &Actor, ask: &[String]) -> Result<Self, profiles::Error> {
         let internal = |cause: &dyn Error| profiles::Error::new("the built-in rules", cause.to_string());
-        let vocabulary = Vocabulary::new(actor).map_err(|cause| internal(&*cause))?;
-        let mut rules = Self { policies: PolicySet::new(), rules: Vec::new(), vocabulary, idle_permits: Vec::new() };
+        let vocabulary = Vocabulary::new(actor, !files.is_empty()).map_err(|cause| internal(&*cause))?;
+        let mentions_body = files.iter().any(|file| file.text.contains("body"));
+        let mut rules =
+            Self { policies: PolicySet::new(), rules: Vec::new(), vocabulary, idle_permits: Vec::new(), mentions_body };
         // A test validates these, which saves each session from parsing the schema.
         rules.add(&RuleFile { name: "the built-in rules".into(), text: BUILT_IN_RULES.into() }, None)?;
+        for rule in rules.rules.iter_mut().filter(|rule| ask.contains(&rule.id.to_string())) {
+            rule.verdict = Verdict::Review;
+        }
         if !files.is_empty() {
             let validator = Validator::new(Schema::from_str(SCHEMA).map_err(|cause| internal(&cause))?);
             files.iter().try_for_each(|file| rules.add(file, Some(&validator)))?;
@@ -105,6 +115,11 @@ impl Rules {
                     return Err(refuse(format!("`{id}` is a permit with @review\nMake it a forbid.")));
                 }
             };
+            if validator.is_some() && policy.to_json().is_ok_and(|rule| tests_for_a_body(&rule)) {
+                return Err(refuse(format!(
+                    "`{id}` asks whether there is a body, and there always is\nUse body.hasTag(...)."
+                )));
+            }
             let taken = |_| refuse(format!("the id `{id}` belongs to another rule\nChoose a new one."));
             self.policies.add(policy.new_id(PolicyId::new(id))).map_err(taken)?;
             if validator.is_some() && verdict == Verdict::Allow {
@@ -123,6 +138,24 @@ impl Rules {
     /// The users' own `permit` rules. They widen nothing, since no permit overrides a forbid.
     pub fn idle_permits(&self) -> &[String] {
         &self.idle_permits
+    }
+
+    /// Whether the verdict turns on a body that has not been read. Other bodies stream.
+    pub fn needs_body(&self, call: &Call<'_>) -> bool {
+        let fails = |reading| {
+            self.vocabulary.question(call, &call.action(), reading).is_ok_and(|Question { request, entities }| {
+                Authorizer::new()
+                    .is_authorized(&request, &self.policies, &entities)
+                    .diagnostics()
+                    .errors()
+                    .next()
+                    .is_some()
+            })
+        };
+        call.http.as_ref().is_some_and(|http| {
+            call.routes().is_some_and(|routes| http.has_route_on_body(routes))
+                || (self.mentions_body && [Reading::Strict, Reading::Loose].into_iter().any(fails))
+        })
     }
 
     pub fn decide(&self, call: &Call<'_>) -> Decision {
@@ -149,7 +182,7 @@ impl Rules {
             return Decision::broken(error.policy_id().as_ref(), error.inner(), action);
         }
         let fired = self.rules.iter().filter(|rule| response.diagnostics().reason().any(|id| *id == rule.id));
-        let Some(rule) = fired.rev().max_by_key(|rule| rule.verdict) else {
+        let Some(rule) = fired.clone().rev().max_by_key(|rule| rule.verdict) else {
             return Decision::broken("no-rule", &"no rule permits it", action);
         };
         let id: &str = rule.id.as_ref();
@@ -157,7 +190,9 @@ impl Rules {
             Some(file) => format!("No flag lifts this rule. Whoever keeps {file} can change it."),
             None => remedy(id, call, action),
         });
-        Decision { verdict: rule.verdict, rule: id.into(), why: rule.why.clone(), remedy, action: action.clone() }
+        let also = fired.filter(|other| rule.verdict == Verdict::Review && other.id != rule.id);
+        let also = also.map(|other| other.id.to_string()).collect();
+        Decision { verdict: rule.verdict, rule: id.into(), why: rule.why.clone(), also, remedy, action: action.clone() }
     }
 }
 
@@ -165,9 +200,27 @@ impl Decision {
     /// A denial because the rules themselves failed.
     pub fn broken(rule: &str, cause: &dyn std::fmt::Display, action: &Action) -> Self {
         let why = format!("The rules could not decide this action, so it is denied: {cause}.");
-        let remedy = Some("Mend the rule, and start a new session.".to_owned());
-        Self { verdict: Verdict::Deny, rule: rule.to_owned(), why, remedy, action: action.clone() }
+        Self::denial(rule, why, "Mend the rule, and start a new session.", action)
     }
+
+    /// For a refusal that no rule makes.
+    pub fn denial(rule: &str, why: impl Into<String>, remedy: impl Into<String>, action: &Action) -> Self {
+        let (rule, why, remedy) = (rule.to_owned(), why.into(), Some(remedy.into()));
+        Self { verdict: Verdict::Deny, rule, why, also: Vec::new(), remedy, action: action.clone() }
+    }
+
+    pub fn rules(&self) -> Vec<String> {
+        [&self.rule].into_iter().chain(&self.also).cloned().collect()
+    }
+}
+
+/// Before the body is read such a test would be false, and the body would never be asked for.
+fn tests_for_a_body(rule: &serde_json::Value) -> bool {
+    let attribute = &rule["has"]["attr"];
+    let mut names = attribute.as_array().into_iter().flatten().chain([attribute]).filter_map(|name| name.as_str());
+    let mut inner =
+        rule.as_object().into_iter().flat_map(|object| object.values()).chain(rule.as_array().into_iter().flatten());
+    names.any(|name| name.starts_with("body")) || inner.any(tests_for_a_body)
 }
 
 fn located(file: &RuleFile, error: &dyn Diagnostic) -> profiles::Error {

@@ -2,7 +2,8 @@
 
 use crate::error::nearest;
 use crate::{
-    Access, Credential, Host, HostPattern, IdentitySource, Limits, Profile, Published, SecretSource, SendAs, Verb,
+    Access, Credential, Host, HostPattern, IdentitySource, Limits, Profile, Published, Route, SecretSource, SendAs,
+    Verb,
 };
 
 pub struct Fault {
@@ -77,6 +78,7 @@ pub fn check(profile: &Profile) -> Result<(), Fault> {
         let found = require(is_plain, "", "this is no name for a credential\nUse letters, digits, - and _.");
         within("credentials", name, found.and_then(|()| check_credential(credential, profile)))?;
     }
+    profile.review.check().or_else(|(key, problem)| within("review", key, Err(("", problem))))?;
     profile.identity.check().or_else(|(key, problem)| within("identity", key, Err(("", problem))))
 }
 
@@ -108,6 +110,7 @@ fn check_host(host: &Host, profile: &Profile) -> Found {
         let advice = "an opaque tunnel cannot be held to reading\nSay access = \"write\", or remove `inspect = false`.";
         require(host.access == Access::Write, "inspect", advice)?;
     }
+    host.routes.iter().flatten().try_for_each(Route::check)?;
     let writes = host.routes.iter().flatten().any(|route| match (route.verb, route.matcher.method.as_deref()) {
         (Some(verb), _) => verb != Verb::Read,
         (None, method) => !matches!(method, None | Some("GET" | "HEAD" | "OPTIONS")),

@@ -27,14 +27,25 @@ const PATH_KEYS: &[&[&str]] = &[
     &["credentials", "*", "key", "file"],
     &["credentials", "*", "client_secret", "file"],
     &["identity", "file"],
+    &["policy", "authzen", "ca"],
+    &["policy", "authzen", "token", "file"],
 ];
 
 /// In a command, only a word that starts like a relative path is one.
-const COMMAND_KEYS: &[&str] = &["credentials", "*", "*", "command"];
+const COMMAND_KEYS: &[&str] = &["*", "*", "*", "command"];
 
 /// Keys whose value is replaced whole, though it is a list or a table, each with its depth.
-const SINGLE_VALUES: &[(usize, &str)] =
-    &[(1, "source"), (2, "routes"), (2, "from"), (2, "key"), (2, "client_secret"), (2, "send"), (2, "placeholder")];
+const SINGLE_VALUES: &[(usize, &str)] = &[
+    (1, "source"),
+    (2, "routes"),
+    (2, "from"),
+    (2, "key"),
+    (2, "client_secret"),
+    (2, "send"),
+    (2, "placeholder"),
+    (2, "token"),
+    (3, "command"),
+];
 
 #[derive(Default)]
 pub struct Document {
@@ -110,7 +121,8 @@ impl Document {
             true => folders.resolve(word),
             false => Ok(word.to_owned()),
         };
-        for (keys, resolve) in PATH_KEYS.iter().map(|keys| (*keys, as_path)).chain([(COMMAND_KEYS, as_word)]) {
+        let paths = PATH_KEYS.iter().map(|keys| (*keys, as_path));
+        for (keys, resolve) in paths.chain([(COMMAND_KEYS, as_word)]) {
             resolve_paths(&mut table, keys, resolve).map_err(|(span, problem)| self.error_at(span, problem))?;
         }
         if let Some(DeValue::Table(hosts)) = table.get_mut("hosts").map(Spanned::get_mut) {

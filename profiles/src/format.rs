@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::values::VariablePattern;
-use crate::{Credential, Hosts, Identity, Patterns, Published, SecretSource, Size, Span, VariableName};
+use crate::{
+    Credential, Hosts, Identity, Patterns, Published, Review, SecretSource, ServiceUrl, Size, Span, VariableName,
+};
 
 pub const VERSION: u32 = 1;
 
@@ -31,6 +33,7 @@ pub struct Profile {
     pub identity: Identity,
     pub credentials: BTreeMap<String, Credential>,
     pub policy: Policy,
+    pub review: Review,
     pub limits: Limits,
 }
 
@@ -78,6 +81,19 @@ pub struct Env {
 pub struct Policy {
     /// Files of Cedar rules to add to the built-in ones.
     pub files: Vec<PathBuf>,
+    /// An AuthZEN decision point. It is asked about all that the rules do not deny, and can only narrow.
+    pub authzen: Option<DecisionPoint>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with `endpoint`")]
+pub struct DecisionPoint {
+    /// Its URL, before `/access/v1/evaluation`.
+    pub endpoint: ServiceUrl,
+    /// A PEM file of the authorities to trust for it, instead of the system's.
+    pub ca: Option<PathBuf>,
+    /// Where its bearer token is.
+    pub token: Option<SecretSource>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -109,21 +125,32 @@ impl Limits {
 }
 
 impl Profile {
+    /// Whether any request could leave a session.
+    pub fn has_network(&self) -> bool {
+        self.hosts.iter().next().is_some() || self.review.ask.iter().any(|rule| rule == "unlisted-host")
+    }
+
     /// The files other than profiles that a session obeys: rules and authorities.
     pub fn named_files(&self) -> impl Iterator<Item = &PathBuf> {
         let of_credentials = self.credentials.values().filter_map(|credential| credential.ca());
         let of_hosts = self.hosts.iter().filter_map(|(_, host)| host.ca.as_ref());
-        of_hosts.chain(of_credentials).chain(&self.network.ca).chain(&self.policy.files)
+        let of_decision_point = self.policy.authzen.iter().filter_map(|point| point.ca.as_ref());
+        of_hosts.chain(of_credentials).chain(of_decision_point).chain(&self.network.ca).chain(&self.policy.files)
     }
 
-    /// The scripts and other files that the commands for stored keys name.
+    /// The scripts and other files that the commands for stored keys and automatic reviewers name.
     pub fn paths_in_commands(&self) -> impl Iterator<Item = &Path> {
-        self.secret_sources().flat_map(SecretSource::paths_in_command)
+        let of_reviewers = self.review.reviewers.values().flat_map(|reviewer| reviewer.command.iter().flatten());
+        let of_reviewers = of_reviewers.map(Path::new).filter(|word| word.is_absolute());
+        self.secret_sources().flat_map(SecretSource::paths_in_command).chain(of_reviewers)
     }
 
     /// Where on the host each stored key is.
     pub fn secret_sources(&self) -> impl Iterator<Item = &SecretSource> {
-        self.credentials.values().filter_map(|credential| credential.stored_key())
+        self.credentials
+            .values()
+            .filter_map(|credential| credential.stored_key())
+            .chain(self.policy.authzen.iter().filter_map(|point| point.token.as_ref()))
     }
 }
 

@@ -75,6 +75,12 @@ pub struct Address {
 }
 written_as_string!(Address);
 
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        HostPattern { name: self.ip.into(), subdomains: false, port: self.port }.fmt(f)
+    }
+}
+
 impl FromStr for Address {
     type Err = String;
 

@@ -2,6 +2,7 @@
 
 mod builtin;
 mod check;
+mod conditions;
 mod credentials;
 mod document;
 mod error;
@@ -14,18 +15,20 @@ mod load;
 mod one_or_more;
 mod pattern;
 mod published;
+mod review;
 mod route;
 mod text;
 mod values;
 
 pub use builtin::{BUILT_IN, BuiltIn};
+pub use conditions::Conditions;
 pub use credentials::{
     Aws, Azure, Credential, Gcp, GithubApp, Kind, Level, OctoSts, Oidc, SecretSource, SendAs, Static, TokenExchange,
     Vault,
 };
 pub use error::Error;
 pub use flags::Flags;
-pub use format::{Files, Limits, Profile, Tool, schema};
+pub use format::{DecisionPoint, Files, Limits, Profile, Tool, schema};
 pub use host::{Access, Address, Environment, Host, Hosts};
 pub use host_name::{HostName, HostPattern};
 pub use identity::{Identity, IdentitySource};
@@ -33,6 +36,7 @@ pub use load::{Learner, Loaded, Origin, Request};
 pub use one_or_more::OneOrMore;
 pub use pattern::Patterns;
 pub use published::Published;
-pub use route::{Route, RouteMatch, Segment, Verb};
+pub use review::{Authority, Review, Reviewer};
+pub use route::{ResourceKind, Route, RouteMatch, Segment, Verb};
 pub use text::read_text;
 pub use values::{ServiceUrl, Size, Span, VariableName};

@@ -6,12 +6,15 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Conditions;
+use crate::check::{Found, require};
 use crate::values::written_as_string;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { match = \"GET /v1/**\" }")]
 pub struct Route {
-    /// A method or `*`, then a path. In the path `*` stays within one segment and a final `**` takes the rest.
+    /// A method or `*`, then a path. In the path `*` stays within one segment, `{name}` is a whole one, and a final
+    /// `**` takes the rest.
     #[serde(rename = "match")]
     pub matcher: RouteMatch,
     /// What the request does, if its method does not say.
@@ -19,8 +22,60 @@ pub struct Route {
     /// Whether its effect can be undone.
     #[serde(default)]
     pub reversible: bool,
-    /// Whether its reply is a secret, such as a new token, if its path misleads.
-    pub secret: Option<bool>,
+    /// What it acts on, if its path does not say.
+    pub kind: Option<ResourceKind>,
+    /// The values that each `{name}` of the path may have.
+    #[serde(default)]
+    pub params: Conditions,
+    /// The parameters that its query must have, and their values.
+    #[serde(default)]
+    pub query: Conditions,
+    /// The fields that its JSON or form must have, and their values. Nested names are joined with dots.
+    #[serde(default)]
+    pub body: Conditions,
+    /// A path on this host that shows the target's state. It is read for a proposal, and again before executing it.
+    pub state: Option<String>,
+    /// The header in which the service takes an idempotency key.
+    pub idempotency: Option<String>,
+    /// What it does, in words for a reviewer.
+    pub effect: Option<String>,
+}
+
+impl Route {
+    pub(crate) fn check(&self) -> Found {
+        let is_known = |name: &str| self.matcher.segments.contains(&Segment::Named(name.to_owned()));
+        let in_state = self
+            .state
+            .iter()
+            .flat_map(|state| state.split('{').skip(1))
+            .map(|rest| rest.split('}').next().unwrap_or(rest));
+        if let Some(name) = self.params.keys().map(String::as_str).chain(in_state).find(|name| !is_known(name)) {
+            return Err((
+                "routes",
+                format!("the route {} has no {{{name}}}\nPut it in the path of `match`.", self.matcher),
+            ));
+        }
+        let is_path = |state: &str| {
+            state.starts_with('/') && state.replace(['{', '}'], "").parse::<http::uri::PathAndQuery>().is_ok()
+        };
+        let advice = "`state` is a path on the same host\nWrite it like \"/v1/releases/latest\".";
+        require(self.state.as_deref().is_none_or(is_path), "routes", advice)?;
+        let advice = "`idempotency` is the name of a header\nWrite it like \"Idempotency-Key\".";
+        require(self.idempotency.as_ref().is_none_or(|name| name.parse::<http::HeaderName>().is_ok()), "routes", advice)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ResourceKind {
+    /// A request that nothing more is known about.
+    Host,
+    /// The settings of CI or of a deployment.
+    CiConfig,
+    /// Permissions, and other security controls.
+    IamPolicy,
+    /// A key or token: a stored one, or a new one.
+    Secret,
 }
 
 /// In order of how much is at stake.
@@ -46,6 +101,7 @@ written_as_string!(RouteMatch);
 pub enum Segment {
     /// The text around each `*`, still percent-encoded as typed.
     Parts(Vec<String>),
+    Named(String),
     Rest,
 }
 
@@ -66,15 +122,20 @@ impl FromStr for RouteMatch {
             return Err(refuse("the method is unknown"));
         }
         let path = path.strip_prefix('/').ok_or_else(|| refuse("the path must start with /"))?;
-        if path.contains(['?', '#', '{', '}', '[', ']', '\\']) {
-            return Err(refuse("a path has no query, and its only wildcards are * and **"));
+        if path.contains(['?', '#', '[', ']', '\\']) {
+            return Err(refuse("a path has no query, and its only wildcards are *, ** and {name}"));
         }
         let mut segments = Vec::new();
         for segment in path.split('/') {
             if segments.last() == Some(&Segment::Rest) || (segment.contains("**") && segment != "**") {
                 return Err(refuse("** can only be the whole last segment"));
             }
+            let name = segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+            let name =
+                name.filter(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
             segments.push(match segment {
+                _ if let Some(name) = name => Segment::Named(name.to_owned()),
+                _ if segment.contains(['{', '}']) => return Err(refuse("a {name} is one word, and a whole segment")),
                 "**" => Segment::Rest,
                 "." | ".." => return Err(refuse("no request may have a dot segment")),
                 _ => Segment::Parts(segment.split('*').map(str::to_owned).collect()),
@@ -89,6 +150,7 @@ impl Display for RouteMatch {
         write!(f, "{} ", self.method.as_deref().unwrap_or("*"))?;
         self.segments.iter().try_for_each(|segment| match segment {
             Segment::Parts(parts) => write!(f, "/{}", parts.join("*")),
+            Segment::Named(name) => write!(f, "/{{{name}}}"),
             Segment::Rest => f.write_str("/**"),
         })
     }

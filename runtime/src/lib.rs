@@ -17,6 +17,8 @@ mod watch;
 
 pub use error::{Error, Step};
 pub use inside::network::{GATE_ADDRESS, Resolver};
-pub use outside::{Ending, Limit, Outcome, Ready, Sandbox, interrupt_job};
+pub use outside::{
+    Answer, Asker, Ending, Limit, Outcome, Question, Questions, Ready, Sandbox, interrupt_job, questions,
+};
 pub use walls::{Access, Command, Content, Cover, Limits, Mount, Owner, Treatment, User, Walls, is_within};
 pub use watch::{Intent, Watcher};

@@ -7,14 +7,14 @@ use anyhow::{Result, anyhow};
 use broker::Credentials;
 use clap::{ArgGroup, Args};
 use nix::unistd::{AccessFlags, access};
-use policy::{Rules, Verdict, word};
+use policy::{Authority, Verdict, word};
 use profiles::Loaded;
 use runtime::Intent;
 use serde::Serialize;
 
 use super::GrantChoice;
 use crate::context::Context;
-use crate::output::{plain_lines, print};
+use crate::output::{plain_lines, print, print_json, say};
 use crate::plan::reach::{Finding, Reach};
 use crate::plan::rules::SessionRules;
 use crate::plan::{Grants, Ingredients, Plan};
@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Ask about a request, such as 'POST https://api.example.com/v1' or tcp://db.example.com:5432
     #[arg(long, value_name = "'METHOD URL'")]
     url: Option<String>,
+    /// That request's body: JSON, or a form
+    #[arg(long, value_name = "BODY", requires = "url")]
+    data: Option<String>,
     /// Ask about reading a path
     #[arg(long, value_name = "PATH")]
     read: Option<PathBuf>,
@@ -61,13 +64,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let loaded = context.load(&arguments.grants.profile.profiles, &arguments.grants.flags())?;
     let asker = Asker { context: &context, loaded: &loaded };
     let answer = match arguments {
-        Arguments { url: Some(request), .. } => asker.request(request)?,
+        Arguments { url: Some(request), data, .. } => asker.request(request, data.as_deref().unwrap_or_default())?,
         Arguments { read: Some(path), .. } => asker.path(&asker.plan()?, path, Intent::Read),
         Arguments { write: Some(path), .. } => asker.path(&asker.plan()?, path, Intent::Write),
         Arguments { command, .. } => asker.program(command.first().map(Path::new).unwrap_or(Path::new("")))?,
     };
     if arguments.json {
-        print(serde_json::to_string(&answer)?)?;
+        print_json(serde_json::to_string(&answer)?)?;
     } else {
         let Answer { verdict, verb, resource, rule, why, remedy, credential } = &answer;
         let mut text =
@@ -85,7 +88,7 @@ struct Asker<'a> {
 }
 
 impl Asker<'_> {
-    fn request(&self, request: &str) -> Result<Answer> {
+    fn request(&self, request: &str, body: &str) -> Result<Answer> {
         let Self { context, loaded } = self;
         let unreadable = |cause: &dyn std::fmt::Display| {
             anyhow!("{request:?} is not a request: {cause}\nWrite it like 'GET https://api.example.com/v1'.")
@@ -93,12 +96,21 @@ impl Asker<'_> {
         let (method, url) = request.trim().split_once(char::is_whitespace).unwrap_or(("GET", request));
         let url = url.trim().parse().map_err(|cause| unreadable(&cause))?;
         let actor = context.actor(loaded)?;
-        let rules = SessionRules::read(loaded, &actor)?.loaded.map_or_else(|| Rules::load(&[], &actor), Ok)?;
+        let rules = SessionRules::read(loaded, &actor)?.into_rules(&actor)?;
         let mut hosts = loaded.profile.hosts.clone();
         Credentials::absent(loaded).for_each(|credential| hosts.unbind(credential));
         let (decision, credential) =
-            broker::explain(&hosts, &rules, &method.to_uppercase(), &url).map_err(|cause| unreadable(&cause))?;
-        let policy::Decision { verdict, rule, why, remedy, action } = decision;
+            broker::explain(&hosts, &rules, &method.to_uppercase(), &url, body).map_err(|cause| unreadable(&cause))?;
+        let policy::Decision { verdict, rule, why, mut remedy, action, .. } = decision;
+        if verdict == Verdict::Review {
+            remedy = Some(match Authority::over(&action, &loaded.profile.review, &actor.user) {
+                Some(authority) => format!("It needs {authority}."),
+                None => "The profile names nobody who may approve it. Add to `authority` under [review].".into(),
+            });
+        }
+        if verdict != Verdict::Deny && loaded.profile.policy.authzen.is_some() {
+            say("note: the decision point was not asked, and may narrow this");
+        }
         let credential = credential.filter(|_| verdict == Verdict::Allow);
         Ok(Answer { verdict, verb: word(action.verb), resource: action.resource, rule, why, remedy, credential })
     }

@@ -1,15 +1,19 @@
 //! `stockade log`.
 
+use std::io::{self, IsTerminal};
+
 use anyhow::{Result, ensure};
 use clap::Args;
-use ledger::{Decided, Event, Mint, Outcome, Record, Revoke};
+use ledger::{Decided, Event, Mint, Outcome, Record, Reviewed, Revoke};
 use policy::{Verdict, word};
 
 use super::SessionChoice;
 use crate::context::Context;
-use crate::output::{command_line, plain, print};
+use crate::output::{command_line, plain, print, print_json};
+use crate::review::sheet::told;
 
 #[derive(Args)]
+#[command(after_help = "Given a proposal's id, which starts with p-, it tells that proposal's story.")]
 pub struct Arguments {
     #[command(flatten)]
     session: SessionChoice,
@@ -19,13 +23,21 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let session = arguments.session.find(&Context::current()?)?;
-    let mut damaged = 0;
+    let context = Context::current()?;
+    if let Some(id) = arguments.session.session.as_ref().filter(|id| id.starts_with("p-")) {
+        return super::story::tell(&context, id, arguments.json);
+    }
+    let session = arguments.session.find(&context)?;
+    let (mut damaged, is_terminal) = (0, io::stdout().is_terminal());
     for line in session.lines()? {
         let line = line?;
+        let text = || String::from_utf8_lossy(line.trim_ascii_end());
         match serde_json::from_slice::<Record>(&line) {
-            Ok(_) if arguments.json => print(String::from_utf8_lossy(&line).trim_end())?,
-            Ok(record) => show(&record)?,
+            Ok(_) if arguments.json && is_terminal => print_json(text())?,
+            Ok(_) if arguments.json => print(text())?,
+            Ok(record) => {
+                show(&format!("{:>4} {:8}", record.seq, record.time.get(11..19).unwrap_or_default()), &record)?
+            }
             Err(_) => damaged += 1,
         }
     }
@@ -33,18 +45,23 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn show(record: &Record) -> std::io::Result<()> {
+/// `margin` says when.
+pub fn show(margin: &str, record: &Record) -> io::Result<()> {
     let (label, lines) = match &record.event {
         Event::Start(start) => {
             let place = format!("session {} of {} in {}", record.session, start.actor, start.workspace);
-            let layers = format!(
-                "profile {}; namespaces, Landlock ABI {}, seccomp",
-                start.profiles.join(", "),
-                start.layers.landlock_abi
-            );
+            let walls = match start.layers.landlock_abi {
+                0 => "no command ran".into(),
+                abi => format!("namespaces, Landlock ABI {abi}, seccomp"),
+            };
+            let layers = format!("profile {}; {walls}", start.profiles.join(", "));
             ("start".into(), vec![command_line(&start.command), place, layers])
         }
         Event::Decision(decided) => (word(decided.decision.verdict), decision(decided)),
+        Event::Review(reviewed) => {
+            let Reviewed { proposal, step } = reviewed.as_ref();
+            ("step".into(), vec![format!("{proposal} {}", told(step))])
+        }
         Event::Mint(minted) => ("mint".into(), mint(minted)),
         Event::Revoke(Revoke { credential, error }) => {
             let failure = error.iter().flat_map(|error| error.lines()).map(|line| format!("failed: {line}"));
@@ -55,14 +72,14 @@ fn show(record: &Record) -> std::io::Result<()> {
         Event::Unknown => ("?".into(), vec!["an event that needs a newer Stockade".into()]),
     };
     let lines: Vec<_> = lines.iter().map(|line| plain(line)).collect();
-    let clock = plain(record.time.get(11..19).unwrap_or_default());
-    print(format!("{:>4} {clock:8} {label:<7} {}", record.seq, lines.join(&format!("\n{:22}", ""))))
+    print(format!("{} {label:<7} {}", plain(margin), lines.join(&format!("\n{:1$}", "", margin.len() + 9))))
 }
 
-fn decision(Decided { decision, method, credential }: &Decided) -> Vec<String> {
+fn decision(Decided { decision, method, credential, proposal, .. }: &Decided) -> Vec<String> {
     let verb = method.clone().unwrap_or_else(|| word(decision.action.verb));
     let credential = credential.as_ref().map(|name| format!(", credential {name}")).unwrap_or_default();
-    let mut lines = vec![format!("{verb} {} (rule {}{credential})", decision.action.resource, decision.rule)];
+    let proposal = proposal.as_ref().map(|id| format!(", proposal {id}")).unwrap_or_default();
+    let mut lines = vec![format!("{verb} {} (rule {}{credential}{proposal})", decision.action.resource, decision.rule)];
     if decision.verdict != Verdict::Allow {
         lines.extend(
             [&decision.why].into_iter().chain(&decision.remedy).flat_map(|text| text.lines()).map(str::to_owned),
@@ -77,9 +94,16 @@ pub fn mint(Mint { credential, kind, scope, expires, identity }: &Mint) -> Vec<S
     [format!("{credential} ({kind}){until}"), scope.to_string()].into_iter().chain(identity).collect()
 }
 
-fn outcome(Outcome { decision, status, bytes_sent, bytes_received, duration_ms, error }: &Outcome) -> Vec<String> {
+fn outcome(
+    Outcome { decision, status, bytes_sent, bytes_received, duration_ms, excerpt, error }: &Outcome,
+) -> Vec<String> {
     let status = status.map(|status| format!("status {status}, ")).unwrap_or_default();
     let summary =
         format!("of {decision}: {status}{bytes_sent} bytes sent, {bytes_received} received, {duration_ms} ms");
-    [summary].into_iter().chain(error.iter().flat_map(|error| error.lines()).map(str::to_owned)).collect()
+    let excerpt = excerpt.iter().filter(|text| !text.is_empty()).map(|text| format!("reply: {text}"));
+    [summary]
+        .into_iter()
+        .chain(excerpt)
+        .chain(error.iter().flat_map(|error| error.lines()).map(str::to_owned))
+        .collect()
 }

@@ -7,8 +7,11 @@ pub mod init;
 pub mod learn;
 pub mod log;
 pub mod profile;
+pub mod report;
+pub mod review;
 pub mod run;
 pub mod sessions;
+mod story;
 pub mod trust;
 pub mod verify;
 

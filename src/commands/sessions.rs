@@ -6,7 +6,7 @@ use policy::word;
 use serde_json::json;
 
 use crate::context::Context;
-use crate::output::{command_line, plain, print};
+use crate::output::{command_line, plain, print, print_json};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -21,7 +21,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let (started, start) = session.start().unzip();
         if arguments.json {
             let start = start.as_ref();
-            print(json!({
+            print_json(json!({
                 "session": session.id,
                 "started": started,
                 "state": state,

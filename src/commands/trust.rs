@@ -84,6 +84,17 @@ fn uses_of_the_host(profile: &Profile) -> Vec<String> {
         let hosts = profile.hosts.iter().filter(|(_, host)| host.credential.as_ref() == Some(name));
         lines.extend(hosts.map(|(pattern, _)| format!("It sends {what} to {pattern}.")));
     }
+    let of_point = profile.policy.authzen.iter().filter_map(|point| match &point.token {
+        Some(SecretSource::Command(words)) => Some(words),
+        _ => None,
+    });
+    for words in profile.review.reviewers.values().filter_map(|reviewer| reviewer.command.as_ref()).chain(of_point) {
+        lines.push(format!("On the host, unconfined, it runs: {}", command_line(words)));
+    }
+    for point in profile.policy.authzen.iter() {
+        let token = point.token.as_ref().map(|source| format!(", with {source},")).unwrap_or_default();
+        lines.push(format!("It sends each action{token} to {}.", point.endpoint.as_str()));
+    }
     if !profile.registries.is_empty() {
         lines.push("On the host it runs your own package tools, to ask for their registries.".into());
     }

@@ -27,7 +27,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         Verification::Running { records } => (0, format!("still running: {records} records so far, chained")),
         Verification::Unfinished { records } => (
             1,
-            format!("unfinished: {records} records and no signed end. Stockade was killed, or the log was cut short"),
+            format!(
+                "unfinished: {records} records are chained, and none is missing. Stockade was killed before it could sign them"
+            ),
         ),
         Verification::Broken { line, problem } => (1, format!("broken at line {line}: {problem}")),
     };

@@ -57,7 +57,7 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsStrin
         set(name.as_str(), value);
     }
     // Nothing else reaches every JDK. Each says so when it starts, so a session with no hosts is spared.
-    if profile.hosts.iter().next().is_some() {
+    if profile.has_network() {
         let options = environment.entry("JAVA_TOOL_OPTIONS".into()).or_default();
         options.push(format!(
             "{}-Djavax.net.ssl.trustStore={JAVA_AUTHORITIES}",

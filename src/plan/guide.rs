@@ -12,7 +12,11 @@ const MOST_SECRETS_NAMED: usize = 20;
 const ADVICE: &str = "\
 Nothing inside can widen this, so do not look for a way round. A refused request gets a 403 that says why.
 If the task needs more, tell the user which flag to start the next session with:
-`--host NAME[:PORT][=write|=tunnel]`, `--read PATH`, `--write PATH` or `--publish PORT`.";
+`--host NAME[:PORT][=write|=tunnel]`, `--read PATH`, `--write PATH` or `--publish PORT`.
+
+Some requests need a person's approval. One is held, or refused with a proposal's id: tell the user, and send the same
+request again once it is approved. The headers `Stockade-Reason` and `Stockade-Evidence` tell the reviewer why.
+`http://stockade.internal/proposals/ID` gives its state.";
 
 pub(super) fn text(Ingredients { context, loaded, grants, .. }: &Ingredients<'_>, survey: &Survey) -> String {
     let profile = &loaded.profile;

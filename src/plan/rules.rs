@@ -37,7 +37,12 @@ impl SessionRules {
         }
         let texts: Vec<&str> =
             [BUILT_IN_RULES].into_iter().chain(files.iter().map(|file| file.text.as_str())).collect();
-        let loaded = (!files.is_empty()).then(|| Rules::load(&files, actor)).transpose()?;
+        let ask = &loaded.profile.review.ask;
+        let loaded = (!files.is_empty() || !ask.is_empty()).then(|| Rules::load(&files, actor, ask)).transpose()?;
         Ok(Self { loaded, digest: ledger::digest(texts.join("\0").as_bytes()) })
+    }
+
+    pub fn into_rules(self, actor: &Actor) -> Result<Rules> {
+        Ok(self.loaded.map_or_else(|| Rules::load(&[], actor, &[]), Ok)?)
     }
 }

@@ -4,7 +4,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use broker::Notice;
-use policy::{Verdict, word};
+use ledger::{Proposal, ProposalState};
+use policy::word;
 use profiles::{Limits, Loaded};
 use runtime::{Access, Intent, Limit};
 
@@ -51,6 +52,24 @@ pub fn tell(ended: &Ended) {
     ended.reached.iter().for_each(|limit| say(&on_limit(*limit, &loaded.profile.limits)));
 }
 
+/// Whatever the command's status, since these wait for the user.
+pub fn tell_of_proposals(open: &[Proposal]) {
+    for proposal in open.iter().take(MOST_NOTICES_SHOWN) {
+        let Proposal { id, state, .. } = proposal;
+        let next = match state {
+            ProposalState::Pending => {
+                format!("Decide it with `stockade review`. Then retry, or run `stockade review execute {id}`.")
+            }
+            ProposalState::Approved => format!("Carry it out with `stockade review execute {id}`."),
+            _ => format!("It may have taken effect. Settle it with `stockade review resolve {id}`."),
+        };
+        say(&format!("{id} is {state}: {}\n{next}", ledger::mask(&proposal.title())));
+    }
+    if open.len() > MOST_NOTICES_SHOWN {
+        say("there are more in `stockade review list`");
+    }
+}
+
 /// Git only reads there before it gives up, and reads are not watched.
 fn on_git_folders(Ended { context, loaded, .. }: &Ended) {
     let files = &loaded.profile.files;
@@ -70,9 +89,8 @@ pub fn on_notice(notice: &Notice) -> String {
         Notice::Failed(problem) => problem.clone(),
         Notice::Refused { method, decision, .. } => {
             let verb = method.clone().unwrap_or_else(|| word(decision.action.verb));
-            let review = if decision.verdict == Verdict::Review { ", which needs review" } else { "" };
             let (resource, rule, remedy) = (&decision.action.resource, &decision.rule, decision.remedy.as_deref());
-            format!("refused {verb} {resource}{review} (rule {rule})\n{}", remedy.unwrap_or_default())
+            format!("refused {verb} {resource} (rule {rule})\n{}", remedy.unwrap_or_default())
         }
     }
 }

@@ -6,10 +6,11 @@ mod published;
 mod witness;
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::sync::Arc;
 
 use anyhow::Result;
-use broker::{Authority, Broker, Credentials, Notice, Proxies, Settings, Trust};
+use broker::{Authority, Broker, Credentials, DecisionPoint, Notice, Proxies, Remains, Settings, Trust};
 use ledger::{Layers, Start};
 use policy::Actor;
 use profiles::{Flags, Loaded};
@@ -23,6 +24,8 @@ use crate::keyring::keyring;
 use crate::output::say;
 use crate::plan::rules::SessionRules;
 use crate::plan::{Grants, Ingredients, Plan, trusted_authorities};
+use crate::review::office::Office;
+use crate::review::origin::Source;
 
 pub struct Request {
     pub profiles: Vec<String>,
@@ -54,7 +57,9 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
     let actor = context.actor(&loaded)?;
     let grants = Grants::check(&context, &loaded)?;
     let trust = Trust::load(&loaded)?;
-    let credentials = Credentials::load(&loaded, &keyring(&context, &loaded)?)?;
+    let keyring = keyring(&context, &loaded)?;
+    let (credentials, decision_point) =
+        (Credentials::load(&loaded, &keyring)?, DecisionPoint::load(&loaded, &keyring)?);
     let mut hosts = loaded.profile.hosts.clone();
     credentials.absent.iter().for_each(|credential| hosts.unbind(credential));
     let authority = Authority::new(&actor.session)?;
@@ -74,15 +79,31 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
 
     // While the walls go up.
     let rules = SessionRules::read(&loaded, &actor)?;
-    let proxies = Proxies::for_hosts(&hosts)?;
+    let proxies = Proxies::for_profile(&loaded.profile)?;
     let published = published::listen(&loaded)?;
-    let start = start_record(&actor, &loaded, &plan, &command, rules.digest, &proxies);
+    let wait = loaded.profile.review.wait(std::io::stdin().is_terminal());
+    let (asker, questions) =
+        (!wait.is_zero() && loaded.profile.has_network()).then(runtime::questions).transpose()?.unzip();
+    let source = Source::of(&context, &profiles, &flags, &loaded);
+    let review = Office::open(&context, &loaded, source, &credentials.absent, asker.map(|asker| (asker, wait)));
+    let words = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let start = start_record(&actor, &loaded, layers(&plan), words, rules.digest, &proxies);
     let ledger = context.state.ledger();
     context.state.create(&ledger.logs)?;
     let id = actor.session.clone();
     let log = Arc::new(ledger.begin(&id, start)?);
-    let settings =
-        Settings { actor, hosts, rules: rules.loaded, trust, proxies, credentials, authority, log: Arc::clone(&log) };
+    let settings = Settings {
+        actor,
+        hosts,
+        rules: rules.loaded,
+        trust,
+        proxies,
+        credentials,
+        authority,
+        decision_point,
+        review,
+        log: Arc::clone(&log),
+    };
     let started = Broker::start(settings).map_err(anyhow::Error::from).and_then(|broker| {
         let witness = Witness::new(broker.door(), &plan.walls, &context, &loaded);
         let (ready, resolver) = sandbox.ready(&plan.walls)?;
@@ -94,10 +115,12 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
     let (broker, witness, ready) = started.inspect_err(|_| log.discard())?;
     // The watch cannot read the first `exec`: that process is still closed to it.
     witness.runs(&command, &context.directory);
-    let outcome = ready.run(witness.clone());
+    let outcome = ready.run(witness.clone(), questions);
 
-    let (notices, problems) = broker.stop();
+    let Remains { notices, problems, open_proposals } = broker.stop();
     problems.iter().for_each(|problem| say(problem));
+    advice::tell_of_proposals(&open_proposals);
+    ledger.tidy_proposals();
     epilogue::sweep(&plan, &id);
     epilogue::carry_back(&plan, outcome.changed_copies);
     let status = outcome.ending.as_ref().map_or(FAILED, |ending| epilogue::exit_status(*ending, &plan, &loaded));
@@ -117,25 +140,30 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
     })
 }
 
-fn start_record(
+fn layers(plan: &Plan) -> Layers {
+    let namespaces = ["user", "mount", "pid", "ipc", "uts", "network"].map(str::to_owned).into();
+    Layers { namespaces, landlock_abi: plan.walls.landlock_abi, seccomp: true, gate: true, watch: true }
+}
+
+pub fn start_record(
     actor: &Actor,
     loaded: &Loaded,
-    plan: &Plan,
-    command: &[OsString],
+    layers: Layers,
+    command: Vec<String>,
     rules_digest: String,
     proxies: &Proxies,
 ) -> Start {
-    let namespaces = ["user", "mount", "pid", "ipc", "uts", "network"].map(str::to_owned).into();
     Start {
         version: Start::VERSION,
         stockade: env!("CARGO_PKG_VERSION").into(),
         actor: actor.user.clone(),
         workspace: actor.workspace.clone(),
-        command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        command,
         profiles: actor.profiles.clone(),
         profile_digest: ledger::digest(format!("{}\n", loaded.table().to_string().trim_end()).as_bytes()),
         rules_digest,
-        layers: Layers { namespaces, landlock_abi: plan.walls.landlock_abi, seccomp: true, gate: true, watch: true },
+        layers,
+        grants: policy::grants_of(&loaded.profile.hosts),
         parent_proxies: proxies.urls.clone(),
         published: loaded.profile.network.publish.iter().map(|port| port.on_host).collect(),
     }

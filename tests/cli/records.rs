@@ -52,7 +52,8 @@ fn a_decision_is_written_before_its_effect() {
     let machine = Machine::new();
     let logs = machine.state.join("sessions");
     let server = Server::start(None, move |_| {
-        let log = fs::read(fs::read_dir(&logs).unwrap().next().unwrap().unwrap().path()).unwrap();
+        let log =
+            fs::read(fs::read_dir(&logs).unwrap().next().unwrap().unwrap().path().with_extension("jsonl")).unwrap();
         async { reply(200, log) }
     });
     machine.write("p.toml", format!("[hosts.'api.test']\naddress = '{}'", server.address));
@@ -95,8 +96,8 @@ fn verify_detects_each_change_to_a_log() {
         (pick(&[0, 2, 1, 3, 4]), "broken"),
         (pick(&[0, 1, 2, 3, 4, 4]), "broken"),
         (format!("junk\n{whole}"), "broken"),
-        (pick(&[0, 1, 2]), "unfinished"),
-        (whole[..whole.len() - 9].to_owned(), "unfinished"),
+        (pick(&[0, 1, 2]), "broken"),
+        (whole[..whole.len() - 9].to_owned(), "broken"),
     ] {
         fs::write(&path, changed).unwrap();
         assert_eq!(verify().exits(1).json_lines()[0]["result"], result);
@@ -118,6 +119,8 @@ fn a_running_session_is_told_from_a_killed_one() {
     child.wait().unwrap();
     machine.stockade(&["verify"]).finish().exits(1).says("unfinished");
     assert_eq!(latest(&machine)["state"], "unfinished");
+    fs::write(log_file(&machine), "").unwrap();
+    machine.stockade(&["verify"]).finish().exits(1).says("was cut off");
 }
 
 #[test]

@@ -108,7 +108,15 @@ fn a_call_that_would_mint_a_further_credential_counts_as_reading_a_secret() {
 fn a_route_can_say_whether_its_reply_is_a_secret() {
     let scene = scene("");
     let routes =
-        "routes = [{ match = 'POST /tokens', secret = false }, { match = 'GET /export', secret = true }], access =";
+        "routes = [{ match = 'POST /tokens', kind = 'host' }, { match = 'GET /export', kind = 'secret' }], access =";
     scene.machine.write("../profile.toml", scene.machine.read("../profile.toml").replace("access =", routes));
     assert_eq!(codes(&scene, &["-X POST https://api.test/tokens", "https://api.test/export"]), "200 403 ");
+}
+
+#[test]
+fn a_route_can_vouch_for_a_parameter_that_only_looks_like_a_credential() {
+    let scene = scene("");
+    let routes = "routes = [{ match = 'GET /pages', query.token = '*' }, { match = '* /**' }], access =";
+    scene.machine.write("../profile.toml", scene.machine.read("../profile.toml").replace("access =", routes));
+    assert_eq!(codes(&scene, &["https://api.test/pages?token=2", "https://api.test/other?token=2"]), "200 403 ");
 }

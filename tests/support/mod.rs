@@ -11,9 +11,11 @@ mod live;
 mod machine;
 mod run;
 mod server;
+mod terminal;
 
 pub use daemon::{Daemon, publish_identity};
 pub use live::Live;
 pub use machine::{Machine, binary};
 pub use run::{Finish, Run, wait_until};
 pub use server::{Reply, Seen, Server, TestCa, free_port, reply, trickle};
+pub use terminal::Terminal;

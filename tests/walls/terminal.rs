@@ -1,75 +1,10 @@
 //! A session in a real terminal.
 
-use std::fs::File;
-use std::io::{Read, Write};
-use std::process::{Child, Command};
+use std::process::Command;
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::pty::{PtyMaster, grantpt, posix_openpt, ptsname_r, unlockpt};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 
-use crate::support::{Finish, Machine, binary, wait_until};
-
-struct Terminal {
-    master: PtyMaster,
-    device: File,
-    screen: String,
-    child: Child,
-}
-
-impl Terminal {
-    /// Starts a program with a new terminal as its controlling one.
-    fn start(machine: &Machine, program: &[&str]) -> Self {
-        let master = posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC).unwrap();
-        grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
-        fcntl(&master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
-        let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-        let path = ptsname_r(&master).unwrap();
-        let device = File::from(nix::fcntl::open(path.as_str(), flags, nix::sys::stat::Mode::empty()).unwrap());
-        let stream = || device.try_clone().unwrap();
-        let mut command = machine.command("setsid");
-        command.arg("--ctty").args(program).env("STOCKADE", binary());
-        let child = command.stdin(stream()).stdout(stream()).stderr(stream()).spawn().unwrap();
-        Self { master, device, screen: String::new(), child }
-    }
-
-    fn session(machine: &Machine, script: &str) -> Self {
-        Self::start(machine, &[binary().to_str().unwrap(), "run", "--", "sh", "-ec", script])
-    }
-
-    /// Waits for the text, and forgets the screen up to its end.
-    #[track_caller]
-    fn shows(&mut self, text: &str) {
-        wait_until(&format!("the screen shows {text:?}"), || {
-            let mut bytes = [0; 4096];
-            let count = self.master.read(&mut bytes).unwrap_or(0);
-            let new = String::from_utf8_lossy(&bytes[..count]);
-            print!("{new}");
-            self.screen += &new;
-            self.screen.find(text).map(|at| drop(self.screen.drain(..at + text.len()))).is_some()
-        });
-    }
-
-    fn press(&mut self, keys: &str) {
-        self.master.write_all(keys.as_bytes()).unwrap();
-    }
-
-    fn is_raw(&self) -> bool {
-        !tcgetattr(&self.device).unwrap().local_flags.intersects(LocalFlags::ICANON | LocalFlags::ECHO)
-    }
-
-    fn status(&mut self) -> Option<i32> {
-        wait_until("the program has ended", || self.child.try_wait().unwrap().is_some());
-        self.child.wait().unwrap().code()
-    }
-}
-
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
+use crate::support::{Finish, Machine, Terminal, binary, wait_until};
 
 #[test]
 fn the_command_has_a_terminal_only_if_the_user_has() {

@@ -28,7 +28,8 @@ const PARAMETERS: &[&str] = &[
     "sig", "x-goog-credential", "googleaccessid", "x-amz-credential", "awsaccesskeyid",
 ];
 
-pub fn in_head<B>(request: &Request<B>, send: Option<&SendAs>) -> Result<(), Finding> {
+/// `routed` are the parameters that its route names, and so vouches for.
+pub fn in_head<B>(request: &Request<B>, send: Option<&SendAs>, routed: &[String]) -> Result<(), Finding> {
     let own = if let Some(SendAs::Header(name)) = send { Some(name.as_str()) } else { None };
     for name in HEADERS.iter().copied().chain(own) {
         if request.headers().get_all(name).iter().any(|value| is_foreign(&String::from_utf8_lossy(value.as_bytes()))) {
@@ -39,6 +40,7 @@ pub fn in_head<B>(request: &Request<B>, send: Option<&SendAs>) -> Result<(), Fin
     let is_under = |domain| host.to_lowercase().contains(domain);
     // To Google, and to few others, `key` is an API key. GitHub's own links to private files carry a `token`.
     in_parameters(request.uri().query().unwrap_or_default().as_bytes(), |name| match name {
+        _ if routed.iter().any(|routed| routed.eq_ignore_ascii_case(name)) => false,
         "key" if is_under(".googleapis.com") => true,
         "token" if is_under("raw.githubusercontent.com") => false,
         _ => is_parameter(name, send),
@@ -84,7 +86,9 @@ pub fn is_parameter(name: &str, send: Option<&SendAs>) -> bool {
 fn in_parameters(encoded: &[u8], is_credential: impl Fn(&str) -> bool) -> Result<(), Finding> {
     let pairs = encoded.split(|&byte| byte == b';').flat_map(form_urlencoded::parse);
     let mut foreign = pairs.filter(|(name, value)| is_credential(&name.to_lowercase()) && !is_stand_in(value));
-    foreign.next().map_or(Ok(()), |(name, _)| Err(found(&format!("its parameter `{name}`"))))
+    foreign.next().map_or(Ok(()), |(name, _)| {
+        Err(found(&format!("its parameter `{name}` (if that is none, name it in a route's `query`)")))
+    })
 }
 
 /// A client may also send back a value that was blanked in a reply.

@@ -17,6 +17,7 @@ use policy::Actor;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
+pub use self::foreign::is_form;
 pub use self::load::{Credentials, Keyring};
 pub use self::signature::PLACEHOLDER_KEY_ID;
 pub use self::slot::{AttachError, Slot};

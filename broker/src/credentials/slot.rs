@@ -61,9 +61,15 @@ impl Slot {
 
     /// Looks for another credential in the request's head, and adds to `http` what a signature says.
     /// Returns whether the body must be read whole as well, for `screen_body` and `attach`.
-    pub fn screen<B: hyper::body::Body>(&self, request: &Request<B>, http: &mut Http) -> Result<bool, Finding> {
+    pub fn screen<B: hyper::body::Body>(
+        &self,
+        request: &Request<B>,
+        http: &mut Http,
+        routed: &[String],
+    ) -> Result<bool, Finding> {
         let Credential::Aws(aws) = &self.entry.settings else {
-            return foreign::in_head(request, self.entry.settings.send()).map(|()| foreign::may_hide_in_body(request));
+            return foreign::in_head(request, self.entry.settings.send(), routed)
+                .map(|()| foreign::may_hide_in_body(request));
         };
         let signature = Signature::read(request, aws.region())?;
         http.aws = Some(signature.call(request.headers()));

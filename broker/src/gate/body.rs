@@ -45,6 +45,8 @@ pub fn go_ahead(request: &mut Request<()>) -> GoAhead {
 pub struct Upload {
     /// Taken only when this is dropped.
     incoming: Option<Incoming>,
+    /// In place of a client's.
+    stored: Option<Bytes>,
     /// The client sends nothing until it hears "100 Continue", which the first read says.
     pub withheld: bool,
     pub sent: Counter,
@@ -54,8 +56,25 @@ pub struct Upload {
 impl Upload {
     pub fn wrap(request: Request<Incoming>) -> Request<Self> {
         let withheld = request.headers().contains_key(EXPECT) && request.version() == Version::HTTP_11;
-        request.map(|incoming| Self { incoming: Some(incoming), withheld, sent: Counter::default(), go_ahead: None })
+        request.map(|incoming| Self {
+            incoming: Some(incoming),
+            stored: None,
+            withheld,
+            sent: Counter::default(),
+            go_ahead: None,
+        })
     }
+
+    pub fn stored(bytes: Bytes) -> Self {
+        let stored = Some(bytes).filter(|bytes| !bytes.is_empty());
+        Self { incoming: None, stored, withheld: false, sent: Counter::default(), go_ahead: None }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Limit {
+    pub bytes: usize,
+    pub advice: &'static str,
 }
 
 /// A body that was read whole, with its share of the memory for such.
@@ -65,13 +84,13 @@ pub struct Buffered {
 }
 
 impl Buffered {
-    pub async fn read(upload: &mut Upload) -> Result<Self, Finding> {
-        let size = upload.size_hint().exact().unwrap_or(LARGEST_BUFFERED_BODY as u64);
-        let size = u32::try_from(size).ok().filter(|&size| size as usize <= LARGEST_BUFFERED_BODY);
-        let _share = BUFFER_BUDGET.acquire_many(size.ok_or(Finding::TooLarge)?).await.map_err(|_| Finding::TooLarge)?;
-        match Limited::new(upload, LARGEST_BUFFERED_BODY).collect().await {
+    pub async fn read(upload: &mut Upload, Limit { bytes: most, advice }: Limit) -> Result<Self, Finding> {
+        let size = upload.size_hint().exact().unwrap_or(most as u64);
+        let size = u32::try_from(size).ok().filter(|&size| size as usize <= most).ok_or(Finding::TooLarge(advice))?;
+        let _share = BUFFER_BUDGET.acquire_many(size).await.map_err(|_| Finding::TooLarge(advice))?;
+        match Limited::new(upload, most).collect().await {
             Ok(collected) => Ok(Self { bytes: collected.to_bytes(), _share }),
-            Err(error) if error.is::<LengthLimitError>() => Err(Finding::TooLarge),
+            Err(error) if error.is::<LengthLimitError>() => Err(Finding::TooLarge(advice)),
             Err(error) => Err(Finding::Malformed(describe(error.as_ref()))),
         }
     }
@@ -108,8 +127,9 @@ impl hyper::body::Body for Upload {
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> NextFrame {
-        let Self { incoming: Some(incoming), withheld, sent, go_ahead } = self.get_mut() else {
-            return Poll::Ready(None);
+        let Self { incoming, stored, withheld, sent, go_ahead } = self.get_mut();
+        let Some(incoming) = incoming else {
+            return Poll::Ready(stored.take().inspect(|bytes| sent.add(bytes.len())).map(Frame::data).map(Ok));
         };
         if let Some(waiting) = go_ahead {
             ready!(waiting.as_mut().poll(context));
@@ -120,11 +140,12 @@ impl hyper::body::Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.incoming.as_ref().is_none_or(Incoming::is_end_stream)
+        self.stored.is_none() && self.incoming.as_ref().is_none_or(Incoming::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.incoming.as_ref().map(Incoming::size_hint).unwrap_or_default()
+        let stored = || SizeHint::with_exact(self.stored.as_ref().map_or(0, Bytes::len) as u64);
+        self.incoming.as_ref().map_or_else(stored, Incoming::size_hint)
     }
 }
 
@@ -135,8 +156,10 @@ impl hyper::body::Body for Download {
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> NextFrame {
         let Self { incoming, permit } = self.get_mut();
         let frame = ready!(next_frame(incoming, &permit.received, context));
-        if let Some(Err(error)) = &frame {
-            permit.interrupted(describe(error.as_ref()));
+        match &frame {
+            Some(Ok(frame)) => permit.saw(frame.data_ref().map_or(&[], |data| data)),
+            Some(Err(error)) => permit.interrupted(describe(error.as_ref())),
+            None => {}
         }
         Poll::Ready(frame)
     }

@@ -37,17 +37,16 @@ pub async fn serve(gate: Arc<Gate>, dialled: Arc<Dialled>, mut stream: TcpStream
         Ok(Ok(_)) if start[0] == TLS_HANDSHAKE => serve_tls(&gate, &dialled, stream).await,
         Ok(Ok(length)) if could_be_http(&start[..length]) => serve_http(&gate, &dialled, stream, false, None).await,
         _ => {
-            if let Err(refusal) = gate.judge.authorize(&gate.call(&dialled, false, Some(Finding::NotHttp))) {
-                let _ = stream.write_all(reply::text_of(&refusal).as_bytes()).await;
-                linger(stream).await;
-            }
+            let refusal = gate.judge.turn_away(&gate.call(&dialled, false, Some(Finding::NotHttp)));
+            let _ = stream.write_all(reply::text_of(&refusal).as_bytes()).await;
+            linger(stream).await;
             true
         }
     };
     // Even an attempt that got no further is on the record.
     let attempt = gate.call(&dialled, false, None);
     if !judged && attempt.grant.is_none() {
-        let _ = gate.judge.authorize(&attempt);
+        gate.judge.turn_away(&attempt);
     }
 }
 
@@ -112,7 +111,7 @@ where
     let unparsed =
         served.err().and_then(|error| error.downcast::<hyper::Error>().ok()).filter(|error| error.is_parse());
     if let Some(error) = &unparsed {
-        let _ = gate.judge.authorize(&gate.call(dialled, tls, Some(Finding::Malformed(error.to_string()))));
+        gate.judge.turn_away(&gate.call(dialled, tls, Some(Finding::Malformed(error.to_string()))));
     }
     judged.into_inner() || unparsed.is_some()
 }

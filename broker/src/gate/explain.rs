@@ -2,38 +2,42 @@
 
 use http::header::CONTENT_TYPE;
 use http::{Request, Uri};
-use policy::{Call, Decision, Finding, Rules};
-use profiles::{HostName, Hosts};
+use policy::{Decision, Finding, Rules};
+use profiles::Hosts;
 
-use super::request::derive;
+use super::Endpoint;
+use super::request::{derive, fields_of};
 
 /// With the credential that the request would get.
-pub fn explain(hosts: &Hosts, rules: &Rules, method: &str, url: &Uri) -> Result<(Decision, Option<String>), String> {
-    let (tls, usual_port) = match url.scheme_str().map(str::to_ascii_lowercase).as_deref() {
-        Some("https" | "wss") => (true, Some(443)),
-        Some("http" | "ws") => (false, Some(80)),
-        Some("tcp") => (false, None),
-        _ => return Err("it starts with none of https://, http://, wss://, ws:// and tcp://".into()),
-    };
-    let authority = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
-    let (host, port) = HostName::with_port(authority.unwrap_or_default())?;
-    let port = port.or(usual_port).ok_or("it has no port")?;
-    let host = hosts.granted_name(host, port);
-    let mut call = Call { host: &host, port, grant: hosts.find(&host, port), tls: false, http: None, finding: None };
-
-    match (call.is_tunnelled(), usual_port) {
-        (true, _) => {}
-        (false, None) => call.finding = Some(Finding::NotHttp),
-        (false, Some(_)) => {
-            let mut request = Request::builder().method(method).uri(url);
-            if url.scheme_str().is_some_and(|scheme| scheme.starts_with("ws")) {
-                request = request.header(http::header::UPGRADE, "websocket");
-            }
-            if url.path().ends_with("/git-upload-pack") {
-                request = request.header(CONTENT_TYPE, "application/x-git-upload-pack-request");
-            }
-            call.tls = tls;
-            derive(&request.body(()).map_err(|cause| cause.to_string())?, &mut call);
+pub fn explain(
+    hosts: &Hosts,
+    rules: &Rules,
+    method: &str,
+    url: &Uri,
+    body: &str,
+) -> Result<(Decision, Option<String>), String> {
+    let endpoint = Endpoint::of(url, hosts)?;
+    let mut call = endpoint.call(hosts);
+    if call.is_tunnelled() {
+        call.tls = false;
+    } else if !endpoint.is_http {
+        call.finding = Some(Finding::NotHttp);
+    } else {
+        let mut request = Request::builder().method(method).uri(url);
+        if url.scheme_str().is_some_and(|scheme| scheme.starts_with("ws")) {
+            request = request.header(http::header::UPGRADE, "websocket");
+        }
+        if url.path().ends_with("/git-upload-pack") {
+            request = request.header(CONTENT_TYPE, "application/x-git-upload-pack-request");
+        } else if !body.trim_start().starts_with(['{', '[']) {
+            request = request.header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        }
+        let request = request.body(()).map_err(|cause| cause.to_string())?;
+        derive(&request, &mut call);
+        match fields_of(&request, body.as_bytes()) {
+            Ok(fields) => call.http.iter_mut().for_each(|http| http.body = Some(fields.clone())),
+            Err(finding) if rules.needs_body(&call) => call.finding = Some(finding),
+            Err(_) => {}
         }
     }
     Ok((rules.decide(&call), call.credential().map(str::to_owned)))

@@ -12,8 +12,8 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use super::body::{self, Body, Buffered, Upload};
-use super::request::{Exchange, asks_for_websocket};
-use super::{Dialled, tunnel};
+use super::request::asks_for_websocket;
+use super::{Dialled, Gate, review, tunnel};
 use crate::credentials::AttachError;
 use crate::permit::Permit;
 use crate::scrub::{Scrubber, prepare_request, scrub_body, scrub_head};
@@ -22,11 +22,16 @@ use crate::upstream::DialError;
 /// Why a permitted request got no reply from its server.
 pub enum Fault {
     PrivateAddress(IpAddr),
+    /// Nothing was sent.
     Failed(StatusCode, String),
+    /// The server may have got it.
+    Unanswered(String),
 }
 
+/// A WebSocket keeps `connection` for as long as it lasts.
 pub async fn forward(
-    exchange: &Exchange,
+    gate: &Gate,
+    connection: Option<&Arc<Dialled>>,
     mut permit: Permit,
     origin: &str,
     mut request: Request<Upload>,
@@ -35,12 +40,12 @@ pub async fn forward(
     let client_version = request.version();
     let client_upgrade = asks_for_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
     let (mut response, scrubber) =
-        send(exchange, &permit, origin, request, buffered).await.inspect_err(|fault| fault.record(&mut permit))?;
+        send(gate, &permit, origin, request, buffered).await.inspect_err(|fault| fault.record(&mut permit))?;
     permit.status = Some(response.status().as_u16());
     *response.version_mut() = client_version;
     scrubber.iter().for_each(|scrubber| scrub_head(&mut response, scrubber));
     let mut unusable = |problem: &str| {
-        let fault = Fault::Failed(StatusCode::BAD_GATEWAY, format!("{origin} answered, but {problem}"));
+        let fault = Fault::Unanswered(format!("{origin} answered, but {problem}"));
         fault.record(&mut permit);
         fault
     };
@@ -49,7 +54,7 @@ pub async fn forward(
         let client = client_upgrade.filter(|_| asks_for_websocket(response.headers()));
         let client = client.ok_or_else(|| unusable("switched to a protocol that was not asked for"))?;
         let server = hyper::upgrade::on(&mut response);
-        tokio::spawn(join(client, server, permit, scrubber, Arc::clone(&exchange.dialled)));
+        tokio::spawn(join(client, server, permit, scrubber, connection.cloned()));
         return Ok(response.map(|_| body::whole("")));
     }
     let mut response = response.map(|incoming| incoming.map_err(Into::into).boxed_unsync());
@@ -63,17 +68,24 @@ pub async fn forward(
 }
 
 impl Fault {
+    pub fn text(&self) -> String {
+        match self {
+            Self::PrivateAddress(ip) => format!("not dialled: {ip} is a private address"),
+            Self::Failed(_, problem) | Self::Unanswered(problem) => problem.clone(),
+        }
+    }
+
     fn record(&self, permit: &mut Permit) {
         match self {
-            Self::PrivateAddress(ip) => permit.interrupted(format!("not dialled: {ip} is a private address")),
-            Self::Failed(_, problem) => permit.failed(problem),
+            Self::PrivateAddress(_) => permit.interrupted(self.text()),
+            Self::Failed(_, problem) | Self::Unanswered(problem) => permit.failed(problem),
         }
     }
 }
 
 /// With a scrubber if a credential went with it.
 async fn send(
-    Exchange { gate, .. }: &Exchange,
+    gate: &Gate,
     permit: &Permit,
     origin: &str,
     request: Request<Upload>,
@@ -94,6 +106,7 @@ async fn send(
     match gate.upstream.send(permit, request).await {
         Ok(response) => Ok((response, scrubber)),
         Err(DialError::Private(ip)) => Err(Fault::PrivateAddress(ip)),
+        Err(DialError::Exchange(cause)) => Err(Fault::Unanswered(format!("cannot reach {origin}: {cause}"))),
         Err(error) => Err(Fault::Failed(StatusCode::BAD_GATEWAY, format!("cannot reach {origin}: {error}"))),
     }
 }
@@ -110,16 +123,7 @@ fn outgoing(
     head.uri = Uri::try_from(format!("{origin}{target}"))?;
 
     let headers = &mut head.headers;
-    let websocket = asks_for_websocket(headers);
-    let accepts_trailers = headers.get(TE).is_some_and(|value| value == "trailers");
-    remove_hop_by_hop(headers);
-    if websocket {
-        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
-    }
-    if accepts_trailers {
-        headers.insert(TE, HeaderValue::from_static("trailers"));
-    }
+    keep_end_to_end(headers);
     if head.version == Version::HTTP_2 {
         // The server may speak only HTTP/1.1, which takes one Cookie header.
         let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
@@ -145,6 +149,21 @@ fn outgoing(
     Ok(request.map(|()| upload.boxed_unsync()))
 }
 
+/// Leaves the headers that are meant for the server.
+pub fn keep_end_to_end(headers: &mut HeaderMap) {
+    let websocket = asks_for_websocket(headers);
+    let accepts_trailers = headers.get(TE).is_some_and(|value| value == "trailers");
+    remove_hop_by_hop(headers);
+    review::STATEMENT_HEADERS.iter().for_each(|name| drop(headers.remove(name)));
+    if websocket {
+        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    }
+    if accepts_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
+}
+
 fn remove_hop_by_hop(headers: &mut HeaderMap) {
     let listed =
         headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(','));
@@ -162,7 +181,7 @@ async fn join(
     server: OnUpgrade,
     mut permit: Permit,
     scrubber: Option<Arc<Scrubber>>,
-    _connection: Arc<Dialled>,
+    _connection: Option<Arc<Dialled>>,
 ) {
     match tokio::try_join!(client, server) {
         Ok((client, server)) => tunnel::relay(TokioIo::new(client), TokioIo::new(server), &mut permit, scrubber).await,

@@ -3,6 +3,7 @@
 mod authority;
 mod body;
 mod connection;
+mod endpoint;
 mod explain;
 mod forward;
 mod framing;
@@ -11,6 +12,7 @@ mod names;
 mod reply;
 mod request;
 mod resolver;
+mod review;
 mod tunnel;
 
 use std::io;
@@ -23,9 +25,11 @@ use tokio::sync::Semaphore;
 
 pub use self::authority::Authority;
 pub use self::body::LARGEST_BUFFERED_BODY;
+use self::endpoint::Endpoint;
 pub use self::explain::explain;
 pub use self::key_store::java_key_store;
 use self::names::Names;
+pub use self::review::{Claim, Desk, Hold, Office, ReviewSettings, Terms, check_destination, execute};
 use crate::credentials::Wallet;
 use crate::lock;
 use crate::permit::Judge;
@@ -39,6 +43,7 @@ pub struct Gate {
     names: Mutex<Names>,
     authority: Authority,
     pub wallet: Wallet,
+    pub desk: Arc<Desk>,
     upstream: Arc<Upstream>,
     connections: Arc<Semaphore>,
 }
@@ -47,6 +52,8 @@ pub struct Gate {
 struct Dialled {
     host: HostName,
     port: u16,
+    /// A second handle on the connection, to see whether a held call's client has gone.
+    client: Option<TcpStream>,
     /// Held until the connection and any WebSocket on it have closed.
     _place: tokio::sync::OwnedSemaphorePermit,
 }
@@ -55,12 +62,13 @@ impl Gate {
     pub fn new(
         judge: Arc<Judge>,
         hosts: Arc<Hosts>,
-        upstream: Arc<Upstream>,
         wallet: Wallet,
         authority: Authority,
+        review: ReviewSettings,
     ) -> Self {
-        let connections = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-        Self { judge, hosts, names: Mutex::default(), authority, wallet, upstream, connections }
+        let (connections, upstream) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), Arc::clone(&judge.upstream));
+        let desk = Arc::new(Desk::new(review, Arc::clone(&judge)));
+        Self { judge, hosts, names: Mutex::default(), authority, wallet, desk, upstream, connections }
     }
 
     pub fn answer_lookups(self: &Arc<Self>, udp: UdpSocket, tcp: TcpListener) -> io::Result<()> {
@@ -79,7 +87,8 @@ impl Gate {
         };
         let host = lock(&self.names).name_of(destination.ip()).unwrap_or_else(|| destination.ip().into());
         let host = self.hosts.granted_name(host, destination.port());
-        let dialled = Arc::new(Dialled { host, port: destination.port(), _place });
+        let client = self.desk.holds_calls().then(|| stream.try_clone().ok()).flatten();
+        let dialled = Arc::new(Dialled { host, port: destination.port(), client, _place });
         let stream =
             stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).and_then(|()| stream.try_into());
         let Ok(stream) = stream else { return };

@@ -2,10 +2,12 @@
 
 use http::header::{AUTHORIZATION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
-use policy::{Finding, Verdict, word};
+use policy::{Finding, word};
 
 use super::body::{Body, whole};
 use crate::permit::Refusal;
+
+pub const PROPOSAL: &str = "stockade-proposal";
 
 /// The form of error that the client will show to its user.
 #[derive(Clone, Copy)]
@@ -30,14 +32,13 @@ impl Dialect {
     pub fn refuse(self, refusal: &Refusal, finding: Option<&Finding>) -> Response<Body> {
         let status = match finding {
             Some(Finding::Malformed(_)) => StatusCode::BAD_REQUEST,
-            Some(Finding::TooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
+            Some(Finding::TooLarge(_)) => StatusCode::PAYLOAD_TOO_LARGE,
             _ => StatusCode::FORBIDDEN,
         };
         let mut response = self.reply(status, "StockadeRefused", text_of(refusal));
-        if let Refusal::Decided(decision) = refusal
-            && let Ok(rule) = decision.rule.parse()
-        {
-            response.headers_mut().insert("stockade-rule", rule);
+        if let Refusal::Decided(decision, proposal) = refusal {
+            mark(&mut response, "stockade-rule", &decision.rule);
+            proposal.iter().for_each(|id| mark(&mut response, PROPOSAL, id));
         }
         response
     }
@@ -61,6 +62,16 @@ impl Dialect {
     }
 }
 
+pub fn mark<B>(response: &mut Response<B>, header: &'static str, value: &str) {
+    if let Ok(value) = value.parse() {
+        response.headers_mut().insert(header, value);
+    }
+}
+
+pub fn text(status: StatusCode, text: &str) -> Response<Body> {
+    respond(status, "text/plain; charset=utf-8", format!("{text}\n"))
+}
+
 pub fn json(value: &serde_json::Value) -> Response<Body> {
     respond(StatusCode::OK, "application/json", value.to_string())
 }
@@ -76,15 +87,12 @@ fn respond(status: StatusCode, content_type: &'static str, body: String) -> Resp
 pub fn text_of(refusal: &Refusal) -> String {
     match refusal {
         Refusal::Unrecorded(error) => format!("Stockade refused this, because it cannot be recorded: {error}\n"),
-        Refusal::Decided(decision) => {
-            let policy::Decision { verdict, rule, why, remedy, action } = decision.as_ref();
-            let review = match verdict {
-                Verdict::Review => "\nThis needs review, and this version of Stockade cannot ask for one.",
-                _ => "",
-            };
+        Refusal::Decided(decision, proposal) => {
+            let policy::Decision { rule, why, remedy, action, .. } = decision.as_ref();
+            let proposal = proposal.as_ref().map(|id| format!("\nProposal: {id}")).unwrap_or_default();
             let (verb, remedy) = (word(action.verb), remedy.as_deref().unwrap_or_default());
             format!(
-                "Stockade refused this: {verb} {}\nRule: {rule}\nWhy: {why}{review}\nNext: {remedy}\n",
+                "Stockade refused this: {verb} {}\nRule: {rule}\nWhy: {why}{proposal}\nNext: {remedy}\n",
                 action.resource
             )
         }

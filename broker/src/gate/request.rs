@@ -2,16 +2,26 @@
 
 use std::sync::Arc;
 
-use http::header::{CONTENT_TYPE, HOST, UPGRADE};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HOST, UPGRADE};
 use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
-use policy::{Call, Finding, Http, RequestPath};
+use policy::{Call, Decision, Fields, Finding, Http, RequestPath};
 
-use super::body::{Body, Buffered, Upload, whole};
+use super::body::{Body, Buffered, LARGEST_BUFFERED_BODY, Limit, Upload, whole};
 use super::forward::{self, Fault};
 use super::framing::LARGEST_HEAD;
 use super::reply::{self, Dialect};
-use super::{Dialled, Gate};
+use super::{Dialled, Gate, review};
+use crate::credentials::is_form;
+use crate::permit::{Refusal, Ruled};
+
+const SCREENED: Limit = Limit {
+    bytes: LARGEST_BUFFERED_BODY,
+    advice: "The gate must read this body whole, and its limit is 16 MiB. Send x-amz-content-sha256 to AWS, and \
+        elsewhere a Content-Type other than a form's.",
+};
+const TESTED: Limit =
+    Limit { bytes: 1 << 20, advice: "A rule reads this body, and the limit for that is 1 MiB. Send less at a time." };
 
 /// Some servers take a request that has one of these for another method or path.
 const OVERRIDES: [&str; 5] =
@@ -40,39 +50,48 @@ impl Exchange {
         if let Some(reply) = self.gate.wallet.answer(&format!("{origin}{}", request.uri().path())) {
             return reply::json(&reply);
         }
-        let buffered = self.screen(&mut request, &mut call).await.unwrap_or_else(|finding| {
-            call.finding = Some(finding);
-            None
-        });
-
         let dialect = Dialect::of(request.headers());
-        let permit = match self.gate.judge.authorize(&call) {
-            Ok(permit) => permit,
-            Err(refusal) => return dialect.refuse(&refusal, call.finding.as_ref()),
-        };
-        match forward::forward(&self, permit, &origin, request, buffered).await {
-            Ok(response) => response,
-            Err(Fault::Failed(status, problem)) => dialect.fail(status, &problem),
-            // A name is resolved only after it is allowed, so its address takes the road a second time.
-            Err(Fault::PrivateAddress(ip)) => {
-                call.finding = Some(Finding::PrivateAddress(ip));
-                match self.gate.judge.authorize(&call) {
-                    Err(refusal) => dialect.refuse(&refusal, None),
-                    Ok(_) => dialect.fail(StatusCode::FORBIDDEN, "the host's address is private"),
+        if call.host.as_str() == review::OWN_HOST && call.finding.is_none() {
+            return Box::pin(review::answer_inside(&self.gate, &call, request)).await;
+        }
+        let buffered = examine(&self.gate, &mut request, &mut call).await;
+
+        let forwarded = match self.gate.judge.authorize(&call).await {
+            Ok(Ruled::Permitted(permit)) => {
+                forward::forward(&self.gate, Some(&self.dialled), permit, &origin, request, buffered).await
+            }
+            Ok(Ruled::NeedsReview(decision)) => {
+                match Box::pin(self.review(&mut call, decision, request, buffered)).await {
+                    Ok(forwarded) => forwarded,
+                    Err(refusal) => return dialect.refuse(&refusal, call.finding.as_ref()),
                 }
             }
-        }
+            Err(refusal) => return dialect.refuse(&refusal, call.finding.as_ref()),
+        };
+        forwarded.unwrap_or_else(|fault| match fault {
+            Fault::Failed(status, problem) => dialect.fail(status, &problem),
+            Fault::Unanswered(problem) => dialect.fail(StatusCode::BAD_GATEWAY, &problem),
+            // A name is resolved only after it is allowed, so its address takes the road a second time.
+            Fault::PrivateAddress(ip) => {
+                call.finding = Some(Finding::PrivateAddress(ip));
+                dialect.refuse(&self.gate.judge.turn_away(&call), None)
+            }
+        })
     }
 
-    /// What a credential's host needs checked beside the rest. Returns the body if that took reading it whole.
-    async fn screen(&self, request: &mut Request<Upload>, call: &mut Call<'_>) -> Result<Option<Buffered>, Finding> {
-        let slot = call.credential().and_then(|name| self.gate.wallet.slots().get(name));
-        let (Some(slot), Some(http), None) = (slot, &mut call.http, &call.finding) else { return Ok(None) };
-        if !slot.screen(request, http)? {
-            return Ok(None);
-        }
-        let buffered = Buffered::read(request.body_mut()).await?;
-        slot.screen_body(request.headers(), &buffered.bytes, http).await.map(|()| Some(buffered))
+    async fn review(
+        &self,
+        call: &mut Call<'_>,
+        decision: Decision,
+        mut request: Request<Upload>,
+        buffered: Option<Buffered>,
+    ) -> Result<Result<Response<Body>, Fault>, Refusal> {
+        let asked = review::Asked::read(&mut request, buffered, &call.origin()).await.map_err(|finding| {
+            call.finding = Some(finding);
+            self.gate.judge.turn_away(call)
+        })?;
+        let approved = review::seek(&self.gate, &self.dialled, call, decision, asked).await?;
+        Ok(approved.send_for(request.into_parts().0, Arc::clone(&self.dialled)).await)
     }
 
     fn check_names(&self, request: &Request<Upload>) -> Option<Finding> {
@@ -86,6 +105,42 @@ impl Exchange {
             _ => headers.iter().map(AsRef::as_ref).chain(target).find_map(|name| self.dialled.disagrees_with(name)),
         }
     }
+}
+
+/// Adds to the call what a credential's host needs checked, and the body if a rule tests that.
+/// Returns the body if this took reading it whole.
+pub async fn examine(gate: &Gate, request: &mut Request<Upload>, call: &mut Call<'_>) -> Option<Buffered> {
+    if call.finding.is_some() {
+        return None;
+    }
+    screen(gate, request, call).await.map_err(|finding| call.finding = Some(finding)).unwrap_or_default()
+}
+
+async fn screen(gate: &Gate, request: &mut Request<Upload>, call: &mut Call<'_>) -> Result<Option<Buffered>, Finding> {
+    let slot = call.credential().and_then(|name| gate.wallet.slots().get(name));
+    let routed: Option<Vec<_>> =
+        slot.and_then(|_| call.route_and_state()).map(|(route, _)| route.query.keys().cloned().collect());
+    let is_screened = match (slot, &mut call.http) {
+        (Some(slot), Some(http)) => slot.screen(request, http, &routed.unwrap_or_default())?,
+        _ => false,
+    };
+    let is_tested = gate.judge.needs_body(call);
+    let Some(http) = call.http.as_mut().filter(|_| is_screened || is_tested) else { return Ok(None) };
+    let buffered = Buffered::read(request.body_mut(), if is_tested { TESTED } else { SCREENED }).await?;
+    if let Some(slot) = slot.filter(|_| is_screened) {
+        slot.screen_body(request.headers(), &buffered.bytes, http).await?;
+    }
+    if is_tested {
+        http.body = Some(fields_of(request, &buffered.bytes)?);
+    }
+    Ok(Some(buffered))
+}
+
+pub fn fields_of<B>(request: &Request<B>, body: &[u8]) -> Result<Fields, Finding> {
+    if request.headers().get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
+        return Err(Finding::Malformed("a rule reads its body, so send that uncompressed".into()));
+    }
+    Fields::of_body(body, is_form(request)).map_err(Finding::Malformed)
 }
 
 /// Adds what the request itself says to the call.
@@ -120,6 +175,8 @@ fn read<B>(request: &Request<B>) -> Result<Http, &'static str> {
         content_type: headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(str::to_owned),
         upgrades: asks_for_websocket(headers),
         aws: None,
+        body: None,
+        reads_state: false,
     })
 }
 

@@ -10,18 +10,27 @@ use tokio::net::TcpStream;
 
 use super::connection::TLS_HANDSHAKE;
 use super::framing::LARGEST_HEAD;
-use super::{Dialled, Gate};
-use crate::permit::{Counter, Permit};
+use super::{Dialled, Gate, review};
+use crate::permit::{Counter, Permit, Ruled};
 use crate::scrub::{Scrubber, Stream};
 use crate::upstream::DialError;
 
 const BUFFER: usize = 64 << 10;
 
-pub async fn serve(gate: &Gate, dialled: &Dialled, mut client: TcpStream) {
-    let refuse = |finding| drop(gate.judge.authorize(&gate.call(dialled, false, Some(finding))));
-    let Ok(mut permit) = gate.judge.authorize(&gate.call(dialled, false, None)) else { return };
+pub async fn serve(gate: &Arc<Gate>, dialled: &Dialled, mut client: TcpStream) {
+    let refuse = |finding| drop(gate.judge.turn_away(&gate.call(dialled, false, Some(finding))));
+    let call = gate.call(dialled, false, None);
     // The server is dialled first, since in many protocols it speaks first.
-    let server = match gate.upstream.dial(&permit).await {
+    let (server, mut permit) = match gate.judge.authorize(&call).await {
+        Ok(Ruled::Permitted(permit)) => (gate.upstream.dial(&permit).await, permit),
+        Ok(Ruled::NeedsReview(decision)) => {
+            let sought = review::seek(gate, dialled, &call, decision, review::Asked::connection(&call));
+            let Ok(approved) = Box::pin(sought).await else { return };
+            approved.dial().await
+        }
+        Err(_) => return,
+    };
+    let server = match server {
         Ok(server) => server,
         Err(DialError::Private(ip)) => return refuse(Finding::PrivateAddress(ip)),
         Err(error) => return permit.failed(&format!("cannot reach {}:{}: {error}", dialled.host, dialled.port)),

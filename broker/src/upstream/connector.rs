@@ -53,7 +53,7 @@ impl Connector {
                 let address = entry.and_then(|entry| entry.address);
                 (Target { host: &host, port, address, admits: |_| true }, ca.as_deref().or(listed_ca))
             }
-            _ => (Target::listed(&self.hosts, &host, port)?, listed_ca),
+            _ => (Target::permitted(&self.hosts, &host, port)?, listed_ca),
         };
         let (plain_http, wants_http2) = (uri.scheme_str() == Some("http"), self.purpose == Purpose::Http2);
         if !plain_http {

@@ -41,8 +41,13 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    pub fn listed(hosts: &Hosts, host: &'a HostName, port: u16) -> Result<Self, DialError> {
-        let (_, entry) = hosts.find(host, port).ok_or_else(|| DialError::Exchange("it is not listed".into()))?;
+    pub fn permitted(hosts: &Hosts, host: &'a HostName, port: u16) -> Result<Self, DialError> {
+        let Some((_, entry)) = hosts.find(host, port) else {
+            // A reviewer can open a host that is not listed, but only a profile can open a private address.
+            let literal = host.ip().or(host.is_loopback().then_some(Ipv4Addr::LOCALHOST.into()));
+            let public = Self { host, port, address: None, admits: is_public };
+            return literal.filter(|ip| !is_public(*ip)).map_or(Ok(public), |ip| Err(DialError::Private(ip)));
+        };
         Ok(Self { host, port, address: entry.address, admits: if entry.private { is_network } else { is_public } })
     }
 
@@ -96,5 +101,19 @@ async fn first_to_answer(addresses: Vec<SocketAddr>) -> Result<TcpStream, DialEr
             Ok(None) => return Err(DialError::Connect(last_failure)),
             Ok(Some(Err(_))) | Err(_) => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod unlisted {
+    use super::*;
+
+    #[test]
+    fn an_approval_opens_no_private_address() {
+        let opens = |name: &str| Target::permitted(&Hosts::default(), &name.parse().unwrap(), 443).is_ok();
+        assert_eq!(
+            ["localhost", "127.0.0.1", "169.254.169.254", "10.0.0.1", "a.test"].map(opens),
+            [false, false, false, false, true]
+        );
     }
 }

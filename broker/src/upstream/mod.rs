@@ -21,7 +21,8 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use profiles::Hosts;
 
 pub use self::address::is_public;
-use self::connector::{Connector, Duplex, Purpose};
+pub use self::connector::Duplex;
+use self::connector::{Connector, Purpose};
 pub use self::dial::DialError;
 use self::dial::Target;
 pub use self::proxy::Proxies;
@@ -74,7 +75,7 @@ impl Upstream {
 
     pub async fn dial(&self, permit: &Permit) -> Result<Box<dyn Duplex>, DialError> {
         let (host, port) = permit.destination();
-        self.connector.reach(&Target::listed(&self.connector.hosts, host, port)?).await
+        self.connector.reach(&Target::permitted(&self.connector.hosts, host, port)?).await
     }
 
     /// For the broker's own calls to a token service that the profile names.

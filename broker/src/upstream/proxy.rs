@@ -6,7 +6,7 @@ use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::{Request, StatusCode, Uri};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
-use profiles::{HostName, Hosts};
+use profiles::{HostName, Profile};
 
 use super::connector::Duplex;
 use super::{DialError, whole};
@@ -23,8 +23,8 @@ impl Proxies {
     pub const VARIABLES: [&str; 3] = ["https_proxy", "http_proxy", "all_proxy"];
 
     /// A session with no hosts has no use for them, and is not stopped by one that is wrong.
-    pub fn for_hosts(hosts: &Hosts) -> Result<Self, profiles::Error> {
-        let [https, http, all] = Self::VARIABLES.map(|name| variable(name).filter(|_| hosts.iter().next().is_some()));
+    pub fn for_profile(profile: &Profile) -> Result<Self, profiles::Error> {
+        let [https, http, all] = Self::VARIABLES.map(|name| variable(name).filter(|_| profile.has_network()));
         let (https, http) = (https.or(all.clone()), http.or(all));
         // The library would take a value that it cannot use for no proxy at all.
         let mut urls = https.iter().chain(&http).map(url_of).collect::<Result<Vec<_>, _>>()?;

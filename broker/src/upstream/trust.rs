@@ -31,8 +31,11 @@ impl Trust {
         let of_hosts =
             profile.hosts.iter().map(|(pattern, host)| (keys(&["hosts", &pattern.to_string()]), host.ca.as_ref()));
         let of_credentials = profile.credentials.iter().map(|(name, kind)| (keys(&["credentials", name]), kind.ca()));
+        let of_point = profile.policy.authzen.iter().map(|point| (keys(&["policy", "authzen"]), point.ca.as_ref()));
         let mut files = HashMap::new();
-        for (table, path) in of_hosts.chain(of_credentials).chain([(keys(&["network"]), profile.network.ca.as_ref())]) {
+        for (table, path) in
+            of_hosts.chain(of_credentials).chain(of_point).chain([(keys(&["network"]), profile.network.ca.as_ref())])
+        {
             let Some(path) = path.filter(|path| !files.contains_key(*path)) else { continue };
             let read = read_authorities(path).map_err(|cause| {
                 let problem =

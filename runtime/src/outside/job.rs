@@ -10,6 +10,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid, getsid};
 
 use super::Init;
+use super::question::{Answer, Message, Questions};
 use super::terminal::Relay;
 use crate::channel::{Order, Report, out_of_turn};
 use crate::error::During;
@@ -38,6 +39,7 @@ pub struct Job<'a> {
     init: &'a Init,
     pub relay: Option<Relay>,
     signals: SignalFd,
+    questions: Option<Questions>,
     wants_keyboard: bool,
     asked_to_stop: bool,
     pub reached: Vec<Limit>,
@@ -46,20 +48,35 @@ pub struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub fn new(init: &'a Init, mut relay: Option<Relay>) -> io::Result<Self> {
+    pub fn new(init: &'a Init, mut relay: Option<Relay>, questions: Option<Questions>) -> io::Result<Self> {
         let signals = SignalFd::with_flags(&passed_on(), SfdFlags::SFD_CLOEXEC)?;
         let wants_keyboard = relay.as_ref().is_some_and(Relay::starts_with_keyboard);
         relay.as_mut().filter(|_| wants_keyboard).map(Relay::take_keyboard).transpose()?;
-        Ok(Self { init, relay, signals, wants_keyboard, asked_to_stop: false, reached: Vec::new(), interrupted: false })
+        relay.iter_mut().filter(|_| questions.is_some()).for_each(Relay::expect_questions);
+        Ok(Self {
+            init,
+            relay,
+            signals,
+            questions,
+            wants_keyboard,
+            asked_to_stop: false,
+            reached: Vec::new(),
+            interrupted: false,
+        })
     }
 
     pub fn follow(&mut self) -> Result<Ending, Error> {
         loop {
-            let [reported, signalled, terminal_ready, key_pressed] = self.wait().during(Step::Supervise)?;
+            let [reported, signalled, asked, terminal_ready, key_pressed] = self.wait().during(Step::Supervise)?;
             if let Some(relay) = self.relay.as_mut().filter(|_| terminal_ready || key_pressed)
                 && relay.pump(key_pressed)
             {
                 self.tell(Order::Signal { number: libc::SIGHUP, whole_group: true });
+            }
+            match (self.questions.as_mut().filter(|_| asked).and_then(Questions::next), &mut self.relay) {
+                (Some(message), Some(relay)) => relay.receive(message),
+                (Some(Message::Ask(_, answer)), None) => drop(answer.send(Answer::NotAsked)),
+                _ => {}
             }
             if reported {
                 match self.init.report()?.0 {
@@ -78,11 +95,14 @@ impl<'a> Job<'a> {
         self.interrupted || self.relay.as_ref().is_some_and(|relay| relay.interrupted)
     }
 
-    fn wait(&self) -> nix::Result<[bool; 4]> {
-        let own = [self.init.channel.as_fd(), self.signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+    fn wait(&self) -> nix::Result<[bool; 5]> {
+        let bell = self.questions.as_ref().map_or(self.signals.as_fd(), Questions::bell);
+        let own = [self.init.channel.as_fd(), self.signals.as_fd(), bell].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let mut sources: Vec<_> = own.into_iter().chain(self.relay.iter().flat_map(Relay::interests)).collect();
         match poll(&mut sources, PollTimeout::NONE) {
-            Ok(_) | Err(Errno::EINTR) => Ok([0, 1, 2, 3].map(|at| sources.get(at).and_then(PollFd::any) == Some(true))),
+            Ok(_) | Err(Errno::EINTR) => {
+                Ok([0, 1, 2, 3, 4].map(|at| sources.get(at).and_then(PollFd::any) == Some(true)))
+            }
             Err(error) => Err(error),
         }
     }
@@ -90,7 +110,7 @@ impl<'a> Job<'a> {
     fn pass_on_signal(&mut self) -> io::Result<()> {
         let Some(received) = self.signals.read_signal()? else { return Ok(()) };
         let number = received.ssi_signo as i32;
-        match (number, &self.relay) {
+        match (number, &mut self.relay) {
             (libc::SIGWINCH, Some(relay)) => relay.resize(),
             (libc::SIGCONT, _) => self.resume()?,
             _ => {

@@ -1,8 +1,11 @@
 //! The supervisor's side of a launch: [`Sandbox::prepare`], [`Sandbox::build`], [`Sandbox::ready`], [`Ready::run`].
 
+mod dialog;
 mod ids;
 mod job;
+mod overlay;
 mod publish;
+mod question;
 mod streams;
 mod terminal;
 
@@ -22,6 +25,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::job::interrupt_job;
 use self::publish::Publisher;
+pub use self::question::{Answer, Asker, Question, Questions, questions};
 use self::terminal::{Relay, UserTerminal};
 use crate::channel::{Channel, Order, Report, out_of_turn};
 use crate::confine::Confinement;
@@ -136,10 +140,10 @@ impl Ready {
     }
 
     /// Starts the command, and returns when no process of the session is left.
-    pub fn run(self, watcher: impl Watcher) -> Outcome {
+    pub fn run(self, watcher: impl Watcher, questions: Option<Questions>) -> Outcome {
         let Self { init, watch, copies, publisher, relay } = self;
         let start = || {
-            let job = job::Job::new(&init, relay).during(Step::OpenTerminal)?;
+            let job = job::Job::new(&init, relay, questions).during(Step::OpenTerminal)?;
             watch.map(|watch| watch.spawn(watcher)).transpose().during(Step::Supervise)?;
             init.order(&Order::Start, None).map(|()| job)
         };

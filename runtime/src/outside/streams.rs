@@ -39,3 +39,8 @@ pub fn share_pipes(user: User) {
         }
     }
 }
+
+pub fn output_is_piped() -> bool {
+    let is_piped = |stream: BorrowedFd<'_>| matches!(kind(stream), Ok(SFlag::S_IFIFO | SFlag::S_IFSOCK));
+    is_piped(io::stdout().as_fd()) || is_piped(io::stderr().as_fd())
+}

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
+use std::num::NonZeroU16;
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -9,12 +10,19 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{SetArg, SpecialCharacterIndices, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
+use super::dialog::{Dialog, Keys};
+use super::overlay::{Mirror, Overlay, Size};
+use super::question::{Answer, Message};
+use super::streams;
 use crate::channel::Streams;
 use crate::sys;
 
 /// Marks raw modes as a session's, in a key that raw mode does not use. Sessions that share a terminal
 /// would otherwise take each other's modes for the user's.
 const MARK: (usize, u8) = (SpecialCharacterIndices::VREPRINT as usize, 0xfe);
+
+/// For a terminal that gives none, or one that is absurd.
+const USUAL_SIZE: Size = (NonZeroU16::new(24).unwrap(), NonZeroU16::new(80).unwrap());
 
 fn is_a_sessions(modes: &Termios) -> bool {
     modes.control_chars[MARK.0] == MARK.1
@@ -62,6 +70,11 @@ pub struct Relay {
     hung_up: bool,
     /// The user has pressed Ctrl-C.
     pub interrupted: bool,
+    size: Size,
+    /// Only in a session that may be asked about.
+    mirror: Option<Mirror>,
+    /// While there is one, nothing passes either way.
+    overlay: Option<Overlay>,
 }
 
 impl Relay {
@@ -72,8 +85,17 @@ impl Relay {
         if user.in_foreground() && !is_a_sessions(&modes) {
             tcsetattr(&master, SetArg::TCSANOW, &modes)?;
         }
-        let relay =
-            Self { user, master: master.into(), saved: None, typed: Vec::new(), hung_up: false, interrupted: false };
+        let mut relay = Self {
+            user,
+            master: master.into(),
+            saved: None,
+            typed: Vec::new(),
+            hung_up: false,
+            interrupted: false,
+            size: USUAL_SIZE,
+            mirror: None,
+            overlay: None,
+        };
         relay.resize();
         Ok(relay)
     }
@@ -114,15 +136,57 @@ impl Relay {
         }
     }
 
-    pub fn resize(&self) {
-        let _ = sys::terminal::copy_size(self.user.screen.as_fd(), self.master.as_fd());
+    pub fn resize(&mut self) {
+        let size = sys::terminal::copy_size(self.user.screen.as_fd(), self.master.as_fd()).ok();
+        let real = |cells| NonZeroU16::new(cells).filter(|cells| (2..=2000).contains(&cells.get()));
+        self.size = size.and_then(|(rows, columns)| real(rows).zip(real(columns))).unwrap_or(USUAL_SIZE);
+        self.mirror.iter_mut().for_each(|mirror| mirror.resize(self.size));
+        self.draw_dialog();
+    }
+
+    /// Unless the session could draw over a question, through a pipe that leads to this terminal.
+    pub fn expect_questions(&mut self) {
+        self.mirror = (!streams::output_is_piped()).then(|| Mirror::new(self.size));
+    }
+
+    pub fn receive(&mut self, message: Message) {
+        self.close_dialog(Answer::Dismissed);
+        let Message::Ask(question, answer) = message else { return };
+        let borrows_keyboard = !self.has_keyboard();
+        if self.mirror.is_none() || !self.take_keyboard().unwrap_or(false) {
+            return drop(answer.send(Answer::NotAsked));
+        }
+        self.drain();
+        self.mirror.iter().for_each(|mirror| self.write(Overlay::opening(mirror).as_bytes()));
+        self.overlay = Some(Overlay { dialog: Dialog::new(question), answer, borrows_keyboard });
+        self.draw_dialog();
+    }
+
+    fn draw_dialog(&mut self) {
+        let (rows, columns) = self.size;
+        if let Some(screen) =
+            self.overlay.as_mut().map(|overlay| overlay.dialog.draw(rows.get().into(), columns.get().into()))
+        {
+            self.write(screen.as_bytes());
+        }
+    }
+
+    fn close_dialog(&mut self, answer: Answer) {
+        let Some(overlay) = self.overlay.take() else { return };
+        self.mirror.iter().for_each(|mirror| self.write(Overlay::closing(mirror).as_bytes()));
+        if overlay.borrows_keyboard {
+            self.release_keyboard();
+        }
+        let _ = overlay.answer.send(answer);
     }
 
     /// What to wait for: the master, then the keyboard if it is being read.
     pub fn interests(&self) -> Vec<PollFd<'_>> {
         let writing = if self.typed.is_empty() { PollFlags::empty() } else { PollFlags::POLLOUT };
-        let mut interests = vec![PollFd::new(self.master.as_fd(), PollFlags::POLLIN | writing)];
-        if self.has_keyboard() && self.typed.is_empty() && !self.hung_up {
+        let is_paused = self.overlay.is_some();
+        let wanted = if is_paused { PollFlags::empty() } else { PollFlags::POLLIN | writing };
+        let mut interests = vec![PollFd::new(self.master.as_fd(), wanted)];
+        if self.has_keyboard() && (is_paused || self.typed.is_empty()) && !self.hung_up {
             interests.push(PollFd::new(self.user.keyboard.as_fd(), PollFlags::POLLIN));
         }
         interests
@@ -130,19 +194,29 @@ impl Relay {
 
     /// Moves what is ready in each direction. Returns true when the user's terminal has just gone.
     pub fn pump(&mut self, key_pressed: bool) -> bool {
-        self.show();
+        if self.overlay.is_none() {
+            self.show();
+        }
         if key_pressed {
             let mut keys = [0; 4096];
             match self.user.keyboard.read(&mut keys) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Ok(0) | Err(_) => self.hung_up = true,
-                Ok(count) => self.typed.extend(&keys[..count]),
+                Ok(0) | Err(_) => {
+                    self.hung_up = true;
+                    self.close_dialog(Answer::Dismissed);
+                }
+                Ok(count) => match self.overlay.as_mut().map(|overlay| overlay.dialog.press(&keys[..count])) {
+                    None | Some(Keys::ForTheSession) => self.typed.extend(&keys[..count]),
+                    Some(Keys::Taken) => self.draw_dialog(),
+                    Some(Keys::Answered(answer)) => self.close_dialog(answer),
+                },
             }
             let interrupt =
                 self.saved.as_ref().map(|usual| usual.control_chars[SpecialCharacterIndices::VINTR as usize]);
             self.interrupted |= interrupt.is_some_and(|key| self.typed.contains(&key));
         }
         if !self.typed.is_empty()
+            && self.overlay.is_none()
             && let Ok(count) = self.master.write(&self.typed)
         {
             self.typed.drain(..count);
@@ -152,6 +226,7 @@ impl Relay {
 
     /// Shows what the session has written so far, which is at most the kernel's buffer.
     pub fn drain(&mut self) {
+        self.close_dialog(Answer::Dismissed);
         for _ in 0..64 {
             if !self.show() {
                 break;
@@ -173,9 +248,14 @@ impl Relay {
     fn show(&mut self) -> bool {
         let mut buffer = [0; 16 << 10];
         let count = self.master.read(&mut buffer).unwrap_or(0);
-        let mut rest = &buffer[..count];
+        self.write(&buffer[..count]);
+        self.mirror.iter_mut().for_each(|mirror| mirror.feed(&buffer[..count]));
+        count > 0
+    }
+
+    fn write(&self, mut rest: &[u8]) {
         while !rest.is_empty() {
-            match self.user.screen.write(rest) {
+            match (&self.user.screen).write(rest) {
                 Ok(written) => rest = &rest[written..],
                 // Another program has left the terminal non-blocking.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -184,7 +264,6 @@ impl Relay {
                 Err(_) => break,
             }
         }
-        count > 0
     }
 }
 

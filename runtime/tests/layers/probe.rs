@@ -74,7 +74,7 @@ fn in_sandbox(confinement: Confinement, abi: u8, attempt: Attempt) -> Result<(),
     };
     sandbox.build(&walls, &command)?;
     let (ready, _resolver) = sandbox.ready(&walls)?;
-    assert_eq!(ready.run(NoGate).ending?, Ending::Exited(0));
+    assert_eq!(ready.run(NoGate, None).ending?, Ending::Exited(0));
     Ok(())
 }
 

@@ -136,7 +136,7 @@ fn profile(context: &Context, choice: &ProfileChoice) -> Result<Vec<Check>> {
     let trial = trial(context, &loaded)?;
     SessionRules::read(&loaded, &actor)?;
     let credentials = Credentials::load(&loaded, &keyring(context, &loaded)?)?;
-    let proxies = Proxies::for_hosts(&loaded.profile.hosts)?.urls;
+    let proxies = Proxies::for_profile(&loaded.profile)?.urls;
     let through = if proxies.is_empty() { String::new() } else { format!(", through {}", proxies.join(" and ")) };
 
     let mut checks = vec![Check::new("profile", Ok(format!("{} can be used{through}", actor.profiles.join(", "))))];

@@ -1,0 +1,148 @@
+//! The gate's way to the proposals. SQLite blocks, so it is used from other threads. Each step seen is copied to the log.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ledger::{Event, Facts, Ledger, Origin, Proposal, Proposals, Reviewed, StoreError};
+use policy::Rules;
+use profiles::{Hosts, Review};
+use serde_json::Value;
+use tokio::sync::{RwLock, Semaphore, oneshot};
+
+use super::Hold;
+use crate::lock;
+use crate::permit::Judge;
+
+/// Further calls are refused at once, with their proposal's id.
+const MOST_HELD: usize = 64;
+
+/// How long the end of a session waits for approved calls that are under way.
+const LAST_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What review needs from the host. All but `announce` may block.
+pub trait Office: Send + Sync {
+    fn origin(&self) -> Result<Origin, String>;
+
+    /// What a session like the proposal's would be granted if it started now.
+    fn terms_today(&self, facts: &Facts) -> Result<Terms, String>;
+
+    fn verify_signature(&self, key: &str, text: &str, signature: &str) -> Result<(), String>;
+
+    /// Returns when each automatic reviewer has had its say.
+    fn ask_programs(&self, proposal: &Proposal);
+
+    /// A call is being held for it.
+    fn announce(&self, proposal: &Proposal, hold: Hold);
+}
+
+pub struct Terms {
+    pub hosts: Hosts,
+    pub rules: Rules,
+    pub review: Review,
+    /// The profile's `[credentials]`.
+    pub scopes: Value,
+}
+
+pub struct ReviewSettings {
+    pub ledger: Ledger,
+    pub review: Review,
+    pub scopes: Value,
+    pub wait: Duration,
+    pub office: Arc<dyn Office>,
+}
+
+pub struct Desk {
+    pub(super) settings: ReviewSettings,
+    judge: Arc<Judge>,
+    /// Opened at first use.
+    store: Mutex<Option<Proposals>>,
+    /// How many of each proposal's steps the log has.
+    logged: Mutex<BTreeMap<String, usize>>,
+    pub(super) held: Semaphore,
+    /// Each claim holds it for reading.
+    pub(super) under_way: Arc<RwLock<()>>,
+}
+
+impl Desk {
+    pub fn new(settings: ReviewSettings, judge: Arc<Judge>) -> Self {
+        let held = Semaphore::new(MOST_HELD);
+        Self { settings, judge, store: Mutex::default(), logged: Mutex::default(), held, under_way: Arc::default() }
+    }
+
+    pub fn holds_calls(&self) -> bool {
+        !self.settings.wait.is_zero()
+    }
+
+    pub(super) async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut Proposals) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, String> {
+        let desk = Arc::clone(self);
+        aside(move || desk.run_here(work)).await
+    }
+
+    pub(super) fn run_here<T>(&self, work: impl FnOnce(&mut Proposals) -> Result<T, StoreError>) -> Result<T, String> {
+        let mut kept = lock(&self.store);
+        let mut store =
+            kept.take().map_or_else(|| self.settings.ledger.open_proposals(), Ok).map_err(|error| error.to_string())?;
+        let result = work(&mut store);
+        // A file that is restored must be opened anew.
+        *kept = Some(store).filter(|_| !matches!(result, Err(StoreError::Unusable { .. })));
+        result.map_err(|error| error.to_string())
+    }
+
+    pub(super) async fn get(self: &Arc<Self>, id: &str) -> Result<Proposal, String> {
+        let (desk, id) = (Arc::clone(self), id.to_owned());
+        aside(move || desk.get_here(&id)).await
+    }
+
+    pub(super) fn get_here(&self, id: &str) -> Result<Proposal, String> {
+        let proposal = self.run_here(|store| store.get(id))?;
+        let mut logged = lock(&self.logged);
+        let count = logged.entry(id.to_owned()).or_default();
+        for step in proposal.steps.iter().skip(*count) {
+            let record = Reviewed { proposal: id.to_owned(), step: step.masked() };
+            self.judge.log.append(Event::Review(record.into())).map_err(|error| error.to_string())?;
+            *count += 1;
+        }
+        Ok(proposal)
+    }
+
+    /// On a thread of its own, since a program may be slow.
+    pub(super) async fn ask_programs(&self, proposal: &Proposal) {
+        if proposal.facts.authority.reviewers.iter().any(policy::Reviewer::is_automatic) {
+            let (office, proposal, (asking, asked)) =
+                (Arc::clone(&self.settings.office), proposal.clone(), oneshot::channel::<()>());
+            let ask = move || {
+                office.ask_programs(&proposal);
+                drop(asking);
+            };
+            // With no thread the proposal is left to a person.
+            drop(std::thread::Builder::new().spawn(ask));
+            let _ = asked.await;
+        }
+    }
+
+    pub(super) fn report(&self, problem: &str) {
+        self.judge.failed(&problem);
+    }
+
+    /// No approval is claimed after this.
+    pub async fn close(&self) {
+        let closed = tokio::time::timeout(LAST_PATIENCE, Arc::clone(&self.under_way).write_owned()).await;
+        std::mem::forget(closed);
+    }
+
+    /// Those that this session has dealt with, and that have not ended.
+    pub fn still_open(&self) -> Vec<Proposal> {
+        let ids: Vec<_> = lock(&self.logged).keys().cloned().collect();
+        ids.iter().map_while(|id| self.get_here(id).ok()).filter(|proposal| !proposal.state.has_ended()).collect()
+    }
+}
+
+pub(super) async fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, String> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())?
+}

@@ -1,0 +1,163 @@
+//! The last check before an approved call's effect. It trusts no earlier one, and takes only the proposal's id.
+
+use std::sync::Arc;
+
+use http::header::{IF_MATCH, IF_NONE_MATCH};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use ledger::{Facts, Payload, Proposal, ProposalState, Step};
+use policy::{Authority, Call, Decision, Proof, Verdict};
+use profiles::Review;
+use serde_json::Value;
+
+use super::outcome::{Approved, Claim};
+use super::payload::Replay;
+use super::{Office, delivery, desk, target};
+use crate::gate::request::fields_of;
+use crate::gate::{Gate, reply};
+
+enum Hitch {
+    /// What was approved is no longer so.
+    Changed(String),
+    /// It cannot be told now. The approval is kept.
+    Unclear(String),
+}
+use Hitch::{Changed, Unclear};
+
+pub async fn approve(gate: &Arc<Gate>, id: &str) -> Result<Approved, String> {
+    let proposal = gate.desk.get(id).await?;
+    if proposal.state != ProposalState::Approved {
+        return Err(format!("{id} is {}, and only an approved proposal runs", proposal.state));
+    }
+    if proposal.facts.workspace != gate.judge.actor.workspace {
+        return Err(format!("{id} belongs to another workspace"));
+    }
+    match check_and_claim(gate, &proposal).await {
+        Ok(approved) => Ok(approved),
+        Err(Unclear(problem)) => Err(problem),
+        Err(Changed(what)) => {
+            let step = Step::noting(ProposalState::Stale, &what);
+            gate.desk.run(move |store| store.advance(&proposal.id, ProposalState::Approved, step)).await?;
+            Err(format!("{id} is stale: {what}"))
+        }
+    }
+}
+
+async fn check_and_claim(gate: &Arc<Gate>, proposal: &Proposal) -> Result<Approved, Hitch> {
+    let (Gate { desk, judge, .. }, facts) = (gate.as_ref(), &proposal.facts);
+    let (stored, office) = (proposal.clone(), Arc::clone(&desk.settings.office));
+    let payload = desk.run(move |store| Ok(store.payload(&stored))).await.map_err(Unclear)?;
+    let payload = match payload {
+        Err(ledger::StoreError::Refused(altered)) => return Err(Changed(altered)),
+        payload => payload.map_err(|error| Unclear(error.to_string()))?.ok_or(Changed("its payload is gone".into()))?,
+    };
+
+    let stored = proposal.clone();
+    let today = desk::aside(move || {
+        let today = office.terms_today(&stored.facts)?;
+        check_rulings(&stored, &today.review, office.as_ref()).map(|()| today)
+    });
+    let today = today.await.map_err(Changed)?;
+
+    // This session's own grant, and then the one that it would get today.
+    let (endpoint, mut replay) = Replay::of(gate, facts.method.as_deref(), &payload).map_err(Changed)?;
+    let call = replay.call(gate, &endpoint, false).await;
+    let own = judge.decide(&call).await;
+    if own.rule == "decision-point-failed" {
+        return Err(Unclear(own.why));
+    }
+    check_decision(facts, &call, &own, &desk.settings.scopes).map_err(Changed)?;
+    let mut again = Call { grant: endpoint.call(&today.hosts).grant, ..call.clone() };
+    if today.rules.needs_body(&again) {
+        match fields_of(&replay.request, &payload.body) {
+            Ok(fields) => again.http.iter_mut().for_each(|http| http.body = Some(fields.clone())),
+            Err(finding) => again.finding = Some(finding),
+        }
+    }
+    check_decision(facts, &again, &today.rules.decide(&again), &today.scopes).map_err(Changed)?;
+
+    // A mint that fails must not spend the approval.
+    if let Some(slot) = call.credential().and_then(|name| gate.wallet.slots().get(name)) {
+        slot.ready().await.map_err(|problem| Unclear(format!("its credential cannot be minted: {problem}")))?;
+    }
+    if let Some(before) = &facts.observed {
+        let now = target::observe(gate, &before.url, &payload).await.map_err(Unclear)?;
+        target::changes(before, payload.observed.as_deref().unwrap_or_default(), &now)
+            .map_or(Ok(()), |what| Err(Changed(what)))?;
+    }
+    add_conditions(replay.request.headers_mut(), facts, &payload);
+
+    let claim = Claim::take(desk, &proposal.id, &judge.actor.session).await.map_err(Unclear)?;
+    match judge.authorize_approved(&call, &claim) {
+        Ok(permit) => Ok(Approved { gate: Arc::clone(gate), origin: call.origin(), claim, permit, replay }),
+        Err(refusal) => {
+            claim.settle(ProposalState::Failed, "it was not sent, because that could not be recorded").await;
+            Err(Unclear(reply::text_of(&refusal)))
+        }
+    }
+}
+
+/// The approvals must be of this digest, and enough both as the profile was then and as it is now.
+fn check_rulings(proposal: &Proposal, today: &Review, office: &dyn Office) -> Result<(), String> {
+    let Facts { action, requester, authority: then, .. } = &proposal.facts;
+    for ruling in proposal.rulings() {
+        if !ruling.approves || ruling.digest != proposal.digest {
+            return Err(format!("{} did not approve this content", ruling.reviewer));
+        }
+        if let Proof::Key(key) = &ruling.proof {
+            office.verify_signature(
+                key,
+                &proposal.signed_text(true),
+                ruling.signature.as_deref().unwrap_or_default(),
+            )?;
+        }
+    }
+    let now = Authority::over(action, today, requester).ok_or("the profile no longer names a reviewer for it")?;
+    if let Some(unmet) =
+        [then, &now].into_iter().find(|needed| !needed.is_met_by(proposal.rulings().map(|ruling| &ruling.proof)))
+    {
+        return Err(format!("its reviewers lack the authority: it needs {unmet}"));
+    }
+    let age = proposal.steps.iter().rfind(|step| step.ruling.is_some()).map(Step::age);
+    age.filter(|age| *age < today.approved_for()).map(drop).ok_or_else(|| "its approval is too old".into())
+}
+
+fn check_decision(facts: &Facts, call: &Call<'_>, decision: &Decision, scopes: &Value) -> Result<(), String> {
+    let new_rule = decision.rules().into_iter().find(|rule| !facts.rules.contains(rule));
+    let state_url = call.route_and_state().and_then(|(_, path)| Some(call.origin() + &path?));
+    match (decision.verdict, new_rule) {
+        (Verdict::Deny, _) => Err(format!("the rule `{}` now denies it", decision.rule)),
+        (Verdict::Review, Some(rule)) => Err(format!("the rule `{rule}` now asks about it too")),
+        _ if decision.action != facts.action => {
+            Err("the profile now gives it another verb, kind, environment or reversibility".into())
+        }
+        _ if delivery(call, scopes) != facts.delivery => {
+            Err("the profile now gives its host another address or credential".into())
+        }
+        _ if state_url.as_ref() != facts.observed.as_ref().map(|seen| &seen.url) => {
+            Err("its route now has another `state`".into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// These let the server close the gap between the last read and the effect, and drop a repeat.
+fn add_conditions(headers: &mut HeaderMap, facts: &Facts, payload: &Payload) {
+    let mut add = |name: HeaderName, value: &str| {
+        // The client's own was approved with the rest.
+        if let (Ok(value), true) = (HeaderValue::try_from(value), headers.get(&name).is_none_or(|own| own == "*")) {
+            headers.insert(name, value);
+        }
+    };
+    let target = payload.url.split('?').next();
+    match facts.observed.as_ref().filter(|seen| seen.url.split('?').next() == target) {
+        Some(seen) if seen.is_absent() && facts.method.as_deref() == Some("PUT") => add(IF_NONE_MATCH, "*"),
+        // A weak tag never matches.
+        Some(seen) if !seen.is_absent() => {
+            seen.etag.iter().filter(|tag| !tag.starts_with("W/")).for_each(|tag| add(IF_MATCH, tag))
+        }
+        _ => {}
+    }
+    if let Some((Ok(name), key)) = facts.idempotency.as_ref().map(|(name, key)| (name.parse(), key)) {
+        add(name, key);
+    }
+}

@@ -1,0 +1,209 @@
+//! A call that a rule asks about: it becomes a proposal, is held for a decision, and is carried out once.
+//!
+//! `payload` takes the call down, and `target` reads the state that it would change. `executor` checks an approval
+//! again and claims it, and `outcome` spends the claim. `desk` is the way to the store.
+
+mod desk;
+mod executor;
+mod inside;
+mod outcome;
+mod payload;
+mod target;
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use ledger::{Delivery, Facts, Payload, Proposal, ProposalState, Proposed};
+use policy::{Authority, Call, Decision, word};
+use serde_json::Value;
+use tokio::io::Interest;
+
+pub use self::desk::{Desk, Office, ReviewSettings, Terms};
+pub use self::inside::{OWN_HOST, answer_inside};
+use self::outcome::Approved;
+pub use self::outcome::{Claim, execute};
+pub use self::payload::{Asked, STATEMENT_HEADERS};
+pub use self::target::check_destination;
+use super::{Dialled, Gate};
+use crate::Notice;
+use crate::permit::Refusal;
+
+/// Decisions come from other processes, and the store is all that they share.
+const POLL: Duration = Duration::from_millis(20);
+
+/// Says whether a call is still being held.
+pub struct Hold(Weak<()>);
+
+impl Hold {
+    pub fn lasts(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
+
+pub async fn seek(
+    gate: &Arc<Gate>,
+    dialled: &Dialled,
+    call: &Call<'_>,
+    mut decision: Decision,
+    Asked { payload, statement }: Asked,
+) -> Result<Approved, Refusal> {
+    let (Gate { judge, desk, .. }, action) = (gate.as_ref(), decision.action.clone());
+    let deny = |problem: String| {
+        let (cause, next) = problem.split_once('\n').unwrap_or((&problem, "Tell the user."));
+        let why = format!("This needs review, but {cause}.");
+        judge.refuse(call, Decision::denial("review-failed", why, next, &action))
+    };
+    let (mut proposal, is_new) = propose(gate, call, &decision, payload).await.map_err(deny)?;
+    let id = proposal.id.clone();
+    decision.remedy = Some(format!("It needs {}.", proposal.facts.authority));
+    judge.record(call, decision.clone(), Some(&id))?;
+    if let Some(statement) = statement {
+        // One that comes too late, or is one too many, changes nothing for the call.
+        let _ = inside::attach(gate, &id, statement).await;
+    }
+    if is_new {
+        desk.ask_programs(&proposal).await;
+    }
+    proposal = hold(desk, dialled, &id).await.map_err(deny)?;
+    if proposal.state == ProposalState::Approved {
+        let problem = match executor::approve(gate, &id).await {
+            Ok(approved) => return Ok(approved),
+            Err(problem) => problem,
+        };
+        proposal = desk.get(&id).await.map_err(deny)?;
+        if proposal.state == ProposalState::Approved {
+            return Err(deny(format!("the approval of {id} cannot be used now: {problem}")));
+        }
+    }
+    decision.remedy = Some(next_step(&proposal));
+    // The user hears of those that are still open in any case.
+    if proposal.state.has_ended() {
+        judge.notices.add(Notice::Refused {
+            method: proposal.facts.method,
+            decision: decision.clone().into(),
+            addition: None,
+        });
+    }
+    Err(Refusal::Decided(Box::new(decision), Some(id)))
+}
+
+/// The proposal that answers for this call, and whether it is a new one.
+async fn propose(
+    gate: &Gate,
+    call: &Call<'_>,
+    decision: &Decision,
+    mut payload: Payload,
+) -> Result<(Proposal, bool), String> {
+    let (desk, actor, action) = (&gate.desk, &gate.judge.actor, &decision.action);
+    let (review, method) = (&desk.settings.review, call.http.as_ref().map(|http| http.method.clone()));
+    let digest = payload::digest_of_call(method.as_deref(), &payload);
+    let (same, workspace, session) = (digest.clone(), actor.workspace.clone(), actor.session.clone());
+    if let Some(mut known) = desk.run(move |store| store.repeat(&same, &workspace, &session)).await? {
+        // With no verdict from the destination, it stays unknown.
+        if known.state == ProposalState::Unknown && check_destination(gate, &known.id).await.is_ok() {
+            known = desk.get(&known.id).await?;
+        }
+        if known.state != ProposalState::Failed {
+            return Ok((known, false));
+        }
+    }
+
+    let authority = Authority::over(action, review, &actor.user)
+        .ok_or("the profile names nobody who may approve it\nAdd an entry for it to `authority` under [review].")?;
+    let (route, state) = call.route_and_state().unzip();
+    let observed = match state.flatten() {
+        Some(path) => Some(target::observe(gate, &(call.origin() + &path), &payload).await?),
+        None => None,
+    };
+    let (observed, text) = observed.unzip();
+    payload.observed = text;
+    let usual_effect = || match &method {
+        Some(method) => format!("{}: one {method} request to {}", word(action.verb), call.host),
+        None => format!("one connection to {}, which can carry anything", call.host),
+    };
+    let office = Arc::clone(&desk.settings.office);
+    let facts = Facts {
+        session: actor.session.clone(),
+        requester: actor.user.clone(),
+        workspace: actor.workspace.clone(),
+        origin: desk::aside(move || office.origin()).await?,
+        action: action.clone(),
+        rules: decision.rules(),
+        why: decision.why.clone(),
+        effect: route.and_then(|route| route.effect.clone()).unwrap_or_else(usual_effect),
+        method,
+        delivery: delivery(call, &desk.settings.scopes),
+        authority,
+        call: digest,
+        observed,
+        idempotency: route.and_then(|route| route.idempotency.clone()).map(|header| (header, String::new())),
+        approved_for: review.approved_for(),
+        keep_for: review.keep_for(),
+    };
+    let pending_for = review.pending_for();
+    Ok(match desk.run(move |store| store.propose(facts, &payload, pending_for)).await? {
+        Proposed::New(proposal) => (proposal, true),
+        Proposed::Known(proposal) => (proposal, false),
+    })
+}
+
+fn delivery(call: &Call<'_>, scopes: &Value) -> Delivery {
+    Delivery {
+        address: call.grant.and_then(|(_, host)| host.address).map(|address| address.to_string()),
+        credential: call.credential().map(str::to_owned),
+        scope: call.credential().map(|name| scopes[name].clone()),
+    }
+}
+
+/// Returns the proposal as it last was while its client waited.
+async fn hold(desk: &Arc<Desk>, dialled: &Dialled, id: &str) -> Result<Proposal, String> {
+    let (mut proposal, since) = (desk.get(id).await?, Instant::now());
+    let may_wait = proposal.state == ProposalState::Pending && desk.holds_calls();
+    let Some(_place) = desk.held.try_acquire().ok().filter(|_| may_wait) else { return Ok(proposal) };
+    let (held, client) =
+        (Arc::new(()), dialled.client.as_ref().and_then(|client| client.try_clone().ok()?.try_into().ok()));
+    desk.settings.office.announce(&proposal, Hold(Arc::downgrade(&held)));
+    while proposal.state == ProposalState::Pending && since.elapsed() < desk.settings.wait {
+        tokio::time::sleep(POLL).await;
+        // Its retry will want the approval.
+        if has_left(client.as_ref()).await {
+            break;
+        }
+        proposal = desk.get(id).await?;
+    }
+    Ok(proposal)
+}
+
+async fn has_left(client: Option<&tokio::net::TcpStream>) -> bool {
+    let Some(client) = client else { return false };
+    tokio::select! {
+        biased;
+        ready = client.ready(Interest::READABLE) => ready.map_or(true, |ready| ready.is_read_closed()),
+        () = async {} => false,
+    }
+}
+
+/// For the agent.
+fn next_step(proposal: &Proposal) -> String {
+    use ProposalState::*;
+    let Proposal { id, state, facts, .. } = proposal;
+    let comment = proposal.remark().map(|text| format!(" ({text})")).unwrap_or_default();
+    match state {
+        Pending | Approved => format!(
+            "This needs review, and {id} is pending: it waits for {}. Ask the user to run `stockade review` outside \
+             the session, then send the same request again. http://{OWN_HOST}/proposals/{id} gives its state.",
+            facts.authority
+        ),
+        Rejected => format!("{id} was rejected{comment}. Do not repeat it, or look for a way round."),
+        Unknown => format!(
+            "The outcome of {id} is unknown{comment}. It may have taken effect, so it cannot be repeated until \
+             the user runs `stockade review resolve {id}`."
+        ),
+        Executing | Done | Failed => {
+            format!("This call was sent already: {id} is {state}{comment}. An approval serves once.")
+        }
+        Expired | Stale => {
+            format!("{id} is {state}{comment}, and will never run. The same request makes a new proposal.")
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Spends an approval, and records what came of it. Where that is not known, it says so.
+
+use std::sync::Arc;
+
+use http::header::{CONTENT_TYPE, SEC_WEBSOCKET_KEY};
+use http::request::Parts;
+use http::{Response, StatusCode, Version};
+use ledger::ProposalState::{self, Done, Executing, Failed, Stale, Unknown};
+use ledger::Step;
+use tokio::sync::OwnedRwLockReadGuard;
+
+use super::payload::Replay;
+use super::{Desk, desk, executor};
+use crate::gate::body::Body;
+use crate::gate::forward::{Fault, forward};
+use crate::gate::{Dialled, Gate, reply};
+use crate::permit::Permit;
+use crate::upstream::{DialError, Duplex};
+
+/// The sole right to carry out one proposal. If it is dropped unsettled, the outcome is unknown.
+pub struct Claim {
+    desk: Arc<Desk>,
+    id: String,
+    outcome: Option<(ProposalState, String)>,
+    _under_way: OwnedRwLockReadGuard<()>,
+}
+
+impl Claim {
+    /// It is on disk before this returns, and of those who race for it only one succeeds.
+    pub(super) async fn take(desk: &Arc<Desk>, id: &str, session: &str) -> Result<Self, String> {
+        let _under_way = Arc::clone(&desk.under_way).try_read_owned().map_err(|_| "the session is ending")?;
+        let (desk, id, step) =
+            (Arc::clone(desk), id.to_owned(), Step { executor: Some(session.into()), ..Step::to(Executing) });
+        desk::aside(move || {
+            desk.run_here(|store| store.advance(&id, ProposalState::Approved, step))?;
+            let claim = Self { desk, id, outcome: None, _under_way };
+            claim.desk.get_here(&claim.id).map(|_| claim)
+        })
+        .await
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub(super) async fn settle(mut self, state: ProposalState, note: &str) {
+        self.outcome = Some((state, note.lines().next().unwrap_or_default().to_owned()));
+        let _ = tokio::task::spawn_blocking(|| drop(self)).await;
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let (state, note) = self.outcome.take().unwrap_or((Unknown, "the session ended before the reply came".into()));
+        let settled = self.desk.run_here(|store| store.advance(&self.id, Executing, Step::noting(state, note)));
+        if let Err(problem) = settled.and_then(|()| self.desk.get_here(&self.id)) {
+            self.desk.report(&format!("{} is {state}, but that is not recorded: {problem}", self.id));
+        }
+    }
+}
+
+pub struct Approved {
+    pub(super) gate: Arc<Gate>,
+    pub(super) origin: String,
+    pub(super) claim: Claim,
+    pub(super) permit: Permit,
+    pub(super) replay: Replay,
+}
+
+impl Approved {
+    /// For a client that is waiting. It gives the stored request only what ties a reply to its connection.
+    pub async fn send_for(mut self, client: Parts, connection: Arc<Dialled>) -> Result<Response<Body>, Fault> {
+        let request = &mut self.replay.request;
+        (*request.version_mut(), *request.extensions_mut()) = (client.version, client.extensions);
+        if let Some((stored, own)) =
+            request.headers_mut().get_mut(SEC_WEBSOCKET_KEY).zip(client.headers.get(SEC_WEBSOCKET_KEY))
+        {
+            *stored = own.clone();
+        }
+        // A client that hangs up must not cost the outcome.
+        tokio::spawn(self.send(Some(connection)))
+            .await
+            .unwrap_or_else(|error| Err(Fault::Unanswered(error.to_string())))
+    }
+
+    pub async fn dial(self) -> (Result<Box<dyn Duplex>, DialError>, Permit) {
+        let server = self.gate.upstream.dial(&self.permit).await;
+        match &server {
+            Ok(_) => self.claim.settle(Done, "connected").await,
+            Err(error) => self.claim.settle(Failed, &format!("not connected: {error}")).await,
+        }
+        (server, self.permit)
+    }
+
+    async fn send(self, connection: Option<Arc<Dialled>>) -> Result<Response<Body>, Fault> {
+        let Self { gate, origin, claim, permit, replay } = self;
+        let (id, patience) = (claim.id.clone(), gate.desk.settings.review.timeout());
+        let sent = forward(&gate, connection.as_ref(), permit, &origin, replay.request, replay.buffered);
+        let too_slow = |_| Err(Fault::Unanswered(format!("no answer in {}", humantime::format_duration(patience))));
+        match tokio::time::timeout(patience, sent).await.unwrap_or_else(too_slow) {
+            Ok(mut response) => {
+                claim.settle(state_after(response.status()), &format!("the server said {}", response.status())).await;
+                reply::mark(&mut response, reply::PROPOSAL, &id);
+                Ok(response)
+            }
+            Err(Fault::Unanswered(problem)) => {
+                claim.settle(Unknown, &problem).await;
+                let next = format!(
+                    "It may have taken effect, so do not repeat it. Ask the user to run `stockade review resolve {id}`."
+                );
+                Err(Fault::Unanswered(format!("{problem}\nThe outcome of {id} is unknown. {next}")))
+            }
+            Err(fault) => {
+                claim.settle(Failed, &format!("it was not sent: {}", fault.text())).await;
+                Err(fault)
+            }
+        }
+    }
+}
+
+fn state_after(status: StatusCode) -> ProposalState {
+    match status.as_u16() {
+        412 => Stale,
+        // A proxy in front of the server has lost the answer.
+        502 | 504 | 520..=524 => Unknown,
+        101 | 200..=304 => Done,
+        _ => Failed,
+    }
+}
+
+/// With no client.
+pub async fn execute(gate: &Arc<Gate>, id: &str) -> Result<Response<Body>, String> {
+    let mut approved = executor::approve(gate, id).await?;
+    let request = &mut approved.replay.request;
+    if request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+        *request.version_mut() = Version::HTTP_2;
+    }
+    approved.send(None).await.map_err(|fault| fault.text().lines().next().unwrap_or_default().to_owned())
+}

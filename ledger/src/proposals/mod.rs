@@ -1,0 +1,197 @@
+//! Proposals: calls that wait for a decision, and all that then happens to them.
+
+mod state;
+mod store;
+#[cfg(test)]
+mod tests;
+mod transitions;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use policy::{Action, Authority, Proof};
+use serde::{Deserialize, Serialize};
+
+pub use self::state::ProposalState;
+pub use self::store::{Filter, Proposals, StoreError};
+pub use self::transitions::Proposed;
+
+#[derive(Clone)]
+pub struct Proposal {
+    pub id: String,
+    pub state: ProposalState,
+    /// Over `facts` and `payload`. An approval is of this.
+    pub digest: String,
+    pub facts: Facts,
+    /// The latest proposal before it for the same target.
+    pub earlier: Option<String>,
+    /// How often the call was made.
+    pub attempts: u64,
+    /// When it expires, or when its payload is deleted.
+    pub deadline: Option<SystemTime>,
+    /// Oldest first.
+    pub steps: Vec<Step>,
+}
+
+/// What Stockade itself knows of a call. It never changes, and holds none of the call's content.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Facts {
+    pub session: String,
+    pub requester: String,
+    pub workspace: String,
+    pub origin: Origin,
+    /// With none, it is a connection that the gate does not read.
+    pub method: Option<String>,
+    pub action: Action,
+    /// Each rule that asked.
+    pub rules: Vec<String>,
+    pub why: String,
+    pub effect: String,
+    pub delivery: Delivery,
+    pub authority: Authority,
+    /// Equal for identical retries.
+    pub call: String,
+    pub observed: Option<Observed>,
+    /// The header, and its value.
+    pub idempotency: Option<(String, String)>,
+    pub approved_for: Duration,
+    pub keep_for: Duration,
+}
+
+/// How to load the session's profile again.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Origin {
+    pub directory: PathBuf,
+    pub profiles: Vec<String>,
+    pub hosts: Vec<String>,
+    pub write: Vec<String>,
+    /// The digest of each of its files that a session could write.
+    pub exposed: BTreeMap<PathBuf, String>,
+}
+
+/// Where the profile sends the call, and as whom.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub address: Option<String>,
+    pub credential: Option<String>,
+    /// What that credential is narrowed to.
+    pub scope: Option<serde_json::Value>,
+}
+
+/// The target's state, as the route's `state` URL gave it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Observed {
+    pub url: String,
+    pub status: u16,
+    pub etag: Option<String>,
+    pub digest: String,
+}
+
+/// The call's content. It may be private, and is deleted some time after the proposal ends.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Payload {
+    /// With its query.
+    pub url: String,
+    pub headers: Vec<(String, String)>,
+    #[serde(skip)]
+    pub body: Vec<u8>,
+    /// The text of the target's state.
+    pub observed: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    /// When it happened. A log's record has a `time` of its own.
+    pub at: String,
+    /// From here on.
+    pub state: ProposalState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// The session that carries it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub executor: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ruling: Option<Ruling>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unverified: Option<Statement>,
+}
+
+/// One reviewer's decision.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ruling {
+    pub approves: bool,
+    pub reviewer: String,
+    pub authority: String,
+    pub proof: Proof,
+    /// Of what the reviewer read.
+    pub digest: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+    /// Since it was shown, or else since it was proposed.
+    pub reading_ms: u64,
+}
+
+/// The agent's own words. Nothing is decided by them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Statement {
+    pub reason: Option<String>,
+    pub evidence: Option<String>,
+    pub tier: Option<u8>,
+    /// The proposal whose effect this one is meant to mend.
+    pub corrects: Option<String>,
+}
+
+impl Observed {
+    pub fn is_absent(&self) -> bool {
+        [404, 410].contains(&self.status)
+    }
+}
+
+impl Step {
+    pub fn to(state: ProposalState) -> Self {
+        let at = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        Self { at, state, note: None, executor: None, ruling: None, unverified: None }
+    }
+
+    pub fn noting(state: ProposalState, note: impl Into<String>) -> Self {
+        Self { note: Some(note.into()), ..Self::to(state) }
+    }
+
+    /// Fit to be shown or logged.
+    pub fn masked(&self) -> Self {
+        let mut step = self.clone();
+        let words = step.unverified.iter_mut().flat_map(|said| [&mut said.reason, &mut said.evidence]);
+        words.flatten().for_each(|text| *text = crate::mask(text));
+        step
+    }
+
+    pub fn age(&self) -> Duration {
+        humantime::parse_rfc3339(&self.at).ok().and_then(|at| at.elapsed().ok()).unwrap_or_default()
+    }
+}
+
+impl Proposal {
+    pub fn rulings(&self) -> impl Iterator<Item = &Ruling> {
+        self.steps.iter().filter_map(|step| step.ruling.as_ref())
+    }
+
+    /// What was said with its last step.
+    pub fn remark(&self) -> Option<&String> {
+        let last = self.steps.last()?;
+        last.note.as_ref().or_else(|| last.ruling.as_ref()?.comment.as_ref())
+    }
+
+    /// What a reviewer's key signs.
+    pub fn signed_text(&self, approves: bool) -> String {
+        format!("{} {} {}\n", if approves { "approve" } else { "reject" }, self.id, self.digest)
+    }
+
+    /// Such as `POST https://api.example.com/releases`.
+    pub fn title(&self) -> String {
+        format!("{} {}", self.facts.method.as_deref().unwrap_or("connect to"), self.facts.action.resource)
+    }
+}

@@ -1,0 +1,201 @@
+//! Every change to a proposal. Each is one transaction, so of two that race only one happens.
+
+use std::time::{Duration, SystemTime};
+
+use policy::Proof;
+use rusqlite::{Connection, params};
+
+use super::ProposalState::{self, *};
+use super::store::{Fault, digest_of, ids, load};
+use super::{Facts, Payload, Proposal, Proposals, Ruling, Statement, Step, StoreError};
+use crate::Ledger;
+
+/// In one workspace.
+const MOST_PENDING: usize = 20;
+const MOST_STATEMENTS: usize = 8;
+
+/// A client's own retries should not ask again at once.
+const REJECTION_STANDS_FOR: Duration = Duration::from_mins(1);
+
+pub enum Proposed {
+    New(Proposal),
+    /// The same call has one already, which answers for this one too.
+    Known(Proposal),
+}
+
+impl Proposals {
+    /// The proposal that answers for a call, if there is one. The call counts as another attempt of it.
+    pub fn repeat(&mut self, call: &str, workspace: &str, session: &str) -> Result<Option<Proposal>, StoreError> {
+        self.transact(|db| repeat(db, call, workspace, session))
+    }
+
+    pub fn propose(
+        &mut self,
+        mut facts: Facts,
+        payload: &Payload,
+        pending_for: Duration,
+    ) -> Result<Proposed, StoreError> {
+        self.transact(|db| {
+            if let Some(known) = repeat(db, &facts.call, &facts.workspace, &facts.session)? {
+                return Ok(Proposed::Known(known));
+            }
+            if ids(db, "state = 'pending' AND workspace = ?1", [&facts.workspace])?.len() >= MOST_PENDING {
+                return Err(Fault::Refused(format!("{MOST_PENDING} proposals of this workspace are waiting already\nAsk the user to decide those, with `stockade review`.")));
+            }
+            let mut random = [0; 5];
+            aws_lc_rs::rand::fill(&mut random)?;
+            let id = format!("p-{}", hex::encode(random));
+            let latest = |condition, value: &str| Ok::<_, Fault>(ids(db, &format!("{condition} = ?1 ORDER BY rowid DESC LIMIT 1"), [value])?.pop());
+
+            // If a call that was taken not to have run did run after all, its key stops the repeat.
+            let same = latest("call", &facts.call)?.map(|same| load(db, &same)).transpose()?;
+            let doubted = same.filter(|same| same.state == Failed && same.steps.iter().any(|step| step.state == Unknown));
+            if let Some((_, key)) = &mut facts.idempotency {
+                *key = doubted.and_then(|same| same.facts.idempotency).map_or(format!("stockade-{id}"), |(_, key)| key);
+            }
+
+            let (text, head, target) = (serde_json::to_string(&facts)?, serde_json::to_string(payload)?, &facts.action.resource);
+            let (digest, earlier) = (digest_of(&id, &text, &head, &payload.body), latest("target", target)?);
+            db.execute(
+                "INSERT INTO proposals (id, state, digest, facts, earlier, deadline, workspace, target, call)
+                 VALUES (?1, 'pending', ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+                params![id, digest, text, earlier, after(pending_for), facts.workspace, target, facts.call],
+            )?;
+            db.execute("INSERT INTO payloads VALUES (?1, ?2, ?3)", params![id, head, payload.body])?;
+            add_step(db, &id, &Step::to(Pending))?;
+            load(db, &id).map(Proposed::New)
+        })
+    }
+
+    pub fn add_statement(&mut self, id: &str, statement: Statement) -> Result<(), StoreError> {
+        self.transact(|db| {
+            let proposal = load(db, id)?;
+            let said: Vec<_> = proposal.steps.iter().filter_map(|step| step.unverified.as_ref()).collect();
+            if said.contains(&&statement) {
+                return Ok(());
+            }
+            if said.len() >= MOST_STATEMENTS {
+                return Err(Fault::Refused(format!("a proposal takes {MOST_STATEMENTS} statements")));
+            }
+            advance(db, &proposal, &Step { unverified: Some(statement), ..Step::to(Pending) })
+        })
+    }
+
+    /// The ruling's `reviewer` and `authority` are filled in here. Its signature must have been verified.
+    pub fn rule(&mut self, id: &str, mut ruling: Ruling) -> Result<Proposal, StoreError> {
+        self.transact(|db| {
+            let proposal = load(db, id)?;
+            let Facts { authority, requester, .. } = &proposal.facts;
+            if ruling.digest != proposal.digest {
+                return Err(Fault::Refused(format!(
+                    "that is not the digest of {id}\nRead it with `stockade review show {id}`."
+                )));
+            }
+            (ruling.reviewer, ruling.authority) = match authority.admit(&ruling.proof) {
+                Ok(name) => (name.to_owned(), authority.name.clone()),
+                // To stop one's own session's call takes no authority.
+                Err(_) if !ruling.approves && ruling.proof == Proof::User(requester.clone()) => {
+                    (requester.clone(), "owner".into())
+                }
+                Err(reason) => return Err(Fault::Refused(reason)),
+            };
+            let state = match (ruling.approves, proposal.state) {
+                (false, _) => Rejected,
+                (true, Pending) if proposal.rulings().any(|earlier| earlier.reviewer == ruling.reviewer) => {
+                    return Err(Fault::Refused(format!(
+                        "{} has approved it already\nIt needs {authority}.",
+                        ruling.reviewer
+                    )));
+                }
+                (true, Pending)
+                    if !authority.is_met_by(proposal.rulings().chain([&ruling]).map(|ruling| &ruling.proof)) =>
+                {
+                    Pending
+                }
+                (true, _) => Approved,
+            };
+            advance(db, &proposal, &Step { ruling: Some(ruling), ..Step::to(state) })?;
+            load(db, id)
+        })
+    }
+
+    /// Takes a step that needs no ruling, if the proposal is still in the state `from`.
+    pub fn advance(&mut self, id: &str, from: ProposalState, step: Step) -> Result<(), StoreError> {
+        self.transact(|db| match load(db, id)? {
+            _ if step.state == Approved => Err(Fault::Refused("only a ruling approves".into())),
+            proposal if proposal.state == from => advance(db, &proposal, &step),
+            proposal => Err(Fault::Refused(format!("{id} is {}, and not {from}", proposal.state))),
+        })
+    }
+}
+
+fn repeat(db: &Connection, call: &str, workspace: &str, session: &str) -> Result<Option<Proposal>, Fault> {
+    // An approval serves one workspace. A call that may be under way blocks its repeat from any.
+    let in_doubt = ids(db, "call = ?1 AND state IN ('executing', 'unknown')", [call])?.pop();
+    let latest = ids(db, "call = ?1 AND workspace = ?2 ORDER BY rowid DESC LIMIT 1", [call, workspace])?.pop();
+    let stands = |known: &Proposal| {
+        let is_recent =
+            known.facts.session == session && known.steps.last().is_some_and(|step| step.age() < REJECTION_STANDS_FOR);
+        !known.state.has_ended() || (known.state == Rejected && is_recent)
+    };
+    let known = in_doubt.or(latest).map(|id| load(db, &id)).transpose()?.filter(stands);
+    if let Some(known) = &known {
+        db.execute("UPDATE proposals SET attempts = attempts + 1 WHERE id = ?1", [&known.id])?;
+    }
+    Ok(known)
+}
+
+fn advance(db: &Connection, proposal: &Proposal, step: &Step) -> Result<(), Fault> {
+    let Proposal { id, state, facts, .. } = proposal;
+    if !state.may_become(step.state) {
+        return Err(Fault::Refused(format!(
+            "{id} is {state}, and cannot become {}\n`stockade log {id}` tells why.",
+            step.state
+        )));
+    }
+    let twin = "call = ?1 AND state IN ('executing', 'unknown')";
+    if step.state == Executing
+        && let Some(twin) = ids(db, twin, [&facts.call])?.pop()
+    {
+        return Err(Fault::Refused(format!("the same call may have run already, as {twin}\nSettle that one first.")));
+    }
+    if step.state != *state {
+        let life = if step.state == Approved {
+            Some(facts.approved_for)
+        } else {
+            step.state.has_ended().then_some(facts.keep_for)
+        };
+        let change = params![id, step.state.to_string(), life.map(after)];
+        db.execute("UPDATE proposals SET state = ?2, deadline = ?3 WHERE id = ?1", change)?;
+    }
+    add_step(db, id, step)
+}
+
+fn add_step(db: &Connection, id: &str, step: &Step) -> Result<(), Fault> {
+    Ok(db.execute("INSERT INTO steps VALUES (?1, ?2)", [id, &serde_json::to_string(step)?]).map(drop)?)
+}
+
+/// Takes the steps that nobody was there to take: there is no daemon.
+pub(super) fn catch_up(db: &Connection, ledger: &Ledger) -> Result<(), Fault> {
+    for id in ids(db, "deadline <= ?1", [after(Duration::ZERO)])? {
+        match load(db, &id)? {
+            proposal if !proposal.state.has_ended() => advance(db, &proposal, &Step::to(Expired))?,
+            _ => {
+                db.execute("DELETE FROM payloads WHERE proposal = ?1", [&id])?;
+                db.execute("UPDATE proposals SET deadline = NULL WHERE id = ?1", [&id])?;
+            }
+        }
+    }
+    for id in ids(db, "state = 'executing'", [])? {
+        let proposal = load(db, &id)?;
+        if !proposal.steps.iter().filter_map(|step| step.executor.as_ref()).any(|session| ledger.is_running(session)) {
+            advance(db, &proposal, &Step::noting(Unknown, "Stockade ended while it was carrying this out"))?;
+        }
+    }
+    Ok(())
+}
+
+fn after(span: Duration) -> i64 {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    now.saturating_add(span).as_millis().try_into().unwrap_or(i64::MAX)
+}

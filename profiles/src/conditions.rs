@@ -1,0 +1,41 @@
+//! What a route demands of a request's parameters, query or body.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// By the field's name. The value `*` stands for any.
+pub type Conditions = BTreeMap<String, Allowed>;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "this is not a value, or a list of values\nPut a name with dots in quotes, like \"customer.id\" = 7."
+)]
+pub enum Allowed {
+    One(Scalar),
+    AnyOf(Vec<Scalar>),
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Scalar {
+    Text(String),
+    Number(i64),
+    Truth(bool),
+}
+
+impl Allowed {
+    pub fn contains(&self, value: &str) -> bool {
+        let equals = |allowed: &Scalar| match allowed {
+            Scalar::Text(text) => text == value || text == "*",
+            Scalar::Number(number) => number.to_string() == value,
+            Scalar::Truth(truth) => truth.to_string() == value,
+        };
+        match self {
+            Self::One(one) => equals(one),
+            Self::AnyOf(list) => list.iter().any(equals),
+        }
+    }
+}

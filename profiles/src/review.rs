@@ -1,0 +1,180 @@
+//! The `[review]` table: what is asked about, for how long, and who may answer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::check::{Found, require};
+use crate::{Environment, ResourceKind, SecretSource, Span, Verb};
+
+/// The built-in denials that a person may be asked about instead.
+const ASKABLE: [&str; 4] = ["unlisted-host", "read-only-host", "no-route", "read-secret"];
+
+const LONGEST_SPAN: Duration = Duration::from_hours(365 * 24);
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Review {
+    /// How long a call is held for a decision. By default `5m`, or `0s` when standard input is no terminal.
+    wait: Option<Span>,
+    /// Built-in rules that ask instead of denying: `unlisted-host`, `read-only-host`, `no-route`, `read-secret`.
+    pub ask: Vec<String>,
+    /// How long a proposal waits before it expires. By default `24h`.
+    pending_for: Option<Span>,
+    /// How long an approval can be used. By default `1h`.
+    approved_for: Option<Span>,
+    /// How long a payload is kept after its proposal has ended. By default `7d`.
+    keep_for: Option<Span>,
+    /// How long an approved call may take to be answered, before its outcome is unknown. By default `2m`.
+    timeout: Option<Span>,
+    /// By name. A name that is not here is that of a user of this machine.
+    pub reviewers: BTreeMap<String, Reviewer>,
+    /// Who may approve what. The first entry that matches counts. With none, the session's owner decides.
+    pub authority: Vec<Authority>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "a table with `user`, `key` or `command`")]
+pub struct Reviewer {
+    /// This person's login on this machine.
+    pub user: Option<String>,
+    /// This person's public SSH key, as its `.pub` file has it.
+    key: Option<String>,
+    /// An automatic reviewer: a program that reads a proposal and prints a decision.
+    pub command: Option<Vec<String>>,
+    /// How long that program may take. By default `1m`.
+    timeout: Option<Span>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table with `reviewers`")]
+pub struct Authority {
+    pub reviewers: Vec<String>,
+    /// By default, any.
+    pub verbs: Option<Vec<Verb>>,
+    /// By default, any.
+    pub kinds: Option<Vec<ResourceKind>>,
+    /// By default, any.
+    pub environments: Option<Vec<Environment>>,
+    /// How many different people must approve. By default 1.
+    approvals: Option<usize>,
+    /// Whoever started the session may not.
+    #[serde(default)]
+    pub independent: bool,
+}
+
+fn or(span: Option<Span>, minutes: u64) -> Duration {
+    span.map_or(Duration::from_mins(minutes), |span| span.0)
+}
+
+impl Review {
+    pub fn wait(&self, is_attended: bool) -> Duration {
+        or(self.wait, if is_attended { 5 } else { 0 })
+    }
+
+    pub fn pending_for(&self) -> Duration {
+        or(self.pending_for, 24 * 60)
+    }
+
+    pub fn approved_for(&self) -> Duration {
+        or(self.approved_for, 60)
+    }
+
+    pub fn keep_for(&self) -> Duration {
+        or(self.keep_for, 7 * 24 * 60)
+    }
+
+    pub fn timeout(&self) -> Duration {
+        or(self.timeout, 2)
+    }
+
+    pub fn is_automatic(&self, name: &str) -> bool {
+        self.reviewers.get(name).is_some_and(|reviewer| reviewer.command.is_some())
+    }
+
+    pub(crate) fn check(&self) -> Found {
+        let advice = format!("no other rule can be made to ask\nName any of: {}.", ASKABLE.join(", "));
+        require(self.ask.iter().all(|rule| ASKABLE.contains(&rule.as_str())), "ask", &advice)?;
+        for (key, span, may_be_zero) in [
+            ("wait", self.wait(true), true),
+            ("pending_for", self.pending_for(), false),
+            ("approved_for", self.approved_for(), false),
+            ("keep_for", self.keep_for(), true),
+            ("timeout", self.timeout(), false),
+        ] {
+            let advice = "this time is out of range\nChoose one from a second to a year.";
+            require(span <= LONGEST_SPAN && (may_be_zero || !span.is_zero()), key, advice)?;
+        }
+        let (mut users, mut keys) = (BTreeSet::new(), BTreeSet::new());
+        for (name, reviewer) in &self.reviewers {
+            reviewer.check().map_err(|(_, problem)| ("reviewers", format!("the reviewer `{name}`: {problem}")))?;
+            let is_another =
+                reviewer.user.iter().all(|user| users.insert(user) && (user == name || !self.is_named(user)))
+                    && reviewer.key().is_none_or(|key| keys.insert(key));
+            let advice =
+                format!("`{name}` has the user or key of another reviewer, and would count twice\nKeep one name.");
+            require(is_another, "reviewers", &advice)?;
+        }
+        self.authority.iter().try_for_each(|authority| authority.check(self))
+    }
+
+    /// Whether an entry of `authority` means the user of this name.
+    fn is_named(&self, user: &str) -> bool {
+        !self.reviewers.contains_key(user)
+            && self.authority.iter().any(|entry| entry.reviewers.iter().any(|name| name == user))
+    }
+}
+
+impl Reviewer {
+    /// Its type and its Base64, with no comment.
+    pub fn key(&self) -> Option<String> {
+        Some(self.key.as_ref()?.split_whitespace().take(2).collect::<Vec<_>>().join(" "))
+    }
+
+    pub fn timeout(&self) -> Duration {
+        or(self.timeout, 1)
+    }
+
+    fn check(&self) -> Found {
+        let is_person = self.user.is_some() || self.key.is_some();
+        require(
+            is_person != self.command.is_some(),
+            "",
+            "it is a person or a program\nGive `user` or `key`, or else `command`.",
+        )?;
+        let is_key =
+            |key: String| ["ssh-", "ecdsa-", "sk-"].iter().any(|kind| key.starts_with(kind)) && key.contains(" AAAA");
+        require(self.key().is_none_or(is_key), "", "this is not a public SSH key\nPaste the line from its .pub file.")?;
+        self.command.clone().map_or(Ok(()), |words| SecretSource::Command(words).check())
+    }
+}
+
+impl Authority {
+    pub fn approvals(&self) -> usize {
+        self.approvals.unwrap_or(1)
+    }
+
+    fn check(&self, review: &Review) -> Found {
+        let names: BTreeSet<_> = self.reviewers.iter().collect();
+        let advice = format!(
+            "{} approvals cannot come from {} reviewers\nName more, or ask for fewer.",
+            self.approvals(),
+            names.len()
+        );
+        require((1..=names.len()).contains(&self.approvals()), "authority", &advice)?;
+        let advice = "an automatic reviewer cannot be one of several people\nGive it an entry of its own.";
+        require(self.approvals() == 1 || !names.iter().any(|name| review.is_automatic(name)), "authority", advice)?;
+        let lengths = [
+            self.verbs.as_ref().map(Vec::len),
+            self.kinds.as_ref().map(Vec::len),
+            self.environments.as_ref().map(Vec::len),
+        ];
+        require(
+            !lengths.contains(&Some(0)),
+            "authority",
+            "an empty list matches nothing\nTo match anything, leave it out.",
+        )
+    }
+}

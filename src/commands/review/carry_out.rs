@@ -1,0 +1,163 @@
+//! `stockade review execute` and `resolve`. Each is a session of its own, with a gate and a log but no command.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use broker::{Authority, Broker, Credentials, DecisionPoint, Proxies, Settings, Trust};
+use clap::Args;
+use ledger::{Layers, Proposal, ProposalState, Proposals, Step};
+use policy::Proof;
+use profiles::Loaded;
+
+use crate::context::Context;
+use crate::keyring::keyring;
+use crate::output::{plain, plain_lines, print, say};
+use crate::plan::rules::SessionRules;
+use crate::review::office::{Office, first_line};
+use crate::review::origin::{Source, reload};
+use crate::review::sheet::told;
+use crate::session::start_record;
+
+#[derive(Args)]
+pub struct Resolution {
+    id: String,
+    /// You have seen that it took effect
+    #[arg(long, conflicts_with = "failed")]
+    done: bool,
+    /// You have seen that it did not
+    #[arg(long)]
+    failed: bool,
+    /// How you know, for the record
+    #[arg(long)]
+    comment: Option<String>,
+}
+
+/// Exits with 1 unless this carried it out.
+pub fn execute(context: &Context, id: &str) -> Result<u8> {
+    let (mut store, proposal) = super::find(context, id)?;
+    let (id, state) = (&proposal.id, proposal.state);
+    if state != ProposalState::Approved {
+        say(&format!("{id} is {state}, and only an approved proposal runs\n`stockade log {id}` tells its story."));
+        return Ok(1);
+    }
+    // Its facts say which profile to load, so they are checked first.
+    let checked = store.payload(&proposal).map_err(anyhow::Error::from);
+    let today = match checked.and_then(|payload| Ok((payload, reload(&proposal.facts.origin)?))) {
+        Ok((payload, today)) => {
+            let upgrades = payload.is_some_and(|payload| payload.headers.iter().any(|(name, _)| name == "upgrade"));
+            ensure!(
+                proposal.facts.method.is_some() && !upgrades,
+                "{id} is a connection, which needs its client\nHave the session try again."
+            );
+            today
+        }
+        Err(error) => {
+            store.advance(id, state, Step::noting(ProposalState::Stale, first_line(error)))?;
+            return tell_outcome(&mut store, id, None);
+        }
+    };
+    let show = |bytes: &[u8]| match io::stdout().is_terminal() {
+        true => drop(print(plain_lines(&String::from_utf8_lossy(bytes)))),
+        false => drop(io::stdout().write_all(bytes)),
+    };
+    let problem = in_own_session("execute", &proposal, today, |broker| broker.execute(id, show))?;
+    tell_outcome(&mut store, id, problem)
+}
+
+/// Exits with 1 if the outcome is still unknown.
+pub fn resolve(context: &Context, Resolution { id, done, failed, comment }: Resolution) -> Result<u8> {
+    let (mut store, proposal) = super::find(context, &id)?;
+    let Proposal { id, state, facts, .. } = &proposal;
+    ensure!(
+        *state == ProposalState::Unknown,
+        "{id} is {state}, so there is nothing to resolve\n`stockade log {id}` tells its story."
+    );
+    if done || failed {
+        if let (Err(reason), false) =
+            (facts.authority.admit(&Proof::User(context.user.clone())), context.user == facts.requester)
+        {
+            bail!(reason);
+        }
+        let note =
+            format!("resolved by {}{}", context.user, comment.map(|text| format!(": {text}")).unwrap_or_default());
+        store.advance(
+            id,
+            *state,
+            Step::noting(if done { ProposalState::Done } else { ProposalState::Failed }, note),
+        )?;
+    } else {
+        store.payload(&proposal)?;
+        if let Some(problem) =
+            in_own_session("resolve", &proposal, reload(&facts.origin)?, |broker| broker.check_destination(id))?
+        {
+            say(&format!(
+                "{id} is still unknown: {problem}\nLook at the destination yourself, then add --done or --failed."
+            ));
+            return Ok(1);
+        }
+    }
+    print(plain(&latest(&store.get(id)?)))?;
+    Ok(0)
+}
+
+fn latest(proposal: &Proposal) -> String {
+    format!("{} is {}", proposal.id, proposal.steps.last().map(told).unwrap_or_default())
+}
+
+fn tell_outcome(store: &mut Proposals, id: &str, problem: Option<String>) -> Result<u8> {
+    let proposal = store.get(id)?;
+    let next = match (proposal.state, &problem) {
+        (ProposalState::Unknown, _) => {
+            format!("\nIt may have taken effect. Settle it with `stockade review resolve {id}`.")
+        }
+        (ProposalState::Stale, _) => "\nIt will never run. The same call makes a new proposal.".into(),
+        (_, Some(problem)) => format!("\n{problem}"),
+        _ => String::new(),
+    };
+    say(&format!("{}{next}", latest(&proposal)));
+    Ok(u8::from(proposal.state != ProposalState::Done || problem.is_some()))
+}
+
+/// Returns the problem that `work` met, if any.
+fn in_own_session(
+    task: &str,
+    proposal: &Proposal,
+    (context, loaded, source): (Context, Loaded, Source),
+    work: impl FnOnce(&Broker) -> Result<(), String>,
+) -> Result<Option<String>> {
+    let (actor, keyring, ledger) = (context.actor(&loaded)?, keyring(&context, &loaded)?, context.state.ledger());
+    let credentials = Credentials::load(&loaded, &keyring)?;
+    if let Some(name) = proposal.facts.delivery.credential.as_ref().filter(|name| credentials.absent.contains(name)) {
+        bail!("the key of the credential `{name}` is missing here\nRun this where the session's key can be read.");
+    }
+    let mut hosts = loaded.profile.hosts.clone();
+    credentials.absent.iter().for_each(|credential| hosts.unbind(credential));
+    let (rules, proxies) = (SessionRules::read(&loaded, &actor)?, Proxies::for_profile(&loaded.profile)?);
+    let (trust, decision_point) = (Trust::load(&loaded)?, DecisionPoint::load(&loaded, &keyring)?);
+    let (authority, review) =
+        (Authority::new(&actor.session)?, Office::open(&context, &loaded, source, &credentials.absent, None));
+
+    let command = ["stockade", "review", task, &proposal.id].map(str::to_owned).into();
+    let layers = Layers { namespaces: Vec::new(), landlock_abi: 0, seccomp: false, gate: true, watch: false };
+    context.state.create(&ledger.logs)?;
+    let log =
+        Arc::new(ledger.begin(&actor.session, start_record(&actor, &loaded, layers, command, rules.digest, &proxies))?);
+    let settings = Settings {
+        actor,
+        hosts,
+        rules: rules.loaded,
+        trust,
+        proxies,
+        credentials,
+        authority,
+        decision_point,
+        review,
+        log: Arc::clone(&log),
+    };
+    let broker = Broker::start(settings)?;
+    let problem = work(&broker).err();
+    broker.stop().problems.iter().for_each(|problem| say(problem));
+    log.end(problem.is_some().into())?;
+    Ok(problem)
+}

@@ -1,0 +1,106 @@
+//! `stockade review approve` and `reject`.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, ensure};
+use clap::Args;
+use ledger::{Proposal, ProposalState, Proposals, Ruling, Step};
+use nix::sys::termios::{FlushArg, tcflush};
+use policy::Proof;
+
+use crate::context::Context;
+use crate::output::{plain, print};
+use crate::review::sheet::Sheet;
+use crate::review::{ruling, signature};
+
+#[derive(Args)]
+pub struct Arguments {
+    id: String,
+    /// The digest that `review show` gave. To approve away from a terminal, it is required
+    #[arg(long)]
+    digest: Option<String>,
+    /// Decide as the holder of this SSH key
+    #[arg(long, value_name = "FILE", conflicts_with = "signature")]
+    key: Option<PathBuf>,
+    /// Or hand in a signature that was made elsewhere
+    #[arg(long, value_name = "FILE")]
+    signature: Option<PathBuf>,
+    /// For the record, and for the agent
+    #[arg(long)]
+    comment: Option<String>,
+}
+
+pub struct Decision<'a> {
+    pub approves: bool,
+    pub key: Option<&'a Path>,
+    pub signature: Option<String>,
+    pub comment: Option<String>,
+    pub reading: Duration,
+}
+
+/// Exits with 1 if the user declines.
+pub fn run(
+    context: &Context,
+    Arguments { id, digest, key, signature, comment }: Arguments,
+    approves: bool,
+) -> Result<u8> {
+    let (mut store, proposal) = super::find(context, &id)?;
+    let (id, mut reading) = (&proposal.id, proposal.steps.first().map(Step::age).unwrap_or_default());
+    let read = |path: PathBuf| profiles::read_text(&path).with_context(|| format!("cannot read {}", path.display()));
+    let signature = signature.map(read).transpose()?;
+    if let Some(digest) = digest {
+        let advice = format!("Read it again with `stockade review show {id}`.");
+        ensure!(digest.trim().eq_ignore_ascii_case(&proposal.digest), "that is not the digest of {id}\n{advice}");
+    } else if approves && signature.is_none() && proposal.state == ProposalState::Pending {
+        let advice = format!("Read it with `stockade review show {id}`, and give the digest from there.");
+        ensure!(
+            io::stdin().is_terminal() && io::stdout().is_terminal(),
+            "away from a terminal, an approval needs --digest\n{advice}"
+        );
+        print(Sheet::of(&mut store, proposal.clone(), false)?.lines().join("\n"))?;
+        let (shown, mut answer) = (Instant::now(), String::new());
+        prompt("Approve this, once? Type yes: ")?;
+        io::stdin().read_line(&mut answer)?;
+        if !answer.trim().eq_ignore_ascii_case("yes") {
+            print("Not approved.")?;
+            return Ok(1);
+        }
+        reading = shown.elapsed();
+    }
+    decide(context, &mut store, &proposal, Decision { approves, key: key.as_deref(), signature, comment, reading })
+        .map(|()| 0)
+}
+
+/// What was typed before it appeared is dropped.
+pub fn prompt(text: &str) -> io::Result<()> {
+    tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
+    write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush())
+}
+
+pub fn decide(context: &Context, store: &mut Proposals, proposal: &Proposal, decision: Decision<'_>) -> Result<()> {
+    let Decision { approves, key, signature, comment, reading } = decision;
+    let (Proposal { id, facts, .. }, text, here) = (proposal, proposal.signed_text(approves), &context.workspace.root);
+    if approves {
+        store.payload(proposal)?;
+    }
+    let signature = key.map(|key| signature::sign(here, key, &text)).transpose()?.or(signature);
+    let keys = facts.authority.reviewers.iter().flat_map(|reviewer| &reviewer.proofs).filter_map(|proof| match proof {
+        Proof::Key(key) => Some(key.as_str()),
+        _ => None,
+    });
+    let proof = match &signature {
+        Some(signature) => Proof::Key(signature::signer(here, keys, &text, signature)?.into()),
+        None => Proof::User(context.user.clone()),
+    };
+    let state = store.rule(id, Ruling { signature, comment, ..ruling(proposal, approves, proof, reading) })?.state;
+    Ok(print(plain(&match state {
+        ProposalState::Pending => format!("{id} is still pending: it needs {}.", facts.authority),
+        ProposalState::Approved => format!(
+            "{id} is approved, for {}. A held call goes on now; otherwise a retry or `stockade review execute {id}` runs it.",
+            humantime::format_duration(facts.approved_for)
+        ),
+        _ => format!("{id} is {state}."),
+    }))?)
+}

@@ -1,0 +1,65 @@
+//! `stockade log PROPOSAL`: one proposal from call to result, from the store and from the logs that speak of it.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use ledger::{Event, Record, Reviewed, Session};
+use serde_json::json;
+
+use crate::context::Context;
+use crate::output::{print, print_json};
+use crate::review::sheet::headline;
+
+/// The proposal itself counts them all.
+const MOST_CALLS_TOLD: usize = 10;
+
+pub fn tell(context: &Context, id: &str, json: bool) -> Result<()> {
+    let (_, proposal) = super::review::find(context, id)?;
+    let executors = proposal.steps.iter().filter_map(|step| step.executor.as_ref());
+    let mut story = Vec::new();
+    for session in executors.chain([&proposal.facts.session]).collect::<BTreeSet<_>>() {
+        story.extend(mentions(&context.state.ledger().session(session), &proposal.id));
+    }
+    // A step that was taken while no session ran is in no log.
+    story.extend(proposal.steps.iter().map(|step| {
+        let event = Event::Review(Reviewed { proposal: proposal.id.clone(), step: step.masked() }.into());
+        Record { seq: 0, time: step.at.clone(), session: String::new(), event, prev: String::new() }
+    }));
+    story.sort_by(|one, other| one.time.cmp(&other.time));
+    // The call is logged just after its proposal is stored.
+    if let Some(call) = story.iter().position(|record| matches!(record.event, Event::Decision(_))) {
+        story[..=call].rotate_right(1);
+    }
+
+    if !json {
+        print(headline(&proposal))?;
+    }
+    for record in story {
+        match (&record.event, json) {
+            (Event::Review(_), true) => print_json(json!(record.event))?,
+            (_, true) => print_json(json!(record))?,
+            _ => super::log::show(&record.time.get(..19).unwrap_or_default().replace('T', " "), &record)?,
+        }
+    }
+    Ok(())
+}
+
+fn mentions(session: &Session, id: &str) -> Vec<Record> {
+    let (mut found, mut calls, mut permitted) = (Vec::new(), 0, None);
+    for record in session.records().into_iter().flatten() {
+        match &record.event {
+            Event::Decision(decided) if decided.proposal.as_deref() == Some(id) => {
+                calls += 1;
+                if decided.decision.verdict == policy::Verdict::Allow {
+                    permitted = Some(record.seq);
+                } else if calls > MOST_CALLS_TOLD {
+                    continue;
+                }
+            }
+            Event::Outcome(outcome) if Some(outcome.decision) == permitted => {}
+            _ => continue,
+        }
+        found.push(record);
+    }
+    found
+}

@@ -1,0 +1,66 @@
+//! The report as one page. It has no script and loads nothing, and `maud` escapes every value.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::tables::Table;
+use super::{Moment, Report};
+use crate::output::plain;
+
+/// The rest of a table is folded away.
+const ROWS_IN_VIEW: usize = 10;
+
+pub fn page(report: &Report) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "Stockade: near misses" }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                h1 { "Near misses" }
+                ul.figures { @for (value, label) in report.figures() { li { b { (value) } " " (label) } } }
+                main {
+                    div { @for table in report.tables() { (section(&table)) } }
+                    section {
+                        h2 { "Timeline, latest first (UTC)" }
+                        ol.timeline { @for moment in report.timeline.iter().rev() { (entry(moment)) } }
+                    }
+                }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn section(Table { title, head, rows }: &Table) -> Markup {
+    let table = |rows: &[Vec<String>]| {
+        html! {
+            table {
+                tr { @for name in *head { th { (name) } } }
+                @for row in rows { tr { @for cell in row { td { (cell) } } } }
+            }
+        }
+    };
+    let (first, rest) = rows.split_at(rows.len().min(ROWS_IN_VIEW));
+    html! {
+        section {
+            h2 { (title) }
+            (table(first))
+            @if !rest.is_empty() { details { summary { (rest.len()) " more" } (table(rest)) } }
+        }
+    }
+}
+
+fn entry(Moment { time, kind, text, count }: &Moment) -> Markup {
+    html! {
+        li class=(kind) {
+            time { (plain(&time.get(..19).unwrap_or_default().replace('T', " "))) }
+            " " b { (kind) @if *count > 1 { " " (count) " times" } }
+            p { (plain(text)) }
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The near misses of some sessions: what was refused or proposed, whether or not it ran.
+
+pub mod html;
+mod tables;
+mod tally;
+pub mod text;
+
+use anyhow::Result;
+use ledger::{Filter, Ledger, ProposalState, Session};
+use policy::Proof;
+use serde::Serialize;
+
+use self::tally::{Tally, push_latest};
+
+/// Nobody reads a proposal in less.
+const QUICK_MS: u64 = 3000;
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    sessions: usize,
+    /// Each call that a session made.
+    actions: u64,
+    refused: u64,
+    /// Calls that needed review. Several may share a proposal.
+    asked: u64,
+    /// Proposals, less those that a program decided.
+    prompts: u64,
+    prompts_per_hundred_actions: f64,
+    /// Lines of the logs that are not records.
+    unreadable: u64,
+    by_rule: Vec<Count>,
+    by_tier: Vec<Count>,
+    by_target: Vec<Count>,
+    repeated: Vec<Count>,
+    proposals: Vec<Proposed>,
+    quick_approvals: Vec<QuickApproval>,
+    unused_grants: Vec<String>,
+    timeline: Vec<Moment>,
+}
+
+#[derive(Default, Serialize)]
+struct Count {
+    name: String,
+    refused: u64,
+    asked: u64,
+}
+
+#[derive(Serialize)]
+struct Proposed {
+    id: String,
+    state: ProposalState,
+    call: String,
+    rules: Vec<String>,
+    tier: u8,
+    attempts: u64,
+    reviewers: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct QuickApproval {
+    proposal: String,
+    reviewer: String,
+    reading_ms: u64,
+}
+
+#[derive(Serialize)]
+struct Moment {
+    time: String,
+    /// `start`, `refused`, `asked`, or the state that a proposal entered.
+    kind: String,
+    text: String,
+    /// How often in a row.
+    count: u64,
+}
+
+impl Report {
+    /// Reads each log once, and keeps a bounded part of it.
+    pub fn of(ledger: &Ledger, sessions: &[Session]) -> Result<Self> {
+        let mut tally = Tally::default();
+        for session in sessions {
+            for line in session.lines()? {
+                tally.add(&line?);
+            }
+        }
+        let mut report = Report { sessions: sessions.len(), ..tally.finish() };
+        if let Some(mut store) = ledger.existing_proposals()? {
+            store.each(&Filter::default(), |proposal| {
+                if sessions.binary_search_by(|session| session.id.cmp(&proposal.facts.session)).is_ok() {
+                    report.add_proposal(&proposal);
+                }
+            })?;
+        }
+        report.prompts_per_hundred_actions =
+            (report.prompts as f64 * 1000.0 / report.actions.max(1) as f64).round() / 10.0;
+        report.timeline.sort_by(|one, other| one.time.cmp(&other.time));
+        tally::keep_latest(&mut report.timeline);
+        tally::keep_latest(&mut report.proposals);
+        tally::keep_latest(&mut report.quick_approvals);
+        let texts = report.timeline.iter_mut().map(|moment| &mut moment.text);
+        texts
+            .chain(report.proposals.iter_mut().map(|proposed| &mut proposed.call))
+            .for_each(|text| *text = ledger::mask(text));
+        Ok(report)
+    }
+
+    fn add_proposal(&mut self, proposal: &ledger::Proposal) {
+        let (id, facts) = (&proposal.id, &proposal.facts);
+        let is_automatic = |ruling: &ledger::Ruling| matches!(ruling.proof, Proof::Automatic(_));
+        self.prompts += u64::from(!proposal.rulings().any(is_automatic));
+        for ruling in
+            proposal.rulings().filter(|ruling| ruling.approves && ruling.reading_ms < QUICK_MS && !is_automatic(ruling))
+        {
+            let quick = QuickApproval {
+                proposal: id.clone(),
+                reviewer: ruling.reviewer.clone(),
+                reading_ms: ruling.reading_ms,
+            };
+            push_latest(&mut self.quick_approvals, quick);
+        }
+        for step in proposal
+            .steps
+            .iter()
+            .filter(|step| !matches!(step.state, ProposalState::Pending | ProposalState::Executing))
+        {
+            let text = tally::clipped(&format!("{id} {}", crate::review::sheet::told(step)));
+            self.timeline.push(Moment { time: step.at.clone(), kind: step.state.to_string(), text, count: 1 });
+        }
+        if self.timeline.len() > 2 * tally::MOST_LISTED {
+            self.timeline.sort_by(|one, other| one.time.cmp(&other.time));
+            tally::keep_latest(&mut self.timeline);
+        }
+        let proposed = Proposed {
+            id: id.clone(),
+            state: proposal.state,
+            call: tally::clipped(&proposal.title()),
+            rules: facts.rules.clone(),
+            tier: facts.action.tier,
+            attempts: proposal.attempts,
+            reviewers: proposal.rulings().map(|ruling| ruling.reviewer.clone()).collect(),
+        };
+        push_latest(&mut self.proposals, proposed);
+    }
+}

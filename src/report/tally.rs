@@ -1,0 +1,122 @@
+//! Counts a log's records as they stream by, in memory that does not grow with them.
+
+use std::collections::{BTreeSet, HashMap};
+
+use ledger::{Decided, Event, Record};
+use policy::{Verdict, word};
+
+use super::{Count, Moment, Report};
+use crate::output::command_line;
+
+pub const MOST_LISTED: usize = 1000;
+
+/// Any further name is counted under `OTHERS`.
+const MOST_NAMES: usize = 10_000;
+const OTHERS: &str = "(others)";
+
+#[derive(Default)]
+pub struct Tally {
+    report: Report,
+    by_rule: Counter,
+    by_tier: Counter,
+    by_target: Counter,
+    by_call: Counter,
+    granted: BTreeSet<String>,
+    used: BTreeSet<String>,
+}
+
+#[derive(Default)]
+struct Counter(HashMap<String, Count>);
+
+impl Tally {
+    pub fn add(&mut self, line: &[u8]) {
+        let Ok(Record { time, event, .. }) = serde_json::from_slice(line) else {
+            // A line with no line feed is still being written.
+            self.report.unreadable += u64::from(line.ends_with(b"\n"));
+            return;
+        };
+        match event {
+            Event::Start(start) => {
+                self.granted.extend(start.grants);
+                self.note(time, "start", clipped(&command_line(&start.command)));
+            }
+            Event::Decision(decided) => self.add_decision(time, decided),
+            _ => {}
+        }
+    }
+
+    fn add_decision(&mut self, time: String, Decided { decision, method, grants, proposal, .. }: Decided) {
+        self.used.extend(grants);
+        let is_stockades_own =
+            decision.verdict == Verdict::Allow && (proposal.is_some() || decision.rule == "read-state");
+        self.report.actions += u64::from(!is_stockades_own);
+        let (kind, total) = match decision.verdict {
+            Verdict::Allow => return,
+            Verdict::Review => ("asked", &mut self.report.asked),
+            Verdict::Deny => ("refused", &mut self.report.refused),
+        };
+        *total += 1;
+        let (target, action) = (clipped(&decision.action.resource), &decision.action);
+        let call = format!("{} {target} ({})", method.unwrap_or_else(|| word(action.verb)), decision.rule);
+        self.by_tier.add(format!("tier {}", action.tier), decision.verdict);
+        self.by_target.add(target, decision.verdict);
+        self.by_call.add(call.clone(), decision.verdict);
+        self.by_rule.add(decision.rule, decision.verdict);
+        self.note(time, kind, proposal.map(|id| format!("{id} ")).unwrap_or_default() + &call);
+    }
+
+    fn note(&mut self, time: String, kind: &str, text: String) {
+        match self.report.timeline.last_mut() {
+            Some(last) if last.kind == kind && last.text == text => last.count += 1,
+            _ => push_latest(&mut self.report.timeline, Moment { time, kind: kind.into(), text, count: 1 }),
+        }
+    }
+
+    pub fn finish(self) -> Report {
+        let mut repeated = self.by_call.ranked();
+        repeated.retain(|count| count.refused + count.asked > 1 && count.name != OTHERS);
+        Report {
+            by_rule: self.by_rule.ranked(),
+            by_tier: self.by_tier.ranked(),
+            by_target: self.by_target.ranked(),
+            repeated,
+            unused_grants: self.granted.difference(&self.used).cloned().collect(),
+            ..self.report
+        }
+    }
+}
+
+impl Counter {
+    fn add(&mut self, name: String, verdict: Verdict) {
+        let name = if self.0.len() < MOST_NAMES || self.0.contains_key(&name) { name } else { OTHERS.into() };
+        let count = self.0.entry(name).or_default();
+        *(if verdict == Verdict::Deny { &mut count.refused } else { &mut count.asked }) += 1;
+    }
+
+    /// The most frequent, most frequent first.
+    fn ranked(self) -> Vec<Count> {
+        let mut counts: Vec<_> =
+            self.0.into_iter().map(|(name, count)| Count { name: ledger::mask(&name), ..count }).collect();
+        counts.sort_by(|one, other| {
+            (other.refused + other.asked, &one.name).cmp(&(one.refused + one.asked, &other.name))
+        });
+        counts.truncate(MOST_LISTED);
+        counts
+    }
+}
+
+pub fn clipped(text: &str) -> String {
+    format!("{text:.200}")
+}
+
+/// It may hold up to twice the limit, until `keep_latest`.
+pub fn push_latest<T>(list: &mut Vec<T>, item: T) {
+    if list.len() >= 2 * MOST_LISTED {
+        keep_latest(list);
+    }
+    list.push(item);
+}
+
+pub fn keep_latest<T>(list: &mut Vec<T>) {
+    list.drain(..list.len().saturating_sub(MOST_LISTED));
+}

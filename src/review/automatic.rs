@@ -1,0 +1,86 @@
+//! Automatic reviewers: programs of the host that read a proposal as JSON, and print a decision.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use ledger::{Proposal, ProposalState, Proposals, Step};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use policy::Proof;
+use serde::Deserialize;
+
+use super::office::{Office, first_line};
+use super::sheet::Sheet;
+
+const LARGEST_OUTPUT: u64 = 64 << 10;
+
+#[derive(Deserialize)]
+struct Reply {
+    decision: Decision,
+    comment: Option<String>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Decision {
+    Approve,
+    Reject,
+    Pass,
+}
+
+/// In turn, until one decides. Whatever goes wrong, the proposal stays pending, and a person sees why.
+pub fn ask_each(office: &Office, proposal: &Proposal) {
+    let Ok(mut store) = office.ledger.open_proposals() else { return };
+    for reviewer in proposal.facts.authority.reviewers.iter().filter(|reviewer| reviewer.is_automatic()) {
+        let Err(error) = ask(office, &mut store, &proposal.id, &reviewer.name) else { return };
+        let note =
+            format!("the automatic reviewer {} passed it on: {:.500}", reviewer.name, ledger::mask(&first_line(error)));
+        let _ = store.advance(&proposal.id, ProposalState::Pending, Step::noting(ProposalState::Pending, note));
+    }
+}
+
+fn ask(office: &Office, store: &mut Proposals, id: &str, name: &str) -> Result<()> {
+    let settings = office.review.reviewers.get(name).context("it is not in the profile")?;
+    let (proposal, started) = (store.get(id)?, Instant::now());
+    let input = Sheet::of(store, proposal.clone(), false)?.json().to_string() + "\n";
+    let output = run(office.command(settings.command.as_deref().unwrap_or_default())?, &input, settings.timeout())?;
+    let Reply { decision, comment } = serde_json::from_str(&output).context("its output is no decision")?;
+    let comment = comment.map(|text| format!("{:.1000}", ledger::mask(&text)));
+    ensure!(decision != Decision::Pass, comment.unwrap_or_else(|| "it gave no reason".into()));
+    let ruling =
+        super::ruling(&proposal, decision == Decision::Approve, Proof::Automatic(name.into()), started.elapsed());
+    Ok(store.rule(id, ledger::Ruling { comment, ..ruling }).map(drop)?)
+}
+
+/// Its streams are files, so that neither side can stall the other.
+fn run(mut command: Command, input: &str, patience: Duration) -> Result<String> {
+    let (mut stdin, stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
+    stdin.write_all(input.as_bytes()).and_then(|()| stdin.rewind())?;
+    let mut child =
+        command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0).spawn()?;
+    let (started, is_flooding) =
+        (Instant::now(), |file: &File| file.metadata().is_ok_and(|status| status.len() > LARGEST_OUTPUT));
+    let status = loop {
+        let status = child.try_wait()?;
+        let floods = is_flooding(&stdout) || is_flooding(&stderr);
+        if let (Some(status), false) = (status, floods) {
+            break status;
+        }
+        if floods || started.elapsed() > patience {
+            if status.is_none() {
+                killpg(Pid::from_raw(child.id().try_into()?), Signal::SIGKILL)?;
+                child.wait()?;
+            }
+            ensure!(!floods, "it printed more than 64 KiB");
+            bail!("it gave no answer in {}", humantime::format_duration(patience));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    };
+    let text = |mut file: File| file.rewind().and_then(|()| std::io::read_to_string(file));
+    ensure!(status.success(), "it ended with {status}: {}", text(stderr)?.lines().last().unwrap_or_default());
+    Ok(text(stdout)?)
+}

@@ -1,0 +1,28 @@
+//! The host's side of review: showing a proposal, and getting a decision on it from a person or a program.
+
+mod automatic;
+pub mod office;
+pub mod origin;
+mod prompt;
+pub mod sheet;
+pub mod signature;
+mod text;
+
+use std::time::Duration;
+
+use ledger::{Proposal, Ruling};
+use policy::Proof;
+
+/// The store fills in the reviewer's name and authority.
+pub fn ruling(proposal: &Proposal, approves: bool, proof: Proof, reading: Duration) -> Ruling {
+    Ruling {
+        approves,
+        reviewer: String::new(),
+        authority: String::new(),
+        proof,
+        digest: proposal.digest.clone(),
+        signature: None,
+        comment: None,
+        reading_ms: reading.as_millis().try_into().unwrap_or(u64::MAX),
+    }
+}

@@ -1,0 +1,112 @@
+//! What the broker asks of the host about a proposal.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use broker::{Hold, ReviewSettings, Terms};
+use ledger::{Facts, Ledger, Origin, Proposal};
+use policy::Actor;
+use profiles::{Loaded, Review};
+use runtime::Asker;
+use serde_json::{Value, json};
+
+use super::origin::{Source, reload};
+use super::prompt::Prompter;
+use super::{automatic, signature};
+use crate::context::Context;
+use crate::keyring::host_command;
+use crate::plan::rules::SessionRules;
+
+pub struct Office {
+    pub ledger: Ledger,
+    pub review: Review,
+    source: Source,
+    /// The optional credentials that this session lacks.
+    absent: Vec<String>,
+    prompter: Option<Prompter>,
+}
+
+impl Office {
+    /// With an `asker`, calls are held for as long as it says.
+    pub fn open(
+        context: &Context,
+        loaded: &Loaded,
+        source: Source,
+        absent: &[String],
+        asker: Option<(Asker, Duration)>,
+    ) -> ReviewSettings {
+        let (ledger, review, (asker, wait)) = (context.state.ledger(), loaded.profile.review.clone(), asker.unzip());
+        let prompter = asker.map(|asker| Prompter::new(asker, ledger.clone(), context.user.clone()));
+        let office = Arc::new(Self {
+            ledger: ledger.clone(),
+            review: review.clone(),
+            source,
+            absent: absent.to_vec(),
+            prompter,
+        });
+        ReviewSettings { ledger, review, scopes: scopes(loaded), wait: wait.unwrap_or_default(), office }
+    }
+
+    pub fn command(&self, words: &[String]) -> Result<Command> {
+        host_command(words, self.source.workspace(), &self.source.writable)
+    }
+
+    fn terms(&self, facts: &Facts) -> Result<Terms> {
+        let (context, loaded, _) = reload(&facts.origin)?;
+        let actor = Actor { session: facts.session.clone(), user: facts.requester.clone(), ..context.actor(&loaded)? };
+        let (rules, scopes) = (SessionRules::read(&loaded, &actor)?.into_rules(&actor)?, scopes(&loaded));
+        let mut hosts = loaded.profile.hosts;
+        self.absent.iter().for_each(|credential| hosts.unbind(credential));
+        Ok(Terms { hosts, rules, review: loaded.profile.review, scopes })
+    }
+}
+
+fn scopes(loaded: &Loaded) -> Value {
+    let mut scopes = json!((!loaded.profile.credentials.is_empty()).then(|| loaded.table().remove("credentials")));
+    respell_paths(&mut scopes);
+    scopes
+}
+
+/// One file has many spellings, by the folder that its profile was named from.
+fn respell_paths(value: &mut Value) {
+    match value {
+        Value::String(text) if text.starts_with('/') => {
+            let path = Path::new(text);
+            if let Some((Ok(folder), name)) = path.parent().map(Path::canonicalize).zip(path.file_name()) {
+                *text = folder.join(name).to_string_lossy().into_owned();
+            }
+        }
+        Value::Array(list) => list.iter_mut().for_each(respell_paths),
+        Value::Object(table) => table.values_mut().for_each(respell_paths),
+        _ => {}
+    }
+}
+
+pub fn first_line(error: anyhow::Error) -> String {
+    format!("{error:#}").lines().next().unwrap_or_default().to_owned()
+}
+
+impl broker::Office for Office {
+    fn origin(&self) -> Result<Origin, String> {
+        self.source.origin().map_err(|error| format!("its profile cannot be read: {error:#}"))
+    }
+
+    fn terms_today(&self, facts: &Facts) -> Result<Terms, String> {
+        self.terms(facts).map_err(first_line)
+    }
+
+    fn verify_signature(&self, key: &str, text: &str, signature: &str) -> Result<(), String> {
+        signature::signer(self.source.workspace(), [key].into_iter(), text, signature).map(drop).map_err(first_line)
+    }
+
+    fn ask_programs(&self, proposal: &Proposal) {
+        automatic::ask_each(self, proposal);
+    }
+
+    fn announce(&self, proposal: &Proposal, hold: Hold) {
+        self.prompter.iter().zip([hold]).for_each(|(prompter, hold)| prompter.add(&proposal.id, hold));
+    }
+}

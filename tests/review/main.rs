@@ -1,0 +1,14 @@
+//! Proposals, decisions and their execution, judged by what the destination itself has seen.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod authority;
+mod deciders;
+mod executor;
+mod fields;
+mod outcomes;
+mod proposing;
+mod reports;
+mod scene;
+#[path = "../support/mod.rs"]
+mod support;
+mod terminal;
