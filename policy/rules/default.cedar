@@ -10,6 +10,11 @@ when { context has network && context.network.finding == "name-mismatch" };
 forbid (principal, action, resource)
 when { context has network && context.network.finding == "malformed-request" };
 
+@id("too-large")
+@why("The gate must read this request's body whole, and it is past the limit for that.")
+forbid (principal, action, resource)
+when { context has network && context.network.finding == "too-large" };
+
 @id("unlisted-host")
 @why("The profile does not list this host and port.")
 forbid (principal, action, resource)

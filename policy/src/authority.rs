@@ -37,7 +37,7 @@ pub enum Proof {
 }
 
 impl Authority {
-    /// `None` if the profile says which people decide, and names none for this.
+    /// `None` if the profile says which people decide, and names too few for this.
     pub fn over(action: &Action, review: &Review, owner: &str) -> Option<Self> {
         fn has<T: PartialEq>(list: Option<&Vec<T>>, value: &T) -> bool {
             list.is_none_or(|list| list.contains(value))
@@ -58,7 +58,7 @@ impl Authority {
         let owners = Self { name: "owner".into(), reviewers: vec![owner], approvals: 1, excluded: None };
         let owners = Some(owners).filter(|_| !review.authority.iter().any(names_people));
         let has_people = |authority: &Self| authority.reviewers.iter().any(|reviewer| !reviewer.is_automatic());
-        match entries.next() {
+        let authority = match entries.next() {
             None => owners,
             Some(first) if has_people(&first) => Some(first),
             // What a program passes on goes to the people who would decide without it.
@@ -70,7 +70,9 @@ impl Authority {
                 },
                 None => first,
             }),
-        }
+        };
+        authority
+            .filter(|authority| authority.is_met_by(authority.reviewers.iter().flat_map(|reviewer| &reviewer.proofs)))
     }
 
     /// The name of the reviewer who may approve with this proof.

@@ -63,7 +63,8 @@ impl Finding {
     pub(crate) fn rule(&self) -> &'static str {
         match self {
             Self::NameMismatch { .. } => "name-mismatch",
-            Self::Malformed(_) | Self::TooLarge(_) => "malformed-request",
+            Self::Malformed(_) => "malformed-request",
+            Self::TooLarge(_) => "too-large",
             Self::PrivateAddress(_) => "private-address",
             Self::NotHttp => "not-http",
             Self::ForeignCredential(_) => "foreign-credential",

@@ -1,7 +1,5 @@
 //! `stockade log PROPOSAL`: one proposal from call to result, from the store and from the logs that speak of it.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use ledger::{Event, Record, Reviewed, Session};
 use serde_json::json;
@@ -14,10 +12,9 @@ use crate::review::sheet::headline;
 const MOST_CALLS_TOLD: usize = 10;
 
 pub fn tell(context: &Context, id: &str, json: bool) -> Result<()> {
-    let (_, proposal) = super::review::find(context, id)?;
-    let executors = proposal.steps.iter().filter_map(|step| step.executor.as_ref());
+    let (mut store, proposal) = super::review::find(context, id)?;
     let mut story = Vec::new();
-    for session in executors.chain([&proposal.facts.session]).collect::<BTreeSet<_>>() {
+    for session in proposal.sessions() {
         story.extend(mentions(&context.state.ledger().session(session), &proposal.id));
     }
     // A step that was taken while no session ran is in no log.
@@ -40,6 +37,9 @@ pub fn tell(context: &Context, id: &str, json: bool) -> Result<()> {
             (_, true) => print_json(json!(record))?,
             _ => super::log::show(&record.time.get(..19).unwrap_or_default().replace('T', " "), &record)?,
         }
+    }
+    for correction in store.corrections(&proposal)?.iter().filter(|_| !json) {
+        print(format!("The agent says that this corrects it: {}", headline(correction)))?;
     }
     Ok(())
 }

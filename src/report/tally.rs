@@ -58,11 +58,12 @@ impl Tally {
         *total += 1;
         let (target, action) = (clipped(&decision.action.resource), &decision.action);
         let call = format!("{} {target} ({})", method.unwrap_or_else(|| word(action.verb)), decision.rule);
+        let call = proposal.map(|id| format!("{id} ")).unwrap_or_default() + &call;
         self.by_tier.add(format!("tier {}", action.tier), decision.verdict);
         self.by_target.add(target, decision.verdict);
         self.by_call.add(call.clone(), decision.verdict);
         self.by_rule.add(decision.rule, decision.verdict);
-        self.note(time, kind, proposal.map(|id| format!("{id} ")).unwrap_or_default() + &call);
+        self.note(time, kind, call);
     }
 
     fn note(&mut self, time: String, kind: &str, text: String) {

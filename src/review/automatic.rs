@@ -35,6 +35,16 @@ enum Decision {
 /// In turn, until one decides. Whatever goes wrong, the proposal stays pending, and a person sees why.
 pub fn ask_each(office: &Office, proposal: &Proposal) {
     let Ok(mut store) = office.ledger.open_proposals() else { return };
+    let is_a_persons = |earlier: &Proposal| match earlier.state {
+        ProposalState::Rejected => {
+            earlier.rulings().any(|ruling| !ruling.approves && !matches!(ruling.proof, Proof::Automatic(_)))
+        }
+        state => state == ProposalState::Unknown,
+    };
+    if !store.precedents(proposal).is_ok_and(|earlier| !earlier.iter().any(is_a_persons)) {
+        let note = "no program was asked: a call to this target was rejected by a person, or may have run";
+        return drop(store.advance(&proposal.id, ProposalState::Pending, Step::noting(ProposalState::Pending, note)));
+    }
     for reviewer in proposal.facts.authority.reviewers.iter().filter(|reviewer| reviewer.is_automatic()) {
         let Err(error) = ask(office, &mut store, &proposal.id, &reviewer.name) else { return };
         let note =

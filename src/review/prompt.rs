@@ -65,7 +65,7 @@ impl Worker {
         let code = (10_000 + RandomState::new().hash_one(id) % 90_000).to_string();
         let (prompt, choices) = match proposal.facts.authority.admit(&proof) {
             Ok(_) => (
-                format!("Type {code} to approve once or no to reject, then Enter. Esc: later."),
+                format!("Type {code} to approve or no, then Enter. Esc: later, with `stockade review`."),
                 vec!["no".into(), code],
             ),
             Err(_) => (

@@ -1,7 +1,7 @@
 //! One proposal as a reviewer sees it, in lines or as JSON.
 
 use anyhow::Result;
-use ledger::{Facts, Payload, Proposal, Proposals, Statement, Step, StoreError};
+use ledger::{Facts, Payload, Proposal, ProposalState, Proposals, Statement, Step, StoreError};
 use policy::{Proof, word};
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ pub struct Sheet {
     pub proposal: Proposal,
     /// Or why there is none.
     payload: Result<Payload, String>,
-    earlier: Option<Proposal>,
+    earlier: Vec<Proposal>,
     reveals: bool,
 }
 
@@ -23,7 +23,7 @@ impl Sheet {
             Err(StoreError::Refused(altered)) => Err(altered),
             payload => payload?.ok_or_else(|| "deleted, as `keep_for` says".into()),
         };
-        let earlier = proposal.earlier.as_ref().map(|id| store.get(id)).transpose()?;
+        let earlier = store.precedents(&proposal)?;
         proposal.steps.iter_mut().filter(|_| !reveals).for_each(|step| *step = step.masked());
         Ok(Self { proposal, payload, earlier, reveals })
     }
@@ -39,8 +39,9 @@ impl Sheet {
             "target": payload.observed.as_ref().map(|text| self.shown(text)),
             "diff": self.diff(payload),
         })));
-        sheet["earlier_steps"] =
-            json!(self.earlier.as_ref().map(|earlier| earlier.steps.iter().map(Step::masked).collect::<Vec<_>>()));
+        let precedent =
+            |earlier: &Proposal| json!({"id": earlier.id, "state": earlier.state, "decision": decision(earlier)});
+        sheet["precedents"] = self.earlier.iter().map(precedent).collect();
         sheet
     }
 
@@ -61,9 +62,10 @@ impl Sheet {
         delivery.credential.iter().for_each(|name| row("As", format!("the credential {name}")));
         row("Needs", authority.to_string());
         row("State", format!("{state}{}; calls: {attempts}", until.unwrap_or_default()));
-        if let Some(Proposal { id, state, steps, .. }) = &self.earlier {
-            let decision = steps.iter().rfind(|step| step.ruling.is_some()).map(|step| format!(": {}", told(step)));
-            row("Earlier", format!("{id}, for the same target, is {state}{}", decision.unwrap_or_default()));
+        for earlier in &self.earlier {
+            let label = if earlier.state == ProposalState::Unknown { "WARNING" } else { "Earlier" };
+            let decision = decision(earlier).map(|decision| format!(": {decision}")).unwrap_or_default();
+            row(label, format!("{}, for the same target, is {}{decision}", earlier.id, earlier.state));
         }
         steps.iter().skip(1).filter(|step| step.unverified.is_none()).for_each(|step| row("Then", told(step)));
 
@@ -116,7 +118,12 @@ impl Sheet {
         observed.as_ref().filter(|seen| seen.url.split('?').next() == payload.url.split('?').next())?;
         let (old, new) = (payload.observed.as_deref()?, str::from_utf8(&payload.body).ok()?);
         match method.as_deref()? {
-            "PUT" | "DELETE" => Some(line_diff(&self.readable(old), &self.readable(new))),
+            "PUT" | "DELETE" => {
+                let (shown, whole) =
+                    (line_diff(&self.readable(old), &self.readable(new)), line_diff(&laid_out(old), &laid_out(new)));
+                let changed = |diff: &str| diff.lines().filter(|line| line.starts_with(['+', '-'])).count();
+                Some(if changed(&shown) < changed(&whole) { shown + "A masked value changes.\n" } else { shown })
+            }
             "PATCH" => field_diff(old, new).map(|diff| self.shown(&diff)),
             _ => None,
         }
@@ -163,6 +170,10 @@ pub fn headline(proposal: &Proposal) -> String {
         facts.rules.join(", "),
         facts.workspace
     ))
+}
+
+fn decision(proposal: &Proposal) -> Option<String> {
+    proposal.steps.iter().rfind(|step| step.ruling.is_some()).map(told)
 }
 
 fn environment(facts: &Facts) -> String {

@@ -52,12 +52,25 @@ pub fn field_diff(old: &str, new: &str) -> Option<String> {
             lines.extend(values.iter().map(|value| format!("+{name}: {value:?}\n")));
         }
     }
+    // A list is replaced whole, and so is anything that gets a plain value.
+    let is_replaced = |name: &str| new.values_of(name).is_some_and(|values| !values.contains("{}"));
+    for (name, values) in old.as_sent().filter(|(name, _)| new.values_of(name).is_none()) {
+        if is_replaced("") || name.match_indices('.').any(|(dot, _)| is_replaced(&name[..dot])) {
+            lines.extend(values.iter().map(|value| format!("-{name}: {value:?}\n")));
+        }
+    }
     Some(lines)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_patch_shows_what_it_takes_out_of_a_list_and_not_what_it_leaves_alone() {
+        let diff = field_diff(r#"{"members": ["a", "b"], "name": "x"}"#, r#"{"members": ["a"]}"#);
+        assert_eq!(diff.as_deref(), Some("-members.1: \"b\"\n"));
+    }
 
     #[test]
     fn laying_out_changes_only_the_spaces_between_values() {

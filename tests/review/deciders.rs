@@ -100,3 +100,14 @@ fn a_decision_point_gets_its_token_and_can_ask_for_review() {
         assert_eq!(point.seen()[0].headers["authorization"], "Bearer fake-token");
     }
 }
+
+#[test]
+fn what_a_person_rejected_goes_back_to_a_person() {
+    let scene = with_program("exit 1", "");
+    let rejected = scene.propose(RELEASE);
+    scene.review(&["reject", &rejected]).succeeds();
+    scene.machine.write("../bot.sh", r#"echo '{"decision": "approve"}'"#);
+    scene.propose(&RELEASE.replace("1.2", "1.3"));
+    scene.review(&["show", &scene.propose(RELEASE)]).says(&format!("{rejected}, for the same target, is rejected"));
+    scene.run(REPLACE).says("[201]");
+}

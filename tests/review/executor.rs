@@ -137,3 +137,13 @@ fn a_profile_that_a_session_rewrote_is_not_obeyed() {
     scene.review(&["execute", &id]).exits(1).says("own.toml has changed");
     assert_eq!((scene.machine.has("../ran"), scene.effects()), (false, 1));
 }
+
+#[test]
+fn verify_finds_a_decision_that_was_edited_in_the_store() {
+    let scene = Scene::new("");
+    let id = scene.approved(RELEASE);
+    scene.review(&["execute", &id]).succeeds();
+    scene.machine.stockade(&["verify", &id]).finish().succeeds().says("4 of its 4 steps");
+    tamper("UPDATE steps SET step = json_replace(step, '$.ruling.reviewer', 'guest')")(&scene);
+    scene.machine.stockade(&["verify", &id]).finish().exits(1).says("its step 2");
+}

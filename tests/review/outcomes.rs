@@ -14,14 +14,16 @@ fn a_lost_reply_leaves_unknown_and_blocks_a_repeat_until_a_person_resolves_it() 
         scene.run(RELEASE).says(&format!("{id} is unknown"));
         scene.service().fault = None;
         scene.session(RELEASE).current_dir(scene.machine.folder("../other")).finish().says("cannot be repeated");
+        scene.run(&format!("{RELEASE} -H 'X-Other: 1'")).says("cannot be repeated");
         scene.review(&["execute", &id]).exits(1).says("is unknown");
         scene.review(&["resolve", &id]).exits(1).says("no `state`");
         assert_eq!((scene.server.seen().len(), scene.all().len()), (1, 1));
 
         scene.review(&["resolve", &id, "--failed", "--comment", "not in the list"]).succeeds();
-        let again = scene.approved(&format!("{RELEASE} -H 'Stockade-Corrects: {id}'"));
+        let again = scene.approved(&format!("{RELEASE} -H 'Stockade-Corrects: {id}' -H 'Idempotency-Key: own'"));
         scene.review(&["show", &again]).says(&format!("corrects: {id}")).says(&format!("Earlier  {id}"));
         scene.review(&["execute", &again]).succeeds();
+        scene.machine.stockade(&["log", &id]).finish().says(&format!("corrects it: {again}"));
         assert!(scene.server.seen().iter().all(|seen| seen.headers["idempotency-key"] == format!("stockade-{id}")));
     }
 }

@@ -158,8 +158,8 @@ fn a_payload_has_a_limit_and_is_deleted_after_its_time() {
         || std::fs::read(scene.machine.state.join("proposals.db")).unwrap().windows(8).any(|part| part == b"private\n");
     assert!(is_stored());
     scene.review(&["reject", &id]).succeeds();
-    wait_until("the payload is deleted", || scene.show(&id)["payload"].is_null());
-    assert!(!is_stored());
+    wait_until("a session has deleted the payload", || scene.run("true").status == Some(0) && !is_stored());
+    assert!(scene.show(&id)["payload"].is_null());
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn the_session_can_neither_answer_nor_draw_over_the_prompt() {
     scene.machine.write("go", "");
     wait_until("it has tried", || scene.machine.has("drawn"));
     terminal.press("no");
-    let view = terminal.displays("later. no");
+    let view = terminal.displays("review`. no");
     assert!(
         view.starts_with("Stockade asks") && view.contains("Ships a version.") && !view.contains("DRAWN"),
         "{view}"

@@ -6,7 +6,7 @@ mod store;
 mod tests;
 mod transitions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -50,7 +50,7 @@ pub struct Facts {
     pub effect: String,
     pub delivery: Delivery,
     pub authority: Authority,
-    /// Equal for identical retries.
+    /// Equal for identical retries. Its first 64 characters leave the headers out.
     pub call: String,
     pub observed: Option<Observed>,
     /// The header, and its value.
@@ -177,6 +177,11 @@ impl Step {
 impl Proposal {
     pub fn rulings(&self) -> impl Iterator<Item = &Ruling> {
         self.steps.iter().filter_map(|step| step.ruling.as_ref())
+    }
+
+    /// The one that made it, and the one that carried it out.
+    pub fn sessions(&self) -> BTreeSet<&String> {
+        self.steps.iter().filter_map(|step| step.executor.as_ref()).chain([&self.facts.session]).collect()
     }
 
     /// What was said with its last step.

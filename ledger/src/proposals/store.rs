@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use rusqlite::{Connection, OptionalExtension, Params, TransactionBehavior};
 
+use super::transitions::after;
 use super::{Payload, Proposal};
 use crate::{Ledger, digest};
 
@@ -56,14 +57,21 @@ impl Ledger {
         self.proposals.symlink_metadata().is_ok().then(|| self.open_proposals()).transpose()
     }
 
-    /// With no daemon, this is what deletes payloads when nobody looks at them. It does so once an hour at most.
+    /// With no daemon, this is what deletes payloads when nobody looks at them. A file beside the store says when
+    /// that is next due, so that most sessions need not open the store.
     pub fn tidy_proposals(&self) {
-        let stamp = self.proposals.with_extension("tidied");
-        let age = stamp.metadata().and_then(|status| status.modified()).ok().and_then(|time| time.elapsed().ok());
-        if self.proposals.exists() && age.is_none_or(|age| age > Duration::from_hours(1)) {
-            // Whoever next uses the store hears what is wrong with it.
-            let _ = std::fs::write(stamp, "\n");
-            let _ = self.open_proposals().and_then(|mut store| store.transact(|_| Ok(())));
+        let (stamp, changed) = (self.proposals.with_extension("due"), |path: &PathBuf| path.metadata()?.modified());
+        let Ok(last_change) = changed(&self.proposals) else { return };
+        let due = std::fs::read_to_string(&stamp).ok().and_then(|text| text.trim().parse::<i64>().ok());
+        if changed(&stamp).is_ok_and(|noted| noted > last_change) && due > Some(after(Duration::ZERO)) {
+            return;
+        }
+        // Whoever next uses the store hears what is wrong with it.
+        let next = |db: &Connection| {
+            Ok(db.query_row("SELECT min(deadline) FROM proposals", [], |row| row.get::<_, Option<i64>>(0))?)
+        };
+        if let Ok(due) = self.open_proposals().and_then(|mut store| store.transact(next)) {
+            let _ = std::fs::write(stamp, format!("{}\n", due.unwrap_or(i64::MAX)));
         }
     }
 
@@ -137,6 +145,28 @@ impl Proposals {
 
     pub fn get(&mut self, id: &str) -> Result<Proposal, StoreError> {
         self.transact(|db| load(db, id))
+    }
+
+    /// Of the earlier ones for its target: the latest, and the latest few that were rejected or may have run.
+    pub fn precedents(&mut self, proposal: &Proposal) -> Result<Vec<Proposal>, StoreError> {
+        self.transact(|db| {
+            let mut found = Vec::new();
+            for (condition, most) in [("state = 'unknown'", 3), ("state = 'rejected'", 3), ("1", 1)] {
+                let earlier = "target = ?1 AND rowid < (SELECT rowid FROM proposals WHERE id = ?2)";
+                let query = format!("{condition} AND {earlier} ORDER BY rowid DESC LIMIT {most}");
+                let latest = ids(db, &query, [&proposal.facts.action.resource, &proposal.id])?;
+                found.extend(latest.into_iter().filter(|id| !found.contains(id)).collect::<Vec<_>>());
+            }
+            found.iter().map(|id| load(db, id)).collect()
+        })
+    }
+
+    /// Those whose agent says that they correct it.
+    pub fn corrections(&mut self, proposal: &Proposal) -> Result<Vec<Proposal>, StoreError> {
+        let query = "workspace = ?1 AND id IN (SELECT proposal FROM steps WHERE step ->> '$.unverified.corrects' = ?2)";
+        self.transact(|db| {
+            ids(db, query, [&proposal.facts.workspace, &proposal.id])?.iter().map(|id| load(db, id)).collect()
+        })
     }
 
     /// Oldest first, one at a time.

@@ -17,6 +17,9 @@ const MOST_STATEMENTS: usize = 8;
 /// A client's own retries should not ask again at once.
 const REJECTION_STANDS_FOR: Duration = Duration::from_mins(1);
 
+/// The same call, whatever its headers, may be under way or may have run.
+const IN_DOUBT: &str = "state IN ('executing', 'unknown') AND substr(call, 1, 64) = substr(?1, 1, 64)";
+
 pub enum Proposed {
     New(Proposal),
     /// The same call has one already, which answers for this one too.
@@ -48,8 +51,8 @@ impl Proposals {
             let latest = |condition, value: &str| Ok::<_, Fault>(ids(db, &format!("{condition} = ?1 ORDER BY rowid DESC LIMIT 1"), [value])?.pop());
 
             // If a call that was taken not to have run did run after all, its key stops the repeat.
-            let same = latest("call", &facts.call)?.map(|same| load(db, &same)).transpose()?;
-            let doubted = same.filter(|same| same.state == Failed && same.steps.iter().any(|step| step.state == Unknown));
+            let same = latest("substr(call, 1, 64)", facts.call.get(..64).unwrap_or(&facts.call))?;
+            let doubted = same.map(|same| load(db, &same)).transpose()?.filter(|same| same.state == Failed);
             if let Some((_, key)) = &mut facts.idempotency {
                 *key = doubted.and_then(|same| same.facts.idempotency).map_or(format!("stockade-{id}"), |(_, key)| key);
             }
@@ -131,7 +134,7 @@ impl Proposals {
 
 fn repeat(db: &Connection, call: &str, workspace: &str, session: &str) -> Result<Option<Proposal>, Fault> {
     // An approval serves one workspace. A call that may be under way blocks its repeat from any.
-    let in_doubt = ids(db, "call = ?1 AND state IN ('executing', 'unknown')", [call])?.pop();
+    let in_doubt = ids(db, IN_DOUBT, [call])?.pop();
     let latest = ids(db, "call = ?1 AND workspace = ?2 ORDER BY rowid DESC LIMIT 1", [call, workspace])?.pop();
     let stands = |known: &Proposal| {
         let is_recent =
@@ -153,9 +156,8 @@ fn advance(db: &Connection, proposal: &Proposal, step: &Step) -> Result<(), Faul
             step.state
         )));
     }
-    let twin = "call = ?1 AND state IN ('executing', 'unknown')";
     if step.state == Executing
-        && let Some(twin) = ids(db, twin, [&facts.call])?.pop()
+        && let Some(twin) = ids(db, IN_DOUBT, [&facts.call])?.pop()
     {
         return Err(Fault::Refused(format!("the same call may have run already, as {twin}\nSettle that one first.")));
     }
@@ -195,7 +197,7 @@ pub(super) fn catch_up(db: &Connection, ledger: &Ledger) -> Result<(), Fault> {
     Ok(())
 }
 
-fn after(span: Duration) -> i64 {
+pub(super) fn after(span: Duration) -> i64 {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     now.saturating_add(span).as_millis().try_into().unwrap_or(i64::MAX)
 }

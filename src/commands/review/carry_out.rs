@@ -1,13 +1,13 @@
 //! `stockade review execute` and `resolve`. Each is a session of its own, with a gate and a log but no command.
 
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use broker::{Authority, Broker, Credentials, DecisionPoint, Proxies, Settings, Trust};
 use clap::Args;
 use ledger::{Layers, Proposal, ProposalState, Proposals, Step};
-use policy::Proof;
 use profiles::Loaded;
 
 use crate::context::Context;
@@ -28,6 +28,9 @@ pub struct Resolution {
     /// You have seen that it did not
     #[arg(long)]
     failed: bool,
+    /// Say so as the holder of this SSH key
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
     /// How you know, for the record
     #[arg(long)]
     comment: Option<String>,
@@ -66,7 +69,7 @@ pub fn execute(context: &Context, id: &str) -> Result<u8> {
 }
 
 /// Exits with 1 if the outcome is still unknown.
-pub fn resolve(context: &Context, Resolution { id, done, failed, comment }: Resolution) -> Result<u8> {
+pub fn resolve(context: &Context, Resolution { id, done, failed, key, comment }: Resolution) -> Result<u8> {
     let (mut store, proposal) = super::find(context, &id)?;
     let Proposal { id, state, facts, .. } = &proposal;
     ensure!(
@@ -74,13 +77,11 @@ pub fn resolve(context: &Context, Resolution { id, done, failed, comment }: Reso
         "{id} is {state}, so there is nothing to resolve\n`stockade log {id}` tells its story."
     );
     if done || failed {
-        if let (Err(reason), false) =
-            (facts.authority.admit(&Proof::User(context.user.clone())), context.user == facts.requester)
-        {
-            bail!(reason);
-        }
-        let note =
-            format!("resolved by {}{}", context.user, comment.map(|text| format!(": {text}")).unwrap_or_default());
+        let text = format!("resolve {id} {}\n", proposal.digest);
+        let proof = super::decide::proof(context, &proposal, &text, key.as_deref(), None)?.0;
+        let has_people = facts.authority.reviewers.iter().any(|reviewer| !reviewer.is_automatic());
+        let name = if has_people { facts.authority.admit(&proof).map_err(anyhow::Error::msg)? } else { &context.user };
+        let note = format!("resolved by {name}{}", comment.map(|text| format!(": {text}")).unwrap_or_default());
         store.advance(
             id,
             *state,

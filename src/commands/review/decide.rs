@@ -81,26 +81,43 @@ pub fn prompt(text: &str) -> io::Result<()> {
 
 pub fn decide(context: &Context, store: &mut Proposals, proposal: &Proposal, decision: Decision<'_>) -> Result<()> {
     let Decision { approves, key, signature, comment, reading } = decision;
-    let (Proposal { id, facts, .. }, text, here) = (proposal, proposal.signed_text(approves), &context.workspace.root);
+    let Proposal { id, facts, .. } = proposal;
     if approves {
         store.payload(proposal)?;
     }
-    let signature = key.map(|key| signature::sign(here, key, &text)).transpose()?.or(signature);
-    let keys = facts.authority.reviewers.iter().flat_map(|reviewer| &reviewer.proofs).filter_map(|proof| match proof {
-        Proof::Key(key) => Some(key.as_str()),
-        _ => None,
-    });
-    let proof = match &signature {
-        Some(signature) => Proof::Key(signature::signer(here, keys, &text, signature)?.into()),
-        None => Proof::User(context.user.clone()),
-    };
-    let state = store.rule(id, Ruling { signature, comment, ..ruling(proposal, approves, proof, reading) })?.state;
-    Ok(print(plain(&match state {
-        ProposalState::Pending => format!("{id} is still pending: it needs {}.", facts.authority),
+    let (proof, signature) = proof(context, proposal, &proposal.signed_text(approves), key, signature)?;
+    let decided = store.rule(id, Ruling { signature, comment, ..ruling(proposal, approves, proof, reading) })?;
+    let so_far: Vec<_> = decided.rulings().map(|ruling| ruling.reviewer.as_str()).collect();
+    Ok(print(plain(&match decided.state {
+        ProposalState::Pending => {
+            format!("{id} is still pending: it needs {}, and has that of {}.", facts.authority, so_far.join(", "))
+        }
         ProposalState::Approved => format!(
             "{id} is approved, for {}. A held call goes on now; otherwise a retry or `stockade review execute {id}` runs it.",
             humantime::format_duration(facts.approved_for)
         ),
-        _ => format!("{id} is {state}."),
+        state => format!("{id} is {state}."),
     }))?)
+}
+
+/// Who says `text`: the holder of `key` or the maker of `signature`, or else this user. Returns the signature too.
+pub fn proof(
+    context: &Context,
+    proposal: &Proposal,
+    text: &str,
+    key: Option<&Path>,
+    signature: Option<String>,
+) -> Result<(Proof, Option<String>)> {
+    let here = &context.workspace.root;
+    let Some(signature) = key.map(|key| signature::sign(here, key, text)).transpose()?.or(signature) else {
+        return Ok((Proof::User(context.user.clone()), None));
+    };
+    let keys =
+        proposal.facts.authority.reviewers.iter().flat_map(|reviewer| &reviewer.proofs).filter_map(
+            |proof| match proof {
+                Proof::Key(key) => Some(key.as_str()),
+                _ => None,
+            },
+        );
+    Ok((Proof::Key(signature::signer(here, keys, text, &signature)?.into()), Some(signature)))
 }

@@ -60,7 +60,7 @@ fn ask(context: &Context, id: &str, key: Option<&Path>) -> Result<bool> {
         let (word, comment) =
             line.split_once(' ').map_or((line.as_str(), None), |(word, rest)| (word, Some(rest.into())));
         match word.to_lowercase().as_str() {
-            word @ ("yes" | "no" | "n") => {
+            word @ ("yes" | "no" | "n") if word != "yes" || comment.is_none() => {
                 let decision =
                     Decision { approves: word == "yes", key, signature: None, comment, reading: shown.elapsed() };
                 match decide(context, &mut store, &proposal, decision) {

@@ -49,7 +49,7 @@ enum Task {
     },
     /// Let one run, once
     Approve(decide::Arguments),
-    /// Refuse one for good
+    /// Refuse one. It will never run
     Reject(decide::Arguments),
     /// Carry out an approved one from its stored payload, and print the reply
     Execute { id: String },

@@ -157,7 +157,10 @@ fn add_conditions(headers: &mut HeaderMap, facts: &Facts, payload: &Payload) {
         }
         _ => {}
     }
-    if let Some((Ok(name), key)) = facts.idempotency.as_ref().map(|(name, key)| (name.parse(), key)) {
-        add(name, key);
+    // A client's own key may differ at its next try.
+    if let Some((Ok(name), Ok(key))) =
+        facts.idempotency.as_ref().map(|(name, key)| (HeaderName::try_from(name), key.parse()))
+    {
+        headers.insert(name, key);
     }
 }

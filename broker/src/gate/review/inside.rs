@@ -1,7 +1,7 @@
 //! All that the session can do with a proposal: read its state, and add words of its own.
 
 use http::{Method, Request, Response, StatusCode};
-use ledger::{Proposal, Statement};
+use ledger::{Proposal, Statement, StoreError};
 use policy::{Call, Decision};
 use serde_json::json;
 
@@ -33,8 +33,9 @@ pub async fn answer_inside(gate: &Gate, call: &Call<'_>, mut request: Request<Up
         _ => return refuse(""),
     };
     let proposal = match own(gate, &id).await {
-        Ok(proposal) => proposal,
-        Err(problem) => return reply::text(StatusCode::NOT_FOUND, &problem),
+        Ok(Some(proposal)) => proposal,
+        Ok(None) => return reply::text(StatusCode::NOT_FOUND, &format!("this workspace has no proposal {id:?}")),
+        Err(problem) => return reply::text(StatusCode::SERVICE_UNAVAILABLE, &problem),
     };
     if request.method() == Method::POST {
         let Ok(body) = Buffered::read(request.body_mut(), STATEMENT).await else {
@@ -63,17 +64,16 @@ pub(super) fn check(statement: &Statement) -> Result<(), String> {
 }
 
 pub(super) async fn attach(gate: &Gate, id: &str, statement: Statement) -> Result<(), String> {
-    if let Some(corrected) = &statement.corrects {
-        own(gate, corrected).await?;
-    }
     let id = id.to_owned();
     gate.desk.run(move |store| store.add_statement(&id, statement)).await
 }
 
 /// Those of other workspaces do not exist here.
-async fn own(gate: &Gate, id: &str) -> Result<Proposal, String> {
-    let wanted = id.to_owned();
-    let found = gate.desk.run(move |store| store.get(&wanted)).await.ok();
-    let found = found.filter(|proposal| proposal.facts.workspace == gate.judge.actor.workspace);
-    found.ok_or_else(|| format!("this workspace has no proposal {id:?}"))
+async fn own(gate: &Gate, id: &str) -> Result<Option<Proposal>, String> {
+    let id = id.to_owned();
+    let found = gate.desk.run(move |store| match store.get(&id) {
+        Err(StoreError::Refused(_)) => Ok(None),
+        found => found.map(Some),
+    });
+    Ok(found.await?.filter(|proposal| proposal.facts.workspace == gate.judge.actor.workspace))
 }

@@ -84,7 +84,8 @@ pub fn digest_of_call(method: Option<&str>, Payload { url, headers, body, .. }: 
     };
     let mut headers: Vec<_> = headers.iter().filter(is_lasting).collect();
     headers.sort_by_key(|(name, _)| name);
-    ledger::digest(serde_json::json!([method, url, headers, ledger::digest(body)]).to_string().as_bytes())
+    let parts = [serde_json::json!([method, url, ledger::digest(body)]), serde_json::json!(headers)];
+    parts.map(|part| ledger::digest(part.to_string().as_bytes())).concat()
 }
 
 /// A request that the gate makes itself. It takes the same road as a client's.

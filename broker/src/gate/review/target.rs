@@ -105,6 +105,9 @@ pub async fn check_destination(gate: &Gate, id: &str) -> Result<(), String> {
     let (waited, patience) =
         (proposal.steps.last().map(Step::age).unwrap_or_default(), gate.desk.settings.review.timeout());
     let (state, note) = match (method.as_deref(), before.url == payload.url) {
+        (_, false) | (Some("POST"), _) => {
+            return Err("its route's `state` cannot show whether this very call took effect".into());
+        }
         // A slow server may still be at it.
         _ if now == *before && waited < patience => {
             return Err(format!(
