@@ -1,7 +1,9 @@
 //! The `stockade` binary: reads the command line, and wires the crates together.
 
+mod changes;
 mod commands;
 mod context;
+mod guard;
 mod keyring;
 mod output;
 mod plan;
@@ -50,6 +52,16 @@ enum Command {
     Identity(commands::identity::Arguments),
     /// Decide the calls that wait for a person
     Review(commands::review::Arguments),
+    /// Show what a session changed in the workspace
+    Diff(commands::diff::Arguments),
+    /// Put back what a session changed. This too can be undone
+    Undo(commands::undo::Arguments),
+    /// Bring a staged session's changes into the workspace
+    Apply(commands::apply::Arguments),
+    /// Drop a staged session's changes
+    Discard(commands::apply::Discard),
+    /// Free the space that is kept for undo
+    Prune(commands::prune::Arguments),
     /// Summarise what sessions were refused or had to ask about
     Report(commands::report::Arguments),
     /// List the recorded sessions
@@ -78,6 +90,11 @@ fn main() -> ExitCode {
         Command::Profile(arguments) => commands::profile::run(arguments).map(|()| 0),
         Command::Identity(arguments) => commands::identity::run(arguments).map(|()| 0),
         Command::Review(arguments) => commands::review::run(arguments),
+        Command::Diff(arguments) => commands::diff::run(&arguments).map(|()| 0),
+        Command::Undo(arguments) => commands::undo::run(&arguments),
+        Command::Apply(arguments) => commands::apply::run(&arguments),
+        Command::Discard(arguments) => commands::apply::discard(&arguments),
+        Command::Prune(arguments) => commands::prune::run(&arguments),
         Command::Report(arguments) => commands::report::run(arguments).map(|()| 0),
         Command::Sessions(arguments) => commands::sessions::run(&arguments).map(|()| 0),
         Command::Log(arguments) => commands::log::run(&arguments).map(|()| 0),

@@ -18,9 +18,12 @@ pub fn say(message: &str) {
     if IS_QUIET.get() {
         return;
     }
-    let lines: Vec<String> = message.lines().map(plain).collect();
     // With standard error gone there is nowhere left to complain.
-    let _ = io::stderr().write_all(format!("stockade: {}\n", lines.join("\n  ")).as_bytes());
+    let _ = io::stderr().write_all(framed(message).as_bytes());
+}
+
+pub fn framed(message: &str) -> String {
+    format!("stockade: {}\n", message.lines().map(plain).collect::<Vec<_>>().join("\n  "))
 }
 
 /// To standard output, as it is.
@@ -72,4 +75,9 @@ pub fn command_line(words: &[String]) -> String {
         |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=@%+,".contains(c));
     let quote = |word: &String| if is_bare(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
     plain(&words.iter().map(quote).collect::<Vec<_>>().join(" "))
+}
+
+/// Such as `1 file` or `2 files`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

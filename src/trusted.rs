@@ -99,12 +99,15 @@ fn digest_now(path: &Path) -> io::Result<String> {
 }
 
 fn restrictions(mut profile: Table) -> Table {
-    profile.retain(|key, _| ["files", "limits", "policy", "review"].contains(&key));
+    profile.retain(|key, _| ["files", "limits", "policy", "review", "git", "commands"].contains(&key));
+    if let Some(rules) = profile.get_mut("commands").and_then(toml::Value::as_array_mut) {
+        rules.retain(|rule| rule.get("verdict").and_then(toml::Value::as_str) != Some("allow"));
+    }
     if let Some(review) = profile.get_mut("review").and_then(toml::Value::as_table_mut) {
         review.remove("ask");
     }
     if let Some(files) = profile.get_mut("files").and_then(toml::Value::as_table_mut) {
-        files.retain(|key, _| ["secret", "sealed"].contains(&key));
+        files.retain(|key, _| ["secret", "sealed", "guarded"].contains(&key));
         for patterns in files.iter_mut().filter_map(|(_, patterns)| patterns.as_array_mut()) {
             patterns.retain(|pattern| pattern.as_str().is_some_and(|pattern| !pattern.starts_with('!')));
         }

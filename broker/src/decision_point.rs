@@ -31,7 +31,7 @@ impl DecisionPoint {
     pub(crate) async fn narrow(
         &self,
         mut local: Decision,
-        call: &Call<'_>,
+        call: Option<&Call<'_>>,
         actor: &Actor,
         upstream: &Upstream,
     ) -> Decision {
@@ -82,14 +82,15 @@ impl DecisionPoint {
 }
 
 /// It holds what the log would: no query, header or body.
-fn question(Decision { action, verdict, .. }: &Decision, call: &Call<'_>, actor: &Actor) -> Value {
+fn question(Decision { action, verdict, .. }: &Decision, call: Option<&Call<'_>>, actor: &Actor) -> Value {
     // Cerbos needs a role.
     let subject = json!({
         "session": actor.session, "workspace": actor.workspace, "profiles": actor.profiles, "cerbos.roles": ["agent"],
     });
     let resource = json!({
         "environment": action.environment, "tier": action.tier, "reversible": action.reversible, "own": action.own,
-        "host": call.host.as_str(), "method": call.http.as_ref().map_or("", |http| &http.method),
+        "host": call.map_or("", |call| call.host.as_str()),
+        "method": call.and_then(|call| call.http.as_ref()).map_or("", |http| &http.method),
     });
     json!({
         "subject": {"type": "user", "id": actor.user, "properties": subject},

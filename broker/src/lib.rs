@@ -21,7 +21,7 @@ mod upstream;
 
 pub use credentials::{Credentials, Keyring};
 pub use decision_point::DecisionPoint;
-pub use gate::{Authority, Hold, Office, ReviewSettings, Terms, explain, java_key_store};
+pub use gate::{Authority, Hold, Inquiry, Office, ReviewSettings, Terms, explain, java_key_store};
 pub use identity::{Identity, IdentityToken, Issuer, IssuerError};
 pub use mint::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Placeholders};
 pub use notices::Notice;

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use ledger::{Decided, Event, Log, Outcome};
-use policy::{Actor, Addition, Call, Decision, Rules, Verdict};
+use policy::{Actor, Addition, Call, Decision, Local, Rules, Verdict};
 use profiles::{HostName, ResourceKind};
 
 use crate::DecisionPoint;
@@ -20,6 +20,7 @@ pub struct Judge {
     pub actor: Actor,
     /// With no rules of the user's to validate at the start, parsing waits for the first call.
     pub rules: OnceLock<Result<Rules, profiles::Error>>,
+    pub has_own_rules: bool,
     pub decision_point: Option<DecisionPoint>,
     pub upstream: Arc<Upstream>,
     pub log: Arc<Log>,
@@ -51,10 +52,8 @@ impl Judge {
 
     /// The only other way to a permit. A claim exists once for each approval.
     pub fn authorize_approved(self: &Arc<Self>, call: &Call<'_>, claim: &Claim) -> Result<Permit, Refusal> {
-        let (action, why) = (call.action(), format!("The proposal {} was approved.", claim.id()));
-        let keeps_excerpt = action.kind != ResourceKind::Secret;
-        let decision =
-            Decision { verdict: Verdict::Allow, rule: "approved".into(), why, also: Vec::new(), remedy: None, action };
+        let decision = Decision::approved(claim.id(), call.action());
+        let keeps_excerpt = decision.action.kind != ResourceKind::Secret;
         let mut permit = self.permit(call, decision, Some(claim.id()))?;
         permit.excerpt = keeps_excerpt.then(Vec::new);
         Ok(permit)
@@ -65,7 +64,7 @@ impl Judge {
         let local = self.by_the_rules(call);
         match &self.decision_point {
             Some(point) if local.verdict != Verdict::Deny => {
-                Box::pin(point.narrow(local, call, &self.actor, &self.upstream)).await
+                Box::pin(point.narrow(local, Some(call), &self.actor, &self.upstream)).await
             }
             _ => local,
         }
@@ -95,19 +94,24 @@ impl Judge {
         if allowed && call.http.as_ref().is_some_and(|http| http.reads_state) {
             (decision.rule, decision.why) = ("read-state".into(), "Stockade reads a target's state for review.".into());
         }
-        let must_sync = proposal.is_some() || (allowed && decision.action.tier >= 2);
-        let record = Decided {
+        self.write(Decided {
             method: method_of(call),
             credential: call.credential().filter(|_| allowed).map(str::to_owned),
             proposal: proposal.map(str::to_owned),
             grants: if decision.verdict == Verdict::Deny { Vec::new() } else { call.grants_used(&decision.action) },
             decision,
-        };
+        })
+        .map_err(Refusal::Unrecorded)
+    }
+
+    pub fn write(&self, record: Decided) -> Result<u64, ledger::Error> {
+        let Decision { verdict, action, .. } = &record.decision;
+        let must_sync = record.proposal.is_some() || (*verdict == Verdict::Allow && action.tier >= 2);
         let written = self.log.append(Event::Decision(record)).and_then(|seq| match must_sync {
             true => self.log.sync().map(|()| seq),
             false => Ok(seq),
         });
-        written.inspect_err(|error| self.failed(error)).map_err(Refusal::Unrecorded)
+        written.inspect_err(|error| self.failed(error))
     }
 
     fn permit(
@@ -138,6 +142,16 @@ impl Judge {
     fn by_the_rules(&self, call: &Call<'_>) -> Decision {
         self.rules()
             .map_or_else(|cause| Decision::broken("rule-failed", cause, &call.action()), |rules| rules.decide(call))
+    }
+
+    pub fn decide_local(&self, local: &Local) -> Decision {
+        if local.is_ordinary() && !self.has_own_rules {
+            return Decision::ordinary(&local.action);
+        }
+        self.rules().map_or_else(
+            |cause| Decision::broken("rule-failed", cause, &local.action),
+            |rules| rules.decide_local(local),
+        )
     }
 
     pub fn failed(&self, problem: &dyn std::fmt::Display) {

@@ -47,22 +47,24 @@ pub struct Broker {
     thread: JoinHandle<Vec<String>>,
 }
 
-/// Where the session's connections are handed in, from any thread.
+/// Where the session's connections, and all that the watch asks about, are handed in, from any thread.
 #[derive(Clone)]
 pub struct Door {
-    gate: Arc<Gate>,
-    runtime: Handle,
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) runtime: Handle,
 }
 
 impl Broker {
     pub fn start(settings: Settings) -> io::Result<Self> {
         let Settings { actor, hosts, rules, trust, proxies, credentials, authority, decision_point, review, log } =
             settings;
+        let has_own_rules = rules.is_some();
         let rules = rules.map_or_else(OnceLock::new, |rules| OnceLock::from(Ok(rules)));
         let hosts = Arc::new(hosts);
         let upstream = Arc::new(Upstream::new(Arc::clone(&hosts), trust, proxies));
         let wallet = Wallet::open(credentials, actor.clone(), Arc::clone(&upstream), Some(Arc::clone(&log)));
-        let judge = Arc::new(Judge { actor, rules, decision_point, upstream, log, notices: Notices::default() });
+        let judge =
+            Arc::new(Judge { actor, rules, has_own_rules, decision_point, upstream, log, notices: Notices::default() });
         let gate = Arc::new(Gate::new(judge, hosts, wallet, authority, review));
 
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;

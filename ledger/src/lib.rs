@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 pub use mask::mask;
 pub use private_file::{create_private, replace_private};
 pub use proposals::{
-    Delivery, Facts, Filter, Observed, Origin, Payload, Proposal, ProposalState, Proposals, Proposed, Ruling,
+    Delivery, Facts, Filter, Form, Observed, Origin, Payload, Proposal, ProposalState, Proposals, Proposed, Ruling,
     Statement, Step, StoreError,
 };
 pub use record::{Claims, Decided, End, Event, Layers, Mint, Outcome, Record, Reviewed, Revoke, Start, digest};

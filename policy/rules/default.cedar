@@ -51,7 +51,7 @@ forbid (principal, action, resource)
 when { context has network && context.network.finding == "foreign-credential" };
 
 @id("read-secret")
-@why("This call would hand the session a secret, such as a further credential.")
+@why("This would hand the session a secret.")
 forbid (principal, action == Action::"read", resource)
 when { resource.kind == "secret" };
 
@@ -65,6 +65,26 @@ when { resource.kind == "secret" && action != Action::"read" };
 forbid (principal, action, resource)
 when { resource.environment == "production" && !resource.reversible };
 
+@id("sealed-file")
+@why("The host obeys this file unasked, so no session may change it.")
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "sealed-file" };
+
+@id("protected-branch")
+@why("The profile allows no work on this branch.")
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "protected-branch" };
+
+@id("not-saved")
+@why("A file is changed only once it is saved for undo.")
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "not-saved" };
+
+@id("denied-command")
+@why("The profile denies this command.")
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "denied-command" };
+
 @id("deploy")
 @why("A deploy needs a person's approval.")
 @review
@@ -75,6 +95,35 @@ forbid (principal, action == Action::"deploy", resource);
 @review
 forbid (principal, action, resource)
 when { ["iam_policy", "ci_config"].contains(resource.kind) && action != Action::"read" };
+
+@id("lost-work")
+@why("This would destroy work that git cannot restore, and that this session did not make.")
+@review
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "lost-work" };
+
+@id("published-commits")
+@why("This would rewrite commits that a remote already has.")
+@review
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "published-commits" };
+
+@id("downgrade")
+@why("This would put an older version of a package in place of the one in use.")
+@review
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "downgrade" };
+
+@id("reviewed-command")
+@why("The profile asks about this command.")
+@review
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "reviewed-command" };
+
+@id("in-session")
+@why("The walls confine it.")
+permit (principal, action, resource)
+when { context has watch };
 
 @id("granted-host")
 @why("The profile grants this host.")

@@ -9,7 +9,7 @@ use cedar_policy::{
 use profiles::Access;
 
 use crate::request_path::Reading;
-use crate::{Action, Actor, Call, Fields, Finding, word};
+use crate::{Action, Actor, Call, Fields, Finding, Local, word};
 
 pub(crate) struct Question {
     pub request: Request,
@@ -41,7 +41,26 @@ impl Vocabulary {
     }
 
     pub fn question(&self, call: &Call<'_>, action: &Action, reading: Reading) -> Fallible<Question> {
-        let name = call.resource(reading);
+        let fields = self.fields(call, reading)?;
+        self.about(call.resource(reading), action, context(call, reading, &fields)?, fields)
+    }
+
+    pub fn local_question(&self, Local { action, finding, command, .. }: &Local) -> Fallible<Question> {
+        let mut pairs = vec![("watch", Value::new_record(named([("finding", text(finding))]))?)];
+        if let Some((program, arguments)) = command.split_first() {
+            let record = [("program", text(program)), ("arguments", Value::new_set(arguments.iter().map(text)))];
+            pairs.push(("command", Value::new_record(named(record))?));
+        }
+        self.about(action.resource.clone(), action, Context::from_pairs(named(pairs))?, Vec::new())
+    }
+
+    fn about(
+        &self,
+        name: String,
+        action: &Action,
+        context: Context,
+        fields: Vec<(&str, Entity)>,
+    ) -> Fallible<Question> {
         let id = EntityUid::from_type_name_and_id(self.resource.clone(), EntityId::new(&name));
         let attributes = [
             ("name", text(name)),
@@ -54,8 +73,6 @@ impl Vocabulary {
         let branch = action.branch.as_ref().map(|branch| ("branch", text(branch)));
         let resource = Entity::new(id.clone(), named(attributes.into_iter().chain(branch)).collect(), HashSet::new())?;
         let verb = EntityUid::from_type_name_and_id(self.action.clone(), EntityId::new(word(action.verb)));
-        let fields = self.fields(call, reading)?;
-        let context = context(call, reading, &fields)?;
         let entities = [self.session.clone(), resource].into_iter().chain(fields.into_iter().map(|(_, entity)| entity));
         Ok(Question {
             request: Request::new(self.session.uid(), verb, id, context, None)?,

@@ -4,8 +4,10 @@
 mod action;
 mod authority;
 mod cedar;
+mod command;
 mod fields;
 mod grants;
+mod local;
 mod network;
 mod remedy;
 mod request_path;
@@ -15,8 +17,10 @@ mod secrets;
 
 pub use action::{Action, word};
 pub use authority::{Authority, Proof, Reviewer};
+pub use command::{Command, Hazard, Manager, Pin};
 pub use fields::Fields;
 pub use grants::grants_of;
+pub use local::Local;
 pub use network::{AwsCall, Call, Finding, Http};
 pub use remedy::Addition;
 pub use request_path::RequestPath;

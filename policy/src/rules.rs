@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::cedar::{Question, Vocabulary};
 use crate::remedy::remedy;
 use crate::request_path::Reading;
-use crate::{Action, Call};
+use crate::{Action, Call, Local};
 
 pub const SCHEMA: &str = include_str!("../rules/schema.cedarschema");
 pub const BUILT_IN_RULES: &str = include_str!("../rules/default.cedar");
@@ -171,8 +171,25 @@ impl Rules {
         decision
     }
 
+    pub fn decide_local(&self, local: &Local) -> Decision {
+        let remedy = |_: &str| match local.remedy.as_str() {
+            "" => "Ask a person to do this outside the session.".into(),
+            remedy => remedy.to_owned(),
+        };
+        self.answer(self.vocabulary.local_question(local), &local.action, remedy)
+    }
+
     fn decide_as(&self, call: &Call<'_>, action: &Action, reading: Reading) -> Decision {
-        let question = match self.vocabulary.question(call, action, reading) {
+        self.answer(self.vocabulary.question(call, action, reading), action, |rule| remedy(rule, call, action))
+    }
+
+    fn answer(
+        &self,
+        question: Result<Question, Box<dyn Error>>,
+        action: &Action,
+        remedy: impl Fn(&str) -> String,
+    ) -> Decision {
+        let question = match question {
             Ok(question) => question,
             Err(cause) => return Decision::broken("rule-failed", &cause, action),
         };
@@ -188,7 +205,7 @@ impl Rules {
         let id: &str = rule.id.as_ref();
         let remedy = (rule.verdict != Verdict::Allow).then(|| match &rule.file {
             Some(file) => format!("No flag lifts this rule. Whoever keeps {file} can change it."),
-            None => remedy(id, call, action),
+            None => remedy(id),
         });
         let also = fired.filter(|other| rule.verdict == Verdict::Review && other.id != rule.id);
         let also = also.map(|other| other.id.to_string()).collect();
@@ -201,6 +218,20 @@ impl Decision {
     pub fn broken(rule: &str, cause: &dyn std::fmt::Display, action: &Action) -> Self {
         let why = format!("The rules could not decide this action, so it is denied: {cause}.");
         Self::denial(rule, why, "Mend the rule, and start a new session.", action)
+    }
+
+    /// What the built-in rules say of an ordinary command, with no need to load them.
+    pub fn ordinary(action: &Action) -> Self {
+        let (rule, why) = ("in-session".into(), "The walls confine it.".into());
+        Self { verdict: Verdict::Allow, rule, why, also: Vec::new(), remedy: None, action: action.clone() }
+    }
+
+    pub fn approved(proposal: &str, action: Action) -> Self {
+        Self {
+            rule: "approved".into(),
+            why: format!("The proposal {proposal} was approved."),
+            ..Self::ordinary(&action)
+        }
     }
 
     /// For a refusal that no rule makes.
@@ -237,6 +268,14 @@ fn located(file: &RuleFile, error: &dyn Diagnostic) -> profiles::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_short_way_for_an_ordinary_command_agrees_with_the_rules() {
+        let actor = Actor { session: "s".into(), user: "u".into(), workspace: "/w".into(), profiles: Vec::new() };
+        let local = Local::new(profiles::Verb::Delete, profiles::ResourceKind::Command, "rm a".into(), 1);
+        assert!(local.is_ordinary());
+        assert_eq!(Rules::load(&[], &actor, &[]).unwrap().decide_local(&local), Decision::ordinary(&local.action));
+    }
 
     #[test]
     fn the_built_in_rules_fit_the_schema() {

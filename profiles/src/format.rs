@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use crate::values::VariablePattern;
 use crate::{
-    Credential, Hosts, Identity, Patterns, Published, Review, SecretSource, ServiceUrl, Size, Span, VariableName,
+    CommandRule, Credential, Hosts, Identity, Patterns, Published, Review, SecretSource, ServiceUrl, Size, Span,
+    VariableName,
 };
 
 pub const VERSION: u32 = 1;
@@ -32,6 +33,9 @@ pub struct Profile {
     pub network: Network,
     pub identity: Identity,
     pub credentials: BTreeMap<String, Credential>,
+    pub git: Git,
+    /// Rules for commands, beside the built-in ones. Of those that match, the strictest counts.
+    pub commands: Vec<CommandRule>,
     pub policy: Policy,
     pub review: Review,
     pub limits: Limits,
@@ -63,8 +67,30 @@ pub struct Files {
     pub secret: Patterns,
     /// Gitignore patterns of workspace files to make read-only.
     pub sealed: Patterns,
-    /// Gitignore patterns of workspace folders that are not searched for secrets.
+    /// Gitignore patterns of workspace folders that are neither journalled nor searched for secrets.
     pub scratch: Patterns,
+    /// Gitignore patterns of workspace files whose finished change needs review.
+    pub guarded: Patterns,
+    /// Gitignore patterns of build products, which may be destroyed unasked. A folder counts only if git ignores it.
+    pub generated: Patterns,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Git {
+    /// Patterns of branch names, such as `release/*`.
+    pub protected: Patterns,
+    /// What to do when the session edits or commits on one of those. By default `warn`.
+    pub on_protected: OnProtected,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnProtected {
+    Allow,
+    #[default]
+    Warn,
+    Deny,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -116,9 +142,15 @@ pub struct Limits {
     pub processes: Option<u32>,
     /// The room in each of /tmp, /var/tmp and /dev/shm. By default `4GiB`.
     temporary: Option<Size>,
+    /// How much one session may save for `undo`, and how much is kept of earlier ones. By default `8GiB`.
+    journal: Option<Size>,
 }
 
 impl Limits {
+    pub fn journal(&self) -> Size {
+        self.journal.unwrap_or(Size(8 << 30))
+    }
+
     pub fn temporary(&self) -> Size {
         self.temporary.unwrap_or(Size(4 << 30))
     }

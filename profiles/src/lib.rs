@@ -2,6 +2,7 @@
 
 mod builtin;
 mod check;
+mod command_rule;
 mod conditions;
 mod credentials;
 mod document;
@@ -21,6 +22,7 @@ mod text;
 mod values;
 
 pub use builtin::{BUILT_IN, BuiltIn};
+pub use command_rule::{CommandRule, CommandVerdict};
 pub use conditions::Conditions;
 pub use credentials::{
     Aws, Azure, Credential, Gcp, GithubApp, Kind, Level, OctoSts, Oidc, SecretSource, SendAs, Static, TokenExchange,
@@ -28,7 +30,7 @@ pub use credentials::{
 };
 pub use error::Error;
 pub use flags::Flags;
-pub use format::{DecisionPoint, Files, Limits, Profile, Tool, schema};
+pub use format::{DecisionPoint, Files, Git, Limits, OnProtected, Profile, Tool, schema};
 pub use host::{Access, Address, Environment, Host, Hosts};
 pub use host_name::{HostName, HostPattern};
 pub use identity::{Identity, IdentitySource};

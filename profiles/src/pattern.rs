@@ -27,18 +27,55 @@ impl Patterns {
             let mode = Mode::NO_MATCH_SLASH_LITERAL;
             pattern.matches_repo_relative_path(path.into(), name_start, Some(is_folder), Case::Sensitive, mode)
         };
-        self.0.iter().rev().find(matches).is_some_and(|Pattern(pattern)| !pattern.is_negative())
+        // Every change to a file comes here, and the last byte rules most patterns out.
+        let may_match = |Pattern(pattern): &&Pattern| {
+            pattern.text.last().is_none_or(|end| matches!(end, b'*' | b'?' | b']') || path.last() == Some(end))
+        };
+        self.0.iter().rev().filter(may_match).find(matches).is_some_and(|Pattern(pattern)| !pattern.is_negative())
+    }
+
+    /// Whether one of the folders above `path` matches.
+    pub fn holds(&self, path: &Path) -> bool {
+        self.holders(path).next().is_some()
+    }
+
+    pub fn holders<'p>(&self, path: &'p Path) -> impl Iterator<Item = &'p Path> {
+        let path = path.as_os_str().as_bytes();
+        (1..path.len())
+            .filter(|at| path[*at] == b'/')
+            .map(|at| as_path(&path[..at]))
+            .filter(|folder| self.matches(folder, true))
+    }
+
+    /// Whether it or a folder above it matches, or a link here would divert a pattern's way.
+    pub fn reaches(&self, path: &Path, is_folder: bool) -> bool {
+        self.matches(path, is_folder)
+            || self.holds(path)
+            || (!is_folder
+                && self.anchored().any(|way| {
+                    way.as_os_str().as_bytes().first() == path.as_os_str().as_bytes().first() && way.starts_with(path)
+                }))
+    }
+
+    pub fn texts(&self) -> Vec<String> {
+        self.0.iter().map(|Pattern(pattern)| pattern.to_string()).collect()
+    }
+
+    pub fn from_texts(texts: &[String]) -> Self {
+        Self(texts.iter().filter_map(gix_glob::parse).map(Pattern).collect())
     }
 
     /// The patterns that spell out a way from the top of the workspace, such as `config/*.json`.
     pub fn anchored(&self) -> impl Iterator<Item = &Path> {
-        self.positive().filter(|pattern| !pattern.mode.contains(Shape::NO_SUB_DIR)).map(as_path)
+        self.positive()
+            .filter(|pattern| !pattern.mode.contains(Shape::NO_SUB_DIR))
+            .map(|pattern| as_path(&pattern.text))
     }
 
     /// The patterns with no wildcard, each as the path that it matches at the top of the workspace.
     pub fn literal(&self) -> impl Iterator<Item = &Path> {
         let literal = self.positive().filter(|pattern| pattern.first_wildcard_pos.is_none());
-        literal.map(as_path).filter(|path| self.matches(path, true))
+        literal.map(|pattern| as_path(&pattern.text)).filter(|path| self.matches(path, true))
     }
 
     fn positive(&self) -> impl Iterator<Item = &gix_glob::Pattern> {
@@ -46,8 +83,8 @@ impl Patterns {
     }
 }
 
-fn as_path(pattern: &gix_glob::Pattern) -> &Path {
-    Path::new(std::ffi::OsStr::from_bytes(&pattern.text))
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(std::ffi::OsStr::from_bytes(bytes))
 }
 
 /// Git would take each of the refused forms and match nothing, leaving the file unprotected.

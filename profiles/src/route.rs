@@ -68,6 +68,10 @@ impl Route {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ResourceKind {
+    /// A file of the workspace.
+    Source,
+    /// A program that is started.
+    Command,
     /// A request that nothing more is known about.
     Host,
     /// The settings of CI or of a deployment.

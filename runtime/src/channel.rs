@@ -34,7 +34,7 @@ pub enum Order {
 /// From inside.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// Carries the gate's listener, the resolver's two sockets, the channel on which to ask for more sockets,
+    /// Carries the gate's listener, the resolver's two sockets, the channels on which to ask for sockets and probes,
     /// the folder of copies, and the terminal's master if there is one.
     Built,
     /// Carries the seccomp listener.

@@ -24,6 +24,7 @@ pub enum Step {
     MapOwner,
     Mount,
     MountProc,
+    Stage,
     Cover,
     EnterRoot,
     OpenTerminal,
@@ -51,6 +52,7 @@ impl Step {
             Step::MapOwner => "give an unprivileged user the use of root's",
             Step::Mount => "mount",
             Step::MountProc => "mount a fresh /proc",
+            Step::Stage => "lay an overlay over",
             Step::Cover => "mask or seal",
             Step::EnterRoot => "enter the new root",
             Step::OpenTerminal => "set up the terminal",
@@ -82,6 +84,10 @@ impl Step {
                 "This file system has no idmapped mounts. Run Stockade as an ordinary user, or `chown -R` the \
                  workspace and each write grant to one: the command then runs as that user. A device must be \
                  that user's, or open to all."
+            }
+            Step::Stage => {
+                "--staged needs a workspace with no mount inside it, and Stockade's state on a local file system other \
+                 than overlayfs. Set STOCKADE_HOME to such a folder, or do without --staged."
             }
             Step::MountProc => {
                 "A container that hides parts of /proc forbids this. Start it with \

@@ -18,7 +18,8 @@ mod watch;
 pub use error::{Error, Step};
 pub use inside::network::{GATE_ADDRESS, Resolver};
 pub use outside::{
-    Answer, Asker, Ending, Limit, Outcome, Question, Questions, Ready, Sandbox, interrupt_job, questions,
+    Answer, Asker, Ending, Limit, Outcome, Prober, Question, Questions, Ready, Sandbox, Screen, interrupt_job,
+    questions,
 };
-pub use walls::{Access, Command, Content, Cover, Limits, Mount, Owner, Treatment, User, Walls, is_within};
-pub use watch::{Intent, Watcher};
+pub use walls::{Access, Command, Content, Cover, Limits, Mount, Owner, Stage, Treatment, User, Walls, is_within};
+pub use watch::{Caller, Change, Effect, Exec, Intent, Ruling, Watcher};

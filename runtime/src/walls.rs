@@ -13,6 +13,7 @@ pub struct Walls {
     /// All that the new root holds, in any order. Of two at one path, the later lies on top.
     pub mounts: Vec<Mount>,
     pub covers: Vec<Cover>,
+    pub stage: Option<Stage>,
     /// Connections to these ports of loopback go to the gate.
     pub host_ports: Vec<u16>,
     /// The Landlock ABI to enforce: at most [`crate::confine::landlock_abi`].
@@ -84,6 +85,16 @@ pub enum Owner {
     User,
     /// As `User`, and Stockade may make mount points in it.
     Session,
+}
+
+/// An overlay on the mount at `at`, whose host files then stay as they are.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Stage {
+    #[serde(with = "path_bytes")]
+    pub at: PathBuf,
+    /// On the host. It holds the user's folders `upper`, which gets the changes, and `work`.
+    #[serde(with = "path_bytes")]
+    pub folder: PathBuf,
 }
 
 /// An exception inside a mount. It is put back if the host replaces the file beneath it.

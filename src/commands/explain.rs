@@ -7,17 +7,21 @@ use anyhow::{Result, anyhow};
 use broker::Credentials;
 use clap::{ArgGroup, Args};
 use nix::unistd::{AccessFlags, access};
-use policy::{Authority, Verdict, word};
-use profiles::Loaded;
+use policy::{Authority, Command, Decision, Local, Rules, Verdict, word};
+use profiles::{Loaded, ResourceKind, Verb};
 use runtime::Intent;
 use serde::Serialize;
+use workspace::{Classes, Role};
 
 use super::GrantChoice;
+use crate::changes::header;
 use crate::context::Context;
+use crate::guard::{barred, by_the_profile};
 use crate::output::{plain_lines, print, print_json, say};
 use crate::plan::reach::{Finding, Reach};
 use crate::plan::rules::SessionRules;
 use crate::plan::{Grants, Ingredients, Plan};
+use crate::review::origin::Source;
 use crate::session::FileRefusal;
 
 #[derive(Args)]
@@ -40,7 +44,7 @@ pub struct Arguments {
     /// Print the answer as one JSON object
     #[arg(long)]
     json: bool,
-    /// Ask whether this command can start
+    /// Ask about running this command
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -66,8 +70,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let answer = match arguments {
         Arguments { url: Some(request), data, .. } => asker.request(request, data.as_deref().unwrap_or_default())?,
         Arguments { read: Some(path), .. } => asker.path(&asker.plan()?, path, Intent::Read),
-        Arguments { write: Some(path), .. } => asker.path(&asker.plan()?, path, Intent::Write),
-        Arguments { command, .. } => asker.program(command.first().map(Path::new).unwrap_or(Path::new("")))?,
+        Arguments { write: Some(path), .. } => asker.write(path)?,
+        Arguments { command, .. } => asker.command(command)?,
     };
     if arguments.json {
         print_json(serde_json::to_string(&answer)?)?;
@@ -89,21 +93,25 @@ struct Asker<'a> {
 
 impl Asker<'_> {
     fn request(&self, request: &str, body: &str) -> Result<Answer> {
-        let Self { context, loaded } = self;
+        let loaded = self.loaded;
         let unreadable = |cause: &dyn std::fmt::Display| {
             anyhow!("{request:?} is not a request: {cause}\nWrite it like 'GET https://api.example.com/v1'.")
         };
         let (method, url) = request.trim().split_once(char::is_whitespace).unwrap_or(("GET", request));
         let url = url.trim().parse().map_err(|cause| unreadable(&cause))?;
-        let actor = context.actor(loaded)?;
-        let rules = SessionRules::read(loaded, &actor)?.into_rules(&actor)?;
+        let rules = self.rules()?;
         let mut hosts = loaded.profile.hosts.clone();
         Credentials::absent(loaded).for_each(|credential| hosts.unbind(credential));
         let (decision, credential) =
             broker::explain(&hosts, &rules, &method.to_uppercase(), &url, body).map_err(|cause| unreadable(&cause))?;
-        let policy::Decision { verdict, rule, why, mut remedy, action, .. } = decision;
+        let credential = credential.filter(|_| decision.verdict == Verdict::Allow);
+        Ok(Answer { credential, ..self.answer(decision) })
+    }
+
+    fn answer(&self, Decision { verdict, rule, why, mut remedy, action, .. }: Decision) -> Answer {
+        let Self { context, loaded } = self;
         if verdict == Verdict::Review {
-            remedy = Some(match Authority::over(&action, &loaded.profile.review, &actor.user) {
+            remedy = Some(match Authority::over(&action, &loaded.profile.review, &context.user) {
                 Some(authority) => format!("It needs {authority}."),
                 None => "The profile names nobody who may approve it. Add to `authority` under [review].".into(),
             });
@@ -111,8 +119,53 @@ impl Asker<'_> {
         if verdict != Verdict::Deny && loaded.profile.policy.authzen.is_some() {
             say("note: the decision point was not asked, and may narrow this");
         }
-        let credential = credential.filter(|_| verdict == Verdict::Allow);
-        Ok(Answer { verdict, verb: word(action.verb), resource: action.resource, rule, why, remedy, credential })
+        Answer { verdict, verb: word(action.verb), resource: action.resource, rule, why, remedy, credential: None }
+    }
+
+    fn rules(&self) -> Result<Rules> {
+        let actor = self.context.actor(self.loaded)?;
+        SessionRules::read(self.loaded, &actor)?.into_rules(&actor)
+    }
+
+    /// The walls first, and then the watch.
+    fn write(&self, path: &Path) -> Result<Answer> {
+        let Self { context, loaded } = self;
+        let answer = self.path(&self.plan()?, path, Intent::Write);
+        let (path, source) = (Path::new(&answer.resource), Source::of(context, &[], &Default::default(), loaded));
+        let classes = Classes::of(&header(context, loaded, &source, Role::Run));
+        let is_guarded =
+            classes.scope.relative(path).is_some_and(|relative| loaded.profile.files.guarded.reaches(relative, false));
+        let local = match classes.barring(path, false, Path::exists) {
+            _ if answer.verdict == Verdict::Deny => return Ok(answer),
+            Some(class) => barred(path, class),
+            None if is_guarded && classes.scope.covers(path) => {
+                Local::new(Verb::Write, ResourceKind::CiConfig, answer.resource, 2)
+            }
+            None => return Ok(answer),
+        };
+        Ok(self.answer(self.rules()?.decide_local(&local)))
+    }
+
+    /// Nothing runs, so there is no look at what it would destroy.
+    fn command(&self, words: &[OsString]) -> Result<Answer> {
+        let named = words.first().map(Path::new).unwrap_or(Path::new(""));
+        let start = self.program(named)?;
+        let mut command = Command::derive(named, Path::new(&start.resource), words);
+        let decision = self.rules()?.decide_local(&by_the_profile(&mut command, &self.loaded.profile.commands));
+        Ok(match (start.verdict, decision.verdict) {
+            (Verdict::Allow, Verdict::Allow) if !command.hazards.is_empty() => {
+                let why = "It is looked at first, and needs review only if it would lose work, rewrite published commits or \
+                           downgrade a package.";
+                self.answer(Decision {
+                    verdict: Verdict::Review,
+                    rule: "look-first".into(),
+                    why: why.into(),
+                    ..decision
+                })
+            }
+            (Verdict::Allow, Verdict::Review | Verdict::Deny) => self.answer(decision),
+            _ => start,
+        })
     }
 
     fn plan(&self) -> Result<Plan> {

@@ -1,5 +1,9 @@
 //! One file for each subcommand, and the arguments that several of them share.
 
+pub mod apply;
+mod chosen;
+mod confirm;
+pub mod diff;
 pub mod doctor;
 pub mod explain;
 pub mod identity;
@@ -7,12 +11,14 @@ pub mod init;
 pub mod learn;
 pub mod log;
 pub mod profile;
+pub mod prune;
 pub mod report;
 pub mod review;
 pub mod run;
 pub mod sessions;
 mod story;
 pub mod trust;
+pub mod undo;
 pub mod verify;
 
 use anyhow::{Context as _, Result, bail};

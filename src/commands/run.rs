@@ -21,6 +21,9 @@ pub struct Arguments {
     /// Offer a port of the session on the host's 127.0.0.1
     #[arg(long, value_name = "[HOST_PORT:]PORT")]
     publish: Vec<String>,
+    /// Work on an overlay. Nothing reaches the workspace until `stockade apply`
+    #[arg(long)]
+    staged: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -28,9 +31,9 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn request(self) -> Request {
-        let Self { grants, read, write, publish, command } = self;
+        let Self { grants, read, write, publish, staged, command } = self;
         let flags = profiles::Flags { read, write, publish, ..grants.flags() };
-        Request { profiles: grants.profile.profiles, flags, command, watches_reads: false }
+        Request { profiles: grants.profile.profiles, flags, command, learns: false, is_staged: staged }
     }
 }
 

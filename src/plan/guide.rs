@@ -16,7 +16,11 @@ If the task needs more, tell the user which flag to start the next session with:
 
 Some requests need a person's approval. One is held, or refused with a proposal's id: tell the user, and send the same
 request again once it is approved. The headers `Stockade-Reason` and `Stockade-Evidence` tell the reviewer why.
-`http://stockade.internal/proposals/ID` gives its state.";
+`http://stockade.internal/proposals/ID` gives its state.
+
+So does a command that deploys, or that would destroy work that git cannot restore and that you did not make. It fails
+with EPERM, and says what is at stake and a safe way. Changes to CI and deployment files are reviewed when the session
+ends. You cannot make secret files, git hooks, `.envrc`, or editor and agent settings.";
 
 pub(super) fn text(Ingredients { context, loaded, grants, .. }: &Ingredients<'_>, survey: &Survey) -> String {
     let profile = &loaded.profile;

@@ -32,6 +32,8 @@ pub struct Plan {
     pub command: Command,
     /// Sealed paths with nothing at them yet, to be swept at the end.
     pub absent_seals: Vec<PathBuf>,
+    /// The masked files that a reviewer may show.
+    pub askable_secrets: Vec<PathBuf>,
     _mount_points: std::fs::File,
 }
 
@@ -88,6 +90,7 @@ impl Ingredients<'_> {
         let in_home = view.0.iter().filter_map(|mount| mount.at.strip_prefix(&context.home).ok());
         let _mount_points = mount_points::claim(&private_home, in_home.filter(|path| path.file_name().is_some()))
             .with_context(|| format!("cannot keep a list of mount points beside {}", private_home.display()))?;
+        let askable_secrets = protection::askable_secrets(self, survey.secret);
         let limits = &loaded.profile.limits;
         let walls = Walls {
             user,
@@ -100,7 +103,8 @@ impl Ingredients<'_> {
                 memory: limits.memory.map(|size| size.0),
                 processes: limits.processes,
             },
-            watches_reads: false,
+            watches_reads: !askable_secrets.is_empty(),
+            stage: None,
         };
         let command = Command {
             program,
@@ -108,7 +112,7 @@ impl Ingredients<'_> {
             environment: environment.into_iter().collect(),
             directory: context.directory.clone(),
         };
-        Ok(Plan { walls, command, absent_seals, _mount_points })
+        Ok(Plan { walls, command, absent_seals, askable_secrets, _mount_points })
     }
 }
 

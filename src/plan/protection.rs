@@ -34,7 +34,7 @@ pub(super) fn covers(
     let key_files = keys::files(&loaded.profile, context);
     let obeyed = profiles.chain(loaded.profile.named_files()).chain(&key_files).chain(&own_binary);
     for path in obeyed.chain(&survey.sealed).map(PathBuf::as_path).chain(loaded.profile.paths_in_commands()) {
-        let resolved = look_up(path)?;
+        let resolved = look_up(within_reach(path))?;
         // A link on the way could be pointed elsewhere, so it is sealed too.
         chosen.extend(resolved.links.into_iter().filter(|link| is_writable(link)).map(|link| (link, Treatment::Seal)));
         match (is_writable(&resolved.real), resolved.exists) {
@@ -45,7 +45,7 @@ pub(super) fn covers(
     }
 
     for path in &survey.git_configs {
-        let real = look_up(path)?.real;
+        let real = look_up(within_reach(path))?.real;
         if let Some((treatment, content)) = chosen.get_mut(&real).zip(git_config::first_content(&real)) {
             *treatment = Treatment::Copy(content);
         }
@@ -58,7 +58,12 @@ pub(super) fn covers(
         view.0.retain(|mount| !is_within(&mount.at, &real));
         secrets.push(real);
     }
-    chosen.extend(secrets.into_iter().filter(|path| view.access(path).is_some()).map(|path| (path, Treatment::Mask)));
+    chosen.extend(
+        secrets
+            .into_iter()
+            .filter(|path| view.access(path).is_some())
+            .map(|path| (within_reach(&path).to_owned(), Treatment::Mask)),
+    );
 
     // Nothing can be mounted beneath a mask, and nothing needs to be.
     let mut covers: Vec<Cover> = Vec::new();
@@ -77,4 +82,24 @@ pub(super) fn covers(
     absent.sort();
     absent.dedup();
     Ok((covers, absent))
+}
+
+/// What lies too deep for the kernel to name is covered with its folder.
+fn within_reach(path: &Path) -> &Path {
+    path.ancestors().find(|above| above.as_os_str().len() < 4000).unwrap_or(path)
+}
+
+/// No reviewer can show a key of the broker's.
+pub(super) fn askable_secrets(
+    Ingredients { context, loaded, .. }: &Ingredients<'_>,
+    mut secrets: Vec<PathBuf>,
+) -> Vec<PathBuf> {
+    if !loaded.profile.review.ask.iter().any(|rule| rule == "read-secret") {
+        return Vec::new();
+    }
+    let keys = [keys::files(&loaded.profile, context), keys::token_folders(&loaded.profile, context)].concat();
+    for key in keys.iter().filter_map(|path| resolve(path).ok()) {
+        secrets.retain(|secret| !secret.starts_with(&key.real) && !key.real.starts_with(secret));
+    }
+    secrets
 }

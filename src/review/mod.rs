@@ -3,7 +3,7 @@
 mod automatic;
 pub mod office;
 pub mod origin;
-mod prompt;
+pub mod prompt;
 pub mod sheet;
 pub mod signature;
 mod text;

@@ -107,6 +107,6 @@ impl broker::Office for Office {
     }
 
     fn announce(&self, proposal: &Proposal, hold: Hold) {
-        self.prompter.iter().zip([hold]).for_each(|(prompter, hold)| prompter.add(&proposal.id, hold));
+        self.prompter.iter().zip([hold]).for_each(|(prompter, hold)| prompter.add(proposal, hold));
     }
 }

@@ -45,6 +45,9 @@ impl Source {
     }
 
     pub fn origin(&self) -> Result<Origin> {
+        if self.texts.is_empty() && self.named_files.is_empty() {
+            return Ok(self.origin.clone());
+        }
         let context = Context::at(self.origin.directory.clone())?;
         let is_exposed = |path: &&PathBuf| context.is_exposed(path, &self.writable);
         let entry = |path: &PathBuf, text: &str| {

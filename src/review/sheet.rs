@@ -1,7 +1,7 @@
 //! One proposal as a reviewer sees it, in lines or as JSON.
 
 use anyhow::Result;
-use ledger::{Facts, Payload, Proposal, ProposalState, Proposals, Statement, Step, StoreError};
+use ledger::{Facts, Form, Payload, Proposal, ProposalState, Proposals, Statement, Step, StoreError};
 use policy::{Proof, word};
 use serde_json::{Value, json};
 
@@ -30,15 +30,18 @@ impl Sheet {
 
     pub fn json(&self) -> Value {
         let mut sheet = summary(&self.proposal);
-        sheet["payload"] = json!(self.payload.as_ref().ok().map(|payload| json!({
-            "url": self.shown(&payload.url),
-            "headers": self.headers(payload),
-            "body": self.shown(&String::from_utf8_lossy(&payload.body)),
-            "bytes": payload.body.len(),
-            "is_text": str::from_utf8(&payload.body).is_ok(),
-            "target": payload.observed.as_ref().map(|text| self.shown(text)),
-            "diff": self.diff(payload),
-        })));
+        sheet["payload"] = json!(self.payload.as_ref().ok().map(|payload| match &payload.local {
+            Some(_) => json!({"evidence": payload.observed.as_ref().map(|text| self.shown(text))}),
+            None => json!({
+                "url": self.shown(&payload.url),
+                "headers": self.headers(payload),
+                "body": self.shown(&String::from_utf8_lossy(&payload.body)),
+                "bytes": payload.body.len(),
+                "is_text": str::from_utf8(&payload.body).is_ok(),
+                "target": payload.observed.as_ref().map(|text| self.shown(text)),
+                "diff": self.diff(payload),
+            }),
+        }));
         let precedent =
             |earlier: &Proposal| json!({"id": earlier.id, "state": earlier.state, "decision": decision(earlier)});
         sheet["precedents"] = self.earlier.iter().map(precedent).collect();
@@ -74,6 +77,14 @@ impl Sheet {
             lines.extend(text.split_terminator('\n').map(|line| format!("  | {}", line.replace('\t', "    "))));
         };
         match &self.payload {
+            Ok(Payload { local: Some(_), observed: Some(evidence), .. }) => {
+                let shown = self.shown(evidence);
+                let masked = if shown == *evidence { "" } else { ". Part is masked: `review show --reveal`" };
+                quote(
+                    format!("{}{masked}", if facts.form == Form::Edit { "The change" } else { "What the watch saw" }),
+                    &shown,
+                )
+            }
             Ok(payload) if facts.method.is_some() => self.quote_payload(payload, &mut quote),
             Ok(_) => {}
             Err(reason) => quote(format!("Payload  {reason}"), ""),
@@ -154,7 +165,7 @@ pub fn summary(Proposal { id, state, digest, facts, earlier, attempts, deadline,
         "id": id, "state": state, "digest": digest, "attempts": attempts, "earlier": earlier,
         "expires": deadline.filter(|_| !state.has_ended()).map(|end| humantime::format_rfc3339_seconds(end).to_string()),
         "session": facts.session, "requester": facts.requester, "workspace": facts.workspace,
-        "method": facts.method, "action": facts.action, "effect": facts.effect, "rules": facts.rules, "why": facts.why,
+        "form": facts.form, "method": facts.method, "action": facts.action, "effect": facts.effect, "rules": facts.rules, "why": facts.why,
         "credential": facts.delivery.credential, "authority": facts.authority, "observed": facts.observed,
         "tier_mismatch": claims.any(|tier| tier != facts.action.tier),
         "steps": steps,

@@ -4,9 +4,9 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use broker::Notice;
-use ledger::{Proposal, ProposalState};
+use ledger::{Form, Proposal, ProposalState};
 use policy::word;
-use profiles::{Limits, Loaded};
+use profiles::{Limits, Loaded, ResourceKind};
 use runtime::{Access, Intent, Limit};
 
 use super::{Ended, FileRefusal};
@@ -57,6 +57,16 @@ pub fn tell_of_proposals(open: &[Proposal]) {
     for proposal in open.iter().take(MOST_NOTICES_SHOWN) {
         let Proposal { id, state, .. } = proposal;
         let next = match state {
+            ProposalState::Pending if proposal.facts.form == Form::Edit => {
+                format!(
+                    "The edit is set aside there, and the files are as they were. `stockade review approve {id}` applies it."
+                )
+            }
+            ProposalState::Pending | ProposalState::Approved
+                if matches!(proposal.facts.form, Form::Command | Form::Secret) =>
+            {
+                "Once it is approved, with `stockade review`, a retry runs it.".into()
+            }
             ProposalState::Pending => {
                 format!("Decide it with `stockade review`. Then retry, or run `stockade review execute {id}`.")
             }
@@ -90,6 +100,9 @@ pub fn on_notice(notice: &Notice) -> String {
         Notice::Refused { method, decision, .. } => {
             let verb = method.clone().unwrap_or_else(|| word(decision.action.verb));
             let (resource, rule, remedy) = (&decision.action.resource, &decision.rule, decision.remedy.as_deref());
+            // A command was told the rest on its own standard error.
+            let (resource, remedy) =
+                (resource.replace('\n', "\\n"), remedy.filter(|_| decision.action.kind != ResourceKind::Command));
             format!("refused {verb} {resource} (rule {rule})\n{}", remedy.unwrap_or_default())
         }
     }

@@ -3,36 +3,60 @@
 use std::io;
 use std::path::PathBuf;
 
+use anyhow::Result;
+use broker::Door;
 use nix::errno::Errno;
 use profiles::Loaded;
 use runtime::{Ending, Limit, Treatment};
-use workspace::git_config;
+use workspace::{Journal, Role, git_config};
 
 use super::advice;
+use crate::changes::{self, guarded};
+use crate::context::Context;
 use crate::output::say;
 use crate::plan::Plan;
 
 const OUT_OF_TIME: u8 = 124;
+const REFUSED: u8 = 126;
 const KILLED: u8 = 128 + 9;
 const MOST_KEYS_NAMED: usize = 5;
 
-pub fn sweep(plan: &Plan, session: &str) {
-    for swept in workspace::sweep(&plan.absent_seals, session) {
-        say(&match swept {
-            Ok(path) => format!(
-                "the session made a file that the host would obey. It is now {}\nRead it before you rename it back.",
-                path.display()
-            ),
-            Err(error) => error.to_string(),
-        });
+/// `ask` puts a proposal to the user, if there is one to ask.
+pub fn close_journal(
+    context: &Context,
+    loaded: &Loaded,
+    door: &Door,
+    journal: &mut Journal,
+    ask: impl FnOnce(&str),
+) -> Result<()> {
+    if journal.header.role == Role::Run {
+        changes::sweep(context, journal, None);
+        guarded::settle(context, door, &guarded::find(context, journal, None)?, journal, ask)?;
     }
+    if !journal.is_empty() {
+        journal.finish(None)?;
+        context.journals().trim(loaded.profile.limits.journal().0);
+    }
+    if context.journals().is_staged(&journal.id) {
+        say(
+            "the session's changes are staged. See them with `stockade diff`, then `stockade apply` or `stockade discard`",
+        );
+    }
+    Ok(())
 }
 
-pub fn carry_back(plan: &Plan, changed: Vec<(PathBuf, io::Result<Vec<u8>>)>) {
+pub fn carry_back(plan: &Plan, journal: &mut Journal, changed: Vec<(PathBuf, io::Result<Vec<u8>>)>) {
     for (path, last) in changed {
         let cover = plan.walls.covers.iter().find(|cover| cover.at == path);
         let Some(Treatment::Copy(first)) = cover.map(|cover| &cover.treatment) else { continue };
-        match last.map(|last| git_config::carry_back(&path, first, &last)) {
+        if plan.walls.stage.is_some() {
+            say(&format!("the changes to {} ended with the session, since it was staged", path.display()));
+            continue;
+        }
+        match last
+            .and_then(|last| journal.save(&path, true).map(|()| last))
+            .map(|last| git_config::carry_back(&path, first, &last))
+        {
             Ok(Ok(dropped)) if dropped.is_empty() => {}
             Ok(Ok(dropped)) => say(&format!(
                 "these changes to {} ended with the session: {}{}\n\
@@ -70,10 +94,12 @@ pub fn exit_status(ending: Ending, plan: &Plan, loaded: &Loaded) -> u8 {
             say(&format!("{program}: not found in the sandbox\n{next}"));
             127
         }
+        // The watch has said why.
+        Ending::NotStarted { errno } if Errno::from_raw(errno) == Errno::EPERM => REFUSED,
         Ending::NotStarted { errno } => {
             let cause = Errno::from_raw(errno).desc();
             say(&format!("{program}: cannot be run: {cause}\nCheck that it is an executable file."));
-            126
+            REFUSED
         }
     }
 }

@@ -2,30 +2,37 @@
 
 pub mod advice;
 mod epilogue;
+mod errand;
+mod journal;
+mod mentions;
 mod published;
 mod witness;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Result;
 use broker::{Authority, Broker, Credentials, DecisionPoint, Notice, Proxies, Remains, Settings, Trust};
 use ledger::{Layers, Start};
 use policy::Actor;
 use profiles::{Flags, Loaded};
-use runtime::{Limit, Sandbox, Watcher};
+use runtime::{Ending, Limit, Sandbox};
 
+pub use self::errand::Errand;
 use self::witness::Witness;
 pub use self::witness::{FileRefusal, Sightings};
-use crate::FAILED;
 use crate::context::Context;
+use crate::guard::Guard;
 use crate::keyring::keyring;
 use crate::output::say;
 use crate::plan::rules::SessionRules;
 use crate::plan::{Grants, Ingredients, Plan, trusted_authorities};
 use crate::review::office::Office;
 use crate::review::origin::Source;
+use crate::review::prompt;
+use crate::{FAILED, changes};
 
 pub struct Request {
     pub profiles: Vec<String>,
@@ -33,7 +40,8 @@ pub struct Request {
     /// Not empty.
     pub command: Vec<OsString>,
     /// Note every path that the command reads, too.
-    pub watches_reads: bool,
+    pub learns: bool,
+    pub is_staged: bool,
 }
 
 /// A session that has ended, and all that may explain its status.
@@ -48,11 +56,12 @@ pub struct Ended {
     pub interrupted: bool,
 }
 
-pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Result<Ended> {
+pub fn run(Request { profiles, flags, command, learns, is_staged }: Request) -> Result<Ended> {
     // First of all, so that init is a copy of a process that knows nothing yet.
     let sandbox = Sandbox::prepare(runtime::confine::fully)?;
 
     let context = Context::current()?;
+    changes::recover(&context)?;
     let loaded = context.load(&profiles, &flags)?;
     let actor = context.actor(&loaded)?;
     let grants = Grants::check(&context, &loaded)?;
@@ -74,7 +83,9 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
         authorities: trusted_authorities(&authority, &trust, &hosts),
     };
     let mut plan = ingredients.plan(command[0].clone(), command[1..].to_vec())?;
-    plan.walls.watches_reads = watches_reads;
+    plan.walls.watches_reads |= learns;
+    let source = Source::of(&context, &profiles, &flags, &loaded);
+    let journal = journal::begin(&context, &loaded, &source, &mut plan, &actor.session, is_staged)?;
     sandbox.build(&plan.walls, &plan.command)?;
 
     // While the walls go up.
@@ -82,9 +93,7 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
     let proxies = Proxies::for_profile(&loaded.profile)?;
     let published = published::listen(&loaded)?;
     let wait = loaded.profile.review.wait(std::io::stdin().is_terminal());
-    let (asker, questions) =
-        (!wait.is_zero() && loaded.profile.has_network()).then(runtime::questions).transpose()?.unzip();
-    let source = Source::of(&context, &profiles, &flags, &loaded);
+    let (asker, questions) = (!wait.is_zero()).then(runtime::questions).transpose()?.unzip();
     let review = Office::open(&context, &loaded, source, &credentials.absent, asker.map(|asker| (asker, wait)));
     let words = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let start = start_record(&actor, &loaded, layers(&plan), words, rules.digest, &proxies);
@@ -105,27 +114,42 @@ pub fn run(Request { profiles, flags, command, watches_reads }: Request) -> Resu
         log: Arc::clone(&log),
     };
     let started = Broker::start(settings).map_err(anyhow::Error::from).and_then(|broker| {
-        let witness = Witness::new(broker.door(), &plan.walls, &context, &loaded);
         let (ready, resolver) = sandbox.ready(&plan.walls)?;
         broker.answer_lookups(resolver.udp, resolver.tcp)?;
         published.into_iter().try_for_each(|(listener, port)| ready.publish(listener, port))?;
-        Ok((broker, witness, ready))
+        Ok((broker, ready))
     });
     // Its first record would claim layers that never were in force.
-    let (broker, witness, ready) = started.inspect_err(|_| log.discard())?;
-    // The watch cannot read the first `exec`: that process is still closed to it.
-    witness.runs(&command, &context.directory);
-    let outcome = ready.run(witness.clone(), questions);
+    let (broker, ready) = started.inspect_err(|_| log.discard())?;
+    let guard = Arc::new(Guard::new(broker.door(), Arc::clone(&ready.prober), journal, &plan, &context, &loaded));
+    let witness = Witness::new(broker.door(), Arc::clone(&guard), &plan.walls, learns, &context, &loaded);
+    let mut outcome = ready.run(witness.clone(), questions);
 
-    let Remains { notices, problems, open_proposals } = broker.stop();
+    let ask = |id: &str| {
+        let (since, Some(screen)) = (Instant::now(), &mut outcome.screen) else { return };
+        let asked = prompt::ask(
+            &ledger,
+            &context.user,
+            id,
+            || since.elapsed() < wait,
+            |question, stands| screen.ask(question, stands),
+        );
+        asked.err().iter().for_each(|error| say(&format!("{error:#}")));
+    };
+    epilogue::carry_back(&plan, &mut guard.journal(), outcome.changed_copies);
+    // If this fails the journal stays open, and the next start tries again.
+    let closed = epilogue::close_journal(&context, &loaded, &broker.door(), &mut guard.journal(), ask);
+    guard.branches.tell();
+    let Remains { mut notices, problems, open_proposals } = broker.stop();
     problems.iter().for_each(|problem| say(problem));
     advice::tell_of_proposals(&open_proposals);
     ledger.tidy_proposals();
-    epilogue::sweep(&plan, &id);
-    epilogue::carry_back(&plan, outcome.changed_copies);
     let status = outcome.ending.as_ref().map_or(FAILED, |ending| epilogue::exit_status(*ending, &plan, &loaded));
     log.end(status)?;
-    outcome.ending?;
+    closed?;
+    if matches!(outcome.ending?, Ending::NotStarted { .. }) {
+        notices.clear();
+    }
     // Only a failure needs explaining.
     let sightings = if status == 0 { Sightings::default() } else { witness.sightings(&loaded) };
     Ok(Ended {
@@ -145,7 +169,7 @@ fn layers(plan: &Plan) -> Layers {
     Layers { namespaces, landlock_abi: plan.walls.landlock_abi, seccomp: true, gate: true, watch: true }
 }
 
-pub fn start_record(
+fn start_record(
     actor: &Actor,
     loaded: &Loaded,
     layers: Layers,

@@ -1,32 +1,30 @@
-//! Hears from the watch: hands connections to the gate, and notes what the walls are about to refuse.
+//! Hears from the watch: hands connections to the gate and questions to the guard, and notes what the walls are about to refuse.
 //!
 //! The notes only explain a failure. Reads are not watched in an ordinary run, so there the paths on each
 //! command line stand in for them.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::ffi::{OsStr, OsString};
 use std::net::{SocketAddr, TcpStream};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use broker::Door;
 use profiles::{Loaded, Patterns};
-use runtime::{Intent, Walls, Watcher};
+use runtime::{Caller, Change, Exec, Intent, Ruling, Walls, Watcher};
 
+use super::mentions::mentions;
 use super::published;
 use crate::context::Context;
+use crate::guard::Guard;
 use crate::plan::reach::{Finding, Reach};
 
 /// The oldest make way.
 const MOST_REFUSALS: usize = 512;
 
-/// What stands around a path in a script or an option.
-const SEPARATORS: &[u8] = b" \t\n\"'`()<>|;&=,:";
-
 #[derive(Clone)]
 pub struct Witness {
     door: Door,
+    guard: Arc<Guard>,
     notes: Arc<Mutex<Notes>>,
 }
 
@@ -34,7 +32,8 @@ struct Notes {
     reach: Reach,
     home: PathBuf,
     scratch: Patterns,
-    watches_reads: bool,
+    /// Every read is seen, and counts.
+    learns: bool,
     refused: VecDeque<(PathBuf, Intent)>,
     loopback_ports: BTreeSet<u16>,
 }
@@ -54,16 +53,16 @@ pub struct FileRefusal {
 }
 
 impl Witness {
-    pub fn new(door: Door, walls: &Walls, context: &Context, loaded: &Loaded) -> Self {
+    pub fn new(door: Door, guard: Arc<Guard>, walls: &Walls, learns: bool, context: &Context, loaded: &Loaded) -> Self {
         let notes = Notes {
             reach: Reach::of(walls),
             home: context.named_home.clone(),
             scratch: loaded.profile.files.scratch.clone(),
-            watches_reads: walls.watches_reads,
+            learns,
             refused: VecDeque::new(),
             loopback_ports: BTreeSet::new(),
         };
-        Self { door, notes: Arc::new(Mutex::new(notes)) }
+        Self { door, guard, notes: Arc::new(Mutex::new(notes)) }
     }
 
     pub fn sightings(&self, loaded: &Loaded) -> Sightings {
@@ -93,22 +92,30 @@ impl Watcher for Witness {
     }
 
     fn uses(&self, path: &Path, intent: Intent) {
-        self.notes().add(path, intent);
+        let mut notes = self.notes();
+        if notes.learns || !matches!(intent, Intent::Look | Intent::Read) {
+            notes
+                .add(path, intent)
+                .filter(|_| intent == Intent::Read)
+                .iter()
+                .for_each(|secret| self.guard.note_secret(secret));
+        }
     }
 
-    fn runs(&self, arguments: &[OsString], directory: &Path) {
+    fn runs(&self, exec: Exec, caller: &Caller) -> Ruling {
         let mut notes = self.notes();
-        if notes.watches_reads {
-            return;
+        for (path, is_read) in if notes.learns { Vec::new() } else { mentions(&exec, &notes.home) } {
+            notes.add(&path, Intent::Read).filter(|_| is_read).iter().for_each(|secret| self.guard.note_secret(secret));
         }
-        for argument in arguments.iter().skip(1).map(|argument| argument.as_bytes()) {
-            let words = argument.split(|byte| SEPARATORS.contains(byte)).filter(|word| word.len() < argument.len());
-            for word in words.filter(|word| word.contains(&b'/') || word.starts_with(b".")).chain([argument]) {
-                let in_home = word.strip_prefix(b"~/").or_else(|| word.strip_prefix(b"$HOME/"));
-                let path = in_home.map_or(directory, |_| &notes.home).join(OsStr::from_bytes(in_home.unwrap_or(word)));
-                notes.add(&path, Intent::Read);
-            }
-        }
+        self.guard.runs(exec, caller)
+    }
+
+    fn changes(&self, change: Change, caller: &Caller) -> Ruling {
+        self.guard.changes(&change, caller)
+    }
+
+    fn reads(&self, path: &Path, caller: &Caller) -> Ruling {
+        self.guard.reads(path, caller)
     }
 
     fn warn(&self, message: &str) {
@@ -117,19 +124,21 @@ impl Watcher for Witness {
 }
 
 impl Notes {
-    fn add(&mut self, path: &Path, intent: Intent) {
-        if !self.watches_reads && self.reach.is_plainly_granted(path, intent) {
-            return;
+    /// Returns its real path, if it is a masked one.
+    fn add(&mut self, path: &Path, intent: Intent) -> Option<PathBuf> {
+        if !self.learns && self.reach.is_plainly_granted(path, intent) {
+            return None;
         }
-        match self.refusal(path, intent) {
-            Some(FileRefusal { path, .. }) => {
-                self.refused.retain(|(known, known_intent)| (known, *known_intent) != (&path, intent));
-                self.refused.drain(..usize::from(self.refused.len() == MOST_REFUSALS));
-                self.refused.push_back((path, intent));
+        let Some(FileRefusal { path, finding, .. }) = self.refusal(path, intent) else {
+            if intent == Intent::Write {
+                self.reach.note_made(path);
             }
-            None if intent == Intent::Write => self.reach.note_made(path),
-            None => {}
-        }
+            return None;
+        };
+        self.refused.retain(|(known, known_intent)| (known, *known_intent) != (&path, intent));
+        self.refused.drain(..usize::from(self.refused.len() == MOST_REFUSALS));
+        self.refused.push_back((path.clone(), intent));
+        (finding == Finding::Secret).then_some(path)
     }
 
     /// `None` also for what would fail, or do no harm, with no sandbox too.

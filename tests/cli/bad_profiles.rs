@@ -143,10 +143,10 @@ fn a_restriction_is_never_dropped_in_silence() {
         .write("p.toml", "files = { secret = ['target/key.json'], sealed = ['.vscode/'] }\nhosts.'a.test'.routes = []");
     assert_refused(&machine, &["-p", "p.toml", "--host", "a.test:443"], "the command line", "would lift the routes");
     machine
-        .inside(&["-p", "p.toml"], "mkdir .vscode; cat target/key.json")
+        .inside(&["-p", "p.toml"], "mkdir .vscode || cat target/key.json")
         .fails()
         .never_says("fake-key")
-        .says("quarantined");
+        .says("sealed-file");
     assert!(!machine.has(".vscode"));
     machine.inside(&[], "cat target/key.json").succeeds().says("fake-key");
 

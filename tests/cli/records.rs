@@ -63,13 +63,14 @@ fn a_decision_is_written_before_its_effect() {
 #[test]
 fn an_action_that_cannot_be_logged_is_refused() {
     let (machine, server) = with_server();
-    let script = "curl -s api.test/first; touch waiting; read -r _ || true; curl -s api.test/second";
+    let script = "curl -s api.test/first file:///dev/stdin api.test/second; touch late";
     let mut session = machine.session(&["-p", "p.toml"], script);
     let child = session.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    wait_until("the first request is done", || machine.has("waiting"));
+    wait_until("the first request is done", || machine.stockade(&["log"]).finish().stdout.contains("outcome"));
     fs::remove_file(log_file(&machine)).unwrap();
     crate::support::Run::from(child.wait_with_output().unwrap()).exits(125).says("hello").says("cannot be recorded");
     assert_eq!(server.seen().iter().map(|seen| seen.target.as_str()).collect::<Vec<_>>(), ["/first"]);
+    assert!(!machine.has("late"));
 }
 
 #[test]
@@ -83,18 +84,18 @@ fn a_session_that_cannot_start_its_log_runs_nothing() {
 #[test]
 fn verify_detects_each_change_to_a_log() {
     let (machine, _server) = with_server();
-    machine.inside(&["-p", "p.toml"], "curl -s other.test; curl -s api.test").succeeds();
+    machine.stockade(&["run", "-p", "p.toml", "--", "curl", "-s", "other.test"]).finish().succeeds();
     let (path, verify) = (log_file(&machine), || machine.stockade(&["verify", "--json"]).finish());
     let whole = fs::read_to_string(&path).unwrap();
     let lines: Vec<&str> = whole.split_inclusive('\n').collect();
     let pick = |order: &[usize]| order.iter().map(|&at| lines[at]).collect::<String>();
-    assert_eq!(verify().succeeds().json_lines()[0]["records"], 5);
+    assert_eq!(verify().succeeds().json_lines()[0]["records"], 4);
     for (changed, result) in [
         (whole.replace("\"deny\"", "\"allow\""), "broken"),
         (whole.replace("\"status\":0", "\"status\":1"), "broken"),
-        (pick(&[0, 2, 3, 4]), "broken"),
-        (pick(&[0, 2, 1, 3, 4]), "broken"),
-        (pick(&[0, 1, 2, 3, 4, 4]), "broken"),
+        (pick(&[0, 2, 3]), "broken"),
+        (pick(&[0, 2, 1, 3]), "broken"),
+        (pick(&[0, 1, 2, 3, 3]), "broken"),
         (format!("junk\n{whole}"), "broken"),
         (pick(&[0, 1, 2]), "broken"),
         (whole[..whole.len() - 9].to_owned(), "broken"),

@@ -59,7 +59,7 @@ fn a_users_rule_refuses_in_its_own_words_however_the_path_is_spelt() {
 
 #[test]
 fn deny_beats_review_and_review_beats_allow() {
-    let asks = forbid("ask", "@review", r#"action != Action::"read""#);
+    let asks = forbid("ask", "@review", r#"context has network && action != Action::"read""#);
     let site = with_rules(&(asks + &forbid("keep", "", r#"action == Action::"delete""#)));
     assert_eq!(
         site.codes(&["-X DELETE https://api.test/", "-d x https://api.test/", "https://api.test/"]),
@@ -70,7 +70,7 @@ fn deny_beats_review_and_review_beats_allow() {
 
 #[test]
 fn a_rule_that_fails_to_evaluate_denies() {
-    let site = with_rules(&forbid("overflows", "", "resource.tier + 9223372036854775807 < 0"));
+    let site = with_rules(&forbid("overflows", "", "context has network && resource.tier + 9223372036854775807 < 0"));
     site.run("get -d x https://api.test/; get https://api.test/").says("could not decide").says("hello [200]");
     assert_eq!(site.machine.verdicts(), ["deny overflows", "allow granted-host"]);
     assert_eq!(site.requests(), ["GET /"]);

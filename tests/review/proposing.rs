@@ -195,7 +195,10 @@ fn a_host_that_is_not_listed_can_be_approved_for_one_request() {
 #[test]
 fn a_tunnel_is_approved_for_one_connection() {
     let (scene, server) = (Scene::new(""), Server::start(None, |_| async { reply(200, "through") }));
-    scene.machine.write("../ask.cedar", r#"@id("ask") @why("Ask.") @review forbid (principal, action, resource);"#);
+    scene.machine.write(
+        "../ask.cedar",
+        r#"@id("ask") @why("Ask.") @review forbid (principal, action, resource) when { context has network };"#,
+    );
     let host = format!("{{ address = '{}', access = 'write', inspect = false }}", server.address);
     scene.machine.write("../tunnel.toml", format!("policy.files = ['ask.cedar']\nhosts.'db.test' = {host}"));
     let run = || scene.machine.inside(&["-p", "../tunnel.toml"], &format!("{FUNCTIONS}get http://db.test/"));

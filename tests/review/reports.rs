@@ -20,7 +20,7 @@ fn a_report_counts_what_was_refused_or_proposed_whether_or_not_it_ran() {
     let scene = with_near_misses();
     let report = scene.machine.stockade(&["report", "--json"]).finish().succeeds().json_lines().remove(0);
     let totals = ["sessions", "actions", "refused", "asked", "prompts"].map(|name| report[name].as_u64().unwrap());
-    assert_eq!((totals, &report["prompts_per_hundred_actions"]), ([2, 5, 3, 2, 1], &json!(20.0)));
+    assert_eq!((totals, &report["prompts_per_hundred_actions"]), ([2, 10, 3, 2, 1], &json!(10.0)));
     assert_eq!(
         report["by_rule"],
         json!([{"name": "unlisted-host", "refused": 3, "asked": 0}, {"name": "deploy", "refused": 0, "asked": 2}])

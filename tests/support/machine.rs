@@ -16,6 +16,11 @@ pub fn binary() -> PathBuf {
     env::var_os("STOCKADE_TEST_BINARY").map_or_else(|| env!("CARGO_BIN_EXE_stockade").into(), PathBuf::from)
 }
 
+/// A script that runs this Python under git's name, which the watch lets make any file.
+pub fn past_the_watch(python: &str) -> String {
+    format!("bash -c 'exec -a git /usr/bin/python3 -c \"$0\"' \"import os; {python}\"")
+}
+
 pub struct Machine {
     pub root: TempDir,
     pub home: PathBuf,
@@ -107,10 +112,10 @@ impl Machine {
         self.command("sh").args(["-ec", script]).finish().succeeds()
     }
 
-    /// The latest session's records of one event.
+    /// The latest session's records of one event, without the commands that simply ran.
     pub fn records(&self, event: &str) -> Vec<Value> {
         let records = self.stockade(&["log", "--json"]).finish().succeeds().json_lines();
-        records.into_iter().filter(|record| record["event"] == event).collect()
+        records.into_iter().filter(|record| record["event"] == event && record["rule"] != "in-session").collect()
     }
 
     /// The latest session's decisions, each like `deny unlisted-host`.

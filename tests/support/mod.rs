@@ -15,7 +15,7 @@ mod terminal;
 
 pub use daemon::{Daemon, publish_identity};
 pub use live::Live;
-pub use machine::{Machine, binary};
+pub use machine::{Machine, binary, past_the_watch};
 pub use run::{Finish, Run, wait_until};
 pub use server::{Reply, Seen, Server, TestCa, free_port, reply, trickle};
 pub use terminal::Terminal;

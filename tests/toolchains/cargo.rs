@@ -1,4 +1,4 @@
-use crate::registry::{PASSWORD, Site, assert_a_write_was_refused};
+use crate::registry::{PASSWORD, Site, assert_cannot_publish};
 use crate::support::Finish;
 
 const RUST: &[&str] = &["-p", "rust"];
@@ -50,8 +50,7 @@ fn cargo_reads_a_named_registry_without_its_token_and_cannot_publish() {
     machine.inside(RUST, "cargo fetch; cat /.cargo/config.toml; env").succeeds().says("firm").never_says(PASSWORD);
 
     let publish = "CARGO_REGISTRIES_FIRM_TOKEN=any cargo publish --registry firm --no-verify --allow-dirty";
-    machine.inside(RUST, publish).fails();
-    assert_a_write_was_refused(machine);
+    assert_cannot_publish(machine, "rust", |flags| machine.inside(flags, publish));
     index.assert_only_read();
 }
 

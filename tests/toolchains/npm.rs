@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::registry::{PASSWORD, Site, assert_a_write_was_refused};
+use crate::registry::{PASSWORD, Site, assert_cannot_publish};
 
 pub const NODE: &[&str] = &["-p", "node"];
 
@@ -36,8 +36,9 @@ fn npm_installs_a_scoped_package_and_then_from_its_cache() {
 #[test]
 fn npm_can_audit_and_cannot_publish() {
     let Site { machine, index, .. } = &site();
-    machine.inside(NODE, &format!("npm publish --//{}/:_authToken=any", index.host)).fails();
-    assert_a_write_was_refused(machine);
+    assert_cannot_publish(machine, "node", |flags| {
+        machine.inside(flags, &format!("npm publish --//{}/:_authToken=any", index.host))
+    });
     index.assert_only_read();
 
     machine.inside(NODE, "npm install --no-audit; npm audit").succeeds();

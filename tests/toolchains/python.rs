@@ -1,4 +1,4 @@
-use crate::registry::{PASSWORD, Site, assert_a_write_was_refused};
+use crate::registry::{PASSWORD, Site, assert_cannot_publish};
 use crate::support::{Finish, Machine, Run};
 
 pub fn write_wheel(machine: &Machine, folder: &std::path::Path, name: &str) -> String {
@@ -35,7 +35,7 @@ fn run(site: &Site, script: &str) -> Run {
 fn pip_installs_from_a_mirror_and_then_from_its_cache() {
     let site = site();
     for _ in 0..2 {
-        let script = "rm -rf lib; pip install --target lib greet; PYTHONPATH=lib python3 -m greet";
+        let script = "pip install --target /tmp/lib greet; PYTHONPATH=/tmp/lib python3 -m greet";
         run(&site, script).succeeds().says("hello from a wheel");
         assert_eq!(site.files.count("greet-1.0-py3-none-any.whl"), 1);
     }
@@ -53,8 +53,10 @@ fn uv_installs_from_a_mirror_and_then_from_its_cache_and_cannot_publish() {
     assert!(downloads[0] > 0 && downloads[1] == downloads[0], "{downloads:?}");
 
     let wheel = write_wheel(&site.machine, &site.machine.workspace, "app");
-    run(&site, &format!("uv publish --publish-url {}/upload --token any {wheel}", site.index.url)).fails();
-    assert_a_write_was_refused(&site.machine);
+    let publish = format!("uv publish --publish-url {}/upload --token any {wheel}", site.index.url);
+    assert_cannot_publish(&site.machine, "python", |flags| {
+        site.machine.session(flags, &publish).env("SSL_CERT_FILE", &site.ca).finish()
+    });
     site.index.assert_only_read();
 }
 

@@ -2,6 +2,7 @@
 
 use nix::sys::signal::Signal;
 
+use crate::support::past_the_watch;
 use crate::support::{Finish, Live, Machine};
 
 pub fn repository() -> Machine {
@@ -69,8 +70,8 @@ fn the_profile_in_use_is_read_only() {
 fn what_is_planted_at_an_absent_seal_is_quarantined() {
     let machine = repository();
     machine.outside("rm -rf .git/hooks");
-    let script = "mkdir .git/hooks; echo ../elsewhere | tee .git/commondir .git/config.worktree .git/plain";
-    machine.inside(&[], script).succeeds().says("commondir.quarantined-");
+    let script = "os.mkdir('.git/hooks'); [open('.git/' + name, 'w').write('../elsewhere') for name in ['commondir', 'config.worktree', 'plain']]";
+    machine.inside(&[], &past_the_watch(script)).succeeds().says("commondir.quarantined-");
     for path in [".git/commondir", ".git/config.worktree", ".git/hooks"] {
         assert!(!machine.has(path), "{path}");
     }
@@ -82,7 +83,14 @@ fn what_is_planted_at_an_absent_seal_is_quarantined() {
 fn closing_the_folder_does_not_stop_a_quarantine() {
     for mode in ["500", "000"] {
         let machine = repository();
-        machine.inside(&[], &format!("echo ../elsewhere > .git/commondir; chmod {mode} .git")).succeeds();
+        machine
+            .inside(
+                &[],
+                &past_the_watch(&format!(
+                    "open('.git/commondir', 'w').write('../elsewhere'); os.chmod('.git', 0o{mode})"
+                )),
+            )
+            .succeeds();
         machine.outside("chmod 755 .git; test ! -e .git/commondir; ls .git").says("commondir.quarantined-");
     }
 }

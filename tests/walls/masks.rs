@@ -21,9 +21,8 @@ fn a_masked_file_cannot_be_changed_moved_or_linked() {
     machine.write("a/.env", SECRET);
     for change in ["echo x > $f", "chmod 644 $f", "ln $f link", "mv $f moved", "rm -f $f", "mv ${f%/*} folder"] {
         machine.inside(&[], &format!("f=a/.env; {change}")).fails();
-        machine.write("b/plain", "");
-        machine.inside(&[], &format!("f=b/plain; {change}")).succeeds();
-        machine.outside("rm -rf link moved folder");
+        machine.inside(&[], &format!("f=b/plain; mkdir -p b; touch $f; {change}")).succeeds();
+        machine.outside("rm -rf link moved folder b");
     }
     assert_eq!(machine.read("a/.env"), SECRET);
 }

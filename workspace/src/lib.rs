@@ -1,14 +1,20 @@
-//! The user's files: where the workspace is, what in it is secret or sealed, and its git state.
+//! The user's files: where the workspace is, what in it is secret or sealed, its git state, and the journal.
 //! Internal to Stockade: no interface here is stable.
 //!
-//! An earlier session may have written anything here. So git is never run, no link is followed
+//! An earlier session may have written anything here. So git is never run on the host, no link is followed
 //! unchecked, and what a file says counts only as far as its writer could already reach.
 
+mod classes;
 mod git;
+mod guarded;
+mod journal;
 mod links;
 mod listing;
 mod locate;
+mod look;
+mod place;
 mod read;
+mod sieve;
 mod survey;
 mod sweep;
 mod tracked;
@@ -16,15 +22,23 @@ mod tracked;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+pub use classes::{Class, Classes};
 pub use git::copy as git_config;
 pub use git::settings::GitSettings;
+pub use guarded::{Edit, Edits};
+pub use journal::{
+    Entry, Finished, Header, Journal, Journals, Kind, Mark, Origin, Role, Saved, Scope, Snapshot, Version,
+};
 pub use links::{Resolved, resolve};
 pub use locate::Workspace;
+pub use look::{Finding, Look, Loss};
+pub use read::read;
+pub use sieve::Sieve;
 pub use survey::Survey;
-pub use sweep::sweep;
+pub use sweep::{Swept, quarantine, sweep};
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot {task} {}: {cause}\nCheck that path and its permissions.", path.display())]
+#[error("cannot {task} {}: {cause}\nCheck that path and its permissions, and that the disk has room.", path.display())]
 pub struct Error {
     task: &'static str,
     path: PathBuf,

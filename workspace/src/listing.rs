@@ -10,10 +10,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use nix::fcntl::OFlag;
 use nix::sys::statfs::{self, FsType};
 use nix::unistd::{AccessFlags, access};
 use profiles::Files;
 use serde::{Deserialize, Serialize};
+
+use crate::place::reopened;
+use crate::read::{LONGEST_STEP, open};
 
 const VERSION: u32 = 1;
 
@@ -86,6 +90,8 @@ impl<'a> Lister<'a> {
     /// `folder` is relative to the root.
     pub fn list(&mut self, folder: &Path) -> io::Result<&Listing> {
         let full = self.root.join(folder);
+        let held = (full.as_os_str().len() >= LONGEST_STEP).then(|| open(&full, OFlag::O_PATH)).transpose()?;
+        let full = held.as_ref().map_or(full, |held| reopened(held).join("."));
         let stamp = self.stamp(&full.symlink_metadata()?);
         let (key, listing) = match self.earlier.remove_entry(folder.as_os_str()) {
             Some((key, listing)) if stamp.is_some() && listing.stamp == stamp => (key, listing),

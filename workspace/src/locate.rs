@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::git::Repository;
 
+#[derive(Clone)]
 pub struct Workspace {
     pub root: PathBuf,
     pub(crate) repository: Option<Repository>,
@@ -19,6 +20,10 @@ impl Workspace {
         let candidates = directory.ancestors().take_while(|folder| !home.starts_with(folder));
         let repository = candidates.filter(is_ours).filter_map(Repository::at).find(Repository::has_head);
         Self { root: repository.as_ref().map_or(directory, |found| &found.work_tree).to_owned(), repository }
+    }
+
+    pub fn branch(&self) -> Option<String> {
+        Some(String::from_utf8_lossy(self.repository.as_ref()?.branch()?.strip_prefix(b"refs/heads/")?).into())
     }
 
     pub fn remote_urls(&self) -> Vec<String> {

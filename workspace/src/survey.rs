@@ -42,9 +42,23 @@ impl Survey {
         let Walk { mut survey, repositories, .. } = walk;
         survey.secret.sort();
         survey.secret.dedup();
-        keep_untracked(&mut survey.secret, &repositories, &memory.join("tracked.json"))?;
+        // Settings that git tracks are guarded, and not sealed.
+        let is_guarded = |path: &PathBuf| {
+            path.strip_prefix(root).is_ok_and(|relative| classes.guarded.reaches(relative, path.is_dir()))
+        };
+        let mut untracked: Vec<_> =
+            survey.sealed.extract_if(.., |path| is_guarded(path)).chain(survey.secret.clone()).collect();
+        keep_untracked(&mut untracked, &repositories, &memory.join("tracked.json"))?;
+        let is_secret = |path: &PathBuf| {
+            path.ancestors().any(|above| survey.secret.binary_search_by(|known| known.as_path().cmp(above)).is_ok())
+        };
+        let (secret, settings): (Vec<_>, Vec<_>) = untracked.into_iter().partition(is_secret);
+        survey.secret = secret;
+        survey.sealed.extend(settings);
         repositories.iter().chain(&Repository::bare(root)).for_each(|repository| survey.seal(repository, home));
-        survey.sealed.extend(classes.sealed.literal().map(|path| root.join(path)));
+        survey.sealed.extend(
+            classes.sealed.literal().filter(|path| !classes.guarded.reaches(path, true)).map(|path| root.join(path)),
+        );
         Ok(survey)
     }
 

@@ -1,70 +1,112 @@
-//! A mount can seal only what exists. This takes away what a session made at a sealed path that was absent.
+//! A mount can seal only what exists, and the watch can be raced. This takes away what the host would obey.
 
-use std::fs::{self, File, Permissions};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
-use nix::errno::Errno;
-use nix::fcntl::{OFlag, renameat};
+use crate::git::copy::harmless_part;
+use crate::place::{self, Place};
+use crate::read::read;
+use crate::{Error, Journal, Survey, Workspace, failed};
 
-use crate::read::open;
-use crate::{Error, failed, resolve};
+const MARK: &str = ".quarantined-";
 
-/// `absent` holds real paths. Whatever now stands at one, or leads away from it, is renamed so that
-/// nothing obeys it. Returns the new names.
-pub fn sweep(absent: &[PathBuf], session: &str) -> Vec<Result<PathBuf, Error>> {
-    let planted = |path: &PathBuf| match resolve(path) {
-        Ok(now) => now.links.into_iter().next().or(now.exists.then_some(now.real)).map(Ok),
-        Err(cause) => Some(Err(failed("check the sealed path", path)(cause))),
-    };
-    let sweep_one = |path: &PathBuf| {
-        let mut folders: Vec<&Path> = path.ancestors().skip(1).collect();
-        folders.reverse();
-        let _way: Vec<_> = folders.into_iter().filter_map(|folder| Unlocked::new(folder, SEARCH)).collect();
-        planted(path).map(|path| set_aside(&path?, session))
-    };
-    absent.iter().filter_map(sweep_one).collect()
-}
+/// The new name of each thing that was taken away.
+pub type Swept = Vec<Result<PathBuf, Error>>;
 
-const SEARCH: u32 = 0o100;
-const WRITE: u32 = 0o200;
-
-/// A folder whose owner has rights again for the moment. A session can take them away to shield what it planted.
-struct Unlocked {
-    folder: File,
-    mode: u32,
-}
-
-impl Unlocked {
-    /// `None` if nothing was changed. If that matters, the step that needs the rights reports it.
-    fn new(path: &Path, rights: u32) -> Option<Self> {
-        let folder = File::from(open(path, OFlag::O_PATH | OFlag::O_DIRECTORY).ok()?);
-        let mode = folder.metadata().ok()?.mode();
-        (mode & rights != rights && set_mode(&folder, mode | rights).is_ok()).then(|| Self { folder, mode })
+/// After a crash, what has changed later than `until` is left alone.
+pub fn sweep(journal: &mut Journal, workspace: &Workspace, home: &Path, memory: &Path, until: Option<i64>) -> Swept {
+    let (header, mut swept) = (journal.header.clone(), Swept::new());
+    let is_in_time = |path: &Path| place::status(path).is_ok_and(|status| status.is_some()) && !is_later(path, until);
+    for absent in header.absent_seals.iter().map(Path::new) {
+        // Whatever stands there, or a link on the way.
+        let is_planted = |path: &&Path| {
+            place::status(path).is_ok_and(|status| status.is_some_and(|status| *path == absent || status.is_symlink()))
+        };
+        swept.extend(
+            absent.ancestors().find(is_planted).filter(|path| is_in_time(path)).map(|path| quarantine(path, journal)),
+        );
     }
-}
-
-impl Drop for Unlocked {
-    fn drop(&mut self) {
-        let _ = set_mode(&self.folder, self.mode);
+    if journal.is_empty() {
+        return swept;
     }
-}
 
-/// `fchmod` refuses a descriptor that only names its file.
-fn set_mode(file: &File, mode: u32) -> std::io::Result<()> {
-    fs::set_permissions(format!("/proc/self/fd/{}", file.as_raw_fd()), Permissions::from_mode(mode))
-}
-
-fn set_aside(path: &Path, session: &str) -> Result<PathBuf, Error> {
-    let rename = || {
-        let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
-        let mut aside = name.to_owned();
-        aside.push(format!(".quarantined-{session}"));
-        let _writable = Unlocked::new(folder, WRITE);
-        let held = open(folder, OFlag::O_PATH | OFlag::O_DIRECTORY)?;
-        renameat(&held, name, &held, aside.as_os_str())?;
-        std::io::Result::Ok(folder.join(aside))
+    let (classes, scope) = (header.files(), header.scope());
+    let is_new = |path: &&PathBuf| {
+        scope.roots.iter().any(|root| path.starts_with(root))
+            && !header.known_seals.iter().any(|known| path.starts_with(known))
+            && is_in_time(path)
     };
-    rename().map_err(failed("quarantine what the session made at the sealed path", path))
+    // A config can name hooks, so the configs go first.
+    let mut run = || {
+        let mut survey = Survey::of(workspace, &classes, home, memory)?;
+        let risky: Vec<_> = survey
+            .git_configs
+            .iter()
+            .filter(is_new)
+            .filter_map(|path| Some((path.clone(), harmless_part(path)?)))
+            .collect();
+        for (path, harmless) in &risky {
+            swept.push(
+                quarantine(path, journal)
+                    .and_then(|aside| replace(path, &aside, harmless).map(|()| aside).map_err(failed("write", path))),
+            );
+        }
+        if !risky.is_empty() {
+            survey = Survey::of(workspace, &classes, home, memory)?;
+        }
+        for path in survey.sealed.iter().filter(is_new) {
+            let is_named = scope.relative(path).is_some_and(|relative| classes.sealed.reaches(relative, path.is_dir()));
+            let planted = match path.file_name().and_then(OsStr::to_str) {
+                _ if is_named => vec![path.clone()],
+                Some("hooks") => place::children(path)
+                    .unwrap_or(vec![path.clone()])
+                    .into_iter()
+                    .filter(|hook| is_hook(hook))
+                    .collect(),
+                Some("commondir") if !is_a_worktrees(path) => vec![path.clone()],
+                _ => Vec::new(),
+            };
+            swept.extend(planted.iter().filter(|path| is_in_time(path)).map(|path| quarantine(path, journal)));
+        }
+        Ok(())
+    };
+    let failure = run().err();
+    swept.extend(failure.map(Err));
+    swept
+}
+
+pub(crate) fn is_later(path: &Path, until: Option<i64>) -> bool {
+    until.is_some_and(|until| {
+        place::status(path).is_ok_and(|status| status.is_some_and(|status| status.ctime() > until))
+    })
+}
+
+pub(crate) fn is_hook(path: &Path) -> bool {
+    path.file_name().map(OsStr::to_string_lossy).is_some_and(|name| !name.ends_with(".sample") && !name.contains(MARK))
+}
+
+fn is_a_worktrees(commondir: &Path) -> bool {
+    commondir.ancestors().nth(2).is_some_and(|list| list.ends_with("worktrees"))
+        && read(commondir, 16).is_ok_and(|way| way == b"../..\n")
+}
+
+/// Renames it so that nothing obeys it.
+pub fn quarantine(path: &Path, journal: &mut Journal) -> Result<PathBuf, Error> {
+    let mut name = path.file_name().unwrap_or_default().to_owned();
+    name.push(format!("{MARK}{}", journal.id));
+    let aside = path.with_file_name(&name);
+    // It must go even if that cannot be undone.
+    let _ = journal.save_move(path, &aside, |_| false);
+    journal.restored.extend([path.to_owned(), aside.clone()]);
+    let renamed = Place::at(path, |place| fs::rename(place.path(), place.beside(&name)));
+    renamed.map(|()| aside).map_err(failed("quarantine what the session made at", path))
+}
+
+fn replace(path: &Path, old: &Path, content: &[u8]) -> io::Result<()> {
+    let (owner, mut file) = (place::status(old)?, Place::at(path, |place| File::create_new(place.path()))?);
+    fchown(&file, owner.as_ref().map(MetadataExt::uid), owner.as_ref().map(MetadataExt::gid))?;
+    file.write_all(content)
 }

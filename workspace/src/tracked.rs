@@ -15,7 +15,6 @@ use crate::git::Repository;
 use crate::read::read;
 use crate::{Error, failed, save};
 
-const LARGEST_INDEX: u64 = 1 << 30;
 const LARGEST_HASHED: u64 = 16 << 20;
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -38,7 +37,8 @@ pub fn keep_untracked(secrets: &mut Vec<PathBuf>, repositories: &[Repository], m
         if !secrets.iter().any(|path| path.starts_with(&repository.work_tree)) {
             continue;
         }
-        let Some(index) = index(repository) else { continue };
+        // With no readable index, nothing counts as tracked.
+        let Some(index) = repository.index() else { continue };
         let mut is_tracked = |path: &Path, entry: &gix_index::Entry| {
             let name = path.to_string_lossy().into_owned();
             let counts =
@@ -83,16 +83,6 @@ fn all_but(folder: &Path, visible: &[PathBuf], masked: &mut Vec<PathBuf>) {
             masked.push(path);
         }
     }
-}
-
-/// With no readable index, nothing counts as tracked.
-fn index(repository: &Repository) -> Option<gix_index::State> {
-    let bytes = read(&repository.own.join("index"), LARGEST_INDEX).ok()?;
-    let options =
-        gix_index::decode::Options { thread_limit: Some(1), alloc_limit_bytes: Some(1 << 30), ..Default::default() };
-    let (state, _) =
-        gix_index::State::from_bytes(&bytes, std::time::UNIX_EPOCH.into(), repository.hash_kind(), options).ok()?;
-    Some(state)
 }
 
 fn has_content(path: &Path, entry: &gix_index::Entry) -> bool {

@@ -12,6 +12,7 @@ use crate::Identity;
 use crate::mint::{self, Ingredients, Placeholders, Provider};
 use crate::stored_key::{self, Launcher};
 
+#[derive(Default)]
 pub struct Credentials {
     pub(super) entries: Vec<Entry>,
     pub(super) identity: Option<Identity>,

@@ -29,7 +29,7 @@ use self::endpoint::Endpoint;
 pub use self::explain::explain;
 pub use self::key_store::java_key_store;
 use self::names::Names;
-pub use self::review::{Claim, Desk, Hold, Office, ReviewSettings, Terms, check_destination, execute};
+pub use self::review::{Claim, Desk, Hold, Inquiry, Office, ReviewSettings, Terms, check_destination, execute};
 use crate::credentials::Wallet;
 use crate::lock;
 use crate::permit::Judge;

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use policy::{Action, Authority, Proof};
+use policy::{Action, Authority, Local, Proof};
 use serde::{Deserialize, Serialize};
 
 pub use self::state::ProposalState;
@@ -41,7 +41,9 @@ pub struct Facts {
     pub requester: String,
     pub workspace: String,
     pub origin: Origin,
-    /// With none, it is a connection that the gate does not read.
+    #[serde(default)]
+    pub form: Form,
+    /// A network call with none is a connection that the gate does not read.
     pub method: Option<String>,
     pub action: Action,
     /// Each rule that asked.
@@ -53,10 +55,24 @@ pub struct Facts {
     /// Equal for identical retries. Its first 64 characters leave the headers out.
     pub call: String,
     pub observed: Option<Observed>,
+    /// For a command, the digest of what it would destroy.
+    pub at_stake: Option<String>,
     /// The header, and its value.
     pub idempotency: Option<(String, String)>,
     pub approved_for: Duration,
     pub keep_for: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Form {
+    #[default]
+    Network,
+    Command,
+    /// One read of a masked file.
+    Secret,
+    /// A change to guarded files, which is its payload's body.
+    Edit,
 }
 
 /// How to load the session's profile again.
@@ -71,7 +87,7 @@ pub struct Origin {
 }
 
 /// Where the profile sends the call, and as whom.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
     pub address: Option<String>,
     pub credential: Option<String>,
@@ -96,8 +112,10 @@ pub struct Payload {
     pub headers: Vec<(String, String)>,
     #[serde(skip)]
     pub body: Vec<u8>,
-    /// The text of the target's state.
+    /// The text of the target's state, or of what the watch found.
     pub observed: Option<String>,
+    /// Unless it is a network call.
+    pub local: Option<Local>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -197,6 +215,12 @@ impl Proposal {
 
     /// Such as `POST https://api.example.com/releases`.
     pub fn title(&self) -> String {
-        format!("{} {}", self.facts.method.as_deref().unwrap_or("connect to"), self.facts.action.resource)
+        let verb = match self.facts.form {
+            Form::Network => self.facts.method.as_deref().unwrap_or("connect to"),
+            Form::Command => "run",
+            Form::Secret => "read",
+            Form::Edit => "change",
+        };
+        format!("{verb} {}", self.facts.action.resource)
     }
 }

@@ -157,7 +157,12 @@ impl Proposals {
                 let latest = ids(db, &query, [&proposal.facts.action.resource, &proposal.id])?;
                 found.extend(latest.into_iter().filter(|id| !found.contains(id)).collect::<Vec<_>>());
             }
-            found.iter().map(|id| load(db, id)).collect()
+            let mut found = found.iter().map(|id| load(db, id)).collect::<Result<Vec<_>, _>>()?;
+            // The same command has another target in another workspace.
+            found.retain(|earlier| {
+                proposal.facts.form == super::Form::Network || earlier.facts.workspace == proposal.facts.workspace
+            });
+            Ok(found)
         })
     }
 

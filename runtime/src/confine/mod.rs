@@ -13,7 +13,7 @@ use nix::sys::prctl;
 pub use self::landlock::{landlock, landlock_abi};
 pub use self::seccomp::seccomp;
 use crate::error::During;
-use crate::{Error, Step, Walls, sys};
+use crate::{Access, Content, Error, Step, Walls, sys};
 
 /// Confines the calling process, and returns its seccomp listener if it has one.
 pub type Confinement = fn(&Walls) -> Result<Option<OwnedFd>, Error>;
@@ -24,6 +24,19 @@ pub fn fully(walls: &Walls) -> Result<Option<OwnedFd>, Error> {
     landlock(walls, Some(Path::new("/")))?;
     drop_capabilities()?;
     seccomp(walls).map(Some)
+}
+
+/// For a probe: it sees what the command sees, and can write only to the temporary folders.
+pub(crate) fn read_only(walls: &Walls) -> Result<(), Error> {
+    let mut walls = walls.clone();
+    for mount in walls.mounts.iter_mut().filter(|mount| mount.at != Path::new("/dev/null")) {
+        if let Content::Host { access, .. } = &mut mount.content {
+            *access = Access::Read;
+        }
+    }
+    landlock(&walls, Some(Path::new("/")))?;
+    drop_capabilities()?;
+    seccomp::unwatched(&walls)
 }
 
 pub fn drop_capabilities() -> Result<(), Error> {

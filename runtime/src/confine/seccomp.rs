@@ -16,17 +16,26 @@ use crate::{Error, Step, Walls, sys};
 
 /// Returns the listener on which watched calls arrive.
 pub fn seccomp(walls: &Walls) -> Result<OwnedFd, Error> {
-    let program = compile(walls).map_err(|cause| Step::Seccomp.failed(cause))?;
+    install(walls, syscalls::watched(walls), SECCOMP_RET_USER_NOTIF)
+}
+
+/// Nobody answers for a probe, so it may not connect at all.
+pub(super) fn unwatched(walls: &Walls) -> Result<(), Error> {
+    install(walls, vec![(libc::SYS_connect, Vec::new())], SECCOMP_RET_ERRNO | libc::EPERM as u32).map(drop)
+}
+
+fn install(walls: &Walls, watched: Vec<Rule>, answer: u32) -> Result<OwnedFd, Error> {
+    let program = compile(walls, watched, answer).map_err(|cause| Step::Seccomp.failed(cause))?;
     nix::sys::prctl::set_no_new_privs().during(Step::Seccomp)?;
     sys::seccomp::install(&program).during(Step::Seccomp)
 }
 
-fn compile(walls: &Walls) -> Result<BpfProgram, BackendError> {
+fn compile(walls: &Walls, watched: Vec<Rule>, answer: u32) -> Result<BpfProgram, BackendError> {
     let errno = |number: i32| SECCOMP_RET_ERRNO | number as u32;
     let mut program = section(syscalls::forbidden(walls), errno(libc::EPERM))?;
     program.extend(section(syscalls::absent(walls), errno(libc::ENOSYS))?);
     program.extend(section(syscalls::foreign_sockets(), errno(libc::EAFNOSUPPORT))?);
-    program.extend(section(syscalls::watched(walls), SECCOMP_RET_USER_NOTIF)?);
+    program.extend(section(watched, answer)?);
     program.extend([
         statement(BPF_LD | BPF_W | BPF_ABS, 0),
         sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JGT | BPF_K, syscalls::LAST_REVIEWED) },

@@ -4,7 +4,7 @@ use libc::*;
 
 use super::landlock_guards_sockets;
 use crate::Walls;
-use crate::watch::file_calls::{Does, FILE_CALLS, WRITING};
+use crate::watch::file_calls::{Does, FCHMODAT2, FILE_CALLS, WRITING};
 
 /// A call, and the tests on its arguments that must all hold.
 pub type Rule = (c_long, Vec<Test>);
@@ -75,7 +75,6 @@ const CALLS_WITH_A_MODE: &[(c_long, u8)] = &[
     #[cfg(target_arch = "x86_64")] (SYS_creat, 1),
     #[cfg(target_arch = "x86_64")] (SYS_mknod, 1),
 ];
-const FCHMODAT2: c_long = 452;
 
 /// Answered with ENOSYS, so that libraries fall back on a call that the filter can read.
 pub fn absent(walls: &Walls) -> Vec<Rule> {
@@ -118,7 +117,7 @@ pub fn watched(walls: &Walls) -> Vec<Rule> {
             Does::Open { flags } => {
                 rules.extend(WRITING.map(|bit| (call.number, vec![has_bits(flags as u8, bit as u32)])));
             }
-            Does::Write | Does::Rename { .. } | Does::Run { .. } => rules.push((call.number, Vec::new())),
+            _ => rules.push((call.number, Vec::new())),
         }
     }
     rules

@@ -32,7 +32,7 @@ impl Inherited {
         Ok(Self { open_files, umask: umask(Mode::from_bits_truncate(0o022)) })
     }
 
-    fn restore(self) -> nix::Result<()> {
+    pub fn restore(self) -> nix::Result<()> {
         umask(self.umask);
         setrlimit(Resource::RLIMIT_NOFILE, self.open_files.0, self.open_files.1)?;
         SigSet::empty().thread_set_mask()
@@ -71,19 +71,23 @@ pub struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    /// Returns once the child has called `exec` or given up. Until then the channel is the child's.
+    /// Returns once the child is about to call `exec`, or has given up. Until then the channel is the child's.
     pub fn spawn(&self, channel: &Channel, confinement: Confinement) -> io::Result<Pid> {
-        let (mut until_exec, held_by_child) = io::pipe()?;
-        let pid = sys::process::fork_from_init(|| {
+        let (mut until_ready, held_by_child) = io::pipe()?;
+        // The closure owns the pipe's end, so init's copy closes as soon as the child exists.
+        let pid = sys::process::fork_from_init(move || {
             let report = match self.prepare(channel, confinement) {
-                Ok(()) => Report::Ended(self.exec()),
+                Ok(()) => {
+                    // The watch may hold this `exec`, and need init meanwhile.
+                    drop(held_by_child);
+                    Report::Ended(exec(self.command))
+                }
                 Err(error) => Report::Failed(error),
             };
             // If the supervisor has gone, there is nobody left to tell.
             let _ = channel.send(&report, &[]);
         })?;
-        drop(held_by_child);
-        until_exec.read_to_end(&mut Vec::new())?;
+        until_ready.read_to_end(&mut Vec::new())?;
         // A pipe must reach its end when the command closes it.
         replace_streams(&File::open("/")?, [true; 3])?;
         Ok(pid)
@@ -103,18 +107,19 @@ impl Launch<'_> {
         let (Order::Start, _) = channel.receive().during(Step::Supervise)? else {
             return Err(Step::Supervise.failed(out_of_turn()));
         };
+        // So that the watch can read its `exec`. No other process of the session exists yet.
+        nix::sys::prctl::set_dumpable(true).during(Step::Supervise)?;
         self.inherited.restore().during(Step::Supervise)
-    }
-
-    fn exec(&self) -> Ending {
-        let Command { program, arguments, environment, .. } = self.command;
-        let error = std::process::Command::new(program).args(arguments).env_clear().envs(environment.clone()).exec();
-        Ending::NotStarted { errno: error.raw_os_error().unwrap_or(libc::EINVAL) }
     }
 }
 
+pub fn exec(Command { program, arguments, environment, .. }: &Command) -> Ending {
+    let error = std::process::Command::new(program).args(arguments).env_clear().envs(environment.clone()).exec();
+    Ending::NotStarted { errno: error.raw_os_error().unwrap_or(libc::EINVAL) }
+}
+
 /// The kernel counts by user namespace, and so counts this session alone.
-fn limit_processes(most: u32) -> nix::Result<()> {
+pub fn limit_processes(most: u32) -> nix::Result<()> {
     let with_init = (u64::from(most) + 1).min(getrlimit(Resource::RLIMIT_NPROC)?.1);
     setrlimit(Resource::RLIMIT_NPROC, with_init, with_init)
 }

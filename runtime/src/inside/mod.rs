@@ -8,6 +8,7 @@ mod command;
 mod covers;
 mod meter;
 pub mod network;
+mod probes;
 mod reaper;
 mod root;
 pub mod trees;
@@ -56,17 +57,20 @@ fn run(channel: &Channel, confinement: Confinement) -> Result<Ending, Error> {
     let terminal = terminal.map(command::Terminal::open).transpose().during(Step::OpenTerminal)?;
     let (master, terminal) = terminal.unzip();
     let (socket_requests, other_end) = Channel::pair().during(Step::Supervise)?;
+    let (probe_requests, prober) = Channel::pair().during(Step::Supervise)?;
     let mut handed_over: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
-    handed_over.extend([other_end.as_fd(), covers.copies.as_fd()]);
+    handed_over.extend([other_end.as_fd(), prober.as_fd(), covers.copies.as_fd()]);
     handed_over.extend(master.as_ref().map(AsFd::as_fd));
     channel.send(&Report::Built, &handed_over).during(Step::Supervise)?;
-    drop((sockets, other_end, master));
+    drop((sockets, other_end, prober, master));
 
     let signals = reaper::signals().during(Step::Supervise)?;
     let launch = command::Launch { walls: &walls, command: &command, terminal: terminal.as_ref(), inherited };
     let pid = launch.spawn(channel, confinement).during(Step::Supervise)?;
     let (socket_requests, meter) = (Some(socket_requests), meter::Meter::start(&walls));
-    reaper::Reaper { channel, socket_requests, signals, command: pid, terminal, covers, meter }.run()
+    let probes =
+        probes::Probes { requests: Some(probe_requests), walls: &walls, inherited, running: Default::default() };
+    reaper::Reaper { channel, socket_requests, probes, signals, command: pid, terminal, covers, meter }.run()
 }
 
 fn host_trees(channel: &Channel, walls: &Walls) -> Result<Vec<OwnedFd>, Error> {

@@ -15,6 +15,7 @@ use super::command::Terminal;
 use super::covers::Covers;
 use super::meter::Meter;
 use super::network;
+use super::probes::Probes;
 use crate::channel::{Channel, Order, Report, out_of_turn};
 use crate::error::During;
 use crate::{Ending, Error, Limit, Step, sys};
@@ -28,6 +29,7 @@ pub struct Reaper<'a> {
     pub channel: &'a Channel,
     /// Until the supervisor closes it.
     pub socket_requests: Option<Channel>,
+    pub probes: Probes<'a>,
     pub signals: SignalFd,
     pub command: Pid,
     pub terminal: Option<Terminal>,
@@ -38,11 +40,14 @@ pub struct Reaper<'a> {
 impl Reaper<'_> {
     pub fn run(mut self) -> Result<Ending, Error> {
         loop {
-            let [ordered, socket_wanted] = self.wait().during(Step::Supervise)?;
+            let [ordered, socket_wanted, probe_wanted] = self.wait().during(Step::Supervise)?;
             if ordered {
                 self.obey().during(Step::Supervise)?;
             }
             self.socket_requests.take_if(|requests| socket_wanted && network::answer_socket_request(requests).is_err());
+            if probe_wanted {
+                self.probes.start_next();
+            }
             if let Some(signal) = self.signals.read_signal().during(Step::Supervise)? {
                 if signal.ssi_signo == Signal::SIGIO as u32 {
                     self.covers.restore()?;
@@ -56,16 +61,20 @@ impl Reaper<'_> {
         }
     }
 
-    fn wait(&self) -> nix::Result<[bool; 2]> {
-        let sources = [self.signals.as_fd(), self.channel.as_fd()].into_iter();
-        let sources = sources.chain(self.socket_requests.as_ref().map(AsFd::as_fd));
-        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    fn wait(&self) -> nix::Result<[bool; 3]> {
+        // One that is closed keeps its place, and asks for nothing.
+        let channels = [Some(self.channel), self.socket_requests.as_ref(), self.probes.requests.as_ref()];
+        let idle = PollFd::new(self.signals.as_fd(), PollFlags::empty());
+        let mut sources = channels
+            .map(|channel| channel.map_or(idle.clone(), |open| PollFd::new(open.as_fd(), PollFlags::POLLIN)))
+            .to_vec();
+        sources.push(PollFd::new(self.signals.as_fd(), PollFlags::POLLIN));
         let timeout = self.meter.next_check().map_or(PollTimeout::NONE, |due| {
             let rounded_up = due.saturating_duration_since(Instant::now()).as_millis() + 1;
             rounded_up.try_into().unwrap_or(PollTimeout::MAX)
         });
         match poll(&mut sources, timeout) {
-            Ok(_) | Err(Errno::EINTR) => Ok([1, 2].map(|at| sources.get(at).and_then(PollFd::any) == Some(true))),
+            Ok(_) | Err(Errno::EINTR) => Ok([0, 1, 2].map(|at| sources.get(at).and_then(PollFd::any) == Some(true))),
             Err(error) => Err(error),
         }
     }
@@ -80,8 +89,9 @@ impl Reaper<'_> {
         Ok(ending)
     }
 
-    fn reap(&self) -> std::io::Result<Option<Ending>> {
+    fn reap(&mut self) -> std::io::Result<Option<Ending>> {
         while let Some((pid, status)) = sys::process::changed_child() {
+            self.probes.ended(pid, status);
             let status = ExitStatus::from_raw(status);
             if pid != self.command {
                 continue;

@@ -32,6 +32,10 @@ pub fn build(walls: &Walls, trees: Vec<OwnedFd>) -> Result<Covers, Error> {
     let mut mounts: Vec<_> = (walls.mounts.iter())
         .map(|mount| (mount, if matches!(mount.content, Content::Host { .. }) { trees.next() } else { None }))
         .collect();
+    let staged = |(mount, _): &&mut (&Mount, _)| walls.stage.as_ref().is_some_and(|stage| stage.at == mount.at);
+    if let (Some((mount, Some(tree))), Some(folder)) = (mounts.iter_mut().find(staged), trees.next()) {
+        *tree = overlay(root.as_fd(), tree, &folder).during_on(Step::Stage, &mount.at)?;
+    }
     mounts.sort_by(|(one, _), (other, _)| one.at.cmp(&other.at));
 
     let mut site = Site { root: root.as_fd(), ours: true, last_parent: None };
@@ -55,6 +59,19 @@ fn empty_root() -> nix::Result<OwnedFd> {
     let root = mount::create(c"tmpfs", &[(c"mode", c"755")], NO_SETUID | NO_DEVICES)?;
     mount::attach(root.as_fd(), mount::locate(AT_FDCWD, Path::new("/"))?.as_fd())?;
     Ok(root)
+}
+
+/// Older kernels take only layers that are attached. They are put where the command cannot reach them.
+fn overlay(root: BorrowedFd<'_>, lower: &OwnedFd, stage: &OwnedFd) -> io::Result<OwnedFd> {
+    for (name, tree) in [(".masks/lower", lower), (".masks/stage", stage)] {
+        mkdirat(root, name, Mode::empty())?;
+        mount::attach(tree.as_fd(), mount::locate(root, Path::new(name))?.as_fd())?;
+    }
+    // So that no name needs escaping.
+    fchdir(mount::locate(root, Path::new(".masks"))?)?;
+    let layers =
+        [(c"lowerdir", c"lower"), (c"upperdir", c"stage/upper"), (c"workdir", c"stage/work"), (c"userxattr", c"")];
+    Ok(mount::create(c"overlay", &layers, NO_SETUID | NO_DEVICES)?)
 }
 
 fn enter(root: BorrowedFd<'_>) -> nix::Result<()> {

@@ -18,12 +18,18 @@ pub struct Grant<'a> {
 }
 
 impl<'a> Grant<'a> {
-    /// In the order of `walls.mounts`.
+    /// In the order of `walls.mounts`, and then the stage's folder.
     pub fn all(walls: &'a Walls) -> impl Iterator<Item = Self> {
-        walls.mounts.iter().filter_map(|mount| match &mount.content {
+        let stage = walls.stage.iter().map(|stage| Self {
+            source: &stage.folder,
+            access: Access::Write,
+            owner: Owner::Session,
+        });
+        let mounts = walls.mounts.iter().filter_map(|mount| match &mount.content {
             Content::Host { source, access, owner } => Some(Self { source, access: *access, owner: *owner }),
             _ => None,
-        })
+        });
+        mounts.chain(stage)
     }
 
     /// Only root itself can map a mount's owners, or enter another user's folder. Init makes the other trees meanwhile.

@@ -38,7 +38,7 @@ pub fn interrupt_job() {
 pub struct Job<'a> {
     init: &'a Init,
     pub relay: Option<Relay>,
-    signals: SignalFd,
+    pub signals: SignalFd,
     questions: Option<Questions>,
     wants_keyboard: bool,
     asked_to_stop: bool,

@@ -4,8 +4,10 @@ mod dialog;
 mod ids;
 mod job;
 mod overlay;
+pub(crate) mod prober;
 mod publish;
 mod question;
+mod screen;
 mod streams;
 mod terminal;
 
@@ -24,8 +26,10 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 pub use self::job::interrupt_job;
+pub use self::prober::Prober;
 use self::publish::Publisher;
 pub use self::question::{Answer, Asker, Question, Questions, questions};
+pub use self::screen::Screen;
 use self::terminal::{Relay, UserTerminal};
 use crate::channel::{Channel, Order, Report, out_of_turn};
 use crate::confine::Confinement;
@@ -61,6 +65,7 @@ pub struct Outcome {
     pub interrupted: bool,
     /// Each copy that the session changed, by the path that it covered.
     pub changed_copies: Vec<(PathBuf, io::Result<Vec<u8>>)>,
+    pub screen: Option<Screen>,
 }
 
 /// Namespaces with an init in them. Dropping this ends every process there.
@@ -75,6 +80,7 @@ pub struct Ready {
     watch: Option<Watch>,
     copies: Arc<Copies>,
     publisher: Publisher,
+    pub prober: Arc<Prober>,
     relay: Option<Relay>,
 }
 
@@ -125,11 +131,12 @@ impl Sandbox {
         let mut next = || sockets.next().ok_or_else(|| Step::Supervise.failed(out_of_turn()));
         let (gate, resolver) = (next()?.into(), Resolver { udp: next()?.into(), tcp: next()?.into() });
         let publisher = Publisher::new(next()?.into());
+        let prober = Arc::new(Prober(Channel::from(next()?).into()));
         let copies = Arc::new(Copies::new(next()?, walls).during(Step::Supervise)?);
         let relay = terminal.map(|terminal| Relay::new(terminal, next()?).during(Step::OpenTerminal)).transpose()?;
         let watch = listener.pop().map(|listener| Watch::new(listener, gate, Arc::clone(&copies), walls));
         let watch = watch.transpose().during(Step::Seccomp)?;
-        Ok((Ready { init, watch, copies, publisher, relay }, resolver))
+        Ok((Ready { init, watch, copies, publisher, prober, relay }, resolver))
     }
 }
 
@@ -141,18 +148,23 @@ impl Ready {
 
     /// Starts the command, and returns when no process of the session is left.
     pub fn run(self, watcher: impl Watcher, questions: Option<Questions>) -> Outcome {
-        let Self { init, watch, copies, publisher, relay } = self;
+        let Self { init, watch, copies, publisher, relay, .. } = self;
         let start = || {
             let job = job::Job::new(&init, relay, questions).during(Step::OpenTerminal)?;
             watch.map(|watch| watch.spawn(watcher)).transpose().during(Step::Supervise)?;
             init.order(&Order::Start, None).map(|()| job)
         };
-        let (ending, saw_ctrl_c, reached, relay) = match start() {
-            Ok(mut job) => (job.follow(), job.saw_ctrl_c(), job.reached, job.relay),
+        let (ending, saw_ctrl_c, reached, mut screen) = match start() {
+            Ok(mut job) => (
+                job.follow(),
+                job.saw_ctrl_c(),
+                job.reached,
+                job.relay.map(|relay| Screen { relay, signals: job.signals }),
+            ),
             Err(error) => (Err(error), false, Vec::new(), None),
         };
         drop(init);
-        if let Some(mut relay) = relay {
+        if let Some(Screen { relay, .. }) = &mut screen {
             relay.drain();
             if matches!(
                 ending,
@@ -160,10 +172,11 @@ impl Ready {
             ) {
                 relay.reset_screen();
             }
+            relay.release_keyboard();
         }
         publisher.finish();
         let interrupted = saw_ctrl_c && matches!(ending, Ok(Ending::Signalled(libc::SIGINT)));
-        Outcome { ending, reached, interrupted, changed_copies: copies.changed() }
+        Outcome { ending, reached, interrupted, changed_copies: copies.changed(), screen }
     }
 }
 

@@ -27,7 +27,7 @@ pub fn clone_tree(source: BorrowedFd<'_>) -> nix::Result<OwnedFd> {
     unsafe { new_descriptor(libc::syscall(libc::SYS_open_tree, source.as_raw_fd(), c"".as_ptr(), flags)) }
 }
 
-/// A new, detached file system.
+/// A new, detached file system. An option with an empty value is a flag.
 pub fn create(kind: &CStr, options: &[(&CStr, &CStr)], attributes: u64) -> nix::Result<OwnedFd> {
     // SAFETY: the name is a C string, and the call returns a new descriptor.
     let context = unsafe { new_descriptor(libc::syscall(libc::SYS_fsopen, kind.as_ptr(), libc::FSOPEN_CLOEXEC)) }?;
@@ -35,10 +35,12 @@ pub fn create(kind: &CStr, options: &[(&CStr, &CStr)], attributes: u64) -> nix::
         // SAFETY: the key and the value are C strings that outlive the call, or null.
         Errno::result(unsafe { libc::syscall(libc::SYS_fsconfig, context.as_raw_fd(), command, key, value, 0) })
     };
+    const SET_FLAG: libc::c_uint = 0;
     const SET_STRING: libc::c_uint = 1;
     const CREATE: libc::c_uint = 6;
     for (key, value) in options {
-        configure(SET_STRING, key.as_ptr(), value.as_ptr())?;
+        let (command, value) = if value.is_empty() { (SET_FLAG, ptr::null()) } else { (SET_STRING, value.as_ptr()) };
+        configure(command, key.as_ptr(), value)?;
     }
     configure(CREATE, ptr::null(), ptr::null())?;
     // SAFETY: no pointers, and the call returns a new descriptor.

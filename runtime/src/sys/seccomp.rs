@@ -55,3 +55,12 @@ pub fn respond(listener: BorrowedFd<'_>, mut response: libc::seccomp_notif_resp)
     Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut response) })
         .map(drop)
 }
+
+/// Makes the held call return a new descriptor of `file`. Needs Linux 5.14.
+pub fn respond_with(listener: BorrowedFd<'_>, id: u64, file: BorrowedFd<'_>) -> nix::Result<()> {
+    let (flags, srcfd) = (libc::SECCOMP_ADDFD_FLAG_SEND as u32, file.as_raw_fd() as u32);
+    let addition = libc::seccomp_notif_addfd { id, flags, srcfd, newfd: 0, newfd_flags: 0 };
+    // SAFETY: the structure is the one that this request reads.
+    Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const addition) })
+        .map(drop)
+}

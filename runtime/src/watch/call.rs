@@ -14,10 +14,15 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use super::file_calls::PathArgument;
+use super::real_path;
 use crate::sys;
 
 /// No architecture has smaller ones.
 const PAGE: u64 = 4096;
+
+/// The kernel's own limits for `exec`.
+const LONGEST_ARGUMENT: usize = 32 * 4096;
+const LARGEST_LIST: usize = 8 << 20;
 
 const LOOKUP_ATTEMPTS: usize = 100;
 
@@ -58,26 +63,48 @@ impl Call {
         self.confirmed(bytes)
     }
 
-    /// A C string no longer than a path can be.
-    pub fn text(&self, address: u64) -> nix::Result<OsString> {
+    /// A C string of less than `limit` bytes.
+    fn text(&self, address: u64, limit: usize) -> nix::Result<OsString> {
         let mut text = Vec::new();
-        while text.len() < libc::PATH_MAX as usize {
+        while text.len() < limit {
             // The page after its end may not be there.
-            let next = address.wrapping_add(text.len() as u64);
-            text.extend(self.read(next, (PAGE - next % PAGE).min(512) as usize)?);
-            if let Some(end) = text.iter().position(|&byte| byte == 0) {
-                text.truncate(end);
+            let (next, known) = (address.wrapping_add(text.len() as u64), text.len());
+            text.extend(self.read(next, (PAGE - next % PAGE).min(256 + known as u64) as usize)?);
+            if let Some(end) = text[known..].iter().position(|&byte| byte == 0) {
+                text.truncate(known + end);
                 return Ok(OsString::from_vec(text));
             }
         }
         Err(Errno::ENAMETOOLONG)
     }
 
+    /// The strings of the list that the argument at `index` points to, as for `exec`.
+    pub fn texts(&self, index: usize) -> nix::Result<Vec<OsString>> {
+        let (mut texts, mut next, mut room) = (Vec::new(), self.argument(index), LARGEST_LIST);
+        while next != 0 {
+            let pointers = self.read(next, (PAGE - next % PAGE).clamp(8, 128) as usize & !7)?;
+            for address in pointers.as_chunks().0.iter().copied().map(u64::from_ne_bytes) {
+                if address == 0 {
+                    return Ok(texts);
+                }
+                let text = self.text(address, room.min(LONGEST_ARGUMENT)).map_err(|_| Errno::E2BIG)?;
+                room = room.saturating_sub(text.len() + 9);
+                texts.push(text);
+            }
+            next = next.wrapping_add(pointers.len() as u64);
+        }
+        Ok(texts)
+    }
+
     /// From the caller's root, with its links unresolved.
     pub fn path(&self, PathArgument { folder, text }: PathArgument) -> nix::Result<PathBuf> {
         let folder = folder.map(|index| self.argument(index) as RawFd).filter(|folder| *folder != libc::AT_FDCWD);
-        match self.text(self.argument(text))? {
-            text if text.is_empty() => Err(Errno::ENOENT),
+        match text
+            .map(|index| self.text(self.argument(index), libc::PATH_MAX as usize))
+            .transpose()?
+            .unwrap_or_default()
+        {
+            text if text.is_empty() && folder.is_none() => Err(Errno::ENOENT),
             text => self.absolute(folder, text.as_ref()),
         }
     }
@@ -90,29 +117,53 @@ impl Call {
             (None, Some(folder)) => (format!("fd/{folder}").into(), path),
             (None, None) => ("cwd".into(), path),
         };
-        let start = PathBuf::from(readlink(&Path::new(&format!("/proc/{}", self.thread())).join(link))?);
+        let in_proc = Path::new(&format!("/proc/{}", self.thread())).join(&link);
+        let start =
+            match (readlink(&in_proc), link.strip_prefix("fd").ok().and_then(|number| number.to_str()?.parse().ok())) {
+                // A process that is not dumpable keeps its list of descriptors closed.
+                (Err(Errno::EACCES), Some(number)) => real_path::of(self.copy(number)?)?,
+                (Err(Errno::ENAMETOOLONG), _) => {
+                    real_path::of(open(&in_proc, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?)?
+                }
+                (start, _) => PathBuf::from(start?),
+            };
         self.confirmed(if rest.as_os_str().is_empty() { start } else { start.join(rest) })
     }
 
     /// A copy of the descriptor that the argument at `index` names.
     pub fn descriptor(&self, index: usize) -> nix::Result<OwnedFd> {
+        self.copy(self.argument(index) as RawFd)
+    }
+
+    pub fn copy(&self, descriptor: RawFd) -> nix::Result<OwnedFd> {
         let process =
             sys::process::open_process(self.thread()).or_else(|_| sys::process::open_process(self.leader()?))?;
         let process = self.confirmed(process)?;
-        sys::process::copy_descriptor(process.as_fd(), self.argument(index) as RawFd)
+        sys::process::copy_descriptor(process.as_fd(), descriptor)
     }
 
     /// Finds `path` as the caller would. No link leads out of its root.
     pub fn locate(&self, path: &OsStr) -> nix::Result<OwnedFd> {
         let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
-        let root = open(format!("/proc/{}/root", self.thread()).as_str(), flags, Mode::empty())?;
+        let root = self.root()?;
         let path = self.absolute(None, path.as_ref())?;
         let how =
             OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
         // A path with `..` is refused if anything on the machine was renamed or mounted meanwhile.
-        let root = self.confirmed(root)?;
         let mut attempts = (0..LOOKUP_ATTEMPTS).map(|_| openat2(&root, &path, how));
         attempts.find(|found| !matches!(found, Err(Errno::EAGAIN))).unwrap_or(Err(Errno::EAGAIN))
+    }
+
+    pub fn root(&self) -> nix::Result<OwnedFd> {
+        self.confirmed(open(
+            format!("/proc/{}/root", self.thread()).as_str(),
+            OFlag::O_PATH | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?)
+    }
+
+    pub fn answer_with(&self, file: &impl AsFd) -> nix::Result<()> {
+        sys::seccomp::respond_with(self.listener.as_fd(), self.notification.id, file.as_fd())
     }
 
     pub fn answer(&self, answer: nix::Result<Answer>) {
@@ -127,21 +178,27 @@ impl Call {
         let _ = sys::seccomp::respond(self.listener.as_fd(), response);
     }
 
-    fn thread(&self) -> Pid {
+    pub fn thread(&self) -> Pid {
         Pid::from_raw(self.notification.pid as libc::pid_t)
     }
 
-    fn leader(&self) -> nix::Result<Pid> {
-        let status = std::fs::read(format!("/proc/{}/status", self.thread())).map_err(|_| Errno::ESRCH)?;
-        let status = String::from_utf8_lossy(&status);
-        let leader = status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
-        leader.map(Pid::from_raw).ok_or(Errno::ESRCH)
+    pub fn leader(&self) -> nix::Result<Pid> {
+        related(self.thread(), "Tgid:").ok_or(Errno::ESRCH)
     }
 
     /// What was fetched by process id is the caller's only if the caller is still there.
-    fn confirmed<T>(&self, fetched: T) -> nix::Result<T> {
+    pub fn confirmed<T>(&self, fetched: T) -> nix::Result<T> {
         sys::seccomp::still_waiting(self.listener.as_fd(), self.notification.id).map(|()| fetched)
     }
+}
+
+/// The process that a `field` of this one's status names.
+pub fn related(process: Pid, field: &str) -> Option<Pid> {
+    let status = std::fs::read(format!("/proc/{process}/status")).ok()?;
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.trim().parse().ok())
+        .map(Pid::from_raw)
 }
 
 /// The link in the caller's /proc folder at which `path` starts, and the rest of it.

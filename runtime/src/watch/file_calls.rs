@@ -12,28 +12,50 @@ pub struct FileCall {
 #[derive(Clone, Copy)]
 pub struct PathArgument {
     pub folder: Option<usize>,
-    pub text: usize,
+    /// With none, the call is about `folder` itself, which may be any file.
+    pub text: Option<usize>,
 }
 
 /// Each number is the place of an argument.
 #[derive(Clone, Copy)]
 pub enum Does {
     Look,
-    Open { flags: usize },
+    Open {
+        flags: usize,
+    },
+    /// Its flags are in memory, so the filter holds every one.
+    OpenHow {
+        how: usize,
+    },
+    /// Changes the content or mode of what is there.
+    Edit,
+    /// Likewise, or makes it.
     Write,
-    Rename { from: PathArgument },
-    Run { arguments: usize },
+    Make,
+    MakeFolder,
+    Remove,
+    Rename {
+        from: PathArgument,
+    },
+    Link {
+        from: PathArgument,
+    },
+    Run {
+        arguments: usize,
+    },
 }
 
 /// An open with any of these flags may change a file.
-pub const WRITING: [c_int; 3] = [O_WRONLY, O_RDWR, O_CREAT];
+pub const WRITING: [c_int; 4] = [O_WRONLY, O_RDWR, O_CREAT, O_TRUNC];
+
+pub const FCHMODAT2: c_long = 452;
 
 const fn plain(text: usize) -> PathArgument {
-    PathArgument { folder: None, text }
+    PathArgument { folder: None, text: Some(text) }
 }
 
 const fn at(folder: usize) -> PathArgument {
-    PathArgument { folder: Some(folder), text: folder + 1 }
+    PathArgument { folder: Some(folder), text: Some(folder + 1) }
 }
 
 const fn call(number: c_long, path: PathArgument, does: Does) -> FileCall {
@@ -43,10 +65,20 @@ const fn call(number: c_long, path: PathArgument, does: Does) -> FileCall {
 #[rustfmt::skip]
 pub const FILE_CALLS: &[FileCall] = &[
     call(SYS_execve, plain(0), Does::Run { arguments: 1 }),
+    call(SYS_execveat, at(0), Does::Run { arguments: 2 }),
     call(SYS_openat, at(0), Does::Open { flags: 2 }),
-    call(SYS_mkdirat, at(0), Does::Write),
+    call(SYS_openat2, at(0), Does::OpenHow { how: 2 }),
+    call(SYS_unlinkat, at(0), Does::Remove),
+    call(SYS_mkdirat, at(0), Does::MakeFolder),
+    call(SYS_mknodat, at(0), Does::Make),
+    call(SYS_symlinkat, at(1), Does::Make),
+    call(SYS_linkat, at(2), Does::Link { from: at(0) }),
     call(SYS_renameat, at(2), Does::Rename { from: at(0) }),
     call(SYS_renameat2, at(2), Does::Rename { from: at(0) }),
+    call(SYS_truncate, plain(0), Does::Edit),
+    call(SYS_fchmod, PathArgument { folder: Some(0), text: None }, Does::Edit),
+    call(SYS_fchmodat, at(0), Does::Edit),
+    call(FCHMODAT2, at(0), Does::Edit),
     call(SYS_newfstatat, at(0), Does::Look),
     call(SYS_statx, at(0), Does::Look),
     call(SYS_faccessat, at(0), Does::Look),
@@ -54,8 +86,16 @@ pub const FILE_CALLS: &[FileCall] = &[
     call(SYS_chdir, plain(0), Does::Look),
     #[cfg(target_arch = "x86_64")] call(SYS_open, plain(0), Does::Open { flags: 1 }),
     #[cfg(target_arch = "x86_64")] call(SYS_creat, plain(0), Does::Write),
-    #[cfg(target_arch = "x86_64")] call(SYS_mkdir, plain(0), Does::Write),
+    #[cfg(target_arch = "x86_64")] call(SYS_unlink, plain(0), Does::Remove),
+    #[cfg(target_arch = "x86_64")] call(SYS_rmdir, plain(0), Does::Remove),
+    #[cfg(target_arch = "x86_64")] call(SYS_mkdir, plain(0), Does::MakeFolder),
+    #[cfg(target_arch = "x86_64")] call(SYS_mknod, plain(0), Does::Make),
+    #[cfg(target_arch = "x86_64")] call(SYS_symlink, plain(1), Does::Make),
+    #[cfg(target_arch = "x86_64")] call(SYS_link, plain(1), Does::Link { from: plain(0) }),
     #[cfg(target_arch = "x86_64")] call(SYS_rename, plain(1), Does::Rename { from: plain(0) }),
+    #[cfg(target_arch = "x86_64")] call(SYS_chmod, plain(0), Does::Edit),
+    // Setting an access control list changes the mode, and `cp -p` does it that way.
+    call(SYS_setxattr, plain(0), Does::Edit),
     #[cfg(target_arch = "x86_64")] call(SYS_stat, plain(0), Does::Look),
     #[cfg(target_arch = "x86_64")] call(SYS_lstat, plain(0), Does::Look),
     #[cfg(target_arch = "x86_64")] call(SYS_access, plain(0), Does::Look),

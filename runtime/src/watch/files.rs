@@ -1,52 +1,138 @@
-//! Tells the watcher which files the command tries to use. The walls alone decide whether it can.
+//! Tells the watcher what the command is about to run or change. Even if it agrees, the walls still decide.
 
-use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use libc::{O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH};
+use nix::errno::Errno;
 
 use super::call::{Answer, Call};
 use super::file_calls::{Does, FileCall, WRITING};
-use super::{Copies, Intent, Watcher};
+use super::real_path::resolve;
+use super::{Caller, Change, Copies, Effect, Exec, Intent, Ruling, Watcher};
 
-/// Those of a longer command are left unread.
-const MOST_ARGUMENTS: usize = 64;
-
-pub fn answer(call: &Call, shape: &FileCall, copies: &Copies, watcher: &impl Watcher) -> nix::Result<Answer> {
-    // The kernel has the right error for a path that cannot be read.
-    let Ok(path) = call.path(shape.path) else { return Ok(Answer::Continue) };
-    let intent = match shape.does {
-        Does::Look => Intent::Look,
-        Does::Open { flags } if WRITING.iter().all(|bit| call.argument(flags) as i32 & bit == 0) => Intent::Read,
-        Does::Open { .. } | Does::Write => Intent::Write,
-        Does::Rename { from } => {
-            let is_plain = call.number() != libc::SYS_renameat2 || call.argument(4) as u32 == 0;
-            let is_its_lock = |from: &[u8]| from.strip_suffix(b".lock") == Some(path.as_os_str().as_bytes());
-            if is_plain
-                && call.path(from).is_ok_and(|from| is_its_lock(from.as_os_str().as_bytes()))
-                && let Some(replaced) = copies.replace_from_lock(call, &path)
-            {
-                return replaced.map(|()| Answer::Done);
-            }
-            Intent::Write
+pub fn answer(
+    call: &Call,
+    shape: &FileCall,
+    root: BorrowedFd<'_>,
+    copies: &Copies,
+    watcher: &impl Watcher,
+) -> nix::Result<Answer> {
+    let decide = || {
+        let (path, caller) = (call.path(shape.path)?, Caller(call.clone()));
+        if let Some(replaced) = saves_a_copy(call, shape, &path, copies) {
+            return Ok(replaced.map(|()| Answer::Done));
         }
-        Does::Run { arguments } => {
-            if let Ok((arguments, directory)) = command(call, arguments) {
-                watcher.runs(&arguments, &directory);
-            }
-            Intent::Run
-        }
+        let ruling = Held { call, caller: &caller, root, path: &path, watcher }.rule(shape.does)?;
+        Ok(caller.obey(ruling))
     };
-    watcher.uses(&path, intent);
-    Ok(Answer::Continue)
+    decide().unwrap_or_else(|error| match error {
+        // The kernel has the right error for a call that is faulty.
+        Errno::EFAULT | Errno::ENOENT | Errno::EBADF | Errno::ENAMETOOLONG => Ok(Answer::Continue),
+        // What cannot be seen does not go ahead.
+        _ => Err(error),
+    })
 }
 
-fn command(call: &Call, index: usize) -> nix::Result<(Vec<OsString>, std::path::PathBuf)> {
-    let mut arguments = Vec::new();
-    for place in (0..MOST_ARGUMENTS).map(|count| call.argument(index).wrapping_add(8 * count as u64)) {
-        match call.read(place, 8)?.first_chunk().copied().map_or(0, u64::from_ne_bytes) {
-            0 => break,
-            // One that is too long for a path is of no interest.
-            address => arguments.push(call.text(address).unwrap_or_default()),
+fn saves_a_copy(call: &Call, shape: &FileCall, path: &Path, copies: &Copies) -> Option<nix::Result<()>> {
+    let Does::Rename { from } = shape.does else { return None };
+    let is_its_lock =
+        call.path(from).ok()?.as_os_str().as_bytes().strip_suffix(b".lock") == Some(path.as_os_str().as_bytes());
+    (is_its_lock && rename_flags(call) == 0).then(|| copies.replace_from_lock(call, path))?
+}
+
+fn rename_flags(call: &Call) -> u32 {
+    if call.number() == libc::SYS_renameat2 { call.argument(4) as u32 } else { 0 }
+}
+
+struct Held<'a, W> {
+    call: &'a Call,
+    caller: &'a Caller,
+    root: BorrowedFd<'a>,
+    path: &'a Path,
+    watcher: &'a W,
+}
+
+/// A call that needs its path to be one way fails by itself if it is the other.
+#[derive(PartialEq)]
+enum Needs {
+    Present,
+    Absent,
+    Either,
+}
+
+impl<W: Watcher> Held<'_, W> {
+    fn rule(&self, does: Does) -> nix::Result<Ruling> {
+        let Self { call, path, watcher, .. } = self;
+        let source = |from| call.path(from).map(|from| resolve(self.root, &from, false).0);
+        Ok(match does {
+            Does::Look => {
+                watcher.uses(path, Intent::Look);
+                Ruling::Allow
+            }
+            Does::Open { flags } => self.open(call.argument(flags) as i32),
+            Does::OpenHow { how } => {
+                let flags = call.read(call.argument(how), 8)?.first_chunk().copied().map_or(0, u64::from_ne_bytes);
+                self.open(flags as i32)
+            }
+            Does::Edit => self.change(Effect::Write, true, Needs::Present),
+            Does::Write => self.change(Effect::Write, true, Needs::Either),
+            Does::Make => self.change(Effect::Write, false, Needs::Absent),
+            Does::MakeFolder => self.change(Effect::MakeFolder, false, Needs::Absent),
+            Does::Remove => self.change(Effect::Remove, false, Needs::Present),
+            Does::Link { from } => self.change(Effect::LinkTo(source(from)?), false, Needs::Absent),
+            Does::Rename { from } => match rename_flags(call) {
+                libc::RENAME_EXCHANGE => self.change(Effect::SwapWith(source(from)?), false, Needs::Present),
+                libc::RENAME_NOREPLACE => self.change(Effect::MoveFrom(source(from)?), false, Needs::Absent),
+                _ => self.change(Effect::MoveFrom(source(from)?), false, Needs::Either),
+            },
+            Does::Run { arguments } => self.run(arguments)?,
+        })
+    }
+
+    fn open(&self, flags: i32) -> Ruling {
+        let has = |bits: i32| flags & bits == bits;
+        match WRITING.into_iter().any(has) {
+            false => {
+                self.watcher.uses(self.path, Intent::Read);
+                if has(O_PATH) || has(O_DIRECTORY) { Ruling::Allow } else { self.watcher.reads(self.path, self.caller) }
+            }
+            // A file with no name yet.
+            true if has(O_DIRECTORY) => Ruling::Allow,
+            true if has(O_CREAT | O_EXCL) => self.change(Effect::Write, false, Needs::Absent),
+            true => {
+                self.change(Effect::Write, !has(O_NOFOLLOW), if has(O_CREAT) { Needs::Either } else { Needs::Present })
+            }
         }
     }
-    Ok((arguments, call.absolute(None, ".".as_ref())?))
+
+    fn change(&self, effect: Effect, follows: bool, needs: Needs) -> Ruling {
+        // A descriptor may be of a pipe, which has no path.
+        if !self.path.is_absolute() {
+            return Ruling::Allow;
+        }
+        if effect != Effect::Remove {
+            self.watcher.uses(self.path, Intent::Write);
+        }
+        let (path, exists) = resolve(self.root, self.path, follows);
+        match needs == if exists { Needs::Absent } else { Needs::Present } {
+            true => Ruling::Allow,
+            false => self.watcher.changes(Change { effect, path, exists }, self.caller),
+        }
+    }
+
+    fn run(&self, index: usize) -> nix::Result<Ruling> {
+        let (real_program, exists) = resolve(self.root, self.path, true);
+        if !exists {
+            self.watcher.uses(self.path, Intent::Run);
+        }
+        // A search of PATH tries each folder. A program in memory, run by its descriptor, is in none.
+        if !exists && self.call.number() == libc::SYS_execve {
+            return Ok(Ruling::Allow);
+        }
+        let (arguments, directory) = (self.call.texts(index)?, self.call.absolute(None, "".as_ref())?);
+        let exec = Exec { program: self.path.to_owned(), real_program, arguments, directory, environment: index + 1 };
+        Ok(self.watcher.runs(exec, self.caller))
+    }
 }

@@ -9,8 +9,9 @@ mod divert;
 pub mod file_calls;
 mod files;
 mod local;
+mod real_path;
+mod ruling;
 
-use std::ffi::OsString;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -24,6 +25,7 @@ use self::call::{Answer, Call};
 pub use self::copies::Copies;
 use self::file_calls::FILE_CALLS;
 use self::local::LocalSockets;
+pub use self::ruling::{Caller, Change, Effect, Exec, Ruling};
 use crate::confine::landlock_guards_sockets;
 use crate::{Walls, sys};
 
@@ -38,8 +40,18 @@ pub trait Watcher: Send + 'static {
     /// The command is about to try this. `path` is absolute, with its links unresolved.
     fn uses(&self, _path: &Path, _intent: Intent) {}
 
-    /// A process in `directory` is about to start a program with these arguments.
-    fn runs(&self, _arguments: &[OsString], _directory: &Path) {}
+    fn runs(&self, _exec: Exec, _caller: &Caller) -> Ruling {
+        Ruling::Allow
+    }
+
+    fn changes(&self, _change: Change, _caller: &Caller) -> Ruling {
+        Ruling::Allow
+    }
+
+    /// Heard of only where the walls watch reads. `path` is as for `uses`.
+    fn reads(&self, _path: &Path, _caller: &Caller) -> Ruling {
+        Ruling::Allow
+    }
 
     /// Something that the user should hear of, though the session goes on.
     fn warn(&self, message: &str);
@@ -62,6 +74,8 @@ pub struct Watch {
     gate: TcpListener,
     host_ports: Vec<u16>,
     copies: Arc<Copies>,
+    /// The session's, from the first call on.
+    root: Option<OwnedFd>,
     /// Present where Landlock cannot keep the host's Unix sockets out of reach.
     local: Option<LocalSockets>,
 }
@@ -72,7 +86,7 @@ impl Watch {
         // Only a matter of speed, which older kernels do without.
         let _ = sys::seccomp::wake_synchronously(listener.as_fd());
         let local = (!landlock_guards_sockets(walls)).then(|| LocalSockets::new(walls));
-        Ok(Self { listener: Arc::new(listener), gate, host_ports: walls.host_ports.clone(), copies, local })
+        Ok(Self { listener: Arc::new(listener), gate, host_ports: walls.host_ports.clone(), copies, root: None, local })
     }
 
     pub fn spawn(mut self, watcher: impl Watcher) -> io::Result<()> {
@@ -88,15 +102,15 @@ impl Watch {
 
     fn serve(&mut self, watcher: &impl Watcher) -> nix::Result<()> {
         loop {
-            let mut source = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
-            let call = match poll(&mut source, PollTimeout::NONE) {
-                Ok(_) if source[0].revents() == Some(PollFlags::POLLHUP) => return Ok(()),
-                polled => polled.and_then(|_| Call::receive(&self.listener)),
-            };
-            match call {
+            match Call::receive(&self.listener) {
                 Ok(call) => self.answer(call, watcher),
-                // The caller was killed or interrupted first.
-                Err(Errno::ENOENT | Errno::EINTR) => {}
+                // The caller was killed or interrupted first, or no process is left.
+                Err(Errno::ENOENT | Errno::EINTR) => {
+                    let mut source = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
+                    if poll(&mut source, PollTimeout::NONE).is_ok() && source[0].revents() == Some(PollFlags::POLLHUP) {
+                        return Ok(());
+                    }
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -107,7 +121,9 @@ impl Watch {
             (libc::SYS_connect, _) => self.connect(&call, watcher),
             (libc::SYS_listen, Some(local)) => local.note_listener(&call),
             (number, _) => match FILE_CALLS.iter().find(|shape| shape.number == number) {
-                Some(shape) => files::answer(&call, shape, &self.copies, watcher),
+                Some(shape) => self.root.take().map_or_else(|| call.root(), Ok).and_then(|root| {
+                    files::answer(&call, shape, OwnedFd::as_fd(self.root.insert(root)), &self.copies, watcher)
+                }),
                 None => Err(Errno::ENOSYS),
             },
         };

@@ -103,6 +103,7 @@ fn walls(landlock_abi: u8) -> Walls {
         host_ports: Vec::new(),
         limits: Default::default(),
         watches_reads: false,
+        stage: None,
         landlock_abi,
     }
 }

@@ -44,6 +44,7 @@ fn empty_walls(landlock_abi: u8) -> Walls {
     Walls {
         user,
         mounts: Vec::new(),
+        stage: None,
         covers: Vec::new(),
         host_ports: Vec::new(),
         landlock_abi,

@@ -2,22 +2,21 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
-use broker::{Authority, Broker, Credentials, DecisionPoint, Proxies, Settings, Trust};
+use anyhow::{Result, anyhow, bail, ensure};
+use broker::{Broker, Credentials};
 use clap::Args;
-use ledger::{Layers, Proposal, ProposalState, Proposals, Step};
+use ledger::{Form, Proposal, ProposalState, Proposals, Step};
 use profiles::Loaded;
 
+use crate::changes::guarded;
 use crate::context::Context;
 use crate::keyring::keyring;
 use crate::output::{plain, plain_lines, print, say};
-use crate::plan::rules::SessionRules;
-use crate::review::office::{Office, first_line};
+use crate::review::office::first_line;
 use crate::review::origin::{Source, reload};
 use crate::review::sheet::told;
-use crate::session::start_record;
+use crate::session::Errand;
 
 #[derive(Args)]
 pub struct Resolution {
@@ -49,10 +48,14 @@ pub fn execute(context: &Context, id: &str) -> Result<u8> {
     let today = match checked.and_then(|payload| Ok((payload, reload(&proposal.facts.origin)?))) {
         Ok((payload, today)) => {
             let upgrades = payload.is_some_and(|payload| payload.headers.iter().any(|(name, _)| name == "upgrade"));
-            ensure!(
-                proposal.facts.method.is_some() && !upgrades,
-                "{id} is a connection, which needs its client\nHave the session try again."
-            );
+            let waiter = match proposal.facts.form {
+                Form::Network if proposal.facts.method.is_none() || upgrades => {
+                    Some("a connection, which needs its client")
+                }
+                Form::Command | Form::Secret => Some("for a program inside a session"),
+                Form::Network | Form::Edit => None,
+            };
+            waiter.map_or(Ok(()), |what| Err(anyhow!("{id} is {what}\nHave the session try again.")))?;
             today
         }
         Err(error) => {
@@ -60,6 +63,9 @@ pub fn execute(context: &Context, id: &str) -> Result<u8> {
             return tell_outcome(&mut store, id, None);
         }
     };
+    if proposal.facts.form == Form::Edit {
+        return tell_outcome(&mut store, id, guarded::apply_later(id, today)?);
+    }
     let show = |bytes: &[u8]| match io::stdout().is_terminal() {
         true => drop(print(plain_lines(&String::from_utf8_lossy(bytes)))),
         false => drop(io::stdout().write_all(bytes)),
@@ -112,6 +118,9 @@ fn tell_outcome(store: &mut Proposals, id: &str, problem: Option<String>) -> Res
         (ProposalState::Unknown, _) => {
             format!("\nIt may have taken effect. Settle it with `stockade review resolve {id}`.")
         }
+        (ProposalState::Stale, _) if proposal.facts.form == Form::Edit => {
+            format!("\nIt will not be applied. `stockade review show {id} --reveal` still has its diff.")
+        }
         (ProposalState::Stale, _) => "\nIt will never run. The same call makes a new proposal.".into(),
         (_, Some(problem)) => format!("\n{problem}"),
         _ => String::new(),
@@ -127,38 +136,11 @@ fn in_own_session(
     (context, loaded, source): (Context, Loaded, Source),
     work: impl FnOnce(&Broker) -> Result<(), String>,
 ) -> Result<Option<String>> {
-    let (actor, keyring, ledger) = (context.actor(&loaded)?, keyring(&context, &loaded)?, context.state.ledger());
-    let credentials = Credentials::load(&loaded, &keyring)?;
+    let credentials = Credentials::load(&loaded, &keyring(&context, &loaded)?)?;
     if let Some(name) = proposal.facts.delivery.credential.as_ref().filter(|name| credentials.absent.contains(name)) {
         bail!("the key of the credential `{name}` is missing here\nRun this where the session's key can be read.");
     }
-    let mut hosts = loaded.profile.hosts.clone();
-    credentials.absent.iter().for_each(|credential| hosts.unbind(credential));
-    let (rules, proxies) = (SessionRules::read(&loaded, &actor)?, Proxies::for_profile(&loaded.profile)?);
-    let (trust, decision_point) = (Trust::load(&loaded)?, DecisionPoint::load(&loaded, &keyring)?);
-    let (authority, review) =
-        (Authority::new(&actor.session)?, Office::open(&context, &loaded, source, &credentials.absent, None));
-
-    let command = ["stockade", "review", task, &proposal.id].map(str::to_owned).into();
-    let layers = Layers { namespaces: Vec::new(), landlock_abi: 0, seccomp: false, gate: true, watch: false };
-    context.state.create(&ledger.logs)?;
-    let log =
-        Arc::new(ledger.begin(&actor.session, start_record(&actor, &loaded, layers, command, rules.digest, &proxies))?);
-    let settings = Settings {
-        actor,
-        hosts,
-        rules: rules.loaded,
-        trust,
-        proxies,
-        credentials,
-        authority,
-        decision_point,
-        review,
-        log: Arc::clone(&log),
-    };
-    let broker = Broker::start(settings)?;
-    let problem = work(&broker).err();
-    broker.stop().problems.iter().for_each(|problem| say(problem));
-    log.end(problem.is_some().into())?;
-    Ok(problem)
+    let errand = Errand::start(&context, &loaded, source, credentials, &["review", task, &proposal.id])?;
+    let problem = work(&errand.broker).err();
+    errand.end(problem.is_none(), false).map(|()| problem)
 }

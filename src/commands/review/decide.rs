@@ -1,15 +1,15 @@
 //! `stockade review approve` and `reject`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
-use ledger::{Proposal, ProposalState, Proposals, Ruling, Step};
-use nix::sys::termios::{FlushArg, tcflush};
+use ledger::{Form, Proposal, ProposalState, Proposals, Ruling, Step};
 use policy::Proof;
 
+use crate::commands::confirm::types_yes;
 use crate::context::Context;
 use crate::output::{plain, print};
 use crate::review::sheet::Sheet;
@@ -60,26 +60,18 @@ pub fn run(
             "away from a terminal, an approval needs --digest\n{advice}"
         );
         print(Sheet::of(&mut store, proposal.clone(), false)?.lines().join("\n"))?;
-        let (shown, mut answer) = (Instant::now(), String::new());
-        prompt("Approve this, once? Type yes: ")?;
-        io::stdin().read_line(&mut answer)?;
-        if !answer.trim().eq_ignore_ascii_case("yes") {
+        let shown = Instant::now();
+        if !types_yes("Approve this, once?")? {
             print("Not approved.")?;
             return Ok(1);
         }
         reading = shown.elapsed();
     }
     decide(context, &mut store, &proposal, Decision { approves, key: key.as_deref(), signature, comment, reading })
-        .map(|()| 0)
 }
 
-/// What was typed before it appeared is dropped.
-pub fn prompt(text: &str) -> io::Result<()> {
-    tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
-    write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush())
-}
-
-pub fn decide(context: &Context, store: &mut Proposals, proposal: &Proposal, decision: Decision<'_>) -> Result<()> {
+/// An edit that is approved is applied at once. Returns 1 if that fails.
+pub fn decide(context: &Context, store: &mut Proposals, proposal: &Proposal, decision: Decision<'_>) -> Result<u8> {
     let Decision { approves, key, signature, comment, reading } = decision;
     let Proposal { id, facts, .. } = proposal;
     if approves {
@@ -89,6 +81,11 @@ pub fn decide(context: &Context, store: &mut Proposals, proposal: &Proposal, dec
     let decided = store.rule(id, Ruling { signature, comment, ..ruling(proposal, approves, proof, reading) })?;
     let so_far: Vec<_> = decided.rulings().map(|ruling| ruling.reviewer.as_str()).collect();
     Ok(print(plain(&match decided.state {
+        ProposalState::Approved if facts.form == Form::Edit => return super::carry_out::execute(context, id),
+        ProposalState::Approved if facts.form != Form::Network => format!(
+            "{id} is approved, for {}. If it is held it goes on now; otherwise a retry runs it.",
+            humantime::format_duration(facts.approved_for)
+        ),
         ProposalState::Pending => {
             format!("{id} is still pending: it needs {}, and has that of {}.", facts.authority, so_far.join(", "))
         }
@@ -97,7 +94,8 @@ pub fn decide(context: &Context, store: &mut Proposals, proposal: &Proposal, dec
             humantime::format_duration(facts.approved_for)
         ),
         state => format!("{id} is {state}."),
-    }))?)
+    }))
+    .map(|()| 0)?)
 }
 
 /// Who says `text`: the holder of `key` or the maker of `signature`, or else this user. Returns the signature too.

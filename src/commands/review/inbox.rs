@@ -10,7 +10,8 @@ use anyhow::Result;
 use ledger::{Proposal, ProposalState};
 use nix::poll::{PollFd, PollFlags, poll};
 
-use super::decide::{Decision, decide, prompt};
+use super::decide::{Decision, decide};
+use crate::commands::confirm::prompt;
 use crate::context::Context;
 use crate::output::{print, say};
 use crate::review::sheet::{Sheet, headline};
@@ -64,7 +65,7 @@ fn ask(context: &Context, id: &str, key: Option<&Path>) -> Result<bool> {
                 let decision =
                     Decision { approves: word == "yes", key, signature: None, comment, reading: shown.elapsed() };
                 match decide(context, &mut store, &proposal, decision) {
-                    Ok(()) => return Ok(true),
+                    Ok(_) => return Ok(true),
                     Err(error) => say(&format!("{error:#}")),
                 }
             }

@@ -142,3 +142,46 @@ fn edit(path: &Path, change: impl FnOnce(&mut gix_config::File) -> io::Result<()
     };
     rewrite().and(unlinkat(&folder, &lock_name, UnlinkatFlags::NoRemoveDir).map_err(Into::into))
 }
+
+/// What `git init`, `clone`, `submodule` and `worktree` write, and the like. None makes git run a program.
+#[rustfmt::skip]
+const HARMLESS_KEYS: &[(&str, &[&str])] = &[
+    ("core", &[
+        "repositoryformatversion", "filemode", "bare", "logallrefupdates", "ignorecase", "symlinks", "autocrlf",
+        "precomposeunicode", "sparsecheckout", "sparsecheckoutcone",
+    ]),
+    ("extensions", &["objectformat", "refstorage", "worktreeconfig", "relativeworktrees"]),
+    ("remote", &["url", "pushurl", "fetch", "tagopt", "mirror", "promisor", "partialclonefilter"]),
+    ("branch", &["remote", "merge", "rebase"]),
+    ("submodule", &["url", "active"]),
+    ("user", &["name", "email"]),
+    ("init", &["defaultbranch"]),
+    ("pull", &["rebase", "ff"]),
+    ("commit", &["gpgsign"]),
+    ("lfs", &["repositoryformatversion"]),
+];
+
+/// For a config that a session made: its harmless part, unless that is all of it.
+pub(crate) fn harmless_part(path: &Path) -> Option<Vec<u8>> {
+    let Ok(mut config) = read(path, LARGEST_CONFIG).and_then(|bytes| parse(&bytes)) else { return Some(Vec::new()) };
+    let is_harmless = |(section, _, key): &Key, values: &[Vec<u8>]| {
+        // A URL like `ext::COMMAND` names a program.
+        let is_plain = |value: &Vec<u8>| !value.starts_with(b"-") && !value.windows(2).any(|pair| pair == b"::");
+        let is_a_submodules = section == "core" && key == "worktree" && path.iter().any(|name| name == "modules");
+        let is_known = HARMLESS_KEYS.iter().any(|(known, keys)| known == section && keys.contains(&key.as_str()));
+        (is_known || is_a_submodules) && values.iter().all(is_plain)
+    };
+    let risky: Vec<Key> =
+        values(&config).into_iter().filter(|(key, values)| !is_harmless(key, values)).map(|(key, _)| key).collect();
+    for id in config.section_ids().collect::<Vec<_>>() {
+        let mut section = config.section_mut_by_id(id)?;
+        let (name, sub) = (
+            section.header().name().to_string().to_lowercase(),
+            section.header().subsection_name().unwrap_or_default().to_vec(),
+        );
+        for (.., key) in risky.iter().filter(|(section, subsection, _)| (section, subsection) == (&name, &sub)) {
+            while section.remove(key).is_some() {}
+        }
+    }
+    (!risky.is_empty()).then(|| config.to_bstring().into())
+}

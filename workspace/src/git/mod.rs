@@ -1,6 +1,7 @@
 //! A repository's layout, and the files in it that make the host's git run programs.
 
 pub mod copy;
+mod history;
 pub mod settings;
 
 use std::ffi::OsStr;
@@ -10,10 +11,12 @@ use std::{fs, io};
 
 use nix::unistd::{AccessFlags, access};
 
+pub use self::history::History;
 use crate::read::read;
 use crate::resolve;
 
 const LARGEST_CONFIG: u64 = 4 << 20;
+const LARGEST_INDEX: u64 = 1 << 30;
 const MOST_CONFIGS: usize = 32;
 const DEEPEST_MODULE: usize = 16;
 const GITS_OWN_FOLDERS: &[&str] = &["objects", "refs", "logs", "hooks", "lfs", "modules", "worktrees"];
@@ -85,11 +88,21 @@ impl Repository {
         Some(read(&self.own.join("HEAD"), 4096).ok()?.strip_prefix(b"ref: ")?.trim_ascii_end().to_vec())
     }
 
+    /// Where git puts an object that it has just made.
+    pub fn loose(&self, id: &str) -> PathBuf {
+        let (folder, name) = id.split_at_checked(2).unwrap_or_default();
+        self.common.join("objects").join(folder).join(name)
+    }
+
     pub fn hash_kind(&self) -> gix_hash::Kind {
         match config(&self.common.join("config")).and_then(|config| config.string("extensions.objectformat")) {
             Some(format) if format.eq_ignore_ascii_case(b"sha256") => gix_hash::Kind::Sha256,
             _ => gix_hash::Kind::Sha1,
         }
+    }
+
+    pub fn index(&self) -> Option<gix_index::State> {
+        index(&self.own.join("index"), self.hash_kind())
     }
 
     pub fn remote_urls(&self) -> Vec<String> {
@@ -168,6 +181,13 @@ impl Repository {
     }
 }
 
+pub fn index(path: &Path, hash: gix_hash::Kind) -> Option<gix_index::State> {
+    let options =
+        gix_index::decode::Options { thread_limit: Some(1), alloc_limit_bytes: Some(1 << 30), ..Default::default() };
+    let bytes = read(path, LARGEST_INDEX).ok()?;
+    Some(gix_index::State::from_bytes(&bytes, std::time::UNIX_EPOCH.into(), hash, options).ok()?.0)
+}
+
 fn is_git_folder(folder: &Path) -> bool {
     folder.join("HEAD").is_file() && folder.join("objects").is_dir()
 }
@@ -220,6 +240,6 @@ fn prune(config: &mut gix_config::File, is_unwanted: impl Fn(&str, &[u8]) -> boo
     }
 }
 
-fn as_path(bytes: &[u8]) -> &Path {
+pub fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ledger::{Event, Facts, Ledger, Origin, Proposal, Proposals, Reviewed, StoreError};
-use policy::Rules;
+use policy::{Authority, Decision, Rules};
 use profiles::{Hosts, Review};
 use serde_json::Value;
 use tokio::sync::{RwLock, Semaphore, oneshot};
@@ -72,6 +72,33 @@ impl Desk {
 
     pub fn holds_calls(&self) -> bool {
         !self.settings.wait.is_zero()
+    }
+
+    /// Those that any proposal has. It may block.
+    pub(super) fn facts(&self, decision: &Decision, call: String) -> Result<Facts, String> {
+        let (review, actor) = (&self.settings.review, &self.judge.actor);
+        let authority = Authority::over(&decision.action, review, &actor.user)
+            .ok_or("the profile names nobody who may approve it\nAdd an entry for it to `authority` under [review].")?;
+        Ok(Facts {
+            session: actor.session.clone(),
+            requester: actor.user.clone(),
+            workspace: actor.workspace.clone(),
+            origin: self.settings.office.origin()?,
+            form: Default::default(),
+            method: None,
+            action: decision.action.clone(),
+            rules: decision.rules(),
+            why: decision.why.clone(),
+            effect: String::new(),
+            delivery: Default::default(),
+            authority,
+            call,
+            observed: None,
+            at_stake: None,
+            idempotency: None,
+            approved_for: review.approved_for(),
+            keep_for: review.keep_for(),
+        })
     }
 
     pub(super) async fn run<T: Send + 'static>(

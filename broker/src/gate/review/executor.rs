@@ -11,11 +11,11 @@ use serde_json::Value;
 
 use super::outcome::{Approved, Claim};
 use super::payload::Replay;
-use super::{Office, delivery, desk, target};
+use super::{Desk, Office, Terms, delivery, desk, target};
 use crate::gate::request::fields_of;
 use crate::gate::{Gate, reply};
 
-enum Hitch {
+pub(super) enum Hitch {
     /// What was approved is no longer so.
     Changed(String),
     /// It cannot be told now. The approval is kept.
@@ -24,40 +24,55 @@ enum Hitch {
 use Hitch::{Changed, Unclear};
 
 pub async fn approve(gate: &Arc<Gate>, id: &str) -> Result<Approved, String> {
-    let proposal = gate.desk.get(id).await?;
+    let (own, named) = (Arc::clone(gate), id.to_owned());
+    let (proposal, payload, today) = desk::aside(move || standing_approval(&own, &named)).await?;
+    let (desk, id) = (Arc::clone(&gate.desk), id.to_owned());
+    match check_and_claim(gate, &proposal, payload, today).await {
+        Ok(approved) => Ok(approved),
+        Err(hitch) => desk::aside(move || Err(hitch.note(&desk, &id))).await,
+    }
+}
+
+impl Hitch {
+    /// Returns what to tell whoever asked.
+    pub(super) fn note(self, desk: &Desk, id: &str) -> String {
+        match self {
+            Unclear(problem) => problem,
+            Changed(what) => {
+                let step = Step::noting(ProposalState::Stale, &what);
+                let noted = desk.run_here(|store| store.advance(id, ProposalState::Approved, step));
+                noted.err().unwrap_or(format!("{id} is stale: {what}"))
+            }
+        }
+    }
+}
+
+/// The checks that every form of proposal gets: it is approved, unaltered, and by those who may approve it today.
+pub(super) fn standing_approval(gate: &Gate, id: &str) -> Result<(Proposal, Payload, Terms), String> {
+    let (desk, proposal) = (&gate.desk, gate.desk.get_here(id)?);
     if proposal.state != ProposalState::Approved {
         return Err(format!("{id} is {}, and only an approved proposal runs", proposal.state));
     }
     if proposal.facts.workspace != gate.judge.actor.workspace {
         return Err(format!("{id} belongs to another workspace"));
     }
-    match check_and_claim(gate, &proposal).await {
-        Ok(approved) => Ok(approved),
-        Err(Unclear(problem)) => Err(problem),
-        Err(Changed(what)) => {
-            let step = Step::noting(ProposalState::Stale, &what);
-            gate.desk.run(move |store| store.advance(&proposal.id, ProposalState::Approved, step)).await?;
-            Err(format!("{id} is stale: {what}"))
-        }
-    }
+    let (office, stale) = (desk.settings.office.as_ref(), |what: String| Changed(what).note(desk, id));
+    let payload = match desk.run_here(|store| Ok(store.payload(&proposal)))? {
+        Err(ledger::StoreError::Refused(altered)) => return Err(stale(altered)),
+        payload => payload.map_err(|error| error.to_string())?.ok_or_else(|| stale("its payload is gone".into()))?,
+    };
+    let today = office.terms_today(&proposal.facts).map_err(stale)?;
+    check_rulings(&proposal, &today.review, office).map_err(stale)?;
+    Ok((proposal, payload, today))
 }
 
-async fn check_and_claim(gate: &Arc<Gate>, proposal: &Proposal) -> Result<Approved, Hitch> {
+async fn check_and_claim(
+    gate: &Arc<Gate>,
+    proposal: &Proposal,
+    payload: Payload,
+    today: Terms,
+) -> Result<Approved, Hitch> {
     let (Gate { desk, judge, .. }, facts) = (gate.as_ref(), &proposal.facts);
-    let (stored, office) = (proposal.clone(), Arc::clone(&desk.settings.office));
-    let payload = desk.run(move |store| Ok(store.payload(&stored))).await.map_err(Unclear)?;
-    let payload = match payload {
-        Err(ledger::StoreError::Refused(altered)) => return Err(Changed(altered)),
-        payload => payload.map_err(|error| Unclear(error.to_string()))?.ok_or(Changed("its payload is gone".into()))?,
-    };
-
-    let stored = proposal.clone();
-    let today = desk::aside(move || {
-        let today = office.terms_today(&stored.facts)?;
-        check_rulings(&stored, &today.review, office.as_ref()).map(|()| today)
-    });
-    let today = today.await.map_err(Changed)?;
-
     // This session's own grant, and then the one that it would get today.
     let (endpoint, mut replay) = Replay::of(gate, facts.method.as_deref(), &payload).map_err(Changed)?;
     let call = replay.call(gate, &endpoint, false).await;
@@ -86,7 +101,8 @@ async fn check_and_claim(gate: &Arc<Gate>, proposal: &Proposal) -> Result<Approv
     }
     add_conditions(replay.request.headers_mut(), facts, &payload);
 
-    let claim = Claim::take(desk, &proposal.id, &judge.actor.session).await.map_err(Unclear)?;
+    let (own, id, session) = (Arc::clone(desk), proposal.id.clone(), judge.actor.session.clone());
+    let claim = desk::aside(move || Claim::take(&own, &id, &session)).await.map_err(Unclear)?;
     match judge.authorize_approved(&call, &claim) {
         Ok(permit) => Ok(Approved { gate: Arc::clone(gate), origin: call.origin(), claim, permit, replay }),
         Err(refusal) => {
@@ -121,19 +137,24 @@ fn check_rulings(proposal: &Proposal, today: &Review, office: &dyn Office) -> Re
     age.filter(|age| *age < today.approved_for()).map(drop).ok_or_else(|| "its approval is too old".into())
 }
 
-fn check_decision(facts: &Facts, call: &Call<'_>, decision: &Decision, scopes: &Value) -> Result<(), String> {
-    let new_rule = decision.rules().into_iter().find(|rule| !facts.rules.contains(rule));
-    let state_url = call.route_and_state().and_then(|(_, path)| Some(call.origin() + &path?));
-    match (decision.verdict, new_rule) {
+pub(super) fn check_rules(facts: &Facts, decision: &Decision) -> Result<(), String> {
+    match (decision.verdict, decision.rules().into_iter().find(|rule| !facts.rules.contains(rule))) {
         (Verdict::Deny, _) => Err(format!("the rule `{}` now denies it", decision.rule)),
         (Verdict::Review, Some(rule)) => Err(format!("the rule `{rule}` now asks about it too")),
+        _ => Ok(()),
+    }
+}
+
+fn check_decision(facts: &Facts, call: &Call<'_>, decision: &Decision, scopes: &Value) -> Result<(), String> {
+    check_rules(facts, decision)?;
+    match call.route_and_state().and_then(|(_, path)| Some(call.origin() + &path?)) {
         _ if decision.action != facts.action => {
             Err("the profile now gives it another verb, kind, environment or reversibility".into())
         }
         _ if delivery(call, scopes) != facts.delivery => {
             Err("the profile now gives its host another address or credential".into())
         }
-        _ if state_url.as_ref() != facts.observed.as_ref().map(|seen| &seen.url) => {
+        state_url if state_url.as_ref() != facts.observed.as_ref().map(|seen| &seen.url) => {
             Err("its route now has another `state`".into())
         }
         _ => Ok(()),

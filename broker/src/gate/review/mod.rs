@@ -2,10 +2,12 @@
 //!
 //! `payload` takes the call down, and `target` reads the state that it would change. `executor` checks an approval
 //! again and claims it, and `outcome` spends the claim. `desk` is the way to the store.
+//! What the watch asks about takes the same steps, in `local`.
 
 mod desk;
 mod executor;
 mod inside;
+mod local;
 mod outcome;
 mod payload;
 mod target;
@@ -13,13 +15,14 @@ mod target;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use ledger::{Delivery, Facts, Payload, Proposal, ProposalState, Proposed};
-use policy::{Authority, Call, Decision, word};
+use ledger::{Delivery, Facts, Form, Payload, Proposal, ProposalState, Proposed};
+use policy::{Action, Call, Decision, word};
 use serde_json::Value;
 use tokio::io::Interest;
 
 pub use self::desk::{Desk, Office, ReviewSettings, Terms};
 pub use self::inside::{OWN_HOST, answer_inside};
+pub use self::local::Inquiry;
 use self::outcome::Approved;
 pub use self::outcome::{Claim, execute};
 pub use self::payload::{Asked, STATEMENT_HEADERS};
@@ -48,11 +51,7 @@ pub async fn seek(
     Asked { payload, statement }: Asked,
 ) -> Result<Approved, Refusal> {
     let (Gate { judge, desk, .. }, action) = (gate.as_ref(), decision.action.clone());
-    let deny = |problem: String| {
-        let (cause, next) = problem.split_once('\n').unwrap_or((&problem, "Tell the user."));
-        let why = format!("This needs review, but {cause}.");
-        judge.refuse(call, Decision::denial("review-failed", why, next, &action))
-    };
+    let deny = |problem: String| judge.refuse(call, review_failed(&problem, &action));
     let (mut proposal, is_new) = propose(gate, call, &decision, payload).await.map_err(deny)?;
     let id = proposal.id.clone();
     decision.remedy = Some(format!("It needs {}.", proposal.facts.authority));
@@ -87,6 +86,11 @@ pub async fn seek(
     Err(Refusal::Decided(Box::new(decision), Some(id)))
 }
 
+fn review_failed(problem: &str, action: &Action) -> Decision {
+    let (cause, next) = problem.split_once('\n').unwrap_or((problem, "Tell the user."));
+    Decision::denial("review-failed", format!("This needs review, but {cause}."), next, action)
+}
+
 /// The proposal that answers for this call, and whether it is a new one.
 async fn propose(
     gate: &Gate,
@@ -108,8 +112,8 @@ async fn propose(
         }
     }
 
-    let authority = Authority::over(action, review, &actor.user)
-        .ok_or("the profile names nobody who may approve it\nAdd an entry for it to `authority` under [review].")?;
+    let (own, asked) = (Arc::clone(desk), decision.clone());
+    let facts = desk::aside(move || own.facts(&asked, digest)).await?;
     let (route, state) = call.route_and_state().unzip();
     let observed = match state.flatten() {
         Some(path) => Some(target::observe(gate, &(call.origin() + &path), &payload).await?),
@@ -121,24 +125,13 @@ async fn propose(
         Some(method) => format!("{}: one {method} request to {}", word(action.verb), call.host),
         None => format!("one connection to {}, which can carry anything", call.host),
     };
-    let office = Arc::clone(&desk.settings.office);
     let facts = Facts {
-        session: actor.session.clone(),
-        requester: actor.user.clone(),
-        workspace: actor.workspace.clone(),
-        origin: desk::aside(move || office.origin()).await?,
-        action: action.clone(),
-        rules: decision.rules(),
-        why: decision.why.clone(),
         effect: route.and_then(|route| route.effect.clone()).unwrap_or_else(usual_effect),
         method,
         delivery: delivery(call, &desk.settings.scopes),
-        authority,
-        call: digest,
         observed,
         idempotency: route.and_then(|route| route.idempotency.clone()).map(|header| (header, String::new())),
-        approved_for: review.approved_for(),
-        keep_for: review.keep_for(),
+        ..facts
     };
     let pending_for = review.pending_for();
     Ok(match desk.run(move |store| store.propose(facts, &payload, pending_for)).await? {
@@ -188,10 +181,15 @@ fn next_step(proposal: &Proposal) -> String {
     use ProposalState::*;
     let Proposal { id, state, facts, .. } = proposal;
     let comment = proposal.remark().map(|text| format!(" ({text})")).unwrap_or_default();
+    let (again, noun) = if facts.form == Form::Network {
+        ("send the same request", "request")
+    } else {
+        ("run the same command", "command")
+    };
     match state {
         Pending | Approved => format!(
             "This needs review, and {id} is pending: it waits for {}. Ask the user to run `stockade review` outside \
-             the session, then send the same request again. http://{OWN_HOST}/proposals/{id} gives its state.",
+             the session, then {again} again. http://{OWN_HOST}/proposals/{id} gives its state.",
             facts.authority
         ),
         Rejected => format!("{id} was rejected{comment}. Do not repeat it, or look for a way round."),
@@ -203,7 +201,7 @@ fn next_step(proposal: &Proposal) -> String {
             format!("This call was sent already: {id} is {state}{comment}. An approval serves once.")
         }
         Expired | Stale => {
-            format!("{id} is {state}{comment}, and will never run. The same request makes a new proposal.")
+            format!("{id} is {state}{comment}, and will never run. The same {noun} makes a new proposal.")
         }
     }
 }

@@ -10,7 +10,7 @@ use ledger::Step;
 use tokio::sync::OwnedRwLockReadGuard;
 
 use super::payload::Replay;
-use super::{Desk, desk, executor};
+use super::{Desk, executor};
 use crate::gate::body::Body;
 use crate::gate::forward::{Fault, forward};
 use crate::gate::{Dialled, Gate, reply};
@@ -27,25 +27,25 @@ pub struct Claim {
 
 impl Claim {
     /// It is on disk before this returns, and of those who race for it only one succeeds.
-    pub(super) async fn take(desk: &Arc<Desk>, id: &str, session: &str) -> Result<Self, String> {
+    pub(super) fn take(desk: &Arc<Desk>, id: &str, session: &str) -> Result<Self, String> {
         let _under_way = Arc::clone(&desk.under_way).try_read_owned().map_err(|_| "the session is ending")?;
-        let (desk, id, step) =
-            (Arc::clone(desk), id.to_owned(), Step { executor: Some(session.into()), ..Step::to(Executing) });
-        desk::aside(move || {
-            desk.run_here(|store| store.advance(&id, ProposalState::Approved, step))?;
-            let claim = Self { desk, id, outcome: None, _under_way };
-            claim.desk.get_here(&claim.id).map(|_| claim)
-        })
-        .await
+        let step = Step { executor: Some(session.into()), ..Step::to(Executing) };
+        desk.run_here(|store| store.advance(id, ProposalState::Approved, step))?;
+        let claim = Self { desk: Arc::clone(desk), id: id.to_owned(), outcome: None, _under_way };
+        desk.get_here(id).map(|_| claim)
     }
 
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    pub(super) async fn settle(mut self, state: ProposalState, note: &str) {
+    pub(super) async fn settle(self, state: ProposalState, note: &str) {
+        let note = note.to_owned();
+        let _ = tokio::task::spawn_blocking(move || self.settle_here(state, &note)).await;
+    }
+
+    pub(super) fn settle_here(mut self, state: ProposalState, note: &str) {
         self.outcome = Some((state, note.lines().next().unwrap_or_default().to_owned()));
-        let _ = tokio::task::spawn_blocking(|| drop(self)).await;
     }
 }
 

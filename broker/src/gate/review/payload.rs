@@ -59,7 +59,7 @@ impl Asked {
             headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
         let url = format!("{origin}{}", request.uri().path_and_query().map_or("/", |target| target.as_str()));
         Ok(Self {
-            payload: Payload { url, headers: headers.collect(), body: body.bytes.to_vec(), observed: None },
+            payload: Payload { url, headers: headers.collect(), body: body.bytes.to_vec(), ..Payload::default() },
             statement,
         })
     }

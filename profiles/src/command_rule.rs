@@ -1,0 +1,64 @@
+//! An entry of `commands`.
+
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::values::written_as_string;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table such as { match = \"make deploy\", verdict = \"review\" }")]
+pub struct CommandRule {
+    /// A program's name, then words that its arguments must have, in this order. A `*` in a word is any text.
+    #[serde(rename = "match")]
+    pub matcher: CommandMatch,
+    /// `allow` lifts the built-in review of deploys, downgrades and lost work.
+    pub verdict: CommandVerdict,
+    /// For the agent and the reviewer.
+    pub why: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CommandVerdict {
+    Allow,
+    Review,
+    Deny,
+}
+
+#[derive(Clone, Debug)]
+pub struct CommandMatch(Vec<String>);
+written_as_string!(CommandMatch);
+
+impl CommandMatch {
+    pub fn matches(&self, program: &str, arguments: &[String]) -> bool {
+        let is = |pattern: &String, word: &str| {
+            gix_glob::wildmatch(pattern.as_str().into(), word.into(), gix_glob::wildmatch::Mode::empty())
+        };
+        let mut arguments = arguments.iter();
+        self.0.split_first().is_some_and(|(name, words)| {
+            is(name, program) && words.iter().all(|pattern| arguments.any(|word| is(pattern, word)))
+        })
+    }
+}
+
+impl FromStr for CommandMatch {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let words: Vec<_> = text.split_whitespace().map(str::to_owned).collect();
+        match words.first() {
+            Some(program) if !program.contains('/') && !text.contains(['"', '\'', '|', ';', '&']) => Ok(Self(words)),
+            _ => Err(format!(
+                "{text:?} would match no command\nWrite a program's bare name and plain words, like \"make deploy\"."
+            )),
+        }
+    }
+}
+
+impl std::fmt::Display for CommandMatch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.join(" "))
+    }
+}

@@ -1,0 +1,78 @@
+//! Where a path really leads in the session's own view, however long it is.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat, openat2, readlink, readlinkat};
+use nix::sys::stat::{Mode, fstat};
+
+use super::call::errno;
+use crate::sys::mount;
+
+const MOST_LINKS: usize = 40;
+
+/// The path with no link in it, and whether anything is there. A link at its very end is kept unless it `follows`.
+pub fn resolve(root: BorrowedFd<'_>, path: &Path, follows: bool) -> (PathBuf, bool) {
+    // Most paths have no link and no `..`, and take one call.
+    let names = || path.as_os_str().as_encoded_bytes().split(|&byte| byte == b'/').skip(1);
+    if names().all(|name| name != b"..") {
+        let is_tidy = names().all(|name| !matches!(name, b"" | b"."));
+        let tidy = || if is_tidy { path.to_owned() } else { path.components().collect() };
+        let how = OpenHow::new().resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_SYMLINKS);
+        let last_link = if follows { OFlag::empty() } else { OFlag::O_NOFOLLOW };
+        match openat2(root, path, how.flags(OFlag::O_PATH | OFlag::O_CLOEXEC | last_link)) {
+            Err(Errno::ENOENT) => return (tidy(), false),
+            Ok(_) => return (tidy(), true),
+            Err(_) => {}
+        }
+    }
+    let names = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let (mut left, mut real, mut links) = (names(path), PathBuf::from("/"), 0);
+    // One for each name of `real`.
+    let mut open: Vec<Option<OwnedFd>> = Vec::new();
+    while let Some(name) = left.pop() {
+        match name.as_encoded_bytes() {
+            b"/" => (real, open) = ("/".into(), Vec::new()),
+            b"." => {}
+            b".." => drop((real.pop(), open.pop())),
+            _ => {
+                let folder = open.last().map_or(Some(root), |folder| folder.as_ref().map(AsFd::as_fd));
+                let found = folder.and_then(|folder| mount::locate(folder, name.as_ref()).ok());
+                let may_follow = links < MOST_LINKS && (follows || !left.is_empty());
+                if let Some(target) = found.as_ref().filter(|_| may_follow).and_then(|found| readlinkat(found, "").ok())
+                {
+                    left.extend(names(target.as_ref()));
+                    links += 1;
+                } else {
+                    real.push(name);
+                    open.push(found);
+                }
+            }
+        }
+    }
+    (real, open.last().is_none_or(Option::is_some))
+}
+
+/// The kernel names nothing deeper than 4,096 bytes. Such a folder is found by its inode in the one above.
+pub fn of(mut file: OwnedFd) -> nix::Result<PathBuf> {
+    let (own_link, mut below) = (|file: &OwnedFd| format!("/proc/self/fd/{}", file.as_raw_fd()), Vec::new());
+    loop {
+        match readlink(own_link(&file).as_str()) {
+            Err(Errno::ENAMETOOLONG) => {}
+            start => return Ok([start?].into_iter().chain(below.into_iter().rev()).collect()),
+        }
+        let (inode, above) =
+            (fstat(&file)?.st_ino, openat(&file, "..", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?);
+        let mut entries = std::fs::read_dir(own_link(&above)).map_err(errno)?.flatten();
+        below.push(
+            entries
+                .find(|entry| entry.metadata().is_ok_and(|status| status.ino() == inode))
+                .ok_or(Errno::ENOENT)?
+                .file_name(),
+        );
+        file = above;
+    }
+}

@@ -1,0 +1,122 @@
+//! What a watcher is told of a held call, and what it can answer.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::unistd::Pid;
+
+use super::call::{Answer, Call, errno, related};
+use crate::outside::prober::in_memory;
+
+/// A pipe takes this much at once, if it takes anything.
+const LONGEST_REASON: usize = 4096;
+
+/// Its paths are real, as the session sees them.
+pub struct Change {
+    pub effect: Effect,
+    pub path: PathBuf,
+    pub exists: bool,
+}
+
+#[derive(PartialEq)]
+pub enum Effect {
+    /// To its content or its mode, or it is made.
+    Write,
+    MakeFolder,
+    Remove,
+    /// It becomes another name for this file.
+    LinkTo(PathBuf),
+    MoveFrom(PathBuf),
+    SwapWith(PathBuf),
+}
+
+pub struct Exec {
+    /// As it was named, but absolute.
+    pub program: PathBuf,
+    pub real_program: PathBuf,
+    /// From the name that it is given.
+    pub arguments: Vec<OsString>,
+    pub directory: PathBuf,
+    pub(super) environment: usize,
+}
+
+pub enum Ruling {
+    Allow,
+    /// It fails with EPERM. The text, which must be fit for a terminal, goes to the caller's standard error.
+    Refuse(Option<String>),
+    /// An open that reads gets this content instead.
+    Give(Vec<u8>),
+    /// This decides, on a thread of its own.
+    Later(Box<dyn FnOnce() -> Ruling + Send>),
+}
+
+/// The process whose call is held.
+#[derive(Clone)]
+pub struct Caller(pub(super) Call);
+
+impl Caller {
+    pub fn is_waiting(&self) -> bool {
+        self.0.confirmed(()).is_ok()
+    }
+
+    /// That of the program that it is about to start.
+    pub fn environment(&self, exec: &Exec) -> Vec<(OsString, OsString)> {
+        let split = |entry: OsString| {
+            let mut name = entry.into_vec();
+            let value = name.split_off(name.iter().position(|&byte| byte == b'=').filter(|at| *at > 0)?).split_off(1);
+            Some((OsString::from_vec(name), OsString::from_vec(value)))
+        };
+        self.0.texts(exec.environment).unwrap_or_default().into_iter().filter_map(split).collect()
+    }
+
+    /// Its own until its `exec`, which after a `fork` are its parent's.
+    pub fn arguments(&self) -> Vec<OsString> {
+        let line = fs::read(format!("/proc/{}/cmdline", self.0.thread())).unwrap_or_default();
+        let words = line.strip_suffix(&[0]).unwrap_or(&line).split(|&byte| byte == 0);
+        words.map(|word| OsString::from_vec(word.to_vec())).collect()
+    }
+
+    /// Where an absolute path leads for it. A link at the very end is kept unless this `follows`.
+    pub fn real_path(&self, path: &Path, follows: bool) -> io::Result<PathBuf> {
+        Ok(super::real_path::resolve(self.0.root()?.as_fd(), path, follows).0)
+    }
+
+    /// Its process id on the host, then its parent's, and so on.
+    pub fn lineage(&self) -> impl Iterator<Item = i32> {
+        std::iter::successors(self.0.leader().ok(), |&process| related(process, "PPid:")).map(Pid::as_raw)
+    }
+
+    pub(super) fn obey(self, ruling: Ruling) -> nix::Result<Answer> {
+        match ruling {
+            Ruling::Allow => Ok(Answer::Continue),
+            Ruling::Refuse(None) => Err(Errno::EPERM),
+            // Whatever may block must not hold up the watch.
+            ruling => {
+                let thread = std::thread::Builder::new().name("ruling".into());
+                thread.spawn(move || self.0.answer(self.carry_out(ruling))).map(|_| Answer::Later).map_err(errno)
+            }
+        }
+    }
+
+    fn carry_out(&self, ruling: Ruling) -> nix::Result<Answer> {
+        match ruling {
+            Ruling::Allow => Ok(Answer::Continue),
+            Ruling::Later(decide) => self.carry_out(decide()),
+            Ruling::Give(content) => self.0.answer_with(&in_memory(&content).map_err(errno)?).map(|()| Answer::Later),
+            Ruling::Refuse(reason) => {
+                if let (Some(reason), Ok(stderr)) = (reason, self.0.copy(libc::STDERR_FILENO))
+                    && poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], 1000u16) == Ok(1)
+                {
+                    let _ = File::from(stderr).write(&reason.as_bytes()[..reason.floor_char_boundary(LONGEST_REASON)]);
+                }
+                Err(Errno::EPERM)
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What sessions have changed in the workspace: closing their journals, and showing them.
+
+pub mod diff;
+pub mod guarded;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use broker::Credentials;
+use profiles::{Loaded, Patterns};
+use workspace::{Edits, Header, Journal, Journals, Role};
+
+use crate::context::Context;
+use crate::output::{plain, say};
+use crate::review::origin::{Source, reload};
+use crate::session::Errand;
+
+const MOST_PATHS_NAMED: usize = 10;
+
+impl Context {
+    pub fn journals(&self) -> Journals {
+        Journals(self.state.of_workspace(&self.workspace.root).join("journals"))
+    }
+
+    /// From the top of the workspace, and fit for a terminal.
+    pub fn shown(&self, path: &Path) -> String {
+        plain(&path.strip_prefix(&self.workspace.root).unwrap_or(path).to_string_lossy())
+    }
+
+    /// The first few, one a line.
+    pub fn listed(&self, paths: &[impl AsRef<Path>]) -> String {
+        let more = (paths.len() > MOST_PATHS_NAMED).then(|| format!("- and {} more\n", paths.len() - MOST_PATHS_NAMED));
+        paths
+            .iter()
+            .take(MOST_PATHS_NAMED)
+            .map(|path| format!("- {}\n", self.shown(path.as_ref())))
+            .chain(more)
+            .collect()
+    }
+}
+
+pub fn header(context: &Context, loaded: &Loaded, source: &Source, role: Role) -> Header {
+    let (workspace, files) = (&context.workspace, &loaded.profile.files);
+    Header {
+        roots: [workspace.root.as_path()].into_iter().chain(workspace.outside_git_folder()).map(Into::into).collect(),
+        classes: [&files.scratch, &files.secret, &files.sealed, &files.guarded, &files.generated].map(Patterns::texts),
+        // With none, its edits cannot be proposed after a crash, and are only set aside.
+        origin: source.origin().and_then(|origin| Ok(serde_json::to_string(&origin)?)).unwrap_or_default(),
+        role,
+        ..Header::default()
+    }
+}
+
+pub fn names<'p>(paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<OsString> {
+    paths.into_iter().map(Into::into).collect()
+}
+
+/// The profile that its session ran under, as that is today.
+pub fn profile_of(header: &Header) -> Result<(Context, Loaded, Source)> {
+    reload(&serde_json::from_str(&header.origin)?)
+}
+
+/// After a crash, `until` is the session's last sign of life.
+pub fn sweep(context: &Context, journal: &mut Journal, until: Option<i64>) {
+    let memory = context.state.of_workspace(&context.workspace.root);
+    for swept in workspace::sweep(journal, &context.workspace, &context.home, &memory, until) {
+        say(&match swept {
+            Ok(path) => format!(
+                "a file that the host would obey appeared during the session. It is now {}\nRead it before you rename it back.",
+                plain(&path.to_string_lossy())
+            ),
+            Err(error) => error.to_string(),
+        });
+    }
+}
+
+/// Does for each crashed session what its end would have done. A search would take what it planted for the user's.
+pub fn recover(context: &Context) -> Result<()> {
+    for mut journal in context.journals().crashed()? {
+        let (until, role) = (Some(journal.catch_up()?), journal.header.role);
+        if matches!(role, Role::Run | Role::Apply) {
+            sweep(context, &mut journal, until);
+        }
+        if role == Role::Run {
+            let edits = guarded::find(context, &journal, until)?;
+            recover_edits(context, &edits, &mut journal)?;
+        }
+        journal.finish(until)?;
+    }
+    Ok(())
+}
+
+fn recover_edits(context: &Context, edits: &Edits, journal: &mut Journal) -> Result<()> {
+    if edits.open.is_empty() {
+        return Ok(());
+    }
+    let start = |(_, loaded, source)| {
+        Errand::start(context, &loaded, source, Credentials::default(), &["recover", &journal.id])
+    };
+    match profile_of(&journal.header).and_then(start) {
+        Ok(errand) => {
+            guarded::settle(context, &errand.broker.door(), edits, journal, |_| {})?;
+            errand.end(true, true)
+        }
+        Err(error) => guarded::put_beside(context, edits, journal, &format!("{error:#}")),
+    }
+}

@@ -1,0 +1,133 @@
+//! Which session's changes a subcommand is about, and which paths.
+
+use std::ffi::OsString;
+use std::path::{Component, PathBuf};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use clap::Args;
+use ledger::{Session, State};
+use workspace::Finished;
+
+use super::SessionChoice;
+use crate::changes::recover;
+use crate::context::Context;
+use crate::output::say;
+
+/// A shorter word is taken for a path.
+const SHORTEST_ID: usize = 6;
+
+#[derive(Args)]
+pub struct ChangeChoice {
+    /// A session's id, or its start or end: by default this workspace's latest. Then any paths, to leave the rest out
+    #[arg(value_name = "SESSION|PATH")]
+    words: Vec<OsString>,
+}
+
+pub struct Chosen {
+    pub context: Context,
+    pub session: Session,
+    pub is_named: bool,
+    /// Absolute.
+    pub paths: Vec<PathBuf>,
+}
+
+impl ChangeChoice {
+    /// With `wants_staged`, the default is the latest session that has staged changes.
+    pub fn find(&self, wants_staged: bool) -> Result<Chosen> {
+        let context = Context::current()?;
+        let is_inside = std::env::var_os("STOCKADE_README").is_some_and(|guide| PathBuf::from(guide).exists());
+        ensure!(!is_inside, "a session cannot reach the journals\nAsk the user to run this outside it.");
+        recover(&context)?;
+        let is_id = |word: &&str| word.len() >= SHORTEST_ID && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+        let named = self
+            .words
+            .first()
+            .and_then(|word| word.to_str())
+            .filter(is_id)
+            .filter(|word| !context.directory.join(word).exists());
+        let journals = context.journals();
+        let session = match named {
+            None if wants_staged => {
+                let missing = "this workspace has no staged changes\nMake some with `stockade run --staged`.";
+                context
+                    .state
+                    .ledger()
+                    .session(&journals.ids().into_iter().rfind(|id| journals.is_staged(id)).context(missing)?)
+            }
+            named => SessionChoice { session: named.map(str::to_owned) }.find(&context)?,
+        };
+        let session = match errand(&session).as_slice() {
+            // It only finished a crashed session's journal.
+            [task, id] if task == "recover" => context.state.ledger().session(id),
+            _ => session,
+        };
+        let paths =
+            self.words.iter().skip(named.iter().len()).map(|word| whole(&context, word)).collect::<Result<_>>()?;
+        Ok(Chosen { context, session, is_named: named.is_some(), paths })
+    }
+}
+
+/// What Stockade itself did in this session, if no command ran.
+pub fn errand(session: &Session) -> Vec<String> {
+    session
+        .start()
+        .filter(|(_, start)| !start.layers.seccomp)
+        .into_iter()
+        .flat_map(|(_, start)| start.command)
+        .skip(1)
+        .collect()
+}
+
+/// No link is followed: the path may be one, or be gone.
+fn whole(context: &Context, word: &OsString) -> Result<PathBuf> {
+    let mut path = PathBuf::new();
+    for part in context.directory.join(word).components() {
+        match part {
+            Component::ParentDir => _ = path.pop(),
+            _ => path.push(part),
+        }
+    }
+    let (root, real) = (&context.workspace.root, workspace::resolve(&path).map(|resolved| resolved.real));
+    let inside = [path].into_iter().chain(real).find(|path| path.starts_with(root));
+    inside.with_context(|| format!("{} is outside the workspace\nName a path in {}.", word.display(), root.display()))
+}
+
+impl Chosen {
+    /// `None`, once it has said so, if the session has nothing to show.
+    pub fn journal(&self) -> Result<Option<Finished>> {
+        let (journals, Self { context, session, .. }) = (self.context.journals(), self);
+        let (id, ids) = (&session.id, journals.ids());
+        if ids.contains(id) {
+            return Ok(Some(journals.open(id)?));
+        }
+        ensure!(
+            session.state()?.0 != State::Running,
+            "the session {id} is still running\nEnd it first, or name another."
+        );
+        if let Some((_, start)) =
+            session.start().filter(|(_, start)| start.workspace != context.workspace.root.to_string_lossy())
+        {
+            bail!("the session {id} ran in {}\nRun this there.", start.workspace);
+        }
+        let other = ids.last().map(|id| format!("\nThe latest that has changes is {id}.")).unwrap_or_default();
+        say(&format!(
+            "the session {id} changed nothing that is in the workspace, or its journal has been removed{other}"
+        ));
+        Ok(None)
+    }
+
+    /// A mistyped path must not pass for one that is in order.
+    pub fn check_paths(&self, journal: &Finished) -> Result<()> {
+        let is_changed = |path: &&PathBuf| {
+            journal.changes(std::slice::from_ref(path)).iter().any(|(changed, _)| changed.starts_with(path))
+        };
+        match self.paths.iter().find(|path| !is_changed(path)) {
+            Some(path) => bail!(
+                "the session {} did not change {}\n`stockade diff {0}` shows what it did.",
+                journal.id,
+                self.context.shown(path)
+            ),
+            None => Ok(()),
+        }
+    }
+}

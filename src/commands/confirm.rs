@@ -1,0 +1,32 @@
+//! Asks whoever runs a subcommand.
+
+use std::io::{self, IsTerminal, Write};
+
+use nix::sys::termios::{FlushArg, tcflush};
+
+use crate::output::say;
+
+/// What was typed before it appeared is dropped.
+pub fn prompt(text: &str) -> io::Result<()> {
+    tcflush(io::stdin(), FlushArg::TCIFLUSH)?;
+    write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush())
+}
+
+pub fn types_yes(question: &str) -> io::Result<bool> {
+    let mut answer = String::new();
+    prompt(&format!("{question} Type yes: "))?;
+    io::stdin().read_line(&mut answer).map(|_| answer.trim().eq_ignore_ascii_case("yes"))
+}
+
+/// `yes` is the flag that answers in advance.
+pub fn confirms(yes: bool, question: &str) -> io::Result<bool> {
+    let can_ask = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let agrees = yes || (can_ask && types_yes(question)?);
+    if !agrees {
+        say(&format!(
+            "nothing was changed{}",
+            if can_ask { "".into() } else { format!("\n{question} Then add --yes.") }
+        ));
+    }
+    Ok(agrees)
+}

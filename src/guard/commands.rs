@@ -1,0 +1,198 @@
+//! Judges each `exec`, and looks first at one that could destroy something.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use broker::Inquiry;
+use ledger::Form;
+use policy::{Command, Local};
+use profiles::{CommandRule, CommandVerdict, Verb};
+use runtime::{Caller, Exec, Ruling};
+use workspace::{Finding, Look, Loss};
+
+use super::{Branches, Guard, lock, refusal};
+use crate::output::{command_line, counted, plain};
+
+const MOST_LOSSES_TOLD: usize = 5;
+const MOST_LOSSES_LISTED: usize = 2000;
+const SEARCH_OF_PATH: Duration = Duration::from_secs(1);
+
+const FOR_IGNORED_FILES: &str =
+    "Safe instead: move them aside with `mv`. The user can name build products in `generated` under [files].";
+
+/// These put the files somewhere safe, or make them anew, before they start `git reset` or `git clean`.
+const CAREFUL_PARENTS: &[&str] = &["git stash", "git rebase", "git merge", "git pull", "git worktree"];
+
+pub struct Answered {
+    words: Vec<String>,
+    refused: Option<Instant>,
+}
+
+/// Of the rules that match, the strictest counts. One that allows takes the command's hazards away.
+pub fn by_the_profile(command: &mut Command, rules: &[CommandRule]) -> Local {
+    let local = command.local();
+    let matching = rules.iter().filter(|rule| {
+        [&command.program, &command.real_program].iter().any(|name| rule.matcher.matches(name, &local.command[1..]))
+    });
+    let Some(CommandRule { verdict, why, matcher }) = matching.max_by_key(|rule| rule.verdict) else { return local };
+    let why = why.as_ref().map(|why| format!(" It says: {why}")).unwrap_or_default();
+    let remedy = format!("This is the profile's entry for `{matcher}` in `commands`.{why}");
+    match verdict {
+        CommandVerdict::Deny => local.found("denied-command", remedy),
+        CommandVerdict::Review => local.found("reviewed-command", remedy),
+        CommandVerdict::Allow => {
+            (command.verb, command.tier, command.hazards) = (Verb::Execute, 1, Vec::new());
+            command.local()
+        }
+    }
+}
+
+impl Guard {
+    pub fn runs(self: &Arc<Self>, exec: Exec, caller: &Caller) -> Ruling {
+        self.branches.look_again();
+        let mut command = Command::derive(&exec.program, &exec.real_program, &exec.arguments);
+        let mut local = by_the_profile(&mut command, &self.rules);
+        let is_part_of_more =
+            command.program == "git" && (command.commits || command.verb == Verb::Delete) && has_careful_parent(caller);
+        if command.verb == Verb::Delete && (is_part_of_more || self.is_staged) {
+            command.hazards.clear();
+        }
+        if command.commits
+            && !is_part_of_more
+            && !self.is_staged
+            && self.is_in_own_repository(&command, &exec.directory)
+        {
+            local.action.branch = self.branches.current();
+            if self.branches.refuses(local.action.branch.as_deref(), || true) {
+                local = Branches::objection(local);
+            }
+        }
+        if command.hazards.is_empty() && self.door.allows_at_once(&local, &command.summary) {
+            return Ruling::Allow;
+        }
+        let (guard, caller) = (Arc::clone(self), caller.clone());
+        Ruling::Later(Box::new(move || guard.examine(&command, local, &exec, &caller)))
+    }
+
+    fn examine(&self, command: &Command, mut local: Local, exec: &Exec, caller: &Caller) -> Ruling {
+        let words = local.command.clone();
+        if let Some(ruling) = self.as_before(&words, caller) {
+            return ruling;
+        }
+        let is_denied = ["denied-command", "protected-branch"].contains(&local.finding.as_str());
+        let losses = if is_denied { Vec::new() } else { self.look(command, exec, caller) };
+        if losses.is_empty() && self.door.allows_at_once(&local, &command.summary) {
+            return Ruling::Allow;
+        }
+        let mut effect = format!("`{}` runs once, inside the walls", command.summary);
+        if let Some(Loss { finding, .. }) = losses.first() {
+            let (rule, does, safe_way) = described(*finding, command);
+            let safe_way = if losses.iter().any(|loss| loss.what.ends_with("ignored by git")) {
+                FOR_IGNORED_FILES
+            } else {
+                safe_way
+            };
+            effect = format!("it {does} the {} listed below", counted(losses.len(), "item"));
+            (local.action.tier, local.action.reversible) = (command.tier, false);
+            local = local.found(rule, format!("It {does}:\n{}{safe_way}", listed(&losses, MOST_LOSSES_TOLD)));
+        }
+        let typed: Vec<_> = exec.arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let (folder, program) = (plain(&exec.directory.to_string_lossy()), plain(&exec.real_program.to_string_lossy()));
+        let evidence =
+            format!("{}\nin {folder}, as {program}\n{}", command_line(&typed), listed(&losses, MOST_LOSSES_LISTED));
+        let call = [exec.directory.as_os_str(), exec.real_program.as_os_str()]
+            .into_iter()
+            .chain(exec.arguments.iter().skip(1).map(OsString::as_os_str));
+        let call = call.map(OsStr::as_bytes).collect::<Vec<_>>().join(&0);
+        let inquiry =
+            Inquiry { local, form: Form::Command, effect, call, evidence, at_stake: digest(&losses), body: Vec::new() };
+        let answer = self.door.authorize(inquiry, || caller.is_waiting(), || digest(&self.look(command, exec, caller)));
+        let refused = answer.is_err().then(Instant::now);
+        lock(&self.answered).extend(caller.lineage().next().map(|process| (process, Answered { words, refused })));
+        answer.map_or_else(|text| refusal(&text), |()| Ruling::Allow)
+    }
+
+    /// A wrapper starts the same command again, as the real program. A shell that is refused tries the rest of PATH.
+    fn as_before(&self, words: &[String], caller: &Caller) -> Option<Ruling> {
+        let answered = Some(lock(&self.answered)).filter(|answered| !answered.is_empty())?;
+        caller.lineage().enumerate().find_map(|(depth, process)| {
+            match answered.get(&process).filter(|known| known.words == words)?.refused {
+                None => Some(Ruling::Allow),
+                Some(at) => (depth == 0 && at.elapsed() < SEARCH_OF_PATH).then_some(Ruling::Refuse(None)),
+            }
+        })
+    }
+
+    fn look(&self, command: &Command, exec: &Exec, caller: &Caller) -> Vec<Loss> {
+        let probe = |program: &OsStr, arguments: &[OsString], input: &[u8]| {
+            let own = [("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0")].map(|(name, value)| (name.into(), value.into()));
+            let mut environment = caller.environment(exec);
+            environment.retain(|(name, _)| own.iter().all(|(own, _)| own != name));
+            environment.extend(own);
+            let (program, arguments, directory) = (program.into(), arguments.to_vec(), exec.directory.clone());
+            self.prober.run(&runtime::Command { program, arguments, environment, directory }, input)
+        };
+        let (journal, generated, is_covered) =
+            (&self.journal, &self.generated, &|path: &Path| self.cover(path).is_some());
+        Look {
+            command,
+            program: &exec.program,
+            directory: &exec.directory,
+            probe: &probe,
+            real_path: &|path, follows| caller.real_path(path, follows),
+            journal,
+            generated,
+            is_covered,
+        }
+        .losses()
+    }
+
+    fn is_in_own_repository(&self, command: &Command, directory: &Path) -> bool {
+        let moves = command.git_flags.windows(2).filter(|pair| pair[0] == "-C").map(|pair| Path::new(&pair[1]));
+        let Ok(resolved) = workspace::resolve(&[directory].into_iter().chain(moves).collect::<PathBuf>()) else {
+            return false;
+        };
+        let work_tree = resolved.real.ancestors().find(|folder| folder.join(".git").exists());
+        work_tree.is_some_and(|top| self.classes.scope.relative(top) == Some(Path::new("")))
+    }
+}
+
+fn has_careful_parent(caller: &Caller) -> bool {
+    let words = caller.arguments();
+    let program = words.first().map(Path::new).unwrap_or(Path::new(""));
+    CAREFUL_PARENTS.contains(&Command::derive(program, program, &words).summary.as_str())
+}
+
+/// The rule, what the command does, and the safe way.
+fn described(finding: Finding, command: &Command) -> (&'static str, &'static str, &'static str) {
+    match (finding, command.summary.as_str()) {
+        (Finding::PublishedCommits, _) => {
+            ("published-commits", "rewrites", "Safe instead: merge, or add a commit on top.")
+        }
+        (Finding::Downgrade, _) => ("downgrade", "replaces", "Safe instead: keep the version that is in use."),
+        (_, "git stash") => {
+            ("lost-work", "destroys", "Safe instead: keep the stash, or make it a branch with `git stash branch NAME`.")
+        }
+        (_, "git branch" | "git tag" | "git update-ref" | "git reflog") => {
+            ("lost-work", "destroys", "Safe instead: first keep those commits, with `git branch NAME COMMIT`.")
+        }
+        _ => (
+            "lost-work",
+            "destroys",
+            "Safe instead: first `git stash -u`, commit or branch, or name only what you made.",
+        ),
+    }
+}
+
+fn listed(losses: &[Loss], most: usize) -> String {
+    let more = (losses.len() > most).then(|| format!("- and {} more\n", losses.len() - most));
+    losses.iter().take(most).map(|loss| format!("- {}\n", plain(&loss.what))).chain(more).collect()
+}
+
+fn digest(losses: &[Loss]) -> Option<String> {
+    let all: String = losses.iter().flat_map(|loss| [&loss.what, "\0", &loss.digest, "\0"]).collect();
+    (!losses.is_empty()).then(|| ledger::digest(all.as_bytes()))
+}

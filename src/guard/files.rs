@@ -1,0 +1,107 @@
+//! Judges each change to a file, and saves the file first.
+
+use std::io;
+use std::path::Path;
+
+use policy::Local;
+use profiles::{ResourceKind, Verb};
+use runtime::{Caller, Change, Effect, Ruling, Treatment};
+use workspace::{Class, Journal};
+
+use super::{Branches, Guard, refusal};
+
+pub fn barred(path: &Path, class: Class) -> Local {
+    match class {
+        Class::Sealed => writing(path, ResourceKind::Source).found("sealed-file", "Ask the user to make this change outside the session."),
+        Class::Secret => Local {
+            remedy: "Give the file another name, or put it in a new folder or /tmp. If it holds no secret, the user can add \
+                     \"!NAME\" to `secret` under [files]."
+                .into(),
+            ..writing(path, ResourceKind::Secret)
+        },
+    }
+}
+
+fn writing(path: &Path, kind: ResourceKind) -> Local {
+    Local::new(Verb::Write, kind, path.to_string_lossy().into_owned(), 1)
+}
+
+impl Guard {
+    pub fn changes(&self, change: &Change, caller: &Caller) -> Ruling {
+        let moved = match &change.effect {
+            Effect::MoveFrom(source) | Effect::SwapWith(source) => Some(source.as_path()),
+            _ => None,
+        };
+        for path in [change.path.as_path()].into_iter().chain(moved) {
+            match self.cover(path) {
+                Some(Treatment::Mask) => self.door.note_refusal(&barred(path, Class::Secret)),
+                Some(Treatment::Seal) => self.door.note_refusal(&barred(path, Class::Sealed)),
+                Some(Treatment::Copy(_)) => {}
+                None => continue,
+            }
+            // The walls answer.
+            return Ruling::Allow;
+        }
+        let mut journal = self.journal();
+        let objection = self.objection(change, moved, caller, &journal).or_else(|| {
+            let cause = (!self.is_staged).then(|| self.save(change, &mut journal))?.err()?;
+            Some(writing(&change.path, ResourceKind::Source).found("not-saved", on_failed_save(&cause)))
+        });
+        objection.map_or(Ruling::Allow, |local| refusal(&self.door.turn_away(&local)))
+    }
+
+    fn objection(&self, change: &Change, moved: Option<&Path>, caller: &Caller, journal: &Journal) -> Option<Local> {
+        let (path, scope) = (change.path.as_path(), &self.classes.scope);
+        let is_by = |names: &[&str]| {
+            caller.arguments().first().is_some_and(|own| names.iter().any(|name| Path::new(own).ends_with(name)))
+        };
+        let is_folder = change.effect == Effect::MakeFolder || moved.is_some_and(Path::is_dir);
+        let class = (change.effect != Effect::Remove)
+            .then(|| self.classes.barring(path, is_folder, |path| journal.was_there(path)));
+        // A checkout or an archive must not stop half-way. The sweep deals with what it brings.
+        let is_excused =
+            |class: &Class| is_by(if *class == Class::Sealed { &["git", "tar", "unzip"] } else { &["git"] });
+        if let Some(class) = class.flatten().filter(|class| !is_excused(class)) {
+            return Some(barred(path, class));
+        }
+        if scope.is_gits(path) {
+            self.branches.look_again();
+            return None;
+        }
+        let (relative, branch) = (scope.relative(path).filter(|_| !self.is_staged)?, self.branches.current());
+        let is_work = || !scope.is_scratch(path) && !self.generated.reaches(relative, is_folder) && !is_by(&["git"]);
+        self.branches.refuses(branch.as_deref(), is_work).then(|| {
+            let mut local = writing(path, ResourceKind::Source);
+            local.action.branch = branch;
+            Branches::objection(local)
+        })
+    }
+
+    fn save(&self, Change { effect, path, exists }: &Change, journal: &mut Journal) -> io::Result<()> {
+        let is_covered = |path: &Path| self.cover(path).is_some();
+        match effect {
+            Effect::MoveFrom(source) => {
+                journal.save(path, *exists).and_then(|()| journal.save_move(source, path, is_covered))
+            }
+            Effect::SwapWith(other) => {
+                journal.save_move(other, path, is_covered).and_then(|()| journal.save_move(path, other, is_covered))
+            }
+            // It can now be changed by its other name. Git never changes an object.
+            Effect::LinkTo(file) if !is_covered(file) && !journal.scope.is_gits(file) => {
+                journal.save(file, true).and_then(|()| journal.save(path, false))
+            }
+            _ => journal.save(path, *exists),
+        }
+    }
+}
+
+fn on_failed_save(cause: &io::Error) -> String {
+    match cause.kind() {
+        io::ErrorKind::QuotaExceeded if cause.raw_os_error().is_none() => {
+            "Saving it would take the journal past its cap. The user can raise `journal` under [limits], or add its folder \
+             to `scratch` under [files]."
+                .into()
+        }
+        _ => format!("It cannot be saved: {cause}. If Stockade's disk is full, the user can make room with `stockade prune`."),
+    }
+}

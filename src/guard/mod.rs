@@ -1,0 +1,83 @@
+//! What the watch asks: may this command run, and may this file change? It holds against mistakes, not hostile code.
+
+mod branch;
+mod commands;
+mod files;
+mod secrets;
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use broker::Door;
+use profiles::{CommandRule, Loaded, Patterns};
+use runtime::{Cover, Prober, Ruling, Treatment, is_within};
+use workspace::{Classes, Journal};
+
+pub use self::branch::Branches;
+pub use self::commands::by_the_profile;
+pub use self::files::barred;
+use crate::context::Context;
+use crate::output::framed;
+use crate::plan::Plan;
+
+pub struct Guard {
+    door: Door,
+    prober: Arc<Prober>,
+    journal: Mutex<Journal>,
+    pub branches: Branches,
+    classes: Classes,
+    covers: Vec<Cover>,
+    /// The masked files that a reviewer may show.
+    askable_secrets: Vec<PathBuf>,
+    rules: Vec<CommandRule>,
+    generated: Patterns,
+    /// The workspace is not touched, so nothing is saved, and the rules wait for `apply`.
+    is_staged: bool,
+    /// The last command that was ruled on, by its process.
+    answered: Mutex<HashMap<i32, commands::Answered>>,
+    /// The masked files whose refusal is in the log.
+    named_secrets: Mutex<HashSet<PathBuf>>,
+}
+
+impl Guard {
+    pub fn new(
+        door: Door,
+        prober: Arc<Prober>,
+        journal: Journal,
+        plan: &Plan,
+        context: &Context,
+        loaded: &Loaded,
+    ) -> Self {
+        Self {
+            door,
+            prober,
+            classes: Classes::of(&journal.header),
+            journal: Mutex::new(journal),
+            branches: Branches::new(&context.workspace, &loaded.profile.git),
+            covers: plan.walls.covers.clone(),
+            askable_secrets: plan.askable_secrets.clone(),
+            rules: loaded.profile.commands.clone(),
+            generated: loaded.profile.files.generated.clone(),
+            is_staged: plan.walls.stage.is_some(),
+            answered: Mutex::default(),
+            named_secrets: Mutex::default(),
+        }
+    }
+
+    pub fn journal(&self) -> MutexGuard<'_, Journal> {
+        lock(&self.journal)
+    }
+
+    fn cover(&self, path: &Path) -> Option<&Treatment> {
+        self.covers.iter().rfind(|cover| is_within(path, &cover.at)).map(|cover| &cover.treatment)
+    }
+}
+
+fn refusal(text: &str) -> Ruling {
+    Ruling::Refuse(Some(framed(text)))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

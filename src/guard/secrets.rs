@@ -1,0 +1,60 @@
+//! Reads of masked files. The mask refuses them, unless a reviewer lets one through.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use broker::Inquiry;
+use ledger::Form;
+use policy::Local;
+use profiles::{ResourceKind, Verb};
+use runtime::{Caller, Ruling};
+
+use super::{Guard, lock, refusal};
+use crate::output::command_line;
+
+const LARGEST_SECRET: u64 = 1 << 20;
+
+fn reading(path: &Path) -> Local {
+    let remedy =
+        "Do without it. The user can have a reviewer asked, with ask = [\"read-secret\"] under [review].".into();
+    Local { remedy, ..Local::new(Verb::Read, ResourceKind::Secret, path.to_string_lossy().into_owned(), 2) }
+}
+
+impl Guard {
+    /// Once for each file. Where a reviewer may show it, the read itself is logged.
+    pub fn note_secret(&self, path: &Path) {
+        if !self.is_askable(path) && lock(&self.named_secrets).insert(path.to_owned()) {
+            self.door.note_refusal(&reading(path));
+        }
+    }
+
+    pub fn reads(self: &Arc<Self>, path: &Path, caller: &Caller) -> Ruling {
+        let real = (!self.askable_secrets.is_empty()).then(|| caller.real_path(path, true).ok()).flatten();
+        let Some(path) = real.filter(|real| self.is_askable(real) && real.is_file()) else {
+            return Ruling::Allow;
+        };
+        let (guard, caller) = (Arc::clone(self), caller.clone());
+        Ruling::Later(Box::new(move || guard.ask_for(&path, &caller).map_or_else(|text| refusal(&text), Ruling::Give)))
+    }
+
+    fn is_askable(&self, path: &Path) -> bool {
+        self.askable_secrets.iter().any(|secret| path.starts_with(secret))
+    }
+
+    fn ask_for(&self, path: &Path, caller: &Caller) -> Result<Vec<u8>, String> {
+        let content = workspace::read(path, LARGEST_SECRET)
+            .map_err(|cause| format!("cannot ask for {}: {cause}", path.display()))?;
+        let words: Vec<_> = caller.arguments().iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let inquiry = Inquiry {
+            local: reading(path),
+            form: Form::Secret,
+            effect: "the session gets this file's content, and can keep it".into(),
+            call: path.as_os_str().as_bytes().to_vec(),
+            evidence: format!("The program that reads it calls itself: {:.500}", command_line(&words)),
+            at_stake: None,
+            body: Vec::new(),
+        };
+        self.door.authorize(inquiry, || caller.is_waiting(), || None).map(|()| content)
+    }
+}

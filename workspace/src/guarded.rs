@@ -1,0 +1,220 @@
+//! The finished change to guarded files: finding it, taking it out of the workspace, and putting it back.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use profiles::Patterns;
+use serde::{Deserialize, Serialize};
+
+use crate::git::{History, as_path};
+use crate::read::read;
+use crate::sweep::is_later;
+use crate::{Entry, Error, Finished, Journal, Kind, Mark, Scope, Snapshot, Version, Workspace, failed, place};
+
+const VERSION: u32 = 1;
+
+/// The search for mentions is only a hint, so it is bounded.
+const LARGEST_SEARCHED: u64 = 256 << 10;
+const MOST_SEARCHED: usize = 20_000;
+
+#[derive(Serialize, Deserialize)]
+pub struct Edit {
+    path: OsString,
+    pub old: Option<Version>,
+    pub new: Option<Version>,
+}
+
+#[derive(Default)]
+pub struct Edits {
+    /// Sorted.
+    pub open: Vec<Edit>,
+    /// The session has committed these, so there is nothing to take out.
+    pub committed: Vec<PathBuf>,
+}
+
+impl Edit {
+    pub fn path(&self) -> &Path {
+        self.path.as_ref()
+    }
+}
+
+fn is_guarded(path: &Path, scope: &Scope, guarded: &Patterns) -> bool {
+    scope.relative(path).is_some_and(|relative| guarded.reaches(relative, false)) && !scope.is_gits(path)
+}
+
+fn unless_folder(version: Option<Version>) -> Option<Version> {
+    version.filter(|version| version.mark.kind != Kind::Folder)
+}
+
+impl Edits {
+    /// After a crash, what has changed later than `until` is left alone.
+    pub fn of_session(journal: &Journal, workspace: &Workspace, until: Option<i64>) -> Result<Self, Error> {
+        let guarded = &journal.header.files().guarded;
+        // A repository that the session cloned is its own affair.
+        let is_in_own_clone = |path: &Path| {
+            path.ancestors()
+                .take_while(|above| *above != workspace.root)
+                .any(|above| journal.has_made(&above.join(".git")))
+        };
+        let mut paths: Vec<_> = journal
+            .touched()
+            .filter(|path| is_guarded(path, &journal.scope, guarded) && !is_in_own_clone(path))
+            .collect();
+        paths.retain(|path| !is_later(path, until));
+        paths.sort();
+        let before = |path: &Path| match journal.before(path) {
+            Some(entry) => entry.as_ref().map(|saved| journal.version(saved)).transpose(),
+            None => Version::at(path),
+        };
+        let repository = workspace.repository.as_ref().filter(|_| !paths.is_empty());
+        let (earlier, history) = (
+            repository.and_then(|found| History::before(found, journal.snapshot.as_ref())),
+            repository.and_then(History::now),
+        );
+        let heads = [&earlier, &history].map(|history| history.as_ref()?.head());
+        let (file_in, stashes) = (
+            |commit, path: &Path| history.as_ref()?.file_in(commit, path),
+            earlier.iter().flat_map(History::stashes).collect::<Vec<_>>(),
+        );
+        let committed =
+            history.iter().flat_map(|history| history.changed_by(|object| journal.has_made(object), &paths)).collect();
+
+        let (mut open, generated) = (Vec::new(), journal.header.files().generated);
+        for path in paths {
+            let [then, now] = heads.map(|commit| file_in(commit?, path));
+            let (old, new) = (
+                unless_folder(before(path).map_err(failed("read", path))?),
+                unless_folder(Version::at(path).map_err(failed("read", path))?),
+            );
+            let is_as = |other: &Option<Version>| {
+                new.as_ref().map(|new| &new.bytes) == other.as_ref().map(|other| &other.bytes)
+            };
+            let (has_moved, is_the_users) =
+                (then != now, new.is_some() && stashes.iter().any(|stash| is_as(&file_in(*stash, path))));
+            let is_built =
+                now.is_none() && journal.scope.relative(path).is_some_and(|relative| generated.holds(relative));
+            let has_new_mode = !has_moved && new.is_some() && is_as(&old);
+            if old != new && !is_built && (has_new_mode || !(is_as(&now) || is_the_users)) {
+                open.push(Edit { path: path.into(), old: if has_moved { now } else { old }, new });
+            }
+        }
+        Ok(Self { open, committed })
+    }
+
+    /// Takes them out of a staged session's `changes`.
+    pub fn of_stage(
+        stage: &Finished,
+        workspace: &Workspace,
+        changes: &mut Vec<(PathBuf, Entry)>,
+        guarded: &Patterns,
+    ) -> Result<Self, Error> {
+        let is_folder = |entry: &Entry| entry.as_ref().is_some_and(|saved| saved.mark.kind == Kind::Folder);
+        let mut edits = Self::default();
+        for (path, entry) in
+            changes.extract_if(.., |(path, entry)| is_guarded(path, &stage.scope, guarded) && !is_folder(entry))
+        {
+            let new = entry.map(|saved| stage.snapshot.version(&saved)).transpose().map_err(failed("read", &path))?;
+            let old = unless_folder(Version::at(&path).map_err(failed("read", &path))?);
+            edits.open.extend((old != new).then(|| Edit { path: path.into(), old, new }));
+        }
+        let touched: Vec<_> =
+            stage.snapshot.entries.keys().filter(|path| is_guarded(path, &stage.scope, guarded)).collect();
+        let history = workspace
+            .repository
+            .as_ref()
+            .filter(|_| !touched.is_empty())
+            .and_then(|found| History::staged(found, &stage.snapshot));
+        let is_new = |object: &Path| changes.binary_search_by(|(path, _)| path.as_path().cmp(object)).is_ok();
+        edits.committed.extend(history.iter().flat_map(|history| history.changed_by(is_new, &touched)));
+        Ok(edits)
+    }
+
+    pub fn to_bytes(&self) -> io::Result<Vec<u8>> {
+        if self.open.iter().flat_map(|edit| [&edit.old, &edit.new]).flatten().any(|version| version.bytes.is_none()) {
+            return Err(io::Error::other("one of the files is larger than 8 MiB"));
+        }
+        postcard::to_stdvec(&(VERSION, &self.open)).map_err(io::Error::other)
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> io::Result<Self> {
+        match postcard::from_bytes(bytes).map_err(io::Error::other)? {
+            (VERSION, open) => Ok(Self { open, committed: Vec::new() }),
+            _ => Err(io::Error::other("it is from a newer Stockade")),
+        }
+    }
+
+    /// One that is neither as it was nor as the edit makes it.
+    pub fn changed_file(&self) -> Option<&Path> {
+        let is_known = |edit: &Edit| {
+            let now = Mark::at(edit.path()).map(|mark| mark.filter(|mark| mark.kind != Kind::Folder));
+            now.is_ok_and(|now| {
+                [&edit.old, &edit.new].iter().any(|known| known.as_ref().map(|known| &known.mark) == now.as_ref())
+            })
+        };
+        self.open.iter().find(|edit| !is_known(edit)).map(Edit::path)
+    }
+
+    /// Makes each file as `side` gives it.
+    pub fn put(&self, side: fn(&Edit) -> &Option<Version>, journal: &mut Journal) -> Result<(), Error> {
+        let mut source = Snapshot::temporary().map_err(failed("make a file in", &std::env::temp_dir()))?;
+        let mut keep = |edit: &Edit| {
+            let entry = side(edit).as_ref().map(|version| source.keep(version)).transpose();
+            Ok((edit.path().to_owned(), entry.map_err(failed("restore", edit.path()))?))
+        };
+        let changes = self.open.iter().map(&mut keep).collect::<Result<Vec<_>, Error>>()?;
+        journal.restore(&source, &changes, None)?;
+        for (path, _) in changes.iter().filter(|(_, entry)| entry.is_none()) {
+            // The folders that were made for it go too, if they are now empty.
+            let _ = path
+                .ancestors()
+                .skip(1)
+                .take_while(|folder| journal.has_made(folder))
+                .try_for_each(|folder| place::remove(folder, true));
+        }
+        Ok(())
+    }
+
+    /// Those whose new content `git add` has put in the index, where it stays.
+    pub fn added(&self, workspace: &Workspace) -> Vec<&Path> {
+        let index = workspace.repository.as_ref().and_then(|repository| repository.index());
+        let is_added = |edit: &Edit| {
+            let entry = index
+                .as_ref()?
+                .entry_by_path(edit.path().strip_prefix(&workspace.root).ok()?.as_os_str().as_bytes().into())?;
+            Some(
+                gix_object::compute_hash(entry.id.kind(), gix_object::Kind::Blob, edit.new.as_ref()?.bytes.as_ref()?)
+                    .ok()?
+                    == entry.id,
+            )
+        };
+        self.open.iter().filter(|edit| is_added(edit) == Some(true)).map(Edit::path).collect()
+    }
+
+    /// The other tracked files that hold the name of one of these, from the top of the workspace.
+    pub fn mentions(&self, workspace: &Workspace) -> Vec<PathBuf> {
+        let Some(index) = workspace.repository.as_ref().and_then(|repository| repository.index()) else {
+            return Vec::new();
+        };
+        let names: Vec<_> =
+            self.open.iter().filter_map(|edit| edit.path().file_name()).map(OsStrExt::as_bytes).collect();
+        let mentions = |path: &&Path| {
+            let whole = workspace.root.join(path);
+            let has_name =
+                |text: Vec<u8>| names.iter().any(|name| gix_object::bstr::ByteSlice::contains_str(&text[..], name));
+            self.open.iter().all(|edit| edit.path() != whole) && read(&whole, LARGEST_SEARCHED).is_ok_and(has_name)
+        };
+        // A session can write the index, and so name any path.
+        let is_inside = |path: &&Path| path.components().all(|part| matches!(part, std::path::Component::Normal(_)));
+        index
+            .entries()
+            .iter()
+            .take(MOST_SEARCHED)
+            .map(|entry| as_path(entry.path(&index)))
+            .filter(is_inside)
+            .filter(mentions)
+            .map(Path::to_owned)
+            .collect()
+    }
+}

@@ -1,0 +1,86 @@
+//! A finished journal. To undo it and to apply it are one thing: put its entries in place of what its marks describe.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use super::{Entry, Header, Kind, Mark, Scope, Snapshot};
+use crate::{Error, failed, place};
+
+pub struct Finished {
+    pub id: String,
+    pub header: Header,
+    pub scope: Scope,
+    pub snapshot: Snapshot,
+    /// A path that is missing here may hold later work.
+    pub(super) marks: HashMap<PathBuf, Option<Mark>>,
+    pub(super) ended: (i64, i64),
+}
+
+impl Finished {
+    /// Sorted, with each folder before what it holds. With `paths`, only those and the folders that they need.
+    pub fn changes(&self, paths: &[PathBuf]) -> Vec<(PathBuf, Entry)> {
+        let is_named = |path: &Path, entry: &Entry| {
+            let is_needed = |named: &PathBuf| named.starts_with(path) && kind(entry) == Some(Kind::Folder);
+            paths.is_empty() || paths.iter().any(|named| path.starts_with(named) || is_needed(named))
+        };
+        // Later commits may need the objects that the session added, so those stay while their repository does.
+        let stays = |path: &Path, entry: &Entry| {
+            entry.is_none()
+                && self
+                    .scope
+                    .objects_of(path)
+                    .is_some_and(|objects| !matches!(self.snapshot.entries.get(objects), Some(None)))
+        };
+        let is_change = |(path, entry): &(&PathBuf, &Entry)| {
+            self.marks.get(*path).is_none_or(|other| other.as_ref() != mark(entry))
+                && is_named(path, entry)
+                && !stays(path, entry)
+        };
+        let mut changes: Vec<_> =
+            self.snapshot.entries.iter().filter(is_change).map(|(path, entry)| (path.clone(), entry.clone())).collect();
+        changes.sort_by(|(one, _), (other, _)| one.cmp(other));
+        changes
+    }
+
+    /// `None` if it is not known.
+    pub fn mark(&self, path: &Path) -> Option<Option<&Mark>> {
+        self.marks.get(path).map(Option::as_ref)
+    }
+
+    pub fn has_changed_since(&self, path: &Path, now: Option<&Mark>) -> bool {
+        self.marks.get(path).is_none_or(|then| then.as_ref() != now)
+    }
+
+    /// Leaves in `changes` those that are still to be made. Returns the paths where that would overwrite later work.
+    pub fn conflicts(&self, changes: &mut Vec<(PathBuf, Entry)>) -> Result<Vec<PathBuf>, Error> {
+        let mut conflicts = Vec::new();
+        for (path, entry) in std::mem::take(changes) {
+            let now = Mark::at(&path).map_err(failed("read", &path))?;
+            if now.as_ref() == mark(&entry) {
+                continue;
+            }
+            // A restore that was cut short may have cleared the way for another kind of thing.
+            let is_cleared = now.is_none()
+                && self.marks.get(&path).is_some_and(|then| then.as_ref().map(|then| then.kind) != kind(&entry));
+            if now.as_ref().is_some_and(|now| now.kind == Kind::Folder)
+                && kind(&entry).is_some_and(|kind| kind != Kind::Folder)
+            {
+                let inside = place::children(&path).map_err(failed("read", &path))?.into_iter();
+                conflicts.extend(
+                    inside.filter(|inner| self.scope.covers(inner) && !self.snapshot.entries.contains_key(inner)),
+                );
+            }
+            conflicts.extend((!is_cleared && self.has_changed_since(&path, now.as_ref())).then(|| path.clone()));
+            changes.push((path, entry));
+        }
+        Ok(conflicts)
+    }
+}
+
+fn mark(entry: &Entry) -> Option<&Mark> {
+    entry.as_ref().map(|saved| &saved.mark)
+}
+
+pub(super) fn kind(entry: &Entry) -> Option<Kind> {
+    mark(entry).map(|mark| mark.kind)
+}

@@ -1,0 +1,193 @@
+//! Puts saved entries in place. Each appears whole, by a rename, so a restore that is cut short can simply run again.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, lchown, symlink};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use nix::sys::stat::Mode;
+
+use super::finished::kind;
+use super::homes::{Homes, Moment};
+use super::mark::Content;
+use super::snapshot::identity;
+use super::{Entry, Finished, Journal, Kind, Mark, Role, Saved, Snapshot};
+use crate::place::{self, Place};
+use crate::{Error, failed};
+
+const DRAFT: &str = ".stockade-restoring";
+
+impl Journal {
+    /// Puts `changes` of a finished journal in place. Returns the folders that should have gone, and that stay since
+    /// they hold other work.
+    pub fn take_from(&mut self, source: &Finished, changes: &[(PathBuf, Entry)]) -> Result<Vec<PathBuf>, Error> {
+        self.scope = source.scope.clone();
+        // What an overlay's scratch folders held is not kept, so nothing would take the place of the real ones.
+        self.restore(&source.snapshot, changes, (source.header.role != Role::Staged).then_some(source.ended))
+    }
+
+    /// `changes` are sorted, and their content is in `source`. What they replace is saved first. What scratch folders
+    /// hold cannot be, so it goes only if a session made it, and nothing has touched it since that `ended`.
+    pub(crate) fn restore(
+        &mut self,
+        source: &Snapshot,
+        changes: &[(PathBuf, Entry)],
+        ended: Moment,
+    ) -> Result<Vec<PathBuf>, Error> {
+        for (path, entry) in changes {
+            if entry.is_some() {
+                check_way(path, changes).map_err(failed("restore", path))?;
+            }
+            self.save(path, true).map_err(failed("save", path))?;
+            self.restored.insert(path.clone());
+        }
+        let is_folder = |saved: &&Saved| saved.mark.kind == Kind::Folder;
+        let homes =
+            source.entries.iter().filter_map(|(path, entry)| Some((entry.as_ref().filter(is_folder)?.inode?, path)));
+        let (homes, mut kept) = (Homes { by_inode: homes.collect(), ended }, Vec::new());
+        for (path, entry) in changes.iter().rev() {
+            kept.extend((!self.clear(path, entry, &homes).map_err(failed("remove", path))?).then(|| path.clone()));
+        }
+        let wanted = || changes.iter().filter_map(|(path, entry)| Some((path, entry.as_ref()?)));
+        let mut linked = wanted()
+            .filter(|(path, saved)| is_same_file(path, saved))
+            .filter_map(|(path, saved)| Some((saved.inode?, path.clone())))
+            .collect();
+        for (path, saved) in wanted() {
+            self.make_way(path)
+                .and_then(|()| put(source, saved, path, &mut linked))
+                .map_err(failed("restore", path))?;
+        }
+        // One that cannot go is named to the user.
+        kept.retain(|folder| {
+            !(homes.move_back(folder, &self.scope) || self.clear(folder, &None, &homes).unwrap_or(false))
+        });
+        Ok(kept)
+    }
+
+    /// Removes what a rename could not replace. Returns false for a folder that stays.
+    fn clear(&mut self, path: &Path, entry: &Entry, homes: &Homes<'_>) -> io::Result<bool> {
+        let Some(now) = place::status(path)? else { return Ok(true) };
+        if matches!(
+            (now.is_dir(), kind(entry)),
+            (true, Some(Kind::Folder)) | (false, Some(Kind::File | Kind::Link | Kind::Pipe))
+        ) {
+            return Ok(true);
+        }
+        let is_work = |inner: &PathBuf| {
+            self.scope.covers(inner) && !inner.ends_with(DRAFT) && !matches!(Mark::at(inner), Ok(None))
+        };
+        let holds_work = now.is_dir() && entry.is_none() && place::children(path)?.iter().any(is_work);
+        match holds_work || homes.holds_anothers_scratch(path, &self.scope)? {
+            true if entry.is_none() => return Ok(false),
+            true => {
+                return Err(io::Error::other(
+                    "it holds a scratch folder, which cannot be saved, so move that away first",
+                ));
+            }
+            false => place::walk(path, |inner, _| self.save(inner, true).map(|()| self.scope.covers(inner)))?,
+        }
+        place::remove_tree(path).map(|()| true)
+    }
+
+    /// Makes any folder above that is missing. If a link or a file is in the way, this fails.
+    fn make_way(&mut self, path: &Path) -> io::Result<()> {
+        let missing: Vec<_> =
+            path.ancestors().skip(1).take_while(|folder| matches!(place::status(folder), Ok(None))).collect();
+        for folder in missing.into_iter().rev() {
+            self.save(folder, false)?;
+            Place::at(folder, |place| fs::create_dir(place.path()).and_then(|()| give(&place.path(), None, place)))?;
+        }
+        Ok(())
+    }
+}
+
+fn is_same_file(path: &Path, saved: &Saved) -> bool {
+    let is_it =
+        |now: fs::Metadata| now.is_file() && saved.mark.kind == Kind::File && saved.inode == Some(identity(&now));
+    place::status(path).is_ok_and(|now| now.is_some_and(is_it))
+}
+
+/// Before anything is changed.
+fn check_way(path: &Path, changes: &[(PathBuf, Entry)]) -> io::Result<()> {
+    for folder in path
+        .ancestors()
+        .skip(1)
+        .take_while(|folder| changes.binary_search_by(|(path, _)| path.as_path().cmp(folder)).is_err())
+    {
+        match place::status(folder)? {
+            Some(status) if status.is_dir() => break,
+            Some(_) => {
+                return Err(io::Error::other(format!(
+                    "{} is now a link or a file, so move that away first",
+                    folder.display()
+                )));
+            }
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+/// `linked` has a restored name of each file that has several.
+fn put(source: &Snapshot, saved: &Saved, path: &Path, linked: &mut HashMap<(u64, u64), PathBuf>) -> io::Result<()> {
+    let (mark, now) = (&saved.mark, place::status(path)?);
+    let shared = saved.inode.filter(|_| mark.kind == Kind::File);
+    let other_name = shared
+        .map(|inode| linked.entry(inode).or_insert_with(|| path.to_owned()).clone())
+        .filter(|other| other != path);
+    match now {
+        Some(now) if now.is_dir() => return place::set_mode(path, mark.mode),
+        // Its other names must get the content back too.
+        Some(_) if is_same_file(path, saved) => {
+            return fill(source, saved, &place::emptied(path)?).and_then(|()| place::set_mode(path, mark.mode));
+        }
+        _ => {}
+    }
+    let draft = path.with_file_name(DRAFT);
+    Place::at(path, |place| {
+        place::remove_tree(&draft)?;
+        let at = place.beside(DRAFT);
+        match (mark.kind, &other_name) {
+            (_, Some(other)) => Place::at(other, |other| fs::hard_link(other.path(), &at))?,
+            (Kind::File, _) => {
+                fill(source, saved, &File::options().write(true).create_new(true).mode(0o600).open(&at)?)?
+            }
+            (Kind::Folder, _) => fs::create_dir(&at)?,
+            (Kind::Link, _) => symlink(OsStr::from_bytes(&source.version(saved)?.bytes.unwrap_or_default()), &at)?,
+            (Kind::Pipe, _) => nix::unistd::mkfifo(&at, Mode::S_IRUSR)?,
+        }
+        give(&at, saved.owner, place)?;
+        if mark.kind != Kind::Link {
+            place::set_mode(&draft, mark.mode)?;
+        }
+        // Between two names of one file, a rename does nothing.
+        fs::rename(&at, place.path()).and_then(|()| place::remove_tree(&draft))
+    })
+    .inspect_err(|_| drop(place::remove_tree(&draft)))
+}
+
+/// It gets the present time, so that builds see the change. Only a file too large to hash is known by its old one.
+fn fill(source: &Snapshot, saved: &Saved, file: &File) -> io::Result<()> {
+    source.write_out(saved, file)?;
+    match saved.mark.content {
+        Content::Large { modified: (seconds, nanoseconds), .. } => {
+            file.set_modified(SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What root makes would otherwise be root's.
+fn give(made: &Path, owner: Option<(u32, u32)>, place: &Place) -> io::Result<()> {
+    if !nix::unistd::geteuid().is_root() {
+        return Ok(());
+    }
+    let (user, group) =
+        owner.map_or_else(|| place.beside(".").metadata().map(|folder| (folder.uid(), folder.gid())), Ok)?;
+    lchown(made, Some(user), Some(group))
+}

@@ -1,0 +1,71 @@
+//! Which folders are scratch: those that the profile names, unless git tracks something in them.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use profiles::Patterns;
+
+use crate::git::{Repository, as_path};
+
+#[derive(Clone)]
+pub struct Scratch {
+    root: PathBuf,
+    patterns: Patterns,
+    known: Arc<Mutex<Known>>,
+}
+
+/// An index is read when it is first needed, and not at the start.
+#[derive(Default)]
+struct Known {
+    is_scratch: HashMap<PathBuf, bool>,
+    indexes: HashMap<PathBuf, Option<gix_index::State>>,
+}
+
+impl Scratch {
+    pub fn new(root: PathBuf, patterns: Patterns) -> Self {
+        Self { root, patterns, known: Arc::default() }
+    }
+
+    /// `path` is from the top of the workspace, as for `exempt`.
+    pub fn holds(&self, path: &Path) -> bool {
+        self.patterns.holders(path).any(|folder| {
+            let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+            known.is_scratch.get(folder).copied().unwrap_or_else(|| {
+                let is_scratch = known.tracks_within(&self.root, folder).is_none();
+                *known.is_scratch.entry(folder.to_owned()).or_insert(is_scratch)
+            })
+        })
+    }
+
+    /// Whether the top repository has a folder with the name of this one, and this one is new.
+    pub fn tracks_a_namesake(&self, folder: &Path) -> bool {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_it = |index: &gix_index::State| {
+            index.entries().iter().any(|entry| {
+                self.patterns.holders(as_path(entry.path(index))).any(|own| own.file_name() == folder.file_name())
+            })
+        };
+        !folder.exists() && known.index(&self.root, Path::new("")).is_some_and(has_it)
+    }
+
+    /// Whatever the index says, no folder above `path` is scratch.
+    pub fn exempt(&self, path: &Path) {
+        let folders = self.patterns.holders(path).map(|folder| (folder.to_owned(), false));
+        self.known.lock().unwrap_or_else(PoisonError::into_inner).is_scratch.extend(folders);
+    }
+}
+
+impl Known {
+    fn index(&mut self, root: &Path, top: &Path) -> Option<&gix_index::State> {
+        self.indexes.entry(top.to_owned()).or_insert_with(|| Repository::at(&root.join(top))?.index()).as_ref()
+    }
+
+    fn tracks_within(&mut self, root: &Path, folder: &Path) -> Option<()> {
+        let top = folder.ancestors().skip(1).find(|above| root.join(above).join(".git").exists())?;
+        let index = self.index(root, top)?;
+        let start = [folder.strip_prefix(top).ok()?.as_os_str().as_bytes(), b"/"].concat();
+        index.prefixed_entries(start.as_slice().into()).map(drop)
+    }
+}

@@ -1,0 +1,94 @@
+//! A staged session's overlay: making its layers, and turning the upper one into a journal.
+
+use std::ffi::OsString;
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::path::{Path, PathBuf};
+
+use super::{Journal, Mark, Saved, Scope, Snapshot};
+use crate::place::{self, Place};
+use crate::{Error, failed, save};
+
+type Marks = Vec<(OsString, Option<Mark>)>;
+
+impl Journal {
+    /// Returns the folder that holds `upper` and `work`. If root starts the session, they are `owner`'s.
+    pub fn stage(&mut self, owner: Option<(u32, u32)>) -> Result<PathBuf, Error> {
+        let (open, root) = (self.open_folder(), self.scope.roots.first().cloned().unwrap_or_default());
+        let (layers, (user, group)) = (open.join("layers"), owner.unzip());
+        let mut make = || {
+            self.snapshot()?;
+            for folder in [layers.clone(), layers.join("upper"), layers.join("work")] {
+                fs::create_dir(&folder).and_then(|()| chown(&folder, user, group))?;
+            }
+            fs::set_permissions(layers.join("upper"), root.metadata()?.permissions())?;
+            // Its own time is the start. The index is rewritten too often to go by time.
+            save(
+                &open.join("start"),
+                &postcard::to_stdvec(&Mark::at(&root.join(".git/index"))?).map_err(io::Error::other)?,
+            )
+        };
+        make().map_err(failed("make the overlay in", &open)).map(|()| layers)
+    }
+}
+
+/// Enters what the session left, and returns what the workspace had there, unless that has changed since.
+pub(super) fn capture(folder: &Path, scope: &Scope, snapshot: &mut Snapshot) -> io::Result<Marks> {
+    if let Ok(bytes) = fs::read(folder.join("marks")) {
+        return postcard::from_bytes(&bytes).map_err(io::Error::other);
+    }
+    // An earlier try may have been cut short.
+    snapshot.entries.clear();
+    let (upper, root) = (folder.join("layers/upper"), scope.roots.first().cloned().unwrap_or_default());
+    let Some(start) = place::status(&folder.join("start"))? else { return Ok(Vec::new()) };
+    let first_index: Option<Mark> = postcard::from_bytes(&fs::read(folder.join("start"))?).map_err(io::Error::other)?;
+    let is_older = |status: &Metadata| {
+        status.is_dir() || (status.ctime(), status.ctime_nsec()) <= (start.ctime(), start.ctime_nsec())
+    };
+    let (mut marks, mut hiding) = (Marks::new(), Vec::new());
+    let mut enter = |path: &Path, entry: Option<Saved>| {
+        match place::status(path)? {
+            _ if path == root.join(".git/index") => marks.push((path.into(), first_index.clone())),
+            Some(status) if is_older(&status) || scope.objects_of(path).is_some() => {
+                marks.push((path.into(), Mark::of(path, &status)?))
+            }
+            None => marks.push((path.into(), None)),
+            _ => {}
+        }
+        // As root the layer is the stand-in's.
+        io::Result::Ok((path.to_owned(), entry.map(|saved| Saved { owner: None, ..saved })))
+    };
+
+    let mut entries = Vec::new();
+    place::walk(&upper, |layer, status| {
+        let path: PathBuf = root.iter().chain(layer.strip_prefix(&upper).map_err(io::Error::other)?).collect();
+        if !scope.covers(&path) {
+            return Ok(false);
+        }
+        // An overlay can only copy a folder, so a tracked one with a scratch folder's name is known by that name.
+        if status.is_dir() && scope.is_scratch(&path) && scope.scratch.tracks_a_namesake(&path) {
+            scope.keep_covered(&path.join("any"));
+        }
+        let is_opaque =
+            |place: &Place| Ok(rustix::fs::lgetxattr(place.path(), "user.overlay.opaque", &mut [0u8; 0][..]).is_ok());
+        hiding.extend((!status.is_dir() || Place::at(layer, is_opaque)?).then(|| path.clone()));
+        // A removed file shows as a device, which the snapshot takes for nothing.
+        entries.push(enter(&path, snapshot.take(layer, u64::MAX)?)?);
+        Ok(true)
+    })?;
+    entries.drain(..).try_for_each(|(path, entry)| snapshot.add(&path, entry))?;
+    for top in hiding {
+        place::walk(&top, |path, _| {
+            if scope.covers(path) && !snapshot.entries.contains_key(path) {
+                snapshot.add(path, enter(path, None)?.1)?;
+            }
+            Ok(scope.covers(path))
+        })?;
+    }
+    Ok(marks)
+}
+
+pub(super) fn remove_layers(folder: &Path) -> io::Result<()> {
+    place::remove_tree(&folder.join("layers"))
+}

@@ -1,0 +1,232 @@
+//! Asks git about one repository, through the probe.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use policy::Hazard;
+
+use super::{Look, Loss};
+use crate::git::{History, Repository, as_path};
+
+pub struct Git<'a> {
+    pub look: &'a Look<'a>,
+    flags: Vec<OsString>,
+    pub repository: Repository,
+    pub hash: gix_hash::Kind,
+}
+
+pub struct Commit {
+    pub id: String,
+    pub subject: String,
+    /// Each path that it changes, with the old and the new blob.
+    pub changes: Vec<(PathBuf, String, String)>,
+}
+
+/// One line of `git status`.
+pub struct Dirty {
+    pub path: PathBuf,
+    /// The blob in the index, if that differs from the commit's.
+    pub staged: Option<String>,
+    pub differs_from_index: bool,
+    pub is_untracked: bool,
+}
+
+pub fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|&byte| byte == 0).filter(|field| !field.is_empty())
+}
+
+pub fn words(text: &str) -> Vec<OsString> {
+    text.split(' ').map(OsString::from).collect()
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+impl<'a> Git<'a> {
+    /// `None` if those `flags` lead to no work tree.
+    pub fn open(look: &'a Look<'a>, flags: Vec<OsString>) -> io::Result<Option<Self>> {
+        let (code, top) =
+            (look.probe)(look.own_program("git"), &[&flags[..], &words("rev-parse --show-toplevel")].concat(), b"")?;
+        let top = as_path(top.strip_suffix(b"\n").unwrap_or_default());
+        // With `--git-dir`, a work tree may have no `.git`.
+        let apart = || Repository { work_tree: top.to_owned(), own: top.join(".git"), common: top.join(".git") };
+        let repository = (code == 0 && top.is_absolute()).then(|| Repository::at(top).unwrap_or_else(apart));
+        Ok(repository.map(|repository| Self { look, flags, hash: repository.hash_kind(), repository }))
+    }
+
+    pub fn losses(&self, hazard: &Hazard) -> io::Result<Vec<Loss>> {
+        match hazard {
+            Hazard::Files { paths, .. } => self.look.removal(
+                paths.iter().map(|path| self.in_folder(path.as_bytes())).collect::<io::Result<Vec<_>>>()?.into_iter(),
+                true,
+            ),
+            Hazard::Cleaned { arguments, is_forced } => self.cleaned(arguments, *is_forced),
+            Hazard::Changes { pathspecs, worktree, staged, source } => {
+                self.overwritten(pathspecs, *worktree, *staged, source.as_deref())
+            }
+            Hazard::Checkout { operands, is_forced } => {
+                let source = operands.first().filter(|name| *name == "-" || self.resolve(name).is_some());
+                match &operands[usize::from(source.is_some())..] {
+                    [] if !is_forced => Ok(Vec::new()),
+                    pathspecs => self.overwritten(
+                        pathspecs,
+                        true,
+                        source.is_some() || pathspecs.is_empty(),
+                        source.map(OsString::as_os_str),
+                    ),
+                }
+            }
+            Hazard::Refs { names, kept, overwrites_files } => {
+                self.dropped_refs(names, kept.as_deref(), *overwrites_files)
+            }
+            Hazard::Merge => self.merge_in_progress(),
+            Hazard::Submodules => self.submodules(),
+            Hazard::Stash(which) => self.dropped_stashes(which.as_deref()),
+            Hazard::Reflog => self.dropped(&words("--reflog"), &words("--all"), false),
+            Hazard::Rebase { upstream, branch, is_forced } => {
+                self.published(upstream.as_deref(), branch.as_deref(), *is_forced)
+            }
+            Hazard::Found(_) | Hazard::Pin(_) | Hazard::Downgrade => Ok(Vec::new()),
+        }
+    }
+
+    /// `None` if git refuses.
+    pub fn try_run(&self, command: &str, more: &[OsString], input: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        let (code, output) =
+            (self.look.probe)(self.look.own_program("git"), &[&self.flags[..], &words(command), more].concat(), input)?;
+        Ok((code == 0).then_some(output))
+    }
+
+    pub fn run(&self, command: &str, more: &[OsString], input: &[u8]) -> io::Result<Vec<u8>> {
+        self.try_run(command, more, input)?.ok_or_else(|| io::Error::other(format!("`git {command}` failed")))
+    }
+
+    pub fn lines(&self, command: &str, more: &[OsString]) -> io::Result<Vec<String>> {
+        Ok(text(&self.run(command, more, b"")?).lines().map(str::to_owned).collect())
+    }
+
+    /// The commit that `name` stands for.
+    pub fn resolve(&self, name: &OsStr) -> Option<OsString> {
+        let commit = OsString::from_iter([name, "^{commit}".as_ref()]);
+        Some(text(&self.try_run("rev-parse -q --verify --end-of-options", &[commit], b"").ok()??).trim().into())
+    }
+
+    /// From the folder in which git runs, which `-C` may have changed.
+    fn in_folder(&self, path: &[u8]) -> io::Result<PathBuf> {
+        let prefix = self.run("rev-parse --show-prefix", &[], b"")?;
+        Ok(self.repository.work_tree.join(as_path(prefix.strip_suffix(b"\n").unwrap_or_default())).join(as_path(path)))
+    }
+
+    fn cleaned(&self, arguments: &[OsString], is_forced: bool) -> io::Result<Vec<Loss>> {
+        if !is_forced
+            && self.try_run("config --bool clean.requireForce", &[], b"")?.is_none_or(|value| value != b"false\n")
+        {
+            return Ok(Vec::new());
+        }
+        let (folder, report) = (self.in_folder(b"")?, self.try_run("clean -n", arguments, b"")?.unwrap_or_default());
+        let named = report.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"Would remove "));
+        self.look.removal(
+            named.filter_map(|name| Some(folder.join(as_path(&gix_quote::ansi_c::undo(name.into()).ok()?.0)))),
+            true,
+        )
+    }
+
+    pub fn status(&self, pathspecs: &[OsString], with_untracked: bool) -> io::Result<Vec<Dirty>> {
+        let untracked = if with_untracked { "all" } else { "no" };
+        let command =
+            format!("status --porcelain=v2 -z --no-renames --ignore-submodules=all --untracked-files={untracked} --");
+        let dirty = |line: &[u8]| {
+            let columns = match line.first()? {
+                b'1' => 9,
+                b'u' => 11,
+                b'?' => 2,
+                _ => return None,
+            };
+            let parts: Vec<_> = line.splitn(columns, |&byte| byte == b' ').collect();
+            let (path, codes) = (self.repository.work_tree.join(as_path(parts.last()?)), *parts.get(1)?);
+            let staged = parts.get(7).filter(|_| columns == 9 && !codes.starts_with(b".")).map(|blob| text(blob));
+            Some(Dirty {
+                path,
+                staged,
+                differs_from_index: columns != 9 || !codes.ends_with(b"."),
+                is_untracked: columns == 2,
+            })
+        };
+        Ok(fields(&self.run(&command, pathspecs, b"")?).filter_map(dirty).collect())
+    }
+
+    /// Each path in the index with its blob, and whether git still looks at that file.
+    pub fn index(&self) -> io::Result<HashMap<PathBuf, (String, bool)>> {
+        let entry = |line: &[u8]| {
+            let (head, path) = line.split_at(line.iter().position(|&byte| byte == b'\t')?);
+            Some((
+                self.repository.work_tree.join(as_path(&path[1..])),
+                (text(head).split(' ').nth(2)?.to_owned(), head.starts_with(b"H")),
+            ))
+        };
+        Ok(fields(&self.run("ls-files -z -s -v --full-name :/", &[], b"")?).filter_map(entry).collect())
+    }
+
+    pub fn paths(&self, command: &str, more: &[OsString], input: &[u8]) -> io::Result<HashSet<PathBuf>> {
+        Ok(fields(&self.try_run(command, more, input)?.unwrap_or_default())
+            .map(|path| self.repository.work_tree.join(as_path(path)))
+            .collect())
+    }
+
+    pub fn commits(&self, ids: &[String]) -> io::Result<Vec<Commit>> {
+        const LOG: &str = "log --no-walk=unsorted --stdin -m --first-parent --root --raw -z --no-abbrev --no-renames \
+            --no-show-signature --format=%H%x20%s";
+        let output = if ids.is_empty() { Vec::new() } else { self.run(LOG, &[], ids.join("\n").as_bytes())? };
+        let (mut commits, mut fields) = (Vec::<Commit>::new(), fields(&output));
+        while let Some(field) = fields.next().map(|field| text(field.trim_ascii_start())) {
+            match (field.split(' ').collect::<Vec<_>>().as_slice(), commits.last_mut()) {
+                ([mode, _, old, new, _], Some(commit)) if mode.starts_with(':') => {
+                    let path = self.repository.work_tree.join(as_path(fields.next().unwrap_or_default()));
+                    commit.changes.push((path, (*old).into(), (*new).into()));
+                }
+                ([id, subject @ ..], _) => {
+                    commits.push(Commit { id: (*id).into(), subject: subject.join(" "), changes: Vec::new() })
+                }
+                ([], _) => {}
+            }
+        }
+        Ok(commits)
+    }
+
+    /// Each path with each blob that it has in the latest commits of `tips`.
+    pub fn recent(&self, tips: &[OsString]) -> io::Result<HashSet<(PathBuf, String)>> {
+        let changes = self.commits(&self.lines("rev-list -n 50", tips)?)?.into_iter().flat_map(|commit| commit.changes);
+        Ok(changes.flat_map(|(path, old, new)| [(path.clone(), old), (path, new)]).collect())
+    }
+
+    /// Those of the index, of HEAD, and of the commit that the session started at.
+    pub fn held_blobs(&self) -> io::Result<HashSet<String>> {
+        let first =
+            History::before(&self.repository, self.look.journal().snapshot.as_ref()).and_then(|history| history.head());
+        let mut blobs: HashSet<_> = self.index()?.into_values().map(|(blob, _)| blob).collect();
+        for commit in first.map(|id| id.to_string()).into_iter().chain(["HEAD".into()]) {
+            let tree = self.try_run("ls-tree -r -z --full-tree", &[commit.into()], b"")?.unwrap_or_default();
+            blobs.extend(fields(&tree).filter_map(|line| Some(text(line).split([' ', '\t']).nth(2)?.to_owned())));
+        }
+        Ok(blobs)
+    }
+
+    /// What is staged, and each conflict with whatever was done to resolve it.
+    fn merge_in_progress(&self) -> io::Result<Vec<Loss>> {
+        let paths = self.paths("diff --cached -z --name-only --no-renames --no-relative", &[], b"")?;
+        let pathspecs: Vec<_> =
+            paths.iter().map(|path| OsString::from_iter([":(literal)".as_ref(), path.as_os_str()])).collect();
+        if pathspecs.is_empty() { Ok(Vec::new()) } else { self.overwritten(&pathspecs, true, true, None) }
+    }
+
+    fn submodules(&self) -> io::Result<Vec<Loss>> {
+        let entries = self.run("ls-files -z -s --full-name :/", &[], b"")?;
+        let folders =
+            fields(&entries).filter_map(|line| line.strip_prefix(b"160000 ")?.splitn(2, |&byte| byte == b'\t').nth(1));
+        self.look.removal(folders.map(|folder| self.repository.work_tree.join(as_path(folder))), true)
+    }
+}

@@ -1,0 +1,157 @@
+//! Reaches one name among files that a sandbox controls: through no link, at any depth, whatever rights it took away.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+
+use crate::read::open;
+
+const SEARCH: u32 = 0o100;
+const WRITE: u32 = 0o200;
+const READ: u32 = 0o400;
+
+pub struct Place {
+    folder: OwnedFd,
+    name: OsString,
+    _way: Vec<Unlocked>,
+}
+
+impl Place {
+    /// Runs `work`, and if that is denied runs it again with the owner's rights to the folders above.
+    pub fn at<T>(path: &Path, work: impl Fn(&Place) -> io::Result<T>) -> io::Result<T> {
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
+        let reach = |_way| {
+            work(&Self { folder: open(folder, OFlag::O_PATH | OFlag::O_DIRECTORY)?, name: name.to_owned(), _way })
+        };
+        match reach(Vec::new()) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let rights = |above: &Path| if above == folder { SEARCH | WRITE } else { SEARCH };
+                let above: Vec<_> = folder.ancestors().collect();
+                reach(above.into_iter().rev().filter_map(|above| Unlocked::new(above, rights(above))).collect())
+            }
+            result => result,
+        }
+    }
+
+    /// For calls that do not follow a link at the end.
+    pub fn path(&self) -> PathBuf {
+        self.beside(&self.name)
+    }
+
+    pub fn beside(&self, name: impl AsRef<Path>) -> PathBuf {
+        reopened(&self.folder).join(name)
+    }
+}
+
+/// `None` if nothing is there, or if a link or a file stands in the way.
+pub fn status(path: &Path) -> io::Result<Option<Metadata>> {
+    let status = || File::from(open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW)?).metadata();
+    match status().or_else(|error| {
+        if error.kind() == io::ErrorKind::PermissionDenied { Place::at(path, |_| status()) } else { Err(error) }
+    }) {
+        Err(error)
+            if matches!(
+                error.raw_os_error().map(Errno::from_raw),
+                Some(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP)
+            ) =>
+        {
+            Ok(None)
+        }
+        status => status.map(Some),
+    }
+}
+
+/// A file or a folder, to read.
+pub fn reader(path: &Path) -> io::Result<File> {
+    opened(path, OFlag::O_RDONLY, READ)
+}
+
+pub fn emptied(path: &Path) -> io::Result<File> {
+    opened(path, OFlag::O_WRONLY | OFlag::O_TRUNC, WRITE)
+}
+
+fn opened(path: &Path, flags: OFlag, rights: u32) -> io::Result<File> {
+    let open = || open(path, flags | OFlag::O_NONBLOCK | OFlag::O_NOCTTY).map(File::from);
+    open().or_else(|_| {
+        Place::at(path, |_| {
+            let _own = Unlocked::new(path, rights);
+            open()
+        })
+    })
+}
+
+pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    Place::at(folder, |_| {
+        let _own = Unlocked::new(folder, READ);
+        let held = open(folder, OFlag::O_PATH | OFlag::O_DIRECTORY)?;
+        fs::read_dir(reopened(&held))?.map(|entry| Ok(folder.join(entry?.file_name()))).collect()
+    })
+}
+
+/// `top` and what is beneath it, each folder before its contents. A folder is entered if `visit` says so.
+pub fn walk(top: &Path, mut visit: impl FnMut(&Path, &Metadata) -> io::Result<bool>) -> io::Result<()> {
+    let mut pending = vec![top.to_owned()];
+    while let Some(path) = pending.pop() {
+        if let Some(status) = status(&path)?
+            && visit(&path, &status)?
+            && status.is_dir()
+        {
+            pending.extend(children(&path)?);
+        }
+    }
+    Ok(())
+}
+
+/// Anything but a folder that holds something.
+pub fn remove(path: &Path, is_folder: bool) -> io::Result<()> {
+    Place::at(path, |place| if is_folder { fs::remove_dir(place.path()) } else { fs::remove_file(place.path()) })
+}
+
+pub fn remove_tree(top: &Path) -> io::Result<()> {
+    let mut found = Vec::new();
+    walk(top, |path, status| {
+        found.push((path.to_owned(), status.is_dir()));
+        Ok(true)
+    })?;
+    found.iter().rev().try_for_each(|(path, is_folder)| remove(path, *is_folder))
+}
+
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    Place::at(path, |_| set_mode_of(&open(path, OFlag::O_PATH)?, mode))
+}
+
+/// `fchmod` refuses a descriptor that only names its file.
+fn set_mode_of(file: &impl AsRawFd, mode: u32) -> io::Result<()> {
+    fs::set_permissions(reopened(file), Permissions::from_mode(mode))
+}
+
+pub fn reopened(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// A file or folder whose owner has rights again for the moment.
+struct Unlocked {
+    file: File,
+    mode: u32,
+}
+
+impl Unlocked {
+    /// `None` if nothing was changed. If that matters, the step that needs the rights reports it.
+    fn new(path: &Path, rights: u32) -> Option<Self> {
+        let file = File::from(open(path, OFlag::O_PATH).ok()?);
+        let mode = file.metadata().ok()?.mode();
+        (mode & rights != rights && set_mode_of(&file, mode | rights).is_ok()).then(|| Self { file, mode })
+    }
+}
+
+impl Drop for Unlocked {
+    fn drop(&mut self) {
+        let _ = set_mode_of(&self.file, self.mode);
+    }
+}
