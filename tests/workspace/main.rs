@@ -1,0 +1,18 @@
+//! What the watch and the journal promise for the workspace, checked through the binary in real repositories.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod asking;
+mod branches;
+mod guarded;
+mod project;
+mod random;
+mod sealed;
+mod secrets;
+mod staged;
+mod store;
+mod tables;
+mod undo;

@@ -1,0 +1,67 @@
+//! What the journal costs, and what happens when it has no room.
+
+use crate::project::Project;
+use crate::support::{Finish, binary};
+
+fn kibibytes_kept(project: &Project) -> u64 {
+    let script = format!("du -skc '{}'/workspaces/*/journals 2>/dev/null | tail -1 | cut -f1", project.state.display());
+    project.outside(&script).stdout.trim().parse().unwrap()
+}
+
+#[test]
+fn only_what_changes_is_saved_and_holes_take_no_room() {
+    let project = Project::empty();
+    project.outside(
+        "head -c 4M /dev/urandom > large; mkdir target; cp large target; truncate -s 20G sparse; echo end >> sparse",
+    );
+    project.run("cat large > /dev/null").succeeds();
+    project.call("undo").succeeds().says("changed nothing");
+    assert_eq!(kibibytes_kept(&project), 0);
+    project.run(": > sparse; : > target/large").succeeds();
+    assert!(kibibytes_kept(&project) < 100);
+    project.call("undo").succeeds();
+    project
+        .outside("stat -c %s sparse; tail -c 4 sparse; test $(du -k sparse | cut -f1) -lt 100")
+        .says("21474836484\nend");
+}
+
+#[test]
+fn a_change_that_would_pass_the_cap_is_refused() {
+    let project = Project::empty();
+    project.outside("head -c 2M /dev/urandom > large; echo small > small");
+    let before = project.tree();
+    for script in [": > large", "python3 -c 'import os; os.remove(\"large\")'", "mv large other"] {
+        project.under("limits.journal = '1MiB'", script).finish().fails().says("not-saved").says("past its cap");
+        assert_eq!(project.tree(), before);
+    }
+    project.under("limits.journal = '1MiB'", ": > small").finish().succeeds();
+}
+
+#[test]
+fn a_change_is_refused_when_the_disk_is_full() {
+    let project = Project::empty();
+    project.outside("head -c 2M /dev/urandom > large; echo small > small; mkdir ../small-disk");
+    let script = "mount -t tmpfs -o size=1M none ../small-disk; export STOCKADE_HOME=$PWD/../small-disk/state
+        exec unshare --map-user=1000 --map-group=1000 \"$0\" run -- sh -c ': > small; : > large'";
+    let run = project.command("unshare").args(["-rm", "sh", "-ec", script]).arg(binary()).finish();
+    run.fails().says("No space left").says("stockade prune");
+    project.outside("test ! -s small; test $(stat -c %s large) = 2097152");
+}
+
+#[test]
+fn the_oldest_journals_make_way_and_prune_removes_the_rest() {
+    let project = Project::empty();
+    let sessions = ["a", "b", "c"].map(|name| {
+        project.outside(&format!("head -c 400K /dev/urandom > {name}"));
+        project.under("limits.journal = '1MiB'", &format!(": > {name}")).finish().succeeds();
+        project.latest_session()
+    });
+    project.call(&format!("diff {}", sessions[0])).says("has been removed");
+    project.call(&format!("diff {}", sessions[1])).says("a/b");
+    project.inside(&["--staged"], "touch staged").succeeds();
+    project.call("prune").exits(1).says("2 journals");
+    project.call("prune --older-than 1h --yes").succeeds().says("0 journals");
+    project.call("prune --all --yes").succeeds().says("2 journals");
+    assert!(kibibytes_kept(&project) < 100);
+    project.call("apply").succeeds();
+}
