@@ -22,7 +22,7 @@ pub fn find(context: &Context, journal: &Journal, until: Option<i64>) -> Result<
 pub fn tell_of_commits(context: &Context, edits: &Edits) {
     if !edits.committed.is_empty() {
         say(&format!(
-            "the session committed changes to guarded files, which nobody has reviewed\n{}Read them before you push.",
+            "the session committed changes to guarded files, which nobody has reviewed\n{}A push of them from a session needs review. Read them before you push them yourself.",
             context.listed(&edits.committed)
         ));
     }

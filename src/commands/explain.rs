@@ -154,8 +154,8 @@ impl Asker<'_> {
         let decision = self.rules()?.decide_local(&by_the_profile(&mut command, &self.loaded.profile.commands));
         Ok(match (start.verdict, decision.verdict) {
             (Verdict::Allow, Verdict::Allow) if !command.hazards.is_empty() => {
-                let why = "It is looked at first, and needs review only if it would lose work, rewrite published commits or \
-                           downgrade a package.";
+                let why = "It is looked at first, and needs review only if it would lose work, rewrite published \
+                           commits, push guarded files or downgrade a package.";
                 self.answer(Decision {
                     verdict: Verdict::Review,
                     rule: "look-first".into(),

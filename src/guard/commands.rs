@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use broker::Inquiry;
 use ledger::Form;
 use policy::{Command, Local};
-use profiles::{CommandRule, CommandVerdict, Verb};
+use profiles::{CommandRule, CommandVerdict, Environment, ResourceKind, Verb};
 use runtime::{Caller, Exec, Ruling};
 use workspace::{Finding, Look, Loss};
 
@@ -97,6 +97,9 @@ impl Guard {
             };
             effect = format!("it {does} the {} listed below", counted(losses.len(), "item"));
             (local.action.tier, local.action.reversible) = (command.tier, false);
+            if *finding == Finding::GuardedCommits {
+                (local.action.kind, local.action.environment) = (ResourceKind::CiConfig, Environment::Unspecified);
+            }
             local = local.found(rule, format!("It {does}:\n{}{safe_way}", listed(&losses, MOST_LOSSES_TOLD)));
         }
         let typed: Vec<_> = exec.arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
@@ -171,6 +174,9 @@ fn described(finding: Finding, command: &Command) -> (&'static str, &'static str
     match (finding, command.summary.as_str()) {
         (Finding::PublishedCommits, _) => {
             ("published-commits", "rewrites", "Safe instead: merge, or add a commit on top.")
+        }
+        (Finding::GuardedCommits, _) => {
+            ("change-controls", "publishes", "Safe instead: push the other commits, on a branch of their own.")
         }
         (Finding::Downgrade, _) => ("downgrade", "replaces", "Safe instead: keep the version that is in use."),
         (_, "git stash") => {

@@ -125,3 +125,20 @@ fn what_a_hook_manager_runs_is_guarded() {
     project.run("mkdir -p .husky/_; touch .husky/_/stub .husky/pre-commit .pre-commit-config.yaml").succeeds();
     assert_eq!(project.proposals()[0]["action"]["resource"], ".husky/pre-commit, .pre-commit-config.yaml");
 }
+
+#[test]
+fn a_committed_edit_is_held_at_the_push() {
+    let project = with_ci();
+    project.outside("git clone -q --bare . ../remote.git; git remote set-url origin ../remote.git; git fetch -q");
+    let run = |script: &str| project.inside(&["--write", "../remote.git"], script);
+    let pushed = || project.outside("git -C ../remote.git log -1 --format=%s feature").stdout;
+    run("echo x >> README.md; git commit -qam plain; git push origin feature").succeeds().never_says("stockade");
+    run(&format!("echo x >> {CI}; git commit -qam guarded")).succeeds();
+    for push in ["git push --all origin", "git push origin +HEAD:feature", "git push origin feature"] {
+        run(push).fails().says("change-controls").says("ci.yml, in commit");
+        assert_eq!(pushed(), "plain\n");
+    }
+    project.review("approve").succeeds();
+    run("git push origin feature").succeeds();
+    assert_eq!(pushed(), "guarded\n");
+}

@@ -33,7 +33,7 @@ pub(super) fn derive(arguments: &[OsString]) -> Command {
     let (verb, tier) = match hazards.first() {
         None if READERS.contains(&subcommand) => (Verb::Read, 0),
         None => (Verb::Write, 1),
-        Some(Hazard::Rebase { .. }) => (Verb::Write, 2),
+        Some(Hazard::Rebase { .. } | Hazard::Push { .. }) => (Verb::Write, 2),
         // The reflog holds these for a while.
         Some(Hazard::Refs { .. }) => (Verb::Delete, 2),
         Some(_) => (Verb::Delete, 3),
@@ -56,6 +56,7 @@ fn hazards(subcommand: &str, arguments: &[OsString]) -> Vec<Hazard> {
         "restore" => restore(&read("-s --source --pathspec-fr|om-file")),
         "branch" => branch(&read("-u --set-upstream-|to --contains --points-at --sort --format")),
         "merge" | "rebase" | "cherry-pick" | "revert" | "am" if read("").has("--abort --skip") => vec![Hazard::Merge],
+        "push" => push(&read("-o --push-option --repo --receive-pack --exec")),
         "rebase" => rebase(&read("--onto -x --exec -s --strategy -X --strategy-|option -C")),
         "clean" => match read("-e --exclude") {
             options if options.has("-n --dry-run") => Vec::new(),
@@ -189,6 +190,17 @@ fn rebase(options: &Options) -> Vec<Hazard> {
     Vec::from_iter(
         (!options.has("--continue --abort --skip --qu|it --edit-todo --show-current-patch")).then_some(rebase),
     )
+}
+
+fn push(options: &Options) -> Vec<Hazard> {
+    let source = |refspec: &&str| {
+        refspec.trim_start_matches('+').split(':').next().filter(|name| !name.is_empty()).map(OsString::from)
+    };
+    let refspecs = options.words().split_off(options.operands.len().min(1));
+    let sources = if refspecs.is_empty() { vec!["HEAD".into()] } else { refspecs.iter().filter_map(source).collect() };
+    let takes_all = options.has("--all --branches --mirror --tags")
+        || refspecs.iter().any(|refspec| refspec.contains('*') || *refspec == ":");
+    Vec::from_iter((!options.has("-n --dry-run -d --delete")).then_some(Hazard::Push { sources, takes_all }))
 }
 
 /// Those in a file are not read, so they count as everything.

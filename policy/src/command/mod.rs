@@ -89,6 +89,11 @@ pub enum Hazard {
         branch: Option<OsString>,
         is_forced: bool,
     },
+    /// What these reach, and no remote has yet, is published. Only guarded files matter here: the rest is the gate's.
+    Push {
+        sources: Vec<OsString>,
+        takes_all: bool,
+    },
     /// It asks for this version, which may be older than the one in use.
     Pin(Pin),
     /// It says itself that it downgrades.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::path::{Path, PathBuf};
 
 use super::git::{Commit, Git, words};
 use super::{Finding, Loss, lost};
@@ -61,12 +62,12 @@ impl Git<'_> {
             return Ok(Vec::new());
         }
         let recent = self.recent(others)?;
-        let is_in_file = |path: &std::path::Path, blob: &String| {
+        let is_in_file = |path: &Path, blob: &String| {
             self.blob_at(path).map_or_else(|| blob.bytes().all(|digit| digit == b'0'), |now| now == *blob)
         };
         let (mut losses, mut held, mut doomed) = (Vec::new(), Vec::new(), HashSet::new());
         for commit in &commits {
-            let is_gone = |(path, _, blob): &&(std::path::PathBuf, String, String)| {
+            let is_gone = |(path, _, blob): &&(PathBuf, String, String)| {
                 !recent.contains(&(path.clone(), blob.clone())) && (overwrites_files || !is_in_file(path, blob))
             };
             let gone: Vec<_> = commit.changes.iter().filter(is_gone).collect();
@@ -116,6 +117,26 @@ impl Git<'_> {
             digest: commit.id.clone(),
         };
         Ok(self.commits(&published)?.iter().map(loss).collect())
+    }
+
+    pub fn guarded_commits(&self, sources: &[OsString], takes_all: bool) -> io::Result<Vec<Loss>> {
+        let tips = sources
+            .iter()
+            .filter_map(|name| self.resolve(name))
+            .chain(words("--branches --tags").into_iter().filter(|_| takes_all));
+        let commits =
+            self.commits(&self.lines(MOST_COMMITS, &[tips.collect(), words("--no-merges --not --remotes")].concat())?)?;
+        let guarded = self.look.journal().header.files().guarded;
+        let changes = commits.iter().flat_map(|commit| commit.changes.iter().map(move |(path, ..)| (commit, path)));
+        let is_guarded = |path: &Path| {
+            path.strip_prefix(&self.repository.work_tree).is_ok_and(|relative| guarded.reaches(relative, false))
+        };
+        let loss = |(commit, path): (&Commit, &PathBuf)| Loss {
+            finding: Finding::GuardedCommits,
+            what: format!("{}, in {}", self.look.shown(path), named(commit)),
+            digest: commit.id.clone(),
+        };
+        Ok(changes.filter(|(_, path)| is_guarded(path)).map(loss).collect())
     }
 }
 

@@ -90,6 +90,7 @@ impl<'a> Git<'a> {
             Hazard::Rebase { upstream, branch, is_forced } => {
                 self.published(upstream.as_deref(), branch.as_deref(), *is_forced)
             }
+            Hazard::Push { sources, takes_all } => self.guarded_commits(sources, *takes_all),
             Hazard::Found(_) | Hazard::Pin(_) | Hazard::Downgrade => Ok(Vec::new()),
         }
     }

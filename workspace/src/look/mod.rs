@@ -41,6 +41,7 @@ pub enum Finding {
     LostWork,
     PublishedCommits,
     Downgrade,
+    GuardedCommits,
 }
 
 #[derive(PartialEq, PartialOrd, Eq, Ord)]
