@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::git::copy::harmless_part;
 use crate::place::{self, Place};
 use crate::read::read;
-use crate::{Error, Journal, Survey, Workspace, failed};
+use crate::{Error, Journal, Survey, Workspace, failed, resolve};
 
 const MARK: &str = ".quarantined-";
 
@@ -20,7 +20,8 @@ pub type Swept = Vec<Result<PathBuf, Error>>;
 pub fn sweep(journal: &mut Journal, workspace: &Workspace, home: &Path, memory: &Path, until: Option<i64>) -> Swept {
     let (header, mut swept) = (journal.header.clone(), Swept::new());
     let is_in_time = |path: &Path| place::status(path).is_ok_and(|status| status.is_some()) && !is_later(path, until);
-    for absent in header.absent_seals.iter().map(Path::new) {
+    let is_still_absent = |path: &Path| resolve(path).is_ok_and(|way| !way.exists && way.links.is_empty());
+    for absent in header.absent_seals.iter().map(Path::new).filter(|path| !is_still_absent(path)) {
         // Whatever stands there, or a link on the way.
         let is_planted = |path: &&Path| {
             place::status(path).is_ok_and(|status| status.is_some_and(|status| *path == absent || status.is_symlink()))
