@@ -63,11 +63,13 @@ fn a_decision_is_written_before_its_effect() {
 #[test]
 fn an_action_that_cannot_be_logged_is_refused() {
     let (machine, server) = with_server();
-    let script = "curl -s api.test/first file:///dev/stdin api.test/second; touch late";
+    machine.outside("mkfifo pause");
+    let script = "curl -s api.test/first file://$PWD/pause api.test/second; touch late";
     let mut session = machine.session(&["-p", "p.toml"], script);
     let child = session.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     wait_until("the first request is done", || machine.stockade(&["log"]).finish().stdout.contains("outcome"));
     fs::remove_file(log_file(&machine)).unwrap();
+    machine.outside("timeout 60 sh -c ': > pause'");
     crate::support::Run::from(child.wait_with_output().unwrap()).exits(125).says("hello").says("cannot be recorded");
     assert_eq!(server.seen().iter().map(|seen| seen.target.as_str()).collect::<Vec<_>>(), ["/first"]);
     assert!(!machine.has("late"));
