@@ -51,7 +51,10 @@ fn unless_folder(version: Option<Version>) -> Option<Version> {
 impl Edits {
     /// After a crash, what has changed later than `until` is left alone.
     pub fn of_session(journal: &Journal, workspace: &Workspace, until: Option<i64>) -> Result<Self, Error> {
-        let guarded = &journal.header.files().guarded;
+        if journal.is_empty() {
+            return Ok(Self::default());
+        }
+        let profiles::Files { guarded, generated, .. } = &journal.header.files();
         // A repository that the session cloned is its own affair.
         let is_in_own_clone = |path: &Path| {
             path.ancestors()
@@ -64,10 +67,8 @@ impl Edits {
             .collect();
         paths.retain(|path| !is_later(path, until));
         paths.sort();
-        let before = |path: &Path| match journal.before(path) {
-            Some(entry) => entry.as_ref().map(|saved| journal.version(saved)).transpose(),
-            None => Version::at(path),
-        };
+        let before =
+            |path: &Path| journal.before(path).and_then(Option::as_ref).map(|saved| journal.version(saved)).transpose();
         let repository = workspace.repository.as_ref().filter(|_| !paths.is_empty());
         let (earlier, history) = (
             repository.and_then(|found| History::before(found, journal.snapshot.as_ref())),
@@ -81,7 +82,7 @@ impl Edits {
         let committed =
             history.iter().flat_map(|history| history.changed_by(|object| journal.has_made(object), &paths)).collect();
 
-        let (mut open, generated) = (Vec::new(), journal.header.files().generated);
+        let mut open = Vec::new();
         for path in paths {
             let [then, now] = heads.map(|commit| file_in(commit?, path));
             let (old, new) = (

@@ -187,9 +187,7 @@ fn rebase(options: &Options) -> Vec<Hazard> {
     let is_forced = is_from_root
         || options.has("-i --interactive -f --force-rebase --no-ff --onto -x --exec --autosq|uash --signoff");
     let rebase = Hazard::Rebase { upstream, branch: options.operand(usize::from(!is_from_root)), is_forced };
-    Vec::from_iter(
-        (!options.has("--continue --abort --skip --qu|it --edit-todo --show-current-patch")).then_some(rebase),
-    )
+    Vec::from_iter((!options.has("--continue --qu|it --edit-todo --show-current-patch")).then_some(rebase))
 }
 
 fn push(options: &Options) -> Vec<Hazard> {
