@@ -115,3 +115,8 @@ impl Context {
         })
     }
 }
+
+/// Whether a sandboxed command has started this process.
+pub fn is_inside_a_session() -> bool {
+    env::var_os("STOCKADE_README").is_some_and(|guide| Path::new(&guide).exists())
+}

@@ -81,3 +81,9 @@ pub fn command_line(words: &[String]) -> String {
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
+
+/// The first `most`, one a line, and how many more there are.
+pub fn bulleted(items: impl ExactSizeIterator<Item = String>, most: usize) -> String {
+    let more = (items.len() > most).then(|| format!("- and {} more\n", items.len() - most));
+    items.take(most).map(|item| format!("- {item}\n")).chain(more).collect()
+}

@@ -12,7 +12,7 @@ use profiles::{Loaded, Patterns};
 use workspace::{Edits, Header, Journal, Journals, Role};
 
 use crate::context::Context;
-use crate::output::{plain, say};
+use crate::output::{bulleted, plain, say};
 use crate::review::origin::{Source, reload};
 use crate::session::Errand;
 
@@ -30,13 +30,7 @@ impl Context {
 
     /// The first few, one a line.
     pub fn listed(&self, paths: &[impl AsRef<Path>]) -> String {
-        let more = (paths.len() > MOST_PATHS_NAMED).then(|| format!("- and {} more\n", paths.len() - MOST_PATHS_NAMED));
-        paths
-            .iter()
-            .take(MOST_PATHS_NAMED)
-            .map(|path| format!("- {}\n", self.shown(path.as_ref())))
-            .chain(more)
-            .collect()
+        bulleted(paths.iter().map(|path| self.shown(path.as_ref())), MOST_PATHS_NAMED)
     }
 }
 

@@ -10,7 +10,7 @@ use workspace::Finished;
 
 use super::SessionChoice;
 use crate::changes::recover;
-use crate::context::Context;
+use crate::context::{Context, is_inside_a_session};
 use crate::output::say;
 
 /// A shorter word is taken for a path.
@@ -35,8 +35,7 @@ impl ChangeChoice {
     /// With `wants_staged`, the default is the latest session that has staged changes.
     pub fn find(&self, wants_staged: bool) -> Result<Chosen> {
         let context = Context::current()?;
-        let is_inside = std::env::var_os("STOCKADE_README").is_some_and(|guide| PathBuf::from(guide).exists());
-        ensure!(!is_inside, "a session cannot reach the journals\nAsk the user to run this outside it.");
+        ensure!(!is_inside_a_session(), "a session cannot reach the journals\nAsk the user to run this outside it.");
         recover(&context)?;
         let is_id = |word: &&str| word.len() >= SHORTEST_ID && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
         let named = self

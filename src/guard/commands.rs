@@ -14,7 +14,7 @@ use runtime::{Caller, Exec, Ruling};
 use workspace::{Finding, Look, Loss};
 
 use super::{Branches, Guard, lock, refusal};
-use crate::output::{command_line, counted, plain};
+use crate::output::{bulleted, command_line, counted, plain};
 
 const MOST_LOSSES_TOLD: usize = 5;
 const MOST_LOSSES_LISTED: usize = 2000;
@@ -194,8 +194,7 @@ fn described(finding: Finding, command: &Command) -> (&'static str, &'static str
 }
 
 fn listed(losses: &[Loss], most: usize) -> String {
-    let more = (losses.len() > most).then(|| format!("- and {} more\n", losses.len() - most));
-    losses.iter().take(most).map(|loss| format!("- {}\n", plain(&loss.what))).chain(more).collect()
+    bulleted(losses.iter().map(|loss| plain(&loss.what)), most)
 }
 
 fn digest(losses: &[Loss]) -> Option<String> {

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use broker::Door;
 use profiles::{CommandRule, Loaded, Patterns};
-use runtime::{Cover, Prober, Ruling, Treatment, is_within};
+use runtime::{Cover, Prober, Ruling, Treatment};
 use workspace::{Classes, Journal};
 
 pub use self::branch::Branches;
@@ -20,6 +20,7 @@ pub use self::files::barred;
 use crate::context::Context;
 use crate::output::framed;
 use crate::plan::Plan;
+use crate::plan::reach::treatment_of;
 
 pub struct Guard {
     door: Door,
@@ -70,7 +71,7 @@ impl Guard {
     }
 
     fn cover(&self, path: &Path) -> Option<&Treatment> {
-        self.covers.iter().rfind(|cover| is_within(path, &cover.at)).map(|cover| &cover.treatment)
+        treatment_of(&self.covers, path)
     }
 }
 

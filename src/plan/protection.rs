@@ -86,7 +86,7 @@ pub(super) fn covers(
 
 /// What lies too deep for the kernel to name is covered with its folder.
 fn within_reach(path: &Path) -> &Path {
-    path.ancestors().find(|above| above.as_os_str().len() < 4000).unwrap_or(path)
+    path.ancestors().find(|above| above.as_os_str().len() < workspace::LONGEST_STEP).unwrap_or(path)
 }
 
 /// No reviewer can show a key of the broker's.

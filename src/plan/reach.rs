@@ -149,6 +149,11 @@ impl Reach {
     }
 
     fn cover(&self, path: &Path) -> Option<&Treatment> {
-        self.covers.iter().rfind(|cover| is_within(path, &cover.at)).map(|cover| &cover.treatment)
+        treatment_of(&self.covers, path)
     }
+}
+
+/// `covers` are sorted, so the innermost counts.
+pub fn treatment_of<'c>(covers: &'c [Cover], path: &Path) -> Option<&'c Treatment> {
+    covers.iter().rfind(|cover| is_within(path, &cover.at)).map(|cover| &cover.treatment)
 }

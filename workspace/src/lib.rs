@@ -32,7 +32,7 @@ pub use journal::{
 pub use links::{Resolved, resolve};
 pub use locate::Workspace;
 pub use look::{Finding, Look, Loss};
-pub use read::read;
+pub use read::{LONGEST_STEP, read};
 pub use sieve::Sieve;
 pub use survey::Survey;
 pub use sweep::{Swept, quarantine, sweep};

@@ -5,13 +5,13 @@ mod decide;
 mod inbox;
 
 use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::{Args, Subcommand};
 use ledger::{Filter, Proposal, Proposals};
 
-use crate::context::Context;
+use crate::context::{Context, is_inside_a_session};
 use crate::output::{print, print_json};
 use crate::review::sheet::{Sheet, headline, summary};
 
@@ -58,8 +58,7 @@ enum Task {
 }
 
 pub fn run(Arguments { task, key }: Arguments) -> Result<u8> {
-    let is_inside = std::env::var_os("STOCKADE_README").is_some_and(|guide| Path::new(&guide).exists());
-    ensure!(!is_inside, "a session cannot review proposals\nAsk the user to run this outside it.");
+    ensure!(!is_inside_a_session(), "a session cannot review proposals\nAsk the user to run this outside it.");
     let context = Context::current()?;
     match task {
         None if io::stdin().is_terminal() && io::stdout().is_terminal() => inbox::run(&context, key.as_deref())?,

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::git::{Git, words};
+use super::git::{Git, literal, words};
 use super::{Look, Loss, lost};
 use crate::{Mark, Origin, Version, place};
 
@@ -81,7 +81,6 @@ impl Look<'_> {
 impl Git<'_> {
     /// The index survives a removal, so what it holds can be restored.
     fn removed(&self, mut files: Vec<PathBuf>) -> io::Result<Vec<Loss>> {
-        let literal = |file: &PathBuf| OsString::from_iter([":(literal)".as_ref(), file.as_os_str()]);
         let pathspecs: Vec<_> = files.iter().filter(|_| files.len() <= MOST_PATHSPECS).map(literal).collect();
         let (index, status) = (self.index()?, self.status(&pathspecs, false)?);
         let dirty: HashSet<_> =

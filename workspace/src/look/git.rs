@@ -219,8 +219,7 @@ impl<'a> Git<'a> {
     /// What is staged, and each conflict with whatever was done to resolve it.
     fn merge_in_progress(&self) -> io::Result<Vec<Loss>> {
         let paths = self.paths("diff --cached -z --name-only --no-renames --no-relative", &[], b"")?;
-        let pathspecs: Vec<_> =
-            paths.iter().map(|path| OsString::from_iter([":(literal)".as_ref(), path.as_os_str()])).collect();
+        let pathspecs: Vec<_> = paths.iter().map(literal).collect();
         if pathspecs.is_empty() { Ok(Vec::new()) } else { self.overwritten(&pathspecs, true, true, None) }
     }
 
@@ -230,4 +229,9 @@ impl<'a> Git<'a> {
             fields(&entries).filter_map(|line| line.strip_prefix(b"160000 ")?.splitn(2, |&byte| byte == b'\t').nth(1));
         self.look.removal(folders.map(|folder| self.repository.work_tree.join(as_path(folder))), true)
     }
+}
+
+/// A pathspec for this very path.
+pub fn literal(path: impl AsRef<OsStr>) -> OsString {
+    OsString::from_iter([":(literal)".as_ref(), path.as_ref()])
 }
