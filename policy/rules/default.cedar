@@ -8,7 +8,10 @@ when { context has network && context.network.finding == "name-mismatch" };
 @id("malformed-request")
 @why("The gate passes on only what it and the server would read the same way.")
 forbid (principal, action, resource)
-when { context has network && context.network.finding == "malformed-request" };
+when {
+  (context has network && context.network.finding == "malformed-request") ||
+  (context has operation && context.operation.finding == "malformed-request")
+};
 
 @id("too-large")
 @why("The gate must read this request's body whole, and it is past the limit for that.")
@@ -50,6 +53,39 @@ when { context has network && context.network.credential != "" && !context.netwo
 forbid (principal, action, resource)
 when { context has network && context.network.finding == "foreign-credential" };
 
+@id("unlisted-repository")
+@why("The session may change only the repositories that the profile lists, or else the workspace's remotes.")
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "unlisted-repository" };
+
+@id("protected-branch")
+@why("The profile protects this branch.")
+forbid (principal, action, resource)
+when {
+  (context has watch && context.watch.finding == "protected-branch") ||
+  (context has operation && context.operation.finding == "protected-branch")
+};
+
+@id("unlisted-branch")
+@why("The profile names the branches that may be pushed, and this is not one.")
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "unlisted-branch" };
+
+@id("force-push")
+@why("This is not proved to keep every commit that the branch has now.")
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "force-push" };
+
+@id("pushed-secret")
+@why("This would put a secret file in a repository.")
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "pushed-secret" };
+
+@id("unread-statement")
+@why("The gate passes on only SQL whose effect it can tell.")
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "unread-statement" };
+
 @id("read-secret")
 @why("This would hand the session a secret.")
 forbid (principal, action == Action::"read", resource)
@@ -65,15 +101,16 @@ when { resource.kind == "secret" && action != Action::"read" };
 forbid (principal, action, resource)
 when { resource.environment == "production" && !resource.reversible };
 
+@id("delete-data")
+@why("Stored data may be deleted only in test, or in local and staging if this session made it.")
+forbid (principal, action == Action::"delete", resource)
+when { ["data", "database"].contains(resource.kind) }
+unless { resource.environment == "test" || (resource.own && ["local", "staging"].contains(resource.environment)) };
+
 @id("sealed-file")
 @why("The host obeys this file unasked, so no session may change it.")
 forbid (principal, action, resource)
 when { context has watch && context.watch.finding == "sealed-file" };
-
-@id("protected-branch")
-@why("The profile allows no work on this branch.")
-forbid (principal, action, resource)
-when { context has watch && context.watch.finding == "protected-branch" };
 
 @id("not-saved")
 @why("A file is changed only once it is saved for undo.")
@@ -95,6 +132,42 @@ forbid (principal, action == Action::"deploy", resource);
 @review
 forbid (principal, action, resource)
 when { ["iam_policy", "ci_config"].contains(resource.kind) && action != Action::"read" };
+
+@id("delete-ref")
+@why("To delete a remote branch or tag needs a person's approval.")
+@review
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "delete-ref" };
+
+@id("move-tag")
+@why("To move a published tag needs a person's approval.")
+@review
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "move-tag" };
+
+@id("unknown-write")
+@why("The gate does not know what this would change.")
+@review
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "unknown-write" };
+
+@id("changed-tool")
+@why("This tool's definition is not the one that was registered.")
+@review
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "changed-tool" };
+
+@id("unknown-tool")
+@why("The profile gives this tool no tier.")
+@review
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "unknown-tool" };
+
+@id("risky-tool")
+@why("What this tool does is hard to undo.")
+@review
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "risky-tool" };
 
 @id("lost-work")
 @why("This would destroy work that git cannot restore, and that this session did not make.")

@@ -17,6 +17,17 @@ pub struct Action {
     pub tier: u8,
 }
 
+impl Action {
+    pub(crate) fn usual_tier(verb: Verb, kind: ResourceKind) -> u8 {
+        match (verb, kind) {
+            (_, ResourceKind::Secret) | (Verb::Deploy, _) => 2,
+            (Verb::Read, _) => 0,
+            (_, ResourceKind::CiConfig | ResourceKind::IamPolicy) => 2,
+            (Verb::Write | Verb::Execute | Verb::Delete, _) => 1,
+        }
+    }
+}
+
 /// The word for a verb, kind, environment or verdict: the same in a profile, a rule and the log.
 pub fn word(value: impl Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|word| word.as_str().map(str::to_owned)).unwrap_or_default()

@@ -9,7 +9,7 @@ use cedar_policy::{
 use profiles::Access;
 
 use crate::request_path::Reading;
-use crate::{Action, Actor, Call, Fields, Finding, Local, word};
+use crate::{Action, Actor, Call, Deed, Fields, Finding, Local, word};
 
 pub(crate) struct Question {
     pub request: Request,
@@ -27,6 +27,9 @@ pub(crate) struct Vocabulary {
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
+/// A set of fields, by the attribute that holds it.
+type Tagged = (&'static str, Entity);
+
 impl Vocabulary {
     pub fn new(actor: &Actor, with_fields: bool) -> Fallible<Self> {
         let profiles = Value::new_set(actor.profiles.iter().map(text));
@@ -40,27 +43,48 @@ impl Vocabulary {
         })
     }
 
-    pub fn question(&self, call: &Call<'_>, action: &Action, reading: Reading) -> Fallible<Question> {
-        let fields = self.fields(call, reading)?;
-        self.about(call.resource(reading), action, context(call, reading, &fields)?, fields)
+    pub fn question(
+        &self,
+        call: &Call<'_>,
+        action: &Action,
+        deed: Option<&Deed>,
+        reading: Reading,
+    ) -> Fallible<Question> {
+        let mut fields = self.fields(call, reading)?;
+        let mut pairs = context(call, reading, &fields)?;
+        pairs.extend(deed.map(|deed| self.operation(deed, &mut fields)).transpose()?);
+        let name = deed.map_or_else(|| call.resource(reading), |_| action.resource.clone());
+        self.about(name, action, Context::from_pairs(named(pairs))?, fields)
     }
 
-    pub fn local_question(&self, Local { action, finding, command, .. }: &Local) -> Fallible<Question> {
-        let mut pairs = vec![("watch", Value::new_record(named([("finding", text(finding))]))?)];
+    pub fn local_question(&self, Local { action, finding, command, deed, .. }: &Local) -> Fallible<Question> {
+        let (mut pairs, mut fields) =
+            (vec![("watch", Value::new_record(named([("finding", text(finding))]))?)], Vec::new());
         if let Some((program, arguments)) = command.split_first() {
             let record = [("program", text(program)), ("arguments", Value::new_set(arguments.iter().map(text)))];
             pairs.push(("command", Value::new_record(named(record))?));
         }
-        self.about(action.resource.clone(), action, Context::from_pairs(named(pairs))?, Vec::new())
+        pairs.extend(deed.as_ref().map(|deed| self.operation(deed, &mut fields)).transpose()?);
+        self.about(action.resource.clone(), action, Context::from_pairs(named(pairs))?, fields)
     }
 
-    fn about(
-        &self,
-        name: String,
-        action: &Action,
-        context: Context,
-        fields: Vec<(&str, Entity)>,
-    ) -> Fallible<Question> {
+    fn operation(&self, deed: &Deed, entities: &mut Vec<Tagged>) -> Fallible<(&'static str, Value)> {
+        let mut record =
+            vec![("protocol", text(&deed.protocol)), ("name", text(&deed.operation)), ("finding", text(&deed.finding))];
+        if let Some([texts, numbers]) = &self.fields {
+            let arguments = deed.arguments.as_ref().map(ToString::to_string).unwrap_or_default();
+            let arguments = Fields::of_body(arguments.as_bytes(), false)?;
+            let tagged = [
+                tagged("arguments", texts, as_texts(&arguments))?,
+                tagged("numbers", numbers, as_numbers(&arguments))?,
+            ];
+            record.extend(references(&tagged));
+            entities.extend(tagged);
+        }
+        Ok(("operation", Value::new_record(named(record))?))
+    }
+
+    fn about(&self, name: String, action: &Action, context: Context, fields: Vec<Tagged>) -> Fallible<Question> {
         let id = EntityUid::from_type_name_and_id(self.resource.clone(), EntityId::new(&name));
         let attributes = [
             ("name", text(name)),
@@ -81,24 +105,36 @@ impl Vocabulary {
     }
 
     /// By their attribute of `http`. A body that is unread is left out, so that a rule which needs it fails.
-    fn fields(&self, call: &Call<'_>, reading: Reading) -> Fallible<Vec<(&'static str, Entity)>> {
+    fn fields(&self, call: &Call<'_>, reading: Reading) -> Fallible<Vec<Tagged>> {
         let (Some([texts, numbers]), Some(http)) = (&self.fields, &call.http) else { return Ok(Vec::new()) };
-        let as_texts = |fields: &Fields| {
-            let joined = |values: &BTreeSet<String>| text(Vec::from_iter(values.iter().cloned()).join(","));
-            fields.iter().map(|(name, values)| (name.clone(), joined(values))).collect::<Vec<_>>()
-        };
         let parameters = call.route(reading).map(|(_, parameters)| parameters).unwrap_or_default();
-        let mut sets = vec![("params", texts, as_texts(&parameters)), ("query", texts, as_texts(&http.query_fields()))];
+        let mut sets = vec![
+            tagged("params", texts, as_texts(&parameters))?,
+            tagged("query", texts, as_texts(&http.query_fields()))?,
+        ];
         if let Some(body) = &http.body {
-            let as_numbers = body.iter().filter_map(|(name, values)| Some((name.clone(), number(values)?)));
-            sets.extend([("body", texts, as_texts(body)), ("body_numbers", numbers, as_numbers.collect())]);
+            sets.extend([tagged("body", texts, as_texts(body))?, tagged("body_numbers", numbers, as_numbers(body))?]);
         }
-        let entity = |(name, kind, tags): (&'static str, &EntityTypeName, Vec<_>)| {
-            let id = EntityUid::from_type_name_and_id(kind.clone(), EntityId::new(name));
-            Ok((name, Entity::new_with_tags(id, [], [], tags)?))
-        };
-        sets.into_iter().map(entity).collect()
+        Ok(sets)
     }
+}
+
+fn tagged(name: &'static str, kind: &EntityTypeName, tags: Vec<(String, Value)>) -> Fallible<Tagged> {
+    let id = EntityUid::from_type_name_and_id(kind.clone(), EntityId::new(name));
+    Ok((name, Entity::new_with_tags(id, [], [], tags)?))
+}
+
+fn references(tagged: &[Tagged]) -> impl Iterator<Item = (&'static str, Value)> {
+    tagged.iter().map(|(name, entity)| (*name, Value::new_entity_uid(entity.uid())))
+}
+
+fn as_texts(fields: &Fields) -> Vec<(String, Value)> {
+    let joined = |values: &BTreeSet<String>| text(Vec::from_iter(values.iter().cloned()).join(","));
+    fields.iter().map(|(name, values)| (name.clone(), joined(values))).collect()
+}
+
+fn as_numbers(fields: &Fields) -> Vec<(String, Value)> {
+    fields.iter().filter_map(|(name, values)| Some((name.clone(), number(values)?))).collect()
 }
 
 fn number(values: &BTreeSet<String>) -> Option<Value> {
@@ -108,7 +144,7 @@ fn number(values: &BTreeSet<String>) -> Option<Value> {
     only.parse().ok().or_else(rounded).map(Value::new_long)
 }
 
-fn context(call: &Call<'_>, reading: Reading, fields: &[(&'static str, Entity)]) -> Fallible<Context> {
+fn context(call: &Call<'_>, reading: Reading, fields: &[Tagged]) -> Fallible<Vec<(&'static str, Value)>> {
     let access = match call.grant.map(|(_, host)| host.access) {
         None => "none",
         Some(Access::Read) => "read",
@@ -126,10 +162,9 @@ fn context(call: &Call<'_>, reading: Reading, fields: &[(&'static str, Entity)])
     let mut pairs = vec![("network", network)];
     if let Some(http) = &call.http {
         let record = [("method", text(&http.method)), ("path", text(http.path.canonical(reading)))];
-        let fields = fields.iter().map(|(name, entity)| (*name, Value::new_entity_uid(entity.uid())));
-        pairs.push(("http", Value::new_record(named(record.into_iter().chain(fields)))?));
+        pairs.push(("http", Value::new_record(named(record.into_iter().chain(references(fields))))?));
     }
-    Ok(Context::from_pairs(named(pairs))?)
+    Ok(pairs)
 }
 
 fn text(value: impl Into<String>) -> Value {

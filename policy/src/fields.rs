@@ -80,7 +80,7 @@ impl Fields {
 }
 
 /// By way of capitals, so that the long s and the Kelvin sign count as s and k, as they do in Go.
-fn fold(name: &str) -> String {
+pub(crate) fn fold(name: &str) -> String {
     name.to_uppercase().to_lowercase()
 }
 

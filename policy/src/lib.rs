@@ -3,25 +3,32 @@
 
 mod action;
 mod authority;
+mod bounds;
 mod cedar;
 mod command;
+mod deed;
 mod fields;
 mod grants;
 mod local;
 mod network;
+mod protocols;
 mod remedy;
 mod request_path;
 mod routing;
 mod rules;
 mod secrets;
+mod strict_json;
 
 pub use action::{Action, word};
 pub use authority::{Authority, Proof, Reviewer};
+pub use bounds::Bounds;
 pub use command::{Command, Hazard, Manager, Pin};
+pub use deed::{Deed, Lesson};
 pub use fields::Fields;
 pub use grants::grants_of;
 pub use local::Local;
-pub use network::{AwsCall, Call, Finding, Http};
+pub use network::{Call, Finding, Http};
+pub use protocols::{Answer, Lookup, Memory, Need, Subject, git, mcp, sql};
 pub use remedy::Addition;
 pub use request_path::RequestPath;
-pub use rules::{Actor, BUILT_IN_RULES, Decision, RuleFile, Rules, SCHEMA, Verdict};
+pub use rules::{Actor, BUILT_IN_RULES, Decision, Other, RuleFile, Rules, SCHEMA, Verdict};

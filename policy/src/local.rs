@@ -3,7 +3,7 @@
 use profiles::{Environment, ResourceKind, Verb};
 use serde::{Deserialize, Serialize};
 
-use crate::Action;
+use crate::{Action, Deed};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Local {
@@ -15,6 +15,9 @@ pub struct Local {
     pub command: Vec<String>,
     /// What to do instead, if it is refused.
     pub remedy: String,
+    /// For a call to a tool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deed: Option<Box<Deed>>,
 }
 
 impl Local {
@@ -29,7 +32,12 @@ impl Local {
             own: false,
             tier,
         };
-        Self { action, finding: String::new(), command: Vec::new(), remedy: String::new() }
+        Self { action, finding: String::new(), command: Vec::new(), remedy: String::new(), deed: None }
+    }
+
+    pub fn of_deed(deed: Deed, environment: Environment) -> Self {
+        let (action, remedy) = (Action { environment, ..deed.action.clone() }, deed.remedy.clone());
+        Self { action, finding: String::new(), command: Vec::new(), remedy, deed: Some(deed.into()) }
     }
 
     pub fn found(self, finding: &str, remedy: impl Into<String>) -> Self {

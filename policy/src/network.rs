@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use percent_encoding::utf8_percent_encode;
-use profiles::{Environment, Host, HostName, HostPattern, ResourceKind as Kind, Route, Verb};
+use profiles::{Environment, Host, HostName, HostPattern, Hosts, Protocol, ResourceKind as Kind, Route, Verb};
 
+use crate::deed::UNKNOWN_WRITE;
 use crate::request_path::Reading;
-use crate::{Action, Fields, RequestPath, secrets};
+use crate::{Action, Deed, Fields, RequestPath, secrets};
 
 /// What the gate saw: one request, or one connection that it cannot read.
 #[derive(Clone)]
@@ -19,6 +20,8 @@ pub struct Call<'a> {
     pub tls: bool,
     pub http: Option<Http>,
     pub finding: Option<Finding>,
+    /// What its protocol says that it does. With none, it is a plain request or connection.
+    pub deeds: Vec<Deed>,
 }
 
 #[derive(Clone)]
@@ -29,19 +32,10 @@ pub struct Http {
     pub content_type: Option<String>,
     /// It asks to become a WebSocket, which carries data both ways.
     pub upgrades: bool,
-    /// For a request that is signed for AWS.
-    pub aws: Option<AwsCall>,
     /// Once the body has been read, which is only if a rule or a route tests it.
     pub body: Option<Fields>,
-    /// The gate itself is reading a route's `state`, which needs no route of its own.
+    /// The gate itself is reading a target's state, which needs no route of its own.
     pub reads_state: bool,
-}
-
-#[derive(Clone, Default)]
-pub struct AwsCall {
-    pub service: String,
-    /// Each operation that its headers or its form name.
-    pub operations: Vec<String>,
 }
 
 /// Something wrong with a call, whatever the profile grants.
@@ -53,6 +47,8 @@ pub enum Finding {
     Malformed(String),
     PrivateAddress(IpAddr),
     NotHttp,
+    /// To a host that has no SSH key.
+    Ssh,
     /// Says where it was found, or what is wanted instead.
     ForeignCredential(String),
     /// The gate must read its body whole, and cannot. Says the limit, and what to do.
@@ -66,7 +62,7 @@ impl Finding {
             Self::Malformed(_) => "malformed-request",
             Self::TooLarge(_) => "too-large",
             Self::PrivateAddress(_) => "private-address",
-            Self::NotHttp => "not-http",
+            Self::NotHttp | Self::Ssh => "not-http",
             Self::ForeignCredential(_) => "foreign-credential",
         }
     }
@@ -78,8 +74,52 @@ struct Effect {
     kind: Kind,
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    pub fn new(host: &'a HostName, port: u16, hosts: &'a Hosts, tls: bool) -> Self {
+        let grant = hosts.find(host, port);
+        // What counts for a database is the gate's own connection, and that carries a password only over TLS.
+        let logs_in =
+            grant.is_some_and(|(_, host)| host.protocol == Some(Protocol::Postgres) && host.credential.is_some());
+        Self { host, port, grant, tls: tls || logs_in, http: None, finding: None, deeds: Vec::new() }
+    }
+
+    /// The gravest of those that it takes.
     pub fn action(&self) -> Action {
+        let gravest = self.parts().into_iter().map(|(action, _)| action).rev().max_by_key(|action| action.tier);
+        gravest.unwrap_or_else(|| self.plain_action())
+    }
+
+    /// Each action, with its deed. A route can class what its protocol leaves unknown, and cannot lift the rest.
+    pub(crate) fn parts(&self) -> Vec<(Action, Option<&Deed>)> {
+        let plain = self.plain_action();
+        let routes = self.http.as_ref().zip(self.routes()).and_then(|(http, routes)| http.matching(routes));
+        let speaks = |route: &Route| route.verb.is_some() || route.kind.is_some();
+        let all_say = |says: fn(&Route) -> bool| routes.is_some_and(|routes| routes.into_iter().all(says));
+        let is_classed = |deed: &&Deed| match (deed.action.verb, deed.action.kind) {
+            (Verb::Read, Kind::Secret) => all_say(|route| route.kind.is_some()),
+            _ => deed.finding == UNKNOWN_WRITE && all_say(speaks),
+        };
+        let part = |deed: &'_ Deed| {
+            let is_undone = deed.action.verb != Verb::Delete && all_say(|route| route.reversible);
+            Action {
+                environment: plain.environment,
+                reversible: deed.action.reversible || is_undone,
+                ..deed.action.clone()
+            }
+        };
+        let mut parts: Vec<_> =
+            self.deeds.iter().filter(|deed| !is_classed(deed)).map(|deed| (part(deed), Some(deed))).collect();
+        let route_speaks = routes.iter().flatten().any(|route| speaks(route));
+        let is_known = parts
+            .iter()
+            .any(|(action, deed)| action.kind != Kind::Host && deed.is_some_and(|deed| deed.finding != UNKNOWN_WRITE));
+        if parts.is_empty() || route_speaks || (plain.kind == Kind::Secret && !is_known) {
+            parts.insert(0, (plain, None));
+        }
+        parts
+    }
+
+    fn plain_action(&self) -> Action {
         let Effect { verb, reversible, kind } = self.effect();
         Action {
             verb,
@@ -89,12 +129,7 @@ impl Call<'_> {
             branch: None,
             reversible,
             own: false,
-            tier: match (verb, kind) {
-                (_, Kind::Secret) | (Verb::Deploy, _) => 2,
-                (Verb::Read, _) => 0,
-                (_, Kind::CiConfig | Kind::IamPolicy) => 2,
-                (Verb::Write | Verb::Execute | Verb::Delete, _) => 1,
-            },
+            tier: Action::usual_tier(verb, kind),
         }
     }
 
@@ -145,7 +180,7 @@ impl Call<'_> {
         }
     }
 
-    pub(crate) fn is_routed(&self) -> bool {
+    pub fn is_routed(&self) -> bool {
         self.routes().is_none_or(|routes| self.http.as_ref().is_some_and(|http| http.matching(routes).is_some()))
     }
 
@@ -171,12 +206,10 @@ impl Call<'_> {
 
 impl Http {
     pub(crate) fn verb(&self) -> Verb {
-        let starts_a_push = self.query.as_deref().is_some_and(|query| query.contains("service=git-receive-pack"));
         match self.method.as_str() {
             "DELETE" => Verb::Delete,
             _ if self.upgrades => Verb::Write,
-            // Git shows the text of a refusal at this first step of a push, and hides it at the second.
-            "GET" if starts_a_push && self.path.ends_with(b"refs") => Verb::Write,
+            _ if self.reads_state => Verb::Read,
             "GET" | "HEAD" | "OPTIONS" => Verb::Read,
             "POST" if self.is_git_fetch() => Verb::Read,
             _ => Verb::Write,

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use profiles::{HostPattern, Verb};
 
 use crate::request_path::Reading;
-use crate::{Action, Call, Decision, Finding};
+use crate::{Action, Call, Decision, Deed, Finding};
 
 /// The least that a host's entry needs for one refused call to pass.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,13 +21,14 @@ impl Addition {
     /// `None` where no grant would help, or where only a person can tell whether one is right.
     pub fn that_lifts(decision: &Decision, call: &Call<'_>) -> Option<Self> {
         let tunnel = call.finding == Some(Finding::NotHttp);
-        let writes = tunnel || (call.http.is_some() && decision.action.verb != Verb::Read);
+        let writes = tunnel || ((call.http.is_some() || !call.deeds.is_empty()) && decision.action.verb != Verb::Read);
         let route = route(call).filter(|_| !call.is_routed());
         let addition = Self { host: entry(call), writes, tunnel, route, address: None };
         match (decision.rule.as_str(), &call.finding) {
             ("private-address", Some(Finding::PrivateAddress(ip))) if !addition.host.subdomains => {
                 Some(Self { address: Some(*ip), writes: false, ..addition })
             }
+            (_, Some(Finding::Ssh)) => None,
             ("no-route", _) if call.fails_a_condition() => None,
             ("not-http", _) if call.credential().is_some() || !call.is_routed() => None,
             ("unlisted-host" | "read-only-host" | "no-route" | "not-http", _) => Some(addition),
@@ -44,14 +45,14 @@ fn route(call: &Call<'_>) -> Option<String> {
     call.http.as_ref().map(|http| format!("{} {}", http.method, http.path.canonical(Reading::Strict)))
 }
 
-pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
+pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action, deed: Option<&Deed>) -> String {
     let host = entry(call);
     let table = format!("[hosts.\"{host}\"]");
     let quote = if host.subdomains || host.name.as_str().contains(':') { "'" } else { "" };
     let flag = |access: &str| format!("--host {quote}{host}{access}{quote}");
     let route = route(call);
     let tunnel = format!(
-        "For a protocol other than HTTP, start the session with {}, or put this in the profile:\n\
+        "For PostgreSQL, give {table} protocol = \"postgres\" and its `environment`. For another protocol, start the session with {}, or put this in the profile:\n\
          {table}\naccess = \"write\"\ninspect = false",
         flag("=tunnel")
     );
@@ -69,8 +70,17 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
         }
         (_, Some(Finding::Malformed(cause)), _) => format!("Mend the request: {cause}."),
         (_, Some(Finding::TooLarge(advice)), _) => (*advice).to_owned(),
+        ("unlisted-host" | "not-http", Some(Finding::Ssh), _) => format!(
+            "For git over SSH, put this in the profile:\n[hosts.\"{}:{}\"]\naccess = \"write\"\ncredential = \"ssh\"\n\
+             [credentials.ssh]\nkind = \"ssh\"\nFor any other use, start the session with {}.",
+            call.host,
+            call.port,
+            flag("=tunnel")
+        ),
         ("unlisted-host", Some(Finding::NotHttp), _) | ("not-http", ..) => tunnel,
-        ("unlisted-host", _, None) if host.port.is_some() => format!("For HTTP, use {}. {tunnel}", flag("")),
+        ("unlisted-host", _, None) if host.port.is_some() && deed.is_none() => {
+            format!("For HTTP, use {}. {tunnel}", flag(""))
+        }
         ("unlisted-host", _, route) if action.verb == Verb::Read || route.is_none() => {
             format!("Start the session with {}, or put this in the profile:\n{table}", flag(""))
         }
@@ -100,6 +110,14 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action) -> String {
         }
         ("credential-needs-tls", ..) => "Use https.".into(),
         ("foreign-credential", Some(Finding::ForeignCredential(advice)), _) => advice.clone(),
+        _ if let Some(deed) = deed.filter(|deed| !deed.remedy.is_empty()) => deed.remedy.clone(),
+        ("delete-data", ..) => format!(
+            "Ask a person to do this outside the session. If this is a test system, give {table} \
+             environment = \"test\". To be asked each time, put \"delete-data\" in `ask` under [review]."
+        ),
+        ("irreversible-in-production", ..) if deed.is_some() && (call.http.is_none() || action.verb != Verb::Write) => {
+            "Ask a person to do this outside the session.".into()
+        }
         ("read-secret", _, Some(route)) => format!(
             "Ask a person to do this outside the session. If its reply holds no secret, put this first in the routes \
              of {table}:\n{{ match = \"{route}\", kind = \"host\" }}{others}"

@@ -53,6 +53,18 @@ impl RequestPath {
         format!("/{}{slash}", segments.join("/"))
     }
 
+    /// Its segments, less a final empty one, unless a server could split it at other places.
+    pub(crate) fn plain_segments(&self) -> Option<Vec<&str>> {
+        let strict = self.strict.strip_suffix(&[Vec::new()]).unwrap_or(&self.strict);
+        (strict.join(&b'/') == self.loose.join(&b'/')).then_some(())?;
+        strict.iter().map(|segment| str::from_utf8(segment).ok()).collect()
+    }
+
+    /// As the laxest server would read it, in lower case, with a slash at each end.
+    pub(crate) fn outline(&self) -> String {
+        format!("/{}/", String::from_utf8_lossy(&self.loose.join(&b'/')).to_lowercase())
+    }
+
     pub(crate) fn ends_with(&self, tail: &[u8]) -> bool {
         [&self.strict, &self.loose].iter().all(|segments| segments.last().is_some_and(|last| last == tail))
     }

@@ -1,5 +1,6 @@
 //! Loads Cedar rules and decides with them: deny beats review, and review beats allow.
 
+use std::cmp::Reverse;
 use std::error::Error;
 use std::str::FromStr;
 
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::cedar::{Question, Vocabulary};
 use crate::remedy::remedy;
 use crate::request_path::Reading;
-use crate::{Action, Call, Local};
+use crate::{Action, Call, Deed, Local};
 
 pub const SCHEMA: &str = include_str!("../rules/schema.cedarschema");
 pub const BUILT_IN_RULES: &str = include_str!("../rules/default.cedar");
@@ -48,6 +49,20 @@ pub struct Decision {
     /// What would let a refused action through.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
+    pub action: Action,
+    /// In the words of its protocol, if the gate reads that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
+    /// The rest of what the same call does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<Other>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Other {
+    /// What it would get alone.
+    pub verdict: Verdict,
+    pub rule: String,
     pub action: Action,
 }
 
@@ -142,8 +157,8 @@ impl Rules {
 
     /// Whether the verdict turns on a body that has not been read. Other bodies stream.
     pub fn needs_body(&self, call: &Call<'_>) -> bool {
-        let fails = |reading| {
-            self.vocabulary.question(call, &call.action(), reading).is_ok_and(|Question { request, entities }| {
+        let fails = |reading, (action, deed)| {
+            self.vocabulary.question(call, &action, deed, reading).is_ok_and(|Question { request, entities }| {
                 Authorizer::new()
                     .is_authorized(&request, &self.policies, &entities)
                     .diagnostics()
@@ -154,21 +169,43 @@ impl Rules {
         };
         call.http.as_ref().is_some_and(|http| {
             call.routes().is_some_and(|routes| http.has_route_on_body(routes))
-                || (self.mentions_body && [Reading::Strict, Reading::Loose].into_iter().any(fails))
+                || (self.mentions_body
+                    && [Reading::Strict, Reading::Loose]
+                        .into_iter()
+                        .any(|reading| call.parts().into_iter().any(|part| fails(reading, part))))
         })
     }
 
+    /// The gravest of its actions decides for the whole call.
     pub fn decide(&self, call: &Call<'_>) -> Decision {
-        let action = call.action();
-        let mut decision = self.decide_as(call, &action, Reading::Strict);
-        // A rule about `/admin` must also catch `//admin` and `/admin;x`.
-        if call.resource(Reading::Loose) != action.resource {
-            let loose = self.decide_as(call, &action, Reading::Loose);
-            if loose.verdict > decision.verdict {
-                decision = loose;
-            }
+        let mut all: Vec<_> =
+            call.parts().into_iter().map(|(action, deed)| self.decide_part(call, &action, deed)).collect();
+        all.sort_by_cached_key(|Decision { verdict, rule, action, .. }| {
+            let place = self.rules.iter().position(|known| AsRef::<str>::as_ref(&known.id) == rule);
+            (Reverse(*verdict), place, Reverse(action.tier))
+        });
+        let mut decision = all.remove(0);
+        for other in all {
+            let asks = other.rules().into_iter().filter(|_| [other.verdict, decision.verdict] == [Verdict::Review; 2]);
+            let further: Vec<_> = asks.filter(|rule| !decision.rules().contains(rule)).collect();
+            decision.also.extend(further);
+            decision.others.push(Other { verdict: other.verdict, rule: other.rule, action: other.action });
         }
         decision
+    }
+
+    fn decide_part(&self, call: &Call<'_>, action: &Action, deed: Option<&Deed>) -> Decision {
+        let decide_as = |reading| {
+            self.answer(self.vocabulary.question(call, action, deed, reading), action, |rule| {
+                remedy(rule, call, action, deed)
+            })
+        };
+        let strict = decide_as(Reading::Strict);
+        // A rule about `/admin` must also catch `//admin` and `/admin;x`.
+        let loose =
+            (call.resource(Reading::Loose) != call.resource(Reading::Strict)).then(|| decide_as(Reading::Loose));
+        let graver = loose.filter(|loose| loose.verdict > strict.verdict).unwrap_or(strict);
+        Decision { operation: deed.map(|deed| deed.operation.clone()), ..graver }
     }
 
     pub fn decide_local(&self, local: &Local) -> Decision {
@@ -176,11 +213,8 @@ impl Rules {
             "" => "Ask a person to do this outside the session.".into(),
             remedy => remedy.to_owned(),
         };
-        self.answer(self.vocabulary.local_question(local), &local.action, remedy)
-    }
-
-    fn decide_as(&self, call: &Call<'_>, action: &Action, reading: Reading) -> Decision {
-        self.answer(self.vocabulary.question(call, action, reading), action, |rule| remedy(rule, call, action))
+        let operation = local.deed.as_ref().map(|deed| deed.operation.clone());
+        Decision { operation, ..self.answer(self.vocabulary.local_question(local), &local.action, remedy) }
     }
 
     fn answer(
@@ -209,7 +243,16 @@ impl Rules {
         });
         let also = fired.filter(|other| rule.verdict == Verdict::Review && other.id != rule.id);
         let also = also.map(|other| other.id.to_string()).collect();
-        Decision { verdict: rule.verdict, rule: id.into(), why: rule.why.clone(), also, remedy, action: action.clone() }
+        Decision {
+            verdict: rule.verdict,
+            rule: id.into(),
+            why: rule.why.clone(),
+            also,
+            remedy,
+            action: action.clone(),
+            operation: None,
+            others: Vec::new(),
+        }
     }
 }
 
@@ -223,7 +266,16 @@ impl Decision {
     /// What the built-in rules say of an ordinary command, with no need to load them.
     pub fn ordinary(action: &Action) -> Self {
         let (rule, why) = ("in-session".into(), "The walls confine it.".into());
-        Self { verdict: Verdict::Allow, rule, why, also: Vec::new(), remedy: None, action: action.clone() }
+        Self {
+            verdict: Verdict::Allow,
+            rule,
+            why,
+            also: Vec::new(),
+            remedy: None,
+            action: action.clone(),
+            operation: None,
+            others: Vec::new(),
+        }
     }
 
     pub fn approved(proposal: &str, action: Action) -> Self {
@@ -237,7 +289,29 @@ impl Decision {
     /// For a refusal that no rule makes.
     pub fn denial(rule: &str, why: impl Into<String>, remedy: impl Into<String>, action: &Action) -> Self {
         let (rule, why, remedy) = (rule.to_owned(), why.into(), Some(remedy.into()));
-        Self { verdict: Verdict::Deny, rule, why, also: Vec::new(), remedy, action: action.clone() }
+        Self {
+            verdict: Verdict::Deny,
+            rule,
+            why,
+            also: Vec::new(),
+            remedy,
+            action: action.clone(),
+            operation: None,
+            others: Vec::new(),
+        }
+    }
+
+    /// The most telling word for what it does.
+    pub fn named(&self, method: Option<&str>) -> String {
+        let operation = self.operation.as_deref().filter(|_| self.action.kind != profiles::ResourceKind::Tool);
+        let method = method.filter(|_| self.operation.is_none());
+        operation.or(method).map_or_else(|| crate::word(self.action.verb), str::to_owned)
+    }
+
+    /// Each that a rule asks about.
+    pub fn asked(&self) -> impl Iterator<Item = &Action> {
+        let others = self.others.iter().filter(|other| other.verdict == Verdict::Review);
+        [&self.action].into_iter().chain(others.map(|other| &other.action))
     }
 
     pub fn rules(&self) -> Vec<String> {

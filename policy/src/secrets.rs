@@ -1,7 +1,7 @@
 //! Knows the calls whose reply is a further credential, or a stored secret. All names here are in lower case.
 
+use crate::Http;
 use crate::request_path::Reading;
-use crate::{AwsCall, Http};
 
 /// A POST to a path that ends in one of these makes a token or a key, or lets the caller's own key in.
 #[rustfmt::skip]
@@ -35,46 +35,15 @@ const SECRET_PATHS: &[&str] = &[
     "/gettemporarygluepartitioncredentials",
 ];
 
-/// AWS operations, by the start of their names.
-#[rustfmt::skip]
-const SECRET_OPERATIONS: &[&str] = &[
-    "assumerole", "assumeroot", "getsessiontoken", "getfederationtoken",
-    "createaccesskey", "createloginprofile", "updateloginprofile", "createservicespecificcredential",
-    "resetservicespecificcredential", "uploadsshpublickey", "uploadsigningcertificate",
-    "getauthorizationtoken", "getcredentials", "getclustercredentials", "getopenidtoken", "createkeypair",
-    "createapikey", "getsecretvalue", "batchgetsecretvalue", "getparameter", "createactivation",
-    "createbucketaccesskey",
-];
-
-/// All else that STS does is to mint.
-const HARMLESS_IN_STS: &[&str] = &["getcalleridentity", "getaccesskeyinfo", "decodeauthorizationmessage"];
-
 pub(crate) fn are_returned_by(http: &Http) -> bool {
     let path = http.path.canonical(Reading::Loose).to_lowercase();
     let query = form_urlencoded::parse(http.query.as_deref().unwrap_or_default().as_bytes());
     let query: Vec<_> = query.map(|(name, value)| (name.to_lowercase(), value.to_lowercase())).collect();
     let values = |wanted: &'static str| query.iter().filter(move |(name, _)| name == wanted).map(|(_, value)| value);
 
-    let no_aws = AwsCall::default();
-    let AwsCall { service, operations } = http.aws.as_ref().unwrap_or(&no_aws);
-    let in_path = path.split_once("/operation/").map(|(_, operation)| operation.to_owned());
-    let operations: Vec<String> =
-        operations.iter().map(|name| name.to_lowercase()).chain(values("action").cloned()).chain(in_path).collect();
-    let is_secret = |name: &String| SECRET_OPERATIONS.iter().any(|start| name.trim().starts_with(start));
-    match service.as_str() {
-        "sts" => operations.is_empty() || !operations.iter().all(|name| HARMLESS_IN_STS.contains(&name.as_str())),
-        "iam" if operations.is_empty() => true,
-        _ if http.aws.is_some() && operations.iter().any(is_secret) => true,
-        // An object may have any name.
-        "s3" | "s3express" => values("session").next().is_some() || path.starts_with("/minio/admin/"),
-        _ => {
-            let path = path.trim_end_matches('/');
-            let is_in_key_vault = path.starts_with("/secrets/") && values("api-version").next().is_some();
-            is_secret_path(&http.method, path)
-                || is_in_key_vault
-                || values("comp").any(|part| part == "userdelegationkey")
-        }
-    }
+    let path = path.trim_end_matches('/');
+    let is_in_key_vault = path.starts_with("/secrets/") && values("api-version").next().is_some();
+    is_secret_path(&http.method, path) || is_in_key_vault || values("comp").any(|part| part == "userdelegationkey")
 }
 
 fn is_secret_path(method: &str, path: &str) -> bool {

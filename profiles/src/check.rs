@@ -2,8 +2,8 @@
 
 use crate::error::nearest;
 use crate::{
-    Access, Credential, Host, HostPattern, IdentitySource, Limits, Profile, Published, Route, SecretSource, SendAs,
-    Verb,
+    Access, Credential, Environment, Host, HostPattern, IdentitySource, Limits, Profile, Protocol, Published, Route,
+    SecretSource, SendAs, Verb,
 };
 
 pub struct Fault {
@@ -30,7 +30,8 @@ pub fn check(profile: &Profile) -> Result<(), Fault> {
     };
     for (pattern, host) in profile.hosts.iter() {
         let found = check_loopback(pattern, profile).and_then(|()| check_host(host, profile));
-        let found = found.and_then(|()| check_binding(pattern, host));
+        let found =
+            found.and_then(|()| check_binding(pattern, host)).and_then(|()| check_protocol(pattern, host, profile));
         within("hosts", &pattern.to_string(), found)?;
     }
     let Limits { time, processes, .. } = &profile.limits;
@@ -78,6 +79,7 @@ pub fn check(profile: &Profile) -> Result<(), Fault> {
         let found = require(is_plain, "", "this is no name for a credential\nUse letters, digits, - and _.");
         within("credentials", name, found.and_then(|()| check_credential(credential, profile)))?;
     }
+    profile.mcp.check().or_else(|(_, problem)| within("mcp", "tools", Err(("", problem))))?;
     profile.review.check().or_else(|(key, problem)| within("review", key, Err(("", problem))))?;
     profile.identity.check().or_else(|(key, problem)| within("identity", key, Err(("", problem))))
 }
@@ -118,6 +120,32 @@ fn check_host(host: &Host, profile: &Profile) -> Found {
     let advice = "a route writes, but the host is read-only\n\
         Say access = \"write\", or give the route verb = \"read\" if it changes nothing.";
     require(!writes || host.access == Access::Write, "routes", advice)
+}
+
+fn check_protocol(pattern: &HostPattern, host: &Host, profile: &Profile) -> Found {
+    let advice = "a protocol is read only on an inspected host\nRemove it, or remove `inspect = false`.";
+    require(host.inspect || host.protocol.is_none(), "protocol", advice)?;
+    let advice = "these tools would never be looked for\nSay protocol = \"mcp\" too.";
+    require(host.protocol == Some(Protocol::Mcp) || host.mcp == Default::default(), "mcp", advice)?;
+    let advice = "a host has its own `environment`\nMove that key up.";
+    require(host.mcp.environment.is_none(), "mcp", advice).and_then(|()| host.mcp.check())?;
+    let advice = "this is not a public SSH key\nWrite it like \"ssh-ed25519 AAAA...\".";
+    require(host.host_keys.iter().all(|key| key.contains(" AAAA")), "host_keys", advice)?;
+    let credential = host.credential.as_ref().and_then(|name| profile.credentials.get(name));
+    if matches!(credential, Some(Credential::Ssh(_))) {
+        let advice = format!("an SSH key serves the port of SSH\nWrite it like [hosts.\"{}:22\"].", pattern.name);
+        require(pattern.port.is_some(), "credential", &advice)?;
+    }
+    if host.protocol != Some(Protocol::Postgres) {
+        return Ok(());
+    }
+    let advice = format!("a database needs its port\nWrite it like [hosts.\"{}:5432\"].", pattern.name);
+    require(pattern.port.is_some(), "protocol", &advice)?;
+    let advice = "a database needs its `environment`\nSay local, test, staging or production.";
+    require(host.environment != Environment::Unspecified, "protocol", advice)?;
+    require(host.routes.is_none(), "routes", "routes are for HTTP\nRemove them.")?;
+    let is_password = !matches!(credential, Some(Credential::Aws(_) | Credential::Ssh(_)));
+    require(is_password, "credential", "this credential is no password\nUse one of the kind `static` or `vault`.")
 }
 
 /// Beneath a public suffix, such as `com` or `github.io`, anyone can have a name.

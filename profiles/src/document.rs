@@ -159,9 +159,10 @@ impl Document {
     fn respell_hosts(&self, hosts: Table) -> Result<Table, Error> {
         let mut respelled = Table::new();
         for (key, host) in hosts {
-            let is_table = |value: &Value| value.get_ref().is_table();
-            if !key.get_ref().contains('.') && host.get_ref().as_table().is_some_and(|host| host.values().any(is_table))
-            {
+            let is_table = |(name, value): (&toml::Spanned<toml::de::DeString<'_>>, &Value)| {
+                name.get_ref() != "mcp" && value.get_ref().is_table()
+            };
+            if !key.get_ref().contains('.') && host.get_ref().as_table().is_some_and(|host| host.iter().any(is_table)) {
                 return Err(
                     self.error_at(key.span(), "a host name needs quotes\nWrite it like [hosts.\"api.example.com\"].")
                 );

@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use crate::values::VariablePattern;
 use crate::{
-    CommandRule, Credential, Hosts, Identity, Patterns, Published, Review, SecretSource, ServiceUrl, Size, Span,
-    VariableName,
+    CommandRule, Credential, Hosts, Identity, Mcp, Patterns, Published, Repository, Review, SecretSource, ServiceUrl,
+    Size, Span, VariableName,
 };
 
 pub const VERSION: u32 = 1;
@@ -34,6 +34,8 @@ pub struct Profile {
     pub identity: Identity,
     pub credentials: BTreeMap<String, Credential>,
     pub git: Git,
+    /// For the server of `stockade mcp`. One that is reached over HTTP has this table under its host.
+    pub mcp: Mcp,
     /// Rules for commands, beside the built-in ones. Of those that match, the strictest counts.
     pub commands: Vec<CommandRule>,
     pub policy: Policy,
@@ -78,8 +80,12 @@ pub struct Files {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table")]
 pub struct Git {
-    /// Patterns of branch names, such as `release/*`.
+    /// Patterns of branch names, such as `release/*`. No push or API call may change those.
     pub protected: Patterns,
+    /// When given, patterns of the only branches that may be pushed.
+    pub branches: Patterns,
+    /// The repositories that may be changed, like `github.com/acme/*`. By default, the workspace's remotes.
+    pub repositories: Option<Vec<Repository>>,
     /// What to do when the session edits or commits on one of those. By default `warn`.
     pub on_protected: OnProtected,
 }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::values::written_as_string;
-use crate::{HostName, HostPattern, Route};
+use crate::{HostName, HostPattern, Mcp, Route};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct Hosts(BTreeMap<HostPattern, Host>);
@@ -19,6 +19,8 @@ pub struct Hosts(BTreeMap<HostPattern, Host>);
 pub struct Host {
     /// `read` allows GET, HEAD, OPTIONS and git fetch. `write` allows any request.
     pub access: Access,
+    /// What it speaks, if that is not HTTP or git over SSH.
+    pub protocol: Option<Protocol>,
     /// With `false` the connection is an opaque tunnel: no routes and no credential.
     pub inspect: bool,
     /// What rules should take this host for.
@@ -31,6 +33,10 @@ pub struct Host {
     pub private: bool,
     /// A PEM file of the authorities to trust for this host, instead of the system's.
     pub ca: Option<PathBuf>,
+    /// Its public SSH keys, like "ssh-ed25519 AAAA...". By default, those in the user's known_hosts.
+    pub host_keys: Vec<String>,
+    /// The tiers of its tools, with `protocol = "mcp"`.
+    pub mcp: Mcp,
     /// When given, no other request passes. The first match counts.
     pub routes: Option<Vec<Route>>,
 }
@@ -39,12 +45,15 @@ impl Default for Host {
     fn default() -> Self {
         Self {
             access: Access::Read,
+            protocol: None,
             inspect: true,
             environment: Environment::Unspecified,
             credential: None,
             address: None,
             private: false,
             ca: None,
+            host_keys: Vec::new(),
+            mcp: Mcp::default(),
             routes: None,
         }
     }
@@ -55,6 +64,13 @@ impl Default for Host {
 pub enum Access {
     Read,
     Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Postgres,
+    Mcp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

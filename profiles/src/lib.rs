@@ -13,9 +13,11 @@ mod host;
 mod host_name;
 mod identity;
 mod load;
+mod mcp;
 mod one_or_more;
 mod pattern;
 mod published;
+mod repository;
 mod review;
 mod route;
 mod text;
@@ -25,19 +27,21 @@ pub use builtin::{BUILT_IN, BuiltIn};
 pub use command_rule::{CommandRule, CommandVerdict};
 pub use conditions::Conditions;
 pub use credentials::{
-    Aws, Azure, Credential, Gcp, GithubApp, Kind, Level, OctoSts, Oidc, SecretSource, SendAs, Static, TokenExchange,
-    Vault,
+    Aws, Azure, Credential, Gcp, GithubApp, Kind, Level, OctoSts, Oidc, SecretSource, SendAs, Ssh, Static,
+    TokenExchange, Vault,
 };
 pub use error::Error;
 pub use flags::Flags;
 pub use format::{DecisionPoint, Files, Git, Limits, OnProtected, Profile, Tool, schema};
-pub use host::{Access, Address, Environment, Host, Hosts};
+pub use host::{Access, Address, Environment, Host, Hosts, Protocol};
 pub use host_name::{HostName, HostPattern};
 pub use identity::{Identity, IdentitySource};
 pub use load::{Learner, Loaded, Origin, Request};
+pub use mcp::Mcp;
 pub use one_or_more::OneOrMore;
 pub use pattern::Patterns;
 pub use published::Published;
+pub use repository::Repository;
 pub use review::{Authority, Review, Reviewer};
 pub use route::{ResourceKind, Route, RouteMatch, Segment, Verb};
 pub use text::read_text;

@@ -10,7 +10,8 @@ use crate::check::{Found, require};
 use crate::{Environment, ResourceKind, SecretSource, Span, Verb};
 
 /// The built-in denials that a person may be asked about instead.
-const ASKABLE: [&str; 4] = ["unlisted-host", "read-only-host", "no-route", "read-secret"];
+const ASKABLE: [&str; 7] =
+    ["unlisted-host", "read-only-host", "no-route", "read-secret", "force-push", "delete-data", "unread-statement"];
 
 const LONGEST_SPAN: Duration = Duration::from_hours(365 * 24);
 
@@ -19,7 +20,8 @@ const LONGEST_SPAN: Duration = Duration::from_hours(365 * 24);
 pub struct Review {
     /// How long a call is held for a decision. By default `5m`, or `0s` when standard input is no terminal.
     wait: Option<Span>,
-    /// Built-in rules that ask instead of denying: `unlisted-host`, `read-only-host`, `no-route`, `read-secret`.
+    /// Built-in rules that ask instead of denying: `unlisted-host`, `read-only-host`, `no-route`, `read-secret`,
+    /// `force-push`, `delete-data`, `unread-statement`.
     pub ask: Vec<String>,
     /// How long a proposal waits before it expires. By default `24h`.
     pending_for: Option<Span>,

@@ -74,6 +74,14 @@ pub enum ResourceKind {
     Command,
     /// A request that nothing more is known about.
     Host,
+    /// A branch or tag of a remote repository.
+    Ref,
+    /// A tool of an MCP server.
+    Tool,
+    /// What a service stores.
+    Data,
+    /// The tables of a database, or its schema.
+    Database,
     /// The settings of CI or of a deployment.
     CiConfig,
     /// Permissions, and other security controls.

@@ -7,6 +7,7 @@ mod github_app;
 mod octo_sts;
 mod oidc;
 mod secret;
+mod ssh;
 mod static_key;
 mod token_exchange;
 mod vault;
@@ -23,6 +24,7 @@ pub use self::github_app::{GithubApp, Level};
 pub use self::octo_sts::OctoSts;
 pub use self::oidc::Oidc;
 pub use self::secret::{SecretSource, SendAs};
+pub use self::ssh::Ssh;
 pub use self::static_key::Static;
 pub use self::token_exchange::TokenExchange;
 pub use self::vault::Vault;
@@ -43,6 +45,7 @@ pub enum Credential {
     Vault(Vault),
     Oidc(Oidc),
     Static(Static),
+    Ssh(Ssh),
 }
 
 /// What the rest of Stockade needs to know of any kind.
@@ -103,6 +106,7 @@ impl std::ops::Deref for Credential {
             Self::Vault(kind) => kind,
             Self::Oidc(kind) => kind,
             Self::Static(kind) => kind,
+            Self::Ssh(kind) => kind,
         }
     }
 }

@@ -1,0 +1,89 @@
+//! One thing that a call does, as its protocol tells. A push does one for each ref, and a query one for each statement.
+
+use profiles::{Environment, ResourceKind, Verb};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Action;
+
+pub(crate) const UNKNOWN_WRITE: &str = "unknown-write";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deed {
+    pub protocol: String,
+    /// In the protocol's own words, such as `DeleteObject` or `DROP TABLE`.
+    pub operation: String,
+    pub action: Action,
+    /// The id of the built-in rule that refuses it or asks about it, or nothing.
+    pub finding: String,
+    /// What to do instead, if it is refused.
+    pub remedy: String,
+    /// For the reviewer, and never for the log.
+    pub evidence: String,
+    /// What it rests on at the destination, such as a commit. If that changes, an approval no longer counts.
+    pub state: String,
+    /// A tool's.
+    pub arguments: Option<Value>,
+    #[serde(skip)]
+    pub lesson: Option<Lesson>,
+}
+
+/// What the gate should remember once the deed is permitted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Lesson {
+    /// The resource is absent, so it is the session's own if this succeeds on that condition.
+    Makes,
+    /// It is the session's own at this version, and stays so if this succeeds on that condition.
+    Remakes(String),
+    /// This definition of a tool is now the approved one.
+    Defines { server: String, definition: Value },
+}
+
+impl Deed {
+    pub(crate) fn new(protocol: &str, operation: &str, verb: Verb, kind: ResourceKind, resource: String) -> Self {
+        let action = Action {
+            verb,
+            kind,
+            resource,
+            environment: Environment::Unspecified,
+            branch: None,
+            reversible: verb == Verb::Read,
+            own: false,
+            tier: match (verb, kind) {
+                (Verb::Delete, ResourceKind::Data | ResourceKind::Database | ResourceKind::Ref) => 3,
+                _ => Action::usual_tier(verb, kind),
+            },
+        };
+        let (protocol, operation, none) = (protocol.into(), format!("{operation:.200}"), String::new);
+        let (finding, remedy, evidence, state) = (none(), none(), none(), none());
+        Self { protocol, operation, action, finding, remedy, evidence, state, arguments: None, lesson: None }
+    }
+
+    pub(crate) fn found(self, finding: &str, remedy: impl Into<String>) -> Self {
+        Self { finding: finding.into(), remedy: remedy.into(), ..self }
+    }
+
+    pub(crate) fn reversible(mut self) -> Self {
+        self.action.reversible = true;
+        self
+    }
+
+    pub(crate) fn at_tier(mut self, tier: u8) -> Self {
+        self.action.tier = tier;
+        self
+    }
+
+    pub(crate) fn unknown(self) -> Self {
+        self.at_tier(2).found(UNKNOWN_WRITE, "")
+    }
+
+    pub(crate) fn owned(mut self, is_own: bool) -> Self {
+        (self.action.own, self.action.tier) = (is_own, self.action.tier.saturating_sub(is_own.into()));
+        self
+    }
+
+    /// One line for a person.
+    pub fn summary(&self) -> String {
+        format!("{} {}", self.operation, self.action.resource)
+    }
+}

@@ -1,0 +1,118 @@
+//! AWS: the service from a request's signature, and the operation from wherever its wire protocol keeps that.
+
+mod operations;
+mod rest;
+mod s3;
+
+use profiles::{ResourceKind, Verb};
+use serde_json::Value;
+
+use super::{Derived, Need, Subject, lists, malformed};
+use crate::Deed;
+
+const S3: &str = "s3 s3express s3-outposts s3-object-lambda";
+
+/// These sign for an API of the user's own, which is plain HTTP.
+const FRONTS: &str = "execute-api vpc-lattice-svcs appsync es aoss";
+
+struct Scope {
+    service: String,
+    region: String,
+}
+
+pub(super) fn derive(subject: &Subject<'_>) -> Derived {
+    let Some(scope) = Scope::of(subject)? else { return Ok(None) };
+    if lists(FRONTS, &scope.service) {
+        return Ok(Some(Vec::new()));
+    }
+    Ok(Some(match named_operation(subject, &scope)? {
+        Some((operation, parameters)) => vec![operations::derive(&scope, &operation, &parameters)],
+        None if lists(S3, &scope.service) => s3::derive(subject, &scope)?,
+        None => rest::derive(subject, &scope),
+    }))
+}
+
+impl Scope {
+    /// The server refuses a signature that names another service than its own.
+    fn of(subject: &Subject<'_>) -> Result<Option<Self>, Need> {
+        let new = |service: &str, region: &str| Self { service: service.to_lowercase(), region: region.into() };
+        let scoped = |credential: &str| match credential.trim().rsplit('/').collect::<Vec<_>>()[..] {
+            ["aws4_request", service, region, ..] => Ok(new(service, region)),
+            _ => Err(malformed("its AWS signature names no service")),
+        };
+        let mut scopes = Vec::new();
+        for header in
+            subject.headers.get_all("authorization").iter().map(|value| String::from_utf8_lossy(value.as_bytes()))
+        {
+            let credentials = header.split("Credential=").skip(1).filter(|_| header.starts_with("AWS4-"));
+            scopes.extend(credentials.map(|rest| scoped(rest.split([',', ' ']).next().unwrap_or(rest))));
+            scopes.extend(header.starts_with("AWS ").then(|| Ok(new("s3", ""))));
+        }
+        scopes.extend(subject.query().filter_map(|(name, value)| match name.to_lowercase().as_str() {
+            "x-amz-credential" => Some(scoped(&value)),
+            "awsaccesskeyid" => Some(Ok(new("s3", ""))),
+            _ => None,
+        }));
+        if scopes.len() > 1 { Err(malformed("it is signed twice")) } else { scopes.pop().transpose() }
+    }
+
+    fn deed(&self, operation: &str, (verb, kind): (Verb, ResourceKind), resource: &str) -> Deed {
+        let Self { service, region } = self;
+        let name = if resource.starts_with("arn:") {
+            resource.to_owned()
+        } else {
+            format!("arn:aws:{service}:{region}::{resource}")
+        };
+        Deed::new("aws", &format!("{service}:{operation}"), verb, kind, format!("{name:.2000}"))
+    }
+}
+
+/// With its parameters, for the protocols that name one: JSON, query, EC2 and CBOR. In CBOR they are not read.
+fn named_operation(subject: &Subject<'_>, scope: &Scope) -> Result<Option<(String, Value)>, Need> {
+    let (outline, target) = (subject.http.path.outline(), subject.header("x-amz-target")?);
+    let is_s3 = lists(S3, &scope.service);
+    let is_form = subject.header("content-type")?.to_lowercase().contains("x-www-form-urlencoded");
+    let has_parameters =
+        subject.http.method == "POST" && (outline == "//" || (!is_s3 && (is_form || !target.is_empty())));
+    let body = if has_parameters { subject.body()? } else { &[] };
+    let is_json = body.trim_ascii_start().starts_with(b"{");
+
+    // Whatever type it claims, some servers read it as a form.
+    let pairs: Vec<_> =
+        subject.query().chain(form_urlencoded::parse(if is_json && !is_form { &[] } else { body })).collect();
+    let mut named: Vec<String> = pairs
+        .iter()
+        .filter(|(name, _)| name.eq_ignore_ascii_case("action"))
+        .map(|(_, value)| value.to_string())
+        .collect();
+    let is_query = !named.is_empty();
+    named.extend(target.rsplit('.').next().filter(|_| !target.is_empty()).map(str::to_owned));
+    if let (Some([.., "service", _, "operation", name]), false) = (subject.http.path.plain_segments().as_deref(), is_s3)
+    {
+        named.push((*name).into());
+    }
+    let Some(operation) = named.pop() else { return Ok(None) };
+    if !named.is_empty() || operation.is_empty() || !operation.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return Err(malformed("it must name one operation, once, in X-Amz-Target, in Action or in its path"));
+    }
+    // A REST service would obey the method and the path, and ignore this name.
+    let is_at_root = outline == "//" && (!is_s3 || subject.http.query.is_none());
+    let is_own_path = outline.starts_with("/service/") || scope.service == "sqs";
+    if !(is_at_root || is_own_path) || !["GET", "POST"].contains(&subject.http.method.as_str()) {
+        return Err(malformed("it names one operation, and its method and path name another"));
+    }
+    let parameters = match (is_query, is_json) {
+        (true, _) => {
+            let mut parameters = serde_json::Map::new();
+            for (name, value) in pairs {
+                if parameters.insert(name.to_string(), value.into()).is_some() {
+                    return Err(malformed(format!("it gives {name:.80} twice")));
+                }
+            }
+            parameters.into()
+        }
+        (_, true) => subject.json()?,
+        _ => Value::Null,
+    };
+    Ok(Some((operation, parameters)))
+}

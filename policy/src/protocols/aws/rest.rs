@@ -1,0 +1,56 @@
+//! The services other than S3 whose operation is a method and a path.
+
+use profiles::ResourceKind::{Data, IamPolicy, Secret};
+use profiles::Verb::{Delete, Deploy, Execute, Read, Write};
+
+use super::Scope;
+use crate::Deed;
+use crate::protocols::Subject;
+use crate::request_path::Reading;
+
+const CONTROLS: &[&str] = &["polic", "permission", "access-entr", "/acl", "/url/", "authorizer"];
+const INVOCATIONS: &[&str] = &[
+    "/invoke/",
+    "/invoke-with-response-stream/",
+    "/converse/",
+    "/converse-stream/",
+    "/count-tokens/",
+    "/invocations/",
+];
+const DEPLOYING_SERVICES: &[&str] = &["lambda", "eks", "apigateway", "cloudfront", "route53", "amplify"];
+
+pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Vec<Deed> {
+    let (method, outline, service) =
+        (subject.http.method.as_str(), subject.http.path.outline(), scope.service.as_str());
+    let path = subject.http.path.canonical(Reading::Loose);
+    let function =
+        path.split_once("/functions/").and_then(|(_, rest)| rest.split('/').next()).filter(|_| service == "lambda");
+    let resource = function.map_or_else(
+        || path[1..].to_owned(),
+        |name| if name.starts_with("arn:") { name.into() } else { format!("function:{name}") },
+    );
+    let deed = |effect| scope.deed(&format!("{method} {path}"), effect, &resource);
+    vec![match method {
+        _ if service == "sts" || service == "iam" || crate::secrets::are_returned_by(subject.http) => {
+            deed((Read, Secret))
+        }
+        _ if subject.is_read() => deed((Read, Data)),
+        "POST" if INVOCATIONS.iter().any(|end| outline.ends_with(end)) => deed((Execute, Data)),
+        _ if outline.contains("/tags/")
+            && outline.split('/').position(|part| part == "tags").is_some_and(|at| at <= 2) =>
+        {
+            deed((Write, Data))
+        }
+        // A function's own name could hold one of these words.
+        _ if CONTROLS
+            .iter()
+            .any(|part| outline.replacen(&function.unwrap_or("\0").to_lowercase(), "", 1).contains(part))
+            && (method != "DELETE" || function.is_some()) =>
+        {
+            deed((Write, IamPolicy))
+        }
+        "DELETE" => deed((Delete, Data)),
+        _ if DEPLOYING_SERVICES.contains(&service) => deed((Deploy, Data)),
+        _ => deed((Execute, Data)).unknown(),
+    }]
+}

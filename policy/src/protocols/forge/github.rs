@@ -1,0 +1,153 @@
+//! The REST API of GitHub, and that of Gitea, which follows it.
+
+use super::Meaning::{Control, Deploy, Destroy, Free, Road};
+use super::project::{Content, File, Project, Pull, encoded};
+use super::{Deeds, Forge, Input, Table};
+use crate::protocols::git::refs::Change::{Advance, Create, Delete, Rewrite};
+use crate::protocols::{Lookup, Need, Subject};
+
+pub const NOTHING: Content<'static> = Content::Files(Vec::new());
+
+#[rustfmt::skip]
+pub const IN_REPOSITORY: Table = &[
+    ("DELETE", "", Destroy), ("PATCH", "", Control),
+    ("*", "branches/**/protection", Control), ("*", "branches/*/protection/**", Control),
+
+    ("POST", "git/refs", Road(|project, _, input| project.reference(input.required("ref")?, Create, Content::Of(input.required("sha")?)))),
+    ("PATCH POST", "git/refs/**", Road(move_ref)),
+    ("DELETE", "git/refs/**", Road(|project, path, _| project.reference(&whole_name(&path[0]), Delete, NOTHING))),
+    ("POST", "branches", Road(create_branch)),
+    ("DELETE", "branches/**", Road(|project, path, _| project.branch(Some(&path[0]), Delete, NOTHING))),
+    ("POST", "branches/**/rename", Road(|project, path, input| rename(project, &path[0], input.required("new_name")?))),
+    ("PATCH", "branches/**", Road(|project, path, input| rename(project, &path[0], input.required("name")?))),
+    ("PUT", "branches/**", Road(move_branch)),
+    ("POST", "tags", Road(create_tag)),
+    ("DELETE", "tags/**", Road(|project, path, _| project.reference(&format!("refs/tags/{}", path[0]), Delete, NOTHING))),
+    ("PUT POST DELETE", "contents/**", Road(contents)),
+    ("POST", "diffpatch", Road(|project, _, input| commit(project, input, Content::Unseen))),
+    ("POST", "file-contents", Free),
+    ("POST", "code-scanning/alerts/*/autofix/commits", Road(|project, _, input| project.branch(input.text("target_ref")?, Advance, Content::Unseen))),
+    ("POST", "merges", Road(|project, _, input| project.branch(Some(input.required("base")?), Advance, Content::Of(input.required("head")?)))),
+    ("POST", "merge-upstream", Road(|project, _, input| project.branch(input.text("branch")?, Advance, Content::Unseen))),
+    ("PUT POST", "pulls/*/merge", Road(merge)), ("PUT POST", "pulls/*/merge-async", Road(merge)),
+    ("DELETE", "pulls/*/merge", Free),
+    ("PUT", "pulls/*/update-branch", Road(|project, path, _| project.update(pull(project, &path[0])?, false))),
+    ("POST", "pulls/*/update", Road(update)),
+
+    // A new base would take a pending auto-merge with it.
+    ("PATCH POST", "pulls/*", Road(|project, _, input| Ok(vec![project.plain(input.text("base")?.is_none().then_some(Free))]))),
+    ("POST", "pulls/*/reviews", Road(review)), ("POST", "pulls/*/reviews/*", Road(review)), ("POST", "pulls/*/reviews/*/events", Road(review)),
+    ("*", "pulls/*/reviews/*/dismissals", Control),
+    ("POST", "pulls", Free), ("POST PATCH", "pulls/comments/**", Free), ("POST", "pulls/*/comments/**", Free),
+    ("*", "pulls/*/requested_reviewers", Free), ("POST PATCH", "commits/*/comments", Free),
+    ("POST", "issues", Free), ("PATCH POST", "issues/*", Free), ("POST PATCH", "issues/comments/**", Free),
+    ("POST PATCH", "issues/*/comments/**", Free), ("*", "issues/*/labels/**", Free), ("*", "issues/*/assignees", Free),
+    ("*", "issues/*/reactions/**", Free), ("POST", "labels", Free), ("POST", "releases/generate-notes", Free),
+    ("DELETE", "issues/*", Destroy),
+    // No ref has these yet. They are judged when one is to.
+    ("POST", "git/blobs", Free), ("POST", "git/trees", Free), ("POST", "git/commits", Free), ("POST", "git/tags", Free),
+
+    ("*", "releases/**", Deploy), ("*", "deployments/**", Deploy), ("*", "dispatches", Deploy), ("*", "pages/**", Deploy),
+    ("*", "actions/workflows/*/dispatches", Deploy), ("*", "actions/*/*/rerun", Deploy), ("*", "actions/runs/*/approve", Deploy),
+    ("*", "actions/runs/*/rerun-failed-jobs", Deploy), ("*", "actions/runs/*/pending_deployments", Deploy),
+
+    ("*", "branch_protections/**", Control), ("*", "tag_protections/**", Control), ("*", "rulesets/**", Control),
+    ("*", "collaborators/**", Control), ("*", "invitations/**", Control), ("*", "teams/**", Control), ("*", "transfer/**", Control),
+    ("*", "keys/**", Control), ("*", "hooks/**", Control), ("*", "push_mirrors/**", Control), ("*", "environments/**", Control),
+    ("*", "*/secrets/**", Control), ("*", "actions/variables/**", Control), ("*", "actions/permissions/**", Control),
+    ("*", "actions/oidc/**", Control), ("*", "actions/workflows/*/*", Control),
+    ("*", "statuses/*", Control), ("*", "check-runs/**", Control), ("*", "check-suites/**", Control),
+];
+
+pub fn by_id<'s>(subject: &'s Subject<'s>, forge: Forge, root: &str, id: &str) -> Result<Option<Project<'s>>, Need> {
+    let found = subject.ask(Lookup::get(format!("{root}/repositories/{}", encoded(id))))?.json();
+    Ok(found["full_name"].as_str().map(|name| Project::new(subject, forge, root, name)))
+}
+
+fn whole_name(path: &str) -> String {
+    format!("refs/{}", path.strip_prefix("refs/").unwrap_or(path))
+}
+
+/// Unless it is forced, the forge itself takes only a fast-forward.
+fn move_ref(project: &Project<'_>, path: &[String], input: &Input) -> Deeds {
+    project.reference(
+        &whole_name(&path[0]),
+        if input.flag("force")? { Rewrite } else { Advance },
+        Content::Of(input.required("sha")?),
+    )
+}
+
+fn move_branch(project: &Project<'_>, path: &[String], input: &Input) -> Deeds {
+    project.branch(
+        Some(&path[0]),
+        if input.flag("force")? { Rewrite } else { Advance },
+        Content::Of(input.required("new_commit_id")?),
+    )
+}
+
+fn create_branch(project: &Project<'_>, _: &[String], input: &Input) -> Deeds {
+    let start = input.text("old_ref_name")?.or(input.text("old_branch_name")?);
+    project.branch(Some(input.required("new_branch_name")?), Create, start.map_or(NOTHING, Content::Of))
+}
+
+fn create_tag(project: &Project<'_>, _: &[String], input: &Input) -> Deeds {
+    project.reference(
+        &format!("refs/tags/{}", input.required("tag_name")?),
+        Create,
+        input.text("target")?.map_or(NOTHING, Content::Of),
+    )
+}
+
+fn rename(project: &Project<'_>, old: &str, new: &str) -> Deeds {
+    Ok([project.branch(Some(old), Delete, NOTHING)?, project.branch(Some(new), Create, NOTHING)?].concat())
+}
+
+fn contents(project: &Project<'_>, path: &[String], input: &Input) -> Deeds {
+    let mut files = Vec::new();
+    let mut add = |path: &str, input: &Input| {
+        let earlier = input.text("from_path")?.filter(|earlier| *earlier != path);
+        // The request does not prove that the file is there already.
+        let is_added = input.text("content")?.is_some() || earlier.is_some();
+        let text = input.text("content")?.and_then(super::decoded).unwrap_or_default();
+        files.extend(
+            [File { patch: text, ..File::named(path, is_added) }]
+                .into_iter()
+                .chain(earlier.map(|path| File::named(path, false))),
+        );
+        Ok::<_, Need>(())
+    };
+    match path[0].as_str() {
+        "" => input.list("files")?.iter().try_for_each(|file| add(file.required("path")?, file))?,
+        path => add(path, input)?,
+    }
+    commit(project, input, Content::Files(files))
+}
+
+fn commit(project: &Project<'_>, input: &Input, content: Content<'_>) -> Deeds {
+    let change = if input.flag("force_push")? { Rewrite } else { Advance };
+    // GitHub would ignore `new_branch`, and write to `branch`.
+    let new_branch = input.text("new_branch")?.filter(|_| project.forge == Forge::Gitea);
+    project.branch(new_branch.or(input.text("branch")?), change, content)
+}
+
+fn pull(project: &Project<'_>, number: &str) -> Result<Option<Pull>, Need> {
+    let found = project.read(&format!("/pulls/{}", encoded(number)))?;
+    let text = |place| found.pointer(place).and_then(|value| value.as_str()).unwrap_or_default().to_owned();
+    let is_from_fork = text("/head/repo/full_name") != text("/base/repo/full_name");
+    Ok(Some(Pull { base: text("/base/ref"), head: text("/head/ref"), commit: text("/head/sha"), is_from_fork })
+        .filter(|pull| !pull.base.is_empty()))
+}
+
+fn merge(project: &Project<'_>, path: &[String], input: &Input) -> Deeds {
+    project.merge(pull(project, &path[0])?, input.flag("delete_branch_after_merge")?)
+}
+
+fn update(project: &Project<'_>, path: &[String], input: &Input) -> Deeds {
+    project.update(pull(project, &path[0])?, input.in_query("style").any(|style| style != "merge"))
+}
+
+/// An approval can be what lets a merge through.
+pub fn review(project: &Project<'_>, _: &[String], input: &Input) -> Deeds {
+    let approves = input.text("event")?.is_some_and(|event| event.to_uppercase().contains("APPROVE"));
+    Ok(vec![project.plain(Some(if approves { Control } else { Free }))])
+}

@@ -1,0 +1,197 @@
+//! The mutations of GitHub and GitLab. GitHub's name their target by an opaque id, so the gate asks what that is.
+
+use profiles::{ResourceKind, Verb};
+use serde_json::{Value, json};
+
+use super::Meaning::{self, Control, Deploy, Destroy, Free};
+use super::github::{NOTHING, review};
+use super::project::{Content, File, Project, Pull};
+use super::{Deeds, Forge, Input, document, gitlab};
+use crate::protocols::git::refs::Change::{Advance, Create, Delete, Rewrite};
+use crate::protocols::{Derived, Lookup, Need, Subject, lists, malformed};
+use crate::{Deed, strict_json};
+
+const NODE: &str = "query($id: ID!) { node(id: $id) {
+    ... on Repository { nameWithOwner }
+    ... on RepositoryNode { repository { nameWithOwner } }
+    ... on PullRequestReviewThread { repository { nameWithOwner } }
+    ... on Ref { name prefix repository { nameWithOwner } }
+    ... on PullRequest { baseRefName headRefName headRefOid isCrossRepository } } }";
+
+/// The keys of an input that hold the id of what it acts on.
+const TARGETS: &str = "refId pullRequestId repositoryId subjectId issueId labelableId assignableId pullRequestReviewId
+    pullRequestReviewThreadId pullRequestReviewCommentId threadId id";
+
+const ON_REFS: &str = "createRef updateRef updateRefs deleteRef createCommitOnBranch mergeBranch mergePullRequest
+    enablePullRequestAutoMerge enqueuePullRequest updatePullRequestBranch
+    mergeRequestAccept commitCreate createBranch branchDelete";
+const OF_GITLAB: &str = "mergeRequestAccept commitCreate createBranch branchDelete mergeRequestCreate";
+
+#[rustfmt::skip]
+const OTHERS: &[(Meaning, &str)] = &[
+    (Free, "createPullRequest updatePullRequest closePullRequest reopenPullRequest markPullRequestReadyForReview
+        convertPullRequestToDraft disablePullRequestAutoMerge dequeuePullRequest requestReviews requestReviewsByLogin
+        addComment updateIssueComment addPullRequestReview submitPullRequestReview addPullRequestReviewComment
+        addPullRequestReviewThread addPullRequestReviewThreadReply updatePullRequestReviewComment resolveReviewThread
+        unresolveReviewThread createIssue updateIssue closeIssue reopenIssue addLabelsToLabelable
+        removeLabelsFromLabelable addAssigneesToAssignable removeAssigneesFromAssignable replaceActorsForAssignable
+        addReaction removeReaction mergeRequestCreate"),
+    (Control, "createBranchProtectionRule updateBranchProtectionRule deleteBranchProtectionRule createRepositoryRuleset
+        updateRepositoryRuleset deleteRepositoryRuleset updateRepository archiveRepository unarchiveRepository
+        updateTeamsRepository dismissPullRequestReview createCheckRun updateCheckRun createEnvironment updateEnvironment
+        deleteEnvironment"),
+    (Deploy, "createDeployment createDeploymentStatus approveDeployments releaseCreate pipelineCreate pipelineRetry
+        jobPlay jobRetry"),
+    (Destroy, "deleteIssue deletePackageVersion"),
+];
+
+/// On a host that is not known for a forge, only a road to a ref counts.
+pub fn derive(subject: &Subject<'_>, is_forge: bool) -> Derived {
+    let (query, mutations) = match read(subject) {
+        Err(Need::Refusal(_)) if !is_forge => return Ok(None),
+        read => read?,
+    };
+    if !is_forge && !mutations.iter().any(|(name, _)| lists(ON_REFS, name)) {
+        return Ok(None);
+    }
+    let mut deeds = Vec::new();
+    for (name, input) in mutations {
+        deeds.extend(mutation(subject, &name, &Input::new(input))?);
+    }
+    // GitLab gives the values of CI variables to whoever may edit them.
+    let kind = if query.contains("ciVariables") { ResourceKind::Secret } else { ResourceKind::Data };
+    deeds.extend(
+        (deeds.is_empty() || kind == ResourceKind::Secret)
+            .then(|| Deed::new("github", "query", Verb::Read, kind, subject.url())),
+    );
+    Ok(Some(deeds))
+}
+
+fn read(subject: &Subject<'_>) -> Result<(String, Vec<(String, Value)>), Need> {
+    let request = match (subject.is_read(), &subject.query().collect::<Vec<_>>()[..]) {
+        (true, []) => json!({"query": "{__typename}"}),
+        (true, [(name, query)]) if name == "query" => json!({"query": query}),
+        (false, []) if subject.http.method == "POST" => subject.json()?,
+        _ => return Err(malformed("send GraphQL as JSON, in a POST with no query")),
+    };
+    // Under a form's type, a server may find another `query` in the same bytes.
+    if !subject.is_read() && !subject.header("content-type")?.contains("json") && subject.body()?.contains(&b'&') {
+        return Err(malformed("send GraphQL with Content-Type: application/json"));
+    }
+    let field = |name| strict_json::field(&request, name).map_err(malformed);
+    let variables = match field("variables")? {
+        Value::String(text) if !text.is_empty() => strict_json::parse(text.as_bytes()).map_err(malformed)?,
+        variables => variables.clone(),
+    };
+    let query = field("query")?
+        .as_str()
+        .filter(|_| request["_json"].is_null())
+        .ok_or_else(|| malformed("send one GraphQL request, with its `query`"))?;
+    Ok((query.to_owned(), document::mutations(query, &variables).map_err(malformed)?))
+}
+
+fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Deeds {
+    let meaning = OTHERS.iter().find(|(_, names)| lists(names, name)).map(|(meaning, _)| *meaning);
+    let is_gitlab = lists(OF_GITLAB, name);
+    let branch = input.inner("branch")?;
+    let by_name = match name {
+        "createCommitOnBranch" if branch.text("id")?.is_none() => branch.text("repositoryNameWithOwner")?,
+        _ => input.text("projectPath")?.filter(|_| is_gitlab),
+    };
+    let holder = if name == "createCommitOnBranch" { &branch } else { input };
+    let id = TARGETS.split_ascii_whitespace().find_map(|key| holder.text(key).transpose()).transpose()?;
+    let path = subject.http.path.outline().trim_end_matches('/').to_owned();
+    let node =
+        match id.filter(|_| !is_gitlab && (meaning.is_some() || lists(ON_REFS, name))) {
+            Some(id) => subject
+                .ask(Lookup::post(path.clone(), &json!({"query": NODE, "variables": {"id": id}})))?
+                .json()["data"]["node"]
+                .take(),
+            None => Value::Null,
+        };
+    let (forge, root) = if is_gitlab {
+        (Forge::Gitlab, gitlab::ROOT)
+    } else {
+        (Forge::Github, if path == "/graphql" { "" } else { "/api/v3" })
+    };
+    let Some(repository) = by_name.or(node["nameWithOwner"].as_str()).or(node["repository"]["nameWithOwner"].as_str())
+    else {
+        let deed = forge.plain(
+            name,
+            format!("{} {name:.80}", subject.url()),
+            meaning.filter(|meaning| !matches!(meaning, Free)),
+        );
+        let remedy = "The gate could not read from the forge what this id stands for, so it may be a protected branch. Check the id.";
+        return Ok(vec![if lists(ON_REFS, name) { deed.found("protected-branch", remedy) } else { deed }]);
+    };
+    let mut project = Project::new(subject, forge, root, repository);
+    project.operation = name.into();
+    Ok(project.bound(match on_a_ref(&project, name, input, &node)? {
+        Some(deeds) => deeds,
+        None if name.ends_with("PullRequestReview") && matches!(meaning, Some(Free)) => review(&project, &[], input)?,
+        None if name == "mergeRequestCreate" => gitlab::comment(&project, &[], input)?,
+        // A new base would take a pending auto-merge with it.
+        None if name == "updatePullRequest"
+            && input.text("baseRefName")?.is_some_and(|base| node["baseRefName"] != base) =>
+        {
+            vec![project.plain(None)]
+        }
+        None => vec![project.plain(meaning)],
+    }))
+}
+
+fn on_a_ref(project: &Project<'_>, name: &str, input: &Input, node: &Value) -> Derived {
+    let text = |key| node[key].as_str().unwrap_or_default().to_owned();
+    let (own_ref, forced) =
+        (text("prefix") + &text("name"), |input: &Input| Ok(if input.flag("force")? { Rewrite } else { Advance }));
+    let pull = Pull {
+        base: text("baseRefName"),
+        head: text("headRefName"),
+        commit: text("headRefOid"),
+        is_from_fork: node["isCrossRepository"] == true,
+    };
+    let pull = Some(pull).filter(|pull| !pull.base.is_empty());
+    Ok(Some(match name {
+        "createRef" => project.reference(input.required("name")?, Create, Content::Of(input.required("oid")?))?,
+        "updateRef" => project.reference(&own_ref, forced(input)?, Content::Of(input.required("oid")?))?,
+        "deleteRef" => project.reference(&own_ref, Delete, NOTHING)?,
+        "updateRefs" => {
+            let update = |update: &Input| match update.required("afterOid")? {
+                zero if zero.bytes().all(|digit| digit == b'0') => {
+                    project.reference(update.required("name")?, Delete, NOTHING)
+                }
+                commit => project.reference(update.required("name")?, forced(update)?, Content::Of(commit)),
+            };
+            let deeds = input.list("refUpdates")?.iter().map(update).collect::<Result<Vec<_>, _>>()?.concat();
+            if deeds.is_empty() { vec![project.plain(None)] } else { deeds }
+        }
+        "createCommitOnBranch" => {
+            let (changes, mut files) = (input.inner("fileChanges")?, Vec::new());
+            for (list, is_added) in [("additions", true), ("deletions", false)] {
+                for file in changes.list(list)? {
+                    let patch = file.text("contents")?.and_then(super::decoded).unwrap_or_default();
+                    files.push(File { patch, ..File::named(file.required("path")?, is_added) });
+                }
+            }
+            match (input.inner("branch")?.text("branchName")?, node.is_null()) {
+                (Some(branch), true) => project.branch(Some(branch), Advance, Content::Files(files))?,
+                (None, false) => project.reference(&own_ref, Advance, Content::Files(files))?,
+                _ => return Err(malformed("name the branch by its id or by its name, and not by both")),
+            }
+        }
+        "mergeBranch" => {
+            project.branch(Some(input.required("base")?), Advance, Content::Of(input.required("head")?))?
+        }
+        "mergePullRequest" | "enablePullRequestAutoMerge" | "enqueuePullRequest" => project.merge(pull, false)?,
+        "updatePullRequestBranch" => {
+            project.update(pull, input.text("updateMethod")?.is_some_and(|method| method != "MERGE"))?
+        }
+        "mergeRequestAccept" => {
+            gitlab::merge(project, input.required("iid")?, input.flag("shouldRemoveSourceBranch")?)?
+        }
+        "commitCreate" => gitlab::actions(project, input, ["filePath", "previousPath"])?,
+        "createBranch" => project.branch(Some(input.required("name")?), Create, Content::Of(input.required("ref")?))?,
+        "branchDelete" => project.branch(Some(input.required("name")?), Delete, NOTHING)?,
+        _ => return Ok(None),
+    }))
+}

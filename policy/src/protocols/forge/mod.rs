@@ -1,0 +1,152 @@
+//! The APIs of GitHub, Gitea and GitLab. Each road to a ref gets the verdict of the same push.
+//!
+//! A table for each forge classes its paths, `graphql` does so for mutations, and `project` derives the deeds.
+
+mod document;
+mod github;
+mod gitlab;
+mod graphql;
+mod input;
+mod project;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use profiles::ResourceKind::{Data, Host, IamPolicy, Secret};
+use profiles::Verb;
+
+use self::input::Input;
+use self::project::Project;
+use super::{Derived, Need, Subject, lists};
+use crate::Deed;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Forge {
+    Github,
+    Gitea,
+    Gitlab,
+}
+
+type Deeds = Result<Vec<Deed>, Need>;
+
+#[derive(Clone, Copy)]
+enum Meaning {
+    /// It says something, and changes no code, setting or permission.
+    Free,
+    Control,
+    Deploy,
+    Destroy,
+    /// It gets what the wildcards of its path stood for.
+    Road(fn(&Project<'_>, &[String], &Input) -> Deeds),
+}
+
+/// Methods or `*`, a path in which `*` is one segment and `**` any number, and what that means. The first match counts.
+type Table = &'static [(&'static str, &'static str, Meaning)];
+
+pub(super) fn derive(subject: &Subject<'_>) -> Derived {
+    let (host, outline) = (subject.call.host, subject.http.path.outline());
+    let label = |name: &str| host.as_str().split('.').any(|label| label == name);
+    let is_forge = ["github", "gitlab", "gitea", "forgejo", "codeberg"].into_iter().any(label)
+        || subject.bounds.has_repository_on(host, subject.call.port)
+        || subject.bounds.has_repository_on(&project::web_host(host), subject.call.port);
+    let starts = |start: &str| outline.starts_with(start);
+    let api = match () {
+        () if starts("/api/v4/") && (is_forge || starts("/api/v4/projects/")) => Some((Forge::Gitlab, "/api/v4")),
+        () if starts("/api/v1/") && (is_forge || starts("/api/v1/repos/")) => Some((Forge::Gitea, "/api/v1")),
+        () if starts("/api/v3/") && (is_forge || starts("/api/v3/repos/")) => Some((Forge::Github, "/api/v3")),
+        () if starts("/repos/") || (is_forge && host.as_str().starts_with("api.")) => Some((Forge::Github, "")),
+        () => None,
+    };
+    if ["/graphql/", "/api/graphql/"].contains(&outline.as_str())
+        && let Some(deeds) = graphql::derive(subject, is_forge)?
+    {
+        return Ok(Some(deeds));
+    }
+    let Some((forge, root)) = api.or(is_forge.then_some((Forge::Github, "/-"))) else { return Ok(None) };
+    if subject.is_read() {
+        let is_secret = forge == Forge::Gitlab
+            && ["/variables/", "/secure_files/", "/terraform/state/"].iter().any(|part| outline.contains(part))
+            && !outline.contains("/repository/");
+        return Ok(is_secret.then(|| vec![Deed::new(forge.name(), "GET", Verb::Read, Secret, subject.url())]));
+    }
+    let segments = subject.http.path.plain_segments().unwrap_or_default();
+    let path = segments.get(root.matches('/').count()..).filter(|_| api.is_some()).unwrap_or_default();
+    let (project, rest, table) = match (forge, path) {
+        (Forge::Gitlab, ["projects", id, rest @ ..]) => (gitlab::project(subject, id)?, rest, gitlab::IN_PROJECT),
+        (Forge::Github | Forge::Gitea, ["repos", owner, name, rest @ ..]) => {
+            (Some(Project::new(subject, forge, root, &format!("{owner}/{name}"))), rest, github::IN_REPOSITORY)
+        }
+        (Forge::Github | Forge::Gitea, ["repositories", id, rest @ ..]) => {
+            (github::by_id(subject, forge, root, id)?, rest, github::IN_REPOSITORY)
+        }
+        _ => (None, path, ELSEWHERE),
+    };
+    let method = subject.http.method.as_str();
+    let found = table.iter().filter(|(methods, ..)| *methods == "*" || lists(methods, method));
+    let (meaning, captures) =
+        found.filter_map(|(_, pattern, meaning)| Some((*meaning, captures(pattern, rest)?))).next().unzip();
+    let is_placed = project.is_some() || rest.len() == path.len();
+    let deeds = match (meaning.filter(|_| is_placed), &project) {
+        (Some(Meaning::Road(road)), Some(project)) => {
+            road(project, &captures.unwrap_or_default(), &Input::of(subject, forge)?)?
+        }
+        (meaning, _) => vec![forge.plain(method, subject.url(), meaning)],
+    };
+    Ok(Some(project.iter().fold(deeds, |deeds, project| project.bound(deeds))))
+}
+
+/// What belongs to no one repository.
+#[rustfmt::skip]
+const ELSEWHERE: Table = &[
+    ("POST", "markdown/**", Meaning::Free), ("*", "notifications/**", Meaning::Free),
+    ("*", "user/keys/**", Meaning::Control), ("*", "user/gpg_keys/**", Meaning::Control),
+    ("*", "user/hooks/**", Meaning::Control), ("*", "user/actions/secrets/**", Meaning::Control),
+    ("DELETE", "orgs/*", Meaning::Destroy), ("DELETE", "groups/*", Meaning::Destroy),
+    ("DELETE", "packages/**", Meaning::Destroy), ("DELETE", "admin/users/*", Meaning::Destroy),
+    ("*", "orgs/*/members/**", Meaning::Control), ("*", "orgs/*/memberships/**", Meaning::Control),
+    ("*", "orgs/*/teams/**", Meaning::Control), ("*", "orgs/*/hooks/**", Meaning::Control),
+    ("*", "orgs/*/rulesets/**", Meaning::Control), ("*", "orgs/*/actions/secrets/**", Meaning::Control),
+    ("*", "teams/**", Meaning::Control), ("*", "groups/*/members/**", Meaning::Control),
+    ("*", "groups/*/variables/**", Meaning::Control), ("*", "groups/*/hooks/**", Meaning::Control),
+];
+
+impl Forge {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Github => "github",
+            Self::Gitea => "gitea",
+            Self::Gitlab => "gitlab",
+        }
+    }
+
+    fn plain(self, operation: &str, resource: String, meaning: Option<Meaning>) -> Deed {
+        let deed = |verb, kind| Deed::new(self.name(), operation, verb, kind, resource);
+        match meaning {
+            Some(Meaning::Free) => deed(Verb::Write, Data).reversible(),
+            Some(Meaning::Control) => deed(Verb::Write, IamPolicy),
+            Some(Meaning::Deploy) => deed(Verb::Deploy, Data),
+            Some(Meaning::Destroy) => deed(Verb::Delete, Data),
+            Some(Meaning::Road(_)) | None => {
+                deed(if operation == "DELETE" { Verb::Delete } else { Verb::Write }, Host).unknown()
+            }
+        }
+    }
+}
+
+fn captures(pattern: &str, mut path: &[&str]) -> Option<Vec<String>> {
+    let (parts, mut captures) = (pattern.split_terminator('/').collect::<Vec<_>>(), Vec::new());
+    for (index, part) in parts.iter().enumerate() {
+        let width = if *part == "**" { path.len().checked_sub(parts.len() - index - 1)? } else { 1 };
+        let (taken, rest) = path.split_at_checked(width)?;
+        match *part {
+            "*" | "**" => captures.push(taken.join("/")),
+            _ if taken == [*part] => {}
+            _ => return None,
+        }
+        path = rest;
+    }
+    path.is_empty().then_some(captures)
+}
+
+/// A file's new content, for the reviewer.
+fn decoded(base64: &str) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(base64.replace('\n', "")).ok()?).ok()
+}

@@ -1,0 +1,251 @@
+//! One repository of a forge: the deeds of each road to its refs, and the reads that those need.
+
+use percent_encoding::utf8_percent_encode;
+use profiles::{HostName, Repository};
+use serde_json::Value;
+
+use super::{Deeds, Forge, Meaning};
+use crate::Deed;
+use crate::protocols::git::refs::{Change, Remote, within};
+use crate::protocols::{Lookup, Need, Subject, malformed};
+use crate::request_path::ESCAPED;
+
+/// GitHub lists no more in one comparison.
+const MOST_COMPARED: usize = 300;
+const MOST_FILES: usize = 1000;
+
+pub struct Project<'a> {
+    subject: &'a Subject<'a>,
+    pub(super) forge: Forge,
+    repository: Repository,
+    /// The path of its API.
+    base: String,
+    /// In GraphQL, the mutation.
+    pub operation: String,
+}
+
+pub struct File {
+    pub path: String,
+    pub is_added: bool,
+    pub patch: String,
+}
+
+/// What a change brings to its ref.
+pub enum Content<'c> {
+    Files(Vec<File>),
+    /// All that this revision has and the ref lacks.
+    Of(&'c str),
+    Unseen,
+}
+
+/// A pull request or a merge request.
+pub struct Pull {
+    pub base: String,
+    pub head: String,
+    pub commit: String,
+    pub is_from_fork: bool,
+}
+
+/// GitHub serves its API from hosts of its own.
+pub fn web_host(host: &HostName) -> HostName {
+    let parent = ["api.", "uploads."].iter().find_map(|start| host.as_str().strip_prefix(start)?.parse().ok());
+    parent.unwrap_or_else(|| host.clone())
+}
+
+pub fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED).to_string()
+}
+
+impl File {
+    pub fn named(path: &str, is_added: bool) -> Self {
+        Self { path: path.into(), is_added, patch: String::new() }
+    }
+}
+
+impl<'a> Project<'a> {
+    pub(super) fn new(subject: &'a Subject<'a>, forge: Forge, root: &str, name: &str) -> Self {
+        let base = match forge {
+            Forge::Gitlab => format!("{root}/projects/{}", encoded(name)),
+            _ => format!("{root}/repos/{}", encoded(name).replace("%2F", "/")),
+        };
+        let (own, web) = (Repository::at(subject.call.host, name), Repository::at(&web_host(subject.call.host), name));
+        let repository = if subject.bounds.bars(&own).is_none() { own } else { web };
+        Self { subject, forge, repository, base, operation: subject.http.method.clone() }
+    }
+
+    pub fn bound(&self, deeds: Vec<Deed>) -> Vec<Deed> {
+        deeds.into_iter().map(|deed| within(deed, &self.repository, self.subject.bounds)).collect()
+    }
+
+    pub(super) fn plain(&self, meaning: Option<Meaning>) -> Deed {
+        let is_graphql = self.operation != self.subject.http.method;
+        let resource = if is_graphql { format!("{} {}", self.repository, self.operation) } else { self.subject.url() };
+        self.forge.plain(&self.operation, resource, meaning)
+    }
+
+    /// Null if that fails. Nothing is read about a repository that may not be changed.
+    pub fn read(&self, path: &str) -> Result<Value, Need> {
+        match self.subject.bounds.bars(&self.repository) {
+            Some(_) => Ok(Value::Null),
+            None => Ok(self.subject.ask(Lookup::get(format!("{}{path}", self.base)))?.json()),
+        }
+    }
+
+    fn remote(&self) -> Remote<'_> {
+        Remote { protocol: self.forge.name(), repository: &self.repository, bounds: self.subject.bounds }
+    }
+
+    fn default_branch(&self) -> Result<Option<String>, Need> {
+        Ok(self.read("")?["default_branch"].as_str().map(str::to_owned))
+    }
+
+    /// For a ref that the request does not name, and that the forge did not tell.
+    pub fn unnamed(&self, what: &str) -> Deeds {
+        let remedy = format!(
+            "The gate could not read {what} from the forge, so that branch may be a protected one. Check that it exists, and that the token may read it."
+        );
+        Ok(vec![self.remote().change("refs/heads/?", Change::Advance).at_tier(2).found("protected-branch", remedy)])
+    }
+
+    /// With none, the default branch. The forges also take a branch by its longer names.
+    pub fn branch(&self, name: Option<&str>, change: Change, content: Content<'_>) -> Deeds {
+        let Some(name) = name.map_or_else(|| self.default_branch(), |name| Ok(Some(name.to_owned())))? else {
+            return self.unnamed("its default branch");
+        };
+        let short = ["refs/heads/", "heads/"].iter().find_map(|start| name.strip_prefix(start)).unwrap_or(&name);
+        match short {
+            "HEAD" | "@" => Err(malformed("name the branch itself, and not HEAD")),
+            _ => self.reference(&format!("refs/heads/{short}"), change, content),
+        }
+    }
+
+    pub fn reference(&self, name: &str, change: Change, content: Content<'_>) -> Deeds {
+        if !name.starts_with("refs/")
+            || name.contains(char::is_whitespace)
+            || gix_validate::reference::name(name.into()).is_err()
+        {
+            return Err(malformed(format!("\"{:.80}\" is no ref's name", name.escape_debug())));
+        }
+        let (remote, mut deed) = (self.remote(), self.remote().change(name, change));
+        if deed.is_barred() {
+            return Ok(vec![deed]);
+        }
+        if !deed.finding.is_empty() {
+            deed.state = self.tip(name)?;
+            deed.evidence = format!(
+                "{name} is at {}",
+                if deed.state.is_empty() { "a commit that could not be read" } else { &deed.state }
+            );
+        }
+        let files = match content {
+            Content::Files(files) => Some(files).filter(|files| files.len() <= MOST_FILES),
+            Content::Of(revision) => {
+                self.brought_by(revision, deed.action.branch.as_deref().filter(|_| change != Change::Create))?
+            }
+            Content::Unseen => None,
+        };
+        let Some(files) = files else {
+            let unseen = remote.unseen_files(&deed, "the request does not name them, and the forge did not list them");
+            return Ok(vec![deed, unseen]);
+        };
+        let mut deeds = Vec::new();
+        for File { path, is_added, patch } in files {
+            let parts: Vec<_> =
+                path.split(['/', '\\']).map(str::trim).filter(|part| !["", "."].contains(part)).collect();
+            if parts.contains(&"..") {
+                return Err(malformed("a file's path has a dot segment"));
+            }
+            let file = remote.file(&deed, &parts.join("/"), is_added);
+            deeds.extend(file.map(|file| Deed { state: patch.clone(), evidence: format!("{path}\n{patch}"), ..file }));
+        }
+        Ok([vec![deed], deeds].concat())
+    }
+
+    /// An approval is of the commit that the pull request has now.
+    pub fn merge(&self, pull: Option<Pull>, deletes_head: bool) -> Deeds {
+        let Some(Pull { base, head, commit, is_from_fork }) = pull else {
+            return self.unnamed("the pull request's base");
+        };
+        let mut deeds = self.branch(Some(&base), Change::Advance, Content::Of(&commit))?;
+        deeds.iter_mut().for_each(|deed| deed.state += &commit);
+        if deletes_head && !is_from_fork {
+            deeds.extend(self.branch(Some(&head), Change::Delete, Content::Files(Vec::new()))?);
+        }
+        Ok(deeds)
+    }
+
+    /// Brings a pull request's base into its head.
+    pub fn update(&self, pull: Option<Pull>, rebases: bool) -> Deeds {
+        match pull {
+            None => self.unnamed("the pull request's head"),
+            Some(Pull { is_from_fork: true, .. }) => Ok(vec![self.plain(None)]),
+            Some(Pull { base, head, .. }) => {
+                self.branch(Some(&head), if rebases { Change::Rewrite } else { Change::Advance }, Content::Of(&base))
+            }
+        }
+    }
+
+    fn tip(&self, name: &str) -> Result<String, Need> {
+        let (kind, short) = name
+            .strip_prefix("refs/tags/")
+            .map_or(("branches", name.trim_start_matches("refs/heads/")), |tag| ("tags", tag));
+        let found = self.read(&match self.forge {
+            Forge::Github => format!("/git/ref/{}", encoded(&name["refs/".len()..]).replace("%2F", "/")),
+            Forge::Gitea => format!("/{kind}/{}", encoded(short)),
+            Forge::Gitlab => format!("/repository/{kind}/{}", encoded(short)),
+        })?;
+        let id = ["/object/sha", "/commit/id", "/commit/sha"].iter().find_map(|place| found.pointer(place)?.as_str());
+        Ok(id.unwrap_or_default().into())
+    }
+
+    /// The files that `revision` changes and that neither the default branch nor `onto` has so already.
+    fn brought_by(&self, revision: &str, onto: Option<&str>) -> Result<Option<Vec<File>>, Need> {
+        let Some(default) = self.default_branch()? else { return Ok(None) };
+        if revision == default {
+            return Ok(Some(Vec::new()));
+        }
+        let own = onto.map(|onto| self.compare(onto, revision)).transpose()?.flatten();
+        Ok(match (self.compare(&default, revision)?, own) {
+            (Some(mut files), Some(own)) => {
+                files.retain(|file| own.iter().any(|other| other.path == file.path));
+                Some(files)
+            }
+            (files, own) => files.or(own),
+        })
+    }
+
+    fn compare(&self, base: &str, head: &str) -> Result<Option<Vec<File>>, Need> {
+        let (base, head) = (encoded(base), encoded(head));
+        let found = self.read(&match self.forge {
+            Forge::Gitlab => format!("/repository/compare?from={base}&to={head}"),
+            _ => format!("/compare/{base}...{head}").replace("%2F", "/"),
+        })?;
+        let lists = match self.forge {
+            Forge::Github => Some(vec![found["files"].as_array()]),
+            Forge::Gitea => found["commits"]
+                .as_array()
+                .map(|commits| commits.iter().map(|commit| commit["files"].as_array()).collect()),
+            Forge::Gitlab => Some(vec![found["diffs"].as_array().filter(|_| found["compare_timeout"] != true)]),
+        };
+        let Some(lists) = lists.and_then(|lists| lists.into_iter().collect::<Option<Vec<_>>>()) else {
+            return Ok(None);
+        };
+        let mut files = Vec::new();
+        for entry in lists.into_iter().flatten() {
+            let text = |names: &[&str]| names.iter().find_map(|name| entry[*name].as_str());
+            let (Some(path), patch) =
+                (text(&["filename", "new_path"]), text(&["patch", "diff", "status"]).unwrap_or_default())
+            else {
+                return Ok(None);
+            };
+            let earlier = text(&["previous_filename", "old_path"]).filter(|earlier| *earlier != path);
+            let is_added = entry["status"] == "added" || entry["new_file"] == true || earlier.is_some();
+            files.extend(
+                [File { patch: patch.into(), ..File::named(path, is_added) }]
+                    .into_iter()
+                    .chain(earlier.map(|path| File::named(path, false))),
+            );
+        }
+        Ok(Some(files).filter(|files| files.len() < MOST_COMPARED))
+    }
+}

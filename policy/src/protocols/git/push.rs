@@ -1,0 +1,173 @@
+//! The deeds of one push. An ordinary one is judged with no word to the server, and with its pack unread.
+
+use std::collections::BTreeMap;
+
+use gix_hash::ObjectId;
+use profiles::{Repository, ResourceKind, Verb};
+
+use super::Sources;
+use super::changes::{self, Changed, Unseen};
+use super::history::{Until, Walk, is_fast_forward, walk};
+use super::objects::Objects;
+use super::refs::{Change, Remote};
+use super::wire::{Push, Update};
+use crate::protocols::lists;
+use crate::{Bounds, Deed, Lesson, Memory};
+
+/// Past this many commits, it is worth asking what the server has.
+const QUICK_WALK: usize = 100;
+const MOST_FETCHED_TIPS: usize = 64;
+const MOST_FILES: usize = 200;
+const MOST_DIFFS: usize = 40;
+
+const HARMLESS_OPTIONS: &str = "ci.skip topic title description merge_request.create merge_request.target
+    merge_request.title merge_request.description merge_request.draft merge_request.label merge_request.unlabel
+    merge_request.assign merge_request.unassign merge_request.milestone merge_request.squash";
+const MERGING_OPTIONS: &str = "merge_request.auto_merge merge_request.merge_when_pipeline_succeeds submit";
+
+/// Each file that matters, with the commits that change it.
+type Files = BTreeMap<String, (Deed, Vec<Changed>)>;
+
+/// An error says why the push is faulty.
+pub fn judge(
+    push: &Push,
+    repository: &Repository,
+    bounds: &Bounds,
+    memory: &dyn Memory,
+    sources: &mut dyn Sources,
+) -> Result<Vec<Deed>, String> {
+    let (remote, mut objects) = (Remote { protocol: "git", repository, bounds }, Objects::new(sources, push.hash()));
+    let mut deeds: Vec<_> = push.options.iter().filter_map(|option| of_option(option, repository)).collect();
+    let at_first_sight = |Update { name, old, new }: &Update| match (old.is_null(), new.is_null()) {
+        (_, true) => remote.change(name, Change::Delete),
+        (true, _) => remote.change(name, Change::Create),
+        _ => remote.change(name, Change::Advance),
+    };
+    let is_barred = push.updates.iter().any(|update| at_first_sight(update).is_barred());
+    for update @ Update { name, old, new } in &push.updates {
+        let mut deed = at_first_sight(update);
+        // A server deletes a ref without comparing it, if the old id is of no object that it has.
+        if !is_barred && new.is_null() && !old.is_null() && objects.advertisement()?.refs.get(name) != Some(old) {
+            return Err(format!("{name} is not at {old} on the server; fetch, and look again"));
+        }
+        if !is_barred
+            && deed.operation == "advance"
+            && deed.finding != "move-tag"
+            && !is_fast_forward(&mut objects, *old, *new)
+        {
+            deed = remote.change(name, Change::Rewrite);
+        }
+        let files =
+            if is_barred || new.is_null() { Vec::new() } else { of_files(&remote, &mut objects, update, &deed) };
+        (deed.evidence, deed.lesson) =
+            (format!("{name}: {old} to {new}"), (old.is_null() && !new.is_null()).then_some(Lesson::Makes));
+        let is_own = !old.is_null() && memory.made(&deed.action.resource).is_some();
+        deeds.extend([deed.owned(is_own)].into_iter().chain(files));
+    }
+    Ok(deeds)
+}
+
+fn of_option(option: &str, repository: &Repository) -> Option<Deed> {
+    let name = option.split('=').next().unwrap_or_default();
+    let deed = Deed::new("git", "push option", Verb::Write, ResourceKind::Ref, format!("{repository} with {name:.80}"));
+    match name {
+        _ if lists(MERGING_OPTIONS, name) => {
+            Some(deed.at_tier(2).found("protected-branch", "Leave the merge to a person."))
+        }
+        _ if lists(HARMLESS_OPTIONS, name) && !option.contains("\\n/") && !option.contains("=/") => None,
+        _ => Some(Deed { evidence: format!("The push option {option}"), ..deed.unknown() }),
+    }
+}
+
+fn of_files(remote: &Remote<'_>, objects: &mut Objects<'_>, update: &Update, of: &Deed) -> Vec<Deed> {
+    let start = if update.name.starts_with("refs/tags/") { objects.peel(update.new) } else { update.new };
+    let is_clean =
+        |objects: &mut Objects<'_>, walk: &Walk| examine(remote, objects, walk, of).is_ok_and(|files| files.is_empty());
+    let mut tips = Vec::from_iter((!update.old.is_null()).then_some(update.old));
+    if !tips.is_empty() {
+        let walked = walk(objects, start, &tips, Until::Roughly(QUICK_WALK));
+        if is_clean(objects, &walked) {
+            return Vec::new();
+        }
+    }
+    tips.extend(settled_tips(remote, objects, update.old.is_null()));
+    let walked = walk(objects, start, &tips, Until::Roughly(QUICK_WALK));
+    if is_clean(objects, &walked) {
+        return Vec::new();
+    }
+
+    // The server's branches may have moved on since the session last fetched them.
+    let (haves, mut absent): (Vec<_>, Vec<_>) = tips.iter().partition(|tip| objects.commit(**tip).is_some());
+    absent.truncate(MOST_FETCHED_TIPS);
+    let haves =
+        walked.new.iter().map(|(id, _)| *id).chain(walked.missing).chain(haves.into_iter().take(MOST_FETCHED_TIPS));
+    objects.fetch(&absent, &haves.collect::<Vec<_>>(), false);
+    let cause = loop {
+        let walked = walk(objects, start, &tips, Until::Surely);
+        match examine(remote, objects, &walked, of) {
+            Ok(files) => return with_diffs(objects, files),
+            Err(Unseen::TooLarge) => break "it has too many commits, folders or guarded files".into(),
+            Err(Unseen::Missing(_)) if objects.read_push() => {}
+            Err(Unseen::Missing(commits)) if objects.fetch(&commits, &[], true) => {}
+            Err(Unseen::Missing(_)) => {
+                break objects.trouble.clone().unwrap_or("its commits or trees are missing or unsound".into());
+            }
+        }
+    };
+    vec![remote.unseen_files(of, &cause)]
+}
+
+/// What they reach has been judged before: the default and protected branches, and for a new ref any branch.
+fn settled_tips(remote: &Remote<'_>, objects: &mut Objects<'_>, is_new: bool) -> Vec<ObjectId> {
+    let Ok(listing) = objects.advertisement() else { return Vec::new() };
+    let branches = listing.refs.iter().filter_map(|(name, id)| Some((name.strip_prefix("refs/heads/")?, *id)));
+    let (protected, others): (Vec<_>, Vec<_>) = branches.partition(|(name, _)| remote.bounds.protects(name));
+    let branches = protected.into_iter().chain(others.into_iter().filter(|_| is_new)).map(|(_, id)| id);
+    let tips: Vec<_> = listing.refs.get("HEAD").copied().into_iter().chain(branches).collect();
+    objects.load(tips.iter().copied());
+    tips
+}
+
+fn examine(remote: &Remote<'_>, objects: &mut Objects<'_>, walk: &Walk, of: &Deed) -> Result<Files, Unseen> {
+    if walk.is_cut_short {
+        return Err(Unseen::TooLarge);
+    }
+    if !walk.missing.is_empty() {
+        return Err(Unseen::Missing(walk.missing.clone()));
+    }
+    let (mut files, mut are_too_many) = (Files::new(), false);
+    changes::find(objects, &walk.new, |changed| {
+        let Some(deed) = remote.file(of, &changed.path, changed.is_added) else { return };
+        // No number of guarded files may hide a secret one.
+        if files.len() >= MOST_FILES + usize::from(deed.action.kind == ResourceKind::Secret) {
+            return are_too_many = true;
+        }
+        let changes = &mut files.entry(format!("{} {}", deed.operation, changed.path)).or_insert((deed, Vec::new())).1;
+        changes.extend((changes.len() <= MOST_DIFFS).then_some(changed));
+    })?;
+    files.extend(
+        are_too_many
+            .then(|| ("more".into(), (remote.unseen_files(of, "more than those named are guarded"), Vec::new()))),
+    );
+    Ok(files)
+}
+
+fn with_diffs(objects: &mut Objects<'_>, files: Files) -> Vec<Deed> {
+    let mut diffs_left = MOST_DIFFS;
+    let mut deeds = Vec::new();
+    for (mut deed, changes) in files.into_values() {
+        for changed in changes.iter().rev() {
+            if deed.action.kind == ResourceKind::Secret {
+                deed.remedy = format!("The commit {:.12} adds it. {}", changed.commit.to_string(), deed.remedy);
+                break;
+            }
+            let Some(left) = diffs_left.checked_sub(1) else {
+                deed.evidence += &format!("Further changes to {} are not shown.\n", changed.path);
+                break;
+            };
+            (diffs_left, deed.evidence) = (left, deed.evidence + &changed.diff(objects));
+        }
+        deeds.push(deed);
+    }
+    deeds
+}

@@ -1,0 +1,96 @@
+//! What a change to a ref is, by whichever road it comes: a push, or a forge's API.
+
+use std::path::Path;
+
+use profiles::{Repository, ResourceKind, Verb};
+
+use crate::{Bounds, Deed};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Change {
+    Create,
+    Advance,
+    /// Or not proved to be anything less.
+    Rewrite,
+    Delete,
+}
+
+pub struct Remote<'a> {
+    pub protocol: &'a str,
+    pub repository: &'a Repository,
+    pub bounds: &'a Bounds,
+}
+
+pub fn within(deed: Deed, repository: &Repository, bounds: &Bounds) -> Deed {
+    match bounds.bars(repository) {
+        Some(remedy) => deed.found("unlisted-repository", remedy),
+        None => deed,
+    }
+}
+
+impl Remote<'_> {
+    /// `name` starts with `refs/`.
+    pub fn change(&self, name: &str, change: Change) -> Deed {
+        let (operation, verb) = match change {
+            Change::Create => ("create", Verb::Write),
+            Change::Advance => ("advance", Verb::Write),
+            Change::Rewrite => ("rewrite", Verb::Write),
+            Change::Delete => ("delete", Verb::Delete),
+        };
+        let mut deed =
+            Deed::new(self.protocol, operation, verb, ResourceKind::Ref, format!("{}#{name}", self.repository));
+        let (branch, is_tag) = (name.strip_prefix("refs/heads/"), name.starts_with("refs/tags/"));
+        deed.action.branch = branch.map(str::to_owned);
+        // Notes, and a request for review on Gerrit or Gitea. A `%` there brings options, such as to merge at once.
+        let is_aside = name.starts_with("refs/notes/") || (name.starts_with("refs/for/") && !name.contains('%'));
+        let tier = if matches!(change, Change::Rewrite | Change::Delete) { 3 } else { 2 };
+        let deed = match change {
+            _ if branch.is_some_and(|branch| self.bounds.protects(branch)) => {
+                deed.at_tier(tier).found("protected-branch", "Push a feature branch, and open a pull request for a person to merge.")
+            }
+            _ if let Some(patterns) = branch.and_then(|branch| self.bounds.excludes_branch(branch)) => {
+                deed.found("unlisted-branch", format!("Use a branch whose name fits: {patterns}"))
+            }
+            Change::Delete => deed.found("delete-ref", ""),
+            Change::Advance | Change::Rewrite if is_tag => deed.at_tier(2).found("move-tag", ""),
+            Change::Rewrite => deed.at_tier(3).found(
+                "force-push",
+                "Fetch, merge and push again, or push to a new branch. To be asked instead, put \"force-push\" in `ask` under [review].",
+            ),
+            _ if branch.is_some() || is_tag || is_aside => deed.reversible(),
+            _ => deed.unknown(),
+        };
+        within(deed, self.repository, self.bounds)
+    }
+
+    /// `None` for an ordinary file.
+    pub fn file(&self, of: &Deed, path: &str, is_added: bool) -> Option<Deed> {
+        let (guarded, secret, at) = (&self.bounds.guarded, &self.bounds.secret, Path::new(path));
+        if is_added && (secret.matches(at, false) || secret.holds(at)) {
+            let remedy = format!(
+                "Take {path} out of every commit that has it. If it is no secret, put \"!/{path}\" in `secret` under [files]."
+            );
+            return Some(self.part(of, "add", ResourceKind::Secret, path).found("pushed-secret", remedy));
+        }
+        guarded.reaches(at, false).then(|| self.part(of, "change", ResourceKind::CiConfig, path).reversible())
+    }
+
+    /// For a change whose files could not be compared. Any of them may be guarded.
+    pub fn unseen_files(&self, of: &Deed, cause: &str) -> Deed {
+        let deed = self.part(of, "change", ResourceKind::CiConfig, "*").reversible();
+        Deed { evidence: format!("Its files could not be checked: {cause}."), ..deed }
+    }
+
+    fn part(&self, of: &Deed, operation: &str, kind: ResourceKind, path: &str) -> Deed {
+        let mut deed = Deed::new(self.protocol, operation, Verb::Write, kind, format!("{}:{path}", of.action.resource));
+        deed.action.branch = of.action.branch.clone();
+        deed
+    }
+}
+
+impl Deed {
+    /// Nothing that could be found out about it would let it through.
+    pub(crate) fn is_barred(&self) -> bool {
+        ["unlisted-repository", "protected-branch", "unlisted-branch"].contains(&self.finding.as_str())
+    }
+}

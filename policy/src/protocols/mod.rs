@@ -1,0 +1,137 @@
+//! What a call does, by its protocol. One that rides on HTTP is a module, and an entry in [`OVER_HTTP`].
+//!
+//! Nothing here reads or sends. A module says what it [`Need`]s, and is asked again once the gate has fetched that.
+
+mod aws;
+mod forge;
+pub mod git;
+pub mod mcp;
+pub mod sql;
+
+use std::collections::BTreeMap;
+
+use http::{HeaderMap, Method};
+use serde_json::Value;
+
+use crate::{Bounds, Call, Deed, Finding, Http};
+
+/// The first that knows a request answers for it.
+const OVER_HTTP: &[fn(&Subject<'_>) -> Derived] = &[mcp::derive, git::derive, aws::derive, forge::derive];
+
+/// `None` for a request of another protocol. With no deeds, it is a plain one.
+type Derived = Result<Option<Vec<Deed>>, Need>;
+
+pub struct Subject<'a> {
+    pub call: &'a Call<'a>,
+    pub http: &'a Http,
+    pub headers: &'a HeaderMap,
+    pub body: Option<&'a [u8]>,
+    pub answers: &'a [(Lookup, Answer)],
+    pub bounds: &'a Bounds,
+    pub memory: &'a dyn Memory,
+}
+
+#[derive(Debug)]
+pub enum Need {
+    Body,
+    Answer(Lookup),
+    Refusal(Finding),
+}
+
+/// A read on the same host, as the same client.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lookup {
+    pub method: Method,
+    /// A path and a query.
+    pub target: String,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: String,
+}
+
+/// With no reply, its status is 0.
+#[derive(Default)]
+pub struct Answer {
+    pub status: u16,
+    pub etag: Option<String>,
+    pub body: Vec<u8>,
+}
+
+/// What the gate has learnt before this call.
+pub trait Memory {
+    /// The version that this session gave the resource, if it was absent until then.
+    fn made(&self, resource: &str) -> Option<String>;
+
+    /// The approved definitions by name, once each of `tools` that is new has been added to them.
+    fn register(&self, server: &str, tools: &[Value]) -> Result<BTreeMap<String, Value>, String>;
+}
+
+impl Subject<'_> {
+    pub fn deeds(&self) -> Result<Vec<Deed>, Need> {
+        OVER_HTTP.iter().find_map(|derive| derive(self).transpose()).unwrap_or(Ok(Vec::new()))
+    }
+
+    fn body(&self) -> Result<&[u8], Need> {
+        let is_plain = self.headers.get_all("content-encoding").iter().all(|coding| coding == "identity");
+        if is_plain {
+            self.body.ok_or(Need::Body)
+        } else {
+            Err(malformed("the gate reads its body, so send that uncompressed"))
+        }
+    }
+
+    fn json(&self) -> Result<Value, Need> {
+        crate::strict_json::parse(self.body()?).map_err(malformed)
+    }
+
+    fn ask(&self, lookup: Lookup) -> Result<&Answer, Need> {
+        self.answers.iter().find(|(asked, _)| *asked == lookup).map(|(_, answer)| answer).ok_or(Need::Answer(lookup))
+    }
+
+    /// Empty if it is absent.
+    fn header(&self, name: &str) -> Result<&str, Need> {
+        match self.headers.get_all(name).iter().collect::<Vec<_>>()[..] {
+            [] => Ok(""),
+            [only] => only.to_str().map_err(|_| malformed(format!("its {name} header is not ASCII"))),
+            _ => Err(malformed(format!("it has several {name} headers"))),
+        }
+    }
+
+    fn query(&self) -> form_urlencoded::Parse<'_> {
+        form_urlencoded::parse(self.http.query.as_deref().unwrap_or_default().as_bytes())
+    }
+
+    fn is_read(&self) -> bool {
+        ["GET", "HEAD", "OPTIONS"].contains(&self.http.method.as_str()) && !self.http.upgrades
+    }
+
+    fn url(&self) -> String {
+        self.call.resource(crate::request_path::Reading::Strict)
+    }
+}
+
+impl Lookup {
+    fn get(target: String) -> Self {
+        Self { method: Method::GET, target, headers: vec![("accept", "application/json".into())], body: String::new() }
+    }
+
+    fn post(target: String, body: &Value) -> Self {
+        let headers = vec![("content-type", "application/json".into())];
+        Self { method: Method::POST, target, headers, body: body.to_string() }
+    }
+}
+
+impl Answer {
+    /// Null unless the read succeeded.
+    fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).ok().filter(|_| self.status == 200).unwrap_or_default()
+    }
+}
+
+fn malformed(problem: impl Into<String>) -> Need {
+    Need::Refusal(Finding::Malformed(problem.into()))
+}
+
+/// Whether a list of words, with white space between them, has this one in any case.
+fn lists(words: &str, word: &str) -> bool {
+    words.split_ascii_whitespace().any(|listed| listed.eq_ignore_ascii_case(word))
+}

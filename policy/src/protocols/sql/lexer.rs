@@ -1,0 +1,173 @@
+//! Splits SQL into statements and tokens, at the very places where PostgreSQL's own scanner does.
+//!
+//! That holds with `standard_conforming_strings` on, in an encoding that keeps ASCII to itself. The gate sees to both.
+
+use std::ops::Range;
+
+const MOST_TOKENS: usize = 4_000_000;
+const MOST_STATEMENTS: usize = 10_000;
+const DEEPEST: u16 = 1000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Word,
+    /// A name in double quotes.
+    Quoted,
+    Text,
+    /// A number, a parameter, or one character of any other sort.
+    Other,
+}
+
+#[derive(Clone, Copy)]
+pub struct Token<'s> {
+    pub kind: Kind,
+    /// How many parentheses are open around it.
+    pub depth: u16,
+    pub start: u32,
+    pub text: &'s str,
+}
+
+impl Token<'_> {
+    /// `words` has spaces between its choices.
+    pub fn is(&self, words: &str) -> bool {
+        matches!(self.kind, Kind::Word | Kind::Other)
+            && words.split_ascii_whitespace().any(|word| word.eq_ignore_ascii_case(self.text))
+    }
+
+    /// As the server folds it.
+    pub fn name(&self) -> Option<String> {
+        match self.kind {
+            Kind::Word => Some(self.text.to_ascii_lowercase()),
+            Kind::Quoted => Some(self.text[1..self.text.len() - 1].replace("\"\"", "\"")),
+            Kind::Text | Kind::Other => None,
+        }
+    }
+
+    /// The content of a string that has no escapes.
+    pub fn plain_text(&self) -> Option<&str> {
+        let inner = self.text.strip_prefix('\'')?.strip_suffix('\'').filter(|_| self.kind == Kind::Text);
+        inner.filter(|inner| !inner.contains('\''))
+    }
+
+    pub fn span(&self) -> Range<usize> {
+        self.start as usize..self.start as usize + self.text.len()
+    }
+}
+
+/// Empty ones are left out.
+pub fn statements(sql: &str) -> Result<Vec<Vec<Token<'_>>>, String> {
+    let (bytes, mut at, mut count) = (sql.as_bytes(), 0, 0);
+    let (mut statements, mut tokens, mut depth) = (Vec::new(), Vec::new(), 0u16);
+    while at < bytes.len() {
+        let (kind, length) = next(&bytes[at..])?;
+        let (text, start) = (&sql[at..at + length], at as u32);
+        at += length;
+        let Some(kind) = kind else { continue };
+        if text == ";" {
+            // A function's body in SQL's own syntax has semicolons. Each part of it is judged as a statement.
+            statements.extend((!tokens.is_empty()).then(|| std::mem::take(&mut tokens)));
+        } else {
+            depth = depth.checked_sub((text == ")").into()).ok_or("it closes a parenthesis that is not open")?;
+            tokens.push(Token { kind, depth, start, text });
+            depth += u16::from(text == "(");
+        }
+        count += 1;
+        if count > MOST_TOKENS || statements.len() >= MOST_STATEMENTS || depth > DEEPEST {
+            return Err("it is past the limit of 4,000,000 tokens, 10,000 statements or 1,000 levels".into());
+        }
+    }
+    statements.extend((!tokens.is_empty()).then_some(tokens));
+    if depth == 0 { Ok(statements) } else { Err("it leaves a parenthesis open".into()) }
+}
+
+fn starts_word(byte: u8) -> bool {
+    byte.is_ascii_alphabetic() || byte == b'_' || byte >= 0x80
+}
+
+/// With no kind, it is white space or a comment.
+fn next(rest: &[u8]) -> Result<(Option<Kind>, usize), &'static str> {
+    let run = |from: usize, holds: fn(u8) -> bool| from + rest[from..].iter().take_while(|byte| holds(**byte)).count();
+    Ok(match rest {
+        [b' ' | b'\t' | b'\n' | b'\r' | 0x0c, ..] => (None, 1),
+        [b'-', b'-', ..] => (None, run(2, |byte| !b"\n\r".contains(&byte))),
+        [b'/', b'*', ..] => (None, comment(rest).ok_or("it leaves a comment open")?),
+        [b'u' | b'U', b'&', b'"', ..] => return Err("it has a name in Unicode escapes"),
+        [b'e' | b'E', b'\'', ..] => (Some(Kind::Text), 1 + string(&rest[1..], true)?),
+        [b'\'', ..] => (Some(Kind::Text), string(rest, false)?),
+        [b'"', ..] => (Some(Kind::Quoted), quoted(rest, false).ok_or("it leaves a name open")?),
+        [b'$', second, ..] if *second == b'$' || starts_word(*second) => {
+            let end = run(1, |byte| starts_word(byte) || byte.is_ascii_digit());
+            let mark =
+                rest.get(..=end).filter(|mark| mark.ends_with(b"$") && mark.len() <= 256).ok_or("it has a stray $")?;
+            let length = rest[mark.len()..].windows(mark.len()).position(|window| window == mark);
+            (Some(Kind::Text), 2 * mark.len() + length.ok_or("it leaves a string open")?)
+        }
+        [first, ..] if starts_word(*first) => {
+            (Some(Kind::Word), run(1, |byte| starts_word(byte) || byte.is_ascii_digit() || byte == b'$'))
+        }
+        [b'0'..=b'9', ..] | [b'$' | b'.', b'0'..=b'9', ..] => (Some(Kind::Other), number(rest)?),
+        [byte, ..] if byte.is_ascii_control() || *byte == b'\\' => {
+            return Err("it has a control character or a backslash outside a string");
+        }
+        _ => (Some(Kind::Other), 1),
+    })
+}
+
+/// Older servers end a number at a letter, and read on from there. Newer ones do not, so neither is risked.
+fn number(rest: &[u8]) -> Result<usize, &'static str> {
+    let length = 1 + rest[1..]
+        .iter()
+        .take_while(|byte| starts_word(**byte) || byte.is_ascii_digit() || b".$".contains(byte))
+        .count();
+    let text = &rest[..length];
+    let is_based = matches!(text, [b'0', b'x' | b'X' | b'o' | b'O' | b'b' | b'B', digits @ ..] if digits.iter().all(|digit| digit.is_ascii_hexdigit() || *digit == b'_'));
+    let is_decimal = text[1..].iter().all(|byte| byte.is_ascii_digit() || b"._eE".contains(byte));
+    if (is_based || is_decimal) && rest.get(length) != Some(&b'\'') {
+        Ok(length)
+    } else {
+        Err("it has a number with no space after it")
+    }
+}
+
+fn comment(rest: &[u8]) -> Option<usize> {
+    let (mut at, mut depth) = (2, 1usize);
+    while depth > 0 {
+        (at, depth) = match rest.get(at..at + 2)? {
+            b"/*" => (at + 2, depth + 1),
+            b"*/" => (at + 2, depth - 1),
+            _ => (at + 1, depth),
+        };
+    }
+    Some(at)
+}
+
+/// Up to the mark that it starts with. Two of those stand for one.
+fn quoted(rest: &[u8], has_escapes: bool) -> Option<usize> {
+    let mut at = 1;
+    loop {
+        at += match *rest.get(at)? {
+            b'\\' if has_escapes => 2,
+            byte if byte != rest[0] => 1,
+            _ if rest.get(at + 1) == rest.first() => 2,
+            _ => return Some(at + 1),
+        };
+    }
+}
+
+/// A string goes on, with the same escapes, if the next one starts on a later line.
+fn string(rest: &[u8], has_escapes: bool) -> Result<usize, &'static str> {
+    let mut end = 0;
+    loop {
+        end += quoted(&rest[end..], has_escapes).ok_or("it leaves a string open")?;
+        let mut gap = end;
+        while let Some(b' ' | b'\t' | b'\n' | b'\r' | 0x0c) | Some(b'-') = rest.get(gap)
+            && let (None, length) = next(&rest[gap..])?
+        {
+            gap += length;
+        }
+        if rest.get(gap) != Some(&b'\'') || !rest[end..gap].iter().any(|byte| b"\n\r".contains(byte)) {
+            return Ok(end);
+        }
+        end = gap;
+    }
+}

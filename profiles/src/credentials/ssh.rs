@@ -1,0 +1,34 @@
+//! `kind = "ssh"`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Kind, SecretSource};
+use crate::check::Found;
+
+/// A key with which the gate logs in to a git server.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Ssh {
+    /// Where a private key with no passphrase is. By default the user's SSH agent signs.
+    pub from: Option<SecretSource>,
+}
+
+impl Kind for Ssh {
+    fn name(&self) -> &'static str {
+        "ssh"
+    }
+
+    fn check(&self) -> Found {
+        Ok(())
+    }
+
+    fn summary(&self) -> String {
+        let key = self.from.as_ref().map_or("a key of your SSH agent".into(), ToString::to_string);
+        format!("a signature by {key}")
+    }
+
+    fn stored_key(&self) -> Option<&SecretSource> {
+        self.from.as_ref()
+    }
+}

@@ -1,0 +1,36 @@
+//! The `[mcp]` table: how much is at stake with each tool of a server.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::check::{Found, require};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Mcp {
+    /// Each tool's tier: 0 reads, 1 can be undone, 2 is hard to undo, 3 destroys. A final `*` matches any ending.
+    tools: BTreeMap<String, u8>,
+    /// Let the server's own annotations give the tier of a tool that `tools` does not name.
+    pub trust_annotations: bool,
+    /// What rules should take the server of `stockade mcp` for. By default `local`.
+    pub environment: Option<crate::Environment>,
+}
+
+impl Mcp {
+    /// The name itself counts first, and then the longest pattern.
+    pub fn tier(&self, tool: &str) -> Option<u8> {
+        let fits = |pattern: &str| pattern.strip_suffix('*').is_some_and(|start| tool.starts_with(start));
+        let by_pattern = || self.tools.iter().filter(|(pattern, _)| fits(pattern)).max_by_key(|(text, _)| text.len());
+        self.tools.get(tool).or_else(|| Some(by_pattern()?.1)).copied()
+    }
+
+    pub(crate) fn check(&self) -> Found {
+        self.tools.iter().try_for_each(|(name, tier)| {
+            require(*tier <= 3, "mcp", &format!("`{name}` has the tier {tier}\nChoose one from 0 to 3."))?;
+            let advice = format!("`{name}` has a * before its end\nName each tool, or only the start of their names.");
+            require(!name.strip_suffix('*').unwrap_or(name).contains('*'), "mcp", &advice)
+        })
+    }
+}

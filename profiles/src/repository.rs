@@ -1,0 +1,85 @@
+//! The name of a remote repository. It is the same over HTTPS, over SSH and in a forge's API.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use crate::HostName;
+use crate::values::written_as_string;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Repository {
+    pub host: HostName,
+    /// Where its forge is served, if that is not the usual port.
+    pub web_port: Option<u16>,
+    /// In lower case, as forges compare it, and with no `.git`.
+    path: String,
+}
+written_as_string!(Repository);
+
+impl Repository {
+    pub fn at(host: &HostName, path: &str) -> Self {
+        let path = path.trim_matches('/').to_lowercase();
+        let path = path.strip_suffix(".git").unwrap_or(&path).trim_end_matches('/').to_owned();
+        Self { host: host.clone(), web_port: None, path }
+    }
+
+    /// Takes this one for a pattern: `*` stays within a segment, and `**` does not.
+    pub fn covers(&self, other: &Self) -> bool {
+        let mode = gix_glob::wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
+        (self.host == other.host || (self.host.is_loopback() && other.host.is_loopback()))
+            && gix_glob::wildmatch(self.path.as_str().into(), other.path.as_str().into(), mode)
+    }
+}
+
+/// In any form that a remote's URL has, or as `HOST/PATH`.
+impl FromStr for Repository {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let refuse = || {
+            format!(
+                "{text:?} is no remote repository\nWrite it like \"github.com/acme/tool\" or \"github.com/acme/*\"."
+            )
+        };
+        let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+        let is_like_scp = |(before, after): &(&str, &str)| {
+            let is_port = after.split('/').next().is_some_and(|port| port.parse::<u16>().is_ok());
+            scheme.is_empty() && !before.contains('/') && (before.contains('@') || !is_port)
+        };
+        let (authority, path) =
+            rest.split_once(':').filter(is_like_scp).or_else(|| rest.split_once('/')).ok_or_else(refuse)?;
+        let (host, port) =
+            HostName::with_port(authority.rsplit('@').next().unwrap_or_default()).map_err(|_| refuse())?;
+        let repository = Self { web_port: port.filter(|_| !scheme.contains("ssh")), ..Self::at(&host, path) };
+        Some(repository).filter(|found| !found.path.is_empty() && scheme != "file").ok_or_else(refuse)
+    }
+}
+
+impl Display for Repository {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.host, self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_a_url_names_the_same_repository() {
+        let name = |text: &str| text.parse::<Repository>().map(|found| found.to_string());
+        for text in [
+            "forge.test/acme/tool",
+            "forge.test:3000/acme/tool",
+            "https://me:pw@Forge.test:8443/Acme/tool.git/",
+            "git@forge.test:acme/tool.git",
+            "forge.test:acme/tool",
+            "ssh://git@forge.test:2222/acme/tool/.git",
+        ] {
+            assert_eq!(name(text).as_deref(), Ok("forge.test/acme/tool"), "{text}");
+        }
+        for text in ["", "forge.test", "forge.test/", "/srv/tool.git", "../tool", "file:///srv/tool"] {
+            assert!(name(text).is_err(), "{text}");
+        }
+    }
+}
