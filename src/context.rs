@@ -106,6 +106,13 @@ impl Context {
     }
 
     /// With a new session's id.
+    /// It reads the repository's config, so a session calls it before its command starts.
+    pub fn bounds(&self, loaded: &Loaded) -> policy::Bounds {
+        let remotes =
+            if loaded.profile.has_network() { self.workspace.push_urls(&self.named_home) } else { Vec::new() };
+        policy::Bounds::new(&loaded.profile, &remotes)
+    }
+
     pub fn actor(&self, loaded: &Loaded) -> Result<Actor> {
         Ok(Actor {
             session: ledger::Ledger::new_session_id()?,

@@ -5,6 +5,7 @@ mod commands;
 mod context;
 mod guard;
 mod keyring;
+mod mcp;
 mod output;
 mod plan;
 mod registries;
@@ -34,6 +35,8 @@ struct CommandLine {
 enum Command {
     /// Run a command in a sandbox
     Run(commands::run::Arguments),
+    /// Run an MCP server in a sandbox, and judge each call to its tools
+    Mcp(commands::mcp::Arguments),
     /// Write a stockade.toml for this repository
     Init,
     /// Show what this repository's stockade.toml grants, and let it count
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
     };
     let status = match command {
         Command::Run(arguments) => commands::run::run(arguments),
+        Command::Mcp(arguments) => commands::mcp::run(arguments),
         Command::Init => commands::init::run().map(|()| 0),
         Command::Trust(arguments) => commands::trust::run(&arguments),
         Command::Learn(arguments) => commands::learn::run(arguments).map(|()| 0),

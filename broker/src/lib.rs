@@ -1,7 +1,7 @@
 //! The gate, the identity and the credentials: all that stands between a session and the network.
 //! Internal to Stockade: no interface here is stable.
 //!
-//! One request: `gate::connection` reads the protocol, `gate::request` derives the call, `permit` decides
+//! One request: `gate::connection` reads the protocol, `gate::request` and `gate::deeds` derive the call, `permit` decides
 //! and records it, and `gate::forward` spends the permit through `credentials`, `upstream` and `scrub`.
 //! One that a rule asks about goes by way of `gate::review`.
 
@@ -21,7 +21,7 @@ mod upstream;
 
 pub use credentials::{Credentials, Keyring};
 pub use decision_point::DecisionPoint;
-pub use gate::{Authority, Hold, Inquiry, Office, ReviewSettings, Terms, explain, java_key_store};
+pub use gate::{Authority, Hold, Inquiry, Office, ReviewSettings, RunGit, SessionGit, Terms, explain, java_key_store};
 pub use identity::{Identity, IdentityToken, Issuer, IssuerError};
 pub use mint::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Placeholders};
 pub use notices::Notice;

@@ -52,7 +52,8 @@ impl Judge {
 
     /// The only other way to a permit. A claim exists once for each approval.
     pub fn authorize_approved(self: &Arc<Self>, call: &Call<'_>, claim: &Claim) -> Result<Permit, Refusal> {
-        let decision = Decision::approved(claim.id(), call.action());
+        let Decision { operation, others, .. } = self.by_the_rules(call);
+        let decision = Decision { operation, others, ..Decision::approved(claim.id(), claim.action()) };
         let keeps_excerpt = decision.action.kind != ResourceKind::Secret;
         let mut permit = self.permit(call, decision, Some(claim.id()))?;
         permit.excerpt = keeps_excerpt.then(Vec::new);
@@ -105,8 +106,9 @@ impl Judge {
     }
 
     pub fn write(&self, record: Decided) -> Result<u64, ledger::Error> {
-        let Decision { verdict, action, .. } = &record.decision;
-        let must_sync = record.proposal.is_some() || (*verdict == Verdict::Allow && action.tier >= 2);
+        let Decision { verdict, action, others, .. } = &record.decision;
+        let tier = others.iter().map(|other| other.action.tier).fold(action.tier, u8::max);
+        let must_sync = record.proposal.is_some() || (*verdict == Verdict::Allow && tier >= 2);
         let written = self.log.append(Event::Decision(record)).and_then(|seq| match must_sync {
             true => self.log.sync().map(|()| seq),
             false => Ok(seq),

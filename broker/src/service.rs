@@ -2,12 +2,13 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use http_body_util::BodyExt;
 use ledger::{Log, Proposal};
-use policy::{Actor, Rules};
+use policy::{Actor, Bounds, Rules};
 use profiles::Hosts;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
@@ -17,7 +18,7 @@ use crate::gate::{self, Gate};
 use crate::notices::Notices;
 use crate::permit::Judge;
 use crate::upstream::Upstream;
-use crate::{Authority, Credentials, DecisionPoint, Notice, Proxies, ReviewSettings, Trust};
+use crate::{Authority, Credentials, DecisionPoint, Notice, Proxies, ReviewSettings, SessionGit, Trust};
 
 pub struct Settings {
     pub actor: Actor,
@@ -30,6 +31,9 @@ pub struct Settings {
     pub authority: Authority,
     pub decision_point: Option<DecisionPoint>,
     pub review: ReviewSettings,
+    pub bounds: Bounds,
+    /// A folder that no session can reach.
+    pub state: PathBuf,
     pub log: Arc<Log>,
 }
 
@@ -56,8 +60,20 @@ pub struct Door {
 
 impl Broker {
     pub fn start(settings: Settings) -> io::Result<Self> {
-        let Settings { actor, hosts, rules, trust, proxies, credentials, authority, decision_point, review, log } =
-            settings;
+        let Settings {
+            actor,
+            hosts,
+            rules,
+            trust,
+            proxies,
+            credentials,
+            authority,
+            decision_point,
+            review,
+            bounds,
+            state,
+            log,
+        } = settings;
         let has_own_rules = rules.is_some();
         let rules = rules.map_or_else(OnceLock::new, |rules| OnceLock::from(Ok(rules)));
         let hosts = Arc::new(hosts);
@@ -65,7 +81,7 @@ impl Broker {
         let wallet = Wallet::open(credentials, actor.clone(), Arc::clone(&upstream), Some(Arc::clone(&log)));
         let judge =
             Arc::new(Judge { actor, rules, has_own_rules, decision_point, upstream, log, notices: Notices::default() });
-        let gate = Arc::new(Gate::new(judge, hosts, wallet, authority, review));
+        let gate = Arc::new(Gate::new(judge, hosts, wallet, authority, review, bounds, state));
 
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
         let door = Door { gate: Arc::clone(&gate), runtime: runtime.handle().clone() };
@@ -124,6 +140,19 @@ impl Door {
     /// The command opened `stream` to reach `destination`.
     pub fn admit(&self, stream: TcpStream, destination: SocketAddr) {
         self.runtime.spawn(Arc::clone(&self.gate).serve(stream, destination));
+    }
+
+    pub fn lend(&self, git: Arc<dyn SessionGit>) {
+        self.gate.session_git.get_or_init(|| git);
+    }
+
+    pub fn memory(&self) -> &dyn policy::Memory {
+        &self.gate.memory
+    }
+
+    /// For a tool's call that has been let through.
+    pub fn learn_from(&self, deed: &policy::Deed) -> Result<(), String> {
+        self.gate.memory.approve_definitions(std::slice::from_ref(deed))
     }
 
     pub fn report(&self, problem: &str) {

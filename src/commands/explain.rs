@@ -32,7 +32,7 @@ pub struct Arguments {
     /// Ask about a request, such as 'POST https://api.example.com/v1' or tcp://db.example.com:5432
     #[arg(long, value_name = "'METHOD URL'")]
     url: Option<String>,
-    /// That request's body: JSON, or a form
+    /// That request's body: JSON or a form, or SQL for postgres://HOST:PORT/DATABASE
     #[arg(long, value_name = "BODY", requires = "url")]
     data: Option<String>,
     /// Ask about reading a path
@@ -103,7 +103,8 @@ impl Asker<'_> {
         let mut hosts = loaded.profile.hosts.clone();
         Credentials::absent(loaded).for_each(|credential| hosts.unbind(credential));
         let (decision, credential) =
-            broker::explain(&hosts, &rules, &method.to_uppercase(), &url, body).map_err(|cause| unreadable(&cause))?;
+            broker::explain(&hosts, &rules, &self.context.bounds(loaded), &method.to_uppercase(), &url, body)
+                .map_err(|cause| unreadable(&cause))?;
         let credential = credential.filter(|_| decision.verdict == Verdict::Allow);
         Ok(Answer { credential, ..self.answer(decision) })
     }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use anyhow::{Result, ensure};
 use clap::Args;
 use ledger::{Decided, Event, Mint, Outcome, Record, Reviewed, Revoke};
-use policy::{Verdict, word};
+use policy::{Other, Verdict, word};
 
 use super::SessionChoice;
 use crate::context::Context;
@@ -76,10 +76,16 @@ pub fn show(margin: &str, record: &Record) -> io::Result<()> {
 }
 
 fn decision(Decided { decision, method, credential, proposal, .. }: &Decided) -> Vec<String> {
-    let verb = method.clone().unwrap_or_else(|| word(decision.action.verb));
+    let verb = decision.named(method.as_deref());
     let credential = credential.as_ref().map(|name| format!(", credential {name}")).unwrap_or_default();
     let proposal = proposal.as_ref().map(|id| format!(", proposal {id}")).unwrap_or_default();
     let mut lines = vec![format!("{verb} {} (rule {}{credential}{proposal})", decision.action.resource, decision.rule)];
+    lines.extend(
+        decision
+            .others
+            .iter()
+            .map(|Other { action, rule, .. }| format!("with {} {} (rule {rule})", word(action.verb), action.resource)),
+    );
     if decision.verdict != Verdict::Allow {
         lines.extend(
             [&decision.why].into_iter().chain(&decision.remedy).flat_map(|text| text.lines()).map(str::to_owned),

@@ -10,6 +10,7 @@ pub mod identity;
 pub mod init;
 pub mod learn;
 pub mod log;
+pub mod mcp;
 pub mod profile;
 pub mod prune;
 pub mod report;

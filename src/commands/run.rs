@@ -38,7 +38,7 @@ impl Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let ended = session::run(arguments.request())?;
+    let ended = session::run(arguments.request(), |_, _, _| ())?;
     if ended.status != 0 {
         advice::tell(&ended);
     }

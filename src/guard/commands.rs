@@ -55,6 +55,16 @@ impl Guard {
         self.branches.look_again();
         let mut command = Command::derive(&exec.program, &exec.real_program, &exec.arguments);
         let mut local = by_the_profile(&mut command, &self.rules);
+        if command.summary == "git push" {
+            let (program, arguments) = (exec.program.clone().into(), command.git_flags.clone());
+            self.pushers.note(runtime::Command {
+                program,
+                arguments,
+                environment: caller.environment(&exec),
+                directory: exec.directory.clone(),
+            });
+            command.hazards.retain(|_| !self.gate_sees_pushes);
+        }
         let is_part_of_more =
             command.program == "git" && (command.commits || command.verb == Verb::Delete) && has_careful_parent(caller);
         if command.verb == Verb::Delete && (is_part_of_more || self.is_staged) {

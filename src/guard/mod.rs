@@ -3,6 +3,7 @@
 mod branch;
 mod commands;
 mod files;
+mod pushers;
 mod secrets;
 
 use std::collections::{HashMap, HashSet};
@@ -10,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use broker::Door;
-use profiles::{CommandRule, Loaded, Patterns};
+use profiles::{CommandRule, Loaded, Patterns, Repository};
 use runtime::{Cover, Prober, Ruling, Treatment};
 use workspace::{Classes, Journal};
 
@@ -27,6 +28,9 @@ pub struct Guard {
     prober: Arc<Prober>,
     journal: Mutex<Journal>,
     pub branches: Branches,
+    pub pushers: Arc<pushers::Pushers>,
+    /// Every remote is on a host that the gate inspects, so the watch need not look at a push.
+    gate_sees_pushes: bool,
     classes: Classes,
     covers: Vec<Cover>,
     /// The masked files that a reviewer may show.
@@ -52,6 +56,8 @@ impl Guard {
     ) -> Self {
         Self {
             door,
+            pushers: pushers::Pushers::new(Arc::clone(&prober), &plan.command).into(),
+            gate_sees_pushes: gate_sees_pushes(context, loaded),
             prober,
             classes: Classes::of(&journal.header),
             journal: Mutex::new(journal),
@@ -75,10 +81,21 @@ impl Guard {
     }
 }
 
+fn gate_sees_pushes(context: &Context, Loaded { profile, .. }: &Loaded) -> bool {
+    let is_tunnelled = |remote: Repository| {
+        profile
+            .hosts
+            .iter()
+            .any(|(pattern, host)| !host.inspect && remote.host.as_str().ends_with(pattern.name.as_str()))
+    };
+    profile.has_network()
+        && context.workspace.remote_urls().iter().all(|url| url.parse().is_ok_and(|remote| !is_tunnelled(remote)))
+}
+
 fn refusal(text: &str) -> Ruling {
     Ruling::Refuse(Some(framed(text)))
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

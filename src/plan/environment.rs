@@ -50,6 +50,10 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsStrin
     for name in TRUST_VARIABLES {
         set(name, &AUTHORITIES);
     }
+    // With this set, libpq verifies even a tunnelled server that it was not asked to.
+    if profile.hosts.iter().any(|(_, host)| host.protocol == Some(profiles::Protocol::Postgres)) {
+        set("PGSSLROOTCERT", &AUTHORITIES);
+    }
     for (name, value) in &placeholders.variables {
         set(name, value);
     }

@@ -1,7 +1,7 @@
 //! The page that tells an agent, from inside, what it may do.
 
 use policy::word;
-use profiles::{Access, Host, Limits};
+use profiles::{Access, Host, Limits, Protocol};
 use workspace::Survey;
 
 use super::Ingredients;
@@ -17,6 +17,9 @@ If the task needs more, tell the user which flag to start the next session with:
 Some requests need a person's approval. One is held, or refused with a proposal's id: tell the user, and send the same
 request again once it is approved. The headers `Stockade-Reason` and `Stockade-Evidence` tell the reviewer why.
 `http://stockade.internal/proposals/ID` gives its state.
+
+Push feature branches, and open pull requests. Protected branches, force-pushes and deleting stored data are refused,
+through git, an API or SQL alike. Deleting a remote branch and changing permissions need approval.
 
 So does a command that deploys, or that would destroy work that git cannot restore and that you did not make. It fails
 with EPERM, and says what is at stake and a safe way. Changes to CI and deployment files are reviewed when the session
@@ -58,11 +61,15 @@ pub(super) fn text(Ingredients { context, loaded, grants, .. }: &Ingredients<'_>
 fn allowed(host: &Host) -> String {
     let mut text = match (&host.routes, host.access) {
         _ if !host.inspect => "any protocol".to_owned(),
+        (_, access) if host.protocol == Some(Protocol::Postgres) => {
+            format!("PostgreSQL, to {}", if access == Access::Read { "read" } else { "read and write" })
+        }
+        _ if host.protocol == Some(Protocol::Mcp) => "MCP".to_owned(),
         (Some(routes), _) => {
             format!("only [{}]", routes.iter().map(|route| route.matcher.to_string()).collect::<Vec<_>>().join(", "))
         }
         (None, Access::Read) => "GET, HEAD, OPTIONS and git fetch".to_owned(),
-        (None, Access::Write) => "any HTTP request".to_owned(),
+        (None, Access::Write) => "any HTTP request, and git".to_owned(),
     };
     if host.environment != profiles::Environment::Unspecified {
         text += &format!(", in {}", word(host.environment));

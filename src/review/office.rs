@@ -58,9 +58,9 @@ impl Office {
         let (context, loaded, _) = reload(&facts.origin)?;
         let actor = Actor { session: facts.session.clone(), user: facts.requester.clone(), ..context.actor(&loaded)? };
         let (rules, scopes) = (SessionRules::read(&loaded, &actor)?.into_rules(&actor)?, scopes(&loaded));
-        let mut hosts = loaded.profile.hosts;
+        let (bounds, mut hosts) = (context.bounds(&loaded), loaded.profile.hosts);
         self.absent.iter().for_each(|credential| hosts.unbind(credential));
-        Ok(Terms { hosts, rules, review: loaded.profile.review, scopes })
+        Ok(Terms { hosts, rules, bounds, review: loaded.profile.review, scopes })
     }
 }
 

@@ -40,6 +40,8 @@ impl Sheet {
                 "is_text": str::from_utf8(&payload.body).is_ok(),
                 "target": payload.observed.as_ref().map(|text| self.shown(text)),
                 "diff": self.diff(payload),
+                "actions": payload.deeds.iter().map(|deed| json!({"operation": deed.operation, "resource": deed.action.resource})).collect::<Vec<_>>(),
+                "evidence": self.evidence(payload),
             }),
         }));
         let precedent =
@@ -80,13 +82,21 @@ impl Sheet {
             Ok(Payload { local: Some(_), observed: Some(evidence), .. }) => {
                 let shown = self.shown(evidence);
                 let masked = if shown == *evidence { "" } else { ". Part is masked: `review show --reveal`" };
-                quote(
-                    format!("{}{masked}", if facts.form == Form::Edit { "The change" } else { "What the watch saw" }),
-                    &shown,
-                )
+                let title = match facts.form {
+                    Form::Edit => "The change",
+                    Form::Tool => "The call",
+                    _ => "What the watch saw",
+                };
+                quote(format!("{title}{masked}"), &shown)
             }
-            Ok(payload) if facts.method.is_some() => self.quote_payload(payload, &mut quote),
-            Ok(_) => {}
+            Ok(payload) => {
+                self.evidence(payload).iter().for_each(|evidence| quote("What the gate found".into(), evidence));
+                match facts.form {
+                    Form::Statement => quote("Statement".into(), &self.shown(&String::from_utf8_lossy(&payload.body))),
+                    Form::Network if facts.method.is_some() => self.quote_payload(payload, &mut quote),
+                    _ => {}
+                }
+            }
             Err(reason) => quote(format!("Payload  {reason}"), ""),
         }
         for said in steps.iter().filter_map(|step| step.unverified.as_ref()) {
@@ -97,6 +107,14 @@ impl Sheet {
         }
         lines.push(format!("Digest   {digest}"));
         lines.iter().map(|line| plain(line)).collect()
+    }
+
+    /// Each deed, and what is known of it.
+    fn evidence(&self, Payload { deeds, .. }: &Payload) -> Option<String> {
+        let lines = deeds
+            .iter()
+            .flat_map(|deed| [deed.summary()].into_iter().chain(deed.evidence.lines().map(|line| format!("  {line}"))));
+        (!deeds.is_empty()).then(|| self.shown(&lines.collect::<Vec<_>>().join("\n")))
     }
 
     fn quote_payload(&self, payload: &Payload, quote: &mut impl FnMut(String, &str)) {

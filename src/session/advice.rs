@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use broker::Notice;
 use ledger::{Form, Proposal, ProposalState};
-use policy::word;
 use profiles::{Limits, Loaded, ResourceKind};
 use runtime::{Access, Intent, Limit};
 
@@ -63,7 +62,7 @@ pub fn tell_of_proposals(open: &[Proposal]) {
                 )
             }
             ProposalState::Pending | ProposalState::Approved
-                if matches!(proposal.facts.form, Form::Command | Form::Secret) =>
+                if proposal.facts.form != Form::Network && proposal.facts.form != Form::Edit =>
             {
                 "Once it is approved, with `stockade review`, a retry runs it.".into()
             }
@@ -98,7 +97,7 @@ pub fn on_notice(notice: &Notice) -> String {
     match notice {
         Notice::Failed(problem) => problem.clone(),
         Notice::Refused { method, decision, .. } => {
-            let verb = method.clone().unwrap_or_else(|| word(decision.action.verb));
+            let verb = decision.named(method.as_deref());
             let (resource, rule, remedy) = (&decision.action.resource, &decision.rule, decision.remedy.as_deref());
             // A command was told the rest on its own standard error.
             let (resource, remedy) =

@@ -43,9 +43,22 @@ impl Errand {
         context.state.create(&ledger.logs)?;
         let id = actor.session.clone();
         let log = Arc::new(ledger.begin(&id, start_record(&actor, loaded, layers, command, rules.digest, &proxies))?);
-        let (rules, own_log) = (rules.loaded, Arc::clone(&log));
-        let settings =
-            Settings { actor, hosts, rules, trust, proxies, credentials, authority, decision_point, review, log };
+        let (rules, own_log, bounds, state) =
+            (rules.loaded, Arc::clone(&log), context.bounds(loaded), context.state.root.clone());
+        let settings = Settings {
+            actor,
+            hosts,
+            rules,
+            trust,
+            proxies,
+            credentials,
+            authority,
+            decision_point,
+            review,
+            bounds,
+            state,
+            log,
+        };
         Ok(Self { id, broker: Broker::start(settings)?, log: own_log })
     }
 

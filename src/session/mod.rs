@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use broker::{Authority, Broker, Credentials, DecisionPoint, Notice, Proxies, Remains, Settings, Trust};
+use broker::{Authority, Broker, Credentials, DecisionPoint, Door, Notice, Proxies, Remains, Settings, Trust};
 use ledger::{Layers, Start};
 use policy::Actor;
 use profiles::{Flags, Loaded};
@@ -56,7 +56,9 @@ pub struct Ended {
     pub interrupted: bool,
 }
 
-pub fn run(Request { profiles, flags, command, learns, is_staged }: Request) -> Result<Ended> {
+/// `started` is called just before the command is.
+pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> Result<Ended> {
+    let Request { profiles, flags, command, learns, is_staged } = request;
     // First of all, so that init is a copy of a process that knows nothing yet.
     let sandbox = Sandbox::prepare(runtime::confine::fully)?;
 
@@ -73,12 +75,16 @@ pub fn run(Request { profiles, flags, command, learns, is_staged }: Request) -> 
     credentials.absent.iter().for_each(|credential| hosts.unbind(credential));
     let authority = Authority::new(&actor.session)?;
 
+    let mut placeholders = credentials.placeholders();
+    placeholders
+        .files
+        .extend(authority.known_hosts(&loaded.profile).map(|text| ("/etc/ssh/ssh_known_hosts".into(), text)));
     let ingredients = Ingredients {
         context: &context,
         loaded: &loaded,
         grants: &grants,
         session: &actor.session,
-        placeholders: credentials.placeholders(),
+        placeholders,
         stored_keys: credentials.stored_keys().collect(),
         authorities: trusted_authorities(&authority, &trust, &hosts),
     };
@@ -111,18 +117,22 @@ pub fn run(Request { profiles, flags, command, learns, is_staged }: Request) -> 
         authority,
         decision_point,
         review,
+        bounds: context.bounds(&loaded),
+        state: context.state.root.clone(),
         log: Arc::clone(&log),
     };
-    let started = Broker::start(settings).map_err(anyhow::Error::from).and_then(|broker| {
+    let running = Broker::start(settings).map_err(anyhow::Error::from).and_then(|broker| {
         let (ready, resolver) = sandbox.ready(&plan.walls)?;
         broker.answer_lookups(resolver.udp, resolver.tcp)?;
         published.into_iter().try_for_each(|(listener, port)| ready.publish(listener, port))?;
         Ok((broker, ready))
     });
     // Its first record would claim layers that never were in force.
-    let (broker, ready) = started.inspect_err(|_| log.discard())?;
+    let (broker, ready) = running.inspect_err(|_| log.discard())?;
     let guard = Arc::new(Guard::new(broker.door(), Arc::clone(&ready.prober), journal, &plan, &context, &loaded));
     let witness = Witness::new(broker.door(), Arc::clone(&guard), &plan.walls, learns, &context, &loaded);
+    broker.door().lend(guard.pushers.clone());
+    started(broker.door(), &context, &loaded);
     let mut outcome = ready.run(witness.clone(), questions);
 
     let ask = |id: &str| {

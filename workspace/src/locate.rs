@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::git::Repository;
+use crate::git::settings::user_files;
 
 #[derive(Clone)]
 pub struct Workspace {
@@ -28,6 +29,11 @@ impl Workspace {
 
     pub fn remote_urls(&self) -> Vec<String> {
         self.repository.iter().flat_map(Repository::remote_urls).collect()
+    }
+
+    /// Each place that a push to one of its remotes could go, with and without the user's `insteadOf`.
+    pub fn push_urls(&self, home: &Path) -> Vec<String> {
+        self.repository.iter().flat_map(|repository| repository.push_urls(&user_files(home))).collect()
     }
 
     /// The `.git` file of each other work tree of its repository.

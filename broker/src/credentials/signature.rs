@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use http::{HeaderMap, Method, Request};
-use policy::{AwsCall, Finding};
+use http::{Method, Request};
+use policy::Finding;
 
 use super::foreign::is_form;
 
@@ -102,28 +102,20 @@ impl Signature {
         ["s3", "s3express", "s3-outposts", "s3-object-lambda"].contains(&self.service.as_str())
     }
 
-    /// To hash it, or because the operation is named in it.
+    /// To hash it, or because another key could be named in it.
     pub fn needs_body<B>(&self, request: &Request<B>) -> bool {
         self.payload.is_none()
             || (request.method() == Method::POST && (request.uri().path() == "/" || is_form(request)))
     }
 
-    pub fn call(&self, headers: &HeaderMap) -> AwsCall {
-        let targets = headers.get_all("x-amz-target").iter().map(|target| String::from_utf8_lossy(target.as_bytes()));
-        let operations = targets.filter_map(|target| target.rsplit('.').next().map(str::to_owned)).collect();
-        AwsCall { service: self.service.to_lowercase(), operations }
-    }
-
     /// Any body is read as a form, whatever type it claims.
-    pub fn read_form(body: &[u8], call: &mut AwsCall) -> Result<(), Finding> {
-        for (name, value) in form_urlencoded::parse(body).filter(|_| !body.trim_ascii_start().starts_with(b"{")) {
-            match name.to_lowercase().as_str() {
-                "action" => call.operations.push(value.into_owned()),
-                name if KEY_PARAMETERS.contains(&name) => return Err(foreign()),
-                _ => {}
-            }
+    pub fn screen_form(body: &[u8]) -> Result<(), Finding> {
+        let mut names = form_urlencoded::parse(body).filter(|_| !body.trim_ascii_start().starts_with(b"{"));
+        if names.any(|(name, _)| KEY_PARAMETERS.contains(&name.to_lowercase().as_str())) {
+            Err(foreign())
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 }
 

@@ -6,8 +6,9 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use http::{HeaderMap, Request};
 use ledger::{Event, Log, Mint};
-use policy::{Finding, Http};
-use profiles::Credential;
+use policy::Finding;
+use profiles::{Credential, SendAs};
+use russh::keys::PrivateKey;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
@@ -59,28 +60,50 @@ impl Slot {
         self.entry.provider.answer(url, &self.entry.stand_in())
     }
 
-    /// Looks for another credential in the request's head, and adds to `http` what a signature says.
+    /// Looks for another credential in the request's head.
     /// Returns whether the body must be read whole as well, for `screen_body` and `attach`.
-    pub fn screen<B: hyper::body::Body>(
-        &self,
-        request: &Request<B>,
-        http: &mut Http,
-        routed: &[String],
-    ) -> Result<bool, Finding> {
+    pub fn screen<B: hyper::body::Body>(&self, request: &Request<B>, routed: &[String]) -> Result<bool, Finding> {
         let Credential::Aws(aws) = &self.entry.settings else {
             return foreign::in_head(request, self.entry.settings.send(), routed)
                 .map(|()| foreign::may_hide_in_body(request));
         };
-        let signature = Signature::read(request, aws.region())?;
-        http.aws = Some(signature.call(request.headers()));
-        Ok(signature.needs_body(request))
+        Ok(Signature::read(request, aws.region())?.needs_body(request))
     }
 
-    pub async fn screen_body(&self, headers: &HeaderMap, body: &Bytes, http: &mut Http) -> Result<(), Finding> {
-        match &mut http.aws {
-            Some(call) => Signature::read_form(body, call),
-            None => foreign::in_form(foreign::boundary(headers), body, self.entry.settings.send()).await,
+    pub async fn screen_body(&self, headers: &HeaderMap, body: &Bytes) -> Result<(), Finding> {
+        match self.entry.settings {
+            Credential::Aws(_) => Signature::screen_form(body),
+            _ => foreign::in_form(foreign::boundary(headers), body, self.entry.settings.send()).await,
         }
+    }
+
+    pub fn is_for_ssh(&self) -> bool {
+        matches!(self.entry.settings, Credential::Ssh(_))
+    }
+
+    /// With its user's name, if the credential has one.
+    pub async fn password(self: &Arc<Self>, permit: &Permit) -> Result<(Option<String>, SecretString), String> {
+        let named = if let Some(SendAs::Basic(user)) = self.entry.settings.send() { Some(user) } else { None };
+        match &self.ready_for(permit).await.map_err(|error| error.to_string())?.secret {
+            Secret::Token { value, user } => Ok((user.as_ref().or(named).cloned(), value.clone())),
+            _ => Err("the credential is no password".into()),
+        }
+    }
+
+    /// With none, the agent signs.
+    pub async fn ssh_key(self: &Arc<Self>, permit: &Permit) -> Result<Option<Arc<PrivateKey>>, String> {
+        match &self.ready_for(permit).await.map_err(|error| error.to_string())?.secret {
+            Secret::SshKey(key) => Ok(key.clone()),
+            _ => Err("the credential is no SSH key".into()),
+        }
+    }
+
+    async fn ready_for(self: &Arc<Self>, permit: &Permit) -> Result<Arc<Ready>, AttachError> {
+        let name = &self.entry.name;
+        if permit.credential() != Some(name) {
+            return Err(AttachError::Request(format!("`{name}` cannot be used here")));
+        }
+        self.ready().await.map_err(|problem| AttachError::Mint { name: name.clone(), problem })
     }
 
     /// Returns the scrubber for the reply.
@@ -92,15 +115,16 @@ impl Slot {
     ) -> Result<Arc<Scrubber>, AttachError> {
         let Entry { name, settings, provider } = &self.entry;
         // The rules refuse this first. A credential is worth the second check.
-        if permit.credential() != Some(name) || request.uri().scheme_str() != Some("https") {
+        if request.uri().scheme_str() != Some("https") {
             return Err(AttachError::Request(format!("`{name}` cannot be used here")));
         }
-        let ready = self.ready().await.map_err(|problem| AttachError::Mint { name: name.clone(), problem })?;
+        let ready = self.ready_for(permit).await?;
         let attached = match (&ready.secret, settings) {
             (Secret::AwsKeys(keys), Credential::Aws(aws)) => {
                 sigv4::sign_again(request, body, keys.clone(), aws.region())
             }
             (Secret::AwsKeys(_), _) => Err("it is not for AWS".into()),
+            (Secret::SshKey(_), _) => Err("it is an SSH key".into()),
             (Secret::Token { value, user }, _) => {
                 let form = token::form(request, settings.send(), user.as_deref(), provider.is_a_git_password());
                 token::attach(request, &form, value.expose_secret())

@@ -1,13 +1,15 @@
-//! The session's certificate authority. Its key exists only in this process's memory.
+//! The session's certificate authority, and its SSH host key. Both keys exist only in this process's memory.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use profiles::HostName;
+use profiles::{Credential, HostName, Profile};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
     PKCS_ECDSA_P256_SHA256,
 };
+use russh::keys::PrivateKey;
+use russh::keys::ssh_key::private::Ed25519Keypair;
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use time::{Duration, OffsetDateTime};
@@ -20,6 +22,8 @@ pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     pem: String,
     servers: Mutex<HashMap<HostName, Arc<ServerConfig>>>,
+    ssh_seed: [u8; 32],
+    ssh_key: OnceLock<PrivateKey>,
 }
 
 impl Authority {
@@ -29,7 +33,31 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let pem = params.self_signed(&key)?.pem();
-        Ok(Self { issuer: Issuer::new(params, key), pem, servers: Mutex::default() })
+        let mut ssh_seed = [0; 32];
+        aws_lc_rs::rand::fill(&mut ssh_seed).map_err(|_| rcgen::Error::RingUnspecified)?;
+        Ok(Self {
+            issuer: Issuer::new(params, key),
+            pem,
+            servers: Mutex::default(),
+            ssh_seed,
+            ssh_key: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn ssh_key(&self) -> &PrivateKey {
+        self.ssh_key.get_or_init(|| Ed25519Keypair::from_seed(&self.ssh_seed).into())
+    }
+
+    /// A known_hosts file for the hosts whose SSH the gate answers, if there are any.
+    pub fn known_hosts(&self, profile: &Profile) -> Option<String> {
+        let is_ssh = |name: &String| matches!(profile.credentials.get(name), Some(Credential::Ssh(_)));
+        let hosts = profile.hosts.iter().filter(|(_, host)| host.credential.as_ref().is_some_and(is_ssh));
+        let names = hosts.map(|(pattern, _)| {
+            let name = format!("{}{}", if pattern.subdomains { "*." } else { "" }, pattern.name);
+            pattern.port.filter(|port| *port != 22).map_or_else(|| name.clone(), |port| format!("[{name}]:{port}"))
+        });
+        let names = Some(names.collect::<Vec<_>>().join(",")).filter(|names| !names.is_empty())?;
+        Some(format!("{names} {}\n", self.ssh_key().public_key().to_openssh().ok()?))
     }
 
     pub fn certificate_pem(&self) -> &str {

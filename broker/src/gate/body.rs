@@ -24,7 +24,7 @@ const LONGEST_DISCARD: Duration = Duration::from_secs(10);
 pub const LARGEST_BUFFERED_BODY: usize = 16 << 20;
 
 /// In bytes, for all requests together. Those that would exceed it wait.
-static BUFFER_BUDGET: Semaphore = Semaphore::const_new(4 * LARGEST_BUFFERED_BODY);
+pub static BUFFER_BUDGET: Semaphore = Semaphore::const_new(4 * LARGEST_BUFFERED_BODY);
 
 type NextFrame = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 type GoAhead = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -46,7 +46,7 @@ pub struct Upload {
     /// Taken only when this is dropped.
     incoming: Option<Incoming>,
     /// In place of a client's.
-    stored: Option<Bytes>,
+    stored: Body,
     /// The client sends nothing until it hears "100 Continue", which the first read says.
     pub withheld: bool,
     pub sent: Counter,
@@ -58,15 +58,14 @@ impl Upload {
         let withheld = request.headers().contains_key(EXPECT) && request.version() == Version::HTTP_11;
         request.map(|incoming| Self {
             incoming: Some(incoming),
-            stored: None,
+            stored: Body::default(),
             withheld,
             sent: Counter::default(),
             go_ahead: None,
         })
     }
 
-    pub fn stored(bytes: Bytes) -> Self {
-        let stored = Some(bytes).filter(|bytes| !bytes.is_empty());
+    pub fn stored(stored: Body) -> Self {
         Self { incoming: None, stored, withheld: false, sent: Counter::default(), go_ahead: None }
     }
 }
@@ -107,6 +106,12 @@ impl Drop for Upload {
     }
 }
 
+/// A reply that the gate must understand before it passes it on.
+pub async fn read_whole(body: Body, most: usize) -> Result<Bytes, String> {
+    let collected = Limited::new(body, most).boxed_unsync().collect().await;
+    collected.map(|collected| collected.to_bytes()).map_err(|cause| describe(cause.as_ref()))
+}
+
 /// Holds the permit, so that the outcome is recorded when the reply ends.
 pub struct Download {
     pub incoming: Body,
@@ -128,9 +133,7 @@ impl hyper::body::Body for Upload {
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> NextFrame {
         let Self { incoming, stored, withheld, sent, go_ahead } = self.get_mut();
-        let Some(incoming) = incoming else {
-            return Poll::Ready(stored.take().inspect(|bytes| sent.add(bytes.len())).map(Frame::data).map(Ok));
-        };
+        let Some(incoming) = incoming else { return next_frame(stored, sent, context) };
         if let Some(waiting) = go_ahead {
             ready!(waiting.as_mut().poll(context));
             *go_ahead = None;
@@ -140,12 +143,11 @@ impl hyper::body::Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.stored.is_none() && self.incoming.as_ref().is_none_or(Incoming::is_end_stream)
+        self.incoming.as_ref().map_or_else(|| self.stored.is_end_stream(), Incoming::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        let stored = || SizeHint::with_exact(self.stored.as_ref().map_or(0, Bytes::len) as u64);
-        self.incoming.as_ref().map_or_else(stored, Incoming::size_hint)
+        self.incoming.as_ref().map_or_else(|| self.stored.size_hint(), Incoming::size_hint)
     }
 }
 

@@ -37,7 +37,8 @@ pub async fn serve(gate: Arc<Gate>, dialled: Arc<Dialled>, mut stream: TcpStream
         Ok(Ok(_)) if start[0] == TLS_HANDSHAKE => serve_tls(&gate, &dialled, stream).await,
         Ok(Ok(length)) if could_be_http(&start[..length]) => serve_http(&gate, &dialled, stream, false, None).await,
         _ => {
-            let refusal = gate.judge.turn_away(&gate.call(&dialled, false, Some(Finding::NotHttp)));
+            let finding = if start.starts_with(b"SSH-") { Finding::Ssh } else { Finding::NotHttp };
+            let refusal = gate.judge.turn_away(&gate.call(&dialled, false, Some(finding)));
             let _ = stream.write_all(reply::text_of(&refusal).as_bytes()).await;
             linger(stream).await;
             true
@@ -53,7 +54,9 @@ pub async fn serve(gate: Arc<Gate>, dialled: Arc<Dialled>, mut stream: TcpStream
 /// A method in capitals, as far as these bytes go.
 fn could_be_http(start: &[u8]) -> bool {
     let method = start.split(|&byte| byte == b' ').next().unwrap_or_default();
-    !method.is_empty() && method.iter().all(|byte| byte.is_ascii_uppercase() || *byte == b'-')
+    !method.is_empty()
+        && !start.starts_with(b"SSH-")
+        && method.iter().all(|byte| byte.is_ascii_uppercase() || *byte == b'-')
 }
 
 /// Closing with bytes unread would reset the connection, and the client might lose the refusal.

@@ -16,7 +16,8 @@ impl Endpoint {
         let (tls, usual_port) = match url.scheme_str().map(str::to_ascii_lowercase).as_deref() {
             Some("https" | "wss") => (true, Some(443)),
             Some("http" | "ws") => (false, Some(80)),
-            Some("tcp") => (false, None),
+            Some("tcp" | "postgres") => (false, None),
+            Some("ssh") => (true, None),
             _ => return Err("it starts with none of https://, http://, wss://, ws:// and tcp://".into()),
         };
         let authority = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
@@ -26,7 +27,6 @@ impl Endpoint {
     }
 
     pub fn call<'a>(&'a self, hosts: &'a Hosts) -> Call<'a> {
-        let Self { host, port, tls, .. } = self;
-        Call { host, port: *port, grant: hosts.find(host, *port), tls: *tls, http: None, finding: None }
+        Call::new(&self.host, self.port, hosts, self.tls)
     }
 }

@@ -1,9 +1,12 @@
 //! What the gate would decide about a request, by the steps of a real one. Nothing is resolved or sent.
 
+use std::collections::BTreeMap;
+
 use http::header::CONTENT_TYPE;
 use http::{Request, Uri};
-use policy::{Decision, Finding, Rules};
-use profiles::Hosts;
+use policy::{Answer, Bounds, Call, Decision, Finding, Memory, Need, Rules, Subject, sql};
+use profiles::{Hosts, Protocol};
+use serde_json::Value;
 
 use super::Endpoint;
 use super::request::{derive, fields_of};
@@ -12,6 +15,7 @@ use super::request::{derive, fields_of};
 pub fn explain(
     hosts: &Hosts,
     rules: &Rules,
+    bounds: &Bounds,
     method: &str,
     url: &Uri,
     body: &str,
@@ -20,6 +24,14 @@ pub fn explain(
     let mut call = endpoint.call(hosts);
     if call.is_tunnelled() {
         call.tls = false;
+    } else if call.grant.is_some_and(|(_, host)| host.protocol == Some(Protocol::Postgres)) {
+        let database =
+            sql::Database(format!("postgres://{}:{}{}", call.host, call.port, url.path().trim_end_matches('/')));
+        call.deeds = match sql::parse(body) {
+            Ok(statements) if statements.is_empty() => vec![database.connecting()],
+            Ok(statements) => database.deeds(&statements, &mut sql::Tables::default()),
+            Err(cause) => vec![database.unread(&cause)],
+        };
     } else if !endpoint.is_http {
         call.finding = Some(Finding::NotHttp);
     } else {
@@ -31,9 +43,12 @@ pub fn explain(
             request = request.header(CONTENT_TYPE, "application/x-git-upload-pack-request");
         } else if !body.trim_start().starts_with(['{', '[']) {
             request = request.header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        } else {
+            request = request.header(CONTENT_TYPE, "application/json");
         }
         let request = request.body(()).map_err(|cause| cause.to_string())?;
         derive(&request, &mut call);
+        add_deeds(&mut call, request.headers(), body, bounds);
         match fields_of(&request, body.as_bytes()) {
             Ok(fields) => call.http.iter_mut().for_each(|http| http.body = Some(fields.clone())),
             Err(finding) if rules.needs_body(&call) => call.finding = Some(finding),
@@ -41,4 +56,29 @@ pub fn explain(
         }
     }
     Ok((rules.decide(&call), call.credential().map(str::to_owned)))
+}
+
+/// Each read that a real call would need counts as unanswered.
+fn add_deeds(call: &mut Call<'_>, headers: &http::HeaderMap, body: &str, bounds: &Bounds) {
+    let (mut answers, body) = (Vec::new(), Some(body.as_bytes()));
+    while let Some(http) = &call.http {
+        match (Subject { call, http, headers, body, answers: &answers, bounds, memory: &Blank }).deeds() {
+            Ok(deeds) => return call.deeds = deeds,
+            Err(Need::Answer(lookup)) => answers.push((lookup, Answer::default())),
+            Err(Need::Refusal(finding)) => return call.finding = Some(finding),
+            Err(Need::Body) => return,
+        }
+    }
+}
+
+struct Blank;
+
+impl Memory for Blank {
+    fn made(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn register(&self, _: &str, _: &[Value]) -> Result<BTreeMap<String, Value>, String> {
+        Ok(BTreeMap::new())
+    }
 }

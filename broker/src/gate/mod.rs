@@ -3,24 +3,31 @@
 mod authority;
 mod body;
 mod connection;
+mod deeds;
 mod endpoint;
 mod explain;
 mod forward;
 mod framing;
 mod key_store;
+mod lookup;
+mod memory;
 mod names;
+mod postgres;
+mod push;
 mod reply;
 mod request;
 mod resolver;
 mod review;
+mod ssh;
 mod tunnel;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use policy::{Call, Finding};
-use profiles::{HostName, Hosts};
+use policy::{Bounds, Call, Finding};
+use profiles::{HostName, Hosts, Protocol};
 use tokio::sync::Semaphore;
 
 pub use self::authority::Authority;
@@ -28,9 +35,11 @@ pub use self::body::LARGEST_BUFFERED_BODY;
 use self::endpoint::Endpoint;
 pub use self::explain::explain;
 pub use self::key_store::java_key_store;
+use self::memory::Memory;
 use self::names::Names;
+pub use self::push::{RunGit, SessionGit};
 pub use self::review::{Claim, Desk, Hold, Inquiry, Office, ReviewSettings, Terms, check_destination, execute};
-use crate::credentials::Wallet;
+use crate::credentials::{Slot, Wallet};
 use crate::lock;
 use crate::permit::Judge;
 use crate::upstream::Upstream;
@@ -45,6 +54,9 @@ pub struct Gate {
     pub wallet: Wallet,
     pub desk: Arc<Desk>,
     upstream: Arc<Upstream>,
+    bounds: Bounds,
+    pub memory: Memory,
+    pub session_git: OnceLock<Arc<dyn SessionGit>>,
     connections: Arc<Semaphore>,
 }
 
@@ -65,10 +77,13 @@ impl Gate {
         wallet: Wallet,
         authority: Authority,
         review: ReviewSettings,
+        bounds: Bounds,
+        state: PathBuf,
     ) -> Self {
         let (connections, upstream) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), Arc::clone(&judge.upstream));
         let desk = Arc::new(Desk::new(review, Arc::clone(&judge)));
-        Self { judge, hosts, names: Mutex::default(), authority, wallet, desk, upstream, connections }
+        let (names, memory, session_git) = (Mutex::default(), Memory::new(state), OnceLock::new());
+        Self { judge, hosts, names, authority, wallet, desk, upstream, bounds, memory, session_git, connections }
     }
 
     pub fn answer_lookups(self: &Arc<Self>, udp: UdpSocket, tcp: TcpListener) -> io::Result<()> {
@@ -92,16 +107,23 @@ impl Gate {
         let stream =
             stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).and_then(|()| stream.try_into());
         let Ok(stream) = stream else { return };
-        if self.call(&dialled, false, None).is_tunnelled() {
-            tunnel::serve(&self, &dialled, stream).await
-        } else {
-            connection::serve(self, dialled, stream).await
+        let call = self.call(&dialled, false, None);
+        match call.grant.and_then(|(_, host)| host.protocol) {
+            _ if call.is_tunnelled() => tunnel::serve(&self, &dialled, stream).await,
+            Some(Protocol::Postgres) => Box::pin(postgres::serve(&self, &dialled, stream)).await,
+            _ if self.slot(&call).is_some_and(|slot| slot.is_for_ssh()) => {
+                Box::pin(ssh::serve(&self, &dialled, stream)).await
+            }
+            _ => connection::serve(self, dialled, stream).await,
         }
     }
 
     fn call<'a>(&'a self, dialled: &'a Dialled, tls: bool, finding: Option<Finding>) -> Call<'a> {
-        let Dialled { host, port, .. } = dialled;
-        Call { host, port: *port, grant: self.hosts.find(host, *port), tls, http: None, finding }
+        Call { finding, ..Call::new(&dialled.host, dialled.port, &self.hosts, tls) }
+    }
+
+    fn slot(&self, call: &Call<'_>) -> Option<&Arc<Slot>> {
+        self.wallet.slots().get(call.credential()?)
     }
 }
 

@@ -2,26 +2,34 @@
 
 use http::header::{AUTHORIZATION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
-use policy::{Finding, word};
+use policy::{Call, Finding, mcp, word};
 
-use super::body::{Body, whole};
+use super::body::{Body, Buffered, whole};
 use crate::permit::Refusal;
 
 pub const PROPOSAL: &str = "stockade-proposal";
 
 /// The form of error that the client will show to its user.
-#[derive(Clone, Copy)]
 pub enum Dialect {
     Text,
+    /// Of a forge, or of LFS.
+    Json,
+    Mcp(mcp::Message),
     S3,
     AwsQuery,
     AwsJson,
 }
 
 impl Dialect {
-    pub fn of(headers: &HeaderMap) -> Self {
+    pub fn of(headers: &HeaderMap, call: &Call<'_>, body: Option<&Buffered>) -> Self {
+        let protocol = call.deeds.first().map_or("", |deed| &deed.protocol);
+        let message = body.filter(|_| protocol == "mcp").and_then(|body| mcp::Message::parse(&body.bytes).ok());
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         match header(AUTHORIZATION) {
+            _ if let Some(message) = message => Self::Mcp(message),
+            _ if ["github", "gitea", "gitlab"].contains(&protocol) || header(CONTENT_TYPE).contains("git-lfs") => {
+                Self::Json
+            }
             signature if !signature.starts_with("AWS4-") => Self::Text,
             signature if signature.contains("/s3/aws4_request") => Self::S3,
             _ if header(CONTENT_TYPE).starts_with("application/x-www-form-urlencoded") => Self::AwsQuery,
@@ -29,36 +37,42 @@ impl Dialect {
         }
     }
 
-    pub fn refuse(self, refusal: &Refusal, finding: Option<&Finding>) -> Response<Body> {
+    pub fn refuse(&self, refusal: &Refusal, finding: Option<&Finding>) -> Response<Body> {
         let status = match finding {
             Some(Finding::Malformed(_)) => StatusCode::BAD_REQUEST,
             Some(Finding::TooLarge(_)) => StatusCode::PAYLOAD_TOO_LARGE,
             _ => StatusCode::FORBIDDEN,
         };
         let mut response = self.reply(status, "StockadeRefused", text_of(refusal));
-        if let Refusal::Decided(decision, proposal) = refusal {
-            mark(&mut response, "stockade-rule", &decision.rule);
-            proposal.iter().for_each(|id| mark(&mut response, PROPOSAL, id));
-        }
+        mark_refusal(&mut response, refusal);
         response
     }
 
-    pub fn fail(self, status: StatusCode, problem: &str) -> Response<Body> {
+    pub fn fail(&self, status: StatusCode, problem: &str) -> Response<Body> {
         self.reply(status, "StockadeFailed", format!("Stockade allowed this request, but it failed: {problem}\n"))
     }
 
-    fn reply(self, status: StatusCode, code: &str, text: String) -> Response<Body> {
+    fn reply(&self, status: StatusCode, code: &str, text: String) -> Response<Body> {
         let xml = || {
             let escaped = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
             format!("<Error><Code>{code}</Code><Message>{escaped}</Message></Error>")
         };
         let (content_type, body) = match self {
             Self::Text => ("text/plain; charset=utf-8", text),
+            Self::Json => ("application/json", serde_json::json!({"message": text}).to_string()),
+            Self::Mcp(message) => return json(&message.refusal(&text)),
             Self::S3 => ("application/xml", xml()),
             Self::AwsQuery => ("text/xml", format!("<ErrorResponse>{}</ErrorResponse>", xml())),
             Self::AwsJson => ("application/json", serde_json::json!({"__type": code, "message": text}).to_string()),
         };
         respond(status, content_type, body)
+    }
+}
+
+pub fn mark_refusal<B>(response: &mut Response<B>, refusal: &Refusal) {
+    if let Refusal::Decided(decision, proposal) = refusal {
+        mark(response, "stockade-rule", &decision.rule);
+        proposal.iter().for_each(|id| mark(response, PROPOSAL, id));
     }
 }
 
@@ -76,7 +90,7 @@ pub fn json(value: &serde_json::Value) -> Response<Body> {
     respond(StatusCode::OK, "application/json", value.to_string())
 }
 
-fn respond(status: StatusCode, content_type: &'static str, body: String) -> Response<Body> {
+pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<bytes::Bytes>) -> Response<Body> {
     let mut response = Response::new(whole(body));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));

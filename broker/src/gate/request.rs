@@ -5,13 +5,14 @@ use std::sync::Arc;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HOST, UPGRADE};
 use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
-use policy::{Call, Decision, Fields, Finding, Http, RequestPath};
+use ledger::Form;
+use policy::{Call, Decision, Fields, Finding, Http, RequestPath, mcp};
 
 use super::body::{Body, Buffered, LARGEST_BUFFERED_BODY, Limit, Upload, whole};
 use super::forward::{self, Fault};
 use super::framing::LARGEST_HEAD;
 use super::reply::{self, Dialect};
-use super::{Dialled, Gate, review};
+use super::{Dialled, Gate, deeds, push, review};
 use crate::credentials::is_form;
 use crate::permit::{Refusal, Ruled};
 
@@ -26,6 +27,8 @@ const TESTED: Limit =
 /// Some servers take a request that has one of these for another method or path.
 const OVERRIDES: [&str; 5] =
     ["x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"];
+
+pub type Forwarded = Result<Result<Response<Body>, Fault>, Refusal>;
 
 pub struct Exchange {
     pub gate: Arc<Gate>,
@@ -50,32 +53,45 @@ impl Exchange {
         if let Some(reply) = self.gate.wallet.answer(&format!("{origin}{}", request.uri().path())) {
             return reply::json(&reply);
         }
-        let dialect = Dialect::of(request.headers());
         if call.host.as_str() == review::OWN_HOST && call.finding.is_none() {
             return Box::pin(review::answer_inside(&self.gate, &call, request)).await;
         }
         let buffered = examine(&self.gate, &mut request, &mut call).await;
+        let dialect = Dialect::of(request.headers(), &call, buffered.as_ref());
 
-        let forwarded = match self.gate.judge.authorize(&call).await {
-            Ok(Ruled::Permitted(permit)) => {
-                forward::forward(&self.gate, Some(&self.dialled), permit, &origin, request, buffered).await
-            }
-            Ok(Ruled::NeedsReview(decision)) => {
-                match Box::pin(self.review(&mut call, decision, request, buffered)).await {
-                    Ok(forwarded) => forwarded,
-                    Err(refusal) => return dialect.refuse(&refusal, call.finding.as_ref()),
-                }
-            }
-            Err(refusal) => return dialect.refuse(&refusal, call.finding.as_ref()),
+        let forwarded = match call.is_push() {
+            true => Box::pin(push::over_http(&self, &mut call, request, buffered)).await,
+            false => self.spend(&mut call, request, buffered).await,
         };
-        forwarded.unwrap_or_else(|fault| match fault {
-            Fault::Failed(status, problem) => dialect.fail(status, &problem),
-            Fault::Unanswered(problem) => dialect.fail(StatusCode::BAD_GATEWAY, &problem),
+        match forwarded {
+            Ok(Ok(response)) => response,
+            Ok(Err(Fault::Failed(status, problem))) => dialect.fail(status, &problem),
+            Ok(Err(Fault::Unanswered(problem))) => dialect.fail(StatusCode::BAD_GATEWAY, &problem),
             // A name is resolved only after it is allowed, so its address takes the road a second time.
-            Fault::PrivateAddress(ip) => {
+            Ok(Err(Fault::PrivateAddress(ip))) => {
                 call.finding = Some(Finding::PrivateAddress(ip));
                 dialect.refuse(&self.gate.judge.turn_away(&call), None)
             }
+            Err(refusal) => dialect.refuse(&refusal, call.finding.as_ref()),
+        }
+    }
+
+    pub async fn spend(
+        &self,
+        call: &mut Call<'_>,
+        mut request: Request<Upload>,
+        buffered: Option<Buffered>,
+    ) -> Forwarded {
+        let permit = match self.gate.judge.authorize(call).await? {
+            Ruled::Permitted(permit) => permit,
+            Ruled::NeedsReview(decision) => return Box::pin(self.review(call, decision, request, buffered)).await,
+        };
+        let made = deeds::add_proof(request.headers_mut(), &call.deeds);
+        let forwarded =
+            forward::forward(&self.gate, Some(&self.dialled), permit, &call.origin(), request, buffered).await;
+        Ok(match (forwarded, made) {
+            (Ok(response), Some(resource)) => deeds::note_made(&self.gate, resource, response).await,
+            (forwarded, _) => forwarded,
         })
     }
 
@@ -85,13 +101,30 @@ impl Exchange {
         decision: Decision,
         mut request: Request<Upload>,
         buffered: Option<Buffered>,
-    ) -> Result<Result<Response<Body>, Fault>, Refusal> {
-        let asked = review::Asked::read(&mut request, buffered, &call.origin()).await.map_err(|finding| {
-            call.finding = Some(finding);
-            self.gate.judge.turn_away(call)
-        })?;
+    ) -> Forwarded {
+        let asked = review::Asked::read(&mut request, buffered, &call.origin()).await;
+        let mut asked = asked.map_err(|finding| self.turn_away(call, finding))?;
+        // A retry has another id, and its reply must have that one. So it is sent as it is, if it asks the same.
+        let is_mcp = call.deeds.iter().any(|deed| deed.protocol == "mcp");
+        let Some(message) = mcp::Message::parse(&asked.payload.body).ok().filter(|_| is_mcp) else {
+            let approved = review::seek(&self.gate, &self.dialled, call, decision, asked).await?;
+            return Ok(approved.send_for(request.into_parts().0, Arc::clone(&self.dialled)).await);
+        };
+        (asked.form, asked.gist, asked.payload.needs_client) = (Form::Tool, Some(message.summary()), true);
+        let own = request.map(|_| Upload::stored(whole(asked.payload.body.clone())));
         let approved = review::seek(&self.gate, &self.dialled, call, decision, asked).await?;
-        Ok(approved.send_for(request.into_parts().0, Arc::clone(&self.dialled)).await)
+        self.gate
+            .memory
+            .approve_definitions(&call.deeds)
+            .err()
+            .iter()
+            .for_each(|problem| self.gate.judge.failed(problem));
+        Ok(approved.send_in_place(own, Arc::clone(&self.dialled)).await)
+    }
+
+    pub fn turn_away(&self, call: &mut Call<'_>, finding: Finding) -> Refusal {
+        call.finding = Some(finding);
+        self.gate.judge.turn_away(call)
     }
 
     fn check_names(&self, request: &Request<Upload>) -> Option<Finding> {
@@ -107,33 +140,54 @@ impl Exchange {
     }
 }
 
-/// Adds to the call what a credential's host needs checked, and the body if a rule tests that.
-/// Returns the body if this took reading it whole.
+/// Adds to the call what a credential's host needs checked, its deeds unless it has them, and the body if a rule
+/// tests that. Returns the body if this took reading it whole.
 pub async fn examine(gate: &Gate, request: &mut Request<Upload>, call: &mut Call<'_>) -> Option<Buffered> {
-    if call.finding.is_some() {
-        return None;
-    }
-    screen(gate, request, call).await.map_err(|finding| call.finding = Some(finding)).unwrap_or_default()
+    let mut buffered = None;
+    let examined = async {
+        screen(gate, request, call, &mut buffered).await?;
+        if call.deeds.is_empty() {
+            call.deeds = deeds::derive(gate, request, call, &mut buffered).await?;
+        }
+        read_for_rules(gate, request, call, &mut buffered).await
+    };
+    call.finding = examined.await.err();
+    buffered
 }
 
-async fn screen(gate: &Gate, request: &mut Request<Upload>, call: &mut Call<'_>) -> Result<Option<Buffered>, Finding> {
-    let slot = call.credential().and_then(|name| gate.wallet.slots().get(name));
-    let routed: Option<Vec<_>> =
-        slot.and_then(|_| call.route_and_state()).map(|(route, _)| route.query.keys().cloned().collect());
-    let is_screened = match (slot, &mut call.http) {
-        (Some(slot), Some(http)) => slot.screen(request, http, &routed.unwrap_or_default())?,
-        _ => false,
+pub async fn screen(
+    gate: &Gate,
+    request: &mut Request<Upload>,
+    call: &Call<'_>,
+    buffered: &mut Option<Buffered>,
+) -> Result<(), Finding> {
+    call.finding.clone().map_or(Ok(()), Err)?;
+    let Some(slot) = gate.slot(call) else { return Ok(()) };
+    let routed: Vec<_> = call.route_and_state().iter().flat_map(|(route, _)| route.query.keys().cloned()).collect();
+    if slot.screen(request, &routed)? {
+        let body = buffered.insert(Buffered::read(request.body_mut(), SCREENED).await?);
+        slot.screen_body(request.headers(), &body.bytes).await?;
+    }
+    Ok(())
+}
+
+pub async fn read_for_rules(
+    gate: &Gate,
+    request: &mut Request<Upload>,
+    call: &mut Call<'_>,
+    buffered: &mut Option<Buffered>,
+) -> Result<(), Finding> {
+    if !gate.judge.needs_body(call) {
+        return Ok(());
+    }
+    let body = match buffered {
+        Some(body) if body.bytes.len() > TESTED.bytes => return Err(Finding::TooLarge(TESTED.advice)),
+        Some(body) => body,
+        None => buffered.insert(Buffered::read(request.body_mut(), TESTED).await?),
     };
-    let is_tested = gate.judge.needs_body(call);
-    let Some(http) = call.http.as_mut().filter(|_| is_screened || is_tested) else { return Ok(None) };
-    let buffered = Buffered::read(request.body_mut(), if is_tested { TESTED } else { SCREENED }).await?;
-    if let Some(slot) = slot.filter(|_| is_screened) {
-        slot.screen_body(request.headers(), &buffered.bytes, http).await?;
-    }
-    if is_tested {
-        http.body = Some(fields_of(request, &buffered.bytes)?);
-    }
-    Ok(Some(buffered))
+    let fields = fields_of(request, &body.bytes)?;
+    call.http.iter_mut().for_each(|http| http.body = Some(fields.clone()));
+    Ok(())
 }
 
 pub fn fields_of<B>(request: &Request<B>, body: &[u8]) -> Result<Fields, Finding> {
@@ -174,7 +228,6 @@ fn read<B>(request: &Request<B>) -> Result<Http, &'static str> {
         query: request.uri().query().map(str::to_owned),
         content_type: headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).map(str::to_owned),
         upgrades: asks_for_websocket(headers),
-        aws: None,
         body: None,
         reads_state: false,
     })

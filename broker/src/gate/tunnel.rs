@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use ledger::{Form, ProposalState};
 use policy::Finding;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -11,7 +12,7 @@ use tokio::net::TcpStream;
 use super::connection::TLS_HANDSHAKE;
 use super::framing::LARGEST_HEAD;
 use super::{Dialled, Gate, review};
-use crate::permit::{Counter, Permit, Ruled};
+use crate::permit::{Counter, Permit};
 use crate::scrub::{Scrubber, Stream};
 use crate::upstream::DialError;
 
@@ -20,16 +21,15 @@ const BUFFER: usize = 64 << 10;
 pub async fn serve(gate: &Arc<Gate>, dialled: &Dialled, mut client: TcpStream) {
     let refuse = |finding| drop(gate.judge.turn_away(&gate.call(dialled, false, Some(finding))));
     let call = gate.call(dialled, false, None);
+    let asked = async { review::Asked::held(Form::Network, call.action().resource, Vec::new()) };
+    let Ok(mut leave) = review::obtain(gate, dialled, &call, asked).await else { return };
     // The server is dialled first, since in many protocols it speaks first.
-    let (server, mut permit) = match gate.judge.authorize(&call).await {
-        Ok(Ruled::Permitted(permit)) => (gate.upstream.dial(&permit).await, permit),
-        Ok(Ruled::NeedsReview(decision)) => {
-            let sought = review::seek(gate, dialled, &call, decision, review::Asked::connection(&call));
-            let Ok(approved) = Box::pin(sought).await else { return };
-            approved.dial().await
-        }
-        Err(_) => return,
-    };
+    let server = gate.upstream.dial(&leave.permit).await;
+    match &server {
+        Ok(_) => leave.settle(ProposalState::Done, "connected").await,
+        Err(error) => leave.settle(ProposalState::Failed, &format!("not connected: {error}")).await,
+    }
+    let mut permit = leave.permit;
     let server = match server {
         Ok(server) => server,
         Err(DialError::Private(ip)) => return refuse(Finding::PrivateAddress(ip)),

@@ -9,6 +9,7 @@ mod github;
 mod github_app;
 mod octo_sts;
 mod oidc;
+mod ssh_key;
 mod static_key;
 mod sts;
 mod token_exchange;
@@ -73,6 +74,7 @@ pub fn provider(credential: &Credential, ingredients: Ingredients<'_>) -> Result
         Credential::Vault(settings) => Box::new(settings),
         Credential::Oidc(settings) => Box::new(settings),
         Credential::Static(settings) => Box::new(static_key::StaticKey::new(&settings, ingredients.key)?),
+        Credential::Ssh(settings) => Box::new(ssh_key::SshKey::new(&settings, &ingredients.key)?),
     })
 }
 
@@ -91,6 +93,8 @@ pub enum Secret {
         user: Option<String>,
     },
     AwsKeys(aws_credential_types::Credentials),
+    /// With none, the agent signs.
+    SshKey(Option<std::sync::Arc<russh::keys::PrivateKey>>),
 }
 
 impl Minted {
@@ -105,6 +109,7 @@ impl Secret {
         match self {
             Self::Token { value, .. } => vec![value.expose_secret()],
             Self::AwsKeys(keys) => [keys.secret_access_key()].into_iter().chain(keys.session_token()).collect(),
+            Self::SshKey(_) => Vec::new(),
         }
     }
 }

@@ -104,14 +104,22 @@ impl Connector {
         ca: Option<&Path>,
         offer_http2: bool,
     ) -> Result<Stream, DialError> {
-        let failed = |cause: &dyn std::fmt::Display| DialError::Tls(cause.to_string());
-        let config = self.trust.config(ca, offer_http2).ok_or_else(|| failed(&"no authorities could be loaded"))?;
-        let name = ServerName::try_from(host.as_str().to_owned()).map_err(|error| failed(&error))?;
-        let handshake = TlsConnector::from(config).connect(name, crate::for_tls(stream));
-        let stream = patiently(async { handshake.await.map_err(|error| failed(&error)) }).await?;
+        let stream = handshake(stream, host, self.trust.config(ca, offer_http2)).await?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Ok(Stream { io: TokioIo::new(Box::new(stream)), http2, proxied: false })
     }
+}
+
+pub(super) async fn handshake(
+    stream: Box<dyn Duplex>,
+    host: &HostName,
+    config: Option<Arc<rustls::ClientConfig>>,
+) -> Result<tokio_rustls::client::TlsStream<impl Duplex + use<>>, DialError> {
+    let failed = |cause: &dyn std::fmt::Display| DialError::Tls(cause.to_string());
+    let config = config.ok_or_else(|| failed(&"no authorities could be loaded"))?;
+    let name = ServerName::try_from(host.as_str().to_owned()).map_err(|error| failed(&error))?;
+    let handshake = TlsConnector::from(config).connect(name, crate::for_tls(stream));
+    patiently(async { handshake.await.map_err(|error| failed(&error)) }).await
 }
 
 /// The usual advice is about the host, and here the proxy is at fault.

@@ -78,6 +78,23 @@ impl Upstream {
         self.connector.reach(&Target::permitted(&self.connector.hosts, host, port)?).await
     }
 
+    /// For a protocol that turns to TLS after its first words.
+    pub async fn start_tls(
+        &self,
+        permit: &Permit,
+        stream: Box<dyn Duplex>,
+        protocol: &str,
+    ) -> Result<Box<dyn Duplex>, DialError> {
+        let ((host, port), Connector { hosts, trust, .. }) = (permit.destination(), &self.connector);
+        let config =
+            trust.config(hosts.find(host, port).and_then(|(_, entry)| entry.ca.as_deref()), false).map(|config| {
+                let mut config = Arc::unwrap_or_clone(config);
+                config.alpn_protocols = vec![protocol.into()];
+                Arc::new(config)
+            });
+        Ok(Box::new(connector::handshake(stream, host, config).await?))
+    }
+
     /// For the broker's own calls to a token service that the profile names.
     pub fn token_service(&self, ca: Option<PathBuf>) -> Client {
         client(Connector { purpose: Purpose::TokenService { ca }, ..self.connector.clone() })

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use policy::{Action, Authority, Local, Proof};
+use policy::{Action, Authority, Deed, Local, Proof};
 use serde::{Deserialize, Serialize};
 
 pub use self::state::ProposalState;
@@ -55,7 +55,7 @@ pub struct Facts {
     /// Equal for identical retries. Its first 64 characters leave the headers out.
     pub call: String,
     pub observed: Option<Observed>,
-    /// For a command, the digest of what it would destroy.
+    /// The digest of what a command would destroy, or of what a call's deeds rest on.
     pub at_stake: Option<String>,
     /// The header, and its value.
     pub idempotency: Option<(String, String)>,
@@ -73,6 +73,11 @@ pub enum Form {
     Secret,
     /// A change to guarded files, which is its payload's body.
     Edit,
+    Push,
+    /// In SQL.
+    Statement,
+    /// A call to a tool of an MCP server.
+    Tool,
 }
 
 /// How to load the session's profile again.
@@ -93,6 +98,9 @@ pub struct Delivery {
     pub credential: Option<String>,
     /// What that credential is narrowed to.
     pub scope: Option<serde_json::Value>,
+    /// The digest of the settings that its deeds were derived under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bounds: Option<String>,
 }
 
 /// The target's state, as the route's `state` URL gave it.
@@ -116,6 +124,12 @@ pub struct Payload {
     pub observed: Option<String>,
     /// Unless it is a network call.
     pub local: Option<Local>,
+    /// What its protocol says that it does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deeds: Vec<Deed>,
+    /// This is not the whole call, so only its client can make it.
+    #[serde(default)]
+    pub needs_client: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -220,6 +234,9 @@ impl Proposal {
             Form::Command => "run",
             Form::Secret => "read",
             Form::Edit => "change",
+            Form::Push => "push",
+            Form::Statement => "run SQL on",
+            Form::Tool => "call",
         };
         format!("{verb} {}", self.facts.action.resource)
     }

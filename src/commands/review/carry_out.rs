@@ -47,13 +47,14 @@ pub fn execute(context: &Context, id: &str) -> Result<u8> {
     let checked = store.payload(&proposal).map_err(anyhow::Error::from);
     let today = match checked.and_then(|payload| Ok((payload, reload(&proposal.facts.origin)?))) {
         Ok((payload, today)) => {
-            let upgrades = payload.is_some_and(|payload| payload.headers.iter().any(|(name, _)| name == "upgrade"));
+            let is_held = payload.is_some_and(|payload| {
+                payload.needs_client || payload.headers.iter().any(|(name, _)| name == "upgrade")
+            });
             let waiter = match proposal.facts.form {
-                Form::Network if proposal.facts.method.is_none() || upgrades => {
-                    Some("a connection, which needs its client")
-                }
-                Form::Command | Form::Secret => Some("for a program inside a session"),
-                Form::Network | Form::Edit => None,
+                Form::Network if is_held => Some("a connection, which needs its client"),
+                Form::Push if is_held => Some("a push over SSH or of over 1 MiB, which is not stored"),
+                Form::Command | Form::Secret | Form::Statement | Form::Tool => Some("for a program inside a session"),
+                Form::Network | Form::Push | Form::Edit => None,
             };
             waiter.map_or(Ok(()), |what| Err(anyhow!("{id} is {what}\nHave the session try again.")))?;
             today
@@ -67,6 +68,7 @@ pub fn execute(context: &Context, id: &str) -> Result<u8> {
         return tell_outcome(&mut store, id, guarded::apply_later(id, today)?);
     }
     let show = |bytes: &[u8]| match io::stdout().is_terminal() {
+        _ if proposal.facts.form == Form::Push => {}
         true => drop(print(plain_lines(&String::from_utf8_lossy(bytes)))),
         false => drop(io::stdout().write_all(bytes)),
     };

@@ -111,6 +111,30 @@ impl Repository {
         remotes.flat_map(|remote| remote.values("url")).map(|url| url.to_string()).collect()
     }
 
+    pub fn push_urls(&self, user_files: &[PathBuf]) -> Vec<String> {
+        let Some(own) = config(&self.common.join("config")) else { return Vec::new() };
+        let remotes = own.sections_by_name("remote").into_iter().flatten();
+        let mut urls: Vec<_> = remotes
+            .flat_map(|remote| [remote.values("url"), remote.values("pushurl")])
+            .flatten()
+            .map(|url| url.to_string())
+            .collect();
+        let written = urls.clone();
+        for file in user_files.iter().filter_map(|path| config(path)).chain([own]) {
+            for rewrite in file.sections_by_name("url").into_iter().flatten() {
+                let base = rewrite.header().subsection_name().unwrap_or_default();
+                for short in [rewrite.values("insteadOf"), rewrite.values("pushInsteadOf")].concat() {
+                    urls.extend(
+                        written
+                            .iter()
+                            .filter_map(|url| Some(format!("{base}{}", url.strip_prefix(&short.to_string())?))),
+                    );
+                }
+            }
+        }
+        urls
+    }
+
     /// Present or not, and with their links unresolved.
     pub fn control_paths(&self, home: &Path) -> Vec<PathBuf> {
         let entry = self.work_tree.join(".git");

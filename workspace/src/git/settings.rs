@@ -37,14 +37,7 @@ pub struct GitSettings {
 impl GitSettings {
     /// `is_planted` tells a path that a sandbox could have written. No file is copied in on such a one's word.
     pub fn of_user(workspace: &Workspace, home: &Path, is_planted: &dyn Fn(&Path) -> bool) -> Result<Self, Error> {
-        let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let folder = variable("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("git");
-        let mut files = vec![variable("GIT_CONFIG_SYSTEM").unwrap_or_else(|| "/etc/gitconfig".into())];
-        files.extend(
-            variable("GIT_CONFIG_GLOBAL")
-                .map_or_else(|| vec![folder.join("config"), home.join(".gitconfig")], |own| vec![own]),
-        );
-
+        let (folder, files) = (user_folder(home), user_files(home));
         let mut settings = Self::default();
         let mut lists =
             [("core.excludesFile", folder.join("ignore")), ("core.attributesFile", folder.join("attributes"))];
@@ -67,6 +60,20 @@ impl GitSettings {
             lists.map(|(_, path)| content(&path).filter(|_| !is_planted(&path)).unwrap_or_default());
         Ok(settings)
     }
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+fn user_folder(home: &Path) -> PathBuf {
+    variable("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("git")
+}
+
+pub fn user_files(home: &Path) -> Vec<PathBuf> {
+    let usual = || vec![user_folder(home).join("config"), home.join(".gitconfig")];
+    let system = variable("GIT_CONFIG_SYSTEM").unwrap_or_else(|| "/etc/gitconfig".into());
+    [vec![system], variable("GIT_CONFIG_GLOBAL").map_or_else(usual, |own| vec![own])].concat()
 }
 
 /// As for git itself, a file that is missing or behind a dangling link says nothing.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ledger::{Event, Facts, Ledger, Origin, Proposal, Proposals, Reviewed, StoreError};
-use policy::{Authority, Decision, Rules};
+use policy::{Authority, Bounds, Decision, Rules};
 use profiles::{Hosts, Review};
 use serde_json::Value;
 use tokio::sync::{RwLock, Semaphore, oneshot};
@@ -39,6 +39,7 @@ pub trait Office: Send + Sync {
 pub struct Terms {
     pub hosts: Hosts,
     pub rules: Rules,
+    pub bounds: Bounds,
     pub review: Review,
     /// The profile's `[credentials]`.
     pub scopes: Value,
@@ -79,6 +80,9 @@ impl Desk {
         let (review, actor) = (&self.settings.review, &self.judge.actor);
         let authority = Authority::over(&decision.action, review, &actor.user)
             .ok_or("the profile names nobody who may approve it\nAdd an entry for it to `authority` under [review].")?;
+        if decision.asked().any(|action| Authority::over(action, review, &actor.user).as_ref() != Some(&authority)) {
+            return Err("its parts need different reviewers\nSend each part on its own.".into());
+        }
         Ok(Facts {
             session: actor.session.clone(),
             requester: actor.user.clone(),

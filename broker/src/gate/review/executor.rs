@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use http::header::{IF_MATCH, IF_NONE_MATCH};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use ledger::{Facts, Payload, Proposal, ProposalState, Step};
-use policy::{Authority, Call, Decision, Proof, Verdict};
+use ledger::{Facts, Form, Payload, Proposal, ProposalState, Step};
+use policy::{Authority, Bounds, Call, Decision, Proof, Verdict};
 use profiles::Review;
 use serde_json::Value;
 
 use super::outcome::{Approved, Claim};
-use super::payload::Replay;
+use super::payload::{Replay, at_stake};
 use super::{Desk, Office, Terms, delivery, desk, target};
 use crate::gate::request::fields_of;
-use crate::gate::{Gate, reply};
+use crate::gate::{Gate, push, reply};
 
 pub(super) enum Hitch {
     /// What was approved is no longer so.
@@ -75,12 +75,14 @@ async fn check_and_claim(
     let (Gate { desk, judge, .. }, facts) = (gate.as_ref(), &proposal.facts);
     // This session's own grant, and then the one that it would get today.
     let (endpoint, mut replay) = Replay::of(gate, facts.method.as_deref(), &payload).map_err(Changed)?;
-    let call = replay.call(gate, &endpoint, false).await;
+    // A push names its commits, and the server checks the old ones. The other forms have just been derived.
+    let deeds = if facts.form == Form::Network { Vec::new() } else { payload.deeds.clone() };
+    let call = replay.call(gate, &endpoint, deeds).await;
     let own = judge.decide(&call).await;
     if own.rule == "decision-point-failed" {
         return Err(Unclear(own.why));
     }
-    check_decision(facts, &call, &own, &desk.settings.scopes).map_err(Changed)?;
+    check_decision(facts, &call, &own, &desk.settings.scopes, &gate.bounds).map_err(Changed)?;
     let mut again = Call { grant: endpoint.call(&today.hosts).grant, ..call.clone() };
     if today.rules.needs_body(&again) {
         match fields_of(&replay.request, &payload.body) {
@@ -88,10 +90,10 @@ async fn check_and_claim(
             Err(finding) => again.finding = Some(finding),
         }
     }
-    check_decision(facts, &again, &today.rules.decide(&again), &today.scopes).map_err(Changed)?;
+    check_decision(facts, &again, &today.rules.decide(&again), &today.scopes, &today.bounds).map_err(Changed)?;
 
     // A mint that fails must not spend the approval.
-    if let Some(slot) = call.credential().and_then(|name| gate.wallet.slots().get(name)) {
+    if let Some(slot) = gate.slot(&call) {
         slot.ready().await.map_err(|problem| Unclear(format!("its credential cannot be minted: {problem}")))?;
     }
     if let Some(before) = &facts.observed {
@@ -104,7 +106,14 @@ async fn check_and_claim(
     let (own, id, session) = (Arc::clone(desk), proposal.id.clone(), judge.actor.session.clone());
     let claim = desk::aside(move || Claim::take(&own, &id, &session)).await.map_err(Unclear)?;
     match judge.authorize_approved(&call, &claim) {
-        Ok(permit) => Ok(Approved { gate: Arc::clone(gate), origin: call.origin(), claim, permit, replay }),
+        Ok(permit) => Ok(Approved {
+            gate: Arc::clone(gate),
+            origin: call.origin(),
+            claim,
+            permit,
+            replay,
+            push: push::stored(facts, &payload),
+        }),
         Err(refusal) => {
             claim.settle(ProposalState::Failed, "it was not sent, because that could not be recorded").await;
             Err(Unclear(reply::text_of(&refusal)))
@@ -145,14 +154,23 @@ pub(super) fn check_rules(facts: &Facts, decision: &Decision) -> Result<(), Stri
     }
 }
 
-fn check_decision(facts: &Facts, call: &Call<'_>, decision: &Decision, scopes: &Value) -> Result<(), String> {
+fn check_decision(
+    facts: &Facts,
+    call: &Call<'_>,
+    decision: &Decision,
+    scopes: &Value,
+    bounds: &Bounds,
+) -> Result<(), String> {
     check_rules(facts, decision)?;
     match call.route_and_state().and_then(|(_, path)| Some(call.origin() + &path?)) {
-        _ if decision.action != facts.action => {
+        _ if at_stake(&call.deeds) != facts.at_stake => Err("its target has changed since the reviewer saw it".into()),
+        _ if decision.asked().all(|action| *action != facts.action)
+            && decision.others.iter().all(|other| other.action != facts.action) =>
+        {
             Err("the profile now gives it another verb, kind, environment or reversibility".into())
         }
-        _ if delivery(call, scopes) != facts.delivery => {
-            Err("the profile now gives its host another address or credential".into())
+        _ if delivery(call, scopes, bounds) != facts.delivery => {
+            Err("the profile now gives its host another address or credential, or other bounds".into())
         }
         state_url if state_url.as_ref() != facts.observed.as_ref().map(|seen| &seen.url) => {
             Err("its route now has another `state`".into())

@@ -15,6 +15,8 @@ use crate::{Door, Notice};
 /// The proposal holds the only copy of an edit that was set aside.
 const EDITS_WAIT_AT_LEAST: Duration = Duration::from_hours(30 * 24);
 
+const CHANGED: &str = "what is at stake has changed";
+
 pub struct Inquiry {
     pub local: Local,
     pub form: Form,
@@ -64,7 +66,7 @@ impl Door {
         if proposal.state == Approved && is_waiting() {
             let is_same = |_: &Payload| match at_stake() == proposal.facts.at_stake {
                 true => Ok(()),
-                false => Err("what it would destroy has changed".into()),
+                false => Err(CHANGED.into()),
             };
             let Err(problem) = self.carry_out(&id, is_same, |_| Ok("it was let through".into())) else { return Ok(()) };
             proposal = self.gate.desk.get_here(&id).map_err(deny)?;
@@ -73,7 +75,10 @@ impl Door {
             }
         }
         let Proposal { facts, state, .. } = &proposal;
-        let safe_way = decision.remedy.replace(next_step(&proposal)).filter(|_| facts.at_stake.is_some());
+        let safe_way = decision
+            .remedy
+            .replace(next_step(&proposal))
+            .filter(|_| facts.at_stake.is_some() && facts.form != Form::Tool);
         if state.has_ended() {
             self.notice(decision.clone());
         }
@@ -153,7 +158,7 @@ impl Door {
         let pending_for = desk.settings.review.pending_for().max(least);
         desk.run_here(|store| match store.propose(facts.clone(), &payload, pending_for)? {
             Proposed::Known(old) if old.facts.at_stake != facts.at_stake && old.state.may_become(Stale) => {
-                store.advance(&old.id, old.state, Step::noting(Stale, "what it would destroy has changed"))?;
+                store.advance(&old.id, old.state, Step::noting(Stale, CHANGED))?;
                 store.propose(facts, &payload, pending_for)
             }
             proposed => Ok(proposed),

@@ -15,8 +15,8 @@ mod target;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use ledger::{Delivery, Facts, Form, Payload, Proposal, ProposalState, Proposed};
-use policy::{Action, Call, Decision, word};
+use ledger::{Delivery, Facts, Form, Proposal, ProposalState, Proposed};
+use policy::{Action, Bounds, Call, Decision, Deed, word};
 use serde_json::Value;
 use tokio::io::Interest;
 
@@ -24,15 +24,17 @@ pub use self::desk::{Desk, Office, ReviewSettings, Terms};
 pub use self::inside::{OWN_HOST, answer_inside};
 pub use self::local::Inquiry;
 use self::outcome::Approved;
-pub use self::outcome::{Claim, execute};
-pub use self::payload::{Asked, STATEMENT_HEADERS};
+pub use self::outcome::{Claim, Leave, execute};
+pub use self::payload::{Asked, Replay, STATEMENT_HEADERS, STORED};
 pub use self::target::check_destination;
 use super::{Dialled, Gate};
 use crate::Notice;
-use crate::permit::Refusal;
+use crate::permit::{Refusal, Ruled};
 
 /// Decisions come from other processes, and the store is all that they share.
 const POLL: Duration = Duration::from_millis(20);
+
+const MOST_DEEDS_NAMED: usize = 4;
 
 /// Says whether a call is still being held.
 pub struct Hold(Weak<()>);
@@ -43,16 +45,32 @@ impl Hold {
     }
 }
 
+/// For a call that its own protocol carries out. `asked` is awaited only if a rule asks.
+pub async fn obtain(
+    gate: &Arc<Gate>,
+    dialled: &Dialled,
+    call: &Call<'_>,
+    asked: impl Future<Output = Asked>,
+) -> Result<Leave, Refusal> {
+    match gate.judge.authorize(call).await? {
+        Ruled::Permitted(permit) => Ok(Leave { permit, claim: None }),
+        Ruled::NeedsReview(decision) => {
+            Box::pin(async { seek(gate, dialled, call, decision, asked.await).await }).await.map(Leave::from)
+        }
+    }
+}
+
 pub async fn seek(
     gate: &Arc<Gate>,
     dialled: &Dialled,
     call: &Call<'_>,
     mut decision: Decision,
-    Asked { payload, statement }: Asked,
+    mut asked: Asked,
 ) -> Result<Approved, Refusal> {
+    let statement = asked.statement.take();
     let (Gate { judge, desk, .. }, action) = (gate.as_ref(), decision.action.clone());
     let deny = |problem: String| judge.refuse(call, review_failed(&problem, &action));
-    let (mut proposal, is_new) = propose(gate, call, &decision, payload).await.map_err(deny)?;
+    let (mut proposal, is_new) = propose(gate, call, &decision, asked).await.map_err(deny)?;
     let id = proposal.id.clone();
     decision.remedy = Some(format!("It needs {}.", proposal.facts.authority));
     judge.record(call, decision.clone(), Some(&id))?;
@@ -96,11 +114,16 @@ async fn propose(
     gate: &Gate,
     call: &Call<'_>,
     decision: &Decision,
-    mut payload: Payload,
+    mut asked: Asked,
 ) -> Result<(Proposal, bool), String> {
     let (desk, actor, action) = (&gate.desk, &gate.judge.actor, &decision.action);
     let (review, method) = (&desk.settings.review, call.http.as_ref().map(|http| http.method.clone()));
-    let digest = payload::digest_of_call(method.as_deref(), &payload);
+    // A protocol may have added evidence of its own.
+    if asked.payload.deeds.is_empty() {
+        asked.payload.deeds.clone_from(&call.deeds);
+    }
+    let digest = payload::digest_of_call(method.as_deref(), &asked);
+    let Asked { mut payload, form, .. } = asked;
     let (same, workspace, session) = (digest.clone(), actor.workspace.clone(), actor.session.clone());
     if let Some(mut known) = desk.run(move |store| store.repeat(&same, &workspace, &session)).await? {
         // With no verdict from the destination, it stays unknown.
@@ -122,13 +145,16 @@ async fn propose(
     let (observed, text) = observed.unzip();
     payload.observed = text;
     let usual_effect = || match &method {
+        _ if !call.deeds.is_empty() => effect_of(&call.deeds),
         Some(method) => format!("{}: one {method} request to {}", word(action.verb), call.host),
         None => format!("one connection to {}, which can carry anything", call.host),
     };
     let facts = Facts {
         effect: route.and_then(|route| route.effect.clone()).unwrap_or_else(usual_effect),
         method,
-        delivery: delivery(call, &desk.settings.scopes),
+        form,
+        at_stake: payload::at_stake(&call.deeds),
+        delivery: delivery(call, &desk.settings.scopes, &gate.bounds),
         observed,
         idempotency: route.and_then(|route| route.idempotency.clone()).map(|header| (header, String::new())),
         ..facts
@@ -140,11 +166,18 @@ async fn propose(
     })
 }
 
-fn delivery(call: &Call<'_>, scopes: &Value) -> Delivery {
+fn effect_of(deeds: &[Deed]) -> String {
+    let more = deeds.len().checked_sub(MOST_DEEDS_NAMED + 1).map(|more| format!("and {} more", more + 1));
+    deeds.iter().take(MOST_DEEDS_NAMED).map(Deed::summary).chain(more).collect::<Vec<_>>().join("; ")
+}
+
+fn delivery(call: &Call<'_>, scopes: &Value, bounds: &Bounds) -> Delivery {
+    let bounds = || serde_json::json!([bounds.summary(), call.grant.map(|(_, host)| &host.mcp)]).to_string();
     Delivery {
         address: call.grant.and_then(|(_, host)| host.address).map(|address| address.to_string()),
         credential: call.credential().map(str::to_owned),
         scope: call.credential().map(|name| scopes[name].clone()),
+        bounds: (!call.deeds.is_empty()).then(|| ledger::digest(bounds().as_bytes())),
     }
 }
 
@@ -181,10 +214,12 @@ fn next_step(proposal: &Proposal) -> String {
     use ProposalState::*;
     let Proposal { id, state, facts, .. } = proposal;
     let comment = proposal.remark().map(|text| format!(" ({text})")).unwrap_or_default();
-    let (again, noun) = if facts.form == Form::Network {
-        ("send the same request", "request")
-    } else {
-        ("run the same command", "command")
+    let (again, noun) = match facts.form {
+        Form::Network => ("send the same request", "request"),
+        Form::Push => ("push the same commits", "push"),
+        Form::Statement => ("run the same statement", "statement"),
+        Form::Tool => ("make the same call", "call"),
+        Form::Command | Form::Secret | Form::Edit => ("run the same command", "command"),
     };
     match state {
         Pending | Approved => format!(

@@ -1,26 +1,30 @@
 //! Spends an approval, and records what came of it. Where that is not known, it says so.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, SEC_WEBSOCKET_KEY};
 use http::request::Parts;
-use http::{Response, StatusCode, Version};
+use http::{Request, Response, StatusCode, Version};
+use hyper::body::Body as _;
 use ledger::ProposalState::{self, Done, Executing, Failed, Stale, Unknown};
 use ledger::Step;
+use policy::Action;
+use policy::git::wire::Push;
 use tokio::sync::OwnedRwLockReadGuard;
 
 use super::payload::Replay;
 use super::{Desk, executor};
-use crate::gate::body::Body;
+use crate::gate::body::{Body, Upload};
 use crate::gate::forward::{Fault, forward};
-use crate::gate::{Dialled, Gate, reply};
+use crate::gate::{Dialled, Gate, push, reply};
 use crate::permit::Permit;
-use crate::upstream::{DialError, Duplex};
 
 /// The sole right to carry out one proposal. If it is dropped unsettled, the outcome is unknown.
 pub struct Claim {
     desk: Arc<Desk>,
     id: String,
+    action: Action,
     outcome: Option<(ProposalState, String)>,
     _under_way: OwnedRwLockReadGuard<()>,
 }
@@ -29,10 +33,15 @@ impl Claim {
     /// It is on disk before this returns, and of those who race for it only one succeeds.
     pub(super) fn take(desk: &Arc<Desk>, id: &str, session: &str) -> Result<Self, String> {
         let _under_way = Arc::clone(&desk.under_way).try_read_owned().map_err(|_| "the session is ending")?;
+        let action = desk.get_here(id)?.facts.action;
         let step = Step { executor: Some(session.into()), ..Step::to(Executing) };
         desk.run_here(|store| store.advance(id, ProposalState::Approved, step))?;
-        let claim = Self { desk: Arc::clone(desk), id: id.to_owned(), outcome: None, _under_way };
+        let claim = Self { desk: Arc::clone(desk), id: id.to_owned(), action, outcome: None, _under_way };
         desk.get_here(id).map(|_| claim)
+    }
+
+    pub fn action(&self) -> Action {
+        self.action.clone()
     }
 
     pub fn id(&self) -> &str {
@@ -65,6 +74,32 @@ pub struct Approved {
     pub(super) claim: Claim,
     pub(super) permit: Permit,
     pub(super) replay: Replay,
+    pub(super) push: Option<Push>,
+}
+
+/// A permit, and the approval behind it if there is one.
+pub struct Leave {
+    pub permit: Permit,
+    pub(super) claim: Option<Claim>,
+}
+
+impl From<Approved> for Leave {
+    fn from(Approved { permit, claim, .. }: Approved) -> Self {
+        Self { permit, claim: Some(claim) }
+    }
+}
+
+impl Leave {
+    pub fn is_approved(&self) -> bool {
+        self.claim.is_some()
+    }
+
+    /// Without this, the outcome of an approval is unknown.
+    pub async fn settle(&mut self, state: ProposalState, note: &str) {
+        if let Some(claim) = self.claim.take() {
+            claim.settle(state, note).await;
+        }
+    }
 }
 
 impl Approved {
@@ -77,29 +112,46 @@ impl Approved {
         {
             *stored = own.clone();
         }
-        // A client that hangs up must not cost the outcome.
-        tokio::spawn(self.send(Some(connection)))
-            .await
-            .unwrap_or_else(|error| Err(Fault::Unanswered(error.to_string())))
+        self.send_aside(connection).await
     }
 
-    pub async fn dial(self) -> (Result<Box<dyn Duplex>, DialError>, Permit) {
-        let server = self.gate.upstream.dial(&self.permit).await;
-        match &server {
-            Ok(_) => self.claim.settle(Done, "connected").await,
-            Err(error) => self.claim.settle(Failed, &format!("not connected: {error}")).await,
-        }
-        (server, self.permit)
+    /// For a call whose bytes differ between tries. The client's own has the digest that was approved.
+    pub async fn send_in_place(
+        mut self,
+        request: Request<Upload>,
+        connection: Arc<Dialled>,
+    ) -> Result<Response<Body>, Fault> {
+        self.replay = Replay { request, buffered: None };
+        self.send_aside(connection).await
+    }
+
+    /// A client that hangs up must not cost the outcome.
+    async fn send_aside(self, connection: Arc<Dialled>) -> Result<Response<Body>, Fault> {
+        let sent = tokio::spawn(self.send(Some(connection))).await;
+        sent.unwrap_or_else(|error| Err(Fault::Unanswered(error.to_string())))
     }
 
     async fn send(self, connection: Option<Arc<Dialled>>) -> Result<Response<Body>, Fault> {
-        let Self { gate, origin, claim, permit, replay } = self;
-        let (id, patience) = (claim.id.clone(), gate.desk.settings.review.timeout());
-        let sent = forward(&gate, connection.as_ref(), permit, &origin, replay.request, replay.buffered);
+        let Self { gate, origin, claim, permit, replay, push } = self;
+        // A large push takes as long as it takes.
+        let is_large = replay.request.body().size_hint().exact().is_none();
+        let (id, patience) =
+            (claim.id.clone(), if is_large { Duration::MAX } else { gate.desk.settings.review.timeout() });
+        let sent = async {
+            let response =
+                forward(&gate, connection.as_ref(), permit, &origin, replay.request, replay.buffered).await?;
+            let outcome = (state_after(response.status()), format!("the server said {}", response.status()));
+            match push.filter(|_| outcome.0 == Done) {
+                Some(push) => push::read_report(&push, response)
+                    .await
+                    .map(|(response, report)| (response, push::outcome(&push, &report))),
+                None => Ok((response, outcome)),
+            }
+        };
         let too_slow = |_| Err(Fault::Unanswered(format!("no answer in {}", humantime::format_duration(patience))));
         match tokio::time::timeout(patience, sent).await.unwrap_or_else(too_slow) {
-            Ok(mut response) => {
-                claim.settle(state_after(response.status()), &format!("the server said {}", response.status())).await;
+            Ok((mut response, (state, note))) => {
+                claim.settle(state, &note).await;
                 reply::mark(&mut response, reply::PROPOSAL, &id);
                 Ok(response)
             }

@@ -1,16 +1,14 @@
 //! Takes a request down for a proposal, and makes a request of that again. What is stored is what is sent.
 
-use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, EXPECT, HOST};
 use http::{HeaderMap, HeaderName, Request};
-use ledger::{Payload, Statement};
-use policy::{Call, Finding};
+use ledger::{Form, Payload, Statement};
+use policy::{Call, Deed, Finding};
 
 use super::inside;
 use crate::credentials::PLACEHOLDER_KEY_ID;
-use crate::gate::body::{Buffered, Limit, Upload};
-use crate::gate::forward::keep_end_to_end;
-use crate::gate::request::{derive, examine};
+use crate::gate::body::{Buffered, Limit, Upload, whole};
+use crate::gate::lookup::lasting_headers;
+use crate::gate::request::{derive, examine, read_for_rules, screen};
 use crate::gate::{Endpoint, Gate};
 
 pub const STORED: Limit = Limit {
@@ -31,12 +29,15 @@ pub static STATEMENT_HEADERS: [HeaderName; 4] = [
 const CHANGING: &[&str] = &[
     "date", "x-amz-date", "x-ms-date", "user-agent", "content-length", "sec-websocket-key", "idempotency-key",
     "x-request-id", "x-correlation-id", "x-ms-client-request-id", "amz-sdk-", "x-stainless-", "x-goog-api-client",
-    "traceparent", "tracestate", "baggage", "sentry-trace", "x-amzn-trace-id",
+    "traceparent", "tracestate", "baggage", "sentry-trace", "x-amzn-trace-id", "mcp-session-id",
 ];
 
 pub struct Asked {
     pub payload: Payload,
     pub statement: Option<Statement>,
+    pub form: Form,
+    /// What makes it the same call as another, where its bytes differ between tries.
+    pub gist: Option<String>,
 }
 
 impl Asked {
@@ -50,22 +51,24 @@ impl Asked {
             Some(buffered) => buffered,
             None => Buffered::read(request.body_mut(), STORED).await?,
         };
-        let statement = statement_in(request.headers()).map_err(Finding::Malformed)?;
-        let mut headers = request.headers().clone();
-        keep_end_to_end(&mut headers);
-        // The reply may go to another client than this one.
-        [HOST, EXPECT, ACCEPT_ENCODING].iter().for_each(|name| drop(headers.remove(name)));
-        let headers =
-            headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
-        let url = format!("{origin}{}", request.uri().path_and_query().map_or("/", |target| target.as_str()));
-        Ok(Self {
-            payload: Payload { url, headers: headers.collect(), body: body.bytes.to_vec(), ..Payload::default() },
-            statement,
-        })
+        Self::of(request, body.bytes.to_vec(), origin)
     }
 
-    pub fn connection(call: &Call<'_>) -> Self {
-        Self { payload: Payload { url: call.action().resource, ..Payload::default() }, statement: None }
+    pub fn of<B>(request: &Request<B>, body: Vec<u8>, origin: &str) -> Result<Self, Finding> {
+        let statement = statement_in(request.headers()).map_err(Finding::Malformed)?;
+        let url = format!("{origin}{}", request.uri().path_and_query().map_or("/", |target| target.as_str()));
+        let payload = Payload { url, headers: lasting_headers(request.headers()), body, ..Payload::default() };
+        Ok(Self { payload, statement, form: Form::Network, gist: None })
+    }
+
+    /// For what a client does on a connection that it holds open.
+    pub fn held(form: Form, url: String, body: Vec<u8>) -> Self {
+        Self {
+            payload: Payload { url, body, needs_client: true, ..Payload::default() },
+            statement: None,
+            form,
+            gist: None,
+        }
     }
 }
 
@@ -77,15 +80,25 @@ fn statement_in(headers: &HeaderMap) -> Result<Option<Statement>, String> {
 }
 
 /// Equal for identical retries.
-pub fn digest_of_call(method: Option<&str>, Payload { url, headers, body, .. }: &Payload) -> String {
+pub fn digest_of_call(method: Option<&str>, Asked { payload, gist, form, .. }: &Asked) -> String {
+    let (Payload { url, headers, .. }, body) = (payload, gist.as_ref().map_or(&payload.body[..], String::as_bytes));
     let is_lasting = |(name, value): &&(String, String)| {
         let is_signature = name == "authorization" && value.contains(PLACEHOLDER_KEY_ID);
         !is_signature && !CHANGING.iter().any(|start| name.starts_with(start))
     };
     let mut headers: Vec<_> = headers.iter().filter(is_lasting).collect();
     headers.sort_by_key(|(name, _)| name);
-    let parts = [serde_json::json!([method, url, ledger::digest(body)]), serde_json::json!(headers)];
+    // These are not derived again, so an approval must be of the same ones.
+    let deeds = (*form == Form::Tool).then(|| at_stake(&payload.deeds));
+    let parts = [serde_json::json!([method, url, ledger::digest(body)]), serde_json::json!([headers, deeds])];
     parts.map(|part| ledger::digest(part.to_string().as_bytes())).concat()
+}
+
+/// What the deeds are, and what they rest on.
+pub fn at_stake(deeds: &[Deed]) -> Option<String> {
+    let parts: Vec<_> =
+        deeds.iter().map(|deed| (&deed.action.resource, &deed.operation, &deed.finding, &deed.state)).collect();
+    (!deeds.is_empty()).then(|| ledger::digest(serde_json::json!(parts).to_string().as_bytes()))
 }
 
 /// A request that the gate makes itself. It takes the same road as a client's.
@@ -101,18 +114,29 @@ impl Replay {
         let request = Request::builder().method(method.unwrap_or("GET")).uri(&payload.url);
         let request =
             payload.headers.iter().fold(request, |request, (name, value)| request.header(name, value.as_bytes()));
-        let request = request.body(Upload::stored(Bytes::copy_from_slice(&payload.body)));
+        let request = request.body(Upload::stored(whole(payload.body.clone())));
         let request = request.map_err(|cause| format!("{} is not a request: {cause}", ledger::mask(&payload.url)))?;
         Ok((Endpoint::of(request.uri(), &gate.hosts)?, Self { request, buffered: None }))
     }
 
-    pub async fn call<'a>(&mut self, gate: &'a Gate, endpoint: &'a Endpoint, reads_state: bool) -> Call<'a> {
-        let mut call = endpoint.call(&gate.hosts);
+    /// With no `deeds`, they are derived anew.
+    pub async fn call<'a>(&mut self, gate: &'a Gate, endpoint: &'a Endpoint, deeds: Vec<Deed>) -> Call<'a> {
+        let mut call = Call { deeds, ..endpoint.call(&gate.hosts) };
         if endpoint.is_http {
             derive(&self.request, &mut call);
-            call.http.iter_mut().for_each(|http| http.reads_state = reads_state);
             self.buffered = examine(gate, &mut self.request, &mut call).await;
         }
+        call
+    }
+
+    pub async fn own_read<'a>(&mut self, gate: &'a Gate, endpoint: &'a Endpoint) -> Call<'a> {
+        let (mut call, Self { request, buffered }) = (endpoint.call(&gate.hosts), self);
+        derive(request, &mut call);
+        call.http.iter_mut().for_each(|http| http.reads_state = true);
+        call.finding = match screen(gate, request, &call, buffered).await {
+            Ok(()) => read_for_rules(gate, request, &mut call, buffered).await.err(),
+            Err(finding) => Some(finding),
+        };
         call
     }
 }

@@ -1,0 +1,95 @@
+//! Fetches what `policy` needs to tell a request's deeds, and learns from the replies to those that are permitted.
+
+use http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
+use http::{HeaderMap, HeaderValue, Request, Response};
+use policy::{Answer, Call, Deed, Finding, Lesson, Lookup, Need, Subject};
+use profiles::Access;
+
+use super::Gate;
+use super::body::{Body, Buffered, LARGEST_BUFFERED_BODY, Limit, Upload, read_whole, whole};
+use super::forward::Fault;
+use super::lookup::{Reading, lasting_headers};
+
+/// One request to S3 can delete a thousand objects.
+const MOST_LOOKUPS: usize = 1024;
+const MOST_ANSWERED: usize = 32 << 20;
+
+const READ: Limit = Limit {
+    bytes: LARGEST_BUFFERED_BODY,
+    advice: "The gate must read this body to tell what it does, and its limit is 16 MiB. Send less at a time.",
+};
+
+pub async fn derive(
+    gate: &Gate,
+    request: &mut Request<Upload>,
+    call: &Call<'_>,
+    buffered: &mut Option<Buffered>,
+) -> Result<Vec<Deed>, Finding> {
+    let Some(http) = &call.http else { return Ok(Vec::new()) };
+    let mut answers = Vec::new();
+    loop {
+        let (headers, body) = (request.headers(), buffered.as_ref().map(|buffered| &buffered.bytes[..]));
+        let derived =
+            Subject { call, http, headers, body, answers: &answers, bounds: &gate.bounds, memory: &gate.memory }
+                .deeds();
+        match derived {
+            Ok(deeds) => return Ok(deeds),
+            Err(Need::Refusal(finding)) => return Err(finding),
+            Err(Need::Body) => *buffered = Some(Buffered::read(request.body_mut(), READ).await?),
+            Err(Need::Answer(_))
+                if answers.len() >= MOST_LOOKUPS
+                    || answers.iter().map(|(_, answer)| answer.body.len()).sum::<usize>() > MOST_ANSWERED =>
+            {
+                return Err(Finding::TooLarge(
+                    "The gate would have to read too much to tell what this does. Send less at a time.",
+                ));
+            }
+            Err(Need::Answer(lookup)) => {
+                let answer = look_up(gate, call, request.headers(), &lookup).await;
+                answers.push((lookup, answer.unwrap_or_default()));
+            }
+        }
+    }
+}
+
+async fn look_up(gate: &Gate, call: &Call<'_>, headers: &HeaderMap, lookup: &Lookup) -> Option<Answer> {
+    // A call that its host's entry refuses needs no more study. A tool may only read, though.
+    call.grant.filter(|(_, host)| call.is_routed() && (host.access == Access::Write || host.protocol.is_some()))?;
+    let (method, url, body) = (lookup.method.clone(), call.origin() + &lookup.target, lookup.body.clone().into());
+    let reading =
+        Reading { method, url, headers_of_call: &lasting_headers(headers), headers: &lookup.headers, body, most: 16 };
+    let (head, body) = reading.send(gate).await.inspect_err(|problem| gate.judge.failed(problem)).ok()?;
+    Some(Answer { status: head.status.as_u16(), etag: etag_in(&head.headers), body: body.into() })
+}
+
+pub fn etag_in(headers: &HeaderMap) -> Option<String> {
+    headers.get(ETAG).and_then(|tag| tag.to_str().ok()).map(str::to_owned)
+}
+
+/// Has the server itself check that the object is still absent, or still the session's. Returns its name.
+pub fn add_proof<'d>(headers: &mut HeaderMap, deeds: &'d [Deed]) -> Option<&'d str> {
+    deeds.iter().find_map(|deed| {
+        match deed.lesson.as_ref()? {
+            Lesson::Makes => headers.insert(IF_NONE_MATCH, HeaderValue::from_static("*")),
+            Lesson::Remakes(version) => headers.insert(IF_MATCH, version.parse().ok()?),
+            Lesson::Defines { .. } => return None,
+        };
+        Some(deed.action.resource.as_str())
+    })
+}
+
+/// A copy, and the end of an upload in parts, give the version in their body. With status 200 that may be an error.
+pub async fn note_made(gate: &Gate, resource: &str, response: Response<Body>) -> Result<Response<Body>, Fault> {
+    let (head, body) = response.into_parts();
+    let body = read_whole(body, 1 << 20).await.map_err(Fault::Unanswered)?;
+    let in_body = || {
+        let tag = str::from_utf8(&body).ok()?.split_once("<ETag>")?.1.split_once('<')?.0;
+        Some(tag.replace("&quot;", "\"").replace("&#34;", "\""))
+    };
+    let version = if body.is_empty() { etag_in(&head.headers) } else { in_body() };
+    version
+        .filter(|_| head.status.is_success())
+        .into_iter()
+        .for_each(|version| gate.memory.note_made(resource, version));
+    Ok(Response::from_parts(head, whole(body)))
+}

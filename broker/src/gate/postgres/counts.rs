@@ -1,0 +1,90 @@
+//! Tells a reviewer how many rows a statement would touch. It asks on a read-only connection of its own.
+
+use std::time::Duration;
+
+use policy::sql::{Count, Statement};
+use serde_json::Value;
+
+use super::login::{Login, Refused, receive, send};
+use super::statements::Query;
+use super::{Connection, wire};
+use crate::BoxError;
+use crate::permit::Permit;
+use crate::upstream::Duplex;
+
+const MOST_COUNTS: usize = 8;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The client's own transaction may hold a lock that the count would wait for.
+const LIMITS: &str = "SET statement_timeout = '3s'; SET lock_timeout = '500ms'";
+
+/// `values` are those of a Bind.
+pub async fn evidence(connection: &Connection<'_>, permit: &Permit, query: &Query, values: &[u8]) -> String {
+    let (parameters, length) = wire::parameters(values).unwrap_or_default();
+    let values = &values[..length];
+    let mut lines = vec![format!("As the user {}", connection.login.user)];
+    lines.extend(parameters.iter().enumerate().map(|(index, value)| format!("${} = {value:.1000}", index + 1)));
+    let counts: Vec<_> = query.statements.iter().flatten().flat_map(Statement::counts).collect();
+    let counted = async {
+        let mut login = Login { is_read_only: true, ..connection.login.clone() };
+        let mut server = login.open(connection.gate, permit, connection.entry, None).await?.stream;
+        answer(&mut server, wire::message(b'Q', &[LIMITS.as_bytes(), b"\0"])).await?;
+        for count in counts.iter().take(MOST_COUNTS) {
+            let rows = rows(&mut server, count, query, values).await;
+            lines.push(format!(
+                "{}: {}",
+                count.table,
+                rows.unwrap_or_else(|cause| format!("its rows could not be counted: {cause}"))
+            ));
+        }
+        Ok::<_, BoxError>(send(&mut server, wire::message(b'X', &[])).await?)
+    };
+    let unless_needless = async { if counts.is_empty() { Ok(()) } else { counted.await } };
+    let counted =
+        tokio::time::timeout(PATIENCE, unless_needless).await.unwrap_or_else(|_| Err("it took too long".into()));
+    lines.extend(counted.err().map(|cause| format!("The rows could not be counted: {cause}")));
+    lines.extend((counts.len() > MOST_COUNTS).then(|| format!("{} more are not counted", counts.len() - MOST_COUNTS)));
+    lines.join("\n")
+}
+
+async fn rows(server: &mut Box<dyn Duplex>, count: &Count, query: &Query, values: &[u8]) -> Result<String, BoxError> {
+    let (types, values) = if count.plan.is_some() { (&query.types[..], values) } else { (&[0; 2][..], &[0; 4][..]) };
+    let ask = |sql: &str| {
+        let parse = wire::message(b'P', &[b"\0", sql.as_bytes(), b"\0", types]);
+        [
+            parse,
+            wire::message(b'B', &[b"\0\0", values, b"\0\0"]),
+            wire::message(b'E', &[&[0; 5]]),
+            wire::message(b'S', &[]),
+        ]
+        .concat()
+    };
+    // A count leaves out the parameters that only SET uses, and then the server may not take it.
+    if let Some(exact) = &count.exact {
+        match (answer(server, ask(exact)).await, &count.plan) {
+            (Ok(rows), _) => return Ok(format!("{rows} rows, counted")),
+            (Err(cause), None) => return Err(cause),
+            (Err(_), Some(_)) => {}
+        }
+    }
+    let plan: Value = serde_json::from_str(&answer(server, ask(count.plan.as_deref().unwrap_or_default())).await?)?;
+    let inputs = plan[0]["Plan"]["Plans"].as_array().into_iter().flatten();
+    let rows =
+        inputs.filter(|input| input["Parent Relationship"] == "Outer").find_map(|input| input["Plan Rows"].as_f64());
+    Ok(format!("about {} rows, by the planner's estimate", rows.ok_or("its plan has no estimate")?))
+}
+
+/// The first value of the last row.
+async fn answer(server: &mut Box<dyn Duplex>, messages: Vec<u8>) -> Result<String, BoxError> {
+    send(server, messages).await?;
+    let mut answer = Ok(String::new());
+    loop {
+        match receive(server).await {
+            Ok((b'Z', _)) => return answer,
+            Ok((b'D', row)) => answer = Ok(String::from_utf8_lossy(row.get(6..).unwrap_or_default()).into()),
+            Ok(_) => {}
+            Err(error) if error.is::<Refused>() => answer = Err(error),
+            Err(error) => return Err(error),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! `stockade mcp`.
+
+use std::ffi::OsString;
+
+use anyhow::{Context as _, Result};
+use clap::Args;
+
+use super::GrantChoice;
+use crate::mcp::Pipes;
+use crate::output::command_line;
+use crate::session::{self, Request, advice};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    grants: GrantChoice,
+    /// Show a file or folder, read-only
+    #[arg(long, value_name = "PATH")]
+    read: Vec<String>,
+    /// Make a file, folder, device or socket writable
+    #[arg(long, value_name = "PATH")]
+    write: Vec<String>,
+    /// The server and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    server: Vec<OsString>,
+}
+
+pub fn run(Arguments { grants, read, write, server }: Arguments) -> Result<u8> {
+    let name = command_line(&server.iter().map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>());
+    let flags = profiles::Flags { read, write, ..grants.flags() };
+    let request =
+        Request { profiles: grants.profile.profiles, flags, command: server, learns: false, is_staged: false };
+    let (pipes, mut relay) = (Pipes::interpose().context("cannot take over standard input and output")?, None);
+    let ended =
+        session::run(request, |door, _, loaded| relay = Some(pipes.relay(door, name, loaded.profile.mcp.clone())))?;
+    relay.map(|relay| relay?.finish()).transpose().context("cannot relay the server's messages")?;
+    if ended.status != 0 {
+        advice::tell(&ended);
+    }
+    Ok(ended.status)
+}

@@ -1,0 +1,52 @@
+//! Remembers where the session has run `git push`, so that the gate can ask that repository for commits.
+//! The gate checks all that it gets, so a wrong guess here costs it only time.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::sync::{Arc, Mutex};
+
+use broker::{RunGit, SessionGit};
+use runtime::{Command, Prober};
+
+use super::lock;
+
+const MOST_REMEMBERED: usize = 4;
+
+/// It must give each object as it is stored, and fetch none.
+const SETTINGS: [(&str, &str); 2] = [("GIT_NO_REPLACE_OBJECTS", "1"), ("GIT_NO_LAZY_FETCH", "1")];
+
+pub struct Pushers {
+    prober: Arc<Prober>,
+    /// Newest first. Each is git, with the flags that come before a subcommand.
+    recent: Mutex<VecDeque<Command>>,
+    in_workspace: Command,
+}
+
+impl Pushers {
+    pub fn new(prober: Arc<Prober>, session: &Command) -> Self {
+        let in_workspace = Command { program: "git".into(), arguments: Vec::new(), ..session.clone() };
+        Self { prober, recent: Mutex::default(), in_workspace }
+    }
+
+    pub fn note(&self, git: Command) {
+        let mut recent = lock(&self.recent);
+        recent.retain(|known| (&known.directory, &known.arguments) != (&git.directory, &git.arguments));
+        recent.push_front(git);
+        recent.truncate(MOST_REMEMBERED);
+    }
+}
+
+impl SessionGit for Pushers {
+    fn repositories(&self) -> Vec<Box<RunGit>> {
+        let runner = |git: &Command| {
+            let (prober, git) = (Arc::clone(&self.prober), git.clone());
+            Box::new(move |arguments: &[&str], input: &[u8]| {
+                let mut git = git.clone();
+                git.arguments.extend(arguments.iter().map(OsString::from));
+                git.environment.splice(..0, SETTINGS.map(|(name, value)| (name.into(), value.into())));
+                prober.run(&git, input).map(|(_, output)| output).unwrap_or_default()
+            }) as Box<_>
+        };
+        lock(&self.recent).iter().chain([&self.in_workspace]).map(runner).collect()
+    }
+}

@@ -1,0 +1,214 @@
+//! Stands between an MCP client and a server's standard streams. Each message is one line, and is judged.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use broker::{Door, Inquiry};
+use ledger::Form;
+use nix::unistd::{dup2_stdin, dup2_stdout};
+use policy::mcp::{self, LARGEST_MESSAGE, Message, Server};
+use policy::{Deed, Local};
+use profiles::{Environment, Mcp};
+use serde_json::Value;
+
+use crate::guard::lock;
+use crate::output::framed;
+
+const OWN_ID: &str = "stockade-tools-";
+const PATIENCE: Duration = Duration::from_secs(60);
+const MOST_CALLS: usize = 256;
+
+/// The client's own streams, and the far ends of those that the server gets in their place.
+pub struct Pipes {
+    client: (File, File),
+    server: (PipeReader, PipeWriter),
+}
+
+pub struct Relay(JoinHandle<()>);
+
+struct Between {
+    door: Door,
+    name: String,
+    settings: Mcp,
+    client: Mutex<File>,
+    /// It closes when the last call that the client made has been passed on.
+    server: Mutex<Option<PipeWriter>>,
+    lists_asked: AtomicU64,
+    /// Who waits for each of the gate's own requests, by its id.
+    lists: Mutex<HashMap<String, mpsc::Sender<Value>>>,
+    /// Whether the client still wants each call that is being judged, by its id.
+    calls: Mutex<HashMap<String, Arc<AtomicBool>>>,
+}
+
+impl Pipes {
+    /// A session that starts after this inherits the pipes, and never the client's streams.
+    pub fn interpose() -> io::Result<Self> {
+        let client =
+            (io::stdin().as_fd().try_clone_to_owned()?.into(), io::stdout().as_fd().try_clone_to_owned()?.into());
+        let ((input, to_server), (from_server, output)) = (io::pipe()?, io::pipe()?);
+        dup2_stdin(input).and_then(|()| dup2_stdout(output))?;
+        Ok(Self { client, server: (from_server, to_server) })
+    }
+
+    pub fn relay(self, door: Door, name: String, settings: Mcp) -> io::Result<Relay> {
+        let Self { client: (from_client, client), server: (from_server, server) } = self;
+        let (client, server, lists_asked, lists, calls) =
+            (client.into(), Some(server).into(), 0.into(), Mutex::default(), Mutex::default());
+        let between = Arc::new(Between { door, name, settings, client, server, lists_asked, lists, calls });
+        let own = Arc::clone(&between);
+        thread::Builder::new().spawn(move || own.read_client(from_client))?;
+        thread::Builder::new().spawn(move || between.read_server(from_server)).map(Relay)
+    }
+}
+
+impl Relay {
+    /// Passes on the server's last words.
+    pub fn finish(self) -> io::Result<()> {
+        dup2_stdout(File::options().write(true).open("/dev/null")?)?;
+        self.0.join().map_err(|_| io::Error::other("the relay crashed"))
+    }
+}
+
+impl Between {
+    fn read_client(&self, client: File) {
+        let (mut client, mut line) = (BufReader::new(client), Vec::new());
+        thread::scope(|scope| {
+            while client
+                .by_ref()
+                .take(LARGEST_MESSAGE as u64)
+                .read_until(b'\n', &mut line)
+                .is_ok_and(|length| length > 0)
+            {
+                let line = std::mem::take(&mut line);
+                let message = match line.len() < LARGEST_MESSAGE {
+                    true if line.trim_ascii().is_empty() => continue,
+                    true => Message::parse(&line),
+                    false => Err(client
+                        .skip_until(b'\n')
+                        .map_or_else(|cause| cause.to_string(), |_| "it is past the limit of 16 MiB".into())),
+                };
+                match message.and_then(|message| self.admit(message)) {
+                    Ok((message, None)) => self.judge(&message, &AtomicBool::new(true)),
+                    // A call may wait for a person, and the others should not wait with it.
+                    Ok((message, Some(is_wanted))) => drop(scope.spawn(move || {
+                        self.judge(&message, &is_wanted);
+                        lock(&self.calls).remove(&message.0["id"].to_string());
+                    })),
+                    Err(cause) => {
+                        let id = serde_json::from_slice::<Value>(&line).unwrap_or_default()["id"].clone();
+                        let refusal = self.door.turn_away(&self.local(self.server().unread(&cause)));
+                        self.tell_client(&mcp::error(&id, &framed(&refusal)));
+                    }
+                }
+            }
+        });
+        lock(&self.server).take();
+    }
+
+    /// With a flag for a call to a tool.
+    fn admit(&self, message: Message) -> Result<(Message, Option<Arc<AtomicBool>>), String> {
+        let (mut calls, id) = (lock(&self.calls), &message.0["id"]);
+        if message.method() == "notifications/cancelled" {
+            calls
+                .get(&message.0["params"]["requestId"].to_string())
+                .iter()
+                .for_each(|call| call.store(false, Ordering::Relaxed));
+        }
+        if id.as_str().is_some_and(|id| id.starts_with(OWN_ID)) {
+            return Err(format!("ids that start with {OWN_ID} are Stockade's"));
+        }
+        if message.tool().is_none() {
+            return Ok((message, None));
+        }
+        if calls.len() >= MOST_CALLS || calls.contains_key(&id.to_string()) {
+            return Err(format!("its id is in use, or {MOST_CALLS} calls are waiting already"));
+        }
+        let is_wanted = Arc::clone(calls.entry(id.to_string()).or_insert(AtomicBool::new(true).into()));
+        Ok((message, Some(is_wanted)))
+    }
+
+    fn server(&self) -> Server<'_> {
+        Server { name: &self.name, settings: &self.settings, memory: self.door.memory() }
+    }
+
+    fn local(&self, deed: Deed) -> Local {
+        Local::of_deed(deed, self.settings.environment.unwrap_or(Environment::Local))
+    }
+
+    fn judge(&self, message: &Message, is_wanted: &AtomicBool) {
+        let is_wanted = || is_wanted.load(Ordering::Relaxed);
+        let derive = || match message.tool() {
+            Some(_) => self
+                .server()
+                .call(message, self.list_tools(message).as_deref())
+                .unwrap_or_else(|cause| self.server().unread(&cause)),
+            None => self.server().other(message),
+        };
+        let (deed, at_stake) =
+            (derive(), |deed: &Deed| Some(ledger::digest(format!("{} {}", deed.finding, deed.state).as_bytes())));
+        let inquiry = Inquiry {
+            local: self.local(deed.clone()),
+            form: Form::Tool,
+            effect: format!("the server gets one call to {}", deed.operation),
+            call: format!("{} {}", self.name, message.summary()).into(),
+            evidence: deed.evidence.clone(),
+            at_stake: at_stake(&deed),
+            body: Vec::new(),
+        };
+        match self.door.authorize(inquiry, is_wanted, || at_stake(&derive())).and_then(|()| self.door.learn_from(&deed))
+        {
+            Ok(()) if is_wanted() => self.tell_server(&message.0),
+            Err(refusal) if is_wanted() && !message.0["id"].is_null() => {
+                self.tell_client(&message.refusal(&framed(&refusal)))
+            }
+            _ => {}
+        }
+    }
+
+    fn list_tools(&self, call: &Message) -> Option<Vec<Value>> {
+        let Ok(tools) = mcp::list_tools(|cursor| {
+            let (id, (sender, reply)) =
+                (format!("{OWN_ID}{}", self.lists_asked.fetch_add(1, Ordering::Relaxed)), mpsc::channel());
+            lock(&self.lists).insert(id.clone(), sender);
+            self.tell_server(&call.listing(&id, cursor));
+            let reply = reply.recv_timeout(PATIENCE).unwrap_or_default();
+            lock(&self.lists).remove(&id);
+            Ok::<_, Infallible>(reply)
+        });
+        tools
+    }
+
+    /// A line of any length passes, but only one within the limit can be a reply to Stockade.
+    fn read_server(&self, server: PipeReader) {
+        let (mut server, mut line) = (BufReader::new(server), Vec::new());
+        let mut next = |line: &mut Vec<u8>| {
+            line.clear();
+            server.by_ref().take(LARGEST_MESSAGE as u64).read_until(b'\n', line).is_ok_and(|length| length > 0)
+        };
+        while next(&mut line) {
+            let reply: Value = serde_json::from_slice(&line).unwrap_or_default();
+            if let Some(id) = reply["id"].as_str().filter(|id| id.starts_with(OWN_ID)) {
+                let _ = lock(&self.lists).get(id).map(|waiting| waiting.send(reply.clone()));
+                continue;
+            }
+            let mut client = lock(&self.client);
+            while client.write_all(&line).is_ok() && !line.ends_with(b"\n") && next(&mut line) {}
+        }
+    }
+
+    /// If it has ended, the session ends too.
+    fn tell_server(&self, message: &Value) {
+        let _ = lock(&self.server).as_mut().map(|server| server.write_all(format!("{message}\n").as_bytes()));
+    }
+
+    fn tell_client(&self, message: &Value) {
+        let _ = lock(&self.client).write_all(format!("{message}\n").as_bytes());
+    }
+}
