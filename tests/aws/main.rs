@@ -12,6 +12,7 @@ mod identity;
 mod minio;
 mod minting;
 mod mock;
+mod operations;
 mod s3;
 mod signing;
 

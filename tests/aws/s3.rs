@@ -45,7 +45,7 @@ fn the_credential_does_only_what_the_profile_allows() {
     let minio = Minio::start();
     minio.machine.write("report.txt", "all passed\n");
     minio.machine.inside(PROFILE, "aws s3 cp report.txt s3://builds/agent/").succeeds();
-    for mistake in ["aws s3 cp report.txt s3://builds/release/", "aws s3 rm s3://builds/agent/report.txt"] {
+    for mistake in ["aws s3 cp report.txt s3://builds/release/", "aws s3 ls s3://builds"] {
         minio.machine.inside(PROFILE, mistake).fails().says("AccessDenied");
     }
     assert_eq!(minio.keys(), ["agent/report.txt"]);
@@ -59,7 +59,11 @@ fn a_refusal_by_the_gate_is_readable_in_the_cli_s_own_error() {
     machine.inside(PROFILE, "aws s3 cp report.txt s3://builds/agent/first").succeeds();
     machine.write("builds.toml", machine.read("builds.toml").replace(r#""write""#, r#""read""#));
     // One for each form of error: S3's XML, the query services' XML, and JSON.
-    for call in ["s3 cp report.txt s3://builds/agent/second", "sts get-caller-identity", "dynamodb list-tables"] {
+    for call in [
+        "s3 cp report.txt s3://builds/agent/second",
+        "sns create-topic --name a",
+        "logs create-log-group --log-group-name a",
+    ] {
         machine.inside(PROFILE, &format!("aws {call} 2>error.txt")).fails();
         let error = machine.read("error.txt");
         assert!(error.contains("(StockadeRefused)") && error.contains("Rule: read-only-host"), "{error}");

@@ -6,7 +6,8 @@ use crate::mock::Mock;
 fn a_body_with_no_stated_hash_is_buffered_and_signed() {
     let mock = Mock::start();
     for form in ["--http1.1", "--http2", "--http1.1 -H 'Transfer-Encoding: chunked'"] {
-        let script = format!("service=lambda; call {form} -d hello 'https://store.test/f/a%3Ab%20c?z=1&a=%2F&flag'");
+        let script =
+            format!("service=execute-api; call {form} -d hello 'https://store.test/f/a%3Ab%20c?z=1&a=%2F&flag'");
         mock.inside(&script).succeeds().says("signed 5 bytes");
     }
 }
@@ -24,7 +25,7 @@ fn a_buffered_body_may_be_16_mib_and_no_more() {
     mock.machine.write("largest", vec![b'x'; 16 << 20]);
     mock.machine.write("larger", vec![b'x'; (16 << 20) + 1]);
     for form in ["--http1.1", "--http1.1 -H 'Transfer-Encoding: chunked'"] {
-        let put = |file| mock.inside(&format!("service=lambda; call {form} -T {file} https://store.test/"));
+        let put = |file| mock.inside(&format!("service=execute-api; call {form} -T {file} https://store.test/"));
         put("largest").succeeds().says("signed 16777216 bytes");
         put("larger").fails().says("413").says("16 MiB");
     }
@@ -55,7 +56,7 @@ fn a_foreign_or_absent_signature_is_refused() {
 fn a_form_that_cannot_be_signed_again_is_refused_by_name() {
     let mock = Mock::start();
     mock.inside("algorithm=AWS4-ECDSA-P256-SHA256; call https://store.test/a").fails().says("SigV4a");
-    let put = |form| mock.inside(&format!("call -H 'x-amz-content-sha256: {form}' -d x https://store.test/a"));
+    let put = |form| mock.inside(&format!("call -H 'x-amz-content-sha256: {form}' -X PUT -d x https://store.test/a"));
     put("STREAMING-AWS4-HMAC-SHA256-PAYLOAD").fails().says("turn payload signing off");
     assert_eq!(mock.store.connections(), 0);
     put("STREAMING-UNSIGNED-PAYLOAD-TRAILER").succeeds();
@@ -102,7 +103,7 @@ fn operations_that_return_credentials_count_as_reading_a_secret() {
         "aws sts get-session-token",
         "aws iam create-access-key",
         "aws ecr get-login-password",
-        "service=sts; call 'https://store.test/?Action=GetCallerIdentity' -d Action=AssumeRole",
+        "service=sts; call 'https://store.test/?Action=AssumeRole'",
         "service=s3; call -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' -d Action=AssumeRole https://store.test/",
         "service=s3express; call 'https://store.test/?session'",
     ] {

@@ -11,10 +11,14 @@ pub struct Daemon(Child);
 impl Daemon {
     /// Returns once curl succeeds with the arguments `health`.
     pub fn start(server: &mut Command, machine: &Machine, health: &[&str]) -> Self {
+        Self::start_until(server, || machine.command("curl").arg("-sf").args(health).finish().status == Some(0))
+    }
+
+    pub fn start_until(server: &mut Command, is_ready: impl Fn() -> bool) -> Self {
         let mut daemon = Self(server.spawn().expect("cannot start a server; scripts/test installs it"));
         wait_until("the server is ready", || {
             assert_eq!(daemon.0.try_wait().unwrap(), None, "{server:?} has stopped");
-            machine.command("curl").arg("-sf").args(health).finish().status == Some(0)
+            is_ready()
         });
         daemon
     }

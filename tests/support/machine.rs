@@ -118,6 +118,21 @@ impl Machine {
         records.into_iter().filter(|record| record["event"] == event && record["rule"] != "in-session").collect()
     }
 
+    /// As `review show --json` gives it.
+    pub fn latest_proposal(&self) -> Value {
+        let all = self.stockade(&["review", "list", "--all", "--json"]).finish().succeeds().json_lines();
+        let id = all.last().expect("nothing was proposed")["id"].as_str().unwrap();
+        self.stockade(&["review", "show", id, "--json"]).finish().succeeds().json_lines().remove(0)
+    }
+
+    /// `stockade review TASK`, for the latest proposal.
+    pub fn review_latest(&self, task: &str) -> Run {
+        let latest = self.latest_proposal();
+        let [id, digest] = ["id", "digest"].map(|name| latest[name].as_str().unwrap());
+        let digest = ["--digest", digest].into_iter().filter(|_| task == "approve");
+        self.stockade(&["review", task, id]).args(digest).finish()
+    }
+
     /// The latest session's decisions, each like `deny unlisted-host`.
     pub fn verdicts(&self) -> Vec<String> {
         let word = |value: &Value| value.as_str().unwrap().to_owned();

@@ -7,6 +7,7 @@
 #![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::panic)]
 
 mod daemon;
+mod gitea;
 mod live;
 mod machine;
 mod run;
@@ -14,6 +15,7 @@ mod server;
 mod terminal;
 
 pub use daemon::{Daemon, publish_identity};
+pub use gitea::{Gitea, NOBODY, start_gitea};
 pub use live::Live;
 pub use machine::{Machine, binary, past_the_watch};
 pub use run::{Finish, Run, wait_until};

@@ -1,0 +1,84 @@
+//! One target for each parser that reads a sandbox's bytes. None may panic, hang or grow without bound.
+
+mod git;
+mod requests;
+#[allow(dead_code)]
+#[path = "../../broker/src/gate/postgres/wire.rs"]
+mod wire;
+
+use std::collections::BTreeMap;
+
+use policy::sql::{self, Database, Tables};
+use serde_json::Value;
+
+pub struct Target {
+    pub name: &'static str,
+    /// Returns whether the input was taken for a sound one.
+    pub run: fn(&[u8]) -> bool,
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+pub const TARGETS: &[Target] = &[
+    Target { name: "push", run: git::push, seeds: git::pushes },
+    Target { name: "pack", run: git::pack, seeds: git::packs },
+    Target { name: "requests", run: requests::derive, seeds: requests::seeds },
+    Target { name: "sql", run: read_sql, seeds: statements },
+    Target {
+        name: "postgres",
+        run: read_messages,
+        seeds: || vec![wire::message(b'B', &[b"\0\0\0\x01\0\0\0\x01\0\0\0\x01a\0\0"])],
+    },
+];
+
+struct Blank;
+
+impl policy::Memory for Blank {
+    fn made(&self, _: &str) -> Option<String> {
+        Some(String::new())
+    }
+
+    fn register(&self, _: &str, _: &[Value]) -> Result<BTreeMap<String, Value>, String> {
+        Ok([("old".into(), Value::Null)].into())
+    }
+}
+
+fn read_sql(bytes: &[u8]) -> bool {
+    let Ok(statements) = sql::parse(&String::from_utf8_lossy(bytes)) else { return false };
+    let deeds = Database(String::new()).deeds(&statements, &mut Tables::default());
+    assert_eq!(deeds.is_empty(), statements.is_empty());
+    // A count must be one statement, or the gate itself would run the rest.
+    for text in
+        statements.iter().flat_map(sql::Statement::counts).flat_map(|count| count.exact.iter().chain(&count.plan))
+    {
+        assert!(sql::parse(text).is_ok_and(|parsed| parsed.len() == 1) || sql::parse(text).is_err(), "{text}");
+    }
+    true
+}
+
+fn statements() -> Vec<Vec<u8>> {
+    let rows = include_str!("../../policy/tests/statements.txt").lines().filter_map(|line| line.split_once(": "));
+    rows.filter(|(label, _)| *label != "unread" && !label.starts_with('#')).map(|(_, text)| text.into()).collect()
+}
+
+fn read_messages(bytes: &[u8]) -> bool {
+    let (mut buffer, mut has_values) = (bytes.into(), false);
+    while let Ok(Some((tag, length))) = wire::header(AsRef::as_ref(&buffer), 1 << 20)
+        && let Some(body) = wire::take(&mut buffer, length)
+    {
+        assert_eq!(wire::message(tag, &[&body]).len(), 5 + length);
+        let (mut rest, error) = (&body[..], wire::error("ERROR", &wire::text_of_error(&body)));
+        assert_eq!(wire::header(&error, usize::MAX).ok(), Some(Some((b'E', error.len() - 5))));
+        has_values |=
+            wire::string(&mut rest).and_then(|_| wire::string(&mut rest)).is_ok() && wire::parameters(rest).is_some();
+    }
+    has_values
+}
+
+#[test]
+fn each_seed_is_sound_so_that_fuzzing_starts_deep() {
+    for target in TARGETS {
+        for seed in (target.seeds)() {
+            assert!((target.run)(&seed), "{}: {}", target.name, String::from_utf8_lossy(&seed));
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! An HTTP request to a forge, to AWS or to an MCP server.
+//!
+//! The input is a method, a host and a target on one line, then headers, a blank line, the body, a NUL, and what
+//! the server answers to each of the gate's reads.
+
+use std::sync::LazyLock;
+
+use http::{HeaderMap, HeaderName};
+use policy::{Answer, Bounds, Call, Http, Need, RequestPath, Subject};
+use profiles::Profile;
+use serde_json::json;
+
+static PROFILE: LazyLock<Profile> = LazyLock::new(|| {
+    let hosts = json!({"forge.test": {}, "mcp.test": {"protocol": "mcp"}, "aws.test": {"environment": "staging", "credential": "c"}});
+    let profile =
+        json!({"hosts": hosts, "git": {"protected": ["main"]}, "files": {"guarded": ["guarded/"], "secret": [".env"]}});
+    serde_json::from_value(profile).expect("it is a profile")
+});
+
+pub fn bounds() -> &'static Bounds {
+    static BOUNDS: LazyLock<Bounds> = LazyLock::new(|| Bounds::new(&PROFILE, &["forge.test/a/b".into()]));
+    &BOUNDS
+}
+
+pub fn derive(bytes: &[u8]) -> bool {
+    count_deeds(&String::from_utf8_lossy(bytes)).is_some_and(|count| count > 0)
+}
+
+fn count_deeds(text: &str) -> Option<usize> {
+    let (head, rest) = text.split_once("\n\n")?;
+    let ((body, answer), mut lines) = (rest.split_once('\0').unwrap_or((rest, "")), head.lines());
+    let [method, host, target] = lines.next()?.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let (host, target): (_, http::Uri) = (host.parse().ok()?, target.parse().ok()?);
+    let header = |line: &str| {
+        line.split_once(": ").and_then(|(name, value)| Some((name.parse::<HeaderName>().ok()?, value.parse().ok()?)))
+    };
+    let headers: HeaderMap = lines.filter_map(header).collect();
+    let (path, query) = (RequestPath::parse(target.path()).ok()?, target.query().map(str::to_owned));
+    let http = &Http {
+        method: method.into(),
+        path,
+        query,
+        content_type: None,
+        upgrades: false,
+        body: None,
+        reads_state: false,
+    };
+    let (call, mut answers) =
+        (&Call { http: Some(http.clone()), ..Call::new(&host, 443, &PROFILE.hosts, true) }, Vec::new());
+    while answers.len() < 64 {
+        let subject = Subject {
+            call,
+            http,
+            headers: &headers,
+            body: Some(body.as_bytes()),
+            answers: &answers,
+            bounds: bounds(),
+            memory: &crate::Blank,
+        };
+        match subject.deeds() {
+            Err(Need::Answer(lookup)) => {
+                answers.push((lookup, Answer { status: 200, etag: None, body: answer.into() }))
+            }
+            derived => return derived.ok().map(|deeds| deeds.len()),
+        }
+    }
+    None
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let signed = |service| format!("authorization: AWS4-HMAC-SHA256 Credential=K/1/r/{service}/aws4_request");
+    let found = r#"{"default_branch":"main","base":{"ref":"b"},"files":[{"filename":"guarded/a"}],"data":{"node":{"nameWithOwner":"a/b"}}}"#;
+    let query = r#"mutation M($i: ID = \"R\") { ...F } fragment F on M { updateRefs(input: {repositoryId: $i, refUpdates: [{name: \"refs/heads/\\u0061\", afterOid: \"\"\"1\"\"\", force: true}]}) { x } }"#;
+    let tools = r#"data: {"id":"stockade-tools","result":{"tools":[{"name":"old","annotations":{}}]}}"#;
+    [
+        format!("PUT forge.test /repos/a/b/pulls/1/merge\n\n{{}}\0{found}"),
+        r#"POST forge.test /api/v1/repos/a/b/contents
+content-type: application/json
+
+{"branch":"t","files":[{"path":".env","content":"YQ==","from_path":"guarded/a"}]}"#.into(),
+        format!("POST forge.test /api/v4/projects/a%2Fb/repository/branches?branch=t&ref=u\n\n\0{found}"),
+        format!("POST forge.test /graphql\n\n{{\"query\":\"{query}\",\"variables\":{{}}}}\0{found}"),
+        "POST forge.test /a/b.git/info/lfs/objects/batch\n\n{\"operation\":\"upload\"}".into(),
+        "POST forge.test /a/b.git/git-receive-pack\n\n".into(),
+        format!("POST aws.test /b?delete\n{}\n\n<Delete><Object><Key>a&amp;b</Key></Object></Delete>", signed("s3")),
+        format!("PUT aws.test /b/k?acl\n{}\nx-amz-copy-source: b/j\n\n", signed("s3")),
+        format!("POST aws.test /\n{}\n\nAction=DeleteRole&RoleName=r", signed("iam")),
+        format!("POST aws.test /\n{}\nx-amz-target: D.ExecuteStatement\n\n{{\"Statement\":\"select\"}}", signed("dynamodb")),
+        format!("POST aws.test /1/functions/f/policy\n{}\n\n", signed("lambda")),
+        format!("POST mcp.test /mcp\n\n{{\"id\":1,\"method\":\"tools/call\",\"params\":{{\"name\":\"old\",\"arguments\":{{}}}}}}\0{tools}"),
+    ]
+    .map(String::into_bytes)
+    .into()
+}
