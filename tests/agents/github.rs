@@ -70,10 +70,12 @@ fn the_token_goes_to_each_host_in_its_own_form_and_stays_outside() {
 #[test]
 fn writing_takes_a_flag() {
     let scene = github();
+    scene.machine.outside("git init -q; git remote add origin https://github.com/team/tool.git");
     let push = format!("{CLONE}; git push origin HEAD:refs/heads/topic");
-    for (script, flag) in
-        [(&*push, "github.com=write"), ("curl -fsS -X POST https://api.github.com/repos", "api.github.com=write")]
-    {
+    for (script, flag) in [
+        (&*push, "github.com=write"),
+        ("curl -fsS -X POST https://api.github.com/repos/team/tool/pulls", "api.github.com=write"),
+    ] {
         scene.session(script).env("GH_TOKEN", KEY).finish().fails();
         assert_eq!(scene.machine.verdicts().last().unwrap(), "deny read-only-host");
         scene.session_with(&["--host", flag], script).env("GH_TOKEN", KEY).finish().succeeds();

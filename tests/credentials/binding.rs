@@ -75,6 +75,7 @@ fn a_host_that_cannot_prove_its_name_gets_nothing() {
 #[test]
 fn a_call_that_would_mint_a_further_credential_counts_as_reading_a_secret() {
     let scene = scene("");
+    scene.machine.outside("git init -q; git remote add origin https://api.test/team/tool.git");
     let minting = [
         "-X POST https://api.test/app/installations/7/access_tokens",
         "-X POST https://api.test/repos/team/tool/keys",
@@ -91,7 +92,8 @@ fn a_call_that_would_mint_a_further_credential_counts_as_reading_a_secret() {
         "-X POST https://api.test/api/v4/projects/1/triggers",
     ];
     assert_eq!(codes(&scene, &minting), "403 ".repeat(minting.len()));
-    assert_eq!(scene.machine.verdicts(), vec!["deny read-secret"; minting.len()]);
+    let verdicts = scene.machine.verdicts().into_iter().filter(|verdict| verdict != "allow read-state");
+    assert_eq!(Vec::from_iter(verdicts), vec!["deny read-secret"; minting.len()]);
     let action = &scene.machine.records("decision")[0]["action"];
     assert_eq!([&action["verb"], &action["kind"]], ["read", "secret"]);
     scene.stockade(&["explain", "--url", "POST https://api.test/user/keys"]).exits(1).says("read-secret");

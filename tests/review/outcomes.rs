@@ -16,7 +16,7 @@ fn a_lost_reply_leaves_unknown_and_blocks_a_repeat_until_a_person_resolves_it() 
         scene.session(RELEASE).current_dir(scene.machine.folder("../other")).finish().says("cannot be repeated");
         scene.run(&format!("{RELEASE} -H 'X-Other: 1'")).says("cannot be repeated");
         scene.review(&["execute", &id]).exits(1).says("is unknown");
-        scene.review(&["resolve", &id]).exits(1).says("no `state`");
+        scene.review(&["resolve", &id]).exits(1).says("no route with a `state`");
         assert_eq!((scene.server.seen().len(), scene.all().len()), (1, 1));
 
         scene.review(&["resolve", &id, "--failed", "--comment", "not in the list"]).succeeds();
