@@ -16,7 +16,8 @@ use nix::unistd::{dup2_stdin, dup2_stdout};
 use policy::mcp::{self, LARGEST_MESSAGE, Message, Server};
 use policy::{Deed, Local};
 use profiles::{Environment, Mcp};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::guard::lock;
 use crate::output::framed;
@@ -45,6 +46,30 @@ struct Between {
     lists: Mutex<HashMap<String, mpsc::Sender<Value>>>,
     /// Whether the client still wants each call that is being judged, by its id.
     calls: Mutex<HashMap<String, Arc<AtomicBool>>>,
+}
+
+/// As much of a faulty message as its client needs to find the answer.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Envelope {
+    id: Value,
+    method: String,
+}
+
+impl Envelope {
+    /// If `start` is no whole line, the rest of that is read from `client` and not kept.
+    fn of(start: &[u8], client: &mut impl BufRead) -> Self {
+        if start.ends_with(b"\n") {
+            return serde_json::from_slice(start).unwrap_or_default();
+        }
+        let found = Self::deserialize(&mut serde_json::Deserializer::from_reader(start.chain(&mut *client)));
+        let _ = client.skip_until(b'\n');
+        found.unwrap_or_default()
+    }
+
+    fn refusal(self, text: &str) -> Value {
+        Message(json!({"id": self.id, "method": self.method, "params": {"name": ""}})).refusal(text)
+    }
 }
 
 impl Pipes {
@@ -90,9 +115,7 @@ impl Between {
                 let message = match line.len() < LARGEST_MESSAGE {
                     true if line.trim_ascii().is_empty() => continue,
                     true => Message::parse(&line),
-                    false => Err(client
-                        .skip_until(b'\n')
-                        .map_or_else(|cause| cause.to_string(), |_| "it is past the limit of 16 MiB".into())),
+                    false => Err("it is past the limit of 16 MiB".into()),
                 };
                 match message.and_then(|message| self.admit(message)) {
                     Ok((message, None)) => self.judge(&message, &AtomicBool::new(true)),
@@ -102,9 +125,8 @@ impl Between {
                         lock(&self.calls).remove(&message.0["id"].to_string());
                     })),
                     Err(cause) => {
-                        let id = serde_json::from_slice::<Value>(&line).unwrap_or_default()["id"].clone();
-                        let refusal = self.door.turn_away(&self.local(self.server().unread(&cause)));
-                        self.tell_client(&mcp::error(&id, &framed(&refusal)));
+                        let refusal = framed(&self.door.turn_away(&self.local(self.server().unread(&cause))));
+                        self.tell_client(&Envelope::of(&line, &mut client).refusal(&refusal));
                     }
                 }
             }

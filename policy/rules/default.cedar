@@ -102,7 +102,7 @@ forbid (principal, action, resource)
 when { resource.environment == "production" && !resource.reversible };
 
 @id("delete-data")
-@why("Stored data may be deleted only in test, or in local and staging if this session made it.")
+@why("Stored data may be deleted only in test, or in local and staging if it is a table or an object that this session is proved to have made.")
 forbid (principal, action == Action::"delete", resource)
 when { ["data", "database"].contains(resource.kind) }
 unless { resource.environment == "test" || (resource.own && ["local", "staging"].contains(resource.environment)) };

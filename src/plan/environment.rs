@@ -53,6 +53,10 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsStrin
     // With this set, libpq verifies even a tunnelled server that it was not asked to.
     if profile.hosts.iter().any(|(_, host)| host.protocol == Some(profiles::Protocol::Postgres)) {
         set("PGSSLROOTCERT", &AUTHORITIES);
+        // Nobody can listen in on the way to the gate, which has its own TLS to the server. A tunnel needs the client's.
+        if profile.hosts.iter().all(|(_, host)| host.inspect) {
+            set("PGSSLMODE", &"disable");
+        }
     }
     for (name, value) in &placeholders.variables {
         set(name, value);

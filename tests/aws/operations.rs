@@ -19,8 +19,8 @@ fn an_object_may_be_deleted_only_if_this_session_proved_it_absent() {
     machine.write("large", vec![7; 9 << 20]);
     minio.as_owner(&["s3", "cp", "note", "s3://builds/theirs"]);
     set("staging");
-    let own = r#"aws s3 cp large s3://builds/a; aws s3 cp note 's3://builds/b c'; aws s3 cp s3://builds/theirs 's3://builds/b c'
-        aws s3 rm s3://builds/a; aws s3api delete-objects --bucket builds --delete '{"Objects": [{"Key": "b c"}]}'"#;
+    let own = r#"aws s3 cp large s3://builds/day=1:2@3,4; aws s3 cp note 's3://builds/b c'; aws s3 cp s3://builds/theirs 's3://builds/b c'
+        aws s3 rm s3://builds/day=1:2@3,4; aws s3api delete-objects --bucket builds --delete '{"Objects": [{"Key": "b c"}]}'"#;
     machine.inside(PROFILE, own).succeeds();
     for mistake in [
         "aws s3 cp note s3://builds/theirs; aws s3 rm s3://builds/theirs",

@@ -102,8 +102,11 @@ fn a_tool_has_its_tier_from_the_profile_and_its_server_is_confined() {
         (&"x".repeat(17 << 20), "16 MiB"),
     ] {
         client.write(line);
-        assert!(client.reply()["error"]["message"].as_str().unwrap().contains(cause));
+        assert!(client.reply().to_string().contains(cause));
     }
+    client.write(&format!(r#"{{"method": "tools/call", "params": {{"name": "{}"}}, "id": 77}}"#, "x".repeat(17 << 20)));
+    let reply = client.reply();
+    assert!(reply["id"] == 77 && reply["result"]["isError"] == true);
 }
 
 #[test]

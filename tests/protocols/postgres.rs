@@ -273,3 +273,47 @@ fn a_proposal_counts_its_rows_and_an_approval_is_of_its_parameters() {
         .finish();
     explained.says("delete-data");
 }
+
+#[test]
+fn a_name_stands_for_the_table_that_the_search_path_leads_to() {
+    let database = Database::start("staging");
+    database.as_owner(
+        "CREATE SCHEMA other; CREATE SCHEMA empty; CREATE TABLE other.users AS SELECT generate_series(1, 500) id",
+    );
+    let (make, before) = ("CREATE TABLE users (id int)", database.state());
+    for queries in [
+        &["BEGIN", "SET LOCAL search_path = empty", make, "COMMIT"][..],
+        &["BEGIN", "SELECT set_config('search_path', 'empty', true)", make, "COMMIT; DELETE FROM users", "COMMIT"],
+        &["SET search_path = empty", make, "RESET search_path", "BEGIN", "SET search_path = empty", "ROLLBACK"],
+    ] {
+        database.psql(&[queries, &["DROP TABLE users"]].concat()).fails().says("delete-data");
+        database.as_owner("DROP TABLE IF EXISTS empty.users");
+    }
+    assert_eq!(database.state(), before);
+    database
+        .psql(&["SET search_path = empty", make, "BEGIN; SET LOCAL search_path = other; COMMIT", "DROP TABLE users"])
+        .succeeds();
+
+    edit_profile(&database.machine, "ask = []", "ask = ['delete-data']");
+    let elsewhere = || database.psql(&["SET search_path = other", "DELETE FROM users"]);
+    database.psql(&["DELETE FROM users"]).fails();
+    database.machine.review_latest("approve").succeeds();
+    elsewhere().fails().says("is pending");
+    database.machine.review_latest("show").says("After SET search_path = other").says("500 rows");
+    database.machine.review_latest("approve").succeeds();
+    database.as_owner("INSERT INTO other.users VALUES (501)");
+    elsewhere().fails().says("is pending");
+    database.machine.review_latest("approve").succeeds();
+    elsewhere().succeeds().says("DELETE 501");
+}
+
+#[test]
+fn a_statement_stops_with_its_session() {
+    let database = Database::start("staging");
+    let running = "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'INSERT%'";
+    let script = format!(
+        "psql -c 'INSERT INTO users SELECT 9 FROM pg_sleep(100)' & for i in $(seq 500); do psql -Atc \"{running}\" | grep 1 && break; done"
+    );
+    database.inside(&script).succeeds().says("1");
+    wait_until("the statement has stopped", || database.as_owner(running) == "0");
+}

@@ -16,9 +16,9 @@ impl Endpoint {
         let (tls, usual_port) = match url.scheme_str().map(str::to_ascii_lowercase).as_deref() {
             Some("https" | "wss") => (true, Some(443)),
             Some("http" | "ws") => (false, Some(80)),
-            Some("tcp" | "postgres") => (false, None),
+            Some("tcp" | "postgres" | "postgresql") => (false, None),
             Some("ssh") => (true, None),
-            _ => return Err("it starts with none of https://, http://, wss://, ws:// and tcp://".into()),
+            _ => return Err("it starts with none of https://, http://, wss://, ws://, postgres:// and tcp://".into()),
         };
         let authority = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
         let (host, port) = HostName::with_port(authority.unwrap_or_default())?;

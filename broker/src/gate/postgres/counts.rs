@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use policy::sql::{Count, Statement};
+use policy::sql::{Count, SearchPath, Statement};
 use serde_json::Value;
 
 use super::login::{Login, Refused, receive, send};
@@ -18,17 +18,30 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// The client's own transaction may hold a lock that the count would wait for.
 const LIMITS: &str = "SET statement_timeout = '3s'; SET lock_timeout = '500ms'";
 
+/// Ends each line with an exact number.
+pub const COUNTED: &str = "rows, counted";
+
 /// `values` are those of a Bind.
-pub async fn evidence(connection: &Connection<'_>, permit: &Permit, query: &Query, values: &[u8]) -> String {
+pub async fn evidence(
+    connection: &Connection<'_>,
+    permit: &Permit,
+    path: &SearchPath,
+    query: &Query,
+    values: &[u8],
+) -> String {
     let (parameters, length) = wire::parameters(values).unwrap_or_default();
     let values = &values[..length];
     let mut lines = vec![format!("As the user {}", connection.login.user)];
+    lines.extend(path.statements().into_iter().flatten().map(|sql| format!("After {sql:.1000}")));
     lines.extend(parameters.iter().enumerate().map(|(index, value)| format!("${} = {value:.1000}", index + 1)));
     let counts: Vec<_> = query.statements.iter().flatten().flat_map(Statement::counts).collect();
     let counted = async {
+        let moves = path.statements().filter(|_| !query.any(Statement::moves_the_path));
+        let setup =
+            [&[LIMITS][..], &moves.ok_or("the gate cannot tell where its names are looked for")?].concat().join("\n;");
         let mut login = Login { is_read_only: true, ..connection.login.clone() };
         let mut server = login.open(connection.gate, permit, connection.entry, None).await?.stream;
-        answer(&mut server, wire::message(b'Q', &[LIMITS.as_bytes(), b"\0"])).await?;
+        answer(&mut server, wire::message(b'Q', &[setup.as_bytes(), b"\0"])).await?;
         for count in counts.iter().take(MOST_COUNTS) {
             let rows = rows(&mut server, count, query, values).await;
             lines.push(format!(
@@ -62,7 +75,7 @@ async fn rows(server: &mut Box<dyn Duplex>, count: &Count, query: &Query, values
     // A count leaves out the parameters that only SET uses, and then the server may not take it.
     if let Some(exact) = &count.exact {
         match (answer(server, ask(exact)).await, &count.plan) {
-            (Ok(rows), _) => return Ok(format!("{rows} rows, counted")),
+            (Ok(rows), _) => return Ok(format!("{rows} {COUNTED}")),
             (Err(cause), None) => return Err(cause),
             (Err(_), Some(_)) => {}
         }
@@ -75,7 +88,7 @@ async fn rows(server: &mut Box<dyn Duplex>, count: &Count, query: &Query, values
 }
 
 /// The first value of the last row.
-async fn answer(server: &mut Box<dyn Duplex>, messages: Vec<u8>) -> Result<String, BoxError> {
+pub async fn answer(server: &mut Box<dyn Duplex>, messages: Vec<u8>) -> Result<String, BoxError> {
     send(server, messages).await?;
     let mut answer = Ok(String::new());
     loop {

@@ -6,6 +6,7 @@ use profiles::Host;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::counts::answer;
 use super::wire::{self, LARGEST_GREETING};
 use crate::BoxError;
 use crate::gate::Gate;
@@ -13,6 +14,7 @@ use crate::permit::Permit;
 use crate::upstream::Duplex;
 
 pub const READ_ONLY: &str = "default_transaction_read_only";
+const STOP_WHEN_GONE: &str = "SET client_connection_check_interval = '250ms'";
 
 /// In these a byte of a longer character can look like a quote or a backslash.
 const UNSAFE_ENCODINGS: &[&str] = &["SJIS", "SHIFT_JIS_2004", "BIG5", "GBK", "UHC", "GB18030", "JOHAB"];
@@ -85,7 +87,12 @@ impl Login {
             match tag {
                 b'S' => is_enforced |= check_setting(&body, self.is_read_only)? == READ_ONLY,
                 b'K' => server.cancel_key = body,
-                b'Z' if is_enforced || !self.is_read_only => return Ok(server),
+                // From the same version on, the server can stop a statement whose client has gone. Some systems cannot.
+                b'Z' if is_enforced => {
+                    let _ = answer(&mut server.stream, wire::message(b'Q', &[STOP_WHEN_GONE.as_bytes(), b"\0"])).await;
+                    return Ok(server);
+                }
+                b'Z' if !self.is_read_only => return Ok(server),
                 b'Z' => return Err("it does not report whether it is read-only\nUse PostgreSQL 14 or later.".into()),
                 _ => {}
             }

@@ -114,7 +114,7 @@ impl Query {
         }
     }
 
-    fn any(&self, holds: impl Fn(&Statement) -> bool) -> bool {
+    pub fn any(&self, holds: impl Fn(&Statement) -> bool) -> bool {
         self.statements.iter().flatten().any(holds)
     }
 }
@@ -327,10 +327,13 @@ impl<'a, W: AsyncWrite + Unpin> Reader<'a, W> {
         if !self.is_known(&call) {
             let asked = async {
                 let (text, mut deeds) = (query.text.clone().unwrap_or_default(), call.deeds.clone());
-                let evidence = counts::evidence(self.connection, self.permit, query, values).await;
+                let path = self.replies.books().tables.path.clone();
+                let evidence = counts::evidence(self.connection, self.permit, &path, query, values).await;
                 deeds.iter_mut().take(1).for_each(|deed| deed.evidence.clone_from(&evidence));
-                let gist =
-                    Some(format!("{} {} {} {text}", login.user, hex::encode(&query.types), ledger::digest(values)));
+                // With other tables or another number of rows, it is another call.
+                let counted: Vec<_> = evidence.lines().filter(|line| line.ends_with(counts::COUNTED)).collect();
+                let call = (&login.user, path.history(), counted, &query.types, ledger::digest(values), &text);
+                let gist = Some(serde_json::json!(call).to_string());
                 let mut asked = Asked { gist, ..Asked::held(Form::Statement, database.0.clone(), text.into()) };
                 asked.payload.deeds = deeds;
                 asked

@@ -138,6 +138,10 @@ fn own_path(subject: &Subject<'_>) -> String {
 }
 
 fn head(target: String) -> Lookup {
+    // S3 signs a path with these escaped too.
+    let target = [("=", "%3D"), (":", "%3A"), ("@", "%40"), (",", "%2C")]
+        .iter()
+        .fold(target, |path, (sign, code)| path.replace(sign, code));
     Lookup { method: Method::HEAD, headers: Vec::new(), ..Lookup::get(target) }
 }
 

@@ -1,6 +1,6 @@
 //! Queries that tell a reviewer how many rows a statement would touch. None of them runs the statement.
 
-use super::names::{Tokens, has, starts, take, take_name};
+use super::names::{self, Tokens, has, starts, take, take_name};
 
 #[derive(Clone)]
 pub struct Count {
@@ -20,8 +20,7 @@ impl Count {
     pub(super) fn of_rows(tokens: Tokens<'_, '_>, sql: &str) -> Option<Self> {
         let depth = tokens.first()?.depth;
         let tokens = &tokens[..tokens.iter().position(|token| token.depth < depth).unwrap_or(tokens.len())];
-        let text =
-            |tokens: Tokens<'_, '_>| Some(sql[tokens.first()?.span().start..tokens.last()?.span().end].to_owned());
+        let text = |tokens: Tokens<'_, '_>| names::text(tokens, sql);
         let place =
             |words| tokens.iter().skip(2).position(|token| token.depth == depth && token.is(words)).map(|at| at + 2);
         let mut rest = &tokens[1..];

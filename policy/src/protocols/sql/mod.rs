@@ -8,12 +8,15 @@ mod lexer;
 mod names;
 mod nested;
 mod ownership;
+mod search_path;
 mod statement;
 
 use profiles::{ResourceKind, Verb};
 
 pub use self::counts::Count;
 pub use self::ownership::Tables;
+use self::search_path::Move;
+pub use self::search_path::SearchPath;
 use crate::Deed;
 
 pub const LONGEST_QUERY: usize = 64 << 20;
@@ -54,8 +57,7 @@ pub struct Statement {
     creates: Option<(String, Life)>,
     /// After it, these names may stand for other tables.
     unsettles: Vec<String>,
-    /// After it, any name may. This is its text.
-    moves: Option<String>,
+    moves: Vec<Move>,
     rolls_back: bool,
     pub commits: bool,
     /// It is a PREPARE, so the server can run it again unseen.
@@ -123,7 +125,11 @@ impl Database {
 impl Statement {
     /// Whether it changes which tables are the session's own, so that the gate must see each run of it.
     pub fn is_tracked(&self) -> bool {
-        self.creates.is_some() || !self.unsettles.is_empty()
+        self.creates.is_some() || !self.unsettles.is_empty() || self.moves_the_path()
+    }
+
+    pub fn moves_the_path(&self) -> bool {
+        !self.moves.is_empty()
     }
 
     pub fn counts(&self) -> &[Count] {

@@ -55,3 +55,8 @@ pub fn take_group<'t, 's>(tokens: &mut Tokens<'t, 's>) -> Tokens<'t, 's> {
     *tokens = rest;
     group
 }
+
+/// As `sql` has them.
+pub fn text(tokens: Tokens<'_, '_>, sql: &str) -> Option<String> {
+    Some(sql[tokens.first()?.span().start..tokens.last()?.span().end].to_owned())
+}

@@ -2,8 +2,8 @@
 
 use super::counts::Count;
 use super::lexer::{Kind, Token};
-use super::names::{Tokens, has, starts, take, take_name};
-use super::{Effect, HELD_PREFIX, Statement};
+use super::names::{Tokens, has, starts, take, take_name, text};
+use super::{Effect, HELD_PREFIX, Move, Statement};
 
 /// In one statement. Each holds a copy of its text.
 const MOST_COUNTS: usize = 4;
@@ -130,18 +130,22 @@ impl Statement {
                 if let Some(name) = name.plain_text()
                     && comma.is(",") =>
             {
-                return self.set(&name.to_lowercase(), Some(value).filter(|_| end.is(",")), sql);
+                let is_plain = value.plain_text().is_some() && end.is(",") && starts(&rest[5..], "true|false )");
+                let sql =
+                    text(&rest[..5], sql).filter(|_| is_plain).map(|start| format!("SELECT set_config{start} false)"));
+                let step = Move { sql, is_local: starts(&rest[5..], "true") };
+                return self.set(&name.to_lowercase(), Some(value).filter(|_| end.is(",")), step);
             }
             // As pg_dump has it. No setting that the gate relies on takes a list.
             [_, _, comma, value, end]
                 if comma.is(",") && end.is(",") && value.plain_text().is_some_and(|list| list.contains(',')) => {}
             _ => self.add(Effect::Change, "SET", "any setting".into()),
         }
-        self.set("all", None, sql)
+        self.set("all", None, Move { sql: None, is_local: false })
     }
 
     /// With no `value` it is one that the gate cannot tell.
-    pub(super) fn set(&mut self, name: &str, value: Option<&Token<'_>>, sql: &str) -> Result<(), String> {
+    pub(super) fn set(&mut self, name: &str, value: Option<&Token<'_>>, step: Move) -> Result<(), String> {
         let value = value
             .and_then(|token| token.plain_text().map(str::to_lowercase).or_else(|| token.name()))
             .unwrap_or_default();
@@ -152,7 +156,7 @@ impl Statement {
         if ENFORCING.contains(&name) && !is_kept {
             self.add(Effect::Change, "SET", name.into());
         }
-        self.moves = self.moves.take().or(MOVING.contains(&name).then(|| format!("{sql:.1000}")));
+        self.moves.extend(MOVING.contains(&name).then_some(step));
         Ok(())
     }
 }

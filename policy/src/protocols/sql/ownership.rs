@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{Life, Statement};
+use super::{Life, SearchPath, Statement};
 
 const MOST_TABLES: usize = 100_000;
 
-/// A name, and the statement that last changed where names are looked for.
+/// A name, and where it was looked for.
 type Table = (String, String);
 
 /// One connection's view of one user's tables in one database.
@@ -17,7 +17,7 @@ pub struct Tables {
     temporary: HashSet<Table>,
     /// In the transaction that is open.
     tentative: Vec<(Table, Life)>,
-    path: String,
+    pub path: SearchPath,
     /// It is for trying a statement out, and changes nothing that others see.
     forgotten: Option<Vec<String>>,
 }
@@ -25,7 +25,7 @@ pub struct Tables {
 impl Tables {
     /// For another connection of the same user to the same database.
     pub fn for_connection(&self, options: String) -> Self {
-        Self { committed: Arc::clone(&self.committed), path: options, ..Self::default() }
+        Self { committed: Arc::clone(&self.committed), path: SearchPath::new(options), ..Self::default() }
     }
 
     pub fn on_trial(&self) -> Self {
@@ -37,7 +37,7 @@ impl Tables {
     }
 
     pub(super) fn is_own(&self, name: &str) -> bool {
-        let table = (name.to_owned(), self.path.clone());
+        let table = (name.to_owned(), self.path.key());
         let is_forgotten = self.forgotten.iter().flatten().any(|other| shares_a_part(name, other));
         self.temporary.contains(&table)
             || self.tentative.iter().any(|(made, _)| *made == table)
@@ -55,20 +55,28 @@ impl Tables {
                 None => self.committed().retain(is_kept),
             }
         }
-        if let Some(path) = &statement.moves {
-            self.path.clone_from(path);
+        for step in &statement.moves {
+            self.path.note(step);
             self.temporary.clear();
         }
         if statement.rolls_back {
             self.tentative.clear();
+            self.path.undo();
         }
-        self.tentative.extend(statement.creates.clone().map(|(name, life)| ((name, self.path.clone()), life)));
+        if statement.commits {
+            self.path.end_transaction();
+        }
+        self.tentative.extend(statement.creates.clone().map(|(name, life)| ((name, self.path.key()), life)));
     }
 
     /// The server has answered all that was sent.
     pub fn settle(&mut self, has_failed: bool, is_in_transaction: bool) {
         if has_failed {
             self.tentative.clear();
+            self.path.undo();
+        }
+        if !is_in_transaction {
+            self.path.end_transaction();
         }
         for (table, life) in if is_in_transaction { Vec::new() } else { std::mem::take(&mut self.tentative) } {
             if life == Life::Temporary {

@@ -1,9 +1,10 @@
 //! Knows a statement by its first words.
 
 use super::counts::Count;
-use super::names::{Tokens, has, starts, take, take_group, take_name, take_names};
+use super::names::{Tokens, has, starts, take, take_group, take_name, take_names, text};
 use super::nested::granted_on;
-use super::{Act, Effect, Life, Statement};
+use super::{Act, Effect, Life, Move, Statement};
+use crate::protocols::lists;
 
 const MOST_TABLES_NAMED: usize = 32;
 
@@ -11,6 +12,9 @@ const CONTROLS: &str = "role|user|group|policy|default|system|server|publication
 const HOLD_DATA: &str = "table|database|owned|tablespace|large|materialized|foreign";
 /// With CASCADE, they take tables or columns with them.
 const MAY_HOLD_DATA: &str = "schema|type|domain|extension|collation|function|routine|access";
+/// Migration tools delete rows of these as they go forward.
+const VERSION_TABLES: &str = "alembic_version django_migrations schema_migrations flyway_schema_history
+    _prisma_migrations knex_migrations_lock databasechangeloglock";
 const ADJECTIVES: &str =
     "or|replace|global|local|temp|temporary|unlogged|unique|recursive|constraint|trusted|procedural";
 
@@ -18,6 +22,21 @@ pub fn read(tokens: Tokens<'_, '_>, sql: &str) -> Result<Statement, String> {
     let mut statement = Statement::default();
     statement.lead(tokens, sql, false)?;
     statement.search(tokens, sql)?;
+    let is_analysed = tokens.iter().filter_map(|token| token.name()).any(|name| name.starts_with("analy"));
+    if starts(tokens, "explain") && !is_analysed {
+        statement
+            .acts
+            .retain(|act| ![Effect::Change, Effect::Deletion].contains(&act.effect) || act.operation == "SET");
+    }
+    for act in statement
+        .acts
+        .iter_mut()
+        .filter(|act| act.is_contained && ["DELETE", "TRUNCATE"].contains(&act.operation.as_str()))
+    {
+        if lists(VERSION_TABLES, act.target.rsplit('.').next().unwrap_or_default().trim_matches('"')) {
+            act.effect = Effect::Migration;
+        }
+    }
     if statement.acts.is_empty() {
         let first = tokens.iter().find_map(|token| token.name()).unwrap_or_default().to_uppercase();
         let tables = (0..tokens.len())
@@ -71,9 +90,11 @@ impl Statement {
             "prepare" => self.prepares = true,
             "commit" | "end" => self.commits = true,
             "rollback" | "abort" => self.rolls_back = true,
-            "discard" => self.moves = Some(operation),
+            "discard" => self.moves.push(Move { sql: text(tokens, sql), is_local: false }),
             "set" | "reset" => {
-                while take(&mut rest, "session|local") {}
+                let is_local = take(&mut rest, "local");
+                let step = Move { sql: text(rest, sql).map(|setting| format!("{operation} {setting}")), is_local };
+                while take(&mut rest, "session") {}
                 let name = take_name(&mut rest).ok_or("it names no setting")?.trim_matches('"').to_lowercase();
                 take(&mut rest, "to|=");
                 let is_harmless_reset =
@@ -81,7 +102,7 @@ impl Statement {
                 return if is_harmless_reset {
                     Ok(())
                 } else {
-                    self.set(&name, rest.first().filter(|_| rest.len() == 1), sql)
+                    self.set(&name, rest.first().filter(|_| rest.len() == 1), step)
                 };
             }
             "copy" => self.copy(rest)?,
@@ -138,7 +159,8 @@ impl Statement {
         let guards = ["security definer", "row level security", "owner to", "disable trigger", "authorization"];
         if is_control || guards.iter().any(|phrase| has(rest, phrase)) || (verb == "ALTER" && starts(rest, "database"))
         {
-            self.add(Effect::Control, &operation, String::new());
+            let name = take_name(&mut rest.get(1..).unwrap_or_default()).filter(|_| !is_control);
+            self.add(Effect::Control, &operation, name.unwrap_or_default());
         }
         take(&mut rest, "materialized|foreign");
         (operation, rest.get(1..).unwrap_or_default())

@@ -1,0 +1,76 @@
+//! Where one connection looks for a table's name, as far as its statements tell.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+const MOST_MOVES: usize = 32;
+
+static UNKNOWNS: AtomicU64 = AtomicU64::new(0);
+
+/// A statement after which any name may stand for another table.
+#[derive(Clone)]
+pub(super) struct Move {
+    /// One that has the same effect for good. `None` if its effect cannot be told.
+    pub sql: Option<String>,
+    /// It lasts for its transaction only.
+    pub is_local: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct SearchPath {
+    /// Those of the login.
+    options: String,
+    moves: Vec<Move>,
+    /// How many of the moves are from transactions that have ended.
+    settled: usize,
+    /// Sets it apart from every other path, once it cannot be told.
+    unknown: Option<u64>,
+}
+
+impl SearchPath {
+    pub(super) fn new(options: String) -> Self {
+        Self { options, ..Self::default() }
+    }
+
+    /// The statements that give a new connection the same path, if that can be told.
+    pub fn statements(&self) -> Option<Vec<&str>> {
+        self.moves.iter().map(|step| step.sql.as_deref()).collect::<Option<_>>().filter(|_| self.unknown.is_none())
+    }
+
+    /// Equal for two connections that came to their paths in the same way.
+    pub fn history(&self) -> String {
+        format!("{} {:?}", self.options, self.statements())
+    }
+
+    /// Equal only where a name stands for the same table.
+    pub(super) fn key(&self) -> String {
+        format!("{} {:?}", self.history(), self.unknown)
+    }
+
+    pub(super) fn note(&mut self, step: &Move) {
+        if step.sql.is_none() || self.unknown.is_some() || self.moves.len() == MOST_MOVES {
+            self.lose_track();
+        }
+        self.moves.push(step.clone());
+    }
+
+    /// After a rollback, which may be to any savepoint, or after an error.
+    pub(super) fn undo(&mut self) {
+        if self.moves.len() > self.settled {
+            self.lose_track();
+        }
+    }
+
+    pub(super) fn end_transaction(&mut self) {
+        if self.unknown.is_some() && self.moves.len() > self.settled {
+            self.lose_track();
+        }
+        self.moves.retain(|step| !step.is_local);
+        self.settled = self.moves.len();
+    }
+
+    fn lose_track(&mut self) {
+        // One move stays, for the end of the transaction to find.
+        (self.moves, self.settled) = (vec![Move { sql: None, is_local: true }], 0);
+        self.unknown = Some(UNKNOWNS.fetch_add(1, Ordering::Relaxed));
+    }
+}
