@@ -75,11 +75,9 @@ fn a_host_that_cannot_prove_its_name_gets_nothing() {
 #[test]
 fn a_call_that_would_mint_a_further_credential_counts_as_reading_a_secret() {
     let scene = scene("");
-    scene.machine.outside("git init -q; git remote add origin https://api.test/team/tool.git");
     let minting = [
         "-X POST https://api.test/app/installations/7/access_tokens",
-        "-X POST https://api.test/repos/team/tool/keys",
-        "-X POST https://api.test/repos/team/tool//KEYS/",
+        "-X POST https://api.test/user//KEYS/",
         "-X POST https://api.test/api/v4/projects/1/deploy_tokens.json",
         "-X POST https://api.test/v1/projects/-/serviceAccounts/a%3AgenerateAccessToken",
         "-X POST https://api.test/subscriptions/1/storageAccounts/a/listKeys",
