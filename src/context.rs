@@ -14,6 +14,9 @@ use crate::registries::Registries;
 use crate::state::State;
 use crate::trusted::{self, Trusted};
 
+/// It holds a whole profile, for where no file can be had.
+const PROFILE_TEXT: &str = "STOCKADE_PROFILE_TEXT";
+
 pub struct Context {
     pub directory: PathBuf,
     /// Real.
@@ -51,10 +54,12 @@ impl Context {
 
     /// `profiles`, after the workspace's own if that is trusted.
     pub fn load(&self, profiles: &[String], flags: &Flags) -> Result<Loaded> {
+        let text = variable(PROFILE_TEXT)?;
+        let load = |profiles: &[String], flags: &Flags| self.merge(profiles, text.as_deref(), flags);
         let own = self.workspace.root.join(trusted::FILE);
         let is_named = |name: &String| self.directory.join(name).canonicalize().is_ok_and(|named| named == own);
         if profiles.iter().any(is_named) {
-            return self.load_only(profiles, flags);
+            return load(profiles, flags);
         }
         let Some(trusted) = Trusted::read(self)? else {
             if own.exists() {
@@ -63,7 +68,7 @@ impl Context {
                     own.display()
                 ));
             }
-            return self.load_only(profiles, flags);
+            return load(profiles, flags);
         };
         if let Some(changed) = trusted.changed_file() {
             let next = if own.exists() {
@@ -76,9 +81,9 @@ impl Context {
                 changed.display(),
                 trusted::FILE
             ));
-            return self.load_only(profiles, &Flags { others: trusted.restrictions, ..flags.clone() });
+            return load(profiles, &Flags { others: trusted.restrictions, ..flags.clone() });
         }
-        let loaded = self.load_only(&[&[own.to_string_lossy().into_owned()], profiles].concat(), flags)?;
+        let loaded = load(&[&[own.to_string_lossy().into_owned()], profiles].concat(), flags)?;
         ensure!(
             trusted.vouches_for(&loaded),
             "{} changed while it was being read\nRun `stockade trust`.",
@@ -88,8 +93,12 @@ impl Context {
     }
 
     pub fn load_only(&self, profiles: &[String], flags: &Flags) -> Result<Loaded> {
-        let learner = &Registries(self);
-        Ok(Request { profiles, flags, learner, directory: &self.directory, home: &self.named_home }.load()?)
+        self.merge(profiles, None, flags)
+    }
+
+    fn merge(&self, profiles: &[String], text: Option<&str>, flags: &Flags) -> Result<Loaded> {
+        let (learner, inline) = (&Registries(self), text.map(|text| (PROFILE_TEXT, text)));
+        Ok(Request { profiles, inline, flags, learner, directory: &self.directory, home: &self.named_home }.load()?)
     }
 
     /// Whether this session or an earlier one could change what `path` leads to: it passes through a workspace.
@@ -105,7 +114,6 @@ impl Context {
         self.sandbox_could_write(path) || writable.iter().any(|grant| real(path).starts_with(real(grant)))
     }
 
-    /// With a new session's id.
     /// It reads the repository's config, so a session calls it before its command starts.
     pub fn bounds(&self, loaded: &Loaded) -> policy::Bounds {
         let remotes =
@@ -113,6 +121,7 @@ impl Context {
         policy::Bounds::new(&loaded.profile, &remotes)
     }
 
+    /// With a new session's id.
     pub fn actor(&self, loaded: &Loaded) -> Result<Actor> {
         Ok(Actor {
             session: ledger::Ledger::new_session_id()?,
@@ -126,4 +135,10 @@ impl Context {
 /// Whether a sandboxed command has started this process.
 pub fn is_inside_a_session() -> bool {
     env::var_os("STOCKADE_README").is_some_and(|guide| Path::new(&guide).exists())
+}
+
+/// An empty one counts as unset, since that is how a CI system passes a setting that was left out.
+pub fn variable(name: &str) -> Result<Option<String>> {
+    let value = env::var_os(name).filter(|value| !value.is_empty());
+    value.map(|value| value.into_string().map_err(|_| anyhow!("{name} is not UTF-8\nMend its value."))).transpose()
 }

@@ -2,10 +2,12 @@
 
 mod changes;
 mod commands;
+mod container;
 mod context;
 mod guard;
 mod keyring;
 mod mcp;
+mod mode;
 mod output;
 mod plan;
 mod registries;
@@ -16,9 +18,10 @@ mod state;
 mod surroundings;
 mod trusted;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Stockade itself failed, or was given something that it cannot use.
 const FAILED: u8 = 125;
@@ -73,9 +76,16 @@ enum Command {
     Log(commands::log::Arguments),
     /// Check that a session's log is whole and unchanged
     Verify(commands::verify::Arguments),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
+    #[command(hide = true, subcommand)]
+    Contained(commands::contained::Arguments),
 }
 
 fn main() -> ExitCode {
+    runtime::use_built_in_name_services();
     let command = match CommandLine::try_parse() {
         Ok(line) => line.command,
         Err(usage) => {
@@ -103,6 +113,9 @@ fn main() -> ExitCode {
         Command::Sessions(arguments) => commands::sessions::run(&arguments).map(|()| 0),
         Command::Log(arguments) => commands::log::run(&arguments).map(|()| 0),
         Command::Verify(arguments) => commands::verify::run(&arguments),
+        Command::Completions { shell } => commands::manual::completions(shell, CommandLine::command()).map(|()| 0),
+        Command::Manual { folder } => commands::manual::pages(&folder, CommandLine::command()).map(|()| 0),
+        Command::Contained(arguments) => commands::contained::run(&arguments).map(|()| 0),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         // Whoever closed the pipe, such as `head`, has all that it wanted.

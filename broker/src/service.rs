@@ -14,7 +14,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
 use crate::credentials::Wallet;
-use crate::gate::{self, Gate};
+use crate::gate::{self, Gate, entrances, resolver};
 use crate::notices::Notices;
 use crate::permit::Judge;
 use crate::upstream::Upstream;
@@ -58,6 +58,9 @@ pub struct Door {
     pub(crate) runtime: Handle,
 }
 
+trait Served: Future<Output: Send> + Send + 'static {}
+impl<F: Future<Output: Send> + Send + 'static> Served for F {}
+
 impl Broker {
     pub fn start(settings: Settings) -> io::Result<Self> {
         let Settings {
@@ -100,7 +103,33 @@ impl Broker {
     /// Serves the sockets on which the session looks names up.
     pub fn answer_lookups(&self, udp: UdpSocket, tcp: TcpListener) -> io::Result<()> {
         let _entered = self.door.runtime.enter();
-        self.door.gate.answer_lookups(udp, tcp)
+        udp.set_nonblocking(true)?;
+        tokio::spawn(resolver::serve_udp(Arc::clone(&self.door.gate), udp.try_into()?));
+        self.accept(tcp, resolver::converse)
+    }
+
+    pub fn serve_as_proxy(&self, listener: TcpListener) -> io::Result<()> {
+        self.accept(listener, entrances::serve_as_proxy)
+    }
+
+    /// A connection's own address there is where it meant to go.
+    pub fn serve_port(&self, listener: TcpListener) -> io::Result<()> {
+        self.accept(listener, |gate, stream| async {
+            if let Ok(destination) = stream.local_addr() {
+                gate.serve(stream, destination).await;
+            }
+        })
+    }
+
+    fn accept<F: Served>(
+        &self,
+        listener: TcpListener,
+        serve: fn(Arc<Gate>, tokio::net::TcpStream) -> F,
+    ) -> io::Result<()> {
+        let (_entered, gate) = (self.door.runtime.enter(), Arc::clone(&self.door.gate));
+        listener.set_nonblocking(true)?;
+        tokio::spawn(entrances::accept(listener.try_into()?, move |stream| serve(Arc::clone(&gate), stream)));
+        Ok(())
     }
 
     pub fn door(&self) -> Door {
@@ -139,7 +168,22 @@ impl Broker {
 impl Door {
     /// The command opened `stream` to reach `destination`.
     pub fn admit(&self, stream: TcpStream, destination: SocketAddr) {
-        self.runtime.spawn(Arc::clone(&self.gate).serve(stream, destination));
+        self.hand_in(stream, |gate, stream| gate.serve(stream, destination));
+    }
+
+    pub fn admit_to_proxy(&self, stream: TcpStream) {
+        self.hand_in(stream, entrances::serve_as_proxy);
+    }
+
+    pub fn admit_to_resolver(&self, stream: TcpStream) {
+        self.hand_in(stream, resolver::converse);
+    }
+
+    fn hand_in<F: Served>(&self, stream: TcpStream, serve: impl FnOnce(Arc<Gate>, tokio::net::TcpStream) -> F) {
+        let _entered = self.runtime.enter();
+        if let Ok(stream) = stream.set_nonblocking(true).and_then(|()| stream.try_into()) {
+            tokio::spawn(serve(Arc::clone(&self.gate), stream));
+        }
     }
 
     pub fn lend(&self, git: Arc<dyn SessionGit>) {

@@ -17,8 +17,8 @@ use std::path::{Path, PathBuf};
 pub use mask::mask;
 pub use private_file::{create_private, replace_private};
 pub use proposals::{
-    Delivery, Facts, Filter, Form, Observed, Origin, Payload, Proposal, ProposalState, Proposals, Proposed, Ruling,
-    Statement, Step, StoreError,
+    Delivery, Facts, Filter, Form, Observed, Origin, Parcel, Payload, Proposal, ProposalState, Proposals, Proposed,
+    Ruling, Statement, Step, StoreError,
 };
 pub use record::{Claims, Decided, End, Event, Layers, Mint, Outcome, Record, Reviewed, Revoke, Start, digest};
 pub use store::{Ledger, Session, State};

@@ -1,6 +1,8 @@
 //! The lines of a log. Later versions may add fields and events, so readers skip what they do not know.
 
 use aws_lc_rs::digest::{SHA256, digest as hash};
+use std::collections::BTreeMap;
+
 use policy::Decision;
 use serde::{Deserialize, Serialize};
 
@@ -56,8 +58,17 @@ impl Start {
     pub const VERSION: u32 = 1;
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Layers {
+    /// `full`, `container` or `landlock`. Empty if no command ran.
+    #[serde(default)]
+    pub isolation: String,
+    /// The id of a container's image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// Each default that a weaker mode gave up, with what that meant here.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub given_up: BTreeMap<String, String>,
     pub namespaces: Vec<String>,
     pub landlock_abi: u8,
     pub seccomp: bool,

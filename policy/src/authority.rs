@@ -32,6 +32,8 @@ pub enum Proof {
     User(String),
     /// By a signature of this SSH key.
     Key(String),
+    /// By this login, in lower case, at the approval gate of a forge.
+    Forge(String),
     /// As the program that the profile gives this name.
     Automatic(String),
 }
@@ -76,8 +78,11 @@ impl Authority {
     }
 
     /// The name of the reviewer who may approve with this proof.
-    pub fn admit(&self, proof: &Proof) -> Result<&str, String> {
+    pub fn admit<'a>(&'a self, proof: &'a Proof) -> Result<&'a str, String> {
         let who = match proof {
+            // A job's owner is whoever set its gate up, and has chosen these people there.
+            Proof::Forge(login) if self.name == "owner" => return Ok(login),
+            Proof::Forge(login) => format!("the forge's user {login}"),
             Proof::User(name) => format!("the user {name}"),
             Proof::Key(_) => "the holder of this key".into(),
             Proof::Automatic(name) => format!("the automatic reviewer {name}"),
@@ -115,7 +120,13 @@ impl Reviewer {
         let proofs = match review.reviewers.get(name) {
             None => vec![Proof::User(name.to_owned())],
             Some(known) if known.command.is_some() => vec![Proof::Automatic(name.to_owned())],
-            Some(known) => known.user.clone().map(Proof::User).into_iter().chain(known.key().map(Proof::Key)).collect(),
+            Some(known) => {
+                let login = known.forge.as_ref().map(|login| Proof::Forge(login.to_lowercase()));
+                [known.user.clone().map(Proof::User), known.key().map(Proof::Key), login]
+                    .into_iter()
+                    .flatten()
+                    .collect()
+            }
         };
         Self { name: name.to_owned(), proofs }
     }

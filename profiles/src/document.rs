@@ -9,10 +9,13 @@ use toml::de::{DeTable, DeValue, Deserializer, ValueDeserializer};
 
 use crate::error::reword;
 use crate::format::VERSION;
-use crate::{Error, HostPattern, Profile, Tool};
+use crate::{BuiltIn, Error, HostPattern, Profile, Tool};
 
 type Table = DeTable<'static>;
 type Value = Spanned<DeValue<'static>>;
+
+/// Starts the name of a layer that a package tool's settings gave.
+pub const LEARNED: &str = "the registries of";
 
 /// The keys that hold paths. `*` stands for any one key.
 const PATH_KEYS: &[&[&str]] = &[
@@ -220,6 +223,27 @@ impl Document {
             value = next.or(value);
         }
         self.place_of(value.map_or(0, |value| value.span().start))
+    }
+
+    /// Where the value at `keys`, or any entry of it that is `wanted`, was written in other than a built-in profile.
+    pub fn own_place(&self, keys: &[&str], wanted: impl Fn(&str) -> bool) -> Option<String> {
+        let (first, rest) = keys.split_first()?;
+        let value = rest.iter().try_fold(self.merged.get(*first)?, |value, key| value.get_ref().get(*key))?;
+        let entries: Vec<(&str, usize)> = match value.get_ref() {
+            DeValue::Array(list) => {
+                list.iter().map(|entry| (entry.get_ref().as_str().unwrap_or_default(), entry.span().start)).collect()
+            }
+            DeValue::Table(table) => table.keys().map(|key| (key.get_ref().as_ref(), key.span().start)).collect(),
+            other => vec![(other.as_str().unwrap_or_default(), value.span().start)],
+        };
+        let is_own = |offset: usize| {
+            let source = self.sources.iter().rfind(|source| source.start <= offset);
+            source.is_none_or(|source| BuiltIn::named(&source.name).is_none() && !source.name.starts_with(LEARNED))
+        };
+        entries
+            .into_iter()
+            .find(|(text, offset)| wanted(text) && is_own(*offset))
+            .map(|(_, offset)| self.place_of(offset))
     }
 
     fn error_at(&self, span: Range<usize>, problem: impl Into<String>) -> Error {

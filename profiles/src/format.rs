@@ -150,9 +150,15 @@ pub struct Limits {
     temporary: Option<Size>,
     /// How much one session may save for `undo`, and how much is kept of earlier ones. By default `8GiB`.
     journal: Option<Size>,
+    /// How long the session may go on after SIGTERM. By default `5s`.
+    grace: Option<Span>,
 }
 
 impl Limits {
+    pub fn grace(&self) -> Span {
+        self.grace.unwrap_or(Span(std::time::Duration::from_secs(5)))
+    }
+
     pub fn journal(&self) -> Size {
         self.journal.unwrap_or(Size(8 << 30))
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toml::Table;
 
-use crate::document::{Document, Folders};
+use crate::document::{Document, Folders, LEARNED};
 use crate::error::nearest;
 use crate::{BUILT_IN, BuiltIn, Error, Flags, Profile, Tool, check, read_text};
 
@@ -14,6 +14,8 @@ const COMMAND_LINE: &str = "the command line";
 pub struct Request<'a> {
     /// Built-in names or files, merged in order after `default`.
     pub profiles: &'a [String],
+    /// A profile that is in no file, merged after those: the variable that holds it, and its text.
+    pub inline: Option<(&'a str, &'a str)>,
     /// Merged last.
     pub flags: &'a Flags,
     pub learner: &'a dyn Learner,
@@ -62,6 +64,11 @@ impl Loaded {
         self.document.place(keys)
     }
 
+    /// Where the user, and no built-in profile, wrote the value at `keys`, or an entry of it that is `wanted`.
+    pub fn own_place(&self, keys: &[&str], wanted: impl Fn(&str) -> bool) -> Option<String> {
+        self.document.own_place(keys, wanted)
+    }
+
     pub fn table(&self) -> Table {
         self.document.table()
     }
@@ -80,6 +87,14 @@ impl Request<'_> {
         let default = loader.add("default", self.directory, COMMAND_LINE)?;
         let named = self.profiles.iter().map(|name| loader.add(name, self.directory, COMMAND_LINE));
         let mut named = named.collect::<Result<Vec<_>, _>>()?;
+        if let Some((variable, text)) = self.inline {
+            named.push(loader.merge(
+                Origin::BuiltIn("environment"),
+                variable,
+                text.to_owned().leak(),
+                self.directory,
+            )?);
+        }
         named.retain(|origin| *origin != default);
         if named.is_empty() {
             named.push(default);
@@ -135,16 +150,19 @@ impl Loader<'_> {
         };
         let folder = path.parent().unwrap_or(base);
         let shown = if named_at == COMMAND_LINE || built_in.is_some() { name.into() } else { path.to_string_lossy() };
-        let folders = Folders { base: folder, home };
-        let layer = self.document.read(&shown, text, true, &folders)?;
         self.texts.extend(built_in.is_none().then(|| (path.to_owned(), text)));
+        self.merge(origin, &shown, text, folder)
+    }
 
+    fn merge(&mut self, origin: Origin, shown: &str, text: &'static str, folder: &Path) -> Result<Origin, Error> {
+        let folders = Folders { base: folder, home: self.request.home };
+        let layer = self.document.read(shown, text, true, &folders)?;
         self.open.push(origin.clone());
         for (parent, place) in &layer.extends {
             self.add(parent, folder, place)?;
         }
         self.open.pop();
-        self.add_registries(&layer.registries, &shown, &folders)?;
+        self.add_registries(&layer.registries, shown, &folders)?;
         self.document.merge(layer);
         self.merged.push(origin.clone());
         Ok(origin)
@@ -159,7 +177,7 @@ impl Loader<'_> {
             let text = self.request.learner.registries(tool).map_err(|problem| Error::new(profile, problem))?;
             self.learned.push((tool, text.is_some()));
             if let Some(text) = text {
-                let layer = self.document.read(&format!("the registries of {profile}"), text.leak(), false, folders)?;
+                let layer = self.document.read(&format!("{LEARNED} {profile}"), text.leak(), false, folders)?;
                 self.document.merge(layer);
             }
         }

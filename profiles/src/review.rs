@@ -42,6 +42,8 @@ pub struct Review {
 pub struct Reviewer {
     /// This person's login on this machine.
     pub user: Option<String>,
+    /// This person's login on the forge, whose approval gate vouches for it in CI.
+    pub forge: Option<String>,
     /// This person's public SSH key, as its `.pub` file has it.
     key: Option<String>,
     /// An automatic reviewer: a program that reads a proposal and prints a decision.
@@ -109,14 +111,16 @@ impl Review {
             let advice = "this time is out of range\nChoose one from a second to a year.";
             require(span <= LONGEST_SPAN && (may_be_zero || !span.is_zero()), key, advice)?;
         }
-        let (mut users, mut keys) = (BTreeSet::new(), BTreeSet::new());
+        let (mut users, mut keys, mut logins) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for (name, reviewer) in &self.reviewers {
             reviewer.check().map_err(|(_, problem)| ("reviewers", format!("the reviewer `{name}`: {problem}")))?;
             let is_another =
                 reviewer.user.iter().all(|user| users.insert(user) && (user == name || !self.is_named(user)))
-                    && reviewer.key().is_none_or(|key| keys.insert(key));
-            let advice =
-                format!("`{name}` has the user or key of another reviewer, and would count twice\nKeep one name.");
+                    && reviewer.key().is_none_or(|key| keys.insert(key))
+                    && reviewer.forge.iter().all(|login| logins.insert(login.to_lowercase()));
+            let advice = format!(
+                "`{name}` has the user, key or login of another reviewer, and would count twice\nKeep one name."
+            );
             require(is_another, "reviewers", &advice)?;
         }
         self.authority.iter().try_for_each(|authority| authority.check(self))
@@ -140,11 +144,11 @@ impl Reviewer {
     }
 
     fn check(&self) -> Found {
-        let is_person = self.user.is_some() || self.key.is_some();
+        let is_person = self.user.is_some() || self.key.is_some() || self.forge.is_some();
         require(
             is_person != self.command.is_some(),
             "",
-            "it is a person or a program\nGive `user` or `key`, or else `command`.",
+            "it is a person or a program\nGive `user`, `key` or `forge`, or else `command`.",
         )?;
         let is_key =
             |key: String| ["ssh-", "ecdsa-", "sk-"].iter().any(|kind| key.starts_with(kind)) && key.contains(" AAAA");

@@ -13,6 +13,8 @@ use crate::{Command, Ending, Error, Limit, Walls, sys};
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
+    /// To a container, first of all. Carries standard input, output and error.
+    Streams,
     /// One `Tree` follows for each host mount that needs root.
     Build {
         walls: Box<Walls>,
@@ -34,8 +36,9 @@ pub enum Order {
 /// From inside.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// Carries the gate's listener, the resolver's two sockets, the channels on which to ask for sockets and probes,
-    /// the folder of copies, and the terminal's master if there is one.
+    /// Carries the socket. These come before `Built`.
+    Opened(Entrance),
+    /// Carries the channels on which to ask for services and probes, and the terminal's master if there is one.
     Built,
     /// Carries the seccomp listener.
     Confined,
@@ -46,6 +49,27 @@ pub enum Report {
     Reached(Limit),
     Ended(Ending),
     Failed(Error),
+}
+
+/// A descriptor that init makes and the supervisor serves.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Entrance {
+    Gate,
+    /// A port that the gate takes at every address.
+    Port,
+    LookupsByUdp,
+    LookupsByTcp,
+    /// The folder of copies.
+    Copies,
+}
+
+/// What the supervisor cannot do from outside. The answer is bytes or an errno.
+#[derive(Serialize, Deserialize)]
+pub enum Service {
+    /// The answer carries a socket of the session's network.
+    Socket([i32; 3]),
+    /// Of a process, by its id inside.
+    Memory { process: i32, address: u64, length: usize },
 }
 
 /// How the command meets the session's terminal.

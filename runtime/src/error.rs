@@ -17,6 +17,8 @@ pub struct Error {
 pub enum Step {
     CheckStreams,
     CreateNamespaces,
+    StartContainer,
+    KeepCover,
     MapUser,
     RaiseLoopback,
     CloseDescriptors,
@@ -35,7 +37,8 @@ pub enum Step {
     Supervise,
 }
 
-const USER_NAMESPACE_ADVICE: &str = "Stockade needs unprivileged user namespaces. Check that the sysctl \
+const USER_NAMESPACE_ADVICE: &str = "Stockade needs unprivileged user namespaces. Where they cannot be had, as in most \
+    containers, choose the weaker --isolation landlock. Otherwise check that the sysctl \
     user.max_user_namespaces is above 0, and that no container or other sandbox around this one forbids them. \
     On Ubuntu 24.04 and later, allow this one binary: as root, save these lines as /etc/apparmor.d/stockade and run \
     `apparmor_parser -r /etc/apparmor.d/stockade`:";
@@ -45,6 +48,8 @@ impl Step {
         match self {
             Step::CheckStreams => "hand over standard input, output and error",
             Step::CreateNamespaces => "create the namespaces",
+            Step::StartContainer => "start the container",
+            Step::KeepCover => "keep the mask or seal on",
             Step::MapUser => "map the user into the user namespace",
             Step::RaiseLoopback => "set up the loopback network",
             Step::CloseDescriptors => "close inherited descriptors",
@@ -76,6 +81,13 @@ impl Step {
                      profile stockade {binary:?} flags=(unconfined) {{\n    userns,\n  }}"
                 );
             }
+            Step::StartContainer => {
+                "Check that the engine runs on this machine and can start this image. Podman must be 4.3 or later."
+            }
+            Step::KeepCover => {
+                "The file was replaced, and a container cannot cover the new one, so the session was ended. If you did not \
+                 replace it, check it. Then start another session."
+            }
             Step::CheckStreams => "Use a file, a pipe or a terminal, for example by piping through `cat`.",
             Step::OpenGrant | Step::Cover | Step::EnterDirectory => {
                 "Check that the path exists and that you may open it, or take it out of the profile."
@@ -91,13 +103,14 @@ impl Step {
             }
             Step::MountProc => {
                 "A container that hides parts of /proc forbids this. Start it with \
-                 `--security-opt systempaths=unconfined`, or run Stockade outside it."
+                 `--security-opt systempaths=unconfined`, or choose the weaker --isolation landlock."
             }
             Step::Landlock => {
                 "Stockade needs Linux 5.13 or later, with `landlock` among the modules of the `lsm=` boot option."
             }
             Step::Seccomp => {
-                "A process can have one seccomp listener only. Run Stockade outside any other sandbox that uses one."
+                "A process can have one seccomp listener only. Run Stockade outside any other sandbox that uses one, \
+                 or choose the weaker --no-watch."
             }
             Step::CloseDescriptors
             | Step::Mount
@@ -106,7 +119,7 @@ impl Step {
             | Step::DropCapabilities
             | Step::Supervise => {
                 "Stockade needs Linux 5.13 or later. Check the limits in `ulimit -a`, and whether a container or a \
-                 security module forbids this step."
+                 security module forbids this step. If so, the weaker --isolation landlock may work."
             }
         };
         advice.to_owned()

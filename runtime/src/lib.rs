@@ -4,6 +4,9 @@
 //! PID 1 of the new namespaces and builds the root. The *command* confines itself (`confine`) just
 //! before `exec`, and the supervisor answers the calls that its filter holds (`watch`).
 //!
+//! In a container, init is the entry point, and an engine has built the root. With Landlock alone there is no new
+//! root: init is an ordinary child, and the watch stands in for the network namespace.
+//!
 //! This crate knows no profile and holds no secret. Every raw system call is in `sys`.
 
 mod channel;
@@ -16,10 +19,15 @@ mod walls;
 mod watch;
 
 pub use error::{Error, Step};
-pub use inside::network::{GATE_ADDRESS, Resolver};
+pub use inside::network::{Resolver, gate_address};
+pub use inside::{CONTAINER_FOLDER, init_of_container};
 pub use outside::{
-    Answer, Asker, Ending, Limit, Outcome, Prober, Question, Questions, Ready, Sandbox, Screen, interrupt_job,
-    questions,
+    Answer, Asker, Ending, Entrances, Limit, Outcome, Prober, Question, Questions, Ready, Sandbox, Screen,
+    can_copy_descriptors, interrupt_job, questions,
 };
-pub use walls::{Access, Command, Content, Cover, Limits, Mount, Owner, Stage, Treatment, User, Walls, is_within};
-pub use watch::{Caller, Change, Effect, Exec, Intent, Ruling, Watcher};
+pub use sys::process::use_built_in_name_services;
+pub use walls::{
+    Access, Command, Content, Cover, Isolation, Limits, Mount, Owner, Pledge, Stage, Treatment, User, Walls, Watching,
+    is_within,
+};
+pub use watch::{Caller, Change, Destination, Effect, Exec, Intent, Ruling, Watcher};

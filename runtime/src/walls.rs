@@ -1,14 +1,17 @@
 //! The plain description of a sandbox. Every path is absolute and free of symbolic links.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Walls {
+    pub isolation: Isolation,
     pub user: User,
     /// All that the new root holds, in any order. Of two at one path, the later lies on top.
     pub mounts: Vec<Mount>,
@@ -19,8 +22,76 @@ pub struct Walls {
     /// The Landlock ABI to enforce: at most [`crate::confine::landlock_abi`].
     pub landlock_abi: u8,
     pub limits: Limits,
-    /// Tell the watcher of every path that is read or looked up, too. This is slow.
-    pub watches_reads: bool,
+    pub watch: Watching,
+    /// The supervisor may not copy the command's descriptors, so it hands out each socket and keeps a copy.
+    pub lends_sockets: bool,
+    /// The command is root in a workspace that is another's, and keeps CAP_DAC_OVERRIDE. Landlock still bounds it.
+    pub overrides_permissions: bool,
+    /// In a container, what the engine must have mounted. The session ends if one of them stops being so.
+    pub pledges: Vec<Pledge>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Isolation {
+    /// Init makes the namespaces and the root.
+    #[default]
+    Full,
+    /// An engine has made them.
+    Container,
+    /// There are none. Each mount names a path of the host, and there are no covers.
+    Landlock,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Watching {
+    /// No connection can be diverted then, so the gate listens on these ports itself.
+    Off { ports: Vec<u16> },
+    #[default]
+    Changes,
+    /// Every path that is read or looked up, too. This is slow.
+    Reads,
+}
+
+impl Walls {
+    pub fn is_watched(&self) -> bool {
+        !matches!(self.watch, Watching::Off { .. })
+    }
+
+    pub(crate) fn shares_the_host(&self) -> bool {
+        self.isolation == Isolation::Landlock
+    }
+}
+
+/// The file that must be at a path.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pledge {
+    #[serde(with = "path_bytes")]
+    pub at: PathBuf,
+    pub(crate) identity: Identity,
+    /// The host can take it away, by replacing the file beneath.
+    pub(crate) is_cover: bool,
+}
+
+/// A link is no mount and its inode can be used again, so its change time counts too.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    inode: (u64, u64),
+    pub link_changed: Option<(i64, i64)>,
+}
+
+impl Identity {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let status = path.symlink_metadata()?;
+        let link_changed = status.is_symlink().then(|| (status.ctime(), status.ctime_nsec()));
+        Ok(Self { inode: (status.dev(), status.ino()), link_changed })
+    }
+}
+
+impl Pledge {
+    /// That `at` shows the file which the host has at `source` now.
+    pub fn new(at: &Path, source: &Path, is_cover: bool) -> io::Result<Self> {
+        Ok(Self { at: at.to_owned(), identity: Identity::of(source)?, is_cover })
+    }
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -30,14 +101,16 @@ pub struct Limits {
     pub memory: Option<u64>,
     /// Threads count too.
     pub processes: Option<u32>,
+    /// From SIGTERM to the end of whatever is left.
+    pub grace: Duration,
 }
 
-/// Who the command runs as, on the host and inside alike.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// Who the command runs as on the host. Inside it has the same ids, except in a container.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct User {
     pub uid: u32,
     pub gid: u32,
-    /// Root started the session and this user stands in for it, owning only what was granted.
+    /// Root started the session, and this user stands in for it.
     pub replaces_root: bool,
 }
 
@@ -57,6 +130,8 @@ pub enum Content {
         access: Access,
         owner: Owner,
     },
+    /// A folder of the container's image.
+    Image(Access),
     /// An empty, writable folder in memory.
     Temporary {
         bytes: u64,

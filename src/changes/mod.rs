@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use broker::Credentials;
 use profiles::{Loaded, Patterns};
-use workspace::{Edits, Header, Journal, Journals, Role};
+use workspace::{Edits, Header, Journal, Journals, KeptConfigs, Role};
 
 use crate::context::Context;
 use crate::output::{bulleted, plain, say};
@@ -71,6 +71,7 @@ pub fn sweep(context: &Context, journal: &mut Journal, until: Option<i64>) {
 
 /// Does for each crashed session what its end would have done. A search would take what it planted for the user's.
 pub fn recover(context: &Context) -> Result<()> {
+    recover_configs(context)?;
     for mut journal in context.journals().crashed()? {
         let (until, role) = (Some(journal.catch_up()?), journal.header.role);
         if matches!(role, Role::Run | Role::Apply) {
@@ -81,6 +82,25 @@ pub fn recover(context: &Context) -> Result<()> {
             recover_edits(context, &edits, &mut journal)?;
         }
         journal.finish(until)?;
+    }
+    Ok(())
+}
+
+fn recover_configs(context: &Context) -> Result<()> {
+    let abandoned = KeptConfigs::abandoned(&context.state.of_workspace(&context.workspace.root))?;
+    for kept in abandoned.iter().flat_map(|kept| &kept.all) {
+        let (path, mark) = (context.shown(kept.path()), format!("quarantined-{}", ledger::Ledger::new_session_id()?));
+        match kept.put_back_and_set_aside(&mark) {
+            Ok(None) => {}
+            Ok(Some(aside)) => say(&format!(
+                "a session that could change {path} has crashed, so that is back as it was before\n\
+                 The later version is {}. Take your own changes from there.",
+                context.shown(&aside)
+            )),
+            Err(cause) => {
+                say(&format!("cannot put {path} back as it was: {cause}\nRead it before you next run git there."))
+            }
+        }
     }
     Ok(())
 }

@@ -108,6 +108,10 @@ impl Chosen {
         {
             bail!("the session {id} ran in {}\nRun this there.", start.workspace);
         }
+        ensure!(
+            session.start().is_none_or(|(_, start)| !start.layers.given_up.contains_key("undo")),
+            "the session {id} ran with --no-watch, so its changes are not known\nUse git to see them, and add --staged next time."
+        );
         let other = ids.last().map(|id| format!("\nThe latest that has changes is {id}.")).unwrap_or_default();
         say(&format!(
             "the session {id} changed nothing that is in the workspace, or its journal has been removed{other}"

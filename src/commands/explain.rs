@@ -17,6 +17,7 @@ use super::GrantChoice;
 use crate::changes::header;
 use crate::context::Context;
 use crate::guard::{barred, by_the_profile};
+use crate::mode::{Mode, Site};
 use crate::output::{plain_lines, print, print_json, say};
 use crate::plan::reach::{Finding, Reach};
 use crate::plan::rules::SessionRules;
@@ -65,7 +66,7 @@ struct Answer {
 /// Exits with 1 unless the answer is `allow`.
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let context = Context::current()?;
-    let loaded = context.load(&arguments.grants.profile.profiles, &arguments.grants.flags())?;
+    let loaded = context.load(&arguments.grants.profile.names()?, &arguments.grants.flags())?;
     let asker = Asker { context: &context, loaded: &loaded };
     let answer = match arguments {
         Arguments { url: Some(request), data, .. } => asker.request(request, data.as_deref().unwrap_or_default())?,
@@ -175,6 +176,8 @@ impl Asker<'_> {
             context,
             loaded,
             grants,
+            mode: &Mode::FULL,
+            site: &Site::Namespaces,
             session: "",
             placeholders: Default::default(),
             stored_keys: Vec::new(),

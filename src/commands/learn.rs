@@ -25,7 +25,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     // Standard output is for the addition alone, so that it can be saved.
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdout(io::stderr())?;
-    let ended = session::run(Request { learns: true, ..arguments.request() }, |_, _, _| ())?;
+    let ended = session::run(Request { learns: true, ..arguments.request()? }, |_, _, _| ())?;
 
     let (files, unsure) = files(&ended);
     let sections = [("files", files), ("hosts", hosts(&ended))];

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use ledger::{Decided, Event, Mint, Outcome, Record, Reviewed, Revoke};
+use ledger::{Decided, Event, Layers, Mint, Outcome, Record, Reviewed, Revoke};
 use policy::{Other, Verdict, word};
 
 use super::SessionChoice;
@@ -50,12 +50,25 @@ pub fn show(margin: &str, record: &Record) -> io::Result<()> {
     let (label, lines) = match &record.event {
         Event::Start(start) => {
             let place = format!("session {} of {} in {}", record.session, start.actor, start.workspace);
-            let walls = match start.layers.landlock_abi {
-                0 => "no command ran".into(),
-                abi => format!("namespaces, Landlock ABI {abi}, seccomp"),
+            let Layers { isolation, image, given_up, landlock_abi, watch, .. } = &start.layers;
+            let around = match (isolation.as_str(), image) {
+                (_, Some(image)) => format!("a container of {image:.19}"),
+                ("landlock", _) => "no namespaces".into(),
+                _ => "namespaces".into(),
             };
-            let layers = format!("profile {}; {walls}", start.profiles.join(", "));
-            ("start".into(), vec![command_line(&start.command), place, layers])
+            let walls = match landlock_abi {
+                0 => "no command ran".into(),
+                abi => format!("{around}, Landlock ABI {abi}, seccomp{}", if *watch { "" } else { ", no watch" }),
+            };
+            let lines =
+                [command_line(&start.command), place, format!("profile {}; {walls}", start.profiles.join(", "))];
+            (
+                "start".into(),
+                lines
+                    .into_iter()
+                    .chain(given_up.iter().map(|(name, text)| format!("gave up {name}: {text}")))
+                    .collect(),
+            )
         }
         Event::Decision(decided) => (word(decided.decision.verdict), decision(decided)),
         Event::Review(reviewed) => {

@@ -5,31 +5,23 @@ use std::ffi::OsString;
 use anyhow::{Context as _, Result};
 use clap::Args;
 
-use super::GrantChoice;
+use super::run::Confinement;
 use crate::mcp::Pipes;
 use crate::output::command_line;
-use crate::session::{self, Request, advice};
+use crate::session::{self, advice};
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    grants: GrantChoice,
-    /// Show a file or folder, read-only
-    #[arg(long, value_name = "PATH")]
-    read: Vec<String>,
-    /// Make a file, folder, device or socket writable
-    #[arg(long, value_name = "PATH")]
-    write: Vec<String>,
+    confinement: Confinement,
     /// The server and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     server: Vec<OsString>,
 }
 
-pub fn run(Arguments { grants, read, write, server }: Arguments) -> Result<u8> {
+pub fn run(Arguments { confinement, server }: Arguments) -> Result<u8> {
     let name = command_line(&server.iter().map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>());
-    let flags = profiles::Flags { read, write, ..grants.flags() };
-    let request =
-        Request { profiles: grants.profile.profiles, flags, command: server, learns: false, is_staged: false };
+    let request = confinement.request(server)?;
     let (pipes, mut relay) = (Pipes::interpose().context("cannot take over standard input and output")?, None);
     let ended =
         session::run(request, |door, _, loaded| relay = Some(pipes.relay(door, name, loaded.profile.mcp.clone())))?;

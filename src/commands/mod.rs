@@ -3,6 +3,7 @@
 pub mod apply;
 mod chosen;
 mod confirm;
+pub mod contained;
 pub mod diff;
 pub mod doctor;
 pub mod explain;
@@ -10,6 +11,7 @@ pub mod identity;
 pub mod init;
 pub mod learn;
 pub mod log;
+pub mod manual;
 pub mod mcp;
 pub mod profile;
 pub mod prune;
@@ -27,13 +29,21 @@ use clap::Args;
 use ledger::Session;
 use profiles::Flags;
 
-use crate::context::Context;
+use crate::context::{Context, variable};
 
 #[derive(Args)]
 pub struct ProfileChoice {
-    /// A built-in profile or a file, merged on top of `default`
+    /// A built-in profile or a file, merged on top of `default` and of those in $STOCKADE_PROFILE
     #[arg(short = 'p', long = "profile", value_name = "PROFILE")]
     profiles: Vec<String>,
+}
+
+impl ProfileChoice {
+    fn names(&self) -> Result<Vec<String>> {
+        let listed = variable("STOCKADE_PROFILE")?.unwrap_or_default();
+        let listed = listed.split([',', '\n']).map(str::trim).filter(|name| !name.is_empty());
+        Ok(listed.map(str::to_owned).chain(self.profiles.clone()).collect())
+    }
 }
 
 #[derive(Args)]

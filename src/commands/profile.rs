@@ -51,7 +51,7 @@ pub struct Choice {
 impl Choice {
     fn load(self, context: &Context) -> Result<Loaded> {
         let flags = self.flagged.flags();
-        context.load(&[self.flagged.profile.profiles, self.bare].concat(), &flags)
+        context.load(&[self.flagged.profile.names()?, self.bare].concat(), &flags)
     }
 }
 

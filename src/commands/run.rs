@@ -6,10 +6,12 @@ use anyhow::Result;
 use clap::Args;
 
 use super::GrantChoice;
+use crate::mode::ModeChoice;
 use crate::session::{self, Request, advice};
 
+// What `run`, `learn` and `mcp` all take. A doc comment would replace their own in the help.
 #[derive(Args)]
-pub struct Arguments {
+pub struct Confinement {
     #[command(flatten)]
     grants: GrantChoice,
     /// Show a file or folder, read-only
@@ -18,27 +20,43 @@ pub struct Arguments {
     /// Make a file, folder, device or socket writable
     #[arg(long, value_name = "PATH")]
     write: Vec<String>,
+    #[command(flatten)]
+    mode: ModeChoice,
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    confinement: Confinement,
     /// Offer a port of the session on the host's 127.0.0.1
     #[arg(long, value_name = "[HOST_PORT:]PORT")]
     publish: Vec<String>,
     /// Work on an overlay. Nothing reaches the workspace until `stockade apply`
     #[arg(long)]
     staged: bool,
-    /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    /// The command and its arguments. An image may have its own
+    #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
+impl Confinement {
+    pub fn request(self, command: Vec<OsString>) -> Result<Request> {
+        let Self { grants, read, write, mode } = self;
+        let (flags, mode) = (profiles::Flags { read, write, ..grants.flags() }, mode.mode()?);
+        Ok(Request { profiles: grants.profile.names()?, flags, mode, command, learns: false, is_staged: false })
+    }
+}
+
 impl Arguments {
-    pub fn request(self) -> Request {
-        let Self { grants, read, write, publish, staged, command } = self;
-        let flags = profiles::Flags { read, write, publish, ..grants.flags() };
-        Request { profiles: grants.profile.profiles, flags, command, learns: false, is_staged: staged }
+    pub fn request(self) -> Result<Request> {
+        let mut request = self.confinement.request(self.command)?;
+        (request.flags.publish, request.is_staged) = (self.publish, self.staged);
+        Ok(request)
     }
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let ended = session::run(arguments.request(), |_, _, _| ())?;
+    let ended = session::run(arguments.request()?, |_, _, _| ())?;
     if ended.status != 0 {
         advice::tell(&ended);
     }

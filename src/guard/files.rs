@@ -14,7 +14,7 @@ pub fn barred(path: &Path, class: Class) -> Local {
     match class {
         Class::Sealed => writing(path, ResourceKind::Source).found("sealed-file", "Ask the user to make this change outside the session."),
         Class::Secret => Local {
-            remedy: "Give the file another name, or put it in a new folder or /tmp. If it holds no secret, the user can add \
+            remedy: "Give the file another name, or put it in a new folder or $TMPDIR. If it holds no secret, the user can add \
                      \"!NAME\" to `secret` under [files]."
                 .into(),
             ..writing(path, ResourceKind::Secret)
@@ -33,12 +33,16 @@ impl Guard {
             _ => None,
         };
         for path in [change.path.as_path()].into_iter().chain(moved) {
-            match self.cover(path) {
-                Some(Treatment::Mask) => self.door.note_refusal(&barred(path, Class::Secret)),
-                Some(Treatment::Seal) => self.door.note_refusal(&barred(path, Class::Sealed)),
-                Some(Treatment::Copy(_)) => {}
+            let class = match self.cover(path) {
+                Some(Treatment::Mask) => Class::Secret,
+                Some(Treatment::Seal) => Class::Sealed,
+                Some(Treatment::Copy(_)) => return Ruling::Allow,
                 None => continue,
+            };
+            if self.holds_covers_alone {
+                return refusal(&self.door.turn_away(&barred(path, class)));
             }
+            self.door.note_refusal(&barred(path, class));
             // The walls answer.
             return Ruling::Allow;
         }

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use broker::Door;
 use profiles::{CommandRule, Loaded, Patterns, Repository};
-use runtime::{Cover, Prober, Ruling, Treatment};
+use runtime::{Cover, Isolation, Prober, Ruling, Treatment};
 use workspace::{Classes, Journal};
 
 pub use self::branch::Branches;
@@ -33,6 +33,8 @@ pub struct Guard {
     gate_sees_pushes: bool,
     classes: Classes,
     covers: Vec<Cover>,
+    /// No mount stands behind them.
+    holds_covers_alone: bool,
     /// The masked files that a reviewer may show.
     askable_secrets: Vec<PathBuf>,
     rules: Vec<CommandRule>,
@@ -62,7 +64,8 @@ impl Guard {
             classes: Classes::of(&journal.header),
             journal: Mutex::new(journal),
             branches: Branches::new(&context.workspace, &loaded.profile.git),
-            covers: plan.walls.covers.clone(),
+            covers: plan.covers.clone(),
+            holds_covers_alone: plan.walls.isolation == Isolation::Landlock,
             askable_secrets: plan.askable_secrets.clone(),
             rules: loaded.profile.commands.clone(),
             generated: loaded.profile.files.generated.clone(),

@@ -1,12 +1,11 @@
 //! The command's environment: what the profile passes, then what the session needs, then what it sets.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 
 use broker::Proxies;
 
 use super::generated::{AUTHORITIES, GIT_CONFIG, GUIDE, JAVA_AUTHORITIES};
-use super::{Ingredients, keys};
+use super::{Environment, Ingredients, keys, toolchains};
 
 /// Each client has its own name for the file of authorities to trust.
 #[rustfmt::skip]
@@ -16,11 +15,15 @@ const TRUST_VARIABLES: &[&str] = &[
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
 ];
 
+/// These name the host's programs and locales, which an image may lack.
+const OF_THE_HOST: &[&str] =
+    &["PATH", "SHELL", "EDITOR", "VISUAL", "PAGER", "LANG", "LANGUAGE", "RUSTUP_TOOLCHAIN", "PYENV_VERSION"];
+
 /// A shorter value could be part of another by chance.
 const SHORTEST_KEY: usize = 12;
 
-pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsString> {
-    let Ingredients { context, loaded, session, placeholders, stored_keys, .. } = ingredients;
+pub(super) fn build(ingredients: &Ingredients<'_>) -> Environment {
+    let Ingredients { context, loaded, session, placeholders, stored_keys, mode, site, .. } = ingredients;
     let profile = &loaded.profile;
     let key_variables = keys::variables(profile);
     // A platform may export one secret under several names.
@@ -33,16 +36,22 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsStrin
             && !key_variables.contains(&name)
             && !keys.iter().any(|key| value.to_string_lossy().contains(key))
             && !Proxies::VARIABLES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name))
+            && (site.container().is_none() || !is_of_the_host(name))
     };
 
-    let mut environment = BTreeMap::from([("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into())]);
+    let mut environment = Environment::from([("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into())]);
+    let of_image = site.container().into_iter().flat_map(|container| container.image.environment());
+    let of_image =
+        of_image.filter(|(name, _)| !Proxies::VARIABLES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name)));
+    environment.extend(of_image.map(|(name, value)| (name.into(), value.into())));
     environment
         .extend(std::env::vars_os().filter(|(name, value)| name.to_str().is_some_and(|name| passes(name, value))));
     let mut set = |name: &str, value: &dyn AsRef<OsStr>| environment.insert(name.into(), value.as_ref().to_owned());
     set("HOME", &context.named_home);
     set("PWD", &context.directory);
-    set("USER", &context.user);
-    set("LOGNAME", &context.user);
+    let user = site.container().map_or(&context.user, |container| &container.identity.name);
+    set("USER", user);
+    set("LOGNAME", user);
     set("TMPDIR", &"/tmp");
     set("STOCKADE_SESSION", session);
     set("STOCKADE_README", &GUIDE);
@@ -57,6 +66,20 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsStrin
         if profile.hosts.iter().all(|(_, host)| host.inspect) {
             set("PGSSLMODE", &"disable");
         }
+    }
+    if mode.sets_proxy() {
+        let proxy = format!("http://{}", runtime::gate_address(mode.isolation));
+        for (name, value) in [("HTTPS_PROXY", &*proxy), ("HTTP_PROXY", &proxy), ("NO_PROXY", "localhost,127.0.0.1,::1")]
+        {
+            set(name, &value);
+            set(&name.to_lowercase(), &value);
+        }
+        // Node reads those only if it is told to.
+        set("NODE_USE_ENV_PROXY", &"1");
+    }
+    if mode.shares_the_host() {
+        // There is no UDP. With this, glibc looks names up over TCP, so that its clients need no proxy.
+        set("RES_OPTIONS", &"use-vc");
     }
     for (name, value) in &placeholders.variables {
         set(name, value);
@@ -73,4 +96,8 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> BTreeMap<OsString, OsStrin
         ));
     }
     environment
+}
+
+fn is_of_the_host(name: &str) -> bool {
+    OF_THE_HOST.contains(&name) || toolchains::ROOT_VARIABLES.contains(&name) || name.starts_with("LC_")
 }

@@ -7,14 +7,15 @@ use std::path::Path;
 use anyhow::Result;
 use broker::{Authority, Trust, java_key_store};
 use profiles::Hosts;
-use runtime::{Content, GATE_ADDRESS, Mount, User};
+use runtime::{Content, Mount, User, gate_address};
 use workspace::{GitSettings, Survey};
 
-use super::{Ingredients, guide};
+use super::{Ingredients, guide, in_image};
 
-pub const FOLDER: &str = "/run/stockade";
+pub const FOLDER: &str = runtime::CONTAINER_FOLDER;
 pub const AUTHORITIES: &str = "/run/stockade/ca.pem";
 pub const GIT_CONFIG: &str = "/etc/gitconfig";
+pub const KNOWN_HOSTS: &str = "/etc/ssh/ssh_known_hosts";
 const WORKSPACE_GIT_CONFIG: &str = "/run/stockade/workspace.gitconfig";
 const GIT_EXCLUDES: &str = "/run/stockade/gitignore";
 const WORKSPACE_GIT_EXCLUDES: &str = "/run/stockade/workspace.gitignore";
@@ -39,11 +40,14 @@ pub fn trusted_authorities(authority: &Authority, trust: &Trust, hosts: &Hosts) 
 }
 
 pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, survey: &Survey) -> Result<Vec<Mount>> {
-    let Ingredients { context, authorities, grants, placeholders, .. } = ingredients;
+    let Ingredients { context, authorities, grants, placeholders, mode, site, .. } = ingredients;
     let git = GitSettings::of_user(&context.workspace, &context.named_home, &|path| context.sandbox_could_write(path))?;
     let shell = std::env::var("SHELL").ok().filter(|shell| shell.starts_with('/') && !shell.contains([':', '\n']));
-    let shell = shell.as_deref().unwrap_or("/bin/sh");
-    let (name, home, root) = (&context.user, context.named_home.display(), &context.workspace.root);
+    let (name, (uid, gid), home, shell) = match site.container().map(|container| &container.identity) {
+        Some(identity) => (&identity.name, identity.ids, Path::new(in_image::SPARE_HOME), None),
+        None => (&context.user, (uid, gid), context.named_home.as_path(), shell.as_deref()),
+    };
+    let (home, shell, root) = (home.display(), shell.unwrap_or("/bin/sh"), &context.workspace.root);
     // The stand-in for root keeps root's name, so no second account has it.
     let superuser = |line: &'static str| if name == "root" { "" } else { line };
     let passwd = format!(
@@ -55,7 +59,7 @@ pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, 
         ("/etc/group", format!("{name}:x:{gid}:\n{}nogroup:x:65534:\n", superuser("root:x:0:\n")).into()),
         ("/etc/hostname", "stockade\n".into()),
         ("/etc/hosts", "127.0.0.1 localhost stockade\n::1 localhost\n".into()),
-        ("/etc/resolv.conf", format!("nameserver {GATE_ADDRESS}\n").into()),
+        ("/etc/resolv.conf", format!("nameserver {}\n", gate_address(mode.isolation).ip()).into()),
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
         (AUTHORITIES, authorities.clone().into()),
         (JAVA_AUTHORITIES, java_key_store(authorities)),
@@ -63,7 +67,7 @@ pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, 
         // Its own sandbox needs a user namespace. Debian's launcher reads this.
         ("/etc/chromium.d/stockade", "CHROMIUM_FLAGS=\"$CHROMIUM_FLAGS --no-sandbox\"\n".into()),
         (GUIDE, guide::text(ingredients, survey).into()),
-        (GIT_CONFIG, [git.config, git_config(root)].concat()),
+        (GIT_CONFIG, [git.config, git_config(root), trusting(root, mode.shares_the_host())].concat()),
         (WORKSPACE_GIT_CONFIG, format!("[core]\n\texcludesFile = {WORKSPACE_GIT_EXCLUDES}\n").into()),
         (WORKSPACE_GIT_EXCLUDES, [&git.excludes[..], b"\n", &excludes(root, survey)].concat()),
         (GIT_EXCLUDES, git.excludes),
@@ -90,6 +94,12 @@ fn git_config(root: &Path) -> Vec<u8> {
     );
     let lists = format!("[core]\n\texcludesFile = {GIT_EXCLUDES}\n\tattributesFile = {GIT_ATTRIBUTES}\n");
     [lists.as_bytes(), b"[includeIf \"gitdir:", &pattern[..], linked.as_bytes()].concat()
+}
+
+/// Git refuses a repository of another user's, and where no mount maps owners a volume often is one.
+fn trusting(root: &Path, is_needed: bool) -> Vec<u8> {
+    let entry = [b"[safe]\n\tdirectory = \"", &escape(root.as_os_str().as_bytes(), b"\\\"")[..], b"\"\n"];
+    if is_needed { entry.concat() } else { Vec::new() }
 }
 
 /// `git add -A` dies on a file that it cannot read, unless that file is ignored.

@@ -103,6 +103,18 @@ impl Grants {
         Ok(grants)
     }
 
+    /// An image brings its own, in place of those that the default profile finds in the home.
+    pub fn drop_toolchains(&mut self, loaded: &Loaded) {
+        let files = &loaded.profile.files;
+        for (index, path) in files.read_if_present.iter().enumerate().filter(|(_, path)| !files.read.contains(path)) {
+            if loaded.place(&["files", "read_if_present", &index.to_string()]).starts_with("default:") {
+                self.0.retain(|grant| {
+                    grant.access == Access::Write || !path.canonicalize().is_ok_and(|real| real == grant.real)
+                });
+            }
+        }
+    }
+
     pub fn can_write(&self, path: &Path) -> bool {
         self.0.iter().any(|grant| grant.access == Access::Write && path.starts_with(&grant.real))
     }

@@ -25,7 +25,7 @@ So does a command that deploys, or that would destroy work that git cannot resto
 with EPERM, and says what is at stake and a safe way. Changes to CI and deployment files are reviewed when the session
 ends. You cannot make secret files, git hooks, `.envrc`, or editor and agent settings.";
 
-pub(super) fn text(Ingredients { context, loaded, grants, .. }: &Ingredients<'_>, survey: &Survey) -> String {
+pub(super) fn text(Ingredients { loaded, grants, mode, .. }: &Ingredients<'_>, survey: &Survey) -> String {
     let profile = &loaded.profile;
     let shown = |path: &std::path::Path| plain(&path.to_string_lossy());
     let mut files: Vec<String> = (grants.0.iter())
@@ -34,17 +34,31 @@ pub(super) fn text(Ingredients { context, loaded, grants, .. }: &Ingredients<'_>
             format!("{}: {access}", shown(&grant.real))
         })
         .collect();
-    files.push(format!("{}: a private home, kept between sessions", shown(&context.named_home)));
-    files.push(format!("/tmp, /var/tmp and /dev/shm: private, up to {} each", profile.limits.temporary()));
-    files.push("System folders, toolchains and git's hooks: read. Nothing else of the machine is here".into());
+    files.push(format!(
+        "$HOME: private, and {}",
+        if mode.image.is_some() { "lost at the end" } else { "kept between sessions" }
+    ));
+    files.push(match mode.shares_the_host() {
+        true => "$TMPDIR: private. /tmp itself is not yours".into(),
+        false => format!("/tmp, /var/tmp and /dev/shm: private, up to {} each", profile.limits.temporary()),
+    });
+    files.push("System folders, toolchains and git's hooks: read. Nothing else of the machine is yours".into());
     files.push("Git's config: changes last for this session, except which branch tracks which".into());
+    let secrecy = if mode.shares_the_host() { "so do not read it" } else { "unreadable" };
     files.extend(
-        survey.secret.iter().take(MOST_SECRETS_NAMED).map(|path| format!("{}: secret, unreadable", shown(path))),
+        survey.secret.iter().take(MOST_SECRETS_NAMED).map(|path| format!("{}: secret, {secrecy}", shown(path))),
     );
 
     let mut network: Vec<String> =
         profile.hosts.iter().map(|(pattern, host)| format!("{pattern}: {}", allowed(host))).collect();
-    network.push("Any other host: refused. Servers that you start on localhost work".into());
+    network.push(
+        if mode.has_gate() {
+            "Any other host: refused. Servers that you start on localhost work"
+        } else {
+            "None, not even localhost"
+        }
+        .into(),
+    );
     let published = profile.network.publish.iter();
     network.extend(
         published.map(|port| format!("The user reaches your port {} at 127.0.0.1:{}", port.inside, port.on_host)),

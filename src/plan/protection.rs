@@ -97,8 +97,7 @@ pub(super) fn askable_secrets(
     if !loaded.profile.review.ask.iter().any(|rule| rule == "read-secret") {
         return Vec::new();
     }
-    let keys = [keys::files(&loaded.profile, context), keys::token_folders(&loaded.profile, context)].concat();
-    for key in keys.iter().filter_map(|path| resolve(path).ok()) {
+    for key in keys::all_paths(&loaded.profile, context).iter().filter_map(|path| resolve(path).ok()) {
         secrets.retain(|secret| !secret.starts_with(&key.real) && !key.real.starts_with(secret));
     }
     secrets

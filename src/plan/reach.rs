@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
-use runtime::{Access, Content, Cover, Intent, Mount, Owner, Treatment, Walls, is_within};
+use runtime::{Access, Content, Cover, Intent, Isolation, Mount, Owner, Treatment, Walls, is_within};
 
 use super::nearest;
 
@@ -15,6 +15,8 @@ pub struct Reach {
     covers: Vec<Cover>,
     /// What the session made in its temporary folders, at a path that the host has too.
     made: HashSet<PathBuf>,
+    /// What no mount shows is an image's, and says nothing of the host.
+    is_image: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,16 +44,19 @@ impl Finding {
             Self::Secret => ("secret-file", "This file is secret, and is masked."),
             Self::Sealed => ("sealed-file", "The host obeys this file unasked, so it is read-only."),
             Self::ReadOnly(_) => ("read-only-path", "The session may only read here."),
-            Self::Unlisted(_) => {
-                ("unlisted-path", "The profile does not grant this path, so it is not in the sandbox.")
-            }
+            Self::Unlisted(_) => ("unlisted-path", "The profile does not grant this path, so it is out of reach."),
         }
     }
 }
 
 impl Reach {
     pub fn of(walls: &Walls) -> Self {
-        Self { mounts: walls.mounts.clone(), covers: walls.covers.clone(), made: HashSet::new() }
+        Self {
+            mounts: walls.mounts.clone(),
+            covers: walls.covers.clone(),
+            made: HashSet::new(),
+            is_image: walls.isolation == Isolation::Container,
+        }
     }
 
     /// With no look at the disk, so a link that leads elsewhere is missed.
@@ -106,7 +111,16 @@ impl Reach {
             }
             Some(Content::Host { owner: Owner::User | Owner::System, .. }) => Finding::Granted,
             Some(Content::File(_)) if writes => Finding::ReadOnly(None),
-            Some(Content::File(_) | Content::Link(_) | Content::Processes | Content::Terminals) => Finding::Private,
+            None if self.is_image => {
+                if writes {
+                    Finding::ReadOnly(None)
+                } else {
+                    Finding::Private
+                }
+            }
+            Some(Content::File(_) | Content::Link(_) | Content::Image(_) | Content::Processes | Content::Terminals) => {
+                Finding::Private
+            }
             Some(Content::Host { .. } | Content::Temporary { .. }) => {
                 let is_made_here = writes && real.parent().is_some_and(|folder| self.exists(folder));
                 match needed().filter(|path| !is_made_here && !self.exists(path)) {

@@ -13,6 +13,8 @@ pub struct SessionRules {
     /// With no file to validate, the broker loads the built-in rules when it first needs them.
     pub loaded: Option<Rules>,
     pub digest: String,
+    /// The name of a file whose rules test what only the watch can tell.
+    pub about_commands: Option<String>,
 }
 
 impl SessionRules {
@@ -39,7 +41,10 @@ impl SessionRules {
             [BUILT_IN_RULES].into_iter().chain(files.iter().map(|file| file.text.as_str())).collect();
         let ask = &loaded.profile.review.ask;
         let loaded = (!files.is_empty() || !ask.is_empty()).then(|| Rules::load(&files, actor, ask)).transpose()?;
-        Ok(Self { loaded, digest: ledger::digest(texts.join("\0").as_bytes()) })
+        let marks = ["has command", "has watch", "\"command\"", "\"source\""];
+        let about_commands =
+            files.iter().find(|file| marks.iter().any(|mark| file.text.contains(mark))).map(|file| file.name.clone());
+        Ok(Self { loaded, about_commands, digest: ledger::digest(texts.join("\0").as_bytes()) })
     }
 
     pub fn into_rules(self, actor: &Actor) -> Result<Rules> {

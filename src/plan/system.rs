@@ -31,7 +31,7 @@ const SETTINGS: &[&str] = &[
 const SINGLE_SETTINGS: &[&str] =
     &["/etc/ssl/openssl.cnf", "/etc/pki/tls/openssl.cnf", "/etc/maven/m2.conf", "/etc/maven/logging"];
 
-const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+pub const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
 const LINKS: &[(&str, &str)] = &[
     ("/dev/fd", "/proc/self/fd"),
@@ -44,11 +44,18 @@ const LINKS: &[(&str, &str)] = &[
 
 pub const TEMPORARY: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
 
-pub fn mounts(temporary_bytes: u64) -> Vec<Mount> {
-    let at = |path: &str, content| Mount { at: path.into(), content };
+fn at(path: &str, content: Content) -> Mount {
+    Mount { at: path.into(), content }
+}
+
+pub fn own_folders(temporary_bytes: u64) -> Vec<Mount> {
     let mut mounts = vec![at("/proc", Content::Processes), at("/dev/pts", Content::Terminals)];
     mounts.extend(TEMPORARY.iter().map(|path| at(path, Content::Temporary { bytes: temporary_bytes })));
-    mounts.extend(LINKS.iter().map(|(path, target)| at(path, Content::Link(target.into()))));
+    mounts
+}
+
+pub fn of_the_host() -> Vec<Mount> {
+    let mut mounts = Vec::from_iter(LINKS.iter().map(|(path, target)| at(path, Content::Link(target.into()))));
     mounts.extend(
         DEVICES
             .iter()

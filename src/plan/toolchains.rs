@@ -20,7 +20,7 @@ const MARKERS: &[&str] = &[
 const BESIDE_BIN: &[&str] = &["lib", "lib64", "libexec"];
 
 /// Each names a toolchain's own folder.
-const ROOT_VARIABLES: &[&str] =
+pub const ROOT_VARIABLES: &[&str] =
     &["RUSTUP_HOME", "PYENV_ROOT", "VIRTUAL_ENV", "CONDA_PREFIX", "NVM_DIR", "JAVA_HOME", "GOROOT"];
 
 /// Sorted, so that a folder comes before what it holds.

@@ -219,6 +219,7 @@ pub fn told(Step { state, note, executor, ruling, unverified, .. }: &Step) -> St
             let proof = match ruling.proof {
                 Proof::User(_) => "",
                 Proof::Key(_) => ", with an SSH key",
+                Proof::Forge(_) => ", at the forge's gate",
                 Proof::Automatic(_) => ", a program",
             };
             let verb = if ruling.approves { "approved" } else { "rejected" };

@@ -118,6 +118,7 @@ pub fn on_limit(limit: Limit, limits: &Limits) -> String {
             format!("seems to have reached its limit of {} processes and threads", shown(limits.processes)),
             "processes",
         ),
+        Limit::Grace => (format!("was killed, since it went on for {} after SIGTERM", limits.grace()), "grace"),
         Limit::Temporary => (format!("filled a temporary folder to its limit of {}", limits.temporary()), "temporary"),
     };
     format!("the session {what}\nTo allow more, raise limits.{key} in the profile.")

@@ -46,9 +46,23 @@ pub fn close_journal(
 }
 
 pub fn carry_back(plan: &Plan, journal: &mut Journal, changed: Vec<(PathBuf, io::Result<Vec<u8>>)>) {
-    for (path, last) in changed {
-        let cover = plan.walls.covers.iter().find(|cover| cover.at == path);
-        let Some(Treatment::Copy(first)) = cover.map(|cover| &cover.treatment) else { continue };
+    let copies = changed.into_iter().filter_map(|(path, last)| {
+        match &plan.covers.iter().find(|cover| cover.at == path)?.treatment {
+            Treatment::Copy(first) => Some((path, first, last)),
+            Treatment::Mask | Treatment::Seal => None,
+        }
+    });
+    let mut all: Vec<_> = copies.collect();
+    for kept in plan.kept_configs.iter().flat_map(|kept| &kept.all) {
+        match kept.put_back() {
+            Ok(last) => all.extend(last.map(|last| (kept.path().to_owned(), &kept.content, Ok(last)))),
+            Err(cause) => say(&format!(
+                "cannot put {} back as it was: {cause}\nRead it before you next run git there.",
+                kept.path().display()
+            )),
+        }
+    }
+    for (path, first, last) in all {
         if plan.walls.stage.is_some() {
             say(&format!("the changes to {} ended with the session, since it was staged", path.display()));
             continue;

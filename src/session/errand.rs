@@ -39,7 +39,7 @@ impl Errand {
             (Authority::new(&actor.session)?, Office::open(context, loaded, source, &credentials.absent, None));
 
         let command = ["stockade"].iter().chain(words).map(ToString::to_string).collect();
-        let layers = Layers { namespaces: Vec::new(), landlock_abi: 0, seccomp: false, gate: true, watch: false };
+        let layers = Layers { gate: true, ..Layers::default() };
         context.state.create(&ledger.logs)?;
         let id = actor.session.clone();
         let log = Arc::new(ledger.begin(&id, start_record(&actor, loaded, layers, command, rules.digest, &proxies))?);

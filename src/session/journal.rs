@@ -18,7 +18,7 @@ pub fn begin(
     id: &str,
     is_staged: bool,
 ) -> Result<Journal> {
-    let seals = plan.walls.covers.iter().filter(|cover| cover.treatment != Treatment::Mask).map(|cover| &cover.at);
+    let seals = plan.covers.iter().filter(|cover| cover.treatment != Treatment::Mask).map(|cover| &cover.at);
     let header = Header {
         known_seals: names(seals),
         absent_seals: names(&plan.absent_seals),
@@ -39,6 +39,8 @@ pub fn begin(
         }
         let folder = journal.stage(user.replaces_root.then_some((user.uid, user.gid)))?;
         plan.walls.stage = Some(Stage { at: root.clone(), folder });
+    } else if !plan.walls.is_watched() {
+        journal.expect_changes()?;
     }
     Ok(journal)
 }

@@ -13,12 +13,12 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result, ensure};
 use broker::{Authority, Broker, Credentials, DecisionPoint, Door, Notice, Proxies, Remains, Settings, Trust};
 use ledger::{Layers, Start};
 use policy::Actor;
 use profiles::{Flags, Loaded};
-use runtime::{Ending, Limit, Sandbox};
+use runtime::{Ending, Entrances, Limit, Sandbox, Watching};
 
 pub use self::errand::Errand;
 use self::witness::Witness;
@@ -26,9 +26,10 @@ pub use self::witness::{FileRefusal, Sightings};
 use crate::context::Context;
 use crate::guard::Guard;
 use crate::keyring::keyring;
+use crate::mode::{Mode, Site, concessions};
 use crate::output::say;
 use crate::plan::rules::SessionRules;
-use crate::plan::{Grants, Ingredients, Plan, trusted_authorities};
+use crate::plan::{Grants, Ingredients, KNOWN_HOSTS, Plan, trusted_authorities};
 use crate::review::office::Office;
 use crate::review::origin::Source;
 use crate::review::prompt;
@@ -37,7 +38,7 @@ use crate::{FAILED, changes};
 pub struct Request {
     pub profiles: Vec<String>,
     pub flags: Flags,
-    /// Not empty.
+    pub mode: Mode,
     pub command: Vec<OsString>,
     /// Note every path that the command reads, too.
     pub learns: bool,
@@ -58,15 +59,22 @@ pub struct Ended {
 
 /// `started` is called just before the command is.
 pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> Result<Ended> {
-    let Request { profiles, flags, command, learns, is_staged } = request;
+    let Request { profiles, flags, mode, command, learns, is_staged } = &request;
+    let missing = "there is no command to run\nGive one after --, as in `stockade run -- make test`.";
+    ensure!(!command.is_empty() || mode.image.is_some(), missing);
     // First of all, so that init is a copy of a process that knows nothing yet.
-    let sandbox = Sandbox::prepare(runtime::confine::fully)?;
+    let forked = mode.image.is_none().then(|| Sandbox::prepare(runtime::confine::fully, mode.isolation)).transpose()?;
 
     let context = Context::current()?;
     changes::recover(&context)?;
-    let loaded = context.load(&profiles, &flags)?;
+    let loaded = context.load(profiles, flags)?;
     let actor = context.actor(&loaded)?;
-    let grants = Grants::check(&context, &loaded)?;
+    let mut grants = Grants::check(&context, &loaded)?;
+    concessions::refuse_excess(&request, &context, &loaded, &grants)?;
+    let site = mode.site(&context, &loaded)?;
+    site.container().iter().for_each(|_| grants.drop_toolchains(&loaded));
+    let command = site.container().map_or_else(|| command.clone(), |container| container.image.command(command));
+    let (program, arguments) = command.split_first().context(missing)?;
     let trust = Trust::load(&loaded)?;
     let keyring = keyring(&context, &loaded)?;
     let (credentials, decision_point) =
@@ -76,33 +84,43 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     let authority = Authority::new(&actor.session)?;
 
     let mut placeholders = credentials.placeholders();
-    placeholders
-        .files
-        .extend(authority.known_hosts(&loaded.profile).map(|text| ("/etc/ssh/ssh_known_hosts".into(), text)));
+    placeholders.files.extend(authority.known_hosts(&loaded.profile).map(|text| (KNOWN_HOSTS.into(), text)));
     let ingredients = Ingredients {
         context: &context,
         loaded: &loaded,
         grants: &grants,
+        mode,
+        site: &site,
         session: &actor.session,
         placeholders,
         stored_keys: credentials.stored_keys().collect(),
         authorities: trusted_authorities(&authority, &trust, &hosts),
     };
-    let mut plan = ingredients.plan(command[0].clone(), command[1..].to_vec())?;
-    plan.walls.watches_reads |= learns;
-    let source = Source::of(&context, &profiles, &flags, &loaded);
-    let journal = journal::begin(&context, &loaded, &source, &mut plan, &actor.session, is_staged)?;
+    let mut plan = ingredients.plan(program.clone(), arguments.to_vec())?;
+    if *learns {
+        plan.walls.watch = Watching::Reads;
+    }
+    let source = Source::of(&context, profiles, flags, &loaded);
+    let contained = site.container().map(|container| container.start(&mut plan.walls, &actor.session)).transpose()?;
+    let Some(sandbox) = forked.or(contained.flatten()) else {
+        // Nothing has run, and nothing is on the record.
+        drop(site);
+        return run(request, started);
+    };
+    let journal = journal::begin(&context, &loaded, &source, &mut plan, &actor.session, *is_staged)?;
     sandbox.build(&plan.walls, &plan.command)?;
 
     // While the walls go up.
     let rules = SessionRules::read(&loaded, &actor)?;
+    concessions::refuse_command_rules(mode, &rules)?;
+    let layers = layers(mode, &site, &plan, &context);
     let proxies = Proxies::for_profile(&loaded.profile)?;
-    let published = published::listen(&loaded)?;
+    let published = published::listen(&loaded, mode)?;
     let wait = loaded.profile.review.wait(std::io::stdin().is_terminal());
     let (asker, questions) = (!wait.is_zero()).then(runtime::questions).transpose()?.unzip();
     let review = Office::open(&context, &loaded, source, &credentials.absent, asker.map(|asker| (asker, wait)));
     let words = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let start = start_record(&actor, &loaded, layers(&plan), words, rules.digest, &proxies);
+    let start = start_record(&actor, &loaded, layers.clone(), words, rules.digest, &proxies);
     let ledger = context.state.ledger();
     context.state.create(&ledger.logs)?;
     let id = actor.session.clone();
@@ -122,16 +140,19 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
         log: Arc::clone(&log),
     };
     let running = Broker::start(settings).map_err(anyhow::Error::from).and_then(|broker| {
-        let (ready, resolver) = sandbox.ready(&plan.walls)?;
-        broker.answer_lookups(resolver.udp, resolver.tcp)?;
+        let (ready, Entrances { resolver, proxy, ports }) = sandbox.ready(&plan.walls)?;
+        resolver.map(|resolver| broker.answer_lookups(resolver.udp, resolver.tcp)).transpose()?;
+        proxy.map(|listener| broker.serve_as_proxy(listener)).transpose()?;
+        ports.into_iter().try_for_each(|listener| broker.serve_port(listener))?;
         published.into_iter().try_for_each(|(listener, port)| ready.publish(listener, port))?;
         Ok((broker, ready))
     });
     // Its first record would claim layers that never were in force.
     let (broker, ready) = running.inspect_err(|_| log.discard())?;
     let guard = Arc::new(Guard::new(broker.door(), Arc::clone(&ready.prober), journal, &plan, &context, &loaded));
-    let witness = Witness::new(broker.door(), Arc::clone(&guard), &plan.walls, learns, &context, &loaded);
+    let witness = Witness::new(broker.door(), Arc::clone(&guard), &plan.walls, *learns, &context, &loaded);
     broker.door().lend(guard.pushers.clone());
+    concessions::tell(mode, &layers.given_up);
     started(broker.door(), &context, &loaded);
     let mut outcome = ready.run(witness.clone(), questions);
 
@@ -158,7 +179,7 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     log.end(status)?;
     closed?;
     if matches!(outcome.ending?, Ending::NotStarted { .. }) {
-        notices.clear();
+        notices.retain(|notice| matches!(notice, Notice::Failed(_)));
     }
     // Only a failure needs explaining.
     let sightings = if status == 0 { Sightings::default() } else { witness.sightings(&loaded) };
@@ -174,9 +195,24 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     })
 }
 
-fn layers(plan: &Plan) -> Layers {
-    let namespaces = ["user", "mount", "pid", "ipc", "uts", "network"].map(str::to_owned).into();
-    Layers { namespaces, landlock_abi: plan.walls.landlock_abi, seccomp: true, gate: true, watch: true }
+fn layers(mode: &Mode, site: &Site, plan: &Plan, context: &Context) -> Layers {
+    let all = ["user", "mount", "pid", "ipc", "uts", "network"];
+    let namespaces = match site {
+        Site::Namespaces => &all[..],
+        // Whether it has a user namespace is the engine's affair.
+        Site::Container(_) => &all[1..],
+        Site::Host(_) => &[],
+    };
+    Layers {
+        isolation: mode.name().into(),
+        image: site.container().map(|container| container.image.id.clone()),
+        given_up: concessions::given_up(mode, plan, context),
+        namespaces: namespaces.iter().map(ToString::to_string).collect(),
+        landlock_abi: plan.walls.landlock_abi,
+        seccomp: true,
+        gate: mode.has_gate(),
+        watch: mode.is_watched,
+    }
 }
 
 fn start_record(

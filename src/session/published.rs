@@ -5,8 +5,10 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use profiles::{Loaded, Published};
 
+use crate::mode::Mode;
+
 /// Each listener, with the port inside that it leads to.
-pub fn listen(loaded: &Loaded) -> Result<Vec<(TcpListener, u16)>, profiles::Error> {
+pub fn listen(loaded: &Loaded, mode: &Mode) -> Result<Vec<(TcpListener, u16)>, profiles::Error> {
     let all = &loaded.profile.network.publish;
     let once_each = all.iter().enumerate().filter(|(index, port)| !all[..*index].contains(port));
     let listen = |(index, &Published { on_host, inside }): (usize, &Published)| {
@@ -21,7 +23,8 @@ pub fn listen(loaded: &Loaded) -> Result<Vec<(TcpListener, u16)>, profiles::Erro
             )
         })
     };
-    once_each.map(listen).collect()
+    // With no network namespace, the session's server is on that port of the host already.
+    once_each.filter(|(_, port)| !mode.shares_the_host() || port.on_host != port.inside).map(listen).collect()
 }
 
 /// From the kernel's table, so that nothing is dialled.

@@ -4,13 +4,13 @@
 //! command line stand in for them.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use broker::Door;
 use profiles::{Loaded, Patterns};
-use runtime::{Caller, Change, Exec, Intent, Ruling, Walls, Watcher};
+use runtime::{Caller, Change, Destination, Exec, Intent, Ruling, Walls, Watcher};
 
 use super::mentions::mentions;
 use super::published;
@@ -83,8 +83,12 @@ impl Witness {
 }
 
 impl Watcher for Witness {
-    fn connected(&self, stream: TcpStream, destination: SocketAddr) {
-        self.door.admit(stream, destination);
+    fn connected(&self, stream: TcpStream, destination: Destination) {
+        match destination {
+            Destination::Address(address) => self.door.admit(stream, address),
+            Destination::Proxy => self.door.admit_to_proxy(stream),
+            Destination::Resolver => self.door.admit_to_resolver(stream),
+        }
     }
 
     fn dials_loopback(&self, port: u16) {

@@ -16,28 +16,6 @@ mod operations;
 mod s3;
 mod signing;
 
+use minio::write_profile;
+
 const PROFILE: &[&str] = &["-p", "builds.toml"];
-
-/// Writes `builds.toml`, for a token service and a host `store.test` that are both on loopback.
-fn write_profile(machine: &support::Machine, ca: &support::TestCa, role: &str, sts_port: u16, store_port: u16) {
-    machine.write("../ca.pem", &ca.pem);
-    let profile = format!(
-        r#"version = 1
-        env.set = {{ AWS_ENDPOINT_URL = "https://store.test" }}
-
-        [hosts."store.test"]
-        access = "write"
-        credential = "builds"
-        address = "127.0.0.1:{store_port}"
-        ca = "../ca.pem"
-
-        [credentials.builds]
-        kind = "aws"
-        role = "{role}"
-        endpoint = "https://127.0.0.1:{sts_port}"
-        ca = "../ca.pem"
-        allow = [{{ actions = ["s3:GetObject", "s3:PutObject"], resources = ["arn:aws:s3:::builds/agent/*"] }}]
-        "#
-    );
-    machine.write("builds.toml", profile);
-}

@@ -7,7 +7,6 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use crate::support::{Daemon, Finish, Machine, Run, Server, TestCa, free_port, publish_identity};
-use crate::write_profile;
 
 const AUDIENCE: &str = "sts.amazonaws.com";
 pub const OWNER: [&str; 2] = ["testroot", "testroot-secret"];
@@ -61,4 +60,28 @@ impl Minio {
         let listing = self.as_owner(&["s3api", "list-objects-v2", "--bucket", "builds", "--query", "Contents[].Key"]);
         serde_json::from_str(&listing.stdout).unwrap()
     }
+}
+
+/// Writes `builds.toml`, for a token service and a host `store.test` that are both on loopback.
+pub fn write_profile(machine: &Machine, ca: &TestCa, role: &str, sts_port: u16, store_port: u16) {
+    machine.write("../ca.pem", &ca.pem);
+    let profile = format!(
+        r#"version = 1
+        env.set = {{ AWS_ENDPOINT_URL = "https://store.test" }}
+
+        [hosts."store.test"]
+        access = "write"
+        credential = "builds"
+        address = "127.0.0.1:{store_port}"
+        ca = "../ca.pem"
+
+        [credentials.builds]
+        kind = "aws"
+        role = "{role}"
+        endpoint = "https://127.0.0.1:{sts_port}"
+        ca = "../ca.pem"
+        allow = [{{ actions = ["s3:GetObject", "s3:PutObject"], resources = ["arn:aws:s3:::builds/agent/*"] }}]
+        "#
+    );
+    machine.write("builds.toml", profile);
 }

@@ -24,6 +24,7 @@ use std::path::{Path, PathBuf};
 
 pub use classes::{Class, Classes};
 pub use git::copy as git_config;
+pub use git::kept::KeptConfigs;
 pub use git::settings::GitSettings;
 pub use guarded::{Edit, Edits};
 pub use journal::{
@@ -32,6 +33,7 @@ pub use journal::{
 pub use links::{Resolved, resolve};
 pub use locate::Workspace;
 pub use look::{Finding, Look, Loss};
+pub use place::remove_tree;
 pub use read::{LONGEST_STEP, read};
 pub use sieve::Sieve;
 pub use survey::Survey;

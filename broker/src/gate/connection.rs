@@ -103,6 +103,7 @@ where
     });
     let mut server = auto::Builder::new(TokioExecutor::new());
     server.http1().max_buf_size(LARGEST_HEAD).preserve_header_case(true).auto_date_header(false).half_close(true);
+    server.http1().keep_alive(!dialled.serves_once);
     server
         .http2()
         .max_header_list_size(LARGEST_HEAD as u32)

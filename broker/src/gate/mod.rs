@@ -5,6 +5,7 @@ mod body;
 mod connection;
 mod deeds;
 mod endpoint;
+pub mod entrances;
 mod explain;
 mod forward;
 mod framing;
@@ -16,19 +17,19 @@ mod postgres;
 mod push;
 mod reply;
 mod request;
-mod resolver;
+pub mod resolver;
 mod review;
 mod ssh;
 mod tunnel;
 
-use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use policy::{Bounds, Call, Finding};
 use profiles::{HostName, Hosts, Protocol};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::authority::Authority;
 pub use self::body::LARGEST_BUFFERED_BODY;
@@ -67,7 +68,9 @@ struct Dialled {
     /// A second handle on the connection, to see whether a held call's client has gone.
     client: Option<TcpStream>,
     /// Held until the connection and any WebSocket on it have closed.
-    _place: tokio::sync::OwnedSemaphorePermit,
+    _place: OwnedSemaphorePermit,
+    /// A proxy's client would send its next request, for any host, on the same connection.
+    serves_once: bool,
 }
 
 impl Gate {
@@ -86,27 +89,33 @@ impl Gate {
         Self { judge, hosts, names, authority, wallet, desk, upstream, bounds, memory, session_git, connections }
     }
 
-    pub fn answer_lookups(self: &Arc<Self>, udp: UdpSocket, tcp: TcpListener) -> io::Result<()> {
-        udp.set_nonblocking(true)?;
-        tcp.set_nonblocking(true)?;
-        tokio::spawn(resolver::serve_udp(Arc::clone(self), udp.try_into()?));
-        tokio::spawn(resolver::serve_tcp(Arc::clone(self), tcp.try_into()?));
-        Ok(())
+    fn take_place(&self) -> Option<OwnedSemaphorePermit> {
+        let problem = || {
+            format!(
+                "a connection was closed: a session may have {MOST_CONNECTIONS} open at once\nOpen fewer at a time."
+            )
+        };
+        Arc::clone(&self.connections).try_acquire_owned().inspect_err(|_| self.judge.failed(&problem())).ok()
     }
 
-    pub async fn serve(self: Arc<Self>, stream: TcpStream, destination: SocketAddr) {
-        let Ok(_place) = Arc::clone(&self.connections).try_acquire_owned() else {
-            return self.judge.failed(&format!(
-                "a connection was closed: a session may have {MOST_CONNECTIONS} open at once\nOpen fewer at a time."
-            ));
-        };
+    pub async fn serve(self: Arc<Self>, stream: tokio::net::TcpStream, destination: SocketAddr) {
+        let Some(place) = self.take_place() else { return };
         let host = lock(&self.names).name_of(destination.ip()).unwrap_or_else(|| destination.ip().into());
-        let host = self.hosts.granted_name(host, destination.port());
-        let client = self.desk.holds_calls().then(|| stream.try_clone().ok()).flatten();
-        let dialled = Arc::new(Dialled { host, port: destination.port(), client, _place });
-        let stream =
-            stream.set_nonblocking(true).and_then(|()| stream.set_nodelay(true)).and_then(|()| stream.try_into());
-        let Ok(stream) = stream else { return };
+        self.serve_host(stream, (host, destination.port()), false, place).await;
+    }
+
+    async fn serve_host(
+        self: Arc<Self>,
+        stream: tokio::net::TcpStream,
+        (host, port): (HostName, u16),
+        serves_once: bool,
+        _place: OwnedSemaphorePermit,
+    ) {
+        let client =
+            self.desk.holds_calls().then(|| stream.as_fd().try_clone_to_owned().ok()).flatten().map(Into::into);
+        let dialled =
+            Arc::new(Dialled { host: self.hosts.granted_name(host, port), port, client, _place, serves_once });
+        let Ok(()) = stream.set_nodelay(true) else { return };
         let call = self.call(&dialled, false, None);
         match call.grant.and_then(|(_, host)| host.protocol) {
             _ if call.is_tunnelled() => tunnel::serve(&self, &dialled, stream).await,

@@ -8,7 +8,7 @@ use hickory_proto::op::{Message, MessageType, Metadata, OpCode, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
 use profiles::HostName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::net::{TcpStream, UdpSocket};
 
 use super::Gate;
 use crate::lock;
@@ -31,17 +31,7 @@ pub async fn serve_udp(gate: Arc<Gate>, socket: UdpSocket) {
     }
 }
 
-pub async fn serve_tcp(gate: Arc<Gate>, listener: TcpListener) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(converse(Arc::clone(&gate), stream))),
-            // Such as no descriptors left, which passes.
-            Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
-        }
-    }
-}
-
-async fn converse(gate: Arc<Gate>, mut stream: TcpStream) -> io::Result<()> {
+pub async fn converse(gate: Arc<Gate>, mut stream: TcpStream) -> io::Result<()> {
     let _place = gate.connections.try_acquire().map_err(io::Error::other)?;
     loop {
         let mut query = vec![0; stream.read_u16().await?.into()];

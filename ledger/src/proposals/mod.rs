@@ -1,5 +1,6 @@
 //! Proposals: calls that wait for a decision, and all that then happens to them.
 
+mod parcel;
 mod state;
 mod store;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::time::{Duration, SystemTime};
 use policy::{Action, Authority, Deed, Local, Proof};
 use serde::{Deserialize, Serialize};
 
+pub use self::parcel::Parcel;
 pub use self::state::ProposalState;
 pub use self::store::{Filter, Proposals, StoreError};
 pub use self::transitions::Proposed;

@@ -48,25 +48,15 @@ impl Proposals {
             let mut random = [0; 5];
             aws_lc_rs::rand::fill(&mut random)?;
             let id = format!("p-{}", hex::encode(random));
-            let latest = |condition, value: &str| Ok::<_, Fault>(ids(db, &format!("{condition} = ?1 ORDER BY rowid DESC LIMIT 1"), [value])?.pop());
 
             // If a call that was taken not to have run did run after all, its key stops the repeat.
-            let same = latest("substr(call, 1, 64)", facts.call.get(..64).unwrap_or(&facts.call))?;
+            let same = latest(db, "substr(call, 1, 64)", facts.call.get(..64).unwrap_or(&facts.call))?;
             let doubted = same.map(|same| load(db, &same)).transpose()?.filter(|same| same.state == Failed);
             if let Some((_, key)) = &mut facts.idempotency {
                 *key = doubted.and_then(|same| same.facts.idempotency).map_or(format!("stockade-{id}"), |(_, key)| key);
             }
 
-            let (text, head, target) = (serde_json::to_string(&facts)?, serde_json::to_string(payload)?, &facts.action.resource);
-            let (digest, earlier) = (digest_of(&id, &text, &head, &payload.body), latest("target", target)?);
-            db.execute(
-                "INSERT INTO proposals (id, state, digest, facts, earlier, deadline, workspace, target, call)
-                 VALUES (?1, 'pending', ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
-                params![id, digest, text, earlier, after(pending_for), facts.workspace, target, facts.call],
-            )?;
-            db.execute("INSERT INTO payloads VALUES (?1, ?2, ?3)", params![id, head, payload.body])?;
-            add_step(db, &id, &Step::to(Pending))?;
-            load(db, &id).map(Proposed::New)
+            insert(db, &id, &facts, payload, pending_for, &Step::to(Pending)).map(Proposed::New)
         })
     }
 
@@ -130,6 +120,30 @@ impl Proposals {
             proposal => Err(Fault::Refused(format!("{id} is {}, and not {from}", proposal.state))),
         })
     }
+}
+
+fn latest(db: &Connection, column: &str, value: &str) -> Result<Option<String>, Fault> {
+    Ok(ids(db, &format!("{column} = ?1 ORDER BY rowid DESC LIMIT 1"), [value])?.pop())
+}
+
+pub(super) fn insert(
+    db: &Connection,
+    id: &str,
+    facts: &Facts,
+    payload: &Payload,
+    life: Duration,
+    first: &Step,
+) -> Result<Proposal, Fault> {
+    let (text, head, target) = (serde_json::to_string(facts)?, serde_json::to_string(payload)?, &facts.action.resource);
+    let (digest, earlier) = (digest_of(id, &text, &head, &payload.body), latest(db, "target", target)?);
+    db.execute(
+        "INSERT INTO proposals (id, state, digest, facts, earlier, deadline, workspace, target, call)
+         VALUES (?1, 'pending', ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
+        params![id, digest, text, earlier, after(life), facts.workspace, target, facts.call],
+    )?;
+    db.execute("INSERT INTO payloads VALUES (?1, ?2, ?3)", params![id, head, payload.body])?;
+    add_step(db, id, first)?;
+    load(db, id)
 }
 
 fn repeat(db: &Connection, call: &str, workspace: &str, session: &str) -> Result<Option<Proposal>, Fault> {

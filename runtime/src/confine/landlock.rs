@@ -1,12 +1,12 @@
 //! The second wall: the same grants as the mounts, enforced again by Landlock.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use landlock::{
-    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, RulesetStatus, Scope,
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
 };
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl};
 use nix::sys::stat::SFlag;
@@ -14,7 +14,7 @@ use nix::sys::stat::SFlag;
 use crate::error::During;
 use crate::inside::trees::kind;
 use crate::sys::{self, mount};
-use crate::{Access, Content, Error, Step, Walls};
+use crate::{Access, Content, Error, Isolation, Step, Walls};
 
 const NEWEST_KNOWN: ABI = ABI::V10;
 
@@ -27,15 +27,19 @@ pub fn landlock_abi() -> Result<u8, Error> {
 /// Folders beneath `listable` can be listed, granted or not.
 pub fn landlock(walls: &Walls, listable: Option<&Path>) -> Result<(), Error> {
     let abi = ABI::from(i32::from(walls.landlock_abi));
-    let mut ruleset = deny_everything(abi).map_err(|cause| Step::Landlock.failed(cause))?;
+    let mut ruleset = deny_everything(abi, walls.shares_the_host()).map_err(|cause| Step::Landlock.failed(cause))?;
     for mount in &walls.mounts {
         let access = match mount.content {
-            Content::Host { access, .. } => access,
+            Content::Host { access, .. } | Content::Image(access) => access,
+            // Root owns the kernel's settings there, even with no capabilities.
+            Content::Processes if walls.isolation != Isolation::Full => Access::Read,
             Content::Temporary { .. } | Content::Processes | Content::Terminals => Access::Write,
-            Content::File(_) => Access::Read,
-            Content::Link(_) => continue,
+            Content::File(_) if walls.isolation == Isolation::Full => Access::Read,
+            Content::File(_) | Content::Link(_) => continue,
         };
-        allow_path(&mut ruleset, &mount.at, rights(access, abi)).during_on(Step::Landlock, &mount.at)?;
+        // An image may have links on the way.
+        let at = if walls.isolation == Isolation::Container { mount.at.canonicalize() } else { Ok(mount.at.clone()) };
+        at.and_then(|at| allow_path(&mut ruleset, &at, rights(access, abi))).during_on(Step::Landlock, &mount.at)?;
     }
     if let Some(folder) = listable {
         allow_path(&mut ruleset, folder, AccessFs::ReadDir.into()).during(Step::Landlock)?;
@@ -49,9 +53,13 @@ pub fn landlock(walls: &Walls, listable: Option<&Path>) -> Result<(), Error> {
     }
 }
 
-fn deny_everything(abi: ABI) -> Result<RulesetCreated, landlock::RulesetError> {
+fn deny_everything(abi: ABI, denies_tcp: bool) -> Result<RulesetCreated, landlock::RulesetError> {
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    let ruleset = ruleset.handle_access(AccessFs::from_all(abi))?;
+    let mut ruleset = ruleset.handle_access(AccessFs::from_all(abi))?;
+    // The supervisor makes each connection, so the command itself needs none.
+    if denies_tcp && AccessNet::from_all(abi).contains(AccessNet::ConnectTcp) {
+        ruleset = ruleset.handle_access(AccessNet::ConnectTcp)?;
+    }
     let scopes = Scope::from_all(abi);
     if scopes.is_empty() { ruleset.create() } else { ruleset.scope(scopes)?.create() }
 }
@@ -69,6 +77,10 @@ fn allow_path(ruleset: &mut RulesetCreated, path: &Path, rights: BitFlags<Access
 
 /// `/dev/stdout` and its like open the file again, which may lie outside every grant.
 fn allow_reopening(ruleset: &mut RulesetCreated, stream: BorrowedFd<'_>, abi: ABI) -> io::Result<()> {
+    if stream.is_terminal() {
+        // It is the session's own.
+        return allow(ruleset, stream, rights(Access::Write, abi));
+    }
     if kind(stream)? != SFlag::S_IFREG {
         return Ok(());
     }

@@ -1,13 +1,14 @@
 //! What the command does to itself just before `exec`. None of it can be undone.
 
 mod landlock;
+pub(crate) mod on_the_host;
 mod seccomp;
 mod syscalls;
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use caps::CapSet;
+use caps::{CapSet, Capability};
 use nix::sys::prctl;
 
 pub use self::landlock::{landlock, landlock_abi};
@@ -20,35 +21,46 @@ pub type Confinement = fn(&Walls) -> Result<Option<OwnedFd>, Error>;
 
 /// Every layer. They are also offered one by one, so that each can be tested with the others off.
 pub fn fully(walls: &Walls) -> Result<Option<OwnedFd>, Error> {
-    // The bare folders of the new root are no grant, but `ls /` should work.
-    landlock(walls, Some(Path::new("/")))?;
-    drop_capabilities()?;
-    seccomp(walls).map(Some)
+    landlock(walls, listable(walls))?;
+    drop_capabilities(walls)?;
+    seccomp(walls)
+}
+
+/// The bare folders of a new root are no grant, but `ls /` should work.
+fn listable(walls: &Walls) -> Option<&'static Path> {
+    (!walls.shares_the_host()).then_some(Path::new("/"))
 }
 
 /// For a probe: it sees what the command sees, and can write only to the temporary folders.
 pub(crate) fn read_only(walls: &Walls) -> Result<(), Error> {
     let mut walls = walls.clone();
     for mount in walls.mounts.iter_mut().filter(|mount| mount.at != Path::new("/dev/null")) {
-        if let Content::Host { access, .. } = &mut mount.content {
+        if let Content::Host { access, .. } | Content::Image(access) = &mut mount.content {
             *access = Access::Read;
         }
     }
-    landlock(&walls, Some(Path::new("/")))?;
-    drop_capabilities()?;
-    seccomp::unwatched(&walls)
+    landlock(&walls, listable(&walls))?;
+    drop_capabilities(&walls)?;
+    seccomp::for_probe(&walls)
 }
 
-pub fn drop_capabilities() -> Result<(), Error> {
-    // The bounding set goes first, since emptying it takes a capability.
-    sys::process::empty_bounding_set().during(Step::DropCapabilities)?;
-    for set in [CapSet::Ambient, CapSet::Inheritable, CapSet::Effective, CapSet::Permitted] {
-        caps::clear(None, set).map_err(|cause| Step::DropCapabilities.failed(cause))?;
+pub fn drop_capabilities(walls: &Walls) -> Result<(), Error> {
+    let failed = |cause| Step::DropCapabilities.failed(cause);
+    let mut held = caps::read(None, CapSet::Effective).map_err(failed)?;
+    // Emptying the bounding set takes a capability. Otherwise "no new privileges" keeps the set out of reach.
+    if held.contains(&Capability::CAP_SETPCAP) && !walls.overrides_permissions {
+        sys::process::empty_bounding_set().during(Step::DropCapabilities)?;
     }
+    held.retain(|kept| walls.overrides_permissions && *kept == Capability::CAP_DAC_OVERRIDE);
+    [CapSet::Ambient, CapSet::Inheritable].into_iter().try_for_each(|set| caps::clear(None, set)).map_err(failed)?;
+    [CapSet::Effective, CapSet::Permitted]
+        .into_iter()
+        .try_for_each(|set| caps::set(None, set, &held))
+        .map_err(failed)?;
     prctl::set_no_new_privs().during(Step::DropCapabilities)
 }
 
-/// Before ABI 9 Landlock cannot refuse a connection to a Unix socket, so the filter and the watch do.
-pub(crate) fn landlock_guards_sockets(walls: &Walls) -> bool {
-    walls.landlock_abi >= 9
+/// Before ABI 9 Landlock cannot refuse a connection to a Unix socket, and it never can tell one address from another.
+pub(crate) fn watch_makes_connections(walls: &Walls) -> bool {
+    walls.is_watched() && (walls.landlock_abi < 9 || walls.shares_the_host())
 }

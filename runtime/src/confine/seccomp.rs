@@ -10,31 +10,46 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-use super::syscalls::{self, Rule, Test};
+use super::on_the_host;
+use super::syscalls::{self, Rule, Test, always};
 use crate::error::During;
 use crate::{Error, Step, Walls, sys};
 
-/// Returns the listener on which watched calls arrive.
-pub fn seccomp(walls: &Walls) -> Result<OwnedFd, Error> {
-    install(walls, syscalls::watched(walls), SECCOMP_RET_USER_NOTIF)
+/// Returns the listener on which watched calls arrive, if the walls have a watch.
+pub fn seccomp(walls: &Walls) -> Result<Option<OwnedFd>, Error> {
+    match walls.is_watched() {
+        true => sys::seccomp::install_with_listener(&prepare(walls, syscalls::watched(walls), SECCOMP_RET_USER_NOTIF)?)
+            .map(Some),
+        false => sys::seccomp::install(&prepare(walls, Vec::new(), SECCOMP_RET_ALLOW)?).map(|()| None),
+    }
+    .during(Step::Seccomp)
 }
 
-/// Nobody answers for a probe, so it may not connect at all.
-pub(super) fn unwatched(walls: &Walls) -> Result<(), Error> {
-    install(walls, vec![(libc::SYS_connect, Vec::new())], SECCOMP_RET_ERRNO | libc::EPERM as u32).map(drop)
+/// Nobody answers for a probe, so it may do nothing that the watch would have to carry out.
+pub(super) fn for_probe(walls: &Walls) -> Result<(), Error> {
+    let of_files = if walls.shares_the_host() { on_the_host::MODES_AND_TIMES } else { &[] };
+    let refused = always(&[&[libc::SYS_connect, libc::SYS_listen], of_files].concat());
+    sys::seccomp::install(&prepare(walls, refused, errno(libc::EPERM))?).during(Step::Seccomp)
 }
 
-fn install(walls: &Walls, watched: Vec<Rule>, answer: u32) -> Result<OwnedFd, Error> {
-    let program = compile(walls, watched, answer).map_err(|cause| Step::Seccomp.failed(cause))?;
+fn prepare(walls: &Walls, watched: Vec<Rule>, answer: u32) -> Result<BpfProgram, Error> {
     nix::sys::prctl::set_no_new_privs().during(Step::Seccomp)?;
-    sys::seccomp::install(&program).during(Step::Seccomp)
+    compile(walls, watched, answer).map_err(|cause| Step::Seccomp.failed(cause))
+}
+
+fn errno(number: i32) -> u32 {
+    SECCOMP_RET_ERRNO | number as u32
 }
 
 fn compile(walls: &Walls, watched: Vec<Rule>, answer: u32) -> Result<BpfProgram, BackendError> {
-    let errno = |number: i32| SECCOMP_RET_ERRNO | number as u32;
     let mut program = section(syscalls::forbidden(walls), errno(libc::EPERM))?;
     program.extend(section(syscalls::absent(walls), errno(libc::ENOSYS))?);
     program.extend(section(syscalls::foreign_sockets(), errno(libc::EAFNOSUPPORT))?);
+    program.extend(section(syscalls::ignored(walls), errno(0))?);
+    if walls.shares_the_host() {
+        program.extend(section(on_the_host::foreign_sockets(walls), errno(libc::EAFNOSUPPORT))?);
+        program.extend(section(on_the_host::unsupported(), errno(libc::EOPNOTSUPP))?);
+    }
     program.extend(section(watched, answer)?);
     program.extend([
         statement(BPF_LD | BPF_W | BPF_ABS, 0),
@@ -49,6 +64,9 @@ fn compile(walls: &Walls, watched: Vec<Rule>, answer: u32) -> Result<BpfProgram,
 ///
 /// Seccompiler knows one answer for each filter and no notification, so both of its returns are rewritten.
 fn section(rules: Vec<Rule>, answer: u32) -> Result<BpfProgram, BackendError> {
+    if rules.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut by_call = BTreeMap::<_, Vec<SeccompRule>>::new();
     for (call, tests) in rules {
         let alternatives = by_call.entry(call).or_default();

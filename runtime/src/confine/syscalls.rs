@@ -2,9 +2,9 @@
 
 use libc::*;
 
-use super::landlock_guards_sockets;
-use crate::Walls;
+use super::{on_the_host, watch_makes_connections};
 use crate::watch::file_calls::{Does, FCHMODAT2, FILE_CALLS, WRITING};
+use crate::{Isolation, Walls, Watching};
 
 /// A call, and the tests on its arguments that must all hold.
 pub type Rule = (c_long, Vec<Test>);
@@ -49,7 +49,11 @@ pub fn forbidden(walls: &Walls) -> Vec<Rule> {
     // Typing into a terminal, pasting into a console, and loading a line discipline.
     rules.extend([TIOCSTI, TIOCLINUX, TIOCSETD].map(|request| (SYS_ioctl, vec![Test::Is(1, request as u32)])));
 
-    if !landlock_guards_sockets(walls) {
+    if walls.landlock_abi < 9 && !walls.is_watched() {
+        // Nothing could keep it from a socket of the host. A pair can still be made.
+        rules.push((SYS_socket, vec![Test::Is(0, AF_UNIX as u32)]));
+    }
+    if walls.landlock_abi < 9 || watch_makes_connections(walls) {
         // A datagram can name a host's socket in memory that no filter reads. SOCK_RAW means SOCK_DGRAM here.
         for call in [SYS_socket, SYS_socketpair] {
             rules.extend(
@@ -57,11 +61,22 @@ pub fn forbidden(walls: &Walls) -> Vec<Rule> {
             );
         }
     }
-    if walls.user.replaces_root {
-        // On disk the new file would be root's, so set-user-ID would be a gift of root to anyone.
+    if walls.user.replaces_root || (walls.shares_the_host() && !walls.is_watched()) {
+        // On disk the file could be root's, or any of the user's, so set-user-ID would be a gift to anyone.
         for &(call, mode) in CALLS_WITH_A_MODE {
             rules.extend([S_ISUID, S_ISGID].map(|bit| (call, vec![has_bits(mode, bit)])));
         }
+    }
+    rules.extend(if walls.shares_the_host() { on_the_host::forbidden(walls) } else { Vec::new() });
+    rules
+}
+
+/// They succeed, and do nothing.
+pub fn ignored(walls: &Walls) -> Vec<Rule> {
+    let mut rules = if walls.shares_the_host() { on_the_host::ignored(walls) } else { Vec::new() };
+    // Unless it owns their user namespace, the supervisor cannot read the calls of a process that is not dumpable.
+    if walls.isolation != Isolation::Full && walls.is_watched() {
+        rules.push((SYS_prctl, vec![Test::Is(0, PR_SET_DUMPABLE as u32), Test::Is(1, 0)]));
     }
     rules
 }
@@ -83,6 +98,7 @@ pub fn absent(walls: &Walls) -> Vec<Rule> {
     if walls.user.replaces_root {
         rules.push((SYS_openat2, Vec::new()));
     }
+    rules.extend(if walls.shares_the_host() { on_the_host::absent(walls) } else { Vec::new() });
     rules
 }
 
@@ -105,13 +121,22 @@ pub fn foreign_sockets() -> Vec<Rule> {
 
 /// Held until the supervisor answers.
 pub fn watched(walls: &Walls) -> Vec<Rule> {
-    let mut rules = always(&[SYS_connect]);
-    if !landlock_guards_sockets(walls) {
+    let (mut rules, makes_connections) = (always(&[SYS_connect]), watch_makes_connections(walls));
+    if makes_connections || walls.lends_sockets {
         rules.push((SYS_listen, Vec::new()));
     }
+    // Those that the watch will have to connect.
+    for family in [AF_INET, AF_INET6, AF_UNIX].into_iter().filter(|_| walls.lends_sockets) {
+        let is_family = Test::Is(0, family as u32);
+        match makes_connections {
+            true => rules.push((SYS_socket, vec![is_family])),
+            false => rules.extend((family != AF_UNIX).then(|| (SYS_socket, vec![is_family, socket_type(SOCK_STREAM)]))),
+        }
+    }
+    rules.extend(always(if walls.shares_the_host() { on_the_host::MODES_AND_TIMES } else { &[] }));
     for call in FILE_CALLS {
         match call.does {
-            _ if walls.watches_reads => rules.push((call.number, Vec::new())),
+            _ if walls.watch == Watching::Reads => rules.push((call.number, Vec::new())),
             // Reads are far too many, and a watched call can be interrupted by a signal.
             Does::Look => {}
             Does::Open { flags } => {
@@ -123,15 +148,15 @@ pub fn watched(walls: &Walls) -> Vec<Rule> {
     rules
 }
 
-fn always(calls: &[c_long]) -> Vec<Rule> {
+pub fn always(calls: &[c_long]) -> Vec<Rule> {
     calls.iter().map(|&call| (call, Vec::new())).collect()
 }
 
-fn has_bits(argument: u8, bits: u32) -> Test {
+pub fn has_bits(argument: u8, bits: u32) -> Test {
     Test::Masked { argument, mask: bits, is: bits }
 }
 
 /// The rest of that argument holds flags.
-fn socket_type(kind: c_int) -> Test {
+pub fn socket_type(kind: c_int) -> Test {
     Test::Masked { argument: 1, mask: 0xf, is: kind as u32 }
 }

@@ -27,6 +27,8 @@ impl Inherited {
     pub fn lift() -> nix::Result<Self> {
         // Init is told of children, of replaced files and of the terminal through a signalfd, or not at all.
         SigSet::from_iter([Signal::SIGCHLD, Signal::SIGIO, Signal::SIGTTOU]).thread_block()?;
+        // Unless it is PID 1, these would end it before the rest of the session.
+        SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM]).thread_block()?;
         let open_files = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, open_files.1, open_files.1)?;
         Ok(Self { open_files, umask: umask(Mode::from_bits_truncate(0o022)) })
@@ -48,7 +50,7 @@ pub struct Terminal {
 impl Terminal {
     /// Returns the master as well.
     pub fn open(streams: Streams) -> nix::Result<(OwnedFd, Self)> {
-        let master = open("/dev/pts/ptmx", OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC, Mode::empty())?;
+        let master = open("/dev/ptmx", OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC, Mode::empty())?;
         let device = sys::terminal::open_peer(master.as_fd())?;
         sys::terminal::make_controlling(device.as_fd())?;
         replace_streams(&device, streams.is_terminal)?;
@@ -99,7 +101,7 @@ impl Launch<'_> {
             tcsetpgrp(&terminal.device, getpid()).during(Step::OpenTerminal)?;
         }
         chdir(&self.command.directory).during_on(Step::EnterDirectory, &self.command.directory)?;
-        self.walls.limits.processes.map(limit_processes).transpose().during(Step::Supervise)?;
+        limit_processes(self.walls).during(Step::Supervise)?;
         // From here until the start, a watched call would wait for ever.
         let listener = confinement(self.walls)?;
         let listener: Vec<_> = listener.iter().map(AsFd::as_fd).collect();
@@ -119,7 +121,9 @@ pub fn exec(Command { program, arguments, environment, .. }: &Command) -> Ending
 }
 
 /// The kernel counts by user namespace, and so counts this session alone.
-pub fn limit_processes(most: u32) -> nix::Result<()> {
+pub fn limit_processes(walls: &Walls) -> nix::Result<()> {
+    // Docker's containers share the host's, and a cgroup counts there.
+    let Some(most) = walls.limits.processes.filter(|_| !walls.lends_sockets) else { return Ok(()) };
     let with_init = (u64::from(most) + 1).min(getrlimit(Resource::RLIMIT_NPROC)?.1);
     setrlimit(Resource::RLIMIT_NPROC, with_init, with_init)
 }

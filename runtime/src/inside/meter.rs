@@ -11,17 +11,17 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::Pid;
 
+use super::family;
 use crate::{Content, Limit, Limits, Walls};
 
 const BETWEEN_SAMPLES: Duration = Duration::from_millis(100);
 
-/// From SIGTERM at the time limit to the end of whatever is left.
-const GRACE: Duration = Duration::from_secs(3);
-
 pub struct Meter {
     limits: Limits,
     deadline: Option<Instant>,
+    end_of_grace: Option<Instant>,
     next_sample: Option<Instant>,
+    shares_the_host: bool,
     pub out_of_time: bool,
     temporary: Vec<PathBuf>,
     /// At the last sample.
@@ -37,6 +37,8 @@ impl Meter {
         Self {
             limits,
             deadline: limits.time.and_then(|time| now.checked_add(time)),
+            end_of_grace: None,
+            shares_the_host: walls.shares_the_host(),
             next_sample: (limits.memory.is_some() || limits.processes.is_some()).then_some(now),
             out_of_time: false,
             temporary: temporary.map(|mount| mount.at.clone()).collect(),
@@ -47,23 +49,31 @@ impl Meter {
     }
 
     pub fn next_check(&self) -> Option<Instant> {
-        self.deadline.into_iter().chain(self.next_sample).min()
+        [self.deadline, self.end_of_grace, self.next_sample].into_iter().flatten().min()
+    }
+
+    /// The command has been sent SIGTERM.
+    pub fn start_grace(&mut self) {
+        self.end_of_grace = self.end_of_grace.or(Instant::now().checked_add(self.limits.grace));
     }
 
     /// The limit for which the session must end now, if any.
     pub fn check(&mut self) -> Option<Limit> {
         let now = Instant::now();
-        if self.deadline.is_some_and(|deadline| now >= deadline) {
-            if self.out_of_time {
-                return Some(Limit::Time);
+        if self.end_of_grace.is_some_and(|end| now >= end) {
+            return Some(if self.out_of_time { Limit::Time } else { Limit::Grace });
+        }
+        if self.deadline.take_if(|deadline| now >= *deadline).is_some() {
+            self.out_of_time = true;
+            self.start_grace();
+            for process in if self.shares_the_host { family::descendants() } else { vec![Pid::from_raw(-1)] } {
+                // There may be nobody left to signal.
+                let _ = [Signal::SIGTERM, Signal::SIGCONT].map(|signal| kill(process, signal));
             }
-            (self.out_of_time, self.deadline) = (true, Some(now + GRACE));
-            // There may be nobody left to signal.
-            let _ = [Signal::SIGTERM, Signal::SIGCONT].map(|signal| kill(Pid::from_raw(-1), signal));
         }
         if self.next_sample.is_some_and(|due| now >= due) {
             self.count_processes();
-            if self.limits.memory.is_some_and(uses_more_than) {
+            if self.limits.memory.is_some_and(|most| uses_more_than(most, &self.processes())) {
                 return Some(Limit::Memory);
             }
             // However many processes there are, sampling takes at most a tenth of a core.
@@ -90,19 +100,21 @@ impl Meter {
         // That folder has two links of its own, and one for each thread.
         let threads =
             |process: PathBuf| process.join("task").metadata().map_or(0, |task| task.nlink().saturating_sub(2));
-        (self.tasks, self.last_pid) = (processes().map(threads).sum(), last_pid);
+        (self.tasks, self.last_pid) = (self.processes().into_iter().map(threads).sum(), last_pid);
+    }
+
+    /// The folder of each in /proc.
+    fn processes(&self) -> Vec<PathBuf> {
+        let others = || family::all_processes().filter(|process| process.as_raw() > 1).collect();
+        let all = if self.shares_the_host { family::descendants() } else { others() };
+        all.iter().map(|process| format!("/proc/{process}").into()).collect()
     }
 }
 
-fn processes() -> impl Iterator<Item = PathBuf> {
-    let is_other =
-        |entry: &fs::DirEntry| entry.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) > Some(1);
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter(is_other).map(|entry| entry.path())
-}
-
 /// The quick sum counts a page once for each process that shares it, so only the slow one can condemn.
-fn uses_more_than(most: u64) -> bool {
-    let sum = |file: &str, fields: &[&str]| processes().map(|process| bytes(&process.join(file), fields)).sum::<u64>();
+fn uses_more_than(most: u64, processes: &[PathBuf]) -> bool {
+    let sum =
+        |file: &str, fields: &[&str]| processes.iter().map(|process| bytes(&process.join(file), fields)).sum::<u64>();
     sum("status", &["RssAnon:", "RssShmem:", "VmSwap:"]) > most
         && sum("smaps_rollup", &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]) > most
 }

@@ -1,16 +1,19 @@
 //! Init: PID 1 of the session. It builds the walls, starts the command and outlives it by a moment.
-//! When it ends, the kernel ends every other process in the session.
+//! When it ends, the kernel ends every other process in the session. With no namespaces, it does that itself.
 //!
 //! Init keeps its capabilities in the user namespace, to put covers back. The command cannot reach
 //! them: it has none itself, init is not dumpable, and init lies outside its Landlock domain.
 
 mod command;
+pub mod container;
 mod covers;
+pub mod family;
 mod meter;
 pub mod network;
 mod probes;
 mod reaper;
 mod root;
+pub mod services;
 pub mod trees;
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -18,59 +21,91 @@ use std::os::fd::{AsFd, OwnedFd};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
-use nix::unistd::{Gid, Uid, setgroups, sethostname, setresgid, setresuid, setsid};
+use nix::unistd::{Gid, Uid, getpid, getsid, setgroups, sethostname, setresgid, setresuid, setsid};
 
-use crate::channel::{Channel, Order, Report, out_of_turn};
-use crate::confine::Confinement;
+pub use self::container::{CONTAINER_FOLDER, init_of_container};
+use self::reaper::Keeper;
+use crate::channel::{Channel, Entrance, Order, Report, out_of_turn};
+use crate::confine::{self, Confinement};
 use crate::error::During;
-use crate::{Ending, Error, Step, User, Walls, sys};
+use crate::{Ending, Error, Isolation, Step, User, Walls, sys};
 
-pub fn init(channel: &Channel, confinement: Confinement) {
-    let report = match run(channel, confinement) {
+pub fn init(channel: &Channel, confinement: Confinement, isolation: Isolation) {
+    let report = match run(channel, confinement, isolation) {
         Ok(ending) => Report::Ended(ending),
         Err(error) => Report::Failed(error),
     };
+    if isolation == Isolation::Landlock {
+        family::end_all();
+    }
     // If the supervisor has gone, there is nobody left to tell.
     let _ = channel.send(&report, &[]);
 }
 
-fn run(channel: &Channel, confinement: Confinement) -> Result<Ending, Error> {
+fn run(channel: &Channel, confinement: Confinement, isolation: Isolation) -> Result<Ending, Error> {
     sys::process::erase_environment();
     sys::process::close_descriptors_except(channel.as_fd()).during(Step::CloseDescriptors)?;
 
     // The slow part, while the supervisor is still reading profiles.
-    unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
-        .during(Step::CreateNamespaces)?;
-    let sockets = network::raise().during(Step::RaiseLoopback)?;
-    sethostname("stockade").during(Step::CreateNamespaces)?;
+    match isolation {
+        Isolation::Full => create_namespaces().during(Step::CreateNamespaces)?,
+        Isolation::Container => container::check_bounds()?,
+        Isolation::Landlock => prctl::set_child_subreaper(true).during(Step::Supervise)?,
+    }
+    let step = if isolation == Isolation::Full { Step::RaiseLoopback } else { Step::Supervise };
+    let mut entrances = network::open(isolation).during(step)?;
 
     let (Order::Build { walls, command, terminal }, _) = channel.receive().during(Step::Supervise)? else {
         return Err(Step::Supervise.failed(out_of_turn()));
     };
     let inherited = command::Inherited::lift().during(Step::Supervise)?;
-    let trees = host_trees(channel, &walls)?;
-    become_user(walls.user).during(Step::MapUser)?;
-    let covers = root::build(&walls, trees)?;
+    entrances.extend(network::open_ports(&walls).during(Step::Supervise)?);
+    let keeper = build(channel, &walls)?;
 
     // No sooner: a new session makes the scheduler put init behind the busy supervisor.
-    setsid().during(Step::Supervise)?;
+    if getsid(None) != Ok(getpid()) {
+        setsid().during(Step::Supervise)?;
+    }
     let terminal = terminal.map(command::Terminal::open).transpose().during(Step::OpenTerminal)?;
     let (master, terminal) = terminal.unzip();
-    let (socket_requests, other_end) = Channel::pair().during(Step::Supervise)?;
+    let (service_requests, services) = Channel::pair().during(Step::Supervise)?;
     let (probe_requests, prober) = Channel::pair().during(Step::Supervise)?;
-    let mut handed_over: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
-    handed_over.extend([other_end.as_fd(), prober.as_fd(), covers.copies.as_fd()]);
-    handed_over.extend(master.as_ref().map(AsFd::as_fd));
+    let copies = keeper.copies().map(|folder| (Entrance::Copies, folder));
+    for (entrance, descriptor) in entrances.iter().map(|(entrance, socket)| (*entrance, socket.as_fd())).chain(copies) {
+        channel.send(&Report::Opened(entrance), &[descriptor]).during(Step::Supervise)?;
+    }
+    let handed_over: Vec<_> =
+        [services.as_fd(), prober.as_fd()].into_iter().chain(master.iter().map(AsFd::as_fd)).collect();
     channel.send(&Report::Built, &handed_over).during(Step::Supervise)?;
-    drop((sockets, other_end, prober, master));
+    drop((entrances, services, prober, master));
 
     let signals = reaper::signals().during(Step::Supervise)?;
     let launch = command::Launch { walls: &walls, command: &command, terminal: terminal.as_ref(), inherited };
     let pid = launch.spawn(channel, confinement).during(Step::Supervise)?;
-    let (socket_requests, meter) = (Some(socket_requests), meter::Meter::start(&walls));
+    let (service_requests, meter) = (Some(service_requests), meter::Meter::start(&walls));
     let probes =
         probes::Probes { requests: Some(probe_requests), walls: &walls, inherited, running: Default::default() };
-    reaper::Reaper { channel, socket_requests, probes, signals, command: pid, terminal, covers, meter }.run()
+    reaper::Reaper { channel, service_requests, probes, signals, command: pid, terminal, keeper, meter }.run()
+}
+
+fn create_namespaces() -> nix::Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)?;
+    sethostname("stockade")
+}
+
+fn build(channel: &Channel, walls: &Walls) -> Result<Keeper, Error> {
+    if walls.isolation == Isolation::Full {
+        let trees = host_trees(channel, walls)?;
+        become_user(walls.user).during(Step::MapUser)?;
+        // A change of user resets both. Had the supervisor died by now, the next message would fail.
+        prctl::set_pdeathsig(Signal::SIGKILL).and_then(|()| prctl::set_dumpable(false)).during(Step::MapUser)?;
+        return root::build(walls, trees).map(Keeper::Covers);
+    }
+    // Here init outlives the supervisor, until it finds the channel closed.
+    confine::drop_capabilities(walls)?;
+    prctl::set_dumpable(false).during(Step::Supervise)?;
+    root::link_in_place(walls)?;
+    container::Sentry::post(&walls.pledges).map(Keeper::Sentry)
 }
 
 fn host_trees(channel: &Channel, walls: &Walls) -> Result<Vec<OwnedFd>, Error> {
@@ -90,7 +125,5 @@ fn become_user(user: User) -> nix::Result<()> {
         setresgid(gid, gid, gid)?;
         setresuid(uid, uid, uid)?;
     }
-    // A change of user resets both. Had the supervisor died by now, the next message would fail.
-    prctl::set_pdeathsig(Signal::SIGKILL)?;
-    prctl::set_dumpable(false)
+    Ok(())
 }

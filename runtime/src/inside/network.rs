@@ -1,21 +1,24 @@
-//! The session's network: loopback and nothing else, with the sockets that the supervisor serves.
+//! The sockets that the supervisor serves, and in a new namespace the loopback that they are on.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+use crate::channel::Entrance;
+use crate::{Isolation, Walls, Watching, sys};
 
-use crate::channel::Channel;
-use crate::sys;
+const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 254, 0, 0);
+pub const LOOKUP_PORT: u16 = 53;
 
-/// Where the gate and the resolver listen. Lookups with `AI_ADDRCONFIG` also need `lo` to have such an address.
-pub const GATE_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
-const GATE_NETMASK: Ipv4Addr = Ipv4Addr::new(255, 254, 0, 0);
-
-/// The command cannot bind a port below 1024, so this takes none from its own servers.
-pub const GATE: SocketAddrV4 = SocketAddrV4::new(GATE_ADDRESS, 1);
-pub const RESOLVER: SocketAddrV4 = SocketAddrV4::new(GATE_ADDRESS, 53);
+/// Where the gate and the resolver are, for the command. Its own servers can hardly want that port.
+pub const fn gate_address(isolation: Isolation) -> SocketAddrV4 {
+    match isolation {
+        // Lookups with `AI_ADDRCONFIG` also need `lo` to have such an address.
+        Isolation::Full | Isolation::Landlock => SocketAddrV4::new(Ipv4Addr::new(198, 18, 0, 1), 1),
+        // With no capabilities, init cannot add one.
+        Isolation::Container => SocketAddrV4::new(Ipv4Addr::new(127, 198, 18, 1), 1),
+    }
+}
 
 /// The sockets on which the session's name lookups arrive.
 pub struct Resolver {
@@ -23,17 +26,28 @@ pub struct Resolver {
     pub tcp: TcpListener,
 }
 
-pub fn raise() -> io::Result<[OwnedFd; 3]> {
-    let handle = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-    sys::socket::raise_interface(handle.as_fd(), "lo")?;
-    sys::socket::set_interface_address(handle.as_fd(), "lo:gate", GATE_ADDRESS, GATE_NETMASK)?;
-    Ok([TcpListener::bind(GATE)?.into(), UdpSocket::bind(RESOLVER)?.into(), TcpListener::bind(RESOLVER)?.into()])
+pub fn open(isolation: Isolation) -> io::Result<Vec<(Entrance, OwnedFd)>> {
+    let gate = gate_address(isolation);
+    match isolation {
+        // The watch takes from it only the connections that it has made itself.
+        Isolation::Landlock => return Ok(vec![(Entrance::Gate, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.into())]),
+        Isolation::Container => {}
+        Isolation::Full => {
+            let handle = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+            sys::socket::raise_interface(handle.as_fd(), "lo")?;
+            sys::socket::set_interface_address(handle.as_fd(), "lo:gate", *gate.ip(), NETMASK)?;
+        }
+    }
+    Ok(vec![
+        (Entrance::Gate, TcpListener::bind(gate)?.into()),
+        (Entrance::LookupsByUdp, UdpSocket::bind((*gate.ip(), LOOKUP_PORT))?.into()),
+        (Entrance::LookupsByTcp, TcpListener::bind((*gate.ip(), LOOKUP_PORT))?.into()),
+    ])
 }
 
-/// Only a process inside can make a socket of this network. The supervisor connects it to a published port.
-pub fn answer_socket_request(requests: &Channel) -> io::Result<()> {
-    let (is_ipv6, _): (bool, _) = requests.receive()?;
-    let family = if is_ipv6 { AddressFamily::Inet6 } else { AddressFamily::Inet };
-    let made = socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).ok();
-    requests.send(&(), made.as_ref().map(AsFd::as_fd).as_slice())
+pub fn open_ports(walls: &Walls) -> io::Result<Vec<(Entrance, OwnedFd)>> {
+    let Watching::Off { ports } = &walls.watch else { return Ok(Vec::new()) };
+    let is_free = |port: &&u16| ![gate_address(walls.isolation).port(), LOOKUP_PORT].contains(port);
+    let open = |port: &u16| Ok((Entrance::Port, TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port))?.into()));
+    ports.iter().filter(|_| !walls.shares_the_host()).filter(is_free).map(open).collect()
 }

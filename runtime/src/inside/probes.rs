@@ -44,7 +44,7 @@ impl Probes<'_> {
             dup2_stdin(&input).and_then(|()| dup2_stdout(&output))?;
             dup2_stderr(File::options().write(true).open("/dev/null")?)?;
             chdir(&command.directory)?;
-            self.walls.limits.processes.map(command::limit_processes).transpose()?;
+            command::limit_processes(self.walls)?;
             confine::read_only(self.walls)?;
             sys::process::stop_ignoring(Signal::SIGALRM)?;
             alarm::set(PATIENCE_IN_SECONDS);

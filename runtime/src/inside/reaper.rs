@@ -1,6 +1,6 @@
 //! Init's life while the command runs: reap children, pass on signals, keep the covers and the limits.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Instant;
@@ -12,10 +12,11 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgid, getpgrp, tcsetpgrp};
 
 use super::command::Terminal;
+use super::container::Sentry;
 use super::covers::Covers;
 use super::meter::Meter;
-use super::network;
 use super::probes::Probes;
+use super::services;
 use crate::channel::{Channel, Order, Report, out_of_turn};
 use crate::error::During;
 use crate::{Ending, Error, Limit, Step, sys};
@@ -25,33 +26,54 @@ pub fn signals() -> nix::Result<SignalFd> {
     SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
+pub enum Keeper {
+    Covers(Covers),
+    Sentry(Sentry),
+}
+
+impl Keeper {
+    pub fn copies(&self) -> Option<BorrowedFd<'_>> {
+        if let Self::Covers(covers) = self { Some(covers.copies.as_fd()) } else { None }
+    }
+
+    fn keep(&self) -> Result<(), Error> {
+        match self {
+            Self::Covers(covers) => covers.restore(),
+            Self::Sentry(sentry) => sentry.check(),
+        }
+    }
+}
+
 pub struct Reaper<'a> {
     pub channel: &'a Channel,
     /// Until the supervisor closes it.
-    pub socket_requests: Option<Channel>,
+    pub service_requests: Option<Channel>,
     pub probes: Probes<'a>,
     pub signals: SignalFd,
     pub command: Pid,
     pub terminal: Option<Terminal>,
-    pub covers: Covers,
+    pub keeper: Keeper,
     pub meter: Meter,
 }
 
 impl Reaper<'_> {
     pub fn run(mut self) -> Result<Ending, Error> {
         loop {
-            let [ordered, socket_wanted, probe_wanted] = self.wait().during(Step::Supervise)?;
+            let [ordered, service_wanted, probe_wanted] = self.wait().during(Step::Supervise)?;
             if ordered {
                 self.obey().during(Step::Supervise)?;
             }
-            self.socket_requests.take_if(|requests| socket_wanted && network::answer_socket_request(requests).is_err());
+            self.service_requests.take_if(|requests| service_wanted && services::answer(requests).is_err());
             if probe_wanted {
                 self.probes.start_next();
             }
             if let Some(signal) = self.signals.read_signal().during(Step::Supervise)? {
                 if signal.ssi_signo == Signal::SIGIO as u32 {
-                    self.covers.restore()?;
+                    self.keeper.keep()?;
                 } else if let Some(ending) = self.reap().during(Step::Supervise)? {
+                    if let Keeper::Sentry(sentry) = &self.keeper {
+                        sentry.check()?;
+                    }
                     return self.conclude(ending).during(Step::Supervise);
                 }
             }
@@ -63,7 +85,7 @@ impl Reaper<'_> {
 
     fn wait(&self) -> nix::Result<[bool; 3]> {
         // One that is closed keeps its place, and asks for nothing.
-        let channels = [Some(self.channel), self.socket_requests.as_ref(), self.probes.requests.as_ref()];
+        let channels = [Some(self.channel), self.service_requests.as_ref(), self.probes.requests.as_ref()];
         let idle = PollFd::new(self.signals.as_fd(), PollFlags::empty());
         let mut sources = channels
             .map(|channel| channel.map_or(idle.clone(), |open| PollFd::new(open.as_fd(), PollFlags::POLLIN)))
@@ -105,11 +127,14 @@ impl Reaper<'_> {
     }
 
     /// The command may have ended or left its group by now, so a signal that finds nobody is no fault.
-    fn obey(&self) -> std::io::Result<()> {
+    fn obey(&mut self) -> std::io::Result<()> {
         let group = getpgid(Some(self.command)).unwrap_or(self.command);
         match self.channel.receive()?.0 {
             Order::Signal { number, whole_group } => {
                 let signal = Signal::try_from(number)?;
+                if signal == Signal::SIGTERM {
+                    self.meter.start_grace();
+                }
                 let _ = if whole_group { killpg(group, signal) } else { kill(self.command, signal) };
             }
             Order::Resume { foreground } => {

@@ -54,6 +54,25 @@ pub fn build(walls: &Walls, trees: Vec<OwnedFd>) -> Result<Covers, Error> {
     Ok(covers)
 }
 
+/// With no root of its own to build, init makes only the links, which all lie in a writable folder.
+pub fn link_in_place(walls: &Walls) -> Result<(), Error> {
+    for mount in &walls.mounts {
+        let Content::Link(target) = &mount.content else { continue };
+        let link = || {
+            let holders =
+                walls.mounts.iter().map(|other| &other.at).filter(|at| **at != mount.at && mount.at.starts_with(at));
+            let holder = holders.max_by_key(|at| at.as_os_str().len()).ok_or(Errno::EINVAL)?;
+            let (root, path) =
+                (File::open(holder)?, Path::new("/").join(mount.at.strip_prefix(holder).unwrap_or(&mount.at)));
+            let mut site = Site { root: root.as_fd(), ours: true, last_parent: None };
+            let (folder, name) = site.parent(&path)?;
+            io::Result::Ok(site.link(folder.as_fd(), name, target)?)
+        };
+        link().during_on(Step::Mount, &mount.at)?;
+    }
+    Ok(())
+}
+
 fn empty_root() -> nix::Result<OwnedFd> {
     nix::mount::mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)?;
     let root = mount::create(c"tmpfs", &[(c"mode", c"755")], NO_SETUID | NO_DEVICES)?;
@@ -89,7 +108,7 @@ fn place(site: &mut Site<'_>, mount: &Mount, tree: Option<OwnedFd>, walls: &Wall
             return File::from(openat(&folder, name, flags, FILE_MODE)?).write_all(bytes);
         }
         Content::Link(target) => return Ok(site.link(folder.as_fd(), name, target)?),
-        Content::Host { .. } => tree.ok_or(Errno::EBADF)?,
+        Content::Host { .. } | Content::Image(_) => tree.ok_or(Errno::EBADF)?,
         Content::Temporary { bytes } => {
             let size = CString::new(bytes.to_string())?;
             mount::create(c"tmpfs", &[(c"mode", c"1777"), (c"size", &size)], NO_SETUID | NO_DEVICES)?

@@ -24,6 +24,12 @@ impl User {
             Self { uid: geteuid().as_raw(), gid: getegid().as_raw(), replaces_root: false }
         }
     }
+
+    /// Likewise where no mount can map owners, so that with the ids of root it stays root.
+    pub fn with_no_stand_in(owner: u32, group: u32) -> Self {
+        let user = Self::for_workspace(owner, group);
+        if user.replaces_root { Self { uid: owner, gid: group, ..user } } else { user }
+    }
 }
 
 pub fn map(init: Pid, user: User) -> io::Result<()> {

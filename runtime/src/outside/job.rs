@@ -9,7 +9,7 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid, getsid};
 
-use super::Init;
+use super::init::Init;
 use super::question::{Answer, Message, Questions};
 use super::terminal::Relay;
 use crate::channel::{Order, Report, out_of_turn};

@@ -2,40 +2,43 @@
 
 mod dialog;
 mod ids;
+mod init;
 mod job;
 mod overlay;
 pub(crate) mod prober;
 mod publish;
 mod question;
 mod screen;
-mod streams;
+pub(crate) mod services;
+pub(crate) mod streams;
 mod terminal;
 
-use std::io;
+use std::fs::File;
 use std::net::TcpListener;
-use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{io, process};
 
-use nix::sched::CloneFlags;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::waitpid;
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
+use nix::unistd::getpid;
 use serde::{Deserialize, Serialize};
 
+use self::init::Init;
 pub use self::job::interrupt_job;
 pub use self::prober::Prober;
 use self::publish::Publisher;
 pub use self::question::{Answer, Asker, Question, Questions, questions};
 pub use self::screen::Screen;
+use self::services::Services;
 use self::terminal::{Relay, UserTerminal};
-use crate::channel::{Channel, Order, Report, out_of_turn};
+use crate::channel::{Channel, Entrance, Order, Report, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
 use crate::watch::{Copies, Watch};
-use crate::{Command, Error, Resolver, Step, Walls, Watcher, inside, sys};
+use crate::{Command, Error, Isolation, Resolver, Step, User, Walls, Watcher, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
@@ -55,6 +58,8 @@ pub enum Limit {
     Memory,
     Processes,
     Temporary,
+    /// It went on after SIGTERM.
+    Grace,
 }
 
 pub struct Outcome {
@@ -72,6 +77,17 @@ pub struct Outcome {
 pub struct Sandbox {
     init: Init,
     terminal: Option<UserTerminal>,
+    /// A container's folder of copies.
+    copies: Option<OwnedFd>,
+}
+
+/// What the gate is to serve, beside the connections that the watch hands it.
+pub struct Entrances {
+    pub resolver: Option<Resolver>,
+    /// With no watch: where clients ask for a proxy.
+    pub proxy: Option<TcpListener>,
+    /// With no watch: a connection's own address here is where it meant to go.
+    pub ports: Vec<TcpListener>,
 }
 
 /// The walls are up, and the command waits for the order to start.
@@ -86,15 +102,22 @@ pub struct Ready {
 
 impl Sandbox {
     /// Call this first: init is a copy of the process, so there must be no thread and no secret yet.
-    pub fn prepare(confinement: Confinement) -> Result<Self, Error> {
+    pub fn prepare(confinement: Confinement, isolation: Isolation) -> Result<Self, Error> {
+        Self::around(|| Init::fork(confinement, isolation))
+    }
+
+    /// `engine` starts a container with `folder` at [`crate::CONTAINER_FOLDER`], whose entry point calls
+    /// [`crate::init_of_container`] as `user`. `copies` holds each copy, named by its cover's place in the list.
+    pub fn in_container(engine: process::Command, folder: &Path, copies: &Path, user: User) -> Result<Self, Error> {
+        let copies = Some(File::open(copies).during(Step::Supervise)?.into());
+        Ok(Self { copies, ..Self::around(|| Init::in_container(engine, folder, user))? })
+    }
+
+    fn around(start: impl FnOnce() -> Result<Init, Error>) -> Result<Self, Error> {
         streams::check()?;
         // The kernel would discard exit statuses.
         sys::process::stop_ignoring(Signal::SIGCHLD).during(Step::Supervise)?;
-        let (channel, inner) = Channel::pair().during(Step::Supervise)?;
-        let namespaces = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID;
-        let pid =
-            sys::process::fork_into(namespaces, || inside::init(&inner, confinement)).during(Step::CreateNamespaces)?;
-        let init = Init { pid, channel };
+        let init = start()?;
         // It holds the user's variables, and soon credentials: no core dump, and no debugger without root.
         prctl::set_dumpable(false).during(Step::Supervise)?;
 
@@ -102,19 +125,22 @@ impl Sandbox {
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).during(Step::Supervise)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).during(Step::Supervise)?;
         let terminal = UserTerminal::find().during(Step::OpenTerminal)?;
-        Ok(Self { init, terminal })
+        Ok(Self { init, terminal, copies: None })
     }
 
     /// Has init start on the walls, and returns without waiting for it.
     /// Call this before starting a lasting thread: from here on, signals to the process wait for the command.
     pub fn build(&self, walls: &Walls, command: &Command) -> Result<(), Error> {
         job::hold_signals().during(Step::Supervise)?;
-        ids::map(self.init.pid, walls.user).during(Step::MapUser).map_err(|error| self.init.own_error_or(error))?;
+        let is_full = walls.isolation == Isolation::Full;
+        if is_full {
+            ids::map(self.init.pid, walls.user).during(Step::MapUser).map_err(|error| self.init.own_error_or(error))?;
+        }
         let terminal = self.terminal.as_ref().map(UserTerminal::streams);
         self.init.order(&Order::Build { walls: walls.clone().into(), command: command.clone(), terminal }, None)?;
         if walls.user.replaces_root {
             streams::share_pipes(walls.user);
-            for tree in ids::trees_for_stand_in(walls)? {
+            for tree in if is_full { ids::trees_for_stand_in(walls)? } else { Vec::new() } {
                 self.init.order(&Order::Tree, Some(&tree))?;
             }
         }
@@ -122,21 +148,42 @@ impl Sandbox {
     }
 
     /// Waits until every layer is in force.
-    pub fn ready(self, walls: &Walls) -> Result<(Ready, Resolver), Error> {
-        let Self { init, terminal } = self;
-        let ((Report::Built, sockets), (Report::Confined, mut listener)) = (init.report()?, init.report()?) else {
-            return Err(Step::Supervise.failed(out_of_turn()));
+    pub fn ready(self, walls: &Walls) -> Result<(Ready, Entrances), Error> {
+        let (Self { init, terminal, copies }, mut opened) = (self, Vec::new());
+        let unexpected = || Step::Supervise.failed(out_of_turn());
+        let mut built = loop {
+            match init.report()? {
+                (Report::Opened(entrance), mut sent) => opened.push((entrance, sent.pop().ok_or_else(unexpected)?)),
+                (Report::Built, sent) => break sent.into_iter(),
+                _ => return Err(unexpected()),
+            }
         };
-        let mut sockets = sockets.into_iter();
-        let mut next = || sockets.next().ok_or_else(|| Step::Supervise.failed(out_of_turn()));
-        let (gate, resolver) = (next()?.into(), Resolver { udp: next()?.into(), tcp: next()?.into() });
-        let publisher = Publisher::new(next()?.into());
+        let (Report::Confined, mut listener) = init.report()? else { return Err(unexpected()) };
+        let mut next = || built.next().ok_or_else(unexpected);
+        let mut take =
+            |wanted| opened.extract_if(.., |(entrance, _)| *entrance == wanted).next().map(|(_, found)| found);
+
+        let services = Arc::new(Services(Channel::from(next()?).into()));
         let prober = Arc::new(Prober(Channel::from(next()?).into()));
-        let copies = Arc::new(Copies::new(next()?, walls).during(Step::Supervise)?);
         let relay = terminal.map(|terminal| Relay::new(terminal, next()?).during(Step::OpenTerminal)).transpose()?;
-        let watch = listener.pop().map(|listener| Watch::new(listener, gate, Arc::clone(&copies), walls));
-        let watch = watch.transpose().during(Step::Seccomp)?;
-        Ok((Ready { init, watch, copies, publisher, prober, relay }, resolver))
+        let copies = Arc::new(Copies::new(copies.or(take(Entrance::Copies)), walls));
+        let gate = TcpListener::from(take(Entrance::Gate).ok_or_else(unexpected)?);
+        let (watch, proxy) = match listener.pop() {
+            Some(listener) => (
+                Some(
+                    Watch::new(listener, gate, Arc::clone(&copies), Arc::clone(&services), walls)
+                        .during(Step::Seccomp)?,
+                ),
+                None,
+            ),
+            // Any user of the host could reach that listener.
+            None => (None, Some(gate).filter(|_| !walls.shares_the_host())),
+        };
+        let lookups = take(Entrance::LookupsByUdp).zip(take(Entrance::LookupsByTcp));
+        let resolver = lookups.map(|(udp, tcp)| Resolver { udp: udp.into(), tcp: tcp.into() });
+        let ports = std::iter::from_fn(|| take(Entrance::Port)).map(Into::into).collect();
+        let ready = Ready { init, watch, copies, publisher: Publisher::new(services), prober, relay };
+        Ok((ready, Entrances { resolver, proxy, ports }))
     }
 }
 
@@ -180,43 +227,8 @@ impl Ready {
     }
 }
 
-struct Init {
-    pid: Pid,
-    channel: Channel,
-}
-
-impl Init {
-    fn order(&self, order: &Order, descriptor: Option<&OwnedFd>) -> Result<(), Error> {
-        let descriptor = descriptor.map(AsFd::as_fd);
-        self.channel
-            .send(order, descriptor.as_slice())
-            .during(Step::Supervise)
-            .map_err(|error| self.own_error_or(error))
-    }
-
-    fn report(&self) -> Result<(Report, Vec<OwnedFd>), Error> {
-        match self.channel.receive() {
-            Ok((Report::Failed(error), _)) => Err(error),
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                Err(Step::Supervise.failed("the sandbox's init process was killed"))
-            }
-            result => result.during(Step::Supervise),
-        }
-    }
-
-    /// If init has already given up, its reason explains whatever failed here.
-    fn own_error_or(&self, error: Error) -> Error {
-        match self.channel.has_message().then(|| self.channel.receive()) {
-            Some(Ok((Report::Failed(own), _))) => own,
-            _ => error,
-        }
-    }
-}
-
-impl Drop for Init {
-    /// The kernel lets PID 1 finish only after every other process in its namespace.
-    fn drop(&mut self) {
-        let _ = kill(self.pid, Signal::SIGKILL);
-        let _ = waitpid(self.pid, None);
-    }
+/// Docker's default filter, for one, forbids it.
+pub fn can_copy_descriptors() -> bool {
+    let own = sys::process::open_process(getpid());
+    own.and_then(|own| sys::process::copy_descriptor(own.as_fd(), own.as_raw_fd())).is_ok()
 }

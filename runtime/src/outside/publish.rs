@@ -2,35 +2,35 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
 use nix::sys::socket::{SockaddrStorage, connect};
 
-use crate::channel::Channel;
+use super::services::Services;
 
 const MOST_CONNECTIONS: usize = 512;
 const PAUSE: Duration = Duration::from_millis(10);
 const PAUSES_AT_THE_END: usize = 100;
 
 pub struct Publisher {
-    socket_requests: Arc<Mutex<Channel>>,
+    services: Arc<Services>,
     /// Shared with each open connection, to count them.
     open: Arc<()>,
 }
 
 impl Publisher {
-    pub fn new(socket_requests: Channel) -> Self {
-        Self { socket_requests: Arc::new(Mutex::new(socket_requests)), open: Arc::default() }
+    pub fn new(services: Arc<Services>) -> Self {
+        Self { services, open: Arc::default() }
     }
 
     pub fn publish(&self, listener: TcpListener, port: u16) -> io::Result<()> {
-        let (requests, open) = (Arc::clone(&self.socket_requests), Arc::downgrade(&self.open));
+        let (services, open) = (Arc::clone(&self.services), Arc::downgrade(&self.open));
         let accept = move || {
             for client in listener.incoming() {
-                let (requests, place) = (Arc::clone(&requests), open.upgrade());
-                let serve = |client| move || relay(client, &requests, port, place);
+                let (services, place) = (Arc::clone(&services), open.upgrade());
+                let serve = |client| move || relay(client, &services, port, place);
                 let client = client.ok().filter(|_| open.strong_count() <= MOST_CONNECTIONS);
                 // Descriptors or threads have run out, which passes.
                 if client.is_none_or(|client| thread::Builder::new().spawn(serve(client)).is_err()) {
@@ -49,9 +49,9 @@ impl Publisher {
     }
 }
 
-fn relay(client: TcpStream, requests: &Mutex<Channel>, port: u16, _place: Option<Arc<()>>) -> io::Result<()> {
+fn relay(client: TcpStream, services: &Services, port: u16, _place: Option<Arc<()>>) -> io::Result<()> {
     // A server on `localhost` may have taken either address.
-    let dial = |ip: IpAddr| connect_inside(requests, SocketAddr::new(ip, port));
+    let dial = |ip: IpAddr| connect_inside(services, SocketAddr::new(ip, port));
     let server = dial(Ipv4Addr::LOCALHOST.into()).or_else(|_| dial(Ipv6Addr::LOCALHOST.into()))?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
@@ -67,13 +67,9 @@ fn pump(mut from: &TcpStream, mut to: &TcpStream) {
     let _ = to.shutdown(how);
 }
 
-fn connect_inside(requests: &Mutex<Channel>, address: SocketAddr) -> io::Result<TcpStream> {
-    let ((), mut sockets) = {
-        let requests = requests.lock().unwrap_or_else(PoisonError::into_inner);
-        requests.send(&address.is_ipv6(), &[])?;
-        requests.receive()?
-    };
-    let socket = sockets.pop().ok_or(io::ErrorKind::Unsupported)?;
+fn connect_inside(services: &Services, address: SocketAddr) -> io::Result<TcpStream> {
+    let family = if address.is_ipv6() { libc::AF_INET6 } else { libc::AF_INET };
+    let socket = services.socket([family, libc::SOCK_STREAM, 0])?;
     connect(socket.as_raw_fd(), &SockaddrStorage::from(address))?;
     Ok(socket.into())
 }

@@ -32,12 +32,17 @@ fn is_fixed_pair(socket: BorrowedFd<'_>) -> bool {
 
 /// Opening `/dev/stdout` checks the owner of the pipe behind it. Without this, only that would fail.
 pub fn share_pipes(user: User) {
-    const PIPEFS: FsType = FsType(0x5049_5045);
     for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
-        if fstatfs(stream).is_ok_and(|system| system.filesystem_type() == PIPEFS) {
+        if is_pipe(stream) {
             let _ = fchown(stream, Some(Uid::from_raw(user.uid)), None);
         }
     }
+}
+
+/// One with no name, which only those have who were handed it.
+pub fn is_pipe(file: BorrowedFd<'_>) -> bool {
+    const PIPEFS: FsType = FsType(0x5049_5045);
+    fstatfs(file).is_ok_and(|system| system.filesystem_type() == PIPEFS)
 }
 
 pub fn output_is_piped() -> bool {

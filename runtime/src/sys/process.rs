@@ -65,7 +65,7 @@ fn run_and_exit(child: impl FnOnce()) -> ! {
 }
 
 /// Overwrites the inherited environment where it lies, which is what `/proc/PID/environ` shows.
-/// For a fresh copy from [`fork_into`] only.
+/// For the start of init only.
 pub fn erase_environment() {
     unsafe extern "C" {
         static environ: *const *mut libc::c_char;
@@ -81,12 +81,12 @@ pub fn erase_environment() {
     }
 }
 
-/// Closes every descriptor above standard error but `keep`. For a fresh copy from [`fork_into`] only.
+/// Closes every descriptor above standard error but `keep`. For the start of init only.
 pub fn close_descriptors_except(keep: BorrowedFd<'_>) -> nix::Result<()> {
     let keep = keep.as_raw_fd() as u32;
     for (first, last) in [(3, keep - 1), (keep + 1, u32::MAX)] {
         if first <= last {
-            // SAFETY: their owners live in the parent's frames, to which the copy never returns.
+            // SAFETY: they were inherited, or their owners live in frames to which init never returns.
             Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
         }
     }
@@ -141,4 +141,16 @@ pub fn empty_bounding_set() -> nix::Result<()> {
         Errno::EINVAL => Ok(()),
         error => Err(error),
     })
+}
+
+/// A static binary must not load the host's NSS modules, which were built for another C library.
+pub fn use_built_in_name_services() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files"), (c"group", c"files")] {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
+        }
+        // SAFETY: both are C strings that last as long as the process.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
 }

@@ -1,16 +1,29 @@
 //! Installing a filter with a listener, and speaking to that listener.
 
 use std::mem;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use seccompiler::sock_filter;
 
 use super::new_descriptor;
 
-pub fn install(program: &[sock_filter]) -> nix::Result<OwnedFd> {
+fn described(program: &[sock_filter]) -> nix::Result<libc::sock_fprog> {
     let len = u16::try_from(program.len()).map_err(|_| Errno::E2BIG)?;
-    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
+    Ok(libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() })
+}
+
+pub fn install(program: &[sock_filter]) -> nix::Result<()> {
+    let program = described(program)?;
+    // SAFETY: `program` points at `len` instructions in the kernel's layout, which are only read.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0usize, &raw const program)
+    })
+    .map(drop)
+}
+
+pub fn install_with_listener(program: &[sock_filter]) -> nix::Result<OwnedFd> {
+    let program = described(program)?;
     let install = |flags: libc::c_ulong| {
         let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
         // SAFETY: `program` points at `len` instructions in the kernel's layout, which are only read.
@@ -56,11 +69,11 @@ pub fn respond(listener: BorrowedFd<'_>, mut response: libc::seccomp_notif_resp)
         .map(drop)
 }
 
-/// Makes the held call return a new descriptor of `file`. Needs Linux 5.14.
-pub fn respond_with(listener: BorrowedFd<'_>, id: u64, file: BorrowedFd<'_>) -> nix::Result<()> {
+/// Makes the held call return a new descriptor of `file`, and returns its number. Needs Linux 5.14.
+pub fn respond_with(listener: BorrowedFd<'_>, id: u64, file: BorrowedFd<'_>, open_flags: i32) -> nix::Result<RawFd> {
     let (flags, srcfd) = (libc::SECCOMP_ADDFD_FLAG_SEND as u32, file.as_raw_fd() as u32);
-    let addition = libc::seccomp_notif_addfd { id, flags, srcfd, newfd: 0, newfd_flags: 0 };
+    let newfd_flags = (open_flags & libc::O_CLOEXEC) as u32;
+    let addition = libc::seccomp_notif_addfd { id, flags, srcfd, newfd: 0, newfd_flags };
     // SAFETY: the structure is the one that this request reads.
     Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const addition) })
-        .map(drop)
 }

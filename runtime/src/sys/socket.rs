@@ -7,6 +7,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, SockaddrIn, recvmsg, sendmsg};
+use nix::sys::stat::fstat;
+use nix::unistd::{read, write};
 
 use super::new_descriptor;
 
@@ -28,6 +30,18 @@ pub fn receive_with(socket: BorrowedFd<'_>, bytes: &mut [u8]) -> nix::Result<(us
         }
     }
     Ok((message.bytes, descriptors))
+}
+
+/// From the arguments of `socket`, as they are.
+pub fn create([family, kind, protocol]: [i32; 3]) -> nix::Result<OwnedFd> {
+    // SAFETY: no pointers, and the call returns a new descriptor.
+    unsafe { new_descriptor(libc::socket(family, kind | libc::SOCK_CLOEXEC, protocol).into()) }
+}
+
+/// Nix refuses a backlog that the kernel would only cap.
+pub fn listen(socket: BorrowedFd<'_>, backlog: i32) -> nix::Result<()> {
+    // SAFETY: no pointers.
+    Errno::result(unsafe { libc::listen(socket.as_raw_fd(), backlog) }).map(drop)
 }
 
 /// Connects to an address of any family, given as the bytes of its `sockaddr`.
@@ -59,6 +73,28 @@ pub fn bound_file(socket: BorrowedFd<'_>) -> nix::Result<OwnedFd> {
     }
     // SAFETY: on a Unix socket this request takes no argument and returns a new descriptor.
     unsafe { new_descriptor(libc::ioctl(socket.as_raw_fd(), SIOCUNIXFILE).into()) }
+}
+
+/// The arguments for the socket that [`bound_inode`] asks on.
+pub const DIAGNOSTICS: [i32; 3] = [libc::AF_NETLINK, libc::SOCK_DGRAM, libc::NETLINK_SOCK_DIAG];
+
+/// The major and minor device of the file that a Unix socket is bound to, and the low half of its inode.
+pub fn bound_inode(socket: BorrowedFd<'_>, diagnostics: OwnedFd) -> nix::Result<(u64, u64, u32)> {
+    const BY_FAMILY: u32 = 20;
+    const SHOW_FILE: u32 = 2;
+    // A netlink header and a `unix_diag_req`, on a little-endian machine.
+    let header = [40, BY_FAMILY | (libc::NLM_F_REQUEST as u32) << 16, 0, 0];
+    let request = [libc::AF_UNIX as u32, u32::MAX, fstat(socket)?.st_ino as u32, SHOW_FILE, u32::MAX, u32::MAX];
+    write(&diagnostics, &header.into_iter().chain(request).flat_map(u32::to_ne_bytes).collect::<Vec<_>>())?;
+    let mut reply = [0; 256];
+    read(&diagnostics, &mut reply)?;
+    // The header and a `unix_diag_msg` are followed by the attribute that was asked for, of type 1.
+    match reply.as_chunks().0.iter().copied().map(u32::from_ne_bytes).collect::<Vec<_>>()[..] {
+        [_, BY_FAMILY, _, _, _, _, _, _, 0x1_000c, inode, device, ..] => {
+            Ok(((device >> 20).into(), (device & 0xf_ffff).into(), inode))
+        }
+        _ => Err(Errno::ENOENT),
+    }
 }
 
 pub fn raise_interface(socket: BorrowedFd<'_>, name: &str) -> nix::Result<()> {

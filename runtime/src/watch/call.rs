@@ -1,7 +1,7 @@
 //! One held call: its arguments, the caller's memory and descriptors, and the answer.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -10,12 +10,14 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2, readlink};
 use nix::sys::stat::Mode;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use super::file_calls::PathArgument;
-use super::real_path;
-use crate::sys;
+use super::{metadata, real_path};
+use crate::confine::on_the_host::MODES_AND_TIMES;
+use crate::inside::services::{memory, memory_by_any_means};
+use crate::outside::services::Services;
+use crate::{Access, Content, Isolation, User, Walls, sys};
 
 /// No architecture has smaller ones.
 const PAGE: u64 = 4096;
@@ -26,9 +28,31 @@ const LARGEST_LIST: usize = 8 << 20;
 
 const LOOKUP_ATTEMPTS: usize = 100;
 
+/// What all the calls of one session share.
+pub struct Source {
+    pub listener: OwnedFd,
+    pub services: Arc<Services>,
+    pub user: User,
+    pub writable: Vec<PathBuf>,
+    isolation: Isolation,
+}
+
+impl Source {
+    pub fn new(listener: OwnedFd, services: Arc<Services>, walls: &Walls) -> Self {
+        let writable = walls.mounts.iter().filter(|mount| {
+            matches!(
+                mount.content,
+                Content::Host { access: Access::Write, .. } | Content::Image(Access::Write) | Content::Temporary { .. }
+            )
+        });
+        let writable = writable.map(|mount| mount.at.clone()).collect();
+        Self { listener, services, user: walls.user, writable, isolation: walls.isolation }
+    }
+}
+
 #[derive(Clone)]
 pub struct Call {
-    listener: Arc<OwnedFd>,
+    pub source: Arc<Source>,
     notification: libc::seccomp_notif,
 }
 
@@ -42,8 +66,8 @@ pub enum Answer {
 }
 
 impl Call {
-    pub fn receive(listener: &Arc<OwnedFd>) -> nix::Result<Self> {
-        Ok(Self { notification: sys::seccomp::receive(listener.as_fd())?, listener: Arc::clone(listener) })
+    pub fn receive(source: &Arc<Source>) -> nix::Result<Self> {
+        Ok(Self { notification: sys::seccomp::receive(source.listener.as_fd())?, source: Arc::clone(source) })
     }
 
     pub fn number(&self) -> libc::c_long {
@@ -55,11 +79,15 @@ impl Call {
     }
 
     pub fn read(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
-        let mut bytes = vec![0; length];
-        let remote = [RemoteIoVec { base: address as usize, len: length }];
-        if process_vm_readv(self.thread(), &mut [IoSliceMut::new(&mut bytes)], &remote)? != length {
-            return Err(Errno::EFAULT);
-        }
+        let read = if self.source.isolation == Isolation::Landlock { memory_by_any_means } else { memory };
+        let bytes = match read(self.thread(), address, length) {
+            // Yama lets only an ancestor read it, and a daemon has started this container.
+            Err(Errno::EPERM) if self.source.isolation == Isolation::Container => {
+                let inside = related(self.thread(), "NSpid:").ok_or(Errno::ESRCH)?;
+                self.source.services.memory(inside.as_raw(), address, length)?
+            }
+            bytes => bytes?,
+        };
         self.confirmed(bytes)
     }
 
@@ -130,9 +158,10 @@ impl Call {
         self.confirmed(if rest.as_os_str().is_empty() { start } else { start.join(rest) })
     }
 
-    /// A copy of the descriptor that the argument at `index` names.
-    pub fn descriptor(&self, index: usize) -> nix::Result<OwnedFd> {
-        self.copy(self.argument(index) as RawFd)
+    /// The file behind one of its descriptors, named and not opened.
+    pub fn name_descriptor(&self, descriptor: RawFd) -> nix::Result<OwnedFd> {
+        let link = format!("/proc/{}/fd/{descriptor}", self.thread());
+        self.confirmed(open(link.as_str(), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?)
     }
 
     pub fn copy(&self, descriptor: RawFd) -> nix::Result<OwnedFd> {
@@ -162,20 +191,26 @@ impl Call {
         )?)
     }
 
-    pub fn answer_with(&self, file: &impl AsFd) -> nix::Result<()> {
-        sys::seccomp::respond_with(self.listener.as_fd(), self.notification.id, file.as_fd())
+    /// Of `flags`, only close-on-exec counts.
+    pub fn answer_with(&self, file: &impl AsFd, flags: i32) -> nix::Result<RawFd> {
+        sys::seccomp::respond_with(self.source.listener.as_fd(), self.notification.id, file.as_fd(), flags)
     }
 
     pub fn answer(&self, answer: nix::Result<Answer>) {
         let (error, flags) = match answer {
             Ok(Answer::Later) => return,
+            Ok(Answer::Continue)
+                if self.source.isolation == Isolation::Landlock && MODES_AND_TIMES.contains(&self.number()) =>
+            {
+                return self.answer(metadata::carry_out(self));
+            }
             Ok(Answer::Continue) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Ok(Answer::Done) => (0, 0),
             Err(errno) => (-(errno as i32), 0),
         };
         let response = libc::seccomp_notif_resp { id: self.notification.id, val: 0, error, flags };
         // This fails only when the caller has gone.
-        let _ = sys::seccomp::respond(self.listener.as_fd(), response);
+        let _ = sys::seccomp::respond(self.source.listener.as_fd(), response);
     }
 
     pub fn thread(&self) -> Pid {
@@ -188,16 +223,16 @@ impl Call {
 
     /// What was fetched by process id is the caller's only if the caller is still there.
     pub fn confirmed<T>(&self, fetched: T) -> nix::Result<T> {
-        sys::seccomp::still_waiting(self.listener.as_fd(), self.notification.id).map(|()| fetched)
+        sys::seccomp::still_waiting(self.source.listener.as_fd(), self.notification.id).map(|()| fetched)
     }
 }
 
-/// The process that a `field` of this one's status names.
+/// The last process that a `field` of this one's status names.
 pub fn related(process: Pid, field: &str) -> Option<Pid> {
     let status = std::fs::read(format!("/proc/{process}/status")).ok()?;
     String::from_utf8_lossy(&status)
         .lines()
-        .find_map(|line| line.strip_prefix(field)?.trim().parse().ok())
+        .find_map(|line| line.strip_prefix(field)?.split_ascii_whitespace().last()?.parse().ok())
         .map(Pid::from_raw)
 }
 

@@ -20,20 +20,25 @@ use crate::{Cover, Treatment, Walls};
 const LARGEST_COPY: u64 = 4 << 20;
 
 pub struct Copies {
-    folder: OwnedFd,
-    device: u64,
+    /// With no mounts there is none.
+    folder: Option<OwnedFd>,
     user: u32,
     /// Each with its place among the covers, which is its name in the folder, and its first content.
     files: Vec<(usize, PathBuf, Vec<u8>)>,
 }
 
 impl Copies {
-    pub fn new(folder: OwnedFd, walls: &Walls) -> nix::Result<Self> {
+    pub fn new(folder: Option<OwnedFd>, walls: &Walls) -> Self {
         let files = walls.covers.iter().enumerate().filter_map(|(index, Cover { at, treatment })| match treatment {
             Treatment::Copy(content) => Some((index, at.clone(), content.clone())),
             Treatment::Mask | Treatment::Seal => None,
         });
-        Ok(Self { device: fstat(&folder)?.st_dev, folder, user: walls.user.uid, files: files.collect() })
+        Self { folder, user: walls.user.uid, files: files.collect() }
+    }
+
+    fn open(&self, index: usize) -> nix::Result<OwnedFd> {
+        let folder = self.folder.as_ref().ok_or(Errno::ENOENT)?;
+        openat(folder, index.to_string().as_str(), OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())
     }
 
     /// `None` unless `path` is a copy.
@@ -41,8 +46,13 @@ impl Copies {
         let name = path.file_name().filter(|name| self.files.iter().any(|(_, at, _)| at.ends_with(name)))?;
         let folder = call.locate(path.parent()?.as_os_str()).ok()?;
         let copy = mount::locate(folder.as_fd(), name.as_ref()).ok()?;
-        (fstat(&copy).ok()?.st_dev == self.device)
-            .then(|| self.replace(&copy, &folder, &Path::new(name).with_added_extension("lock")).map_err(errno))
+        let identity = |file: &OwnedFd| fstat(file).map(|status| (status.st_dev, status.st_ino)).ok();
+        (self
+            .files
+            .iter()
+            .filter_map(|(index, ..)| self.open(*index).ok())
+            .any(|own| identity(&own) == identity(&copy)))
+        .then(|| self.replace(&copy, &folder, &Path::new(name).with_added_extension("lock")).map_err(errno))
     }
 
     fn replace(&self, copy: &OwnedFd, folder: &OwnedFd, lock: &Path) -> io::Result<()> {
@@ -62,12 +72,7 @@ impl Copies {
     }
 
     pub fn changed(&self) -> Vec<(PathBuf, io::Result<Vec<u8>>)> {
-        let now = |index: usize| {
-            read(
-                openat(&self.folder, index.to_string().as_str(), OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?
-                    .into(),
-            )
-        };
+        let now = |index: usize| read(self.open(index)?.into());
         let files = self.files.iter().map(|(index, at, first)| (at, first, now(*index)));
         files.filter(|(_, first, now)| now.as_ref().ok() != Some(first)).map(|(at, _, now)| (at.clone(), now)).collect()
     }

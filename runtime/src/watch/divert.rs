@@ -1,6 +1,6 @@
 //! Connects the command's socket to the gate, in place of the address that it asked for.
 //!
-//! This is a convenience and no wall: the namespace has no route to anywhere else.
+//! This is a convenience and no wall: the namespace has no route to anywhere else, or `connect` never continues.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, TcpListener, TcpStream};
@@ -11,7 +11,6 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{SockaddrStorage, connect, setsockopt, sockopt};
 
 use super::call::errno;
-use crate::inside::network::{GATE, GATE_ADDRESS};
 
 /// A handshake on loopback is over at once, unless the command has sabotaged its own socket.
 const HANDSHAKE_MILLISECONDS: u16 = 1000;
@@ -28,31 +27,25 @@ pub fn destination(address: &[u8]) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip, port))
 }
 
-pub fn leaves_the_session(destination: SocketAddr, host_ports: &[u16]) -> bool {
-    match destination.ip() {
-        ip if ip.is_loopback() || ip.is_unspecified() => host_ports.contains(&destination.port()),
-        ip => ip != GATE_ADDRESS,
-    }
-}
-
 /// Returns the gate's end, and what `connect` should return to the command.
 pub fn to_gate(socket: OwnedFd, gate: &TcpListener) -> nix::Result<(TcpStream, nix::Result<()>)> {
     let socket = TcpStream::from(socket);
+    let Ok(SocketAddr::V4(own)) = gate.local_addr() else { return Err(Errno::ENETUNREACH) };
     let address = if socket.local_addr().map_err(errno)?.is_ipv4() {
-        SocketAddr::V4(GATE)
+        SocketAddr::V4(own)
     } else {
         // This fails on a socket that is already bound, and `connect` then tells whether it mattered.
         let _ = setsockopt(&socket, sockopt::Ipv6V6Only, &false);
-        SocketAddrV6::new(GATE_ADDRESS.to_ipv6_mapped(), GATE.port(), 0, 0).into()
+        SocketAddrV6::new(own.ip().to_ipv6_mapped(), own.port(), 0, 0).into()
     };
     let result = match connect(socket.as_raw_fd(), &SockaddrStorage::from(address)) {
         result @ (Ok(()) | Err(Errno::EINPROGRESS)) => result,
         Err(error) => return Err(error),
     };
-    let port = socket.local_addr().map_err(errno)?.port();
+    let source = socket.local_addr().map(|source| (source.ip().to_canonical(), source.port())).map_err(errno)?;
     loop {
         match gate.accept() {
-            Ok((stream, peer)) if peer.port() == port => return Ok((stream, result)),
+            Ok((stream, peer)) if (peer.ip(), peer.port()) == source => return Ok((stream, result)),
             // A stray that came to the gate by itself, with no destination.
             Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

@@ -31,6 +31,14 @@ pub fn answer(
         // The kernel has the right error for a call that is faulty.
         Errno::EFAULT | Errno::ENOENT | Errno::EBADF | Errno::ENAMETOOLONG => Ok(Answer::Continue),
         // What cannot be seen does not go ahead.
+        Errno::EPERM | Errno::EACCES => {
+            watcher.warn(&format!(
+                "the watch cannot read a call, and so refused it: {}\nSet the sysctl kernel.yama.ptrace_scope below 2, or \
+                 choose the weaker --no-watch.",
+                error.desc()
+            ));
+            Err(error)
+        }
         _ => Err(error),
     })
 }

@@ -1,4 +1,4 @@
-//! Keeps the host's Unix sockets out of reach on kernels before Landlock ABI 9.
+//! Keeps the host's sockets out of reach on kernels before Landlock ABI 9, and where there is no network namespace.
 //!
 //! No `connect` may continue there, since its address could turn into a host's socket after the check.
 //! Each is made here instead, and a socket file is reached only if it was granted or the session listens on it.
@@ -12,10 +12,11 @@ use std::thread;
 
 use nix::errno::Errno;
 use nix::fcntl::AT_FDCWD;
-use nix::sys::socket::{UnixAddr, connect};
-use nix::sys::stat::{SFlag, fstat};
+use nix::sys::socket::{UnixAddr, connect, getsockname};
+use nix::sys::stat::{SFlag, fstat, major, minor};
 
 use super::call::{Answer, Call};
+use super::listeners::Listeners;
 use crate::inside::trees::{Grant, kind};
 use crate::{Access, User, Walls, sys};
 
@@ -28,6 +29,8 @@ pub struct LocalSockets {
     reachable: HashMap<(u64, u64), OwnedFd>,
     /// Shared with each thread that is connecting, to count them.
     pending: Arc<()>,
+    /// Present if the network is the host's.
+    listeners: Option<Listeners>,
 }
 
 impl LocalSockets {
@@ -38,23 +41,30 @@ impl LocalSockets {
             .filter(|file| kind(file.as_fd()) == Ok(SFlag::S_IFSOCK))
             .filter_map(|file| Some((identity(&file).ok()?, file)))
             .collect();
-        Self { user: walls.user, reachable, pending: Arc::default() }
+        Self {
+            user: walls.user,
+            reachable,
+            pending: Arc::default(),
+            listeners: walls.shares_the_host().then(Listeners::default),
+        }
     }
 
-    /// A race can only keep a socket off the list, so the call may continue.
-    pub fn note_listener(&mut self, call: &Call) -> nix::Result<Answer> {
-        if let Ok(file) = sys::socket::bound_file(call.descriptor(0)?.as_fd()) {
+    pub fn listen(&mut self, call: &Call, socket: &OwnedFd) -> nix::Result<Answer> {
+        if let Some(file) = bound_file(call, socket) {
             self.reachable.retain(|_, file| fstat(file).is_ok_and(|status| status.st_nlink > 0));
             if self.reachable.len() >= MOST_LISTENERS {
                 return Err(Errno::ENOBUFS);
             }
             self.reachable.insert(identity(&file)?, file);
         }
-        Ok(Answer::Continue)
+        match &mut self.listeners {
+            Some(listeners) => listeners.listen(socket, call.argument(1) as i32).map(|()| Answer::Done),
+            // A race can only keep a socket off the list.
+            None => Ok(Answer::Continue),
+        }
     }
 
-    pub fn connect(&self, call: &Call, address: Vec<u8>) -> nix::Result<Answer> {
-        let socket = call.descriptor(0)?;
+    pub fn connect(&self, call: &Call, socket: OwnedFd, address: Vec<u8>) -> nix::Result<Answer> {
         let file = socket_path(&address).map(|path| call.locate(path)).transpose()?;
         if let Some(file) = &file
             && !self.reachable.contains_key(&identity(file)?)
@@ -62,6 +72,7 @@ impl LocalSockets {
             // What a stale socket file gives, so that programs which find one replace it as usual.
             return Err(Errno::ECONNREFUSED);
         }
+        self.listeners.iter().filter(|_| file.is_none()).try_for_each(|listeners| listeners.admit(&address))?;
         if Arc::strong_count(&self.pending) > MOST_PENDING_CONNECTS {
             return Err(Errno::EAGAIN);
         }
@@ -73,6 +84,18 @@ impl LocalSockets {
         };
         thread::Builder::new().spawn(work).map(|_| Answer::Later).map_err(|_| Errno::EAGAIN)
     }
+}
+
+fn bound_file(call: &Call, socket: &OwnedFd) -> Option<OwnedFd> {
+    // The kernel hands it over only to one who has capabilities over the network.
+    sys::socket::bound_file(socket.as_fd()).ok().or_else(|| {
+        let file = call.locate(getsockname::<UnixAddr>(socket.as_raw_fd()).ok()?.path()?.as_os_str()).ok()?;
+        // The name could lead to another file by now, so the kernel is asked which one it bound.
+        let (device, inode) = identity(&file).ok()?;
+        (sys::socket::bound_inode(socket.as_fd(), call.source.services.socket(sys::socket::DIAGNOSTICS).ok()?).ok()?
+            == (major(device), minor(device), inode as u32))
+            .then_some(file)
+    })
 }
 
 fn connect_as(user: User, socket: &OwnedFd, file: Option<&OwnedFd>, address: &[u8]) -> nix::Result<()> {

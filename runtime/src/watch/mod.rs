@@ -4,11 +4,15 @@
 //! continue where the walls make any version of it harmless. Otherwise it is made here, from the copy.
 
 mod call;
+mod connect;
 mod copies;
 mod divert;
 pub mod file_calls;
 mod files;
+mod listeners;
+mod loans;
 mod local;
+mod metadata;
 mod real_path;
 mod ruling;
 
@@ -21,18 +25,26 @@ use std::{io, thread};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use self::call::{Answer, Call};
+pub use self::call::related;
+use self::call::{Call, Source};
+use self::connect::Sockets;
 pub use self::copies::Copies;
 use self::file_calls::FILE_CALLS;
-use self::local::LocalSockets;
 pub use self::ruling::{Caller, Change, Effect, Exec, Ruling};
-use crate::confine::landlock_guards_sockets;
+use crate::outside::services::Services;
 use crate::{Walls, sys};
+
+/// Where the command believes a connection to lead.
+#[derive(Clone, Copy, Debug)]
+pub enum Destination {
+    Address(SocketAddr),
+    Proxy,
+    Resolver,
+}
 
 /// Whoever decides about the session's calls.
 pub trait Watcher: Send + 'static {
-    /// The command has opened `stream`, believing it to lead to `destination`.
-    fn connected(&self, stream: TcpStream, destination: SocketAddr);
+    fn connected(&self, stream: TcpStream, destination: Destination);
 
     /// The command is connecting to this port of the session's own loopback.
     fn dials_loopback(&self, _port: u16) {}
@@ -70,23 +82,25 @@ pub enum Intent {
 }
 
 pub struct Watch {
-    listener: Arc<OwnedFd>,
-    gate: TcpListener,
-    host_ports: Vec<u16>,
+    source: Arc<Source>,
+    sockets: Sockets,
     copies: Arc<Copies>,
     /// The session's, from the first call on.
     root: Option<OwnedFd>,
-    /// Present where Landlock cannot keep the host's Unix sockets out of reach.
-    local: Option<LocalSockets>,
 }
 
 impl Watch {
-    pub fn new(listener: OwnedFd, gate: TcpListener, copies: Arc<Copies>, walls: &Walls) -> io::Result<Self> {
-        gate.set_nonblocking(true)?;
+    pub fn new(
+        listener: OwnedFd,
+        gate: TcpListener,
+        copies: Arc<Copies>,
+        services: Arc<Services>,
+        walls: &Walls,
+    ) -> io::Result<Self> {
         // Only a matter of speed, which older kernels do without.
         let _ = sys::seccomp::wake_synchronously(listener.as_fd());
-        let local = (!landlock_guards_sockets(walls)).then(|| LocalSockets::new(walls));
-        Ok(Self { listener: Arc::new(listener), gate, host_ports: walls.host_ports.clone(), copies, root: None, local })
+        let source = Arc::new(Source::new(listener, services, walls));
+        Ok(Self { source, sockets: Sockets::new(gate, walls)?, copies, root: None })
     }
 
     pub fn spawn(mut self, watcher: impl Watcher) -> io::Result<()> {
@@ -102,11 +116,11 @@ impl Watch {
 
     fn serve(&mut self, watcher: &impl Watcher) -> nix::Result<()> {
         loop {
-            match Call::receive(&self.listener) {
+            match Call::receive(&self.source) {
                 Ok(call) => self.answer(call, watcher),
                 // The caller was killed or interrupted first, or no process is left.
                 Err(Errno::ENOENT | Errno::EINTR) => {
-                    let mut source = [PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)];
+                    let mut source = [PollFd::new(self.source.listener.as_fd(), PollFlags::POLLIN)];
                     if poll(&mut source, PollTimeout::NONE).is_ok() && source[0].revents() == Some(PollFlags::POLLHUP) {
                         return Ok(());
                     }
@@ -117,10 +131,12 @@ impl Watch {
     }
 
     fn answer(&mut self, call: Call, watcher: &impl Watcher) {
-        let answer = match (call.number(), &mut self.local) {
-            (libc::SYS_connect, _) => self.connect(&call, watcher),
-            (libc::SYS_listen, Some(local)) => local.note_listener(&call),
-            (number, _) => match FILE_CALLS.iter().find(|shape| shape.number == number) {
+        let answer = match call.number() {
+            libc::SYS_socket => self.sockets.create(&call),
+            libc::SYS_connect => self.sockets.connect(&call, watcher),
+            libc::SYS_listen => self.sockets.listen(&call),
+            libc::SYS_utimensat => metadata::carry_out(&call),
+            number => match FILE_CALLS.iter().find(|shape| shape.number == number) {
                 Some(shape) => self.root.take().map_or_else(|| call.root(), Ok).and_then(|root| {
                     files::answer(&call, shape, OwnedFd::as_fd(self.root.insert(root)), &self.copies, watcher)
                 }),
@@ -128,32 +144,5 @@ impl Watch {
             },
         };
         call.answer(answer);
-    }
-
-    fn connect(&self, call: &Call, watcher: &impl Watcher) -> nix::Result<Answer> {
-        let length = usize::try_from(call.argument(2) as i32).map_err(|_| Errno::EINVAL)?;
-        if length > size_of::<libc::sockaddr_storage>() {
-            return Err(Errno::EINVAL);
-        }
-        let address = call.read(call.argument(1), length)?;
-        match (divert::destination(&address), local::socket_path(&address)) {
-            (Some(destination), _) if divert::leaves_the_session(destination, &self.host_ports) => {
-                let socket = call.descriptor(0)?;
-                if sys::socket::option(socket.as_fd(), libc::SO_PROTOCOL)? == libc::IPPROTO_TCP {
-                    let (stream, result) = divert::to_gate(socket, &self.gate)?;
-                    watcher.connected(stream, destination);
-                    return result.map(|()| Answer::Done);
-                }
-            }
-            (Some(destination), _) if destination.ip().is_loopback() => watcher.dials_loopback(destination.port()),
-            (_, Some(path)) => {
-                call.absolute(None, path.as_ref()).iter().for_each(|path| watcher.uses(path, Intent::Connect))
-            }
-            _ => {}
-        }
-        match &self.local {
-            Some(local) => local.connect(call, address),
-            None => Ok(Answer::Continue),
-        }
     }
 }

@@ -3,16 +3,20 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::stat::{Mode, fstat};
 use nix::unistd::Pid;
 
 use super::call::{Answer, Call, errno, related};
+use super::metadata;
 use crate::outside::prober::in_memory;
+use crate::outside::streams::is_pipe;
 
 /// A pipe takes this much at once, if it takes anything.
 const LONGEST_REASON: usize = 4096;
@@ -108,9 +112,10 @@ impl Caller {
         match ruling {
             Ruling::Allow => Ok(Answer::Continue),
             Ruling::Later(decide) => self.carry_out(decide()),
-            Ruling::Give(content) => self.0.answer_with(&in_memory(&content).map_err(errno)?).map(|()| Answer::Later),
+            Ruling::Give(content) => self.0.answer_with(&in_memory(&content).map_err(errno)?, 0).map(|_| Answer::Later),
             Ruling::Refuse(reason) => {
-                if let (Some(reason), Ok(stderr)) = (reason, self.0.copy(libc::STDERR_FILENO))
+                if let (Some(reason), Ok(stderr)) =
+                    (reason, self.0.copy(libc::STDERR_FILENO).or_else(|_| self.reopen_stderr()))
                     && poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], 1000u16) == Ok(1)
                 {
                     let _ = File::from(stderr).write(&reason.as_bytes()[..reason.floor_char_boundary(LONGEST_REASON)]);
@@ -118,5 +123,22 @@ impl Caller {
                 Err(Errno::EPERM)
             }
         }
+    }
+
+    /// Opening it anew takes the supervisor's rights, so it must be something that the caller could write anyway.
+    fn reopen_stderr(&self) -> nix::Result<OwnedFd> {
+        let (named, own) = (self.0.name_descriptor(libc::STDERR_FILENO)?, io::stderr());
+        let (status, own_status) = (fstat(&named)?, fstat(&own)?);
+        if (status.st_dev, status.st_ino) == (own_status.st_dev, own_status.st_ino) {
+            return own.as_fd().try_clone_to_owned().map_err(errno);
+        }
+        let about = fs::read_to_string(format!("/proc/{}/stat", self.0.thread())).unwrap_or_default();
+        let terminal = about.rsplit(')').next().and_then(|fields| fields.split_ascii_whitespace().nth(4)?.parse().ok());
+        let is_its_terminal = status.st_rdev != 0 && Some(status.st_rdev) == terminal;
+        if !(is_its_terminal || is_pipe(named.as_fd()) || metadata::may_change(&self.0, &named)?) {
+            return Err(Errno::EPERM);
+        }
+        let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+        open(format!("/proc/self/fd/{}", named.as_raw_fd()).as_str(), flags, Mode::empty())
     }
 }

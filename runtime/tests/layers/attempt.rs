@@ -1,16 +1,20 @@
 //! The things that a probe can try.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
 use std::sync::OnceLock;
 use std::thread;
 
 use nix::errno::Errno;
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, getsockopt, socket, sockopt};
+use nix::sys::socket::{
+    AddressFamily, Backlog, MsgFlags, SockFlag, SockType, SockaddrIn, UnixAddr, connect, getsockopt, listen, sendto,
+    socket, sockopt,
+};
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 use seccompiler::sock_filter;
 use serde::{Deserialize, Serialize};
@@ -24,12 +28,22 @@ pub enum Attempt {
     List(String),
     Write(String),
     Truncate(String),
+    /// Opens it to read, with `O_TRUNC`.
+    Empty(String),
+    SetMode(String),
+    SetModeOfOpen(String),
+    SetTime(String),
     Remove(String),
     Rename(String, String),
     Link(String, String),
     Connect(String),
     ConnectAbstract(String),
     ConnectLoopback(u16),
+    /// With TCP Fast Open, which needs no `connect`.
+    SendAtOnce(u16),
+    SendUdp(u16),
+    /// Listens on a socket that was never bound, and fails unless that is on loopback alone.
+    ListenUnbound,
     SendDatagram(String),
     /// Listens at the path, and connects to it.
     TalkOverFile {
@@ -63,6 +77,20 @@ impl Attempt {
             Self::List(path) => fs::read_dir(path).map(drop),
             Self::Write(path) => File::options().append(true).create(true).open(path).map(drop),
             Self::Truncate(path) => Ok(nix::unistd::truncate(path.as_str(), 0)?),
+            Self::Empty(path) => File::options().read(true).custom_flags(libc::O_TRUNC).open(path).map(drop),
+            Self::SetMode(path) => fs::set_permissions(path, Permissions::from_mode(0o640)),
+            Self::SetModeOfOpen(path) => File::open(path)?.set_permissions(Permissions::from_mode(0o640)),
+            Self::SetTime(path) => File::open(path)?.set_modified(std::time::UNIX_EPOCH),
+            Self::SendAtOnce(port) => {
+                let (socket, flags) = (tcp_socket()?, MsgFlags::from_bits_retain(libc::MSG_FASTOPEN));
+                Ok(sendto(socket.as_raw_fd(), b"x", &SockaddrIn::new(127, 0, 0, 1, port), flags).map(drop)?)
+            }
+            Self::SendUdp(port) => UdpSocket::bind("127.0.0.1:0")?.send_to(b"x", ("127.0.0.1", port)).map(drop),
+            Self::ListenUnbound => {
+                let socket = tcp_socket()?;
+                listen(&socket, Backlog::MAXCONN)?;
+                if getsockopt(&socket, sockopt::BindToDevice)? == "lo" { Ok(()) } else { Err(PASSED.into()) }
+            }
             Self::Remove(path) => fs::remove_file(path),
             Self::Rename(from, to) => fs::rename(from, to),
             Self::Link(from, to) => fs::hard_link(from, to),
@@ -97,6 +125,10 @@ impl Attempt {
             }
         }
     }
+}
+
+fn tcp_socket() -> nix::Result<OwnedFd> {
+    socket(AddressFamily::Inet, SockType::Stream, SockFlag::empty(), None)
 }
 
 fn talk_over_file(path: &str, blocking: bool) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::attempt::Attempt::{Link, List, Read, Remove, Rename, Truncate, Write};
+use crate::attempt::Attempt::*;
 use crate::scene::Scene;
 
 pub fn only_what_is_granted_can_be_read(scene: &Scene) {
@@ -29,7 +29,16 @@ pub fn only_write_grants_can_be_changed(scene: &Scene) {
 pub fn only_write_grants_can_be_truncated(scene: &Scene) {
     scene.refuses(Truncate("../shown/file".into()));
     scene.refuses(Truncate("../hidden/file".into()));
-    scene.allows(Truncate("file".into()));
+    scene.refuses(Empty("../shown/file".into()));
+    scene.allows(Write("file".into()));
+}
+
+pub fn only_in_write_grants_can_modes_and_times_be_set(scene: &Scene) {
+    symlink(scene.path("../shown/file"), scene.path("link")).unwrap();
+    for attempt in [SetMode, SetModeOfOpen, SetTime] {
+        ["../shown/file", "../hidden/file", "link"].into_iter().for_each(|path| scene.refuses(attempt(path.into())));
+        scene.allows(attempt("file".into()));
+    }
 }
 
 pub fn a_link_leads_to_nothing_more(scene: &Scene) {

@@ -40,11 +40,14 @@ fn main() -> ExitCode {
     let newest = landlock_abi().unwrap();
     let landlock = || (1..=newest).map(Layer::Landlock);
     let full = || (1..=newest).map(Layer::Full);
+    let host = || (1..=newest).flat_map(|abi| [false, true].map(|lends| Layer::Host { abi, lends }));
+    let offline = || (1..=newest).map(Layer::HostUnwatched);
+    let unwatched = || (1..=newest).map(Layer::Unwatched).chain(offline());
 
     let mut all = Vec::new();
     all.extend(trials!(
         program,
-        landlock().chain(full()).chain([Layer::Namespaces]),
+        landlock().chain(full()).chain(host()).chain(offline()).chain([Layer::Namespaces]),
         files::only_what_is_granted_can_be_read,
         files::only_write_grants_can_be_changed,
         files::a_link_leads_to_nothing_more,
@@ -53,24 +56,37 @@ fn main() -> ExitCode {
     all.extend(trials!(program, landlock().skip(1).chain([Layer::Namespaces]), files::files_move_between_folders));
     all.extend(trials!(
         program,
-        landlock().skip(2).chain(full()).chain([Layer::Namespaces]),
+        landlock().skip(2).chain(full()).chain(host()).chain(offline()).chain([Layer::Namespaces]),
         files::only_write_grants_can_be_truncated
     ));
     all.extend(trials!(program, full().chain([Layer::Namespaces]), files::masks_and_seals_hold));
     all.extend(trials!(
         program,
-        landlock().skip(5).chain(full()).chain([Layer::Namespaces]),
+        landlock().skip(5).chain(full()).chain(host()).chain([Layer::Namespaces]),
         sockets::a_hosts_abstract_socket_is_out_of_reach
     ));
     all.extend(trials!(
         program,
-        landlock().skip(8).chain(full()),
+        landlock().skip(8).chain(full()).chain(host()),
         sockets::a_hosts_stream_socket_is_out_of_reach_unless_granted,
         sockets::a_socket_made_after_the_start_is_out_of_reach,
         sockets::a_hosts_datagram_socket_is_out_of_reach,
         sockets::sockets_made_inside_work,
     ));
-    all.extend(trials!(program, full().chain([Layer::Namespaces]), sockets::loopback_is_the_sessions_own));
+    all.extend(trials!(
+        program,
+        full().chain(host()).chain([Layer::Namespaces]),
+        sockets::loopback_is_the_sessions_own
+    ));
+    all.extend(trials!(program, full().chain(host()), files::only_in_write_grants_can_modes_and_times_be_set));
+    all.extend(trials!(program, host().chain(offline()), sockets::no_packet_reaches_the_hosts_loopback));
+    all.extend(trials!(program, host(), sockets::a_server_listens_on_loopback_alone));
+    all.extend(trials!(
+        program,
+        unwatched(),
+        sockets::no_socket_of_the_host_is_reached_with_no_watch,
+        sockets::a_hosts_datagram_socket_is_out_of_reach
+    ));
     all.extend(trials!(
         program,
         [Layer::Seccomp(1), Layer::Seccomp(9)],

@@ -1,6 +1,6 @@
 //! The probe's side: raise one layer, print a line, wait for the end of input, try one thing, print its errno.
 
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,7 +9,8 @@ use std::{env, io};
 use serde::{Deserialize, Serialize};
 use stockade_runtime::confine::{self, Confinement};
 use stockade_runtime::{
-    Access, Command, Content, Cover, Ending, Error, Mount, Owner, Sandbox, Treatment, User, Walls, Watcher,
+    Access, Command, Content, Cover, Destination, Ending, Error, Isolation, Mount, Owner, Sandbox, Treatment, User,
+    Walls, Watcher, Watching,
 };
 
 use crate::attempt::Attempt;
@@ -22,6 +23,13 @@ pub enum Layer {
     Landlock(u8),
     Seccomp(u8),
     Full(u8),
+    /// With no namespaces. `lends` is for where descriptors cannot be copied.
+    Host {
+        abi: u8,
+        lends: bool,
+    },
+    Unwatched(u8),
+    HostUnwatched(u8),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,8 +60,15 @@ fn run(Request { layer, attempt }: Request) -> Result<(), Error> {
         Layer::None => {}
         Layer::Landlock(abi) => confine::landlock(&walls(abi), None)?,
         Layer::Seccomp(abi) => drop(confine::seccomp(&walls(abi))?),
-        Layer::Namespaces => return in_sandbox(|_| confine::drop_capabilities().map(|()| None), 0, attempt),
-        Layer::Full(abi) => return in_sandbox(confine::fully, abi, attempt),
+        Layer::Namespaces => {
+            return in_sandbox(|walls| confine::drop_capabilities(walls).map(|()| None), walls(0), attempt);
+        }
+        Layer::Full(abi) => return in_sandbox(confine::fully, walls(abi), attempt),
+        Layer::Host { abi, lends } => {
+            return in_sandbox(confine::fully, Walls { lends_sockets: lends, ..on_the_host(walls(abi)) }, attempt);
+        }
+        Layer::Unwatched(abi) => return in_sandbox(confine::fully, unwatched(walls(abi)), attempt),
+        Layer::HostUnwatched(abi) => return in_sandbox(confine::fully, on_the_host(unwatched(walls(abi))), attempt),
     }
     println!("ready");
     io::read_to_string(io::stdin()).unwrap();
@@ -61,9 +76,8 @@ fn run(Request { layer, attempt }: Request) -> Result<(), Error> {
     Ok(())
 }
 
-fn in_sandbox(confinement: Confinement, abi: u8, attempt: Attempt) -> Result<(), Error> {
-    let sandbox = Sandbox::prepare(confinement)?;
-    let mut walls = walls(abi);
+fn in_sandbox(confinement: Confinement, mut walls: Walls, attempt: Attempt) -> Result<(), Error> {
+    let sandbox = Sandbox::prepare(confinement, walls.isolation)?;
     let program = env::current_exe().unwrap();
     walls.mounts.push(host(&program, Access::Read, Owner::System));
     let command = Command {
@@ -96,16 +110,16 @@ fn walls(landlock_abi: u8) -> Walls {
     let covers = covers.map(|(name, treatment)| Cover { at: work.join("inner").join(name), treatment });
     let covers = covers.into_iter().filter(|cover| cover.at.exists()).collect();
     let owner = work.metadata().unwrap();
-    Walls {
-        user: User::for_workspace(owner.uid(), owner.gid()),
-        mounts,
-        covers,
-        host_ports: Vec::new(),
-        limits: Default::default(),
-        watches_reads: false,
-        stage: None,
-        landlock_abi,
-    }
+    Walls { user: User::for_workspace(owner.uid(), owner.gid()), mounts, covers, landlock_abi, ..Walls::default() }
+}
+
+fn on_the_host(mut walls: Walls) -> Walls {
+    walls.mounts.retain(|mount| !matches!(mount.content, Content::Link(_)));
+    Walls { isolation: Isolation::Landlock, user: User::with_no_stand_in(0, 0), covers: Vec::new(), ..walls }
+}
+
+fn unwatched(walls: Walls) -> Walls {
+    Walls { watch: Watching::Off { ports: Vec::new() }, ..walls }
 }
 
 fn host(path: &Path, access: Access, owner: Owner) -> Mount {
@@ -115,8 +129,8 @@ fn host(path: &Path, access: Access, owner: Owner) -> Mount {
 struct NoGate;
 
 impl Watcher for NoGate {
-    fn connected(&self, _: TcpStream, destination: SocketAddr) {
-        panic!("no probe dials {destination}");
+    fn connected(&self, _: TcpStream, destination: Destination) {
+        panic!("no probe dials {destination:?}");
     }
 
     fn warn(&self, message: &str) {

@@ -1,7 +1,7 @@
 //! The host's sockets are out of reach on every ABI: through Landlock from 9, and through the watch before.
 
 use std::io::ErrorKind;
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
@@ -75,4 +75,26 @@ pub fn loopback_is_the_sessions_own(scene: &Scene) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     scene.refuses(ConnectLoopback(listener.local_addr().unwrap().port()));
     scene.allows(TalkOverLoopback);
+}
+
+pub fn no_packet_reaches_the_hosts_loopback(scene: &Scene) {
+    let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let port = tcp.local_addr().unwrap().port();
+    [ConnectLoopback(port), SendAtOnce(port), SendUdp(udp.local_addr().unwrap().port())]
+        .into_iter()
+        .for_each(|attempt| scene.refuses(attempt));
+}
+
+pub fn a_server_listens_on_loopback_alone(scene: &Scene) {
+    scene.allows(ListenUnbound);
+    assert!(scene.unconfined(ListenUnbound).is_err());
+}
+
+pub fn no_socket_of_the_host_is_reached_with_no_watch(scene: &Scene) {
+    let listener = listen(scene, "host.sock");
+    scene.refuses(Connect("host.sock".into()));
+    assert_eq!(count_connections(&listener), 1, "only the control connects");
+    let name = text(&scene.path("host"));
+    let _listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    scene.refuses(ConnectAbstract(name));
 }

@@ -20,6 +20,7 @@ use crate::keyring::{keyring, trial};
 use crate::output::{plain_lines, print};
 use crate::plan::Grants;
 use crate::plan::rules::SessionRules;
+use crate::surroundings::Surroundings;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -70,10 +71,38 @@ fn examine(choice: &ProfileChoice) -> Result<Vec<Check>> {
     };
     let mut checks = reported("landlock", &mut probe("landlock"));
     checks.extend(reported("seccomp", &mut probe("seccomp")));
-    checks.extend(try_a_session(&binary).unwrap_or_else(|error| vec![Check::new("session", Err(error))]));
+    checks
+        .extend(try_a_session(&binary, &[], "session").unwrap_or_else(|error| vec![Check::new("session", Err(error))]));
+    checks.push(modes(&binary, checks.iter().all(|check| check.ok), &context));
     checks.push(Check::new("state", state(&context)));
     checks.extend(profile(&context, choice).unwrap_or_else(|error| vec![Check::new("profile", Err(error))]));
     Ok(checks)
+}
+
+/// The weaker ones, strongest first, each with the probe that it must pass.
+const WEAKER_MODES: [(&[&str], &str); 3] = [
+    (&["--no-watch"], "weaker"),
+    (&["--isolation", "landlock"], "weaker"),
+    (&["--isolation", "landlock", "--no-watch"], "offline"),
+];
+
+fn modes(binary: &Path, has_all_layers: bool, context: &Context) -> Check {
+    let works = |(flags, probe): &&(&[&str], &str)| {
+        try_a_session(binary, flags, probe).is_ok_and(|checks| checks.iter().all(|check| check.ok))
+    };
+    let weaker = WEAKER_MODES.iter().filter(works).map(|(flags, _)| flags.join(" "));
+    let modes: Vec<_> = has_all_layers.then(|| "full".to_owned()).into_iter().chain(weaker).collect();
+    let engines: Vec<_> =
+        ["podman", "docker"].into_iter().filter(|name| Surroundings(context).program(name).is_some()).collect();
+    let engines = match &engines[..] {
+        [] => "For --image, install podman or Docker.".into(),
+        found => format!("For --image, there is {}. That was not tried.", found.join(" and ")),
+    };
+    let detail = match &modes[..] {
+        [] => format!("none works here\n{engines}"),
+        _ => format!("these work here: {}\n{engines}", modes.join("; ")),
+    };
+    Check { check: "modes".into(), ok: !modes.is_empty(), detail }
 }
 
 fn reported(name: &str, probe: &mut Command) -> Vec<Check> {
@@ -97,7 +126,7 @@ fn reported(name: &str, probe: &mut Command) -> Vec<Check> {
 }
 
 /// In a throwaway workspace, with a state of its own and a server of its own.
-fn try_a_session(binary: &Path) -> Result<Vec<Check>> {
+fn try_a_session(binary: &Path, flags: &[&str], probe: &str) -> Result<Vec<Check>> {
     let scratch = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
     let workspace = scratch.path().join("workspace");
     fs::create_dir(&workspace)?;
@@ -106,7 +135,7 @@ fn try_a_session(binary: &Path) -> Result<Vec<Check>> {
     }
     let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let profile = format!("hosts.\"{}\".address = \"{}\"", probes::LISTED_HOST, server.local_addr()?);
-    fs::write(scratch.path().join("doctor.toml"), profile)?;
+    fs::write(scratch.path().join("doctor.toml"), if probe == "offline" { "" } else { &profile })?;
     thread::Builder::new().spawn(move || {
         let (mut stream, _) = server.accept()?;
         BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
@@ -114,9 +143,11 @@ fn try_a_session(binary: &Path) -> Result<Vec<Check>> {
     })?;
 
     let mut session = Command::new(binary);
-    session.args(["run", "-p", "../doctor.toml", "--read"]).arg(binary).arg("--").arg(binary);
-    session.args(["doctor", "--json", "--probe", "session"]).current_dir(&workspace);
-    session.env_clear().envs(env::vars_os().filter(|(name, _)| name == "HOME" || name == "STOCKADE_SESSION"));
+    session.arg("run").args(flags).args(["-p", "../doctor.toml", "--read"]).arg(binary).arg("--").arg(binary);
+    session.args(["doctor", "--json", "--probe", probe]).current_dir(&workspace);
+    session.env_clear().envs(
+        env::vars_os().filter(|(name, _)| ["HOME", "TMPDIR", "STOCKADE_SESSION"].iter().any(|kept| name == kept)),
+    );
     Ok(reported("namespaces", session.env("STOCKADE_HOME", scratch.path().join("state"))))
 }
 
@@ -130,7 +161,7 @@ fn state(context: &Context) -> Result<String> {
 
 /// Each of its credentials is really minted, and revoked again.
 fn profile(context: &Context, choice: &ProfileChoice) -> Result<Vec<Check>> {
-    let loaded = context.load(&choice.profiles, &profiles::Flags::default())?;
+    let loaded = context.load(&choice.names()?, &profiles::Flags::default())?;
     let actor = context.actor(&loaded)?;
     Grants::named(context, &loaded)?;
     let trial = trial(context, &loaded)?;

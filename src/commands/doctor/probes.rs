@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, ensure};
 use clap::ValueEnum;
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
-use runtime::{Limits, User, Walls, confine};
+use runtime::{User, Walls, confine};
 
 use super::Check;
 
@@ -25,6 +25,10 @@ pub enum Probe {
     Seccomp,
     /// From inside a whole session.
     Session,
+    /// From inside one of `--isolation landlock` or `--no-watch`.
+    Weaker,
+    /// From inside one with both.
+    Offline,
 }
 
 impl Probe {
@@ -35,22 +39,14 @@ impl Probe {
             Self::Session => {
                 vec![Check::new("namespaces", namespaces()), Check::new("files", files()), Check::new("gate", gate())]
             }
+            Self::Weaker => vec![Check::new("mode", bounds().and_then(|()| gate()))],
+            Self::Offline => vec![Check::new("mode", bounds().map(|()| String::new()))],
         }
     }
 }
 
 fn empty_walls(landlock_abi: u8) -> Walls {
-    let (user, limits) = (User::for_workspace(0, 0), Limits::default());
-    Walls {
-        user,
-        mounts: Vec::new(),
-        stage: None,
-        covers: Vec::new(),
-        host_ports: Vec::new(),
-        landlock_abi,
-        limits,
-        watches_reads: false,
-    }
+    Walls { user: User::for_workspace(0, 0), landlock_abi, ..Walls::default() }
 }
 
 fn landlock() -> Result<String> {
@@ -81,11 +77,18 @@ fn namespaces() -> Result<String> {
     Ok("a session started, with its own processes and no privileges".into())
 }
 
-fn files() -> Result<String> {
+fn bounds() -> Result<()> {
     fs::write("written", "").with_context(|| format!("the workspace cannot be written. {UNEXPECTED}"))?;
-    for file in [OUTSIDE, SECRET] {
-        ensure!(fs::read(file).is_err(), "{file} could be read\n{UNEXPECTED}");
-    }
+    is_unreadable(OUTSIDE)
+}
+
+fn is_unreadable(file: &str) -> Result<()> {
+    ensure!(fs::read(file).is_err(), "{file} could be read\n{UNEXPECTED}");
+    Ok(())
+}
+
+fn files() -> Result<String> {
+    bounds().and_then(|()| is_unreadable(SECRET))?;
     Ok("the workspace is writable, a secret in it is masked, and a file beside it is hidden".into())
 }
 
@@ -100,7 +103,7 @@ fn gate() -> Result<String> {
     let (listed, unlisted) = statuses.map_err(|cause| {
         anyhow::anyhow!(
             "a connection did not reach the gate: {cause}\nThe supervisor must be able to inspect its own children. Set the \
-             sysctl kernel.yama.ptrace_scope below 3, and in a container allow pidfd_getfd with --cap-add SYS_PTRACE."
+             sysctl kernel.yama.ptrace_scope below 3, and in a container allow pidfd_getfd with --cap-add SYS_PTRACE, or choose a weaker mode."
         )
     })?;
     ensure!(

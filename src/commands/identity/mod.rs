@@ -74,14 +74,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
             format!("Tokens are now signed with a new key. So that they are accepted, {}", publish(&issuer))
         }
         Arguments::Token { profile, audience } => {
-            let loaded = context.load(&profile.profiles, &Flags::default())?;
+            let loaded = context.load(&profile.names()?, &Flags::default())?;
             let of_profile = loaded.profile.credentials.values().find_map(|credential| credential.identity_audience());
             let audience = audience.or(of_profile).unwrap_or_else(|| "sts.amazonaws.com".into());
             token(&context, &loaded, &audience)?.expose().to_owned()
         }
         Arguments::Setup { profile, issuer, subject } => {
             let other = issuer.map(|url| url.as_typed().to_owned()).zip(subject);
-            return print_setup(&context, &context.load(&profile.profiles, &Flags::default())?, other);
+            return print_setup(&context, &context.load(&profile.names()?, &Flags::default())?, other);
         }
     };
     Ok(print(plain(&message))?)

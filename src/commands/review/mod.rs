@@ -3,6 +3,7 @@
 mod carry_out;
 mod decide;
 mod inbox;
+mod transfer;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -55,6 +56,10 @@ enum Task {
     Execute { id: String },
     /// Settle an unknown outcome. With neither flag, by checking the destination
     Resolve(carry_out::Resolution),
+    /// Print a pending one whole and unmasked, for a later CI job
+    Export { id: String },
+    /// Take one in that was approved at a forge's gate, and print its id for `execute`
+    Import(transfer::Arguments),
 }
 
 pub fn run(Arguments { task, key }: Arguments) -> Result<u8> {
@@ -72,6 +77,8 @@ pub fn run(Arguments { task, key }: Arguments) -> Result<u8> {
         Some(Task::Approve(arguments)) => return decide::run(&context, arguments, true),
         Some(Task::Reject(arguments)) => return decide::run(&context, arguments, false),
         Some(Task::Execute { id }) => return carry_out::execute(&context, &id),
+        Some(Task::Export { id }) => transfer::export(&context, &id)?,
+        Some(Task::Import(arguments)) => transfer::import(&context, arguments)?,
         Some(Task::Resolve(resolution)) => return carry_out::resolve(&context, resolution),
     }
     Ok(0)

@@ -2,6 +2,7 @@
 
 pub mod copy;
 mod history;
+pub mod kept;
 pub mod settings;
 
 use std::ffi::OsStr;

@@ -102,6 +102,12 @@ impl Journal {
         self.snapshot.is_none()
     }
 
+    /// For a session whose changes nobody will hear of, and that must still be swept.
+    pub fn expect_changes(&mut self) -> Result<(), Error> {
+        let open = self.open_folder();
+        self.snapshot().map(drop).map_err(failed("begin the journal", &open))
+    }
+
     /// Call this before `path` is changed, or made if it does not exist.
     pub fn save(&mut self, path: &Path, exists: bool) -> io::Result<()> {
         if let Some(snapshot) = self.snapshot.as_mut().filter(|snapshot| snapshot.entries.contains_key(path)) {

@@ -1,0 +1,109 @@
+//! The further seccomp rules for a command with no namespaces, which shares the host's network, IPC and files.
+
+use libc::*;
+
+use super::syscalls::{Rule, Test, always, has_bits, socket_type};
+use crate::Walls;
+use crate::watch::file_calls::FCHMODAT2;
+
+const SETXATTRAT: c_long = 463;
+const REMOVEXATTRAT: c_long = 466;
+const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
+const FS_IOC_ENABLE_VERITY: u32 = 0x4080_6685;
+
+/// Landlock does not cover modes and times, so the watch sets them itself.
+pub const MODES_AND_TIMES: &[c_long] = &[
+    SYS_fchmod,
+    SYS_fchmodat,
+    FCHMODAT2,
+    SYS_utimensat,
+    #[cfg(target_arch = "x86_64")]
+    SYS_chmod,
+];
+
+#[rustfmt::skip]
+const OWNERS: &[c_long] = &[
+    SYS_fchown, SYS_fchownat,
+    #[cfg(target_arch = "x86_64")] SYS_chown,
+    #[cfg(target_arch = "x86_64")] SYS_lchown,
+];
+
+/// Answered with EPERM.
+pub fn forbidden(walls: &Walls) -> Vec<Rule> {
+    let mut rules = if walls.user.uid == 0 { Vec::new() } else { always(OWNERS) };
+    // The limits of the user's other processes.
+    rules.push((SYS_prlimit64, vec![Test::IsNot(0, 0)]));
+    // An owner can set these through a descriptor that only reads.
+    let attributes = [FS_IOC_SETFLAGS as u32, FS_IOC_FSSETXATTR, FS_IOC_ENABLE_VERITY];
+    rules.extend(attributes.map(|request| (SYS_ioctl, vec![Test::Is(1, request)])));
+    // TCP Fast Open connects with no `connect`.
+    let sends = [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)];
+    rules.extend(sends.map(|(call, flags)| (call, vec![has_bits(flags, MSG_FASTOPEN as u32)])));
+
+    // Other options could send a packet elsewhere than its address says, as a routing header does.
+    let but = |level: c_int, options: &[c_int]| {
+        let others = options.iter().map(|option| Test::IsNot(2, *option as u32));
+        (SYS_setsockopt, [Test::Is(1, level as u32)].into_iter().chain(others).collect())
+    };
+    rules.push(but(IPPROTO_IP, &[IP_TOS, IP_TTL, IP_RECVERR, IP_MTU_DISCOVER, IP_BIND_ADDRESS_NO_PORT]));
+    rules.push(but(IPPROTO_IPV6, &[IPV6_V6ONLY, IPV6_TCLASS, IPV6_RECVERR, IPV6_UNICAST_HOPS]));
+    for option in [SO_BINDTODEVICE, SO_BINDTOIFINDEX] {
+        rules.push((SYS_setsockopt, vec![Test::Is(1, SOL_SOCKET as u32), Test::Is(2, option as u32)]));
+    }
+
+    if walls.landlock_abi < 3 {
+        // Landlock then refuses truncation only as part of opening for writing.
+        let only_truncates = |flags| {
+            let mask = (O_TRUNC | O_ACCMODE) as u32;
+            [O_TRUNC, O_TRUNC | O_ACCMODE].map(|is| vec![Test::Masked { argument: flags, mask, is: is as u32 }])
+        };
+        rules.push((SYS_truncate, Vec::new()));
+        rules.extend(only_truncates(2).map(|tests| (SYS_openat, tests)));
+        #[cfg(target_arch = "x86_64")]
+        rules.extend(only_truncates(1).map(|tests| (SYS_open, tests)));
+    }
+    rules
+}
+
+/// Answered with ENOSYS.
+pub fn absent(walls: &Walls) -> Vec<Rule> {
+    #[rustfmt::skip]
+    let mut rules = always(&[
+        SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl,
+        SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink,
+        #[cfg(target_arch = "x86_64")] SYS_utime,
+        #[cfg(target_arch = "x86_64")] SYS_utimes,
+        #[cfg(target_arch = "x86_64")] SYS_futimesat,
+    ]);
+    rules.extend((walls.landlock_abi < 3).then(|| (SYS_openat2, Vec::new())));
+    rules
+}
+
+/// Answered with EOPNOTSUPP, as on a file system with no extended attributes. An access control list is one.
+pub fn unsupported() -> Vec<Rule> {
+    let setting = [SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SETXATTRAT];
+    always(&[setting, [SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, REMOVEXATTRAT]].concat())
+}
+
+/// They succeed, and do nothing. As root, tar and its like fail if they cannot give files away.
+pub fn ignored(walls: &Walls) -> Vec<Rule> {
+    if walls.user.uid == 0 { always(OWNERS) } else { Vec::new() }
+}
+
+/// Answered with EAFNOSUPPORT. A datagram names its destination in memory, and only the watch can hold TCP to the gate.
+pub fn foreign_sockets(walls: &Walls) -> Vec<Rule> {
+    let mut rules = Vec::new();
+    for family in [AF_INET, AF_INET6].map(|family| Test::Is(0, family as u32)) {
+        if walls.is_watched() {
+            rules.extend(
+                [SOCK_DGRAM, SOCK_RAW, SOCK_RDM, PACKET].map(|kind| (SYS_socket, vec![family, socket_type(kind)])),
+            );
+        } else {
+            rules.push((SYS_socket, vec![family]));
+        }
+    }
+    rules
+}
+
+/// The obsolete `SOCK_PACKET`, which the kernel turns into another family.
+const PACKET: c_int = 10;

@@ -1,0 +1,45 @@
+//! Does for the supervisor what only a process inside can.
+
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+
+use nix::errno::Errno;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+
+use crate::channel::{Channel, Service};
+use crate::sys;
+
+pub fn answer(requests: &Channel) -> io::Result<()> {
+    let (answer, socket) = match requests.receive()?.0 {
+        Service::Socket(arguments) => match sys::socket::create(arguments) {
+            Ok(socket) => (Ok(Vec::new()), Some(socket)),
+            Err(error) => (Err(error), None),
+        },
+        Service::Memory { process, address, length } => {
+            (memory_by_any_means(Pid::from_raw(process), address, length), None)
+        }
+    };
+    requests.send(&answer.map_err(|error| error as i32), socket.as_ref().map(AsFd::as_fd).as_slice())
+}
+
+/// Before version 23, Docker's default filter forbids the usual call.
+pub fn memory_by_any_means(process: Pid, address: u64, length: usize) -> nix::Result<Vec<u8>> {
+    match memory(process, address, length) {
+        Err(Errno::EPERM) => {
+            let (file, mut bytes) =
+                (File::open(format!("/proc/{process}/mem")).map_err(|_| Errno::EPERM)?, vec![0; length]);
+            file.read_exact_at(&mut bytes, address).map(|()| bytes).map_err(|_| Errno::EFAULT)
+        }
+        result => result,
+    }
+}
+
+pub fn memory(process: Pid, address: u64, length: usize) -> nix::Result<Vec<u8>> {
+    let mut bytes = vec![0; length];
+    let remote = [RemoteIoVec { base: address as usize, len: length }];
+    let count = process_vm_readv(process, &mut [IoSliceMut::new(&mut bytes)], &remote)?;
+    if count == length { Ok(bytes) } else { Err(Errno::EFAULT) }
+}

@@ -1,0 +1,141 @@
+//! The supervisor's handle on init, which is its own child or an engine's.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{self, Child, Stdio};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::CloneFlags;
+use nix::sys::prctl;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{Shutdown, getsockopt, shutdown, sockopt};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::Pid;
+
+use super::prober::in_memory;
+use crate::channel::{Channel, Order, Report};
+use crate::confine::Confinement;
+use crate::error::During;
+use crate::inside::container::SOCKET;
+use crate::inside::family;
+use crate::{Error, Isolation, Step, User, inside, sys};
+
+/// In milliseconds, for an engine to remove its container.
+const PATIENCE: u16 = 30_000;
+
+pub struct Init {
+    pub pid: Pid,
+    pub channel: Channel,
+    isolation: Isolation,
+    engine: Option<Engine>,
+}
+
+struct Engine {
+    child: Child,
+    /// Readable once it has ended.
+    end: OwnedFd,
+}
+
+impl Init {
+    pub fn fork(confinement: Confinement, isolation: Isolation) -> Result<Self, Error> {
+        let (channel, inner) = Channel::pair().during(Step::Supervise)?;
+        let (namespaces, step) = match isolation {
+            Isolation::Landlock => {
+                // Should init be killed, its orphans come here.
+                prctl::set_child_subreaper(true).during(Step::Supervise)?;
+                (CloneFlags::empty(), Step::Supervise)
+            }
+            _ => (CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID, Step::CreateNamespaces),
+        };
+        let pid = sys::process::fork_into(namespaces, || inside::init(&inner, confinement, isolation)).during(step)?;
+        Ok(Self { pid, channel, isolation, engine: None })
+    }
+
+    /// Runs `engine`, and waits for the container's init to call at a socket in `folder`.
+    pub fn in_container(mut engine: process::Command, folder: &Path, user: User) -> Result<Self, Error> {
+        let mut start = || {
+            // A socket's path must be short.
+            let folder = File::open(folder)?;
+            let path = format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd());
+            let listener = UnixListener::bind(&path)?;
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o666))?;
+            // The engine must live to remove its container, through Ctrl-C and whatever becomes of this process.
+            let mut complaints = in_memory(&[])?;
+            engine.stdin(Stdio::null()).stdout(Stdio::null()).stderr(complaints.try_clone()?).process_group(0);
+            let child = engine.spawn()?;
+            let mut engine = Engine { end: sys::process::open_process(Pid::from_raw(child.id() as i32))?, child };
+
+            let mut sources =
+                [listener.as_fd(), engine.end.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
+            poll(&mut sources, PollTimeout::NONE)?;
+            if sources[0].any() != Some(true) {
+                let (status, mut said) = (engine.child.wait()?, Vec::new());
+                complaints.rewind().and_then(|()| complaints.take(4096).read_to_end(&mut said))?;
+                return Err(io::Error::other(format!("{status}\n{}", String::from_utf8_lossy(&said).trim())));
+            }
+            let (stream, _) = listener.accept()?;
+            fs::remove_file(path)?;
+            let peer = getsockopt(&stream, sockopt::PeerCredentials)?;
+            let (pid, channel) = (Pid::from_raw(peer.pid()), OwnedFd::from(stream).into());
+            let init = Self { pid, channel, isolation: Isolation::Container, engine: Some(engine) };
+            if peer.uid() != user.uid || peer.pid() == 0 {
+                return Err(io::Error::other(format!(
+                    "it runs as user {}, or out of this process's sight",
+                    peer.uid()
+                )));
+            }
+            let (input, output, error) = (io::stdin(), io::stdout(), io::stderr());
+            init.channel.send(&Order::Streams, &[input.as_fd(), output.as_fd(), error.as_fd()]).map(|()| init)
+        };
+        start().during(Step::StartContainer)
+    }
+
+    pub fn order(&self, order: &Order, descriptor: Option<&OwnedFd>) -> Result<(), Error> {
+        let descriptor = descriptor.map(AsFd::as_fd);
+        self.channel
+            .send(order, descriptor.as_slice())
+            .during(Step::Supervise)
+            .map_err(|error| self.own_error_or(error))
+    }
+
+    pub fn report(&self) -> Result<(Report, Vec<OwnedFd>), Error> {
+        match self.channel.receive() {
+            Ok((Report::Failed(error), _)) => Err(error),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Err(Step::Supervise.failed("the sandbox's init process was killed"))
+            }
+            result => result.during(Step::Supervise),
+        }
+    }
+
+    /// If init has already given up, its reason explains whatever failed here.
+    pub fn own_error_or(&self, error: Error) -> Error {
+        match self.channel.has_message().then(|| self.channel.receive()) {
+            Some(Ok((Report::Failed(own), _))) => own,
+            _ => error,
+        }
+    }
+}
+
+impl Drop for Init {
+    fn drop(&mut self) {
+        // The kernel lets PID 1 finish only after every other process in its namespace.
+        let _ = match self.isolation {
+            Isolation::Full => kill(self.pid, Signal::SIGKILL),
+            _ => shutdown(self.channel.as_fd().as_raw_fd(), Shutdown::Both),
+        };
+        if let Some(Engine { child, end }) = &mut self.engine {
+            let _ = poll(&mut [PollFd::new(end.as_fd(), PollFlags::POLLIN)], PATIENCE);
+            let _ = child.kill().and_then(|()| child.wait());
+        } else if !matches!(waitpid(self.pid, None), Ok(WaitStatus::Exited(_, 0)))
+            && self.isolation == Isolation::Landlock
+        {
+            family::end_all();
+        }
+    }
+}

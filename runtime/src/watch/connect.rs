@@ -1,0 +1,99 @@
+//! Answers `socket`, `connect` and `listen`: leads what would leave the session to the gate, and keeps the rest inside.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::errno::Errno;
+
+use super::call::{Answer, Call};
+use super::loans::Loans;
+use super::local::{self, LocalSockets};
+use super::{Destination, Intent, Watcher, divert};
+use crate::confine::watch_makes_connections;
+use crate::inside::network::LOOKUP_PORT;
+use crate::{Isolation, Walls, gate_address, sys};
+
+pub struct Sockets {
+    gate: TcpListener,
+    isolation: Isolation,
+    host_ports: Vec<u16>,
+    /// Present where the kernel cannot keep the host's sockets out of reach.
+    local: Option<LocalSockets>,
+    loans: Option<Loans>,
+}
+
+impl Sockets {
+    pub fn new(gate: TcpListener, walls: &Walls) -> io::Result<Self> {
+        gate.set_nonblocking(true)?;
+        let local = watch_makes_connections(walls).then(|| LocalSockets::new(walls));
+        let loans = walls.lends_sockets.then(Loans::default);
+        Ok(Self { gate, isolation: walls.isolation, host_ports: walls.host_ports.clone(), local, loans })
+    }
+
+    pub fn create(&mut self, call: &Call) -> nix::Result<Answer> {
+        self.loans.as_mut().ok_or(Errno::ENOSYS)?.lend(call)
+    }
+
+    pub fn listen(&mut self, call: &Call) -> nix::Result<Answer> {
+        match (self.socket_of(call)?, &mut self.local) {
+            (Some(socket), Some(local)) => local.listen(call, &socket),
+            // It is listening already.
+            (None, _) if self.isolation == Isolation::Landlock => Ok(Answer::Done),
+            _ => Ok(Answer::Continue),
+        }
+    }
+
+    pub fn connect(&mut self, call: &Call, watcher: &impl Watcher) -> nix::Result<Answer> {
+        let length = usize::try_from(call.argument(2) as i32).map_err(|_| Errno::EINVAL)?;
+        if length > size_of::<libc::sockaddr_storage>() {
+            return Err(Errno::EINVAL);
+        }
+        let address = call.read(call.argument(1), length)?;
+        let (dialled, path) = (divert::destination(&address), local::socket_path(&address));
+        let destination = dialled.and_then(|dialled| self.beyond_the_session(dialled));
+        let is_needed = destination.is_some() || self.local.is_some() || self.loans.is_some();
+        let is_tcp = |socket: &OwnedFd| sys::socket::option(socket.as_fd(), libc::SO_PROTOCOL) == Ok(libc::IPPROTO_TCP);
+        let mut socket = if is_needed { self.socket_of(call)? } else { None };
+        if let Some(destination) = destination
+            && let Some(socket) = socket.take_if(|socket| is_tcp(socket))
+        {
+            let (stream, result) = divert::to_gate(socket, &self.gate)?;
+            watcher.connected(stream, destination);
+            return result.map(|()| Answer::Done);
+        }
+        dialled
+            .iter()
+            .filter(|dialled| dialled.ip().is_loopback())
+            .for_each(|dialled| watcher.dials_loopback(dialled.port()));
+        path.and_then(|path| call.absolute(None, path.as_ref()).ok())
+            .iter()
+            .for_each(|path| watcher.uses(path, Intent::Connect));
+        match &self.local {
+            Some(local) => local.connect(call, socket.ok_or(Errno::EISCONN)?, address),
+            None => Ok(Answer::Continue),
+        }
+    }
+
+    fn beyond_the_session(&self, dialled: SocketAddr) -> Option<Destination> {
+        let (gate, ip) = (gate_address(self.isolation), dialled.ip());
+        match () {
+            () if dialled == gate.into() => Some(Destination::Proxy),
+            // With no namespace the session has no resolv.conf of its own, so any name server stands for its resolver.
+            () if self.isolation == Isolation::Landlock && dialled.port() == LOOKUP_PORT => Some(Destination::Resolver),
+            () if ip == *gate.ip() => None,
+            () if ip.is_loopback() || ip.is_unspecified() => {
+                self.host_ports.contains(&dialled.port()).then_some(Destination::Address(dialled))
+            }
+            () => Some(Destination::Address(dialled)),
+        }
+    }
+
+    /// `None` if its loan has ended, or it was none.
+    fn socket_of(&mut self, call: &Call) -> nix::Result<Option<OwnedFd>> {
+        match &mut self.loans {
+            Some(loans) => loans.take(call),
+            None => call.copy(call.argument(0) as i32).map(Some),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! `stockade review export` and `import`: a proposal passes from one CI job to a later one behind an approval gate.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use clap::Args;
+use ledger::{Facts, Form, Parcel, Payload, ProposalState, Ruling};
+use policy::{Authority, Proof};
+
+use crate::commands::GrantChoice;
+use crate::context::Context;
+use crate::output::{plain, print, print_json};
+use crate::review::origin::Source;
+use crate::review::ruling;
+
+const LARGEST_PARCEL: u64 = 16 << 20;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// What `review export` printed
+    file: PathBuf,
+    /// The digest that the approvers were shown
+    #[arg(long)]
+    digest: String,
+    /// The login of one who approved it at the forge's gate
+    #[arg(long, value_name = "LOGIN", required = true)]
+    approver: Vec<String>,
+    /// No earlier run of this job can have carried it out. Without this, it needs a precondition at its destination
+    #[arg(long)]
+    first_attempt: bool,
+    #[command(flatten)]
+    grants: GrantChoice,
+}
+
+pub fn export(context: &Context, id: &str) -> Result<()> {
+    let (mut store, proposal) = super::find(context, id)?;
+    let payload = store.payload(&proposal)?.unwrap_or_default();
+    ensure!(
+        can_be_replayed(&proposal.facts, &payload),
+        "{} can be carried out only where it was proposed\nDecide it there.",
+        proposal.id
+    );
+    Ok(print_json(serde_json::to_string(&store.export(&proposal)?)?)?)
+}
+
+/// It comes under this job's own profile and workspace, since the file could name any.
+pub fn import(context: &Context, Arguments { file, digest, approver, first_attempt, grants }: Arguments) -> Result<()> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        anyhow!(
+            "cannot import {}: {cause}\nGive the file that `review export` printed, with the digest that was shown.",
+            file.display()
+        )
+    };
+    let bytes = file
+        .canonicalize()
+        .and_then(|real| workspace::read(&real, LARGEST_PARCEL))
+        .map_err(|cause| unusable(&cause))?;
+    let parcel: Parcel = serde_json::from_slice(&bytes).map_err(|cause| unusable(&cause))?;
+    let ((mut facts, payload, age), id) = (parcel.open(&digest).map_err(|cause| unusable(&cause))?, &parcel.id);
+    ensure!(can_be_replayed(&facts, &payload), unusable(&"it needs its client"));
+    ensure!(
+        first_attempt || has_precondition(&facts, &payload),
+        "an earlier run of this job may have carried {id} out, and nothing at its destination would stop a repeat\n\
+         Run the agent's job again, for a new proposal and a new approval. Or give its route `idempotency`, or a `state` with an ETag."
+    );
+
+    let (names, flags) = (grants.profile.names()?, grants.flags());
+    let loaded = context.load(&names, &flags)?;
+    let (review, actor) = (&loaded.profile.review, context.actor(&loaded)?);
+    let life = review
+        .pending_for()
+        .checked_sub(age)
+        .with_context(|| format!("{id} has expired\nRun the agent's job again."))?;
+    facts.authority = Authority::over(&facts.action, review, &facts.requester)
+        .context("the profile names nobody who may approve it\nAdd to `authority` under [review].")?;
+    let proofs: Vec<_> = approver.iter().map(|login| Proof::Forge(login.trim().to_lowercase())).collect();
+    ensure!(
+        approver.iter().all(|login| !login.trim().is_empty()),
+        "an approver's login is empty\nCheck that the job is behind an approval gate."
+    );
+    ensure!(
+        facts.authority.is_met_by(proofs.iter()),
+        "{id} needs {}, and has that of {}\nGive each reviewer's login as `forge` under [review.reviewers].",
+        facts.authority,
+        approver.join(", ")
+    );
+    (facts.origin, facts.workspace) = (Source::of(context, &names, &flags, &loaded).origin()?, actor.workspace);
+
+    context.state.create(&context.state.root)?;
+    let (mut store, note) =
+        (context.state.ledger().open_proposals()?, format!("imported, with the digest {}", digest.trim()));
+    let mut proposal = store.import(id, &facts, &payload, life, &note)?;
+    for proof in proofs.iter().filter(|proof| facts.authority.admit(proof).is_ok()) {
+        if proposal.state == ProposalState::Pending && !proposal.rulings().any(|earlier| earlier.proof == *proof) {
+            let comment = Some(format!("shown as {}", digest.trim()));
+            proposal = store.rule(id, Ruling { comment, ..ruling(&proposal, true, proof.clone(), age) })?;
+        }
+    }
+    Ok(print(plain(id))?)
+}
+
+fn can_be_replayed(facts: &Facts, payload: &Payload) -> bool {
+    [Form::Network, Form::Push].contains(&facts.form) && !payload.needs_client
+}
+
+/// Whether the server itself would refuse or drop a second copy.
+fn has_precondition(facts: &Facts, payload: &Payload) -> bool {
+    let (target, method) = (payload.url.split('?').next(), facts.method.as_deref().unwrap_or_default());
+    let seen = facts.observed.as_ref().filter(|seen| seen.url.split('?').next() == target && method != "POST");
+    let is_conditional = seen.is_some_and(|seen| match &seen.etag {
+        _ if seen.is_absent() => method == "PUT",
+        etag => etag.as_ref().is_some_and(|etag| !etag.starts_with("W/")),
+    });
+    // A push names the commit that each ref must have.
+    facts.form == Form::Push || facts.idempotency.is_some() || is_conditional
+}
