@@ -1,0 +1,59 @@
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  advisories:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: cargo install --locked cargo-deny
+      - run: cargo deny --locked check
+
+  package:
+    strategy:
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: rustup default 1.95
+      - run: scripts/package dist
+      - name: Try the package, with its AppArmor profile
+        run: |
+          sudo dpkg --install dist/*.deb
+          test "v$(stockade --version | cut -d ' ' -f 2)" = "$GITHUB_REF_NAME"
+          stockade doctor
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.runner }}
+          path: dist
+
+  publish:
+    needs: [advisories, package]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v5
+        with:
+          path: dist
+          merge-multiple: true
+      - working-directory: dist
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+        run: |
+          rm SHA256SUMS
+          sums=$(sha256sum -- *)
+          echo "$sums" >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --generate-notes -- *
