@@ -35,15 +35,14 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> Environment {
         profile.env.pass.iter().any(|pattern| pattern.matches(name))
             && !key_variables.contains(&name)
             && !keys.iter().any(|key| value.to_string_lossy().contains(key))
-            && !Proxies::VARIABLES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name))
+            && !names_a_proxy(name)
             && (site.container().is_none() || !is_of_the_host(name))
     };
 
     let mut environment = Environment::from([("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into())]);
     let of_image = site.container().into_iter().flat_map(|container| container.image.environment());
-    let of_image =
-        of_image.filter(|(name, _)| !Proxies::VARIABLES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name)));
-    environment.extend(of_image.map(|(name, value)| (name.into(), value.into())));
+    environment
+        .extend(of_image.filter(|(name, _)| !names_a_proxy(name)).map(|(name, value)| (name.into(), value.into())));
     environment
         .extend(std::env::vars_os().filter(|(name, value)| name.to_str().is_some_and(|name| passes(name, value))));
     let mut set = |name: &str, value: &dyn AsRef<OsStr>| environment.insert(name.into(), value.as_ref().to_owned());
@@ -96,6 +95,10 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> Environment {
         ));
     }
     environment
+}
+
+fn names_a_proxy(name: &str) -> bool {
+    Proxies::VARIABLES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name))
 }
 
 fn is_of_the_host(name: &str) -> bool {

@@ -144,10 +144,9 @@ impl Ingredients<'_> {
     /// An image has a home of its own.
     fn private_home(&self, user: User) -> Result<Option<PathBuf>> {
         let Context { state, workspace, .. } = self.context;
-        state.create(&state.of_workspace(&workspace.root))?;
         let usual = state.private_home(&workspace.root, &self.loaded.origins);
         let home = match self.site {
-            Site::Container(_) => return Ok(None),
+            Site::Container(_) => return state.create(&state.of_workspace(&workspace.root)).map(|()| None),
             Site::Namespaces => usual,
             // What is planted in a weaker mode must not run in a stronger one.
             Site::Host(_) => usual.with_added_extension("landlock"),

@@ -1,11 +1,9 @@
 //! A real Vault, configured by what `identity setup` prints.
 
-use std::process::Stdio;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::scene::{GET, Scene};
-use crate::support::{Daemon, Finish, Run, Server, free_port, publish_identity, reply};
+use crate::support::{Daemon, Finish, Run, Server, free_port, publish_identity, reply, vault_server};
 
 const STORED: &str = "fake-stored-in-vault";
 
@@ -26,16 +24,8 @@ impl Vault {
         let (machine, address) = (&scene.machine, format!("127.0.0.1:{}", free_port()));
         std::fs::remove_file(machine.state.join("identity.json")).unwrap();
         let _issuer = publish_identity(machine);
-        let mut server = machine.command("vault");
-        server.args([
-            "server",
-            "-dev",
-            "-dev-no-store-token",
-            "-dev-root-token-id=root",
-            "-dev-listen-address",
-            &address,
-        ]);
-        server.env("SSL_CERT_FILE", "../ca.pem").stdout(Stdio::null()).stderr(Stdio::null());
+        let mut server = vault_server(machine, &address);
+        server.env("SSL_CERT_FILE", "../ca.pem");
         let url = format!("http://{address}");
         let _process =
             Daemon::start(&mut server, machine, &["-H", "X-Vault-Token: root", &format!("{url}/v1/secret/config")]);

@@ -1,10 +1,8 @@
 //! psql, psycopg and Alembic against a real PostgreSQL.
 
-use std::process::Stdio;
-
 use crate::database::{Database, PASSWORD};
 use crate::edit_profile;
-use crate::support::{Daemon, Finish, free_port, publish_identity, wait_until};
+use crate::support::{Daemon, Finish, free_port, publish_identity, vault_server, wait_until};
 
 const ALEMBIC: &str = r#"rm -rf migrations alembic.ini; alembic init migrations >/dev/null
     sed -i 's|^sqlalchemy.url.*|sqlalchemy.url = postgresql+psycopg://|' alembic.ini
@@ -52,16 +50,8 @@ fn vault_mints_the_login_and_no_connection_outlives_the_session() {
     let (database, port) = (Database::start("test"), free_port());
     let (machine, url) = (&database.machine, format!("http://127.0.0.1:{port}"));
     let issuer = publish_identity(machine);
-    let mut vault = machine.command("vault");
-    vault.args([
-        "server",
-        "-dev",
-        "-dev-no-store-token",
-        "-dev-root-token-id=root",
-        &format!("-dev-listen-address=127.0.0.1:{port}"),
-    ]);
-    let _vault =
-        Daemon::start(vault.stdout(Stdio::null()).stderr(Stdio::null()), machine, &[&format!("{url}/v1/sys/health")]);
+    let mut vault = vault_server(machine, &format!("127.0.0.1:{port}"));
+    let _vault = Daemon::start(&mut vault, machine, &[&format!("{url}/v1/sys/health")]);
     machine.outside(&format!(
         r#"export VAULT_ADDR={url} VAULT_TOKEN=root
         vault auth enable jwt; vault secrets enable database; vault write auth/jwt/config oidc_discovery_url=http://{}

@@ -1,7 +1,7 @@
 //! Real servers, and the issuer that they fetch their keys from.
 
 use std::fs;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 
 use super::{Finish, Machine, Server, reply, wait_until};
 
@@ -29,6 +29,14 @@ impl Drop for Daemon {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
+}
+
+/// A Vault in memory, whose root token is `root`.
+pub fn vault_server(machine: &Machine, address: &str) -> Command {
+    let mut server = machine.command("vault");
+    server.args(["server", "-dev", "-dev-no-store-token", "-dev-root-token-id=root", "-dev-listen-address", address]);
+    server.stdout(Stdio::null()).stderr(Stdio::null());
+    server
 }
 
 /// Makes the machine an identity, and serves what it exports.

@@ -14,7 +14,7 @@ mod run;
 mod server;
 mod terminal;
 
-pub use daemon::{Daemon, publish_identity};
+pub use daemon::{Daemon, publish_identity, vault_server};
 pub use gitea::{Gitea, NOBODY, start_gitea};
 pub use live::Live;
 pub use machine::{Machine, binary, past_the_watch};

@@ -106,7 +106,7 @@ impl Exchange {
         let mut asked = asked.map_err(|finding| self.turn_away(call, finding))?;
         // A retry has another id, and its reply must have that one. So it is sent as it is, if it asks the same.
         let is_mcp = call.deeds.iter().any(|deed| deed.protocol == "mcp");
-        let Some(message) = mcp::Message::parse(&asked.payload.body).ok().filter(|_| is_mcp) else {
+        let Some(message) = is_mcp.then(|| mcp::Message::parse(&asked.payload.body)).and_then(Result::ok) else {
             let approved = review::seek(&self.gate, &self.dialled, call, decision, asked).await?;
             return Ok(approved.send_for(request.into_parts().0, Arc::clone(&self.dialled)).await);
         };

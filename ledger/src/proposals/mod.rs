@@ -114,6 +114,19 @@ pub struct Observed {
     pub digest: String,
 }
 
+impl Facts {
+    /// The header, and its value, with which the server refuses the call if its target has changed since it was read.
+    pub fn precondition(&self, payload: &Payload) -> Option<(&'static str, &str)> {
+        let target = payload.url.split('?').next();
+        let seen = self.observed.as_ref().filter(|seen| seen.url.split('?').next() == target)?;
+        if seen.is_absent() {
+            return (self.method.as_deref() == Some("PUT")).then_some(("if-none-match", "*"));
+        }
+        // A weak tag never matches.
+        seen.etag.as_deref().filter(|tag| !tag.starts_with("W/")).map(|tag| ("if-match", tag))
+    }
+}
+
 /// The call's content. It may be private, and is deleted some time after the proposal ends.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Payload {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::store::{Fault, digest_of, ids};
+use super::store::{Fault, content, digest_of, ids};
 use super::transitions::insert;
 use super::{Facts, Payload, Proposal, ProposalState, Proposals, Step, StoreError};
 
@@ -49,8 +49,7 @@ impl Proposals {
             if *state != ProposalState::Pending {
                 return Err(Fault::Refused(format!("{id} is {state}, and only a pending proposal can be handed on")));
             }
-            let query = "SELECT facts, head, body FROM proposals JOIN payloads ON proposal = id WHERE id = ?1";
-            let (facts, head, body) = db.query_row(query, [id], |row| <(String, String, Vec<u8>)>::try_from(row))?;
+            let (facts, head, body) = content(db, id)?;
             let proposed = steps.first().map(|step| step.at.clone()).unwrap_or_default();
             Ok(Parcel { version: VERSION, id: id.clone(), proposed, facts, head, body: hex::encode(body) })
         })

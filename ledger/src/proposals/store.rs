@@ -187,16 +187,19 @@ impl Proposals {
     /// `None` once it has been deleted. It is refused if it, or the facts, are not what the digest covers.
     pub fn payload(&mut self, proposal: &Proposal) -> Result<Option<Payload>, StoreError> {
         self.transact(|db| {
-            let query = "SELECT facts, head, body FROM proposals JOIN payloads ON proposal = id WHERE id = ?1";
-            let row =
-                db.query_row(query, [&proposal.id], |row| <(String, String, Vec<u8>)>::try_from(row)).optional()?;
-            let Some((facts, head, body)) = row else { return Ok(None) };
+            let Some((facts, head, body)) = content(db, &proposal.id).optional()? else { return Ok(None) };
             if digest_of(&proposal.id, &facts, &head, &body) != proposal.digest {
                 return Err(Fault::Refused("its stored content was altered after it was proposed".into()));
             }
             Ok(Some(Payload { body, ..serde_json::from_str(&head)? }))
         })
     }
+}
+
+/// Its facts, and its payload's head and body, as they are stored.
+pub(super) fn content(db: &Connection, id: &str) -> rusqlite::Result<(String, String, Vec<u8>)> {
+    let query = "SELECT facts, head, body FROM proposals JOIN payloads ON proposal = id WHERE id = ?1";
+    db.query_row(query, [id], |row| row.try_into())
 }
 
 /// JSON holds no NUL, so no part can pass for a piece of the next.

@@ -61,7 +61,7 @@ impl Init {
         let mut start = || {
             // A socket's path must be short.
             let folder = File::open(folder)?;
-            let path = format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd());
+            let path = format!("{}/{SOCKET}", sys::path_of(&folder));
             let listener = UnixListener::bind(&path)?;
             fs::set_permissions(&path, fs::Permissions::from_mode(0o666))?;
             // The engine must live to remove its container, through Ctrl-C and whatever becomes of this process.

@@ -6,7 +6,7 @@ pub mod seccomp;
 pub mod socket;
 pub mod terminal;
 
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 
@@ -17,4 +17,9 @@ use nix::errno::Errno;
 unsafe fn new_descriptor(result: libc::c_long) -> nix::Result<OwnedFd> {
     // SAFETY: the caller's promise.
     Errno::result(result).map(|raw| unsafe { OwnedFd::from_raw_fd(raw as RawFd) })
+}
+
+/// Leads this process to the very file behind one of its descriptors.
+pub fn path_of(file: &impl AsRawFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
 }

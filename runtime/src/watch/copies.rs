@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ use nix::sys::stat::{Mode, fstat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::call::{Call, errno};
-use crate::sys::mount;
+use crate::sys::{mount, path_of};
 use crate::{Cover, Treatment, Walls};
 
 const LARGEST_COPY: u64 = 4 << 20;
@@ -62,8 +62,8 @@ impl Copies {
         if !status.is_file() || status.uid() != self.user || mount::is_mount_root(draft.as_fd())? {
             return Err(Errno::EBUSY.into());
         }
-        let mut content = read(File::open(reopened(&draft))?)?;
-        let (length, copy) = (content.len(), File::options().write(true).open(reopened(copy))?);
+        let mut content = read(File::open(path_of(&draft))?)?;
+        let (length, copy) = (content.len(), File::options().write(true).open(path_of(copy))?);
         // A reader must never meet the end of the old content after the new.
         content.resize(length.max(copy.metadata()?.len().min(LARGEST_COPY) as usize), b'\n');
         copy.write_all_at(&content, 0)?;
@@ -76,10 +76,6 @@ impl Copies {
         let files = self.files.iter().map(|(index, at, first)| (at, first, now(*index)));
         files.filter(|(_, first, now)| now.as_ref().ok() != Some(first)).map(|(at, _, now)| (at.clone(), now)).collect()
     }
-}
-
-fn reopened(file: &impl AsRawFd) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 fn read(file: File) -> io::Result<Vec<u8>> {

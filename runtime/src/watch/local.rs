@@ -104,9 +104,7 @@ fn connect_as(user: User, socket: &OwnedFd, file: Option<&OwnedFd>, address: &[u
         sys::process::set_thread_user(user.uid, user.gid)?;
     }
     match file {
-        Some(file) => {
-            connect(socket.as_raw_fd(), &UnixAddr::new(format!("/proc/self/fd/{}", file.as_raw_fd()).as_str())?)
-        }
+        Some(file) => connect(socket.as_raw_fd(), &UnixAddr::new(sys::path_of(file).as_str())?),
         // Any other address is looked up in the socket's own network namespace.
         None => sys::socket::connect_raw(socket.as_fd(), address),
     }

@@ -2,7 +2,7 @@
 //!
 //! The file is opened once, and that very file is both checked and changed.
 
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{OwnedFd, RawFd};
 use std::path::Path;
 
 use nix::errno::Errno;
@@ -13,6 +13,7 @@ use nix::sys::time::TimeSpec;
 use super::call::{Answer, Call};
 use super::file_calls::{FCHMODAT2, FILE_CALLS, PathArgument};
 use super::real_path;
+use crate::sys::path_of;
 
 pub fn carry_out(call: &Call) -> nix::Result<Answer> {
     let number = call.number();
@@ -29,7 +30,7 @@ pub fn carry_out(call: &Call) -> nix::Result<Answer> {
     if !may_change(call, &file)? {
         return Err(Errno::EPERM);
     }
-    let (path, value) = (format!("/proc/self/fd/{}", file.as_raw_fd()), call.argument(place.text.unwrap_or(0) + 1));
+    let (path, value) = (path_of(&file), call.argument(place.text.unwrap_or(0) + 1));
     if number == libc::SYS_utimensat {
         let [accessed, modified] = times(call, call.argument(2))?;
         utimensat(AT_FDCWD, path.as_str(), &accessed, &modified, UtimensatFlags::FollowSymlink)?;

@@ -1,7 +1,7 @@
 //! Where a path really leads in the session's own view, however long it is.
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat, openat2, readlink, readlin
 use nix::sys::stat::{Mode, fstat};
 
 use super::call::errno;
-use crate::sys::mount;
+use crate::sys::{mount, path_of};
 
 const MOST_LINKS: usize = 40;
 
@@ -58,15 +58,15 @@ pub fn resolve(root: BorrowedFd<'_>, path: &Path, follows: bool) -> (PathBuf, bo
 
 /// The kernel names nothing deeper than 4,096 bytes. Such a folder is found by its inode in the one above.
 pub fn of(mut file: OwnedFd) -> nix::Result<PathBuf> {
-    let (own_link, mut below) = (|file: &OwnedFd| format!("/proc/self/fd/{}", file.as_raw_fd()), Vec::new());
+    let mut below = Vec::new();
     loop {
-        match readlink(own_link(&file).as_str()) {
+        match readlink(path_of(&file).as_str()) {
             Err(Errno::ENAMETOOLONG) => {}
             start => return Ok([start?].into_iter().chain(below.into_iter().rev()).collect()),
         }
         let (inode, above) =
             (fstat(&file)?.st_ino, openat(&file, "..", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?);
-        let mut entries = std::fs::read_dir(own_link(&above)).map_err(errno)?.flatten();
+        let mut entries = std::fs::read_dir(path_of(&above)).map_err(errno)?.flatten();
         below.push(
             entries
                 .find(|entry| entry.metadata().is_ok_and(|status| status.ino() == inode))

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,7 @@ use super::call::{Answer, Call, errno, related};
 use super::metadata;
 use crate::outside::prober::in_memory;
 use crate::outside::streams::is_pipe;
+use crate::sys::path_of;
 
 /// A pipe takes this much at once, if it takes anything.
 const LONGEST_REASON: usize = 4096;
@@ -139,6 +140,6 @@ impl Caller {
             return Err(Errno::EPERM);
         }
         let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-        open(format!("/proc/self/fd/{}", named.as_raw_fd()).as_str(), flags, Mode::empty())
+        open(path_of(&named).as_str(), flags, Mode::empty())
     }
 }

@@ -105,12 +105,7 @@ fn can_be_replayed(facts: &Facts, payload: &Payload) -> bool {
 
 /// Whether the server itself would refuse or drop a second copy.
 fn has_precondition(facts: &Facts, payload: &Payload) -> bool {
-    let (target, method) = (payload.url.split('?').next(), facts.method.as_deref().unwrap_or_default());
-    let seen = facts.observed.as_ref().filter(|seen| seen.url.split('?').next() == target && method != "POST");
-    let is_conditional = seen.is_some_and(|seen| match &seen.etag {
-        _ if seen.is_absent() => method == "PUT",
-        etag => etag.as_ref().is_some_and(|etag| !etag.starts_with("W/")),
-    });
+    let is_conditional = facts.method.as_deref() != Some("POST") && facts.precondition(payload).is_some();
     // A push names the commit that each ref must have.
     facts.form == Form::Push || facts.idempotency.is_some() || is_conditional
 }

@@ -51,8 +51,7 @@ pub async fn connect(gate: &Gate, permit: &Permit, entry: &Host) -> Result<(Box<
     if is_loopback && !needs_tls {
         return Ok((stream, true));
     }
-    stream.write_all(&wire::untagged(&[&wire::TLS_REQUEST.to_be_bytes()])).await?;
-    stream.flush().await?;
+    send(&mut stream, wire::untagged(&[&wire::TLS_REQUEST.to_be_bytes()])).await?;
     match stream.read_u8().await? {
         b'S' => Ok((gate.upstream.start_tls(permit, stream, "postgresql").await?, true)),
         b'N' if !needs_tls => Ok((stream, false)),

@@ -51,12 +51,11 @@ pub fn string<'b>(body: &mut &'b [u8]) -> io::Result<&'b [u8]> {
 /// The length of a body, from the four bytes before it.
 pub fn length(prefix: u32, most: usize) -> io::Result<usize> {
     let length = (prefix as usize).checked_sub(4).ok_or_else(|| broken("this is not PostgreSQL's protocol"))?;
-    let limit = if most >= 1 << 20 { format!("{} MiB", most >> 20) } else { format!("{most} bytes") };
     if length <= most {
-        Ok(length)
-    } else {
-        Err(broken(format!("a message is past the limit of {limit}, or is not PostgreSQL's")))
+        return Ok(length);
     }
+    let limit = if most >= 1 << 20 { format!("{} MiB", most >> 20) } else { format!("{most} bytes") };
+    Err(broken(format!("a message is past the limit of {limit}, or is not PostgreSQL's")))
 }
 
 /// It reads no byte past the message, so TLS can start after one.

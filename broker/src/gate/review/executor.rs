@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use http::header::{IF_MATCH, IF_NONE_MATCH};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use ledger::{Facts, Form, Payload, Proposal, ProposalState, Step};
 use policy::{Authority, Bounds, Call, Decision, Proof, Verdict};
@@ -181,20 +180,12 @@ fn check_decision(
 
 /// These let the server close the gap between the last read and the effect, and drop a repeat.
 fn add_conditions(headers: &mut HeaderMap, facts: &Facts, payload: &Payload) {
-    let mut add = |name: HeaderName, value: &str| {
-        // The client's own was approved with the rest.
-        if let (Ok(value), true) = (HeaderValue::try_from(value), headers.get(&name).is_none_or(|own| own == "*")) {
-            headers.insert(name, value);
-        }
-    };
-    let target = payload.url.split('?').next();
-    match facts.observed.as_ref().filter(|seen| seen.url.split('?').next() == target) {
-        Some(seen) if seen.is_absent() && facts.method.as_deref() == Some("PUT") => add(IF_NONE_MATCH, "*"),
-        // A weak tag never matches.
-        Some(seen) if !seen.is_absent() => {
-            seen.etag.iter().filter(|tag| !tag.starts_with("W/")).for_each(|tag| add(IF_MATCH, tag))
-        }
-        _ => {}
+    // The client's own was approved with the rest.
+    if let Some((name, value)) = facts.precondition(payload)
+        && headers.get(name).is_none_or(|own| own == "*")
+        && let Ok(value) = HeaderValue::try_from(value)
+    {
+        headers.insert(name, value);
     }
     // A client's own key may differ at its next try.
     if let Some((Ok(name), Ok(key))) =

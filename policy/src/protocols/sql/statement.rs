@@ -108,12 +108,9 @@ impl Statement {
             "copy" => self.copy(rest)?,
             "notify" | "lock" | "vacuum" | "analyze" | "analyse" | "reindex" | "cluster" | "refresh" | "checkpoint" => {
                 let is_shared = word == "lock" && has(rest, "access share mode");
-                self.acts.extend((!is_shared).then(|| Act {
-                    effect: Effect::Change,
-                    operation,
-                    target: whole(),
-                    is_contained: true,
-                }));
+                if !is_shared {
+                    self.add(Effect::Change, &operation, whole());
+                }
             }
             "comment" => self.add(Effect::Migration, &operation, whole()),
             "truncate" => {
