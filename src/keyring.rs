@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
-use broker::{Keyring, Proxies, Trial, Trust};
+use broker::{Keyring, Proxies, Team, Trial, Trust};
 use profiles::Loaded;
 
 use crate::context::Context;
@@ -18,7 +18,11 @@ pub fn keyring(context: &Context, loaded: &Loaded) -> Result<Keyring> {
     let (workspace, writable) = (context.workspace.root.clone(), loaded.profile.files.write.clone());
     let launcher =
         move |words: &[String]| host_command(words, &workspace, &writable).map_err(|error| format!("{error:#}"));
-    Ok(Keyring { issuer: context.state.identity(), launcher: Arc::new(launcher) })
+    Ok(Keyring {
+        issuer: context.state.identity(),
+        launcher: Arc::new(launcher),
+        team: Team::of(loaded, &context.state.root)?,
+    })
 }
 
 /// For minting with no session.

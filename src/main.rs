@@ -11,7 +11,6 @@ mod mode;
 mod output;
 mod plan;
 mod registries;
-mod report;
 mod review;
 mod session;
 mod state;
@@ -58,6 +57,14 @@ enum Command {
     Identity(commands::identity::Arguments),
     /// Decide the calls that wait for a person
     Review(commands::review::Arguments),
+    /// Run a team's service: one inbox, one policy and one identity for sessions anywhere
+    Serve(commands::serve::Arguments),
+    /// Log this machine in to a team's server, by way of a browser
+    Login(commands::login::Arguments),
+    /// End that login
+    Logout(commands::login::Arguments),
+    /// Send the logs that a team's server still lacks
+    Upload(commands::ProfileChoice),
     /// Show what a session changed in the workspace
     Diff(commands::diff::Arguments),
     /// Put back what a session changed. This too can be undone
@@ -104,6 +111,10 @@ fn main() -> ExitCode {
         Command::Profile(arguments) => commands::profile::run(arguments).map(|()| 0),
         Command::Identity(arguments) => commands::identity::run(arguments).map(|()| 0),
         Command::Review(arguments) => commands::review::run(arguments),
+        Command::Serve(arguments) => commands::serve::run(arguments).map(|()| 0),
+        Command::Login(arguments) => commands::login::log_in(arguments).map(|()| 0),
+        Command::Logout(arguments) => commands::login::log_out(arguments).map(|()| 0),
+        Command::Upload(choice) => commands::upload::run(&choice),
         Command::Diff(arguments) => commands::diff::run(&arguments).map(|()| 0),
         Command::Undo(arguments) => commands::undo::run(&arguments),
         Command::Apply(arguments) => commands::apply::run(&arguments),

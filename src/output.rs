@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::io::{self, Write};
 
+pub use views::{command_line, plain, plain_lines};
+
 thread_local!(static IS_QUIET: Cell<bool> = const { Cell::new(false) });
 
 /// For work that is repeated during a session, and that has said its notes at the start.
@@ -31,50 +33,13 @@ pub fn print(text: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
 }
 
-/// One line, with control codes and marks that reorder text spelled out.
-pub fn plain(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character {
-            _ if is_unseen(character) => shown.extend(character.escape_unicode()),
-            _ if character.is_control() => shown.extend(character.escape_default()),
-            _ => shown.push(character),
-        }
-    }
-    shown
-}
-
-/// It reorders text, or hides in it.
-fn is_unseen(character: char) -> bool {
-    matches!(
-        character,
-        '\u{ad}' | '\u{061c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}'
-    )
-}
-
 /// JSON with the same meaning, and with the escapes that its writer need not make.
 pub fn print_json(json: impl std::fmt::Display) -> io::Result<()> {
-    let escape = |character: char| match character.is_control() || is_unseen(character) {
+    let escape = |character: char| match character.is_control() || views::is_unseen(character) {
         true => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
         false => character.to_string(),
     };
     print(json.to_string().chars().map(escape).collect::<String>())
-}
-
-pub fn plain_lines(text: &str) -> String {
-    text.trim_end()
-        .lines()
-        .map(|line| line.split('\t').map(plain).collect::<Vec<_>>().join("\t"))
-        .collect::<Vec<_>>()
-        .join("\n")
-}
-
-/// As one would type it to a shell.
-pub fn command_line(words: &[String]) -> String {
-    let is_bare =
-        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=@%+,".contains(c));
-    let quote = |word: &String| if is_bare(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
-    plain(&words.iter().map(quote).collect::<Vec<_>>().join(" "))
 }
 
 /// Such as `1 file` or `2 files`.

@@ -99,7 +99,7 @@ fn digest_now(path: &Path) -> io::Result<String> {
 }
 
 fn restrictions(mut profile: Table) -> Table {
-    profile.retain(|key, _| ["files", "limits", "policy", "review", "git", "commands"].contains(&key));
+    profile.retain(|key, _| ["files", "limits", "policy", "review", "git", "commands", "server"].contains(&key));
     if let Some(rules) = profile.get_mut("commands").and_then(toml::Value::as_array_mut) {
         rules.retain(|rule| rule.get("verdict").and_then(toml::Value::as_str) != Some("allow"));
     }

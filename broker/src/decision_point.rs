@@ -96,6 +96,6 @@ fn question(Decision { action, verdict, .. }: &Decision, call: Option<&Call<'_>>
         "subject": {"type": "user", "id": actor.user, "properties": subject},
         "action": {"name": action.verb},
         "resource": {"type": action.kind, "id": action.resource, "properties": resource},
-        "context": {"verdict": verdict},
+        "context": {"verdict": verdict, "reviews": true},
     })
 }

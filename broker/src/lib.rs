@@ -12,21 +12,28 @@ mod identity;
 mod mint;
 mod notices;
 mod permit;
+mod rulebook;
 mod scrub;
 mod service;
 mod stored_key;
+mod team;
 mod token_service;
 mod trial;
 mod upstream;
 
 pub use credentials::{Credentials, Keyring};
 pub use decision_point::DecisionPoint;
-pub use gate::{Authority, Hold, Inquiry, Office, ReviewSettings, RunGit, SessionGit, Terms, explain, java_key_store};
+pub use gate::{
+    Authority, Hold, Inquiry, Office, ReviewSettings, RunGit, SessionGit, Terms, Venue, explain, java_key_store,
+};
 pub use identity::{Identity, IdentityToken, Issuer, IssuerError};
 pub use mint::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Placeholders};
 pub use notices::Notice;
+pub use rulebook::Rulebook;
 pub use service::{Broker, Door, Remains, Settings};
 pub use stored_key::Launcher;
+pub use team::{Failure, Team, Upload};
+pub use token_service::Courier;
 pub use trial::Trial;
 pub use upstream::{Proxies, Trust, is_public};
 

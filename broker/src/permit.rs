@@ -1,26 +1,24 @@
 //! The one road to the network: decide, record, and only then hand out a [`Permit`].
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use ledger::{Decided, Event, Log, Outcome};
-use policy::{Actor, Addition, Call, Decision, Local, Rules, Verdict};
+use policy::{Actor, Addition, Call, Decision, Local, Verdict};
 use profiles::{HostName, ResourceKind};
 
-use crate::DecisionPoint;
 use crate::gate::Claim;
 use crate::notices::{Notice, Notices};
 use crate::upstream::Upstream;
+use crate::{DecisionPoint, Rulebook};
 
 /// In characters. More is kept until the end, so that a secret across the cut is still known for one.
 const EXCERPT: usize = 500;
 
 pub struct Judge {
     pub actor: Actor,
-    /// With no rules of the user's to validate at the start, parsing waits for the first call.
-    pub rules: OnceLock<Result<Rules, profiles::Error>>,
-    pub has_own_rules: bool,
+    pub rules: Rulebook,
     pub decision_point: Option<DecisionPoint>,
     pub upstream: Arc<Upstream>,
     pub log: Arc<Log>,
@@ -72,7 +70,7 @@ impl Judge {
     }
 
     pub fn needs_body(&self, call: &Call<'_>) -> bool {
-        self.rules().is_ok_and(|rules| rules.needs_body(call))
+        self.rules.rules().is_ok_and(|rules| rules.needs_body(call))
     }
 
     /// For a call that is faulty, or that never came whole. No reviewer is asked about those.
@@ -137,23 +135,15 @@ impl Judge {
         })
     }
 
-    fn rules(&self) -> Result<&Rules, &profiles::Error> {
-        self.rules.get_or_init(|| Rules::load(&[], &self.actor, &[])).as_ref()
-    }
-
     fn by_the_rules(&self, call: &Call<'_>) -> Decision {
-        self.rules()
-            .map_or_else(|cause| Decision::broken("rule-failed", cause, &call.action()), |rules| rules.decide(call))
+        self.rules.decide(|| call.action(), |rules| rules.decide(call))
     }
 
     pub fn decide_local(&self, local: &Local) -> Decision {
-        if local.is_ordinary() && !self.has_own_rules {
+        if local.is_ordinary() && self.rules.is_built_in() {
             return Decision::ordinary(&local.action);
         }
-        self.rules().map_or_else(
-            |cause| Decision::broken("rule-failed", cause, &local.action),
-            |rules| rules.decide_local(local),
-        )
+        self.rules.decide(|| local.action.clone(), |rules| rules.decide_local(local))
     }
 
     pub fn failed(&self, problem: &dyn std::fmt::Display) {

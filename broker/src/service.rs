@@ -3,12 +3,12 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use http_body_util::BodyExt;
-use ledger::{Log, Proposal};
-use policy::{Actor, Bounds, Rules};
+use ledger::{Event, Log, Proposal};
+use policy::{Actor, Bounds};
 use profiles::Hosts;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
@@ -18,13 +18,12 @@ use crate::gate::{self, Gate, entrances, resolver};
 use crate::notices::Notices;
 use crate::permit::Judge;
 use crate::upstream::Upstream;
-use crate::{Authority, Credentials, DecisionPoint, Notice, Proxies, ReviewSettings, SessionGit, Trust};
+use crate::{Authority, Credentials, DecisionPoint, Notice, Proxies, ReviewSettings, Rulebook, SessionGit, Trust};
 
 pub struct Settings {
     pub actor: Actor,
     pub hosts: Hosts,
-    /// With none, the built-in rules.
-    pub rules: Option<Rules>,
+    pub rules: Rulebook,
     pub trust: Trust,
     pub proxies: Proxies,
     pub credentials: Credentials,
@@ -49,6 +48,7 @@ pub struct Broker {
     door: Door,
     stop: oneshot::Sender<()>,
     thread: JoinHandle<Vec<String>>,
+    _following: Option<crate::team::Ending>,
 }
 
 /// Where the session's connections, and all that the watch asks about, are handed in, from any thread.
@@ -77,13 +77,17 @@ impl Broker {
             state,
             log,
         } = settings;
-        let has_own_rules = rules.is_some();
-        let rules = rules.map_or_else(OnceLock::new, |rules| OnceLock::from(Ok(rules)));
         let hosts = Arc::new(hosts);
         let upstream = Arc::new(Upstream::new(Arc::clone(&hosts), trust, proxies));
         let wallet = Wallet::open(credentials, actor.clone(), Arc::clone(&upstream), Some(Arc::clone(&log)));
-        let judge =
-            Arc::new(Judge { actor, rules, has_own_rules, decision_point, upstream, log, notices: Notices::default() });
+        let judge = Arc::new(Judge { actor, rules, decision_point, upstream, log, notices: Notices::default() });
+        let own = Arc::clone(&judge);
+        let follow_rules = move |shared: &[_]| {
+            let digest = own.rules.replace_shared(shared);
+            own.log.append(Event::Rules { digest }).err().iter().for_each(|error| own.failed(error));
+        };
+        let following = judge.rules.team.as_ref().map(|team| team.follow_rules(follow_rules));
+        let _following = following.transpose().map_err(io::Error::other)?.map(crate::team::Ending);
         let gate = Arc::new(Gate::new(judge, hosts, wallet, authority, review, bounds, state));
 
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
@@ -97,7 +101,7 @@ impl Broker {
             runtime.shutdown_background();
             unrevoked.into_iter().map(|(_, problem)| problem).collect()
         })?;
-        Ok(Self { door, stop, thread })
+        Ok(Self { door, stop, thread, _following })
     }
 
     /// Serves the sockets on which the session looks names up.
@@ -188,6 +192,10 @@ impl Door {
 
     pub fn lend(&self, git: Arc<dyn SessionGit>) {
         self.gate.session_git.get_or_init(|| git);
+    }
+
+    pub fn proposal(&self, id: &str) -> Result<Proposal, String> {
+        self.gate.desk.get_here(id)
     }
 
     pub fn memory(&self) -> &dyn policy::Memory {

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use profiles::{SecretSource, read_text};
+use profiles::SecretSource;
 use secrecy::SecretString;
 
 const LARGEST_OUTPUT: u64 = 1 << 20;
@@ -34,17 +34,7 @@ pub fn read(source: &SecretSource, launcher: &Launcher) -> Result<Option<SecretS
 
 /// Likewise, but runs no command.
 pub fn read_in_place(source: &SecretSource) -> Result<Option<SecretString>, String> {
-    match source {
-        SecretSource::Env(variable) => {
-            Ok(std::env::var_os(variable.as_str()).and_then(|value| unless_empty(&value.to_string_lossy())))
-        }
-        SecretSource::File(path) => match read_text(path) {
-            Ok(text) => Ok(unless_empty(&text)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(format!("cannot read {}: {error}\nMend that file, or name another.", path.display())),
-        },
-        SecretSource::Command(_) => Ok(None),
-    }
+    Ok(source.read_in_place()?.map(Into::into))
 }
 
 fn unless_empty(text: &str) -> Option<SecretString> {

@@ -1,5 +1,6 @@
 //! The broker's own calls to token services: bounded in time and size, and tried again only where a service says so.
 
+use std::path::Path;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,7 +11,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use crate::upstream::{Body, Client, DialError, explain, whole};
+use crate::upstream::{Body, Client, DialError, Proxies, Trust, Upstream, explain, whole};
 
 pub const ATTEMPTS: u32 = 4;
 pub const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -159,6 +160,22 @@ pub async fn exchange(client: &Client, request: Request<Body>) -> Result<Respons
     };
     let too_slow = |_| fail(format!("no answer in {} seconds\nTry again later.", PATIENCE.as_secs()), false);
     tokio::time::timeout(PATIENCE, exchange).await.map_err(too_slow)?
+}
+
+/// The same calls for the team's server, which has no profile: to its login provider, issuers and webhooks.
+#[derive(Clone)]
+pub struct Courier(Client);
+
+impl Courier {
+    pub fn new(ca: Option<&Path>) -> Result<Self, String> {
+        let proxies = Proxies::of_this_machine().map_err(|error| error.to_string())?;
+        let upstream = Upstream::new(Default::default(), Trust::default().with(ca)?, proxies);
+        Ok(Self(upstream.token_service(ca.map(Path::to_owned))))
+    }
+
+    pub async fn send(self, request: Request<Bytes>) -> Result<Response<Bytes>, String> {
+        exchange(&self.0, request.map(whole)).await.map_err(|unanswered| unanswered.problem)
+    }
 }
 
 /// Doubles each time, and varies so that many sessions do not return together.

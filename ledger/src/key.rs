@@ -1,9 +1,9 @@
-//! The key that signs the end of each log. It is made on first use.
+//! The key that signs the end of each log, which is made on first use. A team's server signs decisions with another.
 
 use std::path::Path;
 use std::{fs, io};
 
-use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, create_private, failed};
@@ -19,25 +19,28 @@ struct Stored {
 pub struct SigningKey(Ed25519KeyPair);
 
 impl SigningKey {
-    pub fn load(path: &Path) -> Result<Self, Error> {
+    /// 32 bytes, in hex.
+    pub fn from_seed(seed: &str) -> io::Result<Self> {
+        let seed = hex::decode(seed).map_err(io::Error::other)?;
+        Ed25519KeyPair::from_seed_unchecked(&seed).map(Self).map_err(io::Error::other)
+    }
+
+    pub(crate) fn load(path: &Path) -> Result<Self, Error> {
         let read = || {
             let stored: Stored = serde_json::from_slice(&fs::read(path)?)?;
             if stored.version != VERSION {
                 return Err(io::Error::other("it is from a newer Stockade"));
             }
-            let seed = hex::decode(stored.ed25519_seed).map_err(io::Error::other)?;
-            Ed25519KeyPair::from_seed_unchecked(&seed).map(Self).map_err(io::Error::other)
+            Self::from_seed(&stored.ed25519_seed)
         };
         read().map_err(failed("read the log's signing key", path))
     }
 
-    pub fn load_or_create(path: &Path) -> Result<Self, Error> {
+    pub(crate) fn load_or_create(path: &Path) -> Result<Self, Error> {
         let create = || {
-            let mut seed = [0; 32];
-            aws_lc_rs::rand::fill(&mut seed).map_err(io::Error::other)?;
             match create_private(
                 path,
-                &serde_json::to_vec(&Stored { version: VERSION, ed25519_seed: hex::encode(seed) })?,
+                &serde_json::to_vec(&Stored { version: VERSION, ed25519_seed: random_hex(32)? })?,
             ) {
                 // Another session was first.
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
@@ -57,4 +60,16 @@ impl SigningKey {
     pub fn sign(&self, line: &[u8]) -> String {
         hex::encode(self.0.sign(line))
     }
+}
+
+/// The key and the signature are in hex.
+pub fn is_signature(key: &str, text: &[u8], signature: &str) -> bool {
+    let (Ok(key), Ok(signature)) = (hex::decode(key), hex::decode(signature)) else { return false };
+    UnparsedPublicKey::new(&ED25519, key).verify(text, &signature).is_ok()
+}
+
+pub fn random_hex(bytes: usize) -> io::Result<String> {
+    let mut random = vec![0; bytes];
+    aws_lc_rs::rand::fill(&mut random).map_err(io::Error::other)?;
+    Ok(hex::encode(random))
 }

@@ -1,27 +1,33 @@
 //! The audit log: one hash-chained JSON Lines file for each session. And the proposals.
 //! Internal to Stockade: no interface here is stable, though the format of the files is.
 
+mod chain;
 mod key;
 mod mask;
 mod private_file;
 mod proposals;
 mod record;
 mod store;
+mod token_key;
 mod verify;
+pub mod wire;
 mod witness;
 mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use chain::Chain;
+pub use key::{SigningKey, is_signature, random_hex};
 pub use mask::mask;
 pub use private_file::{create_private, replace_private};
 pub use proposals::{
-    Delivery, Facts, Filter, Form, Observed, Origin, Parcel, Payload, Proposal, ProposalState, Proposals, Proposed,
-    Ruling, Statement, Step, StoreError,
+    Delivery, Facts, Filter, Form, LocalStore, Observed, Origin, Parcel, Payload, Placement, Proposal, ProposalState,
+    Proposals, Proposed, Ruling, Shelf, Statement, Step, Store, StoreError, Watch, after, idempotency_key,
 };
 pub use record::{Claims, Decided, End, Event, Layers, Mint, Outcome, Record, Reviewed, Revoke, Start, digest};
 pub use store::{Ledger, Session, State};
+pub use token_key::TokenKey;
 pub use verify::Verification;
 pub use writer::Log;
 

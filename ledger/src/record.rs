@@ -27,6 +27,10 @@ pub enum Event {
     Mint(Mint),
     Revoke(Revoke),
     Outcome(Outcome),
+    /// The team's rules have changed, and this is the new `rules_digest`.
+    Rules {
+        digest: String,
+    },
     End(End),
     #[serde(other)]
     Unknown,
@@ -90,6 +94,14 @@ pub struct Decided {
     /// Those of the start record that it drew on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<String>,
+}
+
+impl Decided {
+    /// False for what Stockade itself does on the way: reading a target's state, or spending an approval.
+    pub fn is_the_sessions_own(&self) -> bool {
+        let Decision { verdict, rule, .. } = &self.decision;
+        *verdict != policy::Verdict::Allow || (self.proposal.is_none() && rule != "read-state")
+    }
 }
 
 /// One step of a proposal.

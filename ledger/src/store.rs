@@ -44,16 +44,14 @@ impl Ledger {
         Session { id: id.to_owned(), path: self.logs.join(format!("{id}.jsonl")) }
     }
 
-    pub(crate) fn is_running(&self, session: &str) -> bool {
+    pub fn is_running(&self, session: &str) -> bool {
         self.session(session).is_running().unwrap_or(false)
     }
 
     /// Such as `20261225-203852-417-9f3a1c`: the time in UTC, so that ids sort by age.
     pub fn new_session_id() -> io::Result<String> {
         let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        let mut random = [0; 3];
-        aws_lc_rs::rand::fill(&mut random).map_err(io::Error::other)?;
-        Ok(now.replace(['-', ':'], "").replace(['T', '.', 'Z'], "-") + &hex::encode(random))
+        Ok(now.replace(['-', ':'], "").replace(['T', '.', 'Z'], "-") + &crate::random_hex(3)?)
     }
 
     pub fn begin(&self, session: &str, start: Start) -> Result<Log, Error> {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::SystemTime;
 
 use crate::key::SigningKey;
@@ -19,6 +19,7 @@ pub struct Log {
     file: File,
     witness: Witness,
     head: Mutex<Head>,
+    follower: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 struct Head {
@@ -34,7 +35,7 @@ impl Log {
         let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
         let file = file.and_then(|file| file.lock().map(|()| file)).map_err(failed("create the log", &path))?;
         let head = Mutex::new(Head { seq: 0, digest: digest(b""), length: 0, ended: false });
-        let log = Self { path, session, key, file, witness, head };
+        let log = Self { path, session, key, file, witness, head, follower: OnceLock::new() };
         log.append(Event::Start(start)).inspect_err(|_| log.discard())?;
         Ok(log)
     }
@@ -43,6 +44,11 @@ impl Log {
     pub fn discard(&self) {
         let _ = std::fs::remove_file(&self.path);
         Witness::remove(&self.path);
+    }
+
+    /// `tell` is called after each further record.
+    pub fn follow(&self, tell: impl Fn() + Send + Sync + 'static) {
+        self.follower.get_or_init(|| Box::new(tell));
     }
 
     /// Returns the record's `seq`.
@@ -90,6 +96,7 @@ impl Log {
         // Half a line would break the chain for the records that follow once there is room again.
         self.file.write_all_at(&line, head.length).inspect_err(|_| drop(self.file.set_len(head.length)))?;
         *head = Head { seq: head.seq + 1, digest, length: head.length + line.len() as u64, ended: false };
+        self.follower.get().iter().for_each(|tell| tell());
         self.witness.note(head.seq, &head.digest)
     }
 }

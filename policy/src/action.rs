@@ -18,7 +18,24 @@ pub struct Action {
 }
 
 impl Action {
-    pub(crate) fn usual_tier(verb: Verb, kind: ResourceKind) -> u8 {
+    /// A list that is left out matches anything.
+    pub fn is_among(
+        &self,
+        verbs: Option<&[Verb]>,
+        kinds: Option<&[ResourceKind]>,
+        environments: Option<&[Environment]>,
+    ) -> bool {
+        verbs.is_none_or(|verbs| verbs.contains(&self.verb))
+            && kinds.is_none_or(|kinds| kinds.contains(&self.kind))
+            && environments.is_none_or(|environments| environments.contains(&self.environment))
+    }
+
+    /// All that says who may approve it.
+    pub fn class(&self) -> (Verb, ResourceKind, Environment) {
+        (self.verb, self.kind, self.environment)
+    }
+
+    pub fn usual_tier(verb: Verb, kind: ResourceKind) -> u8 {
         match (verb, kind) {
             (_, ResourceKind::Secret) | (Verb::Deploy, _) => 2,
             (Verb::Read, _) => 0,

@@ -9,7 +9,7 @@ use crate::Action;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Authority {
-    /// Where it comes from: `owner`, or `review.authority[N]`.
+    /// Where it comes from: `owner`, `review.authority[N]`, or a team's configuration.
     pub name: String,
     pub reviewers: Vec<Reviewer>,
     pub approvals: usize,
@@ -36,19 +36,16 @@ pub enum Proof {
     Forge(String),
     /// As the program that the profile gives this name.
     Automatic(String),
+    /// By this identity, to a team's server.
+    Team(String),
 }
 
 impl Authority {
     /// `None` if the profile says which people decide, and names too few for this.
     pub fn over(action: &Action, review: &Review, owner: &str) -> Option<Self> {
-        fn has<T: PartialEq>(list: Option<&Vec<T>>, value: &T) -> bool {
-            list.is_none_or(|list| list.contains(value))
-        }
         let names_people = |entry: &profiles::Authority| entry.reviewers.iter().any(|name| !review.is_automatic(name));
         let matching = review.authority.iter().enumerate().filter(|(_, entry)| {
-            has(entry.verbs.as_ref(), &action.verb)
-                && has(entry.kinds.as_ref(), &action.kind)
-                && has(entry.environments.as_ref(), &action.environment)
+            action.is_among(entry.verbs.as_deref(), entry.kinds.as_deref(), entry.environments.as_deref())
         });
         let mut entries = matching.map(|(index, entry)| Self {
             name: format!("review.authority[{index}]"),
@@ -84,6 +81,7 @@ impl Authority {
             Proof::Forge(login) if self.name == "owner" => return Ok(login),
             Proof::Forge(login) => format!("the forge's user {login}"),
             Proof::User(name) => format!("the user {name}"),
+            Proof::Team(_) => "a reviewer at a team's server".into(),
             Proof::Key(_) => "the holder of this key".into(),
             Proof::Automatic(name) => format!("the automatic reviewer {name}"),
         };

@@ -50,10 +50,21 @@ impl Vocabulary {
         deed: Option<&Deed>,
         reading: Reading,
     ) -> Fallible<Question> {
+        let name = deed.map_or_else(|| call.resource(reading), |_| action.resource.clone());
+        self.named_question(name, call, action, deed, reading)
+    }
+
+    pub fn named_question(
+        &self,
+        name: String,
+        call: &Call<'_>,
+        action: &Action,
+        deed: Option<&Deed>,
+        reading: Reading,
+    ) -> Fallible<Question> {
         let mut fields = self.fields(call, reading)?;
         let mut pairs = context(call, reading, &fields)?;
         pairs.extend(deed.map(|deed| self.operation(deed, &mut fields)).transpose()?);
-        let name = deed.map_or_else(|| call.resource(reading), |_| action.resource.clone());
         self.about(name, action, Context::from_pairs(named(pairs))?, fields)
     }
 

@@ -17,7 +17,7 @@ pub const SCHEMA: &str = include_str!("../rules/schema.cedarschema");
 pub const BUILT_IN_RULES: &str = include_str!("../rules/default.cedar");
 
 /// Whose session this is.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Actor {
     pub session: String,
     pub user: String,
@@ -25,6 +25,7 @@ pub struct Actor {
     pub profiles: Vec<String>,
 }
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct RuleFile {
     pub name: String,
     pub text: String,
@@ -217,7 +218,7 @@ impl Rules {
         Decision { operation, ..self.answer(self.vocabulary.local_question(local), &local.action, remedy) }
     }
 
-    fn answer(
+    pub(crate) fn answer(
         &self,
         question: Result<Question, Box<dyn Error>>,
         action: &Action,
@@ -299,6 +300,11 @@ impl Decision {
             operation: None,
             others: Vec::new(),
         }
+    }
+
+    /// Whether it is denied only because a server gave no answer.
+    pub fn is_for_now(&self) -> bool {
+        ["decision-point-failed", "team-rules-lapsed"].contains(&self.rule.as_str())
     }
 
     /// The most telling word for what it does.

@@ -3,7 +3,7 @@
 use crate::error::nearest;
 use crate::{
     Access, Credential, Environment, Host, HostPattern, IdentitySource, Limits, Profile, Protocol, Published, Route,
-    SecretSource, SendAs, Verb,
+    SecretSource, SendAs, Server, Verb,
 };
 
 pub struct Fault {
@@ -74,14 +74,22 @@ pub fn check(profile: &Profile) -> Result<(), Fault> {
         )?;
     }
     for (name, credential) in &profile.credentials {
-        let is_plain =
-            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        let found = require(is_plain, "", "this is no name for a credential\nUse letters, digits, - and _.");
+        let found =
+            require(Server::is_name(name), "", "this is no name for a credential\nUse letters, digits, - and _.");
         within("credentials", name, found.and_then(|()| check_credential(credential, profile)))?;
     }
     profile.mcp.check().or_else(|(_, problem)| within("mcp", "tools", Err(("", problem))))?;
     profile.review.check().or_else(|(key, problem)| within("review", key, Err(("", problem))))?;
-    profile.identity.check().or_else(|(key, problem)| within("identity", key, Err(("", problem))))
+    if let Some(server) = &profile.server {
+        server.check().or_else(|(key, problem)| within("server", key, Err(("", problem))))?;
+        let advice = "with [server], the server says who may approve, so this would be ignored\n\
+            Move it to the server's configuration.";
+        within("review", "authority", require(profile.review.authority.is_empty(), "", advice))?;
+    }
+    profile
+        .identity
+        .check(profile.server.is_some())
+        .or_else(|(key, problem)| within("identity", key, Err(("", problem))))
 }
 
 fn check_loopback(pattern: &HostPattern, profile: &Profile) -> Found {

@@ -30,6 +30,7 @@ const PATH_KEYS: &[&[&str]] = &[
     &["credentials", "*", "key", "file"],
     &["credentials", "*", "client_secret", "file"],
     &["identity", "file"],
+    &["server", "ca"],
     &["policy", "authzen", "ca"],
     &["policy", "authzen", "token", "file"],
 ];

@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use crate::values::VariablePattern;
 use crate::{
-    CommandRule, Credential, Hosts, Identity, Mcp, Patterns, Published, Repository, Review, SecretSource, ServiceUrl,
-    Size, Span, VariableName,
+    CommandRule, Credential, Hosts, Identity, Mcp, Patterns, Published, Repository, Review, SecretSource, Server,
+    ServiceUrl, Size, Span, VariableName,
 };
 
 pub const VERSION: u32 = 1;
@@ -40,6 +40,8 @@ pub struct Profile {
     pub commands: Vec<CommandRule>,
     pub policy: Policy,
     pub review: Review,
+    /// The team's service. Its people then decide, its rules apply too, and it gets the log.
+    pub server: Option<Server>,
     pub limits: Limits,
 }
 
@@ -179,7 +181,13 @@ impl Profile {
         let of_credentials = self.credentials.values().filter_map(|credential| credential.ca());
         let of_hosts = self.hosts.iter().filter_map(|(_, host)| host.ca.as_ref());
         let of_decision_point = self.policy.authzen.iter().filter_map(|point| point.ca.as_ref());
-        of_hosts.chain(of_credentials).chain(of_decision_point).chain(&self.network.ca).chain(&self.policy.files)
+        let of_server = self.server.iter().filter_map(|server| server.ca.as_ref());
+        of_hosts
+            .chain(of_credentials)
+            .chain(of_decision_point)
+            .chain(of_server)
+            .chain(&self.network.ca)
+            .chain(&self.policy.files)
     }
 
     /// The scripts and other files that the commands for stored keys and automatic reviewers name.

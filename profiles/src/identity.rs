@@ -30,6 +30,8 @@ pub enum IdentitySource {
     Env,
     /// Such as a Kubernetes projected token, or a SPIFFE JWT.
     File,
+    /// The issuer of the team's service, under [server].
+    Server,
 }
 
 impl Identity {
@@ -37,7 +39,9 @@ impl Identity {
         self.source.as_deref().unwrap_or(&[IdentitySource::Local])
     }
 
-    pub(crate) fn check(&self) -> Found {
+    pub(crate) fn check(&self, has_server: bool) -> Found {
+        let advice = "the source `server` must be told where that is\nAdd a [server] table with its `url`.";
+        require(has_server || !self.sources().contains(&IdentitySource::Server), "source", advice)?;
         require(!self.sources().is_empty(), "source", "this names no source\nName one, such as \"local\".")?;
         let places = [("env", IdentitySource::Env, self.env.len()), ("file", IdentitySource::File, self.file.len())];
         for (key, source, count) in places {
@@ -45,7 +49,7 @@ impl Identity {
                 format!("the source `{key}` must be told where its token is\nAdd {key} = \"...\" to [identity].");
             require(count > 0 || !self.sources().contains(&source), "source", &advice)?;
             let advice = format!("no source is chosen, so this would be ignored\nAdd source = \"{key}\".");
-            require(count == 0 || self.source.is_some(), key, &advice)?;
+            require(count == 0 || self.source.is_some() || has_server, key, &advice)?;
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ mod published;
 mod repository;
 mod review;
 mod route;
+mod server;
 mod text;
 mod values;
 
@@ -44,5 +45,6 @@ pub use published::Published;
 pub use repository::Repository;
 pub use review::{Authority, Review, Reviewer};
 pub use route::{ResourceKind, Route, RouteMatch, Segment, Verb};
+pub use server::Server;
 pub use text::read_text;
 pub use values::{ServiceUrl, Size, Span, VariableName};

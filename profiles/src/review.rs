@@ -18,7 +18,7 @@ const LONGEST_SPAN: Duration = Duration::from_hours(365 * 24);
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table")]
 pub struct Review {
-    /// How long a call is held for a decision. By default `5m`, or `0s` when standard input is no terminal.
+    /// How long a call is held for a decision. By default `5m`, or `0s` with no terminal and no [server].
     wait: Option<Span>,
     /// Built-in rules that ask instead of denying: `unlisted-host`, `read-only-host`, `no-route`, `read-secret`,
     /// `force-push`, `delete-data`, `unread-statement`.

@@ -1,7 +1,7 @@
 //! The finished change to guarded files is one proposal. Until that is approved, the files are as they were.
 
 use anyhow::Result;
-use broker::{Credentials, Door, Inquiry};
+use broker::{Door, Inquiry};
 use ledger::{Form, Payload, ProposalState};
 use policy::Local;
 use profiles::{Environment, Loaded, ResourceKind, Verb};
@@ -81,14 +81,14 @@ pub fn propose(context: &Context, door: &Door, edits: &Edits) -> Result<Option<S
 
 /// Whether it did.
 pub fn apply_if_approved(context: &Context, door: &Door, id: &str, journal: &mut Journal) -> Result<bool> {
-    let is_approved = context.state.ledger().open_proposals()?.get(id)?.state == ProposalState::Approved;
+    let is_approved = door.proposal(id).map_err(anyhow::Error::msg)?.state == ProposalState::Approved;
     Ok(is_approved && apply(context, door, id, journal).inspect_err(|problem| say(problem)).is_ok())
 }
 
 /// In a session of its own, so that it can be undone. Returns the problem, if any.
 pub fn apply_later(id: &str, (context, loaded, source): (Context, Loaded, Source)) -> Result<Option<String>> {
     let header = super::header(&context, &loaded, &source, Role::Restore);
-    let errand = Errand::start(&context, &loaded, source, Credentials::default(), &["review", "execute", id])?;
+    let errand = Errand::without_credentials(&context, &loaded, source, &["review", "execute", id])?;
     let mut journal = context.journals().begin(&errand.id, header, u64::MAX);
     let problem = apply(&context, &errand.broker.door(), id, &mut journal).err();
     journal.finish(None)?;

@@ -7,7 +7,6 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use broker::Credentials;
 use profiles::{Loaded, Patterns};
 use workspace::{Edits, Header, Journal, Journals, KeptConfigs, Role};
 
@@ -109,9 +108,7 @@ fn recover_edits(context: &Context, edits: &Edits, journal: &mut Journal) -> Res
     if edits.open.is_empty() {
         return Ok(());
     }
-    let start = |(_, loaded, source)| {
-        Errand::start(context, &loaded, source, Credentials::default(), &["recover", &journal.id])
-    };
+    let start = |(_, loaded, source)| Errand::without_credentials(context, &loaded, source, &["recover", &journal.id]);
     match profile_of(&journal.header).and_then(start) {
         Ok(errand) => {
             guarded::settle(context, &errand.broker.door(), edits, journal, |_| {})?;

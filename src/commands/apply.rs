@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
-use broker::{Credentials, Door};
+use broker::Door;
 use clap::Args;
 use profiles::Loaded;
 use workspace::{Edits, Entry, Finished, Header, Journal, Role, Sieve, Survey};
@@ -82,7 +82,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
     let known_seals = changes::names(survey.sealed.iter().filter(|path| path.symlink_metadata().is_ok()));
     let header = Header { role: Role::Apply, known_seals, absent_seals: Vec::new(), ..stage.header.clone() };
-    let errand = Errand::start(context, &loaded, source, Credentials::default(), &["apply", id])?;
+    let errand = Errand::without_credentials(context, &loaded, source, &["apply", id])?;
     let (door, mut journal) = (errand.broker.door(), context.journals().begin(&errand.id, header, u64::MAX));
     left_out.iter().for_each(|(path, class)| door.note_refusal(&barred(path, *class)));
     let applied = apply(context, &door, &mut journal, &stage, &changes, &edits);

@@ -124,9 +124,10 @@ impl Asker<'_> {
         Answer { verdict, verb: word(action.verb), resource: action.resource, rule, why, remedy, credential: None }
     }
 
-    fn rules(&self) -> Result<Rules> {
+    fn rules(&self) -> Result<std::sync::Arc<Rules>> {
         let actor = self.context.actor(self.loaded)?;
-        SessionRules::read(self.loaded, &actor)?.into_rules(&actor)
+        let team = broker::Team::of(self.loaded, &self.context.state.root)?;
+        SessionRules::read(self.loaded, &actor, team.as_ref())?.into_rules()
     }
 
     /// The walls first, and then the watch.

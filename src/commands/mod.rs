@@ -11,6 +11,7 @@ pub mod identity;
 pub mod init;
 pub mod learn;
 pub mod log;
+pub mod login;
 pub mod manual;
 pub mod mcp;
 pub mod profile;
@@ -18,10 +19,12 @@ pub mod prune;
 pub mod report;
 pub mod review;
 pub mod run;
+pub mod serve;
 pub mod sessions;
 mod story;
 pub mod trust;
 pub mod undo;
+pub mod upload;
 pub mod verify;
 
 use anyhow::{Context as _, Result, bail};
@@ -31,7 +34,7 @@ use profiles::Flags;
 
 use crate::context::{Context, variable};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct ProfileChoice {
     /// A built-in profile or a file, merged on top of `default` and of those in $STOCKADE_PROFILE
     #[arg(short = 'p', long = "profile", value_name = "PROFILE")]
@@ -46,7 +49,7 @@ impl ProfileChoice {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct GrantChoice {
     #[command(flatten)]
     profile: ProfileChoice,

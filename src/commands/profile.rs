@@ -78,7 +78,7 @@ fn check(choice: Choice) -> Result<()> {
     let actor = context.actor(&loaded)?;
     Grants::named(&context, &loaded)?;
     Trust::load(&loaded)?;
-    let rules = SessionRules::read(&loaded, &actor)?;
+    let rules = SessionRules::read(&loaded, &actor, None)?.into_rules()?;
     let keyring = keyring(&context, &loaded)?;
     Credentials::check(&loaded, &keyring)?;
 
@@ -86,7 +86,7 @@ fn check(choice: Choice) -> Result<()> {
     if let Err(error) = Credentials::identity(&loaded, &keyring) {
         say(&format!("note: `run` would stop here and now, at {error}"));
     }
-    for id in rules.loaded.iter().flat_map(|rules| rules.idle_permits()) {
+    for id in rules.idle_permits() {
         say(&format!("note: the rule `{id}` is a permit, which widens nothing\nGrants belong in the profile."));
     }
     for name in loaded.profile.credentials.keys() {

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
+use ledger::{Filter, Ledger, Session, Shelf};
+use views::report::{Report, Tally, html, text};
 
 use super::SessionChoice;
 use crate::context::Context;
 use crate::output::{plain, print, print_json};
-use crate::report::{Report, html, text};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -39,7 +40,7 @@ pub fn run(Arguments { sessions: named, all, json, html }: Arguments) -> Result<
         sessions.retain(|session| all || session.start().is_some_and(|(_, start)| start.workspace == here));
         ensure!(!sessions.is_empty(), "no session has run in {here}\nFor those of every workspace, add --all.");
     }
-    let report = Report::of(&ledger, &sessions)?;
+    let report = report_of(&ledger, &sessions)?;
     match html {
         Some(path) if path.as_os_str() == "-" => print(html::page(&report))?,
         Some(path) => {
@@ -52,4 +53,23 @@ pub fn run(Arguments { sessions: named, all, json, html }: Arguments) -> Result<
         None => print(text::lines(&report).join("\n"))?,
     }
     Ok(())
+}
+
+/// Reads each log once, and keeps a bounded part of it.
+fn report_of(ledger: &Ledger, sessions: &[Session]) -> Result<Report> {
+    let mut tally = Tally::default();
+    for session in sessions {
+        for line in session.lines()? {
+            tally.add(&line?);
+        }
+    }
+    let mut report = tally.into_report(sessions.len());
+    if let Some(mut store) = ledger.existing_proposals()? {
+        store.each(&Filter::default(), &mut |proposal| {
+            if sessions.binary_search_by(|session| session.id.cmp(&proposal.facts.session)).is_ok() {
+                report.add_proposal(&proposal);
+            }
+        })?;
+    }
+    Ok(report.finish())
 }

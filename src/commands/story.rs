@@ -6,16 +6,17 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::output::{print, print_json};
-use crate::review::sheet::headline;
+use views::sheet::headline;
 
 /// The proposal itself counts them all.
 const MOST_CALLS_TOLD: usize = 10;
 
-pub fn tell(context: &Context, id: &str, json: bool) -> Result<()> {
-    let (mut store, proposal) = super::review::find(context, id)?;
+pub fn tell(context: Context, id: &str, json: bool) -> Result<()> {
+    let ledger = context.state.ledger();
+    let (mut store, proposal) = super::review::Stores::new(context, &Default::default())?.find(id)?;
     let mut story = Vec::new();
-    for session in proposal.sessions() {
-        story.extend(mentions(&context.state.ledger().session(session), &proposal.id));
+    for session in proposal.sessions().into_iter().filter(|id| profiles::Server::is_name(id)) {
+        story.extend(mentions(&ledger.session(session), &proposal.id));
     }
     // A step that was taken while no session ran is in no log.
     story.extend(proposal.steps.iter().map(|step| {

@@ -34,7 +34,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let loaded = context.load_only(&[path.to_string_lossy().into_owned()], &Flags::default())?;
     Grants::check(&context, &loaded)?;
     Trust::load(&loaded)?;
-    SessionRules::read(&loaded, &context.actor(&loaded)?)?;
+    SessionRules::read(&loaded, &context.actor(&loaded)?, None)?;
     let added = without(loaded.table(), &context.load_only(&[], &Flags::default())?.table());
     let trusted = Trusted::of(&context, &loaded, added.clone())?;
 
@@ -94,6 +94,12 @@ fn uses_of_the_host(profile: &Profile) -> Vec<String> {
     for point in profile.policy.authzen.iter() {
         let token = point.token.as_ref().map(|source| format!(", with {source},")).unwrap_or_default();
         lines.push(format!("It sends each action{token} to {}.", point.endpoint.as_str()));
+    }
+    for server in profile.server.iter() {
+        lines.push(format!(
+            "It sends each session's log and proposals to {}, whose people then decide.",
+            server.url.as_str()
+        ));
     }
     if !profile.registries.is_empty() {
         lines.push("On the host it runs your own package tools, to ask for their registries.".into());

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use broker::Credentials;
 use clap::Args;
 use ledger::State;
 use profiles::Flags;
@@ -57,7 +56,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         (context.load_only(&[], &Flags::default())?, chosen.paths.iter().map(|path| path.to_string_lossy()));
     let (source, paths) = (Source::of(context, &[], &Flags::default(), &loaded), Vec::from_iter(paths));
     let words: Vec<_> = ["undo", id].into_iter().chain(paths.iter().map(AsRef::as_ref)).collect();
-    let errand = Errand::start(context, &loaded, source, Credentials::default(), &words)?;
+    let errand = Errand::without_credentials(context, &loaded, source, &words)?;
     let mut journal =
         context.journals().begin(&errand.id, Header { role: Role::Restore, ..undone.header.clone() }, u64::MAX);
     let restored = restore(context, &mut journal, &undone, &changes);

@@ -23,7 +23,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let context = Context::current()?;
     if let Some(id) = arguments.session.session.as_ref().filter(|id| id.starts_with("p-")) {
-        return proposal(&context, id, arguments.json);
+        return proposal(context, id, arguments.json);
     }
     let session = arguments.session.find(&context)?;
     let verification = context.state.ledger().verify(&session)?;
@@ -48,14 +48,18 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     Ok(status)
 }
 
-fn proposal(context: &Context, id: &str, json: bool) -> Result<u8> {
-    let ((mut store, proposal), ledger) = (super::review::find(context, id)?, context.state.ledger());
+fn proposal(context: Context, id: &str, json: bool) -> Result<u8> {
+    let ledger = context.state.ledger();
+    let (mut store, proposal) = super::review::Stores::new(context, &Default::default())?.find(id)?;
     let mut problem = match store.payload(&proposal) {
         Err(StoreError::Refused(altered)) => Some(altered),
         payload => payload.map(|_| None)?,
     };
     let mut logged = 0;
-    for session in proposal.sessions().into_iter().map(|id| ledger.session(id)) {
+    // A team's proposal may name sessions of other machines.
+    let is_here =
+        |id: &&String| proposal.team.is_none() || (profiles::Server::is_name(id) && ledger.session(id).path.exists());
+    for session in proposal.sessions().into_iter().filter(is_here).map(|id| ledger.session(id)) {
         if matches!(ledger.verify(&session)?, Verification::Broken { .. }) {
             problem.get_or_insert(format!("the log of {} is broken", session.id));
         }

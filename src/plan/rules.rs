@@ -1,24 +1,25 @@
-//! Reads the rule files that apply to a session: the machine's own, then the profile's.
+//! Reads the rule files that apply to a session: the machine's own, the profile's, then the team's.
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
-use policy::{Actor, BUILT_IN_RULES, RuleFile, Rules};
+use broker::{Rulebook, Team};
+use policy::{Actor, RuleFile, Rules};
 use profiles::{Loaded, read_text};
 
 const MACHINE_RULES: &str = "/etc/stockade/policy.cedar";
 
 pub struct SessionRules {
-    /// With no file to validate, the broker loads the built-in rules when it first needs them.
-    pub loaded: Option<Rules>,
-    pub digest: String,
+    pub book: Rulebook,
     /// The name of a file whose rules test what only the watch can tell.
     pub about_commands: Option<String>,
 }
 
 impl SessionRules {
-    pub fn read(loaded: &Loaded, actor: &Actor) -> Result<Self> {
+    /// With a `team`, its server is asked.
+    pub fn read(loaded: &Loaded, actor: &Actor, team: Option<&Arc<Team>>) -> Result<Self> {
         let mut files: Vec<RuleFile> = Vec::new();
         let mut add = |path: &Path, place: &dyn Fn() -> String| {
             let problem = |cause| {
@@ -37,17 +38,17 @@ impl SessionRules {
         for (index, path) in loaded.profile.policy.files.iter().enumerate() {
             add(path, &|| loaded.place(&["policy", "files", &index.to_string()]))?;
         }
-        let texts: Vec<&str> =
-            [BUILT_IN_RULES].into_iter().chain(files.iter().map(|file| file.text.as_str())).collect();
-        let ask = &loaded.profile.review.ask;
-        let loaded = (!files.is_empty() || !ask.is_empty()).then(|| Rules::load(&files, actor, ask)).transpose()?;
+        let (shared, outage) = team.map(Team::rules).transpose()?.unzip();
+        outage.iter().flatten().for_each(|notice| crate::output::say(notice));
         let marks = ["has command", "has watch", "\"command\"", "\"source\""];
+        let mut all = files.iter().chain(shared.iter().flatten());
         let about_commands =
-            files.iter().find(|file| marks.iter().any(|mark| file.text.contains(mark))).map(|file| file.name.clone());
-        Ok(Self { loaded, about_commands, digest: ledger::digest(texts.join("\0").as_bytes()) })
+            all.find(|file| marks.iter().any(|mark| file.text.contains(mark))).map(|file| file.name.clone());
+        let book = Rulebook::new(files, loaded.profile.review.ask.clone(), actor.clone(), team.cloned().zip(shared))?;
+        Ok(Self { book, about_commands })
     }
 
-    pub fn into_rules(self, actor: &Actor) -> Result<Rules> {
-        Ok(self.loaded.map_or_else(|| Rules::load(&[], actor, &[]), Ok)?)
+    pub fn into_rules(self) -> Result<Arc<Rules>> {
+        self.book.rules().map_err(anyhow::Error::msg)
     }
 }

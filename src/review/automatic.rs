@@ -14,7 +14,7 @@ use policy::Proof;
 use serde::Deserialize;
 
 use super::office::{Office, first_line};
-use super::sheet::Sheet;
+use views::sheet::Sheet;
 
 const LARGEST_OUTPUT: u64 = 64 << 10;
 
@@ -34,7 +34,7 @@ enum Decision {
 
 /// In turn, until one decides. Whatever goes wrong, the proposal stays pending, and a person sees why.
 pub fn ask_each(office: &Office, proposal: &Proposal) {
-    let Ok(mut store) = office.ledger.open_proposals() else { return };
+    let Ok(mut store) = office.venue.open() else { return };
     let is_a_persons = |earlier: &Proposal| match earlier.state {
         ProposalState::Rejected => {
             earlier.rulings().any(|ruling| !ruling.approves && !matches!(ruling.proof, Proof::Automatic(_)))

@@ -4,9 +4,7 @@ mod automatic;
 pub mod office;
 pub mod origin;
 pub mod prompt;
-pub mod sheet;
 pub mod signature;
-mod text;
 
 use std::time::Duration;
 

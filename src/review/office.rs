@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use broker::{Hold, ReviewSettings, Terms};
-use ledger::{Facts, Ledger, Origin, Proposal};
+use broker::{Hold, ReviewSettings, Team, Terms, Venue};
+use ledger::{Facts, Origin, Proposal};
 use policy::Actor;
 use profiles::{Loaded, Review};
 use runtime::Asker;
@@ -21,7 +21,8 @@ use crate::keyring::host_command;
 use crate::plan::rules::SessionRules;
 
 pub struct Office {
-    pub ledger: Ledger,
+    pub venue: Venue,
+    team: Option<Arc<Team>>,
     pub review: Review,
     source: Source,
     /// The optional credentials that this session lacks.
@@ -36,18 +37,21 @@ impl Office {
         loaded: &Loaded,
         source: Source,
         absent: &[String],
+        team: Option<&Arc<Team>>,
         asker: Option<(Asker, Duration)>,
     ) -> ReviewSettings {
-        let (ledger, review, (asker, wait)) = (context.state.ledger(), loaded.profile.review.clone(), asker.unzip());
-        let prompter = asker.map(|asker| Prompter::new(asker, ledger.clone(), context.user.clone()));
+        let venue = team.cloned().map_or_else(|| Venue::Local(context.state.ledger()), Venue::Team);
+        let (review, (asker, wait)) = (loaded.profile.review.clone(), asker.unzip());
+        let prompter = asker.map(|asker| Prompter::new(asker, venue.clone(), context.user.clone()));
         let office = Arc::new(Self {
-            ledger: ledger.clone(),
+            venue: venue.clone(),
+            team: team.cloned(),
             review: review.clone(),
             source,
             absent: absent.to_vec(),
             prompter,
         });
-        ReviewSettings { ledger, review, scopes: scopes(loaded), wait: wait.unwrap_or_default(), office }
+        ReviewSettings { venue, review, scopes: scopes(loaded), wait: wait.unwrap_or_default(), office }
     }
 
     pub fn command(&self, words: &[String]) -> Result<Command> {
@@ -57,7 +61,10 @@ impl Office {
     fn terms(&self, facts: &Facts) -> Result<Terms> {
         let (context, loaded, _) = reload(&facts.origin)?;
         let actor = Actor { session: facts.session.clone(), user: facts.requester.clone(), ..context.actor(&loaded)? };
-        let (rules, scopes) = (SessionRules::read(&loaded, &actor)?.into_rules(&actor)?, scopes(&loaded));
+        let (rules, scopes) = (
+            crate::output::quietly(|| SessionRules::read(&loaded, &actor, self.team.as_ref()))?.into_rules()?,
+            scopes(&loaded),
+        );
         let (bounds, mut hosts) = (context.bounds(&loaded), loaded.profile.hosts);
         self.absent.iter().for_each(|credential| hosts.unbind(credential));
         Ok(Terms { hosts, rules, bounds, review: loaded.profile.review, scopes })

@@ -7,36 +7,36 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Instant;
 
 use anyhow::Result;
-use broker::Hold;
-use ledger::{Ledger, Proposal, ProposalState};
+use broker::{Hold, Venue};
+use ledger::{Proposal, ProposalState};
 use policy::Proof;
 use runtime::{Answer, Asker, Question};
 
-use super::sheet::Sheet;
 use crate::output::say;
+use views::sheet::Sheet;
 
 pub struct Prompter {
-    queue: Sender<(String, String, Hold)>,
+    queue: Sender<(Proposal, Hold)>,
     /// Its thread starts with the first question.
     idle: Mutex<Option<Worker>>,
 }
 
 struct Worker {
-    queue: Receiver<(String, String, Hold)>,
+    queue: Receiver<(Proposal, Hold)>,
     asker: Asker,
-    ledger: Ledger,
+    venue: Venue,
     user: String,
 }
 
 impl Prompter {
-    pub fn new(asker: Asker, ledger: Ledger, user: String) -> Self {
+    pub fn new(asker: Asker, venue: Venue, user: String) -> Self {
         let (sender, queue) = mpsc::channel();
-        Self { queue: sender, idle: Mutex::new(Some(Worker { queue, asker, ledger, user })) }
+        Self { queue: sender, idle: Mutex::new(Some(Worker { queue, asker, venue, user })) }
     }
 
     /// If this fails the call is still held, and `stockade review` still lists it.
     pub fn add(&self, proposal: &Proposal, hold: Hold) {
-        let _ = self.queue.send((proposal.id.clone(), proposal.title(), hold));
+        let _ = self.queue.send((proposal.clone(), hold));
         if let Some(worker) = self.idle.lock().ok().and_then(|mut idle| idle.take()) {
             let _ = std::thread::Builder::new().name("prompt".into()).spawn(|| worker.run());
         }
@@ -46,17 +46,21 @@ impl Prompter {
 impl Worker {
     fn run(mut self) {
         let mut settled = HashSet::new();
-        while let Ok((id, title, hold)) = self.queue.recv() {
+        while let Ok((proposal, hold)) = self.queue.recv() {
+            let (title, Proposal { id, team, .. }) = (proposal.title(), proposal);
             if !settled.contains(&id) && hold.lasts() {
                 match ask(
-                    &self.ledger,
+                    &self.venue,
                     &self.user,
                     &id,
                     || hold.lasts(),
                     |question, stands| self.asker.ask(question, stands),
                 ) {
                     Ok(Some(Answer::NotAsked)) => {
-                        say(&format!("{title} is held as {id}\nDecide it in another terminal, with `stockade review`."))
+                        let way = team.map_or("in another terminal, with `stockade review`.".into(), |team| {
+                            format!("at {}", team.link)
+                        });
+                        say(&format!("{title} is held as {id}\nDecide it {way}"))
                     }
                     Ok(_) => {}
                     Err(error) => say(&format!("{error:#}")),
@@ -70,31 +74,34 @@ impl Worker {
 
 /// `put` shows a question for as long as it stands, which is at most while this `lasts`.
 pub fn ask(
-    ledger: &Ledger,
+    venue: &Venue,
     user: &str,
     id: &str,
     lasts: impl Fn() -> bool,
     put: impl FnOnce(Question, &mut dyn FnMut() -> bool) -> Answer,
 ) -> Result<Option<Answer>> {
-    let mut store = ledger.open_proposals()?;
+    let mut store = venue.open()?;
     let (proposal, proof) = (store.get(id)?, Proof::User(user.to_owned()));
     if proposal.state != ProposalState::Pending {
         return Ok(None);
     }
     // The session cannot know it, so neither a look-alike prompt nor a key pressed in advance approves.
     let code = (10_000 + RandomState::new().hash_one(id) % 90_000).to_string();
-    let (prompt, choices) = match proposal.facts.authority.admit(&proof) {
-        Ok(_) => (
+    let may_decide =
+        proposal.team.as_ref().map_or_else(|| proposal.facts.authority.admit(&proof).is_ok(), |team| team.may_decide);
+    let (prompt, choices) = match may_decide {
+        true => (
             format!("Type {code} to approve or no, then Enter. Esc: later, with `stockade review`."),
             vec!["no".into(), code],
         ),
-        Err(_) => (
+        false => (
             "Another reviewer decides, with `stockade review`. Type no to reject. Esc: go on.".into(),
             vec!["no".into()],
         ),
     };
     let (lines, shown) = (Sheet::of(&mut store, proposal.clone(), false)?.lines(), Instant::now());
-    let mut stands = || lasts() && store.get(id).is_ok_and(|now| now.state == ProposalState::Pending);
+    let mut has_news = store.watch(&proposal);
+    let mut stands = || lasts() && (!has_news() || store.get(id).is_ok_and(|now| now.state == ProposalState::Pending));
     let answer = put(Question { lines, prompt, choices }, &mut stands);
     if let Answer::Chose(choice) = answer {
         store.rule(id, super::ruling(&proposal, choice == 1, proof, shown.elapsed()))?;

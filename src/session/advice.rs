@@ -72,7 +72,8 @@ pub fn tell_of_proposals(open: &[Proposal]) {
             ProposalState::Approved => format!("Carry it out with `stockade review execute {id}`."),
             _ => format!("It may have taken effect. Settle it with `stockade review resolve {id}`."),
         };
-        say(&format!("{id} is {state}: {}\n{next}", ledger::mask(&proposal.title())));
+        let page = proposal.team.as_ref().map(|team| format!("\n{}", team.link)).unwrap_or_default();
+        say(&format!("{id} is {state}: {}\n{next}{page}", ledger::mask(&proposal.title())));
     }
     if open.len() > MOST_NOTICES_SHOWN {
         say("there are more in `stockade review list`");
@@ -165,4 +166,14 @@ impl FileRefusal {
 
 fn is_socket(path: &Path) -> bool {
     path.metadata().is_ok_and(|status| status.file_type().is_socket())
+}
+
+/// Once the log has its end.
+pub fn finish_upload(upload: Option<broker::Upload>) {
+    if let Some(Err(failure)) = upload.map(broker::Upload::finish) {
+        let cause = crate::review::office::first_line(failure.into());
+        say(&format!(
+            "the team's server lacks part of this log: {cause}\nThe next session sends the rest, and so does `stockade upload`."
+        ));
+    }
 }

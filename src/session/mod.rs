@@ -111,16 +111,18 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     sandbox.build(&plan.walls, &plan.command)?;
 
     // While the walls go up.
-    let rules = SessionRules::read(&loaded, &actor)?;
+    let team = keyring.team.as_ref();
+    let rules = SessionRules::read(&loaded, &actor, team)?;
     concessions::refuse_command_rules(mode, &rules)?;
     let layers = layers(mode, &site, &plan, &context);
     let proxies = Proxies::for_profile(&loaded.profile)?;
     let published = published::listen(&loaded, mode)?;
-    let wait = loaded.profile.review.wait(std::io::stdin().is_terminal());
+    let wait = loaded.profile.review.wait(team.is_some() || std::io::stdin().is_terminal());
     let (asker, questions) = (!wait.is_zero()).then(runtime::questions).transpose()?.unzip();
-    let review = Office::open(&context, &loaded, source, &credentials.absent, asker.map(|asker| (asker, wait)));
+    let review = Office::open(&context, &loaded, source, &credentials.absent, team, asker.map(|asker| (asker, wait)));
+    let venue = review.venue.clone();
     let words = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let start = start_record(&actor, &loaded, layers.clone(), words, rules.digest, &proxies);
+    let start = start_record(&actor, &loaded, layers.clone(), words, rules.book.digest.clone(), &proxies);
     let ledger = context.state.ledger();
     context.state.create(&ledger.logs)?;
     let id = actor.session.clone();
@@ -128,7 +130,7 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     let settings = Settings {
         actor,
         hosts,
-        rules: rules.loaded,
+        rules: rules.book,
         trust,
         proxies,
         credentials,
@@ -145,10 +147,10 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
         proxy.map(|listener| broker.serve_as_proxy(listener)).transpose()?;
         ports.into_iter().try_for_each(|listener| broker.serve_port(listener))?;
         published.into_iter().try_for_each(|(listener, port)| ready.publish(listener, port))?;
-        Ok((broker, ready))
+        Ok((broker, ready, team.map(|team| team.upload(&id, &log)).transpose()?))
     });
     // Its first record would claim layers that never were in force.
-    let (broker, ready) = running.inspect_err(|_| log.discard())?;
+    let (broker, ready, upload) = running.inspect_err(|_| log.discard())?;
     let guard = Arc::new(Guard::new(broker.door(), Arc::clone(&ready.prober), journal, &plan, &context, &loaded));
     let witness = Witness::new(broker.door(), Arc::clone(&guard), &plan.walls, *learns, &context, &loaded);
     broker.door().lend(guard.pushers.clone());
@@ -159,7 +161,7 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     let ask = |id: &str| {
         let (since, Some(screen)) = (Instant::now(), &mut outcome.screen) else { return };
         let asked = prompt::ask(
-            &ledger,
+            &venue,
             &context.user,
             id,
             || since.elapsed() < wait,
@@ -176,7 +178,9 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     advice::tell_of_proposals(&open_proposals);
     ledger.tidy_proposals();
     let status = outcome.ending.as_ref().map_or(FAILED, |ending| epilogue::exit_status(*ending, &plan, &loaded));
-    log.end(status)?;
+    let ended = log.end(status);
+    advice::finish_upload(upload);
+    ended?;
     closed?;
     if matches!(outcome.ending?, Ending::NotStarted { .. }) {
         notices.retain(|notice| matches!(notice, Notice::Failed(_)));

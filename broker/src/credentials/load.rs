@@ -31,6 +31,7 @@ pub(super) struct Entry {
 pub struct Keyring {
     pub issuer: PathBuf,
     pub launcher: Launcher,
+    pub team: Option<std::sync::Arc<crate::Team>>,
 }
 
 impl Credentials {
@@ -73,7 +74,7 @@ impl Credentials {
         let mut users =
             loaded.profile.credentials.iter().filter(|(_, kind)| kind.identity_audience().is_some()).peekable();
         let Some((first, _)) = users.peek() else { return Ok(None) };
-        let identity = Identity::choose(loaded, &keyring.issuer).map_err(blame(loaded, first))?;
+        let identity = Identity::choose(loaded, keyring).map_err(blame(loaded, first))?;
         match users.find(|(_, kind)| kind.adds_claims() && !identity.is_local()) {
             Some((name, _)) => Err(blame(loaded, name)(Credential::NEEDS_LOCAL_IDENTITY.into())),
             None => Ok(Some(identity)),

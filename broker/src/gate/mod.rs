@@ -39,7 +39,7 @@ pub use self::key_store::java_key_store;
 use self::memory::Memory;
 use self::names::Names;
 pub use self::push::{RunGit, SessionGit};
-pub use self::review::{Claim, Desk, Hold, Inquiry, Office, ReviewSettings, Terms, check_destination, execute};
+pub use self::review::{Claim, Desk, Hold, Inquiry, Office, ReviewSettings, Terms, Venue, check_destination, execute};
 use crate::credentials::{Slot, Wallet};
 use crate::lock;
 use crate::permit::Judge;

@@ -3,22 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use jsonwebtoken::jwk::{Jwk, JwkSet, PublicKeyUse, ThumbprintHash};
-use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use jsonwebtoken::EncodingKey;
+use jsonwebtoken::jwk::{Jwk, JwkSet};
+use ledger::TokenKey;
 use policy::Actor;
 use profiles::ServiceUrl;
-use rcgen::{KeyPair, PKCS_RSA_SHA256, RsaKeySize};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::claims;
 use crate::BoxError;
 
 const VERSION: u32 = 1;
-
-/// The one algorithm that AWS, Google and Azure all accept.
-const ALGORITHM: Algorithm = Algorithm::RS256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum IssuerError {
@@ -46,12 +43,8 @@ struct Stored {
 }
 
 impl Issuer {
-    /// Where the key set is published, beneath the issuer's URL.
-    pub const KEY_SET: &str = ".well-known/jwks.json";
-    pub const DISCOVERY: &str = ".well-known/openid-configuration";
-
     pub fn create(path: &Path, url: &ServiceUrl) -> Result<Self, IssuerError> {
-        let signing_key = new_key().map_err(unusable(path))?;
+        let signing_key = TokenKey::generate().map_err(unusable(path))?;
         let stored = Stored { version: VERSION, issuer: url.as_str().to_owned(), signing_key, previous_key: None };
         match ledger::create_private(path, &serde_json::to_vec(&stored).map_err(unusable(path))?) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(IssuerError::Exists(path.to_owned())),
@@ -76,8 +69,8 @@ impl Issuer {
 
     /// The old key signs no more, but stays published until the next rotation.
     pub fn rotate(&mut self) -> Result<(), IssuerError> {
-        self.stored.previous_key = Some(self.keys()?.1);
-        self.stored.signing_key = new_key().map_err(unusable(&self.path))?;
+        self.stored.previous_key = Some(self.key()?.public);
+        self.stored.signing_key = TokenKey::generate().map_err(unusable(&self.path))?;
         let bytes = serde_json::to_vec(&self.stored).map_err(unusable(&self.path))?;
         ledger::replace_private(&self.path, &bytes).map_err(unusable(&self.path))
     }
@@ -87,18 +80,11 @@ impl Issuer {
     }
 
     pub fn discovery(&self) -> Value {
-        json!({
-            "issuer": self.url(),
-            "jwks_uri": format!("{}/{}", self.url(), Self::KEY_SET),
-            "response_types_supported": ["id_token"],
-            "subject_types_supported": ["public"],
-            "id_token_signing_alg_values_supported": [ALGORITHM],
-            "claims_supported": claims::NAMES,
-        })
+        TokenKey::discovery(self.url(), &claims::NAMES)
     }
 
     pub fn key_set(&self) -> Result<Value, IssuerError> {
-        let keys = [self.keys()?.1].into_iter().chain(self.stored.previous_key.clone()).collect();
+        let keys = [self.key()?.public].into_iter().chain(self.stored.previous_key.clone()).collect();
         serde_json::to_value(JwkSet { keys }).map_err(unusable(&self.path))
     }
 
@@ -108,27 +94,14 @@ impl Issuer {
         audience: &str,
         mut claims: Map<String, Value>,
     ) -> Result<SecretString, IssuerError> {
-        let (private, public) = self.keys()?;
-        let header = Header { kid: public.common.key_id, ..Header::new(ALGORITHM) };
         let usual = claims::claims(self.url(), audience, actor).map_err(unusable(&self.path))?;
         claims.extend(usual.as_object().cloned().unwrap_or_default());
-        jsonwebtoken::encode(&header, &claims, &private).map(Into::into).map_err(unusable(&self.path))
+        self.key()?.sign(&claims).map(Into::into).map_err(unusable(&self.path))
     }
 
-    fn keys(&self) -> Result<(EncodingKey, Jwk), IssuerError> {
-        let read = || -> jsonwebtoken::errors::Result<_> {
-            let private = EncodingKey::from_rsa_pem(self.stored.signing_key.as_bytes())?;
-            let mut public = Jwk::from_encoding_key(&private, ALGORITHM)?;
-            public.common.key_id = Some(public.thumbprint(ThumbprintHash::SHA256)?);
-            public.common.public_key_use = Some(PublicKeyUse::Signature);
-            Ok((private, public))
-        };
-        read().map_err(unusable(&self.path))
+    fn key(&self) -> Result<TokenKey, IssuerError> {
+        TokenKey::from_pem(&self.stored.signing_key).map_err(unusable(&self.path))
     }
-}
-
-fn new_key() -> Result<String, rcgen::Error> {
-    Ok(KeyPair::generate_rsa_for(&PKCS_RSA_SHA256, RsaKeySize::_2048)?.serialize_pem())
 }
 
 fn unusable<E: Into<BoxError>>(path: &Path) -> impl FnOnce(E) -> IssuerError {

@@ -1,6 +1,7 @@
 //! Chooses where this session's identity tokens come from, and fetches them.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use policy::{Actor, word};
@@ -10,8 +11,8 @@ use serde_json::{Map, Value};
 
 use super::actions::{self, Runner};
 use super::{IdentityToken, Issuer, IssuerError};
-use crate::stored_key;
 use crate::upstream::Client;
+use crate::{Keyring, Team, stored_key};
 
 pub struct Identity(Source);
 
@@ -21,6 +22,7 @@ enum Source {
     GithubActions(Runner),
     /// Made by someone else, each for its own audience.
     Given(Vec<SecretSource>),
+    Server(Arc<Team>),
 }
 
 impl Identity {
@@ -28,10 +30,27 @@ impl Identity {
     pub const RUNNER_VARIABLES: [&str; 2] = actions::VARIABLES;
 
     /// The first source that is present. A later failure never moves on to another.
-    pub fn choose(loaded: &Loaded, issuer: &Path) -> Result<Self, String> {
+    pub fn choose(loaded: &Loaded, keyring: &Keyring) -> Result<Self, String> {
+        Self::first_of(loaded.profile.identity.sources(), loaded, Some(keyring))
+    }
+
+    /// What a job or a workspace is given by its platform, with which it proves itself to a team's server.
+    pub(crate) fn of_platform(loaded: &Loaded) -> Result<Self, String> {
         let settings = &loaded.profile.identity;
+        let named = [(IdentitySource::Env, settings.env.len()), (IdentitySource::File, settings.file.len())];
+        let named: Vec<_> = named.into_iter().filter(|(_, places)| *places > 0).map(|(source, _)| source).collect();
+        match Runner::of_this_job() {
+            _ if !named.is_empty() => Self::first_of(&named, loaded, None),
+            Some(runner) => Ok(Self(Source::GithubActions(runner))),
+            None => Err("give `env` or `file` under [identity], or on GitHub `permissions: id-token: write`.".into()),
+        }
+    }
+
+    fn first_of(sources: &[IdentitySource], loaded: &Loaded, keyring: Option<&Keyring>) -> Result<Self, String> {
+        let (settings, issuer) =
+            (&loaded.profile.identity, &keyring.map(|keyring| keyring.issuer.clone()).unwrap_or_default());
         let mut reasons = Vec::new();
-        for source in settings.sources() {
+        for source in sources {
             let found = match source {
                 IdentitySource::Local => match Issuer::open(issuer) {
                     Err(error @ IssuerError::Missing) => Err(error.to_string()),
@@ -44,10 +63,14 @@ impl Identity {
                 }),
                 IdentitySource::Env => given(settings.env.iter().cloned().map(SecretSource::Env))?,
                 IdentitySource::File => given(settings.file.iter().cloned().map(SecretSource::File))?,
+                IdentitySource::Server => {
+                    let team = keyring.and_then(|keyring| keyring.team.clone());
+                    team.map(Source::Server).ok_or_else(|| "the profile has no [server]".into())
+                }
             };
             match found {
                 Ok(source) => return Ok(Self(source)),
-                Err(reason) if settings.sources().len() == 1 => return Err(reason),
+                Err(reason) if sources.len() == 1 => return Err(reason),
                 Err(reason) => reasons.push(format!("{}: {}", word(source), reason.replace('\n', ". "))),
             }
         }
@@ -76,8 +99,16 @@ impl Identity {
                 let token = Issuer::open(path).and_then(|issuer| issuer.token(actor, audience, more_claims));
                 IdentityToken::parse(token.map_err(|error| error.to_string())?.expose_secret(), "the issuer's token")
             }
+            Source::Server(team) => team.identity_token(audience).await,
+            Source::GithubActions(_) | Source::Given(_) => self.platform_token(audience, client).await,
+        }
+    }
+
+    pub(crate) async fn platform_token(&self, audience: &str, client: &Client) -> Result<IdentityToken, String> {
+        match &self.0 {
             Source::GithubActions(runner) => runner.token(audience, client).await,
             Source::Given(places) => for_audience(places, audience),
+            Source::Local(_) | Source::Server(_) => Err("this identity is no platform's".into()),
         }
     }
 }

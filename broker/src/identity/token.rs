@@ -14,7 +14,7 @@ pub struct IdentityToken {
 
 impl IdentityToken {
     /// `origin` names where the text came from.
-    pub(super) fn parse(text: &str, origin: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str, origin: &str) -> Result<Self, String> {
         let text = text.trim();
         let claims = match text.split('.').collect::<Vec<_>>()[..] {
             [_, claims, _] if text.bytes().all(|byte| byte.is_ascii_graphic()) => {

@@ -24,7 +24,15 @@ impl Proxies {
 
     /// A session with no hosts has no use for them, and is not stopped by one that is wrong.
     pub fn for_profile(profile: &Profile) -> Result<Self, profiles::Error> {
-        let [https, http, all] = Self::VARIABLES.map(|name| variable(name).filter(|_| profile.has_network()));
+        Self::read(profile.has_network())
+    }
+
+    pub(crate) fn of_this_machine() -> Result<Self, profiles::Error> {
+        Self::read(true)
+    }
+
+    fn read(is_needed: bool) -> Result<Self, profiles::Error> {
+        let [https, http, all] = Self::VARIABLES.map(|name| variable(name).filter(|_| is_needed));
         let (https, http) = (https.or(all.clone()), http.or(all));
         // The library would take a value that it cannot use for no proxy at all.
         let mut urls = https.iter().chain(&http).map(url_of).collect::<Result<Vec<_>, _>>()?;

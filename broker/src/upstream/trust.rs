@@ -10,6 +10,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
+#[derive(Default)]
 pub struct Trust {
     /// Each `ca` of the profile, read at the start.
     files: HashMap<PathBuf, (Vec<CertificateDer<'static>>, Configs)>,
@@ -37,9 +38,7 @@ impl Trust {
             of_hosts.chain(of_credentials).chain(of_point).chain([(keys(&["network"]), profile.network.ca.as_ref())])
         {
             let Some(path) = path.filter(|path| !files.contains_key(*path)) else { continue };
-            let read = read_authorities(path).map_err(|cause| {
-                let problem =
-                    format!("cannot use {}: {cause}\nName a file of certificates in PEM form.", path.display());
+            let read = read_authorities(path).map_err(|problem| {
                 let keys: Vec<_> = table.iter().map(String::as_str).chain(["ca"]).collect();
                 profiles::Error::new(loaded.place(&keys), problem)
             })?;
@@ -47,6 +46,12 @@ impl Trust {
         }
         let company = profile.network.ca.as_ref().and_then(|path| files.get(path)).map(|(found, _)| found.clone());
         Ok(Self { files, company: company.unwrap_or_default(), system: OnceLock::new() })
+    }
+
+    /// For a `ca` that is not the profile's.
+    pub(crate) fn with(mut self, ca: Option<&Path>) -> Result<Self, String> {
+        self.files.extend(ca.map(|path| read_authorities(path).map(|read| (path.to_owned(), read))).transpose()?);
+        Ok(self)
     }
 
     fn usual_authorities(&self) -> Vec<CertificateDer<'static>> {
@@ -84,7 +89,12 @@ impl Trust {
     }
 }
 
-fn read_authorities(path: &Path) -> Result<(Vec<CertificateDer<'static>>, Configs), crate::BoxError> {
+fn read_authorities(path: &Path) -> Result<(Vec<CertificateDer<'static>>, Configs), String> {
+    parse_authorities(path)
+        .map_err(|cause| format!("cannot use {}: {cause}\nName a file of certificates in PEM form.", path.display()))
+}
+
+fn parse_authorities(path: &Path) -> Result<(Vec<CertificateDer<'static>>, Configs), crate::BoxError> {
     let certificates = CertificateDer::pem_slice_iter(read_text(path)?.as_bytes()).collect::<Result<Vec<_>, _>>()?;
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates.clone());

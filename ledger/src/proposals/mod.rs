@@ -1,7 +1,9 @@
 //! Proposals: calls that wait for a decision, and all that then happens to them.
 
 mod parcel;
+mod shelf;
 mod state;
+mod steps;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -15,11 +17,12 @@ use policy::{Action, Authority, Deed, Local, Proof};
 use serde::{Deserialize, Serialize};
 
 pub use self::parcel::Parcel;
+pub use self::shelf::{Filter, Proposals, Proposed, Shelf, Store, StoreError, Watch};
 pub use self::state::ProposalState;
-pub use self::store::{Filter, Proposals, StoreError};
-pub use self::transitions::Proposed;
+pub use self::steps::{after, idempotency_key};
+pub use self::store::LocalStore;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Proposal {
     pub id: String,
     pub state: ProposalState,
@@ -31,9 +34,24 @@ pub struct Proposal {
     /// How often the call was made.
     pub attempts: u64,
     /// When it expires, or when its payload is deleted.
+    #[serde(with = "crate::wire::optional_time")]
     pub deadline: Option<SystemTime>,
     /// Oldest first.
     pub steps: Vec<Step>,
+    /// With none, it is this machine's own.
+    pub team: Option<Placement>,
+}
+
+/// What a team's server knows of a proposal beside its facts.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Placement {
+    pub project: String,
+    /// Who sent it, as the server has verified.
+    pub sender: String,
+    /// Its page.
+    pub link: String,
+    /// Whether whoever asked for it has authority over it.
+    pub may_decide: bool,
 }
 
 /// What Stockade itself knows of a call. It never changes, and holds none of the call's content.
@@ -48,6 +66,9 @@ pub struct Facts {
     /// A network call with none is a connection that the gate does not read.
     pub method: Option<String>,
     pub action: Action,
+    /// One more of each further class of action that a rule asks about in the same call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<Action>,
     /// Each rule that asked.
     pub rules: Vec<String>,
     pub why: String,
@@ -115,6 +136,21 @@ pub struct Observed {
 }
 
 impl Facts {
+    /// Whether it can be carried out from its payload alone, and so on another machine.
+    pub fn can_be_replayed(&self, payload: &Payload) -> bool {
+        let upgrades = payload.headers.iter().any(|(name, _)| name == "upgrade");
+        [Form::Network, Form::Push].contains(&self.form) && !payload.needs_client && !upgrades
+    }
+
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        [&self.action].into_iter().chain(&self.others)
+    }
+
+    /// The same for two calls that differ only in their headers.
+    pub fn bare_call(&self) -> &str {
+        self.call.get(..64).unwrap_or(&self.call)
+    }
+
     /// The header, and its value, with which the server refuses the call if its target has changed since it was read.
     pub fn precondition(&self, payload: &Payload) -> Option<(&'static str, &str)> {
         let target = payload.url.split('?').next();
@@ -162,6 +198,9 @@ pub struct Step {
     pub ruling: Option<Ruling>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unverified: Option<Statement>,
+    /// Who told a team's server of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 /// One reviewer's decision.
@@ -201,11 +240,16 @@ impl Observed {
 impl Step {
     pub fn to(state: ProposalState) -> Self {
         let at = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        Self { at, state, note: None, executor: None, ruling: None, unverified: None }
+        Self { at, state, note: None, executor: None, ruling: None, unverified: None, by: None }
     }
 
     pub fn noting(state: ProposalState, note: impl Into<String>) -> Self {
         Self { note: Some(note.into()), ..Self::to(state) }
+    }
+
+    /// The note for an unknown outcome that a person settles at a team's server, which adds who.
+    pub fn resolution(comment: Option<String>) -> String {
+        format!("resolved by hand{}", comment.map(|text| format!(": {text}")).unwrap_or_default())
     }
 
     /// Fit to be shown or logged.
@@ -240,6 +284,13 @@ impl Proposal {
     /// What a reviewer's key signs.
     pub fn signed_text(&self, approves: bool) -> String {
         format!("{} {} {}\n", if approves { "approve" } else { "reject" }, self.id, self.digest)
+    }
+
+    /// What a team's server signs for a step that has a ruling.
+    pub fn decided_text(&self, project: &str, step: &Step) -> String {
+        let reviewer = step.ruling.as_ref().map(|ruling| (&ruling.reviewer, ruling.approves));
+        serde_json::json!(["stockade decision", 1, project, self.id, self.digest, step.state, step.at, reviewer])
+            .to_string()
     }
 
     /// Such as `POST https://api.example.com/releases`.

@@ -1,12 +1,13 @@
-//! A pending proposal as one file, for a job on another machine to carry out.
+//! All that a proposal's digest covers, as one document: for a job on another machine, or from a team's server.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::store::{Fault, content, digest_of, ids};
+use super::store::{Fault, ids, parcel};
 use super::transitions::insert;
-use super::{Facts, Payload, Proposal, ProposalState, Proposals, Step, StoreError};
+use super::{Facts, LocalStore, Payload, Proposal, ProposalState, Step, StoreError};
 
 const VERSION: u32 = 1;
 
@@ -22,7 +23,30 @@ pub struct Parcel {
     body: String,
 }
 
+/// JSON holds no NUL, so no part can pass for a piece of the next.
+pub(super) fn digest_of(id: &str, facts: &str, head: &str, body: &[u8]) -> String {
+    crate::digest(&[id.as_bytes(), facts.as_bytes(), head.as_bytes(), body].join(&0))
+}
+
 impl Parcel {
+    /// `body` is in hex.
+    pub fn new(proposal: &Proposal, facts: String, head: String, body: String) -> Self {
+        let proposed = proposal.steps.first().map(|step| step.at.clone()).unwrap_or_default();
+        Self { version: VERSION, id: proposal.id.clone(), proposed, facts, head, body }
+    }
+
+    pub fn digest(&self) -> Result<String, String> {
+        Ok(digest_of(&self.id, &self.facts, &self.head, &hex::decode(&self.body).map_err(|cause| cause.to_string())?))
+    }
+
+    /// It is refused unless the digest covers both it and the proposal's facts.
+    pub fn payload_of(&self, proposal: &Proposal) -> Result<Payload, StoreError> {
+        match self.open(&proposal.digest) {
+            Ok((facts, payload, _)) if self.id == proposal.id && json!(facts) == json!(proposal.facts) => Ok(payload),
+            _ => Err(StoreError::Refused("its stored content was altered after it was proposed".into())),
+        }
+    }
+
     /// With its age, if it is the one that has this digest.
     pub fn open(&self, digest: &str) -> Result<(Facts, Payload, Duration), String> {
         if self.version != VERSION {
@@ -42,16 +66,14 @@ impl Parcel {
     }
 }
 
-impl Proposals {
+impl LocalStore {
     pub fn export(&mut self, proposal: &Proposal) -> Result<Parcel, StoreError> {
-        let Proposal { id, state, steps, .. } = proposal;
+        let Proposal { id, state, .. } = proposal;
         self.transact(|db| {
             if *state != ProposalState::Pending {
                 return Err(Fault::Refused(format!("{id} is {state}, and only a pending proposal can be handed on")));
             }
-            let (facts, head, body) = content(db, id)?;
-            let proposed = steps.first().map(|step| step.at.clone()).unwrap_or_default();
-            Ok(Parcel { version: VERSION, id: id.clone(), proposed, facts, head, body: hex::encode(body) })
+            Ok(parcel(db, proposal)?)
         })
     }
 

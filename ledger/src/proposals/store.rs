@@ -7,26 +7,13 @@ use std::time::{Duration, SystemTime};
 
 use rusqlite::{Connection, OptionalExtension, Params, TransactionBehavior};
 
-use super::transitions::after;
-use super::{Payload, Proposal};
-use crate::{Ledger, digest};
+use super::{Filter, Parcel, Payload, Proposal, Shelf, StoreError, Watch, after};
+use crate::Ledger;
 
 const VERSION: u32 = 1;
 
 /// How long another process may hold the lock.
 const PATIENCE: Duration = Duration::from_secs(3);
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error(
-        "cannot use the proposals in {}: {cause}\nIf another program has that file locked, end it. If it is damaged, \
-         restore it or move it aside: the logs are not in it.", path.display()
-    )]
-    Unusable { path: PathBuf, cause: String },
-    /// The store is well, and what was asked of it cannot be done.
-    #[error("{0}")]
-    Refused(String),
-}
 
 pub(super) enum Fault {
     Unusable(String),
@@ -39,21 +26,14 @@ impl<E: std::error::Error> From<E> for Fault {
     }
 }
 
-pub struct Proposals {
+pub struct LocalStore {
     connection: Connection,
     ledger: Ledger,
 }
 
-#[derive(Default)]
-pub struct Filter<'a> {
-    pub workspace: Option<&'a str>,
-    /// Leave out those that have ended.
-    pub only_open: bool,
-}
-
 impl Ledger {
     /// `None` if there has never been a proposal.
-    pub fn existing_proposals(&self) -> Result<Option<Proposals>, StoreError> {
+    pub fn existing_proposals(&self) -> Result<Option<LocalStore>, StoreError> {
         self.proposals.symlink_metadata().is_ok().then(|| self.open_proposals()).transpose()
     }
 
@@ -75,7 +55,7 @@ impl Ledger {
         }
     }
 
-    pub fn open_proposals(&self) -> Result<Proposals, StoreError> {
+    pub fn open_proposals(&self) -> Result<LocalStore, StoreError> {
         let open = || {
             // Closing any descriptor of the file would drop this process's locks on it.
             if !self.proposals.exists() {
@@ -85,7 +65,7 @@ impl Ledger {
             connection.busy_timeout(PATIENCE)?;
             connection.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON")?;
             migrate(&mut connection)?;
-            Ok(Proposals { connection, ledger: self.clone() })
+            Ok(LocalStore { connection, ledger: self.clone() })
         };
         open().map_err(|fault| self.explain(fault))
     }
@@ -113,7 +93,7 @@ fn migrate(connection: &mut Connection) -> Result<(), Fault> {
     Ok(())
 }
 
-impl Proposals {
+impl LocalStore {
     /// All or nothing, with no other writer, and on what is true now.
     pub(super) fn transact<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T, StoreError> {
         let Self { connection, ledger } = self;
@@ -128,27 +108,20 @@ impl Proposals {
         };
         run().map_err(|fault| ledger.explain(fault))
     }
+}
 
-    /// By its id, or the start of it.
-    pub fn find(&mut self, id: &str) -> Result<Proposal, StoreError> {
+impl Shelf for LocalStore {
+    fn matching(&mut self, start: &str) -> Result<Vec<Proposal>, StoreError> {
         self.transact(|db| {
-            let start = format!("p-{}", id.trim().to_lowercase().trim_start_matches("p-"));
-            match &ids(db, "substr(id, 1, length(?1)) = ?1 AND length(?1) > 2 LIMIT 2", [&start])?[..] {
-                [only] => load(db, only),
-                [] => Err(Fault::Refused(format!(
-                    "there is no proposal {id:?}\n`stockade review list --all` lists them."
-                ))),
-                _ => Err(Fault::Refused(format!("several proposals match {id:?}\nGive more of the id."))),
-            }
+            ids(db, "substr(id, 1, length(?1)) = ?1 LIMIT 2", [start])?.iter().map(|id| load(db, id)).collect()
         })
     }
 
-    pub fn get(&mut self, id: &str) -> Result<Proposal, StoreError> {
+    fn get(&mut self, id: &str) -> Result<Proposal, StoreError> {
         self.transact(|db| load(db, id))
     }
 
-    /// Of the earlier ones for its target: the latest, and the latest few that were rejected or may have run.
-    pub fn precedents(&mut self, proposal: &Proposal) -> Result<Vec<Proposal>, StoreError> {
+    fn precedents(&mut self, proposal: &Proposal) -> Result<Vec<Proposal>, StoreError> {
         self.transact(|db| {
             let mut found = Vec::new();
             for (condition, most) in [("state = 'unknown'", 3), ("state = 'rejected'", 3), ("1", 1)] {
@@ -166,45 +139,34 @@ impl Proposals {
         })
     }
 
-    /// Those whose agent says that they correct it.
-    pub fn corrections(&mut self, proposal: &Proposal) -> Result<Vec<Proposal>, StoreError> {
+    fn corrections(&mut self, proposal: &Proposal) -> Result<Vec<Proposal>, StoreError> {
         let query = "workspace = ?1 AND id IN (SELECT proposal FROM steps WHERE step ->> '$.unverified.corrects' = ?2)";
         self.transact(|db| {
             ids(db, query, [&proposal.facts.workspace, &proposal.id])?.iter().map(|id| load(db, id)).collect()
         })
     }
 
-    /// Oldest first, one at a time.
-    pub fn each(&mut self, filter: &Filter<'_>, mut visit: impl FnMut(Proposal)) -> Result<(), StoreError> {
+    fn each(&mut self, filter: &Filter, visit: &mut dyn FnMut(Proposal)) -> Result<(), StoreError> {
         self.transact(|db| {
             let open = if filter.only_open { "state IN ('pending', 'approved', 'executing', 'unknown')" } else { "1" };
-            let ids =
-                ids(db, &format!("{open} AND (?1 IS NULL OR workspace = ?1) ORDER BY rowid"), [filter.workspace])?;
-            ids.iter().try_for_each(|id| load(db, id).map(&mut visit))
+            ids(db, &format!("{open} ORDER BY rowid"), [])?.iter().try_for_each(|id| load(db, id).map(&mut *visit))
         })
     }
 
-    /// `None` once it has been deleted. It is refused if it, or the facts, are not what the digest covers.
-    pub fn payload(&mut self, proposal: &Proposal) -> Result<Option<Payload>, StoreError> {
-        self.transact(|db| {
-            let Some((facts, head, body)) = content(db, &proposal.id).optional()? else { return Ok(None) };
-            if digest_of(&proposal.id, &facts, &head, &body) != proposal.digest {
-                return Err(Fault::Refused("its stored content was altered after it was proposed".into()));
-            }
-            Ok(Some(Payload { body, ..serde_json::from_str(&head)? }))
-        })
+    fn payload(&mut self, proposal: &Proposal) -> Result<Option<Payload>, StoreError> {
+        self.transact(|db| Ok(parcel(db, proposal).optional()?))?.map(|parcel| parcel.payload_of(proposal)).transpose()
+    }
+
+    /// To look costs little, and decisions come from other processes, which share nothing else.
+    fn watch(&self, _: &Proposal) -> Watch {
+        Box::new(|| true)
     }
 }
 
-/// Its facts, and its payload's head and body, as they are stored.
-pub(super) fn content(db: &Connection, id: &str) -> rusqlite::Result<(String, String, Vec<u8>)> {
+pub(super) fn parcel(db: &Connection, proposal: &Proposal) -> rusqlite::Result<Parcel> {
     let query = "SELECT facts, head, body FROM proposals JOIN payloads ON proposal = id WHERE id = ?1";
-    db.query_row(query, [id], |row| row.try_into())
-}
-
-/// JSON holds no NUL, so no part can pass for a piece of the next.
-pub(super) fn digest_of(id: &str, facts: &str, head: &str, body: &[u8]) -> String {
-    digest(&[id.as_bytes(), facts.as_bytes(), head.as_bytes(), body].join(&0))
+    let (facts, head, body): (_, _, Vec<u8>) = db.query_row(query, [&proposal.id], |row| row.try_into())?;
+    Ok(Parcel::new(proposal, facts, head, hex::encode(body)))
 }
 
 pub(super) fn ids(db: &Connection, condition: &str, parameters: impl Params) -> Result<Vec<String>, Fault> {
@@ -229,11 +191,12 @@ pub(super) fn load(db: &Connection, id: &str) -> Result<Proposal, Fault> {
         attempts: attempts.unsigned_abs(),
         deadline: deadline.map(|millis| SystemTime::UNIX_EPOCH + Duration::from_millis(millis.unsigned_abs())),
         steps: steps.collect::<Result<_, Fault>>()?,
+        team: None,
     })
 }
 
 #[cfg(test)]
-impl Proposals {
+impl LocalStore {
     pub(super) fn skip_syncs(&mut self) {
         self.connection.execute_batch("PRAGMA synchronous = OFF").unwrap();
     }

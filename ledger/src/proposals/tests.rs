@@ -52,7 +52,7 @@ fn nothing_runs_twice_or_without_its_approvals() {
     let running = std::fs::File::create(ledger.logs.join("running.jsonl")).unwrap();
     running.lock().unwrap();
     let mut stores = [ledger.open_proposals().unwrap(), ledger.open_proposals().unwrap()];
-    stores.iter_mut().for_each(Proposals::skip_syncs);
+    stores.iter_mut().for_each(LocalStore::skip_syncs);
 
     for round in 0..1500 {
         let (store, life) = (&mut stores[random.usize(..2)], Duration::from_secs(random.u64(..5) * 100));
@@ -82,10 +82,10 @@ fn nothing_runs_twice_or_without_its_approvals() {
         assert!(!matches!(result, Err(StoreError::Unusable { .. })), "{result:?}");
     }
     let mut reached = std::collections::BTreeSet::new();
-    let check = |proposal: Proposal| {
+    let mut check = |proposal: Proposal| {
         assert_promises(&proposal);
         reached.extend(proposal.steps.iter().map(|step| step.state));
     };
-    stores[0].each(&Filter::default(), check).unwrap();
+    stores[0].each(&Filter::default(), &mut check).unwrap();
     assert_eq!(reached, STATES.into());
 }

@@ -1,89 +1,57 @@
 //! Every change to a proposal. Each is one transaction, so of two that race only one happens.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use policy::Proof;
 use rusqlite::{Connection, params};
 
 use super::ProposalState::{self, *};
-use super::store::{Fault, digest_of, ids, load};
-use super::{Facts, Payload, Proposal, Proposals, Ruling, Statement, Step, StoreError};
+use super::parcel::digest_of;
+use super::store::{Fault, ids, load};
+use super::{Facts, LocalStore, Payload, Proposal, Proposed, Ruling, Statement, Step, Store, StoreError};
+use super::{after, idempotency_key};
 use crate::Ledger;
-
-/// In one workspace.
-const MOST_PENDING: usize = 20;
-const MOST_STATEMENTS: usize = 8;
-
-/// A client's own retries should not ask again at once.
-const REJECTION_STANDS_FOR: Duration = Duration::from_mins(1);
 
 /// The same call, whatever its headers, may be under way or may have run.
 const IN_DOUBT: &str = "state IN ('executing', 'unknown') AND substr(call, 1, 64) = substr(?1, 1, 64)";
 
-pub enum Proposed {
-    New(Proposal),
-    /// The same call has one already, which answers for this one too.
-    Known(Proposal),
-}
-
-impl Proposals {
-    /// The proposal that answers for a call, if there is one. The call counts as another attempt of it.
-    pub fn repeat(&mut self, call: &str, workspace: &str, session: &str) -> Result<Option<Proposal>, StoreError> {
+impl Store for LocalStore {
+    fn repeat(&mut self, call: &str, workspace: &str, session: &str) -> Result<Option<Proposal>, StoreError> {
         self.transact(|db| repeat(db, call, workspace, session))
     }
 
-    pub fn propose(
-        &mut self,
-        mut facts: Facts,
-        payload: &Payload,
-        pending_for: Duration,
-    ) -> Result<Proposed, StoreError> {
+    fn propose(&mut self, mut facts: Facts, payload: &Payload, pending_for: Duration) -> Result<Proposed, StoreError> {
         self.transact(|db| {
             if let Some(known) = repeat(db, &facts.call, &facts.workspace, &facts.session)? {
                 return Ok(Proposed::Known(known));
             }
-            if ids(db, "state = 'pending' AND workspace = ?1", [&facts.workspace])?.len() >= MOST_PENDING {
-                return Err(Fault::Refused(format!("{MOST_PENDING} proposals of this workspace are waiting already\nAsk the user to decide those, with `stockade review`.")));
+            if ids(db, "state = 'pending' AND workspace = ?1", [&facts.workspace])?.len() >= Proposal::MOST_PENDING {
+                return Err(Fault::Refused(Proposal::too_many_pending()));
             }
-            let mut random = [0; 5];
-            aws_lc_rs::rand::fill(&mut random)?;
-            let id = format!("p-{}", hex::encode(random));
-
-            // If a call that was taken not to have run did run after all, its key stops the repeat.
-            let same = latest(db, "substr(call, 1, 64)", facts.call.get(..64).unwrap_or(&facts.call))?;
-            let doubted = same.map(|same| load(db, &same)).transpose()?.filter(|same| same.state == Failed);
+            let id = format!("p-{}", crate::random_hex(5)?);
+            let same = latest(db, "substr(call, 1, 64)", facts.bare_call())?.map(|same| load(db, &same)).transpose()?;
             if let Some((_, key)) = &mut facts.idempotency {
-                *key = doubted.and_then(|same| same.facts.idempotency).map_or(format!("stockade-{id}"), |(_, key)| key);
+                *key = idempotency_key(&id, same);
             }
-
             insert(db, &id, &facts, payload, pending_for, &Step::to(Pending)).map(Proposed::New)
         })
     }
 
-    pub fn add_statement(&mut self, id: &str, statement: Statement) -> Result<(), StoreError> {
+    fn add_statement(&mut self, id: &str, statement: Statement) -> Result<(), StoreError> {
         self.transact(|db| {
             let proposal = load(db, id)?;
-            let said: Vec<_> = proposal.steps.iter().filter_map(|step| step.unverified.as_ref()).collect();
-            if said.contains(&&statement) {
+            if !proposal.takes(&statement).map_err(Fault::Refused)? {
                 return Ok(());
-            }
-            if said.len() >= MOST_STATEMENTS {
-                return Err(Fault::Refused(format!("a proposal takes {MOST_STATEMENTS} statements")));
             }
             advance(db, &proposal, &Step { unverified: Some(statement), ..Step::to(Pending) })
         })
     }
 
-    /// The ruling's `reviewer` and `authority` are filled in here. Its signature must have been verified.
-    pub fn rule(&mut self, id: &str, mut ruling: Ruling) -> Result<Proposal, StoreError> {
+    fn rule(&mut self, id: &str, mut ruling: Ruling) -> Result<Proposal, StoreError> {
         self.transact(|db| {
             let proposal = load(db, id)?;
             let Facts { authority, requester, .. } = &proposal.facts;
-            if ruling.digest != proposal.digest {
-                return Err(Fault::Refused(format!(
-                    "that is not the digest of {id}\nRead it with `stockade review show {id}`."
-                )));
-            }
+            proposal.check_digest(&ruling.digest).map_err(Fault::Refused)?;
             (ruling.reviewer, ruling.authority) = match authority.admit(&ruling.proof) {
                 Ok(name) => (name.to_owned(), authority.name.clone()),
                 // To stop one's own session's call takes no authority.
@@ -112,12 +80,11 @@ impl Proposals {
         })
     }
 
-    /// Takes a step that needs no ruling, if the proposal is still in the state `from`.
-    pub fn advance(&mut self, id: &str, from: ProposalState, step: Step) -> Result<(), StoreError> {
-        self.transact(|db| match load(db, id)? {
-            _ if step.state == Approved => Err(Fault::Refused("only a ruling approves".into())),
-            proposal if proposal.state == from => advance(db, &proposal, &step),
-            proposal => Err(Fault::Refused(format!("{id} is {}, and not {from}", proposal.state))),
+    fn advance(&mut self, id: &str, from: ProposalState, step: Step) -> Result<(), StoreError> {
+        self.transact(|db| {
+            let proposal = load(db, id)?;
+            proposal.check_step(from, step.state).map_err(Fault::Refused)?;
+            advance(db, &proposal, &step)
         })
     }
 }
@@ -150,12 +117,7 @@ fn repeat(db: &Connection, call: &str, workspace: &str, session: &str) -> Result
     // An approval serves one workspace. A call that may be under way blocks its repeat from any.
     let in_doubt = ids(db, IN_DOUBT, [call])?.pop();
     let latest = ids(db, "call = ?1 AND workspace = ?2 ORDER BY rowid DESC LIMIT 1", [call, workspace])?.pop();
-    let stands = |known: &Proposal| {
-        let is_recent =
-            known.facts.session == session && known.steps.last().is_some_and(|step| step.age() < REJECTION_STANDS_FOR);
-        !known.state.has_ended() || (known.state == Rejected && is_recent)
-    };
-    let known = in_doubt.or(latest).map(|id| load(db, &id)).transpose()?.filter(stands);
+    let known = in_doubt.or(latest).map(|id| load(db, &id)).transpose()?.filter(|known| known.stands_for(session));
     if let Some(known) = &known {
         db.execute("UPDATE proposals SET attempts = attempts + 1 WHERE id = ?1", [&known.id])?;
     }
@@ -164,23 +126,13 @@ fn repeat(db: &Connection, call: &str, workspace: &str, session: &str) -> Result
 
 fn advance(db: &Connection, proposal: &Proposal, step: &Step) -> Result<(), Fault> {
     let Proposal { id, state, facts, .. } = proposal;
-    if !state.may_become(step.state) {
-        return Err(Fault::Refused(format!(
-            "{id} is {state}, and cannot become {}\n`stockade log {id}` tells why.",
-            step.state
-        )));
-    }
+    let life = proposal.life_as(step.state).map_err(Fault::Refused)?;
     if step.state == Executing
         && let Some(twin) = ids(db, IN_DOUBT, [&facts.call])?.pop()
     {
-        return Err(Fault::Refused(format!("the same call may have run already, as {twin}\nSettle that one first.")));
+        return Err(Fault::Refused(Proposal::in_doubt(&twin)));
     }
     if step.state != *state {
-        let life = if step.state == Approved {
-            Some(facts.approved_for)
-        } else {
-            step.state.has_ended().then_some(facts.keep_for)
-        };
         let change = params![id, step.state.to_string(), life.map(after)];
         db.execute("UPDATE proposals SET state = ?2, deadline = ?3 WHERE id = ?1", change)?;
     }
@@ -209,9 +161,4 @@ pub(super) fn catch_up(db: &Connection, ledger: &Ledger) -> Result<(), Fault> {
         }
     }
     Ok(())
-}
-
-pub(super) fn after(span: Duration) -> i64 {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    now.saturating_add(span).as_millis().try_into().unwrap_or(i64::MAX)
 }

@@ -26,6 +26,21 @@ impl SecretSource {
         words.iter().map(Path::new).filter(|word| word.is_absolute())
     }
 
+    /// `None` if it is missing or empty. A command is not run.
+    pub fn read_in_place(&self) -> Result<Option<String>, String> {
+        let text = match self {
+            Self::Env(variable) => std::env::var_os(variable.as_str()).unwrap_or_default().to_string_lossy().into(),
+            Self::File(path) => match crate::read_text(path) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => String::new(),
+                read => read.map_err(|cause| {
+                    format!("cannot read {}: {cause}\nMend that file, or name another.", path.display())
+                })?,
+            },
+            Self::Command(_) => String::new(),
+        };
+        Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
+    }
+
     pub(crate) fn check(&self) -> Found {
         let Self::Command(words) = self else { return Ok(()) };
         let is_program = |word: &String| word.starts_with('/') || (!word.is_empty() && !word.contains([' ', '/']));

@@ -165,16 +165,21 @@ fn profile(context: &Context, choice: &ProfileChoice) -> Result<Vec<Check>> {
     let actor = context.actor(&loaded)?;
     Grants::named(context, &loaded)?;
     let trial = trial(context, &loaded)?;
-    SessionRules::read(&loaded, &actor)?;
-    let credentials = Credentials::load(&loaded, &keyring(context, &loaded)?)?;
+    let keyring = keyring(context, &loaded)?;
+    SessionRules::read(&loaded, &actor, keyring.team.as_ref())?;
+    let credentials = Credentials::load(&loaded, &keyring)?;
     let proxies = Proxies::for_profile(&loaded.profile)?.urls;
     let through = if proxies.is_empty() { String::new() } else { format!(", through {}", proxies.join(" and ")) };
 
     let mut checks = vec![Check::new("profile", Ok(format!("{} can be used{through}", actor.profiles.join(", "))))];
+    checks.extend(keyring.team.iter().map(|team| {
+        let told = |caller: ledger::wire::Caller| format!("{} knows this machine as {}", team.url(), caller.name);
+        Check::new("server", team.caller().map(told).map_err(Into::into))
+    }));
     let absent = credentials.absent.iter().map(|name| format!("{name} is optional, and its key is absent"));
     checks.extend(absent.map(|detail| Check::new("credential", Ok(detail))));
     checks.extend(trial.mint_each(credentials).into_iter().map(|(name, result)| {
-        let result = result.map(|minted| super::log::mint(&minted).join("\n"));
+        let result = result.map(|minted| views::record::mint(&minted).join("\n"));
         Check::new("credential", result.map_err(|problem| anyhow!("{name}: {problem}")))
     }));
     Ok(checks)

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use broker::{Identity, IdentityToken, Issuer};
 use clap::Subcommand;
-use ledger::Claims;
+use ledger::{Claims, TokenKey};
 use profiles::{Flags, Loaded, ServiceUrl};
 
 use super::ProfileChoice;
@@ -64,8 +64,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
         }
         Arguments::Export { folder } => {
             let issuer = Issuer::open(&path)?;
-            export(&folder.join(Issuer::DISCOVERY), &issuer.discovery())?;
-            export(&folder.join(Issuer::KEY_SET), &issuer.key_set()?)?;
+            export(&folder.join(TokenKey::DISCOVERY), &issuer.discovery())?;
+            export(&folder.join(TokenKey::KEY_SET), &issuer.key_set()?)?;
             format!("Wrote the public files. Serve {} at {}", folder.display(), issuer.url())
         }
         Arguments::Rotate => {
@@ -88,7 +88,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
 }
 
 fn token(context: &Context, loaded: &Loaded, audience: &str) -> Result<IdentityToken> {
-    let identity = Identity::choose(loaded, &keyring(context, loaded)?.issuer).map_err(anyhow::Error::msg)?;
+    let identity = Identity::choose(loaded, &keyring(context, loaded)?).map_err(anyhow::Error::msg)?;
     trial(context, loaded)?.identity_token(identity, audience).map_err(anyhow::Error::msg)
 }
 

@@ -6,17 +6,18 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, bail, ensure};
 use broker::{Broker, Credentials};
 use clap::Args;
-use ledger::{Form, Proposal, ProposalState, Proposals, Step};
+use ledger::{Form, Proposal, ProposalState, Proposals, Step, StoreError};
 use profiles::Loaded;
 
+use super::Stores;
 use crate::changes::guarded;
 use crate::context::Context;
 use crate::keyring::keyring;
 use crate::output::{plain, plain_lines, print, say};
 use crate::review::office::first_line;
 use crate::review::origin::{Source, reload};
-use crate::review::sheet::told;
 use crate::session::Errand;
+use views::sheet::told;
 
 #[derive(Args)]
 pub struct Resolution {
@@ -36,20 +37,24 @@ pub struct Resolution {
 }
 
 /// Exits with 1 unless this carried it out.
-pub fn execute(context: &Context, id: &str) -> Result<u8> {
-    let (mut store, proposal) = super::find(context, id)?;
+pub fn execute(stores: &Stores, id: &str) -> Result<u8> {
+    let (mut store, proposal) = stores.find(id)?;
     let (id, state) = (&proposal.id, proposal.state);
     if state != ProposalState::Approved {
         say(&format!("{id} is {state}, and only an approved proposal runs\n`stockade log {id}` tells its story."));
         return Ok(1);
     }
     // Its facts say which profile to load, so they are checked first.
-    let checked = store.payload(&proposal).map_err(anyhow::Error::from);
-    let today = match checked.and_then(|payload| Ok((payload, reload(&proposal.facts.origin)?))) {
+    let checked = match store.payload(&proposal) {
+        Err(StoreError::Refused(altered)) => Err(anyhow!(altered)),
+        payload => match (payload?, &proposal.team) {
+            (payload, Some(_)) => Ok((payload, profile_for(stores, &proposal)?)),
+            (payload, None) => reload(&proposal.facts.origin).map(|today| (payload, today)),
+        },
+    };
+    let today = match checked {
         Ok((payload, today)) => {
-            let is_held = payload.is_some_and(|payload| {
-                payload.needs_client || payload.headers.iter().any(|(name, _)| name == "upgrade")
-            });
+            let is_held = payload.is_some_and(|payload| !proposal.facts.can_be_replayed(&payload));
             let waiter = match proposal.facts.form {
                 Form::Network if is_held => Some("a connection, which needs its client"),
                 Form::Push if is_held => Some("a push over SSH or of over 1 MiB, which is not stored"),
@@ -77,29 +82,30 @@ pub fn execute(context: &Context, id: &str) -> Result<u8> {
 }
 
 /// Exits with 1 if the outcome is still unknown.
-pub fn resolve(context: &Context, Resolution { id, done, failed, key, comment }: Resolution) -> Result<u8> {
-    let (mut store, proposal) = super::find(context, &id)?;
+pub fn resolve(stores: &Stores, Resolution { id, done, failed, key, comment }: Resolution) -> Result<u8> {
+    let (mut store, proposal) = stores.find(&id)?;
+    let context = &stores.context;
     let Proposal { id, state, facts, .. } = &proposal;
     ensure!(
         *state == ProposalState::Unknown,
         "{id} is {state}, so there is nothing to resolve\n`stockade log {id}` tells its story."
     );
-    if done || failed {
+    let settled = if done { ProposalState::Done } else { ProposalState::Failed };
+    if let Some(team) = proposal.team.as_ref().filter(|_| done || failed) {
+        ensure!(team.may_decide, "you have no authority over this\nIt needs {}.", facts.authority);
+        store.advance(id, *state, Step::noting(settled, Step::resolution(comment)))?;
+    } else if done || failed {
         let text = format!("resolve {id} {}\n", proposal.digest);
         let proof = super::decide::proof(context, &proposal, &text, key.as_deref(), None)?.0;
         let has_people = facts.authority.reviewers.iter().any(|reviewer| !reviewer.is_automatic());
         let name = if has_people { facts.authority.admit(&proof).map_err(anyhow::Error::msg)? } else { &context.user };
         let note = format!("resolved by {name}{}", comment.map(|text| format!(": {text}")).unwrap_or_default());
-        store.advance(
-            id,
-            *state,
-            Step::noting(if done { ProposalState::Done } else { ProposalState::Failed }, note),
-        )?;
+        store.advance(id, *state, Step::noting(settled, note))?;
     } else {
         store.payload(&proposal)?;
-        if let Some(problem) =
-            in_own_session("resolve", &proposal, reload(&facts.origin)?, |broker| broker.check_destination(id))?
-        {
+        if let Some(problem) = in_own_session("resolve", &proposal, profile_for(stores, &proposal)?, |broker| {
+            broker.check_destination(id)
+        })? {
             say(&format!(
                 "{id} is still unknown: {problem}\nLook at the destination yourself, then add --done or --failed."
             ));
@@ -108,6 +114,18 @@ pub fn resolve(context: &Context, Resolution { id, done, failed, key, comment }:
     }
     print(plain(&latest(&store.get(id)?)))?;
     Ok(0)
+}
+
+fn profile_for(stores: &Stores, proposal: &Proposal) -> Result<(Context, Loaded, Source)> {
+    let Some(team) = &proposal.team else { return reload(&proposal.facts.origin) };
+    let own = stores.own_profile()?;
+    ensure!(
+        own.1.profile.server.as_ref().is_some_and(|server| server.project() == team.project),
+        "{} runs under your own profile and credentials, and yours is not for the project {}\nAdd -p with the profile that its session had.",
+        proposal.id,
+        team.project
+    );
+    Ok(own)
 }
 
 fn latest(proposal: &Proposal) -> String {
@@ -138,11 +156,12 @@ fn in_own_session(
     (context, loaded, source): (Context, Loaded, Source),
     work: impl FnOnce(&Broker) -> Result<(), String>,
 ) -> Result<Option<String>> {
-    let credentials = Credentials::load(&loaded, &keyring(&context, &loaded)?)?;
+    let keyring = keyring(&context, &loaded)?;
+    let credentials = Credentials::load(&loaded, &keyring)?;
     if let Some(name) = proposal.facts.delivery.credential.as_ref().filter(|name| credentials.absent.contains(name)) {
         bail!("the key of the credential `{name}` is missing here\nRun this where the session's key can be read.");
     }
-    let errand = Errand::start(&context, &loaded, source, credentials, &["review", task, &proposal.id])?;
+    let errand = Errand::start(&context, &loaded, source, &keyring, credentials, &["review", task, &proposal.id])?;
     let problem = work(&errand.broker).err();
     errand.end(problem.is_none(), false).map(|()| problem)
 }

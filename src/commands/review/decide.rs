@@ -9,11 +9,12 @@ use clap::Args;
 use ledger::{Form, Proposal, ProposalState, Proposals, Ruling, Step};
 use policy::Proof;
 
+use super::Stores;
 use crate::commands::confirm::types_yes;
 use crate::context::Context;
 use crate::output::{plain, print};
-use crate::review::sheet::Sheet;
 use crate::review::{ruling, signature};
+use views::sheet::Sheet;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -42,17 +43,16 @@ pub struct Decision<'a> {
 
 /// Exits with 1 if the user declines.
 pub fn run(
-    context: &Context,
+    stores: &Stores,
     Arguments { id, digest, key, signature, comment }: Arguments,
     approves: bool,
 ) -> Result<u8> {
-    let (mut store, proposal) = super::find(context, &id)?;
+    let (mut store, proposal) = stores.find(&id)?;
     let (id, mut reading) = (&proposal.id, proposal.steps.first().map(Step::age).unwrap_or_default());
     let read = |path: PathBuf| profiles::read_text(&path).with_context(|| format!("cannot read {}", path.display()));
     let signature = signature.map(read).transpose()?;
     if let Some(digest) = digest {
-        let advice = format!("Read it again with `stockade review show {id}`.");
-        ensure!(digest.trim().eq_ignore_ascii_case(&proposal.digest), "that is not the digest of {id}\n{advice}");
+        proposal.check_digest(&digest).map_err(anyhow::Error::msg)?;
     } else if approves && signature.is_none() && proposal.state == ProposalState::Pending {
         let advice = format!("Read it with `stockade review show {id}`, and give the digest from there.");
         ensure!(
@@ -67,21 +67,28 @@ pub fn run(
         }
         reading = shown.elapsed();
     }
-    decide(context, &mut store, &proposal, Decision { approves, key: key.as_deref(), signature, comment, reading })
+    decide(stores, &mut store, &proposal, Decision { approves, key: key.as_deref(), signature, comment, reading })
 }
 
 /// An edit that is approved is applied at once. Returns 1 if that fails.
-pub fn decide(context: &Context, store: &mut Proposals, proposal: &Proposal, decision: Decision<'_>) -> Result<u8> {
+pub fn decide(stores: &Stores, store: &mut Proposals, proposal: &Proposal, decision: Decision<'_>) -> Result<u8> {
     let Decision { approves, key, signature, comment, reading } = decision;
     let Proposal { id, facts, .. } = proposal;
     if approves {
         store.payload(proposal)?;
     }
-    let (proof, signature) = proof(context, proposal, &proposal.signed_text(approves), key, signature)?;
+    ensure!(
+        proposal.team.is_none() || (key.is_none() && signature.is_none()),
+        "a team's server knows you by your login, and not by a key\nLeave the key out."
+    );
+    let (proof, signature) = proof(&stores.context, proposal, &proposal.signed_text(approves), key, signature)?;
     let decided = store.rule(id, Ruling { signature, comment, ..ruling(proposal, approves, proof, reading) })?;
     let so_far: Vec<_> = decided.rulings().map(|ruling| ruling.reviewer.as_str()).collect();
     Ok(print(plain(&match decided.state {
-        ProposalState::Approved if facts.form == Form::Edit => return super::carry_out::execute(context, id),
+        ProposalState::Approved if facts.form == Form::Edit && proposal.team.is_some() => {
+            format!("{id} is approved. Where it was proposed, `stockade review execute {id}` applies it.")
+        }
+        ProposalState::Approved if facts.form == Form::Edit => return super::carry_out::execute(stores, id),
         ProposalState::Approved if facts.form != Form::Network => format!(
             "{id} is approved, for {}. If it is held it goes on now; otherwise a retry runs it.",
             humantime::format_duration(facts.approved_for)

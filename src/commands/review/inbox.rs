@@ -7,23 +7,28 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
-use ledger::{Proposal, ProposalState};
+use ledger::ProposalState;
 use nix::poll::{PollFd, PollFlags, poll};
 
+use super::Stores;
 use super::decide::{Decision, decide};
 use crate::commands::confirm::prompt;
-use crate::context::Context;
 use crate::output::{print, say};
-use crate::review::sheet::{Sheet, headline};
+use views::sheet::{Sheet, headline};
 
 const POLL_MILLISECONDS: u16 = 200;
 
-pub fn run(context: &Context, key: Option<&Path>) -> Result<()> {
+pub fn run(stores: &Stores, key: Option<&Path>) -> Result<()> {
     let (mut seen, mut is_idle) = (HashSet::new(), false);
     loop {
-        let needs_a_person =
-            |proposal: &Proposal| matches!(proposal.state, ProposalState::Pending | ProposalState::Unknown);
-        let mut waiting = super::proposals(context, false)?.into_iter().filter(needs_a_person);
+        let mut open = Vec::new();
+        stores.each(false, |proposal| {
+            open.push(proposal);
+            Ok(())
+        })?;
+        let mut waiting = open
+            .into_iter()
+            .filter(|proposal| matches!(proposal.state, ProposalState::Pending | ProposalState::Unknown));
         match waiting.find(|proposal| seen.insert((proposal.id.clone(), proposal.state.to_string()))) {
             Some(proposal) if proposal.state == ProposalState::Unknown => {
                 print(format!(
@@ -32,7 +37,7 @@ pub fn run(context: &Context, key: Option<&Path>) -> Result<()> {
                     proposal.id
                 ))?;
             }
-            Some(proposal) if ask(context, &proposal.id, key)? => is_idle = false,
+            Some(proposal) if ask(stores, &proposal.id, key)? => is_idle = false,
             Some(_) => return Ok(()),
             None if !is_idle => {
                 print("Waiting for proposals. Type quit to leave.")?;
@@ -45,9 +50,9 @@ pub fn run(context: &Context, key: Option<&Path>) -> Result<()> {
 }
 
 /// Returns false if the user quits.
-fn ask(context: &Context, id: &str, key: Option<&Path>) -> Result<bool> {
+fn ask(stores: &Stores, id: &str, key: Option<&Path>) -> Result<bool> {
     const CHOICES: &str = "Approve once? yes, no [COMMENT], skip, reveal or quit: ";
-    let (mut store, proposal) = super::find(context, id)?;
+    let (mut store, proposal) = stores.find(id)?;
     print(format!("\n\x07{}", Sheet::of(&mut store, proposal.clone(), false)?.lines().join("\n")))?;
     let shown = Instant::now();
     prompt(CHOICES)?;
@@ -64,7 +69,7 @@ fn ask(context: &Context, id: &str, key: Option<&Path>) -> Result<bool> {
             word @ ("yes" | "no" | "n") if word != "yes" || comment.is_none() => {
                 let decision =
                     Decision { approves: word == "yes", key, signature: None, comment, reading: shown.elapsed() };
-                match decide(context, &mut store, &proposal, decision) {
+                match decide(stores, &mut store, &proposal, decision) {
                     Ok(_) => return Ok(true),
                     Err(error) => say(&format!("{error:#}")),
                 }

@@ -3,21 +3,23 @@
 mod carry_out;
 mod decide;
 mod inbox;
+mod stores;
 mod transfer;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use ledger::{Filter, Proposal, Proposals};
 
+pub use self::stores::Stores;
+use super::GrantChoice;
 use crate::context::{Context, is_inside_a_session};
 use crate::output::{print, print_json};
-use crate::review::sheet::{Sheet, headline, summary};
+use views::sheet::{Sheet, headline, summary};
 
 #[derive(Args)]
-#[command(args_conflicts_with_subcommands = true)]
+#[command(mut_arg("profiles", |flag| flag.global(true)), mut_arg("hosts", |flag| flag.global(true)))]
 pub struct Arguments {
     /// With none, a live inbox
     #[command(subcommand)]
@@ -25,6 +27,8 @@ pub struct Arguments {
     /// In the inbox, decide as the holder of this SSH key
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
+    #[command(flatten)]
+    grants: GrantChoice,
 }
 
 #[derive(Subcommand)]
@@ -62,49 +66,35 @@ enum Task {
     Import(transfer::Arguments),
 }
 
-pub fn run(Arguments { task, key }: Arguments) -> Result<u8> {
+pub fn run(Arguments { task, key, grants }: Arguments) -> Result<u8> {
     ensure!(!is_inside_a_session(), "a session cannot review proposals\nAsk the user to run this outside it.");
-    let context = Context::current()?;
+    ensure!(
+        key.is_none() || task.is_none(),
+        "--key before a subcommand would be ignored\nPut it after the proposal's id."
+    );
+    let stores = Stores::new(Context::current()?, &grants)?;
     match task {
-        None if io::stdin().is_terminal() && io::stdout().is_terminal() => inbox::run(&context, key.as_deref())?,
-        None => list(&context, false, false)?,
-        Some(Task::List { all, json }) => list(&context, all, json)?,
+        None if io::stdin().is_terminal() && io::stdout().is_terminal() => inbox::run(&stores, key.as_deref())?,
+        None => list(&stores, false, false)?,
+        Some(Task::List { all, json }) => list(&stores, all, json)?,
         Some(Task::Show { id, reveal, json }) => {
-            let (mut store, proposal) = find(&context, &id)?;
+            let (mut store, proposal) = stores.find(&id)?;
             let sheet = Sheet::of(&mut store, proposal, reveal)?;
             if json { print_json(sheet.json())? } else { print(sheet.lines().join("\n"))? }
         }
-        Some(Task::Approve(arguments)) => return decide::run(&context, arguments, true),
-        Some(Task::Reject(arguments)) => return decide::run(&context, arguments, false),
-        Some(Task::Execute { id }) => return carry_out::execute(&context, &id),
-        Some(Task::Export { id }) => transfer::export(&context, &id)?,
-        Some(Task::Import(arguments)) => transfer::import(&context, arguments)?,
-        Some(Task::Resolve(resolution)) => return carry_out::resolve(&context, resolution),
+        Some(Task::Approve(arguments)) => return decide::run(&stores, arguments, true),
+        Some(Task::Reject(arguments)) => return decide::run(&stores, arguments, false),
+        Some(Task::Execute { id }) => return carry_out::execute(&stores, &id),
+        Some(Task::Export { id }) => transfer::export(&stores, &id)?,
+        Some(Task::Import(arguments)) => transfer::import(&stores, arguments)?,
+        Some(Task::Resolve(resolution)) => return carry_out::resolve(&stores, resolution),
     }
     Ok(0)
 }
 
-pub fn find(context: &Context, id: &str) -> Result<(Proposals, Proposal)> {
-    let missing =
-        || format!("there is no proposal {id:?}\nNo session has made one in {}.", context.state.root.display());
-    let mut store = context.state.ledger().existing_proposals()?.with_context(missing)?;
-    let proposal = store.find(id)?;
-    Ok((store, proposal))
-}
-
-/// Oldest first. The store is free again before anything is printed.
-fn proposals(context: &Context, all: bool) -> Result<Vec<Proposal>> {
-    let mut found = Vec::new();
-    if let Some(mut store) = context.state.ledger().existing_proposals()? {
-        store.each(&Filter { workspace: None, only_open: !all }, |proposal| found.push(proposal))?;
-    }
-    Ok(found)
-}
-
-fn list(context: &Context, all: bool, json: bool) -> Result<()> {
-    for mut proposal in proposals(context, all)? {
+fn list(stores: &Stores, all: bool, json: bool) -> Result<()> {
+    stores.each(all, |mut proposal| {
         proposal.steps.iter_mut().for_each(|step| *step = step.masked());
-        if json { print_json(summary(&proposal))? } else { print(headline(&proposal))? }
-    }
-    Ok(())
+        Ok(if json { print_json(summary(&proposal)) } else { print(headline(&proposal)) }?)
+    })
 }

@@ -4,13 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use clap::Args;
-use ledger::{Facts, Form, Parcel, Payload, ProposalState, Ruling};
+use ledger::{Facts, Form, Parcel, Payload, ProposalState, Ruling, Store};
 use policy::{Authority, Proof};
 
-use crate::commands::GrantChoice;
-use crate::context::Context;
+use super::Stores;
 use crate::output::{plain, print, print_json};
-use crate::review::origin::Source;
 use crate::review::ruling;
 
 const LARGEST_PARCEL: u64 = 16 << 20;
@@ -28,23 +26,26 @@ pub struct Arguments {
     /// No earlier run of this job can have carried it out. Without this, it needs a precondition at its destination
     #[arg(long)]
     first_attempt: bool,
-    #[command(flatten)]
-    grants: GrantChoice,
 }
 
-pub fn export(context: &Context, id: &str) -> Result<()> {
-    let (mut store, proposal) = super::find(context, id)?;
+pub fn export(stores: &Stores, id: &str) -> Result<()> {
+    let (mut store, proposal) = stores.find(id)?;
+    ensure!(
+        proposal.team.is_none(),
+        "{} is at the team's server\nThe later job needs only `stockade review execute`.",
+        proposal.id
+    );
     let payload = store.payload(&proposal)?.unwrap_or_default();
     ensure!(
-        can_be_replayed(&proposal.facts, &payload),
+        proposal.facts.can_be_replayed(&payload),
         "{} can be carried out only where it was proposed\nDecide it there.",
         proposal.id
     );
-    Ok(print_json(serde_json::to_string(&store.export(&proposal)?)?)?)
+    Ok(print_json(serde_json::to_string(&stores.context.state.ledger().open_proposals()?.export(&proposal)?)?)?)
 }
 
 /// It comes under this job's own profile and workspace, since the file could name any.
-pub fn import(context: &Context, Arguments { file, digest, approver, first_attempt, grants }: Arguments) -> Result<()> {
+pub fn import(stores: &Stores, Arguments { file, digest, approver, first_attempt }: Arguments) -> Result<()> {
     let unusable = |cause: &dyn std::fmt::Display| {
         anyhow!(
             "cannot import {}: {cause}\nGive the file that `review export` printed, with the digest that was shown.",
@@ -57,15 +58,15 @@ pub fn import(context: &Context, Arguments { file, digest, approver, first_attem
         .map_err(|cause| unusable(&cause))?;
     let parcel: Parcel = serde_json::from_slice(&bytes).map_err(|cause| unusable(&cause))?;
     let ((mut facts, payload, age), id) = (parcel.open(&digest).map_err(|cause| unusable(&cause))?, &parcel.id);
-    ensure!(can_be_replayed(&facts, &payload), unusable(&"it needs its client"));
+    ensure!(facts.can_be_replayed(&payload), unusable(&"it needs its client"));
     ensure!(
         first_attempt || has_precondition(&facts, &payload),
         "an earlier run of this job may have carried {id} out, and nothing at its destination would stop a repeat\n\
          Run the agent's job again, for a new proposal and a new approval. Or give its route `idempotency`, or a `state` with an ETag."
     );
 
-    let (names, flags) = (grants.profile.names()?, grants.flags());
-    let loaded = context.load(&names, &flags)?;
+    let (context, loaded, source) = stores.own_profile()?;
+    ensure!(loaded.profile.server.is_none(), "with [server], its people decide\nPropose it there.");
     let (review, actor) = (&loaded.profile.review, context.actor(&loaded)?);
     let life = review
         .pending_for()
@@ -84,7 +85,7 @@ pub fn import(context: &Context, Arguments { file, digest, approver, first_attem
         facts.authority,
         approver.join(", ")
     );
-    (facts.origin, facts.workspace) = (Source::of(context, &names, &flags, &loaded).origin()?, actor.workspace);
+    (facts.origin, facts.workspace) = (source.origin()?, actor.workspace);
 
     context.state.create(&context.state.root)?;
     let (mut store, note) =
@@ -97,10 +98,6 @@ pub fn import(context: &Context, Arguments { file, digest, approver, first_attem
         }
     }
     Ok(print(plain(id))?)
-}
-
-fn can_be_replayed(facts: &Facts, payload: &Payload) -> bool {
-    [Form::Network, Form::Push].contains(&facts.form) && !payload.needs_client
 }
 
 /// Whether the server itself would refuse or drop a second copy.

@@ -1,18 +1,18 @@
-//! The gate's way to the proposals. SQLite blocks, so it is used from other threads. Each step seen is copied to the log.
+//! The gate's way to the proposals. A store blocks, so it is used from other threads. Each step seen is copied to the log.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ledger::{Event, Facts, Ledger, Origin, Proposal, Proposals, Reviewed, StoreError};
+use ledger::{Event, Facts, Ledger, Origin, Proposal, Proposals, Reviewed, StoreError, Watch};
 use policy::{Authority, Bounds, Decision, Rules};
 use profiles::{Hosts, Review};
 use serde_json::Value;
 use tokio::sync::{RwLock, Semaphore, oneshot};
 
 use super::Hold;
-use crate::lock;
 use crate::permit::Judge;
+use crate::{Team, lock};
 
 /// Further calls are refused at once, with their proposal's id.
 const MOST_HELD: usize = 64;
@@ -38,15 +38,31 @@ pub trait Office: Send + Sync {
 
 pub struct Terms {
     pub hosts: Hosts,
-    pub rules: Rules,
+    pub rules: Arc<Rules>,
     pub bounds: Bounds,
     pub review: Review,
     /// The profile's `[credentials]`.
     pub scopes: Value,
 }
 
+/// Where a session's proposals are kept.
+#[derive(Clone)]
+pub enum Venue {
+    Local(Ledger),
+    Team(Arc<Team>),
+}
+
+impl Venue {
+    pub fn open(&self) -> Result<Proposals, StoreError> {
+        Ok(match self {
+            Self::Local(ledger) => Box::new(ledger.open_proposals()?),
+            Self::Team(team) => team.proposals(),
+        })
+    }
+}
+
 pub struct ReviewSettings {
-    pub ledger: Ledger,
+    pub venue: Venue,
     pub review: Review,
     pub scopes: Value,
     pub wait: Duration,
@@ -83,7 +99,13 @@ impl Desk {
         if decision.asked().any(|action| Authority::over(action, review, &actor.user).as_ref() != Some(&authority)) {
             return Err("its parts need different reviewers\nSend each part on its own.".into());
         }
+        let mut others: Vec<policy::Action> = Vec::new();
+        for action in decision.asked() {
+            let is_new = others.iter().chain([&decision.action]).all(|known| known.class() != action.class());
+            others.extend(is_new.then(|| action.clone()));
+        }
         Ok(Facts {
+            others,
             session: actor.session.clone(),
             requester: actor.user.clone(),
             workspace: actor.workspace.clone(),
@@ -114,9 +136,13 @@ impl Desk {
     }
 
     pub(super) fn run_here<T>(&self, work: impl FnOnce(&mut Proposals) -> Result<T, StoreError>) -> Result<T, String> {
+        // One call that waits for a server must not hold up the others.
+        if let Venue::Team(team) = &self.settings.venue {
+            return work(&mut team.proposals()).map_err(|error| error.to_string());
+        }
         let mut kept = lock(&self.store);
         let mut store =
-            kept.take().map_or_else(|| self.settings.ledger.open_proposals(), Ok).map_err(|error| error.to_string())?;
+            kept.take().map_or_else(|| self.settings.venue.open(), Ok).map_err(|error| error.to_string())?;
         let result = work(&mut store);
         // A file that is restored must be opened anew.
         *kept = Some(store).filter(|_| !matches!(result, Err(StoreError::Unusable { .. })));
@@ -128,7 +154,7 @@ impl Desk {
         aside(move || desk.get_here(&id)).await
     }
 
-    pub(super) fn get_here(&self, id: &str) -> Result<Proposal, String> {
+    pub fn get_here(&self, id: &str) -> Result<Proposal, String> {
         let proposal = self.run_here(|store| store.get(id))?;
         let mut logged = lock(&self.logged);
         let count = logged.entry(id.to_owned()).or_default();
@@ -138,6 +164,11 @@ impl Desk {
             *count += 1;
         }
         Ok(proposal)
+    }
+
+    /// It may block.
+    pub(super) fn watch(&self, proposal: &Proposal) -> Result<Watch, String> {
+        self.run_here(|store| Ok(store.watch(proposal)))
     }
 
     /// On a thread of its own, since a program may be slow.

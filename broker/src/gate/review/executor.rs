@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::outcome::{Approved, Claim};
 use super::payload::{Replay, at_stake};
-use super::{Desk, Office, Terms, delivery, desk, target};
+use super::{Desk, Terms, Venue, delivery, desk, target};
 use crate::gate::request::fields_of;
 use crate::gate::{Gate, push, reply};
 
@@ -52,16 +52,32 @@ pub(super) fn standing_approval(gate: &Gate, id: &str) -> Result<(Proposal, Payl
     if proposal.state != ProposalState::Approved {
         return Err(format!("{id} is {}, and only an approved proposal runs", proposal.state));
     }
-    if proposal.facts.workspace != gate.judge.actor.workspace {
-        return Err(format!("{id} belongs to another workspace"));
-    }
     let (office, stale) = (desk.settings.office.as_ref(), |what: String| Changed(what).note(desk, id));
     let payload = match desk.run_here(|store| Ok(store.payload(&proposal)))? {
         Err(ledger::StoreError::Refused(altered)) => return Err(stale(altered)),
         payload => payload.map_err(|error| error.to_string())?.ok_or_else(|| stale("its payload is gone".into()))?,
     };
-    let today = office.terms_today(&proposal.facts).map_err(stale)?;
-    check_rulings(&proposal, &today.review, office).map_err(stale)?;
+    let Facts { workspace, session, .. } = &proposal.facts;
+    let today = match (&desk.settings.venue, &proposal.team) {
+        (Venue::Team(team), Some(placement)) if placement.project != team.settings.project() => {
+            return Err(format!("{id} belongs to the project {}", placement.project));
+        }
+        // Its facts come from another machine, so they do not choose the profile: this session's own counts.
+        (Venue::Team(team), _) => {
+            // An edit is applied with no client that asks for it again.
+            let is_from_here = *workspace == gate.judge.actor.workspace
+                && (proposal.facts.form != Form::Edit || team.has_run_here(session));
+            if !(is_from_here || proposal.facts.can_be_replayed(&payload)) {
+                return Err(format!("{id} can be carried out only where it was proposed"));
+            }
+            let actor = &gate.judge.actor;
+            let (origin, session, requester) = (office.origin()?, actor.session.clone(), actor.user.clone());
+            office.terms_today(&Facts { origin, session, requester, ..proposal.facts.clone() })?
+        }
+        _ if *workspace != gate.judge.actor.workspace => return Err(format!("{id} belongs to another workspace")),
+        _ => office.terms_today(&proposal.facts).map_err(stale)?,
+    };
+    check_rulings(&proposal, &today.review, desk).map_err(stale)?;
     Ok((proposal, payload, today))
 }
 
@@ -78,7 +94,7 @@ async fn check_and_claim(
     let deeds = if facts.form == Form::Network { Vec::new() } else { payload.deeds.clone() };
     let call = replay.call(gate, &endpoint, deeds).await;
     let own = judge.decide(&call).await;
-    if own.rule == "decision-point-failed" {
+    if own.is_for_now() {
         return Err(Unclear(own.why));
     }
     check_decision(facts, &call, &own, &desk.settings.scopes, &gate.bounds).map_err(Changed)?;
@@ -121,7 +137,16 @@ async fn check_and_claim(
 }
 
 /// The approvals must be of this digest, and enough both as the profile was then and as it is now.
-fn check_rulings(proposal: &Proposal, today: &Review, office: &dyn Office) -> Result<(), String> {
+fn check_rulings(proposal: &Proposal, today: &Review, desk: &Desk) -> Result<(), String> {
+    match &desk.settings.venue {
+        Venue::Team(team) => team.verify_approval(proposal)?,
+        Venue::Local(_) => check_reviewers(proposal, today, desk.settings.office.as_ref())?,
+    }
+    let age = proposal.steps.iter().rfind(|step| step.ruling.is_some()).map(Step::age);
+    age.filter(|age| *age < today.approved_for()).map(drop).ok_or_else(|| "its approval is too old".into())
+}
+
+fn check_reviewers(proposal: &Proposal, today: &Review, office: &dyn super::Office) -> Result<(), String> {
     let Facts { action, requester, authority: then, .. } = &proposal.facts;
     for ruling in proposal.rulings() {
         if !ruling.approves || ruling.digest != proposal.digest {
@@ -141,14 +166,18 @@ fn check_rulings(proposal: &Proposal, today: &Review, office: &dyn Office) -> Re
     {
         return Err(format!("its reviewers lack the authority: it needs {unmet}"));
     }
-    let age = proposal.steps.iter().rfind(|step| step.ruling.is_some()).map(Step::age);
-    age.filter(|age| *age < today.approved_for()).map(drop).ok_or_else(|| "its approval is too old".into())
+    Ok(())
 }
 
 pub(super) fn check_rules(facts: &Facts, decision: &Decision) -> Result<(), String> {
     match (decision.verdict, decision.rules().into_iter().find(|rule| !facts.rules.contains(rule))) {
         (Verdict::Deny, _) => Err(format!("the rule `{}` now denies it", decision.rule)),
         (Verdict::Review, Some(rule)) => Err(format!("the rule `{rule}` now asks about it too")),
+        (Verdict::Review, _)
+            if decision.asked().any(|asked| facts.actions().all(|known| known.class() != asked.class())) =>
+        {
+            Err("the profile now gives it another verb, kind or environment".into())
+        }
         _ => Ok(()),
     }
 }

@@ -117,7 +117,7 @@ impl Door {
         let (desk, (proposal, payload, today)) = (&self.gate.desk, standing_approval(&self.gate, id)?);
         let local = payload.local.as_ref().ok_or("it is a network call")?;
         let own = self.decide(local);
-        if own.rule == "decision-point-failed" {
+        if own.is_for_now() {
             return Err(own.why);
         }
         let checked =
@@ -170,9 +170,12 @@ impl Door {
         let may_wait = proposal.state == Pending && desk.holds_calls();
         let Some(_place) = desk.held.try_acquire().ok().filter(|_| may_wait) else { return Ok(proposal) };
         desk.settings.office.announce(&proposal, Hold(Arc::downgrade(&held)));
+        let mut has_news = desk.watch(&proposal)?;
         while proposal.state == Pending && since.elapsed() < desk.settings.wait && is_waiting() {
             std::thread::sleep(POLL);
-            proposal = desk.get_here(&proposal.id)?;
+            if has_news() {
+                proposal = desk.get_here(&proposal.id)?;
+            }
         }
         Ok(proposal)
     }

@@ -20,7 +20,7 @@ use policy::{Action, Bounds, Call, Decision, Deed, word};
 use serde_json::Value;
 use tokio::io::Interest;
 
-pub use self::desk::{Desk, Office, ReviewSettings, Terms};
+pub use self::desk::{Desk, Office, ReviewSettings, Terms, Venue};
 pub use self::inside::{OWN_HOST, answer_inside};
 pub use self::local::Inquiry;
 use self::outcome::Approved;
@@ -31,7 +31,7 @@ use super::{Dialled, Gate};
 use crate::Notice;
 use crate::permit::{Refusal, Ruled};
 
-/// Decisions come from other processes, and the store is all that they share.
+/// How often a held call looks for news of its proposal, and for its client.
 const POLL: Duration = Duration::from_millis(20);
 
 const MOST_DEEDS_NAMED: usize = 4;
@@ -189,13 +189,17 @@ async fn hold(desk: &Arc<Desk>, dialled: &Dialled, id: &str) -> Result<Proposal,
     let (held, client) =
         (Arc::new(()), dialled.client.as_ref().and_then(|client| client.try_clone().ok()?.try_into().ok()));
     desk.settings.office.announce(&proposal, Hold(Arc::downgrade(&held)));
+    let (own, watched) = (Arc::clone(desk), proposal.clone());
+    let mut has_news = desk::aside(move || own.watch(&watched)).await?;
     while proposal.state == ProposalState::Pending && since.elapsed() < desk.settings.wait {
         tokio::time::sleep(POLL).await;
         // Its retry will want the approval.
         if has_left(client.as_ref()).await {
             break;
         }
-        proposal = desk.get(id).await?;
+        if has_news() {
+            proposal = desk.get(id).await?;
+        }
     }
     Ok(proposal)
 }
@@ -221,10 +225,14 @@ fn next_step(proposal: &Proposal) -> String {
         Form::Tool => ("make the same call", "call"),
         Form::Command | Form::Secret | Form::Edit => ("run the same command", "command"),
     };
+    let way = match &proposal.team {
+        Some(team) => format!("Ask a reviewer to open {}", team.link),
+        None => "Ask the user to run `stockade review` outside the session".into(),
+    };
     match state {
         Pending | Approved => format!(
-            "This needs review, and {id} is pending: it waits for {}. Ask the user to run `stockade review` outside \
-             the session, then {again} again. http://{OWN_HOST}/proposals/{id} gives its state.",
+            "This needs review, and {id} is pending: it waits for {}. {way}, \
+             then {again} again. http://{OWN_HOST}/proposals/{id} gives its state.",
             facts.authority
         ),
         Rejected => format!("{id} was rejected{comment}. Do not repeat it, or look for a way round."),

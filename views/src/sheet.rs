@@ -1,29 +1,45 @@
-//! One proposal as a reviewer sees it, in lines or as JSON.
+//! One proposal as a reviewer sees it, in lines, in parts for a page, or as JSON.
 
-use anyhow::Result;
 use ledger::{Facts, Form, Payload, Proposal, ProposalState, Proposals, Statement, Step, StoreError};
 use policy::{Proof, word};
 use serde_json::{Value, json};
 
-use super::text::{field_diff, laid_out, line_diff};
-use crate::output::plain;
+use crate::payload::{field_diff, laid_out, line_diff};
+use crate::plain;
 
 pub struct Sheet {
     pub proposal: Proposal,
     /// Or why there is none.
     payload: Result<Payload, String>,
-    earlier: Vec<Proposal>,
+    pub earlier: Vec<Proposal>,
     reveals: bool,
+}
+
+/// Text that the sandbox or a server wrote.
+pub struct Quote {
+    pub title: String,
+    pub text: String,
+    pub is_diff: bool,
+    pub is_masked: bool,
 }
 
 impl Sheet {
     /// What looks like a secret is masked, unless it `reveals`.
-    pub fn of(store: &mut Proposals, mut proposal: Proposal, reveals: bool) -> Result<Self> {
-        let payload = match store.payload(&proposal) {
+    pub fn of(store: &mut Proposals, proposal: Proposal, reveals: bool) -> Result<Self, StoreError> {
+        let (payload, earlier) = (store.payload(&proposal), store.precedents(&proposal)?);
+        Self::new(proposal, payload, earlier, reveals)
+    }
+
+    pub fn new(
+        mut proposal: Proposal,
+        payload: Result<Option<Payload>, StoreError>,
+        earlier: Vec<Proposal>,
+        reveals: bool,
+    ) -> Result<Self, StoreError> {
+        let payload = match payload {
             Err(StoreError::Refused(altered)) => Err(altered),
             payload => payload?.ok_or_else(|| "deleted, as `keep_for` says".into()),
         };
-        let earlier = store.precedents(&proposal)?;
         proposal.steps.iter_mut().filter(|_| !reveals).for_each(|step| *step = step.masked());
         Ok(Self { proposal, payload, earlier, reveals })
     }
@@ -52,61 +68,87 @@ impl Sheet {
 
     /// Fit for a terminal. Each line that the sandbox or a server wrote is marked off with a bar.
     pub fn lines(&self) -> Vec<String> {
-        let Proposal { id, state, digest, facts, attempts, deadline, steps, .. } = &self.proposal;
+        let Proposal { id, digest, steps, team, .. } = &self.proposal;
+        let mut rows = self.rows();
+        rows.extend(team.iter().map(|team| ("Page", team.link.clone())));
+        for earlier in &self.earlier {
+            let label = if earlier.state == ProposalState::Unknown { "WARNING" } else { "Earlier" };
+            let decision = decision(earlier).map(|decision| format!(": {decision}")).unwrap_or_default();
+            rows.push((label, format!("{}, for the same target, is {}{decision}", earlier.id, earlier.state)));
+        }
+        rows.extend(steps.iter().skip(1).filter(|step| step.unverified.is_none()).map(|step| ("Then", told(step))));
+        let mut lines = vec![format!("{id}: {}", self.title())];
+        lines.extend(rows.iter().map(|(label, text)| format!("{label:<9}{text}")));
+        for Quote { title, text, is_masked, .. } in self.quotes() {
+            lines.push(title + if is_masked { ". Part is masked: `review show --reveal`" } else { "" });
+            lines.extend(text.split_terminator('\n').map(|line| format!("  | {}", line.replace('\t', "    "))));
+        }
+        lines.push(format!("Digest   {digest}"));
+        lines.iter().map(|line| plain(line)).collect()
+    }
+
+    pub fn title(&self) -> String {
+        self.shown(&self.proposal.title())
+    }
+
+    /// What Stockade itself knows, each with its label.
+    pub fn rows(&self) -> Vec<(&'static str, String)> {
+        let Proposal { state, facts, attempts, deadline, team, .. } = &self.proposal;
         let Facts { action, authority, delivery, .. } = facts;
         let undone = if action.reversible { "It can be undone" } else { "It is not known to be reversible" };
         let until = deadline
             .filter(|_| !state.has_ended())
             .map(|end| format!(" until {}", humantime::format_rfc3339_seconds(end)));
-        let mut lines = vec![format!("{id}: {}", self.shown(&self.proposal.title()))];
-        let mut row = |label: &str, text: String| lines.push(format!("{label:<9}{text}"));
-        row("Effect", facts.effect.clone());
-        row("Stakes", format!("{} in {}, tier {}. {undone}", word(action.verb), environment(facts), action.tier));
-        row("Rule", format!("{}: {}", facts.rules.join(", "), facts.why));
-        row("From", format!("{} in {}", facts.requester, facts.workspace));
-        delivery.credential.iter().for_each(|name| row("As", format!("the credential {name}")));
-        row("Needs", authority.to_string());
-        row("State", format!("{state}{}; calls: {attempts}", until.unwrap_or_default()));
-        for earlier in &self.earlier {
-            let label = if earlier.state == ProposalState::Unknown { "WARNING" } else { "Earlier" };
-            let decision = decision(earlier).map(|decision| format!(": {decision}")).unwrap_or_default();
-            row(label, format!("{}, for the same target, is {}{decision}", earlier.id, earlier.state));
-        }
-        steps.iter().skip(1).filter(|step| step.unverified.is_none()).for_each(|step| row("Then", told(step)));
+        let sender = team.as_ref().map_or(&facts.requester, |team| &team.sender);
+        let mut rows = vec![
+            ("Effect", facts.effect.clone()),
+            ("Stakes", format!("{} in {}, tier {}. {undone}", word(action.verb), environment(facts), action.tier)),
+            ("Rule", format!("{}: {}", facts.rules.join(", "), facts.why)),
+            ("From", format!("{sender} in {}", facts.workspace)),
+        ];
+        rows.extend(delivery.credential.iter().map(|name| ("As", format!("the credential {name}"))));
+        rows.push(("Needs", authority.to_string()));
+        rows.push(("State", format!("{state}{}; calls: {attempts}", until.unwrap_or_default())));
+        rows
+    }
 
-        let mut quote = |title: String, text: &str| {
-            lines.push(title);
-            lines.extend(text.split_terminator('\n').map(|line| format!("  | {}", line.replace('\t', "    "))));
-        };
+    pub fn quotes(&self) -> Vec<Quote> {
+        let (Proposal { facts, steps, .. }, mut quotes) = (&self.proposal, Vec::new());
         match &self.payload {
             Ok(Payload { local: Some(_), observed: Some(evidence), .. }) => {
-                let shown = self.shown(evidence);
-                let masked = if shown == *evidence { "" } else { ". Part is masked: `review show --reveal`" };
                 let title = match facts.form {
                     Form::Edit => "The change",
                     Form::Tool => "The call",
                     _ => "What the watch saw",
                 };
-                quote(format!("{title}{masked}"), &shown)
+                quotes.push(Quote { is_diff: facts.form == Form::Edit, ..self.quote(title, self.shown(evidence)) });
             }
             Ok(payload) => {
-                self.evidence(payload).iter().for_each(|evidence| quote("What the gate found".into(), evidence));
+                let found = self.evidence(payload).map(|evidence| self.quote("What the gate found", evidence));
+                quotes.extend(found.map(|quote| Quote { is_diff: facts.form == Form::Push, ..quote }));
                 match facts.form {
-                    Form::Statement => quote("Statement".into(), &self.shown(&String::from_utf8_lossy(&payload.body))),
-                    Form::Network if facts.method.is_some() => self.quote_payload(payload, &mut quote),
+                    Form::Statement => {
+                        quotes.push(self.quote("Statement", self.shown(&String::from_utf8_lossy(&payload.body))))
+                    }
+                    Form::Network if facts.method.is_some() => quotes.extend(self.quote_request(payload)),
                     _ => {}
                 }
             }
-            Err(reason) => quote(format!("Payload  {reason}"), ""),
+            Err(reason) => quotes.push(self.quote(format!("Payload  {reason}"), String::new())),
         }
         for said in steps.iter().filter_map(|step| step.unverified.as_ref()) {
-            let mismatch = said.tier.filter(|tier| *tier != action.tier);
-            let mismatch =
-                mismatch.map(|tier| format!(". MISMATCH: it claims tier {tier}, and this is tier {}", action.tier));
-            quote(format!("The agent's words, unverified{}", mismatch.unwrap_or_default()), &words(said));
+            let mismatch = said.tier.filter(|tier| *tier != facts.action.tier);
+            let mismatch = mismatch
+                .map(|tier| format!(". MISMATCH: it claims tier {tier}, and this is tier {}", facts.action.tier));
+            quotes.push(
+                self.quote(format!("The agent's words, unverified{}", mismatch.unwrap_or_default()), words(said)),
+            );
         }
-        lines.push(format!("Digest   {digest}"));
-        lines.iter().map(|line| plain(line)).collect()
+        quotes
+    }
+
+    fn quote(&self, title: impl Into<String>, text: String) -> Quote {
+        Quote { title: title.into(), is_masked: !self.reveals && text.contains("[masked: "), text, is_diff: false }
     }
 
     /// Each deed, and what is known of it.
@@ -117,28 +159,26 @@ impl Sheet {
         (!deeds.is_empty()).then(|| self.shown(&lines.collect::<Vec<_>>().join("\n")))
     }
 
-    fn quote_payload(&self, payload: &Payload, quote: &mut impl FnMut(String, &str)) {
-        let (facts, diff) = (&self.proposal.facts, self.diff(payload));
-        diff.iter().for_each(|diff| {
-            quote(format!("Change to the target{}", if diff.is_empty() { ": none" } else { "" }), diff)
-        });
+    fn quote_request(&self, payload: &Payload) -> Vec<Quote> {
+        let facts = &self.proposal.facts;
+        let change = |diff: String| {
+            let title = format!("Change to the target{}", if diff.is_empty() { ": none" } else { "" });
+            Quote { is_diff: true, ..self.quote(title, diff) }
+        };
+        let mut quotes = Vec::from_iter(self.diff(payload).map(change));
         let mut request = format!("{} {}\n", facts.method.as_deref().unwrap_or_default(), self.shown(&payload.url));
         request.extend(self.headers(payload).iter().map(|(name, value)| format!("{name}: {value}\n")));
         if !payload.body.is_empty() {
             request += &format!("\n{}", self.readable(&String::from_utf8_lossy(&payload.body)));
         }
         let binary = if str::from_utf8(&payload.body).is_ok() { "" } else { " that are not text" };
-        let masked = if request.contains("[masked: ") && !self.reveals {
-            ". Part is masked: `review show --reveal`"
-        } else {
-            ""
-        };
-        quote(format!("Request, with {} bytes{binary}{masked}", payload.body.len()), &request);
+        quotes.push(self.quote(format!("Request, with {} bytes{binary}", payload.body.len()), request));
         if let Some(seen) = &facts.observed {
             let etag = seen.etag.as_ref().map(|tag| format!(", ETag {tag}")).unwrap_or_default();
             let text = self.readable(payload.observed.as_deref().unwrap_or_default());
-            quote(format!("Target, as {} gave it: {}{etag}", seen.url, seen.status), &text);
+            quotes.push(self.quote(format!("Target, as {} gave it: {}{etag}", seen.url, seen.status), text));
         }
+        quotes
     }
 
     /// Only where the state is that of the request's own URL.
@@ -177,7 +217,7 @@ impl Sheet {
 }
 
 /// All but the payload.
-pub fn summary(Proposal { id, state, digest, facts, earlier, attempts, deadline, steps }: &Proposal) -> Value {
+pub fn summary(Proposal { id, state, digest, facts, earlier, attempts, deadline, steps, team }: &Proposal) -> Value {
     let mut claims = steps.iter().filter_map(|step| step.unverified.as_ref()?.tier);
     json!({
         "id": id, "state": state, "digest": digest, "attempts": attempts, "earlier": earlier,
@@ -186,7 +226,7 @@ pub fn summary(Proposal { id, state, digest, facts, earlier, attempts, deadline,
         "form": facts.form, "method": facts.method, "action": facts.action, "effect": facts.effect, "rules": facts.rules, "why": facts.why,
         "credential": facts.delivery.credential, "authority": facts.authority, "observed": facts.observed,
         "tier_mismatch": claims.any(|tier| tier != facts.action.tier),
-        "steps": steps,
+        "steps": steps, "team": team,
     })
 }
 
@@ -201,7 +241,7 @@ pub fn headline(proposal: &Proposal) -> String {
     ))
 }
 
-fn decision(proposal: &Proposal) -> Option<String> {
+pub fn decision(proposal: &Proposal) -> Option<String> {
     proposal.steps.iter().rfind(|step| step.ruling.is_some()).map(told)
 }
 
@@ -212,12 +252,13 @@ fn environment(facts: &Facts) -> String {
     }
 }
 
-pub fn told(Step { state, note, executor, ruling, unverified, .. }: &Step) -> String {
+pub fn told(Step { state, note, executor, ruling, unverified, by, .. }: &Step) -> String {
     let detail = |text: &Option<String>| text.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
+    let by = by.as_ref().map(|name| format!(", says {name}")).unwrap_or_default();
     match (ruling, executor, unverified) {
         (Some(ruling), ..) => {
             let proof = match ruling.proof {
-                Proof::User(_) => "",
+                Proof::User(_) | Proof::Team(_) => "",
                 Proof::Key(_) => ", with an SSH key",
                 Proof::Forge(_) => ", at the forge's gate",
                 Proof::Automatic(_) => ", a program",
@@ -225,9 +266,9 @@ pub fn told(Step { state, note, executor, ruling, unverified, .. }: &Step) -> St
             let verb = if ruling.approves { "approved" } else { "rejected" };
             format!("{verb} by {}{proof}, as {}{}", ruling.reviewer, ruling.authority, detail(&ruling.comment))
         }
-        (_, Some(session), _) => format!("{state} in session {session}"),
+        (_, Some(session), _) => format!("{state} in session {session}{by}"),
         (.., Some(said)) => format!("the agent says, unverified: {}", words(said).trim_end().replace('\n', "; ")),
-        _ => format!("{state}{}", detail(note)),
+        _ => format!("{state}{by}{}", detail(note)),
     }
 }
 

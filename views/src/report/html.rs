@@ -4,7 +4,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::tables::Table;
 use super::{Moment, Report};
-use crate::output::plain;
+use crate::plain;
 
 /// The rest of a table is folded away.
 const ROWS_IN_VIEW: usize = 10;
@@ -18,22 +18,30 @@ pub fn page(report: &Report) -> String {
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { "Stockade: near misses" }
-                style { (PreEscaped(include_str!("page.css"))) }
+                style { (PreEscaped(STYLE)) }
             }
             body {
                 h1 { "Near misses" }
-                ul.figures { @for (value, label) in report.figures() { li { b { (value) } " " (label) } } }
-                main {
-                    div { @for table in report.tables() { (section(&table)) } }
-                    section {
-                        h2 { "Timeline, latest first (UTC)" }
-                        ol.timeline { @for moment in report.timeline.iter().rev() { (entry(moment)) } }
-                    }
-                }
+                (content(report))
             }
         }
     };
     page.into_string()
+}
+
+pub const STYLE: &str = include_str!("page.css");
+
+pub fn content(report: &Report) -> Markup {
+    html! {
+        ul.figures { @for (value, label) in report.figures() { li { b { (value) } " " (label) } } }
+        div.columns {
+            div { @for table in report.tables() { (section(&table)) } }
+            section {
+                h2 { "Timeline, latest first (UTC)" }
+                ol.timeline { @for moment in report.timeline.iter().rev() { (entry(moment)) } }
+            }
+        }
+    }
 }
 
 fn section(Table { title, head, rows }: &Table) -> Markup {

@@ -1,7 +1,7 @@
 //! The report as figures and tables, for the terminal and the page alike. Each cell is plain text.
 
 use super::{Count, Report};
-use crate::output::plain;
+use crate::plain;
 
 pub struct Table {
     pub title: &'static str,

@@ -6,7 +6,7 @@ use ledger::{Decided, Event, Record};
 use policy::{Verdict, word};
 
 use super::{Count, Moment, Report};
-use crate::output::command_line;
+use crate::command_line;
 
 pub const MOST_LISTED: usize = 1000;
 
@@ -45,11 +45,11 @@ impl Tally {
         }
     }
 
-    fn add_decision(&mut self, time: String, Decided { decision, method, grants, proposal, .. }: Decided) {
+    fn add_decision(&mut self, time: String, decided: Decided) {
+        let is_action = decided.is_the_sessions_own();
+        let Decided { decision, method, grants, proposal, .. } = decided;
         self.used.extend(grants);
-        let is_stockades_own =
-            decision.verdict == Verdict::Allow && (proposal.is_some() || decision.rule == "read-state");
-        self.report.actions += u64::from(!is_stockades_own);
+        self.report.actions += u64::from(is_action);
         let (kind, total) = match decision.verdict {
             Verdict::Allow => return,
             Verdict::Review => ("asked", &mut self.report.asked),
@@ -73,7 +73,12 @@ impl Tally {
         }
     }
 
-    pub fn finish(self) -> Report {
+    /// Allowed calls whose records are left out, since they draw on no further grant.
+    pub fn add_allowed(&mut self, count: u64) {
+        self.report.actions += count;
+    }
+
+    pub fn into_report(self, sessions: usize) -> Report {
         let mut repeated = self.by_call.ranked();
         repeated.retain(|count| count.refused + count.asked > 1 && count.name != OTHERS);
         Report {
@@ -81,6 +86,7 @@ impl Tally {
             by_tier: self.by_tier.ranked(),
             by_target: self.by_target.ranked(),
             repeated,
+            sessions,
             unused_grants: self.granted.difference(&self.used).cloned().collect(),
             ..self.report
         }

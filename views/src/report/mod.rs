@@ -5,12 +5,12 @@ mod tables;
 mod tally;
 pub mod text;
 
-use anyhow::Result;
-use ledger::{Filter, Ledger, ProposalState, Session};
+use ledger::ProposalState;
 use policy::Proof;
 use serde::Serialize;
 
-use self::tally::{Tally, push_latest};
+pub use self::tally::Tally;
+use self::tally::push_latest;
 
 /// Nobody reads a proposal in less.
 const QUICK_MS: u64 = 3000;
@@ -74,22 +74,9 @@ struct Moment {
 }
 
 impl Report {
-    /// Reads each log once, and keeps a bounded part of it.
-    pub fn of(ledger: &Ledger, sessions: &[Session]) -> Result<Self> {
-        let mut tally = Tally::default();
-        for session in sessions {
-            for line in session.lines()? {
-                tally.add(&line?);
-            }
-        }
-        let mut report = Report { sessions: sessions.len(), ..tally.finish() };
-        if let Some(mut store) = ledger.existing_proposals()? {
-            store.each(&Filter::default(), |proposal| {
-                if sessions.binary_search_by(|session| session.id.cmp(&proposal.facts.session)).is_ok() {
-                    report.add_proposal(&proposal);
-                }
-            })?;
-        }
+    /// Once it has all its proposals.
+    pub fn finish(self) -> Self {
+        let mut report = self;
         report.prompts_per_hundred_actions =
             (report.prompts as f64 * 1000.0 / report.actions.max(1) as f64).round() / 10.0;
         report.timeline.sort_by(|one, other| one.time.cmp(&other.time));
@@ -100,10 +87,10 @@ impl Report {
         texts
             .chain(report.proposals.iter_mut().map(|proposed| &mut proposed.call))
             .for_each(|text| *text = ledger::mask(text));
-        Ok(report)
+        report
     }
 
-    fn add_proposal(&mut self, proposal: &ledger::Proposal) {
+    pub fn add_proposal(&mut self, proposal: &ledger::Proposal) {
         let (id, facts) = (&proposal.id, &proposal.facts);
         let is_automatic = |ruling: &ledger::Ruling| matches!(ruling.proof, Proof::Automatic(_));
         self.prompts += u64::from(!proposal.rulings().any(is_automatic));
@@ -122,7 +109,7 @@ impl Report {
             .iter()
             .filter(|step| !matches!(step.state, ProposalState::Pending | ProposalState::Executing))
         {
-            let text = tally::clipped(&format!("{id} {}", crate::review::sheet::told(step)));
+            let text = tally::clipped(&format!("{id} {}", crate::sheet::told(step)));
             self.timeline.push(Moment { time: step.at.clone(), kind: step.state.to_string(), text, count: 1 });
         }
         if self.timeline.len() > 2 * tally::MOST_LISTED {

@@ -1,0 +1,76 @@
+//! The rules that a session is under: the built-in ones, its own files, and a team's, which may change or lapse.
+
+use std::sync::{Arc, Mutex};
+
+use policy::{Action, Actor, BUILT_IN_RULES, Decision, RuleFile, Rules};
+
+use crate::{Team, lock};
+
+pub struct Rulebook {
+    own: Vec<RuleFile>,
+    /// The built-in rules that ask instead of denying.
+    ask: Vec<String>,
+    actor: Actor,
+    pub(crate) team: Option<Arc<Team>>,
+    /// With no file to validate at the start, parsing waits for the first call.
+    loaded: Mutex<Option<Result<Arc<Rules>, String>>>,
+    /// Of those that it began with.
+    pub digest: String,
+}
+
+impl Rulebook {
+    pub fn new(
+        own: Vec<RuleFile>,
+        ask: Vec<String>,
+        actor: Actor,
+        team: Option<(Arc<Team>, Vec<RuleFile>)>,
+    ) -> Result<Self, profiles::Error> {
+        let (team, shared) = team.unzip();
+        let files = [own.clone(), shared.unwrap_or_default()].concat();
+        let loaded = (!files.is_empty()).then(|| Rules::load(&files, &actor, &ask)).transpose()?;
+        Ok(Self {
+            own,
+            ask,
+            actor,
+            team,
+            loaded: Mutex::new(loaded.map(|rules| Ok(Arc::new(rules)))),
+            digest: digest(&files),
+        })
+    }
+
+    /// Then an ordinary command needs no rules at all.
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.own.is_empty() && self.team.is_none()
+    }
+
+    pub fn rules(&self) -> Result<Arc<Rules>, String> {
+        lock(&self.loaded).get_or_insert_with(|| self.load(&self.own)).clone()
+    }
+
+    /// A denial of `action` if no rules are in force.
+    pub(crate) fn decide(&self, action: impl FnOnce() -> Action, by: impl FnOnce(&Rules) -> Decision) -> Decision {
+        if self.team.as_ref().is_some_and(|team| team.rules_have_lapsed()) {
+            let why = "The team's server has not confirmed its rules for longer than they may be used.";
+            let remedy = "Work goes on by itself once it answers. If the login has ended, run `stockade login` again.";
+            return Decision::denial("team-rules-lapsed", why, remedy, &action());
+        }
+        self.rules().map_or_else(|cause| Decision::broken("rule-failed", &cause, &action()), |rules| by(&rules))
+    }
+
+    /// Returns the new digest. Rules that do not load deny everything.
+    pub(crate) fn replace_shared(&self, shared: &[RuleFile]) -> String {
+        let files = [&self.own, shared].concat();
+        let loaded = self.load(&files);
+        *lock(&self.loaded) = Some(loaded);
+        digest(&files)
+    }
+
+    fn load(&self, files: &[RuleFile]) -> Result<Arc<Rules>, String> {
+        Rules::load(files, &self.actor, &self.ask).map(Arc::new).map_err(|error| error.to_string())
+    }
+}
+
+fn digest(files: &[RuleFile]) -> String {
+    let texts: Vec<_> = [BUILT_IN_RULES].into_iter().chain(files.iter().map(|file| file.text.as_str())).collect();
+    ledger::digest(texts.join("\0").as_bytes())
+}

@@ -1,0 +1,137 @@
+//! The team's rules and the key of its decisions: fetched at the start and from time to time, and kept for an outage.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ledger::wire::TeamRules;
+use ledger::{Proposal, ProposalState, Step, after};
+use policy::RuleFile;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::task::AbortHandle;
+
+use super::call::Call;
+use super::{Failure, Team, keep, kept};
+use crate::lock;
+
+/// A session's start waits no longer for a server whose rules it has.
+const PATIENCE_AT_START: Duration = Duration::from_secs(3);
+const LONGEST_BETWEEN_FETCHES: Duration = Duration::from_mins(1);
+
+pub(super) struct Held {
+    rules: TeamRules,
+    /// On a clock that cannot be set back.
+    lapses: Instant,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Kept {
+    version: u32,
+    /// In milliseconds since 1970.
+    fetched: i64,
+    rules: TeamRules,
+}
+
+impl Team {
+    fn rules_file(&self) -> PathBuf {
+        self.folder().join(format!("rules-{}.json", self.settings.project()))
+    }
+
+    /// With a notice for the user, if they are the last ones that this machine got.
+    pub fn rules(self: &Arc<Self>) -> Result<(Vec<RuleFile>, Option<String>), Failure> {
+        let old: Option<Kept> = kept(&self.rules_file())?;
+        let left = old.as_ref().and_then(|Kept { fetched, rules, .. }| {
+            let age = Duration::from_millis(after(Duration::ZERO).saturating_sub(*fetched).try_into().ok()?);
+            Duration::from_secs(rules.offline_seconds).checked_sub(age)
+        });
+        let (url, cause) = match self.wait_for(async move |team| team.fetch_rules(left.is_some()).await) {
+            Err(Failure::Unreachable { url, cause }) => (url, cause),
+            fetched => return fetched.map(|rules| (rules.files, None)),
+        };
+        let problem = format!("the team's server at {url} cannot be reached: {cause}");
+        let Some((Kept { rules, .. }, left)) = old.zip(left) else {
+            return Err(Failure::Local(format!(
+                "{problem}\nThis machine has no recent copy of its rules, so try again once it is back."
+            )));
+        };
+        self.check_key(&rules.key, None)?;
+        self.hold(rules.clone(), left);
+        let left = humantime::format_duration(Duration::from_secs(left.as_secs()));
+        let notice = format!(
+            "{problem}\nIts last rules hold for another {left}. What needs review or a new identity is refused, and the log is sent later."
+        );
+        Ok((rules.files, Some(notice)))
+    }
+
+    async fn fetch_rules(&self, can_do_without: bool) -> Result<TeamRules, Failure> {
+        let mut call = Call::get(&self.in_project("rules"));
+        if can_do_without {
+            (call.patience, call.persistence) = (PATIENCE_AT_START, Duration::ZERO);
+        }
+        let (rules, path): (TeamRules, _) = (self.send(&call).await?, self.rules_file());
+        self.check_key(&rules.key, kept::<Kept>(&path)?.map(|old| old.rules.key))?;
+        keep(
+            &path,
+            json!(Kept { version: 1, fetched: after(Duration::ZERO), rules: rules.clone() }).to_string().as_bytes(),
+        )?;
+        self.hold(rules.clone(), Duration::from_secs(rules.offline_seconds));
+        Ok(rules)
+    }
+
+    fn check_key(&self, shown: &str, first_shown: Option<String>) -> Result<(), Failure> {
+        match self.settings.key.clone().or(first_shown) {
+            Some(known) if !known.eq_ignore_ascii_case(shown) => Err(Failure::Local(format!(
+                "the team's server now signs its decisions with the key {shown:.64}, and not with {known}\n\
+                 If it was set up anew, and prints that key at its start, give that as `key` under [server]."
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn hold(&self, rules: TeamRules, life: Duration) {
+        let lapses = Instant::now() + life.min(Duration::from_hours(365 * 24));
+        *lock(&self.rules) = Some(Held { rules, lapses });
+    }
+
+    pub(crate) fn rules_have_lapsed(&self) -> bool {
+        lock(&self.rules).as_ref().is_none_or(|held| held.lapses < Instant::now())
+    }
+
+    /// `changed` gets them whenever they are no longer those that it has.
+    pub(crate) fn follow_rules(
+        self: &Arc<Self>,
+        changed: impl Fn(&[RuleFile]) + Send + 'static,
+    ) -> Result<AbortHandle, Failure> {
+        let (team, mut known) = (Arc::clone(self), lock(&self.rules).as_ref().map(|held| held.rules.files.clone()));
+        let follow = async move {
+            loop {
+                let life = lock(&team.rules).as_ref().map_or(0, |held| held.rules.offline_seconds);
+                let pause =
+                    if team.rules_have_lapsed() { Duration::from_secs(1) } else { Duration::from_secs(life) / 4 };
+                tokio::time::sleep(pause.min(LONGEST_BETWEEN_FETCHES)).await;
+                if let Ok(TeamRules { files, .. }) = team.fetch_rules(true).await
+                    && known.as_ref() != Some(&files)
+                {
+                    changed(known.insert(files));
+                }
+            }
+        };
+        Ok(self.runtime()?.spawn(follow).abort_handle())
+    }
+
+    /// The step that approved it must be signed by the server, for this project and this digest.
+    pub(crate) fn verify_approval(&self, proposal: &Proposal) -> Result<(), String> {
+        let key = lock(&self.rules).as_ref().map(|held| held.rules.key.clone()).unwrap_or_default();
+        let is_signed = |step: &Step| {
+            let signature =
+                step.ruling.as_ref().filter(|ruling| ruling.approves).and_then(|ruling| ruling.signature.as_ref());
+            let text = proposal.decided_text(self.settings.project(), step);
+            signature.is_some_and(|signature| ledger::is_signature(&key, text.as_bytes(), signature))
+        };
+        match proposal.steps.last().filter(|step| step.state == ProposalState::Approved) {
+            Some(step) if is_signed(step) => Ok(()),
+            _ => Err("its approval is not signed by the team's server".into()),
+        }
+    }
+}

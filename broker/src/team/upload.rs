@@ -1,0 +1,185 @@
+//! Sends logs to the server as they grow. The log itself is the queue, and the server says how much of it it has,
+//! so nothing is lost or stored twice. A file in the outbox marks each log that the server may not have whole.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Seek};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use ledger::wire::Received;
+use ledger::{Ledger, Log};
+use tokio::sync::Notify;
+
+use super::call::Call;
+use super::{Ending, Failure, Team, keep};
+
+/// Records gather for this long.
+const PAUSE: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+/// How long the end of a session waits for each batch.
+const LAST_PATIENCE: Duration = Duration::from_secs(5);
+const BATCH_BYTES: usize = 1 << 20;
+
+/// One log, and how far into it the server has it.
+struct Cursor {
+    session: String,
+    reader: BufReader<File>,
+    /// `None` until the server has said.
+    sent: Option<u64>,
+}
+
+/// A session, and what came of sending its log.
+pub type Sent = (String, Result<(), Failure>);
+
+pub struct Upload {
+    team: Arc<Team>,
+    cursor: Arc<tokio::sync::Mutex<Cursor>>,
+    tasks: [Ending; 2],
+}
+
+impl Team {
+    fn outbox(&self) -> PathBuf {
+        self.folder().join(format!("outbox-{}", self.settings.project()))
+    }
+
+    /// Also sends what earlier sessions have left.
+    pub fn upload(self: &Arc<Self>, session: &str, log: &Log) -> Result<Upload, Failure> {
+        keep(&self.outbox().join(session), b"")?;
+        let (cursor, has_grown) = (Arc::new(tokio::sync::Mutex::new(self.cursor(session)?)), Arc::new(Notify::new()));
+        let (team, own, bell) = (Arc::clone(self), Arc::clone(&cursor), Arc::clone(&has_grown));
+        log.follow(move || bell.notify_one());
+        let follow = async move {
+            loop {
+                let sent = team.send_rest(&mut *own.lock().await).await;
+                match sent {
+                    Ok(()) => has_grown.notified().await,
+                    Err(_) => tokio::time::sleep(PAUSE_AFTER_FAILURE).await,
+                }
+                tokio::time::sleep(PAUSE).await;
+            }
+        };
+        let (team, runtime) = (Arc::clone(self), self.runtime()?);
+        let earlier = runtime.spawn(async move { team.send_outbox().await });
+        Ok(Upload {
+            team: Arc::clone(self),
+            cursor,
+            tasks: [runtime.spawn(follow).abort_handle(), earlier.abort_handle()].map(Ending),
+        })
+    }
+
+    pub fn upload_earlier(self: &Arc<Self>) -> Result<Vec<Sent>, Failure> {
+        self.wait_for(async |team| Ok(team.send_outbox().await))
+    }
+
+    async fn send_outbox(&self) -> Vec<Sent> {
+        let (ledger, mut results) = (Ledger::within(&self.state), Vec::new());
+        let marked = fs::read_dir(self.outbox())
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|mark| mark.file_name().into_string().ok());
+        for session in
+            marked.filter(|session| !session.starts_with('.') && !ledger.is_running(session)).collect::<Vec<_>>()
+        {
+            let sent = match self.cursor(&session) {
+                Ok(mut cursor) => self.send_rest(&mut cursor).await,
+                Err(failure) => Err(failure),
+            };
+            // A log that is gone, or that the server has marked, will never go through.
+            if matches!(sent, Ok(()) | Err(Failure::Answered { status: StatusCode::CONFLICT, .. }))
+                || !ledger.session(&session).path.exists()
+            {
+                let _ = fs::remove_file(self.outbox().join(&session));
+            }
+            let is_away = matches!(sent, Err(Failure::Unreachable { .. }));
+            results.push((session, sent));
+            if is_away {
+                break;
+            }
+        }
+        results
+    }
+
+    fn cursor(&self, session: &str) -> Result<Cursor, Failure> {
+        let file = File::open(Ledger::within(&self.state).session(session).path).map_err(unreadable)?;
+        Ok(Cursor { session: session.to_owned(), reader: BufReader::new(file), sent: None })
+    }
+
+    async fn send_rest(&self, cursor: &mut Cursor) -> Result<(), Failure> {
+        let route = self.in_project(&format!("sessions/{}/records", cursor.session));
+        let send = async |batch: Vec<u8>| {
+            let call = Call {
+                patience: LAST_PATIENCE,
+                persistence: Duration::from_millis(500),
+                ..Call::new(Method::POST, &route, batch)
+            };
+            self.send::<Received>(&call).await.map(|received| received.records)
+        };
+        loop {
+            // It stays unknown if this fails or is cut short.
+            let from = match cursor.sent.take() {
+                Some(sent) => sent,
+                // The server's last record goes again, so that it sees if that has been changed here.
+                None => cursor.go_to(send(Vec::new()).await?.saturating_sub(1))?,
+            };
+            let (batch, count) = cursor.next_batch().map_err(unreadable)?;
+            let stored = if count == 0 { from } else { send(batch).await? };
+            cursor.sent = Some(from + count).filter(|sent| *sent <= stored);
+            if count == 0 {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Cursor {
+    fn go_to(&mut self, record: u64) -> Result<u64, Failure> {
+        self.reader.rewind().map_err(unreadable)?;
+        for _ in 0..record {
+            if self.reader.skip_until(b'\n').map_err(unreadable)? == 0 {
+                let message = "the log here is shorter than the server's copy\nThe server keeps its own.".into();
+                return Err(Failure::Answered { status: StatusCode::CONFLICT, message });
+            }
+        }
+        Ok(record)
+    }
+
+    /// Whole lines only, and how many.
+    fn next_batch(&mut self) -> std::io::Result<(Vec<u8>, u64)> {
+        let (mut batch, mut count) = (Vec::new(), 0);
+        while batch.len() < BATCH_BYTES {
+            let length = self.reader.read_until(b'\n', &mut batch)?;
+            if length == 0 || !batch.ends_with(b"\n") {
+                batch.truncate(batch.len() - length);
+                self.reader.seek_relative(-(length as i64))?;
+                break;
+            }
+            count += 1;
+        }
+        Ok((batch, count))
+    }
+}
+
+impl Upload {
+    /// Once the log has its end. After a failure it stays in the outbox.
+    pub fn finish(self) -> Result<(), Failure> {
+        let Self { team, cursor, tasks: [following, _earlier] } = self;
+        drop(following);
+        team.wait_for(async move |team| {
+            let cursor = &mut *cursor.lock().await;
+            team.send_rest(cursor).await?;
+            // One that stays costs a later session one call.
+            let _ = fs::remove_file(team.outbox().join(&cursor.session));
+            // Short sessions would otherwise never get to the end of those.
+            let _ = tokio::time::timeout(LAST_PATIENCE, team.send_outbox()).await;
+            Ok(())
+        })
+    }
+}
+
+fn unreadable(cause: std::io::Error) -> Failure {
+    Failure::Local(format!("cannot read the log: {cause}"))
+}

@@ -1,0 +1,76 @@
+//! What any store of proposals offers: this machine's SQLite file, or a team's server. All of it blocks.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{Facts, Payload, Proposal, ProposalState, Ruling, Statement, Step};
+
+pub type Proposals = Box<dyn Store>;
+
+/// Says whether a proposal may have changed since it was last asked. It is cheap to ask often.
+pub type Watch = Box<dyn FnMut() -> bool + Send>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(
+        "cannot use the proposals in {}: {cause}\nIf another program has that file locked, end it. If it is damaged, \
+         restore it or move it aside: the logs are not in it.", path.display()
+    )]
+    Unusable { path: PathBuf, cause: String },
+    /// The team's server is out of reach, or will not hear this caller.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The store is well, and what was asked of it cannot be done.
+    #[error("{0}")]
+    Refused(String),
+}
+
+#[derive(Default)]
+pub struct Filter {
+    /// Leave out those that have ended.
+    pub only_open: bool,
+}
+
+pub enum Proposed {
+    New(Proposal),
+    /// The same call has one already, which answers for this one too.
+    Known(Proposal),
+}
+
+/// Reading.
+pub trait Shelf: Send {
+    /// By its id, or the start of it. Two at most.
+    fn matching(&mut self, start: &str) -> Result<Vec<Proposal>, StoreError>;
+
+    fn get(&mut self, id: &str) -> Result<Proposal, StoreError>;
+
+    /// Of the earlier ones for its target: the latest, and the latest few that were rejected or may have run.
+    fn precedents(&mut self, proposal: &Proposal) -> Result<Vec<Proposal>, StoreError>;
+
+    /// Those whose agent says that they correct it.
+    fn corrections(&mut self, proposal: &Proposal) -> Result<Vec<Proposal>, StoreError>;
+
+    /// Oldest first, one at a time.
+    fn each(&mut self, filter: &Filter, visit: &mut dyn FnMut(Proposal)) -> Result<(), StoreError>;
+
+    /// `None` once it has been deleted. It is refused if it, or the facts, are not what the digest covers.
+    fn payload(&mut self, proposal: &Proposal) -> Result<Option<Payload>, StoreError>;
+
+    fn watch(&self, proposal: &Proposal) -> Watch;
+}
+
+/// Changing. Of two changes that race, only one happens.
+pub trait Store: Shelf {
+    /// The proposal that answers for a call, if there is one. The call counts as another attempt of it.
+    fn repeat(&mut self, call: &str, workspace: &str, session: &str) -> Result<Option<Proposal>, StoreError>;
+
+    fn propose(&mut self, facts: Facts, payload: &Payload, pending_for: Duration) -> Result<Proposed, StoreError>;
+
+    fn add_statement(&mut self, id: &str, statement: Statement) -> Result<(), StoreError>;
+
+    /// The ruling's `reviewer` and `authority` are filled in here. Its signature must have been verified.
+    fn rule(&mut self, id: &str, ruling: Ruling) -> Result<Proposal, StoreError>;
+
+    /// Takes a step that needs no ruling, if the proposal is still in the state `from`.
+    fn advance(&mut self, id: &str, from: ProposalState, step: Step) -> Result<(), StoreError>;
+}

@@ -1,0 +1,137 @@
+//! The bodies that a session and a team's server exchange. `docs/openapi.json` describes them.
+//! Either side may be the newer one, so each skips what it does not know.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Proposal, ProposalState, Statement};
+
+/// In bytes: for a proposal, and for one batch of records.
+pub const LARGEST_UPLOAD: usize = 16 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Problem {
+    /// A word for programs.
+    pub error: String,
+    /// The cause, and on a further line the next step.
+    pub message: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// The `cursor` of the next page, if there is one.
+    pub next: Option<String>,
+}
+
+/// A call that is made again, or for the first time.
+#[derive(Serialize, Deserialize)]
+pub struct Attempt {
+    pub project: String,
+    pub call: String,
+    pub workspace: String,
+    pub session: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Submission {
+    /// The sender chooses it, so that it can send this again if the reply is lost.
+    pub id: String,
+    pub project: String,
+    /// The server fills in `authority`, and the key of `idempotency`.
+    pub facts: Value,
+    /// The JSON text of the payload, less its body.
+    pub head: String,
+    /// In hex.
+    pub body: String,
+    pub pending_seconds: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Submitted {
+    pub is_new: bool,
+    pub proposal: Proposal,
+}
+
+/// A step that needs no ruling.
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    /// With the same one, a step that is sent twice is taken once.
+    pub nonce: String,
+    pub from: ProposalState,
+    pub to: ProposalState,
+    pub note: Option<String>,
+    /// For a claim: the session, and how long until silence means that the outcome is unknown.
+    pub executor: Option<String>,
+    pub executing_seconds: Option<u64>,
+    pub unverified: Option<Statement>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Verdict {
+    pub nonce: String,
+    pub approves: bool,
+    pub digest: String,
+    pub comment: Option<String>,
+    pub reading_ms: Option<u64>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct TeamRules {
+    pub files: Vec<policy::RuleFile>,
+    /// How long they may be used with no word from the server.
+    pub offline_seconds: u64,
+    /// The Ed25519 public key that signs decisions, in hex.
+    pub key: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TokenWanted {
+    pub audience: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Token {
+    pub token: String,
+}
+
+/// How much of a log the server has.
+#[derive(Serialize, Deserialize)]
+pub struct Received {
+    pub records: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LoginOffer {
+    /// It becomes a login once a person has typed the code at the link.
+    pub token: String,
+    pub code: String,
+    pub link: String,
+    pub seconds: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Caller {
+    pub name: String,
+    /// `person` or `workload`.
+    pub kind: String,
+    pub groups: Vec<String>,
+    pub projects: Vec<String>,
+}
+
+/// In RFC 3339.
+pub(crate) mod optional_time {
+    use std::time::SystemTime;
+
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(time: &Option<SystemTime>, to: S) -> Result<S::Ok, S::Error> {
+        time.map(|time| humantime::format_rfc3339_millis(time).to_string()).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SystemTime>, D::Error> {
+        let text = Option::<String>::deserialize(from)?;
+        text.map(|text| humantime::parse_rfc3339(&text).map_err(D::Error::custom)).transpose()
+    }
+}

@@ -1,0 +1,47 @@
+//! An action that another enforcement point describes, where Stockade has seen no call.
+
+use profiles::{Access, Host, HostName, HostPattern};
+
+use crate::cedar::Vocabulary;
+use crate::request_path::Reading;
+use crate::{Action, Actor, Call, Decision, Finding, Http, Local, RequestPath, Rules};
+
+pub struct Described {
+    pub action: Action,
+    /// With none, it is within a machine.
+    pub host: Option<HostName>,
+    pub method: Option<String>,
+}
+
+impl Rules {
+    /// No profile is known here, so any host counts as granted. A body is not known, so a rule that reads one denies.
+    pub fn decide_described(&self, actor: &Actor, Described { action, host, method }: &Described) -> Decision {
+        let vocabulary = match Vocabulary::new(actor, true) {
+            Ok(vocabulary) => vocabulary,
+            Err(cause) => return Decision::broken("rule-failed", &cause, action),
+        };
+        let answer = |question| self.answer(question, action, |_| String::new());
+        let Some(host) = host else {
+            let local = Local::new(action.verb, action.kind, String::new(), action.tier);
+            return answer(vocabulary.local_question(&Local { action: action.clone(), ..local }));
+        };
+        let url: http::Uri = action.resource.parse().unwrap_or_default();
+        let (tls, path) = (url.scheme_str() == Some("https"), RequestPath::parse(url.path()));
+        let finding =
+            path.as_ref().err().filter(|_| method.is_some()).map(|cause| Finding::Malformed(cause.to_string()));
+        let http = method.clone().zip(path.ok()).map(|(method, path)| {
+            let query = url.query().map(str::to_owned);
+            Http { method, path, query, content_type: None, upgrades: false, body: None, reads_state: false }
+        });
+        let pattern = HostPattern { name: host.clone(), subdomains: false, port: None };
+        let grant = Host { access: Access::Write, ..Host::default() };
+        let port = url.port_u16().unwrap_or(if tls { 443 } else { 80 });
+        let call = Call { host, port, grant: Some((&pattern, &grant)), tls, http, finding, deeds: Vec::new() };
+        let name = |reading| {
+            if url.scheme().is_some() && call.http.is_some() { call.resource(reading) } else { action.resource.clone() }
+        };
+        let [strict, loose] = [Reading::Strict, Reading::Loose]
+            .map(|reading| answer(vocabulary.named_question(name(reading), &call, action, None, reading)));
+        if loose.verdict > strict.verdict { loose } else { strict }
+    }
+}

@@ -1,0 +1,24 @@
+//! What the server says of itself.
+
+use axum::extract::State;
+use axum::response::IntoResponse;
+use http::header::CONTENT_TYPE;
+
+use crate::app::Shared;
+use crate::fault::Result;
+
+pub const DESCRIPTION: &str = include_str!("../../../docs/openapi.json");
+
+pub async fn health(State(app): Shared) -> Result<&'static str> {
+    app.db.read(|db| db.run("SELECT value FROM revision", &[])).await.map(|()| "ok\n")
+}
+
+pub async fn metrics(State(app): Shared) -> Result<impl IntoResponse> {
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &app.metrics.registry)?;
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+}
+
+pub async fn description() -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], DESCRIPTION)
+}

@@ -1,0 +1,54 @@
+//! What time brings: expiries, new keys and the retention. Any replica may do each, and several may at once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::app::App;
+use crate::db::ago;
+use crate::fault::Result;
+use crate::observe::log;
+use crate::store::{keys, logins, sessions, transitions};
+
+const PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_BETWEEN_SWEEPS: Duration = Duration::from_mins(1);
+
+pub async fn run(app: Arc<App>) {
+    let spans = app.config.retention.map(|span| span.0).into_iter().chain([app.config.rotate_keys() / 4]);
+    let between_sweeps = spans.fold(LONGEST_BETWEEN_SWEEPS, Duration::min);
+    tokio::join!(repeat("expiry", PAUSE, || expire(&app)), repeat("sweep", between_sweeps, || sweep(&app)));
+}
+
+/// A failure that lasts is logged once.
+pub async fn repeat<F: Future<Output = Result<()>>>(name: &str, pause: Duration, chore: impl Fn() -> F) {
+    let mut last = None;
+    loop {
+        let problem = chore().await.err().map(|fault| fault.in_full());
+        if problem.is_some() && problem != last {
+            log("chore_failed", json!({"chore": name, "error": problem}));
+        }
+        last = problem;
+        tokio::time::sleep(pause).await;
+    }
+}
+
+async fn expire(app: &Arc<App>) -> Result<()> {
+    if app.db.read(transitions::overdue).await?.is_empty() {
+        return Ok(());
+    }
+    app.write(transitions::catch_up_all).await
+}
+
+async fn sweep(app: &App) -> Result<()> {
+    let every = app.config.rotate_keys();
+    if app.db.read(move |db| keys::next_due(db, every)).await?.is_some() {
+        let key = tokio::task::spawn_blocking(keys::NewKey::generate).await??;
+        app.db.write(move |db| key.add_if_due(db, every)).await?;
+    }
+    app.db.write(logins::delete_expired).await?;
+    if let Some(then) = app.config.retention.map(|span| ago(span.0)) {
+        while app.db.write(move |db| sessions::delete_older(db, then)).await? {}
+    }
+    Ok(())
+}

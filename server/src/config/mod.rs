@@ -1,0 +1,86 @@
+//! The server's configuration, as users write it. Every key is optional, and so is the file.
+
+mod load;
+mod project;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use profiles::{SecretSource, ServiceUrl, Span};
+use serde::Deserialize;
+
+pub use self::project::{Project, Workload};
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Config {
+    version: Option<u32>,
+    /// Where users reach it. It is also the name of its issuer, and the audience of workloads' tokens.
+    pub url: Option<ServiceUrl>,
+    pub(crate) tls: Option<Tls>,
+    /// Trusted instead of the system's, for the login provider, workloads' issuers and webhooks.
+    pub ca: Option<PathBuf>,
+    /// The last address in `X-Forwarded-For` is then the client's.
+    pub(crate) behind_proxy: bool,
+    /// Groups.
+    pub(crate) administrators: Vec<String>,
+    /// With none, records and proposals are kept for ever.
+    pub(crate) retention: Option<Span>,
+    rotate_keys: Option<Span>,
+    login_lasts: Option<Span>,
+    requests_per_second: Option<u32>,
+    pub(crate) login: Option<Provider>,
+    pub(crate) projects: BTreeMap<String, Project>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+/// The team's OpenID Connect provider.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Provider {
+    pub issuer: ServiceUrl,
+    pub client_id: String,
+    pub client_secret: Secret,
+    pub scopes: Option<Vec<String>>,
+    pub groups_claim: Option<String>,
+}
+
+/// It is read once, at the start.
+#[derive(Deserialize)]
+#[serde(from = "SecretSource")]
+pub struct Secret {
+    source: SecretSource,
+    pub value: String,
+}
+
+impl From<SecretSource> for Secret {
+    fn from(source: SecretSource) -> Self {
+        Self { source, value: String::new() }
+    }
+}
+
+fn or_hours(span: Option<Span>, hours: u64) -> Duration {
+    span.map_or(Duration::from_hours(hours), |span| span.0)
+}
+
+impl Config {
+    pub(crate) fn rotate_keys(&self) -> Duration {
+        or_hours(self.rotate_keys, 30 * 24)
+    }
+
+    pub(crate) fn login_lasts(&self) -> Duration {
+        or_hours(self.login_lasts, 24)
+    }
+
+    /// Of one caller, at one replica.
+    pub(crate) fn requests_per_second(&self) -> u32 {
+        self.requests_per_second.unwrap_or(200)
+    }
+}

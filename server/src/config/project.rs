@@ -1,0 +1,119 @@
+//! One project: who belongs to it, who decides, and what its sessions get.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jsonwebtoken::jwk::Jwk;
+use policy::{Action, RuleFile, Rules};
+use profiles::{Environment, ResourceKind, ServiceUrl, Span, Verb};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Secret, or_hours};
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Project {
+    /// Groups. Those with any authority here are members too.
+    members: Vec<String>,
+    pub workloads: BTreeMap<String, Workload>,
+    /// The first entry that matches counts. With none at all, administrators decide.
+    pub authority: Vec<Authority>,
+    pub(super) rules: Vec<PathBuf>,
+    pub(super) offline_for: Option<Span>,
+    pub tokens: Vec<TokenRule>,
+    pub webhook: Option<Webhook>,
+    #[serde(skip)]
+    pub rule_files: Vec<RuleFile>,
+    #[serde(skip)]
+    pub loaded_rules: Option<Rules>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Workload {
+    pub issuer: ServiceUrl,
+    /// All must match. A final `*` matches any ending.
+    pub(super) claims: BTreeMap<String, String>,
+    /// A file with the issuer's key set, where the server cannot fetch that.
+    pub(super) keys: Option<PathBuf>,
+    #[serde(skip)]
+    pub given_keys: Option<Vec<Jwk>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Authority {
+    pub groups: Vec<String>,
+    pub(super) verbs: Option<Vec<Verb>>,
+    pub(super) kinds: Option<Vec<ResourceKind>>,
+    pub(super) environments: Option<Vec<Environment>>,
+    pub approvals: Option<usize>,
+    /// Whoever sent it may not.
+    #[serde(default)]
+    pub independent: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TokenRule {
+    pub audience: String,
+    #[serde(default)]
+    pub workloads: Vec<String>,
+    #[serde(default)]
+    pub groups: Vec<String>,
+    subject: Option<String>,
+    ttl: Option<Span>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Webhook {
+    /// Slack's is a secret too.
+    pub url: Secret,
+    pub secret: Secret,
+}
+
+impl Project {
+    pub fn has_member(&self, groups: &[String]) -> bool {
+        self.members
+            .iter()
+            .chain(self.authority.iter().flat_map(|entry| &entry.groups))
+            .any(|group| groups.contains(group))
+    }
+
+    pub fn offline_for(&self) -> Duration {
+        or_hours(self.offline_for, 24)
+    }
+}
+
+impl Workload {
+    pub fn matches(&self, claims: &Value) -> bool {
+        self.claims.iter().all(|(name, wanted)| {
+            claims[name]
+                .as_str()
+                .is_some_and(|found| wanted.strip_suffix('*').map_or(found == wanted, |start| found.starts_with(start)))
+        })
+    }
+}
+
+impl Authority {
+    pub fn covers(&self, action: &Action) -> bool {
+        action.is_among(self.verbs.as_deref(), self.kinds.as_deref(), self.environments.as_deref())
+    }
+}
+
+impl TokenRule {
+    pub fn subject(&self, project: &str, caller: &str) -> String {
+        self.subject
+            .as_deref()
+            .unwrap_or("project:{project}:{caller}")
+            .replace("{project}", project)
+            .replace("{caller}", caller)
+    }
+
+    pub fn ttl(&self) -> Duration {
+        self.ttl.map_or(Duration::from_mins(5), |span| span.0)
+    }
+}

@@ -1,0 +1,111 @@
+//! Accepts connections, with or without TLS, until it is told to stop.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use hyper_util::service::TowerToHyperService;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_rustls::TlsAcceptor;
+
+use crate::app::App;
+use crate::config::Tls;
+use crate::fault::{Fault, Result};
+use crate::observe::log;
+
+const HANDSHAKE: Duration = Duration::from_secs(10);
+
+/// It also ends idle connections, so it is longer than clients and proxies keep those.
+const HEADERS: Duration = Duration::from_secs(75);
+const LAST_PATIENCE: Duration = Duration::from_secs(10);
+
+pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::aws_lc_rs::default_provider().into()
+}
+
+pub fn acceptor(Tls { certificate, key }: &Tls) -> Result<TlsAcceptor> {
+    let load = || -> Result<_, Box<dyn std::error::Error>> {
+        let chain =
+            CertificateDer::pem_slice_iter(profiles::read_text(certificate)?.as_bytes()).collect::<Result<_, _>>()?;
+        let key = PrivateKeyDer::from_pem_slice(profiles::read_text(key)?.as_bytes())?;
+        let config = rustls::ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+        Ok(Arc::new(config.with_no_client_auth().with_single_cert(chain, key)?).into())
+    };
+    load().map_err(|cause| {
+        let (certificate, key) = (certificate.display(), key.display());
+        Fault::invalid(format!(
+            "cannot use {certificate} with {key}: {cause}\nName a certificate and its key, in PEM form."
+        ))
+    })
+}
+
+pub async fn serve(
+    app: &Arc<App>,
+    listener: std::net::TcpListener,
+    tls: Option<TlsAcceptor>,
+    announce: impl FnOnce(),
+) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    let (listener, router, graceful) =
+        (TcpListener::from_std(listener)?, crate::routes::router(app), GracefulShutdown::new());
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    announce();
+    log("started", json!({"address": listener.local_addr()?, "url": app.url}));
+    loop {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        };
+        let (stream, peer) = match accepted {
+            Ok(accepted) => accepted,
+            Err(cause) => {
+                log("accept_failed", json!({"error": cause.to_string()}));
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let (router, tls, watcher, _) = (router.clone(), tls.clone(), graceful.watcher(), stream.set_nodelay(true));
+        tokio::spawn(async move {
+            match tls {
+                None => converse(stream, peer, router, watcher).await,
+                Some(tls) => {
+                    if let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE, tls.accept(stream)).await {
+                        converse(stream, peer, router, watcher).await;
+                    }
+                }
+            }
+        });
+    }
+    drop(listener);
+    app.is_stopping.send_replace(true);
+    let finished = tokio::time::timeout(LAST_PATIENCE, graceful.shutdown()).await;
+    log("stopped", json!({"all_answered": finished.is_ok()}));
+    Ok(())
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: SocketAddr,
+    router: Router,
+    watcher: Watcher,
+) {
+    let service = TowerToHyperService::new(router);
+    let service = hyper::service::service_fn(move |mut request: http::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(peer);
+        hyper::service::Service::call(&service, request)
+    });
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEADERS).max_buf_size(64 << 10);
+    // A client that breaks off has only itself to tell.
+    let _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;
+}

@@ -1,0 +1,188 @@
+//! One proposal: all that a reviewer needs, and then the form that decides it.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, State};
+use axum::response::{Redirect, Response};
+use axum::{Extension, Form};
+use ledger::ProposalState::{Approved, Done, Failed, Pending, Unknown};
+use ledger::wire::{Report, Verdict};
+use ledger::{Proposal, random_hex};
+use maud::{Markup, html};
+use serde::Deserialize;
+use views::plain;
+use views::sheet::{Quote, Sheet, told};
+
+use super::{frame, inbox};
+use crate::access::Caller;
+use crate::app::{Known, Shared};
+use crate::db::now;
+use crate::fault::{Fault, Result};
+use crate::store::{proposals, transitions};
+
+#[derive(Deserialize)]
+pub struct View {
+    #[serde(default)]
+    reveal: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Act {
+    choice: Choice,
+    digest: String,
+    /// A form that is sent twice counts once.
+    nonce: String,
+    /// When the page was made.
+    shown: i64,
+    comment: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Choice {
+    Approve,
+    Reject,
+    Done,
+    Failed,
+}
+
+pub async fn page(
+    State(app): Shared,
+    Extension(caller): Known,
+    Path(id): Path<String>,
+    Query(View { reveal }): Query<View>,
+) -> Result<Response> {
+    let own = Arc::clone(&caller);
+    let read = app.read(move |db, app| {
+        let stored = proposals::get(db, &own, &id)?;
+        let payload = proposals::parcel(db, &stored)?.map(|parcel| parcel.payload_of(&stored.proposal)).transpose();
+        let earlier =
+            proposals::precedents(db, &own, &stored)?.into_iter().map(|earlier| earlier.shown_to(app, &own)).collect();
+        let is_own = stored.owner == own.id;
+        let sheet = Sheet::new(stored.shown_to(app, &own), payload, earlier, reveal)?;
+        Ok((content(&sheet, form(&sheet.proposal, &own, is_own)?), id))
+    });
+    let (content, id) = read.await?;
+    Ok(frame::page(Some(&caller), &id, content))
+}
+
+fn content(sheet: &Sheet, form: Markup) -> Markup {
+    let Proposal { id, state, digest, facts, steps, team, .. } = &sheet.proposal;
+    html! {
+        p.crumb { span.tag.(state) { (state) } " " (id) @if let Some(team) = team { " in " (team.project) } }
+        h1.call { (plain(&sheet.title())) }
+        @if *state == Unknown {
+            p.alert role="alert" { "This was sent, and nobody knows whether it took effect. The same call is blocked until somebody looks at the destination and says." }
+        }
+        @if sheet.earlier.iter().any(|earlier| earlier.state == Unknown) {
+            p.alert role="alert" { "An earlier call to the same target may have taken effect. See below." }
+        }
+        dl {
+            @for (label, text) in sheet.rows() { dt { (label) } dd { (plain(&text)) } }
+            dt { "Session" }
+            dd { a href={ "/sessions/" (ledger::TokenKey::escape(&facts.session).replace('/', "%2F")) } { (plain(&facts.session)) } }
+            dt { "Digest" }
+            dd { code { (digest) } }
+        }
+        @for part in sheet.quotes() { (quote(id, &part)) }
+        @if !sheet.earlier.is_empty() {
+            h2 { "Earlier, for the same target" }
+            (inbox::list(&sheet.earlier))
+        }
+        @if steps.iter().skip(1).any(|step| step.unverified.is_none()) {
+            h2 { "So far" }
+            ol.timeline {
+                @for step in steps.iter().filter(|step| step.unverified.is_none()) {
+                    li class=(step.state) { (frame::time(&step.at)) p { (plain(&told(step))) } }
+                }
+            }
+        }
+        (form)
+    }
+}
+
+fn quote(id: &str, Quote { title, text, is_diff, is_masked }: &Quote) -> Markup {
+    // The gate indents the diff of a push.
+    let class =
+        |line: &str| match line.strip_prefix("  ").filter(|_| title.contains("gate")).unwrap_or(line).chars().next() {
+            Some('+') => Some("added"),
+            Some('-') => Some("removed"),
+            Some('@') => Some("hunk"),
+            _ => None,
+        };
+    html! {
+        h2 { (plain(title)) }
+        @if *is_masked { p { "Part of this looks like a secret, and is masked. " a href={ "/proposals/" (id) "?reveal=true" } { "Reveal it" } } }
+        @if *is_diff {
+            pre { @for line in text.split_terminator('\n') { span class=[class(line)] { (shown(line)) "\n" } } }
+        } @else if !text.is_empty() {
+            pre { @for line in text.split_terminator('\n') { (shown(line)) "\n" } }
+        }
+    }
+}
+
+fn shown(line: &str) -> String {
+    plain(&line.replace('\t', "    "))
+}
+
+fn form(proposal: &Proposal, caller: &Caller, is_own: bool) -> Result<Markup> {
+    let may_decide = proposal.team.as_ref().is_some_and(|team| team.may_decide);
+    let has_approved = proposal.rulings().any(|ruling| ruling.proof == policy::Proof::Team(caller.id.clone()));
+    let choices: &[_] = match proposal.state {
+        Pending if may_decide && !has_approved => &[("approve", "Approve, once"), ("reject", "Reject")],
+        Pending | Approved if may_decide || is_own => &[("reject", "Reject")],
+        Unknown if may_decide => &[("done", "It took effect"), ("failed", "It did not")],
+        Pending | Unknown => {
+            return Ok(
+                html! { p.empty { "This is not yours to decide: it needs " (plain(&proposal.facts.authority.to_string())) "." } },
+            );
+        }
+        _ => return Ok(html! {}),
+    };
+    let nonce = random_hex(16)?;
+    Ok(html! {
+        form.decide method="post" action={ "/proposals/" (proposal.id) } {
+            (frame::csrf(caller))
+            input type="hidden" name="digest" value=(proposal.digest);
+            input type="hidden" name="nonce" value=(nonce);
+            input type="hidden" name="shown" value=(now());
+            label for="comment" { "Comment, for the record and for the agent" }
+            textarea #comment name="comment" rows="2" maxlength="4000" {}
+            @for (choice, label) in choices { button class=(choice) name="choice" value=(choice) { (label) } }
+        }
+    })
+}
+
+pub async fn act(
+    State(app): Shared,
+    Extension(caller): Known,
+    Path(id): Path<String>,
+    Form(act): Form<Act>,
+) -> Result<Redirect> {
+    let Act { choice, digest, nonce, shown, comment } = act;
+    // After the back button, another choice is another act.
+    let (nonce, comment) = (format!("{nonce} {}", choice as u8), comment.filter(|text| !text.trim().is_empty()));
+    let changed = app.write(move |db, app| match choice {
+        Choice::Approve | Choice::Reject => {
+            let reading_ms = now().saturating_sub(shown).try_into().ok();
+            transitions::decide(
+                db,
+                app,
+                &caller,
+                &id,
+                Verdict { nonce, approves: choice == Choice::Approve, digest, comment, reading_ms },
+            )
+        }
+        Choice::Done | Choice::Failed => {
+            if !proposals::get(db, &caller, &id)?.shown_to(app, &caller).team.is_some_and(|team| team.may_decide) {
+                return Err(Fault::forbidden("you have no authority over this\nAsk one of its reviewers."));
+            }
+            let (to, note) =
+                (if choice == Choice::Done { Done } else { Failed }, Some(ledger::Step::resolution(comment)));
+            let report =
+                Report { nonce, from: Unknown, to, note, executor: None, executing_seconds: None, unverified: None };
+            transitions::report(db, app, &caller, &id, report)
+        }
+    });
+    Ok(Redirect::to(&format!("/proposals/{}", changed.await?.proposal.id)))
+}

@@ -1,0 +1,123 @@
+//! Every route, with the door that it is reached by. `docs/openapi.json` describes the same list.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::handler::Handler;
+use axum::middleware::from_fn_with_state;
+use axum::routing::{MethodFilter, MethodRouter, on};
+use http::{Method, StatusCode};
+use ledger::wire::LARGEST_UPLOAD;
+
+use crate::api::{authzen, issuer, login, projects, proposals, status};
+use crate::app::App;
+use crate::edge::{self, Door, Entrance};
+use crate::{Fault, pages};
+
+/// In bytes.
+const LARGEST_BODY: usize = 256 << 10;
+
+struct Route {
+    #[cfg_attr(not(test), expect(dead_code, reason = "a test holds it against the description"))]
+    method: Method,
+    entrance: Entrance,
+    handler: MethodRouter<Arc<App>>,
+}
+
+fn route<T: 'static>(door: Door, method: Method, path: &'static str, handler: impl Handler<T, Arc<App>>) -> Route {
+    let handler = on(MethodFilter::try_from(method.clone()).unwrap_or(MethodFilter::GET), handler);
+    Route { method, entrance: Entrance { door, path, largest_body: LARGEST_BODY }, handler }
+}
+
+impl Route {
+    fn for_uploads(self) -> Self {
+        Self { entrance: Entrance { largest_body: LARGEST_UPLOAD, ..self.entrance }, ..self }
+    }
+}
+
+fn table() -> Vec<Route> {
+    use Door::*;
+    const GET: Method = Method::GET;
+    const POST: Method = Method::POST;
+    vec![
+        route(Open, GET, "/healthz", status::health),
+        route(Open, GET, "/metrics", status::metrics),
+        route(Open, GET, "/api/v1/openapi.json", status::description),
+        route(Open, GET, "/.well-known/openid-configuration", issuer::discovery),
+        route(Open, GET, "/.well-known/jwks.json", issuer::key_set),
+        route(Open, GET, "/.well-known/authzen-configuration", authzen::metadata),
+        route(Open, POST, "/api/v1/login", login::offer),
+        route(Api, GET, "/api/v1/login", login::caller),
+        route(Api, Method::DELETE, "/api/v1/login", login::end),
+        route(Api, POST, "/access/v1/evaluation", authzen::one),
+        route(Api, POST, "/access/v1/evaluations", authzen::batch),
+        route(Api, POST, "/api/v1/attempts", proposals::attempt),
+        route(Api, GET, "/api/v1/proposals", proposals::list),
+        route(Api, POST, "/api/v1/proposals", proposals::submit).for_uploads(),
+        route(Api, GET, "/api/v1/proposals/{id}", proposals::get),
+        route(Api, GET, "/api/v1/proposals/{id}/payload", proposals::payload),
+        route(Api, GET, "/api/v1/proposals/{id}/precedents", proposals::precedents),
+        route(Api, POST, "/api/v1/proposals/{id}/steps", proposals::step),
+        route(Api, POST, "/api/v1/proposals/{id}/decisions", proposals::decide),
+        route(Api, GET, "/api/v1/projects/{project}/rules", projects::rules),
+        route(Api, POST, "/api/v1/projects/{project}/tokens", issuer::token),
+        route(Api, GET, "/api/v1/projects/{project}/report", projects::report),
+        route(Api, GET, "/api/v1/projects/{project}/records", projects::export),
+        route(Api, GET, "/api/v1/projects/{project}/sessions", projects::sessions),
+        route(Api, POST, "/api/v1/projects/{project}/sessions/{id}/records", projects::upload).for_uploads(),
+        route(OpenPage, GET, "/static/{name}", pages::frame::asset),
+        route(OpenPage, GET, "/login", pages::login::start),
+        route(OpenPage, GET, "/login/callback", pages::login::callback),
+        route(OpenPage, GET, "/login/link", pages::login::show_link),
+        route(OpenPage, POST, "/login/link", pages::login::spend_link),
+        route(Page, POST, "/logout", pages::login::end),
+        route(Page, GET, "/login/terminal", pages::login::ask_code),
+        route(Page, POST, "/login/terminal", pages::login::confirm_code),
+        route(Page, GET, "/", pages::inbox::page),
+        route(Page, GET, "/inbox", pages::inbox::live),
+        route(Page, GET, "/proposals", pages::inbox::history),
+        route(Page, GET, "/proposals/{id}", pages::proposal::page),
+        route(Page, POST, "/proposals/{id}", pages::proposal::act),
+        route(Page, GET, "/sessions", pages::sessions::list),
+        route(Page, GET, "/sessions/{id}", pages::sessions::timeline),
+        route(Page, GET, "/report", pages::sessions::report),
+    ]
+}
+
+pub fn router(app: &Arc<App>) -> Router {
+    let add = |router: Router<_>, Route { entrance, handler, .. }| {
+        router.route(entrance.path, handler.route_layer(from_fn_with_state((Arc::clone(app), entrance), edge::admit)))
+    };
+    let unknown =
+        async || Fault::new(StatusCode::NOT_FOUND, "there is no such route\n/api/v1/openapi.json lists them.");
+    // `edge` has read each body, within its own limit.
+    table()
+        .into_iter()
+        .fold(Router::new(), add)
+        .fallback(unknown)
+        .layer(DefaultBodyLimit::disable())
+        .with_state(Arc::clone(app))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_description_has_each_route_and_says_which_need_a_login() {
+        let description: serde_json::Value = serde_json::from_str(status::DESCRIPTION).unwrap();
+        let described = description["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
+            let methods = methods.as_object().unwrap().iter();
+            methods.map(move |(method, entry)| {
+                (method.to_uppercase(), path.as_str(), entry["security"] == serde_json::json!([]))
+            })
+        });
+        let served = table().into_iter().map(|Route { method, entrance, .. }| {
+            (method.to_string(), entrance.path, matches!(entrance.door, Door::Open | Door::OpenPage))
+        });
+        assert_eq!(described.collect::<BTreeSet<_>>(), served.collect());
+    }
+}

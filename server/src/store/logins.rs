@@ -1,0 +1,88 @@
+//! People's logins. Only a digest of each secret is stored.
+
+use std::time::Duration;
+
+use ledger::wire::LoginOffer;
+use ledger::{after, digest, random_hex};
+use serde_json::json;
+
+use super::settings;
+use crate::access::Person;
+use crate::db::{Transaction, now, values};
+use crate::fault::{Fault, Result};
+
+/// So that secret scanners know one, and the server tells it from a JWT.
+pub const PREFIX: &str = "stockade_";
+
+const LINK_LASTS: Duration = Duration::from_hours(1);
+const OFFER_LASTS: Duration = Duration::from_mins(10);
+
+#[derive(Clone, Copy, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Browser,
+    Terminal,
+    Link,
+    /// A terminal's, that nobody has confirmed yet.
+    Offer,
+}
+
+/// Returns its secret.
+pub fn create(db: &mut Transaction, kind: Kind, code: &str, person: Option<&Person>, life: Duration) -> Result<String> {
+    let (secret, name) = (format!("{PREFIX}{}", random_hex(32)?), person.map_or("", |person| &person.name));
+    let row =
+        values![digest(secret.as_bytes()), policy::word(kind), code, name, json!(person).to_string(), after(life)];
+    db.run("INSERT INTO logins VALUES ($1, $2, $3, $4, $5, $6)", row).map(|()| secret)
+}
+
+pub fn find(db: &mut Transaction, kind: Kind, secret: &str) -> Result<Option<Person>> {
+    let query = "SELECT person FROM logins WHERE secret = $1 AND kind = $2 AND expires > $3";
+    db.row(query, values![digest(secret.as_bytes()), policy::word(kind), now()])?.map(|row| row.json(0)).transpose()
+}
+
+pub fn link(db: &mut Transaction, person: &Person) -> Result<String> {
+    let missing =
+        || Fault::refused("no server has used this database\nStart `stockade serve` first, with the same --database.");
+    let url = settings::get(db, settings::URL)?.ok_or_else(missing)?;
+    Ok(format!("{url}/login/link?secret={}", create(db, Kind::Link, "", Some(person), LINK_LASTS)?))
+}
+
+/// Returns the secret of a browser's login.
+pub fn spend_link(db: &mut Transaction, secret: &str, life: Duration) -> Result<String> {
+    let spend = "DELETE FROM logins WHERE secret = $1 AND kind = 'link' AND expires > $2 RETURNING person";
+    let spent = || Fault::forbidden("this link has been used, or has expired\n`stockade serve link` makes another.");
+    let person: Person = db.row(spend, values![digest(secret.as_bytes()), now()])?.ok_or_else(spent)?.json(0)?;
+    // Each start printed one, and there is only one first administrator.
+    db.run("DELETE FROM logins WHERE kind = 'link' AND name = $1", values![&person.name])?;
+    settings::set(db, settings::LINK_USED, "yes")?;
+    create(db, Kind::Browser, "", Some(&person), life)
+}
+
+pub fn offer(db: &mut Transaction, url: &str) -> Result<LoginOffer> {
+    let digits = random_hex(5)?.to_uppercase();
+    let (token, code) =
+        (create(db, Kind::Offer, &digits, None, OFFER_LASTS)?, format!("{}-{}", &digits[..5], &digits[5..]));
+    Ok(LoginOffer { token, code, link: format!("{url}/login/terminal"), seconds: OFFER_LASTS.as_secs() })
+}
+
+pub fn confirm(db: &mut Transaction, typed: &str, person: &Person, life: Duration) -> Result<()> {
+    let code: String = typed.to_uppercase().chars().filter(char::is_ascii_alphanumeric).collect();
+    let confirm = "UPDATE logins SET kind = 'terminal', code = '', name = $1, person = $2, expires = $3
+        WHERE code = $4 AND kind = 'offer' AND expires > $5 RETURNING kind";
+    let confirmed = db.row(confirm, values![&person.name, json!(person).to_string(), after(life), code, now()])?;
+    confirmed.map(drop).ok_or_else(|| {
+        Fault::invalid("no terminal is waiting with this code\nCheck it, or run `stockade login` again.")
+    })
+}
+
+pub fn end(db: &mut Transaction, secret: &str) -> Result<()> {
+    db.run("DELETE FROM logins WHERE secret = $1", values![digest(secret.as_bytes())])
+}
+
+pub fn end_all(db: &mut Transaction, name: &str) -> Result<usize> {
+    Ok(db.rows("DELETE FROM logins WHERE name = $1 RETURNING kind", values![name])?.len())
+}
+
+pub fn delete_expired(db: &mut Transaction) -> Result<()> {
+    db.run("DELETE FROM logins WHERE expires < $1", values![now()])
+}

@@ -1,0 +1,23 @@
+//! The few single values that replicas share.
+
+use crate::db::{Transaction, values};
+use crate::fault::Result;
+
+/// As the last replica to start had it.
+pub const URL: &str = "url";
+pub const LINK_USED: &str = "link_used";
+pub const DECISION_SEED: &str = "decision_seed";
+
+pub fn get(db: &mut Transaction, name: &str) -> Result<Option<String>> {
+    Ok(db.row("SELECT value FROM settings WHERE name = $1", values![name])?.map(|row| row.text(0).to_owned()))
+}
+
+pub fn set(db: &mut Transaction, name: &str, value: &str) -> Result<()> {
+    db.run("INSERT INTO settings VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2", values![name, value])
+}
+
+/// Returns the value that stands.
+pub fn set_once(db: &mut Transaction, name: &str, value: &str) -> Result<String> {
+    db.run("INSERT INTO settings VALUES ($1, $2) ON CONFLICT DO NOTHING", values![name, value])?;
+    Ok(get(db, name)?.unwrap_or_default())
+}

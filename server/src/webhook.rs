@@ -1,0 +1,108 @@
+//! Tells a project's webhook of each proposal that needs a person. The message is queued with the change itself, and
+//! sent at least once. It carries a link, and nothing that can decide.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use ledger::{ProposalState, after};
+use policy::word;
+use serde_json::json;
+
+use crate::app::App;
+use crate::db::{Row, Transaction, now, values};
+use crate::fault::Result;
+use crate::observe::log;
+use crate::store::proposals::Stored;
+
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// Another replica takes it over after this.
+const LEASE: Duration = Duration::from_mins(1);
+
+/// The pauses double from a second, so the last try comes after some nine hours.
+const MOST_TRIES: i64 = 16;
+
+pub fn enqueue(db: &mut Transaction, app: &App, stored: &Stored) -> Result<()> {
+    let Stored { project, proposal, .. } = stored;
+    if app.config.projects.get(project).is_none_or(|project| project.webhook.is_none()) {
+        return Ok(());
+    }
+    let (id, action, link) = (&proposal.id, &proposal.facts.action, stored.link(app));
+    let news = if proposal.state == ProposalState::Unknown { "has an unknown outcome" } else { "waits for review" };
+    // Slack reads markup in `text`, so only Stockade's own words go there. The sandbox's are `plain_text`.
+    let text = format!(
+        "<{link}|{id}> {news}: {} in {project}, environment {}, tier {}",
+        word(action.verb),
+        word(action.environment),
+        action.tier
+    );
+    let title = format!("{:.300}", views::plain(&ledger::mask(&proposal.title())));
+    let body = json!({
+        "version": 1,
+        "event": proposal.state,
+        "proposal": {"id": id, "project": project, "title": title, "sender": stored.sender(), "link": link},
+        "text": text,
+        "blocks": [
+            {"type": "section", "text": {"type": "mrkdwn", "text": text}},
+            {"type": "section", "text": {"type": "plain_text", "text": title, "emoji": false}},
+        ],
+    });
+    db.run(
+        "INSERT INTO deliveries VALUES ($1, $2, $3, $4, 0)",
+        values![format!("{id}-{}", proposal.state), project, body.to_string(), now()],
+    )
+}
+
+pub async fn run(app: Arc<App>) {
+    if app.config.projects.values().any(|project| project.webhook.is_some()) {
+        crate::chores::repeat("webhooks", PAUSE, || deliver_due(&app)).await;
+    }
+}
+
+async fn deliver_due(app: &Arc<App>) -> Result<()> {
+    if app.db.read(|db| db.row("SELECT id FROM deliveries WHERE due <= $1 LIMIT 1", values![now()])).await?.is_none() {
+        return Ok(());
+    }
+    let lease = "UPDATE deliveries SET due = $2, tries = tries + 1
+        WHERE due <= $1 AND id IN (SELECT id FROM deliveries WHERE due <= $1 ORDER BY due LIMIT 32) RETURNING id, project, body, tries";
+    for delivery in app.db.write(move |db| db.rows(lease, values![now(), after(LEASE)])).await? {
+        // One project's slow receiver must not hold up another's.
+        tokio::spawn(deliver(Arc::clone(app), delivery));
+    }
+    Ok(())
+}
+
+/// If the database then fails, the lease runs out and it is sent again.
+async fn deliver(app: Arc<App>, delivery: Row) -> Result<()> {
+    let (id, tries) = (delivery.text(0).to_owned(), delivery.int(3));
+    let problem = send(&app, &id, delivery.text(1), delivery.text(2)).await.err();
+    app.metrics
+        .webhooks
+        .get_or_create(&[("result", if problem.is_none() { "delivered" } else { "failed" }.into())])
+        .inc();
+    log("webhook", json!({"id": id, "try": tries, "error": problem}));
+    app.db
+        .write(move |db| match problem.is_some() && tries < MOST_TRIES {
+            true => db.run(
+                "UPDATE deliveries SET due = $2 WHERE id = $1",
+                values![id, after(Duration::from_secs(1 << (tries - 1)))],
+            ),
+            false => db.run("DELETE FROM deliveries WHERE id = $1", values![id]),
+        })
+        .await
+}
+
+async fn send(app: &App, id: &str, project: &str, body: &str) -> Result<(), String> {
+    let Some(hook) = app.config.projects.get(project).and_then(|project| project.webhook.as_ref()) else {
+        return Ok(());
+    };
+    let (key, time) = (hmac::Key::new(hmac::HMAC_SHA256, hook.secret.value.as_bytes()), now() / 1000);
+    let signature = hex::encode(hmac::sign(&key, format!("{time}.{body}").as_bytes()));
+    let request = http::Request::post(&hook.url.value)
+        .header("content-type", "application/json")
+        .header("stockade-delivery", id)
+        .header("stockade-signature", format!("t={time},v1={signature}"));
+    let status = (app.fetch)(request.body(body.to_owned().into()).map_err(|cause| cause.to_string())?).await?.status();
+    if status.is_success() { Ok(()) } else { Err(format!("the receiver answered {status}")) }
+}

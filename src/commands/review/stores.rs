@@ -1,0 +1,80 @@
+//! Where the `review` commands look: this machine's proposals, and then those at the team's server.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use broker::Team;
+use ledger::{Filter, Proposal, Proposals};
+use profiles::{Flags, Loaded};
+
+use crate::commands::GrantChoice;
+use crate::context::Context;
+use crate::output::quietly;
+use crate::review::origin::Source;
+
+pub struct Stores {
+    pub context: Context,
+    names: Vec<String>,
+    flags: Flags,
+    team: std::cell::OnceCell<Option<Arc<Team>>>,
+}
+
+impl Stores {
+    pub fn new(context: Context, grants: &GrantChoice) -> Result<Self> {
+        Ok(Self { context, names: grants.profile.names()?, flags: grants.flags(), team: Default::default() })
+    }
+
+    /// The profile of whoever runs this. A team's proposal is carried out under it, since its own is on another machine.
+    pub fn own_profile(&self) -> Result<(Context, Loaded, Source)> {
+        let loaded = quietly(|| self.context.load(&self.names, &self.flags))?;
+        let source = Source::of(&self.context, &self.names, &self.flags, &loaded);
+        Ok((Context::at(self.context.directory.clone())?, loaded, source))
+    }
+
+    fn local(&self) -> Result<Option<Proposals>> {
+        Ok(self.context.state.ledger().existing_proposals()?.map(|store| Box::new(store) as Proposals))
+    }
+
+    /// The profile's, or else the one that this user last logged in to.
+    fn team(&self) -> Result<Option<Proposals>> {
+        if self.team.get().is_none() {
+            let ((_, loaded, _), state) = (self.own_profile()?, &self.context.state.root);
+            let named = loaded
+                .profile
+                .server
+                .clone()
+                .map(|server| profiles::Server { project: Some(server.project().into()), ..server });
+            let server = named.map_or_else(|| Team::last_login(state), |named| Ok(Some(named)))?;
+            let _ = self.team.set(server.map(|server| Team::new(server, &loaded, state)).transpose()?);
+        }
+        Ok(self.team.get().into_iter().flatten().next().map(Team::proposals))
+    }
+
+    /// By its id, or the start of it.
+    pub fn find(&self, id: &str) -> Result<(Proposals, Proposal)> {
+        let start = format!("p-{}", id.trim().to_lowercase().trim_start_matches("p-"));
+        for open in [Self::local, Self::team].into_iter().filter(|_| start.len() > 2) {
+            let Some(mut store) = open(self)? else { continue };
+            match &store.matching(&start)?[..] {
+                [] => {}
+                [only] => return Ok((store, only.clone())),
+                _ => bail!("several proposals match {id:?}\nGive more of the id."),
+            }
+        }
+        bail!(
+            "there is no proposal {id:?}\n`stockade review list --all` lists them. For a team's, add -p with its profile, or log in."
+        )
+    }
+
+    /// Oldest first. Each store is free again before `visit` is called.
+    pub fn each(&self, all: bool, mut visit: impl FnMut(Proposal) -> Result<()>) -> Result<()> {
+        for open in [Self::local, Self::team] {
+            let mut found = Vec::new();
+            if let Some(mut store) = open(self)? {
+                store.each(&Filter { only_open: !all }, &mut |proposal| found.push(proposal))?;
+            }
+            found.into_iter().try_for_each(&mut visit)?;
+        }
+        Ok(())
+    }
+}

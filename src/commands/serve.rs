@@ -1,0 +1,118 @@
+//! `stockade serve`, and what its operator does to its database.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use broker::Courier;
+use clap::{Args, Subcommand};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use server::{Config, Fault, Location, Office, Service};
+
+use crate::context::{Context, variable};
+use crate::output::{counted, plain, print};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    task: Option<Task>,
+    /// An address and a port. Off loopback it needs TLS, or a proxy that has it
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7380")]
+    listen: String,
+    /// Its projects, people and rules. By default $STOCKADE_SERVER_CONFIG, or none
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A postgres:// URL, or a file for SQLite. By default $STOCKADE_DATABASE, or a file in Stockade's state
+    #[arg(long, value_name = "URL|FILE", global = true)]
+    database: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Task {
+    /// Print a link that logs one person in, once, with no provider
+    Link {
+        /// By default, an administrator
+        name: Option<String>,
+        /// A group that this person is in
+        #[arg(long = "group", value_name = "GROUP", requires = "name")]
+        groups: Vec<String>,
+    },
+    /// End every login of one person
+    Revoke { name: String },
+    /// Sign identity tokens with a new key from now on
+    Rotate {
+        /// Stop publishing the old keys, so that their tokens are refused
+        #[arg(long)]
+        drop_old: bool,
+    },
+}
+
+pub fn run(Arguments { task, listen, config, database }: Arguments) -> Result<()> {
+    // Its keys are about to enter this process.
+    nix::sys::prctl::set_dumpable(false).context("cannot forbid core dumps")?;
+    let (location, place) = locate(database.map_or_else(|| variable("STOCKADE_DATABASE"), |named| Ok(Some(named)))?)?;
+    let explain = |fault: Fault| match fault.detail {
+        Some(cause) => {
+            anyhow!("cannot use {place}: {cause}\nCheck --database, and that this user can reach and write it.")
+        }
+        None => anyhow!(fault.message),
+    };
+    let Some(task) = task else {
+        let path = config.map_or_else(
+            || variable("STOCKADE_SERVER_CONFIG").map(|path| path.map(PathBuf::from)),
+            |path| Ok(Some(path)),
+        )?;
+        let config = Config::load(path.as_deref()).map_err(anyhow::Error::msg)?;
+        let courier = Courier::new(config.ca.as_deref()).map_err(anyhow::Error::msg)?;
+        let fetch: server::Fetch = Box::new(move |request| Box::pin(courier.clone().send(request)));
+        return serve(Service::open(config, location, address(&listen)?, fetch).map_err(explain)?, &place);
+    };
+    if let Location::Sqlite(path) = &location {
+        ensure!(path.exists(), "there is no database {place}\nGive the server's own, with --database.");
+    }
+    let office = Office::open(location).map_err(explain)?;
+    let told = match task {
+        Task::Link { name, groups } => office.link(name.as_deref().unwrap_or("administrator"), groups, name.is_none()),
+        Task::Revoke { name } => {
+            office.log_out(&name).map(|count| format!("Ended {} of {name}.", counted(count, "login")))
+        }
+        Task::Rotate { drop_old } => office.rotate(drop_old).map(|()| "Tokens are now signed with a new key.".into()),
+    };
+    Ok(print(plain(&told.map_err(explain)?))?)
+}
+
+/// With its name for messages, which holds no password.
+fn locate(named: Option<String>) -> Result<(Location, String)> {
+    let path = match named {
+        Some(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => {
+            return Ok((Location::Postgres(url), "the PostgreSQL database".into()));
+        }
+        Some(path) => {
+            ensure!(!path.contains("://"), "the database is neither a postgres:// URL nor a file\nGive one of those.");
+            PathBuf::from(path)
+        }
+        None => {
+            let state = Context::current()?.state;
+            state.create(&state.root).map(|()| state.root.join("server.db"))?
+        }
+    };
+    Ok((Location::Sqlite(path.clone()), path.display().to_string()))
+}
+
+fn address(typed: &str) -> Result<SocketAddr> {
+    let address = typed.replacen("localhost:", "127.0.0.1:", 1).parse();
+    address.map_err(|_| anyhow!("{typed:?} is not an address and a port\nWrite it like 127.0.0.1:7380 or [::]:443."))
+}
+
+fn serve(service: Service, place: &str) -> Result<()> {
+    // Each waiting session holds a connection.
+    getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))?;
+    let mut lines = vec![
+        format!("Serving {}, from {place}", service.url()),
+        format!("Its decisions are signed with the key {}", service.decision_key()),
+    ];
+    lines.extend(
+        service.first_link.iter().map(|link| format!("Log in as its administrator, once and within an hour: {link}")),
+    );
+    Ok(service.run(|| lines.iter().for_each(|line| drop(print(plain(line)))))?)
+}

@@ -1,0 +1,10 @@
+//! How proposals and records read: the same in a terminal and on a team's pages.
+//! Internal to Stockade: no interface here is stable.
+
+mod payload;
+pub mod record;
+pub mod report;
+pub mod sheet;
+mod text;
+
+pub use text::{command_line, is_unseen, plain, plain_lines};

@@ -1,0 +1,88 @@
+//! One record of a log, in words.
+
+use ledger::{Decided, Event, Layers, Mint, Outcome, Record, Reviewed, Revoke};
+use policy::{Other, Verdict, word};
+
+use crate::{command_line, plain, sheet};
+
+/// A word for its kind, and its lines.
+pub fn told(record: &Record) -> (String, Vec<String>) {
+    let (label, lines) = match &record.event {
+        Event::Start(start) => {
+            let place = format!("session {} of {} in {}", record.session, start.actor, start.workspace);
+            let Layers { isolation, image, given_up, landlock_abi, watch, .. } = &start.layers;
+            let around = match (isolation.as_str(), image) {
+                (_, Some(image)) => format!("a container of {image:.19}"),
+                ("landlock", _) => "no namespaces".into(),
+                _ => "namespaces".into(),
+            };
+            let walls = match landlock_abi {
+                0 => "no command ran".into(),
+                abi => format!("{around}, Landlock ABI {abi}, seccomp{}", if *watch { "" } else { ", no watch" }),
+            };
+            let lines =
+                [command_line(&start.command), place, format!("profile {}; {walls}", start.profiles.join(", "))];
+            (
+                "start".into(),
+                lines
+                    .into_iter()
+                    .chain(given_up.iter().map(|(name, text)| format!("gave up {name}: {text}")))
+                    .collect(),
+            )
+        }
+        Event::Decision(decided) => (word(decided.decision.verdict), decision(decided)),
+        Event::Review(reviewed) => {
+            let Reviewed { proposal, step } = reviewed.as_ref();
+            ("step".into(), vec![format!("{proposal} {}", sheet::told(step))])
+        }
+        Event::Mint(minted) => ("mint".into(), mint(minted)),
+        Event::Revoke(Revoke { credential, error }) => {
+            let failure = error.iter().flat_map(|error| error.lines()).map(|line| format!("failed: {line}"));
+            ("revoke".into(), [credential.clone()].into_iter().chain(failure).collect())
+        }
+        Event::Outcome(result) => ("outcome".into(), outcome(result)),
+        Event::Rules { digest } => ("rules".into(), vec![format!("the team's rules changed: {digest}")]),
+        Event::End(end) => ("end".into(), vec![format!("exit {}", end.status)]),
+        Event::Unknown => ("?".into(), vec!["an event that needs a newer Stockade".into()]),
+    };
+    (label, lines.iter().map(|line| plain(line)).collect())
+}
+
+fn decision(Decided { decision, method, credential, proposal, .. }: &Decided) -> Vec<String> {
+    let verb = decision.named(method.as_deref());
+    let credential = credential.as_ref().map(|name| format!(", credential {name}")).unwrap_or_default();
+    let proposal = proposal.as_ref().map(|id| format!(", proposal {id}")).unwrap_or_default();
+    let mut lines = vec![format!("{verb} {} (rule {}{credential}{proposal})", decision.action.resource, decision.rule)];
+    lines.extend(
+        decision
+            .others
+            .iter()
+            .map(|Other { action, rule, .. }| format!("with {} {} (rule {rule})", word(action.verb), action.resource)),
+    );
+    if decision.verdict != Verdict::Allow {
+        lines.extend(
+            [&decision.why].into_iter().chain(&decision.remedy).flat_map(|text| text.lines()).map(str::to_owned),
+        );
+    }
+    lines
+}
+
+pub fn mint(Mint { credential, kind, scope, expires, identity }: &Mint) -> Vec<String> {
+    let until = expires.as_ref().map(|time| format!(", until {time}")).unwrap_or_default();
+    let identity = identity.iter().map(|claims| format!("as {} of {}", claims.subject, claims.issuer));
+    [format!("{credential} ({kind}){until}"), scope.to_string()].into_iter().chain(identity).collect()
+}
+
+fn outcome(
+    Outcome { decision, status, bytes_sent, bytes_received, duration_ms, excerpt, error }: &Outcome,
+) -> Vec<String> {
+    let status = status.map(|status| format!("status {status}, ")).unwrap_or_default();
+    let summary =
+        format!("of {decision}: {status}{bytes_sent} bytes sent, {bytes_received} received, {duration_ms} ms");
+    let excerpt = excerpt.iter().filter(|text| !text.is_empty()).map(|text| format!("reply: {text}"));
+    [summary]
+        .into_iter()
+        .chain(excerpt)
+        .chain(error.iter().flat_map(|error| error.lines()).map(str::to_owned))
+        .collect()
+}
