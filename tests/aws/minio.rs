@@ -14,15 +14,21 @@ pub const OWNER: [&str; 2] = ["testroot", "testroot-secret"];
 pub struct Minio {
     _process: Daemon,
     port: u16,
-    _issuer: Server,
+    _issuer: Option<Server>,
     pub machine: Machine,
 }
 
 impl Minio {
     /// With an empty bucket `builds`.
     pub fn start() -> Self {
-        let (machine, ca) = (Machine::new(), TestCa::new());
+        let machine = Machine::new();
         let issuer = publish_identity(&machine);
+        let minio = Self::trusting(machine, &format!("http://{}", issuer.address));
+        Self { _issuer: Some(issuer), ..minio }
+    }
+
+    pub fn trusting(machine: Machine, issuer: &str) -> Self {
+        let ca = TestCa::new();
         let (certificate, key) = ca.issue(&["store.test", "127.0.0.1"]);
         machine.write("../minio/certs/public.crt", certificate.pem());
         machine.write("../minio/certs/private.key", key.serialize_pem());
@@ -30,7 +36,7 @@ impl Minio {
         let role = URL_SAFE_NO_PAD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, AUDIENCE.as_bytes()));
         write_profile(&machine, &ca, &format!("arn:minio:iam:::role/{role}"), port, port);
 
-        let discovery = format!("http://{}/.well-known/openid-configuration", issuer.address);
+        let discovery = format!("{issuer}/.well-known/openid-configuration");
         let mut server = machine.command("minio");
         server
             .args(["server", "../minio/data", "--certs-dir", "../minio/certs", "--quiet"])
@@ -42,7 +48,7 @@ impl Minio {
             .env("MINIO_IDENTITY_OPENID_ROLE_POLICY", "readwrite")
             .stdout(Stdio::null());
         let health = ["--cacert", "../ca.pem", &format!("https://127.0.0.1:{port}/minio/health/cluster")];
-        let minio = Self { _process: Daemon::start(&mut server, &machine, &health), port, _issuer: issuer, machine };
+        let minio = Self { _process: Daemon::start(&mut server, &machine, &health), port, _issuer: None, machine };
         minio.as_owner(&["s3", "mb", "s3://builds"]);
         minio
     }

@@ -3,6 +3,9 @@
 use std::fs;
 use std::process::{Child, Command, Stdio};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use super::{Finish, Machine, Server, reply, wait_until};
 
 /// It ends when dropped.
@@ -21,6 +24,12 @@ impl Daemon {
             is_ready()
         });
         daemon
+    }
+
+    /// Returns its exit status.
+    pub fn stop(mut self, signal: Signal) -> Option<i32> {
+        kill(Pid::from_raw(self.0.id().try_into().unwrap()), signal).unwrap();
+        self.0.wait().unwrap().code()
     }
 }
 

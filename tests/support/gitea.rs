@@ -11,7 +11,7 @@ pub const NOBODY: u32 = 65534;
 
 pub struct Gitea {
     _process: Daemon,
-    port: u16,
+    pub port: u16,
     ca: PathBuf,
 }
 
@@ -38,14 +38,24 @@ impl Gitea {
 
 /// With the token of each of its users, `dev` and `other`.
 pub fn start_gitea(machine: &Machine) -> (Gitea, [String; 2]) {
-    let (ca, port, folder) = (TestCa::new(), free_port(), machine.folder("../../gitea"));
+    start_as(machine, free_port(), "forge.test")
+}
+
+/// For a browser, which does not go through the gate.
+pub fn start_gitea_on_loopback(machine: &Machine) -> (Gitea, [String; 2]) {
+    let port = free_port();
+    start_as(machine, port, &format!("127.0.0.1:{port}"))
+}
+
+fn start_as(machine: &Machine, port: u16, name: &str) -> (Gitea, [String; 2]) {
+    let (ca, folder) = (TestCa::new(), machine.folder("../../gitea"));
     let (certificate, key) = ca.issue(&["forge.test", "127.0.0.1"]);
     machine.write("../ca.pem", &ca.pem);
     machine.write(folder.join("custom/cert.pem"), certificate.pem());
     machine.write(folder.join("custom/key.pem"), key.serialize_pem());
     let settings = format!(
         "[server]\nPROTOCOL = https\nCERT_FILE = cert.pem\nKEY_FILE = key.pem\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}
-ROOT_URL = https://forge.test/\nLOCAL_ROOT_URL = https://127.0.0.1:{port}/\nDISABLE_SSH = true\nOFFLINE_MODE = true\nENABLE_GZIP = true\nLFS_START_SERVER = true
+ROOT_URL = https://{name}/\nLOCAL_ROOT_URL = https://127.0.0.1:{port}/\nDISABLE_SSH = true\nOFFLINE_MODE = true\nENABLE_GZIP = true\nLFS_START_SERVER = true
 [database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\n[cron.update_checker]\nENABLED = false\n[actions]\nENABLED = false"
     );
     machine.write(folder.join("custom/conf/app.ini"), settings);

@@ -10,14 +10,16 @@ mod daemon;
 mod gitea;
 mod live;
 mod machine;
+mod postgres;
 mod run;
 mod server;
 mod terminal;
 
 pub use daemon::{Daemon, publish_identity, vault_server};
-pub use gitea::{Gitea, NOBODY, start_gitea};
+pub use gitea::{Gitea, NOBODY, start_gitea, start_gitea_on_loopback};
 pub use live::Live;
 pub use machine::{Machine, binary, past_the_watch};
+pub use postgres::{DATABASE_PASSWORD, Postgres};
 pub use run::{Finish, Run, wait_until};
 pub use server::{Reply, Seen, Server, TestCa, free_port, reply, trickle};
 pub use terminal::Terminal;
