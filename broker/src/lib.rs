@@ -7,6 +7,7 @@
 
 mod credentials;
 mod decision_point;
+mod flood;
 mod gate;
 mod identity;
 mod mint;

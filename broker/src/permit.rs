@@ -8,6 +8,7 @@ use ledger::{Decided, Event, Log, Outcome};
 use policy::{Actor, Addition, Call, Decision, Local, Verdict};
 use profiles::{HostName, ResourceKind};
 
+use crate::flood::{Flood, Treatment};
 use crate::gate::Claim;
 use crate::notices::{Notice, Notices};
 use crate::upstream::Upstream;
@@ -23,6 +24,7 @@ pub struct Judge {
     pub upstream: Arc<Upstream>,
     pub log: Arc<Log>,
     pub notices: Notices,
+    pub flood: Flood,
 }
 
 pub enum Ruled {
@@ -70,7 +72,8 @@ impl Judge {
     }
 
     pub fn needs_body(&self, call: &Call<'_>) -> bool {
-        self.rules.rules().is_ok_and(|rules| rules.needs_body(call))
+        call.has_route_on_body()
+            || (!self.rules.is_built_in() && self.rules.rules().is_ok_and(|rules| rules.needs_body(call)))
     }
 
     /// For a call that is faulty, or that never came whole. No reviewer is asked about those.
@@ -87,7 +90,7 @@ impl Judge {
         Refusal::Decided(Box::new(decision), None)
     }
 
-    /// Returns the record's `seq`.
+    /// Returns the record's `seq`, if it is an allowed call's.
     pub fn record(&self, call: &Call<'_>, mut decision: Decision, proposal: Option<&str>) -> Result<u64, Refusal> {
         let allowed = decision.verdict == Verdict::Allow;
         if allowed && call.http.as_ref().is_some_and(|http| http.reads_state) {
@@ -104,6 +107,12 @@ impl Judge {
     }
 
     pub fn write(&self, record: Decided) -> Result<u64, ledger::Error> {
+        if record.decision.verdict == Verdict::Deny
+            && let Treatment::Omit(count) = self.flood.treat(&record)
+        {
+            count.into_iter().for_each(|count| self.note(Event::Omitted(count)));
+            return Ok(0);
+        }
         let Decision { verdict, action, others, .. } = &record.decision;
         let tier = others.iter().map(|other| other.action.tier).fold(action.tier, u8::max);
         let must_sync = record.proposal.is_some() || (*verdict == Verdict::Allow && tier >= 2);
@@ -136,14 +145,20 @@ impl Judge {
     }
 
     fn by_the_rules(&self, call: &Call<'_>) -> Decision {
-        self.rules.decide(|| call.action(), |rules| rules.decide(call))
+        let ordinary = self.rules.is_built_in().then(|| call.ordinary_action()).flatten();
+        ordinary.map_or_else(|| self.rules.decide(|| call.action(), |rules| rules.decide(call)), Decision::granted)
     }
 
     pub fn decide_local(&self, local: &Local) -> Decision {
         if local.is_ordinary() && self.rules.is_built_in() {
-            return Decision::ordinary(&local.action);
+            return Decision::in_session(local.action.clone());
         }
         self.rules.decide(|| local.action.clone(), |rules| rules.decide_local(local))
+    }
+
+    /// For a record that no effect waits for.
+    pub fn note(&self, event: Event) {
+        self.log.append(event).err().iter().for_each(|error| self.failed(error));
     }
 
     pub fn failed(&self, problem: &dyn std::fmt::Display) {
@@ -212,9 +227,7 @@ impl Drop for Permit {
                 .map(|kept| format!("{:.EXCERPT$}", ledger::mask(&String::from_utf8_lossy(&kept)))),
             error: self.error.take(),
         };
-        if let Err(error) = self.judge.log.append(Event::Outcome(outcome)) {
-            self.judge.failed(&error);
-        }
+        self.judge.note(Event::Outcome(outcome));
     }
 }
 
@@ -226,7 +239,7 @@ impl Counter {
         self.0.fetch_add(bytes as u64, Ordering::Relaxed);
     }
 
-    fn total(&self) -> u64 {
+    pub fn total(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
 }

@@ -38,7 +38,7 @@ impl Rulebook {
         })
     }
 
-    /// Then an ordinary command needs no rules at all.
+    /// Then an ordinary command or call needs no rules at all.
     pub(crate) fn is_built_in(&self) -> bool {
         self.own.is_empty() && self.team.is_none()
     }

@@ -80,11 +80,18 @@ impl Broker {
         let hosts = Arc::new(hosts);
         let upstream = Arc::new(Upstream::new(Arc::clone(&hosts), trust, proxies));
         let wallet = Wallet::open(credentials, actor.clone(), Arc::clone(&upstream), Some(Arc::clone(&log)));
-        let judge = Arc::new(Judge { actor, rules, decision_point, upstream, log, notices: Notices::default() });
+        let judge = Arc::new(Judge {
+            actor,
+            rules,
+            decision_point,
+            upstream,
+            log,
+            notices: Notices::default(),
+            flood: Default::default(),
+        });
         let own = Arc::clone(&judge);
         let follow_rules = move |shared: &[_]| {
-            let digest = own.rules.replace_shared(shared);
-            own.log.append(Event::Rules { digest }).err().iter().for_each(|error| own.failed(error));
+            own.note(Event::Rules { digest: own.rules.replace_shared(shared) });
         };
         let following = judge.rules.team.as_ref().map(|team| team.follow_rules(follow_rules));
         let _following = following.transpose().map_err(io::Error::other)?.map(crate::team::Ending);
@@ -165,6 +172,7 @@ impl Broker {
         drop(self.stop);
         let problems = self.thread.join().unwrap_or_else(|_| vec!["the gate crashed during this session".into()]);
         let Gate { desk, judge, .. } = self.door.gate.as_ref();
+        judge.flood.rest().into_iter().for_each(|rest| judge.note(Event::Omitted(rest)));
         Remains { open_proposals: desk.still_open(), notices: judge.notices.take(), problems }
     }
 }

@@ -25,7 +25,9 @@ pub use proposals::{
     Delivery, Facts, Filter, Form, LocalStore, Observed, Origin, Parcel, Payload, Placement, Proposal, ProposalState,
     Proposals, Proposed, Ruling, Shelf, Statement, Step, Store, StoreError, Watch, after, idempotency_key,
 };
-pub use record::{Claims, Decided, End, Event, Layers, Mint, Outcome, Record, Reviewed, Revoke, Start, digest};
+pub use record::{
+    Claims, Decided, End, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke, Start, digest,
+};
 pub use store::{Ledger, Session, State};
 pub use token_key::TokenKey;
 pub use verify::Verification;

@@ -27,6 +27,7 @@ pub enum Event {
     Mint(Mint),
     Revoke(Revoke),
     Outcome(Outcome),
+    Omitted(Omitted),
     /// The team's rules have changed, and this is the new `rules_digest`.
     Rules {
         digest: String,
@@ -102,6 +103,13 @@ impl Decided {
         let Decision { verdict, rule, .. } = &self.decision;
         *verdict != policy::Verdict::Allow || (self.proposal.is_none() && rule != "read-state")
     }
+}
+
+/// Refusals that were only counted, since the last such record of this rule.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Omitted {
+    pub rule: String,
+    pub count: u64,
 }
 
 /// One step of a proposal.

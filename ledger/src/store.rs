@@ -54,9 +54,9 @@ impl Ledger {
         Ok(now.replace(['-', ':'], "").replace(['T', '.', 'Z'], "-") + &crate::random_hex(3)?)
     }
 
-    pub fn begin(&self, session: &str, start: Start) -> Result<Log, Error> {
+    pub fn begin(&self, session: &str, start: Start, limit: u64) -> Result<Log, Error> {
         let key = SigningKey::load_or_create(&self.key)?;
-        Log::create(self.session(session).path, session.to_owned(), key, start)
+        Log::create(self.session(session).path, session.to_owned(), key, start, limit)
     }
 
     /// Oldest first.

@@ -19,6 +19,8 @@ pub struct Log {
     file: File,
     witness: Witness,
     head: Mutex<Head>,
+    /// In bytes. Past it, only the end is written.
+    limit: u64,
     follower: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
@@ -30,12 +32,18 @@ struct Head {
 }
 
 impl Log {
-    pub(crate) fn create(path: PathBuf, session: String, key: SigningKey, start: Start) -> Result<Self, Error> {
+    pub(crate) fn create(
+        path: PathBuf,
+        session: String,
+        key: SigningKey,
+        start: Start,
+        limit: u64,
+    ) -> Result<Self, Error> {
         let witness = Witness::create(&path, &session, &key).map_err(failed("create the log", &path))?;
         let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
         let file = file.and_then(|file| file.lock().map(|()| file)).map_err(failed("create the log", &path))?;
         let head = Mutex::new(Head { seq: 0, digest: digest(b""), length: 0, ended: false });
-        let log = Self { path, session, key, file, witness, head, follower: OnceLock::new() };
+        let log = Self { path, session, key, file, witness, head, limit, follower: OnceLock::new() };
         log.append(Event::Start(start)).inspect_err(|_| log.discard())?;
         Ok(log)
     }
@@ -54,6 +62,10 @@ impl Log {
     /// Returns the record's `seq`.
     pub fn append(&self, event: Event) -> Result<u64, Error> {
         let mut head = self.head();
+        if head.length >= self.limit {
+            let full = io::Error::other("it has reached its limit. Start a new session, or raise `log` under [limits]");
+            return Err(failed("write the log", &self.path)(full));
+        }
         let record = self.record(&head, event);
         self.write(&mut head, &record).map(|()| record.seq).map_err(failed("write the log", &self.path))
     }

@@ -29,10 +29,10 @@ impl Rules {
         let (tls, path) = (url.scheme_str() == Some("https"), RequestPath::parse(url.path()));
         let finding =
             path.as_ref().err().filter(|_| method.is_some()).map(|cause| Finding::Malformed(cause.to_string()));
-        let http = method.clone().zip(path.ok()).map(|(method, path)| {
-            let query = url.query().map(str::to_owned);
-            Http { method, path, query, content_type: None, upgrades: false, body: None, reads_state: false }
-        });
+        let http = method
+            .clone()
+            .zip(path.ok())
+            .map(|(method, path)| Http::bare(method, path, url.query().map(str::to_owned)));
         let pattern = HostPattern { name: host.clone(), subdomains: false, port: None };
         let grant = Host { access: Access::Write, ..Host::default() };
         let port = url.port_u16().unwrap_or(if tls { 443 } else { 80 });

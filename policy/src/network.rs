@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use percent_encoding::utf8_percent_encode;
-use profiles::{Environment, Host, HostName, HostPattern, Hosts, Protocol, ResourceKind as Kind, Route, Verb};
+use profiles::{Access, Environment, Host, HostName, HostPattern, Hosts, Protocol, ResourceKind as Kind, Route, Verb};
 
 use crate::deed::UNKNOWN_WRITE;
 use crate::request_path::Reading;
@@ -155,6 +155,18 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Its action, if no built-in rule but the last permit speaks of it. Most calls are such.
+    pub fn ordinary_action(&self) -> Option<Action> {
+        let (_, host) = self.grant.filter(|_| self.finding.is_none() && self.deeds.is_empty() && self.is_routed())?;
+        let action = self.plain_action();
+        let is_ordinary = action.kind == Kind::Host
+            && action.verb != Verb::Deploy
+            && (action.verb == Verb::Read || host.access == Access::Write)
+            && (action.reversible || action.environment != Environment::Production)
+            && (self.tls || host.credential.is_none());
+        is_ordinary.then_some(action)
+    }
+
     pub fn is_tunnelled(&self) -> bool {
         self.grant.is_some_and(|(_, host)| !host.inspect)
     }
@@ -178,6 +190,10 @@ impl<'a> Call<'a> {
             Some(http) => self.origin() + &http.path.canonical(reading),
             None => format!("tcp://{}:{}", self.host, self.port),
         }
+    }
+
+    pub fn has_route_on_body(&self) -> bool {
+        self.http.as_ref().zip(self.routes()).is_some_and(|(http, routes)| http.has_route_on_body(routes))
     }
 
     pub fn is_routed(&self) -> bool {
@@ -205,6 +221,11 @@ impl<'a> Call<'a> {
 }
 
 impl Http {
+    /// With no headers and no body.
+    pub(crate) fn bare(method: String, path: RequestPath, query: Option<String>) -> Self {
+        Self { method, path, query, content_type: None, upgrades: false, body: None, reads_state: false }
+    }
+
     pub(crate) fn verb(&self) -> Verb {
         match self.method.as_str() {
             "DELETE" => Verb::Delete,

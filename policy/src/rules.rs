@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::cedar::{Question, Vocabulary};
 use crate::remedy::remedy;
 use crate::request_path::Reading;
-use crate::{Action, Call, Deed, Local};
+use crate::{Action, Call, Decision, Deed, Local, Other, Verdict};
 
 pub const SCHEMA: &str = include_str!("../rules/schema.cedarschema");
 pub const BUILT_IN_RULES: &str = include_str!("../rules/default.cedar");
@@ -29,42 +29,6 @@ pub struct Actor {
 pub struct RuleFile {
     pub name: String,
     pub text: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Allow,
-    Review,
-    Deny,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Decision {
-    pub verdict: Verdict,
-    pub rule: String,
-    pub why: String,
-    /// The further rules that ask for review.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub also: Vec<String>,
-    /// What would let a refused action through.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub remedy: Option<String>,
-    pub action: Action,
-    /// In the words of its protocol, if the gate reads that.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub operation: Option<String>,
-    /// The rest of what the same call does.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub others: Vec<Other>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Other {
-    /// What it would get alone.
-    pub verdict: Verdict,
-    pub rule: String,
-    pub action: Action,
 }
 
 pub struct Rules {
@@ -168,13 +132,11 @@ impl Rules {
                     .is_some()
             })
         };
-        call.http.as_ref().is_some_and(|http| {
-            call.routes().is_some_and(|routes| http.has_route_on_body(routes))
-                || (self.mentions_body
-                    && [Reading::Strict, Reading::Loose]
-                        .into_iter()
-                        .any(|reading| call.parts().into_iter().any(|part| fails(reading, part))))
-        })
+        let any_fails = |reading| call.parts().into_iter().any(|part| fails(reading, part));
+        call.has_route_on_body()
+            || (call.http.is_some()
+                && self.mentions_body
+                && [Reading::Strict, Reading::Loose].into_iter().any(any_fails))
     }
 
     /// The gravest of its actions decides for the whole call.
@@ -257,74 +219,6 @@ impl Rules {
     }
 }
 
-impl Decision {
-    /// A denial because the rules themselves failed.
-    pub fn broken(rule: &str, cause: &dyn std::fmt::Display, action: &Action) -> Self {
-        let why = format!("The rules could not decide this action, so it is denied: {cause}.");
-        Self::denial(rule, why, "Mend the rule, and start a new session.", action)
-    }
-
-    /// What the built-in rules say of an ordinary command, with no need to load them.
-    pub fn ordinary(action: &Action) -> Self {
-        let (rule, why) = ("in-session".into(), "The walls confine it.".into());
-        Self {
-            verdict: Verdict::Allow,
-            rule,
-            why,
-            also: Vec::new(),
-            remedy: None,
-            action: action.clone(),
-            operation: None,
-            others: Vec::new(),
-        }
-    }
-
-    pub fn approved(proposal: &str, action: Action) -> Self {
-        Self {
-            rule: "approved".into(),
-            why: format!("The proposal {proposal} was approved."),
-            ..Self::ordinary(&action)
-        }
-    }
-
-    /// For a refusal that no rule makes.
-    pub fn denial(rule: &str, why: impl Into<String>, remedy: impl Into<String>, action: &Action) -> Self {
-        let (rule, why, remedy) = (rule.to_owned(), why.into(), Some(remedy.into()));
-        Self {
-            verdict: Verdict::Deny,
-            rule,
-            why,
-            also: Vec::new(),
-            remedy,
-            action: action.clone(),
-            operation: None,
-            others: Vec::new(),
-        }
-    }
-
-    /// Whether it is denied only because a server gave no answer.
-    pub fn is_for_now(&self) -> bool {
-        ["decision-point-failed", "team-rules-lapsed"].contains(&self.rule.as_str())
-    }
-
-    /// The most telling word for what it does.
-    pub fn named(&self, method: Option<&str>) -> String {
-        let operation = self.operation.as_deref().filter(|_| self.action.kind != profiles::ResourceKind::Tool);
-        let method = method.filter(|_| self.operation.is_none());
-        operation.or(method).map_or_else(|| crate::word(self.action.verb), str::to_owned)
-    }
-
-    /// Each that a rule asks about.
-    pub fn asked(&self) -> impl Iterator<Item = &Action> {
-        let others = self.others.iter().filter(|other| other.verdict == Verdict::Review);
-        [&self.action].into_iter().chain(others.map(|other| &other.action))
-    }
-
-    pub fn rules(&self) -> Vec<String> {
-        [&self.rule].into_iter().chain(&self.also).cloned().collect()
-    }
-}
-
 /// Before the body is read such a test would be false, and the body would never be asked for.
 fn tests_for_a_body(rule: &serde_json::Value) -> bool {
     let attribute = &rule["has"]["attr"];
@@ -347,6 +241,8 @@ fn located(file: &RuleFile, error: &dyn Diagnostic) -> profiles::Error {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -354,7 +250,40 @@ mod tests {
         let actor = Actor { session: "s".into(), user: "u".into(), workspace: "/w".into(), profiles: Vec::new() };
         let local = Local::new(profiles::Verb::Delete, profiles::ResourceKind::Command, "rm a".into(), 1);
         assert!(local.is_ordinary());
-        assert_eq!(Rules::load(&[], &actor, &[]).unwrap().decide_local(&local), Decision::ordinary(&local.action));
+        assert_eq!(
+            Rules::load(&[], &actor, &[]).unwrap().decide_local(&local),
+            Decision::in_session(local.action.clone())
+        );
+    }
+
+    #[test]
+    fn the_short_way_takes_just_the_calls_that_the_rules_allow() {
+        let (rules, name) = (Rules::load(&[], &Actor::default(), &[]).unwrap(), "api.test".parse().unwrap());
+        let choices = [
+            json!(["read", "write"]),
+            json!(["local", "test", "staging", "production", "unspecified"]),
+            json!([null, "key"]),
+            json!([null, [{"match": "* /b"}], [{"match": "* /a", "reversible": true}], [{"match": "* /a", "verb": "deploy"}],
+                [{"match": "* /a", "kind": "secret"}], [{"match": "* /a", "verb": "read"}]]),
+            json!([true, false]),
+            json!([null, "GET", "POST", "DELETE"]),
+            json!([true, false]),
+        ];
+        let lists = choices.each_ref().map(|list| list.as_array().unwrap());
+        for mut case in 0..lists.iter().map(|list| list.len()).product() {
+            let [access, environment, credential, routes, tls, method, is_faulty] =
+                lists.map(|list| (&list[case % list.len()], case /= list.len()).0);
+            let host =
+                json!({"access": access, "environment": environment, "credential": credential, "routes": routes});
+            let hosts = serde_json::from_value(json!({"api.test": host})).unwrap();
+            let http = method
+                .as_str()
+                .map(|method| crate::Http::bare(method.into(), crate::RequestPath::parse("/a").unwrap(), None));
+            let finding = (*is_faulty == true).then_some(crate::Finding::NotHttp);
+            let call = Call { http, finding, ..Call::new(&name, 443, &hosts, *tls == true) };
+            let allowed = Some(rules.decide(&call)).filter(|decision| decision.verdict == Verdict::Allow);
+            assert_eq!(call.ordinary_action().map(Decision::granted), allowed, "{host} {tls} {method}");
+        }
     }
 
     #[test]

@@ -152,6 +152,8 @@ pub struct Limits {
     temporary: Option<Size>,
     /// How much one session may save for `undo`, and how much is kept of earlier ones. By default `8GiB`.
     journal: Option<Size>,
+    /// How large the session's log may grow. Past it, all that must be logged is refused. By default `4GiB`.
+    log: Option<Size>,
     /// How long the session may go on after SIGTERM. By default `5s`.
     grace: Option<Span>,
 }
@@ -163,6 +165,10 @@ impl Limits {
 
     pub fn journal(&self) -> Size {
         self.journal.unwrap_or(Size(8 << 30))
+    }
+
+    pub fn log(&self) -> Size {
+        self.log.unwrap_or(Size(4 << 30))
     }
 
     pub fn temporary(&self) -> Size {

@@ -49,8 +49,8 @@ impl Errand {
         let layers = Layers { gate: true, ..Layers::default() };
         context.state.create(&ledger.logs)?;
         let id = actor.session.clone();
-        let log =
-            Arc::new(ledger.begin(&id, start_record(&actor, loaded, layers, command, rules.digest.clone(), &proxies))?);
+        let start = start_record(&actor, loaded, layers, command, rules.digest.clone(), &proxies);
+        let log = Arc::new(ledger.begin(&id, start, loaded.profile.limits.log().0)?);
         let upload = team.map(|team| team.upload(&id, &log)).transpose()?;
         let (own_log, bounds, state) = (Arc::clone(&log), context.bounds(loaded), context.state.root.clone());
         let settings = Settings {

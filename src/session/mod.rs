@@ -126,7 +126,7 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     let ledger = context.state.ledger();
     context.state.create(&ledger.logs)?;
     let id = actor.session.clone();
-    let log = Arc::new(ledger.begin(&id, start)?);
+    let log = Arc::new(ledger.begin(&id, start, loaded.profile.limits.log().0)?);
     let settings = Settings {
         actor,
         hosts,

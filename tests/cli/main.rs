@@ -6,6 +6,7 @@ mod bad_profiles;
 mod doctor;
 mod explain;
 mod learn;
+mod manual;
 mod profiles;
 mod records;
 #[path = "../support/mod.rs"]

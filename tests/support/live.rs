@@ -18,11 +18,24 @@ impl Live {
     /// Returns once the script has printed `ready`. It can then wait with `read go`.
     pub fn start(session: &mut Command) -> Self {
         let mut child = session.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let mut live = Self { stdout: BufReader::new(child.stdout.take().unwrap()), child };
+        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }.until_ready()
+    }
+
+    fn until_ready(mut self) -> Self {
         let mut line = String::new();
-        live.stdout.read_line(&mut line).unwrap();
-        assert_eq!(line, "ready\n", "{:#?}", live.resume());
-        live
+        self.stdout.read_line(&mut line).unwrap();
+        assert_eq!(line, "ready\n", "{:#?}", self.resume());
+        self
+    }
+
+    /// Until it prints `ready` again.
+    pub fn resume_until_ready(mut self) -> Self {
+        self.child.stdin.as_mut().unwrap().write_all(b"go\n").unwrap();
+        self.until_ready()
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn signal(&self, signal: Signal) {

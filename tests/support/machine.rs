@@ -21,6 +21,13 @@ pub fn past_the_watch(python: &str) -> String {
     format!("bash -c 'exec -a git /usr/bin/python3 -c \"$0\"' \"import os; {python}\"")
 }
 
+/// Its wall clock is then what the file `clock` says at each moment, such as `+2h`. Its session's is not.
+pub fn with_clock(mut command: Command, clock: &Path) -> Command {
+    command.env("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1").env("FAKETIME_TIMESTAMP_FILE", clock);
+    command.envs([("FAKETIME_NO_CACHE", "1"), ("DONT_FAKE_MONOTONIC", "1"), ("NO_FAKE_STAT", "1")]);
+    command
+}
+
 pub struct Machine {
     pub root: TempDir,
     pub home: PathBuf,
@@ -100,6 +107,19 @@ impl Machine {
     /// `stockade run FLAGS -- sh -ec SCRIPT`.
     pub fn session(&self, flags: &[&str], script: &str) -> Command {
         self.stockade(&[&["run"], flags, &["--", "sh", "-ec", script]].concat())
+    }
+
+    /// Runs `mount` in a mount namespace, and there `script` as an ordinary user, with `command` as its arguments.
+    pub fn with_mounts(&self, mount: &str, script: &str, command: &mut Command) -> Command {
+        let (mut unshare, both) = (
+            self.command("unshare"),
+            format!(r#"{mount}; unshare --map-user=1000 --map-group=1000 sh -ec "$0" sh "$@""#),
+        );
+        unshare
+            .args(["--map-root-user", "--mount", "sh", "-ec", &both, script])
+            .arg(command.get_program())
+            .args(command.get_args());
+        unshare
     }
 
     pub fn inside(&self, flags: &[&str], script: &str) -> Run {

@@ -18,7 +18,7 @@ mod terminal;
 pub use daemon::{Daemon, publish_identity, vault_server};
 pub use gitea::{Gitea, NOBODY, start_gitea, start_gitea_on_loopback};
 pub use live::Live;
-pub use machine::{Machine, binary, past_the_watch};
+pub use machine::{Machine, binary, past_the_watch, with_clock};
 pub use postgres::{DATABASE_PASSWORD, Postgres};
 pub use run::{Finish, Run, wait_until};
 pub use server::{Reply, Seen, Server, TestCa, free_port, reply, trickle};

@@ -162,7 +162,8 @@ fn only_a_sound_token_of_a_named_workload_is_let_in() {
     let (good, foreign) =
         (signed("more", json!(1)), ledger::TokenKey::from_pem(&ledger::TokenKey::generate().unwrap()).unwrap());
     let unsigned = format!("eyJhbGciOiJub25lIn0.{}.", good.split('.').nth(1).unwrap());
-    let shared_secret = jsonwebtoken::EncodingKey::from_secret(json!(PLATFORM_KEY.public).to_string().as_bytes()).unwrap();
+    let shared_secret =
+        jsonwebtoken::EncodingKey::from_secret(json!(PLATFORM_KEY.public).to_string().as_bytes()).unwrap();
     for (token, cause) in [
         (signed("aud", json!("sts.amazonaws.com")), "another audience"),
         (signed("exp", json!(1)), "expired"),

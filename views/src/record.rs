@@ -1,6 +1,6 @@
 //! One record of a log, in words.
 
-use ledger::{Decided, Event, Layers, Mint, Outcome, Record, Reviewed, Revoke};
+use ledger::{Decided, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke};
 use policy::{Other, Verdict, word};
 
 use crate::{command_line, plain, sheet};
@@ -42,6 +42,9 @@ pub fn told(record: &Record) -> (String, Vec<String>) {
         }
         Event::Outcome(result) => ("outcome".into(), outcome(result)),
         Event::Rules { digest } => ("rules".into(), vec![format!("the team's rules changed: {digest}")]),
+        Event::Omitted(Omitted { rule, count }) => {
+            ("deny".into(), vec![format!("{count} more refusals by the rule {rule}, only counted")])
+        }
         Event::End(end) => ("end".into(), vec![format!("exit {}", end.status)]),
         Event::Unknown => ("?".into(), vec!["an event that needs a newer Stockade".into()]),
     };

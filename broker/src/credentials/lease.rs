@@ -28,11 +28,20 @@ struct State<T> {
     is_closed: bool,
 }
 
-/// By the wall clock, which goes on while a laptop sleeps.
 pub struct Held<T> {
     value: T,
-    renew: Option<SystemTime>,
-    expires: Option<SystemTime>,
+    renew: Option<Moment>,
+    expires: Option<Moment>,
+}
+
+/// By whichever clock gets there first: the one goes on while a laptop sleeps, and the other cannot be set back.
+#[derive(Clone, Copy)]
+struct Moment(SystemTime, Option<Instant>);
+
+impl From<SystemTime> for Moment {
+    fn from(time: SystemTime) -> Self {
+        Self(time, Instant::now().checked_add(time.duration_since(SystemTime::now()).unwrap_or_default()))
+    }
 }
 
 impl<T> Held<T> {
@@ -42,7 +51,11 @@ impl<T> Held<T> {
         let life = expires.map(|end| end.duration_since(now)).transpose();
         let life = life.map_err(|_| "it had expired when it arrived\nCheck this machine's clock.")?;
         let renew = life.map(|life| now + life - (life / 3).min(LONGEST_MARGIN));
-        Ok(Self { value, renew: if is_volatile { Some(now) } else { renew }, expires })
+        Ok(Self {
+            value,
+            renew: if is_volatile { Some(now) } else { renew }.map(Into::into),
+            expires: expires.map(Into::into),
+        })
     }
 }
 
@@ -102,8 +115,9 @@ impl<T: Clone + Send + 'static> Lease<T> {
     }
 }
 
-fn has_come(time: Option<SystemTime>) -> bool {
-    time.is_some_and(|time| SystemTime::now() >= time)
+fn has_come(moment: Option<Moment>) -> bool {
+    moment
+        .is_some_and(|Moment(wall, steady)| SystemTime::now() >= wall || steady.is_some_and(|at| Instant::now() >= at))
 }
 
 #[cfg(test)]
@@ -115,14 +129,17 @@ mod tests {
     fn due_for_renewal(expires: SystemTime) -> Arc<Lease<&'static str>> {
         let lease = Lease::new();
         lock(&lease.state).held =
-            Some(Held { value: "old", renew: Some(SystemTime::UNIX_EPOCH), expires: Some(expires) });
+            Some(Held { value: "old", renew: Some(SystemTime::UNIX_EPOCH.into()), expires: Some(expires.into()) });
         lease
     }
 
     #[test]
     fn renewal_falls_due_five_minutes_before_expiry() {
         let expires = SystemTime::now() + 60 * MINUTE;
-        assert_eq!(Held::new((), Some(expires), false).map(|held| held.renew), Ok(Some(expires - 5 * MINUTE)));
+        assert_eq!(
+            Held::new((), Some(expires), false).map(|held| held.renew.map(|moment| moment.0)),
+            Ok(Some(expires - 5 * MINUTE))
+        );
     }
 
     #[tokio::test]

@@ -21,7 +21,8 @@ const MOST_CACHED: usize = 256;
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     pem: String,
-    servers: Mutex<HashMap<HostName, Arc<ServerConfig>>>,
+    /// Each with when it was made.
+    servers: Mutex<HashMap<HostName, (OffsetDateTime, Arc<ServerConfig>)>>,
     ssh_seed: [u8; 32],
     ssh_key: OnceLock<PrivateKey>,
 }
@@ -29,6 +30,8 @@ pub struct Authority {
 impl Authority {
     pub fn new(session: &str) -> Result<Self, rcgen::Error> {
         let mut params = params(Vec::new(), &format!("Stockade session {session}"))?;
+        // Its key ends with the session, whatever the clock says by then.
+        (params.not_before, params.not_after) = (rcgen::date_time_ymd(2000, 1, 1), rcgen::date_time_ymd(2100, 1, 1));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
@@ -66,14 +69,15 @@ impl Authority {
 
     pub(super) fn server_for(&self, host: &HostName) -> Result<Arc<ServerConfig>, BoxError> {
         let mut servers = lock(&self.servers);
-        if let Some(server) = servers.get(host) {
+        let now = OffsetDateTime::now_utc();
+        if let Some((_, server)) = servers.get(host).filter(|(made, _)| (now - *made).abs() < Duration::hours(12)) {
             return Ok(Arc::clone(server));
         }
         if servers.len() >= MOST_CACHED {
             servers.clear();
         }
         let server = Arc::new(self.issue(host)?);
-        servers.insert(host.clone(), Arc::clone(&server));
+        servers.insert(host.clone(), (now, Arc::clone(&server)));
         Ok(server)
     }
 

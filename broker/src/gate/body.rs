@@ -13,7 +13,7 @@ use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use policy::Finding;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::permit::{Counter, Permit};
 pub use crate::upstream::{Body, whole};
@@ -25,6 +25,12 @@ pub const LARGEST_BUFFERED_BODY: usize = 16 << 20;
 
 /// In bytes, for all requests together. Those that would exceed it wait.
 pub static BUFFER_BUDGET: Semaphore = Semaphore::const_new(4 * LARGEST_BUFFERED_BODY);
+
+/// A body takes no share until it is larger than this, so a few slow ones cannot hold up all the small ones.
+const SMALL_BODY: usize = 64 << 10;
+
+/// For the rest of a body that has its share.
+const LONGEST_READ: Duration = Duration::from_mins(5);
 
 type NextFrame = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 type GoAhead = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -79,19 +85,28 @@ pub struct Limit {
 /// A body that was read whole, with its share of the memory for such.
 pub struct Buffered {
     pub bytes: Bytes,
-    _share: SemaphorePermit<'static>,
+    _share: Option<SemaphorePermit<'static>>,
 }
 
 impl Buffered {
     pub async fn read(upload: &mut Upload, Limit { bytes: most, advice }: Limit) -> Result<Self, Finding> {
         let size = upload.size_hint().exact().unwrap_or(most as u64);
         let size = u32::try_from(size).ok().filter(|&size| size as usize <= most).ok_or(Finding::TooLarge(advice))?;
-        let _share = BUFFER_BUDGET.acquire_many(size).await.map_err(|_| Finding::TooLarge(advice))?;
-        match Limited::new(upload, most).collect().await {
-            Ok(collected) => Ok(Self { bytes: collected.to_bytes(), _share }),
-            Err(error) if error.is::<LengthLimitError>() => Err(Finding::TooLarge(advice)),
-            Err(error) => Err(Finding::Malformed(describe(error.as_ref()))),
+        let (mut limited, mut bytes, mut _share) = (Limited::new(upload, most), Vec::new(), None);
+        let mut deadline = Instant::now() + Duration::from_hours(24);
+        let too_slow = |_| Finding::Malformed("its body did not come whole in five minutes".into());
+        while let Some(frame) = timeout_at(deadline, limited.frame()).await.map_err(too_slow)? {
+            let frame = frame.map_err(|error| match error.is::<LengthLimitError>() {
+                true => Finding::TooLarge(advice),
+                false => Finding::Malformed(describe(error.as_ref())),
+            })?;
+            bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+            if bytes.len() > SMALL_BODY && _share.is_none() {
+                _share = Some(BUFFER_BUDGET.acquire_many(size).await.map_err(|_| Finding::TooLarge(advice))?);
+                deadline = Instant::now() + LONGEST_READ;
+            }
         }
+        Ok(Self { bytes: bytes.into(), _share })
     }
 }
 

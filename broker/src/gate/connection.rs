@@ -109,7 +109,11 @@ where
         .max_header_list_size(LARGEST_HEAD as u32)
         .max_concurrent_streams(MOST_STREAMS)
         .auto_date_header(false);
-    let served = server.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
+    let served = tokio::select! {
+        biased;
+        served = server.serve_connection_with_upgrades(TokioIo::new(stream), service) => served,
+        () = dialled.is_abandoned(|| head.writes()) => Ok(()),
+    };
 
     // Hyper has already answered 400, 414 or 431.
     let unparsed =

@@ -15,6 +15,7 @@ use policy::Finding;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::lock;
+use crate::permit::Counter;
 
 pub const LARGEST_HEAD: usize = 64 << 10;
 const MOST_HEADERS: usize = 100;
@@ -25,9 +26,14 @@ pub struct HeadTap<S> {
 }
 
 #[derive(Clone, Default)]
-pub struct Head(Arc<Mutex<Vec<u8>>>);
+pub struct Head(Arc<Mutex<Vec<u8>>>, Counter);
 
 impl Head {
+    /// How often the client has been written to.
+    pub fn writes(&self) -> u64 {
+        self.1.total()
+    }
+
     pub fn finding<B>(&self, request: &Request<B>) -> Option<Finding> {
         let codings: Vec<_> = request.headers().get_all(TRANSFER_ENCODING).iter().collect();
         let problem = match codings[..] {
@@ -83,6 +89,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for HeadTap<S> {
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         lock(&self.head.0).clear();
+        self.head.1.add(1);
         Pin::new(&mut self.stream).poll_write_vectored(context, slices)
     }
 

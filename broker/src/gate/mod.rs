@@ -4,6 +4,7 @@ mod authority;
 mod body;
 mod connection;
 mod deeds;
+mod departure;
 mod endpoint;
 pub mod entrances;
 mod explain;
@@ -65,8 +66,8 @@ pub struct Gate {
 struct Dialled {
     host: HostName,
     port: u16,
-    /// A second handle on the connection, to see whether a held call's client has gone.
-    client: Option<TcpStream>,
+    /// A second handle on the connection, to see whether its client has gone.
+    client: TcpStream,
     /// Held until the connection and any WebSocket on it have closed.
     _place: OwnedSemaphorePermit,
     /// A proxy's client would send its next request, for any host, on the same connection.
@@ -111,8 +112,7 @@ impl Gate {
         serves_once: bool,
         _place: OwnedSemaphorePermit,
     ) {
-        let client =
-            self.desk.holds_calls().then(|| stream.as_fd().try_clone_to_owned().ok()).flatten().map(Into::into);
+        let Ok(client) = stream.as_fd().try_clone_to_owned().map(Into::into) else { return };
         let dialled =
             Arc::new(Dialled { host: self.hosts.granted_name(host, port), port, client, _place, serves_once });
         let Ok(()) = stream.set_nodelay(true) else { return };

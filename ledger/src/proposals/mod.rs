@@ -263,6 +263,11 @@ impl Step {
     pub fn age(&self) -> Duration {
         humantime::parse_rfc3339(&self.at).ok().and_then(|at| at.elapsed().ok()).unwrap_or_default()
     }
+
+    /// Then a clock has gone back, or two machines' differ by more than usual, and its age says nothing.
+    pub fn is_in_the_future(&self) -> bool {
+        humantime::parse_rfc3339(&self.at).is_ok_and(|at| at > SystemTime::now() + Duration::from_mins(5))
+    }
 }
 
 impl Proposal {

@@ -95,6 +95,10 @@ fn extend<'t>(session: &mut Session, lines: &[&'t str], rows: &mut Vec<(&'t str,
                 session.unremarkable += i64::from(is_action && !is_notable);
                 is_notable
             }
+            Event::Omitted(omitted) => {
+                session.refused = session.refused.saturating_add_unsigned(omitted.count);
+                true
+            }
             Event::End(end) => {
                 session.status = Some(end.status);
                 false

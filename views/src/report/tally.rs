@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use ledger::{Decided, Event, Record};
+use ledger::{Decided, Event, Omitted, Record};
 use policy::{Verdict, word};
 
 use super::{Count, Moment, Report};
@@ -41,6 +41,11 @@ impl Tally {
                 self.note(time, "start", clipped(&command_line(&start.command)));
             }
             Event::Decision(decided) => self.add_decision(time, decided),
+            Event::Omitted(Omitted { rule, count }) => {
+                for total in [&mut self.report.actions, &mut self.report.refused, &mut self.by_rule.of(rule).refused] {
+                    *total = total.saturating_add(count);
+                }
+            }
             _ => {}
         }
     }
@@ -94,9 +99,13 @@ impl Tally {
 }
 
 impl Counter {
-    fn add(&mut self, name: String, verdict: Verdict) {
+    fn of(&mut self, name: String) -> &mut Count {
         let name = if self.0.len() < MOST_NAMES || self.0.contains_key(&name) { name } else { OTHERS.into() };
-        let count = self.0.entry(name).or_default();
+        self.0.entry(name).or_default()
+    }
+
+    fn add(&mut self, name: String, verdict: Verdict) {
+        let count = self.of(name);
         *(if verdict == Verdict::Deny { &mut count.refused } else { &mut count.asked }) += 1;
     }
 

@@ -142,8 +142,11 @@ fn check_rulings(proposal: &Proposal, today: &Review, desk: &Desk) -> Result<(),
         Venue::Team(team) => team.verify_approval(proposal)?,
         Venue::Local(_) => check_reviewers(proposal, today, desk.settings.office.as_ref())?,
     }
-    let age = proposal.steps.iter().rfind(|step| step.ruling.is_some()).map(Step::age);
-    age.filter(|age| *age < today.approved_for()).map(drop).ok_or_else(|| "its approval is too old".into())
+    match proposal.steps.iter().rfind(|step| step.ruling.is_some()) {
+        Some(step) if step.is_in_the_future() => Err("by this machine's clock, its approval is yet to be given".into()),
+        Some(step) if step.age() < today.approved_for() => Ok(()),
+        _ => Err("its approval is too old".into()),
+    }
 }
 
 fn check_reviewers(proposal: &Proposal, today: &Review, office: &dyn super::Office) -> Result<(), String> {

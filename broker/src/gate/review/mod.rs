@@ -18,7 +18,6 @@ use std::time::{Duration, Instant};
 use ledger::{Delivery, Facts, Form, Proposal, ProposalState, Proposed};
 use policy::{Action, Bounds, Call, Decision, Deed, word};
 use serde_json::Value;
-use tokio::io::Interest;
 
 pub use self::desk::{Desk, Office, ReviewSettings, Terms, Venue};
 pub use self::inside::{OWN_HOST, answer_inside};
@@ -186,15 +185,13 @@ async fn hold(desk: &Arc<Desk>, dialled: &Dialled, id: &str) -> Result<Proposal,
     let (mut proposal, since) = (desk.get(id).await?, Instant::now());
     let may_wait = proposal.state == ProposalState::Pending && desk.holds_calls();
     let Some(_place) = desk.held.try_acquire().ok().filter(|_| may_wait) else { return Ok(proposal) };
-    let (held, client) =
-        (Arc::new(()), dialled.client.as_ref().and_then(|client| client.try_clone().ok()?.try_into().ok()));
+    let (held, mut departure) = (Arc::new(()), std::pin::pin!(dialled.closes()));
     desk.settings.office.announce(&proposal, Hold(Arc::downgrade(&held)));
     let (own, watched) = (Arc::clone(desk), proposal.clone());
     let mut has_news = desk::aside(move || own.watch(&watched)).await?;
     while proposal.state == ProposalState::Pending && since.elapsed() < desk.settings.wait {
-        tokio::time::sleep(POLL).await;
         // Its retry will want the approval.
-        if has_left(client.as_ref()).await {
+        if tokio::time::timeout(POLL, &mut departure).await.is_ok() {
             break;
         }
         if has_news() {
@@ -202,15 +199,6 @@ async fn hold(desk: &Arc<Desk>, dialled: &Dialled, id: &str) -> Result<Proposal,
         }
     }
     Ok(proposal)
-}
-
-async fn has_left(client: Option<&tokio::net::TcpStream>) -> bool {
-    let Some(client) = client else { return false };
-    tokio::select! {
-        biased;
-        ready = client.ready(Interest::READABLE) => ready.map_or(true, |ready| ready.is_read_closed()),
-        () = async {} => false,
-    }
 }
 
 /// For the agent.

@@ -1,4 +1,4 @@
-// Loads a team's server, for scripts/bench: bench-server.js STOCKADE DATABASE. Run it in an empty folder.
+// Loads a team's server, for scripts/bench: bench.d/server.js STOCKADE DATABASE. Run it in an empty folder.
 "use strict";
 const { execFileSync, spawn } = require("node:child_process");
 const crypto = require("node:crypto");

@@ -1,0 +1,58 @@
+//! Keeps a flood of refusals from filling the log. Each rule has room of its own, so one flood hides no other refusal.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use ledger::{Decided, Omitted};
+
+use crate::lock;
+
+/// In bytes: some 15,000 usual records.
+const ROOM: usize = 8 << 20;
+
+/// About what a record takes beside the texts that are counted.
+const RECORD: usize = 400;
+
+#[derive(Default)]
+pub struct Flood(Mutex<BTreeMap<String, Tally>>);
+
+#[derive(Default)]
+struct Tally {
+    bytes: usize,
+    omitted: u64,
+    /// How many of those the log has been told of.
+    told: u64,
+}
+
+pub enum Treatment {
+    Write,
+    /// With a count for the log each time that the total has doubled.
+    Omit(Option<Omitted>),
+}
+
+impl Flood {
+    pub fn treat(&self, Decided { decision, .. }: &Decided) -> Treatment {
+        let mut tallies = lock(&self.0);
+        let tally = tallies.entry(decision.rule.clone()).or_default();
+        if tally.bytes < ROOM {
+            let actions = decision.others.iter().map(|other| &other.action).chain([&decision.action]);
+            tally.bytes += actions.map(|action| RECORD + action.resource.len()).sum::<usize>();
+            tally.bytes += decision.remedy.as_ref().map_or(0, String::len);
+            return Treatment::Write;
+        }
+        tally.omitted += 1;
+        Treatment::Omit(tally.omitted.is_power_of_two().then(|| tally.untold(&decision.rule)))
+    }
+
+    /// For the end of the session.
+    pub fn rest(&self) -> Vec<Omitted> {
+        let mut tallies = lock(&self.0);
+        tallies.iter_mut().map(|(rule, tally)| tally.untold(rule)).filter(|rest| rest.count > 0).collect()
+    }
+}
+
+impl Tally {
+    fn untold(&mut self, rule: &str) -> Omitted {
+        Omitted { rule: rule.to_owned(), count: self.omitted - std::mem::replace(&mut self.told, self.omitted) }
+    }
+}

@@ -1,0 +1,95 @@
+//! What was decided about one call, and by which rule.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Action;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Allow,
+    Review,
+    Deny,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub verdict: Verdict,
+    pub rule: String,
+    pub why: String,
+    /// The further rules that ask for review.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<String>,
+    /// What would let a refused action through.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+    pub action: Action,
+    /// In the words of its protocol, if the gate reads that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
+    /// The rest of what the same call does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<Other>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Other {
+    /// What it would get alone.
+    pub verdict: Verdict,
+    pub rule: String,
+    pub action: Action,
+}
+
+impl Decision {
+    fn new(verdict: Verdict, rule: &str, why: impl Into<String>, action: Action) -> Self {
+        let (rule, why) = (rule.to_owned(), why.into());
+        Self { verdict, rule, why, also: Vec::new(), remedy: None, action, operation: None, others: Vec::new() }
+    }
+
+    /// What the built-in rules say of an ordinary command, with no need to load them.
+    pub fn in_session(action: Action) -> Self {
+        Self::new(Verdict::Allow, "in-session", "The walls confine it.", action)
+    }
+
+    /// Likewise, of an ordinary call.
+    pub fn granted(action: Action) -> Self {
+        Self::new(Verdict::Allow, "granted-host", "The profile grants this host.", action)
+    }
+
+    pub fn approved(proposal: &str, action: Action) -> Self {
+        Self::new(Verdict::Allow, "approved", format!("The proposal {proposal} was approved."), action)
+    }
+
+    /// For a refusal that no rule makes.
+    pub fn denial(rule: &str, why: impl Into<String>, remedy: impl Into<String>, action: &Action) -> Self {
+        Self { remedy: Some(remedy.into()), ..Self::new(Verdict::Deny, rule, why, action.clone()) }
+    }
+
+    /// A denial because the rules themselves failed.
+    pub fn broken(rule: &str, cause: &dyn std::fmt::Display, action: &Action) -> Self {
+        let why = format!("The rules could not decide this action, so it is denied: {cause}.");
+        Self::denial(rule, why, "Mend the rule, and start a new session.", action)
+    }
+
+    /// Whether it is denied only because a server gave no answer.
+    pub fn is_for_now(&self) -> bool {
+        ["decision-point-failed", "team-rules-lapsed"].contains(&self.rule.as_str())
+    }
+
+    /// The most telling word for what it does.
+    pub fn named(&self, method: Option<&str>) -> String {
+        let operation = self.operation.as_deref().filter(|_| self.action.kind != profiles::ResourceKind::Tool);
+        let method = method.filter(|_| self.operation.is_none());
+        operation.or(method).map_or_else(|| crate::word(self.action.verb), str::to_owned)
+    }
+
+    /// Each that a rule asks about.
+    pub fn asked(&self) -> impl Iterator<Item = &Action> {
+        let others = self.others.iter().filter(|other| other.verdict == Verdict::Review);
+        [&self.action].into_iter().chain(others.map(|other| &other.action))
+    }
+
+    pub fn rules(&self) -> Vec<String> {
+        [&self.rule].into_iter().chain(&self.also).cloned().collect()
+    }
+}

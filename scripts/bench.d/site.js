@@ -1,0 +1,18 @@
+// The server that scripts/bench fetches from: bench.d/site.js KEY CERTIFICATE. It prints its HTTPS and its HTTP address.
+"use strict";
+const { once } = require("node:events");
+
+const [key, cert] = process.argv.slice(2).map((path) => require("node:fs").readFileSync(path));
+const piece = Buffer.from(require("node:crypto").randomBytes(375000).toString("base64"));
+
+function answer(request, response) {
+  if (request.url.startsWith("/slow")) return setTimeout(() => response.end("ok"), 2000);
+  if (request.url !== "/large") return response.end("ok");
+  response.setHeader("content-length", 1000 * piece.length);
+  require("node:stream").Readable.from(Array(1000).fill(piece)).pipe(response);
+}
+
+const servers = [require("node:https").createServer({ key, cert }, answer), require("node:http").createServer(answer)];
+Promise.all(servers.map((server) => once(server.listen(0, "127.0.0.1"), "listening"))).then(() => {
+  console.log(servers.map((server) => `127.0.0.1:${server.address().port}`).join(" "));
+});

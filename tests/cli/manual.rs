@@ -1,0 +1,107 @@
+//! Holds the manual to the binary: its profiles, rules and command lines, and the tests that it names.
+
+use std::fs;
+use std::path::Path;
+use std::process::Stdio;
+
+use crate::support::{Daemon, Finish, Machine, TestCa, free_port};
+
+const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+
+fn pages() -> Vec<(String, String)> {
+    let docs = fs::read_dir(format!("{REPOSITORY}/docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = docs.chain([Path::new(REPOSITORY).join("README.md")]).filter(|path| path.extension().unwrap() == "md");
+    pages.map(|path| (path.display().to_string(), fs::read_to_string(path).unwrap())).collect()
+}
+
+/// Each with its page.
+fn blocks(language: &str) -> Vec<(String, String)> {
+    let of_page = |(page, text): (String, String)| {
+        let blocks =
+            text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
+        blocks.map(|block| (page.clone(), block.to_owned())).collect::<Vec<_>>()
+    };
+    let found: Vec<_> = pages().into_iter().flat_map(of_page).collect();
+    assert!(!found.is_empty());
+    found
+}
+
+#[test]
+fn each_profile_and_rule_is_valid() {
+    let machine = Machine::new();
+    machine.write("../example/company.pem", TestCa::new().pem);
+    machine.write("../example/base.toml", "");
+    machine.outside(
+        "mkdir ../datasets ../out ../keys; openssl genrsa -out ../keys/agent-app.pem; ssh-keygen -qN '' -f ../key",
+    );
+    machine.outside("cp /bin/true ../example/review-bot; mkdir ../bin; cp /bin/true ../bin/op");
+    let rules = blocks("cedar").into_iter().enumerate().map(|(index, (page, rule))| {
+        machine.write(format!("../example/{index}.cedar"), rule);
+        (page, format!("policy.files = ['{index}.cedar']"))
+    });
+    for (page, profile) in blocks("toml").into_iter().chain(rules) {
+        machine.write("../example/profile.toml", &profile);
+        let mut check = machine.stockade(&["profile", "check", "../example/profile.toml"]);
+        check.envs(["GATEWAY_TOKEN", "API_TOKEN", "DB_PASSWORD", "SSH_AUTH_SOCK"].map(|name| (name, "fake-value")));
+        let checked = check.env("PATH", format!("/usr/bin:{}/bin", machine.home.display())).finish();
+        assert_eq!(checked.status, Some(0), "{page}:\n{profile}\n{}", checked.stderr);
+    }
+}
+
+#[test]
+fn the_server_starts_with_its_example() {
+    let (machine, listen) = (Machine::new(), format!("127.0.0.1:{}", free_port()));
+    machine.write("team.cedar", &blocks("cedar")[0].1);
+    for (_, configuration) in blocks("toml server") {
+        machine.write("server.toml", configuration);
+        let mut server = machine.stockade(&["serve", "--config", "server.toml", "--listen", &listen]);
+        server.envs(["LOGIN_SECRET", "SLACK_URL", "WEBHOOK_SECRET"].map(|name| (name, "https://hook.test/fake")));
+        Daemon::start(
+            server.stdout(Stdio::null()).stderr(Stdio::null()),
+            &machine,
+            &[&format!("http://{listen}/healthz")],
+        );
+    }
+}
+
+#[test]
+fn each_subcommand_and_flag_exists() {
+    let machine = Machine::new();
+    let help = |words: &[&str]| machine.stockade(words).arg("--help").finish();
+    for (page, text) in pages() {
+        let lines =
+            text.lines().map(|line| line.trim_start_matches([' ', '$'])).chain(text.split('`').skip(1).step_by(2));
+        for line in lines.filter_map(|line| line.strip_prefix("stockade ")).filter(|line| !line.contains(" | ")) {
+            let words: Vec<_> =
+                line.split([' ', '\n', '[', ']']).take_while(|word| !["--", "#"].contains(word)).collect();
+            let has_tasks = ["identity", "profile", "review", "serve"].contains(&words[0]);
+            let is_task = words
+                .get(1)
+                .is_some_and(|word| has_tasks && word.starts_with(|first: char| first.is_ascii_lowercase()));
+            let known = help(&words[..1 + usize::from(is_task)]);
+            let mut flags = words.iter().filter(|word| word.starts_with("--"));
+            assert!(known.status == Some(0) && flags.all(|flag| known.stdout.contains(flag)), "{page}: {line}");
+        }
+    }
+}
+
+#[test]
+fn each_link_path_and_test_that_it_names_exists() {
+    for (page, text) in pages() {
+        let targets = text.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
+        for target in targets.filter(|target| !target.is_empty() && !target.contains("://")) {
+            assert!(Path::new(&page).with_file_name(target).exists(), "{page}: {target}");
+        }
+        let sources = ["src/", "tests/", "scripts/", "broker/", "runtime/", "policy/", "workspace/src", "server/"];
+        for named in text.split('`').skip(1).step_by(2).filter(|named| sources.iter().any(|top| named.starts_with(top)))
+        {
+            let (path, test) = named.split_once(": ").unwrap_or((named.split(' ').next().unwrap(), ""));
+            let path = Path::new(REPOSITORY).join(path);
+            let has = |test: &str| fs::read_to_string(&path).unwrap().contains(&format!("fn {test}"));
+            assert!(
+                named.contains('{') || (path.exists() && (test.is_empty() || test.split(", ").all(has))),
+                "{page}: {named}"
+            );
+        }
+    }
+}
