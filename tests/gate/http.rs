@@ -125,7 +125,8 @@ fn a_server_sent_event_arrives_before_the_next_is_sent() {
             Response::builder().header("content-type", "text/event-stream").body(Frames(frames).boxed_unsync()).unwrap()
         }
     });
-    let script = "get -N https://api.test/events | { read first; echo $first; code https://api.test/confirm; cat; }";
+    // The gap is longer than the gate's limits on connecting and on silence.
+    let script = "get -N https://api.test/events | { read first; echo $first; sleep 21; code https://api.test/confirm; cat; }";
     site.with("").run(script).succeeds().says("data: one\n204 \ndata: two");
 }
 

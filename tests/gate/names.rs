@@ -36,6 +36,10 @@ fn on_own_network(site: &Site, flags: &[&str], script: &str) -> Run {
 }
 
 pub fn own_network(site: &Site, flags: &[&str], script: &str) -> Command {
+    beside_the_resolver(site, &site.session(flags, script))
+}
+
+fn beside_the_resolver(site: &Site, stockade: &Command) -> Command {
     let files = [("hosts", HOSTS), ("resolv.conf", "nameserver 127.0.0.1\n"), ("nsswitch.conf", "hosts: files dns\n")];
     for (name, text) in files.into_iter().chain([("lookups", ""), ("project/index.html", "hello")]) {
         site.machine.write(format!("../{name}"), text);
@@ -43,7 +47,7 @@ pub fn own_network(site: &Site, flags: &[&str], script: &str) -> Command {
     // The servers end with the PID namespace.
     let mut unshare = site.machine.command("unshare");
     unshare.args(["--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc", "sh", "-ec", NETWORK, "sh"]);
-    unshare.arg(binary()).args(site.session(flags, script).get_args());
+    unshare.arg(binary()).args(stockade.get_args());
     unshare
 }
 
@@ -133,6 +137,14 @@ fn only_the_name_of_an_allowed_request_is_ever_resolved() {
     let lookups = site.machine.read("../lookups");
     assert!(lookups.contains("allowed"), "{lookups}");
     assert!(!["overudp", "overtcp", "denied", "readonly"].iter().any(|name| lookups.contains(name)), "{lookups}");
+
+    site.profile("review.ask = ['unlisted-host']");
+    on_own_network(&site, &[], "get http://asked.test/").says("review");
+    assert_eq!(site.machine.read("../lookups"), "");
+    for words in [&["log"][..], &["review", "list"], &["explain", "http://asked.test/"]] {
+        beside_the_resolver(&site, &site.machine.stockade(words)).finish().says("asked.test");
+        assert_eq!(site.machine.read("../lookups"), "");
+    }
 }
 
 #[test]
