@@ -141,7 +141,7 @@ fn only_the_name_of_an_allowed_request_is_ever_resolved() {
     site.profile("review.ask = ['unlisted-host']");
     on_own_network(&site, &[], "get http://asked.test/").says("review");
     assert_eq!(site.machine.read("../lookups"), "");
-    for words in [&["log"][..], &["review", "list"], &["explain", "http://asked.test/"]] {
+    for words in [&["log"][..], &["review", "list"], &["explain", "--url", "http://asked.test/"]] {
         beside_the_resolver(&site, &site.machine.stockade(words)).finish().says("asked.test");
         assert_eq!(site.machine.read("../lookups"), "");
     }
