@@ -9,8 +9,8 @@ use broker::{Keyring, Proxies, Team, Trial, Trust};
 use profiles::Loaded;
 
 use crate::context::Context;
-use crate::surroundings::Surroundings;
-use crate::trusted::{FILE, Trusted};
+use crate::context::surroundings::Surroundings;
+use crate::context::trusted::{FILE, Trusted};
 
 pub fn keyring(context: &Context, loaded: &Loaded) -> Result<Keyring> {
     // Keys are about to enter this process: no core dump, and no debugger without root.

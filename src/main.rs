@@ -1,21 +1,21 @@
 //! The `stockade` binary: reads the command line, and wires the crates together.
 
+mod bookends;
 mod changes;
 mod commands;
 mod container;
 mod context;
+mod errand;
 mod guard;
 mod keyring;
 mod mcp;
 mod mode;
 mod output;
 mod plan;
-mod registries;
 mod review;
 mod session;
+mod session_folder;
 mod state;
-mod surroundings;
-mod trusted;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -64,7 +64,7 @@ enum Command {
     /// End that login
     Logout(commands::login::Arguments),
     /// Send the logs that a team's server still lacks
-    Upload(commands::ProfileChoice),
+    Upload(commands::upload::Arguments),
     /// Show what a session changed in the workspace
     Diff(commands::diff::Arguments),
     /// Put back what a session changed. This too can be undone
@@ -114,7 +114,7 @@ fn main() -> ExitCode {
         Command::Serve(arguments) => commands::serve::run(arguments).map(|()| 0),
         Command::Login(arguments) => commands::login::log_in(arguments).map(|()| 0),
         Command::Logout(arguments) => commands::login::log_out(arguments).map(|()| 0),
-        Command::Upload(choice) => commands::upload::run(&choice),
+        Command::Upload(arguments) => commands::upload::run(&arguments),
         Command::Diff(arguments) => commands::diff::run(&arguments).map(|()| 0),
         Command::Undo(arguments) => commands::undo::run(&arguments),
         Command::Apply(arguments) => commands::apply::run(&arguments),

@@ -75,7 +75,7 @@ impl DecisionPoint {
             call = call.bearer(token);
         }
         let scrubber = crate::scrub::Scrubber::new(token.as_slice())?;
-        let client = self.client.get_or_init(|| upstream.token_service(self.settings.ca.clone()));
+        let client = self.client.get_or_init(|| upstream.own_client(self.settings.ca.clone()));
         let reply = call.send(client, "").await.map_err(|problem| scrubber.text(&problem))?;
         if reply["decision"].is_boolean() { Ok(reply) } else { Err("its reply holds no `decision`".into()) }
     }

@@ -1,6 +1,7 @@
-//! Keeps a flood of refusals from filling the log. Each rule has room of its own, so one flood hides no other refusal.
+//! Keeps a flood of refusals, or of retries that need review, from filling the log.
+//! Each rule has room of its own, so one flood hides no other refusal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use ledger::{Decided, Omitted};
@@ -10,8 +11,8 @@ use crate::lock;
 /// In bytes: some 15,000 usual records.
 const ROOM: usize = 8 << 20;
 
-/// About what a record takes beside the texts that are counted.
-const RECORD: usize = 400;
+/// What a line has beside its event.
+const FRAME: usize = 200;
 
 #[derive(Default)]
 pub struct Flood(Mutex<BTreeMap<String, Tally>>);
@@ -19,6 +20,8 @@ pub struct Flood(Mutex<BTreeMap<String, Tally>>);
 #[derive(Default)]
 struct Tally {
     bytes: usize,
+    /// The first call for each is always written.
+    proposals: BTreeSet<String>,
     omitted: u64,
     /// How many of those the log has been told of.
     told: u64,
@@ -31,13 +34,11 @@ pub enum Treatment {
 }
 
 impl Flood {
-    pub fn treat(&self, Decided { decision, .. }: &Decided) -> Treatment {
-        let mut tallies = lock(&self.0);
+    pub fn treat(&self, record: &Decided) -> Treatment {
+        let (mut tallies, decision) = (lock(&self.0), &record.decision);
         let tally = tallies.entry(decision.rule.clone()).or_default();
-        if tally.bytes < ROOM {
-            let actions = decision.others.iter().map(|other| &other.action).chain([&decision.action]);
-            tally.bytes += actions.map(|action| RECORD + action.resource.len()).sum::<usize>();
-            tally.bytes += decision.remedy.as_ref().map_or(0, String::len);
+        if record.proposal.clone().is_some_and(|id| tally.proposals.insert(id)) || tally.bytes < ROOM {
+            tally.bytes += FRAME + serde_json::to_vec(record).map_or(0, |text| text.len());
             return Treatment::Write;
         }
         tally.omitted += 1;

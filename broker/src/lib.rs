@@ -13,6 +13,7 @@ mod identity;
 mod mint;
 mod notices;
 mod permit;
+mod platform;
 mod rulebook;
 mod scrub;
 mod service;
@@ -22,21 +23,24 @@ mod token_service;
 mod trial;
 mod upstream;
 
-pub use credentials::{Credentials, Keyring};
+pub use credentials::Credentials;
 pub use decision_point::DecisionPoint;
 pub use gate::{
-    Authority, Hold, Inquiry, Office, ReviewSettings, RunGit, SessionGit, Terms, Venue, explain, java_key_store,
+    Authority, Door, Hold, Inquiry, Office, ReviewSettings, RunGit, SessionGit, Terms, Venue, explain, java_key_store,
 };
-pub use identity::{Identity, IdentityToken, Issuer, IssuerError};
+pub use identity::{Identity, Issuer, IssuerError, Keyring};
 pub use mint::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Placeholders};
 pub use notices::Notice;
+pub use platform::IdentityToken;
 pub use rulebook::Rulebook;
-pub use service::{Broker, Door, Remains, Settings};
+pub use service::{Broker, Remains, Settings};
 pub use stored_key::Launcher;
 pub use team::{Failure, Team, Upload};
 pub use token_service::Courier;
 pub use trial::Trial;
 pub use upstream::{Proxies, Trust, is_public};
+
+const LARGEST_BUFFERED_BODY: usize = 16 << 20;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

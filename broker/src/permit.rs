@@ -1,4 +1,4 @@
-//! The one road to the network: decide, record, and only then hand out a [`Permit`].
+//! A session's one road to the network: decide, record, and only then hand out a [`Permit`].
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -107,7 +107,7 @@ impl Judge {
     }
 
     pub fn write(&self, record: Decided) -> Result<u64, ledger::Error> {
-        if record.decision.verdict == Verdict::Deny
+        if record.decision.verdict != Verdict::Allow
             && let Treatment::Omit(count) = self.flood.treat(&record)
         {
             count.into_iter().for_each(|count| self.note(Event::Omitted(count)));

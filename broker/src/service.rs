@@ -1,7 +1,7 @@
 //! Runs the gate on a thread of its own, for the length of one session.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{TcpListener, UdpSocket};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -10,15 +10,15 @@ use http_body_util::BodyExt;
 use ledger::{Event, Log, Proposal};
 use policy::{Actor, Bounds};
 use profiles::Hosts;
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
 use crate::credentials::Wallet;
-use crate::gate::{self, Gate, entrances, resolver};
+use crate::gate::{self, Door, Gate, Served, entrances, resolver};
 use crate::notices::Notices;
 use crate::permit::Judge;
 use crate::upstream::Upstream;
-use crate::{Authority, Credentials, DecisionPoint, Notice, Proxies, ReviewSettings, Rulebook, SessionGit, Trust};
+use crate::{Authority, Credentials, DecisionPoint, Notice, Proxies, ReviewSettings, Rulebook, Trust};
 
 pub struct Settings {
     pub actor: Actor,
@@ -50,16 +50,6 @@ pub struct Broker {
     thread: JoinHandle<Vec<String>>,
     _following: Option<crate::team::Ending>,
 }
-
-/// Where the session's connections, and all that the watch asks about, are handed in, from any thread.
-#[derive(Clone)]
-pub struct Door {
-    pub(crate) gate: Arc<Gate>,
-    pub(crate) runtime: Handle,
-}
-
-trait Served: Future<Output: Send> + Send + 'static {}
-impl<F: Future<Output: Send> + Send + 'static> Served for F {}
 
 impl Broker {
     pub fn start(settings: Settings) -> io::Result<Self> {
@@ -170,52 +160,10 @@ impl Broker {
     /// Revokes what it can, and closes every connection.
     pub fn stop(self) -> Remains {
         drop(self.stop);
-        let problems = self.thread.join().unwrap_or_else(|_| vec!["the gate crashed during this session".into()]);
+        let mut problems = self.thread.join().unwrap_or_else(|_| vec!["the gate crashed during this session".into()]);
         let Gate { desk, judge, .. } = self.door.gate.as_ref();
+        problems.append(&mut crate::lock(&desk.unrecorded));
         judge.flood.rest().into_iter().for_each(|rest| judge.note(Event::Omitted(rest)));
         Remains { open_proposals: desk.still_open(), notices: judge.notices.take(), problems }
-    }
-}
-
-impl Door {
-    /// The command opened `stream` to reach `destination`.
-    pub fn admit(&self, stream: TcpStream, destination: SocketAddr) {
-        self.hand_in(stream, |gate, stream| gate.serve(stream, destination));
-    }
-
-    pub fn admit_to_proxy(&self, stream: TcpStream) {
-        self.hand_in(stream, entrances::serve_as_proxy);
-    }
-
-    pub fn admit_to_resolver(&self, stream: TcpStream) {
-        self.hand_in(stream, resolver::converse);
-    }
-
-    fn hand_in<F: Served>(&self, stream: TcpStream, serve: impl FnOnce(Arc<Gate>, tokio::net::TcpStream) -> F) {
-        let _entered = self.runtime.enter();
-        if let Ok(stream) = stream.set_nonblocking(true).and_then(|()| stream.try_into()) {
-            tokio::spawn(serve(Arc::clone(&self.gate), stream));
-        }
-    }
-
-    pub fn lend(&self, git: Arc<dyn SessionGit>) {
-        self.gate.session_git.get_or_init(|| git);
-    }
-
-    pub fn proposal(&self, id: &str) -> Result<Proposal, String> {
-        self.gate.desk.get_here(id)
-    }
-
-    pub fn memory(&self) -> &dyn policy::Memory {
-        &self.gate.memory
-    }
-
-    /// For a tool's call that has been let through.
-    pub fn learn_from(&self, deed: &policy::Deed) -> Result<(), String> {
-        self.gate.memory.approve_definitions(std::slice::from_ref(deed))
-    }
-
-    pub fn report(&self, problem: &str) {
-        self.gate.judge.failed(&problem);
     }
 }

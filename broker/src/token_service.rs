@@ -170,7 +170,7 @@ impl Courier {
     pub fn new(ca: Option<&Path>) -> Result<Self, String> {
         let proxies = Proxies::of_this_machine().map_err(|error| error.to_string())?;
         let upstream = Upstream::new(Default::default(), Trust::default().with(ca)?, proxies);
-        Ok(Self(upstream.token_service(ca.map(Path::to_owned))))
+        Ok(Self(upstream.own_client(ca.map(Path::to_owned))))
     }
 
     pub async fn send(self, request: Request<Bytes>) -> Result<Response<Bytes>, String> {

@@ -7,6 +7,7 @@ mod mask;
 mod private_file;
 mod proposals;
 mod record;
+mod step;
 mod store;
 mod token_key;
 mod verify;
@@ -22,12 +23,13 @@ pub use key::{SigningKey, is_signature, random_hex};
 pub use mask::mask;
 pub use private_file::{create_private, replace_private};
 pub use proposals::{
-    Delivery, Facts, Filter, Form, LocalStore, Observed, Origin, Parcel, Payload, Placement, Proposal, ProposalState,
-    Proposals, Proposed, Ruling, Shelf, Statement, Step, Store, StoreError, Watch, after, idempotency_key,
+    Delivery, Facts, Filter, Form, LocalStore, Observed, Origin, Parcel, Payload, Placement, Proposal, Proposals,
+    Proposed, Shelf, Store, StoreError, Watch, after, idempotency_key,
 };
 pub use record::{
     Claims, Decided, End, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke, Start, digest,
 };
+pub use step::{ProposalState, Ruling, Statement, Step};
 pub use store::{Ledger, Session, State};
 pub use token_key::TokenKey;
 pub use verify::Verification;

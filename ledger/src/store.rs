@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use serde::Serialize;
 
 use crate::key::SigningKey;
-use crate::{Error, Event, Log, Record, Start, Verification, failed, verify};
+use crate::{Error, Event, Log, Record, Start, failed};
 
 /// Above any record that Stockade writes: the kernel bounds a command, and the gate a request.
 const LONGEST_LINE: u64 = 64 << 20;
@@ -68,10 +68,6 @@ impl Ledger {
         let mut sessions: Vec<_> = entries.iter().filter_map(|entry| Session::at(&entry.path())).collect();
         sessions.sort_by(|one, other| one.id.cmp(&other.id));
         Ok(sessions)
-    }
-
-    pub fn verify(&self, session: &Session) -> Result<Verification, Error> {
-        verify::verify(session, || SigningKey::load(&self.key))
     }
 }
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::key::SigningKey;
 use crate::witness::Witness;
-use crate::{Chain, Error, Event, Session};
+use crate::{Chain, Error, Event, Ledger, Session};
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(tag = "result", rename_all = "lowercase")]
@@ -27,7 +27,13 @@ pub enum Verification {
     },
 }
 
-pub fn verify(session: &Session, own_key: impl Fn() -> Result<SigningKey, Error>) -> Result<Verification, Error> {
+impl Ledger {
+    pub fn verify(&self, session: &Session) -> Result<Verification, Error> {
+        verify(session, || SigningKey::load(&self.key))
+    }
+}
+
+fn verify(session: &Session, own_key: impl Fn() -> Result<SigningKey, Error>) -> Result<Verification, Error> {
     let running = session.is_running()?;
     let witness = if running { None } else { Witness::read(&session.path, &session.id, &own_key()?) };
     let mut chain = Chain::default();

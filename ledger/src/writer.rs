@@ -39,9 +39,13 @@ impl Log {
         start: Start,
         limit: u64,
     ) -> Result<Self, Error> {
-        let witness = Witness::create(&path, &session, &key).map_err(failed("create the log", &path))?;
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
-        let file = file.and_then(|file| file.lock().map(|()| file)).map_err(failed("create the log", &path))?;
+        let open = || {
+            let witness = Witness::create(&path, &session, &key)?;
+            let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+            file.lock().map(|()| (witness, file))
+        };
+        let (witness, file) =
+            open().inspect_err(|_| Witness::remove(&path)).map_err(failed("create the log", &path))?;
         let head = Mutex::new(Head { seq: 0, digest: digest(b""), length: 0, ended: false });
         let log = Self { path, session, key, file, witness, head, limit, follower: OnceLock::new() };
         log.append(Event::Start(start)).inspect_err(|_| log.discard())?;

@@ -3,6 +3,15 @@
 use profiles::{Environment, ResourceKind, Verb};
 use serde::{Deserialize, Serialize};
 
+/// Whose session this is.
+#[derive(Clone, Default)]
+pub struct Actor {
+    pub session: String,
+    pub user: String,
+    pub workspace: String,
+    pub profiles: Vec<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Action {
     pub verb: Verb,

@@ -1,6 +1,6 @@
 //! An action that another enforcement point describes, where Stockade has seen no call.
 
-use profiles::{Access, Host, HostName, HostPattern};
+use profiles::{Access, Host, HostName, HostPattern, Verb};
 
 use crate::cedar::Vocabulary;
 use crate::request_path::Reading;
@@ -27,12 +27,16 @@ impl Rules {
         };
         let url: http::Uri = action.resource.parse().unwrap_or_default();
         let (tls, path) = (url.scheme_str() == Some("https"), RequestPath::parse(url.path()));
+        // With none, no rule about a path would see it.
+        let usual = match action.verb {
+            Verb::Read => "GET",
+            Verb::Delete => "DELETE",
+            _ => "POST",
+        };
+        let method = method.clone().or_else(|| (tls || url.scheme_str() == Some("http")).then(|| usual.into()));
         let finding =
             path.as_ref().err().filter(|_| method.is_some()).map(|cause| Finding::Malformed(cause.to_string()));
-        let http = method
-            .clone()
-            .zip(path.ok())
-            .map(|(method, path)| Http::bare(method, path, url.query().map(str::to_owned)));
+        let http = method.zip(path.ok()).map(|(method, path)| Http::bare(method, path, url.query().map(str::to_owned)));
         let pattern = HostPattern { name: host.clone(), subdomains: false, port: None };
         let grant = Host { access: Access::Write, ..Host::default() };
         let port = url.port_u16().unwrap_or(if tls { 443 } else { 80 });

@@ -18,10 +18,9 @@ mod remedy;
 mod request_path;
 mod routing;
 mod rules;
-mod secrets;
 mod strict_json;
 
-pub use action::{Action, word};
+pub use action::{Action, Actor, word};
 pub use authority::{Authority, Proof, Reviewer};
 pub use bounds::Bounds;
 pub use command::{Command, Hazard, Manager, Pin};
@@ -35,4 +34,4 @@ pub use network::{Call, Finding, Http};
 pub use protocols::{Answer, Lookup, Memory, Need, Subject, git, mcp, sql};
 pub use remedy::Addition;
 pub use request_path::RequestPath;
-pub use rules::{Actor, BUILT_IN_RULES, RuleFile, Rules, SCHEMA};
+pub use rules::{BUILT_IN_RULES, RuleFile, Rules, SCHEMA};

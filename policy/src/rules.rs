@@ -11,19 +11,10 @@ use serde::{Deserialize, Serialize};
 use crate::cedar::{Question, Vocabulary};
 use crate::remedy::remedy;
 use crate::request_path::Reading;
-use crate::{Action, Call, Decision, Deed, Local, Other, Verdict};
+use crate::{Action, Actor, Call, Decision, Deed, Local, Other, Verdict};
 
 pub const SCHEMA: &str = include_str!("../rules/schema.cedarschema");
 pub const BUILT_IN_RULES: &str = include_str!("../rules/default.cedar");
-
-/// Whose session this is.
-#[derive(Clone, Default)]
-pub struct Actor {
-    pub session: String,
-    pub user: String,
-    pub workspace: String,
-    pub profiles: Vec<String>,
-}
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct RuleFile {
@@ -101,6 +92,15 @@ impl Rules {
                 )));
             }
             let taken = |_| refuse(format!("the id `{id}` belongs to another rule\nChoose a new one."));
+            // A team may take up a rule that someone's profile has, and neither can edit the other's file.
+            let is_elsewhere = |rule: &&Rule| {
+                rule.file.as_ref().is_some_and(|other| *other != file.name)
+                    && AsRef::<str>::as_ref(&rule.id).split('#').next() == Some(id)
+            };
+            let id = &match self.rules.iter().filter(is_elsewhere).count() {
+                0 => id.to_owned(),
+                earlier => format!("{id}#{}", earlier + 1),
+            };
             self.policies.add(policy.new_id(PolicyId::new(id))).map_err(taken)?;
             if validator.is_some() && verdict == Verdict::Allow {
                 self.idle_permits.push(id.to_owned());

@@ -1,6 +1,6 @@
 //! What must hold between the keys of a merged profile.
 
-use crate::error::nearest;
+use crate::error::{Found, nearest, require};
 use crate::{
     Access, Credential, Environment, Host, HostPattern, IdentitySource, Limits, Profile, Protocol, Published, Route,
     SecretSource, SendAs, Server, Verb,
@@ -15,13 +15,6 @@ impl Fault {
     pub fn keys(&self) -> Vec<&str> {
         self.keys.iter().map(String::as_str).collect()
     }
-}
-
-/// A key within one table, and what is wrong with it.
-pub type Found = Result<(), (&'static str, String)>;
-
-pub fn require(holds: bool, key: &'static str, problem: &str) -> Found {
-    if holds { Ok(()) } else { Err((key, problem.to_owned())) }
 }
 
 pub fn check(profile: &Profile) -> Result<(), Fault> {

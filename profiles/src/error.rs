@@ -55,3 +55,10 @@ pub(crate) fn reword(message: &str) -> String {
     let suggestion = nearest(typed, known.iter().copied()).map(|word| format!("Did you mean `{word}`? "));
     format!("unknown {what} `{typed}`\n{}The {what}s here are: {}.", suggestion.unwrap_or_default(), known.join(", "))
 }
+
+/// A key within one table, and what is wrong with it.
+pub type Found = Result<(), (&'static str, String)>;
+
+pub fn require(holds: bool, key: &'static str, problem: &str) -> Found {
+    if holds { Ok(()) } else { Err((key, problem.to_owned())) }
+}

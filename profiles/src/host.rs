@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::values::written_as_string;
-use crate::{HostName, HostPattern, Mcp, Route};
+use crate::{Environment, HostName, HostPattern, Mcp, Route};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct Hosts(BTreeMap<HostPattern, Host>);
@@ -71,16 +71,6 @@ pub enum Access {
 pub enum Protocol {
     Postgres,
     Mcp,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Environment {
-    Local,
-    Test,
-    Staging,
-    Production,
-    Unspecified,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::check::{Found, require};
+use crate::error::{Found, require};
 use crate::{OneOrMore, VariableName};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

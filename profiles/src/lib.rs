@@ -34,7 +34,7 @@ pub use credentials::{
 pub use error::Error;
 pub use flags::Flags;
 pub use format::{DecisionPoint, Files, Git, Limits, OnProtected, Profile, Tool, schema};
-pub use host::{Access, Address, Environment, Host, Hosts, Protocol};
+pub use host::{Access, Address, Host, Hosts, Protocol};
 pub use host_name::{HostName, HostPattern};
 pub use identity::{Identity, IdentitySource};
 pub use load::{Learner, Loaded, Origin, Request};
@@ -47,4 +47,4 @@ pub use review::{Authority, Review, Reviewer};
 pub use route::{ResourceKind, Route, RouteMatch, Segment, Verb};
 pub use server::Server;
 pub use text::read_text;
-pub use values::{ServiceUrl, Size, Span, VariableName};
+pub use values::{Environment, ServiceUrl, Size, Span, VariableName};

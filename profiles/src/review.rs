@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::check::{Found, require};
+use crate::error::{Found, require};
 use crate::{Environment, ResourceKind, SecretSource, Span, Verb};
 
 /// The built-in denials that a person may be asked about instead.

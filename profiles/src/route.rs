@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Conditions;
-use crate::check::{Found, require};
+use crate::error::{Found, require};
 use crate::values::written_as_string;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -171,3 +171,13 @@ impl FromStr for ServiceUrl {
         }
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Environment {
+    Local,
+    Test,
+    Staging,
+    Production,
+    Unspecified,
+}

@@ -35,6 +35,7 @@ pub enum Step {
     Landlock,
     Seccomp,
     Supervise,
+    KeepInit,
 }
 
 const USER_NAMESPACE_ADVICE: &str = "Stockade needs unprivileged user namespaces. Where they cannot be had, as in most \
@@ -66,6 +67,7 @@ impl Step {
             Step::Landlock => "enforce Landlock",
             Step::Seccomp => "install the seccomp filter",
             Step::Supervise => "supervise the sandbox",
+            Step::KeepInit => "go on",
         }
     }
 
@@ -112,6 +114,7 @@ impl Step {
                 "A process can have one seccomp listener only. Run Stockade outside any other sandbox that uses one, \
                  or choose the weaker --no-watch."
             }
+            Step::KeepInit => "The kernel does that when memory runs out. `stockade diff` shows what was done so far.",
             Step::CloseDescriptors
             | Step::Mount
             | Step::EnterRoot

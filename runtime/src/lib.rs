@@ -11,6 +11,7 @@
 
 mod channel;
 pub mod confine;
+mod ending;
 mod error;
 mod inside;
 mod outside;
@@ -18,12 +19,13 @@ mod sys;
 mod walls;
 mod watch;
 
+pub use ending::{Ending, Limit};
 pub use error::{Error, Step};
 pub use inside::network::{Resolver, gate_address};
 pub use inside::{CONTAINER_FOLDER, init_of_container};
 pub use outside::{
-    Answer, Asker, Ending, Entrances, Limit, Outcome, Prober, Question, Questions, Ready, Sandbox, Screen,
-    can_copy_descriptors, interrupt_job, questions,
+    Answer, Asker, Entrances, Outcome, Prober, Question, Questions, Ready, Sandbox, Screen, can_copy_descriptors,
+    interrupt_job, questions,
 };
 pub use sys::process::use_built_in_name_services;
 pub use walls::{

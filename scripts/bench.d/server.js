@@ -74,7 +74,7 @@ function log(start, session) {
 async function ingest(sessions, start) {
   let spent = 0;
   for (let first = 0; first < sessions.length; first += 4) {
-    const logs = sessions.slice(first, first + 4).map((sender) => [sender, crypto.randomUUID()]).map(([sender, id]) => [sender, id, log(start, id)]);
+    const logs = sessions.slice(first, first + 4).map((sender) => [sender, `${start.session}-${crypto.randomBytes(4).toString("hex")}`]).map(([sender, id]) => [sender, id, log(start, id)]);
     const before = performance.now();
     await Promise.all(logs.map(async ([sender, id, lines]) => {
       for (let from = 0; from < lines.length; from += 100) {

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use crate::access::logins;
 use crate::app::App;
 use crate::db::ago;
 use crate::fault::Result;
 use crate::observe::log;
-use crate::store::{keys, logins, sessions, transitions};
+use crate::store::{keys, sessions, transitions};
 
 const PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_BETWEEN_SWEEPS: Duration = Duration::from_mins(1);

@@ -62,6 +62,12 @@ pub async fn admit(State((app, entrance)): State<(Arc<App>, Entrance)>, request:
         Err(fault) => fault.into_response(),
     };
 
+    // Axum's own refusal of a query or a form.
+    if response.status().is_client_error() && response.extensions().get::<Fault>().is_none() {
+        let (status, said) = (response.status(), read(response.into_body(), entrance.largest_body).await);
+        response =
+            Fault::new(status, format!("{:.500}", String::from_utf8_lossy(&said.unwrap_or_default()))).into_response();
+    }
     let fault = response.extensions_mut().remove::<Fault>();
     match (entrance.door, &fault) {
         (Door::Page, Some(fault)) if fault.status == StatusCode::UNAUTHORIZED && method == Method::GET => {

@@ -15,10 +15,16 @@ mod listen;
 mod observe;
 mod pages;
 mod routes;
+mod service;
 mod store;
 mod webhook;
 
-pub use app::{Fetch, Office, Service};
+pub use app::Fetch;
 pub use config::Config;
 pub use db::Location;
 pub use fault::Fault;
+pub use service::{Office, Service};
+
+fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::aws_lc_rs::default_provider().into()
+}

@@ -28,16 +28,13 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 const HEADERS: Duration = Duration::from_secs(75);
 const LAST_PATIENCE: Duration = Duration::from_secs(10);
 
-pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::aws_lc_rs::default_provider().into()
-}
-
 pub fn acceptor(Tls { certificate, key }: &Tls) -> Result<TlsAcceptor> {
     let load = || -> Result<_, Box<dyn std::error::Error>> {
         let chain =
             CertificateDer::pem_slice_iter(profiles::read_text(certificate)?.as_bytes()).collect::<Result<_, _>>()?;
         let key = PrivateKeyDer::from_pem_slice(profiles::read_text(key)?.as_bytes())?;
-        let config = rustls::ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+        let config =
+            rustls::ServerConfig::builder_with_provider(crate::crypto()).with_safe_default_protocol_versions()?;
         Ok(Arc::new(config.with_no_client_auth().with_single_cert(chain, key)?).into())
     };
     load().map_err(|cause| {

@@ -91,11 +91,18 @@ pub fn router(app: &Arc<App>) -> Router {
     };
     let unknown =
         async || Fault::new(StatusCode::NOT_FOUND, "there is no such route\n/api/v1/openapi.json lists them.");
+    let other_method = async |headers: http::HeaderMap| match headers.contains_key(http::header::AUTHORIZATION) {
+        true => {
+            Fault::new(StatusCode::METHOD_NOT_ALLOWED, "the route has no such method\n/api/v1/openapi.json lists them.")
+        }
+        false => Fault::stranger("the route has no such method for a stranger\n/api/v1/openapi.json lists them."),
+    };
     // `edge` has read each body, within its own limit.
     table()
         .into_iter()
         .fold(Router::new(), add)
         .fallback(unknown)
+        .method_not_allowed_fallback(other_method)
         .layer(DefaultBodyLimit::disable())
         .with_state(Arc::clone(app))
 }

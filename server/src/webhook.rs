@@ -1,19 +1,16 @@
-//! Tells a project's webhook of each proposal that needs a person. The message is queued with the change itself, and
-//! sent at least once. It carries a link, and nothing that can decide.
+//! Sends each project's webhook its queued messages, at least once.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
-use ledger::{ProposalState, after};
-use policy::word;
+use ledger::after;
 use serde_json::json;
 
 use crate::app::App;
-use crate::db::{Row, Transaction, now, values};
+use crate::db::{Row, now, values};
 use crate::fault::Result;
 use crate::observe::log;
-use crate::store::proposals::Stored;
 
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -22,37 +19,6 @@ const LEASE: Duration = Duration::from_mins(1);
 
 /// The pauses double from a second, so the last try comes after some nine hours.
 const MOST_TRIES: i64 = 16;
-
-pub fn enqueue(db: &mut Transaction, app: &App, stored: &Stored) -> Result<()> {
-    let Stored { project, proposal, .. } = stored;
-    if app.config.projects.get(project).is_none_or(|project| project.webhook.is_none()) {
-        return Ok(());
-    }
-    let (id, action, link) = (&proposal.id, &proposal.facts.action, stored.link(app));
-    let news = if proposal.state == ProposalState::Unknown { "has an unknown outcome" } else { "waits for review" };
-    // Slack reads markup in `text`, so only Stockade's own words go there. The sandbox's are `plain_text`.
-    let text = format!(
-        "<{link}|{id}> {news}: {} in {project}, environment {}, tier {}",
-        word(action.verb),
-        word(action.environment),
-        action.tier
-    );
-    let title = format!("{:.300}", views::plain(&ledger::mask(&proposal.title())));
-    let body = json!({
-        "version": 1,
-        "event": proposal.state,
-        "proposal": {"id": id, "project": project, "title": title, "sender": stored.sender(), "link": link},
-        "text": text,
-        "blocks": [
-            {"type": "section", "text": {"type": "mrkdwn", "text": text}},
-            {"type": "section", "text": {"type": "plain_text", "text": title, "emoji": false}},
-        ],
-    });
-    db.run(
-        "INSERT INTO deliveries VALUES ($1, $2, $3, $4, 0)",
-        values![format!("{id}-{}", proposal.state), project, body.to_string(), now()],
-    )
-}
 
 pub async fn run(app: Arc<App>) {
     if app.config.projects.values().any(|project| project.webhook.is_some()) {

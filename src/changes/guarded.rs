@@ -9,9 +9,9 @@ use workspace::{Edits, Journal, Role};
 
 use super::diff::unified;
 use crate::context::Context;
+use crate::errand::Errand;
 use crate::output::{counted, say};
 use crate::review::origin::Source;
-use crate::session::Errand;
 
 pub fn find(context: &Context, journal: &Journal, until: Option<i64>) -> Result<Edits> {
     let edits = Edits::of_session(journal, &context.workspace, until)?;

@@ -11,9 +11,9 @@ use profiles::{Loaded, Patterns};
 use workspace::{Edits, Header, Journal, Journals, KeptConfigs, Role};
 
 use crate::context::Context;
+use crate::errand::Errand;
 use crate::output::{bulleted, plain, say};
 use crate::review::origin::{Source, reload};
-use crate::session::Errand;
 
 const MOST_PATHS_NAMED: usize = 10;
 

@@ -13,9 +13,9 @@ use super::confirm::confirms;
 use super::undo::restore;
 use crate::changes::{self, guarded};
 use crate::context::Context;
+use crate::errand::Errand;
 use crate::guard::{Branches, barred};
 use crate::output::{print, say};
-use crate::session::Errand;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -30,6 +30,9 @@ pub struct Arguments {
 }
 
 #[derive(Args)]
+#[command(mut_arg("words", |words| {
+    words.value_name("SESSION").help("A session's id, or its start or end. By default, the latest with staged changes")
+}))]
 pub struct Discard {
     #[command(flatten)]
     choice: ChangeChoice,

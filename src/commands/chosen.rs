@@ -113,9 +113,12 @@ impl Chosen {
             "the session {id} ran with --no-watch, so its changes are not known\nUse git to see them, and add --staged next time."
         );
         let other = ids.last().map(|id| format!("\nThe latest that has changes is {id}.")).unwrap_or_default();
-        say(&format!(
+        let nothing = format!(
             "the session {id} changed nothing that is in the workspace, or its journal has been removed{other}"
-        ));
+        );
+        // As with any path that it did not change.
+        ensure!(self.paths.is_empty(), nothing);
+        say(&nothing);
         Ok(None)
     }
 

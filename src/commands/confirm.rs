@@ -25,7 +25,7 @@ pub fn confirms(yes: bool, question: &str) -> io::Result<bool> {
     if !agrees {
         say(&format!(
             "nothing was changed{}",
-            if can_ask { "".into() } else { format!("\n{question} Then add --yes.") }
+            if can_ask { "".into() } else { format!("\n{question} If so, add --yes.") }
         ));
     }
     Ok(agrees)

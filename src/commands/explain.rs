@@ -196,7 +196,7 @@ impl Asker<'_> {
         if intent == Intent::Write && plan.absent_seals.iter().any(|sealed| path.starts_with(sealed)) {
             finding = Finding::Sealed;
         }
-        let ((rule, why), is_refused) = (finding.rule(), finding.is_refusal());
+        let ((rule, why), is_refused) = (finding.rule(intent), finding.is_refusal());
         let attempt = FileRefusal { path, intent, finding };
         Answer {
             verdict: if is_refused { Verdict::Deny } else { Verdict::Allow },

@@ -8,9 +8,9 @@ use anyhow::{Result, anyhow};
 use profiles::Flags;
 
 use crate::context::Context;
+use crate::context::trusted::FILE;
 use crate::output::{plain, print};
 use crate::plan::Grants;
-use crate::trusted::FILE;
 
 /// Each built-in profile, with the files that call for it.
 const MARKERS: &[(&str, &[&str])] = &[

@@ -38,7 +38,12 @@ enum Task {
         groups: Vec<String>,
     },
     /// End every login of one person
-    Revoke { name: String },
+    Revoke {
+        /// As the server's pages show it
+        name: String,
+    },
+    /// After a restore from a backup: end every login, and withdraw each proposal that may have run since
+    Restored,
     /// Sign identity tokens with a new key from now on
     Rotate {
         /// Stop publishing the old keys, so that their tokens are refused
@@ -75,6 +80,9 @@ pub fn run(Arguments { task, listen, config, database }: Arguments) -> Result<()
         Task::Link { name, groups } => office.link(name.as_deref().unwrap_or("administrator"), groups, name.is_none()),
         Task::Revoke { name } => {
             office.log_out(&name).map(|count| format!("Ended {} of {name}.", counted(count, "login")))
+        }
+        Task::Restored => {
+            office.restored().map(|count| format!("Ended every login, and withdrew {}.", counted(count, "proposal")))
         }
         Task::Rotate { drop_old } => office.rotate(drop_old).map(|()| "Tokens are now signed with a new key.".into()),
     };

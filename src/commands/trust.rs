@@ -9,10 +9,10 @@ use profiles::{Flags, Profile, SecretSource};
 use toml::{Table, Value};
 
 use crate::context::Context;
+use crate::context::trusted::{FILE, Trusted};
 use crate::output::{command_line, plain, plain_lines, print};
 use crate::plan::Grants;
 use crate::plan::rules::SessionRules;
-use crate::trusted::{FILE, Trusted};
 
 #[derive(Args)]
 pub struct Arguments {

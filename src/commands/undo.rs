@@ -11,9 +11,9 @@ use workspace::{Entry, Finished, Header, Journal, Role};
 use super::chosen::{ChangeChoice, Chosen, errand};
 use super::confirm::confirms;
 use crate::context::Context;
+use crate::errand::Errand;
 use crate::output::{counted, print, say};
 use crate::review::origin::Source;
-use crate::session::Errand;
 
 #[derive(Args)]
 pub struct Arguments {

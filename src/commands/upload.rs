@@ -2,19 +2,30 @@
 
 use anyhow::{Context as _, Result};
 use broker::Team;
+use clap::Args;
 use profiles::Flags;
 
 use super::ProfileChoice;
 use crate::context::Context;
 use crate::output::{counted, print, say};
 
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    profile: ProfileChoice,
+    /// Also those that it has had, as after a restore from a backup
+    #[arg(long)]
+    all: bool,
+}
+
 /// Exits with 1 if any log was not sent whole.
-pub fn run(choice: &ProfileChoice) -> Result<u8> {
+pub fn run(Arguments { profile, all }: &Arguments) -> Result<u8> {
     let context = Context::current()?;
-    let loaded = context.load(&choice.names()?, &Flags::default())?;
+    let loaded = context.load(&profile.names()?, &Flags::default())?;
     let team =
         Team::of(&loaded, &context.state.root)?.context("the profile has no [server]\nName one that has, with -p.")?;
-    let (sent, failed): (Vec<_>, Vec<_>) = team.upload_earlier()?.into_iter().partition(|(_, result)| result.is_ok());
+    let (sent, failed): (Vec<_>, Vec<_>) =
+        team.upload_earlier(*all)?.into_iter().partition(|(_, result)| result.is_ok());
     for (session, result) in &failed {
         result.as_ref().err().iter().for_each(|failure| say(&format!("{session} is not sent: {failure}")));
     }

@@ -13,8 +13,8 @@ use profiles::Loaded;
 use super::layout::{SHOWN, bind};
 use super::{Image, own_binary};
 use crate::context::Context;
-use crate::mode::SessionFolder;
-use crate::surroundings::Surroundings;
+use crate::context::surroundings::Surroundings;
+use crate::session_folder::SessionFolder;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum EngineName {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Image;
 use super::engine::{Engine, EngineName};
 use crate::context::Context;
-use crate::mode::SessionFolder;
+use crate::session_folder::SessionFolder;
 
 /// Ids above this are rare in an image, and are left unmapped.
 const MAPPED_IDS: u32 = 65536;

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::EngineName;
-use crate::mode::WantedImage;
+use super::WantedImage;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use runtime::{Access, CONTAINER_FOLDER, Content, Cover, Mount, Pledge, Treatment, Walls, is_within};
 
-use crate::mode::SessionFolder;
+use crate::session_folder::SessionFolder;
 
 /// The part of the session's folder that is mounted at [`CONTAINER_FOLDER`].
 pub const SHOWN: &str = "shown";

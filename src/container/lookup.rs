@@ -8,9 +8,9 @@ use std::process::{Child, Stdio};
 use anyhow::{Context as _, Result, anyhow, bail};
 
 use super::Image;
+use super::WantedImage;
 use super::engine::Engine;
 use crate::context::Context;
-use crate::mode::WantedImage;
 use crate::output::command_line;
 
 pub struct Lookup {

@@ -20,7 +20,13 @@ pub use self::image::Image;
 use self::layout::Layout;
 use self::lookup::Lookup;
 use crate::context::Context;
-use crate::mode::{SessionFolder, WantedImage};
+use crate::session_folder::SessionFolder;
+
+pub struct WantedImage {
+    pub name: String,
+    pub engine: Option<EngineName>,
+    pub entrypoint: Option<String>,
+}
 
 pub struct Container {
     engine: Engine,

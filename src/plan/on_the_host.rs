@@ -12,8 +12,8 @@ use workspace::KeptConfigs;
 
 use super::generated::{FOLDER, GIT_CONFIG, KNOWN_HOSTS};
 use super::{Environment, Ingredients, View, host_mount, keys};
-use crate::mode::SessionFolder;
 use crate::output::command_line;
+use crate::session_folder::SessionFolder;
 
 /// The host's own, in place of those that are written for a session. With `resolv.conf` and `nsswitch.conf` left
 /// out, the C library asks 127.0.0.1, which the watch leads to the gate's resolver.

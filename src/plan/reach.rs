@@ -37,11 +37,12 @@ impl Finding {
     }
 
     /// Its name, and its reason.
-    pub fn rule(&self) -> (&'static str, &'static str) {
+    pub fn rule(&self, intent: Intent) -> (&'static str, &'static str) {
         match self {
             Self::Granted => ("granted-path", "The session has this path, as far as the file's permissions allow."),
             Self::Private => ("private-path", "The session has its own file here, and the host's is not touched."),
-            Self::Secret => ("secret-file", "This file is secret, and is masked."),
+            Self::Secret if intent == Intent::Write => ("write-secret", "This file is secret, and is masked."),
+            Self::Secret => ("read-secret", "This file is secret, and is masked."),
             Self::Sealed => ("sealed-file", "The host obeys this file unasked, so it is read-only."),
             Self::ReadOnly(_) => ("read-only-path", "The session may only read here."),
             Self::Unlisted(_) => ("unlisted-path", "The profile does not grant this path, so it is out of reach."),

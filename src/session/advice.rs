@@ -4,7 +4,6 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use broker::Notice;
-use ledger::{Form, Proposal, ProposalState};
 use profiles::{Limits, Loaded, ResourceKind};
 use runtime::{Access, Intent, Limit};
 
@@ -37,47 +36,19 @@ pub fn tell(ended: &Ended) {
     let mut files: Vec<&FileRefusal> = Vec::new();
     // A write says more than the same path's mention on a command line.
     for refusal in sightings.files.iter().rev() {
-        if !files.iter().any(|known| known.path == refusal.path) {
+        let tells_of_it = |notice: &Notice| matches!(notice, Notice::Refused { decision, .. } if refusal.path == Path::new(&decision.action.resource));
+        if !files.iter().any(|known| known.path == refusal.path) && !notices.iter().any(tells_of_it) {
             files.push(refusal);
         }
     }
     for refusal in files.iter().take(MOST_FILES_SHOWN).rev() {
-        let (path, (rule, _)) = (refusal.path.display(), refusal.finding.rule());
+        let (path, (rule, _)) = (refusal.path.display(), refusal.finding.rule(refusal.intent));
         say(&format!("refused {} {path} (rule {rule})\n{}", refusal.verb(), refusal.remedy(context, loaded)));
     }
     if files.len() > MOST_FILES_SHOWN {
         say("more paths were refused. `stockade learn -- COMMAND` lists all that a command needs");
     }
     ended.reached.iter().for_each(|limit| say(&on_limit(*limit, &loaded.profile.limits)));
-}
-
-/// Whatever the command's status, since these wait for the user.
-pub fn tell_of_proposals(open: &[Proposal]) {
-    for proposal in open.iter().take(MOST_NOTICES_SHOWN) {
-        let Proposal { id, state, .. } = proposal;
-        let next = match state {
-            ProposalState::Pending if proposal.facts.form == Form::Edit => {
-                format!(
-                    "The edit is set aside there, and the files are as they were. `stockade review approve {id}` applies it."
-                )
-            }
-            ProposalState::Pending | ProposalState::Approved
-                if proposal.facts.form != Form::Network && proposal.facts.form != Form::Edit =>
-            {
-                "Once it is approved, with `stockade review`, a retry runs it.".into()
-            }
-            ProposalState::Pending => {
-                format!("Decide it with `stockade review`. Then retry, or run `stockade review execute {id}`.")
-            }
-            ProposalState::Approved => format!("Carry it out with `stockade review execute {id}`."),
-            _ => format!("It may have taken effect. Settle it with `stockade review resolve {id}`."),
-        };
-        let page = proposal.team.as_ref().map(|team| format!("\n{}", team.link)).unwrap_or_default();
-        say(&format!("{id} is {state}: {}\n{next}{page}", ledger::mask(&proposal.title())));
-    }
-    if open.len() > MOST_NOTICES_SHOWN {
-        say("there are more in `stockade review list`");
-    }
 }
 
 /// Git only reads there before it gives up, and reads are not watched.
@@ -122,7 +93,7 @@ pub fn on_limit(limit: Limit, limits: &Limits) -> String {
         Limit::Grace => (format!("was killed, since it went on for {} after SIGTERM", limits.grace()), "grace"),
         Limit::Temporary => (format!("filled a temporary folder to its limit of {}", limits.temporary()), "temporary"),
     };
-    format!("the session {what}\nTo allow more, raise limits.{key} in the profile.")
+    format!("the session {what}\nTo allow more, raise `{key}` under [limits].")
 }
 
 impl FileRefusal {
@@ -166,14 +137,4 @@ impl FileRefusal {
 
 fn is_socket(path: &Path) -> bool {
     path.metadata().is_ok_and(|status| status.file_type().is_socket())
-}
-
-/// Once the log has its end.
-pub fn finish_upload(upload: Option<broker::Upload>) {
-    if let Some(Err(failure)) = upload.map(broker::Upload::finish) {
-        let cause = crate::review::office::first_line(failure.into());
-        say(&format!(
-            "the team's server lacks part of this log: {cause}\nThe next session sends the rest, and so does `stockade upload`."
-        ));
-    }
 }

@@ -1,8 +1,8 @@
 //! The steps of a session, in order.
 
 pub mod advice;
+mod concessions;
 mod epilogue;
-mod errand;
 mod journal;
 mod mentions;
 mod published;
@@ -15,18 +15,17 @@ use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
 use broker::{Authority, Broker, Credentials, DecisionPoint, Door, Notice, Proxies, Remains, Settings, Trust};
-use ledger::{Layers, Start};
-use policy::Actor;
+use ledger::Layers;
 use profiles::{Flags, Loaded};
 use runtime::{Ending, Entrances, Limit, Sandbox, Watching};
 
-pub use self::errand::Errand;
 use self::witness::Witness;
 pub use self::witness::{FileRefusal, Sightings};
+use crate::bookends::{finish_upload, start_record, tell_of_proposals};
 use crate::context::Context;
 use crate::guard::Guard;
 use crate::keyring::keyring;
-use crate::mode::{Mode, Site, concessions};
+use crate::mode::{Mode, Site};
 use crate::output::say;
 use crate::plan::rules::SessionRules;
 use crate::plan::{Grants, Ingredients, KNOWN_HOSTS, Plan, trusted_authorities};
@@ -175,11 +174,11 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     guard.branches.tell();
     let Remains { mut notices, problems, open_proposals } = broker.stop();
     problems.iter().for_each(|problem| say(problem));
-    advice::tell_of_proposals(&open_proposals);
+    tell_of_proposals(&open_proposals);
     ledger.tidy_proposals();
     let status = outcome.ending.as_ref().map_or(FAILED, |ending| epilogue::exit_status(*ending, &plan, &loaded));
     let ended = log.end(status);
-    advice::finish_upload(upload);
+    finish_upload(upload);
     ended?;
     closed?;
     if matches!(outcome.ending?, Ending::NotStarted { .. }) {
@@ -216,29 +215,5 @@ fn layers(mode: &Mode, site: &Site, plan: &Plan, context: &Context) -> Layers {
         seccomp: true,
         gate: mode.has_gate(),
         watch: mode.is_watched,
-    }
-}
-
-fn start_record(
-    actor: &Actor,
-    loaded: &Loaded,
-    layers: Layers,
-    command: Vec<String>,
-    rules_digest: String,
-    proxies: &Proxies,
-) -> Start {
-    Start {
-        version: Start::VERSION,
-        stockade: env!("CARGO_PKG_VERSION").into(),
-        actor: actor.user.clone(),
-        workspace: actor.workspace.clone(),
-        command,
-        profiles: actor.profiles.clone(),
-        profile_digest: ledger::digest(format!("{}\n", loaded.table().to_string().trim_end()).as_bytes()),
-        rules_digest,
-        layers,
-        grants: policy::grants_of(&loaded.profile.hosts),
-        parent_proxies: proxies.urls.clone(),
-        published: loaded.profile.network.publish.iter().map(|port| port.on_host).collect(),
     }
 }

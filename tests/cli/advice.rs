@@ -22,7 +22,7 @@ fn a_secret_and_a_seal_each_say_what_they_are() {
     machine.write("fixtures/test.pem", "public");
     machine.write(".envrc", "");
     machine.inside(&[], "echo >> .envrc").fails().says("rule sealed-file").says("outside the session");
-    let run = machine.inside(&[], "cat fixtures/test.pem").fails().says("rule secret-file");
+    let run = machine.inside(&[], "cat fixtures/test.pem").fails().says("rule read-secret");
     machine.write("../p.toml", run.stderr.split_once("profile:").unwrap().1);
     machine.inside(&["-p", "../p.toml"], "cat fixtures/test.pem").succeeds().says("public");
 }

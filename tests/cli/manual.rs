@@ -49,6 +49,14 @@ fn each_profile_and_rule_is_valid() {
 }
 
 #[test]
+fn each_built_in_rule_is_named() {
+    let page = fs::read_to_string(format!("{REPOSITORY}/docs/rules.md")).unwrap();
+    for id in policy::BUILT_IN_RULES.split("@id(\"").skip(1).map(|rest| rest.split('"').next().unwrap()) {
+        assert!(page.contains(&format!("`{id}`")), "{id}");
+    }
+}
+
+#[test]
 fn the_server_starts_with_its_example() {
     let (machine, listen) = (Machine::new(), format!("127.0.0.1:{}", free_port()));
     machine.write("team.cedar", &blocks("cedar")[0].1);

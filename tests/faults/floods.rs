@@ -14,7 +14,10 @@ fn with_a_full_disk_nothing_happens_unrecorded_or_unsaved_and_work_goes_on_once_
         : >~/filler; get https://api.test/after; echo more >>a";
     let mount = r#"mount -t tmpfs -o size=2m none "$STOCKADE_HOME"; cp ../.local/state/stockade/identity.json "$STOCKADE_HOME""#;
     let mut session = site.session(script);
-    let mut both = machine.with_mounts(mount, r#""$@" && "$1" verify && "$1" undo --yes"#, &mut session);
+    // A start that finds it full leaves nothing there.
+    let script = r#""$@" && "$1" verify && "$1" undo --yes && cd "$STOCKADE_HOME" && ! cat /dev/zero >full &&
+        cd - && ! "$1" run -- true && ! ls "$STOCKADE_HOME"/sessions/*.open"#;
+    let mut both = machine.with_mounts(mount, script, &mut session);
     let run = both.env("STOCKADE_HOME", machine.folder("../small")).finish().succeeds();
     run.says("unchanged").says("No space left").says("intact");
     assert_eq!(site.api.seen().iter().map(|seen| &seen.target).collect::<Vec<_>>(), ["/before", "/after"]);
@@ -36,6 +39,20 @@ fn a_flood_of_refusals_is_counted_and_hides_no_other_record() {
     assert!(site.machine.verdicts().ends_with(&["deny malformed-request".into(), "allow granted-host".into()]));
     assert_eq!(site.machine.stockade(&["report", "--json"]).finish().json_lines()[0]["refused"], 1201);
     site.machine.stockade(&["log"]).finish().says("more refusals by the rule unlisted-host");
+}
+
+#[test]
+fn so_is_a_flood_of_retries_or_of_long_methods_and_a_new_proposal_is_still_written() {
+    let site = Site::new(600, "");
+    site.run(
+        r#"long=$(printf %030000d 0 | tr 0 A); curl -s --http1.1 -X $long "http://other.test/[1-400]" >/dev/null
+        curl -s --http1.1 -X POST "https://api.test/deploy/$long#[1-400]" >/dev/null; get -X POST https://api.test/deploy/new"#,
+    )
+    .says("is pending");
+    let omitted = site.machine.records("omitted");
+    assert!(["unlisted-host", "deploy"].iter().all(|rule| omitted.iter().any(|record| record["rule"] == *rule)));
+    let log = serde_json::json!(site.logs()).to_string();
+    assert!(log.len() < 18 << 20 && log.contains("/deploy/new"));
 }
 
 #[test]

@@ -7,14 +7,8 @@ use std::time::Instant;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::site::Site;
+use crate::site::{Site, is_running};
 use crate::support::{Finish, wait_until};
-
-fn is_running(mark: &str) -> bool {
-    let lines =
-        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
-    lines.into_iter().any(|line| String::from_utf8_lossy(&line).contains(mark))
-}
 
 #[test]
 fn a_kill_at_any_moment_leaves_no_child_litter_unrecorded_effect_or_second_spending() {
@@ -67,6 +61,12 @@ fn a_kill_at_any_moment_leaves_no_child_litter_unrecorded_effect_or_second_spend
         assert_eq!(site.status(), before, "round {round}");
         assert!(!machine.has("new"), "round {round}");
     }
+    // The next start finishes the journal of the last that was killed.
+    site.run("true").succeeds();
+    assert_eq!(
+        machine.outside("find ../.local -type d -name '*.open' -exec ls {} +").stdout.matches("header").count(),
+        0
+    );
     println!("the logs of the killed sessions: {outcomes:?}");
     assert!(outcomes.contains_key("unfinished"));
 }

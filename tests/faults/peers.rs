@@ -53,5 +53,12 @@ for _ in range(3):
     time.sleep(1)
 "#;
     site.machine.write("slow.py", program);
-    assert_eq!(site.run("python3 slow.py").succeeds().stdout.matches("quick=1").count(), 3);
+    let script = "get https://api.test/ >/dev/null; echo ready; read go; python3 slow.py >said; echo ready; read go";
+    let session = Live::start(&mut site.session(script));
+    let (memory, descriptors) = usage(session.id());
+    let session = session.resume_until_ready();
+    wait_until("their connections are closed", || usage(session.id()).1 <= descriptors + 4);
+    assert!(usage(session.id()).0 < memory + (16 << 10));
+    session.resume().succeeds();
+    assert_eq!(site.machine.read("said").matches("quick=1").count(), 3);
 }

@@ -100,3 +100,11 @@ pub fn usage(process: u32) -> (u64, u64) {
         status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok());
     (resident.unwrap(), std::fs::metadata(format!("/proc/{process}/fd")).unwrap().len())
 }
+
+pub fn is_running(mark: &str) -> bool {
+    let lines = std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| std::fs::read(entry.path().join("cmdline")).ok());
+    lines.into_iter().any(|line| String::from_utf8_lossy(&line).contains(mark))
+}

@@ -29,7 +29,8 @@ fn reads_as_it_did(name: &str) {
     machine.write("scene", include_str!("scene"));
     machine.write("home.tar.gz", fs::read(saved.join("home.tar.gz")).unwrap());
     machine.outside("mkdir home; tar xpf home.tar.gz -C home");
-    let now = machine.command("bash").arg("scene").arg(binary()).args(["home", "read"]).finish().succeeds().json_lines();
+    let now =
+        machine.command("bash").arg("scene").arg(binary()).args(["home", "read"]).finish().succeeds().json_lines();
     let then = fs::read_to_string(saved.join("read.jsonl")).unwrap();
     assert_eq!(now.len(), then.lines().count());
     for (now, then) in now.iter().zip(then.lines()) {

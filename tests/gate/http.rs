@@ -126,7 +126,8 @@ fn a_server_sent_event_arrives_before_the_next_is_sent() {
         }
     });
     // The gap is longer than the gate's limits on connecting and on silence.
-    let script = "get -N https://api.test/events | { read first; echo $first; sleep 21; code https://api.test/confirm; cat; }";
+    let script =
+        "get -N https://api.test/events | { read first; echo $first; sleep 21; code https://api.test/confirm; cat; }";
     site.with("").run(script).succeeds().says("data: one\n204 \ndata: two");
 }
 

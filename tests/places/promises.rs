@@ -340,7 +340,7 @@ fn ends_as_told(place: &Place) -> bool {
     let session = Live::start(&mut place.session(&["-p", "../limit.toml"], script));
     wait_until("the signal is heard", || (session.signal(Signal::SIGUSR1), place.machine.has("heard")).1);
     session.signal(Signal::SIGTERM);
-    session.finish().exits(137).says("limits.grace");
+    session.finish().exits(137).says("`grace` under [limits]");
     place.run(&[], "exit 7").exits(7);
     place.limited("time = '300ms'", "sleep 60 & sleep 60").unwrap().status == Some(124)
 }

@@ -36,6 +36,7 @@ fn one_evaluation_gives_the_rule_and_review_is_no_yes_to_a_plain_client() {
     };
     assert_eq!(ask(question("read", json!({"method": "GET"}))), "true false granted-host");
     assert_eq!(ask(question("write", json!({"method": "PUT"}))), "false false no-admin");
+    assert_eq!(ask(question("write", json!({}))), "false false no-admin");
     assert_eq!(ask(question("delete", json!({"environment": "production"}))), "false false irreversible-in-production");
     assert_eq!(ask(question("dance", json!({}))), "false null -");
     let mut deploy = question("deploy", json!({}));
@@ -43,6 +44,9 @@ fn one_evaluation_gives_the_rule_and_review_is_no_yes_to_a_plain_client() {
     deploy["context"] = json!({"reviews": true});
     assert_eq!(ask(deploy), "true true deploy");
     job.call("POST /access/v1/evaluation", json!({"action": {"name": "read"}})).is(400).says("subject");
+    team.stranger().call("GET /access/v1/evaluation", "").is(401);
+    job.call("GET /access/v1/evaluation", "").is(405).says("message");
+    job.call("GET /api/v1/proposals?state=nope", "").is(400).says("\"message\"");
     let metadata = team.stranger().get("/.well-known/authzen-configuration").json();
     assert_eq!(metadata["access_evaluations_endpoint"], format!("{}/access/v1/evaluations", team.url));
 }

@@ -145,6 +145,7 @@ fn an_unknown_outcome_stands_out_and_blocks_its_repeat_until_a_reviewer_resolves
     lead.get("/").says("Outcome unknown").says(&id);
     job.run(RELEASE).says("cannot be repeated");
     review(&job.machine, &["resolve", &id, "--done"]).exits(125).says("no authority");
+    team.workload("shop:job").step(&id, "unknown", "failed").is(403);
 
     let form = |browser: &Client| format!("{}&choice=done&digest=&nonce=1&shown=0&comment=I+saw+it", browser.csrf());
     let dev = team.person("dev", "shop");

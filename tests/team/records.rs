@@ -50,6 +50,37 @@ fn what_an_outage_held_back_is_sent_later_with_no_loss_and_no_copy() {
 }
 
 #[test]
+fn a_log_is_sent_only_as_whoever_ran_it() {
+    let mut team = Team::start();
+    let laptop = team.job("0s");
+    team.log_in(&laptop.machine, "dev", "shop");
+    laptop.run("true").succeeds();
+    team.stop();
+    laptop.run("true").succeeds();
+    team.resume();
+    let upload = || laptop.machine.stockade(&["upload", "-p", "../profile.toml"]).finish();
+    team.log_in(&laptop.machine, "lead", "release");
+    upload().exits(1).says("it ran as dev");
+    team.log_in(&laptop.machine, "dev", "shop");
+    upload().succeeds().says("Sent 1 log");
+}
+
+#[test]
+fn after_a_restore_no_approval_or_login_stands_and_the_logs_come_again() {
+    let team = Team::start();
+    let (job, lead, sender) = (team.job("0s"), team.person("lead", "release"), team.workload("shop:job"));
+    let id = sender.propose("shop", "a");
+    lead.approve(&id).is(200);
+    job.run("true").succeeds();
+    team.sql("DELETE FROM sessions; DELETE FROM records");
+    assert!(team.operate(&["restored"]).contains("1 proposal"));
+    sender.step(&id, "approved", "executing").is(409);
+    lead.call("GET /api/v1/proposals", "").is(401);
+    job.machine.stockade(&["upload", "--all", "-p", "../profile.toml"]).finish().succeeds().says("Sent 1 log");
+    assert_has_all(&team.person("lead", "release"), &job.machine);
+}
+
+#[test]
 fn a_rewritten_log_is_turned_away_and_marked() {
     let team = Team::start();
     let (job, dev, sender) = (team.job("0s"), team.person("dev", "shop"), team.workload("shop:job"));
@@ -63,8 +94,9 @@ fn a_rewritten_log_is_turned_away_and_marked() {
     assert_eq!(exported(&dev, &id), log);
     dev.get(&format!("/sessions/{id}")).says("sent a log that differs");
 
-    send("other", &log).is(400).says("another session");
-    send("other", "not JSON\n").is(400);
+    send("20200101-other", &log).is(400).says("another session");
+    send("20200101-other", "not JSON\n").is(400);
+    send("29990101-other", "").is(400).says("clock");
     team.sql("DELETE FROM sessions; DELETE FROM records");
     let gap: String =
         log.split_inclusive('\n').enumerate().filter(|(index, _)| *index != 1).map(|(_, line)| line).collect();

@@ -24,6 +24,11 @@ fn they_narrow_a_profile_and_never_widen_it() {
         .stockade(&["explain", "-p", "../profile.toml", "--url", "GET https://api.test/b"])
         .finish()
         .says("no-b");
+
+    job.machine.write("../own.cedar", NO_B.replace("*/b", "*/c"));
+    job.edit_profile("[server]", "[policy]\nfiles = ['own.cedar']\n[server]");
+    job.run("get https://api.test/b; get https://api.test/c");
+    assert_eq!(job.machine.verdicts(), ["deny no-b#2", "deny no-b"]);
 }
 
 #[test]
@@ -78,4 +83,18 @@ fn a_session_that_the_server_does_not_know_never_starts() {
     job.run("true").exits(125).says("stockade login");
     job.edit_profile("[review]", "[review]\nauthority = [{ reviewers = ['me'] }]");
     job.run("true").exits(125).says("the server says who may approve");
+}
+
+#[test]
+fn a_token_that_nothing_renews_is_warned_of_if_it_is_short() {
+    let team = Team::start();
+    let job = team.job("0s");
+    job.edit_profile("[identity]\nfile", "[identity]\nenv = 'TOKEN'\n# file");
+    let with_life = |seconds: u64| {
+        let mut claims = team.claims("shop:job");
+        claims["exp"] = (jsonwebtoken::get_current_timestamp() + seconds).into();
+        job.session("true").env("TOKEN", crate::team::PLATFORM_KEY.sign(&claims).unwrap()).finish().succeeds()
+    };
+    with_life(300).says("expires in");
+    with_life(3600).never_says("expires in");
 }

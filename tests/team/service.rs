@@ -132,10 +132,13 @@ fn a_mistake_in_its_settings_stops_the_start_and_is_named() {
         ("projects.a.tokens = [{ audience = 'a', workloads = ['ci'] }]", "no workload `ci`"),
         ("projects.a.authority = [{ groups = [] }]", "needs a group"),
         ("login = { issuer = 'https://a.test', client_id = 'a', client_secret.env = 'UNSET' }", "UNSET is missing"),
+        ("projects.a.authority = [{ groups = ['a'] }, { groups = ['b'], verbs = ['deploy'] }]", "entry 2 never counts"),
+        ("projects.a.webhook = { url = 'https://a.test/fake-secret', secret = 'fake-secret' }", "Say where it is"),
+        ("behind_proxy = true", "a proxy needs it"),
         ("tls = { certificate = 'bad.cedar', key = 'bad.cedar' }", "in PEM form"),
     ] {
         machine.write("server.toml", text);
-        serve(&["--config", "server.toml"]).says(cause);
+        serve(&["--config", "server.toml"]).says(cause).never_says("fake-secret");
     }
     serve(&["--config", "absent.toml"]).says("absent.toml");
     serve(&["--listen", "0.0.0.0:0"]).says("in the clear");

@@ -11,7 +11,7 @@ fn within(limit: &str, script: &str) -> Run {
 #[test]
 fn the_time_limit_asks_first_and_then_kills() {
     let polite = "trap 'echo tidied; exit 0' TERM; sleep 100 & wait";
-    within("time = '2s'", polite).exits(124).says("tidied").says("time limit of 2s").says("limits.time");
+    within("time = '2s'", polite).exits(124).says("tidied").says("time limit of 2s").says("`time` under [limits]");
     within("time = '1s'", "trap '' TERM; sleep 100; echo survived").exits(124).never_says("survived");
     assert_eq!(within("time = '1h'", "true").succeeds().stderr, "");
 }
@@ -23,7 +23,7 @@ fn the_memory_limit_counts_all_processes_together() {
             "for i in 1 2 3; do python3 -c 'import time; held = b\"x\" * 60_000_000; time.sleep({seconds})' & done; wait"
         )
     };
-    within("memory = '128MiB'", &hold(100)).exits(137).says("memory limit of 128").says("limits.memory");
+    within("memory = '128MiB'", &hold(100)).exits(137).says("memory limit of 128").says("`memory` under [limits]");
     within("memory = '512MiB'", &hold(1)).succeeds();
 }
 
@@ -36,7 +36,7 @@ fn reserving_memory_is_not_using_it() {
 #[test]
 fn the_process_limit_fails_a_fork_and_is_named() {
     let script = "for i in $(seq 30); do sleep 100 & done";
-    within("processes = 20", script).fails().says("20 processes").says("limits.processes");
+    within("processes = 20", script).fails().says("20 processes").says("`processes` under [limits]");
     within("processes = 40", script).succeeds();
 }
 
@@ -44,7 +44,7 @@ fn the_process_limit_fails_a_fork_and_is_named() {
 fn the_temporary_limit_fills_the_folder_and_is_named() {
     for folder in ["/tmp", "/var/tmp", "/dev/shm"] {
         let script = format!("head -c 3000000 /dev/zero > {folder}/large");
-        within("temporary = '2MiB'", &script).fails().says("No space").says("limits.temporary");
+        within("temporary = '2MiB'", &script).fails().says("No space").says("`temporary` under [limits]");
         within("temporary = '4MiB'", &script).succeeds();
     }
 }

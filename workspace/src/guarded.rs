@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use profiles::Patterns;
 use serde::{Deserialize, Serialize};
 
-use crate::git::{History, as_path};
+use crate::git::as_path;
+use crate::history::History;
 use crate::read::read;
 use crate::sweep::is_later;
 use crate::{Entry, Error, Finished, Journal, Kind, Mark, Scope, Snapshot, Version, Workspace, failed, place};

@@ -7,10 +7,10 @@
 mod classes;
 mod git;
 mod guarded;
+mod history;
 mod journal;
 mod links;
 mod listing;
-mod locate;
 mod look;
 mod place;
 mod read;
@@ -25,13 +25,13 @@ use std::path::{Path, PathBuf};
 pub use classes::{Class, Classes};
 pub use git::copy as git_config;
 pub use git::kept::KeptConfigs;
+pub use git::locate::Workspace;
 pub use git::settings::GitSettings;
 pub use guarded::{Edit, Edits};
 pub use journal::{
     Entry, Finished, Header, Journal, Journals, Kind, Mark, Origin, Role, Saved, Scope, Snapshot, Version,
 };
 pub use links::{Resolved, resolve};
-pub use locate::Workspace;
 pub use look::{Finding, Look, Loss};
 pub use place::remove_tree;
 pub use read::{LONGEST_STEP, read};

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use crate::git::History;
+use crate::history::History;
 use crate::{Class, Classes, Entry, Finished, Kind, Saved, Survey, Version, Workspace, place, resolve};
 
 pub struct Sieve<'a> {

@@ -9,7 +9,7 @@ use policy::Finding;
 use profiles::SendAs;
 
 use super::PLACEHOLDER;
-use crate::gate::LARGEST_BUFFERED_BODY;
+use crate::LARGEST_BUFFERED_BODY;
 use crate::upstream::whole;
 
 /// Where services look for a credential.

@@ -2,15 +2,14 @@
 //! Minting waits for first use.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 
 use profiles::{Credential, Loaded, SecretSource};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::PLACEHOLDER;
-use crate::Identity;
 use crate::mint::{self, Ingredients, Placeholders, Provider};
-use crate::stored_key::{self, Launcher};
+use crate::stored_key;
+use crate::{Identity, Keyring};
 
 #[derive(Default)]
 pub struct Credentials {
@@ -25,13 +24,6 @@ pub(super) struct Entry {
     pub name: String,
     pub settings: Credential,
     pub provider: Box<dyn Provider>,
-}
-
-/// Where keys and identities are found on this machine.
-pub struct Keyring {
-    pub issuer: PathBuf,
-    pub launcher: Launcher,
-    pub team: Option<std::sync::Arc<crate::Team>>,
 }
 
 impl Credentials {

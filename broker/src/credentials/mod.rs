@@ -18,8 +18,7 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 pub use self::foreign::is_form;
-pub use self::load::{Credentials, Keyring};
-pub use self::signature::PLACEHOLDER_KEY_ID;
+pub use self::load::Credentials;
 pub use self::slot::{AttachError, Slot};
 use crate::mint::Means;
 use crate::upstream::Upstream;

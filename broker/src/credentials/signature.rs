@@ -7,8 +7,7 @@ use http::{Method, Request};
 use policy::Finding;
 
 use super::foreign::is_form;
-
-pub const PLACEHOLDER_KEY_ID: &str = "STOCKADEPLACEHOLDER0";
+use crate::mint::PLACEHOLDER_KEY_ID;
 
 /// Each says whose request this is, in a query or a form.
 const KEY_PARAMETERS: [&str; 2] = ["x-amz-credential", "awsaccesskeyid"];

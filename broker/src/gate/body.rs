@@ -15,13 +15,12 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::LARGEST_BUFFERED_BODY;
 use crate::permit::{Counter, Permit};
 pub use crate::upstream::{Body, whole};
 use crate::{BoxError, describe};
 
 const LONGEST_DISCARD: Duration = Duration::from_secs(10);
-
-pub const LARGEST_BUFFERED_BODY: usize = 16 << 20;
 
 /// In bytes, for all requests together. Those that would exceed it wait.
 pub static BUFFER_BUDGET: Semaphore = Semaphore::const_new(4 * LARGEST_BUFFERED_BODY);

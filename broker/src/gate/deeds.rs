@@ -6,9 +6,10 @@ use policy::{Answer, Call, Deed, Finding, Lesson, Lookup, Need, Subject};
 use profiles::Access;
 
 use super::Gate;
-use super::body::{Body, Buffered, LARGEST_BUFFERED_BODY, Limit, Upload, read_whole, whole};
+use super::body::{Body, Buffered, Limit, Upload, read_whole, whole};
 use super::forward::Fault;
 use super::lookup::{Reading, lasting_headers};
+use crate::LARGEST_BUFFERED_BODY;
 
 /// One request to S3 can delete a thousand objects.
 const MOST_LOOKUPS: usize = 1024;

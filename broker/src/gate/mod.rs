@@ -5,6 +5,7 @@ mod body;
 mod connection;
 mod deeds;
 mod departure;
+mod door;
 mod endpoint;
 pub mod entrances;
 mod explain;
@@ -33,7 +34,7 @@ use profiles::{HostName, Hosts, Protocol};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::authority::Authority;
-pub use self::body::LARGEST_BUFFERED_BODY;
+pub use self::door::{Door, Served};
 use self::endpoint::Endpoint;
 pub use self::explain::explain;
 pub use self::key_store::java_key_store;

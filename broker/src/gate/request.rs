@@ -8,11 +8,12 @@ use hyper::body::Incoming;
 use ledger::Form;
 use policy::{Call, Decision, Fields, Finding, Http, RequestPath, mcp};
 
-use super::body::{Body, Buffered, LARGEST_BUFFERED_BODY, Limit, Upload, whole};
+use super::body::{Body, Buffered, Limit, Upload, whole};
 use super::forward::{self, Fault};
 use super::framing::LARGEST_HEAD;
 use super::reply::{self, Dialect};
 use super::{Dialled, Gate, deeds, push, review};
+use crate::LARGEST_BUFFERED_BODY;
 use crate::credentials::is_form;
 use crate::permit::{Refusal, Ruled};
 

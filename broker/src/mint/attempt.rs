@@ -10,8 +10,9 @@ use profiles::Credential;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 
-use crate::identity::{Identity, IdentityToken};
+use crate::identity::Identity;
 use crate::lock;
+use crate::platform::IdentityToken;
 use crate::scrub::Scrubber;
 use crate::stored_key::is_one_line;
 use crate::token_service::Call;
@@ -32,7 +33,7 @@ pub struct Means {
 impl Means {
     pub async fn identity_token(&self, audience: &str, claims: Map<String, Value>) -> Result<IdentityToken, String> {
         let identity = self.identity.as_ref().ok_or("this session has no identity")?;
-        identity.token(&self.actor, audience, claims, &self.upstream.token_service(None)).await
+        identity.token(&self.actor, audience, claims, &self.upstream.own_client(None)).await
     }
 }
 
@@ -52,7 +53,7 @@ pub struct Attempt {
 
 impl Attempt {
     pub fn new(means: Arc<Means>, settings: &Credential, revocations: Revocations) -> Self {
-        let client = means.upstream.token_service(settings.ca().map(PathBuf::from));
+        let client = means.upstream.own_client(settings.ca().map(PathBuf::from));
         Self { means, client, audience: settings.identity_audience(), revocations, claims: None, secrets: Vec::new() }
     }
 

@@ -9,8 +9,9 @@ use profiles::Aws;
 use serde_json::{Map, Value, json};
 
 use super::{Attempt, Ingredients, Minted, Placeholders, Provider, Secret, aws_login, sts};
-use crate::credentials::PLACEHOLDER_KEY_ID;
 use crate::stored_key::{Launcher, is_one_line};
+
+pub const PLACEHOLDER_KEY_ID: &str = "STOCKADEPLACEHOLDER0";
 
 const IDENTITY_ADVICE: &str = "Check that the role trusts the identity token, and that the exported keys are \
     published. `stockade identity setup` prints the trust policy.";

@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Team;
+use crate::platform::Platform;
 use crate::upstream::{explain, whole};
 
 /// For one answer.
@@ -143,10 +144,11 @@ impl Team {
         };
         let (identity, mut held) = (self.workload.as_ref().map_err(nobody)?, self.workload_token.lock().await);
         let soon = SystemTime::now() + Duration::from_secs(40);
-        let token = match held.take().filter(|token| !identity.is_given() && token.expires() > Some(soon)) {
-            Some(token) => token,
-            None => identity.platform_token(self.url(), &self.platform_client).await.map_err(Failure::Local)?,
-        };
+        let token =
+            match held.take().filter(|token| !matches!(identity, Platform::Given(_)) && token.expires() > Some(soon)) {
+                Some(token) => token,
+                None => identity.token(self.url(), &self.platform_client).await.map_err(Failure::Local)?,
+            };
         Ok(held.insert(token).expose().to_owned())
     }
 }

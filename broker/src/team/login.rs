@@ -23,6 +23,7 @@ struct Login {
     url: String,
     ca: Option<PathBuf>,
     token: String,
+    name: String,
 }
 
 impl Team {
@@ -45,6 +46,11 @@ impl Team {
         Ok(kept::<Login>(&self.folder().join(FILE))?.map(|login| login.token))
     }
 
+    /// As whom this machine speaks now.
+    pub(super) fn speaker(&self) -> Result<String, Failure> {
+        Ok(kept::<Login>(&self.folder().join(FILE))?.map_or("a workload".into(), |login| login.name))
+    }
+
     pub fn offer_login(self: &Arc<Self>) -> Result<LoginOffer, Failure> {
         self.wait_for(async |team| team.send_as(None, &Call::post(ROUTE, &json!({}))).await)
     }
@@ -58,8 +64,10 @@ impl Team {
                 match team.send_as(Some(&token), &Call::get(ROUTE)).await {
                     Err(Failure::Answered { status: StatusCode::UNAUTHORIZED, .. } | Failure::Unreachable { .. }) => {}
                     Err(failure) => return Err(failure),
-                    Ok(caller) => {
-                        let login = Login { version: 1, url: team.url().into(), ca: team.settings.ca.clone(), token };
+                    Ok(caller @ Caller { .. }) => {
+                        let name = caller.name.clone();
+                        let login =
+                            Login { version: 1, url: team.url().into(), ca: team.settings.ca.clone(), token, name };
                         return keep(&team.folder().join(FILE), json!(login).to_string().as_bytes()).map(|()| caller);
                     }
                 }

@@ -18,8 +18,9 @@ use tokio::runtime::Handle;
 pub use self::call::Failure;
 pub(crate) use self::store::Ending;
 pub use self::upload::Upload;
+use crate::platform::Platform;
 use crate::upstream::Client;
-use crate::{Identity, IdentityToken, Proxies, Trust};
+use crate::{IdentityToken, Proxies, Trust};
 
 pub struct Team {
     pub settings: Server,
@@ -29,7 +30,7 @@ pub struct Team {
     /// For a runner's token service, which the server's `ca` does not vouch for.
     platform_client: Client,
     /// Who it is when nobody has logged in here, or why it is nobody.
-    workload: Result<Identity, String>,
+    workload: Result<Platform, String>,
     workload_token: tokio::sync::Mutex<Option<IdentityToken>>,
     /// How long an approved call may take.
     timeout: Duration,
@@ -51,11 +52,11 @@ impl Team {
         let upstream =
             crate::upstream::Upstream::new(Arc::new(loaded.profile.hosts.clone()), trust, Proxies::of_this_machine()?);
         Ok(Arc::new(Self {
-            client: upstream.token_service(settings.ca.clone()),
-            platform_client: upstream.token_service(None),
+            client: upstream.own_client(settings.ca.clone()),
+            platform_client: upstream.own_client(None),
             settings,
             state: state.to_owned(),
-            workload: Identity::of_platform(loaded),
+            workload: Platform::for_a_server(&loaded.profile.identity),
             workload_token: Default::default(),
             timeout: loaded.profile.review.timeout(),
             rules: Mutex::default(),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use ledger::wire::TeamRules;
 use ledger::{Proposal, ProposalState, Step, after};
@@ -14,10 +14,12 @@ use tokio::task::AbortHandle;
 use super::call::Call;
 use super::{Failure, Team, keep, kept};
 use crate::lock;
+use crate::platform::Platform;
 
 /// A session's start waits no longer for a server whose rules it has.
 const PATIENCE_AT_START: Duration = Duration::from_secs(3);
 const LONGEST_BETWEEN_FETCHES: Duration = Duration::from_mins(1);
+const SHORT_TOKEN: Duration = Duration::from_mins(15);
 
 pub(super) struct Held {
     rules: TeamRules,
@@ -38,7 +40,7 @@ impl Team {
         self.folder().join(format!("rules-{}.json", self.settings.project()))
     }
 
-    /// With a notice for the user, if they are the last ones that this machine got.
+    /// With a notice for the user, if they are the last ones that this machine got, or may soon be.
     pub fn rules(self: &Arc<Self>) -> Result<(Vec<RuleFile>, Option<String>), Failure> {
         let old: Option<Kept> = kept(&self.rules_file())?;
         let left = old.as_ref().and_then(|Kept { fetched, rules, .. }| {
@@ -47,7 +49,7 @@ impl Team {
         });
         let (url, cause) = match self.wait_for(async move |team| team.fetch_rules(left.is_some()).await) {
             Err(Failure::Unreachable { url, cause }) => (url, cause),
-            fetched => return fetched.map(|rules| (rules.files, None)),
+            fetched => return fetched.map(|rules| (rules.files, self.on_short_token())),
         };
         let problem = format!("the team's server at {url} cannot be reached: {cause}");
         let Some((Kept { rules, .. }, left)) = old.zip(left) else {
@@ -62,6 +64,18 @@ impl Team {
             "{problem}\nIts last rules hold for another {left}. What needs review or a new identity is refused, and the log is sent later."
         );
         Ok((rules.files, Some(notice)))
+    }
+
+    fn on_short_token(&self) -> Option<String> {
+        let end = self.workload_token.try_lock().ok()?.as_ref()?.expires()?;
+        let left = end.duration_since(SystemTime::now()).unwrap_or_default();
+        (left < SHORT_TOKEN && self.workload.as_ref().is_ok_and(Platform::is_never_renewed)).then(|| {
+            format!(
+                "the token for the team's server expires in {} seconds, and no record or proposal reaches it after that\n\
+                 Give the token a life as long as the job's, or use a `file` that is renewed.",
+                left.as_secs()
+            )
+        })
     }
 
     async fn fetch_rules(&self, can_do_without: bool) -> Result<TeamRules, Failure> {

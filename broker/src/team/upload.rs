@@ -1,9 +1,10 @@
 //! Sends logs to the server as they grow. The log itself is the queue, and the server says how much of it it has,
-//! so nothing is lost or stored twice. A file in the outbox marks each log that the server may not have whole.
+//! so nothing is lost or stored twice. A file in the outbox marks each log that the server may not have whole,
+//! and names its sender.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,9 +46,20 @@ impl Team {
         self.folder().join(format!("outbox-{}", self.settings.project()))
     }
 
+    /// The marks of the logs that it has had, in case it loses them.
+    fn archive(&self) -> PathBuf {
+        self.folder().join(format!("sent-{}", self.settings.project()))
+    }
+
+    /// One that stays in the outbox costs a later session one call.
+    fn mark_as_sent(&self, session: &str) {
+        let _ = fs::create_dir_all(self.archive())
+            .and_then(|()| fs::rename(self.outbox().join(session), self.archive().join(session)));
+    }
+
     /// Also sends what earlier sessions have left.
     pub fn upload(self: &Arc<Self>, session: &str, log: &Log) -> Result<Upload, Failure> {
-        keep(&self.outbox().join(session), b"")?;
+        keep(&self.outbox().join(session), self.speaker()?.as_bytes())?;
         let (cursor, has_grown) = (Arc::new(tokio::sync::Mutex::new(self.cursor(session)?)), Arc::new(Notify::new()));
         let (team, own, bell) = (Arc::clone(self), Arc::clone(&cursor), Arc::clone(&has_grown));
         log.follow(move || bell.notify_one());
@@ -70,21 +82,19 @@ impl Team {
         })
     }
 
-    pub fn upload_earlier(self: &Arc<Self>) -> Result<Vec<Sent>, Failure> {
+    /// With `all`, also those that the server has had.
+    pub fn upload_earlier(self: &Arc<Self>, all: bool) -> Result<Vec<Sent>, Failure> {
+        let ledger = Ledger::within(&self.state);
+        for session in marks(&self.archive()).filter(|session| all && ledger.session(session).path.exists()) {
+            keep(&self.outbox().join(&session), &fs::read(self.archive().join(&session)).map_err(unreadable)?)?;
+        }
         self.wait_for(async |team| Ok(team.send_outbox().await))
     }
 
     async fn send_outbox(&self) -> Vec<Sent> {
         let (ledger, mut results) = (Ledger::within(&self.state), Vec::new());
-        let marked = fs::read_dir(self.outbox())
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|mark| mark.file_name().into_string().ok());
-        for session in
-            marked.filter(|session| !session.starts_with('.') && !ledger.is_running(session)).collect::<Vec<_>>()
-        {
-            let sent = match self.cursor(&session) {
+        for session in marks(&self.outbox()).filter(|session| !ledger.is_running(session)).collect::<Vec<_>>() {
+            let sent = match self.check_sender(&session).and_then(|()| self.cursor(&session)) {
                 Ok(mut cursor) => self.send_rest(&mut cursor).await,
                 Err(failure) => Err(failure),
             };
@@ -92,7 +102,7 @@ impl Team {
             if matches!(sent, Ok(()) | Err(Failure::Answered { status: StatusCode::CONFLICT, .. }))
                 || !ledger.session(&session).path.exists()
             {
-                let _ = fs::remove_file(self.outbox().join(&session));
+                self.mark_as_sent(&session);
             }
             let is_away = matches!(sent, Err(Failure::Unreachable { .. }));
             results.push((session, sent));
@@ -101,6 +111,13 @@ impl Team {
             }
         }
         results
+    }
+
+    fn check_sender(&self, session: &str) -> Result<(), Failure> {
+        match fs::read_to_string(self.outbox().join(session)).map_err(unreadable)? {
+            sender if sender == self.speaker()? => Ok(()),
+            sender => Err(Failure::Local(format!("it ran as {sender}\nSend it as that one again."))),
+        }
     }
 
     fn cursor(&self, session: &str) -> Result<Cursor, Failure> {
@@ -171,13 +188,17 @@ impl Upload {
         team.wait_for(async move |team| {
             let cursor = &mut *cursor.lock().await;
             team.send_rest(cursor).await?;
-            // One that stays costs a later session one call.
-            let _ = fs::remove_file(team.outbox().join(&cursor.session));
+            team.mark_as_sent(&cursor.session);
             // Short sessions would otherwise never get to the end of those.
             let _ = tokio::time::timeout(LAST_PATIENCE, team.send_outbox()).await;
             Ok(())
         })
     }
+}
+
+fn marks(folder: &Path) -> impl Iterator<Item = String> + use<> {
+    let names = fs::read_dir(folder).into_iter().flatten().flatten();
+    names.filter_map(|mark| mark.file_name().into_string().ok()).filter(|session| !session.starts_with('.'))
 }
 
 fn unreadable(cause: std::io::Error) -> Failure {

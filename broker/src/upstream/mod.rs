@@ -95,8 +95,9 @@ impl Upstream {
         Ok(Box::new(connector::handshake(stream, host, config).await?))
     }
 
-    /// For the broker's own calls to a token service that the profile names.
-    pub fn token_service(&self, ca: Option<PathBuf>) -> Client {
+    /// For Stockade's own calls, which need no permit: to a token service, a decision point or a team's server that
+    /// the profile names. A session chooses none of their destinations.
+    pub fn own_client(&self, ca: Option<PathBuf>) -> Client {
         client(Connector { purpose: Purpose::TokenService { ca }, ..self.connector.clone() })
     }
 }

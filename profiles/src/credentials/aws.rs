@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Kind, is_word};
-use crate::check::{Found, require};
+use crate::error::{Found, require};
 use crate::{ServiceUrl, Span};
 
 const SHORTEST_TTL: Duration = Duration::from_mins(15);

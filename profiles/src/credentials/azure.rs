@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Kind, is_word};
-use crate::check::{Found, require};
+use crate::error::{Found, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 /// An access token of Microsoft Entra ID, for an application or a managed identity with a federated credential.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Kind, is_word};
-use crate::check::{Found, require};
+use crate::error::{Found, require};
 use crate::{OneOrMore, ServiceUrl, Span, VariableName};
 
 /// A Google Cloud access token, through a workload identity pool.

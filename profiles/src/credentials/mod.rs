@@ -29,7 +29,7 @@ pub use self::static_key::Static;
 pub use self::token_exchange::TokenExchange;
 pub use self::vault::Vault;
 use crate::VariableName;
-use crate::check::Found;
+use crate::error::Found;
 
 /// Written with a `kind` key. `document` turns that into serde's own form, which keeps the place of each error.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Kind, is_word};
-use crate::check::{Found, require};
+use crate::error::{Found, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 /// A GitHub token from octo-sts. A policy file in the repository fixes its permissions.

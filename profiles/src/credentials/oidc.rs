@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Kind, SendAs};
-use crate::check::Found;
+use crate::error::Found;
 use crate::{OneOrMore, VariableName};
 
 /// The session's identity token itself.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::is_word;
 use crate::VariableName;
-use crate::check::{Found, require};
+use crate::error::{Found, require};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Kind, SecretSource};
-use crate::check::Found;
+use crate::error::Found;
 
 /// A key with which the gate logs in to a git server.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Kind, SecretSource, SendAs};
-use crate::check::Found;
+use crate::error::Found;
 use crate::{OneOrMore, VariableName};
 
 /// An existing key, read on the host.

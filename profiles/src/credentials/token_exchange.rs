@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Kind, SecretSource, SendAs};
-use crate::check::{Found, require};
+use crate::error::{Found, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 /// An access token from any service that speaks RFC 8693.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Kind, SendAs, is_word};
-use crate::check::{Found, require};
+use crate::error::{Found, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 /// A stored or dynamic secret from Vault, after a login with the identity token.

@@ -12,7 +12,7 @@ use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl};
 use nix::sys::stat::SFlag;
 
 use crate::error::During;
-use crate::inside::trees::kind;
+use crate::sys::file::kind;
 use crate::sys::{self, mount};
 use crate::{Access, Content, Error, Isolation, Step, Walls};
 

@@ -1,5 +1,6 @@
 //! What the command does to itself just before `exec`. None of it can be undone.
 
+pub(crate) mod file_calls;
 mod landlock;
 pub(crate) mod on_the_host;
 mod seccomp;

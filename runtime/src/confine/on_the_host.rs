@@ -2,9 +2,9 @@
 
 use libc::*;
 
+use super::file_calls::FCHMODAT2;
 use super::syscalls::{Rule, Test, always, has_bits, socket_type};
 use crate::Walls;
-use crate::watch::file_calls::FCHMODAT2;
 
 const SETXATTRAT: c_long = 463;
 const REMOVEXATTRAT: c_long = 466;

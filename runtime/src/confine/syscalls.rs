@@ -2,8 +2,8 @@
 
 use libc::*;
 
+use super::file_calls::{Does, FCHMODAT2, FILE_CALLS, WRITING};
 use super::{on_the_host, watch_makes_connections};
-use crate::watch::file_calls::{Does, FCHMODAT2, FILE_CALLS, WRITING};
 use crate::{Isolation, Walls, Watching};
 
 /// A call, and the tests on its arguments that must all hold.

@@ -11,8 +11,8 @@ use nix::fcntl::{AT_FDCWD, OFlag, openat};
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 
 use super::root::FILE_MODE;
-use super::trees::kind;
 use crate::error::During;
+use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::{Cover, Error, Step, Treatment, Walls, is_within};
 

@@ -15,8 +15,8 @@ use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use nix::unistd::{fchdir, pivot_root, symlinkat};
 
 use super::covers::Covers;
-use super::trees::kind;
 use crate::error::During;
+use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::{Access, Content, Error, Mount, Owner, Step, Walls, is_within};
 

@@ -1,13 +1,14 @@
 //! Detached copies of what the host grants, restricted before they are attached anywhere.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::AT_FDCWD;
-use nix::sys::stat::{SFlag, fstat};
+use nix::sys::stat::SFlag;
 
 use crate::error::During;
+use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::{Access, Content, Error, Owner, Step, Walls, is_within};
 
@@ -58,8 +59,4 @@ impl<'a> Grant<'a> {
         mount::restrict_tree(tree.as_fd(), attributes | NO_SETUID)?;
         Ok(tree)
     }
-}
-
-pub fn kind(file: BorrowedFd<'_>) -> nix::Result<SFlag> {
-    Ok(SFlag::from_bits_truncate(fstat(file)?.st_mode) & SFlag::S_IFMT)
 }

@@ -17,12 +17,12 @@ use nix::sys::socket::{Shutdown, getsockopt, shutdown, sockopt};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use super::prober::in_memory;
 use crate::channel::{Channel, Order, Report};
 use crate::confine::Confinement;
 use crate::error::During;
 use crate::inside::container::SOCKET;
 use crate::inside::family;
+use crate::sys::file::in_memory;
 use crate::{Error, Isolation, Step, User, inside, sys};
 
 /// In milliseconds, for an engine to remove its container.
@@ -107,7 +107,7 @@ impl Init {
         match self.channel.receive() {
             Ok((Report::Failed(error), _)) => Err(error),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                Err(Step::Supervise.failed("the sandbox's init process was killed"))
+                Err(Step::KeepInit.failed("the sandbox's init process was killed"))
             }
             result => result.during(Step::Supervise),
         }

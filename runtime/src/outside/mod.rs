@@ -5,12 +5,11 @@ mod ids;
 mod init;
 mod job;
 mod overlay;
-pub(crate) mod prober;
+mod prober;
 mod publish;
 mod question;
 mod screen;
-pub(crate) mod services;
-pub(crate) mod streams;
+mod streams;
 mod terminal;
 
 use std::fs::File;
@@ -24,7 +23,6 @@ use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use nix::unistd::getpid;
-use serde::{Deserialize, Serialize};
 
 use self::init::Init;
 pub use self::job::interrupt_job;
@@ -32,35 +30,12 @@ pub use self::prober::Prober;
 use self::publish::Publisher;
 pub use self::question::{Answer, Asker, Question, Questions, questions};
 pub use self::screen::Screen;
-use self::services::Services;
 use self::terminal::{Relay, UserTerminal};
 use crate::channel::{Channel, Entrance, Order, Report, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
-use crate::watch::{Copies, Watch};
-use crate::{Command, Error, Isolation, Resolver, Step, User, Walls, Watcher, sys};
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Ending {
-    Exited(i32),
-    Signalled(i32),
-    /// `exec` failed.
-    NotStarted {
-        errno: i32,
-    },
-    /// The session was ended for this.
-    Exceeded(Limit),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Limit {
-    Time,
-    Memory,
-    Processes,
-    Temporary,
-    /// It went on after SIGTERM.
-    Grace,
-}
+use crate::watch::{Copies, Services, Watch};
+use crate::{Command, Ending, Error, Isolation, Limit, Resolver, Step, User, Walls, Watcher, sys};
 
 pub struct Outcome {
     pub ending: Result<Ending, Error>,

@@ -1,16 +1,14 @@
 //! Has init run a program that can read all that the session can, and change nothing.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::{Mutex, PoisonError};
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
-
 use crate::Command;
 use crate::channel::Channel;
+use crate::sys::file::in_memory;
 
 const LARGEST_OUTPUT: u64 = 256 << 20;
 
@@ -32,9 +30,4 @@ impl Prober {
         let code = status.read_exact(&mut raw).ok().and_then(|()| ExitStatus::from_raw(i32::from_ne_bytes(raw)).code());
         Ok((code.ok_or_else(|| io::Error::other("it could not start, or took over a minute"))?, bytes))
     }
-}
-
-pub fn in_memory(bytes: &[u8]) -> io::Result<File> {
-    let mut file = File::from(memfd_create("stockade", MFdFlags::MFD_CLOEXEC)?);
-    file.write_all(bytes).and_then(|()| file.rewind()).map(|()| file)
 }

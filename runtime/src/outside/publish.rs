@@ -8,7 +8,7 @@ use std::{io, thread};
 
 use nix::sys::socket::{SockaddrStorage, connect};
 
-use super::services::Services;
+use crate::watch::Services;
 
 const MOST_CONNECTIONS: usize = 512;
 const PAUSE: Duration = Duration::from_millis(10);

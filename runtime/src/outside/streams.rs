@@ -5,10 +5,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use nix::sys::socket::{UnixAddr, getpeername};
 use nix::sys::stat::SFlag;
-use nix::sys::statfs::{FsType, fstatfs};
 use nix::unistd::{Uid, fchown};
 
-use crate::inside::trees::kind;
+use crate::sys::file::{is_pipe, kind};
 use crate::{Error, Step, User, sys};
 
 /// A folder would show the host's files, and a socket that can be connected again its network.
@@ -37,12 +36,6 @@ pub fn share_pipes(user: User) {
             let _ = fchown(stream, Some(Uid::from_raw(user.uid)), None);
         }
     }
-}
-
-/// One with no name, which only those have who were handed it.
-pub fn is_pipe(file: BorrowedFd<'_>) -> bool {
-    const PIPEFS: FsType = FsType(0x5049_5045);
-    fstatfs(file).is_ok_and(|system| system.filesystem_type() == PIPEFS)
 }
 
 pub fn output_is_piped() -> bool {

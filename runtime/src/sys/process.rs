@@ -154,3 +154,12 @@ pub fn use_built_in_name_services() {
         unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
     }
 }
+
+/// The last process that a `field` of this one's status names.
+pub fn related(process: Pid, field: &str) -> Option<Pid> {
+    let status = std::fs::read(format!("/proc/{process}/status")).ok()?;
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.split_ascii_whitespace().last()?.parse().ok())
+        .map(Pid::from_raw)
+}

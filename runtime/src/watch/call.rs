@@ -12,11 +12,12 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2, readlink};
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
-use super::file_calls::PathArgument;
+use super::services::Services;
 use super::{metadata, real_path};
+use crate::confine::file_calls::PathArgument;
 use crate::confine::on_the_host::MODES_AND_TIMES;
 use crate::inside::services::{memory, memory_by_any_means};
-use crate::outside::services::Services;
+use crate::sys::process::related;
 use crate::{Access, Content, Isolation, User, Walls, sys};
 
 /// No architecture has smaller ones.
@@ -225,15 +226,6 @@ impl Call {
     pub fn confirmed<T>(&self, fetched: T) -> nix::Result<T> {
         sys::seccomp::still_waiting(self.source.listener.as_fd(), self.notification.id).map(|()| fetched)
     }
-}
-
-/// The last process that a `field` of this one's status names.
-pub fn related(process: Pid, field: &str) -> Option<Pid> {
-    let status = std::fs::read(format!("/proc/{process}/status")).ok()?;
-    String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|line| line.strip_prefix(field)?.split_ascii_whitespace().last()?.parse().ok())
-        .map(Pid::from_raw)
 }
 
 /// The link in the caller's /proc folder at which `path` starts, and the rest of it.

@@ -8,9 +8,9 @@ use libc::{O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH};
 use nix::errno::Errno;
 
 use super::call::{Answer, Call};
-use super::file_calls::{Does, FileCall, WRITING};
 use super::real_path::resolve;
 use super::{Caller, Change, Copies, Effect, Exec, Intent, Ruling, Watcher};
+use crate::confine::file_calls::{Does, FileCall, WRITING};
 
 pub fn answer(
     call: &Call,

@@ -17,7 +17,8 @@ use nix::sys::stat::{SFlag, fstat, major, minor};
 
 use super::call::{Answer, Call};
 use super::listeners::Listeners;
-use crate::inside::trees::{Grant, kind};
+use crate::inside::trees::Grant;
+use crate::sys::file::kind;
 use crate::{Access, User, Walls, sys};
 
 const MOST_LISTENERS: usize = 4096;

@@ -11,8 +11,8 @@ use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, fstat, utime
 use nix::sys::time::TimeSpec;
 
 use super::call::{Answer, Call};
-use super::file_calls::{FCHMODAT2, FILE_CALLS, PathArgument};
 use super::real_path;
+use crate::confine::file_calls::{FCHMODAT2, FILE_CALLS, PathArgument};
 use crate::sys::path_of;
 
 pub fn carry_out(call: &Call) -> nix::Result<Answer> {

@@ -7,7 +7,6 @@ mod call;
 mod connect;
 mod copies;
 mod divert;
-pub mod file_calls;
 mod files;
 mod listeners;
 mod loans;
@@ -15,6 +14,7 @@ mod local;
 mod metadata;
 mod real_path;
 mod ruling;
+mod services;
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
@@ -25,13 +25,12 @@ use std::{io, thread};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-pub use self::call::related;
 use self::call::{Call, Source};
 use self::connect::Sockets;
 pub use self::copies::Copies;
-use self::file_calls::FILE_CALLS;
 pub use self::ruling::{Caller, Change, Effect, Exec, Ruling};
-use crate::outside::services::Services;
+pub use self::services::Services;
+use crate::confine::file_calls::FILE_CALLS;
 use crate::{Walls, sys};
 
 /// Where the command believes a connection to lead.

@@ -13,11 +13,12 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::Pid;
 
-use super::call::{Answer, Call, errno, related};
+use super::call::{Answer, Call, errno};
 use super::metadata;
-use crate::outside::prober::in_memory;
-use crate::outside::streams::is_pipe;
+use crate::sys::file::in_memory;
+use crate::sys::file::is_pipe;
 use crate::sys::path_of;
+use crate::sys::process::related;
 
 /// A pipe takes this much at once, if it takes anything.
 const LONGEST_REASON: usize = 4096;

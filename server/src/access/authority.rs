@@ -9,7 +9,7 @@ use super::{Caller, Person};
 use crate::config::Project;
 
 /// A ruling's `authority` is this, or `group NAME`.
-const ADMINISTRATOR: &str = "an administrator";
+pub const ADMINISTRATOR: &str = "an administrator";
 
 pub struct Mandate {
     /// As rulings name them.

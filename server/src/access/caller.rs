@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::access::logins::{self, Kind};
 use crate::app::App;
 use crate::config::Project;
 use crate::fault::{Fault, Result};
-use crate::store::logins::{self, Kind};
 
 /// As of the login.
 #[derive(Clone, Serialize, Deserialize)]

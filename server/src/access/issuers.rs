@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::jwk::{AlgorithmParameters, Jwk};
+use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{DecodingKey, Validation};
 use profiles::ServiceUrl;
 use serde_json::Value;
 
 use crate::app::App;
+use crate::config::usable_keys;
 use crate::fault::{Fault, Result};
 
 const FRESH_FOR: Duration = Duration::from_mins(10);
@@ -35,12 +36,6 @@ pub struct Published {
     pub discovery: Value,
     keys: Vec<Jwk>,
     fetched: Instant,
-}
-
-/// A shared secret in a published set would let anyone sign.
-pub fn usable_keys(set: &Value) -> Vec<Jwk> {
-    let keys = set["keys"].as_array().into_iter().flatten().filter_map(|key| serde_json::from_value(key.clone()).ok());
-    keys.filter(|key: &Jwk| !matches!(key.algorithm, AlgorithmParameters::OctetKey(_))).collect()
 }
 
 impl Published {

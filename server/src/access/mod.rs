@@ -3,6 +3,7 @@
 mod authority;
 mod caller;
 mod issuers;
+pub mod logins;
 pub mod provider;
 mod rates;
 
@@ -11,9 +12,9 @@ use std::time::Duration;
 use http::header::{COOKIE, SET_COOKIE};
 use http::{HeaderMap, HeaderName};
 
-pub use self::authority::Mandate;
+pub use self::authority::{ADMINISTRATOR, Mandate};
 pub use self::caller::{Caller, Person};
-pub use self::issuers::{Issuers, usable_keys};
+pub use self::issuers::Issuers;
 pub use self::rates::Rates;
 use crate::app::App;
 

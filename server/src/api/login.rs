@@ -5,9 +5,9 @@ use axum::{Extension, Json};
 use ledger::wire::{self, LoginOffer};
 use serde_json::{Value, json};
 
+use crate::access::logins;
 use crate::app::{Known, Shared};
 use crate::fault::Result;
-use crate::store::logins;
 
 pub async fn offer(State(app): Shared) -> Result<Json<LoginOffer>> {
     app.write(|db, app| logins::offer(db, &app.url)).await.map(Json)

@@ -1,6 +1,7 @@
 //! A project's rules and records.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
@@ -51,6 +52,13 @@ pub async fn upload(
     if id.len() > 64 || !profiles::Server::is_name(&id) {
         return Err(Fault::invalid("this is no session's id"));
     }
+    // Lists go by it, so one from the future would stand above all others.
+    let tomorrow = humantime::format_rfc3339(SystemTime::now() + Duration::from_hours(24)).to_string();
+    if id.get(..8) > tomorrow.replace('-', "").get(..8) {
+        return Err(Fault::invalid(
+            "a session's id starts with its day, and this one's has not come\nCheck that machine's clock.",
+        ));
+    }
     let text =
         String::from_utf8(body.into()).map_err(|_| Fault::invalid("records are UTF-8, one JSON object a line"))?;
     let Ingested { records, added, problem } =
@@ -84,9 +92,9 @@ pub async fn export(
     Query(Exported { session, since }): Query<Exported>,
 ) -> Result<impl IntoResponse> {
     caller.project(&app, &project).and(caller.as_person("export records"))?;
-    if since.iter().any(|day| humantime::parse_rfc3339(&format!("{day}T00:00:00Z")).is_err()) {
-        return Err(Fault::invalid("`since` is not a day\nWrite it like 2026-12-01."));
-    }
+    let since = since.map_or(Ok(UNIX_EPOCH), |day| humantime::parse_rfc3339(&format!("{day}T00:00:00Z")));
+    let since = since.map_err(|_| Fault::invalid("`since` is not a day\nWrite it like 2026-12-01."))?;
+    let since = since.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
     if let Some(id) = session.clone() {
         let (caller, project) = (Arc::clone(&caller), project.clone());
         let find = move |db: &mut _| {
@@ -99,7 +107,7 @@ pub async fn export(
     tokio::spawn(async move {
         let sent = match session {
             Some(id) => send_log(&app, &id, &mut sender).await,
-            None => send_all(&app, caller, project, &since.unwrap_or_default().replace('-', ""), &mut sender).await,
+            None => send_all(&app, caller, project, since, &mut sender).await,
         };
         // The client must not take a part for the whole.
         if let Err(fault) = sent {
@@ -113,17 +121,18 @@ async fn send_all(
     app: &App,
     caller: Arc<Caller>,
     project: String,
-    oldest: &str,
+    since: i64,
     to: &mut Sender<Bytes, std::io::Error>,
 ) -> Result<()> {
     let mut cursor = None;
     loop {
-        let (caller, listing) = (Arc::clone(&caller), Listing { project: Some(project.clone()), cursor, limit: None });
+        let (caller, listing) =
+            (Arc::clone(&caller), Listing { project: Some(project.clone()), cursor, limit: None, since });
         let Page { items, next } = app.db.read(move |db| sessions::list(db, &caller, &listing)).await?;
-        for session in items.iter().filter(|session| *session.id >= *oldest) {
+        for session in &items {
             send_log(app, &session.id, to).await?;
         }
-        cursor = next.filter(|id| **id >= *oldest);
+        cursor = next;
         if cursor.is_none() {
             return Ok(());
         }

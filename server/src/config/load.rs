@@ -43,6 +43,7 @@ impl Config {
         )?;
         let has_path = |url: &ServiceUrl| url.as_str().matches('/').count() > 2;
         require(!self.url.as_ref().is_some_and(has_path), "url: it has a path\nGive the server a host of its own.")?;
+        require(self.url.is_some() || !self.behind_proxy, "url: a proxy needs it\nSay where users reach the server.")?;
         for (key, span) in [("login_lasts", self.login_lasts()), ("rotate_keys", self.rotate_keys())] {
             require(
                 (SECOND..=YEAR).contains(&span),
@@ -75,7 +76,14 @@ impl Project {
             require(Server::is_name(name), &format!("workloads: {name:?} is no name\nUse letters, digits, - and _."))?;
             workload.prepare(folder).map_err(|problem| format!("workloads.{name}: {problem}"))?;
         }
-        for entry in &self.authority {
+        for (index, entry) in self.authority.iter().enumerate() {
+            require(
+                !self.authority[..index].iter().any(|earlier| earlier.shadows(entry)),
+                &format!(
+                    "authority: entry {} never counts, since an earlier one matches all that it does\nMove it up.",
+                    index + 1
+                ),
+            )?;
             let lengths = [
                 entry.verbs.as_ref().map(Vec::len),
                 entry.kinds.as_ref().map(Vec::len),
@@ -134,8 +142,7 @@ impl Workload {
         let is_pattern = |wanted: &String| !wanted.strip_suffix('*').unwrap_or(wanted).contains('*');
         require(self.claims.values().all(is_pattern), "a `*` matches only at the end\nTest several claims instead.")?;
         if let Some(path) = &self.keys {
-            let keys =
-                crate::access::usable_keys(&serde_json::from_str(&read(&folder.join(path))?).unwrap_or_default());
+            let keys = super::usable_keys(&serde_json::from_str(&read(&folder.join(path))?).unwrap_or_default());
             require(!keys.is_empty(), &format!("{} holds no key set\nSave the issuer's JWKS there.", path.display()))?;
             self.given_keys = Some(keys);
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use profiles::{SecretSource, ServiceUrl, Span};
 use serde::Deserialize;
 
-pub use self::project::{Project, Workload};
+pub use self::project::{Project, Workload, usable_keys};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -54,15 +54,19 @@ pub struct Provider {
 
 /// It is read once, at the start.
 #[derive(Deserialize)]
-#[serde(from = "SecretSource")]
+#[serde(try_from = "toml::Value")]
 pub struct Secret {
     source: SecretSource,
     pub value: String,
 }
 
-impl From<SecretSource> for Secret {
-    fn from(source: SecretSource) -> Self {
-        Self { source, value: String::new() }
+impl TryFrom<toml::Value> for Secret {
+    type Error = &'static str;
+
+    /// Serde's own message would quote a secret that was written in its place.
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let advice = "a secret is not written here\nSay where it is: { env = \"NAME\" } or { file = \"PATH\" }.";
+        Ok(Self { source: value.try_into().map_err(|_| advice)?, value: String::new() })
     }
 }
 

@@ -102,6 +102,15 @@ impl Authority {
     pub fn covers(&self, action: &Action) -> bool {
         action.is_among(self.verbs.as_deref(), self.kinds.as_deref(), self.environments.as_deref())
     }
+
+    pub(super) fn shadows(&self, later: &Self) -> bool {
+        fn spans<T: PartialEq>(own: &Option<Vec<T>>, later: &Option<Vec<T>>) -> bool {
+            own.as_ref().is_none_or(|own| later.as_ref().is_some_and(|later| later.iter().all(|one| own.contains(one))))
+        }
+        spans(&self.verbs, &later.verbs)
+            && spans(&self.kinds, &later.kinds)
+            && spans(&self.environments, &later.environments)
+    }
 }
 
 impl TokenRule {
@@ -116,4 +125,10 @@ impl TokenRule {
     pub fn ttl(&self) -> Duration {
         self.ttl.map_or(Duration::from_mins(5), |span| span.0)
     }
+}
+
+/// A shared secret in a published set would let anyone sign.
+pub fn usable_keys(set: &serde_json::Value) -> Vec<Jwk> {
+    let keys = set["keys"].as_array().into_iter().flatten().filter_map(|key| serde_json::from_value(key.clone()).ok());
+    keys.filter(|key: &Jwk| !matches!(key.algorithm, jsonwebtoken::jwk::AlgorithmParameters::OctetKey(_))).collect()
 }

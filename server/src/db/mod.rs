@@ -1,6 +1,7 @@
 //! One way to both databases: the same statements, with `$1` for a value, and only text and integers.
 
 mod postgres;
+pub mod settings;
 mod sqlite;
 
 use std::path::PathBuf;

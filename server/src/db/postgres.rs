@@ -36,7 +36,7 @@ pub(super) fn engine(url: &str) -> Result<Engine> {
             ))
         })?,
     });
-    let tls = ClientConfig::builder_with_provider(crate::listen::crypto()).with_safe_default_protocol_versions()?;
+    let tls = ClientConfig::builder_with_provider(crate::crypto()).with_safe_default_protocol_versions()?;
     let tls = MakeRustlsConnect::new(tls.with_root_certificates(roots).with_no_client_auth());
     let connect = move || {
         let mut client = config.connect(tls.clone())?;

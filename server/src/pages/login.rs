@@ -10,10 +10,10 @@ use maud::html;
 use serde::Deserialize;
 
 use super::frame;
+use crate::access::logins::{self, Kind};
 use crate::access::{LOGIN_COOKIE, cookie, provider, set_cookie};
 use crate::app::{App, Known, Shared};
 use crate::fault::{Fault, Result};
-use crate::store::logins::{self, Kind};
 
 /// It holds the flow's secret and, in hex, the page to come back to.
 const FLOW_COOKIE: &str = "stockade-flow";
@@ -117,7 +117,8 @@ pub async fn confirm_code(
     Form(Fields { code, .. }): Form<Fields>,
 ) -> Result<Response> {
     let person = caller.as_person("log a terminal in")?.clone();
-    app.write(move |db, app| logins::confirm(db, &code, &person, app.config.login_lasts())).await?;
+    let secret = caller.secret.clone();
+    app.db.write(move |db| logins::confirm(db, &code, &person, &secret)).await?;
     Ok(frame::page(
         Some(&caller),
         "Logged in",

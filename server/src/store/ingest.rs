@@ -33,6 +33,7 @@ pub fn ingest(db: &mut Transaction, caller: &Caller, project: &str, id: &str, te
     let mut session = match sessions::select(db, "id = $1", values![id])?.pop() {
         None => return Ok(Ingested { records: 0, added: 0, problem: None }),
         Some(session) if session.owner == caller.id && session.project == project => session,
+        Some(session) if session.project != project => return Err(Fault::missing("session", id)),
         Some(_) => return Err(Fault::forbidden("that session is another sender's\nSend its log as whoever began to.")),
     };
     let (before, mut rows) = (session.records, Vec::new());

@@ -5,7 +5,8 @@ use std::time::Duration;
 use ledger::{SigningKey, TokenKey, after, random_hex};
 use serde_json::{Value, json};
 
-use super::{proposals, settings};
+use super::proposals;
+use crate::db::settings;
 use crate::db::{Transaction, ago, now, values};
 use crate::fault::{Fault, Result};
 

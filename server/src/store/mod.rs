@@ -1,12 +1,11 @@
 //! All that is read from the database or written to it. A function that takes a caller shows it only what it may see.
 
+mod deliveries;
 pub mod ingest;
 pub mod keys;
-pub mod logins;
 pub mod news;
 pub mod proposals;
 pub mod sessions;
-pub mod settings;
 pub mod transitions;
 
 use ledger::wire::Page;

@@ -41,6 +41,9 @@ pub struct Listing {
     pub project: Option<String>,
     pub cursor: Option<String>,
     pub limit: Option<usize>,
+    /// Only those that have sent records from then on.
+    #[serde(skip)]
+    pub since: i64,
 }
 
 pub fn select(db: &mut Transaction, condition: &str, values: &[Value]) -> Result<Vec<Session>> {
@@ -78,7 +81,9 @@ pub fn list(db: &mut Transaction, caller: &Caller, listing: &Listing) -> Result<
     let (mut bound, limit) = (Bound::default(), listing.limit.unwrap_or(100).clamp(1, SESSIONS_REPORTED));
     let scope = caller.scope(listing.project.as_deref(), &mut bound);
     let beyond = listing.cursor.as_ref().map(|id| format!("AND id < {}", bound.add(id))).unwrap_or_default();
-    let found = select(db, &format!("{scope} {beyond} ORDER BY id DESC LIMIT {}", limit + 1), &bound.0)?;
+    let since = bound.add(listing.since);
+    let found =
+        select(db, &format!("{scope} {beyond} AND changed >= {since} ORDER BY id DESC LIMIT {}", limit + 1), &bound.0)?;
     Ok(super::paged(found, limit, |last| last.id.clone()))
 }
 
@@ -88,7 +93,7 @@ pub fn lines(db: &mut Transaction, session: &str, from: u64, most: usize) -> Res
 }
 
 pub fn report(db: &mut Transaction, caller: &Caller, project: Option<String>) -> Result<Report> {
-    let listing = Listing { project: project.clone(), cursor: None, limit: Some(SESSIONS_REPORTED) };
+    let listing = Listing { project: project.clone(), limit: Some(SESSIONS_REPORTED), ..Listing::default() };
     let (mut tally, mut logs, mut left) = (Tally::default(), Vec::new(), RECORDS_REPORTED);
     for session in list(db, caller, &listing)?.items {
         // One flood must not crowd the other sessions out.

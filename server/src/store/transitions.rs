@@ -3,18 +3,18 @@
 
 use std::time::{Duration, SystemTime};
 
-use ledger::ProposalState::{self, *};
+use ledger::ProposalState::*;
 use ledger::wire::{Attempt, Report, Submission, Verdict};
-use ledger::{Facts, Parcel, Payload, Placement, Proposal, Ruling, Step, idempotency_key};
+use ledger::{Facts, Form, Parcel, Payload, Placement, Proposal, Ruling, Step, idempotency_key};
 use policy::Proof;
 use serde_json::json;
 
+use super::deliveries;
 use super::proposals::{Stored, get, key, lock, parcel, select};
-use crate::access::{Caller, Mandate};
+use crate::access::{ADMINISTRATOR, Caller, Mandate};
 use crate::app::App;
 use crate::db::{Transaction, now, values};
 use crate::fault::{Fault, Result};
-use crate::webhook;
 
 /// Whatever the sender's profile asks for.
 const LONGEST_PENDING: Duration = Duration::from_hours(30 * 24);
@@ -97,7 +97,7 @@ pub fn submit(db: &mut Transaction, app: &App, caller: &Caller, submission: Subm
     proposal.digest = parcel.digest().map_err(|cause| Fault::invalid(format!("`body` is not hex: {cause}")))?;
     db.run("INSERT INTO payloads VALUES ($1, $2)", values![&proposal.id, serde_json::to_string(&parcel)?])?;
     new.save(db)?;
-    webhook::enqueue(db, app, &new).map(|()| (new, true))
+    deliveries::enqueue(db, app, &new).map(|()| (new, true))
 }
 
 fn facts_of(Submission { id, facts: sent, head, .. }: &Submission) -> Result<Facts> {
@@ -127,6 +127,7 @@ pub fn decide(db: &mut Transaction, app: &App, caller: &Caller, id: &str, verdic
             Ok(Some(authority)) => authority.clone(),
             // To stop one's own session's call takes no authority.
             _ if !approves && stored.owner == caller.id => "owner".into(),
+            _ if !approves && person.is_administrator => ADMINISTRATOR.into(),
             _ => return Err(lacks_authority(app, caller, stored)),
         };
         proposal.check_digest(&digest).map_err(Fault::refused)?;
@@ -176,6 +177,11 @@ pub fn report(db: &mut Transaction, app: &App, caller: &Caller, id: &str, report
         let may = match from {
             Executing => is_claimant,
             Pending if to == Pending => is_owner,
+            // Its own broker may tell what it read at the destination. Anything else is a decision.
+            Unknown => {
+                let can_be_read = proposal.facts.observed.is_some() || proposal.facts.form == Form::Push;
+                has_authority || (can_be_read && (is_owner || is_claimant))
+            }
             _ => is_owner || is_claimant || has_authority,
         };
         if !may {
@@ -238,13 +244,17 @@ fn change(
 
 /// The caller saves it.
 fn take(db: &mut Transaction, app: &App, stored: &mut Stored, step: Step) -> Result<()> {
-    let (proposal, next): (_, ProposalState) = (&mut stored.proposal, step.state);
-    let life = proposal.life_as(next).map_err(Fault::refused)?;
-    if next != proposal.state {
-        (proposal.state, proposal.deadline) = (next, life.map(|life| SystemTime::now() + life));
+    enter(&mut stored.proposal, step)?;
+    if stored.proposal.state == Unknown { deliveries::enqueue(db, app, stored) } else { Ok(()) }
+}
+
+fn enter(proposal: &mut Proposal, step: Step) -> Result<()> {
+    let life = proposal.life_as(step.state).map_err(Fault::refused)?;
+    if step.state != proposal.state {
+        (proposal.state, proposal.deadline) = (step.state, life.map(|life| SystemTime::now() + life));
     }
     proposal.steps.push(step);
-    if next == Unknown { webhook::enqueue(db, app, stored) } else { Ok(()) }
+    Ok(())
 }
 
 /// Takes the step that time has brought, if any.
@@ -261,6 +271,17 @@ fn catch_up(db: &mut Transaction, app: &App, mut stored: Stored) -> Result<Store
         }
     }
     stored.save(db).map(|()| stored)
+}
+
+/// After a restore, any of those may have run since the backup. Returns how many there were.
+pub fn withdraw_unspent(db: &mut Transaction) -> Result<usize> {
+    lock(db)?;
+    let mut unspent = select(db, "state IN ('pending', 'approved')", &[])?;
+    for stored in &mut unspent {
+        enter(&mut stored.proposal, Step::noting(Stale, "the server was restored from a backup"))?;
+        stored.save(db)?;
+    }
+    Ok(unspent.len())
 }
 
 pub fn overdue(db: &mut Transaction) -> Result<Vec<Stored>> {

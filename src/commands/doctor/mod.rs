@@ -16,11 +16,11 @@ use serde::{Deserialize, Serialize};
 use self::probes::Probe;
 use super::ProfileChoice;
 use crate::context::Context;
+use crate::context::surroundings::Surroundings;
 use crate::keyring::{keyring, trial};
 use crate::output::{plain_lines, print};
 use crate::plan::Grants;
 use crate::plan::rules::SessionRules;
-use crate::surroundings::Surroundings;
 
 #[derive(Args)]
 pub struct Arguments {

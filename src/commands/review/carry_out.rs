@@ -12,15 +12,16 @@ use profiles::Loaded;
 use super::Stores;
 use crate::changes::guarded;
 use crate::context::Context;
+use crate::errand::Errand;
 use crate::keyring::keyring;
 use crate::output::{plain, plain_lines, print, say};
 use crate::review::office::first_line;
 use crate::review::origin::{Source, reload};
-use crate::session::Errand;
 use views::sheet::told;
 
 #[derive(Args)]
 pub struct Resolution {
+    /// A proposal's id, or its start
     id: String,
     /// You have seen that it took effect
     #[arg(long, conflicts_with = "failed")]

@@ -18,8 +18,9 @@ use views::sheet::Sheet;
 
 #[derive(Args)]
 pub struct Arguments {
+    /// A proposal's id, or its start
     id: String,
-    /// The digest that `review show` gave. To approve away from a terminal, it is required
+    /// The digest that `review show` gave. Away from a terminal, an approval needs it
     #[arg(long)]
     digest: Option<String>,
     /// Decide as the holder of this SSH key

@@ -44,6 +44,7 @@ enum Task {
     },
     /// Show what one would do
     Show {
+        /// A proposal's id, or its start
         id: String,
         /// Do not mask what looks like a secret
         #[arg(long)]
@@ -57,11 +58,17 @@ enum Task {
     /// Refuse one. It will never run
     Reject(decide::Arguments),
     /// Carry out an approved one from its stored payload, and print the reply
-    Execute { id: String },
+    Execute {
+        /// A proposal's id, or its start
+        id: String,
+    },
     /// Settle an unknown outcome. With neither flag, by checking the destination
     Resolve(carry_out::Resolution),
     /// Print a pending one whole and unmasked, for a later CI job
-    Export { id: String },
+    Export {
+        /// A proposal's id, or its start
+        id: String,
+    },
     /// Take one in that was approved at a forge's gate, and print its id for `execute`
     Import(transfer::Arguments),
 }

@@ -9,7 +9,7 @@ use profiles::{Flags, Loaded};
 
 use crate::commands::GrantChoice;
 use crate::context::Context;
-use crate::output::quietly;
+use crate::output::{quietly, say};
 use crate::review::origin::Source;
 
 pub struct Stores {
@@ -68,10 +68,15 @@ impl Stores {
 
     /// Oldest first. Each store is free again before `visit` is called.
     pub fn each(&self, all: bool, mut visit: impl FnMut(Proposal) -> Result<()>) -> Result<()> {
-        for open in [Self::local, Self::team] {
+        for (open, is_teams) in [Self::local, Self::team].into_iter().zip([false, true]) {
             let mut found = Vec::new();
-            if let Some(mut store) = open(self)? {
-                store.each(&Filter { only_open: !all }, &mut |proposal| found.push(proposal))?;
+            let filter = Filter { only_open: !all };
+            match open(self)?.map(|mut store| store.each(&filter, &mut |proposal| found.push(proposal))).transpose() {
+                // An old login must not stand in the way of someone who works alone today.
+                Err(problem) if is_teams && self.own_profile()?.1.profile.server.is_none() => {
+                    say(&format!("the team's proposals are left out: {problem}"));
+                }
+                listed => drop(listed?),
             }
             found.into_iter().try_for_each(&mut visit)?;
         }

@@ -1,8 +1,8 @@
 //! A repository's layout, and the files in it that make the host's git run programs.
 
 pub mod copy;
-mod history;
 pub mod kept;
+pub mod locate;
 pub mod settings;
 
 use std::ffi::OsStr;
@@ -12,7 +12,6 @@ use std::{fs, io};
 
 use nix::unistd::{AccessFlags, access};
 
-pub use self::history::History;
 use crate::read::read;
 use crate::resolve;
 

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 use policy::Hazard;
 
 use super::{Look, Loss};
-use crate::git::{History, Repository, as_path};
+use crate::git::{Repository, as_path};
+use crate::history::History;
 
 pub struct Git<'a> {
     pub look: &'a Look<'a>,

@@ -79,12 +79,21 @@ pub struct Desk {
     pub(super) held: Semaphore,
     /// Each claim holds it for reading.
     pub(super) under_way: Arc<RwLock<()>>,
+    pub unrecorded: Mutex<Vec<String>>,
 }
 
 impl Desk {
     pub fn new(settings: ReviewSettings, judge: Arc<Judge>) -> Self {
         let held = Semaphore::new(MOST_HELD);
-        Self { settings, judge, store: Mutex::default(), logged: Mutex::default(), held, under_way: Arc::default() }
+        Self {
+            settings,
+            judge,
+            store: Mutex::default(),
+            logged: Mutex::default(),
+            held,
+            under_way: Arc::default(),
+            unrecorded: Mutex::default(),
+        }
     }
 
     pub fn holds_calls(&self) -> bool {
@@ -186,8 +195,9 @@ impl Desk {
         }
     }
 
+    /// The user must hear of it even if the command succeeds.
     pub(super) fn report(&self, problem: &str) {
-        self.judge.failed(&problem);
+        crate::lock(&self.unrecorded).push(problem.to_owned());
     }
 
     /// No approval is claimed after this.

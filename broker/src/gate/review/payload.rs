@@ -5,11 +5,11 @@ use ledger::{Form, Payload, Statement};
 use policy::{Call, Deed, Finding};
 
 use super::inside;
-use crate::credentials::PLACEHOLDER_KEY_ID;
 use crate::gate::body::{Buffered, Limit, Upload, whole};
 use crate::gate::lookup::lasting_headers;
 use crate::gate::request::{derive, examine, read_for_rules, screen};
 use crate::gate::{Endpoint, Gate};
+use crate::mint::PLACEHOLDER_KEY_ID;
 
 pub const STORED: Limit = Limit {
     bytes: 1 << 20,

@@ -31,7 +31,7 @@ pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Vec<Deed> {
     );
     let deed = |effect| scope.deed(&format!("{method} {path}"), effect, &resource);
     vec![match method {
-        _ if service == "sts" || service == "iam" || crate::secrets::are_returned_by(subject.http) => {
+        _ if service == "sts" || service == "iam" || crate::network::secrets::are_returned_by(subject.http) => {
             deed((Read, Secret))
         }
         _ if subject.is_read() => deed((Read, Data)),

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 
 use crate::channel::{Channel, Service};
 
-pub struct Services(pub(super) Mutex<Channel>);
+pub struct Services(pub Mutex<Channel>);
 
 impl Services {
     /// From the arguments of `socket`.

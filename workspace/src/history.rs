@@ -10,7 +10,7 @@ use gix_object::FindExt;
 use gix_object::tree::EntryMode;
 use tempfile::TempDir;
 
-use super::{Repository, as_path};
+use crate::git::{Repository, as_path};
 use crate::{Entry, Kind, Snapshot, Version, place};
 
 /// Past this many, a commit counts as not reached.

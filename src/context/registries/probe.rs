@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use super::memory::{Stamps, stamp};
 use super::url::without_logins;
-use crate::surroundings::Surroundings;
+use crate::context::surroundings::Surroundings;
 
 /// What each tool is told to wait for a registry, in seconds.
 pub const NETWORK_PATIENCE: &str = "10";

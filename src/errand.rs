@@ -7,7 +7,7 @@ use broker::{Authority, Broker, Credentials, DecisionPoint, Keyring, Proxies, Se
 use ledger::{Layers, Log};
 use profiles::Loaded;
 
-use super::{advice, start_record};
+use crate::bookends::{finish_upload, start_record, tell_of_proposals};
 use crate::context::Context;
 use crate::output::say;
 use crate::plan::rules::SessionRules;
@@ -74,9 +74,9 @@ impl Errand {
     pub fn end(self, succeeded: bool, tells: bool) -> Result<()> {
         let remains = self.broker.stop();
         remains.problems.iter().for_each(|problem| say(problem));
-        advice::tell_of_proposals(if tells { &remains.open_proposals } else { &[] });
+        tell_of_proposals(if tells { &remains.open_proposals } else { &[] });
         let ended = self.log.end((!succeeded).into());
-        advice::finish_upload(self.upload);
+        finish_upload(self.upload);
         Ok(ended?)
     }
 }

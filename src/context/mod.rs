@@ -1,5 +1,9 @@
 //! Who runs Stockade, and where: the facts that every subcommand starts from.
 
+mod registries;
+pub mod surroundings;
+pub mod trusted;
+
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -9,10 +13,10 @@ use policy::Actor;
 use profiles::{Flags, Loaded, Origin, Request};
 use workspace::Workspace;
 
+use self::registries::Registries;
+use self::trusted::Trusted;
 use crate::output::say;
-use crate::registries::Registries;
 use crate::state::State;
-use crate::trusted::{self, Trusted};
 
 /// It holds a whole profile, for where no file can be had.
 const PROFILE_TEXT: &str = "STOCKADE_PROFILE_TEXT";

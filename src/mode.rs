@@ -1,8 +1,5 @@
 //! Which layers a session has. A weaker mode is only ever chosen by name, with a flag or a variable.
 
-pub mod concessions;
-mod folder;
-
 use std::env;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -10,9 +7,9 @@ use clap::{Args, ValueEnum};
 use profiles::Loaded;
 use runtime::Isolation;
 
-pub use self::folder::SessionFolder;
-use crate::container::{Container, EngineName};
+use crate::container::{Container, EngineName, WantedImage};
 use crate::context::{Context, variable};
+use crate::session_folder::SessionFolder;
 
 #[derive(Args)]
 pub struct ModeChoice {
@@ -43,12 +40,6 @@ pub struct Mode {
     pub isolation: Isolation,
     pub is_watched: bool,
     pub image: Option<WantedImage>,
-}
-
-pub struct WantedImage {
-    pub name: String,
-    pub engine: Option<EngineName>,
-    pub entrypoint: Option<String>,
 }
 
 /// Where the command will run, with what that needs on the host.

@@ -6,8 +6,8 @@ use ledger::wire::LoginOffer;
 use ledger::{after, digest, random_hex};
 use serde_json::json;
 
-use super::settings;
 use crate::access::Person;
+use crate::db::settings;
 use crate::db::{Transaction, now, values};
 use crate::fault::{Fault, Result};
 
@@ -65,11 +65,14 @@ pub fn offer(db: &mut Transaction, url: &str) -> Result<LoginOffer> {
     Ok(LoginOffer { token, code, link: format!("{url}/login/terminal"), seconds: OFFER_LASTS.as_secs() })
 }
 
-pub fn confirm(db: &mut Transaction, typed: &str, person: &Person, life: Duration) -> Result<()> {
+/// It ends with the login of the browser whose `secret` this is, since it has that one's groups.
+pub fn confirm(db: &mut Transaction, typed: &str, person: &Person, secret: &str) -> Result<()> {
     let code: String = typed.to_uppercase().chars().filter(char::is_ascii_alphanumeric).collect();
-    let confirm = "UPDATE logins SET kind = 'terminal', code = '', name = $1, person = $2, expires = $3
+    let confirm = "UPDATE logins SET kind = 'terminal', code = '', name = $1, person = $2,
+        expires = COALESCE((SELECT expires FROM logins WHERE secret = $3), 0)
         WHERE code = $4 AND kind = 'offer' AND expires > $5 RETURNING kind";
-    let confirmed = db.row(confirm, values![&person.name, json!(person).to_string(), after(life), code, now()])?;
+    let confirmed =
+        db.row(confirm, values![&person.name, json!(person).to_string(), digest(secret.as_bytes()), code, now()])?;
     confirmed.map(drop).ok_or_else(|| {
         Fault::invalid("no terminal is waiting with this code\nCheck it, or run `stockade login` again.")
     })
@@ -81,6 +84,10 @@ pub fn end(db: &mut Transaction, secret: &str) -> Result<()> {
 
 pub fn end_all(db: &mut Transaction, name: &str) -> Result<usize> {
     Ok(db.rows("DELETE FROM logins WHERE name = $1 RETURNING kind", values![name])?.len())
+}
+
+pub fn end_everyone(db: &mut Transaction) -> Result<()> {
+    db.run("DELETE FROM logins", &[])
 }
 
 pub fn delete_expired(db: &mut Transaction) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Derives the action of a network call.
 
+pub(crate) mod secrets;
+
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
@@ -8,7 +10,7 @@ use profiles::{Access, Environment, Host, HostName, HostPattern, Hosts, Protocol
 
 use crate::deed::UNKNOWN_WRITE;
 use crate::request_path::Reading;
-use crate::{Action, Deed, Fields, RequestPath, secrets};
+use crate::{Action, Deed, Fields, RequestPath};
 
 /// What the gate saw: one request, or one connection that it cannot read.
 #[derive(Clone)]

@@ -8,12 +8,12 @@ use anyhow::{Result, bail, ensure};
 use profiles::Loaded;
 use runtime::{Access, Isolation, Treatment};
 
-use super::Mode;
+use super::Request;
 use crate::context::Context;
+use crate::mode::Mode;
 use crate::output::{plain, say};
 use crate::plan::rules::SessionRules;
 use crate::plan::{Grants, Plan};
-use crate::session::Request;
 
 const LANDLOCK: &str = "--isolation landlock";
 const NO_WATCH: &str = "--no-watch";

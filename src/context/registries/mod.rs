@@ -19,8 +19,8 @@ use self::answer::Answer;
 use self::memory::Memory;
 use self::probe::{Failure, Probe};
 use crate::context::Context;
+use crate::context::surroundings::Surroundings;
 use crate::output::say;
-use crate::surroundings::Surroundings;
 
 /// What differs from one tool to the next.
 struct PackageTool {

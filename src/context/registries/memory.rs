@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::PackageTool;
-use crate::surroundings::Surroundings;
+use crate::context::surroundings::Surroundings;
 
 const HEADER: &str = "# learned from ";
 
