@@ -42,7 +42,8 @@ fn each_profile_and_rule_is_valid() {
     for (page, profile) in blocks("toml").into_iter().chain(rules) {
         machine.write("../example/profile.toml", &profile);
         let mut check = machine.stockade(&["profile", "check", "../example/profile.toml"]);
-        check.envs(["GATEWAY_TOKEN", "API_TOKEN", "DB_PASSWORD", "SSH_AUTH_SOCK"].map(|name| (name, "fake-value")));
+        let variables = profile.split("env = \"").skip(1).map(|rest| rest.split('"').next().unwrap());
+        check.envs(variables.chain(["SSH_AUTH_SOCK"]).map(|name| (name, "fake-value")));
         let checked = check.env("PATH", format!("/usr/bin:{}/bin", machine.home.display())).finish();
         assert_eq!(checked.status, Some(0), "{page}:\n{profile}\n{}", checked.stderr);
     }

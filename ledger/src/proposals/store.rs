@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rusqlite::{Connection, OptionalExtension, Params, TransactionBehavior};
+use rusqlite::{ErrorCode, Transaction, Connection, OptionalExtension, Params, TransactionBehavior};
 
 use super::{Filter, Parcel, Payload, Proposal, Shelf, StoreError, Watch, after};
 use crate::Ledger;
@@ -14,6 +14,7 @@ const VERSION: u32 = 1;
 
 /// How long another process may hold the lock.
 const PATIENCE: Duration = Duration::from_secs(3);
+const MOST_WAITS: usize = 40;
 
 pub(super) enum Fault {
     Unusable(String),
@@ -61,10 +62,10 @@ impl Ledger {
             if !self.proposals.exists() {
                 File::options().append(true).create(true).mode(0o600).open(&self.proposals)?;
             }
-            let mut connection = Connection::open(&self.proposals)?;
+            let (connection, path) = (Connection::open(&self.proposals)?, &self.proposals);
             connection.busy_timeout(PATIENCE)?;
-            connection.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON")?;
-            migrate(&mut connection)?;
+            in_turn(path, || connection.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON"))?;
+            migrate(&connection, path)?;
             Ok(LocalStore { connection, ledger: self.clone() })
         };
         open().map_err(|fault| self.explain(fault))
@@ -78,11 +79,28 @@ impl Ledger {
     }
 }
 
-fn migrate(connection: &mut Connection) -> Result<(), Fault> {
+/// SQLite keeps no queue, so in a crowd one may lose many times. It waits on for as long as others get their work done.
+fn in_turn<T>(path: &Path, attempt: impl Fn() -> rusqlite::Result<T>) -> rusqlite::Result<T> {
+    let changed = || path.metadata().and_then(|status| status.modified()).ok();
+    for _ in 1..MOST_WAITS {
+        let before = changed();
+        match attempt() {
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && changed() != before => {}
+            result => return result,
+        }
+    }
+    attempt()
+}
+
+fn begin<'c>(connection: &'c Connection, path: &Path) -> rusqlite::Result<Transaction<'c>> {
+    in_turn(path, || Transaction::new_unchecked(connection, TransactionBehavior::Immediate))
+}
+
+fn migrate(connection: &Connection, path: &Path) -> Result<(), Fault> {
     let version =
         |connection: &Connection| connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0));
-    if version(connection)? != VERSION {
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    if in_turn(path, || version(connection))? != VERSION {
+        let transaction = begin(connection, path)?;
         match version(&transaction)? {
             0 => transaction.execute_batch(include_str!("schema.sql"))?,
             VERSION => {}
@@ -98,7 +116,7 @@ impl LocalStore {
     pub(super) fn transact<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T, StoreError> {
         let Self { connection, ledger } = self;
         let run = || {
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let transaction = begin(connection, &ledger.proposals)?;
             super::transitions::catch_up(&transaction, ledger)?;
             match work(&transaction) {
                 Err(fault @ Fault::Unusable(_)) => Err(fault),
