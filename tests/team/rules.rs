@@ -59,7 +59,8 @@ fn a_running_session_follows_them_and_stops_when_they_lapse() {
     // With no rules, even `sleep` is refused.
     let through_the_lapse = "for _ in $(seq 600); do sleep 0.1 || break; done
         n=0; until sleep 0.1 || [ $((n += 1)) = 50000 ]; do :; done 2>&-";
-    let script = [&until("b", "200"), "echo ready", &until("b", "no-b"), through_the_lapse, &until("a", "200")].join("\n");
+    let script =
+        [&until("b", "200"), "echo ready", &until("b", "no-b"), through_the_lapse, &until("a", "200")].join("\n");
     job.machine.write("script", format!("{}{script}", crate::scene::FUNCTIONS));
     let (session, has) =
         (Live::start(&mut job.session("sh script")), |text: &str| logs(&job.machine)[0].1.contains(text));

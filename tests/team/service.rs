@@ -107,7 +107,9 @@ fn too_much_gets_413_or_429_and_lists_are_paged() {
     }
     assert_eq!(listed, ids.chunks(2).collect::<Vec<_>>());
 
-    let team = Team::with("requests_per_second = 5\nbehind_proxy = true\nurl = 'https://stockade.test'", "");
+    let mut team = Team::with("requests_per_second = 5", "");
+    let proxied = format!("behind_proxy = true\nurl = '{}'\n{}", team.url, team.machine.read("server.toml"));
+    team.restart_with("server.toml", &proxied);
     team.stranger()
         .with("X-Forwarded-For: 192.0.2.9, 192.0.2.1")
         .call("GET /healthz?[1-60]", "")

@@ -91,8 +91,12 @@ impl Authority {
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let chain = vec![params.signed_by(&key, &self.issuer)?.into()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der());
-        let server = ServerConfig::builder_with_provider(crate::crypto()).with_safe_default_protocol_versions()?;
+        // This hop never leaves the machine, so it takes the cheapest cipher.
+        let mut crypto = rustls::crypto::aws_lc_rs::default_provider();
+        crypto.cipher_suites.sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+        let server = ServerConfig::builder_with_provider(crypto.into()).with_safe_default_protocol_versions()?;
         let mut server = server.with_no_client_auth().with_single_cert(chain, key.into())?;
+        server.ignore_client_order = true;
         server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
         Ok(server)
     }

@@ -5,7 +5,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rusqlite::{ErrorCode, Transaction, Connection, OptionalExtension, Params, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Transaction, TransactionBehavior};
 
 use super::{Filter, Parcel, Payload, Proposal, Shelf, StoreError, Watch, after};
 use crate::Ledger;
