@@ -33,6 +33,8 @@ jobs:
           sudo dpkg --install dist/*.deb
           test "v$(stockade --version | cut -d ' ' -f 2)" = "$GITHUB_REF_NAME"
           stockade doctor
+      - name: Test that very binary, since it is linked in another way
+        run: STOCKADE_TEST_BINARY=/usr/bin/stockade cargo test --locked --test faults -- soak peers
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}

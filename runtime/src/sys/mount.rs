@@ -84,9 +84,11 @@ fn set_attributes(mount: BorrowedFd<'_>, flags: libc::c_int, change: &libc::moun
 
 pub fn is_mount_root(file: BorrowedFd<'_>) -> nix::Result<bool> {
     let mut status = MaybeUninit::<libc::statx>::zeroed();
+    let (file, flags) = (libc::c_long::from(file.as_raw_fd()), libc::c_long::from(libc::AT_EMPTY_PATH));
+    // Not `libc::statx`: std declares that weak, so a static build with LTO leaves it null.
     // SAFETY: the path is a C string, and `status` is writable and valid as zeroes.
     let status = unsafe {
-        Errno::result(libc::statx(file.as_raw_fd(), c"".as_ptr(), libc::AT_EMPTY_PATH, 0, status.as_mut_ptr()))?;
+        Errno::result(libc::syscall(libc::SYS_statx, file, c"".as_ptr(), flags, 0usize, status.as_mut_ptr()))?;
         status.assume_init()
     };
     Ok(status.stx_attributes & libc::STATX_ATTR_MOUNT_ROOT as u64 != 0)
