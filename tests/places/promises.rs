@@ -49,7 +49,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("Memory", |place| {
         place
             .limited("memory = '40MiB'", "held=$(head -c 90000000 /dev/zero | tr '\\0' x); sleep 60")
-            .is_some_and(|run| run.exits(137).stderr.contains("limits.memory"))
+            .is_some_and(|run| run.exits(137).stderr.contains("`memory` under [limits]"))
     }),
     ("Processes can", limits_processes),
     ("Nothing outlives", leaves_nothing),
