@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use crate::support::{Daemon, Finish, Machine, TestCa, free_port};
 
@@ -31,9 +31,13 @@ fn each_profile_and_rule_is_valid() {
     let machine = Machine::new();
     machine.write("../example/company.pem", TestCa::new().pem);
     machine.write("../example/base.toml", "");
-    machine.outside(
-        "mkdir ../datasets ../out ../keys; openssl genrsa -out ../keys/agent-app.pem; ssh-keygen -qN '' -f ../key",
-    );
+    machine.outside("mkdir ../datasets ../out ../keys; openssl genrsa -out ../keys/agent-app.pem");
+    // ssh-keygen refuses a user that has no account, as the tests' own may.
+    let made = tempfile::tempdir().unwrap();
+    Command::new("ssh-keygen").args(["-qN", "", "-f", "key"]).current_dir(&made).finish().succeeds();
+    for name in ["key", "key.pub"] {
+        machine.write(format!("../{name}"), fs::read(made.path().join(name)).unwrap());
+    }
     machine.outside("cp /bin/true ../example/review-bot; mkdir ../bin; cp /bin/true ../bin/op");
     let rules = blocks("cedar").into_iter().enumerate().map(|(index, (page, rule))| {
         machine.write(format!("../example/{index}.cedar"), rule);
