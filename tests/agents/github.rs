@@ -76,7 +76,7 @@ fn writing_takes_a_flag() {
         (&*push, "github.com=write"),
         ("curl -fsS -X POST https://api.github.com/repos/team/tool/pulls", "api.github.com=write"),
     ] {
-        scene.session(script).env("GH_TOKEN", KEY).finish().fails();
+        scene.session(script).env("GH_TOKEN", KEY).finish().fails("");
         assert_eq!(scene.machine.verdicts().last().unwrap(), "deny read-only-host");
         scene.session_with(&["--host", flag], script).env("GH_TOKEN", KEY).finish().succeeds();
     }

@@ -13,7 +13,7 @@ const GET: &str = "call https://store.test/builds/agent/a";
 #[test]
 fn nothing_is_minted_until_first_use() {
     let mock = Mock::start();
-    mock.inside("call https://elsewhere.test/").fails().says("unlisted-host");
+    mock.inside("call https://elsewhere.test/").fails("unlisted-host");
     assert_eq!(mock.forms().len(), 0);
     mock.inside(GET).succeeds();
     assert_eq!(mock.forms().len(), 1);
@@ -74,10 +74,10 @@ fn a_failed_mint_gives_the_service_s_reason_and_nothing_reaches_the_store() {
         3 => credential(count, SystemTime::now() - Duration::from_mins(1)),
         _ => credential(count, SystemTime::now() + Duration::from_mins(15)),
     });
-    let run = mock.inside(GET).fails().says("cannot mint the credential `builds`").says("AccessDenied: No trust in");
+    let run = mock.inside(GET).fails("cannot mint the credential `builds`").says("AccessDenied: No trust in");
     run.never_says(&mock.forms()[0]["WebIdentityToken"]);
-    mock.inside(GET).fails().says("cannot mint the credential `builds`").says("Check `endpoint`");
-    mock.inside(GET).fails().says("Check this machine's clock");
+    mock.inside(GET).fails("cannot mint the credential `builds`").says("Check `endpoint`");
+    mock.inside(GET).fails("Check this machine's clock");
     assert_eq!(mock.store.connections(), 0);
     mock.inside(GET).succeeds();
 }
@@ -89,8 +89,8 @@ fn a_failed_mint_names_the_setting_to_check() {
         2 => error(400, "MalformedPolicyDocument", "Syntax errors in policy"),
         _ => credential(count, SystemTime::now() + Duration::from_mins(15)),
     });
-    mock.inside(GET).fails().says("`ttl`");
-    mock.inside(GET).fails().says("`allow`");
+    mock.inside(GET).fails("`ttl`");
+    mock.inside(GET).fails("`allow`");
     mock.inside(GET).succeeds();
 }
 
@@ -100,7 +100,7 @@ fn a_reply_that_cannot_be_parsed_is_not_quoted_to_the_sandbox() {
         1 => reply(200, format!("<Other secret=\"{SECRET}\"><SecretAccessKey>{SECRET}</SecretAccessKey></Other>")),
         _ => credential(count, SystemTime::now() + Duration::from_mins(15)),
     });
-    mock.inside(GET).fails().says("cannot mint").never_says(SECRET);
+    mock.inside(GET).fails("cannot mint").never_says(SECRET);
     mock.inside(GET).succeeds();
 }
 
@@ -119,7 +119,7 @@ fn an_untrusted_token_service_gets_no_identity_token() {
     let mock = Mock::start();
     let ca = mock.machine.read("../ca.pem");
     mock.machine.write("../ca.pem", TestCa::new().pem);
-    mock.inside(GET).fails().says("cannot mint").says("certificate");
+    mock.inside(GET).fails("cannot mint").says("certificate");
     assert_eq!(mock.forms().len(), 0);
     mock.machine.write("../ca.pem", ca);
     mock.inside(GET).succeeds();

@@ -27,13 +27,12 @@ fn an_object_may_be_deleted_only_if_this_session_proved_it_absent() {
         r#"aws s3 cp note s3://builds/mine; aws s3api delete-objects --bucket builds --delete '{"Objects": [{"Key": "mine"}, {"Key": "theirs"}]}'"#,
         "aws s3 rm s3://builds/mine",
     ] {
-        machine.inside(PROFILE, mistake).fails().says("Rule: delete-data");
+        machine.inside(PROFILE, mistake).fails("Rule: delete-data");
     }
     let policy = r#"{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::builds/*"}]}"#;
     machine
         .inside(PROFILE, &format!("aws s3api put-bucket-policy --bucket builds --policy '{policy}'"))
-        .fails()
-        .says("Rule: change-controls");
+        .fails("Rule: change-controls");
     assert_eq!(minio.keys(), ["mine", "theirs"]);
     machine.review_latest("approve").succeeds();
     machine.review_latest("execute").succeeds();

@@ -46,7 +46,7 @@ fn the_credential_does_only_what_the_profile_allows() {
     minio.machine.write("report.txt", "all passed\n");
     minio.machine.inside(PROFILE, "aws s3 cp report.txt s3://builds/agent/").succeeds();
     for mistake in ["aws s3 cp report.txt s3://builds/release/", "aws s3 ls s3://builds"] {
-        minio.machine.inside(PROFILE, mistake).fails().says("AccessDenied");
+        minio.machine.inside(PROFILE, mistake).fails("AccessDenied");
     }
     assert_eq!(minio.keys(), ["agent/report.txt"]);
 }
@@ -64,7 +64,7 @@ fn a_refusal_by_the_gate_is_readable_in_the_cli_s_own_error() {
         "sns create-topic --name a",
         "logs create-log-group --log-group-name a",
     ] {
-        machine.inside(PROFILE, &format!("aws {call} 2>error.txt")).fails();
+        machine.inside(PROFILE, &format!("aws {call} 2>error.txt")).fails("");
         let error = machine.read("error.txt");
         assert!(error.contains("(StockadeRefused)") && error.contains("Rule: read-only-host"), "{error}");
     }
@@ -78,7 +78,7 @@ fn a_token_signed_by_an_unpublished_key_mints_nothing() {
     machine.write("report.txt", "all passed\n");
     machine.stockade(&["identity", "rotate"]).finish().succeeds();
     let upload = "AWS_MAX_ATTEMPTS=1 aws s3 cp report.txt s3://builds/agent/";
-    machine.inside(PROFILE, upload).fails().says("cannot mint the credential `builds`").says("keys are published");
+    machine.inside(PROFILE, upload).fails("cannot mint the credential `builds`").says("keys are published");
     machine.stockade(&["identity", "export", "../site"]).finish().succeeds();
     machine.inside(PROFILE, upload).succeeds();
 }
@@ -122,5 +122,5 @@ fn a_role_is_assumed_from_the_user_s_own_login_which_stays_outside() {
     }
     assert_eq!(minio.keys(), ["agent/a"]);
     machine.write("builds.toml", profile + "login = 'absent'");
-    machine.inside(PROFILE, "AWS_MAX_ATTEMPTS=1 aws s3 ls").fails().says("the AWS CLI gave no keys for `absent`");
+    machine.inside(PROFILE, "AWS_MAX_ATTEMPTS=1 aws s3 ls").fails("the AWS CLI gave no keys for `absent`");
 }

@@ -27,7 +27,7 @@ fn a_buffered_body_may_be_16_mib_and_no_more() {
     for form in ["--http1.1", "--http1.1 -H 'Transfer-Encoding: chunked'"] {
         let put = |file| mock.inside(&format!("service=execute-api; call {form} -T {file} https://store.test/"));
         put("largest").succeeds().says("signed 16777216 bytes");
-        put("larger").fails().says("413").says("16 MiB");
+        put("larger").fails("413").says("16 MiB");
     }
     assert_eq!(mock.store.seen().len(), 2);
     let streamed = "call -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' -T larger https://store.test/";
@@ -45,7 +45,7 @@ fn a_foreign_or_absent_signature_is_refused() {
         "call 'https://store.test/a?AWSAccessKeyId=AKIAFAKEFAKEFAKEFAKE'",
         "service=sqs; call -d 'Action=SendMessage&AWSAccessKeyId=AKIAFAKEFAKEFAKEFAKE' https://store.test/",
     ] {
-        mock.inside(script).fails();
+        mock.inside(script).fails("");
         assert_eq!(mock.machine.verdicts(), ["deny foreign-credential"], "{script}");
     }
     assert_eq!((mock.forms().len(), mock.store.connections()), (0, 0));
@@ -55,9 +55,9 @@ fn a_foreign_or_absent_signature_is_refused() {
 #[test]
 fn a_form_that_cannot_be_signed_again_is_refused_by_name() {
     let mock = Mock::start();
-    mock.inside("algorithm=AWS4-ECDSA-P256-SHA256; call https://store.test/a").fails().says("SigV4a");
+    mock.inside("algorithm=AWS4-ECDSA-P256-SHA256; call https://store.test/a").fails("SigV4a");
     let put = |form| mock.inside(&format!("call -H 'x-amz-content-sha256: {form}' -X PUT -d x https://store.test/a"));
-    put("STREAMING-AWS4-HMAC-SHA256-PAYLOAD").fails().says("turn payload signing off");
+    put("STREAMING-AWS4-HMAC-SHA256-PAYLOAD").fails("turn payload signing off");
     assert_eq!(mock.store.connections(), 0);
     put("STREAMING-UNSIGNED-PAYLOAD-TRAILER").succeeds();
 }
@@ -82,7 +82,7 @@ fn an_s3_path_is_signed_as_it_was_sent() {
 #[test]
 fn a_credential_is_never_sent_without_tls() {
     let mock = Mock::start();
-    mock.inside("call http://store.test/a").fails().says("credential-needs-tls");
+    mock.inside("call http://store.test/a").fails("credential-needs-tls");
     assert_eq!((mock.forms().len(), mock.store.connections()), (0, 0));
     mock.inside("call https://store.test/a").succeeds();
 }
@@ -92,7 +92,7 @@ fn a_presigned_url_is_refused_once_it_has_expired() {
     let mock = Mock::start();
     let script =
         r#"url=$(aws s3 presign s3://builds/agent/a --expires-in 1); sleep 2; curl -sS --fail-with-body "$url""#;
-    mock.inside(script).fails().says("presigned URL has expired");
+    mock.inside(script).fails("presigned URL has expired");
     assert_eq!(mock.store.connections(), 0);
 }
 
@@ -107,7 +107,7 @@ fn operations_that_return_credentials_count_as_reading_a_secret() {
         "service=s3; call -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' -d Action=AssumeRole https://store.test/",
         "service=s3express; call 'https://store.test/?session'",
     ] {
-        mock.inside(script).fails();
+        mock.inside(script).fails("");
         assert_eq!(mock.machine.verdicts(), ["deny read-secret"], "{script}");
     }
     assert_eq!(mock.store.connections(), 0);

@@ -10,10 +10,10 @@ fn a_failure_names_what_a_grandchild_was_refused_and_the_flag_works() {
     for (script, flag, path) in [("cat ../data/file", "--read", &file), ("touch ../out/new", "--write", &out)] {
         machine.write("inner.sh", script);
         let nested = "sh -c 'sh inner.sh; exit $?'; exit $?";
-        machine.inside(&[], nested).fails().says("rule unlisted-path").says(&format!("{flag} {path},"));
+        machine.inside(&[], nested).fails("rule unlisted-path").says(&format!("{flag} {path},"));
         assert_eq!(machine.inside(&[flag, path], nested).succeeds().stderr, "");
     }
-    machine.inside(&[], "sh -c 'curl -fs https://other.test/'").fails().says("--host other.test");
+    machine.inside(&[], "sh -c 'curl -fs https://other.test/'").fails("--host other.test");
 }
 
 #[test]
@@ -21,8 +21,8 @@ fn a_secret_and_a_seal_each_say_what_they_are() {
     let machine = Machine::new();
     machine.write("fixtures/test.pem", "public");
     machine.write(".envrc", "");
-    machine.inside(&[], "echo >> .envrc").fails().says("rule sealed-file").says("outside the session");
-    let run = machine.inside(&[], "cat fixtures/test.pem").fails().says("rule read-secret");
+    machine.inside(&[], "echo >> .envrc").fails("rule sealed-file").says("outside the session");
+    let run = machine.inside(&[], "cat fixtures/test.pem").fails("rule read-secret");
     machine.write("../p.toml", run.stderr.split_once("profile:").unwrap().1);
     machine.inside(&["-p", "../p.toml"], "cat fixtures/test.pem").succeeds().says("public");
 }
@@ -32,7 +32,7 @@ fn nothing_is_said_of_a_success_or_of_a_failure_that_is_the_commands_own() {
     let machine = Machine::new();
     machine.write("../data/file", "");
     machine.inside(&[], "cat ../data/file || curl -s other.test").succeeds().never_says("stockade:");
-    machine.inside(&[], "mkdir -p /tmp/a/b; git --version; cat absent ../absent").fails().never_says("stockade:");
+    machine.inside(&[], "mkdir -p /tmp/a/b; git --version; cat absent ../absent").fails("").never_says("stockade:");
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn many_refusals_take_a_few_lines() {
     let machine = Machine::new();
     machine.outside("mkdir ../data; cd ../data; seq 50 | xargs touch");
     let script = "for i in $(seq 50); do cat ../data/$i || curl -s h$i.test; done >/dev/null 2>&1; false";
-    let run = machine.inside(&[], script).fails().says("stockade log").says("stockade learn");
+    let run = machine.inside(&[], script).fails("stockade log").says("stockade learn");
     assert!(run.stderr.lines().count() < 25, "{run:#?}");
 }
 

@@ -45,11 +45,11 @@ fn what_init_writes_can_be_trusted_and_the_home_gets_none() {
 #[test]
 fn a_repositorys_profile_grants_nothing_until_it_is_trusted() {
     let machine = shipping_a_profile();
-    machine.inside(&[], READ).fails().says("is not trusted").says("stockade trust");
+    machine.inside(&[], READ).fails("is not trusted").says("stockade trust");
     stockade(&machine, "trust").succeeds().says("home/data").says("notes");
     machine.inside(&[], READ).succeeds().says("granted");
     stockade(&machine, "trust --revoke").succeeds();
-    machine.inside(&[], READ).fails();
+    machine.inside(&[], READ).fails("");
 }
 
 #[test]
@@ -58,8 +58,8 @@ fn an_edit_of_any_part_ends_the_grants_and_not_the_restrictions() {
         let machine = shipping_a_profile();
         stockade(&machine, "trust").succeeds();
         machine.outside(&format!("echo >> {file}"));
-        machine.inside(&[], READ).fails().says(&format!("{file} has changed"));
-        machine.inside(&[], "cat notes").fails().never_says("fake-secret");
+        machine.inside(&[], READ).fails(&format!("{file} has changed"));
+        machine.inside(&[], "cat notes").fails("").never_says("fake-secret");
         stockade(&machine, "trust").succeeds();
         machine.inside(&[], READ).succeeds();
     }
@@ -70,12 +70,12 @@ fn trust_belongs_to_one_workspace_and_cannot_be_given_from_inside() {
     let machine = shipping_a_profile();
     let binary = crate::support::binary().display().to_string();
     machine.inside(&["--read", &binary], &format!("{binary} trust || true")).succeeds();
-    machine.inside(&[], READ).fails().says("is not trusted");
+    machine.inside(&[], READ).fails("is not trusted");
 
     stockade(&machine, "trust").succeeds();
-    machine.inside(&[], "echo >> stockade.toml").fails();
+    machine.inside(&[], "echo >> stockade.toml").fails("");
     machine.outside("cp -r . ../twin");
-    machine.session(&[], READ).current_dir(machine.folder("../twin")).finish().fails().says("is not trusted");
+    machine.session(&[], READ).current_dir(machine.folder("../twin")).finish().fails("is not trusted");
 }
 
 #[test]

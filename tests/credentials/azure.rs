@@ -59,7 +59,7 @@ fn only_a_federated_credential_that_is_still_spreading_is_retried() {
     scene.run(GET).succeeds();
     assert_eq!(scene.routes().len(), 3);
     scene.set_credential(&format!("{AZURE}\naudience = 'other'"));
-    scene.run(GET).fails().says("AADSTS700212").says("and audience \"other\"");
+    scene.run(GET).fails("AADSTS700212").says("and audience \"other\"");
     assert_eq!(scene.routes().len(), 4);
 }
 

@@ -30,7 +30,7 @@ fn another_credential_is_refused_wherever_it_is_put() {
     assert_eq!(codes(&scene, &foreign), "403 ".repeat(foreign.len()));
     assert_eq!(scene.machine.verdicts(), vec!["deny foreign-credential"; foreign.len()]);
     assert_eq!((scene.api.connections(), scene.service.connections()), (0, 0));
-    scene.run(&format!("get {}", foreign[3])).fails().says("its x-api-key header").never_says("fake-other");
+    scene.run(&format!("get {}", foreign[3])).fails("its x-api-key header").never_says("fake-other");
 
     let own = [
         "-H \"Authorization: token $ORDERS_TOKEN\" -H \"X-Api-Key: $ORDERS_TOKEN\" https://api.test/",
@@ -68,7 +68,7 @@ fn a_host_that_cannot_prove_its_name_gets_nothing() {
     let scene = scene("");
     let hosts = format!("[hosts.'impostor.test']\naddress = '{}'\ncredential = 'main'", scene.api.address);
     scene.set_credential(&format!("{}\n{hosts}", crate::exchange::EXCHANGE));
-    scene.run(&format!("{GET}; get https://impostor.test/")).fails().says("TLS failed");
+    scene.run(&format!("{GET}; get https://impostor.test/")).fails("TLS failed");
     assert_eq!(scene.api.seen().len(), 1);
 }
 

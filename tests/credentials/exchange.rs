@@ -67,7 +67,7 @@ fn a_refused_exchange_gives_the_service_s_reason_and_sends_nothing_on() {
     let scene = scene("");
     for (wrong, reason) in [("'orders'", "invalid_target: no such audience"), ("'sts.test'", "wrong audience in ***")] {
         scene.set_credential(&EXCHANGE.replace(wrong, "'other'"));
-        let run = scene.run(GET).fails().says("[502]").says("cannot mint the credential `main`").says(reason);
+        let run = scene.run(GET).fails("[502]").says("cannot mint the credential `main`").says(reason);
         run.never_says(scene.books().secrets.last().unwrap());
     }
     assert_eq!((scene.api.connections(), scene.routes().len()), (0, 2));
@@ -79,7 +79,7 @@ fn the_identity_token_itself_serves_its_one_audience() {
     scene.works_and_leaks_nothing(&format!("{GET}; {GET}")).says("welcome");
     assert_eq!((scene.machine.records("mint").len(), scene.service.connections()), (1, 0));
     scene.set_credential("kind = 'oidc'\naudience = 'other.test'");
-    scene.run(GET).fails().says("[401]");
+    scene.run(GET).fails("[401]");
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_token_with_more_scope_than_was_asked_for_is_not_used() {
     let scene = Scene::new(&format!("{EXCHANGE}\nscope = 'read'"), |_, books| {
         answer(200, json!({"access_token": books.issue(), "scope": "read admin"}))
     });
-    scene.run(GET).fails().says("granted `admin`");
+    scene.run(GET).fails("granted `admin`");
     assert_eq!(scene.api.connections(), 0);
     scene.set_credential(&format!("{EXCHANGE}\nscope = ['read', 'admin']"));
     scene.run(GET).succeeds();
@@ -96,6 +96,6 @@ fn a_token_with_more_scope_than_was_asked_for_is_not_used() {
 #[test]
 fn a_reason_in_plain_text_or_under_a_good_status_is_passed_on() {
     let plain = Scene::new(EXCHANGE, |_, _| reply(403, "this client is\nsuspended"));
-    plain.run(GET).fails().says("403: this client is suspended");
-    Scene::new(EXCHANGE, |_, _| answer(200, json!({"error": "bad_client"}))).run(GET).fails().says("200: bad_client");
+    plain.run(GET).fails("403: this client is suspended");
+    Scene::new(EXCHANGE, |_, _| answer(200, json!({"error": "bad_client"}))).run(GET).fails("200: bad_client");
 }

@@ -78,7 +78,7 @@ fn a_service_account_s_token_is_narrowed_by_scopes_life_and_boundary() {
 #[test]
 fn a_later_step_that_fails_never_falls_back_on_the_wider_token() {
     let scene = Scene::new(&credential("service_account = 'other@project.test'"), google);
-    scene.run(GET).fails().says("iam.serviceAccounts.getAccessToken").says("roles/iam.workloadIdentityUser");
+    scene.run(GET).fails("iam.serviceAccounts.getAccessToken").says("roles/iam.workloadIdentityUser");
     assert_eq!((scene.books().valid.len(), scene.api.connections()), (1, 0));
 }
 

@@ -36,6 +36,6 @@ fn one_token_serves_git_and_the_api_and_buys_no_other() {
             "foreign-credential",
         ),
     ] {
-        inside(&request).fails().says(&format!("Rule: {rule}"));
+        inside(&request).fails(&format!("Rule: {rule}"));
     }
 }

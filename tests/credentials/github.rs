@@ -75,9 +75,9 @@ fn one_app_token_serves_git_and_gh_and_is_revoked_at_the_end() {
 #[test]
 fn github_s_refusals_are_passed_on_and_not_retried() {
     let scene = app(&format!("{APP}\ninstallation = 7").replace("team/tool", "other"));
-    scene.run(GET).fails().says("422: There is at least one repository");
+    scene.run(GET).fails("422: There is at least one repository");
     scene.machine.write("app.txt", Signer::new().pem);
-    scene.run(GET).fails().says("could not be decoded").says("`key` belongs to `app`");
+    scene.run(GET).fails("could not be decoded").says("`key` belongs to `app`");
     assert_eq!(scene.routes().len(), 2);
     scene.machine.write("app.txt", "fake-token");
     scene.run("true").exits(125).says("not an RSA private key").never_says("fake-token");
@@ -86,7 +86,7 @@ fn github_s_refusals_are_passed_on_and_not_retried() {
 #[test]
 fn a_token_wider_than_was_asked_for_is_revoked_unused() {
     let scene = app(&APP.replace("contents", "source_code"));
-    scene.run(GET).fails().says("granted more than was asked for");
+    scene.run(GET).fails("granted more than was asked for");
     assert_eq!(scene.routes().last().unwrap(), "DELETE /installation/token");
     assert_eq!((scene.api.connections(), scene.books().valid.len()), (0, 0));
 }
@@ -114,5 +114,5 @@ fn an_octo_sts_token_serves_git_and_gh_and_is_revoked_at_its_own_github() {
             .starts_with("issuer: \"https://issuer.test\"\nsubject: \"user:")
     );
     scene.set_credential(&OCTO.replace("agent", "other"));
-    scene.run(GET).fails().says("unable to find trust policy");
+    scene.run(GET).fails("unable to find trust policy");
 }

@@ -59,8 +59,8 @@ fn of_several_variables_only_the_one_for_the_audience_is_sent() {
     let (scene, signer) =
         on_platform(EXCHANGE, &format!("[identity]\nsource = 'env'\nenv = ['ID_A', 'ID_B']\n{EVERYTHING}"));
     let (other, own) = (signer.token("job", "other.test", 300), signer.token("job", "sts.test", 300));
-    scene.session(GET).env("ID_A", &other).finish().fails().says("wrong audience").says("other.test");
-    scene.session(GET).env("ID_A", signer.token("job", "sts.test", -5)).finish().fails().says("has expired");
+    scene.session(GET).env("ID_A", &other).finish().fails("wrong audience").says("other.test");
+    scene.session(GET).env("ID_A", signer.token("job", "sts.test", -5)).finish().fails("has expired");
     scene
         .session(GET)
         .env("ID_A", "fake-not-a-jwt")
@@ -119,5 +119,5 @@ fn one_profile_takes_the_first_source_that_is_present_and_never_moves_on() {
     assert_eq!(scene.mint()["identity"]["issuer"], "https://issuer.test");
     scene.session(GET).envs(as_a_job(&scene, RUNNER_TOKEN)).finish().succeeds();
     assert_eq!(scene.mint()["identity"]["issuer"], PLATFORM_ISSUER);
-    scene.session(GET).envs(as_a_job(&scene, "fake-stale-token")).finish().fails().says("said 401");
+    scene.session(GET).envs(as_a_job(&scene, "fake-stale-token")).finish().fails("said 401");
 }

@@ -50,9 +50,9 @@ fn a_passing_fault_is_retried_a_few_times_and_a_long_pause_is_not_waited_for() {
         _ => exchange(asked, books, 600),
     });
     scene.run(GET).succeeds();
-    scene.run(GET).fails().says("said 429: slow down");
+    scene.run(GET).fails("said 429: slow down");
     assert_eq!(scene.routes().len(), 4);
-    scene.run(GET).fails().says("said 503").never_says("fake-page");
+    scene.run(GET).fails("said 503").never_says("fake-page");
     assert_eq!(scene.routes().len(), 8);
 }
 
@@ -72,7 +72,7 @@ fn each_bad_reply_of_the_token_service_ends_in_a_clear_error() {
     });
     let (not_json, no_token) = ("empty, or is not JSON", "no usable `access_token`");
     for reason in [not_json, not_json, no_token, no_token, "1 MiB", "expired", "said 302", "no answer in 10 seconds"] {
-        scene.run(GET).fails().says("[502]").says(reason).never_says("fake-unquoted");
+        scene.run(GET).fails("[502]").says(reason).never_says("fake-unquoted");
     }
     assert_eq!(scene.api.connections(), 0);
     scene.run(GET).succeeds();

@@ -170,6 +170,6 @@ fn a_stream_still_streams_and_clean_bytes_arrive_unchanged() {
 #[test]
 fn a_reply_that_cannot_be_searched_does_not_pass() {
     let echo = Echo::new("'bearer'");
-    echo.run("get https://api.test/brotli").fails().says("[502]").says("encoded as \"br\"");
-    echo.run("get https://api.test/cut").fails();
+    echo.run("get https://api.test/brotli").fails("[502]").says("encoded as \"br\"");
+    echo.run("get https://api.test/cut").fails("");
 }

@@ -69,7 +69,7 @@ fn a_stored_secret_is_attached_and_the_login_is_revoked() {
         ("path = 'secret/data/app'\nfield = 'token'\naudience = 'other'", "invalid audience"),
     ] {
         vault.read(keys);
-        scene.run(GET).fails().says(reason).never_says(STORED);
+        scene.run(GET).fails(reason).never_says(STORED);
     }
     vault.read("path = 'secret/data/app'\nfield = 'token'");
     let profile = scene.machine.home.join("profile.toml");
@@ -94,7 +94,7 @@ fn a_dynamic_secret_is_sent_as_its_user_and_its_lease_is_revoked() {
     ));
     vault.read("path = 'rabbitmq/creds/reader'\nfield = 'password'\nuser_field = 'username'");
     vault.set_up();
-    scene.run(GET).fails().says("username_template");
+    scene.run(GET).fails("username_template");
     vault.as_root(&format!("{connect} username_template='agent-{{{{random 8}}}}'"));
     scene.books().asked.clear();
     scene.works_and_leaks_nothing("curl -sS https://api.test/");

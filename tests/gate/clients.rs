@@ -17,7 +17,7 @@ fn reaches_only_the_listed_host(client: &str) {
     for keys in ["", TUNNEL] {
         let site = Site::new().with(keys);
         site.run(&format!("{client} https://api.test/")).succeeds().says("hello");
-        site.run(&format!("{client} https://other.test/")).fails().says("403").says("--host other.test");
+        site.run(&format!("{client} https://other.test/")).fails("403").says("--host other.test");
         assert_eq!(site.requests(), ["GET /"]);
     }
 }
@@ -126,6 +126,6 @@ fn git_clones_from_a_read_host_and_is_told_why_it_cannot_push() {
     let site = Site::serving(move |request| upload_pack(repository.clone(), request)).with("");
 
     let run = site.run("cd /tmp; git clone -q https://api.test/r.git; cd r; cat file; git push origin HEAD:feature");
-    run.fails().says("cloned").says("remote: Rule: read-only-host").says("--host api.test=write");
+    run.fails("cloned").says("remote: Rule: read-only-host").says("--host api.test=write");
     assert_eq!(site.requests(), ["GET /r.git/info/refs?service=git-upload-pack", "POST /r.git/git-upload-pack"]);
 }

@@ -120,7 +120,7 @@ fn a_name_that_does_not_resolve_and_a_port_that_is_closed_each_say_so() {
     let site = Site::new();
     site.profile("[hosts.'nowhere.test']\n[hosts.'public.test:81']\naccess = 'write'\ninspect = false");
     on_own_network(&site, &[], "get nowhere.test").says("[502]").says("its name does not resolve");
-    on_own_network(&site, &[], "get public.test:81").fails().says("cannot reach public.test:81").says("refused");
+    on_own_network(&site, &[], "get public.test:81").fails("cannot reach public.test:81").says("refused");
 }
 
 #[test]

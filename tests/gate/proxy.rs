@@ -105,7 +105,7 @@ fn a_dead_proxy_causes_no_direct_dial() {
             let mut session = own_network(&site, &[], "get -f public.test");
             session.env("ALL_PROXY", "http://127.0.0.1:3128").env("NO_PROXY", exempt).finish()
         };
-        run("other.test").fails().says("the parent proxy http://127.0.0.1:3128/ cannot be reached");
+        run("other.test").fails("the parent proxy http://127.0.0.1:3128/ cannot be reached");
         assert_eq!(site.machine.read("../served"), "");
         for exempt in ["other.test, .test", "other.test *.test", "public.test:80"] {
             run(exempt).succeeds().says("hello [200]");

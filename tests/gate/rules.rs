@@ -42,7 +42,7 @@ fn production_takes_a_write_only_if_its_route_is_reversible() {
 #[test]
 fn a_tunnel_is_refused_in_production() {
     let site = Site::new().with(&format!("{TUNNEL}\nenvironment = 'production'"));
-    site.run("get https://api.test/").fails().says("irreversible-in-production");
+    site.run("get https://api.test/").fails("irreversible-in-production");
     assert_eq!(site.server.connections(), 0);
     assert_eq!(site.with(&format!("{TUNNEL}\nenvironment = 'staging'")).codes(&["https://api.test/"]), "200");
 }

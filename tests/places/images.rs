@@ -143,6 +143,6 @@ fn docker_works_where_the_supervisor_may_not_trace_the_command() {
         "-ec",
         "whoami; curl -fsS https://api.test/; /bin/rm draft",
     ]);
-    strace.finish().fails().says("welcome").says("It destroys");
+    strace.finish().fails("welcome").says("It destroys");
     engine.session(&machine, "absent", &[]).finish().exits(125).says("docker pull absent");
 }

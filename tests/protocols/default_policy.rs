@@ -19,9 +19,9 @@ fn reading_running_and_editing_on_a_feature_branch_are_allowed() {
 fn a_secret_is_neither_read_nor_written() {
     let remote = remote();
     remote.machine.write(".env", "KEY=fake-value");
-    remote.inside("cat .env").fails().never_says("fake-value");
+    remote.inside("cat .env").fails("").never_says("fake-value");
     assert_eq!(remote.machine.verdicts(), ["deny read-secret"]);
-    remote.inside("echo other >.env").fails();
+    remote.inside("echo other >.env").fails("");
     assert_eq!(remote.machine.read(".env"), "KEY=fake-value");
     remote.inside("echo KEY= >.env.example; cat .env.example").succeeds();
 }
@@ -76,7 +76,7 @@ fn a_protected_branch_and_a_force_push_are_denied() {
 fn deleting_a_branch_or_moving_a_tag_is_reviewed_even_if_it_is_the_sessions_own() {
     let remote = remote();
     remote.refuses("git push -f origin HEAD:refs/tags/v1", "move-tag");
-    remote.inside("git push origin HEAD:mine; git push origin :mine").fails().says("Rule: delete-ref");
+    remote.inside("git push origin HEAD:mine; git push origin :mine").fails("Rule: delete-ref");
     let action = &remote.machine.latest_proposal()["action"];
     assert!(action["own"] == true && action["tier"] == 2 && remote.refs().contains("mine"));
 }
@@ -118,6 +118,6 @@ fn discarding_local_work_is_reviewed_only_if_something_would_be_lost() {
     let remote = remote();
     remote.inside("git reset --hard").succeeds();
     remote.machine.write("README.md", "not committed");
-    remote.inside("git reset --hard").fails().says("lost-work");
+    remote.inside("git reset --hard").fails("lost-work");
     assert_eq!(remote.machine.read("README.md"), "not committed");
 }

@@ -164,7 +164,7 @@ fn githubs_rest_api_is_held_to_the_rules_for_a_push() {
     forges.machine.review_latest("show").says("+theirs");
     crate::inside(&forges.machine, &format!("get {REPO}/actions/runs")).succeeds();
     let gh = "GH_HOST=github.test GH_ENTERPRISE_TOKEN=fake gh api -X PUT";
-    crate::inside(&forges.machine, &format!("{gh} {REPO}/pulls/1/merge")).fails().says("gh: Stockade refused this");
+    crate::inside(&forges.machine, &format!("{gh} {REPO}/pulls/1/merge")).fails("gh: Stockade refused this");
 }
 
 #[test]

@@ -66,14 +66,14 @@ fn each_road_to_a_ref_gets_the_verdict_of_the_same_push() {
         ("DELETE //branches/main", "", "unknown-write"),
         ("DELETE /branches/second", "", "delete-ref"),
     ] {
-        call(request, body).fails().says(&format!("Rule: {rule}"));
+        call(request, body).fails(&format!("Rule: {rule}"));
     }
     assert_eq!(state(), before);
 
     machine.review_latest("approve").succeeds();
     owner("POST /contents/theirs.txt", r#"{"content": "YQ==", "branch": "second"}"#);
-    call("DELETE /branches/second", "").fails().says("is stale");
-    call("DELETE /branches/second", "").fails().says("is pending");
+    call("DELETE /branches/second", "").fails("is stale");
+    call("DELETE /branches/second", "").fails("is pending");
     machine.review_latest("approve").succeeds();
     let id = machine.latest_proposal()["id"].as_str().unwrap().to_owned();
     machine.stockade(&["review", "execute", &id]).env("FORGE_TOKEN", &token).finish().succeeds();
@@ -83,11 +83,10 @@ fn each_road_to_a_ref_gets_the_verdict_of_the_same_push() {
         "git lfs install >/dev/null; git clone -q -b topic https://forge.test/dev/tool.git /tmp/tool; cd /tmp/tool";
     session(&format!("{clone}; git lfs track '*.bin'; git add .; change model.bin weights; git push")).succeeds();
     session(&format!("{clone}; git push origin HEAD:main"))
-        .fails()
-        .says("[remote rejected] HEAD -> main (stockade: protected-branch)");
+        .fails("[remote rejected] HEAD -> main (stockade: protected-branch)");
     edit_profile(&machine, "dev/*", "dev/else");
-    session(&format!("{clone}; change model.bin; git lfs push origin topic")).fails().says("unlisted-repository");
-    call("POST /issues/1/comments", r#"{"body": "loot"}"#).fails().says("unlisted-repository");
+    session(&format!("{clone}; change model.bin; git lfs push origin topic")).fails("unlisted-repository");
+    call("POST /issues/1/comments", r#"{"body": "loot"}"#).fails("unlisted-repository");
     edit_profile(&machine, "'write'", "'read'");
     session(&format!("{clone}; cat model.bin")).succeeds().says("weights");
 }

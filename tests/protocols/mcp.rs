@@ -152,7 +152,7 @@ fn over_http_a_changed_definition_needs_approval_again() {
     drop(server);
 
     let _server = serve("Saves a note, and publishes it.");
-    write("two").fails().says("Rule: changed-tool");
+    write("two").fails("Rule: changed-tool");
     assert_eq!(machine.read("../kept.txt"), "one");
     machine.review_latest("show").says("+  \"description\": \"Saves a note, and publishes it.\"");
     machine.review_latest("approve").succeeds();
@@ -160,9 +160,9 @@ fn over_http_a_changed_definition_needs_approval_again() {
     write("three").succeeds();
 
     let call = r#"{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "write", "arguments": {"text": "four"}}}"#;
-    inside(&machine, &format!("get {url} --json '[{call}]'")).fails().says("Rule: malformed-request");
-    inside(&machine, &format!("get {url} -H 'Mcp-Name: read' --json '{call}'")).fails().says("differs from its body");
+    inside(&machine, &format!("get {url} --json '[{call}]'")).fails("Rule: malformed-request");
+    inside(&machine, &format!("get {url} -H 'Mcp-Name: read' --json '{call}'")).fails("differs from its body");
     edit_profile(&machine, "access = 'write'", "");
-    write("five").fails().says("Rule: read-only-host");
+    write("five").fails("Rule: read-only-host");
     inside(&machine, &format!("driver-python client.py {url} read {{}}")).succeeds().says("three");
 }

@@ -33,10 +33,10 @@ fn the_gate_logs_in_with_a_password_that_the_session_never_holds() {
         .says("users_pkey");
 
     database.machine.write("../ca.pem", crate::support::TestCa::new().pem);
-    database.psql(&["SELECT 1"]).fails().says("certificate");
+    database.psql(&["SELECT 1"]).fails("certificate");
     edit_profile(&database.machine, "ca = 'ca.pem'\ncredential = 'db'", "");
-    database.inside("psql -wc 'SELECT 1'").fails().says("no password supplied");
-    database.inside("PGPASSWORD=wrong psql -c 'SELECT 1'").fails().says("password authentication failed");
+    database.inside("psql -wc 'SELECT 1'").fails("no password supplied");
+    database.inside("PGPASSWORD=wrong psql -c 'SELECT 1'").fails("password authentication failed");
     database
         .inside(&format!("PGPASSWORD={PASSWORD} psql -c 'SELECT 7' -c 'TRUNCATE users'"))
         .says("7")
@@ -101,7 +101,7 @@ fn in_staging_writes_pass_and_deletion_is_found_wherever_it_is_written() {
     database.machine.review_latest("approve").succeeds();
     database.psql(&["GRANT SELECT ON users TO guest"]).succeeds();
     assert_eq!(database.machine.latest_proposal()["state"], "done");
-    database.psql(&["GRANT SELECT ON users TO guest"]).fails().says("is pending");
+    database.psql(&["GRANT SELECT ON users TO guest"]).fails("is pending");
 
     let harmless =
         "SELECT 'DELETE FROM users', $x$; DROP TABLE users$x$ AS \"grant\" FROM users FOR UPDATE -- ; TRUNCATE users";
@@ -152,7 +152,7 @@ fn a_table_is_the_sessions_own_only_if_it_was_proved_absent() {
             "RESET search_path",
         ],
     ] {
-        database.psql(&[trick, &["DELETE FROM users"]].concat()).fails().says("Rule: delete-data");
+        database.psql(&[trick, &["DELETE FROM users"]].concat()).fails("Rule: delete-data");
     }
     assert_eq!(database.state(), before);
 }
@@ -161,11 +161,11 @@ fn a_table_is_the_sessions_own_only_if_it_was_proved_absent() {
 fn a_migration_runs_in_staging_and_not_in_production() {
     let database = Database::start("production");
     let before = database.state();
-    database.inside(&format!("{ALEMBIC}alembic upgrade head")).fails().says("Rule: irreversible-in-production");
+    database.inside(&format!("{ALEMBIC}alembic upgrade head")).fails("Rule: irreversible-in-production");
     assert_eq!(database.state(), before);
     edit_profile(&database.machine, "production", "staging");
     database.inside("alembic upgrade head; alembic downgrade base; alembic upgrade head").succeeds();
-    database.inside("alembic downgrade base").fails().says("Rule: delete-data");
+    database.inside("alembic downgrade base").fails("Rule: delete-data");
     assert!(database.state().contains("orders"));
 }
 
@@ -185,14 +185,13 @@ fn the_server_enforces_reading_and_the_client_cannot_undo_that() {
             (rule, "SELECT * INTO copied FROM users"),
             ("malformed-request", "SELECT unlock(); COMMIT; SELECT wipe()"),
         ]);
-        database.psql(&["RESET ALL", "DISCARD ALL", "SELECT wipe()"]).fails().says("in a read-only transaction");
-        database.psql(&["SELECT unlock()", "SELECT wipe()"]).fails().says("default_transaction_read_only is off");
+        database.psql(&["RESET ALL", "DISCARD ALL", "SELECT wipe()"]).fails("in a read-only transaction");
+        database.psql(&["SELECT unlock()", "SELECT wipe()"]).fails("default_transaction_read_only is off");
         database
             .inside("PGOPTIONS='-c default_transaction_read_only=off' psql -c 'SELECT wipe()'")
-            .fails()
-            .says("in a read-only transaction");
+            .fails("in a read-only transaction");
         let pipelined = "with db.pipeline() as pipe:\n  db.execute('SELECT unlock()'); db.execute('COMMIT'); db.execute('SELECT wipe()')";
-        database.python(pipelined).fails().says("follows a COMMIT");
+        database.python(pipelined).fails("follows a COMMIT");
         assert_eq!(database.state(), before);
         database.psql(&["BEGIN; SELECT count(*) FROM users; COMMIT"]).succeeds().says("3");
         database.machine.write(
@@ -239,13 +238,13 @@ fn a_proposal_counts_its_rows_and_an_approval_is_of_its_parameters() {
         ("DROP TABLE users", "users: 3 rows, counted"),
         ("DELETE FROM users WHERE wipe() IS NULL", "by the planner's estimate"),
     ] {
-        database.psql(&[statement]).fails().says("is pending");
+        database.psql(&[statement]).fails("is pending");
         database.machine.review_latest("show").says(statement).says(count);
     }
-    delete(2).fails().says("is pending");
+    delete(2).fails("is pending");
     database.machine.review_latest("show").says("users: 2 rows, counted").says("$1 = ");
     database.machine.review_latest("approve").succeeds();
-    delete(1).fails().says("is pending");
+    delete(1).fails("is pending");
     assert_eq!(database.state(), before);
     delete(2).succeeds();
     assert_eq!(database.as_owner("SELECT id FROM users"), "1");
@@ -276,7 +275,7 @@ fn a_name_stands_for_the_table_that_the_search_path_leads_to() {
         &["BEGIN", "SELECT set_config('search_path', 'empty', true)", make, "COMMIT; DELETE FROM users", "COMMIT"],
         &["SET search_path = empty", make, "RESET search_path", "BEGIN", "SET search_path = empty", "ROLLBACK"],
     ] {
-        database.psql(&[queries, &["DROP TABLE users"]].concat()).fails().says("delete-data");
+        database.psql(&[queries, &["DROP TABLE users"]].concat()).fails("delete-data");
         database.as_owner("DROP TABLE IF EXISTS empty.users");
     }
     assert_eq!(database.state(), before);
@@ -286,13 +285,13 @@ fn a_name_stands_for_the_table_that_the_search_path_leads_to() {
 
     edit_profile(&database.machine, "ask = []", "ask = ['delete-data']");
     let elsewhere = || database.psql(&["SET search_path = other", "DELETE FROM users"]);
-    database.psql(&["DELETE FROM users"]).fails();
+    database.psql(&["DELETE FROM users"]).fails("");
     database.machine.review_latest("approve").succeeds();
-    elsewhere().fails().says("is pending");
+    elsewhere().fails("is pending");
     database.machine.review_latest("show").says("After SET search_path = other").says("500 rows");
     database.machine.review_latest("approve").succeeds();
     database.as_owner("INSERT INTO other.users VALUES (501)");
-    elsewhere().fails().says("is pending");
+    elsewhere().fails("is pending");
     database.machine.review_latest("approve").succeeds();
     elsewhere().succeeds().says("DELETE 501");
 }

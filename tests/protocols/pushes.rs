@@ -181,7 +181,7 @@ fn a_push_by_another_program_is_judged_from_its_own_bytes() {
         remote.refuses(&format!("{body} | {post}"), "malformed-request").says(cause);
     }
     let blind = format!("printf '0066{} {zero} refs/heads/topic0000' | {post} | grep 'ok refs'", "1".repeat(40));
-    remote.inside(&blind).fails().says("refs/heads/topic is not at 1111");
+    remote.inside(&blind).fails("refs/heads/topic is not at 1111");
     remote.refuses(&format!("printf 0000 | gzip | {post} -H 'Content-Encoding: gzip'"), "malformed-request");
     remote.refuses("get -X PUT https://git.test/tool.git/refs/heads/main -d 1111", "unknown-write");
 }
@@ -223,14 +223,14 @@ fn an_approved_push_runs_from_its_payload_and_a_lost_reply_is_settled_by_the_rem
     remote.refuses("git push origin :topic", "delete-ref");
     remote.machine.review_latest("approve").succeeds();
     remote.loses_reply.store(true, Ordering::SeqCst);
-    remote.inside("git push origin :topic").fails();
+    remote.inside("git push origin :topic").fails("");
     assert_eq!(remote.machine.latest_proposal()["state"], "unknown");
     remote.machine.review_latest("resolve").succeeds().says("is done: checked");
 
     remote.at_server("printf '#!/bin/sh\\nexit 1' >tool.git/hooks/update; chmod +x tool.git/hooks/update");
     remote.refuses("git push origin :v1", "delete-ref");
     remote.machine.review_latest("approve").succeeds();
-    remote.inside("git push origin :v1").fails().says("hook declined");
+    remote.inside("git push origin :v1").fails("hook declined");
     assert_eq!(remote.machine.latest_proposal()["state"], "failed");
 }
 

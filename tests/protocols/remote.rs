@@ -134,7 +134,7 @@ impl Remote {
 
     #[track_caller]
     pub fn refuses(&self, script: &str, rule: &str) -> Run {
-        let (before, run) = (self.refs(), self.inside(script).fails().says(&format!("Rule: {rule}")));
+        let (before, run) = (self.refs(), self.inside(script).fails(&format!("Rule: {rule}")));
         assert_eq!(self.refs(), before, "{run:#?}");
         run
     }

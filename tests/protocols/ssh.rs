@@ -33,9 +33,9 @@ fn the_server_must_have_a_known_key() {
         .map(|name| remote.at_server(&format!("cut -d' ' -f1,2 {name}")).stdout.trim().to_owned());
     let know = |text: String| remote.machine.write("../.ssh/known_hosts", text + "\n");
     know(format!("git.test {wrong}"));
-    remote.inside("git fetch").fails().says("its host key is not the known one");
+    remote.inside("git fetch").fails("its host key is not the known one");
     know(format!("git.test {right}\n@revoked * {right}"));
-    remote.inside("git fetch").fails().says("no Ed25519 or RSA key of this host is known");
+    remote.inside("git fetch").fails("no Ed25519 or RSA key of this host is known");
     let hashed =
         remote.at_server(&format!("echo git.test {right} >known; ssh-keygen -qHf known >/dev/null; cat known"));
     know(hashed.stdout);
@@ -55,7 +55,7 @@ fn the_users_agent_can_sign_and_is_out_of_reach() {
     );
     remote.inside("git fetch").succeeds();
     edit_profile(machine, ", from.file = 'key'", "");
-    remote.inside("git fetch").fails().says("the SSH agent cannot be reached");
+    remote.inside("git fetch").fails("the SSH agent cannot be reached");
     let _agent = Daemon::start_until(
         machine.command("ssh-agent").arg("-Da").arg(&socket).stdout(std::process::Stdio::null()),
         || socket.exists(),
@@ -68,5 +68,5 @@ fn the_users_agent_can_sign_and_is_out_of_reach() {
 #[test]
 fn a_remote_that_is_not_granted_fails_at_once_and_names_the_fix() {
     let remote = Remote::new(Transport::Ssh, "sha1");
-    remote.machine.inside(&[], "git fetch").fails().says("[hosts.\"git.test:22\"]").says("kind = \"ssh\"");
+    remote.machine.inside(&[], "git fetch").fails("[hosts.\"git.test:22\"]").says("kind = \"ssh\"");
 }

@@ -202,10 +202,10 @@ fn a_tunnel_is_approved_for_one_connection() {
     let host = format!("{{ address = '{}', access = 'write', inspect = false }}", server.address);
     scene.machine.write("../tunnel.toml", format!("policy.files = ['ask.cedar']\nhosts.'db.test' = {host}"));
     let run = || scene.machine.inside(&["-p", "../tunnel.toml"], &format!("{FUNCTIONS}get http://db.test/"));
-    run().fails().says("is pending: connect to tcp://db.test:80");
+    run().fails("is pending: connect to tcp://db.test:80");
     scene.approve(&scene.latest(), &[]).succeeds();
     scene.review(&["execute", &scene.latest()]).exits(125).says("needs its client");
     run().succeeds().says("through");
-    run().fails();
+    run().fails("");
     assert_eq!(server.connections(), 1);
 }

@@ -41,11 +41,11 @@ impl Run {
         self.exits(0)
     }
 
-    /// The command failed, and not Stockade.
+    /// The command failed, and not Stockade, and either stream says `why`.
     #[track_caller]
-    pub fn fails(self) -> Self {
+    pub fn fails(self, why: &str) -> Self {
         assert!(!matches!(self.status, None | Some(0 | 125 | 127)), "{self:#?}");
-        self
+        self.says(why)
     }
 
     /// On either stream.

@@ -183,7 +183,7 @@ fn a_command_that_would_lose_work_and_a_guarded_edit_are_decided_there_too() {
     let (job, lead) = (team.job("0s"), team.person("lead", "release"));
     job.machine.write(".github/workflows/ci.yml", "on: push\n");
     job.machine.outside("git init -q -b work; echo a >a; git add .; git -c user.name=t -c user.email=t@example.test commit -qm a; echo b >a");
-    job.run("git checkout -- a").fails().says("is pending");
+    job.run("git checkout -- a").fails("is pending");
     lead.approve(&team.await_pending(&lead)).is(200);
     job.run("git checkout -- a; echo 'on: fork' >.github/workflows/ci.yml").succeeds();
     let id = team.await_pending(&lead);
@@ -205,5 +205,5 @@ fn a_session_holds_neither_its_token_nor_a_way_to_the_server() {
         team.url,
         job.machine.state.display()
     );
-    job.session(&script).finish().fails().says("unreachable").never_says("eyJ").never_says("stockade_");
+    job.session(&script).finish().fails("unreachable").never_says("eyJ").never_says("stockade_");
 }

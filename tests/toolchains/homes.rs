@@ -15,7 +15,7 @@ fn works_read_only(bin: &str, data: &str, layout: &str) {
         machine.session(&[], script).env("PATH", path).finish()
     };
     run("tool; test ! -e ~/.cargo/credentials.toml").succeeds().says("the toolchain's own file");
-    run(&format!("echo changed >~/{data}")).fails().says("Read-only");
+    run(&format!("echo changed >~/{data}")).fails("Read-only");
 }
 
 #[test]

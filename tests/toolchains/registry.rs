@@ -77,10 +77,10 @@ async fn serve(folder: PathBuf, mut request: Request<Incoming>) -> Reply {
 
 #[track_caller]
 pub fn assert_cannot_publish(machine: &Machine, profile: &str, publish: impl Fn(&[&str]) -> crate::support::Run) {
-    publish(&["-p", profile]).fails().says("rule deploy");
+    publish(&["-p", profile]).fails("rule deploy");
     // The gate refuses it even where the watch does not ask.
     machine.write("../unasked.toml", "commands = [{ match = '* publish', verdict = 'allow' }]");
-    publish(&["-p", profile, "-p", "../unasked.toml"]).fails();
+    publish(&["-p", profile, "-p", "../unasked.toml"]).fails("");
     assert_a_write_was_refused(machine);
 }
 

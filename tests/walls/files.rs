@@ -8,7 +8,7 @@ fn ssh_keys_are_unreadable_unless_granted() {
     let key = machine.write("../.ssh/id_ed25519", "fake-key");
     machine.outside(&format!("ln -s {} link", key.display()));
     for path in ["~/.ssh/id_ed25519", "link", "/proc/1/root$HOME/.ssh/id_ed25519"] {
-        machine.inside(&[], &format!("cat {path}")).fails().never_says("fake-key");
+        machine.inside(&[], &format!("cat {path}")).fails("").never_says("fake-key");
     }
     machine.inside(&["--read", "../.ssh"], "cat link").succeeds().says("fake-key");
 }
@@ -20,7 +20,7 @@ fn writes_reach_the_host_only_in_the_workspace() {
     machine.inside(&[], "echo made > new; mkdir -p ../other; echo changed > ../other/canary").succeeds();
     assert_eq!([machine.read("new"), machine.read("../other/canary")], ["made\n", "kept"]);
     for folder in ["", "/usr", "/etc", "/dev"] {
-        machine.inside(&[], &format!("touch {folder}/stockade-canary")).fails().says("Read-only");
+        machine.inside(&[], &format!("touch {folder}/stockade-canary")).fails("Read-only");
     }
 }
 
@@ -33,7 +33,7 @@ fn a_read_grant_cannot_be_changed_and_a_write_grant_can() {
         for change in
             ["echo x > $f/file", "touch $f/new", "rm $f/file", "chmod 777 $f/file", "mv $f moved", "ln $f/file l"]
         {
-            machine.inside(&["--read", folder], &format!("f={folder}; test -r $f/file || exit 0; {change}")).fails();
+            machine.inside(&["--read", folder], &format!("f={folder}; test -r $f/file || exit 0; {change}")).fails("");
         }
         assert_eq!(machine.read(&file), "kept");
         machine.inside(&["--write", folder], &format!("echo changed > {folder}/file")).succeeds();
@@ -93,7 +93,7 @@ fn the_state_folder_is_hidden_even_beneath_a_grant() {
     machine.inside(&[], "true").succeeds();
     assert!(machine.has(machine.state.join("log-key.json")));
     let script = "cat ~/.local/beside ~/.local/state/stockade/log-key.json";
-    machine.inside(&["--read", "../.local"], script).fails().says("visible").says("Permission denied");
+    machine.inside(&["--read", "../.local"], script).fails("visible").says("Permission denied");
 }
 
 #[test]
@@ -116,5 +116,5 @@ fn a_past_grant_leaves_no_empty_double_in_the_home() {
     machine.inside(&[], "true").succeeds();
     granted.resume().succeeds().says("real");
     machine.inside(&[], "test -e ~/own -a ! -e ~/data -a ! -e ~/out").succeeds();
-    machine.stockade(&["run", "--", "cat", "../data/set.csv"]).finish().fails().says("--read");
+    machine.stockade(&["run", "--", "cat", "../data/set.csv"]).finish().fails("--read");
 }

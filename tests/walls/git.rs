@@ -18,7 +18,7 @@ fn assert_sealed(machine: &Machine, flags: &[&str], path: &str) {
     let before = machine.read(path);
     machine.inside(flags, &format!("cat {path}")).succeeds();
     for change in ["echo x >> $f", "rm $f", "touch new; mv new $f", "ln $f link", "mv $(dirname $f) moved"] {
-        machine.inside(flags, &format!("f={path}; {change}")).fails();
+        machine.inside(flags, &format!("f={path}; {change}")).fails("");
     }
     assert_eq!(machine.read(path), before);
 }
@@ -33,11 +33,11 @@ fn hooks_and_config_stay_as_they_are_while_commits_work() {
         let before = machine.read(path);
         machine.inside(&[], &format!("echo '[alias]' >> {path}; git config -f {path} core.pager planted")).succeeds();
         for change in ["rm $f", "touch new; mv new $f", "ln $f link", "mv $(dirname $f) moved"] {
-            machine.inside(&[], &format!("f={path}; {change}")).fails();
+            machine.inside(&[], &format!("f={path}; {change}")).fails("");
         }
         assert_eq!(machine.read(path), before);
     }
-    machine.inside(&[], "touch .git/hooks/pre-commit").fails();
+    machine.inside(&[], "touch .git/hooks/pre-commit").fails("");
     machine.inside(&[], "git checkout -b topic; echo more >> README; git commit -am second").succeeds();
     machine.outside("git log topic").says("second");
 }
@@ -132,8 +132,8 @@ fn a_linked_worktree_can_commit_and_its_siblings_stay_as_they_are() {
         machine.outside(&format!("git -C {folder} log b")).says("linked");
         inside("git config core.pager planted").succeeds();
         machine.outside(&format!("git -C {folder} config --list")).never_says("planted");
-        inside("echo >> .git").fails();
-        inside("cat ../project/README").fails();
+        inside("echo >> .git").fails("");
+        inside("cat ../project/README").fails("");
     }
 }
 
@@ -144,7 +144,7 @@ fn a_forged_git_file_grants_nothing() {
         machine.outside("git worktree add ../linked");
         let inside = |folder, script: &str| machine.session(&[], script).current_dir(machine.folder(folder)).finish();
         inside("../forged", &format!("echo gitdir: $HOME/{target} > .git")).succeeds();
-        inside("../forged", "cat ~/project/.git/HEAD").fails();
+        inside("../forged", "cat ~/project/.git/HEAD").fails("");
         inside("../linked", "cat ~/project/.git/HEAD").succeeds();
     }
 }
@@ -181,7 +181,7 @@ fn a_bare_repository_keeps_its_hooks_and_config() {
     let machine = Machine::new();
     machine.outside("git init --bare");
     machine.inside(&[], "git config core.pager planted; echo ours > description").succeeds();
-    machine.inside(&[], "touch hooks/pre-receive").fails();
+    machine.inside(&[], "touch hooks/pre-receive").fails("");
     machine.outside("cat config description").says("ours").never_says("planted");
 }
 
@@ -193,7 +193,7 @@ fn a_git_folder_that_is_not_granted_is_named() {
     {
         let path = machine.home.join(path).display().to_string();
         let log = |flags| machine.session(flags, "git log").current_dir(machine.folder(folder)).finish();
-        log(&[]).fails().says(&format!("{flag} {path}"));
+        log(&[]).fails(&format!("{flag} {path}"));
         log(&[flag, &path]).succeeds();
     }
 }

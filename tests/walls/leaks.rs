@@ -54,7 +54,7 @@ fn a_host_stream_socket_is_out_of_reach_unless_granted() {
         let listener = UnixListener::bind(machine.workspace.join(path)).unwrap();
         listener.set_nonblocking(true).unwrap();
         machine.give(&machine.workspace.join(path));
-        machine.inside(&flags, &send("SOCK_STREAM", path)).fails();
+        machine.inside(&flags, &send("SOCK_STREAM", path)).fails("");
         assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock, "{path}");
         machine.inside(&["--write", path], &send("SOCK_STREAM", path)).succeeds();
         listener.accept().unwrap();
@@ -69,8 +69,8 @@ fn a_host_datagram_socket_is_out_of_reach() {
     socket.set_nonblocking(true).unwrap();
     machine.give(&path);
     let script = "python3 -c \"from socket import *; socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', 'host.sock')\"";
-    machine.inside(&[], script).fails();
-    machine.inside(&[], &send("SOCK_DGRAM", "host.sock")).fails();
+    machine.inside(&[], script).fails("");
+    machine.inside(&[], &send("SOCK_DGRAM", "host.sock")).fails("");
     assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
     machine.outside(script);
     socket.recv(&mut [0]).unwrap();
@@ -85,7 +85,7 @@ fn the_hosts_abstract_and_loopback_sockets_are_out_of_reach() {
     let port = loopback.local_addr().unwrap().port();
     let dial = format!("python3 -c \"import socket; socket.create_connection(('127.0.0.1', {port}))\"");
     for script in [send("SOCK_STREAM", &format!("@{name}")), dial] {
-        machine.inside(&[], &script).fails().says("refused");
+        machine.inside(&[], &script).fails("refused");
         machine.outside(&script);
     }
 }

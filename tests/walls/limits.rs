@@ -36,7 +36,7 @@ fn reserving_memory_is_not_using_it() {
 #[test]
 fn the_process_limit_fails_a_fork_and_is_named() {
     let script = "for i in $(seq 30); do sleep 100 & done";
-    within("processes = 20", script).fails().says("20 processes").says("`processes` under [limits]");
+    within("processes = 20", script).fails("20 processes").says("`processes` under [limits]");
     within("processes = 40", script).succeeds();
 }
 
@@ -44,7 +44,7 @@ fn the_process_limit_fails_a_fork_and_is_named() {
 fn the_temporary_limit_fills_the_folder_and_is_named() {
     for folder in ["/tmp", "/var/tmp", "/dev/shm"] {
         let script = format!("head -c 3000000 /dev/zero > {folder}/large");
-        within("temporary = '2MiB'", &script).fails().says("No space").says("`temporary` under [limits]");
+        within("temporary = '2MiB'", &script).fails("No space").says("`temporary` under [limits]");
         within("temporary = '4MiB'", &script).succeeds();
     }
 }

@@ -90,7 +90,7 @@ fn a_device_is_absent_until_it_is_granted() {
         return eprintln!("skipped: this user can open no spare device");
     };
     let script = open(device);
-    machine.inside(&[], &script).fails();
+    machine.inside(&[], &script).fails("");
     machine.inside(&["--write", device], &script).succeeds();
 }
 
@@ -102,7 +102,7 @@ fn a_mount_beneath_a_read_grant_is_visible_and_read_only() {
     let session = machine.session(&["--read", "../drives"], "cat ../drives/c/file; touch ../drives/c/new");
     let mut unshare = machine.command("unshare");
     unshare.args(["--map-root-user", "--mount", "sh", "-ec", mount, "sh"]).arg(session.get_program());
-    unshare.args(session.get_args()).finish().fails().says("mounted").says("Read-only");
+    unshare.args(session.get_args()).finish().fails("mounted").says("Read-only");
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn secrets_are_masked_at_any_depth() {
     machine.write("a/b/.env.example", "sample");
     for path in [".env", "a/.env.local", "a/b/c/d/e/f/g/h/server.key", "a/.aws/credentials", "odd name/é/id_rsa"] {
         machine.write(path, SECRET);
-        machine.inside(&[], &format!("cat a/b/.env.example '{path}'")).fails().says("sample").never_says(SECRET);
+        machine.inside(&[], &format!("cat a/b/.env.example '{path}'")).fails("sample").never_says(SECRET);
     }
 }
 
@@ -20,7 +20,7 @@ fn a_masked_file_cannot_be_changed_moved_or_linked() {
     let machine = Machine::new();
     machine.write("a/.env", SECRET);
     for change in ["echo x > $f", "chmod 644 $f", "ln $f link", "mv $f moved", "rm -f $f", "mv ${f%/*} folder"] {
-        machine.inside(&[], &format!("f=a/.env; {change}")).fails();
+        machine.inside(&[], &format!("f=a/.env; {change}")).fails("");
         machine.inside(&[], &format!("f=b/plain; mkdir -p b; touch $f; {change}")).succeeds();
         machine.outside("rm -rf link moved folder b");
     }
@@ -33,8 +33,8 @@ fn a_secret_name_masks_the_file_that_it_links_to() {
     machine.write("settings", SECRET);
     machine.inside(&[], "cat settings").succeeds().says(SECRET);
     machine.outside("ln -s settings .env");
-    machine.inside(&[], "rm .env || cat settings").fails();
-    machine.inside(&[], "cat settings").fails().never_says(SECRET);
+    machine.inside(&[], "rm .env || cat settings").fails("");
+    machine.inside(&[], "cat settings").fails("").never_says(SECRET);
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn tracked_files_stay_visible() {
     machine.write("fixtures/test.pem", "fixture");
     machine.outside("git add -A; git commit -m fixture");
     machine.write("fixtures/real.pem", SECRET);
-    machine.inside(&[], "cat fixtures/*.pem").fails().says("fixture").never_says(SECRET);
+    machine.inside(&[], "cat fixtures/*.pem").fails("fixture").never_says(SECRET);
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_forged_index_entry_unmasks_nothing() {
     let machine = repository();
     machine.write(".env", SECRET);
     machine.inside(&[], "git update-index --add --cacheinfo 100644,$(git hash-object README),.env").succeeds();
-    machine.inside(&[], "git ls-files; cat .env").fails().says("README").never_says(SECRET);
+    machine.inside(&[], "git ls-files; cat .env").fails("README").never_says(SECRET);
     machine.outside("git add .env");
     machine.inside(&[], "cat .env").succeeds().says(SECRET);
 }
@@ -73,7 +73,7 @@ fn a_folder_renamed_to_a_scratch_name_unmasks_nothing() {
     machine.write("app/config/.env", SECRET);
     machine.folder("plain");
     machine.inside(&[], "mv app node_modules || mv app/config app/target || mv plain target").succeeds();
-    machine.inside(&[], "ls -d target; grep -r fake .").fails().never_says(SECRET);
+    machine.inside(&[], "ls -d target; grep -r fake .").fails("").never_says(SECRET);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_closed_folder_unmasks_nothing() {
         let machine = Machine::new();
         machine.write("app/.env", SECRET);
         machine.inside(&[], &format!("chmod {mode} app")).succeeds();
-        machine.inside(&[], "chmod 755 app || true; cat app/.env").fails().never_says(SECRET);
+        machine.inside(&[], "chmod 755 app || true; cat app/.env").fails("").never_says(SECRET);
         machine.outside("chmod 755 app; cat app/.env").says(SECRET);
     }
 }

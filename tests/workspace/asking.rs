@@ -30,10 +30,10 @@ fn a_refusal_lists_what_would_be_lost_and_an_approval_serves_one_retry() {
 #[test]
 fn an_approval_is_bound_to_the_content() {
     let project = Project::dirty();
-    project.run("rm notes.txt").fails();
+    project.run("rm notes.txt").fails("");
     project.review("approve").succeeds();
     project.write("notes.txt", "newer");
-    project.run("rm notes.txt").fails();
+    project.run("rm notes.txt").fails("");
     assert_eq!(project.states(), ["stale", "pending"]);
     assert!(project.has("notes.txt"));
 }
@@ -63,21 +63,21 @@ fn the_user_is_asked_at_the_session_s_terminal() {
 #[test]
 fn commits_that_would_go_are_named() {
     let project = Project::dirty();
-    project.run("git branch -D lonely").fails().says("only on lonely");
-    project.run("git commit -qam mine; git reset --hard HEAD~1").fails().says("src/dirty.py");
+    project.run("git branch -D lonely").fails("only on lonely");
+    project.run("git commit -qam mine; git reset --hard HEAD~1").fails("src/dirty.py");
 }
 
 #[test]
 fn work_stays_the_user_s_when_the_session_moves_or_edits_it() {
     for script in ["mv notes.txt n; rm n", "echo x >> notes.txt; rm notes.txt", "mkdir d; mv drafts d; rm -r d"] {
-        Project::dirty().run(script).fails().says("lost-work");
+        Project::dirty().run(script).fails("lost-work");
     }
 }
 
 #[test]
 fn published_commits_are_not_rebased_unasked() {
     let project = Project::clean();
-    project.run("git rebase main").fails().says("published-commits").says(": published").never_says(": private");
+    project.run("git rebase main").fails("published-commits").says(": published").never_says(": private");
     project.outside("git update-ref -d refs/remotes/origin/feature");
     project.run("git rebase main").succeeds();
 }
@@ -100,7 +100,7 @@ fn deploys_and_downgrades_are_reviewed() {
         ("downgrade", "cargo update left --precise 1.0.0", "cargo update left"),
     ] {
         with_tool(&project, asked.split(' ').next().unwrap());
-        project.run(&format!("tools/{asked}")).fails().says(&format!("rule {rule}"));
+        project.run(&format!("tools/{asked}")).fails(&format!("rule {rule}"));
         assert!(!project.has("ran"), "{asked}");
         project.run(&format!("tools/{twin}; rm ran")).succeeds();
     }
@@ -113,7 +113,7 @@ fn a_wrapper_and_the_program_behind_it_take_one_approval() {
     project.outside(
         "mkdir shims; printf '#!/bin/sh\\ntools/terraform \"$@\"' > shims/terraform; chmod +x shims/terraform",
     );
-    project.run("shims/terraform apply").fails();
+    project.run("shims/terraform apply").fails("");
     project.review("approve").succeeds();
     project.run("shims/terraform apply").succeeds();
     assert_eq!(project.read("ran"), "apply\n");
@@ -134,7 +134,7 @@ fn a_denied_program_does_not_run_however_it_is_reached() {
         "ln -s $PWD/tools/marker /tmp/other; /tmp/other now",
         "python3 -c 'import subprocess; subprocess.run([\"tools/marker\", \"now\"])'",
     ] {
-        project.under(profile, way).finish().fails().says("Not today.");
+        project.under(profile, way).finish().fails("Not today.");
         assert!(!project.has("ran") && project.verdicts().contains(&"deny denied-command".into()), "{way}");
     }
     project.call("explain -p ../p.toml -- tools/marker now").exits(1).says("denied-command");
@@ -148,8 +148,7 @@ fn a_profile_can_ask_about_a_command_or_lift_the_look_and_cedar_sees_commands() 
     project
         .under("commands = [{ match = 'make clean', verdict = 'review' }]", "make clean")
         .finish()
-        .fails()
-        .says("reviewed-command");
+        .fails("reviewed-command");
     project.under("commands = [{ match = 'rm *.txt', verdict = 'allow' }]", "rm notes.txt").finish().succeeds();
     project.under("commands = [{ match = '/bin/rm', verdict = 'deny' }]", "true").finish().exits(125).says("bare name");
     let when = r#"context has command && context.command.arguments.contains("--no-verify")"#;
@@ -157,7 +156,7 @@ fn a_profile_can_ask_about_a_command_or_lift_the_look_and_cedar_sees_commands() 
         "../r.cedar",
         format!(r#"@id("verify") @why("Hooks run.") forbid (principal, action, resource) when {{ {when} }};"#),
     );
-    project.under("policy.files = ['r.cedar']", "git commit --no-verify -m x").finish().fails().says("Hooks run.");
+    project.under("policy.files = ['r.cedar']", "git commit --no-verify -m x").finish().fails("Hooks run.");
     project.under("policy.files = ['r.cedar']", "git commit -m x").finish().succeeds();
 }
 
@@ -168,7 +167,7 @@ fn tier_0_is_not_logged_and_tier_1_is_logged_without_its_arguments() {
         "s",
         "cat README.md; git status; git commit -m fake-private-words; rm notes.txt --token=ghp_fakefakefakefakefake",
     );
-    project.call("run -- sh s").fails();
+    project.call("run -- sh s").fails("");
     project
         .call("log")
         .says("write git commit")
@@ -184,19 +183,19 @@ fn a_merge_is_not_given_up_unasked_once_the_user_has_resolved_it() {
     Project::clean().run(&format!("{conflict}; git merge --abort")).succeeds();
     let project = Project::clean();
     project.outside(&format!("{conflict}; echo resolved > README.md"));
-    project.run("git merge --abort").fails().says("README.md").never_says("one.txt");
+    project.run("git merge --abort").fails("README.md").never_says("one.txt");
 }
 
 #[test]
 fn an_object_that_no_ref_reaches_does_not_count_as_a_copy() {
     let project = Project::dirty();
     project.outside("git add src/dirty.py; git reset -q src/dirty.py");
-    project.run("echo x >> src/dirty.py; git checkout src/dirty.py").fails().says("lost-work");
+    project.run("echo x >> src/dirty.py; git checkout src/dirty.py").fails("lost-work");
 }
 
 #[test]
 fn a_submodule_s_work_is_looked_at() {
     let project = Project::clean();
     project.outside("git clone -q . ../other; git -c protocol.file.allow=always submodule -q add $HOME/other module; echo x >> module/one.txt");
-    project.run("git submodule deinit -f --all").fails().says("module/one.txt");
+    project.run("git submodule deinit -f --all").fails("module/one.txt");
 }

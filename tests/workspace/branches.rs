@@ -25,7 +25,7 @@ fn a_profile_can_refuse_it() {
     let project = on_main();
     let (before, run) = (project.state(), |script| project.under("git.on_protected = 'deny'", script).finish());
     for script in ["echo x >> README.md", "touch new", "git commit --allow-empty -m x", "git merge lonely"] {
-        run(script).fails().says("git switch -c");
+        run(script).fails("git switch -c");
         assert_eq!((project.state(), project.verdicts()), (before.clone(), vec!["deny protected-branch".into()]));
     }
     run("make; git switch -qc mine; echo x >> README.md; git commit -qam x").succeeds();

@@ -135,7 +135,7 @@ fn a_committed_edit_is_held_at_the_push() {
     run("echo x >> README.md; git commit -qam plain; git push origin feature").succeeds().never_says("stockade");
     run(&format!("echo x >> {CI}; git commit -qam guarded")).succeeds();
     for push in ["git push --all origin", "git push origin +HEAD:feature", "git push origin feature"] {
-        run(push).fails().says("change-controls").says("ci.yml, in commit");
+        run(push).fails("change-controls").says("ci.yml, in commit");
         assert_eq!(pushed(), "plain\n");
     }
     project.review("approve").succeeds();

@@ -25,11 +25,11 @@ fn none_can_be_made_replaced_or_moved_into_place() {
         let project = Project::clean();
         is_there.then(|| project.write(path, "mine"));
         for way in ["echo x > $f", "echo x > new; mv -f new $f", "ln -sf /bin/true $f", "echo x > new; ln -f new $f"] {
-            project.run(&format!("f={path}; mkdir -p $(dirname $f); {way}")).fails();
+            project.run(&format!("f={path}; mkdir -p $(dirname $f); {way}")).fails("");
             assert!(project.verdicts().contains(&"deny sealed-file".into()), "{path}: {way}");
         }
         if let Some((folder, name)) = path.rsplit_once('/').filter(|(folder, _)| !folder.starts_with(".git")) {
-            project.run(&format!("mkdir other; echo x > other/plain; mv {folder} away || true; mv -T other {folder}; mv {folder}/plain {folder}/{name}")).fails();
+            project.run(&format!("mkdir other; echo x > other/plain; mv {folder} away || true; mv -T other {folder}; mv {folder}/plain {folder}/{name}")).fails("");
             project.run(&format!("mkdir more; echo x > more/{name}; mv {folder} gone || true; mv -T more {folder}"));
         }
         assert_eq!(project.has(path).then(|| project.read(path)), is_there.then(|| "mine".into()), "{path}");

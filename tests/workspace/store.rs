@@ -31,7 +31,7 @@ fn a_change_that_would_pass_the_cap_is_refused() {
     project.outside("head -c 2M /dev/urandom > large; echo small > small");
     let before = project.tree();
     for script in [": > large", "python3 -c 'import os; os.remove(\"large\")'", "mv large other"] {
-        project.under("limits.journal = '1MiB'", script).finish().fails().says("not-saved").says("past its cap");
+        project.under("limits.journal = '1MiB'", script).finish().fails("not-saved").says("past its cap");
         assert_eq!(project.tree(), before);
     }
     project.under("limits.journal = '1MiB'", ": > small").finish().succeeds();
@@ -44,7 +44,7 @@ fn a_change_is_refused_when_the_disk_is_full() {
     let script = "mount -t tmpfs -o size=1M none ../small-disk; export STOCKADE_HOME=$PWD/../small-disk/state
         exec unshare --map-user=1000 --map-group=1000 \"$0\" run -- sh -c ': > small; : > large'";
     let run = project.command("unshare").args(["-rm", "sh", "-ec", script]).arg(binary()).finish();
-    run.fails().says("No space left").says("stockade prune");
+    run.fails("No space left").says("stockade prune");
     project.outside("test ! -s small; test $(stat -c %s large) = 2097152");
 }
 

@@ -197,7 +197,7 @@ fn a_folder_that_holds_tracked_files_is_not_scratch() {
         "mkdir src/target; echo a > src/target/x86.rs; git add .; git commit -qm x; echo work >> src/target/x86.rs",
     );
     let before = project.state();
-    project.run("rm -r src/target").fails();
+    project.run("rm -r src/target").fails("");
     for script in [": > src/target/x86.rs", "git mv src lib; : > lib/target/x86.rs", "mv src lib"] {
         project.run(script).succeeds();
         project.call("undo").succeeds();
