@@ -16,4 +16,5 @@ mod limits;
 mod linux;
 mod masks;
 mod privileges;
+mod sockets;
 mod terminal;

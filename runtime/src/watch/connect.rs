@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use nix::errno::Errno;
 
 use super::call::{Answer, Call};
-use super::loans::Loans;
+use super::loans::{Loans, Socket, State};
 use super::local::{self, LocalSockets};
 use super::{Destination, Intent, Watcher, divert};
 use crate::confine::watch_makes_connections;
@@ -36,12 +36,14 @@ impl Sockets {
     }
 
     pub fn listen(&mut self, call: &Call) -> nix::Result<Answer> {
-        match (self.socket_of(call)?, &mut self.local) {
-            (Some(socket), Some(local)) => local.listen(call, &socket),
-            // It is listening already.
-            (None, _) if self.isolation == Isolation::Landlock => Ok(Answer::Done),
-            _ => Ok(Answer::Continue),
-        }
+        let socket = self.socket_of(call)?;
+        let answer = match (socket.copy()?, &mut self.local) {
+            (Some(copy), Some(local)) => local.listen(call, &copy)?,
+            (None, _) if self.isolation == Isolation::Landlock => socket.listen_again().map(|()| Answer::Done)?,
+            _ => Answer::Continue,
+        };
+        socket.let_go(State::Listening);
+        Ok(answer)
     }
 
     pub fn connect(&mut self, call: &Call, watcher: &impl Watcher) -> nix::Result<Answer> {
@@ -54,12 +56,14 @@ impl Sockets {
         let destination = dialled.and_then(|dialled| self.beyond_the_session(dialled));
         let is_needed = destination.is_some() || self.local.is_some() || self.loans.is_some();
         let is_tcp = |socket: &OwnedFd| sys::socket::option(socket.as_fd(), libc::SO_PROTOCOL) == Ok(libc::IPPROTO_TCP);
-        let mut socket = if is_needed { self.socket_of(call)? } else { None };
-        if let Some(destination) = destination
-            && let Some(socket) = socket.take_if(|socket| is_tcp(socket))
-        {
-            let (stream, result) = divert::to_gate(socket, &self.gate)?;
-            watcher.connected(stream, destination);
+        let socket = if is_needed { self.socket_of(call)? } else { Socket::new(State::Connected) };
+        let copy = socket.copy()?;
+        if let Some((destination, copy)) = destination.zip(copy.as_ref().filter(|copy| is_tcp(copy))) {
+            let (stream, result) = divert::to_gate(copy, &address, &self.gate)?;
+            socket.let_go_if_connected(result);
+            if let Some(stream) = stream {
+                watcher.connected(stream, destination);
+            }
             return result.map(|()| Answer::Done);
         }
         dialled
@@ -69,9 +73,13 @@ impl Sockets {
         path.and_then(|path| call.absolute(None, path.as_ref()).ok())
             .iter()
             .for_each(|path| watcher.uses(path, Intent::Connect));
-        match &self.local {
-            Some(local) => local.connect(call, socket.ok_or(Errno::EISCONN)?, address),
-            None => Ok(Answer::Continue),
+        match (&mut self.local, copy) {
+            (Some(local), Some(copy)) => local.connect(call, socket, copy, address),
+            (Some(_), None) => socket.connect_again().map(|()| Answer::Done),
+            (None, _) => {
+                socket.let_go(State::Connected);
+                Ok(Answer::Continue)
+            }
         }
     }
 
@@ -89,11 +97,10 @@ impl Sockets {
         }
     }
 
-    /// `None` if its loan has ended, or it was none.
-    fn socket_of(&mut self, call: &Call) -> nix::Result<Option<OwnedFd>> {
-        match &mut self.loans {
-            Some(loans) => loans.take(call),
-            None => call.copy(call.argument(0) as i32).map(Some),
+    fn socket_of(&self, call: &Call) -> nix::Result<Socket> {
+        match &self.loans {
+            Some(loans) => loans.find(call),
+            None => call.copy(call.argument(0) as i32).map(|copy| Socket::new(State::Copied(copy))),
         }
     }
 }

@@ -3,23 +3,27 @@
 //! This is a convenience and no wall: the namespace has no route to anywhere else, or `connect` never continues.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, TcpListener, TcpStream};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream};
+use std::os::fd::{AsFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::socket::{SockaddrStorage, connect, setsockopt, sockopt};
+use nix::sys::socket::{setsockopt, sockopt};
 
 use super::call::errno;
+use crate::sys;
 
 /// A handshake on loopback is over at once, unless the command has sabotaged its own socket.
 const HANDSHAKE_MILLISECONDS: u16 = 1000;
 
+pub fn family(address: &[u8]) -> Option<i32> {
+    Some(u16::from_ne_bytes(*address.first_chunk()?).into())
+}
+
 /// Where a `sockaddr` of either IP family leads.
 pub fn destination(address: &[u8]) -> Option<SocketAddr> {
-    let family = u16::from_ne_bytes(*address.first_chunk()?);
     let port = u16::from_be_bytes(*address.get(2..)?.first_chunk()?);
-    let ip: IpAddr = match i32::from(family) {
+    let ip: IpAddr = match family(address)? {
         libc::AF_INET => Ipv4Addr::from(*address.get(4..)?.first_chunk::<4>()?).into(),
         libc::AF_INET6 => Ipv6Addr::from(*address.get(8..)?.first_chunk::<16>()?).to_canonical(),
         _ => return None,
@@ -27,25 +31,42 @@ pub fn destination(address: &[u8]) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip, port))
 }
 
-/// Returns the gate's end, and what `connect` should return to the command.
-pub fn to_gate(socket: OwnedFd, gate: &TcpListener) -> nix::Result<(TcpStream, nix::Result<()>)> {
-    let socket = TcpStream::from(socket);
-    let Ok(SocketAddr::V4(own)) = gate.local_addr() else { return Err(Errno::ENETUNREACH) };
-    let address = if socket.local_addr().map_err(errno)?.is_ipv4() {
-        SocketAddr::V4(own)
+/// The same `sockaddr`, leading to `to`. Its family and length stay, so the kernel finds any fault that it had.
+fn redirected(address: &[u8], to: SocketAddrV4) -> Vec<u8> {
+    let is_ipv6 = family(address) == Some(libc::AF_INET6);
+    let mut address = address.to_vec();
+    let mut put = |at: usize, bytes: &[u8]| address.iter_mut().skip(at).zip(bytes).for_each(|(old, new)| *old = *new);
+    put(2, &to.port().to_be_bytes());
+    if is_ipv6 {
+        put(8, &to.ip().to_ipv6_mapped().octets());
     } else {
+        put(4, &to.ip().octets());
+    }
+    address
+}
+
+/// Returns the gate's end if the connection is a new one, and what `connect` should return to the command.
+pub fn to_gate(
+    socket: &OwnedFd,
+    address: &[u8],
+    gate: &TcpListener,
+) -> nix::Result<(Option<TcpStream>, nix::Result<()>)> {
+    let socket = TcpStream::from(socket.try_clone().map_err(errno)?);
+    let Ok(SocketAddr::V4(own)) = gate.local_addr() else { return Err(Errno::ENETUNREACH) };
+    // A program may learn how its non-blocking `connect` went by calling it again.
+    let is_new = socket.peer_addr().is_err();
+    if is_new && destination(address).is_some_and(|dialled| dialled.is_ipv6()) {
         // This fails on a socket that is already bound, and `connect` then tells whether it mattered.
         let _ = setsockopt(&socket, sockopt::Ipv6V6Only, &false);
-        SocketAddrV6::new(own.ip().to_ipv6_mapped(), own.port(), 0, 0).into()
-    };
-    let result = match connect(socket.as_raw_fd(), &SockaddrStorage::from(address)) {
-        result @ (Ok(()) | Err(Errno::EINPROGRESS)) => result,
-        Err(error) => return Err(error),
-    };
+    }
+    let result = sys::socket::connect_raw(socket.as_fd(), &redirected(address, own));
+    if !is_new || !matches!(result, Ok(()) | Err(Errno::EINPROGRESS)) {
+        return Ok((None, result));
+    }
     let source = socket.local_addr().map(|source| (source.ip().to_canonical(), source.port())).map_err(errno)?;
     loop {
         match gate.accept() {
-            Ok((stream, peer)) if (peer.ip(), peer.port()) == source => return Ok((stream, result)),
+            Ok((stream, peer)) if (peer.ip(), peer.port()) == source => return Ok((Some(stream), result)),
             // A stray that came to the gate by itself, with no destination.
             Ok(_) => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

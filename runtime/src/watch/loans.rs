@@ -3,13 +3,15 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use nix::errno::Errno;
 use nix::fcntl::readlink;
 use nix::sys::socket::{SockaddrStorage, getsockname};
 use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 
-use super::call::{Answer, Call};
+use super::call::{Answer, Call, errno};
 
 const MOST_LOANS: usize = 4096;
 /// A socket that has moved to another descriptor or process is still found while it is among this many.
@@ -19,11 +21,66 @@ const MOST_STRAYS: usize = 64;
 pub struct Loans(VecDeque<Loan>);
 
 struct Loan {
-    socket: OwnedFd,
+    socket: Socket,
     /// As /proc gives it.
     name: String,
     borrower: Pid,
     descriptor: RawFd,
+}
+
+/// The socket of a held call, shared with its loan if it has one.
+#[derive(Clone)]
+pub struct Socket(Arc<Mutex<State>>);
+
+/// A copy that was kept any longer would keep the connection open, so from then on only its state is known.
+pub enum State {
+    Copied(OwnedFd),
+    /// The first `connect` did not wait, so a second one succeeds.
+    Connecting,
+    Connected,
+    Listening,
+}
+
+impl Socket {
+    pub fn new(state: State) -> Self {
+        Self(Arc::new(Mutex::new(state)))
+    }
+
+    pub fn copy(&self) -> nix::Result<Option<OwnedFd>> {
+        match &*self.state() {
+            State::Copied(socket) => socket.try_clone().map(Some).map_err(errno),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn let_go(&self, state: State) {
+        *self.state() = state;
+    }
+
+    /// After a failure the program may try again with the same socket, so the copy stays.
+    pub fn let_go_if_connected(&self, result: nix::Result<()>) {
+        match result {
+            Ok(()) => self.let_go(State::Connected),
+            Err(Errno::EINPROGRESS) => self.let_go(State::Connecting),
+            Err(_) => {}
+        }
+    }
+
+    /// What the kernel would answer, for one that has been let go.
+    pub fn connect_again(&self) -> nix::Result<()> {
+        let mut state = self.state();
+        let State::Connecting = *state else { return Err(Errno::EISCONN) };
+        *state = State::Connected;
+        Ok(())
+    }
+
+    pub fn listen_again(&self) -> nix::Result<()> {
+        if matches!(*self.state(), State::Listening) { Ok(()) } else { Err(Errno::EINVAL) }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Loans {
@@ -33,16 +90,19 @@ impl Loans {
         let (socket, borrower) = (call.source.services.socket(arguments)?, call.leader()?);
         let name = format!("socket:[{}]", fstat(&socket)?.st_ino);
         let descriptor = call.answer_with(&socket, arguments[1])?;
-        self.0.push_back(Loan { socket, name, borrower, descriptor });
+        self.0.push_back(Loan { socket: Socket::new(State::Copied(socket)), name, borrower, descriptor });
         Ok(Answer::Later)
     }
 
-    /// The socket in the call's first argument. A copy that was kept any longer would keep the connection open.
-    pub fn take(&mut self, call: &Call) -> nix::Result<Option<OwnedFd>> {
+    /// The socket in the call's first argument. One that was never lent came from `accept` or `socketpair`.
+    pub fn find(&self, call: &Call) -> nix::Result<Socket> {
         let name = readlink(format!("/proc/{}/fd/{}", call.thread(), call.argument(0) as RawFd).as_str());
-        let name = call.confirmed(name.map_err(|_| nix::Error::EBADF)?)?;
-        let place = self.0.iter().rposition(|loan| *loan.name == name);
-        Ok(place.and_then(|place| self.0.remove(place)).map(|loan| loan.socket))
+        let name = call.confirmed(name.map_err(|_| Errno::EBADF)?)?;
+        if !name.as_encoded_bytes().starts_with(b"socket:") {
+            return Err(Errno::ENOTSOCK);
+        }
+        let loan = self.0.iter().rfind(|loan| *loan.name == name);
+        Ok(loan.map_or_else(|| Socket::new(State::Connected), |loan| loan.socket.clone()))
     }
 
     /// Programs find a free port by binding and closing, so a bound socket must go at once.
@@ -52,7 +112,12 @@ impl Loans {
         self.0.retain(|loan| {
             let is_old = older > 0;
             older = older.saturating_sub(1);
-            !(is_old || loan.is_bound()) || loan.is_in_place()
+            match &*loan.socket.state() {
+                State::Copied(socket) => !(is_old || is_bound(socket)) || loan.is_in_place(),
+                State::Listening => !is_old || loan.is_in_place(),
+                State::Connecting => !is_old,
+                State::Connected => false,
+            }
         });
     }
 }
@@ -62,11 +127,11 @@ impl Loan {
         readlink(format!("/proc/{}/fd/{}", self.borrower, self.descriptor).as_str())
             .is_ok_and(|name| *self.name == name)
     }
+}
 
-    fn is_bound(&self) -> bool {
-        getsockname::<SockaddrStorage>(self.socket.as_raw_fd()).is_ok_and(|address| {
-            let port = address.as_sockaddr_in().map(|v4| v4.port()).or(address.as_sockaddr_in6().map(|v6| v6.port()));
-            port.is_some_and(|port| port != 0) || address.as_unix_addr().is_some_and(|unix| !unix.is_unnamed())
-        })
-    }
+fn is_bound(socket: &OwnedFd) -> bool {
+    getsockname::<SockaddrStorage>(socket.as_raw_fd()).is_ok_and(|address| {
+        let port = address.as_sockaddr_in().map(|v4| v4.port()).or(address.as_sockaddr_in6().map(|v6| v6.port()));
+        port.is_some_and(|port| port != 0) || address.as_unix_addr().is_some_and(|unix| !unix.is_unnamed())
+    })
 }

@@ -16,7 +16,9 @@ use nix::sys::socket::{UnixAddr, connect, getsockname};
 use nix::sys::stat::{SFlag, fstat, major, minor};
 
 use super::call::{Answer, Call};
+use super::divert;
 use super::listeners::Listeners;
+use super::loans::Socket;
 use crate::inside::trees::Grant;
 use crate::sys::file::kind;
 use crate::{Access, User, Walls, sys};
@@ -65,22 +67,32 @@ impl LocalSockets {
         }
     }
 
-    pub fn connect(&self, call: &Call, socket: OwnedFd, address: Vec<u8>) -> nix::Result<Answer> {
-        let file = socket_path(&address).map(|path| call.locate(path)).transpose()?;
+    pub fn connect(&mut self, call: &Call, socket: Socket, copy: OwnedFd, mut address: Vec<u8>) -> nix::Result<Answer> {
+        // Any other socket refuses a path by itself.
+        let is_unix = sys::socket::option(copy.as_fd(), libc::SO_DOMAIN)? == libc::AF_UNIX;
+        let file = socket_path(&address).filter(|_| is_unix).map(|path| call.locate(path)).transpose()?;
         if let Some(file) = &file
             && !self.reachable.contains_key(&identity(file)?)
         {
             // What a stale socket file gives, so that programs which find one replace it as usual.
             return Err(Errno::ECONNREFUSED);
         }
-        self.listeners.iter().filter(|_| file.is_none()).try_for_each(|listeners| listeners.admit(&address))?;
+        if let Some(listeners) = self.listeners.as_mut().filter(|_| file.is_none()) {
+            listeners.keep_inside(&mut address, is_unix)?;
+        }
         if Arc::strong_count(&self.pending) > MOST_PENDING_CONNECTS {
             return Err(Errno::EAGAIN);
         }
         // A connection can block until its server accepts, which must not hold up the watch.
         let (call, user, pending) = (call.clone(), self.user, Arc::clone(&self.pending));
         let work = move || {
-            call.answer(connect_as(user, &socket, file.as_ref(), &address).map(|()| Answer::Done));
+            let result = connect_as(user, &copy, file.as_ref(), &address);
+            if divert::family(&address) != Some(libc::AF_UNSPEC) {
+                socket.let_go_if_connected(result);
+            }
+            // The program may close its own at once, and its peer must see that.
+            drop((socket, copy));
+            call.answer(result.map(|()| Answer::Done));
             drop(pending);
         };
         thread::Builder::new().spawn(work).map(|_| Answer::Later).map_err(|_| Errno::EAGAIN)
