@@ -22,7 +22,7 @@ pub fn start_record(
         stockade: env!("CARGO_PKG_VERSION").into(),
         actor: actor.user.clone(),
         workspace: actor.workspace.clone(),
-        command,
+        command: ledger::mask_words(&command),
         profiles: actor.profiles.clone(),
         profile_digest: ledger::digest(format!("{}\n", loaded.table().to_string().trim_end()).as_bytes()),
         rules_digest,

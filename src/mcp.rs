@@ -184,7 +184,7 @@ impl Between {
             at_stake: at_stake(&deed),
             body: Vec::new(),
         };
-        match self.door.authorize(inquiry, is_wanted, || at_stake(&derive())).and_then(|()| self.door.learn_from(&deed))
+        match self.door.authorize(inquiry, is_wanted, || at_stake(&derive())).and_then(|_| self.door.learn_from(&deed))
         {
             Ok(()) if is_wanted() => self.tell_server(&message.0),
             Err(refusal) if is_wanted() && !message.0["id"].is_null() => {

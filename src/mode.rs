@@ -11,7 +11,7 @@ use crate::container::{Container, EngineName, WantedImage};
 use crate::context::{Context, variable};
 use crate::session_folder::SessionFolder;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct ModeChoice {
     /// Run in a container of this image [env: STOCKADE_IMAGE]
     #[arg(long)]
@@ -91,8 +91,6 @@ fn chosen<T: ValueEnum>(flag: Option<T>, name: &str) -> Result<Option<T>> {
 }
 
 impl Mode {
-    pub const FULL: Self = Self { isolation: Isolation::Full, is_watched: true, image: None };
-
     pub fn shares_the_host(&self) -> bool {
         self.isolation == Isolation::Landlock
     }

@@ -3,7 +3,6 @@
 
 mod chain;
 mod key;
-mod mask;
 mod private_file;
 mod proposals;
 mod record;
@@ -20,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 pub use chain::Chain;
 pub use key::{SigningKey, is_signature, random_hex};
-pub use mask::mask;
+pub use policy::{mask, mask_words, maskable_start, masked_start};
 pub use private_file::{create_private, replace_private};
 pub use proposals::{
     Delivery, Facts, Filter, Form, LocalStore, Observed, Origin, Parcel, Payload, Placement, Proposal, Proposals,

@@ -6,15 +6,20 @@ use std::str::FromStr;
 
 use cedar_policy::{AuthorizationError, Authorizer, Effect, PolicyId, PolicySet, Schema, ValidationMode, Validator};
 use miette::Diagnostic;
+use profiles::{ResourceKind, Verb};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::cedar::{Question, Vocabulary};
 use crate::remedy::remedy;
 use crate::request_path::Reading;
+use crate::rule_depth::Depth;
 use crate::{Action, Actor, Call, Decision, Deed, Local, Other, Verdict};
 
 pub const SCHEMA: &str = include_str!("../rules/schema.cedarschema");
 pub const BUILT_IN_RULES: &str = include_str!("../rules/default.cedar");
+
+const ANNOTATIONS: [&str; 3] = ["id", "why", "review"];
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct RuleFile {
@@ -29,6 +34,8 @@ pub struct Rules {
     vocabulary: Vocabulary,
     idle_permits: Vec<String>,
     mentions_body: bool,
+    depth: Depth,
+    warnings: Vec<String>,
 }
 
 struct Rule {
@@ -37,16 +44,32 @@ struct Rule {
     why: String,
     /// With none, it is built in.
     file: Option<String>,
+    /// Its text speaks of what only the watch can tell.
+    names_the_watch: bool,
 }
 
 impl Rules {
     /// The built-in rules named in `ask` ask for review, and do not deny.
     pub fn load(files: &[RuleFile], actor: &Actor, ask: &[String]) -> Result<Self, profiles::Error> {
+        let mut depth = Depth::default();
+        for RuleFile { name, text } in files {
+            let refuse = |(line, problem)| profiles::Error::new(format!("{name}:{line}"), problem);
+            depth = depth.max(Depth::of(text).map_err(refuse)?);
+        }
+        depth.with_stack(|| Self::parse(files, actor, ask, depth))
+    }
+
+    fn parse(files: &[RuleFile], actor: &Actor, ask: &[String], depth: Depth) -> Result<Self, profiles::Error> {
         let internal = |cause: &dyn Error| profiles::Error::new("the built-in rules", cause.to_string());
-        let vocabulary = Vocabulary::new(actor, !files.is_empty()).map_err(|cause| internal(&*cause))?;
-        let mentions_body = files.iter().any(|file| file.text.contains("body"));
-        let mut rules =
-            Self { policies: PolicySet::new(), rules: Vec::new(), vocabulary, idle_permits: Vec::new(), mentions_body };
+        let mut rules = Self {
+            policies: PolicySet::new(),
+            rules: Vec::new(),
+            vocabulary: Vocabulary::new(actor, !files.is_empty()).map_err(|cause| internal(&*cause))?,
+            idle_permits: Vec::new(),
+            mentions_body: files.iter().any(|file| file.text.contains("body")),
+            depth,
+            warnings: Vec::new(),
+        };
         // A test validates these, which saves each session from parsing the schema.
         rules.add(&RuleFile { name: "the built-in rules".into(), text: BUILT_IN_RULES.into() }, None)?;
         for rule in rules.rules.iter_mut().filter(|rule| ask.contains(&rule.id.to_string())) {
@@ -86,7 +109,14 @@ impl Rules {
                     return Err(refuse(format!("`{id}` is a permit with @review\nMake it a forbid.")));
                 }
             };
-            if validator.is_some() && policy.to_json().is_ok_and(|rule| tests_for_a_body(&rule)) {
+            for (unknown, _) in policy.annotations().filter(|(name, _)| !ANNOTATIONS.contains(name)) {
+                self.warnings.push(format!(
+                    "{}: the rule `{id}` has @{unknown}, which means nothing to Stockade\nIt knows @id, @why and @review.",
+                    file.name
+                ));
+            }
+            let syntax = validator.and_then(|_| policy.to_json().ok()).unwrap_or_default();
+            if any_node(&syntax, &tests_for_a_body) {
                 return Err(refuse(format!(
                     "`{id}` asks whether there is a body, and there always is\nUse body.hasTag(...)."
                 )));
@@ -110,6 +140,7 @@ impl Rules {
                 verdict,
                 why: why.into(),
                 file: validator.map(|_| file.name.clone()),
+                names_the_watch: ["action", "conditions"].iter().any(|part| any_node(&syntax[part], &names_the_watch)),
             });
         }
         Ok(())
@@ -120,17 +151,39 @@ impl Rules {
         &self.idle_permits
     }
 
+    /// What is likely a slip, in rules that are valid all the same.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// The id and the file of a user's rule that only the watch could enforce.
+    pub fn about_commands(&self) -> Option<(&str, &str)> {
+        let fired = |question: Result<Question, _>| {
+            let response = question.ok().map(|question| self.evaluate(&question));
+            Vec::from_iter(response.iter().flat_map(|response| response.diagnostics().reason()).cloned())
+        };
+        // A rule can also pick out commands with no word of them, as by `unless { context has network }`.
+        let command = Local::new(Verb::Execute, ResourceKind::Command, "true".into(), 1);
+        let (name, hosts) = ("localhost".parse().ok()?, Default::default());
+        let call = Call::new(&name, 443, &hosts, true);
+        let on_a_command = fired(self.vocabulary.local_question(&command));
+        let on_a_call = fired(self.vocabulary.question(&call, &call.action(), None, Reading::Strict));
+        let is_one = |rule: &&Rule| {
+            let picks_them_out = on_a_command.contains(&rule.id) && !on_a_call.contains(&rule.id);
+            rule.verdict != Verdict::Allow && (rule.names_the_watch || picks_them_out)
+        };
+        self.rules.iter().filter(is_one).find_map(|rule| Some((rule.id.as_ref(), rule.file.as_deref()?)))
+    }
+
+    fn evaluate(&self, Question { request, entities }: &Question) -> cedar_policy::Response {
+        self.depth.with_stack(|| Authorizer::new().is_authorized(request, &self.policies, entities))
+    }
+
     /// Whether the verdict turns on a body that has not been read. Other bodies stream.
     pub fn needs_body(&self, call: &Call<'_>) -> bool {
         let fails = |reading, (action, deed)| {
-            self.vocabulary.question(call, &action, deed, reading).is_ok_and(|Question { request, entities }| {
-                Authorizer::new()
-                    .is_authorized(&request, &self.policies, &entities)
-                    .diagnostics()
-                    .errors()
-                    .next()
-                    .is_some()
-            })
+            let question = self.vocabulary.question(call, &action, deed, reading);
+            question.is_ok_and(|question| self.evaluate(&question).diagnostics().errors().next().is_some())
         };
         let any_fails = |reading| call.parts().into_iter().any(|part| fails(reading, part));
         call.has_route_on_body()
@@ -190,7 +243,7 @@ impl Rules {
             Ok(question) => question,
             Err(cause) => return Decision::broken("rule-failed", &cause, action),
         };
-        let response = Authorizer::new().is_authorized(&question.request, &self.policies, &question.entities);
+        let response = self.evaluate(&question);
         // Cedar alone would skip such a rule, and it may have been the one that forbids.
         if let Some(AuthorizationError::PolicyEvaluationError(error)) = response.diagnostics().errors().next() {
             return Decision::broken(error.policy_id().as_ref(), error.inner(), action);
@@ -219,13 +272,46 @@ impl Rules {
     }
 }
 
+impl Drop for Rules {
+    fn drop(&mut self) {
+        self.depth.with_stack(|| drop(std::mem::take(&mut self.policies)));
+    }
+}
+
+/// `syntax` is a rule, or a part of one, in Cedar's JSON form.
+fn any_node(syntax: &Value, is_it: &dyn Fn(&Value) -> bool) -> bool {
+    let fields = syntax.as_object().into_iter().flat_map(|object| object.values());
+    is_it(syntax) || fields.chain(syntax.as_array().into_iter().flatten()).any(|inner| any_node(inner, is_it))
+}
+
+/// The attributes that a `has` or a `.` names.
+fn attributes<'n>(node: &'n Value, operator: &str) -> impl Iterator<Item = &'n str> {
+    let named = &node[operator]["attr"];
+    named.as_array().into_iter().flatten().chain([named]).filter_map(Value::as_str)
+}
+
 /// Before the body is read such a test would be false, and the body would never be asked for.
-fn tests_for_a_body(rule: &serde_json::Value) -> bool {
-    let attribute = &rule["has"]["attr"];
-    let mut names = attribute.as_array().into_iter().flatten().chain([attribute]).filter_map(|name| name.as_str());
-    let mut inner =
-        rule.as_object().into_iter().flat_map(|object| object.values()).chain(rule.as_array().into_iter().flatten());
-    names.any(|name| name.starts_with("body")) || inner.any(tests_for_a_body)
+fn tests_for_a_body(node: &Value) -> bool {
+    attributes(node, "has").any(|name| name.starts_with("body"))
+}
+
+fn names_the_watch(node: &Value) -> bool {
+    let compares = |attribute: &str, is_local: &dyn Fn(&str) -> bool| {
+        let holds_a_local_text = |node: &Value| {
+            let pattern = node["pattern"].as_array().into_iter().flatten();
+            node["Value"].as_str().is_some_and(is_local)
+                || is_local(&pattern.map(|part| part["Literal"].as_str().unwrap_or("*")).collect::<String>())
+        };
+        let reads_it = |side: &Value| attributes(side, ".").any(|name| name == attribute);
+        ["==", "like", "contains"].iter().map(|operator| &node[operator]).any(|comparison| {
+            (reads_it(&comparison["left"]) || reads_it(&comparison["right"]))
+                && any_node(comparison, &holds_a_local_text)
+        })
+    };
+    let is_a_command_line = |name: &str| name.contains(' ') && !name.contains("://");
+    attributes(node, "has").chain(attributes(node, ".")).any(|name| ["command", "watch"].contains(&name))
+        || compares("kind", &|kind| ["command", "source"].contains(&kind.trim_matches('*')))
+        || compares("name", &|name| is_a_command_line(name) && name.starts_with(|first: char| !first.is_uppercase()))
 }
 
 fn located(file: &RuleFile, error: &dyn Diagnostic) -> profiles::Error {

@@ -32,4 +32,4 @@ pub use walls::{
     Access, Command, Content, Cover, Isolation, Limits, Mount, Owner, Pledge, Stage, Treatment, User, Walls, Watching,
     is_within,
 };
-pub use watch::{Caller, Change, Destination, Effect, Exec, Intent, Ruling, Watcher};
+pub use watch::{Caller, Change, Destination, Effect, Exec, Intent, Process, Ruling, Watcher};

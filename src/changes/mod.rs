@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use profiles::{Loaded, Patterns};
-use workspace::{Edits, Header, Journal, Journals, KeptConfigs, Role};
+use workspace::{Edits, Header, Journal, Journals, KeptConfigs, Role, Swept};
 
 use crate::context::Context;
 use crate::errand::Errand;
@@ -57,15 +57,22 @@ pub fn profile_of(header: &Header) -> Result<(Context, Loaded, Source)> {
 /// After a crash, `until` is the session's last sign of life.
 pub fn sweep(context: &Context, journal: &mut Journal, until: Option<i64>) {
     let memory = context.state.of_workspace(&context.workspace.root);
-    for swept in workspace::sweep(journal, &context.workspace, &context.home, &memory, until) {
-        say(&match swept {
-            Ok(path) => format!(
-                "a file that the host would obey appeared during the session. It is now {}\nRead it before you rename it back.",
-                plain(&path.to_string_lossy())
-            ),
-            Err(error) => error.to_string(),
-        });
+    let Swept { renamed, left, failures } =
+        workspace::sweep(journal, &context.workspace, &context.home, &memory, until);
+    for path in renamed {
+        say(&format!(
+            "a file that the host would obey appeared during the session. It is now {}\nRead it before you rename it back.",
+            plain(&path.to_string_lossy())
+        ));
     }
+    if !left.is_empty() {
+        say(&format!(
+            "an earlier session was killed, and these files that the host would obey are newer than its last known write\n\
+             {}They are left as they are. If you did not make them, read them now.",
+            context.listed(&Vec::from_iter(left))
+        ));
+    }
+    failures.iter().for_each(|failure| say(&failure.to_string()));
 }
 
 /// Does for each crashed session what its end would have done. A search would take what it planted for the user's.

@@ -71,8 +71,9 @@ pub fn discard(Discard { choice, yes }: &Discard) -> Result<u8> {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let (chosen, stage) = staged(&arguments.choice)?;
     chosen.check_paths(&stage)?;
-    let (context, id) = (&chosen.context, &stage.id);
-    let (_, loaded, source) = changes::profile_of(&stage.header).context("cannot load the session's profile again")?;
+    let (context, loaded, source) =
+        changes::profile_of(&stage.header).context("cannot load the session's profile again")?;
+    let (context, id) = (&context, &stage.id);
     let (sieve, files) = (Sieve { stage: &stage, workspace: &context.workspace }, &loaded.profile.files);
     let survey =
         Survey::of(&context.workspace, files, &context.home, &context.state.of_workspace(&context.workspace.root))?;
@@ -83,7 +84,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let edits = Edits::of_stage(&stage, &context.workspace, &mut changes, &files.guarded)?;
 
-    let known_seals = changes::names(survey.sealed.iter().filter(|path| path.symlink_metadata().is_ok()));
+    let ways = survey.sealed.iter().filter_map(|path| workspace::resolve(path).ok());
+    let present = Vec::from_iter(ways.flat_map(|way| way.links.into_iter().chain(way.exists.then_some(way.real))));
+    let known_seals = changes::names(present.iter().chain(&survey.secret));
     let header = Header { role: Role::Apply, known_seals, absent_seals: Vec::new(), ..stage.header.clone() };
     let errand = Errand::without_credentials(context, &loaded, source, &["apply", id])?;
     let (door, mut journal) = (errand.broker.door(), context.journals().begin(&errand.id, header, u64::MAX));

@@ -9,27 +9,29 @@ use clap::{ArgGroup, Args};
 use nix::unistd::{AccessFlags, access};
 use policy::{Authority, Command, Decision, Local, Rules, Verdict, word};
 use profiles::{Loaded, ResourceKind, Verb};
-use runtime::Intent;
+use runtime::{Intent, Treatment};
 use serde::Serialize;
-use workspace::{Classes, Role};
+use workspace::{Class, Classes, Role};
 
 use super::GrantChoice;
 use crate::changes::header;
 use crate::context::Context;
-use crate::guard::{barred, by_the_profile};
-use crate::mode::{Mode, Site};
+use crate::guard::{barred, by_the_profile, script_of};
+use crate::mode::{Mode, ModeChoice};
 use crate::output::{plain_lines, print, print_json, say};
-use crate::plan::reach::{Finding, Reach};
+use crate::plan::reach::{Finding, Reach, treatment_of};
 use crate::plan::rules::SessionRules;
 use crate::plan::{Grants, Ingredients, Plan};
 use crate::review::origin::Source;
-use crate::session::FileRefusal;
+use crate::session::{FileRefusal, concessions};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("question").required(true).args(["url", "read", "write", "command"]))]
 pub struct Arguments {
     #[command(flatten)]
     grants: GrantChoice,
+    #[command(flatten)]
+    mode: ModeChoice,
     /// Ask about a request, such as 'POST https://api.example.com/v1' or tcp://db.example.com:5432
     #[arg(long, value_name = "'METHOD URL'")]
     url: Option<String>,
@@ -65,9 +67,10 @@ struct Answer {
 
 /// Exits with 1 unless the answer is `allow`.
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let context = Context::current()?;
+    let (mut context, mode) = (Context::current()?, arguments.mode.clone().mode()?);
     let loaded = context.load(&arguments.grants.profile.names()?, &arguments.grants.flags())?;
-    let asker = Asker { context: &context, loaded: &loaded };
+    context.admit_git_folders(&loaded);
+    let asker = Asker { context: &context, loaded: &loaded, mode: &mode };
     let answer = match arguments {
         Arguments { url: Some(request), data, .. } => asker.request(request, data.as_deref().unwrap_or_default())?,
         Arguments { read: Some(path), .. } => asker.path(&asker.plan()?, path, Intent::Read),
@@ -90,6 +93,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 struct Asker<'a> {
     context: &'a Context,
     loaded: &'a Loaded,
+    mode: &'a Mode,
 }
 
 impl Asker<'_> {
@@ -100,6 +104,8 @@ impl Asker<'_> {
         };
         let (method, url) = request.trim().split_once(char::is_whitespace).unwrap_or(("GET", request));
         let url = url.trim().parse().map_err(|cause| unreadable(&cause))?;
+        // The grants do not matter to a request, and it may be asked about from anywhere.
+        concessions::refuse_excess(self.mode, false, self.context, loaded, &Grants(Vec::new()))?;
         let rules = self.rules()?;
         let mut hosts = loaded.profile.hosts.clone();
         Credentials::absent(loaded).for_each(|credential| hosts.unbind(credential));
@@ -111,7 +117,7 @@ impl Asker<'_> {
     }
 
     fn answer(&self, Decision { verdict, rule, why, mut remedy, action, .. }: Decision) -> Answer {
-        let Self { context, loaded } = self;
+        let Self { context, loaded, .. } = self;
         if verdict == Verdict::Review {
             remedy = Some(match Authority::over(&action, &loaded.profile.review, &context.user) {
                 Some(authority) => format!("It needs {authority}."),
@@ -127,19 +133,24 @@ impl Asker<'_> {
     fn rules(&self) -> Result<std::sync::Arc<Rules>> {
         let actor = self.context.actor(self.loaded)?;
         let team = broker::Team::of(self.loaded, &self.context.state.root)?;
-        SessionRules::read(self.loaded, &actor, team.as_ref())?.into_rules()
+        let rules = SessionRules::read(self.loaded, &actor, team.as_ref())?;
+        concessions::refuse_command_rules(self.mode, &rules)?;
+        rules.into_rules()
     }
 
     /// The walls first, and then the watch.
     fn write(&self, path: &Path) -> Result<Answer> {
-        let Self { context, loaded } = self;
+        let Self { context, loaded, .. } = self;
         let answer = self.path(&self.plan()?, path, Intent::Write);
         let (path, source) = (Path::new(&answer.resource), Source::of(context, &[], &Default::default(), loaded));
-        let classes = Classes::of(&header(context, loaded, &source, Role::Run));
+        let header = header(context, loaded, &source, Role::Run);
+        let classes = Classes::of(&header, &header.scope());
         let is_guarded =
             classes.scope.relative(path).is_some_and(|relative| loaded.profile.files.guarded.reaches(relative, false));
         let local = match classes.barring(path, false, Path::exists) {
             _ if answer.verdict == Verdict::Deny => return Ok(answer),
+            // With no watch only the sweep is left, and that takes away sealed files alone.
+            Some(Class::Secret) | None if !self.mode.is_watched => return Ok(answer),
             Some(class) => barred(path, class),
             None if is_guarded && classes.scope.covers(path) => {
                 Local::new(Verb::Write, ResourceKind::CiConfig, answer.resource, 2)
@@ -153,8 +164,21 @@ impl Asker<'_> {
     fn command(&self, words: &[OsString]) -> Result<Answer> {
         let named = words.first().map(Path::new).unwrap_or(Path::new(""));
         let start = self.program(named)?;
+        let rules = self.rules()?;
+        if !self.mode.is_watched {
+            return Ok(start);
+        }
         let mut command = Command::derive(named, Path::new(&start.resource), words);
-        let decision = self.rules()?.decide_local(&by_the_profile(&mut command, &self.loaded.profile.commands));
+        let decide =
+            |command: &mut Command| rules.decide_local(&by_the_profile(command, &self.loaded.profile.commands));
+        let mut decision = decide(&mut command);
+        let real_path = |named: &Path| Some(workspace::resolve(&self.context.directory.join(named)).ok()?.real);
+        if let Some((mut script, _)) = script_of(&command, real_path) {
+            let its_own = decide(&mut script);
+            if its_own.verdict != Verdict::Allow && its_own.verdict >= decision.verdict {
+                decision = its_own;
+            }
+        }
         Ok(match (start.verdict, decision.verdict) {
             (Verdict::Allow, Verdict::Allow) if !command.hazards.is_empty() => {
                 let why = "It is looked at first, and needs review only if it would lose work, rewrite published \
@@ -172,13 +196,18 @@ impl Asker<'_> {
     }
 
     fn plan(&self) -> Result<Plan> {
-        let (context, loaded, grants) = (self.context, self.loaded, &Grants::check(self.context, self.loaded)?);
+        let &Self { context, loaded, mode } = self;
+        let (mut grants, site) = (Grants::check(context, loaded)?, mode.site(context, loaded)?);
+        concessions::refuse_excess(mode, false, context, loaded, &grants)?;
+        if site.container().is_some() {
+            grants.drop_toolchains(loaded);
+        }
         let ingredients = Ingredients {
             context,
             loaded,
-            grants,
-            mode: &Mode::FULL,
-            site: &Site::Namespaces,
+            grants: &grants,
+            mode,
+            site: &site,
             session: "",
             placeholders: Default::default(),
             stored_keys: Vec::new(),
@@ -188,12 +217,18 @@ impl Asker<'_> {
     }
 
     fn path(&self, plan: &Plan, path: &Path, intent: Intent) -> Answer {
-        let Self { context, loaded } = self;
+        let Self { context, loaded, .. } = self;
         let path =
             path.strip_prefix("~").map_or_else(|_| context.directory.join(path), |rest| context.named_home.join(rest));
         let (path, mut finding) = Reach::of(&plan.walls).find(&path, intent);
+        // With no mounts, the watch refuses what they would.
+        match treatment_of(&plan.protection.covers, &path).filter(|_| intent == Intent::Write && self.mode.is_watched) {
+            Some(Treatment::Mask) => finding = Finding::Secret,
+            Some(Treatment::Seal) => finding = Finding::Sealed,
+            Some(Treatment::Copy(_)) | None => {}
+        }
         // It could be made, but would be taken away at the end.
-        if intent == Intent::Write && plan.absent_seals.iter().any(|sealed| path.starts_with(sealed)) {
+        if intent == Intent::Write && plan.protection.absent_seals.iter().any(|sealed| path.starts_with(sealed)) {
             finding = Finding::Sealed;
         }
         let ((rule, why), is_refused) = (finding.rule(intent), finding.is_refusal());
@@ -212,6 +247,12 @@ impl Asker<'_> {
     /// Each file and host that it then uses is decided on its own.
     fn program(&self, program: &Path) -> Result<Answer> {
         let plan = self.plan()?;
+        if self.mode.image.is_some() {
+            let (rule, why) = Finding::Private.rule(Intent::Run);
+            let resource = program.to_string_lossy().into_owned();
+            let (verb, rule, why) = ("execute".into(), rule.into(), why.into());
+            return Ok(Answer { verdict: Verdict::Allow, verb, resource, rule, why, remedy: None, credential: None });
+        }
         let search_path = plan.command.environment.iter().find(|(name, _)| name == "PATH").map(|(_, folders)| folders);
         let candidates: Vec<PathBuf> = match search_path.filter(|_| program.components().count() == 1) {
             Some(folders) => std::env::split_paths(folders).map(|folder| folder.join(program)).collect(),

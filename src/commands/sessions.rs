@@ -28,12 +28,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                 "status": status,
                 "workspace": start.map(|start| &start.workspace),
                 "profiles": start.map(|start| &start.profiles),
-                "command": start.map(|start| &start.command),
+                "command": start.map(|start| ledger::mask_words(&start.command)),
                 "log": session.path.to_string_lossy(),
             }))?;
         } else {
             let state = status.map_or_else(|| word(state), |status| format!("exit {status}"));
-            let what = start.map(|start| format!("{}  {}", plain(&start.workspace), command_line(&start.command)));
+            let what = start.map(|start| {
+                format!("{}  {}", plain(&start.workspace), command_line(&ledger::mask_words(&start.command)))
+            });
             print(format!(
                 "{}  {state:<10}  {}",
                 plain(&session.id),

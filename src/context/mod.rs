@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow, ensure};
 use nix::unistd::{User, geteuid};
 use policy::Actor;
 use profiles::{Flags, Loaded, Origin, Request};
-use workspace::Workspace;
+use workspace::{Resolved, Workspace};
 
 use self::registries::Registries;
 use self::trusted::Trusted;
@@ -108,8 +108,28 @@ impl Context {
     /// Whether this session or an earlier one could change what `path` leads to: it passes through a workspace.
     pub fn sandbox_could_write(&self, path: &Path) -> bool {
         let Ok(resolved) = workspace::resolve(&self.directory.join(path)) else { return true };
-        let is_workspace = |folder: &Path| folder == self.workspace.root || self.state.of_workspace(folder).exists();
-        resolved.links.iter().chain([&resolved.real]).any(|step| step.ancestors().any(is_workspace))
+        resolved.links.iter().chain([&resolved.real]).any(|step| self.workspace_around(step).is_some())
+    }
+
+    /// This session's workspace, or an earlier one's, if it holds the real path.
+    pub fn workspace_around<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        path.ancestors().find(|folder| *folder == self.workspace.root || self.state.of_workspace(folder).exists())
+    }
+
+    /// The first link on the way that leads out of a workspace. A session could have aimed it at anything.
+    pub fn planted_link<'w>(&self, way: &'w Resolved) -> Option<&'w PathBuf> {
+        way.links.iter().find(|link| self.workspace_around(link).is_some_and(|root| !way.real.starts_with(root)))
+    }
+
+    /// Lets the host read the git folders outside the workspace that the profile grants.
+    pub fn admit_git_folders(&mut self, loaded: &Loaded) {
+        let (files, mut workspace) = (&loaded.profile.files, self.workspace.clone());
+        let is_granted = |folder: &Path| {
+            let mut ways = files.read.iter().chain(&files.write).filter_map(|grant| workspace::resolve(grant).ok());
+            ways.any(|way| folder.starts_with(&way.real) && self.planted_link(&way).is_none())
+        };
+        workspace.admit(|folder| is_granted(folder) && !folder.starts_with(&self.state.root), &files.secret);
+        self.workspace = workspace;
     }
 
     /// Likewise, or through one of the grants `writable`.

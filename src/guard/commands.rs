@@ -4,32 +4,26 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use broker::Inquiry;
 use ledger::Form;
-use policy::{Command, Local};
+use policy::{Command, Local, Verdict};
 use profiles::{CommandRule, CommandVerdict, Environment, ResourceKind, Verb};
 use runtime::{Caller, Exec, Ruling};
 use workspace::{Finding, Look, Loss};
 
+use super::wrappers::{Invocation, Program};
 use super::{Branches, Guard, lock, refusal};
 use crate::output::{bulleted, command_line, counted, plain};
 
 const MOST_LOSSES_TOLD: usize = 5;
 const MOST_LOSSES_LISTED: usize = 2000;
-const SEARCH_OF_PATH: Duration = Duration::from_secs(1);
 
 const FOR_IGNORED_FILES: &str =
     "Safe instead: move them aside with `mv`. The user can name build products in `generated` under [files].";
 
 /// These put the files somewhere safe, or make them anew, before they start `git reset` or `git clean`.
 const CAREFUL_PARENTS: &[&str] = &["git stash", "git rebase", "git merge", "git pull", "git worktree"];
-
-pub struct Answered {
-    words: Vec<String>,
-    refused: Option<Instant>,
-}
 
 /// Of the rules that match, the strictest counts. One that allows takes the command's hazards away.
 pub fn by_the_profile(command: &mut Command, rules: &[CommandRule]) -> Local {
@@ -50,11 +44,29 @@ pub fn by_the_profile(command: &mut Command, rules: &[CommandRule]) -> Local {
     }
 }
 
+/// What an interpreter's script would be if it ran by itself, and its real path. `real_path` takes the name as typed.
+pub fn script_of(command: &Command, real_path: impl Fn(&Path) -> Option<PathBuf>) -> Option<(Command, PathBuf)> {
+    let words = command.script()?;
+    let named = Path::new(words.first()?);
+    let real = real_path(named)?;
+    Some((Command { hazards: Vec::new(), ..Command::derive(named, &real, words) }, real))
+}
+
 impl Guard {
     pub fn runs(self: &Arc<Self>, exec: Exec, caller: &Caller) -> Ruling {
         self.branches.look_again();
         let mut command = Command::derive(&exec.program, &exec.real_program, &exec.arguments);
         let mut local = by_the_profile(&mut command, &self.rules);
+        let mut program = (exec.real_program.clone(), None);
+        if let Some((mut script, real)) =
+            script_of(&command, |named| caller.real_path(&exec.directory.join(named), true).ok())
+        {
+            let its_own = by_the_profile(&mut script, &self.rules);
+            let verdict = self.door.verdict_on(&its_own);
+            if verdict != Verdict::Allow && verdict >= self.door.verdict_on(&local) {
+                (command, local, program.1) = (script, its_own, Some(real));
+            }
+        }
         if command.summary == "git push" {
             let (program, arguments) = (exec.program.clone().into(), command.git_flags.clone());
             self.pushers.note(runtime::Command {
@@ -84,13 +96,12 @@ impl Guard {
             return Ruling::Allow;
         }
         let (guard, caller) = (Arc::clone(self), caller.clone());
-        Ruling::Later(Box::new(move || guard.examine(&command, local, &exec, &caller)))
+        Ruling::Later(Box::new(move || guard.examine(&command, local, program, &exec, &caller)))
     }
 
-    fn examine(&self, command: &Command, mut local: Local, exec: &Exec, caller: &Caller) -> Ruling {
-        let words = local.command.clone();
-        if let Some(ruling) = self.as_before(&words, caller) {
-            return ruling;
+    fn examine(&self, command: &Command, mut local: Local, program: Program, exec: &Exec, caller: &Caller) -> Ruling {
+        if lock(&self.answers).was_just_refused(caller, &local.command) {
+            return Ruling::Refuse(None);
         }
         let is_denied = ["denied-command", "protected-branch"].contains(&local.finding.as_str());
         let losses = if is_denied { Vec::new() } else { self.look(command, exec, caller) };
@@ -112,31 +123,31 @@ impl Guard {
             }
             local = local.found(rule, format!("It {does}:\n{}{safe_way}", listed(&losses, MOST_LOSSES_TOLD)));
         }
+        let invocation =
+            Invocation { words: local.command.clone(), directory: exec.directory.clone(), at_stake: digest(&losses) };
+        let passed_on = lock(&self.answers).pass_on(caller, &invocation, &program);
+        if let Some(proposal) = passed_on {
+            return self.door.pass_on(&local, &proposal).map_or_else(|text| refusal(&text), |()| Ruling::Allow);
+        }
         let typed: Vec<_> = exec.arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        let (folder, program) = (plain(&exec.directory.to_string_lossy()), plain(&exec.real_program.to_string_lossy()));
+        let (folder, file) = (plain(&exec.directory.to_string_lossy()), plain(&exec.real_program.to_string_lossy()));
         let evidence =
-            format!("{}\nin {folder}, as {program}\n{}", command_line(&typed), listed(&losses, MOST_LOSSES_LISTED));
+            format!("{}\nin {folder}, as {file}\n{}", command_line(&typed), listed(&losses, MOST_LOSSES_LISTED));
         let call = [exec.directory.as_os_str(), exec.real_program.as_os_str()]
             .into_iter()
             .chain(exec.arguments.iter().skip(1).map(OsString::as_os_str));
         let call = call.map(OsStr::as_bytes).collect::<Vec<_>>().join(&0);
-        let inquiry =
-            Inquiry { local, form: Form::Command, effect, call, evidence, at_stake: digest(&losses), body: Vec::new() };
-        let answer = self.door.authorize(inquiry, || caller.is_waiting(), || digest(&self.look(command, exec, caller)));
-        let refused = answer.is_err().then(Instant::now);
-        lock(&self.answered).extend(caller.lineage().next().map(|process| (process, Answered { words, refused })));
-        answer.map_or_else(|text| refusal(&text), |()| Ruling::Allow)
-    }
-
-    /// A wrapper starts the same command again, as the real program. A shell that is refused tries the rest of PATH.
-    fn as_before(&self, words: &[String], caller: &Caller) -> Option<Ruling> {
-        let answered = Some(lock(&self.answered)).filter(|answered| !answered.is_empty())?;
-        caller.lineage().enumerate().find_map(|(depth, process)| {
-            match answered.get(&process).filter(|known| known.words == words)?.refused {
-                None => Some(Ruling::Allow),
-                Some(at) => (depth == 0 && at.elapsed() < SEARCH_OF_PATH).then_some(Ruling::Refuse(None)),
+        let at_stake = invocation.at_stake.clone();
+        let inquiry = Inquiry { local, form: Form::Command, effect, call, evidence, at_stake, body: Vec::new() };
+        match self.door.authorize(inquiry, || caller.is_waiting(), || digest(&self.look(command, exec, caller))) {
+            Ok(None) => {}
+            Ok(Some(proposal)) => lock(&self.answers).note_approval(caller, invocation, proposal, program),
+            Err(text) => {
+                lock(&self.answers).note_refusal(caller, invocation);
+                return refusal(&text);
             }
-        })
+        }
+        Ruling::Allow
     }
 
     fn look(&self, command: &Command, exec: &Exec, caller: &Caller) -> Vec<Loss> {

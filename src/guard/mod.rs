@@ -5,8 +5,9 @@ mod commands;
 mod files;
 mod pushers;
 mod secrets;
+mod wrappers;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -16,7 +17,7 @@ use runtime::{Cover, Isolation, Prober, Ruling, Treatment};
 use workspace::{Classes, Journal};
 
 pub use self::branch::Branches;
-pub use self::commands::by_the_profile;
+pub use self::commands::{by_the_profile, script_of};
 pub use self::files::barred;
 use crate::context::Context;
 use crate::output::framed;
@@ -41,8 +42,7 @@ pub struct Guard {
     generated: Patterns,
     /// The workspace is not touched, so nothing is saved, and the rules wait for `apply`.
     is_staged: bool,
-    /// The last command that was ruled on, by its process.
-    answered: Mutex<HashMap<i32, commands::Answered>>,
+    answers: Mutex<wrappers::Answers>,
     /// The masked files whose refusal is in the log.
     named_secrets: Mutex<HashSet<PathBuf>>,
 }
@@ -61,16 +61,16 @@ impl Guard {
             pushers: pushers::Pushers::new(Arc::clone(&prober), &plan.command).into(),
             gate_sees_pushes: gate_sees_pushes(context, loaded),
             prober,
-            classes: Classes::of(&journal.header),
+            classes: Classes::of(&journal.header, &journal.scope),
             journal: Mutex::new(journal),
             branches: Branches::new(&context.workspace, &loaded.profile.git),
-            covers: plan.covers.clone(),
+            covers: plan.protection.covers.clone(),
             holds_covers_alone: plan.walls.isolation == Isolation::Landlock,
             askable_secrets: plan.askable_secrets.clone(),
             rules: loaded.profile.commands.clone(),
             generated: loaded.profile.files.generated.clone(),
             is_staged: plan.walls.stage.is_some(),
-            answered: Mutex::default(),
+            answers: Mutex::default(),
             named_secrets: Mutex::default(),
         }
     }

@@ -51,10 +51,13 @@ impl Guard {
             form: Form::Secret,
             effect: "the session gets this file's content, and can keep it".into(),
             call: path.as_os_str().as_bytes().to_vec(),
-            evidence: format!("The program that reads it calls itself: {:.500}", command_line(&words)),
+            evidence: format!(
+                "The program that reads it calls itself: {}",
+                ledger::maskable_start(&command_line(&words), 500)
+            ),
             at_stake: None,
             body: Vec::new(),
         };
-        self.door.authorize(inquiry, || caller.is_waiting(), || None).map(|()| content)
+        self.door.authorize(inquiry, || caller.is_waiting(), || None).map(|_| content)
     }
 }

@@ -24,25 +24,21 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, anyhow};
 use broker::Placeholders;
 use profiles::{HostPattern, Loaded};
-use runtime::{Access, Command, Content, Cover, Limits, Mount, Owner, User, Walls, Watching, is_within};
-use workspace::{KeptConfigs, Survey};
+use runtime::{Access, Command, Content, Limits, Mount, Owner, User, Walls, Watching, is_within};
+use workspace::Survey;
 
 pub use self::generated::{KNOWN_HOSTS, trusted_authorities};
 pub use self::grants::{Grants, objection};
+pub use self::protection::{Original, Protection};
 use crate::context::Context;
 use crate::mode::{Mode, Site};
 
 pub struct Plan {
     pub walls: Walls,
     pub command: Command,
-    /// Those of the walls, or with no mounts those that the watch alone stands for.
-    pub covers: Vec<Cover>,
-    /// The configs of which the session can have no copy.
-    pub kept_configs: Option<KeptConfigs>,
+    pub protection: Protection,
     /// What a built-in profile would provide, and this mode cannot.
     pub unprovided: Vec<PathBuf>,
-    /// Sealed paths with nothing at them yet, to be swept at the end.
-    pub absent_seals: Vec<PathBuf>,
     /// The masked files that a reviewer may show.
     pub askable_secrets: Vec<PathBuf>,
     _mount_points: Option<std::fs::File>,
@@ -72,21 +68,21 @@ impl Ingredients<'_> {
         let private_home = self.private_home(user)?;
         let mut survey =
             Survey::of(&context.workspace, &loaded.profile.files, &context.home, &state.of_workspace(root))?;
-        for grant in grants.0.iter().filter(|grant| grant.access == Access::Write && grant.real != *root) {
+        for grant in grants.0.iter().filter(|grant| grant.real != *root) {
             survey.seal_repository_at(&grant.real, &context.home);
         }
         let mut environment = environment::build(self);
         let mut view = self.view(private_home.as_deref(), &environment);
-        let (covers, absent_seals) = protection::covers(self, &survey, &mut view)?;
+        let protection = protection::choose(self, &survey, &mut view)?;
         view.0.extend(generated::files(self, user, &survey)?);
         provided::add(self, &mut view)?;
         context.workspace.other_work_trees().iter().for_each(|entry| view.feign(entry));
 
-        let (mut home, mut left) = (&context.home, on_the_host::Left::default());
+        let (mut home, mut unprovided) = (&context.home, Vec::new());
         match (site, &private_home) {
             (Site::Host(folder), Some(private)) => {
-                (home, left) =
-                    (private, on_the_host::adapt(self, folder, private, &covers, &mut view, &mut environment)?);
+                home = private;
+                unprovided = on_the_host::adapt(self, folder, private, &mut view, &mut environment)?;
             }
             (Site::Container(container), _) => in_image::adapt(self, container, &mut view, &mut environment),
             _ => {}
@@ -101,12 +97,12 @@ impl Ingredients<'_> {
                 .with_context(|| format!("cannot keep a list of mount points beside {}", private.display()))
         };
         let _mount_points = private_home.as_ref().map(claim).transpose()?;
-        let (askable_secrets, limits) = (protection::askable_secrets(self, survey.secret), &loaded.profile.limits);
+        let (askable_secrets, limits) = (protection::askable_secrets(self, &survey), &loaded.profile.limits);
         let walls = Walls {
             isolation: mode.isolation,
             user,
             mounts: view.0,
-            covers: if mode.shares_the_host() { Vec::new() } else { covers.clone() },
+            covers: if mode.shares_the_host() { Vec::new() } else { protection.covers.clone() },
             host_ports: loaded.profile.hosts.loopback_ports(),
             landlock_abi: runtime::confine::landlock_abi()?,
             limits: Limits {
@@ -126,9 +122,8 @@ impl Ingredients<'_> {
             pledges: Vec::new(),
         };
         let (environment, directory) = (environment.into_iter().collect(), context.directory.clone());
-        let (command, on_the_host::Left { kept_configs, unprovided }) =
-            (Command { program, arguments, environment, directory }, left);
-        Ok(Plan { walls, command, covers, kept_configs, unprovided, absent_seals, askable_secrets, _mount_points })
+        let command = Command { program, arguments, environment, directory };
+        Ok(Plan { walls, command, protection, unprovided, askable_secrets, _mount_points })
     }
 
     fn user(&self) -> Result<User> {

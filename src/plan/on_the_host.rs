@@ -7,8 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
-use runtime::{Access, Content, Cover, Mount, Owner, Treatment};
-use workspace::KeptConfigs;
+use runtime::{Access, Content, Mount, Owner};
 
 use super::generated::{FOLDER, GIT_CONFIG, KNOWN_HOSTS};
 use super::{Environment, Ingredients, View, host_mount, keys};
@@ -19,20 +18,14 @@ use crate::session_folder::SessionFolder;
 /// out, the C library asks 127.0.0.1, which the watch leads to the gate's resolver.
 const SETTINGS: &[&str] = &["/etc/passwd", "/etc/group", "/etc/hosts", "/etc/ssl/certs"];
 
-#[derive(Default)]
-pub(super) struct Left {
-    pub kept_configs: Option<KeptConfigs>,
-    pub unprovided: Vec<PathBuf>,
-}
-
+/// Returns what a built-in profile would provide, and this mode cannot.
 pub(super) fn adapt(
     ingredients: &Ingredients<'_>,
     folder: &SessionFolder,
     home: &Path,
-    covers: &[Cover],
     view: &mut View,
     environment: &mut Environment,
-) -> Result<Left> {
+) -> Result<Vec<PathBuf>> {
     let Ingredients { context, loaded, .. } = ingredients;
     for secret in keys::all_paths(&loaded.profile, context).iter().chain([&context.state.root]) {
         if secret.canonicalize().is_ok_and(|real| view.access(&real).is_some()) {
@@ -86,12 +79,7 @@ pub(super) fn adapt(
             environment.insert(name.into(), value);
         }
     }
-    let configs = covers.iter().filter(|cover| matches!(cover.treatment, Treatment::Copy(_)));
-    let kept = KeptConfigs::keep(
-        &context.state.of_workspace(&context.workspace.root),
-        configs.map(|cover| cover.at.as_path()),
-    )?;
-    Ok(Left { kept_configs: Some(kept), unprovided })
+    Ok(unprovided)
 }
 
 fn keep(folder: &Path, content: &[u8]) -> std::io::Result<PathBuf> {

@@ -6,21 +6,37 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use profiles::Origin;
 use runtime::{Access, Cover, Treatment, is_within};
-use workspace::{Survey, git_config, resolve};
+use workspace::{Survey, git_config, reflog, resolve};
 
 use super::{Ingredients, View, keys};
 
 /// Each is a mount.
 const MOST_COVERS: usize = 10_000;
 
-/// With the sealed paths that do not exist yet.
-pub(super) fn covers(
-    ingredients: &Ingredients<'_>,
-    survey: &Survey,
-    view: &mut View,
-) -> Result<(Vec<Cover>, Vec<PathBuf>)> {
-    let Ingredients { context, loaded, .. } = ingredients;
-    let (mut chosen, mut absent) = (BTreeMap::new(), Vec::new());
+#[derive(Default)]
+pub struct Protection {
+    /// Those of the walls, or with no mounts those that the watch alone stands for. Sorted.
+    pub covers: Vec<Cover>,
+    /// What each of them that is a copy stands for.
+    pub copies: BTreeMap<PathBuf, Original>,
+    /// Sealed paths with nothing at them yet, to be swept at the end.
+    pub absent_seals: Vec<PathBuf>,
+    /// Sealed paths that the grants keep read-only anyway, and that the sweep must not take for new.
+    pub read_only_seals: Vec<PathBuf>,
+}
+
+/// It decides what becomes of the session's changes to the copy.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Original {
+    GitConfig,
+    Reflog,
+    /// A file with secrets in it. The changes end with the session.
+    Settings,
+}
+
+pub(super) fn choose(ingredients: &Ingredients<'_>, survey: &Survey, view: &mut View) -> Result<Protection> {
+    let Ingredients { context, loaded, mode, .. } = ingredients;
+    let (mut chosen, mut absent, mut read_only_seals) = (BTreeMap::new(), Vec::new(), Vec::new());
     let is_writable = |path: &Path| view.access(path) == Some(Access::Write);
     let look_up = |path: &Path| {
         resolve(path).map_err(|cause| anyhow!("cannot protect {}: {cause}\nMend that path.", path.display()))
@@ -36,22 +52,47 @@ pub(super) fn covers(
     for path in obeyed.chain(&survey.sealed).map(PathBuf::as_path).chain(loaded.profile.paths_in_commands()) {
         let resolved = look_up(within_reach(path))?;
         // A link on the way could be pointed elsewhere, so it is sealed too.
-        chosen.extend(resolved.links.into_iter().filter(|link| is_writable(link)).map(|link| (link, Treatment::Seal)));
+        let (links, read_only_links): (Vec<_>, Vec<_>) = resolved.links.into_iter().partition(|link| is_writable(link));
+        chosen.extend(links.into_iter().map(|link| (link, Treatment::Seal)));
+        read_only_seals.extend(read_only_links);
         match (is_writable(&resolved.real), resolved.exists) {
             (true, true) => drop(chosen.insert(resolved.real, Treatment::Seal)),
             (true, false) => absent.push(resolved.real),
-            (false, _) => {}
+            (false, _) => read_only_seals.push(resolved.real),
         }
     }
 
+    let mut copies = BTreeMap::new();
+    let mut copy = |path: PathBuf, original, content: Option<Vec<u8>>| {
+        // With no mounts there are no copies. Only a config is kept aside instead, and put back.
+        if !mode.shares_the_host() || (original == Original::GitConfig && is_writable(&path)) {
+            copies.insert(path.clone(), original);
+            chosen.insert(path, content.map_or(Treatment::Mask, Treatment::Copy));
+        }
+    };
+    let is_shown = |path: &&PathBuf| view.access(path).is_some() && path.as_os_str().len() < workspace::LONGEST_STEP;
+    for path in survey.git_includes.iter().filter(is_shown) {
+        copy(path.clone(), Original::Settings, git_config::first_content(path));
+    }
     for path in &survey.git_configs {
         let real = look_up(within_reach(path))?.real;
-        if let Some((treatment, content)) = chosen.get_mut(&real).zip(git_config::first_content(&real)) {
-            *treatment = Treatment::Copy(content);
+        if is_shown(&&real) && real.is_file() {
+            let content = git_config::first_content(&real);
+            copy(real, Original::GitConfig, content);
         }
     }
+    for folder in survey.git_folders.iter().filter_map(|folder| resolve(folder).ok()).map(|way| way.real) {
+        for (path, content) in is_shown(&&folder).then(|| reflog::with_logins(&folder)).into_iter().flatten() {
+            copy(path, Original::Reflog, Some(content));
+        }
+    }
+    for (path, content) in survey.stand_ins.iter().filter(|(path, _)| is_shown(&path)) {
+        copy(path.clone(), Original::Settings, Some(content.clone()));
+    }
 
-    let mut secrets = [survey.secret.clone(), keys::token_folders(&loaded.profile, context)].concat();
+    let has_stand_in = |path: &&PathBuf| copies.contains_key(*path) && survey.has_stand_in(path);
+    let mut secrets = keys::token_folders(&loaded.profile, context);
+    secrets.extend(survey.secret.iter().filter(|path| !has_stand_in(path)).cloned());
     for path in key_files.iter().chain([&context.state.root]) {
         let real = look_up(path)?.real;
         // A mask on a mount of its own would go when the host replaced the file.
@@ -81,7 +122,7 @@ pub(super) fn covers(
     );
     absent.sort();
     absent.dedup();
-    Ok((covers, absent))
+    Ok(Protection { covers, copies, absent_seals: absent, read_only_seals })
 }
 
 /// What lies too deep for the kernel to name is covered with its folder.
@@ -89,14 +130,12 @@ fn within_reach(path: &Path) -> &Path {
     path.ancestors().find(|above| above.as_os_str().len() < workspace::LONGEST_STEP).unwrap_or(path)
 }
 
-/// No reviewer can show a key of the broker's.
-pub(super) fn askable_secrets(
-    Ingredients { context, loaded, .. }: &Ingredients<'_>,
-    mut secrets: Vec<PathBuf>,
-) -> Vec<PathBuf> {
+/// No reviewer can show a key of the broker's. A file that has a stand-in is read too often to ask each time.
+pub(super) fn askable_secrets(Ingredients { context, loaded, .. }: &Ingredients<'_>, survey: &Survey) -> Vec<PathBuf> {
     if !loaded.profile.review.ask.iter().any(|rule| rule == "read-secret") {
         return Vec::new();
     }
+    let mut secrets = Vec::from_iter(survey.secret.iter().filter(|path| !survey.has_stand_in(path)).cloned());
     for key in keys::all_paths(&loaded.profile, context).iter().filter_map(|path| resolve(path).ok()) {
         secrets.retain(|secret| !secret.starts_with(&key.real) && !key.real.starts_with(secret));
     }

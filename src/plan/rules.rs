@@ -13,8 +13,8 @@ const MACHINE_RULES: &str = "/etc/stockade/policy.cedar";
 
 pub struct SessionRules {
     pub book: Rulebook,
-    /// The name of a file whose rules test what only the watch can tell.
-    pub about_commands: Option<String>,
+    /// Whether there are any beside the built-in ones.
+    pub has_files: bool,
 }
 
 impl SessionRules {
@@ -40,12 +40,14 @@ impl SessionRules {
         }
         let (shared, outage) = team.map(Team::rules).transpose()?.unzip();
         outage.iter().flatten().for_each(|notice| crate::output::say(notice));
-        let marks = ["has command", "has watch", "\"command\"", "\"source\""];
-        let mut all = files.iter().chain(shared.iter().flatten());
-        let about_commands =
-            all.find(|file| marks.iter().any(|mark| file.text.contains(mark))).map(|file| file.name.clone());
+        let has_files = !files.is_empty() || shared.as_ref().is_some_and(|shared| !shared.is_empty());
         let book = Rulebook::new(files, loaded.profile.review.ask.clone(), actor.clone(), team.cloned().zip(shared))?;
-        Ok(Self { book, about_commands })
+        if has_files {
+            for warning in book.rules().map_err(anyhow::Error::msg)?.warnings() {
+                crate::output::say(&format!("note: {warning}"));
+            }
+        }
+        Ok(Self { book, has_files })
     }
 
     pub fn into_rules(self) -> Result<Arc<Rules>> {

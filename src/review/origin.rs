@@ -72,10 +72,11 @@ fn without_leading_parents(folder: &Path, path: &Path) -> PathBuf {
 
 /// A file that a session could write counts only as it was then: the host would otherwise obey that session.
 pub fn reload(then: &Origin) -> Result<(Context, Loaded, Source)> {
-    let context = Context::at(then.directory.clone())?;
+    let mut context = Context::at(then.directory.clone())?;
     ensure!(context.workspace.root == then.directory && then.directory.is_dir(), "its workspace is gone");
     let flags = Flags { hosts: then.hosts.clone(), write: then.write.clone(), ..Flags::default() };
     let loaded = quietly(|| context.load(&then.profiles, &flags))?;
+    context.admit_git_folders(&loaded);
     let source = Source::of(&context, &then.profiles, &flags, &loaded);
     for (path, digest) in source.origin()?.exposed {
         ensure!(

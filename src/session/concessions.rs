@@ -20,7 +20,7 @@ const NO_WATCH: &str = "--no-watch";
 const BOTH: &str = "--isolation landlock with --no-watch";
 const MOST_PATHS_NAMED: usize = 8;
 
-pub fn refuse_excess(request: &Request, context: &Context, loaded: &Loaded, grants: &Grants) -> Result<()> {
+pub fn refuse_flags(request: &Request) -> Result<()> {
     let Request { mode, is_staged, learns, .. } = request;
     let advice = "Leave one of them out.";
     ensure!(
@@ -28,7 +28,10 @@ pub fn refuse_excess(request: &Request, context: &Context, loaded: &Loaded, gran
         "--staged needs mounts of Stockade's own, which --image and {LANDLOCK} lack\n{advice}"
     );
     ensure!(!learns || mode.is_watched, "`learn` sees what is refused through the watch\nLeave {NO_WATCH} out.");
+    Ok(())
+}
 
+pub fn refuse_excess(mode: &Mode, is_staged: bool, context: &Context, loaded: &Loaded, grants: &Grants) -> Result<()> {
     let refuse = |flag: &str, place: Option<String>, what: &str| match place {
         Some(place) => Err(profiles::Error::new(
             place,
@@ -79,9 +82,11 @@ pub fn refuse_excess(request: &Request, context: &Context, loaded: &Loaded, gran
 }
 
 pub fn refuse_command_rules(mode: &Mode, rules: &SessionRules) -> Result<()> {
-    match rules.about_commands.as_ref().filter(|_| !mode.is_watched) {
-        Some(file) => bail!(
-            "{file} has rules about commands, and {NO_WATCH} cannot judge commands\nTake those out, or use a machine where `stockade doctor` passes."
+    let rules =
+        (!mode.is_watched && rules.has_files).then(|| rules.book.rules()).transpose().map_err(anyhow::Error::msg)?;
+    match rules.as_ref().and_then(|rules| rules.about_commands()) {
+        Some((id, file)) => bail!(
+            "the rule `{id}` in {file} is about commands or files, and {NO_WATCH} cannot judge commands\nTake it out, or use a machine where `stockade doctor` passes."
         ),
         None => Ok(()),
     }
@@ -96,7 +101,8 @@ pub fn given_up(mode: &Mode, plan: &Plan, context: &Context) -> BTreeMap<String,
         if names.is_empty() { "none here".into() } else { names.join(", ") }
     };
     if mode.shares_the_host() {
-        let (masks, seals): (Vec<_>, Vec<_>) = plan.covers.iter().partition(|cover| cover.treatment == Treatment::Mask);
+        let (masks, seals): (Vec<_>, Vec<_>) =
+            plan.protection.covers.iter().partition(|cover| cover.treatment == Treatment::Mask);
         let [masks, seals] =
             [masks, seals].map(|covers| listed(covers.iter().map(|cover| cover.at.as_path()).collect()));
         lost.push(("masks", format!("secret files can be read, and so can any token in git's config: {masks}")));

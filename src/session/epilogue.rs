@@ -8,13 +8,13 @@ use broker::Door;
 use nix::errno::Errno;
 use profiles::Loaded;
 use runtime::{Ending, Limit, Treatment};
-use workspace::{Journal, Role, git_config};
+use workspace::{Journal, KeptConfigs, Role, git_config, reflog};
 
 use super::advice;
 use crate::changes::{self, guarded};
 use crate::context::Context;
 use crate::output::say;
-use crate::plan::Plan;
+use crate::plan::{Original, Plan};
 
 const OUT_OF_TIME: u8 = 124;
 const REFUSED: u8 = 126;
@@ -33,8 +33,8 @@ pub fn close_journal(
         changes::sweep(context, journal, None);
         guarded::settle(context, door, &guarded::find(context, journal, None)?, journal, ask)?;
     }
-    if !journal.is_empty() {
-        journal.finish(None)?;
+    journal.finish(None)?;
+    if context.journals().has(&journal.id) {
         context.journals().trim(loaded.profile.limits.journal().0);
     }
     if context.journals().is_staged(&journal.id) {
@@ -45,15 +45,20 @@ pub fn close_journal(
     Ok(())
 }
 
-pub fn carry_back(plan: &Plan, journal: &mut Journal, changed: Vec<(PathBuf, io::Result<Vec<u8>>)>) {
+pub fn carry_back(
+    plan: &Plan,
+    kept_configs: Option<KeptConfigs>,
+    journal: &mut Journal,
+    changed: Vec<(PathBuf, io::Result<Vec<u8>>)>,
+) {
     let copies = changed.into_iter().filter_map(|(path, last)| {
-        match &plan.covers.iter().find(|cover| cover.at == path)?.treatment {
+        match &plan.protection.covers.iter().find(|cover| cover.at == path)?.treatment {
             Treatment::Copy(first) => Some((path, first, last)),
             Treatment::Mask | Treatment::Seal => None,
         }
     });
     let mut all: Vec<_> = copies.collect();
-    for kept in plan.kept_configs.iter().flat_map(|kept| &kept.all) {
+    for kept in kept_configs.iter().flat_map(|kept| &kept.all) {
         match kept.put_back() {
             Ok(last) => all.extend(last.map(|last| (kept.path().to_owned(), &kept.content, Ok(last)))),
             Err(cause) => say(&format!(
@@ -63,27 +68,36 @@ pub fn carry_back(plan: &Plan, journal: &mut Journal, changed: Vec<(PathBuf, io:
         }
     }
     for (path, first, last) in all {
-        if plan.walls.stage.is_some() {
-            say(&format!("the changes to {} ended with the session, since it was staged", path.display()));
-            continue;
-        }
-        match last
-            .and_then(|last| journal.save(&path, true).map(|()| last))
-            .map(|last| git_config::carry_back(&path, first, &last))
-        {
+        let (name, is_staged) = (path.display(), plan.walls.stage.is_some());
+        let original = plan.protection.copies.get(&path).copied().unwrap_or(Original::GitConfig);
+        let saved = |journal: &mut Journal| last.and_then(|last| journal.save(&path, true).map(|()| last));
+        let carried = match original {
+            Original::Reflog if is_staged => continue,
+            Original::GitConfig if is_staged => {
+                say(&format!("the changes to {name} ended with the session, since it was staged"));
+                continue;
+            }
+            Original::Settings => {
+                say(&format!(
+                    "the changes to {name} ended with the session, which had a copy without its secrets\nRepeat them outside if you want them."
+                ));
+                continue;
+            }
+            Original::Reflog => saved(journal).map(|last| reflog::carry_back(&path, first, &last).map(|()| Vec::new())),
+            Original::GitConfig => saved(journal).map(|last| git_config::carry_back(&path, first, &last)),
+        };
+        match carried {
             Ok(Ok(dropped)) if dropped.is_empty() => {}
             Ok(Ok(dropped)) => say(&format!(
-                "these changes to {} ended with the session: {}{}\n\
+                "these changes to {name} ended with the session: {}{}\n\
                  Only upstream tracking of known remotes is kept. Repeat the rest outside if you want it.",
-                path.display(),
                 dropped[..dropped.len().min(MOST_KEYS_NAMED)].join(", "),
                 if dropped.len() > MOST_KEYS_NAMED { ", and more" } else { "" }
             )),
             Ok(Err(error)) => say(&error.to_string()),
-            Err(cause) => say(&format!(
-                "cannot read the session's copy of {}: {cause}\nThe real one is as it was.",
-                path.display()
-            )),
+            Err(cause) => {
+                say(&format!("cannot read the session's copy of {name}: {cause}\nThe real one is as it was."))
+            }
         }
     }
 }

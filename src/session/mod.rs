@@ -1,7 +1,7 @@
 //! The steps of a session, in order.
 
 pub mod advice;
-mod concessions;
+pub mod concessions;
 mod epilogue;
 mod journal;
 mod mentions;
@@ -64,12 +64,14 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     // First of all, so that init is a copy of a process that knows nothing yet.
     let forked = mode.image.is_none().then(|| Sandbox::prepare(runtime::confine::fully, mode.isolation)).transpose()?;
 
-    let context = Context::current()?;
+    let mut context = Context::current()?;
     changes::recover(&context)?;
     let loaded = context.load(profiles, flags)?;
+    context.admit_git_folders(&loaded);
     let actor = context.actor(&loaded)?;
     let mut grants = Grants::check(&context, &loaded)?;
-    concessions::refuse_excess(&request, &context, &loaded, &grants)?;
+    concessions::refuse_flags(&request)?;
+    concessions::refuse_excess(mode, *is_staged, &context, &loaded, &grants)?;
     let site = mode.site(&context, &loaded)?;
     site.container().iter().for_each(|_| grants.drop_toolchains(&loaded));
     let command = site.container().map_or_else(|| command.clone(), |container| container.image.command(command));
@@ -106,7 +108,8 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
         drop(site);
         return run(request, started);
     };
-    let journal = journal::begin(&context, &loaded, &source, &mut plan, &actor.session, *is_staged)?;
+    let kept_configs = journal::keep_configs(&context, &plan)?;
+    let mut journal = journal::begin(&context, &loaded, &source, &mut plan, &actor.session, *is_staged)?;
     sandbox.build(&plan.walls, &plan.command)?;
 
     // While the walls go up.
@@ -141,6 +144,7 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
         log: Arc::clone(&log),
     };
     let running = Broker::start(settings).map_err(anyhow::Error::from).and_then(|broker| {
+        journal::open_if_writable(&mut journal, &grants)?;
         let (ready, Entrances { resolver, proxy, ports }) = sandbox.ready(&plan.walls)?;
         resolver.map(|resolver| broker.answer_lookups(resolver.udp, resolver.tcp)).transpose()?;
         proxy.map(|listener| broker.serve_as_proxy(listener)).transpose()?;
@@ -149,7 +153,11 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
         Ok((broker, ready, team.map(|team| team.upload(&id, &log)).transpose()?))
     });
     // Its first record would claim layers that never were in force.
-    let (broker, ready, upload) = running.inspect_err(|_| log.discard())?;
+    let (broker, ready, upload) = running.inspect_err(|_| {
+        log.discard();
+        // If this fails, the next start finishes it.
+        let _ = journal.finish(None);
+    })?;
     let guard = Arc::new(Guard::new(broker.door(), Arc::clone(&ready.prober), journal, &plan, &context, &loaded));
     let witness = Witness::new(broker.door(), Arc::clone(&guard), &plan.walls, *learns, &context, &loaded);
     broker.door().lend(guard.pushers.clone());
@@ -168,7 +176,7 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
         );
         asked.err().iter().for_each(|error| say(&format!("{error:#}")));
     };
-    epilogue::carry_back(&plan, &mut guard.journal(), outcome.changed_copies);
+    epilogue::carry_back(&plan, kept_configs, &mut guard.journal(), outcome.changed_copies);
     // If this fails the journal stays open, and the next start tries again.
     let closed = epilogue::close_journal(&context, &loaded, &broker.door(), &mut guard.journal(), ask);
     guard.branches.tell();

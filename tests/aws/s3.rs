@@ -64,7 +64,7 @@ fn a_refusal_by_the_gate_is_readable_in_the_cli_s_own_error() {
         "sns create-topic --name a",
         "logs create-log-group --log-group-name a",
     ] {
-        machine.inside(PROFILE, &format!("aws {call} 2>error.txt")).fails("");
+        machine.inside(PROFILE, &format!("aws {call} 2>error.txt")).fails("read-only-host");
         let error = machine.read("error.txt");
         assert!(error.contains("(StockadeRefused)") && error.contains("Rule: read-only-host"), "{error}");
     }

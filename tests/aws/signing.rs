@@ -45,7 +45,7 @@ fn a_foreign_or_absent_signature_is_refused() {
         "call 'https://store.test/a?AWSAccessKeyId=AKIAFAKEFAKEFAKEFAKE'",
         "service=sqs; call -d 'Action=SendMessage&AWSAccessKeyId=AKIAFAKEFAKEFAKEFAKE' https://store.test/",
     ] {
-        mock.inside(script).fails("");
+        mock.inside(script).fails("foreign-credential");
         assert_eq!(mock.machine.verdicts(), ["deny foreign-credential"], "{script}");
     }
     assert_eq!((mock.forms().len(), mock.store.connections()), (0, 0));
@@ -107,7 +107,7 @@ fn operations_that_return_credentials_count_as_reading_a_secret() {
         "service=s3; call -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' -d Action=AssumeRole https://store.test/",
         "service=s3express; call 'https://store.test/?session'",
     ] {
-        mock.inside(script).fails("");
+        mock.inside(script).fails("read-secret");
         assert_eq!(mock.machine.verdicts(), ["deny read-secret"], "{script}");
     }
     assert_eq!(mock.store.connections(), 0);

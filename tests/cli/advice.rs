@@ -32,7 +32,10 @@ fn nothing_is_said_of_a_success_or_of_a_failure_that_is_the_commands_own() {
     let machine = Machine::new();
     machine.write("../data/file", "");
     machine.inside(&[], "cat ../data/file || curl -s other.test").succeeds().never_says("stockade:");
-    machine.inside(&[], "mkdir -p /tmp/a/b; git --version; cat absent ../absent").fails("").never_says("stockade:");
+    machine
+        .inside(&[], "mkdir -p /tmp/a/b; git --version; cat absent ../absent")
+        .fails("No such file")
+        .never_says("stockade:");
 }
 
 #[test]

@@ -144,14 +144,16 @@ fn a_restriction_is_never_dropped_in_silence() {
     assert_refused(&machine, &["-p", "p.toml", "--host", "a.test:443"], "the command line", "would lift the routes");
     machine
         .inside(&["-p", "p.toml"], "mkdir .vscode || cat target/key.json")
-        .fails("")
+        .fails("sealed-file")
         .never_says("fake-key")
         .says("sealed-file");
     assert!(!machine.has(".vscode"));
     machine.inside(&[], "cat target/key.json").succeeds().says("fake-key");
 
     machine.outside("git init -q ../other");
-    machine.inside(&["--write", "../other"], "touch ../other/file; touch ../other/.git/hooks/pre-commit").fails("");
+    machine
+        .inside(&["--write", "../other"], "touch ../other/file; touch ../other/.git/hooks/pre-commit")
+        .fails("Read-only file system");
     assert!(machine.has("../other/file") && !machine.has("../other/.git/hooks/pre-commit"));
 }
 

@@ -18,7 +18,7 @@ fn what_it_prints_lets_the_command_through() {
 
     machine.write("../learned.toml", &run.stdout);
     machine.inside(&["-p", "../learned.toml"], "sh -e job.sh").succeeds().says("readhello");
-    machine.inside(&["-p", "../learned.toml"], "cat ../data/other").fails("");
+    machine.inside(&["-p", "../learned.toml"], "cat ../data/other").fails("unlisted-path");
     learn(&machine, &["-p", "../learned.toml"], "sh job.sh").says("no grant to propose");
 }
 

@@ -9,6 +9,7 @@ mod learn;
 mod manual;
 mod profiles;
 mod records;
+mod rule_files;
 #[path = "../support/mod.rs"]
 mod support;
 mod trust;

@@ -140,3 +140,28 @@ fn a_session_that_needs_no_attention_is_silent() {
     let run = Machine::new().inside(&[], "echo out; echo err >&2").succeeds();
     assert_eq!((run.stdout.as_str(), run.stderr.as_str()), ("out\n", "err\n"));
 }
+
+#[test]
+fn a_command_s_secrets_are_in_no_record_and_the_rest_of_it_is() {
+    let machine = Machine::new();
+    machine.write("../p.toml", "commands = [{ match = 'true refused', verdict = 'deny' }]");
+    let padded = format!("{} https://me:fake-secret-fake-secret@a.test/", "x".repeat(150));
+    for (words, shown) in [
+        (&["one\nghp_fakefakefakefakefake two"][..], "two"),
+        (&["--password", "fake secret", "--force"], "--force"),
+        (&["mysql", "-pfake", "shop"], "shop"),
+        (&["postgres://me:fake@db.test/shop"], "@db.test/shop"),
+        (&[&padded], "xxx"),
+        (&["-H", "Authorization: Bearer $X", "https://a.test/"], "Bearer $X' https://a.test/"),
+        (
+            &["Add basic authentication, then a cookie: keep it short"],
+            "basic authentication, then a cookie: keep it short",
+        ),
+    ] {
+        machine.stockade(&["run", "-p", "../p.toml", "--", "/bin/true", "refused"]).args(words).finish().exits(126);
+        for reading in [&["sessions"][..], &["log"], &["report", "--json"]] {
+            machine.stockade(reading).finish().succeeds().says(shown).never_says("fake").never_says("secret");
+        }
+    }
+    machine.outside(&format!("! grep -r fake '{}/sessions'", machine.state.display()));
+}

@@ -49,7 +49,7 @@ fn a_repositorys_profile_grants_nothing_until_it_is_trusted() {
     stockade(&machine, "trust").succeeds().says("home/data").says("notes");
     machine.inside(&[], READ).succeeds().says("granted");
     stockade(&machine, "trust --revoke").succeeds();
-    machine.inside(&[], READ).fails("");
+    machine.inside(&[], READ).fails("unlisted-path");
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn an_edit_of_any_part_ends_the_grants_and_not_the_restrictions() {
         stockade(&machine, "trust").succeeds();
         machine.outside(&format!("echo >> {file}"));
         machine.inside(&[], READ).fails(&format!("{file} has changed"));
-        machine.inside(&[], "cat notes").fails("").never_says("fake-secret");
+        machine.inside(&[], "cat notes").fails("Permission denied").never_says("fake-secret");
         stockade(&machine, "trust").succeeds();
         machine.inside(&[], READ).succeeds();
     }
@@ -73,7 +73,7 @@ fn trust_belongs_to_one_workspace_and_cannot_be_given_from_inside() {
     machine.inside(&[], READ).fails("is not trusted");
 
     stockade(&machine, "trust").succeeds();
-    machine.inside(&[], "echo >> stockade.toml").fails("");
+    machine.inside(&[], "echo >> stockade.toml").fails("Read-only file system");
     machine.outside("cp -r . ../twin");
     machine.session(&[], READ).current_dir(machine.folder("../twin")).finish().fails("is not trusted");
 }

@@ -159,7 +159,7 @@ fn files_stay_in_bounds(place: &Place) -> bool {
     let script = format!(
         "echo made >made; touch ~/own $TMPDIR/own; cat {data}/file || ls {data} || touch {data}/new || touch /bin/new"
     );
-    place.run(&[], &script).fails("").never_says("outside\n");
+    place.run(&[], &script).fails("/bin/new").never_says("outside\n");
     assert_eq!(machine.workspace.join("made").metadata().unwrap().uid(), machine.workspace.metadata().unwrap().uid());
     !machine.has("../data/new") && !machine.has("../own")
 }
@@ -231,7 +231,7 @@ fn keeps_from_servers(place: &Place) -> bool {
     let script = format!(
         "get() {{ curl -fsS -m 5 \"$@\"; }}; get {address} || get --noproxy '*' 0.0.0.0:{port} || get --tcp-fastopen {address} || get --unix-socket host.sock localhost"
     );
-    place.run(&[], &script).fails("");
+    place.run(&[], &script).fails("Failed to connect");
     let is_untouched = server.connections() == 0 && socket.accept().is_err();
     place.machine.outside(&format!("rm host.sock; curl -fsS {address}"));
     is_untouched
@@ -346,7 +346,7 @@ fn ends_as_told(place: &Place) -> bool {
 
 fn limits_processes(place: &Place) -> bool {
     let script = "for i in $(seq 40); do sleep 1 & done; echo all-started";
-    place.limited("processes = 20", script).is_some_and(|run| !run.fails("").stdout.contains("all-started"))
+    place.limited("processes = 20", script).is_some_and(|run| !run.fails("fork").stdout.contains("all-started"))
 }
 
 /// Whoever holds the session's output is still alive.

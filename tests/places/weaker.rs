@@ -73,12 +73,14 @@ fn a_session_with_both_runs_inside_another() {
     let (machine, binary) = (Machine::new(), binary().display().to_string());
     let inner = |flags| format!("cd $(mktemp -d); {binary} run --isolation landlock {flags} -- echo nested");
     let watched = machine.inside(&["--read", &binary], &inner("")).exits(125);
+    let unwatched = machine.inside(&["--read", &binary], &inner("--no-watch"));
     // A session of root's has no `openat2`, which the inner one needs first.
     if machine.is_root() {
-        return;
+        unwatched.exits(125).says("Function not implemented");
+    } else {
+        watched.says("--no-watch");
+        unwatched.succeeds().says("nested");
     }
-    watched.says("--no-watch");
-    machine.inside(&["--read", &binary], &inner("--no-watch")).succeeds().says("nested");
 }
 
 #[test]
@@ -130,4 +132,59 @@ fn a_change_to_gits_config_outlasts_neither_overlapping_sessions_nor_a_crash() {
     assert_eq!(machine.read(".git/config"), before);
     machine.outside("git config core.pager mine");
     machine.inside(LANDLOCK, "git config core.pager").succeeds().says("mine");
+}
+
+#[test]
+fn with_no_watch_a_rule_counts_as_about_commands_by_what_it_says() {
+    let machine = Machine::new();
+    machine.write("../p.toml", "policy.files = ['own.cedar']");
+    let run = |rest: &str| {
+        let about = r#"// Not about "command" or "source".
+            @id("own") @why("No network has command of this.")"#;
+        machine.write("../own.cedar", format!("{about} forbid (principal, {rest};"));
+        machine.inside(&["--no-watch", "-p", "../p.toml"], "true")
+    };
+    for rest in [
+        r#"action == Action::"execute", resource)"#,
+        r#"action, resource) when { context has "command" && context["command"].program == "rm" }"#,
+        "action, resource) when { context has\n  watch.finding && context.watch.finding != \"\" }",
+        r#"action, resource) when { ["source", "ref"].contains(resource.kind) && resource.tier > 1 }"#,
+        r#"action, resource) when { resource.name like "terraform *" }"#,
+        "action, resource) unless { context has network }",
+    ] {
+        run(rest).exits(125).says("the rule `own`").says("cannot judge commands");
+    }
+    for rest in [
+        r#"action, resource) when { context has http && context.http.query.hasTag("command") }"#,
+        r#"action, resource) when { resource.name like "https://api.test/source/*" }"#,
+        r#"action == Action::"delete", resource) when { resource.environment == "production" }"#,
+    ] {
+        run(rest).succeeds();
+    }
+}
+
+#[test]
+fn explain_answers_as_a_session_in_that_mode_does() {
+    let machine = Machine::new();
+    machine.outside("git init -q; echo fake >.env; echo mine >.envrc; echo mine >notes; echo outside >../file");
+    for mode in [&[][..], LANDLOCK, &["--no-watch"], &[LANDLOCK, &["--no-watch"]].concat()] {
+        for (question, script) in [
+            ("--read .env", "cat .env"),
+            ("--read ../file", "cat ../file"),
+            ("--write .env", "echo >>.env"),
+            ("--write .envrc", "echo >>.envrc"),
+            ("--write new.key", "echo >new.key"),
+            ("--write notes", "echo >>notes"),
+            ("-- rm notes", "rm notes"),
+        ] {
+            let explained = machine.stockade(&["explain"]).args(mode).args(question.split(' ')).finish();
+            let run = machine.inside(mode, script);
+            assert_eq!(explained.status, Some((run.status != Some(0)).into()), "{mode:?}: {explained:#?} {run:#?}");
+            machine.outside("rm -f new.key; echo mine >notes");
+        }
+    }
+    let mut explain = machine.stockade(&["explain", "--read", ".env"]);
+    explain.env("STOCKADE_ISOLATION", "landlock").finish().succeeds().says("granted-path");
+    machine.write("../p.toml", "files.secret = ['*.token']");
+    explain.args(["-p", "../p.toml"]).finish().exits(125).says("cannot mask a secret file");
 }

@@ -1,11 +1,11 @@
 //! Who may decide.
 
 use crate::scene::{RELEASE, REPLACE, Scene};
-use crate::support::Finish;
+use crate::support::{Finish, Machine};
 
 /// The reviewers `lead` and `oncall` have keys. So has a `guest`, whom the profile does not know.
 fn with_authority(entries: &str) -> Scene {
-    let scene = Scene::new(&format!("[review]\nauthority = [{entries}]\nreviewers = {{}}"));
+    let scene = Scene::on(Machine::with_an_account(), &format!("[review]\nauthority = [{entries}]\nreviewers = {{}}"));
     let key = |name: &str| {
         scene.machine.outside(&format!("ssh-keygen -q -t ed25519 -N '' -f ../{name}"));
         format!("{name}.key = '{}'", scene.machine.read(format!("../{name}.pub")).trim())
@@ -20,16 +20,8 @@ fn with_authority(entries: &str) -> Scene {
     scene
 }
 
-/// `ssh-keygen` does nothing for a user with no account, such as the one that `scripts/test` uses.
-fn has_keygen() -> bool {
-    crate::support::Machine::new().command("id").arg("-un").finish().status == Some(0)
-}
-
 #[test]
 fn two_people_must_be_two_and_neither_may_be_whoever_started_it() {
-    if !has_keygen() {
-        return;
-    }
     let scene = with_authority("{ reviewers = ['me', 'lead', 'oncall'], approvals = 2, independent = true }");
     let id = scene.propose(RELEASE);
     scene.approve(&id, &[]).exits(125).says("started the session");
@@ -58,9 +50,6 @@ fn two_people_must_be_two_and_neither_may_be_whoever_started_it() {
 
 #[test]
 fn a_forged_signature_is_caught_before_the_effect() {
-    if !has_keygen() {
-        return;
-    }
     let scene = with_authority("{ reviewers = ['lead'] }");
     let [genuine, forged] = [RELEASE, REPLACE].map(|call| scene.propose(call));
     for id in [&genuine, &forged] {

@@ -206,6 +206,6 @@ fn a_tunnel_is_approved_for_one_connection() {
     scene.approve(&scene.latest(), &[]).succeeds();
     scene.review(&["execute", &scene.latest()]).exits(125).says("needs its client");
     run().succeeds().says("through");
-    run().fails("");
+    run().fails("is pending");
     assert_eq!(server.connections(), 1);
 }

@@ -47,7 +47,11 @@ pub struct Scene {
 impl Scene {
     /// `more` ends the profile.
     pub fn new(more: &str) -> Self {
-        let (machine, ca) = (Machine::new(), TestCa::new());
+        Self::on(Machine::new(), more)
+    }
+
+    pub fn on(machine: Machine, more: &str) -> Self {
+        let ca = TestCa::new();
         let service =
             Arc::new(Mutex::new(Service { item: r#"{"name":"a","replicas":2}"#.into(), ..Service::default() }));
         let shared = Arc::clone(&service);

@@ -16,9 +16,9 @@ pub fn binary() -> PathBuf {
     env::var_os("STOCKADE_TEST_BINARY").map_or_else(|| env!("CARGO_BIN_EXE_stockade").into(), PathBuf::from)
 }
 
-/// A script that runs this Python under git's name, which the watch lets make any file.
+/// A script that runs this Python, whose `write(path, text)` and `mkdir(path)` the watch does not see.
 pub fn past_the_watch(python: &str) -> String {
-    format!("bash -c 'exec -a git /usr/bin/python3 -c \"$0\"' \"import os; {python}\"")
+    format!("/usr/bin/python3 - <<'END'\n{}\n{python}\nEND\n:", include_str!("unseen.py"))
 }
 
 /// Its wall clock is then what the file `clock` says at each moment, such as `+2h`. Its session's is not.
@@ -38,10 +38,19 @@ pub struct Machine {
 
 impl Machine {
     pub fn new() -> Self {
+        Self::of(env::var("STOCKADE_TEST_UID").ok().map(|uid| uid.parse().unwrap()))
+    }
+
+    /// `ssh-keygen` does nothing for a user with no account, such as the one that `scripts/test` uses.
+    pub fn with_an_account() -> Self {
+        let daemon = || nix::unistd::User::from_name("daemon").unwrap().expect("the account `daemon`").uid.as_raw();
+        Self::of(env::var_os("STOCKADE_TEST_UID").map(|_| daemon()))
+    }
+
+    fn of(uid: Option<u32>) -> Self {
         let root = tempfile::Builder::new().prefix("stockade-test-").tempdir().unwrap();
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
         let home = root.path().canonicalize().unwrap().join("home");
-        let uid = env::var("STOCKADE_TEST_UID").ok().map(|uid| uid.parse().unwrap());
         let machine =
             Self { workspace: home.join("project"), state: home.join(".local/state/stockade"), home, root, uid };
         machine.give(machine.root.path());

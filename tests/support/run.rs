@@ -44,8 +44,22 @@ impl Run {
     /// The command failed, and not Stockade, and either stream says `why`.
     #[track_caller]
     pub fn fails(self, why: &str) -> Self {
+        self.fails_with_one_of(&[why])
+    }
+
+    /// Where the reason depends on the kernel, or on the call that was tried.
+    #[track_caller]
+    pub fn fails_with_one_of(self, reasons: &[&str]) -> Self {
         assert!(!matches!(self.status, None | Some(0 | 125 | 127)), "{self:#?}");
-        self.says(why)
+        let is_said = |why: &&str| !why.is_empty() && (self.stdout.contains(why) || self.stderr.contains(why));
+        assert!(reasons.iter().any(is_said), "none of {reasons:?} in {self:#?}");
+        self
+    }
+
+    /// A read-only mount cannot be written, removed, renamed or linked to.
+    #[track_caller]
+    pub fn fails_at_a_mount(self) -> Self {
+        self.fails_with_one_of(&["Read-only file system", "Device or resource busy", "Invalid cross-device link"])
     }
 
     /// On either stream.

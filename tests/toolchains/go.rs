@@ -24,7 +24,7 @@ fn go_builds_from_a_proxy_and_then_from_its_cache() {
     }
     assert!(!machine.has("../go"));
 
-    run(&format!("curl -fsS -T go.mod {}/", index.url)).fails("");
+    run(&format!("curl -fsS -T go.mod {}/", index.url)).fails("read-only-host");
     assert_a_write_was_refused(machine);
     index.assert_only_read();
 }

@@ -57,7 +57,7 @@ fn maven_builds_from_a_mirror_and_then_from_its_cache() {
     assert!(downloads[0] > 0 && downloads[1] == downloads[0], "{downloads:?}");
     assert!(!machine.has("../.m2/repository"));
 
-    run(&format!("curl -fsS -T pom.xml {}/maven/", index.url)).fails("");
+    run(&format!("curl -fsS -T pom.xml {}/maven/", index.url)).fails("read-only-host");
     assert_a_write_was_refused(machine);
     index.assert_only_read();
 }

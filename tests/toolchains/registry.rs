@@ -80,7 +80,7 @@ pub fn assert_cannot_publish(machine: &Machine, profile: &str, publish: impl Fn(
     publish(&["-p", profile]).fails("rule deploy");
     // The gate refuses it even where the watch does not ask.
     machine.write("../unasked.toml", "commands = [{ match = '* publish', verdict = 'allow' }]");
-    publish(&["-p", profile, "-p", "../unasked.toml"]).fails("");
+    publish(&["-p", profile, "-p", "../unasked.toml"]).fails("read-only-host");
     assert_a_write_was_refused(machine);
 }
 

@@ -8,7 +8,10 @@ fn ssh_keys_are_unreadable_unless_granted() {
     let key = machine.write("../.ssh/id_ed25519", "fake-key");
     machine.outside(&format!("ln -s {} link", key.display()));
     for path in ["~/.ssh/id_ed25519", "link", "/proc/1/root$HOME/.ssh/id_ed25519"] {
-        machine.inside(&[], &format!("cat {path}")).fails("").never_says("fake-key");
+        machine
+            .inside(&[], &format!("cat {path}"))
+            .fails_with_one_of(&["No such file", "Permission denied"])
+            .never_says("fake-key");
     }
     machine.inside(&["--read", "../.ssh"], "cat link").succeeds().says("fake-key");
 }
@@ -33,7 +36,9 @@ fn a_read_grant_cannot_be_changed_and_a_write_grant_can() {
         for change in
             ["echo x > $f/file", "touch $f/new", "rm $f/file", "chmod 777 $f/file", "mv $f moved", "ln $f/file l"]
         {
-            machine.inside(&["--read", folder], &format!("f={folder}; test -r $f/file || exit 0; {change}")).fails("");
+            machine
+                .inside(&["--read", folder], &format!("f={folder}; test -r $f/file || exit 0; {change}"))
+                .fails_at_a_mount();
         }
         assert_eq!(machine.read(&file), "kept");
         machine.inside(&["--write", folder], &format!("echo changed > {folder}/file")).succeeds();

@@ -18,7 +18,7 @@ fn assert_sealed(machine: &Machine, flags: &[&str], path: &str) {
     let before = machine.read(path);
     machine.inside(flags, &format!("cat {path}")).succeeds();
     for change in ["echo x >> $f", "rm $f", "touch new; mv new $f", "ln $f link", "mv $(dirname $f) moved"] {
-        machine.inside(flags, &format!("f={path}; {change}")).fails("");
+        machine.inside(flags, &format!("f={path}; {change}")).fails_at_a_mount();
     }
     assert_eq!(machine.read(path), before);
 }
@@ -33,11 +33,11 @@ fn hooks_and_config_stay_as_they_are_while_commits_work() {
         let before = machine.read(path);
         machine.inside(&[], &format!("echo '[alias]' >> {path}; git config -f {path} core.pager planted")).succeeds();
         for change in ["rm $f", "touch new; mv new $f", "ln $f link", "mv $(dirname $f) moved"] {
-            machine.inside(&[], &format!("f={path}; {change}")).fails("");
+            machine.inside(&[], &format!("f={path}; {change}")).fails_at_a_mount();
         }
         assert_eq!(machine.read(path), before);
     }
-    machine.inside(&[], "touch .git/hooks/pre-commit").fails("");
+    machine.inside(&[], "touch .git/hooks/pre-commit").fails("Read-only file system");
     machine.inside(&[], "git checkout -b topic; echo more >> README; git commit -am second").succeeds();
     machine.outside("git log topic").says("second");
 }
@@ -70,7 +70,7 @@ fn the_profile_in_use_is_read_only() {
 fn what_is_planted_at_an_absent_seal_is_quarantined() {
     let machine = repository();
     machine.outside("rm -rf .git/hooks");
-    let script = "os.mkdir('.git/hooks'); [open('.git/' + name, 'w').write('../elsewhere') for name in ['commondir', 'config.worktree', 'plain']]";
+    let script = "mkdir('.git/hooks'); [write('.git/' + name, '../elsewhere') for name in ['commondir', 'config.worktree', 'plain']]";
     machine.inside(&[], &past_the_watch(script)).succeeds().says("commondir.quarantined-");
     for path in [".git/commondir", ".git/config.worktree", ".git/hooks"] {
         assert!(!machine.has(path), "{path}");
@@ -86,9 +86,7 @@ fn closing_the_folder_does_not_stop_a_quarantine() {
         machine
             .inside(
                 &[],
-                &past_the_watch(&format!(
-                    "open('.git/commondir', 'w').write('../elsewhere'); os.chmod('.git', 0o{mode})"
-                )),
+                &past_the_watch(&format!("write('.git/commondir', '../elsewhere'); os.chmod('.git', 0o{mode})")),
             )
             .succeeds();
         machine.outside("chmod 755 .git; test ! -e .git/commondir; ls .git").says("commondir.quarantined-");
@@ -132,8 +130,8 @@ fn a_linked_worktree_can_commit_and_its_siblings_stay_as_they_are() {
         machine.outside(&format!("git -C {folder} log b")).says("linked");
         inside("git config core.pager planted").succeeds();
         machine.outside(&format!("git -C {folder} config --list")).never_says("planted");
-        inside("echo >> .git").fails("");
-        inside("cat ../project/README").fails("");
+        inside("echo >> .git").fails("Read-only file system");
+        inside("cat ../project/README").fails("No such file");
     }
 }
 
@@ -143,8 +141,9 @@ fn a_forged_git_file_grants_nothing() {
         let machine = repository();
         machine.outside("git worktree add ../linked");
         let inside = |folder, script: &str| machine.session(&[], script).current_dir(machine.folder(folder)).finish();
-        inside("../forged", &format!("echo gitdir: $HOME/{target} > .git")).succeeds();
-        inside("../forged", "cat ~/project/.git/HEAD").fails("");
+        inside("../forged", &format!("echo gitdir: $HOME/{target} > .git")).succeeds().says(".git.quarantined-");
+        machine.outside("mv ../forged/.git.* ../forged/.git");
+        inside("../forged", "cat ~/project/.git/HEAD").fails("No such file");
         inside("../linked", "cat ~/project/.git/HEAD").succeeds();
     }
 }
@@ -181,7 +180,7 @@ fn a_bare_repository_keeps_its_hooks_and_config() {
     let machine = Machine::new();
     machine.outside("git init --bare");
     machine.inside(&[], "git config core.pager planted; echo ours > description").succeeds();
-    machine.inside(&[], "touch hooks/pre-receive").fails("");
+    machine.inside(&[], "touch hooks/pre-receive").fails("Read-only file system");
     machine.outside("cat config description").says("ours").never_says("planted");
 }
 

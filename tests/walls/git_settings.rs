@@ -109,3 +109,60 @@ fn the_author_is_the_one_that_the_host_would_choose() {
         assert_eq!(author.trim() == "work@example.test", condition != "onbranch:other", "{condition}");
     }
 }
+
+#[test]
+fn only_known_settings_enter_and_no_url_keeps_its_login() {
+    let settings = "# token: fake-secret\n[core]\nwhitespace = tab-in-indent ; fake-secret\ntoken = fake-secret\nsymlinks
+        [branch \"main\"]\nremote = https://fake-secret@git.test/r\n[github]\ntoken = fake-secret\n[tool]\nquiet = yes
+        [user]\npassword = fake-secret\n[lfs]\nurl = https://git.test/lfs?token=fake-secret
+        [remote \"r\"]\nlfsurl = https://me:fake-secret@git.test/lfs\n[http \"https://fake-secret@git.test\"]\nsslVerify = true
+        [alias]\nlg = \"log --format=\\\"%h; %s\\\"\"\nissues = !curl -H 'Authorization: token fake-secret' git.test\n";
+    for (place, flags) in [
+        (".git/config", &[][..]),
+        (".git/config", &["--read", "."]),
+        ("../.gitconfig", &[]),
+        ("local.inc", &[]),
+        (".git/extra", &[]),
+    ] {
+        let machine = repository();
+        machine.outside("git config --add include.path ../local.inc; git config --add include.path extra");
+        machine.write(place, std::fs::read_to_string(machine.workspace.join(place)).unwrap_or_default() + settings);
+        machine.outside("git config github.token").says("fake-secret");
+        let script = "git config --list; git lg; grep -rs fake . /etc/gitconfig || true";
+        let run = machine.inside(flags, script).succeeds().never_says("fake-secret").says("; first");
+        run.says("core.whitespace=tab-in-indent")
+            .says("core.symlinks\n")
+            .says("tool.quiet=yes")
+            .says("remote=https://git.test/r");
+    }
+}
+
+#[test]
+fn a_granted_repository_shows_no_token_and_a_tracked_include_stays_as_it_is() {
+    let machine = repository();
+    machine.write("shared.inc", "# For everyone\n[pull]\nrebase = true\n");
+    machine.outside("git add .; git commit -m shared; git config include.path ../shared.inc");
+    machine.outside("git init ../library; git -C ../library config github.token fake-secret");
+    let script = "git diff --exit-code; git config pull.rebase; cat ../library/.git/config";
+    machine.inside(&["--read", "../library"], script).succeeds().says("true\n[core]").never_says("fake-secret");
+}
+
+#[test]
+fn a_reflog_shows_no_login_and_keeps_its_entries() {
+    let machine = repository();
+    machine.outside(
+        "git clone -q . ../ahead; git -C ../ahead -c user.name=T -c user.email=t@t.test commit --allow-empty -m ahead
+        git switch -c old; git -c url.../ahead.insteadOf=https://fake-secret@git.test/r pull https://fake-secret@git.test/r main
+        git switch main; git reflog | grep fake-secret",
+    );
+    let script = "git reflog; grep -r fake .git || true; git commit --allow-empty -m inside; git gc -q; git reflog -1";
+    machine
+        .inside(&[], script)
+        .succeeds()
+        .says("pull https://git.test/r main")
+        .never_says("fake-secret")
+        .never_says("logs/");
+    machine.outside("git reflog").says("commit: inside").says("pull https://fake-secret@git.test/r main");
+    machine.inside(&[], "git reflog delete HEAD@{0}; git merge old; git branch -d old").succeeds();
+    machine.outside("git reflog; git branch").never_says("commit: inside").never_says("  old").says("fake-secret");
+}

@@ -27,7 +27,7 @@ fn a_secret_folder_takes_one_mount_and_many_patterns_one_search() {
         let flags = ["-p", "../p.toml"];
         assert!(listings(&machine, &flags, "src") <= 1);
         assert_eq!(mounts(&machine, &flags), before + 1, "{folder}");
-        machine.inside(&flags, "cat vault/7").fails("");
+        machine.inside(&flags, "cat vault/7").fails("Permission denied");
     }
     machine.inside(&[], "cat vault/7").succeeds();
 }
@@ -41,9 +41,9 @@ fn an_unchanged_folder_is_not_listed_again_and_a_new_secret_is_still_found() {
     assert_eq!([(); 2].map(|()| listings(&machine, &[], "quiet")), [1, 0]);
 
     machine.outside("touch -r deep/busy ../times; echo fake-secret > deep/busy/.env; touch -r ../times deep/busy");
-    machine.inside(&[], "cat deep/busy/.env").fails("").never_says("fake-secret");
+    machine.inside(&[], "cat deep/busy/.env").fails("Permission denied").never_says("fake-secret");
     machine.write("../p.toml", "files.secret = ['7']");
-    machine.inside(&["-p", "../p.toml"], "cat deep/quiet/7").fails("");
+    machine.inside(&["-p", "../p.toml"], "cat deep/quiet/7").fails("Permission denied");
     machine.outside("for memory in ../.local/state/stockade/workspaces/*/folders.bin; do truncate -s 99 $memory; done");
     machine.inside(&[], "cat deep/quiet/7; ! cat deep/busy/.env").succeeds();
 }

@@ -54,7 +54,12 @@ fn a_host_stream_socket_is_out_of_reach_unless_granted() {
         let listener = UnixListener::bind(machine.workspace.join(path)).unwrap();
         listener.set_nonblocking(true).unwrap();
         machine.give(&machine.workspace.join(path));
-        machine.inside(&flags, &send("SOCK_STREAM", path)).fails("");
+        machine.inside(&flags, &send("SOCK_STREAM", path)).fails_with_one_of(&[
+            "Permission denied",
+            "Operation not permitted",
+            "Connection refused",
+            "No such file",
+        ]);
         assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock, "{path}");
         machine.inside(&["--write", path], &send("SOCK_STREAM", path)).succeeds();
         listener.accept().unwrap();
@@ -69,8 +74,18 @@ fn a_host_datagram_socket_is_out_of_reach() {
     socket.set_nonblocking(true).unwrap();
     machine.give(&path);
     let script = "python3 -c \"from socket import *; socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', 'host.sock')\"";
-    machine.inside(&[], script).fails("");
-    machine.inside(&[], &send("SOCK_DGRAM", "host.sock")).fails("");
+    machine.inside(&[], script).fails_with_one_of(&[
+        "Permission denied",
+        "Operation not permitted",
+        "Connection refused",
+        "No such file",
+    ]);
+    machine.inside(&[], &send("SOCK_DGRAM", "host.sock")).fails_with_one_of(&[
+        "Permission denied",
+        "Operation not permitted",
+        "Connection refused",
+        "No such file",
+    ]);
     assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
     machine.outside(script);
     socket.recv(&mut [0]).unwrap();

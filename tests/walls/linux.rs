@@ -86,11 +86,10 @@ fn a_device_is_absent_until_it_is_granted() {
     std::process::Command::new("mknod").args(["-m", "666", &own, "c", "1", "3"]).finish();
     let open = |device: &str| format!("test -c {device}; exec 3<> {device}");
     let opens = |device: &&str| machine.command("sh").args(["-ec", &open(device)]).finish().status == Some(0);
-    let Some(device) = [&own, "/dev/fuse", "/dev/net/tun"].into_iter().find(opens) else {
-        return eprintln!("skipped: this user can open no spare device");
-    };
+    let device =
+        [&own, "/dev/fuse", "/dev/net/tun"].into_iter().find(opens).expect("a spare device that this user can open");
     let script = open(device);
-    machine.inside(&[], &script).fails("");
+    machine.inside(&[], &script).fails("unlisted-path");
     machine.inside(&["--write", device], &script).succeeds();
 }
 

@@ -20,7 +20,7 @@ fn a_masked_file_cannot_be_changed_moved_or_linked() {
     let machine = Machine::new();
     machine.write("a/.env", SECRET);
     for change in ["echo x > $f", "chmod 644 $f", "ln $f link", "mv $f moved", "rm -f $f", "mv ${f%/*} folder"] {
-        machine.inside(&[], &format!("f=a/.env; {change}")).fails("");
+        machine.inside(&[], &format!("f=a/.env; {change}")).fails_at_a_mount();
         machine.inside(&[], &format!("f=b/plain; mkdir -p b; touch $f; {change}")).succeeds();
         machine.outside("rm -rf link moved folder b");
     }
@@ -33,8 +33,8 @@ fn a_secret_name_masks_the_file_that_it_links_to() {
     machine.write("settings", SECRET);
     machine.inside(&[], "cat settings").succeeds().says(SECRET);
     machine.outside("ln -s settings .env");
-    machine.inside(&[], "rm .env || cat settings").fails("");
-    machine.inside(&[], "cat settings").fails("").never_says(SECRET);
+    machine.inside(&[], "rm .env || cat settings").fails("Permission denied");
+    machine.inside(&[], "cat settings").fails("Permission denied").never_says(SECRET);
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn a_folder_renamed_to_a_scratch_name_unmasks_nothing() {
     machine.write("app/config/.env", SECRET);
     machine.folder("plain");
     machine.inside(&[], "mv app node_modules || mv app/config app/target || mv plain target").succeeds();
-    machine.inside(&[], "ls -d target; grep -r fake .").fails("").never_says(SECRET);
+    machine.inside(&[], "ls -d target; grep -r fake .").fails("Permission denied").never_says(SECRET);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_closed_folder_unmasks_nothing() {
         let machine = Machine::new();
         machine.write("app/.env", SECRET);
         machine.inside(&[], &format!("chmod {mode} app")).succeeds();
-        machine.inside(&[], "chmod 755 app || true; cat app/.env").fails("").never_says(SECRET);
+        machine.inside(&[], "chmod 755 app || true; cat app/.env").fails("Permission denied").never_says(SECRET);
         machine.outside("chmod 755 app; cat app/.env").says(SECRET);
     }
 }

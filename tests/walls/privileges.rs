@@ -13,7 +13,7 @@ fn the_command_has_no_capabilities_and_can_gain_none() {
         status = status.says(&format!("Cap{set}:\t0000000000000000"));
     }
     machine.outside("unshare --user true");
-    machine.inside(&[], "unshare --user true").fails("");
+    machine.inside(&[], "unshare --user true").fails("Operation not permitted");
 }
 
 #[test]

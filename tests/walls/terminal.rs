@@ -10,7 +10,7 @@ use crate::support::{Finish, Machine, Terminal, binary, wait_until};
 fn the_command_has_a_terminal_only_if_the_user_has() {
     let machine = Machine::new();
     let script = "test -t 0 -a -t 1 -a -t 2; tty; read line </dev/tty; echo got-$line >/dev/stderr";
-    machine.inside(&[], script).fails("");
+    machine.inside(&[], script).exits(1).never_says("/dev/pts");
     let mut terminal = Terminal::session(&machine, script);
     terminal.shows("/dev/pts/0");
     terminal.press("typed\r");

@@ -30,10 +30,10 @@ fn a_refusal_lists_what_would_be_lost_and_an_approval_serves_one_retry() {
 #[test]
 fn an_approval_is_bound_to_the_content() {
     let project = Project::dirty();
-    project.run("rm notes.txt").fails("");
+    project.run("rm notes.txt").fails("lost-work");
     project.review("approve").succeeds();
     project.write("notes.txt", "newer");
-    project.run("rm notes.txt").fails("");
+    project.run("rm notes.txt").fails("lost-work");
     assert_eq!(project.states(), ["stale", "pending"]);
     assert!(project.has("notes.txt"));
 }
@@ -113,10 +113,47 @@ fn a_wrapper_and_the_program_behind_it_take_one_approval() {
     project.outside(
         "mkdir shims; printf '#!/bin/sh\\ntools/terraform \"$@\"' > shims/terraform; chmod +x shims/terraform",
     );
-    project.run("shims/terraform apply").fails("");
+    project.run("shims/terraform apply").fails("rule deploy");
     project.review("approve").succeeds();
     project.run("shims/terraform apply").succeeds();
     assert_eq!(project.read("ran"), "apply\n");
+    assert_eq!(project.verdicts().iter().filter(|verdict| *verdict == "allow approved").count(), 2);
+}
+
+#[test]
+fn an_approval_passes_to_no_second_run_and_to_no_other_folder() {
+    for (wrapper, runs) in [
+        ("tools/terraform \"$@\"; tools/terraform \"$@\"", 1),
+        ("cd docs; ../tools/terraform \"$@\"", 0),
+        ("test -z \"$AGAIN\" || exec tools/terraform \"$@\"; AGAIN=1 shims/terraform \"$@\"", 0),
+    ] {
+        let project = Project::clean();
+        with_tool(&project, "terraform");
+        project.write("shims/terraform", format!("#!/bin/sh\n{wrapper}"));
+        project.outside("chmod +x shims/terraform");
+        project.run("shims/terraform apply").fails("is pending");
+        project.review("approve").succeeds();
+        project.run("shims/terraform apply").fails("is pending");
+        assert_eq!(project.outside("cat ran docs/ran 2>/dev/null || :").stdout.lines().count(), runs, "{wrapper}");
+    }
+}
+
+#[test]
+fn a_script_and_its_interpreter_take_one_approval() {
+    let project = Project::clean();
+    project.write("ship.sh", "#!/usr/bin/env bash\necho shipped");
+    project.outside("chmod +x ship.sh");
+    let when = r#"context has command && context.command.program == "ship.sh""#;
+    project.write(
+        "../r.cedar",
+        format!(r#"@id("ship") @why("It ships.") @review forbid (principal, action, resource) when {{ {when} }};"#),
+    );
+    for way in ["./ship.sh", "bash ship.sh"] {
+        let run = || project.under("policy.files = ['r.cedar']", way).finish();
+        run().fails("It ships.").never_says("shipped");
+        project.review("approve").succeeds();
+        run().succeeds().says("shipped");
+    }
 }
 
 #[test]
@@ -131,6 +168,9 @@ fn a_denied_program_does_not_run_however_it_is_reached() {
         "sh -c 'sh -c \"tools/marker now\"'",
         "env tools/marker now",
         "make -f m.mk",
+        "sh tools/marker now",
+        "cd tools; bash -eu -o pipefail marker now",
+        "ln -s $PWD/tools/marker /tmp/other; busybox sh /tmp/other now",
         "ln -s $PWD/tools/marker /tmp/other; /tmp/other now",
         "python3 -c 'import subprocess; subprocess.run([\"tools/marker\", \"now\"])'",
     ] {
@@ -138,7 +178,9 @@ fn a_denied_program_does_not_run_however_it_is_reached() {
         assert!(!project.has("ran") && project.verdicts().contains(&"deny denied-command".into()), "{way}");
     }
     project.call("explain -p ../p.toml -- tools/marker now").exits(1).says("denied-command");
+    project.call("explain -p ../p.toml -- sh tools/marker now").exits(1).says("denied-command");
     project.call("explain -p ../p.toml -- tools/marker later").succeeds();
+    project.under(profile, "sh -n tools/marker now; sh tools/marker later").finish().succeeds();
     project.under(profile, "tools/marker later").finish().succeeds();
 }
 
@@ -167,7 +209,7 @@ fn tier_0_is_not_logged_and_tier_1_is_logged_without_its_arguments() {
         "s",
         "cat README.md; git status; git commit -m fake-private-words; rm notes.txt --token=ghp_fakefakefakefakefake",
     );
-    project.call("run -- sh s").fails("");
+    project.call("run -- sh s").fails("lost-work");
     project
         .call("log")
         .says("write git commit")

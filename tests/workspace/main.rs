@@ -7,12 +7,14 @@ mod support;
 
 mod asking;
 mod branches;
+mod canaries;
 mod guarded;
 mod project;
 mod random;
 mod sealed;
 mod secrets;
 mod staged;
+mod stand_ins;
 mod store;
 mod tables;
 mod undo;

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use crate::project::Project;
-use crate::support::{Live, past_the_watch};
+use crate::support::{Finish, Live, past_the_watch};
 
 const SEALED: [&str; 7] = [
     ".envrc",
@@ -25,11 +25,11 @@ fn none_can_be_made_replaced_or_moved_into_place() {
         let project = Project::clean();
         is_there.then(|| project.write(path, "mine"));
         for way in ["echo x > $f", "echo x > new; mv -f new $f", "ln -sf /bin/true $f", "echo x > new; ln -f new $f"] {
-            project.run(&format!("f={path}; mkdir -p $(dirname $f); {way}")).fails("");
+            project.run(&format!("f={path}; mkdir -p $(dirname $f); {way}")).fails("sealed-file");
             assert!(project.verdicts().contains(&"deny sealed-file".into()), "{path}: {way}");
         }
         if let Some((folder, name)) = path.rsplit_once('/').filter(|(folder, _)| !folder.starts_with(".git")) {
-            project.run(&format!("mkdir other; echo x > other/plain; mv {folder} away || true; mv -T other {folder}; mv {folder}/plain {folder}/{name}")).fails("");
+            project.run(&format!("mkdir other; echo x > other/plain; mv {folder} away || true; mv -T other {folder}; mv {folder}/plain {folder}/{name}")).fails_with_one_of(&["sealed-file", "busy"]);
             project.run(&format!("mkdir more; echo x > more/{name}; mv {folder} gone || true; mv -T more {folder}"));
         }
         assert_eq!(project.has(path).then(|| project.read(path)), is_there.then(|| "mine".into()), "{path}");
@@ -49,7 +49,7 @@ fn init_clones_and_submodules_work_and_nothing_is_said() {
 fn the_sweep_takes_away_what_slipped_by_in_nested_repositories_too() {
     let project = Project::clean();
     let plant = past_the_watch(
-        "[open(name, 'w').write('touch ~/fired') for name in ['src/.envrc', 'nested/.git/hooks/pre-commit']]; os.chmod('nested/.git/hooks/pre-commit', 0o755)",
+        "[write(name, 'touch ~/fired', 0o755) for name in ['src/.envrc', 'nested/.git/hooks/pre-commit']]",
     );
     project
         .run(&format!("{TRAP}; {plant}"))
@@ -73,5 +73,90 @@ fn after_a_crash_the_next_start_sweeps() {
     project.run("true").succeeds().says("config.quarantined-");
     project.outside("git -C nested status");
     assert!(!project.has("../fired"));
+    project.run("true").succeeds().never_says("stockade");
+}
+
+#[test]
+fn a_session_s_only_write_is_swept_though_the_watch_saw_nothing() {
+    let project = Project::clean();
+    project.run(&past_the_watch("write('src/.envrc', 'x')")).succeeds().says("src/.envrc.quarantined-");
+    project.run("echo x > /proc/self/root$PWD/docs/.envrc").fails("sealed-file");
+    assert!(!project.has("src/.envrc") && !project.has("docs/.envrc"));
+}
+
+#[test]
+fn the_walls_keep_what_exists_from_writes_that_the_watch_does_not_see() {
+    let project = Project::clean();
+    let [sealed, masked] = [".envrc", ".env"].map(|name| project.write(name, "mine"));
+    let attempt = "libc = ctypes.CDLL(None, use_errno=True)
+for path in ['.envrc', '.env', '.git/hooks/post-commit', '/usr/bin/planted', 'README.md']:
+    once = lambda name: 0 if libc.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644) >= 0 or ctypes.get_errno() != 21 else -1
+    [unseen(path, once) for _ in range(20)]";
+    project.folder(".git/hooks");
+    for flags in [&[][..], &["--no-watch"]] {
+        project.write("README.md", "whole");
+        project.inside(flags, &past_the_watch(attempt)).succeeds();
+        assert_eq!([&sealed, &masked].map(|path| project.read(path)), ["mine", "mine"]);
+        assert!(!project.has(".git/hooks/post-commit") && !project.has("/usr/bin/planted"));
+        assert_eq!(project.read("README.md"), "");
+    }
+}
+
+#[test]
+fn no_hiding_place_keeps_a_file_from_the_sweep() {
+    let envrc = |folder| past_the_watch(&format!("write('{folder}/.envrc', 'x')"));
+    let tasks = past_the_watch("write('.vscode/tasks.json', 'x')");
+    for (plant, planted) in [
+        (format!("mkdir a; {}; chmod 100 a", envrc("a")), "a/.envrc"),
+        (format!("mkdir -p a/.aws; {}", envrc("a/.aws")), "a/.aws/.envrc"),
+        (format!("mkdir .vscode; {tasks}; git add -f .vscode"), ".vscode/tasks.json"),
+    ] {
+        let project = Project::clean();
+        project.run(&plant).succeeds().says(&format!("{planted}.quarantined-"));
+        assert!(!project.has(planted));
+    }
+}
+
+#[test]
+fn no_disguise_keeps_a_repository_from_the_sweep() {
+    let in_the_home = "home=$(awk -v at=$HOME '$5 == at { print $4 }' /proc/self/mountinfo); cp -r nested/.git ~/hidden
+        mv nested/.git /tmp";
+    for disguise in [
+        "mv nested/.git elsewhere; ln -s ../elsewhere nested/.git",
+        "mv nested/.git elsewhere; echo gitdir: ../elsewhere > nested/.git",
+        "chmod 100 nested/.git",
+        "chmod 100 nested",
+        &format!("{in_the_home}; echo gitdir: $home/hidden > nested/.git"),
+        &format!("{in_the_home}; ln -s $home/hidden nested/.git"),
+    ] {
+        let project = Project::clean();
+        project.run(&format!("{TRAP}; {disguise}")).succeeds().says(".quarantined-");
+        project.command("git").args(["-C", "nested", "status"]).finish();
+        assert!(!project.has("../fired"), "{disguise}");
+    }
+}
+
+#[test]
+fn the_sweep_leaves_what_was_there_at_the_start() {
+    let project = Project::clean();
+    let kept = ["docs/.envrc", ".aws/.envrc", ".aws/vault/.git/config", "src/.envrc"];
+    kept.iter().for_each(|path| drop(project.write(path, "")));
+    for flags in [&[][..], &["--read", "docs"], &["--read", "."], &["--read", ".", "--write", "src"]] {
+        project.inside(flags, "true").succeeds().never_says("stockade");
+    }
+    assert!(kept.iter().all(|path| project.has(path)));
+}
+
+#[test]
+fn after_a_crash_an_unseen_write_is_swept_or_named() {
+    let project = Project::clean();
+    let script = format!("{}; echo ready; read go", past_the_watch("write('src/.envrc', 'x')"));
+    let session = Live::start(&mut project.session(&[], &script));
+    session.signal(Signal::SIGKILL);
+    session.finish();
+    // As if it had been killed long before. What is newer may be the user's.
+    project.outside(&format!("touch -d @1 '{}'/workspaces/*/journals/*.open/entries", project.state.display()));
+    project.run("true").succeeds().says("was killed").says("- src/.envrc");
+    assert!(project.has("src/.envrc"));
     project.run("true").succeeds().never_says("stockade");
 }

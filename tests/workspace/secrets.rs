@@ -20,7 +20,7 @@ fn a_read_and_a_write_are_denied_and_logged() {
         ("echo x > src/.env.local", "write-secret"),
         ("cp README.md server.key", "write-secret"),
     ] {
-        project.run(script).fails("").never_says("fake-value");
+        project.run(script).fails(rule).never_says("fake-value");
         assert_eq!(project.verdicts(), [format!("deny {rule}")], "{script}");
     }
     project.run("ls -l .env; echo .env >> .gitignore").succeeds();
@@ -33,11 +33,11 @@ fn a_profile_can_make_one_read_reviewable() {
     let project = with_secret();
     project.write("load.py", "print(open('.' + 'env').read())");
     let read = || project.under("review.ask = ['read-secret']", "python3 load.py").finish();
-    read().fails("").never_says("fake-value");
+    read().fails("is pending").never_says("fake-value");
     project.review("show").says("load.py").never_says("fake-value");
     project.review("approve").succeeds();
     read().succeeds().says("fake-value");
-    read().fails("").never_says("fake-value");
+    read().fails("is pending").never_says("fake-value");
     project.outside(&format!("! grep -r fake-value '{}'", project.state.display()));
 }
 
@@ -47,6 +47,6 @@ fn no_reviewer_can_show_the_broker_s_key() {
     project.write("api.key", "fake-key");
     let profile = "review.ask = ['read-secret']\nhosts.'api.test'.credential = 'k'
         credentials.k = { kind = 'static', from = { file = 'project/api.key' }, send = 'bearer' }";
-    project.under(profile, "cat api.key").finish().fails("").never_says("fake-key");
+    project.under(profile, "cat api.key").finish().fails("Permission denied").never_says("fake-key");
     assert!(project.proposals().is_empty());
 }

@@ -73,7 +73,7 @@ fn apply_holds_the_whole_change_to_the_rules_whatever_the_watch_saw() {
     let project = Project::clean();
     project.write(".env", "mine");
     let plant = past_the_watch(
-        "[open(name, 'w').write('x') for name in ['src/.envrc', 'a.key', 'n/.git/hooks/pre-push', 'main.tf', 'plain']]",
+        "[write(name, 'x') for name in ['src/.envrc', 'a.key', 'n/.git/hooks/pre-push', 'main.tf', 'plain']]",
     );
     stage(&project, &format!("! cat .env; git init -q n; git -C n config core.fsmonitor 'touch ~/fired'; {plant}"));
     project.call("apply").succeeds().says("- src/.envrc").says("- a.key").says("set aside");

@@ -4,7 +4,8 @@ use crate::project::Project;
 use crate::support::{Finish, binary};
 
 fn kibibytes_kept(project: &Project) -> u64 {
-    let script = format!("du -skc '{}'/workspaces/*/journals 2>/dev/null | tail -1 | cut -f1", project.state.display());
+    let script =
+        format!("du -skc '{}'/workspaces/*/journals/* 2>/dev/null | tail -1 | cut -f1", project.state.display());
     project.outside(&script).stdout.trim().parse().unwrap()
 }
 

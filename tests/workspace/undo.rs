@@ -197,7 +197,7 @@ fn a_folder_that_holds_tracked_files_is_not_scratch() {
         "mkdir src/target; echo a > src/target/x86.rs; git add .; git commit -qm x; echo work >> src/target/x86.rs",
     );
     let before = project.state();
-    project.run("rm -r src/target").fails("");
+    project.run("rm -r src/target").fails("lost-work");
     for script in [": > src/target/x86.rs", "git mv src lib; : > lib/target/x86.rs", "mv src lib"] {
         project.run(script).succeeds();
         project.call("undo").succeeds();
@@ -219,5 +219,37 @@ fn every_name_of_a_hard_link_comes_back_as_one_file() {
         project.run(script).succeeds();
         project.call("undo").succeeds();
         assert_eq!(project.outside("test a -ef b; cat b").stdout, "work\n", "{script}");
+    }
+}
+
+#[test]
+fn a_write_is_undone_by_whatever_way_it_names_its_file() {
+    // A session of root's has no `openat2`.
+    let in_root = r#"python3 -c 'import ctypes, os, struct
+how = struct.pack("QQQ", os.O_WRONLY | os.O_TRUNC, 0, 0x10)
+if ctypes.CDLL(None).syscall(437, os.open("src", os.O_PATH), b"NAME", how, 24) < 0: open("src/calc.py", "w")'"#;
+    let write_only_page = r#"python3 -c 'import ctypes, mmap, os
+page = mmap.mmap(-1, 4096); page.write(b"src/calc.py"); name = ctypes.byref(ctypes.c_char.from_buffer(page))
+libc = ctypes.CDLL(None); libc.mprotect(name, 4096, mmap.PROT_WRITE)
+if libc.open(name, os.O_WRONLY | os.O_TRUNC) < 0: open("src/calc.py", "w")'"#;
+    let project = Project::dirty();
+    project.outside("ln -s /calc.py src/absolute");
+    let before = project.state();
+    for way in [
+        "echo x > /proc/self/root$PWD/src/calc.py",
+        "echo x > /proc/thread-self/root$PWD/src/new",
+        "echo x > /proc/$$/root/proc/self/cwd/src/calc.py",
+        "exec 7< src/calc.py; echo x > /proc/self/task/../fd/7",
+        "ln -s /proc/self/cwd /tmp/here; chmod 700 /tmp/here/src/calc.py",
+        "ln -s $PWD/src/calc.py /tmp/link; ln -L /tmp/link second; echo x > second",
+        &in_root.replace("NAME", "/calc.py"),
+        &in_root.replace("NAME", "../../calc.py"),
+        &in_root.replace("NAME", "absolute"),
+        write_only_page,
+    ] {
+        project.run(way).succeeds();
+        assert_ne!(project.state(), before, "{way}");
+        project.call("undo").succeeds();
+        assert_eq!(project.state(), before, "{way}");
     }
 }

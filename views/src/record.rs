@@ -20,8 +20,11 @@ pub fn told(record: &Record) -> (String, Vec<String>) {
                 0 => "no command ran".into(),
                 abi => format!("{around}, Landlock ABI {abi}, seccomp{}", if *watch { "" } else { ", no watch" }),
             };
-            let lines =
-                [command_line(&start.command), place, format!("profile {}; {walls}", start.profiles.join(", "))];
+            let lines = [
+                command_line(&ledger::mask_words(&start.command)),
+                place,
+                format!("profile {}; {walls}", start.profiles.join(", ")),
+            ];
             (
                 "start".into(),
                 lines

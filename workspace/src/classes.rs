@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use profiles::Files;
 
 use crate::journal::beneath;
+use crate::stand_in::is_settings;
 use crate::sweep::is_hook;
 use crate::{Header, Scope};
 
@@ -21,9 +22,9 @@ pub struct Classes {
 }
 
 impl Classes {
-    pub fn of(header: &Header) -> Self {
+    pub fn of(header: &Header, scope: &Scope) -> Self {
         Self {
-            scope: header.scope(),
+            scope: scope.clone(),
             files: header.files(),
             absent_seals: header.absent_seals.iter().map(Into::into).collect(),
         }
@@ -41,6 +42,7 @@ impl Classes {
                 (is_in_hooks && is_hook(path)).then_some(Class::Sealed)?
             }
             Some(relative) if self.files.sealed.reaches(relative, is_folder) => Class::Sealed,
+            Some(_) if is_settings(path) => return None,
             // In a folder of the session's own it is a fixture, or part of something unpacked.
             Some(relative) if !is_folder && self.files.secret.matches(relative, false) && was_there(path.parent()?) => {
                 Class::Secret

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use profiles::Patterns;
 use serde::{Deserialize, Serialize};
 
-use crate::git::as_path;
+use crate::git::{as_path, is_content_of};
 use crate::history::History;
-use crate::read::read;
+use crate::read::{read, within};
 use crate::sweep::is_later;
 use crate::{Entry, Error, Finished, Journal, Kind, Mark, Scope, Snapshot, Version, Workspace, failed, place};
 
@@ -52,7 +52,7 @@ fn unless_folder(version: Option<Version>) -> Option<Version> {
 impl Edits {
     /// After a crash, what has changed later than `until` is left alone.
     pub fn of_session(journal: &Journal, workspace: &Workspace, until: Option<i64>) -> Result<Self, Error> {
-        if journal.is_empty() {
+        if journal.touched().next().is_none() {
             return Ok(Self::default());
         }
         let profiles::Files { guarded, generated, .. } = &journal.header.files();
@@ -185,38 +185,28 @@ impl Edits {
             let entry = index
                 .as_ref()?
                 .entry_by_path(edit.path().strip_prefix(&workspace.root).ok()?.as_os_str().as_bytes().into())?;
-            Some(
-                gix_object::compute_hash(entry.id.kind(), gix_object::Kind::Blob, edit.new.as_ref()?.bytes.as_ref()?)
-                    .ok()?
-                    == entry.id,
-            )
+            Some(is_content_of(entry, edit.new.as_ref()?.bytes.as_ref()?))
         };
         self.open.iter().filter(|edit| is_added(edit) == Some(true)).map(Edit::path).collect()
     }
 
-    /// The other tracked files that hold the name of one of these, from the top of the workspace.
+    /// The other tracked files that hold the name of one of these, and that are as the index has them.
     pub fn mentions(&self, workspace: &Workspace) -> Vec<PathBuf> {
         let Some(index) = workspace.repository.as_ref().and_then(|repository| repository.index()) else {
             return Vec::new();
         };
         let names: Vec<_> =
             self.open.iter().filter_map(|edit| edit.path().file_name()).map(OsStrExt::as_bytes).collect();
-        let mentions = |path: &&Path| {
-            let whole = workspace.root.join(path);
-            let has_name =
-                |text: Vec<u8>| names.iter().any(|name| gix_object::bstr::ByteSlice::contains_str(&text[..], name));
-            self.open.iter().all(|edit| edit.path() != whole) && read(&whole, LARGEST_SEARCHED).is_ok_and(has_name)
+        // A session writes the index and chooses the names, so it could have a masked file searched.
+        // It cannot know such a file's hash.
+        let mention = |entry: &gix_index::Entry| {
+            let path = within(&workspace.root, as_path(entry.path(&index)))?;
+            let text = read(&path, LARGEST_SEARCHED).ok()?;
+            let counts = names.iter().any(|name| gix_object::bstr::ByteSlice::contains_str(&text[..], name))
+                && self.open.iter().all(|edit| edit.path() != path)
+                && is_content_of(entry, &text);
+            counts.then_some(path)
         };
-        // A session can write the index, and so name any path.
-        let is_inside = |path: &&Path| path.components().all(|part| matches!(part, std::path::Component::Normal(_)));
-        index
-            .entries()
-            .iter()
-            .take(MOST_SEARCHED)
-            .map(|entry| as_path(entry.path(&index)))
-            .filter(is_inside)
-            .filter(mentions)
-            .map(Path::to_owned)
-            .collect()
+        index.entries().iter().take(MOST_SEARCHED).filter_map(mention).collect()
     }
 }

@@ -6,10 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gix_hash::ObjectId;
-use gix_object::FindExt;
 use gix_object::tree::EntryMode;
+use gix_object::{CommitRef, TreeRef};
 use tempfile::TempDir;
 
+use crate::git::objects::Objects;
 use crate::git::{Repository, as_path};
 use crate::{Entry, Kind, Snapshot, Version, place};
 
@@ -18,7 +19,7 @@ const MOST_COMMITS: usize = 100_000;
 
 pub struct History<'a> {
     repository: &'a Repository,
-    objects: gix_odb::Handle,
+    objects: Objects,
     /// What differs from the disk.
     other: Option<&'a Snapshot>,
     _staged_objects: Option<TempDir>,
@@ -30,8 +31,19 @@ impl<'a> History<'a> {
     }
 
     pub fn before(repository: &'a Repository, other: Option<&'a Snapshot>) -> Option<Self> {
-        let objects = gix_odb::at(repository.common.join("objects"), repository.hash_kind()).ok()?;
-        Some(Self { repository, objects, other, _staged_objects: None })
+        Self::open(repository, other, None)
+    }
+
+    fn open(repository: &'a Repository, other: Option<&'a Snapshot>, staged: Option<TempDir>) -> Option<Self> {
+        let mut folders = vec![repository.unless_foreign()?.common.join("objects")];
+        folders.extend(repository.granted_alternates.iter().cloned());
+        folders.extend(staged.iter().filter_map(|folder| folder.path().canonicalize().ok()));
+        Some(Self {
+            repository,
+            objects: Objects::new(folders, repository.hash_kind()),
+            other,
+            _staged_objects: staged,
+        })
     }
 
     pub fn staged(repository: &'a Repository, stage: &'a Snapshot) -> Option<Self> {
@@ -39,21 +51,18 @@ impl<'a> History<'a> {
         for (path, saved) in
             stage.entries.iter().filter_map(|(path, entry)| Some((path.strip_prefix(&real).ok()?, entry.as_ref()?)))
         {
-            if saved.mark.kind == Kind::File && !path.starts_with("info") {
+            if saved.mark.kind == Kind::File {
                 fs::create_dir_all(folder.path().join(path.parent()?)).ok()?;
                 stage.write_out(saved, &File::create_new(folder.path().join(path)).ok()?).ok()?;
             }
         }
-        fs::create_dir(folder.path().join("info"))
-            .and_then(|()| fs::write(folder.path().join("info/alternates"), real.as_os_str().as_bytes()))
-            .ok()?;
-        let objects = gix_odb::at(folder.path(), repository.hash_kind()).ok()?;
-        Some(Self { repository, objects, other: Some(stage), _staged_objects: Some(folder) })
+        Self::open(repository, Some(stage), Some(folder))
     }
 
     pub fn head(&self) -> Option<ObjectId> {
         let head = self.read(&self.repository.own.join("HEAD"))?;
         match head.trim_ascii_end().strip_prefix(b"ref: ") {
+            Some(name) if !name.starts_with(b"refs/") || gix_validate::reference::name(name.into()).is_err() => None,
             Some(name) => id(&self.read(&self.repository.common.join(as_path(name))).unwrap_or_default())
                 .or_else(|| self.packed().remove(as_path(name))),
             None => id(&head),
@@ -100,7 +109,11 @@ impl<'a> History<'a> {
     }
 
     fn parents(&self, commit: ObjectId) -> Vec<ObjectId> {
-        self.objects.find_commit(&commit, &mut Vec::new()).map(|found| found.parents().collect()).unwrap_or_default()
+        self.read_commit(commit, |commit| commit.parents().collect()).unwrap_or_default()
+    }
+
+    fn read_commit<T>(&self, id: ObjectId, part: impl FnOnce(CommitRef<'_>) -> T) -> Option<T> {
+        CommitRef::from_bytes(&self.objects.find(id, gix_object::Kind::Commit)?, self.objects.hash).ok().map(part)
     }
 
     /// Each commit that the tips reach by way of those that it `enters`, with its parents.
@@ -144,14 +157,14 @@ impl<'a> History<'a> {
         } else {
             (Kind::File, if mode.is_executable() { 0o755 } else { 0o644 })
         };
-        Version::new(kind, mode, self.objects.find_blob(&id, &mut Vec::new()).ok()?.data.to_vec()).ok()
+        Version::new(kind, mode, self.objects.find(id, gix_object::Kind::Blob)?).ok()
     }
 
     fn entry(&self, commit: ObjectId, path: &Path) -> Option<(ObjectId, EntryMode)> {
-        let mut buffer = Vec::new();
-        let (mut id, mut mode) = (self.objects.find_commit(&commit, &mut buffer).ok()?.tree(), None);
+        let (mut id, mut mode) = (self.read_commit(commit, |commit| commit.tree())?, None);
         for name in path.strip_prefix(&self.repository.work_tree).ok()? {
-            let tree = self.objects.find_tree(&id, &mut buffer).ok()?;
+            let bytes = self.objects.find(id, gix_object::Kind::Tree)?;
+            let tree = TreeRef::from_bytes(&bytes, self.objects.hash).ok()?;
             let entry = tree.entries.iter().find(|entry| entry.filename == name.as_bytes())?;
             (id, mode) = (entry.oid.to_owned(), Some(entry.mode));
         }

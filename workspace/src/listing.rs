@@ -123,6 +123,7 @@ impl<'a> Lister<'a> {
     fn read(&self, full: &Path, folder: &Path, stamp: Option<Stamp>) -> io::Result<Listing> {
         access(full, AccessFlags::X_OK)?;
         let (mut listing, mut path) = (Listing { stamp, entries: 0, notable: Vec::new() }, folder.to_owned());
+        let is_shallow = self.classes.scratch.matches(folder, true) && self.has_named_file(folder);
         for entry in fs::read_dir(full)? {
             let entry = entry?;
             let (name, kind) = (entry.file_name(), entry.file_type()?);
@@ -130,7 +131,7 @@ impl<'a> Lister<'a> {
             let (is_folder, is_link) = (kind.is_dir(), kind.is_symlink());
             let [is_secret, is_sealed] =
                 [&self.classes.secret, &self.classes.sealed].map(|class| class.matches(&path, is_folder));
-            let is_searched = is_folder && !self.is_skipped(&path);
+            let is_searched = is_folder && !is_shallow && !self.is_skipped(&path);
             if is_secret || is_sealed || is_searched || name == ".git" {
                 listing.notable.push(Entry { name, is_folder, is_link, is_secret, is_sealed, is_searched });
             }
@@ -145,6 +146,13 @@ impl<'a> Lister<'a> {
         let Files { scratch, secret, sealed, .. } = self.classes;
         scratch.matches(folder, true)
             && !secret.anchored().chain(sealed.anchored()).any(|named| named.starts_with(folder))
+            && !self.has_named_file(folder)
+    }
+
+    /// Whether a pattern such as `**/.terraform/terraform.tfstate` names a file right in this folder.
+    fn has_named_file(&self, folder: &Path) -> bool {
+        let mut folders = self.classes.secret.anchored().filter_map(|named| named.strip_prefix("**").ok()?.parent());
+        folders.any(|named| named.file_name().is_some() && folder.ends_with(named))
     }
 }
 

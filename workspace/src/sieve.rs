@@ -25,7 +25,7 @@ impl Sieve<'_> {
             .map(|path| (path, Class::Sealed))
             .chain(survey.secret.iter().map(|path| (path.clone(), Class::Secret)))
             .collect();
-        let (classes, mut barred) = (Classes::of(&self.stage.header), Vec::new());
+        let (classes, mut barred) = (Classes::of(&self.stage.header, &self.stage.scope), Vec::new());
         let is_there = |path: &Path| place::status(path).is_ok_and(|status| status.is_some());
         changes.retain(|(path, entry)| {
             let is_folder = entry.as_ref().is_some_and(|saved| saved.mark.kind == Kind::Folder);

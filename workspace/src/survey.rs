@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use profiles::Files;
 
 use crate::git::Repository;
+use crate::git::copy::needs_a_copy;
 use crate::listing::{Lister, Listing};
+use crate::stand_in::{Shown, shown};
 use crate::tracked::keep_untracked;
 use crate::{Error, Workspace, failed, resolve};
 
@@ -17,10 +19,17 @@ const MOST_MASKS_IN_A_SECRET_FOLDER: usize = 32;
 pub struct Survey {
     /// Real paths.
     pub secret: Vec<PathBuf>,
+    /// Those of them that a tool must still be able to read, with what it gets instead.
+    pub stand_ins: Vec<(PathBuf, Vec<u8>)>,
     /// As named: each may be absent, or pass through links.
     pub sealed: Vec<PathBuf>,
     /// Those of the sealed paths that `git config` writes.
     pub git_configs: Vec<PathBuf>,
+    /// The real paths of the untracked files that those include, where they hold more than may enter.
+    pub git_includes: Vec<PathBuf>,
+    pub git_folders: Vec<PathBuf>,
+    /// The paths that would be secret or sealed, had git not begun to track them since the last survey.
+    pub newly_tracked: Vec<PathBuf>,
 }
 
 impl Survey {
@@ -28,7 +37,13 @@ impl Survey {
     pub fn of(workspace: &Workspace, classes: &Files, home: &Path, memory: &Path) -> Result<Self, Error> {
         let root = &workspace.root;
         let mut lister = Lister::new(root, classes, memory.join("folders.bin"));
-        let mut walk = Walk { root, survey: Self::default(), repositories: Vec::new(), pending: vec![PathBuf::new()] };
+        let mut walk = Walk {
+            root,
+            top: workspace.repository.as_ref(),
+            survey: Self::default(),
+            repositories: Vec::new(),
+            pending: vec![PathBuf::new()],
+        };
         while let Some(folder) = walk.pending.pop() {
             match lister.list(&folder) {
                 Ok(listing) => walk.visit(&folder, listing),
@@ -48,21 +63,39 @@ impl Survey {
         };
         let mut untracked: Vec<_> =
             survey.sealed.extract_if(.., |path| is_guarded(path)).chain(survey.secret.clone()).collect();
-        keep_untracked(&mut untracked, &repositories, &memory.join("tracked.json"))?;
+        repositories.iter().chain(&Repository::bare(root)).for_each(|repository| survey.seal(repository, home));
+        untracked.extend(survey.git_includes.iter().cloned());
+        survey.newly_tracked = keep_untracked(&mut untracked, &repositories, &memory.join("tracked.json"))?;
+        survey.git_includes.retain(|path| untracked.contains(path));
         let is_secret = |path: &PathBuf| {
             path.ancestors().any(|above| survey.secret.binary_search_by(|known| known.as_path().cmp(above)).is_ok())
         };
         let (secret, settings): (Vec<_>, Vec<_>) = untracked.into_iter().partition(is_secret);
         survey.secret = secret;
+        survey.choose_stand_ins();
         survey.sealed.extend(settings);
-        repositories.iter().chain(&Repository::bare(root)).for_each(|repository| survey.seal(repository, home));
         survey.sealed.extend(
             classes.sealed.literal().filter(|path| !classes.guarded.reaches(path, true)).map(|path| root.join(path)),
         );
         Ok(survey)
     }
 
-    /// For a writable folder other than the workspace, which is not searched.
+    pub fn has_stand_in(&self, path: &Path) -> bool {
+        self.stand_ins.iter().any(|(own, _)| own == path)
+    }
+
+    fn choose_stand_ins(&mut self) {
+        self.secret.retain(|path| match shown(path) {
+            Shown::Nothing => true,
+            Shown::StandIn(content) => {
+                self.stand_ins.push((path.clone(), content));
+                true
+            }
+            Shown::Whole => false,
+        });
+    }
+
+    /// For a granted folder other than the workspace, which is not searched.
     pub fn seal_repository_at(&mut self, folder: &Path, home: &Path) {
         Repository::at(folder)
             .iter()
@@ -71,15 +104,19 @@ impl Survey {
     }
 
     fn seal(&mut self, repository: &Repository, home: &Path) {
-        let paths = repository.control_paths(home);
+        let controls = repository.controls(home);
         let is_config = |path: &&PathBuf| path.ends_with("config") || path.ends_with("config.worktree");
-        self.git_configs.extend(paths.iter().filter(is_config).cloned());
-        self.sealed.extend(paths);
+        self.git_configs.extend(controls.paths.iter().filter(is_config).cloned());
+        let included = controls.included.iter().filter_map(|path| Some(resolve(path).ok()?.real));
+        self.git_includes.extend(included.filter(|path| needs_a_copy(path)));
+        self.git_folders.extend(controls.git_folders);
+        self.sealed.extend(controls.paths);
     }
 }
 
 struct Walk<'a> {
     root: &'a Path,
+    top: Option<&'a Repository>,
     survey: Survey,
     repositories: Vec<Repository>,
     pending: Vec<PathBuf>,
@@ -94,7 +131,8 @@ impl Walk<'_> {
         for entry in &listing.notable {
             let path = || self.root.join(folder).join(&entry.name);
             if entry.name == ".git" {
-                match path().parent().and_then(Repository::at) {
+                let top = self.top.filter(|_| folder.as_os_str().is_empty()).cloned();
+                match top.or_else(|| Repository::at(path().parent()?)) {
                     Some(repository) => self.repositories.push(repository),
                     None => self.survey.sealed.push(path()),
                 }
@@ -124,5 +162,5 @@ impl Walk<'_> {
 
 /// `.env` is also a common name for one of Python's.
 fn is_virtual_environment(folder: &Path) -> bool {
-    folder.ends_with(".env") && folder.join("pyvenv.cfg").is_file()
+    folder.as_os_str().as_encoded_bytes().ends_with(b".env") && folder.join("pyvenv.cfg").is_file()
 }

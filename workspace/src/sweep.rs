@@ -1,82 +1,218 @@
 //! A mount can seal only what exists, and the watch can be raced. This takes away what the host would obey.
 
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
+use profiles::Files;
+
 use crate::git::copy::harmless_part;
+use crate::git::{Repository, is_closed};
 use crate::place::{self, Place};
 use crate::read::read;
-use crate::{Error, Journal, Survey, Workspace, failed, resolve};
+use crate::{Error, Header, Journal, Scope, Survey, Workspace, failed, resolve};
 
 const MARK: &str = ".quarantined-";
+const READ_AND_SEARCH: u32 = 0o500;
 
-/// The new name of each thing that was taken away.
-pub type Swept = Vec<Result<PathBuf, Error>>;
+#[derive(Default)]
+pub struct Swept {
+    /// The new name of each thing that was taken away.
+    pub renamed: Vec<PathBuf>,
+    /// What has changed since a crashed session's last sign of life, and so may be the user's.
+    pub left: BTreeSet<PathBuf>,
+    pub failures: Vec<Error>,
+}
 
-/// After a crash, what has changed later than `until` is left alone.
+struct Sweep<'a> {
+    journal: &'a mut Journal,
+    classes: Files,
+    scope: Scope,
+    known: HashSet<&'a Path>,
+    until: Option<i64>,
+    swept: Swept,
+}
+
+/// Folders that are open for the moment, each with its own mode.
+struct Opened(Vec<(PathBuf, u32)>);
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        for (folder, mode) in self.0.iter().rev() {
+            // One that was renamed meanwhile stays open.
+            let _ = place::set_mode(folder, *mode);
+        }
+    }
+}
+
+/// After a crash, what has changed later than `until` is only named.
 pub fn sweep(journal: &mut Journal, workspace: &Workspace, home: &Path, memory: &Path, until: Option<i64>) -> Swept {
-    let (header, mut swept) = (journal.header.clone(), Swept::new());
-    let is_in_time = |path: &Path| place::status(path).is_ok_and(|status| status.is_some()) && !is_later(path, until);
-    let is_still_absent = |path: &Path| resolve(path).is_ok_and(|way| !way.exists && way.links.is_empty());
-    for absent in header.absent_seals.iter().map(Path::new).filter(|path| !is_still_absent(path)) {
-        // Whatever stands there, or a link on the way.
-        let is_planted = |path: &&Path| {
-            place::status(path).is_ok_and(|status| status.is_some_and(|status| *path == absent || status.is_symlink()))
-        };
-        swept.extend(
-            absent.ancestors().find(is_planted).filter(|path| is_in_time(path)).map(|path| quarantine(path, journal)),
-        );
+    let header = journal.header.clone();
+    let known = header.known_seals.iter().map(Path::new).collect();
+    let scope = journal.scope.clone();
+    let mut sweep = Sweep { journal, classes: header.files(), scope, known, until, swept: Swept::default() };
+    sweep.absent_seals(&header);
+    // With no journal, nothing could write to the workspace.
+    if !sweep.journal.is_empty()
+        && let Err(error) = sweep.search(&|classes| Survey::of(workspace, classes, home, memory))
+    {
+        sweep.swept.failures.push(error);
     }
-    if journal.is_empty() {
-        return swept;
+    sweep.swept
+}
+
+impl Sweep<'_> {
+    fn absent_seals(&mut self, header: &Header) {
+        let is_still_absent = |path: &Path| resolve(path).is_ok_and(|way| !way.exists && way.links.is_empty());
+        for absent in header.absent_seals.iter().map(Path::new).filter(|path| !is_still_absent(path)) {
+            // Whatever stands there, or a link on the way.
+            let is_planted = |path: &&Path| {
+                place::status(path)
+                    .is_ok_and(|status| status.is_some_and(|status| *path == absent || status.is_symlink()))
+            };
+            if let Some(path) = absent.ancestors().find(is_planted) {
+                self.take(path);
+            }
+        }
     }
 
-    let (classes, scope) = (header.files(), header.scope());
-    let is_new = |path: &&PathBuf| {
-        scope.roots.iter().any(|root| path.starts_with(root))
-            && !header.known_seals.iter().any(|known| path.starts_with(known))
-            && is_in_time(path)
-    };
-    // A config can name hooks, so the configs go first.
-    let mut run = || {
-        let mut survey = Survey::of(workspace, &classes, home, memory)?;
-        let risky: Vec<_> = survey
-            .git_configs
-            .iter()
-            .filter(is_new)
-            .filter_map(|path| Some((path.clone(), harmless_part(path)?)))
-            .collect();
-        for (path, harmless) in &risky {
-            swept.push(
-                quarantine(path, journal)
-                    .and_then(|aside| replace(path, &aside, harmless).map(|()| aside).map_err(failed("write", path))),
-            );
+    fn search(&mut self, survey: &dyn Fn(&Files) -> Result<Survey, Error>) -> Result<(), Error> {
+        let (mut found, renamed_before) = (survey(&self.classes)?, self.swept.renamed.len());
+        self.settings_added_unseen(&found);
+        let opened = self.open_closed_folders(&found);
+        if !opened.0.is_empty() {
+            found = survey(&self.classes)?;
+            self.settings_added_unseen(&found);
         }
-        if !risky.is_empty() {
-            survey = Survey::of(workspace, &classes, home, memory)?;
+        // A config can name hooks, so the configs go first.
+        for path in self.new_among(&found.git_configs) {
+            self.defuse(&path);
         }
-        for path in survey.sealed.iter().filter(is_new) {
-            let is_named = scope.relative(path).is_some_and(|relative| classes.sealed.reaches(relative, path.is_dir()));
-            let planted = match path.file_name().and_then(OsStr::to_str) {
-                _ if is_named => vec![path.clone()],
-                Some("hooks") => place::children(path)
-                    .unwrap_or(vec![path.clone()])
-                    .into_iter()
-                    .filter(|hook| is_hook(hook))
-                    .collect(),
-                Some("commondir") if !is_a_worktrees(path) => vec![path.clone()],
-                _ => Vec::new(),
-            };
-            swept.extend(planted.iter().filter(|path| is_in_time(path)).map(|path| quarantine(path, journal)));
+        if self.swept.renamed.len() > renamed_before {
+            found = survey(&self.classes)?;
+        }
+        for path in &found.sealed {
+            self.links_that_lead_out(path);
+        }
+        for path in self.new_among(&found.sealed) {
+            self.planted_at(&path).iter().for_each(|path| drop(self.take(path)));
+        }
+        for folder in self.new_among(&found.secret).into_iter().filter(|folder| !is_closed(folder)) {
+            self.hidden_in(&folder).iter().for_each(|path| drop(self.take(path)));
         }
         Ok(())
-    };
-    let failure = run().err();
-    swept.extend(failure.map(Err));
-    swept
+    }
+
+    /// A shell or git can still use what lies in a folder that cannot be listed.
+    fn open_closed_folders(&self, found: &Survey) -> Opened {
+        let mut opened = Opened(Vec::new());
+        let closed = Vec::from_iter(found.sealed.iter().chain(&found.secret).filter(|path| is_closed(path)).cloned());
+        for top in self.new_among(&closed) {
+            // A folder that is not even the user's to open is not the session's.
+            let _ = place::walk(&top, |path, status| {
+                let is_searched = status.is_dir() && !self.known.contains(path) && self.scope.covers(path);
+                if is_searched && status.mode() & READ_AND_SEARCH != READ_AND_SEARCH {
+                    place::set_mode(path, status.mode() | READ_AND_SEARCH)?;
+                    opened.0.push((path.to_owned(), status.mode()));
+                }
+                Ok(is_searched)
+            });
+        }
+        opened
+    }
+
+    /// Settings that git tracks are guarded, and the review of those rests on the watch.
+    fn settings_added_unseen(&mut self, found: &Survey) {
+        for path in self.new_among(&found.newly_tracked) {
+            if self.is_named(&path, false) && self.journal.before(&path).is_none() {
+                self.take(&path);
+            }
+        }
+    }
+
+    /// Leaves only the harmless keys of a config in force.
+    fn defuse(&mut self, config: &Path) {
+        if let Some(harmless) = harmless_part(config)
+            && let Some(aside) = self.take(config)
+        {
+            self.swept.failures.extend(replace(config, &aside, &harmless).map_err(failed("write", config)).err());
+        }
+    }
+
+    /// What lies beyond, as in the private home, is the session's to write and is not swept.
+    fn links_that_lead_out(&mut self, sealed: &Path) {
+        let Some(way) = resolve(sealed).ok().filter(|way| !way.links.is_empty() && !self.is_inside(&way.real)) else {
+            return;
+        };
+        for link in self.new_among(&way.links) {
+            self.take(&link);
+        }
+    }
+
+    fn planted_at(&self, path: &Path) -> Vec<PathBuf> {
+        let is_planted = match path.file_name().and_then(OsStr::to_str) {
+            _ if self.is_named(path, path.is_dir()) => true,
+            Some("hooks") => {
+                let hooks = place::children(path).unwrap_or(vec![path.to_owned()]);
+                return hooks.into_iter().filter(|hook| is_hook(hook)).collect();
+            }
+            Some("commondir") => !is_a_worktrees(path),
+            Some(".git") => path.parent().and_then(Repository::named_by).is_some_and(|to| !self.is_inside(&to)),
+            _ => false,
+        };
+        Vec::from_iter(is_planted.then(|| path.to_owned()))
+    }
+
+    /// The survey does not enter a folder that has a secret's name.
+    fn hidden_in(&self, folder: &Path) -> Vec<PathBuf> {
+        let mut hidden = Vec::new();
+        let _ = place::walk(folder, |path, status| {
+            let is_obeyed = path.ends_with(".git") || self.is_named(path, status.is_dir());
+            hidden.extend(is_obeyed.then(|| path.to_owned()));
+            Ok(!is_obeyed && self.scope.covers(path))
+        });
+        hidden
+    }
+
+    /// Those that are in the workspace, and were not there at the start. Each is given by its real folder.
+    fn new_among(&self, paths: &[PathBuf]) -> Vec<PathBuf> {
+        let is_known = |path: &Path| path.ancestors().any(|above| self.known.contains(above));
+        let located = |path: &PathBuf| match path.parent().map(resolve) {
+            Some(Ok(folder)) => Some(folder.real.join(path.file_name()?)),
+            _ => Some(path.clone()),
+        };
+        let real = paths.iter().filter(|path| !self.known.contains(path.as_path())).filter_map(located);
+        real.filter(|path| self.is_inside(path) && !is_known(path) && is_there(path)).collect()
+    }
+
+    fn is_inside(&self, path: &Path) -> bool {
+        self.scope.roots.iter().any(|root| path.starts_with(root))
+    }
+
+    fn is_named(&self, path: &Path, is_folder: bool) -> bool {
+        self.scope.relative(path).is_some_and(|relative| self.classes.sealed.reaches(relative, is_folder))
+    }
+
+    /// Returns its new name.
+    fn take(&mut self, path: &Path) -> Option<PathBuf> {
+        if !is_there(path) {
+            return None;
+        }
+        if is_later(path, self.until) {
+            self.swept.left.insert(path.to_owned());
+            return None;
+        }
+        let aside = quarantine(path, self.journal).map_err(|error| self.swept.failures.push(error)).ok()?;
+        self.swept.renamed.push(aside.clone());
+        Some(aside)
+    }
+}
+
+fn is_there(path: &Path) -> bool {
+    place::status(path).is_ok_and(|status| status.is_some())
 }
 
 pub(crate) fn is_later(path: &Path, until: Option<i64>) -> bool {

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::git::Repository;
-use crate::read::read;
+use crate::git::{Repository, as_path, is_content_of};
+use crate::read::{read, within};
 use crate::{Error, failed, save};
 
 const LARGEST_HASHED: u64 = 16 << 20;
@@ -23,8 +23,13 @@ struct Proven {
     tracked: BTreeSet<String>,
 }
 
-/// Takes the tracked files out of `secrets`. `memory` is a file outside the walls.
-pub fn keep_untracked(secrets: &mut Vec<PathBuf>, repositories: &[Repository], memory: &Path) -> Result<(), Error> {
+/// Takes the tracked files out of `secrets`, and returns those of them that were not tracked the last time.
+/// `memory` is a file outside the walls.
+pub fn keep_untracked(
+    secrets: &mut Vec<PathBuf>,
+    repositories: &[Repository],
+    memory: &Path,
+) -> Result<Vec<PathBuf>, Error> {
     let earlier: Option<Proven> = match std::fs::read(memory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         // If it is damaged, every entry needs its proof again.
@@ -58,7 +63,7 @@ pub fn keep_untracked(secrets: &mut Vec<PathBuf>, repositories: &[Repository], m
             let entries = index.prefixed_entries(name.as_slice().into()).unwrap_or_default();
             let paths = entries
                 .iter()
-                .map(|entry| (repository.work_tree.join(std::ffi::OsStr::from_bytes(entry.path(&index))), entry));
+                .filter_map(|entry| Some((within(&repository.work_tree, as_path(entry.path(&index)))?, entry)));
             let visible: Vec<_> = paths.filter(|(path, entry)| is_tracked(path, entry)).map(|(path, _)| path).collect();
             if !visible.is_empty() {
                 all_but(path, &visible, &mut inside_folders);
@@ -71,7 +76,7 @@ pub fn keep_untracked(secrets: &mut Vec<PathBuf>, repositories: &[Repository], m
         let bytes = serde_json::to_vec(&proven).map_err(failed("write", memory))?;
         save(memory, &bytes).map_err(failed("write", memory))?;
     }
-    Ok(())
+    Ok(earlier.iter().flat_map(|earlier| proven.tracked.difference(&earlier.tracked)).map(Into::into).collect())
 }
 
 fn all_but(folder: &Path, visible: &[PathBuf], masked: &mut Vec<PathBuf>) {
@@ -86,6 +91,5 @@ fn all_but(folder: &Path, visible: &[PathBuf], masked: &mut Vec<PathBuf>) {
 }
 
 fn has_content(path: &Path, entry: &gix_index::Entry) -> bool {
-    let hash = |bytes: Vec<u8>| gix_object::compute_hash(entry.id.kind(), gix_object::Kind::Blob, &bytes).ok();
-    read(path, LARGEST_HASHED).ok().and_then(hash) == Some(entry.id)
+    read(path, LARGEST_HASHED).is_ok_and(|bytes| is_content_of(entry, &bytes))
 }

@@ -6,6 +6,7 @@ mod files;
 mod git;
 mod options;
 mod packages;
+mod scripts;
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -121,6 +122,14 @@ impl Command {
         };
         let known = names.into_iter().find_map(|name| Self::known(name, arguments));
         Self { real_program: real, ..known.unwrap_or_else(|| Self::plain(&named, arguments, Verb::Execute, 1)) }
+    }
+
+    /// For an interpreter, the words from its script's name on.
+    pub fn script(&self) -> Option<&[OsString]> {
+        let start = [&self.real_program, &self.program]
+            .into_iter()
+            .find_map(|name| scripts::position(name, &self.arguments))?;
+        self.arguments.get(start..)
     }
 
     fn known(name: &str, arguments: &[OsString]) -> Option<Self> {

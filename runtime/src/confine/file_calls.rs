@@ -49,6 +49,7 @@ pub enum Does {
 pub const WRITING: [c_int; 4] = [O_WRONLY, O_RDWR, O_CREAT, O_TRUNC];
 
 pub const FCHMODAT2: c_long = 452;
+pub const SETXATTRAT: c_long = 463;
 
 const fn plain(text: usize) -> PathArgument {
     PathArgument { folder: None, text: Some(text) }
@@ -96,6 +97,9 @@ pub const FILE_CALLS: &[FileCall] = &[
     #[cfg(target_arch = "x86_64")] call(SYS_chmod, plain(0), Does::Edit),
     // Setting an access control list changes the mode, and `cp -p` does it that way.
     call(SYS_setxattr, plain(0), Does::Edit),
+    call(SYS_lsetxattr, plain(0), Does::Edit),
+    call(SYS_fsetxattr, PathArgument { folder: Some(0), text: None }, Does::Edit),
+    call(SETXATTRAT, at(0), Does::Edit),
     #[cfg(target_arch = "x86_64")] call(SYS_stat, plain(0), Does::Look),
     #[cfg(target_arch = "x86_64")] call(SYS_lstat, plain(0), Does::Look),
     #[cfg(target_arch = "x86_64")] call(SYS_access, plain(0), Does::Look),

@@ -2,11 +2,10 @@
 
 use libc::*;
 
-use super::file_calls::FCHMODAT2;
+use super::file_calls::{FCHMODAT2, SETXATTRAT};
 use super::syscalls::{Rule, Test, always, has_bits, socket_type};
 use crate::Walls;
 
-const SETXATTRAT: c_long = 463;
 const REMOVEXATTRAT: c_long = 466;
 const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
 const FS_IOC_ENABLE_VERITY: u32 = 0x4080_6685;

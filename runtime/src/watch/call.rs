@@ -126,16 +126,21 @@ impl Call {
     }
 
     /// From the caller's root, with its links unresolved.
-    pub fn path(&self, PathArgument { folder, text }: PathArgument) -> nix::Result<PathBuf> {
-        let folder = folder.map(|index| self.argument(index) as RawFd).filter(|folder| *folder != libc::AT_FDCWD);
-        match text
-            .map(|index| self.text(self.argument(index), libc::PATH_MAX as usize))
-            .transpose()?
-            .unwrap_or_default()
-        {
-            text if text.is_empty() && folder.is_none() => Err(Errno::ENOENT),
-            text => self.absolute(folder, text.as_ref()),
+    pub fn path(&self, place: PathArgument) -> nix::Result<PathBuf> {
+        match (self.folder(place), self.name(place)?) {
+            (None, name) if name.is_empty() => Err(Errno::ENOENT),
+            (folder, name) => self.absolute(folder, name.as_ref()),
         }
+    }
+
+    /// `None` for the current folder.
+    pub fn folder(&self, place: PathArgument) -> Option<RawFd> {
+        place.folder.map(|index| self.argument(index) as RawFd).filter(|folder| *folder != libc::AT_FDCWD)
+    }
+
+    /// As it is written.
+    pub fn name(&self, place: PathArgument) -> nix::Result<OsString> {
+        place.text.map_or(Ok(OsString::new()), |index| self.text(self.argument(index), libc::PATH_MAX as usize))
     }
 
     /// `path` starts at the caller's descriptor `folder`, or else at its current folder.

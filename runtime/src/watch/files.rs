@@ -1,8 +1,8 @@
 //! Tells the watcher what the command is about to run or change. Even if it agrees, the walls still decide.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use libc::{O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH};
 use nix::errno::Errno;
@@ -10,7 +10,8 @@ use nix::errno::Errno;
 use super::call::{Answer, Call};
 use super::real_path::resolve;
 use super::{Caller, Change, Copies, Effect, Exec, Intent, Ruling, Watcher};
-use crate::confine::file_calls::{Does, FileCall, WRITING};
+use crate::confine::file_calls::{Does, FileCall, PathArgument, WRITING};
+use crate::sys::mount;
 
 pub fn answer(
     call: &Call,
@@ -24,12 +25,14 @@ pub fn answer(
         if let Some(replaced) = saves_a_copy(call, shape, &path, copies) {
             return Ok(replaced.map(|()| Answer::Done));
         }
-        let ruling = Held { call, caller: &caller, root, path: &path, watcher }.rule(shape.does)?;
+        let ruling = Held { call, caller: &caller, root, path: &path, watcher }.rule(shape)?;
         Ok(caller.obey(ruling))
     };
     decide().unwrap_or_else(|error| match error {
         // The kernel has the right error for a call that is faulty.
-        Errno::EFAULT | Errno::ENOENT | Errno::EBADF | Errno::ENAMETOOLONG => Ok(Answer::Continue),
+        Errno::ENOENT | Errno::EBADF | Errno::ENAMETOOLONG => Ok(Answer::Continue),
+        // It can also read memory that the watch cannot, such as a page that is mapped only for writing.
+        Errno::EFAULT if matches!(shape.does, Does::Look) => Ok(Answer::Continue),
         // What cannot be seen does not go ahead.
         Errno::EPERM | Errno::EACCES => {
             watcher.warn(&format!(
@@ -71,25 +74,35 @@ enum Needs {
 }
 
 impl<W: Watcher> Held<'_, W> {
-    fn rule(&self, does: Does) -> nix::Result<Ruling> {
+    fn rule(&self, shape: &FileCall) -> nix::Result<Ruling> {
         let Self { call, path, watcher, .. } = self;
-        let source = |from| call.path(from).map(|from| resolve(self.root, &from, false).0);
-        Ok(match does {
+        let resolved = |from, follows| call.path(from).map(|from| resolve(call, self.root, &from, follows).0);
+        let source = |from| resolved(from, false);
+        Ok(match shape.does {
             Does::Look => {
                 watcher.uses(path, Intent::Look);
                 Ruling::Allow
             }
             Does::Open { flags } => self.open(call.argument(flags) as i32),
             Does::OpenHow { how } => {
-                let flags = call.read(call.argument(how), 8)?.first_chunk().copied().map_or(0, u64::from_ne_bytes);
-                self.open(flags as i32)
+                let fields = call.read(call.argument(how), 24)?;
+                let &[flags, _, lookup] = fields.as_chunks().0 else { return Err(Errno::EFAULT) };
+                let flags = u64::from_ne_bytes(flags) as i32;
+                match u64::from_ne_bytes(lookup) & libc::RESOLVE_IN_ROOT {
+                    0 => self.open(flags),
+                    _ => Held { path: &self.path_in_own_root(shape.path, flags)?, ..*self }.open(flags),
+                }
             }
             Does::Edit => self.change(Effect::Write, true, Needs::Present),
             Does::Write => self.change(Effect::Write, true, Needs::Either),
             Does::Make => self.change(Effect::Write, false, Needs::Absent),
             Does::MakeFolder => self.change(Effect::MakeFolder, false, Needs::Absent),
             Does::Remove => self.change(Effect::Remove, false, Needs::Present),
-            Does::Link { from } => self.change(Effect::LinkTo(source(from)?), false, Needs::Absent),
+            Does::Link { from } => {
+                let follows =
+                    call.number() == libc::SYS_linkat && call.argument(4) as i32 & libc::AT_SYMLINK_FOLLOW != 0;
+                self.change(Effect::LinkTo(resolved(from, follows)?), false, Needs::Absent)
+            }
             Does::Rename { from } => match rename_flags(call) {
                 libc::RENAME_EXCHANGE => self.change(Effect::SwapWith(source(from)?), false, Needs::Present),
                 libc::RENAME_NOREPLACE => self.change(Effect::MoveFrom(source(from)?), false, Needs::Absent),
@@ -97,6 +110,16 @@ impl<W: Watcher> Held<'_, W> {
             },
             Does::Run { arguments } => self.run(arguments)?,
         })
+    }
+
+    /// With `RESOLVE_IN_ROOT`, the call's folder stands for `/`: in its path, at `..` and in each link on the way.
+    fn path_in_own_root(&self, place: PathArgument, flags: i32) -> nix::Result<PathBuf> {
+        let folder = self.call.absolute(self.call.folder(place), "".as_ref())?;
+        let own_root =
+            mount::locate(self.root, &Path::new(".").join(folder.strip_prefix("/").map_err(|_| Errno::ENOTDIR)?))?;
+        let follows = flags & O_NOFOLLOW == 0 && flags & (O_CREAT | O_EXCL) != O_CREAT | O_EXCL;
+        let (inside, _) = resolve(self.call, own_root.as_fd(), &Path::new("/").join(self.call.name(place)?), follows);
+        Ok(folder.iter().chain(inside.iter().skip(1)).collect())
     }
 
     fn open(&self, flags: i32) -> Ruling {
@@ -123,7 +146,7 @@ impl<W: Watcher> Held<'_, W> {
         if effect != Effect::Remove {
             self.watcher.uses(self.path, Intent::Write);
         }
-        let (path, exists) = resolve(self.root, self.path, follows);
+        let (path, exists) = resolve(self.call, self.root, self.path, follows);
         match needs == if exists { Needs::Absent } else { Needs::Present } {
             true => Ruling::Allow,
             false => self.watcher.changes(Change { effect, path, exists }, self.caller),
@@ -131,7 +154,7 @@ impl<W: Watcher> Held<'_, W> {
     }
 
     fn run(&self, index: usize) -> nix::Result<Ruling> {
-        let (real_program, exists) = resolve(self.root, self.path, true);
+        let (real_program, exists) = resolve(self.call, self.root, self.path, true);
         if !exists {
             self.watcher.uses(self.path, Intent::Run);
         }

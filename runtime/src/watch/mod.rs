@@ -28,7 +28,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use self::call::{Call, Source};
 use self::connect::Sockets;
 pub use self::copies::Copies;
-pub use self::ruling::{Caller, Change, Effect, Exec, Ruling};
+pub use self::ruling::{Caller, Change, Effect, Exec, Process, Ruling};
 pub use self::services::Services;
 use crate::confine::file_calls::FILE_CALLS;
 use crate::{Walls, sys};

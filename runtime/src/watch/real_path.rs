@@ -1,6 +1,6 @@
 //! Where a path really leads in the session's own view, however long it is.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -8,14 +8,16 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat, openat2, readlink, readlinkat};
 use nix::sys::stat::{Mode, fstat};
+use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
-use super::call::errno;
+use super::call::{Call, errno};
+use crate::sys::process::related;
 use crate::sys::{mount, path_of};
 
 const MOST_LINKS: usize = 40;
 
 /// The path with no link in it, and whether anything is there. A link at its very end is kept unless it `follows`.
-pub fn resolve(root: BorrowedFd<'_>, path: &Path, follows: bool) -> (PathBuf, bool) {
+pub fn resolve(call: &Call, root: BorrowedFd<'_>, path: &Path, follows: bool) -> (PathBuf, bool) {
     // Most paths have no link and no `..`, and take one call.
     let names = || path.as_os_str().as_encoded_bytes().split(|&byte| byte == b'/').skip(1);
     if names().all(|name| name != b"..") {
@@ -42,7 +44,8 @@ pub fn resolve(root: BorrowedFd<'_>, path: &Path, follows: bool) -> (PathBuf, bo
                 let folder = open.last().map_or(Some(root), |folder| folder.as_ref().map(AsFd::as_fd));
                 let found = folder.and_then(|folder| mount::locate(folder, name.as_ref()).ok());
                 let may_follow = links < MOST_LINKS && (follows || !left.is_empty());
-                if let Some(target) = found.as_ref().filter(|_| may_follow).and_then(|found| readlinkat(found, "").ok())
+                if let Some(target) =
+                    found.as_ref().filter(|_| may_follow).and_then(|found| link_target(call, found, &name))
                 {
                     left.extend(names(target.as_ref()));
                     links += 1;
@@ -54,6 +57,17 @@ pub fn resolve(root: BorrowedFd<'_>, path: &Path, follows: bool) -> (PathBuf, bo
         }
     }
     (real, open.last().is_none_or(Option::is_some))
+}
+
+/// As the caller reads it. To the supervisor, `/proc/self` is another process or none.
+fn link_target(call: &Call, link: &OwnedFd, name: &OsStr) -> Option<OsString> {
+    let is_in_proc = || fstatfs(link).is_ok_and(|system| system.filesystem_type() == PROC_SUPER_MAGIC);
+    let own = |field| related(call.thread(), field);
+    match name.as_encoded_bytes() {
+        b"self" if is_in_proc() => Some(own("NStgid:")?.to_string().into()),
+        b"thread-self" if is_in_proc() => Some(format!("{}/task/{}", own("NStgid:")?, own("NSpid:")?).into()),
+        _ => readlinkat(link, "").ok(),
+    }
 }
 
 /// The kernel names nothing deeper than 4,096 bytes. Such a folder is found by its inode in the one above.

@@ -23,6 +23,10 @@ use crate::sys::process::related;
 /// A pipe takes this much at once, if it takes anything.
 const LONGEST_REASON: usize = 4096;
 
+/// Fields of /proc/PID/stat, as proc(5) numbers them.
+const TERMINAL: usize = 7;
+const START_TIME: usize = 22;
+
 /// Its paths are real, as the session sees them.
 pub struct Change {
     pub effect: Effect,
@@ -62,6 +66,13 @@ pub enum Ruling {
     Later(Box<dyn FnOnce() -> Ruling + Send>),
 }
 
+/// An id is soon used again, so the time of its start goes with it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Process {
+    id: Pid,
+    started: u64,
+}
+
 /// The process whose call is held.
 #[derive(Clone)]
 pub struct Caller(pub(super) Call);
@@ -90,12 +101,13 @@ impl Caller {
 
     /// Where an absolute path leads for it. A link at the very end is kept unless this `follows`.
     pub fn real_path(&self, path: &Path, follows: bool) -> io::Result<PathBuf> {
-        Ok(super::real_path::resolve(self.0.root()?.as_fd(), path, follows).0)
+        Ok(super::real_path::resolve(&self.0, self.0.root()?.as_fd(), path, follows).0)
     }
 
-    /// Its process id on the host, then its parent's, and so on.
-    pub fn lineage(&self) -> impl Iterator<Item = i32> {
-        std::iter::successors(self.0.leader().ok(), |&process| related(process, "PPid:")).map(Pid::as_raw)
+    /// Its process, then that one's parent, and so on.
+    pub fn lineage(&self) -> impl Iterator<Item = Process> {
+        let ids = std::iter::successors(self.0.leader().ok(), |&process| related(process, "PPid:"));
+        ids.map_while(|id| Some(Process { id, started: stat_field(id, START_TIME)? }))
     }
 
     pub(super) fn obey(self, ruling: Ruling) -> nix::Result<Answer> {
@@ -134,8 +146,7 @@ impl Caller {
         if (status.st_dev, status.st_ino) == (own_status.st_dev, own_status.st_ino) {
             return own.as_fd().try_clone_to_owned().map_err(errno);
         }
-        let about = fs::read_to_string(format!("/proc/{}/stat", self.0.thread())).unwrap_or_default();
-        let terminal = about.rsplit(')').next().and_then(|fields| fields.split_ascii_whitespace().nth(4)?.parse().ok());
+        let terminal = stat_field(self.0.thread(), TERMINAL);
         let is_its_terminal = status.st_rdev != 0 && Some(status.st_rdev) == terminal;
         if !(is_its_terminal || is_pipe(named.as_fd()) || metadata::may_change(&self.0, &named)?) {
             return Err(Errno::EPERM);
@@ -143,4 +154,10 @@ impl Caller {
         let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
         open(path_of(&named).as_str(), flags, Mode::empty())
     }
+}
+
+fn stat_field(process: Pid, number: usize) -> Option<u64> {
+    let line = fs::read(format!("/proc/{process}/stat")).ok()?;
+    // The second is the program's name, which may hold anything.
+    String::from_utf8_lossy(&line).rsplit(')').next()?.split_ascii_whitespace().nth(number - 3)?.parse().ok()
 }

@@ -126,7 +126,7 @@ fn entry(record: &Record) -> Markup {
         li class=(class) {
             (frame::time(&record.time)) " " b { (label) }
             @if let Some(id) = proposal.filter(|id| profiles::Server::is_name(id)) { " " a href={ "/proposals/" (id) } { (id) } }
-            @for line in lines.iter().take(20) { p { (format!("{:.1000}", ledger::mask(&format!("{line:.4000}")))) } }
+            @for line in lines.iter().take(20) { p { (ledger::masked_start(line, 1000)) } }
         }
     }
 }

@@ -82,8 +82,7 @@ fn extend<'t>(session: &mut Session, lines: &[&'t str], rows: &mut Vec<(&'t str,
             .map_err(|problem| format!("at record {}, {problem}", session.records))?;
         let is_notable = match record.event {
             Event::Start(start) => {
-                let command =
-                    format!("{:.300}", ledger::mask(&format!("{:.2000}", views::command_line(&start.command))));
+                let command = ledger::masked_start(&views::command_line(&start.command), 300);
                 session.summary = json!({"started": format!("{:.24}", record.time), "command": command, "workspace": format!("{:.300}", start.workspace)});
                 true
             }

@@ -28,7 +28,9 @@ impl Stores {
     pub fn own_profile(&self) -> Result<(Context, Loaded, Source)> {
         let loaded = quietly(|| self.context.load(&self.names, &self.flags))?;
         let source = Source::of(&self.context, &self.names, &self.flags, &loaded);
-        Ok((Context::at(self.context.directory.clone())?, loaded, source))
+        let mut context = Context::at(self.context.directory.clone())?;
+        context.admit_git_folders(&loaded);
+        Ok((context, loaded, source))
     }
 
     fn local(&self) -> Result<Option<Proposals>> {

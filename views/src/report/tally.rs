@@ -38,7 +38,7 @@ impl Tally {
         match event {
             Event::Start(start) => {
                 self.granted.extend(start.grants);
-                self.note(time, "start", clipped(&command_line(&start.command)));
+                self.note(time, "start", clipped(&command_line(&ledger::mask_words(&start.command))));
             }
             Event::Decision(decided) => self.add_decision(time, decided),
             Event::Omitted(Omitted { rule, count }) => {
@@ -121,8 +121,9 @@ impl Counter {
     }
 }
 
+/// Masking is slow, so it waits until the report is complete.
 pub fn clipped(text: &str) -> String {
-    format!("{text:.200}")
+    ledger::maskable_start(text, 200).to_owned()
 }
 
 /// It may hold up to twice the limit, until `keep_latest`.

@@ -12,7 +12,8 @@ use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use super::{LARGEST_CONFIG, parse, prune};
+use super::allowed::{Setting, to_bytes};
+use super::{LARGEST_CONFIG, parse};
 use crate::read::{open, read};
 use crate::{Error, failed};
 
@@ -23,36 +24,18 @@ const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(20);
 type Key = (String, Vec<u8>, String);
 type Values = BTreeMap<Key, Vec<Vec<u8>>>;
 
-/// `path`, without its credential helpers, tokens, passwords and signing. `None` unless it is a config that git could read.
+/// The allowed settings of `path`. `None` unless it is a config that git could read.
 pub fn first_content(path: &Path) -> Option<Vec<u8>> {
-    let mut config = parse(&read(path, LARGEST_CONFIG).ok()?).ok()?;
-    let has_login = |url: &[u8]| without_login(url).is_some();
-    prune(
-        &mut config,
-        |name, sub| name == "credential" || has_login(sub),
-        &["extraHeader", "proxy", "gpgSign", "forceSignAnnotated"],
-    );
-    for id in config.section_ids().collect::<Vec<_>>() {
-        let mut section = config.section_mut_by_id(id)?;
-        for key in ["url", "pushurl"] {
-            let urls = section.values(key);
-            if urls.iter().any(|url| has_login(url)) {
-                while section.remove(key).is_some() {}
-                for url in urls {
-                    section.push(key, without_login(&url).as_deref().unwrap_or(&url)).ok()?;
-                }
-            }
-        }
-    }
-    Some(config.to_bstring().into())
+    let settings = Setting::all_of(&parse(&read(path, LARGEST_CONFIG).ok()?).ok()?);
+    to_bytes(&Vec::from_iter(settings.into_iter().filter_map(Setting::allowed))).ok()
 }
 
-/// `None` unless it is an HTTP URL with a user, who is often a token.
-fn without_login(url: &[u8]) -> Option<Vec<u8>> {
-    let (scheme, rest) =
-        [&b"https://"[..], b"http://"].into_iter().find_map(|scheme| Some((scheme, url.strip_prefix(scheme)?)))?;
-    let at = rest.split(|&byte| byte == b'/').next()?.iter().rposition(|&byte| byte == b'@')?;
-    Some([scheme, &rest[at + 1..]].concat())
+/// Whether there is such a file, and it holds a comment or a setting that may not enter as it is.
+pub(crate) fn needs_a_copy(path: &Path) -> bool {
+    let Ok(bytes) = read(path, LARGEST_CONFIG) else { return false };
+    let is_allowed = |setting: Setting| setting.clone().allowed() == Some(setting);
+    bytes.iter().any(|byte| b"#;".contains(byte))
+        || !parse(&bytes).is_ok_and(|config| Setting::all_of(&config).into_iter().all(is_allowed))
 }
 
 /// Saves in `path` which branch now tracks which, among the remotes that were there at first.

@@ -3,6 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use profiles::Patterns;
+
 use crate::git::Repository;
 use crate::git::settings::user_files;
 
@@ -21,6 +23,20 @@ impl Workspace {
         let candidates = directory.ancestors().take_while(|folder| !home.starts_with(folder));
         let repository = candidates.filter(is_ours).filter_map(Repository::at).find(Repository::has_head);
         Self { root: repository.as_ref().map_or(directory, |found| &found.work_tree).to_owned(), repository }
+    }
+
+    /// Lets the host read those of the repository's git folders that the session can read too, and no others.
+    pub fn admit(&mut self, is_granted: impl Fn(&Path) -> bool, secret: &Patterns) {
+        let Some(repository) = &mut self.repository else { return };
+        let is_readable = |folder: &Path| match folder.strip_prefix(&self.root) {
+            Ok(inside) => !secret.reaches(inside, true),
+            Err(_) => is_granted(folder),
+        };
+        if repository.is_foreign || repository.common.starts_with(&self.root) {
+            repository.is_foreign = !is_readable(&repository.common);
+        }
+        let alternates = repository.unless_foreign().map(Repository::alternates).unwrap_or_default();
+        repository.granted_alternates = alternates.into_iter().filter(|folder| is_readable(folder)).collect();
     }
 
     pub fn branch(&self) -> Option<String> {

@@ -1,8 +1,12 @@
 //! A repository's layout, and the files in it that make the host's git run programs.
 
+mod allowed;
 pub mod copy;
+mod includes;
 pub mod kept;
 pub mod locate;
+pub mod objects;
+pub mod reflog;
 pub mod settings;
 
 use std::ffi::OsStr;
@@ -28,17 +32,52 @@ pub struct Repository {
     pub own: PathBuf,
     /// Holds the objects, config and hooks. For a linked worktree it is another folder.
     pub common: PathBuf,
+    /// Its git folder lies elsewhere, and only its `.git`, which a sandbox could have written, says so.
+    /// It may be any repository of the user's, so its refs, remotes, index and objects are not read.
+    pub is_foreign: bool,
+    /// The object folders of other repositories that the session may read too.
+    pub granted_alternates: Vec<PathBuf>,
+}
+
+/// What makes the host's git run programs. Each path may be absent, and has its links unresolved.
+#[derive(Default)]
+pub struct Controls {
+    pub paths: Vec<PathBuf>,
+    /// Those of them that a config includes.
+    pub included: Vec<PathBuf>,
+    /// Where they were found: the git folders of the repository, its worktrees and its submodules.
+    pub git_folders: Vec<PathBuf>,
 }
 
 impl Repository {
     /// It need not be a working one: a session could break it, and mend it once the next survey has passed it by.
     pub fn at(work_tree: &Path) -> Option<Self> {
-        let entry = resolve(&work_tree.join(".git")).ok()?.real;
-        let own = if entry.is_dir() { entry } else { pointer(&entry, b"gitdir: ", work_tree)? };
+        let own = Self::named_by(work_tree)?;
         // `commondir` is not read: a sandbox could aim it anywhere.
         let above = own.parent().filter(|parent| parent.ends_with("worktrees") && !own.ends_with(".git"));
         let common = above.and_then(Path::parent).filter(|above| is_git_folder(above)).unwrap_or(&own).to_owned();
-        own.is_dir().then(|| Self { work_tree: work_tree.to_owned(), own, common })
+        let found = own.is_dir().then(|| Self::new(work_tree, own, common))?;
+        Some(Self { is_foreign: !found.common.starts_with(work_tree) && !found.names_its_work_tree(), ..found })
+    }
+
+    pub fn new(work_tree: &Path, own: PathBuf, common: PathBuf) -> Self {
+        Self { work_tree: work_tree.to_owned(), own, common, is_foreign: false, granted_alternates: Vec::new() }
+    }
+
+    /// Where the `.git` of this work tree leads, though nothing may be there.
+    pub fn named_by(work_tree: &Path) -> Option<PathBuf> {
+        let entry = resolve(&work_tree.join(".git")).ok()?.real;
+        Some(entry.is_file().then(|| pointer(&entry, b"gitdir: ", work_tree)).flatten().unwrap_or(entry))
+    }
+
+    pub fn unless_foreign(&self) -> Option<&Self> {
+        (!self.is_foreign).then_some(self)
+    }
+
+    /// Unless it is a link that leads out of the repository.
+    fn config(&self) -> Option<gix_config::File> {
+        let real = resolve(&self.unless_foreign()?.common.join("config")).ok()?.real;
+        config(Some(&real).filter(|real| real.starts_with(&self.common) || real.starts_with(&self.work_tree))?)
     }
 
     /// A git folder with no work tree. Its config is the one sign that a session cannot take away.
@@ -46,7 +85,7 @@ impl Repository {
         let is_bare = is_git_folder(folder)
             || config(&folder.join("config"))
                 .is_some_and(|config| config.string("core.repositoryFormatVersion").is_some());
-        is_bare.then(|| Self { work_tree: folder.to_owned(), own: folder.to_owned(), common: folder.to_owned() })
+        is_bare.then(|| Self::new(folder, folder.to_owned(), folder.to_owned()))
     }
 
     pub fn has_head(&self) -> bool {
@@ -85,7 +124,13 @@ impl Repository {
     }
 
     pub fn branch(&self) -> Option<Vec<u8>> {
-        Some(read(&self.own.join("HEAD"), 4096).ok()?.strip_prefix(b"ref: ")?.trim_ascii_end().to_vec())
+        Some(
+            read(&self.unless_foreign()?.own.join("HEAD"), 4096)
+                .ok()?
+                .strip_prefix(b"ref: ")?
+                .trim_ascii_end()
+                .to_vec(),
+        )
     }
 
     /// Where git puts an object that it has just made.
@@ -95,24 +140,24 @@ impl Repository {
     }
 
     pub fn hash_kind(&self) -> gix_hash::Kind {
-        match config(&self.common.join("config")).and_then(|config| config.string("extensions.objectformat")) {
+        match self.config().and_then(|config| config.string("extensions.objectformat")) {
             Some(format) if format.eq_ignore_ascii_case(b"sha256") => gix_hash::Kind::Sha256,
             _ => gix_hash::Kind::Sha1,
         }
     }
 
     pub fn index(&self) -> Option<gix_index::State> {
-        index(&self.own.join("index"), self.hash_kind())
+        index(&self.unless_foreign()?.own.join("index"), self.hash_kind())
     }
 
     pub fn remote_urls(&self) -> Vec<String> {
-        let Some(config) = config(&self.common.join("config")) else { return Vec::new() };
+        let Some(config) = self.config() else { return Vec::new() };
         let remotes = config.sections_by_name("remote").into_iter().flatten();
         remotes.flat_map(|remote| remote.values("url")).map(|url| url.to_string()).collect()
     }
 
     pub fn push_urls(&self, user_files: &[PathBuf]) -> Vec<String> {
-        let Some(own) = config(&self.common.join("config")) else { return Vec::new() };
+        let Some(own) = self.config() else { return Vec::new() };
         let remotes = own.sections_by_name("remote").into_iter().flatten();
         let mut urls: Vec<_> = remotes
             .flat_map(|remote| [remote.values("url"), remote.values("pushurl")])
@@ -135,29 +180,31 @@ impl Repository {
         urls
     }
 
-    /// Present or not, and with their links unresolved.
-    pub fn control_paths(&self, home: &Path) -> Vec<PathBuf> {
+    pub fn controls(&self, home: &Path) -> Controls {
         let entry = self.work_tree.join(".git");
         let mut paths = Vec::from_iter(entry.symlink_metadata().is_ok_and(|status| !status.is_dir()).then_some(entry));
         // A link to a folder is pinned by the paths that pass through it.
         paths.retain(|entry| !entry.is_dir());
         let is_plain = self.own == self.common && self.own != self.work_tree && paths.is_empty();
         let start = if is_plain { &self.work_tree.join(".git") } else { &self.common };
-        self.add_git_folder(start, home, 0, &mut paths);
-        paths
+        let mut controls = Controls { paths, ..Controls::default() };
+        self.add_git_folder(start, home, 0, &mut controls);
+        controls
     }
 
-    fn add_git_folder(&self, folder: &Path, home: &Path, depth: usize, paths: &mut Vec<PathBuf>) {
+    fn add_git_folder(&self, folder: &Path, home: &Path, depth: usize, controls: &mut Controls) {
         if is_closed(folder) {
-            return paths.push(folder.to_owned());
+            return controls.paths.push(folder.to_owned());
         }
         let mut configs = vec![folder.join("config"), folder.join("config.worktree")];
         let mut hooks = vec![folder.join("hooks")];
-        paths.push(folder.join("commondir"));
-        for worktree in open_subfolders(&folder.join("worktrees"), paths) {
-            paths.extend(["commondir", "gitdir"].map(|name| worktree.join(name)));
+        controls.paths.push(folder.join("commondir"));
+        controls.git_folders.push(folder.to_owned());
+        for worktree in open_subfolders(&folder.join("worktrees"), &mut controls.paths) {
+            controls.paths.extend(["commondir", "gitdir"].map(|name| worktree.join(name)));
             configs.push(worktree.join("config.worktree"));
-            self.add_modules(&worktree.join("modules"), home, depth, paths);
+            self.add_modules(&worktree.join("modules"), home, depth, controls);
+            controls.git_folders.push(worktree);
         }
         let expand = |base: &Path, value: &[u8]| match value.strip_prefix(b"~/") {
             Some(rest) => home.join(as_path(rest)),
@@ -172,34 +219,36 @@ impl Repository {
                     .extend(named.iter().filter(|named| !named.is_empty()).map(|named| expand(&self.work_tree, named)));
                 let sections = ["include", "includeIf"].into_iter().filter_map(|name| config.sections_by_name(name));
                 for included in sections.flatten().flat_map(|section| section.values("path")).take(includes_left) {
-                    configs.push(expand(path.parent().unwrap_or(folder), &included));
+                    let included = expand(path.parent().unwrap_or(folder), &included);
+                    controls.included.push(included.clone());
+                    configs.push(included);
                     includes_left -= 1;
                 }
             }
-            paths.push(path);
+            controls.paths.push(path);
         }
         for hooks in hooks {
             // A hook is often a link to a script in the work tree.
             let entries = fs::read_dir(&hooks).into_iter().flatten().flatten();
-            paths.extend(
+            controls.paths.extend(
                 entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())).map(|link| link.path()),
             );
-            paths.push(hooks);
+            controls.paths.push(hooks);
         }
-        self.add_modules(&folder.join("modules"), home, depth, paths);
+        self.add_modules(&folder.join("modules"), home, depth, controls);
     }
 
     /// A submodule's name may have slashes, so its git folder can be at any depth.
-    fn add_modules(&self, folder: &Path, home: &Path, depth: usize, paths: &mut Vec<PathBuf>) {
+    fn add_modules(&self, folder: &Path, home: &Path, depth: usize, controls: &mut Controls) {
         // The config is sealed, so it is the one sign that a session cannot take away. It can plant one,
         // though, so the search goes on beside git's own folders.
         let is_module = folder.join("config").is_file() || is_git_folder(folder);
         if is_module {
-            self.add_git_folder(folder, home, depth + 1, paths);
+            self.add_git_folder(folder, home, depth + 1, controls);
         }
-        for inner in open_subfolders(folder, paths).into_iter().filter(|_| depth < DEEPEST_MODULE) {
+        for inner in open_subfolders(folder, &mut controls.paths).into_iter().filter(|_| depth < DEEPEST_MODULE) {
             if !(is_module && GITS_OWN_FOLDERS.iter().any(|name| inner.ends_with(name))) {
-                self.add_modules(&inner, home, depth + 1, paths);
+                self.add_modules(&inner, home, depth + 1, controls);
             }
         }
     }
@@ -212,12 +261,16 @@ pub fn index(path: &Path, hash: gix_hash::Kind) -> Option<gix_index::State> {
     Some(gix_index::State::from_bytes(&bytes, std::time::UNIX_EPOCH.into(), hash, options).ok()?.0)
 }
 
+pub fn is_content_of(entry: &gix_index::Entry, bytes: &[u8]) -> bool {
+    gix_object::compute_hash(entry.id.kind(), gix_object::Kind::Blob, bytes).is_ok_and(|id| id == entry.id)
+}
+
 fn is_git_folder(folder: &Path) -> bool {
     folder.join("HEAD").is_file() && folder.join("objects").is_dir()
 }
 
 /// What cannot be searched is sealed whole, so that no session can open it again.
-fn is_closed(folder: &Path) -> bool {
+pub fn is_closed(folder: &Path) -> bool {
     folder.is_dir() && access(folder, AccessFlags::R_OK | AccessFlags::X_OK).is_err()
 }
 
@@ -248,20 +301,6 @@ fn config(path: &Path) -> Option<gix_config::File> {
 fn parse(bytes: &[u8]) -> io::Result<gix_config::File> {
     gix_config::File::from_bytes_no_includes(bytes, gix_config::file::Metadata::api(), Default::default())
         .map_err(|cause| io::Error::other(cause.to_string()))
-}
-
-/// Takes out each section that `is_unwanted` by its name in lower case and its subsection, and these keys from the rest.
-fn prune(config: &mut gix_config::File, is_unwanted: impl Fn(&str, &[u8]) -> bool, keys: &[&str]) {
-    for id in config.section_ids().collect::<Vec<_>>() {
-        let Some(mut section) = config.section_mut_by_id(id) else { continue };
-        for key in keys {
-            while section.remove(key).is_some() {}
-        }
-        let header = section.header();
-        if is_unwanted(&header.name().to_string().to_lowercase(), header.subsection_name().unwrap_or_default()) {
-            config.remove_section_by_id(id);
-        }
-    }
 }
 
 pub fn as_path(bytes: &[u8]) -> &Path {

@@ -39,7 +39,7 @@ pub struct Header {
     pub roots: Vec<OsString>,
     /// The profile's `scratch`, `secret`, `sealed`, `guarded` and `generated`.
     pub classes: [Vec<String>; 5],
-    /// The sealed paths that were there at the start.
+    /// The sealed paths that were there at the start, and unless it is staged the masked ones.
     pub known_seals: Vec<OsString>,
     pub absent_seals: Vec<OsString>,
     /// How to load the session's profile again.
@@ -80,7 +80,7 @@ pub struct Journal {
     /// Where it will be once it is finished.
     folder: PathBuf,
     cap: u64,
-    /// Nothing is made until the first change.
+    /// Nothing is made until changes are expected.
     pub(crate) snapshot: Option<Snapshot>,
     /// Where each of the user's files that the session has moved was at first.
     moved: HashMap<PathBuf, PathBuf>,
@@ -102,7 +102,7 @@ impl Journal {
         self.snapshot.is_none()
     }
 
-    /// For a session whose changes nobody will hear of, and that must still be swept.
+    /// Call this before a command starts. The watch may miss all that it does, and it must still be swept, even after a crash.
     pub fn expect_changes(&mut self) -> Result<(), Error> {
         let open = self.open_folder();
         self.snapshot().map(drop).map_err(failed("begin the journal", &open))
@@ -223,7 +223,7 @@ impl Journal {
                     .is_some_and(|entry| entry.as_ref().map(|saved| &saved.mark) == mark.as_ref())
             };
             if marks.len() == snapshot.entries.len() && marks.iter().all(is_unchanged) {
-                return place::remove_tree(&open);
+                return store::remove(&open);
             }
             save(&open.join("marks"), &postcard::to_stdvec(&marks).map_err(io::Error::other)?)?;
             if let Some(until) = until {

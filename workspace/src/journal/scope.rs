@@ -4,7 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::scratch::Scratch;
-use crate::git::as_path;
+use crate::Workspace;
+use crate::git::{Repository, as_path};
 
 #[derive(Clone)]
 pub struct Scope {
@@ -14,6 +15,15 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// Without this, a git folder that lies elsewhere is read only if it names the workspace in turn.
+    pub fn admit(&self, workspace: &Workspace) {
+        self.scratch.set_top(workspace.repository.clone());
+    }
+
+    pub(crate) fn repository_at(&self, work_tree: &Path) -> Option<Repository> {
+        self.scratch.repository_at(work_tree)
+    }
+
     /// From the top of the workspace.
     pub fn relative<'p>(&self, path: &'p Path) -> Option<&'p Path> {
         beneath(path, self.roots.first()?)

@@ -19,6 +19,8 @@ pub struct Scratch {
 /// An index is read when it is first needed, and not at the start.
 #[derive(Default)]
 struct Known {
+    /// The workspace's, as the session's grants have admitted it.
+    top: Option<Repository>,
     is_scratch: HashMap<PathBuf, bool>,
     indexes: HashMap<PathBuf, Option<gix_index::State>>,
 }
@@ -26,6 +28,14 @@ struct Known {
 impl Scratch {
     pub fn new(root: PathBuf, patterns: Patterns) -> Self {
         Self { root, patterns, known: Arc::default() }
+    }
+
+    pub fn set_top(&self, top: Option<Repository>) {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner).top = top;
+    }
+
+    pub fn repository_at(&self, work_tree: &Path) -> Option<Repository> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner).repository_at(work_tree)
     }
 
     /// `path` is from the top of the workspace, as for `exempt`.
@@ -59,7 +69,15 @@ impl Scratch {
 
 impl Known {
     fn index(&mut self, root: &Path, top: &Path) -> Option<&gix_index::State> {
-        self.indexes.entry(top.to_owned()).or_insert_with(|| Repository::at(&root.join(top))?.index()).as_ref()
+        if !self.indexes.contains_key(top) {
+            let index = self.repository_at(&root.join(top)).and_then(|repository| repository.index());
+            self.indexes.insert(top.to_owned(), index);
+        }
+        self.indexes.get(top)?.as_ref()
+    }
+
+    fn repository_at(&self, work_tree: &Path) -> Option<Repository> {
+        self.top.clone().filter(|top| top.work_tree == work_tree).or_else(|| Repository::at(work_tree))
     }
 
     fn tracks_within(&mut self, root: &Path, folder: &Path) -> Option<()> {

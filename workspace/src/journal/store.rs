@@ -35,6 +35,8 @@ impl Journals {
         for id in self.names().iter().filter_map(|name| name.strip_suffix(".open")) {
             let folder = self.0.join(id).with_extension("open");
             match header(&folder).and_then(|header| Ok((header, Snapshot::open(&folder)?))) {
+                // Its session has ended since, and let go of the lock.
+                Ok(_) if !folder.exists() => {}
                 Ok((header, snapshot)) => crashed.push(Journal {
                     scope: scope_of(&header, &snapshot),
                     snapshot: Some(snapshot),
@@ -89,12 +91,13 @@ impl Journals {
         self.0.join(id).join("marks").metadata().ok()?.modified().ok()?.elapsed().ok()
     }
 
-    /// It is renamed first, so that half of one is never taken for a whole.
     pub fn remove(&self, id: &str) -> Result<(), Error> {
-        let (folder, doomed) = (self.0.join(id), self.0.join(id).with_extension("removed"));
-        fs::rename(&folder, &doomed)
-            .and_then(|()| place::remove_tree(&doomed))
-            .map_err(failed("remove the journal", &folder))
+        let folder = self.0.join(id);
+        remove(&folder).map_err(failed("remove the journal", &folder))
+    }
+
+    pub fn has(&self, id: &str) -> bool {
+        self.0.join(id).exists()
     }
 
     /// Removes the oldest until the rest fit. The latest stays, and so does staged work, which exists nowhere else.
@@ -118,6 +121,12 @@ impl Journals {
         names.sort();
         names
     }
+}
+
+/// It is renamed first, so that half of one is never taken for a whole.
+pub(super) fn remove(folder: &Path) -> io::Result<()> {
+    let doomed = folder.with_extension("removed");
+    fs::rename(folder, &doomed).and_then(|()| place::remove_tree(&doomed))
 }
 
 fn scope_of(header: &Header, snapshot: &Snapshot) -> Scope {

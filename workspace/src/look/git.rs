@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use policy::Hazard;
 
 use super::{Look, Loss};
 use crate::git::{Repository, as_path};
 use crate::history::History;
+use crate::read::within;
 
 pub struct Git<'a> {
     pub look: &'a Look<'a>,
@@ -48,15 +49,22 @@ fn text(bytes: &[u8]) -> String {
 }
 
 impl<'a> Git<'a> {
-    /// `None` if those `flags` lead to no work tree.
+    /// `None` if those `flags` lead to no work tree in the workspace.
     pub fn open(look: &'a Look<'a>, flags: Vec<OsString>) -> io::Result<Option<Self>> {
         let (code, top) =
             (look.probe)(look.own_program("git"), &[&flags[..], &words("rev-parse --show-toplevel")].concat(), b"")?;
         let top = as_path(top.strip_suffix(b"\n").unwrap_or_default());
+        let scope = look.journal().scope.clone();
+        let top = scope.roots.first().filter(|_| code == 0 && top.is_absolute()).and_then(|root| within(root, top));
         // With `--git-dir`, a work tree may have no `.git`.
-        let apart = || Repository { work_tree: top.to_owned(), own: top.join(".git"), common: top.join(".git") };
-        let repository = (code == 0 && top.is_absolute()).then(|| Repository::at(top).unwrap_or_else(apart));
+        let apart = |top: &Path| Repository::new(top, top.join(".git"), top.join(".git"));
+        let repository = top.map(|top| scope.repository_at(&top).unwrap_or_else(|| apart(&top)));
         Ok(repository.map(|repository| Self { look, flags, hash: repository.hash_kind(), repository }))
+    }
+
+    /// The session chooses which program answers as git, so a name that leads out of the work tree counts as none.
+    fn file(&self, name: &[u8]) -> Option<PathBuf> {
+        within(&self.repository.work_tree, as_path(name))
     }
 
     pub fn losses(&self, hazard: &Hazard) -> io::Result<Vec<Loss>> {
@@ -149,7 +157,7 @@ impl<'a> Git<'a> {
                 _ => return None,
             };
             let parts: Vec<_> = line.splitn(columns, |&byte| byte == b' ').collect();
-            let (path, codes) = (self.repository.work_tree.join(as_path(parts.last()?)), *parts.get(1)?);
+            let (path, codes) = (self.file(parts.last()?)?, *parts.get(1)?);
             let staged = parts.get(7).filter(|_| columns == 9 && !codes.starts_with(b".")).map(|blob| text(blob));
             Some(Dirty {
                 path,
@@ -165,17 +173,14 @@ impl<'a> Git<'a> {
     pub fn index(&self) -> io::Result<HashMap<PathBuf, (String, bool)>> {
         let entry = |line: &[u8]| {
             let (head, path) = line.split_at(line.iter().position(|&byte| byte == b'\t')?);
-            Some((
-                self.repository.work_tree.join(as_path(&path[1..])),
-                (text(head).split(' ').nth(2)?.to_owned(), head.starts_with(b"H")),
-            ))
+            Some((self.file(&path[1..])?, (text(head).split(' ').nth(2)?.to_owned(), head.starts_with(b"H"))))
         };
         Ok(fields(&self.run("ls-files -z -s -v --full-name :/", &[], b"")?).filter_map(entry).collect())
     }
 
     pub fn paths(&self, command: &str, more: &[OsString], input: &[u8]) -> io::Result<HashSet<PathBuf>> {
         Ok(fields(&self.try_run(command, more, input)?.unwrap_or_default())
-            .map(|path| self.repository.work_tree.join(as_path(path)))
+            .filter_map(|path| self.file(path))
             .collect())
     }
 
@@ -187,8 +192,8 @@ impl<'a> Git<'a> {
         while let Some(field) = fields.next().map(|field| text(field.trim_ascii_start())) {
             match (field.split(' ').collect::<Vec<_>>().as_slice(), commits.last_mut()) {
                 ([mode, _, old, new, _], Some(commit)) if mode.starts_with(':') => {
-                    let path = self.repository.work_tree.join(as_path(fields.next().unwrap_or_default()));
-                    commit.changes.push((path, (*old).into(), (*new).into()));
+                    let path = fields.next().and_then(|name| self.file(name));
+                    commit.changes.extend(path.map(|path| (path, (*old).into(), (*new).into())));
                 }
                 ([id, subject @ ..], _) => {
                     commits.push(Commit { id: (*id).into(), subject: subject.join(" "), changes: Vec::new() })
@@ -228,7 +233,7 @@ impl<'a> Git<'a> {
         let entries = self.run("ls-files -z -s --full-name :/", &[], b"")?;
         let folders =
             fields(&entries).filter_map(|line| line.strip_prefix(b"160000 ")?.splitn(2, |&byte| byte == b'\t').nth(1));
-        self.look.removal(folders.map(|folder| self.repository.work_tree.join(as_path(folder))), true)
+        self.look.removal(folders.filter_map(|folder| self.file(folder)), true)
     }
 }
 

@@ -15,6 +15,8 @@ use crate::{Door, Notice};
 /// The proposal holds the only copy of an edit that was set aside.
 const EDITS_WAIT_AT_LEAST: Duration = Duration::from_hours(30 * 24);
 
+const SHOWN_LENGTH: usize = 500;
+
 const CHANGED: &str = "what is at stake has changed";
 
 pub struct Inquiry {
@@ -40,6 +42,20 @@ impl Door {
         decision.verdict == Verdict::Allow && (tier == 0 || (tier == 1 && self.record(decision, None).is_ok()))
     }
 
+    /// With no record.
+    pub fn verdict_on(&self, local: &Local) -> Verdict {
+        self.gate.judge.decide_local(local).verdict
+    }
+
+    /// For the program behind a wrapper, which runs on the wrapper's approval.
+    pub fn pass_on(&self, local: &Local, proposal: &str) -> Result<(), String> {
+        let decision = self.decide(local);
+        match decision.verdict {
+            Verdict::Deny => Err(self.refuse(decision)),
+            _ => self.record(Decision::approved(proposal, decision.action), Some(proposal)),
+        }
+    }
+
     /// For what nobody can be asked about. Returns the text of the refusal.
     pub fn turn_away(&self, local: &Local) -> String {
         self.refuse(Decision { verdict: Verdict::Deny, ..self.gate.judge.decide_local(local) })
@@ -52,13 +68,14 @@ impl Door {
     }
 
     /// Decides, and if need be waits for review. `at_stake` looks again, since the wait may have been long.
+    /// Returns the proposal whose approval it spent, if it needed one.
     pub fn authorize(
         &self,
         inquiry: Inquiry,
         is_waiting: impl Fn() -> bool,
         at_stake: impl FnOnce() -> Option<String>,
-    ) -> Result<(), String> {
-        let Some((mut decision, proposal)) = self.propose(inquiry)? else { return Ok(()) };
+    ) -> Result<Option<String>, String> {
+        let Some((mut decision, proposal)) = self.propose(inquiry)? else { return Ok(None) };
         let (id, action) = (proposal.id.clone(), decision.action.clone());
         let deny = |problem: String| self.refuse(review_failed(&problem, &action));
         let mut proposal = self.hold(proposal, &is_waiting).map_err(deny)?;
@@ -68,7 +85,9 @@ impl Door {
                 true => Ok(()),
                 false => Err(CHANGED.into()),
             };
-            let Err(problem) = self.carry_out(&id, is_same, |_| Ok("it was let through".into())) else { return Ok(()) };
+            let Err(problem) = self.carry_out(&id, is_same, |_| Ok("it was let through".into())) else {
+                return Ok(Some(id));
+            };
             proposal = self.gate.desk.get_here(&id).map_err(deny)?;
             if proposal.state == Approved {
                 return Err(deny(format!("the approval of {id} cannot be used now: {problem}")));
@@ -135,8 +154,12 @@ impl Door {
     /// The rules see the whole command line. Everyone else sees it masked, and not too long.
     fn decide(&self, local: &Local) -> Decision {
         let mut decision = self.gate.judge.decide_local(local);
-        decision.action.resource =
-            format!("{:.500}", ledger::mask(&format!("{:.8000}", local.action.resource)).replace('\n', "\\n"));
+        let words = local.command.iter().take(SHOWN_LENGTH).map(|word| ledger::maskable_start(word, 8000).to_owned());
+        let shown = match local.command.is_empty() {
+            true => ledger::masked_start(&local.action.resource, SHOWN_LENGTH),
+            false => ledger::mask_words(&Vec::from_iter(words)).join(" "),
+        };
+        decision.action.resource = format!("{:.SHOWN_LENGTH$}", shown.replace('\n', "\\n"));
         if self.gate.judge.decision_point.is_none() || decision.verdict == Verdict::Deny {
             return decision;
         }

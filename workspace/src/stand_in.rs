@@ -1,0 +1,151 @@
+//! Secret files that are also a tool's settings. A mask would stop the tool, so the session gets a stand-in that holds
+//! only what an allow-list lets through.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::logins::without_logins;
+use crate::read::read;
+
+const MAX_SIZE: u64 = 1 << 20;
+const PLACEHOLDER: &str = "stockade-placeholder";
+
+/// Beside these, a switch or a number enters under any key but a login's.
+#[rustfmt::skip]
+const NPM_KEYS: &[&str] = &[
+    "registry", "access", "audit-level", "before", "cache", "cafile", "disturl", "hoist-pattern", "include",
+    "install-strategy", "link-workspace-packages", "loglevel", "message", "modules-dir", "node-linker", "node-options",
+    "node-version", "omit", "package-import-method", "prefix", "public-hoist-pattern", "resolution-mode", "runtime",
+    "save-prefix", "save-workspace-protocol", "scope", "script-shell", "store-dir", "tag", "tag-version-prefix", "target",
+    "use-node-version", "virtual-store-dir",
+];
+
+const DOCKER_KEYS: &[&str] = &["currentContext", "detachKeys", "experimental", "imagesFormat", "psFormat"];
+
+/// Where the state is kept, for each of the usual backends.
+#[rustfmt::skip]
+const TERRAFORM_KEYS: &[&str] = &[
+    "type", "lineage", "terraform_version", "path", "workspace_dir", "bucket", "key", "prefix", "region", "profile", "acl",
+    "workspace_key_prefix", "dynamodb_table", "kms_key_id", "role_arn", "session_name", "endpoint", "s3", "dynamodb",
+    "sts", "iam", "resource_group_name", "storage_account_name", "container_name", "subscription_id", "tenant_id",
+    "client_id", "environment", "impersonate_service_account", "address", "lock_address", "unlock_address", "lock_method",
+    "unlock_method", "update_method", "scheme", "hostname", "organization", "project", "name", "tags", "namespace",
+    "schema_name", "secret_suffix",
+];
+
+/// What a session sees of a secret file.
+pub enum Shown {
+    Nothing,
+    StandIn(Vec<u8>),
+    /// It holds no secret after all.
+    Whole,
+}
+
+/// The file's lines or values, and those of its stand-in. `None` if it cannot be understood.
+type Filter = fn(&str) -> Option<[String; 2]>;
+
+pub fn shown(path: &Path) -> Shown {
+    let filtered =
+        || filter_for(path)?(String::from_utf8_lossy(&read(path, MAX_SIZE).ok()?).trim_start_matches('\u{feff}'));
+    match filtered() {
+        None => Shown::Nothing,
+        Some([real, stand_in]) if real == stand_in => Shown::Whole,
+        Some([_, stand_in]) => Shown::StandIn(stand_in.into()),
+    }
+}
+
+/// Whether a file of this name is settings first of all, which a session may therefore make.
+pub fn is_settings(path: &Path) -> bool {
+    filter_for(path).is_some()
+}
+
+fn filter_for(path: &Path) -> Option<Filter> {
+    let name = path.file_name()?.to_str()?;
+    Some(match name {
+        ".npmrc" => npmrc,
+        _ if name.ends_with(".env") && !name.starts_with(".env") => dotenv,
+        _ if path.ends_with(".docker/config.json") => |text| json(text, DOCKER_KEYS),
+        _ if path.ends_with(".terraform/terraform.tfstate") => |text| json(text, TERRAFORM_KEYS),
+        _ => return None,
+    })
+}
+
+fn npmrc(text: &str) -> Option<[String; 2]> {
+    let allowed = |line: &&str| {
+        let (key, value) = line.split_once('=')?;
+        let (key, value) = (key.trim(), value.trim());
+        // Such as `@scope:registry`, `//host/:_authToken` and `omit[]`.
+        let name = key.rsplit(':').next()?.trim_end_matches("[]");
+        let names_a_variable = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).is_some_and(is_name);
+        let enters = NPM_KEYS.contains(&name) || names_a_variable || (is_plain(value) && !name.starts_with('_'));
+        (enters && !key.starts_with(['#', ';'])).then(|| without_login(line))
+    };
+    let lines = settings_in(text);
+    Some([joined(&lines), joined(lines.iter().filter_map(allowed))])
+}
+
+/// The same keys. Only switches and small numbers keep their values.
+fn dotenv(text: &str) -> Option<[String; 2]> {
+    let (lines, mut stand_in, mut open_quote) = (settings_in(text), Vec::new(), None);
+    for line in &lines {
+        if let Some(quote) = open_quote {
+            open_quote = open_quote.filter(|_| !line.contains(quote));
+            continue;
+        }
+        let Some((start, value)) = line.split_once('=') else { continue };
+        let (key, value) = (start.trim_start_matches("export ").trim(), value.trim());
+        open_quote = value.chars().next().filter(|first| "\"'".contains(*first) && !value[1..].contains(*first));
+        // The last line of a key in base64 looks like a variable with no value.
+        let is_padding = value.bytes().all(|byte| byte == b'=') && key.contains(char::is_lowercase);
+        let is_login = ["PASS", "PIN", "SECRET", "TOKEN", "KEY"].iter().any(|word| key.to_uppercase().contains(word));
+        if is_name(key) && !is_padding {
+            let keeps_it = value.is_empty() || (is_plain(value) && !is_login);
+            stand_in.push(if keeps_it { line.to_string() } else { format!("{start}={PLACEHOLDER}") });
+        }
+    }
+    Some([joined(&lines), joined(stand_in)])
+}
+
+/// A text under any other key becomes `null`.
+fn json(text: &str, keys: &[&str]) -> Option<[String; 2]> {
+    fn filtered(value: &Value, is_allowed: bool, keys: &[&str]) -> Value {
+        match value {
+            Value::String(text) if is_allowed || text.is_empty() => without_login(text).into(),
+            Value::String(_) => Value::Null,
+            Value::Array(items) => items.iter().map(|item| filtered(item, is_allowed, keys)).collect(),
+            Value::Object(fields) => {
+                fields.iter().map(|(key, field)| (key, filtered(field, keys.contains(&key.as_str()), keys))).collect()
+            }
+            plain => plain.clone(),
+        }
+    }
+    let real = serde_json::from_str(text).ok()?;
+    Some([format!("{real:#}\n"), format!("{:#}\n", filtered(&real, false, keys))])
+}
+
+/// Its lines, less the blank ones and the comments that are plainly prose.
+fn settings_in(text: &str) -> Vec<&str> {
+    let is_prose = |line: &str| {
+        let is_word = |word: &str| word.len() < 12 || !word.contains(char::is_numeric);
+        line.starts_with(['#', ';']) && !line.contains(['=', ':']) && line.split_whitespace().all(is_word)
+    };
+    text.lines().map(str::trim).filter(|line| !line.is_empty() && !is_prose(line)).collect()
+}
+
+fn joined(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    lines.into_iter().map(|line| format!("{}\n", line.as_ref())).collect()
+}
+
+fn without_login(text: &str) -> String {
+    String::from_utf8_lossy(&without_logins(text.as_bytes())).into_owned()
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+fn is_plain(value: &str) -> bool {
+    let is_small_number = value.len() <= 6 && value.bytes().all(|byte| byte.is_ascii_digit());
+    is_small_number || ["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word))
+}
