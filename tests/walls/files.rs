@@ -34,7 +34,7 @@ fn a_read_grant_cannot_be_changed_and_a_write_grant_can() {
         let file = machine.write(format!("{folder}/file"), "kept");
         machine.inside(&["--read", folder], &format!("cat {folder}/file")).succeeds().says("kept");
         for change in
-            ["echo x > $f/file", "touch $f/new", "rm $f/file", "chmod 777 $f/file", "mv $f moved", "ln $f/file l"]
+            ["echo x > $f/file", "touch $f/new", "unlink $f/file", "chmod 777 $f/file", "mv $f moved", "ln $f/file l"]
         {
             machine
                 .inside(&["--read", folder], &format!("f={folder}; test -r $f/file || exit 0; {change}"))
