@@ -87,6 +87,16 @@ fn echo(request: Request<Incoming>) -> Reply {
         "/dotnet" => reply(200, text.replace('+', "\\u002B")),
         "/python" => reply(200, text.replace('+', "%2B")),
         "/lower" => reply(200, text.replace('+', "%2b").replace('/', "%2f")),
+        "/login" => {
+            let escape = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+            with(
+                reply(302, ""),
+                &[("location", &format!("/login?next={}", escape(&format!("/?key={}", escape(&sent)))))],
+            )
+        }
+        "/html" => reply(200, text.replace('/', "&#x2F;").replace('+', "&#43;")),
+        "/nested" => reply(200, text.replace('/', "\\\\\\/").replace('+', "\\\\u002b")),
+        "/form" => reply(200, text.replace('+', " ")),
         "/base64" => {
             reply(200, ["", "a", "ab"].map(|before| BASE64_STANDARD.encode(format!("{before}{text}"))).join("\n"))
         }
@@ -145,6 +155,18 @@ fn the_credential_is_blanked_in_base64_and_in_urls() {
 }
 
 #[test]
+fn the_credential_is_blanked_however_often_it_was_escaped() {
+    for send in ["'bearer'", "{ query = 'key' }", "{ basic = 'robot' }"] {
+        let run = Echo::new(send).run("get -i https://api.test/login").says("location: /login?next=").says(BLANK);
+        run.never_says("0123456789").never_says(&BASE64_STANDARD.encode(KEY)[16..28]);
+    }
+    let echo = Echo::new("'bearer'");
+    for path in ["html", "nested", "form"] {
+        echo.run(&format!("get https://api.test/{path}")).succeeds().says(&format!("Bearer {BLANK}"));
+    }
+}
+
+#[test]
 fn the_credential_is_blanked_on_a_websocket() {
     let echo = Echo::new("'bearer'");
     let client = r"
@@ -171,5 +193,5 @@ fn a_stream_still_streams_and_clean_bytes_arrive_unchanged() {
 fn a_reply_that_cannot_be_searched_does_not_pass() {
     let echo = Echo::new("'bearer'");
     echo.run("get https://api.test/brotli").fails("[502]").says("encoded as \"br\"");
-    echo.run("get https://api.test/cut").fails("");
+    echo.run("get --http2 https://api.test/cut").fails("INTERNAL_ERROR");
 }

@@ -56,7 +56,11 @@ pub fn scrub_body(response: Response<Body>, scrubber: Arc<Scrubber>) -> Result<R
         head.headers.remove(if is_stored { TRANSFER_ENCODING } else { CONTENT_ENCODING });
     }
     let stream = Stream::new(Arc::clone(&scrubber), inner.size_hint().exact().is_none());
-    let body = Scrubbed { inner, decoder, stream, scrubber, trailers: None, has_ended: false };
+    let inner = match decoder {
+        Some(decoder) => decoder.decode(inner),
+        None => inner,
+    };
+    let body = Scrubbed { inner, stream, scrubber, trailers: None, has_ended: false };
     Ok(Response::from_parts(head, body.boxed_unsync()))
 }
 
@@ -79,7 +83,6 @@ fn scrub_headers(headers: &mut HeaderMap, scrubber: &Scrubber) {
 
 struct Scrubbed {
     inner: Body,
-    decoder: Option<Decoder>,
     stream: Stream,
     scrubber: Arc<Scrubber>,
     /// They wait for what the stream held back.
@@ -90,18 +93,10 @@ struct Scrubbed {
 impl Scrubbed {
     /// May be empty.
     fn next_data(&mut self, context: &mut Context<'_>) -> Poll<Result<Bytes, BoxError>> {
-        if let Some(decoded) = self.decoder.as_mut().map(Decoder::next).transpose()?.flatten() {
-            return Poll::Ready(Ok(self.stream.feed(decoded)));
-        }
         let frame = ready!(Pin::new(&mut self.inner).poll_frame(context)?);
-        Poll::Ready(Ok(match (frame.map(Frame::into_data), &mut self.decoder) {
-            (Some(Ok(data)), None) => self.stream.feed(data),
-            (Some(Ok(data)), Some(decoder)) => {
-                decoder.feed(data);
-                Bytes::new()
-            }
-            (end, decoder) => {
-                decoder.as_mut().map(Decoder::finish).transpose()?;
+        Poll::Ready(Ok(match frame.map(Frame::into_data) {
+            Some(Ok(data)) => self.stream.feed(data),
+            end => {
                 self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
                 self.trailers.iter_mut().for_each(|trailers| scrub_headers(trailers, &self.scrubber));
                 self.has_ended = true;
@@ -128,6 +123,6 @@ impl hyper::body::Body for Scrubbed {
 
     /// Hyper asks before the first frame, when nothing is held back yet.
     fn size_hint(&self) -> SizeHint {
-        if self.decoder.is_some() { SizeHint::default() } else { self.inner.size_hint() }
+        self.inner.size_hint()
     }
 }
