@@ -65,11 +65,14 @@ impl TestCa {
     }
 
     pub fn tls(&self, names: &[&str]) -> ServerConfig {
-        let (certificate, key) = self.issue(names);
+        Self::presenting(&self.issue(names))
+    }
+
+    pub fn presenting((certificate, key): &(rcgen::Certificate, KeyPair)) -> ServerConfig {
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
         let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        let mut config = builder.with_single_cert(vec![certificate.into()], key).unwrap();
+        let mut config = builder.with_single_cert(vec![certificate.der().clone()], key).unwrap();
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         config
     }

@@ -62,7 +62,10 @@ impl Connector {
         // Many proxies tunnel to port 443 alone.
         Ok(match self.forwarding_proxy(&host, port) {
             Some(proxy) => Stream { io: TokioIo::new(self.reach_proxy(&proxy).await?), http2: false, proxied: true },
-            None => Stream { io: TokioIo::new(self.reach(&target).await?), http2: wants_http2, proxied: false },
+            None => {
+                let stream = self.reach_through(self.proxies.for_target(&target, true), &target).await?;
+                Stream { io: TokioIo::new(stream), http2: wants_http2, proxied: false }
+            }
         })
     }
 
@@ -74,9 +77,12 @@ impl Connector {
 
     /// A connection that ends at the target itself, through the parent proxy if there is one.
     pub(super) async fn reach(&self, target: &Target<'_>) -> Result<Box<dyn Duplex>, DialError> {
+        self.reach_through(self.proxies.for_target(target, false), target).await
+    }
+
+    async fn reach_through(&self, proxy: Option<Intercept>, target: &Target<'_>) -> Result<Box<dyn Duplex>, DialError> {
         let (host, port) = target.for_proxy();
-        let is_exempt = host.is_loopback() || self.proxies.for_host(target.host, false).is_none();
-        match self.proxies.for_host(&host, false).filter(|_| !is_exempt) {
+        match proxy {
             Some(proxy) => {
                 let (stream, authority) = (self.reach_proxy(&proxy).await?, format!("{host}:{port}"));
                 patiently(proxy::tunnel(stream, &proxy, &authority)).await.map_err(|error| blame(&proxy, error))

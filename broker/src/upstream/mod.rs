@@ -3,6 +3,7 @@
 mod address;
 mod connector;
 mod dial;
+mod pinned;
 mod proxy;
 mod trust;
 
@@ -29,6 +30,10 @@ pub use self::proxy::Proxies;
 pub use self::trust::Trust;
 use crate::permit::Permit;
 use crate::{BoxError, describe};
+
+/// Of a reply. Over HTTP/1, hyper's own limit on size is a little above this one.
+const MAX_HEAD: u32 = 384 << 10;
+const MAX_HEADERS: usize = 1024;
 
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;
 pub type Client = hyper_util::client::legacy::Client<Connector, Body>;
@@ -108,6 +113,11 @@ fn client(connector: Connector) -> Client {
         .pool_idle_timeout(Duration::from_secs(30))
         .pool_max_idle_per_host(32)
         .http1_preserve_header_case(true)
+        .http1_max_headers(MAX_HEADERS)
+        .http2_max_header_list_size(MAX_HEAD)
+        // RFC 9112 has a proxy tidy these, and the client gets the headers written afresh.
+        .http1_allow_spaces_after_header_name_in_responses(true)
+        .http1_allow_obsolete_multiline_headers_in_responses(true)
         .build(connector)
 }
 

@@ -9,6 +9,7 @@ use hyper_util::rt::TokioIo;
 use profiles::{HostName, Profile};
 
 use super::connector::Duplex;
+use super::dial::Target;
 use super::{DialError, whole};
 use crate::describe;
 
@@ -39,6 +40,14 @@ impl Proxies {
         urls.dedup();
         let [https, http, exempt] = [https, http, variable("no_proxy")].map(|found| found.unwrap_or_default().1);
         Ok(Self { matcher: Matcher::builder().https(https).http(http).no(plain_list(&exempt)).build(), urls })
+    }
+
+    /// `NO_PROXY` may exempt the name or its `address`. To a proxy, loopback would mean its own machine.
+    pub(super) fn for_target(&self, target: &Target<'_>, plain_http: bool) -> Option<Intercept> {
+        let (dialled, _) = target.for_proxy();
+        let for_scheme = |plain_http| self.for_host(target.host, plain_http).and(self.for_host(&dialled, plain_http));
+        // Plain HTTP that is not handed over whole goes in a tunnel, which the proxy for HTTPS can carry too.
+        for_scheme(plain_http).or_else(|| for_scheme(false)).filter(|_| !dialled.is_loopback())
     }
 
     /// Anything but plain HTTP goes the way of HTTPS.
@@ -116,4 +125,31 @@ pub(super) fn refused(proxy: &Intercept, status: StatusCode) -> DialError {
         _ => "Check that it allows this host and port and can reach them, or list the host in NO_PROXY.",
     };
     DialError::Exchange(format!("the parent proxy {} answered {status}\n{next}", proxy.uri()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_reached_through_the_proxy_unless_it_is_loopback_or_exempt() {
+        let (secure, plain) = ("http://secure.test", "http://plain.test");
+        for ([https, http, exempt], address, plain_http, expected) in [
+            ([secure, plain, ""], "192.0.2.1", false, Some("secure.test")),
+            ([secure, plain, ""], "192.0.2.1", true, Some("plain.test")),
+            (["", plain, ""], "192.0.2.1", true, Some("plain.test")),
+            ([secure, "", ""], "192.0.2.1", true, Some("secure.test")),
+            (["", plain, ""], "192.0.2.1", false, None),
+            ([secure, plain, ""], "127.0.0.1", false, None),
+            ([secure, plain, "api.test"], "192.0.2.1", true, None),
+            ([secure, plain, "192.0.2.0/24"], "192.0.2.1", false, None),
+        ] {
+            let proxies =
+                Proxies { matcher: Matcher::builder().https(https).http(http).no(exempt).build(), urls: Vec::new() };
+            let address = Some(profiles::Address { ip: address.parse().unwrap(), port: None });
+            let target = Target { host: &"api.test".parse().unwrap(), port: 443, address, admits: |_| false };
+            let proxy = proxies.for_target(&target, plain_http);
+            assert_eq!(proxy.as_ref().and_then(|proxy| proxy.uri().host()), expected, "{https} {http} {exempt}");
+        }
+    }
 }

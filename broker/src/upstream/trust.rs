@@ -6,9 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use profiles::{Loaded, read_text};
+use rustls::client::WebPkiServerVerifier;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+
+use super::pinned::PinningVerifier;
 
 #[derive(Default)]
 pub struct Trust {
@@ -81,7 +84,7 @@ impl Trust {
                 .get_or_init(|| {
                     let mut roots = RootCertStore::empty();
                     roots.add_parsable_certificates(self.usual_authorities());
-                    Configs::trusting(roots).ok()
+                    Configs::trusting(roots, self.company.clone()).ok()
                 })
                 .as_ref()?,
         };
@@ -101,13 +104,16 @@ fn parse_authorities(path: &Path) -> Result<(Vec<CertificateDer<'static>>, Confi
     if roots.is_empty() {
         return Err("it holds no certificate".into());
     }
-    Ok((certificates, Configs::trusting(roots)?))
+    Ok((certificates.clone(), Configs::trusting(roots, certificates)?))
 }
 
 impl Configs {
-    fn trusting(roots: RootCertStore) -> Result<Self, rustls::Error> {
+    /// A server may also present one of `pinned` itself.
+    fn trusting(roots: RootCertStore, pinned: Vec<CertificateDer<'static>>) -> Result<Self, crate::BoxError> {
+        let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), crate::crypto()).build()?;
+        let verifier = Arc::new(PinningVerifier { usual, pinned });
         let base = ClientConfig::builder_with_provider(crate::crypto()).with_safe_default_protocol_versions()?;
-        let base = base.with_root_certificates(roots).with_no_client_auth();
+        let base = base.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
         let offering = |protocols: &[&[u8]]| {
             let mut config = base.clone();
             config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
