@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use ledger::{Form, ProposalState};
 use policy::Finding;
-use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::connection::TLS_HANDSHAKE;
-use super::framing::LARGEST_HEAD;
+use super::client_hello::{HelloScanner, Start};
 use super::{Dialled, Gate, review};
 use crate::permit::{Counter, Permit};
 use crate::scrub::{Scrubber, Stream};
@@ -35,50 +33,47 @@ pub async fn serve(gate: &Arc<Gate>, dialled: &Dialled, mut client: TcpStream) {
         Err(DialError::Private(ip)) => return refuse(Finding::PrivateAddress(ip)),
         Err(error) => return permit.failed(&format!("cannot reach {}:{}: {error}", dialled.host, dialled.port)),
     };
-    let ((mut from_client, to_client), (from_server, to_server)) = (client.split(), tokio::io::split(server));
+    let ((mut from_client, to_client), (from_server, mut to_server)) = (client.split(), tokio::io::split(server));
     let upload = async {
-        let (start, finding) = read_start(&mut from_client, dialled).await?;
-        if let Some(finding) = finding {
+        if let Some(finding) = pass_start(&mut from_client, &mut to_server, &permit.sent, dialled).await? {
             refuse(finding);
             return Err(io::Error::other("the TLS hello was refused"));
         }
-        pump(start.as_slice().chain(from_client), to_server, &permit.sent, None).await
+        pump(from_client, to_server, &permit.sent, None).await
     };
     if let Err(error) = tokio::try_join!(upload, pump(from_server, to_client, &permit.received, None)) {
         permit.interrupted(error.to_string());
     }
 }
 
-/// The client's first bytes. If they are a TLS hello, it must not ask the server for another of its names.
-async fn read_start(
+/// Passes the client's first bytes on, unless they end a TLS hello that asks the server for another of its names.
+async fn pass_start(
     client: &mut (impl AsyncRead + Unpin),
+    server: &mut (impl AsyncWrite + Unpin),
+    counter: &Counter,
     dialled: &Dialled,
-) -> io::Result<(Vec<u8>, Option<Finding>)> {
-    let unreadable = || Some(Finding::Malformed("its TLS hello cannot be read".into()));
-    let (mut start, mut acceptor) = (Vec::with_capacity(4096), Acceptor::default());
-    loop {
-        let known = start.len();
-        if client.read_buf(&mut start).await? == 0 || start[0] != TLS_HANDSHAKE {
-            // Half a hello is not passed on.
-            return Ok((if known == 0 { start } else { Vec::new() }, None));
+) -> io::Result<Option<Finding>> {
+    let mut scanner = HelloScanner::default();
+    let mut buffer = Vec::with_capacity(BUFFER);
+    while client.read_buf(&mut buffer).await? > 0 {
+        let start = scanner.feed(&buffer);
+        let finding = match &start {
+            Some(Start::Hello { server_name: Some(name) }) => dialled.disagrees_with(name),
+            Some(Start::Unreadable) => Some(Finding::Malformed("its TLS hello cannot be read".into())),
+            _ => None,
+        };
+        if finding.is_some() {
+            return Ok(finding);
         }
-        // Other protocols may begin with that byte too, but not with TLS's version after it.
-        if start.get(1).is_some_and(|&major| major != 3) {
-            return Ok((start, None));
-        }
-        let mut fresh = &start[known..];
-        while !fresh.is_empty() {
-            acceptor.read_tls(&mut fresh)?;
-            match acceptor.accept() {
-                Ok(Some(hello)) => {
-                    let finding = hello.client_hello().server_name().and_then(|name| dialled.disagrees_with(name));
-                    return Ok((start, finding));
-                }
-                Ok(None) if start.len() <= LARGEST_HEAD => {}
-                _ => return Ok((start, unreadable())),
-            }
+        server.write_all(&buffer).await?;
+        server.flush().await?;
+        counter.add(buffer.len());
+        buffer.clear();
+        if start.is_some() {
+            break;
         }
     }
+    Ok(None)
 }
 
 pub async fn relay(
