@@ -6,6 +6,7 @@
 mod support;
 
 mod clients;
+mod heads;
 mod hosts;
 mod http;
 mod keys;
@@ -14,3 +15,4 @@ mod ports;
 mod proxy;
 mod rules;
 mod site;
+mod tls;

@@ -18,6 +18,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
+use super::escape::Escaping;
 use super::framing::{HeadTap, LARGEST_HEAD};
 use super::request::Exchange;
 use super::{Dialled, Gate, reply};
@@ -93,7 +94,7 @@ async fn serve_http<S>(gate: &Arc<Gate>, dialled: &Arc<Dialled>, stream: S, tls:
 where
     S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
-    let (stream, head) = HeadTap::new(stream);
+    let (stream, head) = HeadTap::new(Escaping::new(stream));
     let judged = AtomicBool::new(false);
     let service = service_fn(|request| {
         judged.store(true, Ordering::Relaxed);

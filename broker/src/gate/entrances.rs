@@ -12,6 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use super::Gate;
+use super::escape::escape_target;
 use super::framing::LARGEST_HEAD;
 
 const PAUSE: Duration = Duration::from_millis(10);
@@ -59,7 +60,8 @@ async fn opening(stream: &TcpStream) -> Option<Opening> {
         let mut headers = [httparse::EMPTY_HEADER; 100];
         let mut request = httparse::Request::new(&mut headers);
         if let httparse::Status::Complete(length) = request.parse(&bytes[..count]).ok()? {
-            let (target, is_tunnel) = (request.path?.parse::<Uri>().ok()?, request.method? == "CONNECT");
+            let (target, is_tunnel) =
+                (Uri::try_from(escape_target(request.path?.as_bytes())).ok()?, request.method? == "CONNECT");
             let authority = target.authority().filter(|_| target.scheme_str() == (!is_tunnel).then_some("http"))?;
             let (host, port) = HostName::with_port(authority.as_str()).ok()?;
             return Some(Opening {
