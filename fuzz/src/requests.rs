@@ -56,6 +56,8 @@ fn count_deeds(text: &str) -> Option<usize> {
             answers: &answers,
             bounds: bounds(),
             memory: &crate::Blank,
+            has_aws_credential: call.credential().is_some(),
+            announced: None,
         };
         match subject.deeds() {
             Err(Need::Answer(lookup)) => {
@@ -71,7 +73,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let signed = |service| format!("authorization: AWS4-HMAC-SHA256 Credential=K/1/r/{service}/aws4_request");
     let found = r#"{"default_branch":"main","base":{"ref":"b"},"files":[{"filename":"guarded/a"}],"data":{"node":{"nameWithOwner":"a/b"}}}"#;
     let query = r#"mutation M($i: ID = \"R\") { ...F } fragment F on M { updateRefs(input: {repositoryId: $i, refUpdates: [{name: \"refs/heads/\\u0061\", afterOid: \"\"\"1\"\"\", force: true}]}) { x } }"#;
-    let tools = r#"data: {"id":"stockade-tools","result":{"tools":[{"name":"old","annotations":{}}]}}"#;
+    let tools = r#"{"result":{"tools":[{"name":"old","annotations":{}}]}}"#;
     [
         format!("PUT forge.test /repos/a/b/pulls/1/merge\n\n{{}}\0{found}"),
         r#"POST forge.test /api/v1/repos/a/b/contents
@@ -87,7 +89,9 @@ content-type: application/json
         format!("POST aws.test /\n{}\n\nAction=DeleteRole&RoleName=r", signed("iam")),
         format!("POST aws.test /\n{}\nx-amz-target: D.ExecuteStatement\n\n{{\"Statement\":\"select\"}}", signed("dynamodb")),
         format!("POST aws.test /1/functions/f/policy\n{}\n\n", signed("lambda")),
-        format!("POST mcp.test /mcp\n\n{{\"id\":1,\"method\":\"tools/call\",\"params\":{{\"name\":\"old\",\"arguments\":{{}}}}}}\0{tools}"),
+        "POST mcp.test /rpc\n\n{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}".into(),
+        "POST mcp.test /orders\n\n{\"amount\":1}".into(),
+        format!("POST mcp.test /mcp\n\n{{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"tools/call\",\"params\":{{\"name\":\"old\",\"arguments\":{{}}}}}}\0{tools}"),
     ]
     .map(String::into_bytes)
     .into()

@@ -84,6 +84,11 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action, deed: Option<
         ("unlisted-host", _, route) if action.verb == Verb::Read || route.is_none() => {
             format!("Start the session with {}, or put this in the profile:\n{table}", flag(""))
         }
+        ("read-only-host", ..)
+            if let Some(stray) = call.deeds.iter().find(|deed| deed.protocol == "http" && !deed.remedy.is_empty()) =>
+        {
+            stray.remedy.clone()
+        }
         ("unlisted-host" | "read-only-host", ..) => {
             format!(
                 "Start the session with {}, or put this in the profile:\n{table}\naccess = \"write\"",

@@ -14,6 +14,9 @@ pub struct Mcp {
     tools: BTreeMap<String, u8>,
     /// Let the server's own annotations give the tier of a tool that `tools` does not name.
     pub trust_annotations: bool,
+    /// On a host, the paths of the server's own endpoints. By default the usual ones, such as `/mcp` and `/sse`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<String>,
     /// What rules should take the server of `stockade mcp` for. By default `local`.
     pub environment: Option<crate::Environment>,
 }
@@ -27,6 +30,10 @@ impl Mcp {
     }
 
     pub(crate) fn check(&self) -> Found {
+        for path in &self.paths {
+            let advice = format!("`{path}` is not a path\nStart it with a /, and leave out any query or *.");
+            require(path.starts_with('/') && !path.contains(['?', '*']), "mcp", &advice)?;
+        }
         self.tools.iter().try_for_each(|(name, tier)| {
             require(*tier <= 3, "mcp", &format!("`{name}` has the tier {tier}\nChoose one from 0 to 3."))?;
             let advice = format!("`{name}` has a * before its end\nName each tool, or only the start of their names.");

@@ -77,6 +77,10 @@ impl Slot {
         }
     }
 
+    pub fn is_for_aws(&self) -> bool {
+        matches!(self.entry.settings, Credential::Aws(_))
+    }
+
     pub fn is_for_ssh(&self) -> bool {
         matches!(self.entry.settings, Credential::Ssh(_))
     }

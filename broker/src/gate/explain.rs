@@ -62,7 +62,19 @@ pub fn explain(
 fn add_deeds(call: &mut Call<'_>, headers: &http::HeaderMap, body: &str, bounds: &Bounds) {
     let (mut answers, body) = (Vec::new(), Some(body.as_bytes()));
     while let Some(http) = &call.http {
-        match (Subject { call, http, headers, body, answers: &answers, bounds, memory: &Blank }).deeds() {
+        let subject = Subject {
+            call,
+            http,
+            headers,
+            body,
+            answers: &answers,
+            bounds,
+            memory: &Blank,
+            // It loads no credentials, so it takes a signed URL at its word.
+            has_aws_credential: call.credential().is_some(),
+            announced: None,
+        };
+        match subject.deeds() {
             Ok(deeds) => return call.deeds = deeds,
             Err(Need::Answer(lookup)) => answers.push((lookup, Answer::default())),
             Err(Need::Refusal(finding)) => return call.finding = Some(finding),

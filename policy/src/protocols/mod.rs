@@ -1,4 +1,4 @@
-//! What a call does, by its protocol. One that rides on HTTP is a module, and an entry in [`OVER_HTTP`].
+//! What a call does, by its protocol. One that rides on HTTP is a module, which [`Subject::deeds`] asks.
 //!
 //! Nothing here reads or sends. A module says what it [`Need`]s, and is asked again once the gate has fetched that.
 
@@ -11,12 +11,10 @@ pub mod sql;
 use std::collections::BTreeMap;
 
 use http::{HeaderMap, Method};
+use profiles::Protocol;
 use serde_json::Value;
 
 use crate::{Bounds, Call, Deed, Finding, Http};
-
-/// The first that knows a request answers for it.
-const OVER_HTTP: &[fn(&Subject<'_>) -> Derived] = &[mcp::derive, git::derive, aws::derive, forge::derive];
 
 /// `None` for a request of another protocol. With no deeds, it is a plain one.
 type Derived = Result<Option<Vec<Deed>>, Need>;
@@ -29,6 +27,10 @@ pub struct Subject<'a> {
     pub answers: &'a [(Lookup, Answer)],
     pub bounds: &'a Bounds,
     pub memory: &'a dyn Memory,
+    /// The host's credential is AWS's, so the gate signs the request again.
+    pub has_aws_credential: bool,
+    /// If an MCP server has given this URL for its messages.
+    pub announced: Option<&'a mcp::Announced>,
 }
 
 #[derive(Debug)]
@@ -67,7 +69,31 @@ pub trait Memory {
 
 impl Subject<'_> {
     pub fn deeds(&self) -> Result<Vec<Deed>, Need> {
-        OVER_HTTP.iter().find_map(|derive| derive(self).transpose()).unwrap_or(Ok(Vec::new()))
+        match self.call.grant {
+            Some((_, host)) if host.protocol == Some(Protocol::Mcp) && !self.is_read() => {
+                mcp::over_http::derive(self, &host.mcp)
+            }
+            _ => Ok(self.service_deeds()?.unwrap_or_default()),
+        }
+    }
+
+    /// For the protocols that are recognised unasked. A client can dress a request to look like two of them, so the
+    /// deeds of each that knows it count, and the gravest decides.
+    fn service_deeds(&self) -> Derived {
+        let git = git::derive(self)?;
+        let aws = aws::derive(self)?;
+        // The forge's reader takes any write on its host for a call to the API, which git's own requests are not.
+        let is_git_alone = git.is_some() && !self.is_under_forge_api();
+        let is_aws_alone = aws.is_some() && aws::is_own_host(self);
+        let forge = if is_git_alone || is_aws_alone { None } else { forge::derive(self)? };
+        Ok([git, aws, forge].into_iter().flatten().reduce(|one, other| [one, other].concat()))
+    }
+
+    fn is_under_forge_api(&self) -> bool {
+        let outline = self.http.path.outline();
+        let is_under = |roots: &[&str]| roots.iter().any(|root| outline.starts_with(root));
+        is_under(&["/api/v1/", "/api/v3/", "/api/v4/"])
+            || (self.call.host.as_str().starts_with("api.") && is_under(&["/repos/", "/repositories/"]))
     }
 
     fn body(&self) -> Result<&[u8], Need> {

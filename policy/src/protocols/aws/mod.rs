@@ -8,12 +8,17 @@ use profiles::{ResourceKind, Verb};
 use serde_json::Value;
 
 use super::{Derived, Need, Subject, lists, malformed};
-use crate::Deed;
+use crate::{Action, Deed};
 
 const S3: &str = "s3 s3express s3-outposts s3-object-lambda";
 
 /// These sign for an API of the user's own, which is plain HTTP.
 const FRONTS: &str = "execute-api vpc-lattice-svcs appsync es aoss";
+
+const DOMAINS: [&str; 3] = [".amazonaws.com", ".amazonaws.com.cn", ".api.aws"];
+
+/// Under those, a name with one of these labels leads to a customer's own server.
+const CUSTOMER_LABELS: &str = "execute-api appsync-api lambda-url elb compute compute-1";
 
 struct Scope {
     service: String,
@@ -21,15 +26,38 @@ struct Scope {
 }
 
 pub(super) fn derive(subject: &Subject<'_>) -> Derived {
+    // Another credential takes the signature's place, so the server will not read the request as AWS would.
+    if subject.call.credential().is_some() && !subject.has_aws_credential {
+        return Ok(None);
+    }
     let Some(scope) = Scope::of(subject)? else { return Ok(None) };
     if lists(FRONTS, &scope.service) {
         return Ok(Some(Vec::new()));
     }
-    Ok(Some(match named_operation(subject, &scope)? {
+    let mut deeds = match named_operation(subject, &scope)? {
         Some((operation, parameters)) => vec![operations::derive(&scope, &operation, &parameters)],
         None if lists(S3, &scope.service) => s3::derive(subject, &scope)?,
         None => rest::derive(subject, &scope),
-    }))
+    };
+    // Any other server ignores the signature and the operation's name, and obeys the method.
+    if !subject.is_read() && !is_own_host(subject) && deeds.iter().all(|deed| deed.action.verb == Verb::Read) {
+        for action in deeds.iter_mut().map(|deed| &mut deed.action).filter(|action| action.kind != ResourceKind::Secret)
+        {
+            action.verb = Verb::Write;
+            action.reversible = false;
+            action.tier = Action::usual_tier(action.verb, action.kind);
+        }
+    }
+    Ok(Some(deeds))
+}
+
+/// Whether the profile or the host's name shows that the server speaks AWS's protocols. A signature does not.
+pub(super) fn is_own_host(subject: &Subject<'_>) -> bool {
+    let host = subject.call.host.as_str();
+    match DOMAINS.iter().any(|domain| host.ends_with(domain)) {
+        true => !host.split('.').skip(1).any(|label| lists(CUSTOMER_LABELS, label)),
+        false => subject.has_aws_credential,
+    }
 }
 
 impl Scope {
