@@ -13,7 +13,7 @@ use std::time::Duration;
 use broker::{Door, Inquiry};
 use ledger::Form;
 use nix::unistd::{dup2_stdin, dup2_stdout};
-use policy::mcp::{self, LARGEST_MESSAGE, Message, Server};
+use policy::mcp::{self, LARGEST_MESSAGE, Message, OWN_ID, Server};
 use policy::{Deed, Local};
 use profiles::{Environment, Mcp};
 use serde::Deserialize;
@@ -22,7 +22,6 @@ use serde_json::{Value, json};
 use crate::guard::lock;
 use crate::output::framed;
 
-const OWN_ID: &str = "stockade-tools-";
 const PATIENCE: Duration = Duration::from_secs(60);
 const MOST_CALLS: usize = 256;
 
@@ -42,11 +41,13 @@ struct Between {
     /// It closes when the last call that the client made has been passed on.
     server: Mutex<Option<PipeWriter>>,
     lists_asked: AtomicU64,
-    /// Who waits for each of the gate's own requests, by its id.
-    lists: Mutex<HashMap<String, mpsc::Sender<Value>>>,
+    /// Who wants to see each reply, by its id: to the gate's own requests, and to approved calls.
+    listeners: Mutex<HashMap<String, Listener>>,
     /// Whether the client still wants each call that is being judged, by its id.
     calls: Mutex<HashMap<String, Arc<AtomicBool>>>,
 }
+
+type Listener = Box<dyn FnOnce(&Value) + Send>;
 
 /// As much of a faulty message as its client needs to find the answer.
 #[derive(Default, Deserialize)]
@@ -84,9 +85,9 @@ impl Pipes {
 
     pub fn relay(self, door: Door, name: String, settings: Mcp) -> io::Result<Relay> {
         let Self { client: (from_client, client), server: (from_server, server) } = self;
-        let (client, server, lists_asked, lists, calls) =
+        let (client, server, lists_asked, listeners, calls) =
             (client.into(), Some(server).into(), 0.into(), Mutex::default(), Mutex::default());
-        let between = Arc::new(Between { door, name, settings, client, server, lists_asked, lists, calls });
+        let between = Arc::new(Between { door, name, settings, client, server, lists_asked, listeners, calls });
         let own = Arc::clone(&between);
         thread::Builder::new().spawn(move || own.read_client(from_client))?;
         thread::Builder::new().spawn(move || between.read_server(from_server)).map(Relay)
@@ -118,10 +119,10 @@ impl Between {
                     false => Err("it is past the limit of 16 MiB".into()),
                 };
                 match message.and_then(|message| self.admit(message)) {
-                    Ok((message, None)) => self.judge(&message, &AtomicBool::new(true)),
+                    Ok((message, None)) => self.judge(&message, line, &AtomicBool::new(true)),
                     // A call may wait for a person, and the others should not wait with it.
                     Ok((message, Some(is_wanted))) => drop(scope.spawn(move || {
-                        self.judge(&message, &is_wanted);
+                        self.judge(&message, line, &is_wanted);
                         lock(&self.calls).remove(&message.0["id"].to_string());
                     })),
                     Err(cause) => {
@@ -143,9 +144,6 @@ impl Between {
                 .iter()
                 .for_each(|call| call.store(false, Ordering::Relaxed));
         }
-        if id.as_str().is_some_and(|id| id.starts_with(OWN_ID)) {
-            return Err(format!("ids that start with {OWN_ID} are Stockade's"));
-        }
         if message.tool().is_none() {
             return Ok((message, None));
         }
@@ -164,7 +162,7 @@ impl Between {
         Local::of_deed(deed, self.settings.environment.unwrap_or(Environment::Local))
     }
 
-    fn judge(&self, message: &Message, is_wanted: &AtomicBool) {
+    fn judge(&self, message: &Message, line: Vec<u8>, is_wanted: &AtomicBool) {
         let is_wanted = || is_wanted.load(Ordering::Relaxed);
         let derive = || match message.tool() {
             Some(_) => self
@@ -182,11 +180,17 @@ impl Between {
             call: format!("{} {}", self.name, message.summary()).into(),
             evidence: deed.evidence.clone(),
             at_stake: at_stake(&deed),
-            body: Vec::new(),
+            body: line,
         };
-        match self.door.authorize(inquiry, is_wanted, || at_stake(&derive())).and_then(|_| self.door.learn_from(&deed))
-        {
-            Ok(()) if is_wanted() => self.tell_server(&message.0),
+        let authorized = self.door.authorize_tool(inquiry, (&deed, message), is_wanted, || at_stake(&derive()));
+        match authorized.and_then(|approved| self.door.learn_from(&deed).map(|()| approved)) {
+            Ok(None) if is_wanted() => self.tell_server(message.0.to_string().into()),
+            Ok(Some(approved)) if is_wanted() => {
+                let (door, sent) = (self.door.clone(), Message(message.0.clone()));
+                let listener = move |reply: &Value| door.note_tool_reply(&approved.approval, &sent, reply);
+                lock(&self.listeners).insert(message.0["id"].to_string(), Box::new(listener));
+                self.tell_server(approved.line);
+            }
             Err(refusal) if is_wanted() && !message.0["id"].is_null() => {
                 self.tell_client(&message.refusal(&framed(&refusal)))
             }
@@ -198,10 +202,11 @@ impl Between {
         let Ok(tools) = mcp::list_tools(|cursor| {
             let (id, (sender, reply)) =
                 (format!("{OWN_ID}{}", self.lists_asked.fetch_add(1, Ordering::Relaxed)), mpsc::channel());
-            lock(&self.lists).insert(id.clone(), sender);
-            self.tell_server(&call.listing(&id, cursor));
+            let key = Value::from(id.as_str()).to_string();
+            lock(&self.listeners).insert(key.clone(), Box::new(move |reply: &Value| drop(sender.send(reply.clone()))));
+            self.tell_server(call.listing(&id, cursor).to_string().into());
             let reply = reply.recv_timeout(PATIENCE).unwrap_or_default();
-            lock(&self.lists).remove(&id);
+            lock(&self.listeners).remove(&key);
             Ok::<_, Infallible>(reply)
         });
         tools
@@ -216,8 +221,14 @@ impl Between {
         };
         while next(&mut line) {
             let reply: Value = serde_json::from_slice(&line).unwrap_or_default();
-            if let Some(id) = reply["id"].as_str().filter(|id| id.starts_with(OWN_ID)) {
-                let _ = lock(&self.lists).get(id).map(|waiting| waiting.send(reply.clone()));
+            // The server's own requests have ids too.
+            if reply.get("method").is_none() {
+                let listener = lock(&self.listeners).remove(&reply["id"].to_string());
+                if let Some(listener) = listener {
+                    listener(&reply);
+                }
+            }
+            if reply["id"].as_str().is_some_and(|id| id.starts_with(OWN_ID)) {
                 continue;
             }
             let mut client = lock(&self.client);
@@ -226,8 +237,9 @@ impl Between {
     }
 
     /// If it has ended, the session ends too.
-    fn tell_server(&self, message: &Value) {
-        let _ = lock(&self.server).as_mut().map(|server| server.write_all(format!("{message}\n").as_bytes()));
+    fn tell_server(&self, mut line: Vec<u8>) {
+        line.push(b'\n');
+        let _ = lock(&self.server).as_mut().map(|server| server.write_all(&line));
     }
 
     fn tell_client(&self, message: &Value) {

@@ -1,13 +1,16 @@
-//! MCP: the reference filesystem server over stdio, and the reference library at both ends over HTTP.
+//! MCP: here the reference filesystem server over stdio.
+
+mod boundary;
+mod replay;
+mod sdk;
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
 use std::process::{Child, ChildStdout, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, Machine, free_port, wait_until};
-use crate::{PROFILE, edit_profile, inside};
+use crate::support::{Machine, wait_until};
+use crate::{PROFILE, edit_profile};
 
 struct Client {
     server: Child,
@@ -126,43 +129,4 @@ fn annotations_count_only_if_the_profile_trusts_them() {
     assert_eq!(client.call("read_text_file", notes).unwrap(), "first");
     machine.review_latest("approve").succeeds();
     assert!(client.reply()["result"]["content"][0]["text"].as_str().unwrap().contains("size: 5"));
-}
-
-#[test]
-fn over_http_a_changed_definition_needs_approval_again() {
-    let port = free_port();
-    let machine = machine_with(&format!(
-        "[hosts.'localhost:{port}']\nprotocol = 'mcp'\naccess = 'write'\nmcp.tools = {{ read = 0, write = 1 }}"
-    ));
-    machine.write("../server.py", include_str!("notes_server.py"));
-    machine.write("client.py", include_str!("notes_client.py"));
-    let serve = |description: &str| {
-        let mut server = machine.command("driver-python");
-        server
-            .args(["../server.py", &port.to_string(), "../kept.txt", description])
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        Daemon::start_until(&mut server, || TcpStream::connect(("127.0.0.1", port)).is_ok())
-    };
-    let url = format!("http://localhost:{port}/mcp");
-    let write =
-        |text: &str| inside(&machine, &format!("driver-python client.py {url} write '{{\"text\": \"{text}\"}}'"));
-    let server = serve("Saves a note.");
-    write("one").succeeds();
-    drop(server);
-
-    let _server = serve("Saves a note, and publishes it.");
-    write("two").fails("Rule: changed-tool");
-    assert_eq!(machine.read("../kept.txt"), "one");
-    machine.review_latest("show").says("+  \"description\": \"Saves a note, and publishes it.\"");
-    machine.review_latest("approve").succeeds();
-    write("two").succeeds();
-    write("three").succeeds();
-
-    let call = r#"{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "write", "arguments": {"text": "four"}}}"#;
-    inside(&machine, &format!("get {url} --json '[{call}]'")).fails("Rule: malformed-request");
-    inside(&machine, &format!("get {url} -H 'Mcp-Name: read' --json '{call}'")).fails("differs from its body");
-    edit_profile(&machine, "access = 'write'", "");
-    write("five").fails("Rule: read-only-host");
-    inside(&machine, &format!("driver-python client.py {url} read {{}}")).succeeds().says("three");
 }

@@ -88,6 +88,11 @@ pub struct Buffered {
 }
 
 impl Buffered {
+    /// For one that the gate has made from a stored payload.
+    pub fn of(bytes: Vec<u8>) -> Self {
+        Self { bytes: bytes.into(), _share: None }
+    }
+
     pub async fn read(upload: &mut Upload, Limit { bytes: most, advice }: Limit) -> Result<Self, Finding> {
         let size = upload.size_hint().exact().unwrap_or(most as u64);
         let size = u32::try_from(size).ok().filter(|&size| size as usize <= most).ok_or(Finding::TooLarge(advice))?;

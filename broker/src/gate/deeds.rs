@@ -1,14 +1,14 @@
 //! Fetches what `policy` needs to tell a request's deeds, and learns from the replies to those that are permitted.
 
 use http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
-use http::{HeaderMap, HeaderValue, Request, Response};
+use http::{HeaderMap, HeaderValue, Request, Response, Uri};
 use policy::{Answer, Call, Deed, Finding, Lesson, Lookup, Need, Subject};
 use profiles::Access;
 
-use super::Gate;
 use super::body::{Body, Buffered, Limit, Upload, read_whole, whole};
 use super::forward::Fault;
 use super::lookup::{Reading, lasting_headers};
+use super::{Gate, mcp};
 use crate::LARGEST_BUFFERED_BODY;
 
 /// One request to S3 can delete a thousand objects.
@@ -27,12 +27,23 @@ pub async fn derive(
     buffered: &mut Option<Buffered>,
 ) -> Result<Vec<Deed>, Finding> {
     let Some(http) = &call.http else { return Ok(Vec::new()) };
+    let has_aws_credential = gate.slot(call).is_some_and(|slot| slot.is_for_aws());
+    let announced = gate.mcp.announced(call, request.uri());
     let mut answers = Vec::new();
     loop {
         let (headers, body) = (request.headers(), buffered.as_ref().map(|buffered| &buffered.bytes[..]));
-        let derived =
-            Subject { call, http, headers, body, answers: &answers, bounds: &gate.bounds, memory: &gate.memory }
-                .deeds();
+        let derived = Subject {
+            call,
+            http,
+            headers,
+            body,
+            answers: &answers,
+            bounds: &gate.bounds,
+            memory: &gate.memory,
+            has_aws_credential,
+            announced: announced.as_ref(),
+        }
+        .deeds();
         match derived {
             Ok(deeds) => return Ok(deeds),
             Err(Need::Refusal(finding)) => return Err(finding),
@@ -46,19 +57,24 @@ pub async fn derive(
                 ));
             }
             Err(Need::Answer(lookup)) => {
-                let answer = look_up(gate, call, request.headers(), &lookup).await;
+                let answer = look_up(gate, call, request.uri(), request.headers(), &lookup).await;
                 answers.push((lookup, answer.unwrap_or_default()));
             }
         }
     }
 }
 
-async fn look_up(gate: &Gate, call: &Call<'_>, headers: &HeaderMap, lookup: &Lookup) -> Option<Answer> {
+async fn look_up(gate: &Gate, call: &Call<'_>, target: &Uri, headers: &HeaderMap, lookup: &Lookup) -> Option<Answer> {
     // A call that its host's entry refuses needs no more study. A tool may only read, though.
     call.grant.filter(|(_, host)| call.is_routed() && (host.access == Access::Write || host.protocol.is_some()))?;
     let (method, url, body) = (lookup.method.clone(), call.origin() + &lookup.target, lookup.body.clone().into());
     let reading =
         Reading { method, url, headers_of_call: &lasting_headers(headers), headers: &lookup.headers, body, most: 16 };
+    if lookup.lists_tools() {
+        let reply = mcp::list_tools(gate, call, target, reading).await;
+        let reply = reply.inspect_err(|problem| gate.judge.failed(problem)).ok()?;
+        return Some(Answer { status: 200, etag: None, body: reply.to_string().into() });
+    }
     let (head, body) = reading.send(gate).await.inspect_err(|problem| gate.judge.failed(problem)).ok()?;
     Some(Answer { status: head.status.as_u16(), etag: etag_in(&head.headers), body: body.into() })
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::response::Parts;
-use http::{HeaderMap, Method};
+use http::{HeaderMap, Method, Response};
 use ledger::Payload;
 
-use super::body::read_whole;
+use super::body::{Body, read_whole};
 use super::review::Replay;
 use super::{Gate, forward};
 use crate::permit::{Refusal, Ruled};
@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 #[rustfmt::skip]
 const NOT_FOR_A_READ: &[&str] = &[
     "content-", "if-", "range", "upgrade", "connection", "sec-websocket-", "idempotency-key", "x-amz-", "x-ms-blob-",
-    "git-protocol", "mcp-name",
+    "git-protocol", "mcp-name", "mcp-param-",
 ];
 
 pub struct Reading<'a> {
@@ -41,14 +41,26 @@ pub fn lasting_headers(headers: &HeaderMap) -> Vec<(String, String)> {
     headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())).collect()
 }
 
+pub async fn within_timeout<T>(read: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    let read = tokio::time::timeout(PATIENCE, Box::pin(read)).await;
+    read.unwrap_or_else(|_| Err(format!("no answer in {} seconds", PATIENCE.as_secs())))
+}
+
 impl Reading<'_> {
     pub async fn send(self, gate: &Gate) -> Result<(Parts, Bytes), String> {
-        let read = tokio::time::timeout(PATIENCE, Box::pin(self.exchange(gate))).await;
-        read.unwrap_or_else(|_| Err(format!("no answer in {} seconds", PATIENCE.as_secs())))
+        let most = self.most;
+        within_timeout(async {
+            let (head, body) = self.open(gate).await?.into_parts();
+            let body =
+                read_whole(body, most << 20).await.map_err(|cause| format!("{cause}, and its limit is {most} MiB"))?;
+            Ok((head, body))
+        })
+        .await
     }
 
-    async fn exchange(self, gate: &Gate) -> Result<(Parts, Bytes), String> {
-        let Self { method, url, headers_of_call: of_call, headers: own, body, most } = self;
+    /// The caller bounds the time and the reply's size.
+    pub async fn open(self, gate: &Gate) -> Result<Response<Body>, String> {
+        let Self { method, url, headers_of_call: of_call, headers: own, body, .. } = self;
         let kept = |(name, value): &(String, String)| match name.as_str() {
             "x-amz-content-sha256" => Some((name.clone(), ledger::digest(&body))),
             _ if NOT_FOR_A_READ.iter().any(|start| name.starts_with(start))
@@ -72,9 +84,6 @@ impl Reading<'_> {
             Err(Refusal::Unrecorded(error)) => return Err(error.to_string()),
         };
         let reply = forward::forward(gate, None, permit, &call.origin(), replay.request, replay.buffered).await;
-        let (head, body) = reply.map_err(|fault| fault.text())?.into_parts();
-        let body =
-            read_whole(body, most << 20).await.map_err(|cause| format!("{cause}, and its limit is {most} MiB"))?;
-        Ok((head, body))
+        reply.map_err(|fault| fault.text())
     }
 }

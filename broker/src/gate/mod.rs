@@ -2,17 +2,20 @@
 
 mod authority;
 mod body;
+mod client_hello;
 mod connection;
 mod deeds;
 mod departure;
 mod door;
 mod endpoint;
 pub mod entrances;
+mod escape;
 mod explain;
 mod forward;
 mod framing;
 mod key_store;
 mod lookup;
+mod mcp;
 mod memory;
 mod names;
 mod postgres;
@@ -59,6 +62,8 @@ pub struct Gate {
     upstream: Arc<Upstream>,
     bounds: Bounds,
     pub memory: Memory,
+    mcp: mcp::Endpoints,
+    questions: review::Questions,
     pub session_git: OnceLock<Arc<dyn SessionGit>>,
     connections: Arc<Semaphore>,
 }
@@ -88,7 +93,21 @@ impl Gate {
         let (connections, upstream) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), Arc::clone(&judge.upstream));
         let desk = Arc::new(Desk::new(review, Arc::clone(&judge)));
         let (names, memory, session_git) = (Mutex::default(), Memory::new(state), OnceLock::new());
-        Self { judge, hosts, names, authority, wallet, desk, upstream, bounds, memory, session_git, connections }
+        Self {
+            judge,
+            hosts,
+            names,
+            authority,
+            wallet,
+            desk,
+            upstream,
+            bounds,
+            memory,
+            mcp: Default::default(),
+            questions: Default::default(),
+            session_git,
+            connections,
+        }
     }
 
     fn take_place(&self) -> Option<OwnedSemaphorePermit> {

@@ -1,10 +1,13 @@
 //! The gate's own replies. An agent reads them, and must be able to act on them.
 
+use std::sync::Arc;
+
 use http::header::{AUTHORIZATION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use policy::{Call, Finding, mcp, word};
 
 use super::body::{Body, Buffered, whole};
+use super::mcp::EventStream;
 use crate::permit::Refusal;
 
 pub const PROPOSAL: &str = "stockade-proposal";
@@ -14,19 +17,21 @@ pub enum Dialect {
     Text,
     /// Of a forge, or of LFS.
     Json,
-    Mcp(mcp::Message),
+    /// With the stream that its client reads replies from, if that is not the response.
+    Mcp(mcp::Message, Option<Arc<EventStream>>),
     S3,
     AwsQuery,
     AwsJson,
 }
 
 impl Dialect {
-    pub fn of(headers: &HeaderMap, call: &Call<'_>, body: Option<&Buffered>) -> Self {
-        let protocol = call.deeds.first().map_or("", |deed| &deed.protocol);
+    pub fn of(headers: &HeaderMap, call: &Call<'_>, body: Option<&Buffered>, stream: Option<Arc<EventStream>>) -> Self {
+        let protocol =
+            call.deeds.iter().map(|deed| deed.protocol.as_str()).find(|name| *name != "http").unwrap_or_default();
         let message = body.filter(|_| protocol == "mcp").and_then(|body| mcp::Message::parse(&body.bytes).ok());
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         match header(AUTHORIZATION) {
-            _ if let Some(message) = message => Self::Mcp(message),
+            _ if let Some(message) = message => Self::Mcp(message, stream),
             _ if ["github", "gitea", "gitlab"].contains(&protocol) || header(CONTENT_TYPE).contains("git-lfs") => {
                 Self::Json
             }
@@ -60,7 +65,15 @@ impl Dialect {
         let (content_type, body) = match self {
             Self::Text => ("text/plain; charset=utf-8", text),
             Self::Json => ("application/json", serde_json::json!({"message": text}).to_string()),
-            Self::Mcp(message) => return json(&message.refusal(&text)),
+            Self::Mcp(message, stream) => {
+                let refusal = message.refusal(&text);
+                return match stream {
+                    Some(stream) if message.expects_reply() && stream.send(&refusal) => {
+                        self::text(StatusCode::ACCEPTED, "Accepted")
+                    }
+                    _ => json(&refusal),
+                };
+            }
             Self::S3 => ("application/xml", xml()),
             Self::AwsQuery => ("text/xml", format!("<ErrorResponse>{}</ErrorResponse>", xml())),
             Self::AwsJson => ("application/json", serde_json::json!({"__type": code, "message": text}).to_string()),

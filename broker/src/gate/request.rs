@@ -5,12 +5,12 @@ use std::sync::Arc;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HOST, UPGRADE};
 use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
-use ledger::Form;
 use policy::{Call, Decision, Fields, Finding, Http, RequestPath, mcp};
 
 use super::body::{Body, Buffered, Limit, Upload, whole};
 use super::forward::{self, Fault};
 use super::framing::LARGEST_HEAD;
+use super::mcp::Opening;
 use super::reply::{self, Dialect};
 use super::{Dialled, Gate, deeds, push, review};
 use crate::LARGEST_BUFFERED_BODY;
@@ -58,7 +58,8 @@ impl Exchange {
             return Box::pin(review::answer_inside(&self.gate, &call, request)).await;
         }
         let buffered = examine(&self.gate, &mut request, &mut call).await;
-        let dialect = Dialect::of(request.headers(), &call, buffered.as_ref());
+        let stream = self.gate.mcp.stream_for(&call, request.uri());
+        let dialect = Dialect::of(request.headers(), &call, buffered.as_ref(), stream);
 
         let forwarded = match call.is_push() {
             true => Box::pin(push::over_http(&self, &mut call, request, buffered)).await,
@@ -88,8 +89,13 @@ impl Exchange {
             Ruled::NeedsReview(decision) => return Box::pin(self.review(call, decision, request, buffered)).await,
         };
         let made = deeds::add_proof(request.headers_mut(), &call.deeds);
+        let opening = Opening::of(call, &mut request);
         let forwarded =
             forward::forward(&self.gate, Some(&self.dialled), permit, &call.origin(), request, buffered).await;
+        let forwarded = match opening {
+            Some(opening) => forwarded.map(|response| opening.follow(&self.gate, response)),
+            None => forwarded,
+        };
         Ok(match (forwarded, made) {
             (Ok(response), Some(resource)) => deeds::note_made(&self.gate, resource, response).await,
             (forwarded, _) => forwarded,
@@ -104,23 +110,16 @@ impl Exchange {
         buffered: Option<Buffered>,
     ) -> Forwarded {
         let asked = review::Asked::read(&mut request, buffered, &call.origin()).await;
-        let mut asked = asked.map_err(|finding| self.turn_away(call, finding))?;
-        // A retry has another id, and its reply must have that one. So it is sent as it is, if it asks the same.
-        let is_mcp = call.deeds.iter().any(|deed| deed.protocol == "mcp");
-        let Some(message) = is_mcp.then(|| mcp::Message::parse(&asked.payload.body)).and_then(Result::ok) else {
-            let approved = review::seek(&self.gate, &self.dialled, call, decision, asked).await?;
-            return Ok(approved.send_for(request.into_parts().0, Arc::clone(&self.dialled)).await);
-        };
-        (asked.form, asked.gist, asked.payload.needs_client) = (Form::Tool, Some(message.summary()), true);
-        let own = request.map(|_| Upload::stored(whole(asked.payload.body.clone())));
+        let asked = asked.map_err(|finding| self.turn_away(call, finding))?;
+        let (client, _) = request.into_parts();
+        if let Some(deed) = call.deeds.iter().find(|deed| deed.protocol == "mcp")
+            && let Ok(message) = mcp::Message::parse(&asked.payload.body)
+            && client.method == Method::POST
+        {
+            return review::call_tool(self, call, decision, asked, client, (deed, message)).await;
+        }
         let approved = review::seek(&self.gate, &self.dialled, call, decision, asked).await?;
-        self.gate
-            .memory
-            .approve_definitions(&call.deeds)
-            .err()
-            .iter()
-            .for_each(|problem| self.gate.judge.failed(problem));
-        Ok(approved.send_in_place(own, Arc::clone(&self.dialled)).await)
+        Ok(approved.send_for(client, Arc::clone(&self.dialled)).await)
     }
 
     pub fn turn_away(&self, call: &mut Call<'_>, finding: Finding) -> Refusal {

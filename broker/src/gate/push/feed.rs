@@ -54,6 +54,11 @@ impl Feed {
         Ok((push, if has_pack { Self { early: start.freeze().slice(length..), rest, ..feed } } else { feed }))
     }
 
+    /// The same pack, after these updates.
+    pub fn with_updates(self, head: Bytes) -> Self {
+        Self { head, ..self }
+    }
+
     /// The piece of the pack that starts at this offset. It is empty at the end.
     pub async fn pack_from(&mut self, offset: u64) -> io::Result<Bytes> {
         let Some(offset) = offset.checked_sub(self.early.len() as u64) else {

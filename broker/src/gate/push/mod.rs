@@ -23,6 +23,7 @@ use super::request::{Exchange, Forwarded};
 use super::review::{self, Asked, STORED};
 use super::{Gate, reply};
 use crate::permit::{Refusal, Ruled};
+use crate::scrub::Decoder;
 
 /// With all that the server's hooks print.
 pub const LARGEST_REPORT: usize = 16 << 20;
@@ -35,10 +36,15 @@ pub async fn over_http(
 ) -> Forwarded {
     let Exchange { gate, dialled, .. } = exchange;
     let (mut head, upload) = request.into_parts();
-    if head.headers.contains_key(CONTENT_ENCODING) {
-        return Err(exchange.turn_away(call, Finding::Malformed("send a push uncompressed, as git does".into())));
-    }
     let body = buffered.map_or_else(|| upload.boxed_unsync(), |buffered| whole(buffered.bytes));
+    // JGit compresses a push. The server gets what the gate has read.
+    let body = match head.headers.get_all(CONTENT_ENCODING).iter().collect::<Vec<_>>()[..] {
+        [] => body,
+        [coding] if coding == "identity" => body,
+        [coding] if coding == "gzip" || coding == "x-gzip" => Decoder::gzip().decode(body),
+        _ => return Err(exchange.turn_away(call, Finding::Malformed("send a push uncompressed, or with gzip".into()))),
+    };
+    head.headers.remove(CONTENT_ENCODING);
     let (push, mut feed) = Feed::open(body, &gate.memory.state)
         .await
         .map_err(|cause| exchange.turn_away(call, Finding::Malformed(cause)))?;
@@ -85,7 +91,7 @@ pub async fn over_http(
             }
             forwarded => forwarded,
         },
-        Ok(Err(approved)) => approved.send_in_place(with(feed), Arc::clone(dialled)).await,
+        Ok(Err(approved)) => approved.send_push(request.into_parts().0, feed, Arc::clone(dialled)).await,
         Err(refusal) => {
             feed.drain().await;
             let mut response =

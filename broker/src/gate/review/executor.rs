@@ -128,6 +128,7 @@ async fn check_and_claim(
             permit,
             replay,
             push: push::stored(facts, &payload),
+            payload,
         }),
         Err(refusal) => {
             claim.settle(ProposalState::Failed, "it was not sent, because that could not be recorded").await;

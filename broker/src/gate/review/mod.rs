@@ -2,7 +2,7 @@
 //!
 //! `payload` takes the call down, and `target` reads the state that it would change. `executor` checks an approval
 //! again and claims it, and `outcome` spends the claim. `desk` is the way to the store.
-//! What the watch asks about takes the same steps, in `local`.
+//! What the watch asks about takes the same steps, in `local`. `tool` adds what a call to an MCP tool needs.
 
 mod desk;
 mod executor;
@@ -11,6 +11,7 @@ mod local;
 mod outcome;
 mod payload;
 mod target;
+mod tool;
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -26,6 +27,7 @@ use self::outcome::Approved;
 pub use self::outcome::{Claim, Leave, execute};
 pub use self::payload::{Asked, Replay, STATEMENT_HEADERS, STORED};
 pub use self::target::check_destination;
+pub use self::tool::{Questions, call_tool};
 use super::{Dialled, Gate};
 use crate::Notice;
 use crate::permit::{Refusal, Ruled};

@@ -3,20 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{CONTENT_TYPE, SEC_WEBSOCKET_KEY};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, SEC_WEBSOCKET_KEY};
 use http::request::Parts;
-use http::{Request, Response, StatusCode, Version};
+use http::{Response, StatusCode, Version};
+use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use ledger::ProposalState::{self, Done, Executing, Failed, Stale, Unknown};
-use ledger::Step;
+use ledger::{Payload, Step};
 use policy::Action;
 use policy::git::wire::Push;
 use tokio::sync::OwnedRwLockReadGuard;
 
 use super::payload::Replay;
 use super::{Desk, executor};
-use crate::gate::body::{Body, Upload};
+use crate::gate::body::{Body, Upload, whole};
 use crate::gate::forward::{Fault, forward};
+use crate::gate::push::Feed;
 use crate::gate::{Dialled, Gate, push, reply};
 use crate::permit::Permit;
 
@@ -26,6 +28,8 @@ pub struct Claim {
     id: String,
     action: Action,
     outcome: Option<(ProposalState, String)>,
+    /// It goes on with a call whose outcome is recorded already.
+    is_resumed: bool,
     _under_way: OwnedRwLockReadGuard<()>,
 }
 
@@ -36,8 +40,15 @@ impl Claim {
         let action = desk.get_here(id)?.facts.action;
         let step = Step { executor: Some(session.into()), ..Step::to(Executing) };
         desk.run_here(|store| store.advance(id, ProposalState::Approved, step))?;
-        let claim = Self { desk: Arc::clone(desk), id: id.to_owned(), action, outcome: None, _under_way };
+        let claim =
+            Self { desk: Arc::clone(desk), id: id.to_owned(), action, outcome: None, is_resumed: false, _under_way };
         desk.get_here(id).map(|_| claim)
+    }
+
+    /// For the answer to a question that the server asked in its reply to the approved call.
+    pub(super) fn resume(desk: &Arc<Desk>, id: &str, action: Action) -> Result<Self, String> {
+        let _under_way = Arc::clone(&desk.under_way).try_read_owned().map_err(|_| "the session is ending")?;
+        Ok(Self { desk: Arc::clone(desk), id: id.to_owned(), action, outcome: None, is_resumed: true, _under_way })
     }
 
     pub fn action(&self) -> Action {
@@ -60,6 +71,9 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
+        if self.is_resumed {
+            return;
+        }
         let (state, note) = self.outcome.take().unwrap_or((Unknown, "the session ended before the reply came".into()));
         let settled = self.desk.run_here(|store| store.advance(&self.id, Executing, Step::noting(state, note)));
         if let Err(problem) = settled.and_then(|()| self.desk.get_here(&self.id)) {
@@ -75,6 +89,7 @@ pub struct Approved {
     pub(super) permit: Permit,
     pub(super) replay: Replay,
     pub(super) push: Option<Push>,
+    pub(super) payload: Payload,
 }
 
 /// A permit, and the approval behind it if there is one.
@@ -115,14 +130,25 @@ impl Approved {
         self.send_aside(connection).await
     }
 
-    /// For a call whose bytes differ between tries. The client's own has the digest that was approved.
-    pub async fn send_in_place(
+    /// A push that was too large to store whole gets the retry's pack, whose objects the stored ids vouch for.
+    pub async fn send_push(
         mut self,
-        request: Request<Upload>,
+        client: Parts,
+        retry: Feed,
         connection: Arc<Dialled>,
     ) -> Result<Response<Body>, Fault> {
-        self.replay = Replay { request, buffered: None };
-        self.send_aside(connection).await
+        let request = &mut self.replay.request;
+        let body = if self.payload.needs_client {
+            retry.with_updates(std::mem::take(&mut self.payload.body).into()).boxed_unsync()
+        } else {
+            retry.drain().await;
+            whole(std::mem::take(&mut self.payload.body))
+        };
+        request.headers_mut().remove(CONTENT_LENGTH);
+        request.headers_mut().extend(body.size_hint().exact().map(|length| (CONTENT_LENGTH, length.into())));
+        *request.body_mut() = Upload::stored(body);
+        self.replay.buffered = None;
+        self.send_for(client, connection).await
     }
 
     /// A client that hangs up must not cost the outcome.
@@ -132,7 +158,7 @@ impl Approved {
     }
 
     async fn send(self, connection: Option<Arc<Dialled>>) -> Result<Response<Body>, Fault> {
-        let Self { gate, origin, claim, permit, replay, push } = self;
+        let Self { gate, origin, claim, permit, replay, push, .. } = self;
         // A large push takes as long as it takes.
         let is_large = replay.request.body().size_hint().exact().is_none();
         let (id, patience) =

@@ -38,6 +38,8 @@ pub struct Asked {
     pub form: Form,
     /// What makes it the same call as another, where its bytes differ between tries.
     pub gist: Option<String>,
+    /// Likewise, where its URL differs.
+    pub dedup_url: Option<String>,
 }
 
 impl Asked {
@@ -58,7 +60,7 @@ impl Asked {
         let statement = statement_in(request.headers()).map_err(Finding::Malformed)?;
         let url = format!("{origin}{}", request.uri().path_and_query().map_or("/", |target| target.as_str()));
         let payload = Payload { url, headers: lasting_headers(request.headers()), body, ..Payload::default() };
-        Ok(Self { payload, statement, form: Form::Network, gist: None })
+        Ok(Self { payload, statement, form: Form::Network, gist: None, dedup_url: None })
     }
 
     /// For what a client does on a connection that it holds open.
@@ -68,6 +70,7 @@ impl Asked {
             statement: None,
             form,
             gist: None,
+            dedup_url: None,
         }
     }
 }
@@ -80,8 +83,9 @@ fn statement_in(headers: &HeaderMap) -> Result<Option<Statement>, String> {
 }
 
 /// Equal for identical retries.
-pub fn digest_of_call(method: Option<&str>, Asked { payload, gist, form, .. }: &Asked) -> String {
+pub fn digest_of_call(method: Option<&str>, Asked { payload, gist, dedup_url, form, .. }: &Asked) -> String {
     let (Payload { url, headers, .. }, body) = (payload, gist.as_ref().map_or(&payload.body[..], String::as_bytes));
+    let url = dedup_url.as_ref().unwrap_or(url);
     let is_lasting = |(name, value): &&(String, String)| {
         let is_signature = name == "authorization" && value.contains(PLACEHOLDER_KEY_ID);
         !is_signature && !CHANGING.iter().any(|start| name.starts_with(start))
