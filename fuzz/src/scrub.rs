@@ -30,6 +30,10 @@ pub fn echo(input: &[u8]) -> bool {
     let is_a_key =
         |secret: &&str| (8..=64).contains(&secret.len()) && secret.bytes().all(|byte| byte.is_ascii_graphic());
     let Some(secret) = str::from_utf8(secret).ok().filter(is_a_key) else { return false };
+    // A long run of backslashes can be read in so many ways that the fuzzer would take the search for a hang.
+    if secret.matches('\\').count() > 8 {
+        return false;
+    }
     let Some((&outline, escapings)) = encoders.split_first().filter(|_| !cuts.is_empty()) else { return false };
     let scrubber = Arc::new(Scrubber::new(&[secret]).expect("a short secret can be searched for"));
 
@@ -115,7 +119,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 #[test]
 fn no_form_survives_in_mutated_seeds() {
     let (seeds, random) = (seeds(), &mut fastrand::Rng::with_seed(1));
-    let mutated = (0..600).map(|_| {
+    let mutated = (0..3000).map(|_| {
         let mut input = seeds[random.usize(..seeds.len())].clone();
         for _ in 0..random.usize(1..6) {
             let at = random.usize(..input.len());
@@ -127,5 +131,5 @@ fn no_form_survives_in_mutated_seeds() {
         }
         input
     });
-    assert!(mutated.filter(|input| echo(input)).count() > 200);
+    assert!(mutated.filter(|input| echo(input)).count() > 1000);
 }

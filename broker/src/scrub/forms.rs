@@ -135,25 +135,28 @@ fn in_base64(bytes: &[u8]) -> [Vec<u8>; 3] {
 
 /// The end of each spelling of `byte` that the text has at `at`.
 fn after(text: &[u8], at: usize, byte: u8, is_open: &mut bool) -> Vec<usize> {
-    let rest = &text[at..];
-    match rest.first() {
-        None => *is_open = true,
-        Some(first) if ESCAPE_MARKS.contains(first) => {
-            let spellings = spellings(byte);
-            *is_open |= spellings.iter().any(|spelling| spelling.len() > rest.len() && spelling.starts_with(rest));
-            return spellings
-                .iter()
-                .filter(|spelling| rest.starts_with(spelling))
-                .map(|found| at + found.len())
-                .collect();
-        }
-        Some(&first) if first == byte => return vec![at + 1],
-        Some(_) => {}
+    if text.get(at).is_some_and(|first| !ESCAPE_MARKS.contains(first)) {
+        return Vec::from_iter((text[at] == byte).then_some(at + 1));
     }
-    Vec::new()
+    let mut ends = Vec::new();
+    let mut candidates = spellings(byte);
+    for (index, seen) in text[at..].iter().enumerate() {
+        candidates = &candidates[candidates.partition_point(|spelling| spelling[index] < *seen)..];
+        candidates = &candidates[..candidates.partition_point(|spelling| spelling[index] == *seen)];
+        // One that ends here sorts before those that go on.
+        if let Some((_, longer)) = candidates.split_first().filter(|(first, _)| first.len() == index + 1) {
+            ends.push(at + index + 1);
+            candidates = longer;
+        }
+        if candidates.is_empty() {
+            return ends;
+        }
+    }
+    *is_open = true;
+    ends
 }
 
-/// Itself, and unless it is a letter, a digit or UTF-16's NUL, each way to escape it and to escape that again.
+/// Itself, and unless it is a letter, a digit or UTF-16's NUL, each way to escape it and to escape that again. Sorted.
 fn spellings(byte: u8) -> &'static [Vec<u8>] {
     static TABLE: [OnceLock<Vec<Vec<u8>>>; 256] = [const { OnceLock::new() }; 256];
     TABLE[usize::from(byte)].get_or_init(|| {
@@ -164,7 +167,8 @@ fn spellings(byte: u8) -> &'static [Vec<u8>] {
             let outer = layer.iter().flat_map(|inner| escaped_again(inner)).collect();
             all.append(&mut std::mem::replace(&mut layer, outer));
         }
-        all.into_iter().chain(layer).collect()
+        all.append(&mut layer);
+        all.into_iter().collect()
     })
 }
 
