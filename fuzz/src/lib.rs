@@ -2,6 +2,7 @@
 
 mod git;
 mod requests;
+mod scrub;
 #[allow(dead_code)]
 #[path = "../../broker/src/gate/postgres/wire.rs"]
 mod wire;
@@ -22,6 +23,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "push", run: git::push, seeds: git::pushes },
     Target { name: "pack", run: git::pack, seeds: git::packs },
     Target { name: "requests", run: requests::derive, seeds: requests::seeds },
+    Target { name: "scrub", run: scrub::echo, seeds: scrub::seeds },
     Target { name: "sql", run: read_sql, seeds: statements },
     Target {
         name: "postgres",

@@ -10,6 +10,7 @@ mod default_policy;
 mod forges;
 mod gitea;
 mod histories;
+mod http_pushes;
 mod mcp;
 mod postgres;
 mod pushes;

@@ -182,7 +182,7 @@ fn a_push_by_another_program_is_judged_from_its_own_bytes() {
     }
     let blind = format!("printf '0066{} {zero} refs/heads/topic0000' | {post} | grep 'ok refs'", "1".repeat(40));
     remote.inside(&blind).fails("refs/heads/topic is not at 1111");
-    remote.refuses(&format!("printf 0000 | gzip | {post} -H 'Content-Encoding: gzip'"), "malformed-request");
+    remote.refuses(&format!("printf 0000 | gzip | {post} -H 'Content-Encoding: br'"), "malformed-request");
     remote.refuses("get -X PUT https://git.test/tool.git/refs/heads/main -d 1111", "unknown-write");
 }
 
