@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::BodyExt;
 use hyper::Request;
 use hyper::body::Incoming;
+use serde_json::{Value, json};
 
 use crate::scene::{KEY, Scene};
 use crate::support::{Finish, Reply, reply};
@@ -74,11 +75,72 @@ fn writing_takes_a_flag() {
     let push = format!("{CLONE}; git push origin HEAD:refs/heads/topic");
     for (script, flag) in [
         (&*push, "github.com=write"),
-        ("curl -fsS -X POST https://api.github.com/repos/team/tool/pulls", "api.github.com=write"),
+        ("curl --fail-with-body -sS -X POST https://api.github.com/repos/team/tool/pulls", "api.github.com=write"),
     ] {
-        scene.session(script).env("GH_TOKEN", KEY).finish().fails("");
+        scene.session(script).env("GH_TOKEN", KEY).finish().fails("Rule: read-only-host");
         assert_eq!(scene.machine.verdicts().last().unwrap(), "deny read-only-host");
         scene.session_with(&["--host", flag], script).env("GH_TOKEN", KEY).finish().succeeds();
     }
     scene.session("git ls-remote https://github.com/team/tool.git").finish().says("refs/heads/topic");
+}
+
+/// What the real `gh` asks of the API, with the links that GitHub gives for a download.
+async fn api(request: Request<Incoming>) -> Reply {
+    let (head, body) = request.into_parts();
+    let body: Value = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap_or_default();
+    let (query, repository) = (body["query"].as_str().unwrap_or_default(), json!({"nameWithOwner": "team/tool"}));
+    let path = head.uri.path().trim_start_matches("/repos/team/tool");
+    let link = match path {
+        "/actions/runs/1/logs" => "https://results-receiver.actions.githubusercontent.com/file",
+        "/actions/artifacts/1/zip" => "https://productionresultssa19.blob.core.windows.net/file",
+        _ => "",
+    };
+    if !link.is_empty() {
+        let mut moved = reply(302, "");
+        moved.headers_mut().insert("location", link.parse().unwrap());
+        return moved;
+    }
+    let issue = json!({"__typename": "Issue", "id": "I", "number": 7, "title": "Pump"});
+    let data = match () {
+        () if query.contains("node(id: $id)") => {
+            json!({"node": {"repository": repository, "number": 7, "title": "Pump"}})
+        }
+        () if query.contains("issueOrPullRequest") => json!({"repository": {"hasIssuesEnabled": true, "issue": issue}}),
+        () if query.contains("LinkedBranchFeature") => json!({"LinkedBranch": {"fields": [{"name": "id"}]}}),
+        () if query.contains("FindRepoBranchID") => {
+            json!({"repository": {"id": "R", "defaultBranchRef": {"target": {"oid": "abc"}}}})
+        }
+        () if query.contains("createLinkedBranch") => {
+            json!({"createLinkedBranch": {"linkedBranch": {"ref": {"name": "7-pump"}}}})
+        }
+        () => json!({}),
+    };
+    let rest = json!({"id": 1, "workflow_id": 1, "default_branch": "main", "files": [], "content": "downloaded"});
+    let mut response = reply(200, if query.is_empty() { rest } else { json!({"data": data}) }.to_string());
+    response.headers_mut().insert("content-type", "application/json".parse().unwrap());
+    response
+}
+
+#[test]
+fn the_housekeeping_of_gh_is_not_held() {
+    let scene = Scene::new("github", api);
+    scene.machine.outside("git init -q; git remote add origin https://github.com/team/tool.git");
+    let script = "export GH_REPO=team/tool; gh issue develop 7; gh issue lock 7; gh issue pin 7
+        gh label edit bug --color 00ff00; gh run cancel 1";
+    scene.session_with(&["--host", "api.github.com=write"], script).env("GH_TOKEN", KEY).finish().succeeds();
+    scene.assert_nothing_was_refused();
+    let decisions = scene.machine.records("decision");
+    let writes = decisions.iter().filter(|decision| decision["action"]["verb"] == "write");
+    assert_eq!(writes.count(), 5, "{decisions:#?}");
+}
+
+#[test]
+fn logs_artifacts_and_large_files_can_be_downloaded_without_the_token() {
+    let scene = Scene::new("github", api);
+    let script = "for path in runs/1/logs artifacts/1/zip; do gh api repos/team/tool/actions/$path; done
+        curl -fsS https://github-cloud.githubusercontent.com/file";
+    let run = scene.session(script).env("GH_TOKEN", KEY).finish().succeeds();
+    assert_eq!(run.stdout.matches("downloaded").count(), 3, "{run:#?}");
+    assert_eq!(scene.sent("/file", "authorization"), [""]);
+    scene.session("curl --fail-with-body -sS https://other.blob.test/file").finish().fails("unlisted-host");
 }

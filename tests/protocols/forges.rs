@@ -1,5 +1,9 @@
 //! Strict mocks of GitHub and GitLab. They know each read that the gate may make, and count every write.
 
+mod gitea;
+mod reads;
+mod stacks;
+
 use std::sync::{Arc, Mutex};
 
 use http_body_util::BodyExt;
@@ -18,6 +22,9 @@ struct Forges {
 }
 
 fn read(target: &str, body: &Value) -> Option<Value> {
+    if let Some(found) = stacks::read(target, body) {
+        return Some(found);
+    }
     let (repository, base) =
         (json!({"nameWithOwner": "acme/tool"}), json!({"full_name": "acme/tool", "default_branch": "main"}));
     let pull = |into: &str| json!({"base": {"ref": into, "repo": base}, "head": {"ref": "topic", "sha": "plain", "repo": base}});
@@ -31,7 +38,10 @@ fn read(target: &str, body: &Value) -> Option<Value> {
         ("/pulls/404" | "/actions/runs" | "/variables", _) => json!({}),
         ("/merge_requests/1", _) => json!({"target_branch": "main", "source_branch": "topic", "sha": "plain"}),
         ("/merge_requests/2", _) => json!({"target_branch": "stack", "source_branch": "topic", "sha": "plain"}),
-        _ if path.starts_with("/git/ref/") || path.starts_with("/repository/branches/") => {
+        _ if path.starts_with("/git/ref/")
+            || path.starts_with("/repository/branches/")
+            || path.starts_with("/repository/tags/") =>
+        {
             json!({"object": {"sha": "abc"}})
         }
         _ if path.ends_with("...plain") || path.ends_with("to=plain") => {
@@ -40,6 +50,7 @@ fn read(target: &str, body: &Value) -> Option<Value> {
         _ if path.ends_with("...with-ci") => {
             json!({"files": [{"filename": ".github/workflows/x.yml", "patch": "+theirs"}]})
         }
+        ("/graphql", Some("ISSUE")) => node(json!({"repository": repository, "number": 7, "title": "Mend the pump!"})),
         ("/graphql", Some("R")) => node(repository),
         ("/graphql", Some("ELSEWHERE")) => node(json!({"repository": {"nameWithOwner": "other/loot"}})),
         ("/graphql", Some("PR")) => node(
@@ -89,9 +100,15 @@ impl Forges {
         // No more than twenty proposals may wait at once.
         assert!(
             rows.iter()
-                .filter(
-                    |(rule, _)| ["change-controls", "deploy", "delete-ref", "move-tag", "unknown-write"].contains(rule)
-                )
+                .filter(|(rule, _)| [
+                    "change-controls",
+                    "deploy",
+                    "delete-ref",
+                    "move-tag",
+                    "ambiguous-ref",
+                    "unknown-write"
+                ]
+                .contains(rule))
                 .count()
                 <= 20
         );
@@ -114,6 +131,10 @@ impl Forges {
 fn rest(base: &str, request: &str, body: &str) -> String {
     let (method, path) = request.split_once(' ').unwrap();
     format!("-X {method} '{base}{path}' --json '{body}'")
+}
+
+fn mutation(field: &str) -> String {
+    format!("https://api.github.test/graphql --json '{}'", json!({"query": format!("mutation {{ {field} {{ x }} }}")}))
 }
 
 #[test]
@@ -241,6 +262,48 @@ fn gitlab_is_held_to_the_same_rules() {
         ("change-controls", call("DELETE /protected_branches/main", "")),
         ("deploy", call("POST /pipeline?ref=main", "")),
         ("unknown-write", call("DELETE /repository/merged_branches", "")),
+    ]);
+}
+
+#[test]
+fn a_name_is_judged_alike_by_every_road() {
+    let create = |name: &str| rest(REPO, "POST /git/refs", &json!({"ref": name, "sha": "plain"}).to_string());
+    let link =
+        |name: &str| mutation(&format!(r#"createLinkedBranch(input: {{issueId: "ISSUE", oid: "plain" {name}}})"#));
+    let forges = Forges::new();
+    forges.check(&[
+        ("granted-host", create("refs/tags/v2")),
+        ("granted-host", link("")),
+        ("granted-host", link(r#"name: "pump""#)),
+        ("protected-branch", link(r#"name: "release/2/x""#)),
+        ("protected-branch", create("refs/heads/release/2/x")),
+        ("protected-branch", rest(PROJECT, "DELETE /repository/branches/release%2F2%2Fx", "")),
+        ("unlisted-repository", link(r#"name: "pump", repositoryId: "ELSEWHERE""#)),
+        ("ambiguous-ref", create("refs/tags/main")),
+        ("ambiguous-ref", create("refs/heads/HEAD")),
+        ("ambiguous-ref", mutation(r#"createRef(input: {repositoryId: "R", name: "refs/tags/main", oid: "plain"})"#)),
+        ("ambiguous-ref", rest(PROJECT, "POST /repository/tags?tag_name=main&ref=plain", "")),
+        ("ambiguous-ref", rest(PROJECT, "POST /repository/branches?branch=heads/topic&ref=plain", "")),
+    ]);
+    crate::edit_profile(&forges.machine, "hosts", "git.protected = ['*-the-pump']\nhosts");
+    forges.check(&[("protected-branch", link(""))]);
+}
+
+#[test]
+fn housekeeping_passes_in_a_listed_repository() {
+    Forges::new().check(&[
+        ("granted-host", rest(REPO, "PUT /issues/1/lock", "{}")),
+        ("granted-host", rest(REPO, "PATCH /labels/area%2Fcore", "{}")),
+        ("granted-host", rest(REPO, "POST /milestones", "{}")),
+        ("granted-host", rest(REPO, "POST /issues/1/sub_issues", "{}")),
+        ("granted-host", rest(REPO, "POST /actions/runs/1/cancel", "")),
+        ("granted-host", rest(PROJECT, "POST /pipelines/1/cancel", "")),
+        ("granted-host", rest(PROJECT, "PUT /labels/1", "{}")),
+        ("granted-host", mutation(r#"unlockLockable(input: {lockableId: "PR"})"#)),
+        ("unlisted-repository", mutation(r#"lockLockable(input: {lockableId: "ELSEWHERE"})"#)),
+        ("unknown-write", rest(REPO, "DELETE /labels/bug", "")),
+        ("deploy", rest(REPO, "POST /actions/runs/1/rerun", "")),
+        ("malformed-request", format!("{PROJECT}/labels -d _method=DELETE -d name=bug")),
     ]);
 }
 

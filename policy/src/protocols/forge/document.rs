@@ -1,4 +1,4 @@
-//! Reads a GraphQL request down to its mutations, each with its `input`.
+//! Reads a GraphQL request down to its mutations, each with its `input`, and the fields that it selects.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,8 +13,14 @@ const MOST_EXPANDED: usize = 256 << 20;
 
 type Fallible<T> = Result<T, String>;
 
-/// Those of every operation in it, whichever one it asks to have run, and whatever its directives would skip.
-pub fn mutations(query: &str, variables: &Value) -> Fallible<Vec<(String, Value)>> {
+/// Of every operation in it, whichever one it asks to have run, and whatever its directives would skip.
+pub struct Document {
+    pub mutations: Vec<(String, Value)>,
+    /// The names of all that it selects, at any depth.
+    pub fields: HashSet<String>,
+}
+
+pub fn parse(query: &str, variables: &Value) -> Fallible<Document> {
     let tree = Parser::new(query).recursion_limit(DEEPEST).token_limit(MOST_TOKENS).parse();
     if let Some(error) = tree.errors().next() {
         return Err(format!("its GraphQL cannot be read: {:.200}", error.message()));
@@ -73,7 +79,8 @@ pub fn mutations(query: &str, variables: &Value) -> Fallible<Vec<(String, Value)
         }
     }
     found.retain(|(name, _)| name != "__typename");
-    Ok(found)
+    let fields = tree.document().syntax().descendants().filter_map(cst::Field::cast);
+    Ok(Document { mutations: found, fields: fields.map(|field| name(field.name())).collect() })
 }
 
 fn name(name: Option<cst::Name>) -> String {

@@ -2,6 +2,7 @@
 
 use super::Meaning::{Control, Deploy, Destroy, Free, Road};
 use super::project::{Content, File, Project, Pull, encoded};
+use super::stack::Stack;
 use super::{Deeds, Forge, Input, Table};
 use crate::protocols::git::refs::Change::{Advance, Create, Delete, Rewrite};
 use crate::protocols::{Lookup, Need, Subject};
@@ -43,6 +44,11 @@ pub const IN_REPOSITORY: Table = &[
     ("POST", "issues", Free), ("PATCH POST", "issues/*", Free), ("POST PATCH", "issues/comments/**", Free),
     ("POST PATCH", "issues/*/comments/**", Free), ("*", "issues/*/labels/**", Free), ("*", "issues/*/assignees", Free),
     ("*", "issues/*/reactions/**", Free), ("POST", "labels", Free), ("POST", "releases/generate-notes", Free),
+    ("PATCH", "labels/**", Free), ("POST", "milestones", Free), ("PATCH", "milestones/*", Free),
+    ("PUT DELETE", "issues/*/lock", Free), ("*", "issues/*/pin/**", Free), ("PUT DELETE", "issues/comments/*/pin", Free),
+    ("*", "issues/*/sub_issues/**", Free), ("DELETE", "issues/*/sub_issue", Free), ("*", "issues/*/dependencies/**", Free),
+    ("DELETE", "*/comments/*/reactions/**", Free),
+    ("POST", "actions/runs/*/cancel", Free), ("POST", "actions/runs/*/force-cancel", Free),
     ("DELETE", "issues/*", Destroy),
     // No ref has these yet. They are judged when one is to.
     ("POST", "git/blobs", Free), ("POST", "git/trees", Free), ("POST", "git/commits", Free), ("POST", "git/tags", Free),
@@ -134,7 +140,8 @@ fn pull(project: &Project<'_>, number: &str) -> Result<Option<Pull>, Need> {
     let found = project.read(&format!("/pulls/{}", encoded(number)))?;
     let text = |place| found.pointer(place).and_then(|value| value.as_str()).unwrap_or_default().to_owned();
     let is_from_fork = text("/head/repo/full_name") != text("/base/repo/full_name");
-    Ok(Some(Pull { base: text("/base/ref"), head: text("/head/ref"), commit: text("/head/sha"), is_from_fork })
+    let stack = Stack::of(&found["stack"]);
+    Ok(Some(Pull { base: text("/base/ref"), head: text("/head/ref"), commit: text("/head/sha"), is_from_fork, stack })
         .filter(|pull| !pull.base.is_empty()))
 }
 

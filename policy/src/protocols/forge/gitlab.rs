@@ -38,6 +38,8 @@ pub const IN_PROJECT: Table = &[
     ("POST PUT", "*/*/notes/**", Road(comment)), ("POST PUT", "*/*/discussions/**", Road(comment)),
     ("POST", "repository/commits/*/comments", Road(comment)), ("*", "*/*/award_emoji/**", Free), ("POST", "labels", Free),
     ("POST", "merge_requests/*/cancel_merge_when_pipeline_succeeds", Free), ("POST", "ci/lint", Free),
+    ("PUT", "labels/*", Free), ("POST", "milestones", Free), ("PUT", "milestones/*", Free),
+    ("POST", "pipelines/*/cancel", Free), ("POST", "jobs/*/cancel", Free),
     ("DELETE", "issues/*", Destroy), ("DELETE", "merge_requests/*", Destroy), ("DELETE", "packages/**", Destroy),
     ("DELETE", "registry/**", Destroy),
 
@@ -98,8 +100,14 @@ fn pull(project: &Project<'_>, number: &str) -> Result<Option<Pull>, Need> {
     let found = project.read(&format!("/merge_requests/{}", encoded(number)))?;
     let text = |name| found[name].as_str().unwrap_or_default().to_owned();
     let is_from_fork = found["source_project_id"] != found["target_project_id"];
-    Ok(Some(Pull { base: text("target_branch"), head: text("source_branch"), commit: text("sha"), is_from_fork })
-        .filter(|pull| !pull.base.is_empty()))
+    Ok(Some(Pull {
+        base: text("target_branch"),
+        head: text("source_branch"),
+        commit: text("sha"),
+        is_from_fork,
+        stack: None,
+    })
+    .filter(|pull| !pull.base.is_empty()))
 }
 
 pub fn merge(project: &Project<'_>, number: &str, deletes_head: bool) -> Deeds {

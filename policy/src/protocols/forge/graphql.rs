@@ -4,9 +4,11 @@ use profiles::{ResourceKind, Verb};
 use serde_json::{Value, json};
 
 use super::Meaning::{self, Control, Deploy, Destroy, Free};
+use super::document::{self, Document};
 use super::github::{NOTHING, review};
 use super::project::{Content, File, Project, Pull};
-use super::{Deeds, Forge, Input, document, gitlab};
+use super::stack::Stack;
+use super::{Deeds, Forge, Input, gitlab, secrets};
 use crate::protocols::git::refs::Change::{Advance, Create, Delete, Rewrite};
 use crate::protocols::{Derived, Lookup, Need, Subject, lists, malformed};
 use crate::{Deed, strict_json};
@@ -15,15 +17,23 @@ const NODE: &str = "query($id: ID!) { node(id: $id) {
     ... on Repository { nameWithOwner }
     ... on RepositoryNode { repository { nameWithOwner } }
     ... on PullRequestReviewThread { repository { nameWithOwner } }
+    ... on Label { repository { nameWithOwner } }
+    ... on Issue { number title }
     ... on Ref { name prefix repository { nameWithOwner } }
     ... on PullRequest { baseRefName headRefName headRefOid isCrossRepository } } }";
 
+/// Asked apart, since a server that has no stacks refuses the whole query.
+const STACK: &str = "query($id: ID!) { node(id: $id) { ... on PullRequest { stack { number baseRefName } } } }";
+
+/// A server may take any other key for the id of a stored query, and run that instead.
+const REQUEST_KEYS: &str = "query variables operationName";
+
 /// The keys of an input that hold the id of what it acts on.
 const TARGETS: &str = "refId pullRequestId repositoryId subjectId issueId labelableId assignableId pullRequestReviewId
-    pullRequestReviewThreadId pullRequestReviewCommentId threadId id";
+    pullRequestReviewThreadId pullRequestReviewCommentId threadId lockableId id";
 
 const ON_REFS: &str = "createRef updateRef updateRefs deleteRef createCommitOnBranch mergeBranch mergePullRequest
-    enablePullRequestAutoMerge enqueuePullRequest updatePullRequestBranch
+    enablePullRequestAutoMerge enqueuePullRequest updatePullRequestBranch createLinkedBranch
     mergeRequestAccept commitCreate createBranch branchDelete";
 const OF_GITLAB: &str = "mergeRequestAccept commitCreate createBranch branchDelete mergeRequestCreate";
 
@@ -35,7 +45,10 @@ const OTHERS: &[(Meaning, &str)] = &[
         addPullRequestReviewThread addPullRequestReviewThreadReply updatePullRequestReviewComment resolveReviewThread
         unresolveReviewThread createIssue updateIssue closeIssue reopenIssue addLabelsToLabelable
         removeLabelsFromLabelable addAssigneesToAssignable removeAssigneesFromAssignable replaceActorsForAssignable
-        addReaction removeReaction mergeRequestCreate"),
+        addReaction removeReaction lockLockable unlockLockable pinIssue unpinIssue createLabel updateLabel
+        clearLabelsFromLabelable minimizeComment unminimizeComment markFileAsViewed unmarkFileAsViewed
+        updatePullRequestReview addSubIssue removeSubIssue reprioritizeSubIssue addBlockedBy removeBlockedBy
+        updateIssueIssueType mergeRequestCreate"),
     (Control, "createBranchProtectionRule updateBranchProtectionRule deleteBranchProtectionRule createRepositoryRuleset
         updateRepositoryRuleset deleteRepositoryRuleset updateRepository archiveRepository unarchiveRepository
         updateTeamsRepository dismissPullRequestReview createCheckRun updateCheckRun createEnvironment updateEnvironment
@@ -47,7 +60,7 @@ const OTHERS: &[(Meaning, &str)] = &[
 
 /// On a host that is not known for a forge, only a road to a ref counts.
 pub fn derive(subject: &Subject<'_>, is_forge: bool) -> Derived {
-    let (query, mutations) = match read(subject) {
+    let Document { mutations, fields } = match read(subject) {
         Err(Need::Refusal(_)) if !is_forge => return Ok(None),
         read => read?,
     };
@@ -58,8 +71,11 @@ pub fn derive(subject: &Subject<'_>, is_forge: bool) -> Derived {
     for (name, input) in mutations {
         deeds.extend(mutation(subject, &name, &Input::new(input))?);
     }
-    // GitLab gives the values of CI variables to whoever may edit them.
-    let kind = if query.contains("ciVariables") { ResourceKind::Secret } else { ResourceKind::Data };
+    let kind = if fields.iter().any(|field| lists(secrets::FIELDS, field)) {
+        ResourceKind::Secret
+    } else {
+        ResourceKind::Data
+    };
     deeds.extend(
         (deeds.is_empty() || kind == ResourceKind::Secret)
             .then(|| Deed::new("github", "query", Verb::Read, kind, subject.url())),
@@ -67,8 +83,9 @@ pub fn derive(subject: &Subject<'_>, is_forge: bool) -> Derived {
     Ok(Some(deeds))
 }
 
-fn read(subject: &Subject<'_>) -> Result<(String, Vec<(String, Value)>), Need> {
+fn read(subject: &Subject<'_>) -> Result<Document, Need> {
     let request = match (subject.is_read(), &subject.query().collect::<Vec<_>>()[..]) {
+        (true, _) if !subject.body()?.is_empty() => return Err(malformed("send a GraphQL body in a POST")),
         (true, []) => json!({"query": "{__typename}"}),
         (true, [(name, query)]) if name == "query" => json!({"query": query}),
         (false, []) if subject.http.method == "POST" => subject.json()?,
@@ -83,11 +100,50 @@ fn read(subject: &Subject<'_>) -> Result<(String, Vec<(String, Value)>), Need> {
         Value::String(text) if !text.is_empty() => strict_json::parse(text.as_bytes()).map_err(malformed)?,
         variables => variables.clone(),
     };
-    let query = field("query")?
-        .as_str()
-        .filter(|_| request["_json"].is_null())
-        .ok_or_else(|| malformed("send one GraphQL request, with its `query`"))?;
-    Ok((query.to_owned(), document::mutations(query, &variables).map_err(malformed)?))
+    // Rails reads a batch of requests under this key.
+    let query = field("query")?.as_str().filter(|_| request["_json"].is_null());
+    let query = query.ok_or_else(|| malformed("send one GraphQL request, with its `query`"))?;
+    let mut document = document::parse(query, &variables).map_err(malformed)?;
+    let others = request.as_object().into_iter().flatten().filter(|(key, _)| !lists(REQUEST_KEYS, key));
+    // It then counts as a mutation that nobody knows.
+    let mut others = others.filter(|(_, value)| !value.is_null() && **value != json!({}));
+    document.mutations.extend(others.next().map(|(key, _)| (format!("request with {key:.40}"), Value::Null)));
+    Ok(document)
+}
+
+fn endpoint(subject: &Subject<'_>) -> String {
+    subject.http.path.outline().trim_end_matches('/').to_owned()
+}
+
+/// The whole reply to a query about one id. Null if that fails.
+fn ask(subject: &Subject<'_>, query: &str, id: &str) -> Result<Value, Need> {
+    Ok(subject.ask(Lookup::post(endpoint(subject), &json!({"query": query, "variables": {"id": id}})))?.json())
+}
+
+fn stack_of(subject: &Subject<'_>, id: &str) -> Result<Option<Stack>, Need> {
+    let reply = ask(subject, STACK, id)?;
+    let (node, error) = (&reply["data"]["node"], &reply["errors"][0]);
+    Ok(match &error["extensions"] {
+        about if about["code"] == "undefinedField" && about["fieldName"] == "stack" => None,
+        _ if node.is_object() && error.is_null() => Stack::of(&node["stack"]),
+        _ => Some(Stack::unknown()),
+    })
+}
+
+/// With no name of its own, a branch is named for the issue's number and title.
+fn linked_branch(subject: &Subject<'_>, project: &Project<'_>, input: &Input) -> Deeds {
+    let name = match input.text("name")? {
+        Some(name) => name.to_owned(),
+        None => {
+            let issue = ask(subject, NODE, input.required("issueId")?)?["data"]["node"].take();
+            let Some((number, title)) = issue["number"].as_u64().zip(issue["title"].as_str()) else {
+                return project.unnamed("the issue that names the branch");
+            };
+            let words = title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+            words.fold(number.to_string(), |name, word| format!("{name}-{}", word.to_lowercase()))
+        }
+    };
+    project.branch(Some(&name), Create, Content::Of(input.required("oid")?))
 }
 
 fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Deeds {
@@ -100,19 +156,14 @@ fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Deeds {
     };
     let holder = if name == "createCommitOnBranch" { &branch } else { input };
     let id = TARGETS.split_ascii_whitespace().find_map(|key| holder.text(key).transpose()).transpose()?;
-    let path = subject.http.path.outline().trim_end_matches('/').to_owned();
-    let node =
-        match id.filter(|_| !is_gitlab && (meaning.is_some() || lists(ON_REFS, name))) {
-            Some(id) => subject
-                .ask(Lookup::post(path.clone(), &json!({"query": NODE, "variables": {"id": id}})))?
-                .json()["data"]["node"]
-                .take(),
-            None => Value::Null,
-        };
+    let node = match id.filter(|_| !is_gitlab && (meaning.is_some() || lists(ON_REFS, name))) {
+        Some(id) => ask(subject, NODE, id)?["data"]["node"].take(),
+        None => Value::Null,
+    };
     let (forge, root) = if is_gitlab {
         (Forge::Gitlab, gitlab::ROOT)
     } else {
-        (Forge::Github, if path == "/graphql" { "" } else { "/api/v3" })
+        (Forge::Github, if endpoint(subject) == "/graphql" { "" } else { "/api/v3" })
     };
     let Some(repository) = by_name.or(node["nameWithOwner"].as_str()).or(node["repository"]["nameWithOwner"].as_str())
     else {
@@ -126,7 +177,7 @@ fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Deeds {
     };
     let mut project = Project::new(subject, forge, root, repository);
     project.operation = name.into();
-    Ok(project.bound(match on_a_ref(&project, name, input, &node)? {
+    Ok(project.bound(match on_a_ref(subject, &project, name, input, &node)? {
         Some(deeds) => deeds,
         None if name.ends_with("PullRequestReview") && matches!(meaning, Some(Free)) => review(&project, &[], input)?,
         None if name == "mergeRequestCreate" => gitlab::comment(&project, &[], input)?,
@@ -140,7 +191,7 @@ fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Deeds {
     }))
 }
 
-fn on_a_ref(project: &Project<'_>, name: &str, input: &Input, node: &Value) -> Derived {
+fn on_a_ref(subject: &Subject<'_>, project: &Project<'_>, name: &str, input: &Input, node: &Value) -> Derived {
     let text = |key| node[key].as_str().unwrap_or_default().to_owned();
     let (own_ref, forced) =
         (text("prefix") + &text("name"), |input: &Input| Ok(if input.flag("force")? { Rewrite } else { Advance }));
@@ -149,6 +200,7 @@ fn on_a_ref(project: &Project<'_>, name: &str, input: &Input, node: &Value) -> D
         head: text("headRefName"),
         commit: text("headRefOid"),
         is_from_fork: node["isCrossRepository"] == true,
+        stack: None,
     };
     let pull = Some(pull).filter(|pull| !pull.base.is_empty());
     Ok(Some(match name {
@@ -182,7 +234,11 @@ fn on_a_ref(project: &Project<'_>, name: &str, input: &Input, node: &Value) -> D
         "mergeBranch" => {
             project.branch(Some(input.required("base")?), Advance, Content::Of(input.required("head")?))?
         }
-        "mergePullRequest" | "enablePullRequestAutoMerge" | "enqueuePullRequest" => project.merge(pull, false)?,
+        "mergePullRequest" | "enablePullRequestAutoMerge" | "enqueuePullRequest" => {
+            let stack = stack_of(subject, input.required("pullRequestId")?)?;
+            project.merge(pull.map(|pull| Pull { stack, ..pull }), false)?
+        }
+        "createLinkedBranch" => linked_branch(subject, project, input)?,
         "updatePullRequestBranch" => {
             project.update(pull, input.text("updateMethod")?.is_some_and(|method| method != "MERGE"))?
         }

@@ -44,6 +44,9 @@ impl Input {
             });
         }
         for (name, value) in subject.query().chain(form_urlencoded::parse(form)) {
+            if name == "_method" {
+                return Err(malformed("it has a parameter that overrides its method"));
+            }
             if name.contains(['[', ']'])
                 || name.trim() != name
                 || values.insert(name.to_string(), value.into()).is_some()

@@ -8,6 +8,8 @@ mod gitlab;
 mod graphql;
 mod input;
 mod project;
+mod secrets;
+mod stack;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use profiles::ResourceKind::{Data, Host, IamPolicy, Secret};
@@ -41,12 +43,28 @@ enum Meaning {
 /// Methods or `*`, a path in which `*` is one segment and `**` any number, and what that means. The first match counts.
 type Table = &'static [(&'static str, &'static str, Meaning)];
 
-pub(super) fn derive(subject: &Subject<'_>) -> Derived {
+fn has_label(subject: &Subject<'_>, labels: &str) -> bool {
+    subject.call.host.as_str().split('.').any(|label| lists(labels, label))
+}
+
+fn is_forge(subject: &Subject<'_>) -> bool {
+    let (host, port) = (subject.call.host, subject.call.port);
+    has_label(subject, "github gitlab gitea forgejo codeberg")
+        || subject.bounds.has_repository_on(host, port)
+        || subject.bounds.has_repository_on(&project::web_host(host), port)
+}
+
+/// Whether it surely goes to a forge's API. `/repos/` alone is also where plain git servers keep repositories.
+pub(super) fn is_api(subject: &Subject<'_>) -> bool {
     let (host, outline) = (subject.call.host, subject.http.path.outline());
-    let label = |name: &str| host.as_str().split('.').any(|label| label == name);
-    let is_forge = ["github", "gitlab", "gitea", "forgejo", "codeberg"].into_iter().any(label)
-        || subject.bounds.has_repository_on(host, subject.call.port)
-        || subject.bounds.has_repository_on(&project::web_host(host), subject.call.port);
+    let roots = ["/api/v4/projects/", "/api/v1/repos/", "/api/v3/repos/", "/api/v3/repositories/"];
+    roots.iter().any(|root| outline.contains(root))
+        || (["/api/v1/", "/api/v3/", "/api/v4/"].iter().any(|root| outline.starts_with(root)) && is_forge(subject))
+        || (project::web_host(host) != *host && has_label(subject, "github ghe"))
+}
+
+pub(super) fn derive(subject: &Subject<'_>) -> Derived {
+    let (host, outline, is_forge) = (subject.call.host, subject.http.path.outline(), is_forge(subject));
     let starts = |start: &str| outline.starts_with(start);
     let api = match () {
         () if starts("/api/v4/") && (is_forge || starts("/api/v4/projects/")) => Some((Forge::Gitlab, "/api/v4")),
@@ -55,20 +73,28 @@ pub(super) fn derive(subject: &Subject<'_>) -> Derived {
         () if starts("/repos/") || (is_forge && host.as_str().starts_with("api.")) => Some((Forge::Github, "")),
         () => None,
     };
-    if ["/graphql/", "/api/graphql/"].contains(&outline.as_str())
+    // GitLab takes a format after a dot, and may be served beneath a folder of its host.
+    let bare = outline.rsplit_once("/graphql.").filter(|(_, format)| format.matches('/').count() == 1);
+    let endpoint = bare.map_or_else(|| outline.clone(), |(start, _)| format!("{start}/graphql/"));
+    let is_beneath = is_forge && api.is_none() && endpoint.matches('/').count() == 4;
+    if (["/graphql/", "/api/graphql/"].contains(&endpoint.as_str())
+        || (is_beneath && endpoint.ends_with("/api/graphql/")))
         && let Some(deeds) = graphql::derive(subject, is_forge)?
     {
         return Ok(Some(deeds));
     }
     let Some((forge, root)) = api.or(is_forge.then_some((Forge::Github, "/-"))) else { return Ok(None) };
-    if subject.is_read() {
-        let is_secret = forge == Forge::Gitlab
-            && ["/variables/", "/secure_files/", "/terraform/state/"].iter().any(|part| outline.contains(part))
-            && !outline.contains("/repository/");
-        return Ok(is_secret.then(|| vec![Deed::new(forge.name(), "GET", Verb::Read, Secret, subject.url())]));
+    let is_in_api = api.is_some() || ["/api/", "/manage/"].iter().any(|part| outline.contains(part));
+    let mut deeds = if subject.is_read() { Vec::new() } else { writes(subject, forge, root, api.is_some())? };
+    if is_in_api && secrets::are_returned_by(subject) {
+        deeds.push(Deed::new(forge.name(), &subject.http.method, Verb::Read, Secret, subject.url()));
     }
+    Ok(Some(deeds).filter(|deeds| !deeds.is_empty()))
+}
+
+fn writes(subject: &Subject<'_>, forge: Forge, root: &str, is_api: bool) -> Deeds {
     let segments = subject.http.path.plain_segments().unwrap_or_default();
-    let path = segments.get(root.matches('/').count()..).filter(|_| api.is_some()).unwrap_or_default();
+    let path = segments.get(root.matches('/').count()..).filter(|_| is_api).unwrap_or_default();
     let (project, rest, table) = match (forge, path) {
         (Forge::Gitlab, ["projects", id, rest @ ..]) => (gitlab::project(subject, id)?, rest, gitlab::IN_PROJECT),
         (Forge::Github | Forge::Gitea, ["repos", owner, name, rest @ ..]) => {
@@ -88,9 +114,14 @@ pub(super) fn derive(subject: &Subject<'_>) -> Derived {
         (Some(Meaning::Road(road)), Some(project)) => {
             road(project, &captures.unwrap_or_default(), &Input::of(subject, forge)?)?
         }
+        // Rails lets a form give a POST another method.
+        (Some(Meaning::Free), _) if forge == Forge::Gitlab && method == "POST" => {
+            Input::of(subject, forge)?;
+            vec![forge.plain(method, subject.url(), Some(Meaning::Free))]
+        }
         (meaning, _) => vec![forge.plain(method, subject.url(), meaning)],
     };
-    Ok(Some(project.iter().fold(deeds, |deeds, project| project.bound(deeds))))
+    Ok(project.iter().fold(deeds, |deeds, project| project.bound(deeds)))
 }
 
 /// What belongs to no one repository.

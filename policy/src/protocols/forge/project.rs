@@ -4,6 +4,7 @@ use percent_encoding::utf8_percent_encode;
 use profiles::{HostName, Repository};
 use serde_json::Value;
 
+use super::stack::Stack;
 use super::{Deeds, Forge, Meaning};
 use crate::Deed;
 use crate::protocols::git::refs::{Change, Remote, within};
@@ -44,6 +45,7 @@ pub struct Pull {
     pub head: String,
     pub commit: String,
     pub is_from_fork: bool,
+    pub stack: Option<Stack>,
 }
 
 /// GitHub serves its API from hosts of its own.
@@ -115,6 +117,12 @@ impl<'a> Project<'a> {
         let short = ["refs/heads/", "heads/"].iter().find_map(|start| name.strip_prefix(start)).unwrap_or(&name);
         match short {
             "HEAD" | "@" => Err(malformed("name the branch itself, and not HEAD")),
+            // A new branch may get the long name as it stands. GitHub alone makes none with a commit.
+            _ if short != name && (change == Change::Create || self.forge != Forge::Github) => Ok([
+                self.reference(&format!("refs/heads/{short}"), change, content)?,
+                self.reference(&format!("refs/heads/{name}"), change, Content::Files(Vec::new()))?,
+            ]
+            .concat()),
             _ => self.reference(&format!("refs/heads/{short}"), change, content),
         }
     }
@@ -161,16 +169,28 @@ impl<'a> Project<'a> {
         Ok([vec![deed], deeds].concat())
     }
 
-    /// An approval is of the commit that the pull request has now.
     pub fn merge(&self, pull: Option<Pull>, deletes_head: bool) -> Deeds {
-        let Some(Pull { base, head, commit, is_from_fork }) = pull else {
-            return self.unnamed("the pull request's base");
+        let Some(pull) = pull else { return self.unnamed("the pull request's base") };
+        let mut deeds = match &pull.stack {
+            Some(stack) => stack.merge(self, &pull)?,
+            None => Vec::new(),
         };
-        let mut deeds = self.branch(Some(&base), Change::Advance, Content::Of(&commit))?;
-        deeds.iter_mut().for_each(|deed| deed.state += &commit);
-        if deletes_head && !is_from_fork {
-            deeds.extend(self.branch(Some(&head), Change::Delete, Content::Files(Vec::new()))?);
+        // Not every way to merge knows of stacks, so its own base counts as well.
+        for deed in self.land(&pull.base, &pull.commit)? {
+            if !deeds.contains(&deed) {
+                deeds.push(deed);
+            }
         }
+        if deletes_head && !pull.is_from_fork {
+            deeds.extend(self.branch(Some(&pull.head), Change::Delete, Content::Files(Vec::new()))?);
+        }
+        Ok(deeds)
+    }
+
+    /// An approval is of this commit.
+    pub fn land(&self, base: &str, commit: &str) -> Deeds {
+        let mut deeds = self.branch(Some(base), Change::Advance, Content::Of(commit))?;
+        deeds.iter_mut().for_each(|deed| deed.state += commit);
         Ok(deeds)
     }
 
