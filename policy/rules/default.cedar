@@ -145,6 +145,12 @@ when { context has operation && context.operation.finding == "delete-ref" };
 forbid (principal, action, resource)
 when { context has operation && context.operation.finding == "move-tag" };
 
+@id("ambiguous-ref")
+@why("Git could take this name for a protected branch, for HEAD or for a commit, and so check out other code.")
+@review
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "ambiguous-ref" };
+
 @id("unknown-write")
 @why("The gate does not know what this would change.")
 @review

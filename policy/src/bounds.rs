@@ -1,9 +1,17 @@
 //! What the profile and the workspace say about repositories.
 
-use std::path::Path;
+mod branch_patterns;
+pub mod ssh_config;
+
+use std::sync::{Mutex, PoisonError};
 
 use profiles::{HostName, Patterns, Profile, Repository};
 use serde_json::{Value, json};
+
+pub use self::branch_patterns::BranchPatterns;
+use self::ssh_config::{Destination, SshConfig};
+
+const MAX_RENAMED: usize = 256;
 
 #[derive(Default)]
 pub struct Bounds {
@@ -11,42 +19,69 @@ pub struct Bounds {
     /// With no list in the profile, `repositories` are the remotes.
     is_listed: bool,
     remotes: Vec<Repository>,
-    protected: Patterns,
-    branches: Patterns,
+    /// The new names of some of `repositories`, as their servers have told them.
+    renamed: Mutex<Vec<Repository>>,
+    protected: BranchPatterns,
+    branches: BranchPatterns,
     pub(crate) guarded: Patterns,
     pub(crate) secret: Patterns,
+    pub ssh_config: SshConfig,
 }
 
 impl Bounds {
     pub fn new(profile: &Profile, remote_urls: &[String]) -> Self {
+        Self::with_ssh_config(profile, remote_urls, SshConfig::default())
+    }
+
+    /// A remote whose host is an alias counts under the real name too.
+    pub fn with_ssh_config(profile: &Profile, remote_urls: &[String], ssh_config: SshConfig) -> Self {
         let (git, files) = (profile.git.clone(), &profile.files);
-        let remotes: Vec<Repository> = remote_urls.iter().filter_map(|url| url.parse().ok()).collect();
+        let real_url = |url: &String| {
+            let (destination, path) = Destination::of_remote(url)?;
+            let server = ssh_config.resolve(&destination).ok().filter(|server| server.settings.host_name.is_some())?;
+            Some(format!("ssh://{}/{path}", server.host))
+        };
+        let urls = remote_urls.iter().cloned().chain(remote_urls.iter().filter_map(real_url));
+        let remotes: Vec<Repository> = urls.filter_map(|url| url.parse().ok()).collect();
         Self {
             is_listed: git.repositories.is_some(),
             repositories: git.repositories.unwrap_or_else(|| remotes.clone()),
             remotes,
-            protected: git.protected,
-            branches: git.branches,
+            renamed: Mutex::default(),
+            protected: BranchPatterns::new(&git.protected),
+            branches: BranchPatterns::new(&git.branches),
             guarded: files.guarded.clone(),
             secret: files.secret.clone(),
+            ssh_config,
         }
     }
 
     /// Equal for bounds that judge alike.
     pub fn summary(&self) -> Value {
         let repositories: Vec<_> = self.repositories.iter().map(ToString::to_string).collect();
-        let patterns = [&self.protected, &self.branches, &self.guarded, &self.secret].map(Patterns::texts);
+        let patterns = [self.protected.texts(), self.branches.texts(), self.guarded.texts(), self.secret.texts()];
         json!([repositories, patterns])
     }
 
     /// What to do, if it may not be changed.
     pub(crate) fn bars(&self, repository: &Repository) -> Option<String> {
         let known = if self.is_listed { "that list" } else { "the workspace's remotes, which that list replaces" };
-        (!self.repositories.iter().any(|listed| listed.covers(repository))).then(|| {
+        let is_renamed = || self.renamed.lock().unwrap_or_else(PoisonError::into_inner).contains(repository);
+        (!self.repositories.iter().any(|listed| listed.covers(repository)) && !is_renamed()).then(|| {
             format!(
                 "If it is meant, put this in the profile, along with {known}:\n[git]\nrepositories = [\"{repository}\"]"
             )
         })
+    }
+
+    /// What may be done to `old` may now be done to `new`.
+    pub(crate) fn note_rename(&self, old: &Repository, new: Repository) {
+        if self.bars(old).is_none() && self.bars(&new).is_some() {
+            let mut renamed = self.renamed.lock().unwrap_or_else(PoisonError::into_inner);
+            if renamed.len() < MAX_RENAMED {
+                renamed.push(new);
+            }
+        }
     }
 
     pub(crate) fn has_repository_on(&self, host: &HostName, port: u16) -> bool {
@@ -56,15 +91,13 @@ impl Bounds {
         self.repositories.iter().chain(&self.remotes).any(is_there)
     }
 
-    /// Some servers keep their refs where letter case does not count.
     pub fn protects(&self, branch: &str) -> bool {
-        [branch, &branch.to_lowercase()].iter().any(|name| self.protected.matches(Path::new(name), false))
+        self.protected.match_in_any_case(branch)
     }
 
     /// The patterns that it should fit, if it fits none.
     pub(crate) fn excludes_branch(&self, branch: &str) -> Option<String> {
-        let (patterns, name) = (self.branches.texts(), Path::new(branch));
-        (!patterns.is_empty() && !self.branches.matches(name, false) && !self.branches.holds(name))
-            .then(|| patterns.join(", "))
+        let patterns = self.branches.texts();
+        (!patterns.is_empty() && !self.branches.match_exactly(branch)).then(|| patterns.join(", "))
     }
 }

@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
+use percent_encoding::percent_decode_str;
+
 use crate::HostName;
 use crate::values::written_as_string;
 
@@ -50,7 +52,8 @@ impl FromStr for Repository {
             rest.split_once(':').filter(is_like_scp).or_else(|| rest.split_once('/')).ok_or_else(refuse)?;
         let (host, port) =
             HostName::with_port(authority.rsplit('@').next().unwrap_or_default()).map_err(|_| refuse())?;
-        let repository = Self { web_port: port.filter(|_| !scheme.contains("ssh")), ..Self::at(&host, path) };
+        let path = percent_decode_str(path).decode_utf8_lossy();
+        let repository = Self { web_port: port.filter(|_| !scheme.contains("ssh")), ..Self::at(&host, &path) };
         Some(repository).filter(|found| !found.path.is_empty() && scheme != "file").ok_or_else(refuse)
     }
 }
@@ -77,6 +80,9 @@ mod tests {
             "ssh://git@forge.test:2222/acme/tool/.git",
         ] {
             assert_eq!(name(text).as_deref(), Ok("forge.test/acme/tool"), "{text}");
+        }
+        for text in ["https://forge.test/My%20Team/tool", "git@forge.test:My%20Team/tool", "forge.test/my team/tool"] {
+            assert_eq!(name(text).as_deref(), Ok("forge.test/my team/tool"), "{text}");
         }
         for text in ["", "forge.test", "forge.test/", "/srv/tool.git", "../tool", "file:///srv/tool"] {
             assert!(name(text).is_err(), "{text}");

@@ -3,6 +3,7 @@
 use std::sync::{Mutex, OnceLock};
 
 use policy::Local;
+use policy::git::BranchPatterns;
 use profiles::{Git, OnProtected};
 use workspace::Workspace;
 
@@ -11,7 +12,8 @@ use crate::output::say;
 
 pub struct Branches {
     workspace: Workspace,
-    settings: Git,
+    protected: BranchPatterns,
+    on_protected: OnProtected,
     /// Until the next command, or the next change in git's folder.
     known: Mutex<Option<Option<String>>>,
     worked_on: OnceLock<String>,
@@ -21,7 +23,8 @@ impl Branches {
     pub fn new(workspace: &Workspace, settings: &Git) -> Self {
         Self {
             workspace: workspace.clone(),
-            settings: settings.clone(),
+            protected: BranchPatterns::new(&settings.protected),
+            on_protected: settings.on_protected,
             known: Mutex::default(),
             worked_on: OnceLock::new(),
         }
@@ -37,9 +40,9 @@ impl Branches {
 
     /// Whether what `is_work` on `branch` must be refused. If it goes ahead, the user hears of it at the end.
     pub fn refuses(&self, branch: Option<&str>, is_work: impl FnOnce() -> bool) -> bool {
-        let is_watched = self.settings.on_protected != OnProtected::Allow && self.worked_on.get().is_none();
-        let branch = branch.filter(|branch| is_watched && self.settings.protected.reaches(branch.as_ref(), true));
-        let (branch, denies) = (branch.filter(|_| is_work()), self.settings.on_protected == OnProtected::Deny);
+        let is_watched = self.on_protected != OnProtected::Allow && self.worked_on.get().is_none();
+        let branch = branch.filter(|branch| is_watched && self.protected.match_in_any_case(branch));
+        let (branch, denies) = (branch.filter(|_| is_work()), self.on_protected == OnProtected::Deny);
         if let Some(branch) = branch.filter(|_| !denies) {
             self.worked_on.get_or_init(|| branch.to_owned());
         }

@@ -4,13 +4,14 @@ use std::sync::atomic::Ordering;
 
 use crate::edit_profile;
 use crate::remote::{CI, Remote, Transport};
+use crate::support::Finish;
 
 #[test]
 fn a_feature_branch_passes_and_a_protected_one_does_not() {
     for remote in Remote::each() {
         remote.takes("change src/a.txt; git push; git push origin HEAD:fresh; git tag -am v2 v2; git push origin v2");
         remote.inside("git push origin topic").succeeds().says("up-to-date");
-        for branch in ["main", "release/1", "Main"] {
+        for branch in ["main", "release/1", "Main", "release/2/x", "Release/2/x/y"] {
             let refused = remote.refuses(&format!("git push origin HEAD:refs/heads/{branch}"), "protected-branch");
             refused
                 .says(&format!("! [remote rejected] HEAD -> {branch} (stockade: protected-branch)"))
@@ -20,6 +21,87 @@ fn a_feature_branch_passes_and_a_protected_one_does_not() {
         let action = &remote.machine.records("decision").pop().unwrap()["action"];
         assert_eq!([&action["verb"], &action["kind"], &action["branch"]], ["delete", "ref", "main"]);
     }
+}
+
+#[test]
+fn an_exception_to_a_protected_pattern_holds_and_letter_case_hides_nothing() {
+    let remote = Remote::new(Transport::Https, "sha1");
+    edit_profile(&remote.machine, "review", "git.protected = ['!release/scratch', '/Stable']\nreview");
+    remote.takes("git push origin HEAD:refs/heads/release/scratch/x HEAD:refs/heads/fix/main");
+    for name in ["heads/stable", "Heads/main", "heads/release/other/x"] {
+        remote.refuses(&format!("git push origin HEAD:refs/{name}"), "protected-branch");
+    }
+}
+
+#[test]
+fn a_name_that_git_could_take_for_another_is_reviewed() {
+    let remote = Remote::new(Transport::Https, "sha1");
+    let commit = format!("heads/{}", "a1".repeat(20));
+    let names = "tags/main tags/release/2 heads/HEAD tags/head heads/FETCH_HEAD heads/refs/heads/main \
+        heads/heads/main tags/origin/main heads/upstream/main heads/-f";
+    for name in names.split(' ').chain([commit.as_str()]) {
+        remote.refuses(&format!("git push origin HEAD:refs/{name}"), "ambiguous-ref");
+    }
+    remote.machine.review_latest("approve").succeeds();
+    remote.takes(&format!("git push origin HEAD:refs/{commit}"));
+    remote.takes("git push origin HEAD:refs/tags/upstream/1.2 HEAD:refs/heads/header HEAD:refs/tags/main-1");
+}
+
+#[test]
+fn a_request_for_review_may_carry_options_that_neither_vote_nor_merge() {
+    let remote = Remote::new(Transport::Https, "sha1");
+    remote.takes("git push origin HEAD:refs/for/main%topic=driver/i42");
+    remote.takes("git push -o hashtag=x origin HEAD:refs/for/main%wip,r=a@example.test,m=Rebased");
+    for (options, rule) in [
+        ("submit", "protected-branch"),
+        ("topic=a,submit", "protected-branch"),
+        ("topic=a,l=Code-Review+2", "unknown-write"),
+        ("wip=--submit", "unknown-write"),
+    ] {
+        remote.refuses(&format!("git push origin HEAD:refs/for/main%{options}"), rule);
+    }
+}
+
+#[test]
+fn a_push_follows_its_repository_to_a_new_name_on_the_same_host() {
+    let remote = Remote::new(Transport::Https, "sha1");
+    remote.machine.outside("git remote set-url origin https://git.test/old.git");
+    let direct = "git push https://git.test/tool.git HEAD:refs/heads/direct";
+    remote.at_server("echo https://git.test/tool.git >old.git.moved; echo /tool.git >stranger.git.moved");
+    remote.takes("change a; git push");
+    remote.refuses("git push origin HEAD:main", "protected-branch");
+    remote.refuses("git push origin :topic", "delete-ref");
+    remote.machine.review_latest("approve").succeeds();
+    remote.takes("git push origin :topic");
+
+    // Only the server's own word on a listed repository counts, and only for its own host.
+    remote.refuses(direct, "unlisted-repository");
+    remote.refuses(&format!("git ls-remote https://git.test/stranger.git; {direct}"), "unlisted-repository");
+    let open = "get 'https://git.test/old.git/info/refs?service=git-receive-pack";
+    remote.refuses(&format!("{open}&next=tool'; {direct}"), "unlisted-repository");
+    remote.at_server("echo https://git.test.other.test/tool.git >old.git.moved");
+    remote.refuses(&format!("{open}'; {direct}"), "unlisted-repository");
+}
+
+#[test]
+fn only_git_s_own_bytes_count_as_a_fetch() {
+    let remote = Remote::new(Transport::Https, "sha1");
+    edit_profile(&remote.machine, "'write'", "'read'");
+    // So many wants that git compresses them.
+    remote.at_server(
+        "cd tool.git; for n in $(seq 40); do git branch b$n $(git commit-tree -m $n -p main main^{tree}); done",
+    );
+    remote.inside("git fetch; git -c protocol.version=0 clone https://git.test/tool.git /tmp/clone").succeeds();
+    let seen = || remote.http.as_ref().unwrap().seen();
+    assert!(seen().iter().any(|request| request.headers.contains_key("content-encoding")));
+    let before = seen().len();
+    let post = "get -H 'Content-Type: application/x-git-upload-pack-request' https://git.test/jobs/git-upload-pack";
+    for body in ["''", "'{\"run\": true}'"] {
+        remote.inside(&format!("{post} -d {body}")).fails("not in git's packet lines");
+    }
+    assert_eq!(seen().len(), before);
+    let explain = ["explain", "--url", "POST https://git.test/tool.git/git-upload-pack"];
+    remote.machine.stockade(&explain).args(crate::PROFILE).finish().says("granted-host");
 }
 
 #[test]
@@ -223,7 +305,7 @@ fn an_approved_push_runs_from_its_payload_and_a_lost_reply_is_settled_by_the_rem
     remote.refuses("git push origin :topic", "delete-ref");
     remote.machine.review_latest("approve").succeeds();
     remote.loses_reply.store(true, Ordering::SeqCst);
-    remote.inside("git push origin :topic").fails("");
+    remote.inside("git push origin :topic").fails("HTTP 502");
     assert_eq!(remote.machine.latest_proposal()["state"], "unknown");
     remote.machine.review_latest("resolve").succeeds().says("is done: checked");
 

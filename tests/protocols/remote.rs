@@ -31,7 +31,21 @@ pub struct Remote {
     /// The HTTP server takes the next push, and then hangs up.
     pub loses_reply: Arc<AtomicBool>,
     pub url: String,
-    _sshd: Option<Daemon>,
+    pub sshd: Option<Sshd>,
+}
+
+pub struct Sshd {
+    pub port: u16,
+    log: PathBuf,
+    _process: Daemon,
+}
+
+impl Sshd {
+    /// One line for each, which names the key.
+    pub fn logins(&self) -> Vec<String> {
+        let log = fs::read_to_string(&self.log).unwrap();
+        log.lines().filter(|line| line.starts_with("Accepted publickey")).map(str::to_owned).collect()
+    }
 }
 
 impl Remote {
@@ -45,7 +59,7 @@ impl Remote {
         let folder = machine.root.path().join("served");
         fs::create_dir(&folder).unwrap();
         let mut remote =
-            Self { machine, folder, http: None, loses_reply: Arc::default(), url: String::new(), _sshd: None };
+            Self { machine, folder, http: None, loses_reply: Arc::default(), url: String::new(), sshd: None };
         remote.at_server(&format!(
             "git init -q -b main --object-format={hash} work; cd work; change README.md; change {CI}; git tag v1
             git switch -qc topic; change src/a.txt; git switch -q main; cd ..
@@ -76,33 +90,53 @@ impl Remote {
     }
 
     fn start_sshd(&mut self) -> String {
-        let (port, at) = (free_port(), |name: &str| self.folder.join(name).display().to_string());
         // As root it needs this folder, which only its service would make.
         self.at_server("for name in host user; do ssh-keygen -qt ed25519 -N '' -f $name; done; mkdir -p /run/sshd 2>/dev/null || true");
-        let settings = [
-            format!("ListenAddress=127.0.0.1:{port}"),
-            format!("HostKey={}", at("host")),
-            format!("AuthorizedKeysFile={}", at("user.pub")),
-        ];
-        let others = [
+        self.machine.write("../key", self.read("user"));
+        self.machine.write("../.ssh/known_hosts", format!("git.test {}", self.read("host.pub")));
+        self.url = format!("{}@git.test:{}", self.user(), self.folder.join("tool.git").display());
+        let port = self.sshd.insert(self.other_sshd(&[])).port;
+        format!(
+            "hosts.'git.test:22' = {{ address = '127.0.0.1:{port}', access = 'write', credential = 'key' }}
+            credentials.key = {{ kind = 'ssh', from.file = 'key' }}"
+        )
+    }
+
+    /// In `settings`, `$D` is the server's folder. Unless they say otherwise, it has the key `host` and takes `user`.
+    pub fn other_sshd(&self, settings: &[&str]) -> Sshd {
+        let port = free_port();
+        let address = format!("ListenAddress=127.0.0.1:{port}");
+        let usual = [
+            &address,
+            "HostKey=$D/host",
+            "AuthorizedKeysFile=$D/user.pub",
             "StrictModes=no",
             "PidFile=none",
             "PermitRootLogin=prohibit-password",
             "PasswordAuthentication=no",
             "AcceptEnv=GIT_PROTOCOL",
         ];
+        let option = |setting: &&str| format!("-o{}", setting.replace("$D", self.folder.to_str().unwrap()));
+        let log = self.folder.join(format!("sshd-{port}.log"));
         let mut sshd = Command::new("/usr/sbin/sshd");
-        sshd.args(["-D", "-f", "/dev/null"])
-            .args(settings.iter().map(String::as_str).chain(others).map(|setting| format!("-o{setting}")));
-        let user = self.at_server("id -un").stdout;
-        self.machine.write("../key", fs::read(at("user")).unwrap());
-        self.machine.write("../.ssh/known_hosts", format!("git.test {}", fs::read_to_string(at("host.pub")).unwrap()));
-        self.url = format!("{}@git.test:{}", user.trim(), at("tool.git"));
-        self._sshd = Some(Daemon::start_until(&mut sshd, || TcpStream::connect(("127.0.0.1", port)).is_ok()));
-        format!(
-            "hosts.'git.test:22' = {{ address = '127.0.0.1:{port}', access = 'write', credential = 'key' }}
-            credentials.key = {{ kind = 'ssh', from.file = 'key' }}"
-        )
+        sshd.args(["-D", "-f", "/dev/null", "-E"]).arg(&log).args(settings.iter().chain(&usual).map(option));
+        Sshd { port, log, _process: Daemon::start_until(&mut sshd, || TcpStream::connect(("127.0.0.1", port)).is_ok()) }
+    }
+
+    pub fn restart_sshd(&mut self, settings: &[&str]) {
+        let new = self.other_sshd(settings);
+        let [from, to] = [self.sshd.as_ref().unwrap(), &new].map(|sshd| format!("127.0.0.1:{}", sshd.port));
+        crate::edit_profile(&self.machine, &from, &to);
+        self.sshd = Some(new);
+    }
+
+    /// The account that its sshd serves.
+    pub fn user(&self) -> String {
+        self.at_server("id -un").stdout.trim().into()
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.folder.join(name)).unwrap()
     }
 
     /// In the folder that holds `tool.git`, and a colleague's clone `work`.
@@ -143,6 +177,13 @@ impl Remote {
 async fn backend(request: Request<Incoming>, folder: PathBuf, loses_reply: Arc<AtomicBool>) -> Reply {
     let (head, body) = request.into_parts();
     let body = body.collect().await.unwrap().to_bytes();
+    // A file NAME.moved holds the address to which the repository NAME has moved.
+    let (name, rest) = head.uri.path_and_query().unwrap().as_str()[1..].split_once('/').unwrap_or_default();
+    if let Ok(address) = fs::read_to_string(folder.join(format!("{name}.moved"))) {
+        let mut moved = reply(301, "");
+        moved.headers_mut().insert(hyper::header::LOCATION, format!("{}/{rest}", address.trim()).parse().unwrap());
+        return moved;
+    }
     let is_push = head.uri.path().ends_with("/git-receive-pack");
     let output = tokio::task::spawn_blocking(move || run_backend(&head, &body, &folder)).await.unwrap();
     if is_push && loses_reply.swap(false, Ordering::SeqCst) {
@@ -167,7 +208,7 @@ fn run_backend(head: &hyper::http::request::Parts, body: &[u8], folder: &Path) -
     git.arg("http-backend").env("GIT_PROJECT_ROOT", folder).env("HOME", folder).env("GIT_HTTP_EXPORT_ALL", "1");
     git.envs([
         ("REQUEST_METHOD", head.method.as_str()),
-        ("PATH_INFO", head.uri.path()),
+        ("PATH_INFO", &percent_encoding::percent_decode_str(head.uri.path()).decode_utf8().unwrap()),
         ("QUERY_STRING", head.uri.query().unwrap_or_default()),
     ]);
     git.envs([

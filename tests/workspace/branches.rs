@@ -30,3 +30,15 @@ fn a_profile_can_refuse_it() {
     }
     run("make; git switch -qc mine; echo x >> README.md; git commit -qam x").succeeds();
 }
+
+#[test]
+fn the_watch_and_the_gate_protect_the_same_names() {
+    let project = on_main();
+    let profile = "git = { on_protected = 'deny', protected = ['!release/scratch'] }";
+    for branch in ["release/2/x", "Master"] {
+        project.outside(&format!("git switch -qc {branch}"));
+        project.under(profile, "touch new").finish().fails("git switch -c");
+    }
+    project.outside("git switch -qc release/scratch");
+    project.under(profile, "touch new").finish().succeeds();
+}

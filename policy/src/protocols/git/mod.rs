@@ -6,31 +6,51 @@
 mod changes;
 mod history;
 mod objects;
+mod options;
 mod pack;
 mod push;
 pub(super) mod refs;
+mod ssh_command;
 pub mod wire;
 
+use std::io::Read;
+
+use http::header::LOCATION;
+use http::{Response, Uri};
 use profiles::{Repository, ResourceKind, Verb};
 
 pub use self::objects::{Object, Sources, read_batch};
 pub use self::pack::Pack;
 pub use self::push::judge;
-use super::{Derived, Subject, malformed};
-use crate::{Bounds, Call, Deed};
+pub use self::ssh_command::{Service, SshCommand, SshPath};
+use super::{Derived, Need, Subject, forge, lists, malformed};
+pub use crate::bounds::{BranchPatterns, ssh_config};
+use crate::{Bounds, Call, Deed, RequestPath};
 
 const RECEIVE: &str = "git-receive-pack";
+const OPENING: &str = "open for a push";
+
+/// The keys of LFS's two requests that only read.
+const BATCH_KEYS: &str = "operation transfers ref objects hash_algo";
+const VERIFY_KEYS: &str = "ref cursor limit";
 
 /// The steps of a push over HTTP, and of LFS. The gate goes on to [`judge`] a call that [`Call::is_push`].
 pub(super) fn derive(subject: &Subject<'_>) -> Derived {
     let (outline, http) = (subject.http.path.outline(), subject.http);
     let names_push = |text: &str| text.to_lowercase().contains("receive-pack");
+    // A file or a branch may have any name, so in a forge's API a path that ends like git's is not git's.
+    if forge::is_api(subject) && (subject.is_read() || !names_push(subject.header("content-type")?)) {
+        return Ok(None);
+    }
     let is_push = !subject.is_read()
         && (outline.contains(RECEIVE) || names_push(subject.header("content-type")?) && outline.contains("git-"));
     let starts_push = outline.ends_with("/info/refs/") && subject.query().any(|(_, value)| names_push(&value));
     let is_lfs = !subject.is_read() && (outline.contains("/info/lfs/") || outline.contains("/gitlab-lfs/"));
     if !is_push && !starts_push && !is_lfs {
         let is_fetch = http.verb() == Verb::Read && !subject.is_read();
+        if is_fetch && !starts_with_packet(subject)? {
+            return Err(malformed("it is sent as a git fetch, and its body is not in git's packet lines"));
+        }
         return Ok(is_fetch.then(Vec::new));
     }
     let path = http.path.plain_segments().ok_or_else(|| malformed("its path can be read in two ways"))?.join("/");
@@ -49,9 +69,41 @@ pub(super) fn derive(subject: &Subject<'_>) -> Derived {
     Ok(Some(vec![deed]))
 }
 
+/// Git compresses a long list of wants.
+fn starts_with_packet(subject: &Subject<'_>) -> Result<bool, Need> {
+    let (mut body, mut prefix) = (subject.body.ok_or(Need::Body)?, [0; 4]);
+    let read = match subject.header("content-encoding")? {
+        "" | "identity" => body.read_exact(&mut prefix),
+        "gzip" | "x-gzip" => flate2::read::GzDecoder::new(body).read_exact(&mut prefix),
+        _ => return Err(malformed("send a fetch uncompressed or with gzip, as git does")),
+    };
+    Ok(read.is_ok() && wire::length(&prefix).is_ok())
+}
+
+/// A server answers the first step of a push to a renamed repository with its new address, and git pushes there.
+pub fn note_redirect<B>(call: &Call<'_>, response: &Response<B>, bounds: &Bounds) {
+    let repository_at = |path: &RequestPath| {
+        Some(Repository::at(call.host, path.plain_segments()?.join("/").strip_suffix("/info/refs")?))
+    };
+    let rename = || {
+        // With any other parameter, the session might choose where the server sends it.
+        let http = call.http.as_ref().filter(|http| http.query.as_deref() == Some("service=git-receive-pack"))?;
+        let location = response.headers().get(LOCATION)?.to_str().ok()?;
+        let target = location.strip_prefix(&call.origin()).unwrap_or(location);
+        let target: Uri = Some(target).filter(|path| path.starts_with('/') && !path.starts_with("//"))?.parse().ok()?;
+        Some((repository_at(&http.path)?, repository_at(&RequestPath::parse(target.path()).ok()?)?))
+    };
+    if response.status().is_redirection()
+        && call.deeds.iter().any(|deed| deed.protocol == "git" && deed.operation == OPENING)
+        && let Some((old, new)) = rename()
+    {
+        bounds.note_rename(&old, new);
+    }
+}
+
 /// Git shows the text of a refusal at this first step of a push. Nothing is changed yet.
 pub fn opening(repository: &Repository, bounds: &Bounds) -> Deed {
-    let deed = Deed::new("git", "open for a push", Verb::Write, ResourceKind::Ref, repository.to_string());
+    let deed = Deed::new("git", OPENING, Verb::Write, ResourceKind::Ref, repository.to_string());
     refs::within(deed.reversible().at_tier(0), repository, bounds)
 }
 
@@ -64,14 +116,21 @@ pub fn other_command(resource: String) -> Deed {
     Deed::new("git", "run", Verb::Execute, ResourceKind::Command, resource)
 }
 
-fn large_files(subject: &Subject<'_>, repository: &Repository, rest: &str) -> Result<Deed, super::Need> {
+fn large_files(subject: &Subject<'_>, repository: &Repository, rest: &str) -> Result<Deed, Need> {
     let deed = |operation, verb| Deed::new("git", operation, verb, ResourceKind::Data, repository.to_string());
-    let is_download = || {
-        Ok::<_, super::Need>(crate::strict_json::field(&subject.json()?, "operation").map_err(malformed)? == "download")
+    let is_download =
+        || Ok::<_, Need>(crate::strict_json::field(&subject.json()?, "operation").map_err(malformed)? == "download");
+    // A server that is not LFS's could find a write in any other key or parameter.
+    let has_only = |keys: &str| {
+        let is_plain = subject.http.query.is_none() && subject.header("content-type")?.contains("json");
+        let is_known = |fields: &serde_json::Map<_, _>| fields.keys().all(|key| lists(keys, key));
+        Ok::<_, Need>(is_plain && subject.json()?.as_object().is_some_and(is_known))
     };
     let write = match (subject.http.method.as_str(), &rest.split('/').collect::<Vec<_>>()[..]) {
-        ("POST", ["objects", "batch"]) if is_download()? => return Ok(deed("lfs download", Verb::Read)),
-        ("POST", ["locks", "verify"]) => return Ok(deed("lfs locks", Verb::Read)),
+        ("POST", ["objects", "batch"]) if has_only(BATCH_KEYS)? && is_download()? => {
+            return Ok(deed("lfs download", Verb::Read));
+        }
+        ("POST", ["locks", "verify"]) if has_only(VERIFY_KEYS)? => return Ok(deed("lfs locks", Verb::Read)),
         ("POST", ["objects", "batch"] | ["verify"] | ["objects", _, "verify"]) | ("PUT", ["objects", ..]) => {
             deed("lfs upload", Verb::Write).reversible()
         }

@@ -9,9 +9,9 @@ use super::Sources;
 use super::changes::{self, Changed, Unseen};
 use super::history::{Until, Walk, is_fast_forward, walk};
 use super::objects::Objects;
+use super::options::{self, OptionClass};
 use super::refs::{Change, Remote};
 use super::wire::{Push, Update};
-use crate::protocols::lists;
 use crate::{Bounds, Deed, Lesson, Memory};
 
 /// Past this many commits, it is worth asking what the server has.
@@ -19,11 +19,6 @@ const QUICK_WALK: usize = 100;
 const MOST_FETCHED_TIPS: usize = 64;
 const MOST_FILES: usize = 200;
 const MOST_DIFFS: usize = 40;
-
-const HARMLESS_OPTIONS: &str = "ci.skip topic title description merge_request.create merge_request.target
-    merge_request.title merge_request.description merge_request.draft merge_request.label merge_request.unlabel
-    merge_request.assign merge_request.unassign merge_request.milestone merge_request.squash";
-const MERGING_OPTIONS: &str = "merge_request.auto_merge merge_request.merge_when_pipeline_succeeds submit";
 
 /// Each file that matters, with the commits that change it.
 type Files = BTreeMap<String, (Deed, Vec<Changed>)>;
@@ -70,12 +65,10 @@ pub fn judge(
 fn of_option(option: &str, repository: &Repository) -> Option<Deed> {
     let name = option.split('=').next().unwrap_or_default();
     let deed = Deed::new("git", "push option", Verb::Write, ResourceKind::Ref, format!("{repository} with {name:.80}"));
-    match name {
-        _ if lists(MERGING_OPTIONS, name) => {
-            Some(deed.at_tier(2).found("protected-branch", "Leave the merge to a person."))
-        }
-        _ if lists(HARMLESS_OPTIONS, name) && !option.contains("\\n/") && !option.contains("=/") => None,
-        _ => Some(Deed { evidence: format!("The push option {option}"), ..deed.unknown() }),
+    match options::classify(option) {
+        OptionClass::Merges => Some(deed.at_tier(2).found("protected-branch", "Leave the merge to a person.")),
+        OptionClass::Unknown => Some(Deed { evidence: format!("The push option {option}"), ..deed.unknown() }),
+        OptionClass::Harmless => None,
     }
 }
 

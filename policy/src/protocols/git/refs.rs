@@ -4,6 +4,7 @@ use std::path::Path;
 
 use profiles::{Repository, ResourceKind, Verb};
 
+use super::options::{self, OptionClass};
 use crate::{Bounds, Deed};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,14 +40,26 @@ impl Remote<'_> {
         };
         let mut deed =
             Deed::new(self.protocol, operation, verb, ResourceKind::Ref, format!("{}#{name}", self.repository));
-        let (branch, is_tag) = (name.strip_prefix("refs/heads/"), name.starts_with("refs/tags/"));
+        let (branch, tag) = (name.strip_prefix("refs/heads/"), name.strip_prefix("refs/tags/"));
+        let is_tag = tag.is_some();
         deed.action.branch = branch.map(str::to_owned);
-        // Notes, and a request for review on Gerrit or Gitea. A `%` there brings options, such as to merge at once.
-        let is_aside = name.starts_with("refs/notes/") || (name.starts_with("refs/for/") && !name.contains('%'));
+        let protects = |branch: &str| self.bounds.protects(branch);
+        // Where letter case does not count, `refs/Heads/main` is that branch too.
+        let is_protected = name
+            .split_at_checked("refs/heads/".len())
+            .is_some_and(|(start, branch)| start.eq_ignore_ascii_case("refs/heads/") && protects(branch));
+        // Git prefers a tag to a branch of the same name.
+        let is_ambiguous =
+            tag.is_some_and(protects) || branch.or(tag).is_some_and(|short| shadows_another(short, protects));
+        let review = options::classify_review(name);
+        let is_aside = name.starts_with("refs/notes/") || review == Some(OptionClass::Harmless);
         let tier = if matches!(change, Change::Rewrite | Change::Delete) { 3 } else { 2 };
         let deed = match change {
-            _ if branch.is_some_and(|branch| self.bounds.protects(branch)) => {
+            _ if is_protected => {
                 deed.at_tier(tier).found("protected-branch", "Push a feature branch, and open a pull request for a person to merge.")
+            }
+            _ if review == Some(OptionClass::Merges) => {
+                deed.at_tier(2).found("protected-branch", "Leave the merge to a person.")
             }
             _ if let Some(patterns) = branch.and_then(|branch| self.bounds.excludes_branch(branch)) => {
                 deed.found("unlisted-branch", format!("Use a branch whose name fits: {patterns}"))
@@ -57,6 +70,7 @@ impl Remote<'_> {
                 "force-push",
                 "Fetch, merge and push again, or push to a new branch. To be asked instead, put \"force-push\" in `ask` under [review].",
             ),
+            _ if is_ambiguous => deed.at_tier(2).found("ambiguous-ref", ""),
             _ if branch.is_some() || is_tag || is_aside => deed.reversible(),
             _ => deed.unknown(),
         };
@@ -86,6 +100,20 @@ impl Remote<'_> {
         deed.action.branch = of.action.branch.clone();
         deed
     }
+}
+
+/// Whether a branch or a tag of this short name would be read in place of something else, by gitrevisions(7).
+fn shadows_another(name: &str, is_protected: impl Fn(&str) -> bool) -> bool {
+    let is_head = |name: &str| name.eq_ignore_ascii_case("HEAD");
+    let is_pseudoref = name.ends_with("_HEAD") && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+    let is_object_id = [40, 64].contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_qualified = name.split_once('/').is_some_and(|(first, rest)| match first.to_lowercase().as_str() {
+        "refs" | "heads" | "tags" | "remotes" | "origin" => true,
+        // Debian's tools name their own refs `upstream/VERSION`.
+        "upstream" => is_head(rest) || is_protected(rest),
+        _ => false,
+    });
+    is_head(name) || name == "@" || name.starts_with('-') || is_pseudoref || is_object_id || is_qualified
 }
 
 impl Deed {
