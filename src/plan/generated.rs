@@ -11,10 +11,13 @@ use runtime::{Content, Mount, User, gate_address};
 use workspace::{GitSettings, Survey};
 
 use super::{Ingredients, guide, in_image};
+use crate::context::ssh_config;
+use crate::output::say;
 
 pub const FOLDER: &str = runtime::CONTAINER_FOLDER;
 pub const AUTHORITIES: &str = "/run/stockade/ca.pem";
 pub const GIT_CONFIG: &str = "/etc/gitconfig";
+pub const SSH_CONFIG: &str = "/etc/ssh/ssh_config";
 pub const KNOWN_HOSTS: &str = "/etc/ssh/ssh_known_hosts";
 const WORKSPACE_GIT_CONFIG: &str = "/run/stockade/workspace.gitconfig";
 const GIT_EXCLUDES: &str = "/run/stockade/gitignore";
@@ -74,11 +77,23 @@ pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, 
         (GIT_ATTRIBUTES, git.attributes),
     ];
     let stand_ins = placeholders.files.iter().map(|(at, text)| (at.as_str(), text.clone().into()));
-    let files =
-        files.into_iter().chain(stand_ins).map(|(at, bytes)| Mount { at: at.into(), content: Content::File(bytes) });
+    let files = files
+        .into_iter()
+        .chain(stand_ins)
+        .chain(ssh_aliases(ingredients))
+        .map(|(at, bytes)| Mount { at: at.into(), content: Content::File(bytes) });
     let links = SYSTEM_BUNDLES.iter().map(|(at, to)| Mount { at: at.into(), content: Content::Link(to.into()) });
     // A profile may ask for the host's own instead.
     Ok(files.chain(links).filter(|mount| !grants.0.iter().any(|grant| mount.at.starts_with(&grant.real))).collect())
+}
+
+fn ssh_aliases(Ingredients { context, loaded, .. }: &Ingredients<'_>) -> Option<(&'static str, Vec<u8>)> {
+    let profile = Some(&loaded.profile).filter(|profile| ssh_config::is_needed(profile))?;
+    let (config, problems) = ssh_config::load(context, profile, &context.workspace.push_urls(&context.named_home));
+    problems.iter().for_each(|problem| say(problem));
+    let text = ssh_config::for_session(&config, profile);
+    let is_provided = profile.files.provide.contains_key(Path::new(SSH_CONFIG));
+    (!text.is_empty() && !is_provided).then(|| (SSH_CONFIG, text.into()))
 }
 
 fn chromium_policy(authorities: &str) -> Vec<u8> {

@@ -20,7 +20,7 @@ impl SshKey {
         let Some(source) = &settings.from else { return Ok(Self { source: "the SSH agent".into(), key: None }) };
         let key = russh::keys::decode_secret_key(text.expose_secret(), None).map_err(|cause| {
             format!(
-                "{source} is not an Ed25519 or RSA key with no passphrase: {cause}\n\
+                "{source} is not an Ed25519, ECDSA or RSA key with no passphrase: {cause}\n\
                  Load it with `ssh-add`, and leave `from` out."
             )
         })?;

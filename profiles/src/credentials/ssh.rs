@@ -10,7 +10,8 @@ use crate::error::Found;
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ssh {
-    /// Where a private key with no passphrase is. By default the user's SSH agent signs.
+    /// Where a private key with no passphrase is, with any certificate beside it as NAME-cert.pub. By default the
+    /// user's SSH agent signs.
     pub from: Option<SecretSource>,
 }
 

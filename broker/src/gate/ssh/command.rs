@@ -5,7 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use ledger::{Form, ProposalState};
+use policy::git::ssh_config::is_plain_name;
 use policy::git::wire::FLUSH;
+use policy::git::{Service, SshCommand};
 use policy::{Call, Finding, git};
 use russh::{Channel, ChannelMsg, ChannelReadHalf, ChannelWriteHalf, client, server};
 
@@ -38,26 +40,35 @@ pub async fn serve(gate: Arc<Gate>, dialled: Arc<Dialled>, user: String, channel
             Some(ChannelMsg::SetEnv { variable_name, variable_value, .. }) if variable_name == "GIT_PROTOCOL" => {
                 version = ["version=1", "version=2"].into_iter().find(|known| *known == variable_value);
             }
-            Some(ChannelMsg::Exec { command, .. }) => break String::from_utf8_lossy(&command).into_owned(),
-            Some(ChannelMsg::RequestShell { .. } | ChannelMsg::RequestSubsystem { .. }) => break String::new(),
+            Some(ChannelMsg::Exec { command, .. }) => break command,
+            Some(ChannelMsg::RequestShell { .. } | ChannelMsg::RequestSubsystem { .. }) => break Vec::new(),
             Some(_) => {}
             None => return,
         }
     };
-    let line = line.strip_prefix("git ").map_or_else(|| line.clone(), |rest| format!("git-{rest}"));
-    let (program, path) = line.split_once(' ').unwrap_or((&line, ""));
-    let path = path.strip_prefix('\'').and_then(|path| path.strip_suffix('\'')).unwrap_or(path).to_owned();
-    let target = Target { user, host: dialled.host.clone(), port: dialled.port, path };
-    let command = Command { gate: &gate, dialled: &dialled, target, client: &client };
-    let (input, pump) = input_of(from_client);
-    let status = tokio::select! {
-        status = command.run(program, version, input) => status,
-        () = pump => return,
+    let status = match SshCommand::parse(&line).filter(|_| is_plain_name(&user)) {
+        Some(SshCommand { service, path }) => {
+            let target = Target { user, host: dialled.host.clone(), port: dialled.port, path };
+            let command = Command { gate: &gate, dialled: &dialled, target, client: &client };
+            let (input, pump) = input_of(from_client);
+            tokio::select! {
+                status = command.run(service, version, input) => status,
+                () = pump => return,
+            }
+        }
+        None => Err(refuse_other(&gate, &dialled, &line)),
     };
     if let Err(problem) = &status {
         let _ = client.extended_data(1, format!("{}\n", problem.trim_end()).as_bytes()).await;
     }
     let _ = (client.exit_status(status.unwrap_or(FAILED)).await, client.eof().await, client.close().await);
+}
+
+fn refuse_other(gate: &Gate, Dialled { host, port, .. }: &Dialled, line: &[u8]) -> String {
+    let program = line.split(|byte| *byte == b' ').next().unwrap_or_default().escape_ascii().to_string();
+    let deeds = vec![git::other_command(format!("ssh://{host}:{port} {program:.40}"))];
+    let finding = Some(Finding::Malformed(ONLY_GIT.into()));
+    reply::text_of(&gate.judge.turn_away(&Call { deeds, finding, ..Call::new(host, *port, &gate.hosts, true) }))
 }
 
 /// The second ends when the client has gone.
@@ -78,30 +89,25 @@ fn input_of(mut client: ChannelReadHalf) -> (Body, impl Future<Output = ()>) {
 
 impl Command<'_> {
     /// An error is for the client's standard error.
-    async fn run(&self, program: &str, version: Option<&str>, input: Body) -> Result<u32, String> {
+    async fn run(&self, service: Service, version: Option<&str>, input: Body) -> Result<u32, String> {
         let (Self { gate, dialled, target, .. }, repository) = (self, self.target.repository());
-        let call = match program {
-            "git-upload-pack" if target.is_plain() => target.call(gate, git::fetching(&repository)),
-            "git-receive-pack" if target.is_plain() => target.call(gate, git::opening(&repository, &gate.bounds)),
-            _ => {
-                let deed =
-                    git::other_command(format!("ssh://{}:{} {:.40}", target.host, target.port, program.escape_debug()));
-                return Err(self.turn_away(target.call(gate, deed), ONLY_GIT.into()));
-            }
+        let call = match service {
+            Service::UploadPack => target.call(gate, git::fetching(&repository)),
+            Service::ReceivePack => target.call(gate, git::opening(&repository, &gate.bounds)),
         };
-        let asked = async { Asked::held(Form::Network, target.url(), program.into()) };
+        let asked = async { Asked::held(Form::Network, target.url(), service.program().into()) };
         let mut leave =
             review::obtain(gate, dialled, &call, asked).await.map_err(|refusal| reply::text_of(&refusal))?;
         let running =
-            target.run(gate, &mut leave.permit, program, version.filter(|_| program == "git-upload-pack")).await;
+            target.run(gate, &mut leave.permit, service, version.filter(|_| service == Service::UploadPack)).await;
         let (state, note) = running
             .as_ref()
             .map_or_else(|problem| (ProposalState::Failed, problem.as_str()), |_| (ProposalState::Done, "connected"));
         leave.settle(state, note).await;
-        let Running { channel, connection: _open } =
+        let Running { channel, connections: _open } =
             running.map_err(|problem| format!("Stockade allowed this, but it {problem}"))?;
         let ((mut from_server, server), permit) = (channel.split(), leave.permit);
-        if program == "git-upload-pack" {
+        if service == Service::UploadPack {
             return Ok(self.exchange(input, &server, &mut from_server, &permit).await.0);
         }
         // The server speaks first, and the client's list of updates ends its turn.

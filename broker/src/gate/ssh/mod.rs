@@ -2,6 +2,8 @@
 //! Only git's two commands are passed on: no shell, no forwarding and no agent.
 
 mod command;
+mod host_keys;
+mod login;
 mod target;
 
 use std::sync::Arc;
