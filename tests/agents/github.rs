@@ -125,7 +125,8 @@ async fn api(request: Request<Incoming>) -> Reply {
 fn the_housekeeping_of_gh_is_not_held() {
     let scene = Scene::new("github", api);
     scene.machine.outside("git init -q; git remote add origin https://github.com/team/tool.git");
-    let script = "export GH_REPO=team/tool; gh issue develop 7; gh issue lock 7; gh issue pin 7
+    // Outside the repository, so that gh does not go on to fetch the new branch.
+    let script = "cd /tmp; export GH_REPO=team/tool; gh issue develop 7; gh issue lock 7; gh issue pin 7
         gh label edit bug --color 00ff00; gh run cancel 1";
     scene.session_with(&["--host", "api.github.com=write"], script).env("GH_TOKEN", KEY).finish().succeeds();
     scene.assert_nothing_was_refused();
