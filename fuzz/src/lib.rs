@@ -3,6 +3,7 @@
 mod git;
 mod requests;
 mod scrub;
+mod ssh;
 #[allow(dead_code)]
 #[path = "../../broker/src/gate/postgres/wire.rs"]
 mod wire;
@@ -24,6 +25,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "pack", run: git::pack, seeds: git::packs },
     Target { name: "requests", run: requests::derive, seeds: requests::seeds },
     Target { name: "scrub", run: scrub::echo, seeds: scrub::seeds },
+    Target { name: "ssh", run: ssh::command, seeds: ssh::commands },
     Target { name: "sql", run: read_sql, seeds: statements },
     Target {
         name: "postgres",

@@ -1,6 +1,7 @@
 //! Who runs Stockade, and where: the facts that every subcommand starts from.
 
 mod registries;
+pub mod ssh_config;
 pub mod surroundings;
 pub mod trusted;
 
@@ -142,7 +143,8 @@ impl Context {
     pub fn bounds(&self, loaded: &Loaded) -> policy::Bounds {
         let remotes =
             if loaded.profile.has_network() { self.workspace.push_urls(&self.named_home) } else { Vec::new() };
-        policy::Bounds::new(&loaded.profile, &remotes)
+        let (ssh, _) = ssh_config::load(self, &loaded.profile, &remotes);
+        policy::Bounds::with_ssh_config(&loaded.profile, &remotes, ssh)
     }
 
     /// With a new session's id.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, bail};
 use runtime::{Access, Content, Mount, Owner};
 
-use super::generated::{FOLDER, GIT_CONFIG, KNOWN_HOSTS};
+use super::generated::{FOLDER, GIT_CONFIG, KNOWN_HOSTS, SSH_CONFIG};
 use super::{Environment, Ingredients, View, host_mount, keys};
 use crate::output::command_line;
 use crate::session_folder::SessionFolder;
@@ -45,7 +45,8 @@ pub(super) fn adapt(
             Content::Host { source, .. } => mounts.push(Mount { at: source.clone(), content: content.clone() }),
             Content::Processes => mounts.push(Mount { at: at.clone(), content: Content::Processes }),
             Content::File(bytes)
-                if at.starts_with(FOLDER) || [GIT_CONFIG, KNOWN_HOSTS].iter().any(|name| at == Path::new(name)) =>
+                if at.starts_with(FOLDER)
+                    || [GIT_CONFIG, KNOWN_HOSTS, SSH_CONFIG].iter().any(|name| at == Path::new(name)) =>
             {
                 folder
                     .write(Path::new("own").join(at.strip_prefix(FOLDER).or(at.strip_prefix("/"))?), &moved(bytes))?;
@@ -71,8 +72,10 @@ pub(super) fn adapt(
     view.0 = mounts;
 
     environment.values_mut().for_each(|value| *value = OsString::from_vec(moved(value.as_encoded_bytes())));
-    let [git_config, known_hosts] = [GIT_CONFIG, KNOWN_HOSTS].map(|path| own.join(&path[1..]));
-    let ssh = command_line(&["ssh".into(), "-o".into(), format!("GlobalKnownHostsFile={}", known_hosts.display())]);
+    let [git_config, known_hosts, aliases] = [GIT_CONFIG, KNOWN_HOSTS, SSH_CONFIG].map(|path| own.join(&path[1..]));
+    let mut ssh = vec!["ssh".into(), "-o".into(), format!("GlobalKnownHostsFile={}", known_hosts.display())];
+    ssh.extend(aliases.exists().then(|| format!("-F{}", aliases.display())));
+    let ssh = command_line(&ssh);
     let places = [("HOME", home.into()), ("TMPDIR", temporary.into()), ("GIT_CONFIG_SYSTEM", git_config.into())];
     for (name, value) in places.into_iter().chain(known_hosts.exists().then(|| ("GIT_SSH_COMMAND", ssh.into()))) {
         if !loaded.profile.env.set.keys().any(|set| set.as_str() == name) {

@@ -48,7 +48,8 @@ pub fn explain(
         }
         let request = request.body(()).map_err(|cause| cause.to_string())?;
         derive(&request, &mut call);
-        add_deeds(&mut call, request.headers(), body, bounds);
+        let is_bare_fetch = body.is_empty() && url.path().ends_with("/git-upload-pack");
+        add_deeds(&mut call, request.headers(), if is_bare_fetch { "0000" } else { body }, bounds);
         match fields_of(&request, body.as_bytes()) {
             Ok(fields) => call.http.iter_mut().for_each(|http| http.body = Some(fields.clone())),
             Err(finding) if rules.needs_body(&call) => call.finding = Some(finding),

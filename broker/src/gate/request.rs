@@ -65,6 +65,9 @@ impl Exchange {
             true => Box::pin(push::over_http(&self, &mut call, request, buffered)).await,
             false => self.spend(&mut call, request, buffered).await,
         };
+        if let Ok(Ok(response)) = &forwarded {
+            policy::git::note_redirect(&call, response, &self.gate.bounds);
+        }
         match forwarded {
             Ok(Ok(response)) => response,
             Ok(Err(Fault::Failed(status, problem))) => dialect.fail(status, &problem),

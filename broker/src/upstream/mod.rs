@@ -19,7 +19,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use profiles::Hosts;
+use profiles::{HostName, Hosts};
 
 pub use self::address::is_public;
 pub use self::connector::Duplex;
@@ -81,6 +81,12 @@ impl Upstream {
     pub async fn dial(&self, permit: &Permit) -> Result<Box<dyn Duplex>, DialError> {
         let (host, port) = permit.destination();
         self.connector.reach(&Target::permitted(&self.connector.hosts, host, port)?).await
+    }
+
+    /// The user's SSH config names this host, and no session does. So it need not be listed, and may be private.
+    pub async fn dial_jump_host(&self, _: &Permit, host: &HostName, port: u16) -> Result<Box<dyn Duplex>, DialError> {
+        let address = self.connector.hosts.find(host, port).and_then(|(_, entry)| entry.address);
+        self.connector.reach(&Target { host, port, address, admits: |_| true }).await
     }
 
     /// For a protocol that turns to TLS after its first words.
