@@ -1,6 +1,7 @@
 //! One target for each parser that reads a sandbox's bytes. None may panic, hang or grow without bound.
 
 mod git;
+mod repository;
 mod requests;
 mod scrub;
 mod ssh;
@@ -23,6 +24,7 @@ pub struct Target {
 pub const TARGETS: &[Target] = &[
     Target { name: "push", run: git::push, seeds: git::pushes },
     Target { name: "pack", run: git::pack, seeds: git::packs },
+    Target { name: "repository", run: repository::read, seeds: repository::seeds },
     Target { name: "requests", run: requests::derive, seeds: requests::seeds },
     Target { name: "scrub", run: scrub::echo, seeds: scrub::seeds },
     Target { name: "ssh", run: ssh::command, seeds: ssh::commands },
