@@ -71,6 +71,8 @@ pub fn check(profile: &Profile) -> Result<(), Fault> {
             require(Server::is_name(name), "", "this is no name for a credential\nUse letters, digits, - and _.");
         within("credentials", name, found.and_then(|()| check_credential(credential, profile)))?;
     }
+    let advice = "a server of `stockade mcp` has no paths\nPut them in the `mcp` table of its host.";
+    within("mcp", "paths", require(profile.mcp.paths.is_empty(), "", advice))?;
     profile.mcp.check().or_else(|(_, problem)| within("mcp", "tools", Err(("", problem))))?;
     profile.review.check().or_else(|(key, problem)| within("review", key, Err(("", problem))))?;
     if let Some(server) = &profile.server {

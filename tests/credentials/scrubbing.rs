@@ -69,6 +69,10 @@ fn echo(request: Request<Incoming>) -> Reply {
     let text = format!("you sent {sent}.");
     let encoded = |coding, reply| with(reply, &[("content-encoding", coding)]);
     match request.uri().path() {
+        "/project" => {
+            let project = br#"{"name": "shop", "runners_token": "s3cr3t", "temp_clone_token":"s3cr3t", "id": 7}"#;
+            with(byte_by_byte(project, Duration::ZERO), &[("content-type", "application/json")])
+        }
         "/head" => {
             let mut reply = with(reply(200, ""), &[("x-echo", &text), ("set-cookie", "session=s3cr3t")]);
             reply.extensions_mut().insert(hyper::ext::ReasonPhrase::try_from(text).unwrap());
@@ -194,4 +198,10 @@ fn a_reply_that_cannot_be_searched_does_not_pass() {
     let echo = Echo::new("'bearer'");
     echo.run("get https://api.test/brotli").fails("[502]").says("encoded as \"br\"");
     echo.run("get --http2 https://api.test/cut").fails("INTERNAL_ERROR");
+}
+
+#[test]
+fn a_forge_s_own_tokens_are_blanked_in_an_ordinary_reply() {
+    let run = Echo::new("'bearer'").run("get https://api.test/project").succeeds();
+    run.says(r#"{"name": "shop", "runners_token": "******", "temp_clone_token":"******", "id": 7}"#);
 }

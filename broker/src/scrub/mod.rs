@@ -5,6 +5,7 @@
 //! that to HTTP. The fuzz crate includes the first three by their paths, so they use nothing else of this crate.
 
 mod decode;
+mod fields;
 mod forms;
 mod reply;
 mod search;

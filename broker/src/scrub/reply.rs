@@ -14,6 +14,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, SizeHint};
 
 use super::decode::Decoder;
+use super::fields::SecretFields;
 use super::{Scrubber, Stream};
 use crate::BoxError;
 use crate::upstream::Body;
@@ -60,7 +61,10 @@ pub fn scrub_body(response: Response<Body>, scrubber: Arc<Scrubber>) -> Result<R
         Some(decoder) => decoder.decode(inner),
         None => inner,
     };
-    let body = Scrubbed { inner, stream, scrubber, trailers: None, has_ended: false };
+    let is_json =
+        head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.to_str().is_ok_and(|kind| kind.contains("json")));
+    let fields = (is_json && !is_stored).then(SecretFields::default);
+    let body = Scrubbed { inner, stream, fields, scrubber, trailers: None, has_ended: false };
     Ok(Response::from_parts(head, body.boxed_unsync()))
 }
 
@@ -84,6 +88,7 @@ fn scrub_headers(headers: &mut HeaderMap, scrubber: &Scrubber) {
 struct Scrubbed {
     inner: Body,
     stream: Stream,
+    fields: Option<SecretFields>,
     scrubber: Arc<Scrubber>,
     /// They wait for what the stream held back.
     trailers: Option<HeaderMap>,
@@ -115,6 +120,10 @@ impl hyper::body::Body for Scrubbed {
         while !this.has_ended {
             let data = ready!(this.next_data(context))?;
             if !data.is_empty() {
+                let data = match &mut this.fields {
+                    Some(fields) => fields.blank(data),
+                    None => data,
+                };
                 return Poll::Ready(Some(Ok(Frame::data(data))));
             }
         }

@@ -129,7 +129,9 @@ impl Command<'_> {
         from_server: &mut ChannelReadHalf,
     ) -> Result<u32, String> {
         let Self { gate, dialled, target, client } = self;
-        let asked = Asked { gist: Some(push.summary()), ..Asked::held(Form::Push, target.url(), push.encode()) };
+        // Only the client can send its pack, so the approval must cover all else that decides the effect.
+        let gist = push.summary() + if push.asks("atomic") { "atomic\n" } else { "" };
+        let asked = Asked { gist: Some(gist), ..Asked::held(Form::Push, target.url(), push.encode()) };
         let mut call = target.call(gate, git::opening(&target.repository(), &gate.bounds));
         let leave = match push::judge(gate, &push, Remote::of(gate, &asked.payload)?, &mut feed).await {
             Ok(deeds) => {

@@ -117,7 +117,7 @@ impl Push {
     }
 
     /// A server takes `name=value` for `name` too.
-    fn asks(&self, capability: &str) -> bool {
+    pub fn asks(&self, capability: &str) -> bool {
         self.capabilities.iter().any(|word| word.split('=').next() == Some(capability))
     }
 
