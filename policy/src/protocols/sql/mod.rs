@@ -4,16 +4,22 @@
 //! grant, or a function that reaches past the database. `lexer` makes sure that nothing hides in a string or a comment.
 
 mod counts;
+mod definition;
+mod functions;
 mod lexer;
 mod names;
 mod nested;
 mod ownership;
 mod search_path;
+mod settings;
 mod statement;
+
+use std::ops::Range;
 
 use profiles::{ResourceKind, Verb};
 
 pub use self::counts::Count;
+pub use self::functions::function_by_oid;
 pub use self::ownership::Tables;
 use self::search_path::Move;
 pub use self::search_path::SearchPath;
@@ -21,8 +27,13 @@ use crate::Deed;
 
 pub const LONGEST_QUERY: usize = 64 << 20;
 
-/// The gate keeps statements that are not allowed outright under names that start like this.
+/// The names of the gate's own statements and portals start like this.
 pub const HELD_PREFIX: &str = "stockade_held_";
+
+/// The server tells names apart by no more bytes than this.
+pub const MAX_NAME: usize = 63;
+
+const EXECUTE: &str = "EXECUTE";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Effect {
@@ -57,11 +68,33 @@ pub struct Statement {
     creates: Option<(String, Life)>,
     /// After it, these names may stand for other tables.
     unsettles: Vec<String>,
+    /// A table's old name and its new one.
+    renames: Option<(String, String)>,
     moves: Vec<Move>,
     rolls_back: bool,
     pub commits: bool,
-    /// It is a PREPARE, so the server can run it again unseen.
-    pub prepares: bool,
+    /// Where it is in its query.
+    pub span: Range<usize>,
+    pub command: Option<Command>,
+    /// Where it has the WRITE of a transaction's READ WRITE. A read-only connection must not pass that on.
+    pub read_write: Vec<Range<usize>>,
+    /// It calls no function, so it cannot write even in a transaction that may.
+    pub is_inert: bool,
+    /// SQL's PREPARE would take it.
+    pub is_preparable: bool,
+}
+
+/// A statement that bears on the state of the protocol.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    Prepare(String),
+    /// With where the name is in the query.
+    Execute(String, Range<usize>),
+    Deallocate(String),
+    DeallocateAll,
+    /// FETCH or MOVE, which also run a portal of that name.
+    Fetch(String),
+    CopyIn,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,7 +105,17 @@ enum Life {
 
 /// The statements of one query. An error says why one cannot be read.
 pub fn parse(sql: &str) -> Result<Vec<Statement>, String> {
-    lexer::statements(sql)?.iter().map(|tokens| statement::read(tokens, sql)).collect()
+    let (mut statements, mut is_in_body) = (Vec::new(), false);
+    for tokens in lexer::statements(sql)? {
+        let mut statement = statement::read(&tokens, sql)?;
+        // The END of a function's body ends no transaction.
+        if is_in_body && names::starts(&tokens, "end") {
+            (statement.commits, is_in_body) = (false, false);
+        }
+        is_in_body |= definition::opens_body(&tokens);
+        statements.push(statement);
+    }
+    Ok(statements)
 }
 
 /// One database of one server, as `postgres://HOST:PORT/NAME`.
@@ -86,6 +129,12 @@ impl Database {
 
     pub fn connecting(&self) -> Deed {
         self.deed("connect", Verb::Read, ResourceKind::Database, "")
+    }
+
+    /// What a parameter of the login does, as a SET of it would.
+    pub fn login_parameter(&self, name: &str, value: &str) -> Option<Deed> {
+        let setting = settings::control_at_login(name, value)?;
+        Some(self.deed("SET", Verb::Write, ResourceKind::IamPolicy, setting))
     }
 
     pub fn unread(&self, cause: &str) -> Deed {
@@ -123,9 +172,38 @@ impl Database {
 }
 
 impl Statement {
-    /// Whether it changes which tables are the session's own, so that the gate must see each run of it.
-    pub fn is_tracked(&self) -> bool {
-        self.creates.is_some() || !self.unsettles.is_empty() || self.moves_the_path()
+    /// Whether its verdict depends on what ran before it, or a later verdict on whether it ran.
+    pub fn depends_on_order(&self) -> bool {
+        self.creates.is_some()
+            || !self.unsettles.is_empty()
+            || self.moves_the_path()
+            || self.commits
+            || self.rolls_back
+            || self.command.is_some()
+            || self.acts.iter().any(|act| act.effect == Effect::Deletion)
+    }
+
+    /// The statement that this PREPARE prepares.
+    pub fn prepared(&self) -> Self {
+        Self { command: None, is_preparable: true, ..self.clone() }
+    }
+
+    /// This EXECUTE, now that it is known what it runs. With `None`, the server will find no such statement.
+    pub fn executing(&self, prepared: Option<&Self>) -> Self {
+        let mut whole = self.clone();
+        whole.acts.retain(|act| act.operation != EXECUTE);
+        if let Some(prepared) = prepared {
+            whole.acts.extend_from_slice(&prepared.acts);
+            whole.counts.extend_from_slice(&prepared.counts);
+            whole.moves.extend(prepared.moves_the_path().then_some(Move::UNKNOWN));
+        }
+        for act in whole.acts.iter_mut().filter(|act| act.operation == "PREPARE") {
+            act.operation = EXECUTE.into();
+        }
+        if whole.acts.is_empty() {
+            whole.add(Effect::Read, EXECUTE, String::new());
+        }
+        whole
     }
 
     pub fn moves_the_path(&self) -> bool {

@@ -1,11 +1,9 @@
 //! Reads keywords and names off the front of a list of tokens.
 
+use super::MAX_NAME;
 use super::lexer::Token;
 
 pub type Tokens<'t, 's> = &'t [Token<'s>];
-
-/// PostgreSQL cuts a longer name short.
-const LONGEST_NAME: usize = 63;
 
 /// Each part of `phrase` is one word, or several with `|` between them.
 pub fn starts(tokens: Tokens<'_, '_>, phrase: &str) -> bool {
@@ -17,6 +15,11 @@ pub fn has(tokens: Tokens<'_, '_>, phrase: &str) -> bool {
     (0..tokens.len()).any(|at| starts(&tokens[at..], phrase))
 }
 
+/// As `has`, but outside all parentheses.
+pub fn has_clause(tokens: Tokens<'_, '_>, phrase: &str) -> bool {
+    (0..tokens.len()).any(|at| tokens[at].depth == 0 && starts(&tokens[at..], phrase))
+}
+
 /// Takes the phrase away if it is there.
 pub fn take(tokens: &mut Tokens<'_, '_>, phrase: &str) -> bool {
     let is_there = starts(tokens, phrase);
@@ -24,19 +27,25 @@ pub fn take(tokens: &mut Tokens<'_, '_>, phrase: &str) -> bool {
     is_there
 }
 
+/// A name of one part, as the server folds it and cuts it short.
+pub fn identifier(token: &Token<'_>) -> Option<String> {
+    let mut name = token.name()?;
+    name.truncate(name.floor_char_boundary(MAX_NAME));
+    Some(name)
+}
+
 /// Such as `public.users`, in a form that can be put back into SQL.
 pub fn take_name(tokens: &mut Tokens<'_, '_>) -> Option<String> {
-    take(tokens, "only");
+    let is_in_parentheses = take(tokens, "only") && take(tokens, "(");
     let mut parts = Vec::new();
     while parts.is_empty() || take(tokens, ".") {
         let (first, rest) = tokens.split_first()?;
-        let mut name = first.name()?;
-        name.truncate(name.floor_char_boundary(LONGEST_NAME));
+        let name = identifier(first)?;
         let is_plain = name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_');
         parts.push(if is_plain { name } else { format!("\"{}\"", name.replace('"', "\"\"")) });
         *tokens = rest;
     }
-    take(tokens, "*");
+    take(tokens, if is_in_parentheses { ")" } else { "*" });
     Some(parts.join("."))
 }
 

@@ -1,11 +1,15 @@
 //! The tables that this session made. A plain CREATE TABLE fails if its table is there, so its success is the proof.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{Life, SearchPath, Statement};
+use super::{Life, Move, SearchPath, Statement};
 
 const MOST_TABLES: usize = 100_000;
+
+/// Stands for every name, among those that a statement unsettles.
+pub(super) const EVERY_TABLE: &str = "*";
 
 /// A name, and where it was looked for.
 type Table = (String, String);
@@ -14,6 +18,8 @@ type Table = (String, String);
 #[derive(Clone, Default)]
 pub struct Tables {
     committed: Arc<Mutex<HashSet<Table>>>,
+    /// A connection has left its search path in a pool, where any other may meet it.
+    is_pool_disturbed: Arc<AtomicBool>,
     temporary: HashSet<Table>,
     /// In the transaction that is open.
     tentative: Vec<(Table, Life)>,
@@ -25,7 +31,12 @@ pub struct Tables {
 impl Tables {
     /// For another connection of the same user to the same database.
     pub fn for_connection(&self, options: String) -> Self {
-        Self { committed: Arc::clone(&self.committed), path: SearchPath::new(options), ..Self::default() }
+        Self {
+            committed: Arc::clone(&self.committed),
+            is_pool_disturbed: Arc::clone(&self.is_pool_disturbed),
+            path: SearchPath::new(options),
+            ..Self::default()
+        }
     }
 
     pub fn on_trial(&self) -> Self {
@@ -37,15 +48,47 @@ impl Tables {
     }
 
     pub(super) fn is_own(&self, name: &str) -> bool {
+        self.life_of(name).is_some()
+    }
+
+    fn life_of(&self, name: &str) -> Option<Life> {
+        // The catalogs come first on every path, whatever table the session made under such a name.
+        if name.starts_with("pg_") && !name.contains('.') {
+            return None;
+        }
         let table = (name.to_owned(), self.path.key());
-        let is_forgotten = self.forgotten.iter().flatten().any(|other| shares_a_part(name, other));
-        self.temporary.contains(&table)
-            || self.tentative.iter().any(|(made, _)| *made == table)
-            || (!is_forgotten && self.committed().contains(&table))
+        if self.temporary.contains(&table) {
+            return Some(Life::Temporary);
+        }
+        let is_forgotten = self.is_pool_disturbed.load(Ordering::SeqCst)
+            || self.forgotten.iter().flatten().any(|other| shares_a_part(name, other));
+        // A temporary table hides a lasting one.
+        let tentative = self.tentative.iter().filter(|(made, _)| *made == table).map(|(_, life)| *life);
+        let committed = (!is_forgotten && self.committed().contains(&table)).then_some(Life::Lasting);
+        tentative.chain(committed).max_by_key(|life| *life == Life::Temporary)
+    }
+
+    /// For a statement that may or may not be what runs next.
+    pub fn note_uncertain(&mut self, statement: &Statement) {
+        let mut moves = Vec::new();
+        if statement.moves_the_path() || statement.commits || statement.rolls_back {
+            moves.push(Move::UNKNOWN);
+        }
+        self.note(&Statement { creates: None, renames: None, moves, ..statement.clone() });
+    }
+
+    /// A pooler has taken the server's connection back, with its settings and its temporary tables.
+    pub fn leave_connection(&mut self) {
+        self.temporary.clear();
+        if self.path.has_moved() {
+            self.is_pool_disturbed.store(true, Ordering::SeqCst);
+            self.path.note(&Move::UNKNOWN);
+        }
     }
 
     /// For a statement that is about to run.
     pub fn note(&mut self, statement: &Statement) {
+        let renamed = statement.renames.as_ref().and_then(|(old, new)| Some((new.clone(), self.life_of(old)?)));
         for name in &statement.unsettles {
             let is_kept = |(known, _): &Table| !shares_a_part(known, name);
             self.temporary.retain(is_kept);
@@ -66,7 +109,8 @@ impl Tables {
         if statement.commits {
             self.path.end_transaction();
         }
-        self.tentative.extend(statement.creates.clone().map(|(name, life)| ((name, self.path.key()), life)));
+        self.tentative
+            .extend(statement.creates.clone().or(renamed).map(|(name, life)| ((name, self.path.key()), life)));
     }
 
     /// The server has answered all that was sent.
@@ -78,6 +122,7 @@ impl Tables {
         if !is_in_transaction {
             self.path.end_transaction();
         }
+        self.path.confirm(has_failed);
         for (table, life) in if is_in_transaction { Vec::new() } else { std::mem::take(&mut self.tentative) } {
             if life == Life::Temporary {
                 self.temporary.insert(table);
@@ -90,5 +135,5 @@ impl Tables {
 
 fn shares_a_part(name: &str, other: &str) -> bool {
     let last = other.rsplit('.').next().unwrap_or(other);
-    name.split('.').any(|part| part == last)
+    other == EVERY_TABLE || name.split('.').any(|part| part == last)
 }

@@ -15,6 +15,10 @@ pub(super) struct Move {
     pub is_local: bool,
 }
 
+impl Move {
+    pub const UNKNOWN: Self = Self { sql: None, is_local: false };
+}
+
 #[derive(Clone, Default)]
 pub struct SearchPath {
     /// Those of the login.
@@ -24,6 +28,8 @@ pub struct SearchPath {
     settled: usize,
     /// Sets it apart from every other path, once it cannot be told.
     unknown: Option<u64>,
+    /// It was changed for a statement that the server has yet to answer.
+    is_unconfirmed: bool,
 }
 
 impl SearchPath {
@@ -51,6 +57,18 @@ impl SearchPath {
             self.lose_track();
         }
         self.moves.push(step.clone());
+        self.is_unconfirmed = true;
+    }
+
+    /// The server has answered. After an error, there is no telling which statements ran.
+    pub(super) fn confirm(&mut self, has_failed: bool) {
+        if std::mem::take(&mut self.is_unconfirmed) && has_failed {
+            self.lose_track();
+        }
+    }
+
+    pub(super) fn has_moved(&self) -> bool {
+        !self.moves.is_empty() || self.unknown.is_some()
     }
 
     /// After a rollback, which may be to any savepoint, or after an error.
@@ -64,6 +82,7 @@ impl SearchPath {
         if self.unknown.is_some() && self.moves.len() > self.settled {
             self.lose_track();
         }
+        self.is_unconfirmed |= self.moves.len() > self.settled;
         self.moves.retain(|step| !step.is_local);
         self.settled = self.moves.len();
     }

@@ -1,32 +1,32 @@
 //! Knows a statement by its first words.
 
-use super::counts::Count;
-use super::names::{Tokens, has, starts, take, take_group, take_name, take_names, text};
+use super::lexer::Token;
+use super::names::{Tokens, has, identifier, starts, take, take_group, take_name, take_names, text};
 use super::nested::granted_on;
-use super::{Act, Effect, Life, Move, Statement};
+use super::{Act, Command, EXECUTE, Effect, MAX_NAME, Move, Statement};
 use crate::protocols::lists;
 
 const MOST_TABLES_NAMED: usize = 32;
 
-const CONTROLS: &str = "role|user|group|policy|default|system|server|publication|subscription|event";
-const HOLD_DATA: &str = "table|database|owned|tablespace|large|materialized|foreign";
-/// With CASCADE, they take tables or columns with them.
-const MAY_HOLD_DATA: &str = "schema|type|domain|extension|collation|function|routine|access";
+const PREPARABLE: &str = "select|values|table|with|insert|update|delete|merge|(";
+/// SAVEPOINT is not one: what is set after it is undone with it.
+const INERT: &str = "begin|start|commit|end|rollback|abort|discard|set|reset|deallocate|listen|unlisten";
 /// Migration tools delete rows of these as they go forward.
 const VERSION_TABLES: &str = "alembic_version django_migrations schema_migrations flyway_schema_history
     _prisma_migrations knex_migrations_lock databasechangeloglock";
-const ADJECTIVES: &str =
-    "or|replace|global|local|temp|temporary|unlogged|unique|recursive|constraint|trusted|procedural";
 
 pub fn read(tokens: Tokens<'_, '_>, sql: &str) -> Result<Statement, String> {
-    let mut statement = Statement::default();
+    let mut statement = Statement {
+        span: tokens.first().zip(tokens.last()).map_or(0..0, |(first, last)| first.span().start..last.span().end),
+        is_inert: starts(tokens, INERT),
+        is_preparable: starts(tokens, PREPARABLE),
+        ..Statement::default()
+    };
     statement.lead(tokens, sql, false)?;
     statement.search(tokens, sql)?;
     let is_analysed = tokens.iter().filter_map(|token| token.name()).any(|name| name.starts_with("analy"));
     if starts(tokens, "explain") && !is_analysed {
-        statement
-            .acts
-            .retain(|act| ![Effect::Change, Effect::Deletion].contains(&act.effect) || act.operation == "SET");
+        statement.acts.retain(|act| !["INSERT", "UPDATE", "DELETE", "MERGE"].contains(&act.operation.as_str()));
     }
     for act in statement
         .acts
@@ -47,7 +47,6 @@ pub fn read(tokens: Tokens<'_, '_>, sql: &str) -> Result<Statement, String> {
             statement.add(Effect::Read, &first, table);
         }
     }
-    statement.acts.iter_mut().for_each(|act| act.is_contained &= !statement.prepares);
     Ok(statement)
 }
 
@@ -67,8 +66,13 @@ impl Statement {
             // Whatever these change is found by the search.
             "select" | "values" | "table" | "with" | "insert" | "update" | "delete" | "merge" | "declare"
             | "return" => {}
-            "show" | "fetch" | "move" | "close" | "listen" | "unlisten" | "savepoint" | "release" | "deallocate"
-            | "execute" => {}
+            "show" | "close" | "listen" | "unlisten" | "savepoint" | "release" => {}
+            "fetch" | "move" => self.command = rest.last().and_then(identifier).map(Command::Fetch),
+            "deallocate" if rest.last().is_some_and(|last| last.is("all")) => {
+                self.command = Some(Command::DeallocateAll)
+            }
+            "deallocate" => self.command = Some(Command::Deallocate(statement_name(rest.last())?)),
+            "execute" => self.execute(rest.first())?,
             "explain" if !is_inner => {
                 if !starts(rest, "( select|with|values|table|(") {
                     take_group(&mut rest);
@@ -76,35 +80,28 @@ impl Statement {
                 while take(&mut rest, "analyze|analyse|verbose") {}
                 return self.lead(rest, sql, true).map(|()| self.creates = None);
             }
-            "begin" | "start" | "set" if has(rest, "read write") => {
-                self.add(Effect::Change, "BEGIN READ WRITE", whole())
-            }
-            "begin" | "start" => {}
+            "begin" | "start" => self.note_access_mode(rest),
+            "set" if sets_transaction(rest) => self.note_access_mode(rest),
+            // The session's characteristics.
+            "set" if has(rest, "read write") => self.add(Effect::Change, "BEGIN READ WRITE", whole()),
             "commit" | "rollback" if starts(rest, "prepared") => {
                 self.add(Effect::Change, &format!("{operation} PREPARED"), whole())
             }
-            "prepare" if starts(rest, "transaction") => {
+            "prepare" if starts(rest, "transaction") && !starts(rest, "transaction as|(") => {
                 self.rolls_back = true;
                 self.add(Effect::Change, "PREPARE TRANSACTION", whole());
             }
-            "prepare" => self.prepares = true,
+            "prepare" => self.command = Some(Command::Prepare(statement_name(rest.first())?)),
             "commit" | "end" => self.commits = true,
             "rollback" | "abort" => self.rolls_back = true,
-            "discard" => self.moves.push(Move { sql: text(tokens, sql), is_local: false }),
-            "set" | "reset" => {
-                let is_local = take(&mut rest, "local");
-                let step = Move { sql: text(rest, sql).map(|setting| format!("{operation} {setting}")), is_local };
-                while take(&mut rest, "session") {}
-                let name = take_name(&mut rest).ok_or("it names no setting")?.trim_matches('"').to_lowercase();
-                take(&mut rest, "to|=");
-                let is_harmless_reset =
-                    word == "reset" && ["standard_conforming_strings", "client_encoding"].contains(&name.as_str());
-                return if is_harmless_reset {
-                    Ok(())
-                } else {
-                    self.set(&name, rest.first().filter(|_| rest.len() == 1), step)
-                };
+            "discard" if starts(rest, "all") => {
+                self.command = Some(Command::DeallocateAll);
+                // These can run in a transaction, which DISCARD ALL cannot.
+                let sql = Some("SET SESSION AUTHORIZATION DEFAULT; RESET ALL".into());
+                self.moves.push(Move { sql, is_local: false });
             }
+            "discard" => self.moves.push(Move { sql: text(tokens, sql), is_local: false }),
+            "set" | "reset" => self.set_or_reset(&operation, rest, sql)?,
             "copy" => self.copy(rest)?,
             "notify" | "lock" | "vacuum" | "analyze" | "analyse" | "reindex" | "cluster" | "refresh" | "checkpoint" => {
                 let is_shared = word == "lock" && has(rest, "access share mode");
@@ -117,7 +114,7 @@ impl Statement {
                 take(&mut rest, "table");
                 self.destroy(&operation, rest, true);
             }
-            "create" => self.create(rest),
+            "create" => self.create(rest)?,
             "alter" => self.alter(rest),
             "drop" => self.drop(rest),
             "grant" => {}
@@ -130,99 +127,48 @@ impl Statement {
         Ok(())
     }
 
+    /// Until the gate says what it runs, that could be anything.
+    pub(super) fn execute(&mut self, token: Option<&Token<'_>>) -> Result<(), String> {
+        let name = statement_name(token)?;
+        self.add(Effect::Opaque, EXECUTE, name.clone());
+        self.command = token.map(|token| Command::Execute(name, token.span()));
+        Ok(())
+    }
+
+    fn note_access_mode(&mut self, modes: Tokens<'_, '_>) {
+        self.read_write =
+            modes.windows(2).filter(|pair| starts(pair, "read write")).map(|pair| pair[1].span()).collect();
+    }
+
     fn copy(&mut self, mut rest: Tokens<'_, '_>) -> Result<(), String> {
         take(&mut rest, "binary");
         let table = if starts(rest, "(") { String::new() } else { take_name(&mut rest).unwrap_or_default() };
         take_group(&mut rest);
         match () {
             () if starts(rest, "to stdout|stdin") => {}
-            () if starts(rest, "from stdin|stdout") => self.add(Effect::Change, "COPY", table),
+            () if starts(rest, "from stdin|stdout") => {
+                self.command = Some(Command::CopyIn);
+                self.add(Effect::Change, "COPY", table);
+            }
             // A file or a program of the server's.
             () if starts(rest, "to|from") => self.add(Effect::Opaque, "COPY", table),
             () => return Err("COPY has no TO or FROM".into()),
         }
         Ok(())
     }
+}
 
-    /// Adds what is true of CREATE, ALTER and DROP alike. Returns the operation, and what follows the object's kind.
-    fn define<'t, 's>(&mut self, verb: &str, mut rest: Tokens<'t, 's>) -> (String, Tokens<'t, 's>) {
-        while take(&mut rest, ADJECTIVES) {}
-        let operation =
-            format!("{verb} {:.40}", rest.first().and_then(|token| token.name()).unwrap_or_default().to_uppercase());
-        let is_control = starts(rest, CONTROLS) || starts(rest, "foreign data");
-        if is_control && has(rest, "password") {
-            self.add(Effect::SetsSecret, &operation, String::new());
-        }
-        let guards = ["security definer", "row level security", "owner to", "disable trigger", "authorization"];
-        if is_control || guards.iter().any(|phrase| has(rest, phrase)) || (verb == "ALTER" && starts(rest, "database"))
-        {
-            let name = take_name(&mut rest.get(1..).unwrap_or_default()).filter(|_| !is_control);
-            self.add(Effect::Control, &operation, name.unwrap_or_default());
-        }
-        take(&mut rest, "materialized|foreign");
-        (operation, rest.get(1..).unwrap_or_default())
+fn statement_name(token: Option<&Token<'_>>) -> Result<String, &'static str> {
+    let token = token.ok_or("it names no statement")?;
+    // Where the server cuts such a name short depends on its encoding.
+    if token.text.len() > MAX_NAME && !token.text.is_ascii() {
+        return Err("its statement's name is over 63 bytes");
     }
+    identifier(token).ok_or("it names no statement")
+}
 
-    fn create(&mut self, tokens: Tokens<'_, '_>) {
-        let (operation, mut rest) = self.define("CREATE", tokens);
-        let head = &tokens[..tokens.len() - rest.len()];
-        take(&mut rest, "concurrently");
-        let may_exist = take(&mut rest, "if not exists");
-        let name = take_name(&mut rest).unwrap_or_default();
-        if operation == "CREATE TABLE" && !may_exist && !has(rest, "on commit") {
-            let is_temporary = has(head, "temp|temporary") || name.starts_with("pg_temp.");
-            self.creates = Some((name.clone(), if is_temporary { Life::Temporary } else { Life::Lasting }));
-        } else {
-            // It may hide a table of the same name.
-            self.unsettles.extend((operation != "CREATE TABLE" || has(head, "temp|temporary")).then(|| name.clone()));
-        }
-        self.add(Effect::Migration, &operation, name);
-    }
-
-    fn alter(&mut self, tokens: Tokens<'_, '_>) {
-        let (operation, mut rest) = self.define("ALTER", tokens);
-        take(&mut rest, "if exists");
-        let name = take_name(&mut rest).unwrap_or_default();
-        let keeps_data = |at: usize| starts(&rest[at + 1..], "constraint|default|not|identity|expression");
-        let drops = (0..rest.len()).any(|at| rest[at].depth == 0 && rest[at].is("drop") && !keeps_data(at));
-        if drops && ["ALTER TABLE", "ALTER TYPE"].contains(&operation.as_str()) {
-            self.counts.push(Count::of_table(&name));
-            let operation = format!("{operation} DROP");
-            self.acts.push(Act {
-                effect: Effect::Deletion,
-                operation,
-                target: name.clone(),
-                is_contained: !has(rest, "cascade"),
-            });
-        }
-        // After these a name stands for another table, or a table holds another's rows.
-        let renames_part = starts(rest, "rename") && !starts(rest, "rename to");
-        if (has(rest, "rename|attach|inherit") && !renames_part) || has(rest, "set schema") {
-            self.unsettles.extend(tokens.iter().filter_map(|token| take_name(&mut std::slice::from_ref(token))));
-        }
-        self.add(Effect::Migration, &operation, name);
-    }
-
-    fn drop(&mut self, tokens: Tokens<'_, '_>) {
-        let (operation, mut rest) = self.define("DROP", tokens);
-        take(&mut rest, "concurrently");
-        take(&mut rest, "if exists");
-        let holds_data = starts(tokens, HOLD_DATA) && !starts(tokens, "materialized|foreign");
-        if holds_data || (starts(tokens, MAY_HOLD_DATA) && has(rest, "cascade")) {
-            return self.destroy(&operation, rest, starts(tokens, "table"));
-        }
-        self.add(Effect::Migration, &operation, take_name(&mut rest).unwrap_or_default());
-    }
-
-    fn destroy(&mut self, operation: &str, mut rest: Tokens<'_, '_>, are_tables: bool) {
-        let mut names = take_names(&mut rest);
-        // Anything else after the names may be more of them, in a form that was not read.
-        let is_contained = are_tables && rest.iter().all(|token| token.is("restrict restart continue identity"));
-        names.extend(names.is_empty().then(String::new));
-        for target in names {
-            self.counts.extend(are_tables.then(|| Count::of_table(&target)));
-            self.unsettles.extend(operation.starts_with("DROP").then(|| target.clone()));
-            self.acts.push(Act { effect: Effect::Deletion, operation: operation.into(), target, is_contained });
-        }
-    }
+/// `rest` follows a SET.
+fn sets_transaction(mut rest: Tokens<'_, '_>) -> bool {
+    take(&mut rest, "local|session");
+    starts(rest, "transaction")
 }
