@@ -1,5 +1,6 @@
 //! The rules that a session is under: the built-in ones, its own files, and a team's, which may change or lapse.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use policy::{Action, Actor, BUILT_IN_RULES, Decision, RuleFile, Rules};
@@ -14,6 +15,7 @@ pub struct Rulebook {
     pub(crate) team: Option<Arc<Team>>,
     /// With no file to validate at the start, parsing waits for the first call.
     loaded: Mutex<Option<Result<Arc<Rules>, String>>>,
+    replacements: AtomicU64,
     /// Of those that it began with.
     pub digest: String,
 }
@@ -34,6 +36,7 @@ impl Rulebook {
             actor,
             team,
             loaded: Mutex::new(loaded.map(|rules| Ok(Arc::new(rules)))),
+            replacements: AtomicU64::new(0),
             digest: digest(&files),
         })
     }
@@ -47,9 +50,18 @@ impl Rulebook {
         lock(&self.loaded).get_or_insert_with(|| self.load(&self.own)).clone()
     }
 
+    /// While it stays the same, so do the rules' decisions. `None` if no rules are in force.
+    pub(crate) fn version(&self) -> Option<u64> {
+        (!self.have_lapsed()).then(|| self.replacements.load(Ordering::SeqCst))
+    }
+
+    fn have_lapsed(&self) -> bool {
+        self.team.as_ref().is_some_and(|team| team.rules_have_lapsed())
+    }
+
     /// A denial of `action` if no rules are in force.
     pub(crate) fn decide(&self, action: impl FnOnce() -> Action, by: impl FnOnce(&Rules) -> Decision) -> Decision {
-        if self.team.as_ref().is_some_and(|team| team.rules_have_lapsed()) {
+        if self.have_lapsed() {
             let why = "The team's server has not confirmed its rules for longer than they may be used.";
             let remedy = "Work goes on by itself once it answers. If the login has ended, run `stockade login` again.";
             return Decision::denial("team-rules-lapsed", why, remedy, &action());
@@ -62,6 +74,7 @@ impl Rulebook {
         let files = [&self.own, shared].concat();
         let loaded = self.load(&files);
         *lock(&self.loaded) = Some(loaded);
+        self.replacements.fetch_add(1, Ordering::SeqCst);
         digest(&files)
     }
 

@@ -1,22 +1,22 @@
-//! Tells a reviewer how many rows a statement would touch. It asks on a read-only connection of its own.
+//! Tells a reviewer how many rows a statement would touch. It asks on a connection of its own, in one read-only
+//! transaction that it rolls back. So nothing stays behind in a pool.
 
 use std::time::Duration;
 
 use policy::sql::{Count, SearchPath, Statement};
 use serde_json::Value;
 
-use super::login::{Login, Refused, receive, send};
-use super::statements::Query;
+use super::login::{Server, send};
+use super::machine::Query;
 use super::{Connection, wire};
 use crate::BoxError;
 use crate::permit::Permit;
-use crate::upstream::Duplex;
 
 const MOST_COUNTS: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The client's own transaction may hold a lock that the count would wait for.
-const LIMITS: &str = "SET statement_timeout = '3s'; SET lock_timeout = '500ms'";
+const LIMITS: &str = "SET LOCAL statement_timeout = '3s'; SET LOCAL lock_timeout = '500ms'";
 
 /// Ends each line with an exact number.
 pub const COUNTED: &str = "rows, counted";
@@ -34,14 +34,13 @@ pub async fn evidence(
     let mut lines = vec![format!("As the user {}", connection.login.user)];
     lines.extend(path.statements().into_iter().flatten().map(|sql| format!("After {sql:.1000}")));
     lines.extend(parameters.iter().enumerate().map(|(index, value)| format!("${} = {value:.1000}", index + 1)));
-    let counts: Vec<_> = query.statements.iter().flatten().flat_map(Statement::counts).collect();
+    let counts: Vec<_> = query.each().flat_map(Statement::counts).collect();
     let counted = async {
-        let moves = path.statements().filter(|_| !query.any(Statement::moves_the_path));
-        let setup =
-            [&[LIMITS][..], &moves.ok_or("the gate cannot tell where its names are looked for")?].concat().join("\n;");
-        let mut login = Login { is_read_only: true, ..connection.login.clone() };
-        let mut server = login.open(connection.gate, permit, connection.entry, None).await?.stream;
-        answer(&mut server, wire::message(b'Q', &[setup.as_bytes(), b"\0"])).await?;
+        let moves = path.statements().filter(|_| !query.each().any(Statement::moves_the_path));
+        let moves = moves.ok_or("the gate cannot tell where its names are looked for")?;
+        let setup = [&["BEGIN READ ONLY"][..], &moves, &[LIMITS, "SAVEPOINT counting"]].concat().join("\n;");
+        let mut server = connection.login.clone().open(connection.gate, permit, connection.entry, None).await?;
+        server.answer(wire::message(b'Q', &[setup.as_bytes(), b"\0"])).await??;
         for count in counts.iter().take(MOST_COUNTS) {
             let rows = rows(&mut server, count, query, values).await;
             lines.push(format!(
@@ -50,7 +49,8 @@ pub async fn evidence(
                 rows.unwrap_or_else(|cause| format!("its rows could not be counted: {cause}"))
             ));
         }
-        Ok::<_, BoxError>(send(&mut server, wire::message(b'X', &[])).await?)
+        server.answer(wire::message(b'Q', &[b"ROLLBACK\0"])).await??;
+        Ok::<_, BoxError>(send(&mut server.stream, wire::message(b'X', &[])).await?)
     };
     let unless_needless = async { if counts.is_empty() { Ok(()) } else { counted.await } };
     let counted =
@@ -60,7 +60,7 @@ pub async fn evidence(
     lines.join("\n")
 }
 
-async fn rows(server: &mut Box<dyn Duplex>, count: &Count, query: &Query, values: &[u8]) -> Result<String, BoxError> {
+async fn rows(server: &mut Server, count: &Count, query: &Query, values: &[u8]) -> Result<String, BoxError> {
     let (types, values) = if count.plan.is_some() { (&query.types[..], values) } else { (&[0; 2][..], &[0; 4][..]) };
     let ask = |sql: &str| {
         let parse = wire::message(b'P', &[b"\0", sql.as_bytes(), b"\0", types]);
@@ -87,17 +87,9 @@ async fn rows(server: &mut Box<dyn Duplex>, count: &Count, query: &Query, values
     Ok(format!("about {} rows, by the planner's estimate", rows.ok_or("its plan has no estimate")?))
 }
 
-/// The first value of the last row.
-pub async fn answer(server: &mut Box<dyn Duplex>, messages: Vec<u8>) -> Result<String, BoxError> {
-    send(server, messages).await?;
-    let mut answer = Ok(String::new());
-    loop {
-        match receive(server).await {
-            Ok((b'Z', _)) => return answer,
-            Ok((b'D', row)) => answer = Ok(String::from_utf8_lossy(row.get(6..).unwrap_or_default()).into()),
-            Ok(_) => {}
-            Err(error) if error.is::<Refused>() => answer = Err(error),
-            Err(error) => return Err(error),
-        }
-    }
+/// The transaction stays usable after an error.
+async fn answer(server: &mut Server, messages: Vec<u8>) -> Result<String, BoxError> {
+    let answer = server.answer(messages).await?;
+    server.answer(wire::message(b'Q', &[b"ROLLBACK TO counting\0"])).await??;
+    Ok(answer?)
 }

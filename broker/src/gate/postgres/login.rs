@@ -6,19 +6,17 @@ use profiles::Host;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::counts::answer;
+use super::machine::{GUARD, READ_ONLY_DEFAULT, check_setting};
 use super::wire::{self, LARGEST_GREETING};
 use crate::BoxError;
 use crate::gate::Gate;
 use crate::permit::Permit;
 use crate::upstream::Duplex;
 
-pub const READ_ONLY: &str = "default_transaction_read_only";
 const STOP_WHEN_GONE: &str = "SET client_connection_check_interval = '250ms'";
-
-/// In these a byte of a longer character can look like a quote or a backslash.
-const UNSAFE_ENCODINGS: &[&str] = &["SJIS", "SHIFT_JIS_2004", "BIG5", "GBK", "UHC", "GB18030", "JOHAB"];
 const MOST_GREETINGS: usize = 256;
+const MAX_GREETING_BYTES: usize = 1 << 20;
+const MAX_REPLY: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Login {
@@ -32,9 +30,13 @@ pub struct Login {
 
 pub struct Server {
     pub stream: Box<dyn Duplex>,
-    /// What it said after the login, to pass on.
+    /// What it said between the login and being ready, to pass on.
     pub greeting: Vec<u8>,
     pub cancel_key: Vec<u8>,
+    /// It is a pooler, whose connections to the real server other clients use too.
+    pub is_pooled: bool,
+    /// As it reports that setting, which it does from PostgreSQL 14 on.
+    is_read_only: Option<bool>,
 }
 
 /// The server's own refusal, to pass on as it is.
@@ -69,31 +71,57 @@ impl Login {
         gate: &Gate,
         permit: &Permit,
         entry: &Host,
+        mut client: Option<&mut Box<dyn Duplex>>,
+    ) -> Result<Server, BoxError> {
+        let mut server = match self.start(gate, permit, entry, client.as_deref_mut(), self.is_read_only).await {
+            // A pooler refuses a parameter that it does not track.
+            Err(error)
+                if self.is_read_only && error.is::<Refused>() && error.to_string().contains(READ_ONLY_DEFAULT) =>
+            {
+                Server { is_pooled: true, ..self.start(gate, permit, entry, client, false).await? }
+            }
+            server => server?,
+        };
+        server.is_pooled = server.is_pooled || !server.is_its_own_backend().await?;
+        if server.is_pooled {
+            if self.is_read_only
+                && server.query(&format!("{GUARD} SHOW transaction_read_only")).await?.as_deref() != Some("on")
+            {
+                return Err("it is a pooler that cannot keep a transaction read-only\n\
+                            Connect to the server itself, or through PgBouncer."
+                    .into());
+            }
+        } else if self.is_read_only && server.is_read_only != Some(true) {
+            return Err("it does not report that it is read-only\nUse PostgreSQL 14 or later.".into());
+        } else if server.is_read_only.is_some() {
+            // From the same version on, the server can stop a statement whose client has gone. Some systems cannot.
+            server.query(STOP_WHEN_GONE).await?;
+        }
+        Ok(server)
+    }
+
+    async fn start(
+        &mut self,
+        gate: &Gate,
+        permit: &Permit,
+        entry: &Host,
         client: Option<&mut Box<dyn Duplex>>,
+        asks_read_only: bool,
     ) -> Result<Server, BoxError> {
         let (mut stream, is_private) = connect(gate, permit, entry).await?;
         // The last of a name counts, also over `options`.
-        let own = [("user", self.user.as_str())].into_iter().chain(self.is_read_only.then_some((READ_ONLY, "on")));
+        let own = [("user", self.user.as_str())].into_iter().chain(asks_read_only.then_some((READ_ONLY_DEFAULT, "on")));
         let pairs = self.parameters.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(own);
         let pairs: String = pairs.flat_map(|(name, value)| [name, "\0", value, "\0"]).collect();
         send(&mut stream, wire::untagged(&[&wire::VERSION.to_be_bytes(), pairs.as_bytes(), b"\0"])).await?;
         self.authenticate(&mut stream, is_private, client).await?;
 
-        let (mut server, mut is_enforced) = (Server { stream, greeting: Vec::new(), cancel_key: Vec::new() }, false);
+        let mut server =
+            Server { stream, greeting: Vec::new(), cancel_key: Vec::new(), is_pooled: false, is_read_only: None };
         for _ in 0..MOST_GREETINGS {
-            let (tag, body) = receive(&mut server.stream).await?;
-            server.greeting.extend(wire::message(tag, &[&body]));
-            match tag {
-                b'S' => is_enforced |= check_setting(&body, self.is_read_only)? == READ_ONLY,
-                b'K' => server.cancel_key = body,
-                // From the same version on, the server can stop a statement whose client has gone. Some systems cannot.
-                b'Z' if is_enforced => {
-                    let _ = answer(&mut server.stream, wire::message(b'Q', &[STOP_WHEN_GONE.as_bytes(), b"\0"])).await;
-                    return Ok(server);
-                }
-                b'Z' if !self.is_read_only => return Ok(server),
-                b'Z' => return Err("it does not report whether it is read-only\nUse PostgreSQL 14 or later.".into()),
-                _ => {}
+            match receive(&mut server.stream).await? {
+                (b'Z', _) => return Ok(server),
+                (tag, body) => server.note_greeting(tag, body)?,
             }
         }
         Err("its greeting has no end".into())
@@ -140,22 +168,53 @@ impl Login {
     }
 }
 
-/// The server reports each change to the settings that the gate relies on. Returns the setting's name.
-pub fn check_setting(mut body: &[u8], is_read_only: bool) -> std::io::Result<String> {
-    let (name, value) =
-        (String::from_utf8_lossy(wire::string(&mut body)?), String::from_utf8_lossy(wire::string(&mut body)?));
-    let is_sound = match name.as_ref() {
-        READ_ONLY => !is_read_only || value == "on",
-        "standard_conforming_strings" => value == "on",
-        "client_encoding" => !UNSAFE_ENCODINGS.contains(&value.as_ref()),
-        _ => true,
-    };
-    if is_sound {
-        Ok(name.into())
-    } else {
-        Err(wire::broken(format!(
-            "{name} is {value}, and the gate cannot hold to its rules so\nLeave that setting as it is."
-        )))
+impl Server {
+    fn note_greeting(&mut self, tag: u8, body: Vec<u8>) -> Result<(), BoxError> {
+        if self.greeting.len() > MAX_GREETING_BYTES {
+            return Err("its greeting has no end".into());
+        }
+        self.greeting.extend(wire::message(tag, &[&body]));
+        if tag == b'K' {
+            self.cancel_key = body;
+        } else if tag == b'S' {
+            check_setting(&body, false)?;
+            let mut rest = &body[..];
+            if wire::string(&mut rest)? == READ_ONLY_DEFAULT.as_bytes() {
+                self.is_read_only = Some(rest == b"on\0");
+            }
+        }
+        Ok(())
+    }
+
+    /// A pooler makes up the process id that it gives for cancelling.
+    async fn is_its_own_backend(&mut self) -> Result<bool, BoxError> {
+        let given = self.cancel_key.first_chunk().map(|id| u32::from_be_bytes(*id).to_string());
+        Ok(given.is_some() && self.query("SELECT pg_catalog.pg_backend_pid()").await? == given)
+    }
+
+    /// `None` if the server answers with an error.
+    async fn query(&mut self, sql: &str) -> Result<Option<String>, BoxError> {
+        match self.answer(wire::message(b'Q', &[sql.as_bytes(), b"\0"])).await? {
+            Ok(value) => Ok(Some(value)),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// The first value of the last row, or the server's error. The outer error ends the connection.
+    pub async fn answer(&mut self, messages: Vec<u8>) -> Result<Result<String, Refused>, BoxError> {
+        send(&mut self.stream, messages).await?;
+        let mut answer = Ok(String::new());
+        loop {
+            match wire::read(&mut self.stream, MAX_REPLY).await {
+                Ok((b'Z', _)) => return Ok(answer),
+                Ok((b'D', row)) => answer = Ok(String::from_utf8_lossy(row.get(6..).unwrap_or_default()).into()),
+                Ok((b'E', body)) => answer = Err(Refused(body)),
+                Ok((b'S', body)) => self.note_greeting(b'S', body)?,
+                Ok(_) => {}
+                // A server says why before it hangs up.
+                Err(error) => return Err(answer.map_or_else(BoxError::from, |_| error.into())),
+            }
+        }
     }
 }
 
@@ -164,8 +223,8 @@ pub async fn send(to: &mut Box<dyn Duplex>, bytes: Vec<u8>) -> std::io::Result<(
     to.flush().await
 }
 
-pub async fn receive(server: &mut Box<dyn Duplex>) -> Result<(u8, Vec<u8>), BoxError> {
-    match wire::read(server, 1 << 20).await? {
+async fn receive(server: &mut Box<dyn Duplex>) -> Result<(u8, Vec<u8>), BoxError> {
+    match wire::read(server, MAX_REPLY).await? {
         (b'E', body) => Err(Refused(body).into()),
         message => Ok(message),
     }

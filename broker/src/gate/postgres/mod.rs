@@ -1,12 +1,12 @@
 //! PostgreSQL. The gate answers the client's login, makes its own, and then judges every statement.
 //!
-//! `statements` reads the client and `replies` the server. A refused statement is replaced by one that the server
-//! finds faulty, and that error is reworded. So the transaction and the protocol stay just as after any other error.
+//! `machine` follows the protocol, `authorizer` decides each statement, and `relay` does the I/O between them.
 
+mod authorizer;
 mod counts;
 mod login;
-mod replies;
-mod statements;
+mod machine;
+mod relay;
 mod wire;
 
 use std::sync::Arc;
@@ -20,8 +20,10 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use self::authorizer::Authorizer;
 use self::login::{Login, Refused, Server, send};
-use self::replies::Replies;
+use self::machine::{Machine, Mode};
+use self::relay::Relay;
 use super::review::{self, Asked};
 use super::{Dialled, Gate, reply};
 use crate::permit::Permit;
@@ -37,6 +39,8 @@ struct Connection<'a> {
     entry: &'a Host,
     database: sql::Database,
     login: Login,
+    /// The options of the protocol that it asked for. The gate has none.
+    extensions: Vec<String>,
 }
 
 pub async fn serve(gate: &Arc<Gate>, dialled: &Dialled, client: TcpStream) {
@@ -61,15 +65,25 @@ async fn converse(gate: &Arc<Gate>, dialled: &Dialled, client: &mut Box<dyn Dupl
     };
     let mut connection = Connection::new(gate, dialled, code, &first)
         .map_err(|cause| turn_away(Finding::Malformed(cause.to_string())))?;
-    let call = connection.call(vec![connection.database.connecting()]);
-    let asked = async { Asked::held(Form::Statement, connection.database.0.clone(), Vec::new()) };
+    let (database, parameters) = (&connection.database, &connection.login.parameters);
+    let settings: Vec<_> = parameters
+        .iter()
+        .filter_map(|(name, value)| Some((database.login_parameter(name, value)?, name, value)))
+        .collect();
+    let shown: String =
+        settings.iter().map(|(_, name, value)| format!("-- At the login: {name} = {value}\n")).collect();
+    let deeds = [database.connecting()].into_iter().chain(settings.into_iter().map(|(deed, ..)| deed));
+    let call = connection.call(deeds.collect());
+    let asked = async { Asked::held(Form::Statement, database.0.clone(), shown.into()) };
     let mut leave = review::obtain(gate, dialled, &call, asked).await.map_err(|refusal| reply::text_of(&refusal))?;
     if code == wire::CANCEL_REQUEST {
         let (mut server, _) = login::connect(gate, &leave.permit, connection.entry).await?;
         return Ok(send(&mut server, wire::untagged(&[&code.to_be_bytes(), &first])).await?);
     }
-    if code != wire::VERSION {
-        send(client, wire::message(b'v', &[&wire::VERSION.to_be_bytes(), &0u32.to_be_bytes()])).await?;
+    if code != wire::VERSION || !connection.extensions.is_empty() {
+        let count = (connection.extensions.len() as u32).to_be_bytes();
+        let names: String = connection.extensions.iter().flat_map(|name| [name, "\0"]).collect();
+        send(client, wire::message(b'v', &[&wire::VERSION.to_be_bytes(), &count, names.as_bytes()])).await?;
     }
     let server = timeout(PATIENCE, connection.log_in(&leave.permit, client))
         .await
@@ -132,18 +146,19 @@ impl<'a> Connection<'a> {
                 (str::from_utf8(wire::string(&mut first)?)?, str::from_utf8(wire::string(&mut first)?)?);
             if name.is_empty()
                 || name == "replication"
-                || name.starts_with("_pq_.")
                 || parameters.iter().any(|(known, _)| known.eq_ignore_ascii_case(name))
             {
                 return Err(format!("its parameter `{name:.40}` is given twice, or asks for another protocol").into());
             }
             parameters.push((name.into(), value.into()));
         }
+        let extensions =
+            parameters.extract_if(.., |(name, _)| name.starts_with("_pq_.")).map(|(name, _)| name).collect();
         let user = parameters.extract_if(.., |(name, _)| name == "user").next().unwrap_or_default().1;
         let mut name = parameters.extract_if(.., |(name, _)| name == "database").next().unwrap_or_default().1;
         name = if name.is_empty() { user.clone() } else { name };
         // The server would cut a longer one short, and so take another than the rules saw.
-        if name.len() > 63 {
+        if name.len() > sql::MAX_NAME {
             return Err("its database's name is over 63 bytes".into());
         }
         let database = sql::Database(format!(
@@ -154,7 +169,8 @@ impl<'a> Connection<'a> {
         ));
         parameters.push(("database".into(), name));
         let is_read_only = entry.access == Access::Read || entry.environment == Environment::Production;
-        Ok(Self { gate, dialled, entry, database, login: Login { user, password: None, parameters, is_read_only } })
+        let login = Login { user, password: None, parameters, is_read_only };
+        Ok(Self { gate, dialled, entry, database, login, extensions })
     }
 
     fn call(&self, deeds: Vec<Deed>) -> Call<'a> {
@@ -172,22 +188,24 @@ impl<'a> Connection<'a> {
     async fn relay(
         &self,
         client: &mut Box<dyn Duplex>,
-        Server { stream, greeting, cancel_key }: Server,
+        Server { stream, greeting, cancel_key, is_pooled, .. }: Server,
         permit: &mut Permit,
     ) -> Result<(), BoxError> {
-        send(client, [wire::message(b'R', &[&0u32.to_be_bytes()]), greeting].concat()).await?;
+        send(client, [wire::message(b'R', &[&0u32.to_be_bytes()]), greeting, wire::message(b'Z', &[b"I"])].concat())
+            .await?;
         let memory = &self.gate.memory;
         lock(&memory.cancel_keys).push(cancel_key.clone());
         let path = self.login.parameters.iter().filter(|(name, _)| {
             ["options", "search_path", "role"].iter().any(|known| name.eq_ignore_ascii_case(known))
         });
-        let replies =
-            Replies::new(memory.tables(&self.database.0, &self.login.user, format!("{:?}", Vec::from_iter(path))));
+        let tables = memory.tables(&self.database.0, &self.login.user, format!("{:?}", Vec::from_iter(path)));
+        let relay = Relay::new(Machine::new(Mode { is_read_only: self.login.is_read_only, is_pooled }, tables), permit);
         let ((from_client, to_client), (from_server, to_server)) = (tokio::io::split(client), tokio::io::split(stream));
         let ended = tokio::select! {
-            ended = statements::judge(self, permit, &replies, from_client, to_server) => ended,
-            ended = replies.relay(from_server, to_client, &permit.received, self.login.is_read_only) => ended,
+            ended = relay.requests(Authorizer::new(self, permit), from_client, to_server) => ended,
+            ended = relay.replies(from_server, to_client) => ended,
         };
+        drop(relay);
         lock(&memory.cancel_keys).retain(|key| *key != cancel_key);
         match ended {
             Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
