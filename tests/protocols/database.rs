@@ -1,7 +1,7 @@
 //! A real PostgreSQL with TLS and SCRAM, as `db.test`. Its database `app` has the table `users`, with three rows.
 
 pub use crate::support::DATABASE_PASSWORD as PASSWORD;
-use crate::support::{Finish, Machine, Postgres, Run};
+use crate::support::{Daemon, Finish, Machine, Postgres, Run};
 
 const SETUP: &str = "CREATE TABLE users (id int PRIMARY KEY, name text); INSERT INTO users VALUES (1, 'a'), (2, 'b'), (3, 'c');
     CREATE ROLE guest;
@@ -9,7 +9,9 @@ const SETUP: &str = "CREATE TABLE users (id int PRIMARY KEY, name text); INSERT 
     CREATE FUNCTION unlock() RETURNS text LANGUAGE sql AS $$SELECT set_config('default_transaction_read_only', 'off', false)$$";
 
 pub struct Database {
+    pooler: Option<Daemon>,
     server: Postgres,
+    /// The pooler's, if there is one.
     pub port: u16,
     pub machine: Machine,
 }
@@ -29,9 +31,26 @@ impl Database {
             address = '127.0.0.1:{port}'\nca = 'ca.pem'\ncredential = 'db'\n"
         );
         machine.write("../profile.toml", profile);
-        let database = Self { server, port, machine };
+        machine.write("raw.py", include_str!("postgres/raw.py"));
+        let database = Self { pooler: None, server, port, machine };
         database.as_owner(SETUP);
         database
+    }
+
+    /// `settings` add to PgBouncer's.
+    pub fn behind_pgbouncer(environment: &str, settings: &str) -> Self {
+        let mut database = Self::start(environment);
+        let (pooler, port) = database.server.start_pgbouncer(&database.machine, settings);
+        crate::edit_profile(&database.machine, &format!(":{}'", database.port), &format!(":{port}'"));
+        (database.pooler, database.port) = (Some(pooler), port);
+        database
+    }
+
+    /// A script that must succeed, whose clients connect where the gate does.
+    #[track_caller]
+    pub fn outside(&self, script: &str) -> Run {
+        let login = format!("PGHOST=127.0.0.1 PGPORT={} PGUSER=admin PGDATABASE=app PGPASSWORD={PASSWORD}", self.port);
+        self.machine.outside(&format!("export {login}\n{script}"))
     }
 
     /// Past Stockade altogether.
@@ -61,6 +80,12 @@ impl Database {
 
     pub fn python(&self, program: &str) -> Run {
         self.machine.write("client.py", format!("import psycopg\ndb = psycopg.connect(autocommit=True)\n{program}"));
+        self.inside("driver-python client.py")
+    }
+
+    /// A program that sends its own messages, with `postgres/raw.py`.
+    pub fn raw(&self, program: &str) -> Run {
+        self.machine.write("client.py", format!("from raw import *\n{program}"));
         self.inside("driver-python client.py")
     }
 

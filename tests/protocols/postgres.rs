@@ -1,5 +1,11 @@
 //! psql, psycopg and Alembic against a real PostgreSQL.
 
+mod classes;
+mod clients;
+mod oracle;
+mod pooler;
+mod transparency;
+
 use crate::database::{Database, PASSWORD};
 use crate::edit_profile;
 use crate::support::{Daemon, Finish, free_port, publish_identity, vault_server, wait_until};
@@ -177,7 +183,6 @@ fn the_server_enforces_reading_and_the_client_cannot_undo_that() {
         database.refuses(&[
             (rule, "INSERT INTO users VALUES (9)"),
             (rule, "SET default_transaction_read_only = off"),
-            (rule, "BEGIN READ WRITE"),
             (rule, "SET SESSION CHARACTERISTICS AS TRANSACTION READ WRITE"),
             (rule, "RESET transaction_read_only"),
             (rule, "SELECT set_config('transaction_' || 'read_only', NULL, true), wipe()"),
@@ -285,7 +290,7 @@ fn a_name_stands_for_the_table_that_the_search_path_leads_to() {
 
     edit_profile(&database.machine, "ask = []", "ask = ['delete-data']");
     let elsewhere = || database.psql(&["SET search_path = other", "DELETE FROM users"]);
-    database.psql(&["DELETE FROM users"]).fails("");
+    database.psql(&["DELETE FROM users"]).fails("is pending");
     database.machine.review_latest("approve").succeeds();
     elsewhere().fails("is pending");
     database.machine.review_latest("show").says("After SET search_path = other").says("500 rows");

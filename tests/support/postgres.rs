@@ -52,6 +52,27 @@ impl Postgres {
         postgres
     }
 
+    /// In transaction mode, with one connection to the server and the same certificate. Returns its port too.
+    pub fn start_pgbouncer(&self, machine: &Machine, settings: &str) -> (Daemon, u16) {
+        let (folder, port) = (machine.root.path().join("postgres"), free_port());
+        let configuration = format!(
+            "[databases]\napp = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
+             unix_socket_dir =\npool_mode = transaction\ndefault_pool_size = 1\nauth_type = scram-sha-256\n\
+             auth_file = users\nclient_tls_sslmode = allow\nclient_tls_cert_file = cert\nclient_tls_key_file = key\n\
+             {settings}\n",
+            self.port
+        );
+        fs::write(folder.join("pgbouncer.ini"), configuration).unwrap();
+        fs::write(folder.join("users"), format!("\"admin\" \"{DATABASE_PASSWORD}\"\n")).unwrap();
+        let mut pooler = machine.command("pgbouncer");
+        pooler.args(["--quiet", "pgbouncer.ini"]).current_dir(folder);
+        if nix::unistd::geteuid().is_root() {
+            pooler.uid(NOBODY).gid(NOBODY);
+        }
+        let is_ready = || psql(machine, port, "app", "SELECT 1").finish().status == Some(0);
+        (Daemon::start_until(&mut pooler, is_ready), port)
+    }
+
     /// With no checkpoint, as in a crash.
     pub fn crash(&mut self) {
         self.process.take().unwrap().stop(Signal::SIGQUIT);
