@@ -7,8 +7,11 @@ import sys
 from pglast.parser import ParseError, parse_sql_json
 
 # Each is a keyword that the reader goes by, or the start of a name that it knows, and is valid as a name.
-NAMES = """t identity expression owner rename drop delete update insert set key cascade role password execute trigger
-    disable if begin atomic read write security commit truncate ts_status lo_put_log dblink_url "grant" "a;b" é""".split()
+NAMES = [
+    "t", "identity", "expression", "owner", "rename", "drop", "delete", "update", "insert", "set", "key", "cascade",
+    "role", "password", "execute", "trigger", "disable", "if", "begin", "atomic", "read", "write", "security",
+    "commit", "truncate", "ts_status", "lo_put_log", "dblink_url", '"grant"', '"a;b"', "é",
+]
 FORMS = """SELECT {0}.{1}, 1 AS {2} FROM {0}
 SELECT {0}, {1} FROM {2} FOR NO KEY UPDATE OF {2}
 SELECT 1 AS {0} INTO {1}
@@ -38,10 +41,16 @@ SET {0}.{1} = 1""".splitlines()
 GAPS = [" ", " ", "\n", "/**/", " /* /* ; */ ' */ ", " -- ';\r", "\f"]
 STRINGS = ["'a'\n'b;'", r"E'\';'", r"'\'", "$x$ $$; $x$", "E'a' --'\n'\\';'", "U&'\\0061'", "1.", "$1"]
 
-READS = """Select VariableSet VariableShow Transaction DeclareCursor Fetch ClosePortal Listen Unlisten Deallocate Discard
-    Prepare Explain Copy ConstraintsSet Execute Lock Return""".split()
-CONTROLS = """Grant GrantRole CreateRole AlterRole AlterRoleSet DropRole AlterOwner ReassignOwned CreatePolicy AlterPolicy
-    AlterDefaultPrivileges AlterSystem AlterDatabase AlterDatabaseSet CreatePublication CreateUserMapping""".split()
+READS = [
+    "Select", "VariableSet", "VariableShow", "Transaction", "DeclareCursor", "Fetch", "ClosePortal", "Listen",
+    "Unlisten", "Deallocate", "Discard", "Prepare", "Explain", "Copy", "ConstraintsSet", "Execute", "Lock",
+    "Return",
+]
+CONTROLS = [
+    "Grant", "GrantRole", "CreateRole", "AlterRole", "AlterRoleSet", "DropRole", "AlterOwner", "ReassignOwned",
+    "CreatePolicy", "AlterPolicy", "AlterDefaultPrivileges", "AlterSystem", "AlterDatabase", "AlterDatabaseSet",
+    "CreatePublication", "CreateUserMapping",
+]
 CONTROL_ACTIONS = ("AT_ChangeOwner", "AT_DisableTrig", "AT_DisableRule", "AT_EnableReplica", "AT_DisableRowSecurity")
 SECRETS = ["pg_authid", "pg_shadow", "pg_user_mapping", "pg_user_mappings", "user_mapping_options"]
 
@@ -97,8 +106,8 @@ def candidates(corpus):
 with open(sys.argv[1]) as table:
     rows = [line.rstrip("\n").split(": ", 1) for line in table if not line.startswith("#")]
 # A plain EXPLAIN runs nothing, and deleting from a table of versions is a migration. Both are the reader's own choice.
-chosen = [sql for label, sql in rows if label != "unread" and not any(word in sql for word in ["EXPLAIN", "alembic"])]
-chosen = [sql for sql in chosen if "schema_migrations" not in sql]
+left_out = ["EXPLAIN", "alembic_version", "schema_migrations"]
+chosen = [sql for label, sql in rows if label != "unread" and not any(word in sql for word in left_out)]
 for sql, is_exact in candidates(chosen):
     try:
         statements = json.loads(parse_sql_json(sql))["stmts"]
