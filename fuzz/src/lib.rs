@@ -2,6 +2,7 @@
 
 mod git;
 mod repository;
+mod postgres;
 mod requests;
 mod scrub;
 mod ssh;
@@ -29,6 +30,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "scrub", run: scrub::echo, seeds: scrub::seeds },
     Target { name: "ssh", run: ssh::command, seeds: ssh::commands },
     Target { name: "sql", run: read_sql, seeds: statements },
+    Target { name: "postgres-state", run: postgres::converse, seeds: postgres::seeds },
     Target {
         name: "postgres",
         run: read_messages,

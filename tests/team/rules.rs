@@ -1,7 +1,7 @@
 //! The team's rules narrow each session, follow the server, and outlast an outage for a stated time.
 
 use crate::scene::{RELEASE, Scene};
-use crate::support::{Finish, Live, wait_until};
+use crate::support::{DATABASE_PASSWORD, Finish, Live, Postgres, wait_until};
 use crate::team::{Team, logs};
 
 const NO_B: &str = r#"@id("no-b") @why("Not b.") forbid (principal, action, resource) when { resource.name like "https:*/b" };
@@ -100,4 +100,18 @@ fn a_token_that_nothing_renews_is_warned_of_if_it_is_short() {
     };
     with_life(300).says("expires in");
     with_life(3600).never_says("expires in");
+}
+
+#[test]
+fn a_new_rule_stops_a_read_that_an_open_connection_has_made_before() {
+    let mut team = Team::with("", "offline_for = '20s'");
+    let job = team.job("0s");
+    let postgres = Postgres::start(&job.machine);
+    let host = format!("[hosts.'localhost:{}']\nprotocol = 'postgres'\nenvironment = 'test'\n[server]", postgres.port);
+    job.edit_profile("[server]", &host);
+    let reads = r"for _ in $(seq 600); do printf '%s\n' 'TABLE pg_am \g /dev/null' '\echo ready'; sleep 0.1; done";
+    let psql = format!("PGPASSWORD={DATABASE_PASSWORD} psql -Xv ON_ERROR_STOP=1 -h localhost -p {}", postgres.port);
+    let session = Live::start(&mut job.session(&format!("{reads} | {psql} -U admin app")));
+    team.restart_with("shop.cedar", &NO_B.replace("https:*/b", "postgres:*/pg_am"));
+    session.finish().fails("Rule: no-b");
 }
