@@ -1,8 +1,8 @@
 //! One target for each parser that reads a sandbox's bytes. None may panic, hang or grow without bound.
 
 mod git;
-mod repository;
 mod postgres;
+mod repository;
 mod requests;
 mod scrub;
 mod ssh;
