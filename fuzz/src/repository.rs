@@ -20,7 +20,7 @@ commit() { echo "$1" >main.tf; git add .; git -c user.name=T -c user.email=t@t.t
 git init -qb main other; cd other; commit $CANARY; git config user.name $CANARY; cd ..
 git init -qb main project; cd project; seq 200 >long; commit first; seq 201 >long; commit second; git gc -q
 git remote add origin https://me:fake@git.test/r; git config include.path ../included
-echo ../../../other/.git/objects >.git/objects/info/alternates; git rev-parse HEAD >.git/refs/heads/main
+echo ../../../other/.git/objects >.git/objects/info/alternates; id=$(git rev-parse HEAD); echo $id >.git/refs/heads/main
 printf '[user]\nname = T # x\n[includeIf "gitdir:~/"]\npath = more\n' | tee included >gitconfig; ln -s project/gitconfig ../.gitconfig
 echo registry=https://a.test/ >.npmrc; echo 'A="b"' >prod.env"#;
 
