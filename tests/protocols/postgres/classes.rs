@@ -17,6 +17,7 @@ fn what_only_looks_harmless_is_refused_and_what_only_looks_grave_is_not() {
         ("read-secret", "SELECT * FROM information_schema.user_mapping_options"),
         ("change-controls", "SET session_replication_role = replica"),
         ("change-controls", "SELECT set_config('session_' || 'replication_role', 'replica', false)"),
+        ("change-controls", "SELECT set_config(E'pgaudit.log', 'none,none', false)"),
         ("change-controls", "ALTER TABLE users DISABLE TRIGGER ALL"),
     ]);
     let at_login = r"PGOPTIONS='--session-replic\ation-role=replica' psql -XAtc 'SHOW session_replication_role'";
@@ -49,8 +50,11 @@ for begin in [query("BEGIN READ WRITE"), run("START TRANSACTION READ /**/ WRITE"
 #[test]
 fn dropping_with_cascade_is_for_the_sessions_own_tables() {
     let database = Database::start("staging");
+    database.as_owner("ALTER TABLE users ADD note text");
     let own = [
         "CREATE TABLE mine (id int, note text)",
+        "ALTER TABLE mine ALTER id TYPE bigint",
+        "ALTER TABLE users ALTER note TYPE varchar",
         "ALTER TABLE mine RENAME TO renamed",
         "ALTER TABLE renamed DROP COLUMN note CASCADE",
         "DROP TABLE renamed CASCADE",
@@ -63,6 +67,25 @@ fn dropping_with_cascade_is_for_the_sessions_own_tables() {
     for tricks in [
         &["DROP TABLE users CASCADE"][..],
         &["CREATE TABLE base (id int)", "ALTER TABLE users INHERIT base", "DROP TABLE base CASCADE"],
+        &[
+            "CREATE TABLE top (id int)",
+            "CREATE TABLE middle () INHERITS (top)",
+            "ALTER TABLE users INHERIT middle",
+            "DROP TABLE top CASCADE",
+        ],
+        &[
+            "CREATE TABLE cell (x text)",
+            "ALTER TABLE users ALTER note TYPE cell USING ROW(note)",
+            "DROP TABLE cell CASCADE",
+        ],
+        &["CREATE TABLE core (x text)", "CREATE DOMAIN wrapped AS core", "DROP TABLE core CASCADE"],
+        &["SET search_path = public, pg_temp", "CREATE TEMP TABLE users (id int)", "DROP TABLE users"],
+        &[
+            "SELECT set_config('search_path', 'public, pg_' || 'temp', false)",
+            "CREATE TEMP TABLE users (id int)",
+            "DROP TABLE users",
+        ],
+        &["CREATE TABLE hidden (id int)", "CREATE SCHEMA earlier", "DROP TABLE hidden"],
         &[
             "CREATE TABLE gone (id int)",
             "BEGIN",

@@ -2,7 +2,7 @@
 
 use super::counts::Count;
 use super::names::{Tokens, has, has_clause, starts, take, take_name, take_names};
-use super::ownership::EVERY_TABLE;
+use super::ownership::{EVERY_BARE_NAME, EVERY_TABLE};
 use super::{Act, Effect, Life, Statement};
 
 const CONTROLS: &str = "role|user|group|policy|default|system|server|publication|subscription|event";
@@ -38,6 +38,17 @@ fn changes_access(verb: &str, tokens: Tokens<'_, '_>) -> bool {
     (verb == "ALTER" && is_altered && !renames_part)
         || has_clause(tokens, "security definer")
         || (starts(tokens, "schema") && has_clause(tokens, "authorization"))
+}
+
+fn every_name(tokens: Tokens<'_, '_>) -> Vec<String> {
+    let names = tokens.iter().filter_map(|token| take_name(&mut std::slice::from_ref(token)));
+    names.flat_map(with_element_type).collect()
+}
+
+/// The type of an array of `name` is called `_name`.
+fn with_element_type(name: String) -> [String; 2] {
+    let last = name.rsplit('.').next().unwrap_or_default();
+    [last.strip_prefix('_').unwrap_or(last).to_owned(), name]
 }
 
 impl Statement {
@@ -76,6 +87,13 @@ impl Statement {
             // It may hide a table of the same name.
             self.unsettles.extend((!is_table || has(head, "temp|temporary")).then(|| name.clone()));
         }
+        match operation.as_str() {
+            // It may come first on the path.
+            "CREATE SCHEMA" => self.unsettles.push(EVERY_BARE_NAME.into()),
+            // A table is also a type, and its DROP cascades through these to any column of theirs.
+            "CREATE DOMAIN" | "CREATE TYPE" => self.unsettles.extend(every_name(rest)),
+            _ => {}
+        }
         self.add(Effect::Migration, &operation, name);
         Ok(())
     }
@@ -96,11 +114,17 @@ impl Statement {
         if actions().any(|action| starts(action, "disable trigger") || starts(action, "enable replica trigger")) {
             self.add(Effect::Control, "DISABLE TRIGGER", name.clone());
         }
-        // After these a name stands for another table, or a table holds another's rows.
-        let renames_part = starts(rest, "rename") && !starts(rest, "rename to");
-        if (has(rest, "rename|attach|inherit") && !renames_part) || has(rest, "set schema") {
-            self.unsettles.extend(tokens.iter().filter_map(|token| take_name(&mut std::slice::from_ref(token))));
+        // After these a name stands for another table.
+        if has(rest, "rename to") || has(rest, "set schema") {
+            self.unsettles.extend(every_name(tokens));
         }
+        // The new parent may have parents of its own, and each now holds the child's rows.
+        if actions().any(|action| starts(action, "inherit") || starts(action, "attach partition")) {
+            self.unsettles.push(EVERY_TABLE.into());
+        }
+        // A column whose type is a table goes with that table.
+        let after_type = (0..rest.len()).filter(|at| rest[*at].is("type")).map(|at| &rest[at + 1..]);
+        self.unsettles.extend(after_type.filter_map(|mut tokens| take_name(&mut tokens)).flat_map(with_element_type));
         if take(&mut rest, "rename to") {
             self.unsettles.extend((operation == "ALTER SCHEMA").then(|| EVERY_TABLE.into()));
             let is_plain = is_table && !may_be_absent && !name.contains('.');

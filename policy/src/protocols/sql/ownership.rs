@@ -10,6 +10,8 @@ const MOST_TABLES: usize = 100_000;
 
 /// Stands for every name, among those that a statement unsettles.
 pub(super) const EVERY_TABLE: &str = "*";
+/// Likewise, for every name without a schema.
+pub(super) const EVERY_BARE_NAME: &str = "*bare";
 
 /// A name, and where it was looked for.
 type Table = (String, String);
@@ -52,10 +54,15 @@ impl Tables {
     }
 
     fn life_of(&self, name: &str) -> Option<Life> {
-        // The catalogs come first on every path, whatever table the session made under such a name.
-        if name.starts_with("pg_") && !name.contains('.') {
-            return None;
-        }
+        let life = self.recorded_life_of(name)?;
+        // The catalogs come first on every path. Temporary tables do too, unless the path gives them another place.
+        let is_doubtful = name.starts_with("pg_")
+            || self.path.names_temporary_schema()
+            || (life == Life::Temporary && self.path.statements().is_none());
+        (name.contains('.') || !is_doubtful).then_some(life)
+    }
+
+    fn recorded_life_of(&self, name: &str) -> Option<Life> {
         let table = (name.to_owned(), self.path.key());
         if self.temporary.contains(&table) {
             return Some(Life::Temporary);
@@ -135,5 +142,7 @@ impl Tables {
 
 fn shares_a_part(name: &str, other: &str) -> bool {
     let last = other.rsplit('.').next().unwrap_or(other);
-    other == EVERY_TABLE || name.split('.').any(|part| part == last)
+    other == EVERY_TABLE
+        || (other == EVERY_BARE_NAME && !name.contains('.'))
+        || name.split('.').any(|part| part == last)
 }

@@ -52,6 +52,14 @@ impl SearchPath {
         format!("{} {:?}", self.history(), self.unknown)
     }
 
+    /// An escape, or a string that goes on in the next line, may spell it too.
+    pub(super) fn names_temporary_schema(&self) -> bool {
+        let options = self.options.replace('\\', "");
+        let mut texts = self.moves.iter().filter_map(|step| step.sql.as_deref());
+        options.to_lowercase().contains("pg_temp")
+            || texts.any(|sql| sql.to_lowercase().contains("pg_temp") || sql.contains(['\\', '&', '\n', '\r']))
+    }
+
     pub(super) fn note(&mut self, step: &Move) {
         if step.sql.is_none() || self.unknown.is_some() || self.moves.len() == MOST_MOVES {
             self.lose_track();

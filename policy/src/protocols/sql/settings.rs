@@ -59,9 +59,11 @@ impl Statement {
                 let step = Move { sql, is_local: starts(last, "true") };
                 return self.set(&name.to_lowercase(), Some(value).filter(|_| end.is(",")), step);
             }
-            // As pg_dump has it. No setting that the gate relies on takes a list.
+            // As pg_dump has it. No setting that the gate relies on takes these values.
             [_, _, comma, value, end, ..]
-                if comma.is(",") && end.is(",") && value.plain_text().is_some_and(|list| list.contains(',')) => {}
+                if comma.is(",")
+                    && end.is(",")
+                    && matches!(value.plain_text(), Some("view" | "view, foreign-table")) => {}
             _ => self.add(Effect::Control, "SET", "any setting".into()),
         }
         self.moves.push(Move::UNKNOWN);
