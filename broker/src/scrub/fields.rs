@@ -25,6 +25,7 @@ enum Place {
     Elsewhere,
     AfterKey,
     InValue,
+    AfterBackslash,
 }
 
 impl SecretFields {
@@ -45,9 +46,10 @@ impl SecretFields {
                 _ if key_ends.binary_search(&(index + 1)).is_ok() => Place::AfterKey,
                 (Place::AfterKey, b':' | b' ' | b'\n' | b'\r' | b'\t') => Place::AfterKey,
                 (Place::AfterKey, b'"') => Place::InValue,
-                (Place::InValue, inside) if inside != b'"' => {
+                (Place::InValue, b'"') => Place::Elsewhere,
+                (place @ (Place::InValue | Place::AfterBackslash), inside) => {
                     *byte = b'*';
-                    Place::InValue
+                    if place == Place::InValue && inside == b'\\' { Place::AfterBackslash } else { Place::InValue }
                 }
                 _ => Place::Elsewhere,
             };
@@ -62,13 +64,13 @@ mod tests {
 
     #[test]
     fn only_those_values_are_blanked_however_the_reply_is_cut() {
-        let reply = r#"[{"runners_token":"TOKEN","a":"b"},{"runners_token":null,"temp_clone_token" : "TOKEN","c":"\"runners_token\":\"d\""}]"#;
+        let reply = r#"[{"runners_token":"TOKEN","a":"b"},{"runners_token":null,"temp_clone_token" : "\"N\\","c":"\"runners_token\":\"d\""}]"#;
         for size in 1..=reply.len() {
             let mut fields = SecretFields::default();
             let pieces = reply.as_bytes().chunks(size).map(|piece| fields.blank(Bytes::copy_from_slice(piece)));
             assert_eq!(
                 String::from_utf8(pieces.flatten().collect()).unwrap(),
-                reply.replace("TOKEN", "*****"),
+                reply.replace("TOKEN", "*****").replace(r#"\"N\\"#, "*****"),
                 "{size}"
             );
         }

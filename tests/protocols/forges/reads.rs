@@ -60,6 +60,7 @@ fn github_hands_out_no_secret() {
             contents/hooks contents/api/v4/variables actions/secrets actions/variables",
         ),
         (GITHUB, "repos/acme/hooks repos/hooks/tokens/issues"),
+        ("https://api.test", "repos/debian/stable/hooks"),
     ]);
     others.push(graphql(r#"{ search(query: "tempCloneToken ciVariables") { issueCount } }"#));
     Forges::new().withholds(&secrets, &others);
@@ -71,7 +72,8 @@ fn gitlab_hands_out_no_secret() {
         (
             PROJECT,
             "triggers triggers/1 triggers.json variables.json /variables variables;a pipelines/1/variables
-            pipeline_schedules/1 hooks integrations/slack error_tracking/client_keys secure_files/1/download
+            pipeline_schedules/1 pipeline_schedules/1/variables/KEY jobs/1/variables
+            hooks integrations/slack error_tracking/client_keys secure_files/1/download
             terraform/state/main",
         ),
         (

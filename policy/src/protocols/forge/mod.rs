@@ -86,7 +86,9 @@ pub(super) fn derive(subject: &Subject<'_>) -> Derived {
     let Some((forge, root)) = api.or(is_forge.then_some((Forge::Github, "/-"))) else { return Ok(None) };
     let is_in_api = api.is_some() || ["/api/", "/manage/"].iter().any(|part| outline.contains(part));
     let mut deeds = if subject.is_read() { Vec::new() } else { writes(subject, forge, root, api.is_some())? };
-    if is_in_api && secrets::are_returned_by(subject) {
+    // A plain file server may have a folder called `repos`.
+    let may_hold_secrets = is_forge || is_api(subject) || subject.call.credential().is_some();
+    if is_in_api && may_hold_secrets && secrets::are_returned_by(subject) {
         deeds.push(Deed::new(forge.name(), &subject.http.method, Verb::Read, Secret, subject.url()));
     }
     Ok(Some(deeds).filter(|deeds| !deeds.is_empty()))

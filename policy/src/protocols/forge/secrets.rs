@@ -19,7 +19,7 @@ const OF_GITHUB_AND_GITEA: Calls = &[
 /// Beneath a project, a group or the root.
 #[rustfmt::skip]
 const OF_GITLAB: Calls = &[
-    ("GET", "variables/**"), ("GET", "ci/variables/**"), ("GET", "pipelines/*/variables"), ("GET", "pipeline_schedules/*"),
+    ("GET", "variables/**"), ("GET", "*/variables/**"), ("GET", "*/*/variables/**"), ("GET", "pipeline_schedules/*"),
     ("GET PUT", "triggers/**"), ("GET", "secure_files/**"), ("GET", "terraform/state/**"),
     ("GET", "hooks/**"), ("GET", "integrations/*/**"), ("GET", "services/*/**"),
     ("GET POST", "error_tracking/client_keys"), ("GET PUT", "application/settings"),
@@ -64,7 +64,9 @@ pub fn are_returned_by(subject: &Subject<'_>) -> bool {
     // GitLab takes a format after a dot, as in `variables.json`.
     let is_secret = |path: &[&str]| {
         let bare = path.split_last().and_then(|(last, start)| Some([start, &[last.rsplit_once('.')?.0]].concat()));
-        is_listed(OF_GITLAB, path) || bare.is_some_and(|bare| is_listed(OF_GITLAB, &bare))
+        // A file or a branch may have any name.
+        path.first() != Some(&"repository")
+            && (is_listed(OF_GITLAB, path) || bare.is_some_and(|bare| is_listed(OF_GITLAB, &bare)))
     };
     // A project's name is one segment, with its slashes encoded. If that is unclear, it may end anywhere.
     let Some(strict) = subject.http.path.plain_segments() else {
