@@ -148,11 +148,12 @@ fn with_write_access_a_tool_cannot_be_called_in_disguise() {
             &format!("/a.git/git-upload-pack {fetch} -H 'Content-Encoding: gzip' --data-binary @zipped"),
             "malformed-request",
         ),
+        (&format!("/a.git/git-upload-pack {fetch} -d '{DROP}'"), "malformed-request"),
         (r#"/register --json '{"Method": "tools/call"}'"#, "malformed-request"),
         ("/v1/orders --json {}", "unknown-write"),
         ("/v1/orders/1 -X DELETE -H 'Mcp-Session-Id: one'", "unknown-write"),
     ]);
-    for path in ["/token", "/MCP", &format!("/a.git/git-upload-pack {fetch}")] {
+    for path in ["/token", "/MCP", "/mcp"] {
         api.run(&format!("at {path} -d '{DROP}'")).says("Rule: risky-tool");
     }
     assert!(!api.bodies.lock().unwrap().iter().any(|body| body.contains("tools/call")));
@@ -175,6 +176,16 @@ fn a_server_at_an_unusual_path_needs_write_access_or_its_path_named() {
     let api = Api::new(&format!("access = 'write'\n{MCP}\nmcp.paths = ['/rpc']"));
     api.refuses(&[(&format!("/mcp {PING}"), "unknown-write"), (&format!("/v1/destroy {READ}"), "unknown-write")]);
     Api::new(&format!("{MCP}\nmcp.paths = ['rpc']")).run("true").exits(125).says("Start it with a /");
+}
+
+#[test]
+fn a_form_or_a_deletion_at_the_root_is_no_read() {
+    let api = Api::new(MCP);
+    api.refuses(&[
+        (r#"/ -d '{"jsonrpc": "2.0", "id": "&Action=Destroy&", "method": "ping"}'"#, "read-only-host"),
+        ("/ -X DELETE -H 'Mcp-Session-Id: one'", "read-only-host"),
+    ]);
+    api.passes(&[&format!("/ {READ}"), "/mcp -X DELETE -H 'Mcp-Session-Id: one'"]);
 }
 
 #[test]

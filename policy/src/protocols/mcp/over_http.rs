@@ -47,7 +47,8 @@ pub(in crate::protocols) fn derive(subject: &Subject<'_>, settings: &Mcp) -> Res
     if subject.http.upgrades {
         return Ok(vec![server.deed("WebSocket", Verb::Write).unknown()]);
     }
-    if !is_endpoint(subject.http, settings) && !subject.announced.is_some_and(|announced| announced.is_proven) {
+    let is_own = is_endpoint(subject.http, settings) || subject.announced.is_some_and(|announced| announced.is_proven);
+    if !is_own || may_be_for_another_api(subject, settings)? {
         return beside_endpoint(subject, &server);
     }
     Ok(vec![match subject.http.method.as_str() {
@@ -55,6 +56,15 @@ pub(in crate::protocols) fn derive(subject: &Subject<'_>, settings: &Mcp) -> Res
         "DELETE" if !subject.header("mcp-session-id")?.is_empty() => server.deed("end of session", Verb::Read),
         method => server.deed(method, Verb::Write).unknown(),
     }])
+}
+
+/// Other APIs live at `/` too, and one that takes a message for a form can find fields in its strings.
+fn may_be_for_another_api(subject: &Subject<'_>, settings: &Mcp) -> Result<bool, Need> {
+    let is_post = subject.http.method == "POST";
+    let is_shared = settings.paths.is_empty() && subject.http.path.plain_segments().is_some_and(|path| path.is_empty());
+    let media_type = subject.header("content-type")?.split(';').next().unwrap_or_default().trim();
+    Ok((is_post && !media_type.eq_ignore_ascii_case("application/json"))
+        || (is_shared && (!is_post || subject.service_deeds()?.is_some())))
 }
 
 fn beside_endpoint(subject: &Subject<'_>, server: &Server<'_>) -> Result<Vec<Deed>, Need> {
