@@ -16,6 +16,7 @@ pub fn explain(
     hosts: &Hosts,
     rules: &Rules,
     bounds: &Bounds,
+    is_for_aws: impl Fn(&str) -> bool,
     method: &str,
     url: &Uri,
     body: &str,
@@ -49,7 +50,8 @@ pub fn explain(
         let request = request.body(()).map_err(|cause| cause.to_string())?;
         derive(&request, &mut call);
         let is_bare_fetch = body.is_empty() && url.path().ends_with("/git-upload-pack");
-        add_deeds(&mut call, request.headers(), if is_bare_fetch { "0000" } else { body }, bounds);
+        let has_aws_credential = call.credential().is_some_and(is_for_aws);
+        add_deeds(&mut call, request.headers(), if is_bare_fetch { "0000" } else { body }, bounds, has_aws_credential);
         match fields_of(&request, body.as_bytes()) {
             Ok(fields) => call.http.iter_mut().for_each(|http| http.body = Some(fields.clone())),
             Err(finding) if rules.needs_body(&call) => call.finding = Some(finding),
@@ -60,7 +62,7 @@ pub fn explain(
 }
 
 /// Each read that a real call would need counts as unanswered.
-fn add_deeds(call: &mut Call<'_>, headers: &http::HeaderMap, body: &str, bounds: &Bounds) {
+fn add_deeds(call: &mut Call<'_>, headers: &http::HeaderMap, body: &str, bounds: &Bounds, has_aws_credential: bool) {
     let (mut answers, body) = (Vec::new(), Some(body.as_bytes()));
     while let Some(http) = &call.http {
         let subject = Subject {
@@ -71,8 +73,7 @@ fn add_deeds(call: &mut Call<'_>, headers: &http::HeaderMap, body: &str, bounds:
             answers: &answers,
             bounds,
             memory: &Blank,
-            // It loads no credentials, so it takes a signed URL at its word.
-            has_aws_credential: call.credential().is_some(),
+            has_aws_credential,
             announced: None,
         };
         match subject.deeds() {
