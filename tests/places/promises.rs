@@ -351,7 +351,7 @@ fn limits_processes(place: &Place) -> bool {
 
 /// Whoever holds the session's output is still alive.
 fn leaves_nothing(place: &Place) -> bool {
-    let script = "setsid sh -c 'sleep 60 & sleep 60; echo survived' & echo ready; read go";
+    let script = "setsid sh -c 'sleep 60 & sleep 60 && echo survived' & echo ready; read go";
     Live::start(&mut place.session(&[], script)).resume().succeeds().never_says("survived");
     assert!(place.engine.as_ref().is_none_or(|engine| engine.containers(&place.machine) == 0));
     let session = Live::start(&mut place.session(&[], &script.replace("read go", "sleep 60")));

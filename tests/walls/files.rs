@@ -33,9 +33,9 @@ fn a_read_grant_cannot_be_changed_and_a_write_grant_can() {
     for folder in ["../data", "vendor"] {
         let file = machine.write(format!("{folder}/file"), "kept");
         machine.inside(&["--read", folder], &format!("cat {folder}/file")).succeeds().says("kept");
-        for change in
-            ["echo x > $f/file", "touch $f/new", "unlink $f/file", "chmod 777 $f/file", "mv $f moved", "ln $f/file l"]
-        {
+        // The watch would hold `unlink` before it met the wall.
+        let unlink = r#"python3 -c "import os; os.unlink('$f/file')""#;
+        for change in ["echo x > $f/file", "touch $f/new", unlink, "chmod 777 $f/file", "mv $f moved", "ln $f/file l"] {
             machine
                 .inside(&["--read", folder], &format!("f={folder}; test -r $f/file || exit 0; {change}"))
                 .fails_at_a_mount();
