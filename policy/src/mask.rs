@@ -10,7 +10,7 @@ use regex_lite::Regex;
 struct Pattern {
     /// The text holds one of these, in either case, if it matches at all. Most texts hold none.
     hints: &'static [&'static str],
-    /// The one group that matches is the secret. `VALUE` is a quoted text or a word.
+    /// The one group that matches is the secret. `VALUE` and `GAP` stand for the constants.
     regex: &'static str,
     kind: Kind,
 }
@@ -24,6 +24,10 @@ enum Kind {
     Flag,
 }
 
+/// Some words of one command, which may go on over several lines.
+const GAP: &str = r"(?:(?:[^\n;|&]|\\\n)*?\s)??";
+
+/// A quoted text or a word.
 const VALUE: &str = r#"(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|([^\s"'-][^\s"']*))"#;
 
 #[rustfmt::skip]
@@ -56,6 +60,7 @@ const PATTERNS: &[Pattern] = &[
         kind: Kind::Plain,
     },
     Pattern { hints: &["@"], regex: r"://[^\s/:@]*:([^\s/]+)@", kind: Kind::Plain },
+    Pattern { hints: &["@"], regex: r"https?://([^\s/:@]{8,})@", kind: Kind::UnlessProse },
     // The value of a field with a telling name: quoted, or up to the next separator.
     Pattern {
         hints: &["pass", "pwd", "secret", "token", "key", "credential", "sig"],
@@ -76,17 +81,17 @@ const PATTERNS: &[Pattern] = &[
     // One letter means a password to these programs only.
     Pattern {
         hints: &["mysql", "mariadb", "7z", "sshpass"],
-        regex: r"\b(?:mysql\w*|mariadb[\w-]*|7z[az]?|sshpass) (?:[^\n;|&]*? )??-pVALUE",
+        regex: r"\b(?:mysql\w*|mariadb[\w-]*|7z[az]?|sshpass) GAP-pVALUE",
         kind: Kind::Flag,
     },
     Pattern {
         hints: &["sshpass", "login", "mongo", "redis-cli", "valkey-cli"],
-        regex: r"\b(?:(?:sshpass|login|mongo\w*) (?:[^\n;|&]*? )??-p|(?:redis|valkey)-cli (?:[^\n;|&]*? )??-a) +VALUE",
+        regex: r"\b(?:(?:sshpass|login|mongo\w*) GAP-p|(?:redis|valkey)-cli GAP-a) +VALUE",
         kind: Kind::Flag,
     },
     Pattern {
         hints: &["curl "],
-        regex: r#"\bcurl (?:[^\n;|&]*? )??(?:-[a-zA-Z]*u *|--user +)["']?[^\s:"']+:([^\s"']+)"#,
+        regex: r#"\bcurl GAP(?:-[a-zA-Z]*u *|--user[ =]+)["']?[^\s:"']+:([^\s"']+)"#,
         kind: Kind::Flag,
     },
 ];
@@ -137,8 +142,9 @@ fn secrets(text: &str) -> Vec<(Range<usize>, Kind)> {
         if !hints.iter().any(|hint| lowered.contains(hint)) {
             continue;
         }
-        let regex =
-            compiled.get_or_init(|| Regex::new(&regex.replace("VALUE", VALUE)).expect("the patterns are constant"));
+        let regex = compiled.get_or_init(|| {
+            Regex::new(&regex.replace("VALUE", VALUE).replace("GAP", GAP)).expect("the patterns are constant")
+        });
         for secret in regex.captures_iter(text).filter_map(|groups| groups.iter().skip(1).flatten().next()) {
             if !(stands_for_one(secret.as_str()) || (*kind == Kind::UnlessProse && is_prose(secret.as_str()))) {
                 found.push((secret.range(), *kind));
@@ -211,6 +217,9 @@ mod tests {
             ("tool --db-password fake --force", "tool --db-password [masked: 4 characters] --force"),
             ("tool --token 'fa ke' x", "tool --token '[masked: 5 characters]' x"),
             ("mysql -u me -pfake shop", "mysql -u me -p[masked: 4 characters] shop"),
+            ("mysql -u me \\\n  -pfake", "mysql -u me \\\n  -p[masked: 4 characters]"),
+            ("curl -s \\\n--user=me:fake", "curl -s \\\n--user=me:[masked: 4 characters]"),
+            ("https://fake1234@git.test/", "https://[masked: 8 characters]@git.test/"),
             ("docker login -p fake a.test", "docker login -p [masked: 4 characters] a.test"),
             ("redis-cli -a fake ping", "redis-cli -a [masked: 4 characters] ping"),
             ("curl -su me:fake a.test", "curl -su me:[masked: 4 characters] a.test"),
