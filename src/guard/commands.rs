@@ -10,7 +10,7 @@ use ledger::Form;
 use policy::{Command, Local, Verdict};
 use profiles::{CommandRule, CommandVerdict, Environment, ResourceKind, Verb};
 use runtime::{Caller, Exec, Ruling};
-use workspace::{Finding, Look, Loss};
+use workspace::{Finding, Look, Loss, Mark};
 
 use super::wrappers::{Invocation, Program};
 use super::{Branches, Guard, lock, refusal};
@@ -27,7 +27,7 @@ const CAREFUL_PARENTS: &[&str] = &["git stash", "git rebase", "git merge", "git 
 
 /// Of the rules that match, the strictest counts. One that allows takes the command's hazards away.
 pub fn by_the_profile(command: &mut Command, rules: &[CommandRule]) -> Local {
-    let local = command.local();
+    let mut local = command.local();
     let matching = rules.iter().filter(|rule| {
         [&command.program, &command.real_program].iter().any(|name| rule.matcher.matches(name, &local.command[1..]))
     });
@@ -36,7 +36,11 @@ pub fn by_the_profile(command: &mut Command, rules: &[CommandRule]) -> Local {
     let remedy = format!("This is the profile's entry for `{matcher}` in `commands`.{why}");
     match verdict {
         CommandVerdict::Deny => local.found("denied-command", remedy),
-        CommandVerdict::Review => local.found("reviewed-command", remedy),
+        CommandVerdict::Review => {
+            // Nobody knows that it can be undone, and the reviewer must not be told so.
+            local.action.reversible = false;
+            local.found("reviewed-command", remedy)
+        }
         CommandVerdict::Allow => {
             (command.verb, command.tier, command.hazards) = (Verb::Execute, 1, Vec::new());
             command.local()
@@ -137,9 +141,14 @@ impl Guard {
             .into_iter()
             .chain(exec.arguments.iter().skip(1).map(OsString::as_os_str));
         let call = call.map(OsStr::as_bytes).collect::<Vec<_>>().join(&0);
-        let at_stake = invocation.at_stake.clone();
+        let file = program.1.as_ref().unwrap_or(&program.0);
+        let stakes = |losses: &[Loss]| match (digest(losses), self.digest_of_own_program(file)) {
+            (losses, None) => losses,
+            (losses, Some(program)) => Some(ledger::digest((losses.unwrap_or_default() + &program).as_bytes())),
+        };
+        let at_stake = stakes(&losses);
         let inquiry = Inquiry { local, form: Form::Command, effect, call, evidence, at_stake, body: Vec::new() };
-        match self.door.authorize(inquiry, || caller.is_waiting(), || digest(&self.look(command, exec, caller))) {
+        match self.door.authorize(inquiry, || caller.is_waiting(), || stakes(&self.look(command, exec, caller))) {
             Ok(None) => {}
             Ok(Some(proposal)) => lock(&self.answers).note_approval(caller, invocation, proposal, program),
             Err(text) => {
@@ -148,6 +157,12 @@ impl Guard {
             }
         }
         Ruling::Allow
+    }
+
+    /// The session can change a program of the workspace between its approval and its run.
+    fn digest_of_own_program(&self, file: &Path) -> Option<String> {
+        let is_own = self.classes.scope.relative(file).is_some() && self.cover(file).is_none() && !self.is_staged;
+        is_own.then(|| format!("{:?}", Mark::at(file).ok()))
     }
 
     fn look(&self, command: &Command, exec: &Exec, caller: &Caller) -> Vec<Loss> {

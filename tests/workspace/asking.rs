@@ -241,3 +241,17 @@ fn a_submodule_s_work_is_looked_at() {
     project.outside("git clone -q . ../other; git -c protocol.file.allow=always submodule -q add $HOME/other module; echo x >> module/one.txt");
     project.run("git submodule deinit -f --all").fails("module/one.txt");
 }
+
+#[test]
+fn an_approval_of_a_script_ends_when_the_script_changes() {
+    let project = Project::clean();
+    project.write("ship.sh", "echo shipped");
+    let run = |script: &str| project.under("commands = [{ match = 'ship.sh', verdict = 'review' }]", script).finish();
+    run("sh ship.sh").fails("is pending");
+    project.review("show").never_says("can be undone");
+    project.review("approve").succeeds();
+    run("echo 'echo more' > ship.sh; sh ship.sh").fails("is pending");
+    assert_eq!(project.states(), ["stale", "pending"]);
+    project.review("approve").succeeds();
+    assert_eq!(run("sh ship.sh").succeeds().stdout, "more\n");
+}
