@@ -1,7 +1,7 @@
 //! Lists of gitignore patterns, for the classes of path in the workspace.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use gix_glob::pattern::{Case, Mode as Shape};
@@ -55,6 +55,15 @@ impl Patterns {
                 && self.anchored().any(|way| {
                     way.as_os_str().as_bytes().first() == path.as_os_str().as_bytes().first() && way.starts_with(path)
                 }))
+    }
+
+    /// For a link, the paths through it that would match if it were a folder.
+    pub fn through(&self, link: &Path) -> Vec<PathBuf> {
+        let beneath = |pattern: &Path| match pattern.strip_prefix("**") {
+            Ok(anywhere) => Some(link.join(anywhere.strip_prefix(link.file_name()?).ok()?)),
+            Err(_) => pattern.starts_with(link).then(|| pattern.to_owned()),
+        };
+        self.anchored().filter_map(beneath).chain(self.matches(link, true).then(|| link.to_owned())).collect()
     }
 
     pub fn texts(&self) -> Vec<String> {

@@ -57,7 +57,7 @@ pub fn profile_of(header: &Header) -> Result<(Context, Loaded, Source)> {
 /// After a crash, `until` is the session's last sign of life.
 pub fn sweep(context: &Context, journal: &mut Journal, until: Option<i64>) {
     let memory = context.state.of_workspace(&context.workspace.root);
-    let Swept { renamed, left, failures } =
+    let Swept { renamed, left, committed, failures } =
         workspace::sweep(journal, &context.workspace, &context.home, &memory, until);
     for path in renamed {
         say(&format!(
@@ -72,6 +72,12 @@ pub fn sweep(context: &Context, journal: &mut Journal, until: Option<i64>) {
             context.listed(&Vec::from_iter(left))
         ));
     }
+    if !committed.is_empty() {
+        say(&format!(
+            "settings that your editor or agent runs appeared in a commit during the session\n{}If that was not your own pull or checkout, read them now.",
+            context.listed(&committed)
+        ));
+    }
     failures.iter().for_each(|failure| say(&failure.to_string()));
 }
 
@@ -79,6 +85,10 @@ pub fn sweep(context: &Context, journal: &mut Journal, until: Option<i64>) {
 pub fn recover(context: &Context) -> Result<()> {
     recover_configs(context)?;
     for mut journal in context.journals().crashed()? {
+        // Its profile says which of git's folders the host may read.
+        let its_own = profile_of(&journal.header).ok().map(|(context, ..)| context);
+        let context = its_own.as_ref().unwrap_or(context);
+        journal.scope.admit(&context.workspace);
         let (until, role) = (Some(journal.catch_up()?), journal.header.role);
         if matches!(role, Role::Run | Role::Apply) {
             sweep(context, &mut journal, until);

@@ -86,7 +86,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
     let ways = survey.sealed.iter().filter_map(|path| workspace::resolve(path).ok());
     let present = Vec::from_iter(ways.flat_map(|way| way.links.into_iter().chain(way.exists.then_some(way.real))));
-    let known_seals = changes::names(present.iter().chain(&survey.secret));
+    let known_seals = changes::names(present.iter().chain(&survey.secret).chain(&survey.tracked_settings));
     let header = Header { role: Role::Apply, known_seals, absent_seals: Vec::new(), ..stage.header.clone() };
     let errand = Errand::without_credentials(context, &loaded, source, &["apply", id])?;
     let (door, mut journal) = (errand.broker.door(), context.journals().begin(&errand.id, header, u64::MAX));

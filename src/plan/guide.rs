@@ -44,9 +44,13 @@ pub(super) fn text(Ingredients { loaded, grants, mode, .. }: &Ingredients<'_>, s
     });
     files.push("System folders, toolchains and git's hooks: read. Nothing else of the machine is yours".into());
     files.push("Git's config: changes last for this session, except which branch tracks which".into());
-    let secrecy = if mode.shares_the_host() { "so do not read it" } else { "unreadable" };
+    let secrecy = |path: &std::path::Path| match (mode.shares_the_host(), survey.has_stand_in(path)) {
+        (true, _) => "so do not read it",
+        (false, true) => "shown with its secrets taken out. Changes to it end with the session",
+        (false, false) => "unreadable",
+    };
     files.extend(
-        survey.secret.iter().take(MOST_SECRETS_NAMED).map(|path| format!("{}: secret, {secrecy}", shown(path))),
+        survey.secret.iter().take(MOST_SECRETS_NAMED).map(|path| format!("{}: secret, {}", shown(path), secrecy(path))),
     );
 
     let mut network: Vec<String> =

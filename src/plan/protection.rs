@@ -23,6 +23,8 @@ pub struct Protection {
     pub absent_seals: Vec<PathBuf>,
     /// Sealed paths that the grants keep read-only anyway, and that the sweep must not take for new.
     pub read_only_seals: Vec<PathBuf>,
+    /// Likewise, the settings that are guarded in place of sealed.
+    pub tracked_settings: Vec<PathBuf>,
 }
 
 /// It decides what becomes of the session's changes to the copy.
@@ -122,7 +124,13 @@ pub(super) fn choose(ingredients: &Ingredients<'_>, survey: &Survey, view: &mut 
     );
     absent.sort();
     absent.dedup();
-    Ok(Protection { covers, copies, absent_seals: absent, read_only_seals })
+    Ok(Protection {
+        covers,
+        copies,
+        absent_seals: absent,
+        read_only_seals,
+        tracked_settings: survey.tracked_settings.clone(),
+    })
 }
 
 /// What lies too deep for the kernel to name is covered with its folder.

@@ -20,11 +20,12 @@ pub fn begin(
     id: &str,
     is_staged: bool,
 ) -> Result<Journal> {
-    let Protection { covers, absent_seals, read_only_seals, .. } = &plan.protection;
-    // `apply` finds the masks anew, and tells them from seals.
+    let Protection { covers, absent_seals, read_only_seals, tracked_settings, .. } = &plan.protection;
+    // `apply` finds the masks and the tracked settings anew, and tells them from seals.
+    let tracked_settings = tracked_settings.iter().filter(|_| !is_staged);
     let covers = covers.iter().filter(|cover| !is_staged || cover.treatment != Treatment::Mask);
     let header = Header {
-        known_seals: names(covers.map(|cover| &cover.at).chain(read_only_seals)),
+        known_seals: names(covers.map(|cover| &cover.at).chain(read_only_seals).chain(tracked_settings)),
         absent_seals: names(absent_seals),
         ..header(context, loaded, source, if is_staged { Role::Staged } else { Role::Run })
     };

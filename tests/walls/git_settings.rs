@@ -166,3 +166,12 @@ fn a_reflog_shows_no_login_and_keeps_its_entries() {
     machine.inside(&[], "git reflog delete HEAD@{0}; git merge old; git branch -d old").succeeds();
     machine.outside("git reflog; git branch").never_says("commit: inside").never_says("  old").says("fake-secret");
 }
+
+#[test]
+fn a_url_in_a_subject_is_no_login_and_a_short_name_for_a_host_enters() {
+    let machine = repository();
+    machine.write("../.gitconfig", "[url \"git@git.test:\"]\ninsteadOf = corp:\ninsteadOf = https://git.test/");
+    machine.outside("git switch -c fix; git commit --allow-empty -m 'Fix https://bugs.test/show?id=3'");
+    let script = "git branch -m renamed; git ls-remote --get-url corp:a; git ls-remote --get-url https://git.test/b";
+    assert_eq!(machine.inside(&[], script).succeeds().stdout, "git@git.test:a\nhttps://git.test/b\n");
+}

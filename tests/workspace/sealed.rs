@@ -110,6 +110,9 @@ fn no_hiding_place_keeps_a_file_from_the_sweep() {
         (format!("mkdir a; {}; chmod 100 a", envrc("a")), "a/.envrc"),
         (format!("mkdir -p a/.aws; {}", envrc("a/.aws")), "a/.aws/.envrc"),
         (format!("mkdir .vscode; {tasks}; git add -f .vscode"), ".vscode/tasks.json"),
+        (format!("mkdir -p a/.aws; {}; git add -f a", envrc("a/.aws")), "a/.aws/.envrc"),
+        ("mkdir x; touch x/tasks.json; ln -s ../x src/.vscode".into(), "src/.vscode"),
+        ("mkdir x; ln -s x .idea".into(), ".idea"),
     ] {
         let project = Project::clean();
         project.run(&plant).succeeds().says(&format!("{planted}.quarantined-"));
@@ -124,6 +127,9 @@ fn no_disguise_keeps_a_repository_from_the_sweep() {
     for disguise in [
         "mv nested/.git elsewhere; ln -s ../elsewhere nested/.git",
         "mv nested/.git elsewhere; echo gitdir: ../elsewhere > nested/.git",
+        "mv nested/.git x; mkdir -p x/worktrees/w; mv x/HEAD x/worktrees/w; echo ../.. > x/worktrees/w/commondir
+            echo gitdir: ../x/worktrees/w > nested/.git",
+        "mkdir .git/worktrees; mv nested/.git .git/worktrees/w; echo gitdir: ../.git/worktrees/w > nested/.git",
         "chmod 100 nested/.git",
         "chmod 100 nested",
         &format!("{in_the_home}; echo gitdir: $home/hidden > nested/.git"),
@@ -159,4 +165,45 @@ fn after_a_crash_an_unseen_write_is_swept_or_named() {
     project.run("true").succeeds().says("was killed").says("- src/.envrc");
     assert!(project.has("src/.envrc"));
     project.run("true").succeeds().never_says("stockade");
+}
+
+#[test]
+fn settings_that_the_user_s_own_checkout_brings_stay_and_another_survey_hides_nothing() {
+    let project = Project::clean();
+    project.outside("git switch -qc editor; mkdir .vscode; echo {} > .vscode/settings.json; git add .; git commit -qm e; git switch -q -");
+    let plant = past_the_watch("write('docs/.vscode/tasks.json', 'x')");
+    let session = Live::start(
+        &mut project.session(&[], &format!("mkdir docs/.vscode; {plant}; git add docs; echo ready; read go")),
+    );
+    project.outside("git merge -q editor; git worktree add -q --detach late");
+    project.call("explain --read README.md").succeeds();
+    session.resume().succeeds().says("tasks.json.quarantined-").says("- .vscode/settings.json");
+    assert!(project.has(".vscode/settings.json") && project.has("late/.vscode/settings.json"));
+}
+
+#[test]
+fn the_sweep_renames_no_file_of_the_user_s_that_a_config_names() {
+    let project = Project::clean();
+    project.write("app/config/routes.rb", "mine");
+    project.write("lib/config", "[mine]\nkey = value");
+    project.write("shared/notes.md", "mine");
+    project.outside("ln -s shared .claude");
+    let script = "git init -q n; git -C n config include.path ../../lib/config; mkdir m; echo gitdir: ../app > m/.git; echo >> .claude/notes.md";
+    project.run(script).succeeds().says("n/.git/config.quarantined-");
+    assert!(
+        project.has("app/config/routes.rb") && project.read("lib/config").contains("key") && project.has(".claude")
+    );
+    project.run("echo {} > shared/settings.json").fails("sealed-file");
+}
+
+#[test]
+fn after_a_crash_the_settings_of_a_repository_with_its_git_folder_elsewhere_stay() {
+    let project = Project::empty();
+    project.write(".idea/misc.xml", "mine");
+    project.outside("git init -q --separate-git-dir ../apart.git; git add .");
+    let session = Live::start(&mut project.session(&["--write", "../apart.git"], "echo ready; read go"));
+    session.signal(Signal::SIGKILL);
+    session.finish();
+    project.run("true").succeeds().never_says("stockade");
+    assert!(project.has(".idea/misc.xml"));
 }

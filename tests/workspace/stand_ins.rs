@@ -70,3 +70,35 @@ fn docker_and_terraform_get_valid_settings_with_no_login() {
     project.write(".docker/config.json", "{\"auth\": \"fake-secret\"");
     project.run("cat .docker/config.json").fails("Permission denied").never_says("fake-secret");
 }
+
+#[test]
+fn yarn_s_and_composer_s_logins_stay_outside_and_their_namesakes_are_ordinary() {
+    let project = Project::empty();
+    project.write(".yarnrc.yml", "nodeLinker: pnp\nnpmScopes:\n  shop:\n    npmRegistryServer: https://npm.test\n    npmAuthToken: fake-secret\n");
+    project.write("auth.json", r#"{"http-basic": {"php.test": {"username": "me", "password": "fake-secret"}}}"#);
+    for (path, text) in
+        [("en/auth.json", r#"{"title": "Log in"}"#), ("pkg/kubeconfig/a.go", "package"), ("py.env/a", "plain")]
+    {
+        project.write(path, text);
+        project.run(&format!("cat {path}")).succeeds().says(text);
+    }
+    let run = project.run("cat .yarnrc.yml auth.json").succeeds().never_says("fake-secret");
+    run.says("  shop:\n    npmRegistryServer: https://npm.test\n").says("php.test");
+}
+
+#[test]
+fn no_stand_in_is_committed_and_a_release_s_tracked_files_stay_visible() {
+    let project = Project::clean();
+    project.run("true").succeeds();
+    project.outside(
+        "echo A=one > app.env; echo one > a.pem; git add .; git commit -qm env; echo B=two | tee -a app.env a.pem",
+    );
+    project.run("git commit -qm x app.env").fails("Permission denied");
+    // As the release before these names were secret left it.
+    let memory = r#"{"version": 1, "tracked": []}"#;
+    project.outside(&format!("cd '{}'/workspaces/*; echo '{memory}' > tracked.json", project.state.display()));
+    project
+        .run("cat app.env; git commit -qm x app.env; cat a.pem")
+        .fails("a.pem: Permission denied")
+        .says("A=one\nB=two");
+}

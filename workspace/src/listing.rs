@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::place::reopened;
 use crate::read::{LONGEST_STEP, open};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// A smaller workspace is searched afresh in less time than its memory takes to keep.
 const FEWEST_ENTRIES_WORTH_REMEMBERING: usize = 500;
@@ -131,6 +131,7 @@ impl<'a> Lister<'a> {
             let (is_folder, is_link) = (kind.is_dir(), kind.is_symlink());
             let [is_secret, is_sealed] =
                 [&self.classes.secret, &self.classes.sealed].map(|class| class.matches(&path, is_folder));
+            let is_sealed = is_sealed || (is_link && !self.classes.sealed.through(&path).is_empty());
             let is_searched = is_folder && !is_shallow && !self.is_skipped(&path);
             if is_secret || is_sealed || is_searched || name == ".git" {
                 listing.notable.push(Entry { name, is_folder, is_link, is_secret, is_sealed, is_searched });

@@ -21,6 +21,15 @@ const NPM_KEYS: &[&str] = &[
     "use-node-version", "virtual-store-dir",
 ];
 
+#[rustfmt::skip]
+const YARN_KEYS: &[&str] = &[
+    "nodeLinker", "yarnPath", "npmRegistryServer", "npmPublishRegistry", "cacheFolder", "compressionLevel",
+    "defaultSemverRangePrefix", "nmMode", "nmHoistingLimits", "path", "spec",
+];
+
+const COMPOSER_LOGINS: &[&str] =
+    &["http-basic", "bearer", "github-oauth", "gitlab-oauth", "gitlab-token", "bitbucket-oauth", "forgejo-token"];
+
 const DOCKER_KEYS: &[&str] = &["currentContext", "detachKeys", "experimental", "imagesFormat", "psFormat"];
 
 /// Where the state is kept, for each of the usual backends.
@@ -64,6 +73,8 @@ fn filter_for(path: &Path) -> Option<Filter> {
     let name = path.file_name()?.to_str()?;
     Some(match name {
         ".npmrc" => npmrc,
+        ".yarnrc.yml" => yarnrc,
+        "auth.json" => composer,
         _ if name.ends_with(".env") && !name.starts_with(".env") => dotenv,
         _ if path.ends_with(".docker/config.json") => |text| json(text, DOCKER_KEYS),
         _ if path.ends_with(".terraform/terraform.tfstate") => |text| json(text, TERRAFORM_KEYS),
@@ -83,6 +94,24 @@ fn npmrc(text: &str) -> Option<[String; 2]> {
     };
     let lines = settings_in(text);
     Some([joined(&lines), joined(lines.iter().filter_map(allowed))])
+}
+
+/// Its other settings nest in many ways, so it is filtered only if it has a login.
+fn yarnrc(text: &str) -> Option<[String; 2]> {
+    let allowed = |line: &str| {
+        let (start, value) = line.split_once(": ").or_else(|| Some((line.trim_end().strip_suffix(':')?, "")))?;
+        let (key, value) = (start.trim_start_matches([' ', '-']), value.trim());
+        let enters = value.is_empty() || YARN_KEYS.contains(&key) || (is_plain(value) && !key.starts_with("npmAuth"));
+        (enters && !key.starts_with('#')).then(|| without_login(line))
+    };
+    let is_login = |line: &str| (line.contains("npmAuth") && !line.contains("${")) || without_login(line) != line;
+    Some([text.into(), if text.lines().any(is_login) { joined(text.lines().filter_map(allowed)) } else { text.into() }])
+}
+
+/// Translations and fixtures have this name too.
+fn composer(text: &str) -> Option<[String; 2]> {
+    let holds_logins = COMPOSER_LOGINS.iter().any(|key| text.contains(&format!("\"{key}\"")));
+    if holds_logins { json(text, &[]) } else { Some(Default::default()) }
 }
 
 /// The same keys. Only switches and small numbers keep their values.

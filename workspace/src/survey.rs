@@ -3,13 +3,13 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use profiles::Files;
+use profiles::{Files, Patterns};
 
 use crate::git::Repository;
 use crate::git::copy::needs_a_copy;
 use crate::listing::{Lister, Listing};
 use crate::stand_in::{Shown, shown};
-use crate::tracked::keep_untracked;
+use crate::tracked::{Indexed, keep_untracked};
 use crate::{Error, Workspace, failed, resolve};
 
 /// A folder of more entries than this, all of them secret, takes one mask.
@@ -28,8 +28,8 @@ pub struct Survey {
     /// The real paths of the untracked files that those include, where they hold more than may enter.
     pub git_includes: Vec<PathBuf>,
     pub git_folders: Vec<PathBuf>,
-    /// The paths that would be secret or sealed, had git not begun to track them since the last survey.
-    pub newly_tracked: Vec<PathBuf>,
+    /// The files that would be sealed, if git did not track them.
+    pub tracked_settings: Vec<PathBuf>,
 }
 
 impl Survey {
@@ -39,14 +39,15 @@ impl Survey {
         let mut lister = Lister::new(root, classes, memory.join("folders.bin"));
         let mut walk = Walk {
             root,
+            sealed: &classes.sealed,
             top: workspace.repository.as_ref(),
             survey: Self::default(),
             repositories: Vec::new(),
-            pending: vec![PathBuf::new()],
+            pending: vec![(PathBuf::new(), false)],
         };
-        while let Some(folder) = walk.pending.pop() {
+        while let Some((folder, is_masked)) = walk.pending.pop() {
             match lister.list(&folder) {
-                Ok(listing) => walk.visit(&folder, listing),
+                Ok(listing) => walk.visit(&folder, is_masked, listing),
                 Err(error) if folder.as_os_str().is_empty() => return Err(failed("search the workspace", root)(error)),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 // A session could close a folder, and open it again once the next search has passed it by.
@@ -65,14 +66,19 @@ impl Survey {
             survey.sealed.extract_if(.., |path| is_guarded(path)).chain(survey.secret.clone()).collect();
         repositories.iter().chain(&Repository::bare(root)).for_each(|repository| survey.seal(repository, home));
         untracked.extend(survey.git_includes.iter().cloned());
-        survey.newly_tracked = keep_untracked(&mut untracked, &repositories, &memory.join("tracked.json"))?;
+        let Indexed { mut tracked, unproven } =
+            keep_untracked(&mut untracked, &repositories, (root, &classes.secret), &memory.join("tracked.json"))?;
+        tracked.retain(|path| {
+            is_guarded(path) && path.strip_prefix(root).is_ok_and(|path| classes.sealed.reaches(path, false))
+        });
+        survey.tracked_settings = tracked;
         survey.git_includes.retain(|path| untracked.contains(path));
         let is_secret = |path: &PathBuf| {
             path.ancestors().any(|above| survey.secret.binary_search_by(|known| known.as_path().cmp(above)).is_ok())
         };
         let (secret, settings): (Vec<_>, Vec<_>) = untracked.into_iter().partition(is_secret);
         survey.secret = secret;
-        survey.choose_stand_ins();
+        survey.choose_stand_ins(&unproven);
         survey.sealed.extend(settings);
         survey.sealed.extend(
             classes.sealed.literal().filter(|path| !classes.guarded.reaches(path, true)).map(|path| root.join(path)),
@@ -84,9 +90,11 @@ impl Survey {
         self.stand_ins.iter().any(|(own, _)| own == path)
     }
 
-    fn choose_stand_ins(&mut self) {
+    fn choose_stand_ins(&mut self, in_the_index: &[PathBuf]) {
         self.secret.retain(|path| match shown(path) {
             Shown::Nothing => true,
+            // `git commit -a` would commit a stand-in, and fails at a mask.
+            Shown::StandIn(_) if in_the_index.contains(path) => true,
             Shown::StandIn(content) => {
                 self.stand_ins.push((path.clone(), content));
                 true
@@ -105,7 +113,11 @@ impl Survey {
 
     fn seal(&mut self, repository: &Repository, home: &Path) {
         let controls = repository.controls(home);
-        let is_config = |path: &&PathBuf| path.ends_with("config") || path.ends_with("config.worktree");
+        // A config can include a file of any name, which is then still the user's own.
+        let is_config = |path: &&PathBuf| {
+            (path.ends_with("config") || path.ends_with("config.worktree"))
+                && controls.git_folders.iter().any(|folder| path.parent() == Some(folder))
+        };
         self.git_configs.extend(controls.paths.iter().filter(is_config).cloned());
         let included = controls.included.iter().filter_map(|path| Some(resolve(path).ok()?.real));
         self.git_includes.extend(included.filter(|path| needs_a_copy(path)));
@@ -116,17 +128,25 @@ impl Survey {
 
 struct Walk<'a> {
     root: &'a Path,
+    sealed: &'a Patterns,
     top: Option<&'a Repository>,
     survey: Survey,
     repositories: Vec<Repository>,
-    pending: Vec<PathBuf>,
+    /// Each with whether it lies in a secret folder. Only seals are looked for there: git may track a part of it,
+    /// and a session may have made it.
+    pending: Vec<(PathBuf, bool)>,
 }
 
 impl Walk<'_> {
-    fn visit(&mut self, folder: &Path, listing: &Listing) {
+    fn visit(&mut self, folder: &Path, mut is_masked: bool, listing: &Listing) {
         let secrets = listing.notable.iter().filter(|entry| entry.is_secret && !entry.is_link).count();
-        if secrets == listing.entries && secrets > MOST_MASKS_IN_A_SECRET_FOLDER && folder.parent().is_some() {
-            return self.survey.secret.push(self.root.join(folder));
+        if !is_masked
+            && secrets == listing.entries
+            && secrets > MOST_MASKS_IN_A_SECRET_FOLDER
+            && folder.parent().is_some()
+        {
+            self.survey.secret.push(self.root.join(folder));
+            is_masked = true;
         }
         for entry in &listing.notable {
             let path = || self.root.join(folder).join(&entry.name);
@@ -138,11 +158,23 @@ impl Walk<'_> {
                 }
                 continue;
             }
-            self.survey.sealed.extend(entry.is_sealed.then(path));
-            if entry.is_secret && !(entry.is_folder && is_virtual_environment(&path())) {
+            match (entry.is_sealed, entry.is_link) {
+                (true, true) => {
+                    let (link, root) = (folder.join(&entry.name), self.root);
+                    let own = self.sealed.matches(&link, false).then(|| link.clone());
+                    self.survey
+                        .sealed
+                        .extend(self.sealed.through(&link).into_iter().chain(own).map(|path| root.join(path)));
+                }
+                (true, false) => self.survey.sealed.push(path()),
+                (false, _) => {}
+            }
+            let is_secret = !is_masked && entry.is_secret && !(entry.is_folder && is_virtual_environment(&path()));
+            if is_secret {
                 self.add_secret(path(), entry.is_link);
-            } else if entry.is_searched {
-                self.pending.push(folder.join(&entry.name));
+            }
+            if entry.is_searched {
+                self.pending.push((folder.join(&entry.name), is_masked || is_secret));
             }
         }
     }
@@ -162,5 +194,5 @@ impl Walk<'_> {
 
 /// `.env` is also a common name for one of Python's.
 fn is_virtual_environment(folder: &Path) -> bool {
-    folder.as_os_str().as_encoded_bytes().ends_with(b".env") && folder.join("pyvenv.cfg").is_file()
+    folder.ends_with(".env") && folder.join("pyvenv.cfg").is_file()
 }

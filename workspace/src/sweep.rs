@@ -11,9 +11,10 @@ use profiles::Files;
 
 use crate::git::copy::harmless_part;
 use crate::git::{Repository, is_closed};
+use crate::history::History;
 use crate::place::{self, Place};
 use crate::read::read;
-use crate::{Error, Header, Journal, Scope, Survey, Workspace, failed, resolve};
+use crate::{Error, Header, Journal, Resolved, Scope, Survey, Version, Workspace, failed, resolve};
 
 const MARK: &str = ".quarantined-";
 const READ_AND_SEARCH: u32 = 0o500;
@@ -24,6 +25,8 @@ pub struct Swept {
     pub renamed: Vec<PathBuf>,
     /// What has changed since a crashed session's last sign of life, and so may be the user's.
     pub left: BTreeSet<PathBuf>,
+    /// Settings that appeared with a commit, and that stay.
+    pub committed: Vec<PathBuf>,
     pub failures: Vec<Error>,
 }
 
@@ -81,12 +84,11 @@ impl Sweep<'_> {
 
     fn search(&mut self, survey: &dyn Fn(&Files) -> Result<Survey, Error>) -> Result<(), Error> {
         let (mut found, renamed_before) = (survey(&self.classes)?, self.swept.renamed.len());
-        self.settings_added_unseen(&found);
         let opened = self.open_closed_folders(&found);
         if !opened.0.is_empty() {
             found = survey(&self.classes)?;
-            self.settings_added_unseen(&found);
         }
+        self.settings_added_unseen(&found);
         // A config can name hooks, so the configs go first.
         for path in self.new_among(&found.git_configs) {
             self.defuse(&path);
@@ -95,13 +97,10 @@ impl Sweep<'_> {
             found = survey(&self.classes)?;
         }
         for path in &found.sealed {
-            self.links_that_lead_out(path);
+            self.links_on_the_way(path);
         }
         for path in self.new_among(&found.sealed) {
             self.planted_at(&path).iter().for_each(|path| drop(self.take(path)));
-        }
-        for folder in self.new_among(&found.secret).into_iter().filter(|folder| !is_closed(folder)) {
-            self.hidden_in(&folder).iter().for_each(|path| drop(self.take(path)));
         }
         Ok(())
     }
@@ -124,29 +123,39 @@ impl Sweep<'_> {
         opened
     }
 
-    /// Settings that git tracks are guarded, and the review of those rests on the watch.
+    /// Settings that git tracks are guarded, and the review of those rests on the watch. One that is committed is
+    /// most likely from the user's own pull or checkout.
     fn settings_added_unseen(&mut self, found: &Survey) {
-        for path in self.new_among(&found.newly_tracked) {
-            if self.is_named(&path, false) && self.journal.before(&path).is_none() {
-                self.take(&path);
+        for path in self.new_among(&found.tracked_settings) {
+            match self.journal.before(&path) {
+                Some(_) => {}
+                None if self.is_committed(&path) == Some(true) => self.swept.committed.push(path),
+                None => drop(self.take(&path)),
             }
         }
     }
 
+    fn is_committed(&self, file: &Path) -> Option<bool> {
+        let repository = self.scope.repository_at(file.ancestors().find(|folder| is_there(&folder.join(".git")))?)?;
+        let history = History::now(&repository)?;
+        Some(history.file_in(history.head()?, file)?.bytes == Version::at(file).ok()??.bytes)
+    }
+
     /// Leaves only the harmless keys of a config in force.
     fn defuse(&mut self, config: &Path) {
-        if let Some(harmless) = harmless_part(config)
+        if !config.symlink_metadata().is_ok_and(|status| status.is_dir())
+            && let Some(harmless) = harmless_part(config)
             && let Some(aside) = self.take(config)
         {
             self.swept.failures.extend(replace(config, &aside, &harmless).map_err(failed("write", config)).err());
         }
     }
 
-    /// What lies beyond, as in the private home, is the session's to write and is not swept.
-    fn links_that_lead_out(&mut self, sealed: &Path) {
-        let Some(way) = resolve(sealed).ok().filter(|way| !way.links.is_empty() && !self.is_inside(&way.real)) else {
-            return;
-        };
+    /// A link can give a sealed name to any file. What lies out of the workspace, as in the private home, is not swept.
+    fn links_on_the_way(&mut self, sealed: &Path) {
+        let is_diverted =
+            |way: &Resolved| !way.links.is_empty() && (self.is_named(sealed, true) || !self.is_inside(&way.real));
+        let Some(way) = resolve(sealed).ok().filter(is_diverted) else { return };
         for link in self.new_among(&way.links) {
             self.take(&link);
         }
@@ -154,6 +163,11 @@ impl Sweep<'_> {
 
     fn planted_at(&self, path: &Path) -> Vec<PathBuf> {
         let is_planted = match path.file_name().and_then(OsStr::to_str) {
+            // Such as an `.idea` that git tracked at the start, and no longer does.
+            _ if self.known.iter().any(|known| known.starts_with(path)) && self.is_named(path, true) => {
+                let children = self.new_among(&place::children(path).unwrap_or_default());
+                return children.iter().flat_map(|child| self.planted_at(child)).collect();
+            }
             _ if self.is_named(path, path.is_dir()) => true,
             Some("hooks") => {
                 let hooks = place::children(path).unwrap_or(vec![path.to_owned()]);
@@ -164,17 +178,6 @@ impl Sweep<'_> {
             _ => false,
         };
         Vec::from_iter(is_planted.then(|| path.to_owned()))
-    }
-
-    /// The survey does not enter a folder that has a secret's name.
-    fn hidden_in(&self, folder: &Path) -> Vec<PathBuf> {
-        let mut hidden = Vec::new();
-        let _ = place::walk(folder, |path, status| {
-            let is_obeyed = path.ends_with(".git") || self.is_named(path, status.is_dir());
-            hidden.extend(is_obeyed.then(|| path.to_owned()));
-            Ok(!is_obeyed && self.scope.covers(path))
-        });
-        hidden
     }
 
     /// Those that are in the workspace, and were not there at the start. Each is given by its real folder.
@@ -227,6 +230,7 @@ pub(crate) fn is_hook(path: &Path) -> bool {
 
 fn is_a_worktrees(commondir: &Path) -> bool {
     commondir.ancestors().nth(2).is_some_and(|list| list.ends_with("worktrees"))
+        && !commondir.ends_with(".git/commondir")
         && read(commondir, 16).is_ok_and(|way| way == b"../..\n")
 }
 

@@ -9,12 +9,14 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use profiles::Patterns;
 use serde::{Deserialize, Serialize};
 
 use crate::git::{Repository, as_path, is_content_of};
 use crate::read::{read, within};
 use crate::{Error, failed, save};
 
+const VERSION: u32 = 2;
 const LARGEST_HASHED: u64 = 16 << 20;
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -23,21 +25,47 @@ struct Proven {
     tracked: BTreeSet<String>,
 }
 
-/// Takes the tracked files out of `secrets`, and returns those of them that were not tracked the last time.
-/// `memory` is a file outside the walls.
+/// A memory of version 1 was written before these names were secret, and so has no proof for them. Nor does it need
+/// any: the sessions before it could read those files.
+#[rustfmt::skip]
+const SECRET_SINCE_VERSION_2: &[&str] = &[
+    "*.env", ".env~", "*.p8", ".my.cnf", ".npmrc", ".npmrc~", ".npmrc.bak", ".yarnrc.yml", "auth.json", ".s3cfg", ".boto",
+    ".dockercfg", "**/.docker/config.json", "kubeconfig", "kubeconfig.y*ml", "*.kubeconfig", "credentials.json",
+    "application_default_credentials.json", "client_secret*.json", "gha-creds-*.json", "*service[-_]account.json",
+    "service[-_]account[-_]key*.json", "serviceAccountKey.json", "*-firebase-adminsdk-*.json", "*.tfstate.*.backup",
+    "**/.terraform/terraform.tfstate", "credentials.tfrc.json",
+];
+
+/// The candidates that an index names.
+#[derive(Default)]
+pub struct Indexed {
+    pub tracked: Vec<PathBuf>,
+    pub unproven: Vec<PathBuf>,
+}
+
+/// Takes the tracked files out of `secrets`. `memory` is a file outside the walls.
 pub fn keep_untracked(
     secrets: &mut Vec<PathBuf>,
     repositories: &[Repository],
+    (root, patterns): (&Path, &Patterns),
     memory: &Path,
-) -> Result<Vec<PathBuf>, Error> {
+) -> Result<Indexed, Error> {
+    let empty = || Proven { version: VERSION, tracked: BTreeSet::new() };
     let earlier: Option<Proven> = match std::fs::read(memory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         // If it is damaged, every entry needs its proof again.
-        bytes => serde_json::from_slice(&bytes.map_err(failed("read", memory))?)
-            .ok()
-            .or(Some(Proven { version: 1, tracked: BTreeSet::new() })),
+        bytes => serde_json::from_slice(&bytes.map_err(failed("read", memory))?).ok().or_else(|| Some(empty())),
     };
-    let mut proven = Proven { version: 1, tracked: BTreeSet::new() };
+    let secret_before = earlier.as_ref().filter(|earlier| earlier.version == 1).map(|_| {
+        let mut texts = patterns.texts();
+        texts.retain(|text| !SECRET_SINCE_VERSION_2.contains(&text.as_str()));
+        Patterns::from_texts(&texts)
+    });
+    let was_readable = |path: &Path| {
+        let known = secret_before.as_ref().zip(path.strip_prefix(root).ok());
+        known.is_some_and(|(before, path)| patterns.reaches(path, false) && !before.reaches(path, false))
+    };
+    let (mut proven, mut indexed) = (empty(), Indexed::default());
     for repository in repositories {
         if !secrets.iter().any(|path| path.starts_with(&repository.work_tree)) {
             continue;
@@ -46,8 +74,9 @@ pub fn keep_untracked(
         let Some(index) = repository.index() else { continue };
         let mut is_tracked = |path: &Path, entry: &gix_index::Entry| {
             let name = path.to_string_lossy().into_owned();
-            let counts =
-                earlier.as_ref().is_none_or(|earlier| earlier.tracked.contains(&name)) || has_content(path, entry);
+            let is_known = earlier.as_ref().is_none_or(|earlier| earlier.tracked.contains(&name));
+            let counts = is_known || was_readable(path) || has_content(path, entry);
+            (if counts { &mut indexed.tracked } else { &mut indexed.unproven }).push(path.to_owned());
             proven.tracked.extend(counts.then_some(name));
             counts
         };
@@ -76,7 +105,7 @@ pub fn keep_untracked(
         let bytes = serde_json::to_vec(&proven).map_err(failed("write", memory))?;
         save(memory, &bytes).map_err(failed("write", memory))?;
     }
-    Ok(earlier.iter().flat_map(|earlier| proven.tracked.difference(&earlier.tracked)).map(Into::into).collect())
+    Ok(indexed)
 }
 
 fn all_but(folder: &Path, visible: &[PathBuf], masked: &mut Vec<PathBuf>) {

@@ -55,7 +55,8 @@ impl Repository {
         let own = Self::named_by(work_tree)?;
         // `commondir` is not read: a sandbox could aim it anywhere.
         let above = own.parent().filter(|parent| parent.ends_with("worktrees") && !own.ends_with(".git"));
-        let common = above.and_then(Path::parent).filter(|above| is_git_folder(above)).unwrap_or(&own).to_owned();
+        let is_common = |above: &&Path| is_git_folder(above) || own.join("commondir").exists();
+        let common = above.and_then(Path::parent).filter(is_common).unwrap_or(&own).to_owned();
         let found = own.is_dir().then(|| Self::new(work_tree, own, common))?;
         Some(Self { is_foreign: !found.common.starts_with(work_tree) && !found.names_its_work_tree(), ..found })
     }
@@ -201,6 +202,10 @@ impl Repository {
         controls.paths.push(folder.join("commondir"));
         controls.git_folders.push(folder.to_owned());
         for worktree in open_subfolders(&folder.join("worktrees"), &mut controls.paths) {
+            // With no `commondir`, git takes it for a repository of its own.
+            if !worktree.join("commondir").exists() && depth < DEEPEST_MODULE {
+                self.add_git_folder(&worktree, home, depth + 1, controls);
+            }
             controls.paths.extend(["commondir", "gitdir"].map(|name| worktree.join(name)));
             configs.push(worktree.join("config.worktree"));
             self.add_modules(&worktree.join("modules"), home, depth, controls);

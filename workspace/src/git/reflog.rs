@@ -11,13 +11,16 @@ use crate::{Error, failed, place};
 
 const MAX_SIZE: u64 = 256 << 20;
 
+/// These quote a commit's subject, which the session can read anyway.
+const OF_COMMITS: &[&str] = &["commit", "rebase", "cherry-pick", "revert", "am:", "WIP on ", "On "];
+
 /// Each reflog of a git folder that holds a login, with its content less that.
 pub fn with_logins(git_folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
     let mut found = Vec::new();
     // What cannot be read here cannot be read inside.
     let _ = place::walk(&git_folder.join("logs"), |path, status| {
         if let Some(content) = status.is_file().then(|| read(path, MAX_SIZE).ok()).flatten() {
-            let copy = without_logins(&content);
+            let copy = Vec::from_iter(entries(&content).flat_map(shown));
             found.extend((copy != content).then(|| (path.to_owned(), copy)));
         }
         Ok(true)
@@ -29,7 +32,7 @@ pub fn with_logins(git_folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
 pub fn carry_back(path: &Path, first: &[u8], last: &[u8]) -> Result<(), Error> {
     let (known, kept): (HashSet<_>, HashSet<_>) = (entries(first).collect(), entries(last).collect());
     let stays = |entry: &&[u8]| {
-        let shown = without_logins(entry);
+        let shown = shown(entry);
         kept.contains(&shown[..]) || !known.contains(&shown[..])
     };
     let rewrite = || {
@@ -39,6 +42,14 @@ pub fn carry_back(path: &Path, first: &[u8], last: &[u8]) -> Result<(), Error> {
         place::emptied(path)?.write_all(&entries(&real).filter(stays).chain(added).collect::<Vec<_>>().concat())
     };
     io::Result::map_err(rewrite(), failed("save the session's entries in", path))
+}
+
+fn shown(entry: &[u8]) -> Vec<u8> {
+    let message = entry.splitn(2, |&byte| byte == b'\t').nth(1).unwrap_or_default();
+    match OF_COMMITS.iter().any(|start| message.starts_with(start.as_bytes())) {
+        true => entry.to_vec(),
+        false => without_logins(entry),
+    }
 }
 
 fn entries(reflog: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -3,6 +3,8 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use gix_object::bstr::BString;
+
 use super::allowed::{Setting, to_bytes};
 use super::includes::{Found, Includes};
 use crate::{Error, Workspace, failed};
@@ -46,9 +48,11 @@ impl GitSettings {
     }
 }
 
-fn works_inside(Setting { section, subsection, key, .. }: &Setting) -> bool {
-    let leads_to_ssh = section == "url" && !subsection.as_ref().is_some_and(|base| base.starts_with(b"http"));
-    !leads_to_ssh && !SECTIONS_LEFT_OUT.contains(&section.as_str()) && !KEYS_LEFT_OUT.contains(&key.as_str())
+fn works_inside(Setting { section, subsection, key, value }: &Setting) -> bool {
+    let is_http = |url: &Option<BString>| url.as_ref().is_some_and(|url| url.starts_with(b"http"));
+    // A profile that lists a host for HTTPS seldom has its SSH too.
+    let turns_http_into_ssh = section == "url" && is_http(value) && !is_http(subsection);
+    !turns_http_into_ssh && !SECTIONS_LEFT_OUT.contains(&section.as_str()) && !KEYS_LEFT_OUT.contains(&key.as_str())
 }
 
 fn variable(name: &str) -> Option<PathBuf> {

@@ -39,7 +39,7 @@ pub struct Header {
     pub roots: Vec<OsString>,
     /// The profile's `scratch`, `secret`, `sealed`, `guarded` and `generated`.
     pub classes: [Vec<String>; 5],
-    /// The sealed paths that were there at the start, and unless it is staged the masked ones.
+    /// The sealed paths that were there at the start, and unless it is staged the masks and tracked settings.
     pub known_seals: Vec<OsString>,
     pub absent_seals: Vec<OsString>,
     /// How to load the session's profile again.
