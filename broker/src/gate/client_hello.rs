@@ -28,7 +28,6 @@ pub struct HelloScanner {
     /// How much of the present record is yet to come.
     remaining: usize,
     is_handshake: bool,
-    has_tls_version: bool,
     message: Vec<u8>,
 }
 
@@ -44,9 +43,9 @@ impl HelloScanner {
         if !is_postgres && !RECORD_TYPES.contains(&self.record_header[0]) {
             return Some(if self.message.is_empty() { Start::NotTls } else { Start::Unreadable });
         }
-        if let [kind, major, _, high, low] = self.record_header[..] {
+        if let [kind, _, _, high, low] = self.record_header[..] {
             self.remaining = if is_postgres { 3 } else { u16::from_be_bytes([high, low]).into() };
-            (self.is_handshake, self.has_tls_version) = (kind == TLS_HANDSHAKE, major == 3);
+            self.is_handshake = kind == TLS_HANDSHAKE;
             self.record_header.clear();
         }
         None
@@ -54,13 +53,12 @@ impl HelloScanner {
 
     fn in_record(&mut self, byte: u8) -> Option<Start> {
         self.remaining -= 1;
-        if !self.is_handshake {
+        // Some servers skip a HelloRequest, which is all zeros.
+        if !self.is_handshake || (self.message.is_empty() && byte == 0) {
             return None;
         }
         self.message.push(byte);
         match self.message[..] {
-            // Some servers skip such a message, and take the hello after it.
-            [kind] if kind != CLIENT_HELLO && self.has_tls_version => Some(Start::Unreadable),
             [kind] if kind != CLIENT_HELLO => Some(Start::NotTls),
             [_, high, middle, low, ref body @ ..] => match u32::from_be_bytes([0, high, middle, low]) as usize {
                 length if length > LARGEST_HEAD => Some(Start::Unreadable),
@@ -132,8 +130,8 @@ mod tests {
         assert_eq!(start(b"\x16\x03\x01\x00\x05\x01\x00\x00\x01x"), Some(Start::Unreadable));
         assert_eq!(start(b"\x16\x03\x01\x00\x04\x01\x02\x00\x00"), Some(Start::Unreadable));
         assert_eq!(start(b"\x16\x03\x01\x00\x01\x01G"), Some(Start::Unreadable));
-        assert_eq!(start(b"\x16\x03\x01\x00\x04\x00\x00\x00\x00"), Some(Start::Unreadable));
-        assert_eq!(start(b"\x16\x00\x00\x00\x04\x00\x00\x00\x00"), Some(Start::NotTls));
+        assert_eq!(start(b"\x16\x03\x01\x00\x09\x00\x00\x00\x00\x01\x00\x00\x01x"), Some(Start::Unreadable));
+        assert_eq!(start(b"\x16\x03\x00\x00\x07\x00\x00\x00\x00\x00\x00\x00\xdd"), Some(Start::NotTls));
         assert_eq!(start(b"GET"), Some(Start::NotTls));
     }
 }
