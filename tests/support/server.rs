@@ -2,6 +2,8 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net as unix;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -38,9 +40,18 @@ pub fn trickle(pieces: Vec<Bytes>, pause: Duration) -> Channel<Bytes> {
     body
 }
 
-/// One on which nothing listens, for now.
+/// One that nothing else will take: it is below those that the kernel hands out, and an abstract socket reserves it
+/// against other tests until this process ends. It is even, since Vault also takes the next one.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    let reserve = |port: &u16| {
+        let name = unix::SocketAddr::from_abstract_name(format!("stockade-test-port-{port}")).unwrap();
+        unix::UnixListener::bind_addr(&name).map(std::mem::forget).is_ok()
+            && std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()
+    };
+    // Each process starts elsewhere, so that a port rests between two tests.
+    let ports = (20_000..32_000).step_by(2);
+    let start = std::process::id() as usize % ports.len();
+    ports.clone().cycle().skip(start).take(ports.len()).find(reserve).expect("every port is taken")
 }
 
 pub struct TestCa {
