@@ -150,7 +150,7 @@ impl Guard {
         let inquiry = Inquiry { local, form: Form::Command, effect, call, evidence, at_stake, body: Vec::new() };
         match self.door.authorize(inquiry, || caller.is_waiting(), || stakes(&self.look(command, exec, caller))) {
             Ok(None) => {}
-            Ok(Some(proposal)) => lock(&self.answers).note_approval(caller, invocation, proposal, program),
+            Ok(Some((proposal, _))) => lock(&self.answers).note_approval(caller, invocation, proposal, program),
             Err(text) => {
                 lock(&self.answers).note_refusal(caller, invocation);
                 return refusal(&text);

@@ -68,13 +68,13 @@ impl Door {
     }
 
     /// Decides, and if need be waits for review. `at_stake` looks again, since the wait may have been long.
-    /// Returns the proposal whose approval it spent, if it needed one.
+    /// Returns the proposal whose approval it spent, with its stored payload, if it needed one.
     pub fn authorize(
         &self,
         inquiry: Inquiry,
         is_waiting: impl Fn() -> bool,
         at_stake: impl FnOnce() -> Option<String>,
-    ) -> Result<Option<String>, String> {
+    ) -> Result<Option<(String, Payload)>, String> {
         let Some((mut decision, proposal)) = self.propose(inquiry)? else { return Ok(None) };
         let (id, action) = (proposal.id.clone(), decision.action.clone());
         let deny = |problem: String| self.refuse(review_failed(&problem, &action));
@@ -85,9 +85,12 @@ impl Door {
                 true => Ok(()),
                 false => Err(CHANGED.into()),
             };
-            let Err(problem) = self.carry_out(&id, is_same, |_| Ok("it was let through".into())) else {
-                return Ok(Some(id));
+            let mut stored = Payload::default();
+            let let_through = |payload: &Payload| {
+                stored.clone_from(payload);
+                Ok("it was let through".into())
             };
+            let Err(problem) = self.carry_out(&id, is_same, let_through) else { return Ok(Some((id, stored))) };
             proposal = self.gate.desk.get_here(&id).map_err(deny)?;
             if proposal.state == Approved {
                 return Err(deny(format!("the approval of {id} cannot be used now: {problem}")));
@@ -152,7 +155,7 @@ impl Door {
     }
 
     /// The rules see the whole command line. Everyone else sees it masked, and not too long.
-    fn decide(&self, local: &Local) -> Decision {
+    pub(super) fn decide(&self, local: &Local) -> Decision {
         let mut decision = self.gate.judge.decide_local(local);
         let words = local.command.iter().take(SHOWN_LENGTH).map(|word| ledger::maskable_start(word, 8000).to_owned());
         let shown = match local.command.is_empty() {
@@ -212,7 +215,7 @@ impl Door {
         self.gate.judge.notices.add(Notice::Refused { method: None, decision: decision.into(), addition: None });
     }
 
-    fn record(&self, decision: Decision, proposal: Option<&str>) -> Result<(), String> {
+    pub(super) fn record(&self, decision: Decision, proposal: Option<&str>) -> Result<(), String> {
         let proposal = proposal.map(str::to_owned);
         let written =
             self.gate.judge.write(Decided { decision, method: None, credential: None, proposal, grants: Vec::new() });

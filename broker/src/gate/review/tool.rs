@@ -4,13 +4,13 @@
 //! the approved call: each such question lets one repeat through.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 use http::{StatusCode, Uri};
-use ledger::{Decided, Form, Payload, ProposalState};
+use ledger::{Form, Payload, ProposalState};
 use policy::mcp::Message;
 use policy::{Call, Decision, Deed, Local, Verdict};
 use serde_json::Value;
@@ -177,15 +177,8 @@ impl Door {
         {
             return Ok(Some(ApprovedMessage { line: approval.message_for(message, true)?, approval }));
         }
-        let call = ledger::digest(&inquiry.call);
         let own_body = inquiry.body.clone();
-        let mut approved = None;
-        // This is asked only of an approval that is about to be spent.
-        self.authorize(inquiry, is_waiting, || {
-            approved = self.approved_payload(&call);
-            approved.as_ref().and_then(|_| at_stake())
-        })?;
-        let Some((proposal, mut payload)) = approved else { return Ok(None) };
+        let Some((proposal, mut payload)) = self.authorize(inquiry, is_waiting, at_stake)? else { return Ok(None) };
         // A proposal from an earlier release holds only the call's summary, which this message matches.
         if payload.body.is_empty() {
             payload.body = own_body;
@@ -199,33 +192,11 @@ impl Door {
         approval.note_question(&self.gate, message, reply);
     }
 
-    fn approved_payload(&self, call: &str) -> Option<(String, Payload)> {
-        let desk = &self.gate.desk;
-        let mut open = desk.still_open().into_iter();
-        let proposal = open.find(|open| open.state == ProposalState::Approved && open.facts.call == call)?;
-        let payload = desk.run_here(|store| store.payload(&proposal)).ok()??;
-        Some((proposal.id, payload))
-    }
-
     /// Records an answer under its call's approval. False if the rules now deny it.
     fn resume(&self, local: &Local, proposal: &str) -> Result<bool, String> {
-        let judge = Arc::clone(&self.gate.judge);
-        let (sender, decided) = mpsc::channel();
-        let own = judge.decide_local(local);
-        self.runtime.spawn(async move {
-            sender.send(match &judge.decision_point {
-                Some(point) if own.verdict != Verdict::Deny => {
-                    point.narrow(own, None, &judge.actor, &judge.upstream).await
-                }
-                _ => own,
-            })
-        });
-        if !decided.recv().is_ok_and(|decision| decision.verdict != Verdict::Deny) {
+        if self.decide(local).verdict == Verdict::Deny {
             return Ok(false);
         }
-        let decision = Decision::approved(proposal, self.proposal(proposal)?.facts.action);
-        let record =
-            Decided { decision, method: None, credential: None, proposal: Some(proposal.into()), grants: Vec::new() };
-        self.gate.judge.write(record).map(|_| true).map_err(|error| error.to_string())
+        self.record(Decision::approved(proposal, self.proposal(proposal)?.facts.action), Some(proposal)).map(|()| true)
     }
 }
