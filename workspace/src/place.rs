@@ -49,6 +49,10 @@ impl Place {
     }
 }
 
+pub fn is_there(path: &Path) -> bool {
+    status(path).is_ok_and(|status| status.is_some())
+}
+
 /// `None` if nothing is there, or if a link or a file stands in the way.
 pub fn status(path: &Path) -> io::Result<Option<Metadata>> {
     let status = || File::from(open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW)?).metadata();

@@ -26,12 +26,13 @@ impl Sieve<'_> {
             .chain(survey.secret.iter().map(|path| (path.clone(), Class::Secret)))
             .collect();
         let (classes, mut barred) = (Classes::of(&self.stage.header, &self.stage.scope), Vec::new());
-        let is_there = |path: &Path| place::status(path).is_ok_and(|status| status.is_some());
         changes.retain(|(path, entry)| {
             let is_folder = entry.as_ref().is_some_and(|saved| saved.mark.kind == Kind::Folder);
-            let replaces = |kept: &Path| !is_folder && kept.starts_with(path) && (entry.is_some() || is_there(kept));
+            let replaces =
+                |kept: &Path| !is_folder && kept.starts_with(path) && (entry.is_some() || place::is_there(kept));
             let class = kept.iter().find(|(kept, _)| path.starts_with(kept) || replaces(kept)).map(|(_, class)| *class);
-            let class = class.or_else(|| entry.as_ref().and_then(|_| classes.barring(path, is_folder, is_there)));
+            let class =
+                class.or_else(|| entry.as_ref().and_then(|_| classes.barring(path, is_folder, place::is_there)));
             barred.extend(class.map(|class| (path.clone(), class)));
             class.is_none()
         });

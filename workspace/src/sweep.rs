@@ -12,7 +12,7 @@ use profiles::Files;
 use crate::git::copy::harmless_part;
 use crate::git::{Repository, is_closed};
 use crate::history::History;
-use crate::place::{self, Place};
+use crate::place::{self, Place, is_there};
 use crate::read::read;
 use crate::{Error, Header, Journal, Resolved, Scope, Survey, Version, Workspace, failed, resolve};
 
@@ -212,10 +212,6 @@ impl Sweep<'_> {
         self.swept.renamed.push(aside.clone());
         Some(aside)
     }
-}
-
-fn is_there(path: &Path) -> bool {
-    place::status(path).is_ok_and(|status| status.is_some())
 }
 
 pub(crate) fn is_later(path: &Path, until: Option<i64>) -> bool {

@@ -154,7 +154,7 @@ impl Journal {
 
     pub fn origin(&self, path: &Path) -> Origin {
         // If something has taken a file's place, the moved one is a backup, as `sed -i.bak` makes.
-        let first = self.moved.get(path).filter(|first| !place::status(first).is_ok_and(|status| status.is_some()));
+        let first = self.moved.get(path).filter(|first| !place::is_there(first));
         match self.before(first.map_or(path, PathBuf::as_path)) {
             None => Origin::Untouched,
             Some(Some(saved)) if saved.mark.kind != Kind::Folder => Origin::Changed(saved.clone()),
@@ -167,7 +167,7 @@ impl Journal {
     }
 
     pub fn was_there(&self, path: &Path) -> bool {
-        self.before(path).map_or_else(|| place::status(path).is_ok_and(|status| status.is_some()), Option::is_some)
+        self.before(path).map_or_else(|| place::is_there(path), Option::is_some)
     }
 
     pub fn touched(&self) -> impl Iterator<Item = &PathBuf> {
