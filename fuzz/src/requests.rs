@@ -18,7 +18,8 @@ static PROFILE: LazyLock<Profile> = LazyLock::new(|| {
 });
 
 pub fn bounds() -> &'static Bounds {
-    static BOUNDS: LazyLock<Bounds> = LazyLock::new(|| Bounds::new(&PROFILE, &["forge.test/a/b".into()]));
+    static BOUNDS: LazyLock<Bounds> =
+        LazyLock::new(|| Bounds::new(&PROFILE, &["forge.test/a/b".into()], Default::default()));
     &BOUNDS
 }
 

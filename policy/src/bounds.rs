@@ -29,12 +29,8 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    pub fn new(profile: &Profile, remote_urls: &[String]) -> Self {
-        Self::with_ssh_config(profile, remote_urls, SshConfig::default())
-    }
-
     /// A remote whose host is an alias counts under the real name too.
-    pub fn with_ssh_config(profile: &Profile, remote_urls: &[String], ssh_config: SshConfig) -> Self {
+    pub fn new(profile: &Profile, remote_urls: &[String], ssh_config: SshConfig) -> Self {
         let (git, files) = (profile.git.clone(), &profile.files);
         let real_url = |url: &String| {
             let (destination, path) = Destination::of_remote(url)?;

@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow, ensure};
 use nix::unistd::{User, geteuid};
 use policy::Actor;
 use profiles::{Flags, Loaded, Origin, Request};
-use workspace::{Resolved, Workspace};
+use workspace::Workspace;
 
 use self::registries::Registries;
 use self::trusted::Trusted;
@@ -117,9 +117,9 @@ impl Context {
         path.ancestors().find(|folder| *folder == self.workspace.root || self.state.of_workspace(folder).exists())
     }
 
-    /// The first link on the way that leads out of a workspace. A session could have aimed it at anything.
-    pub fn planted_link<'w>(&self, way: &'w Resolved) -> Option<&'w PathBuf> {
-        way.links.iter().find(|link| self.workspace_around(link).is_some_and(|root| !way.real.starts_with(root)))
+    /// The first link on the way to `real` that leads out of a workspace. A session could have aimed it at anything.
+    pub fn planted_link<'l>(&self, links: &'l [PathBuf], real: &Path) -> Option<&'l PathBuf> {
+        links.iter().find(|link| self.workspace_around(link).is_some_and(|root| !real.starts_with(root)))
     }
 
     /// Lets the host read the git folders outside the workspace that the profile grants.
@@ -127,7 +127,7 @@ impl Context {
         let (files, mut workspace) = (&loaded.profile.files, self.workspace.clone());
         let is_granted = |folder: &Path| {
             let mut ways = files.read.iter().chain(&files.write).filter_map(|grant| workspace::resolve(grant).ok());
-            ways.any(|way| folder.starts_with(&way.real) && self.planted_link(&way).is_none())
+            ways.any(|way| folder.starts_with(&way.real) && self.planted_link(&way.links, &way.real).is_none())
         };
         workspace.admit(|folder| is_granted(folder) && !folder.starts_with(&self.state.root), &files.secret);
         self.workspace = workspace;
@@ -144,7 +144,7 @@ impl Context {
         let remotes =
             if loaded.profile.has_network() { self.workspace.push_urls(&self.named_home) } else { Vec::new() };
         let (ssh, _) = ssh_config::load(self, &loaded.profile, &remotes);
-        policy::Bounds::with_ssh_config(&loaded.profile, &remotes, ssh)
+        policy::Bounds::new(&loaded.profile, &remotes, ssh)
     }
 
     /// With a new session's id.

@@ -7,7 +7,6 @@ use anyhow::{Result, bail};
 use nix::unistd::{AccessFlags, access};
 use profiles::Loaded;
 use runtime::Access;
-use workspace::Resolved;
 
 use super::generated;
 use crate::context::Context;
@@ -91,8 +90,9 @@ impl Grants {
         for (grant, refuse) in named {
             let leads_out =
                 |link: &&PathBuf| writable.iter().any(|area| link.starts_with(area) && !grant.real.starts_with(area));
-            let way = Resolved { real: grant.real.clone(), exists: true, links: grant.links.clone() };
-            if let Some(link) = grant.links.iter().find(leads_out).or_else(|| context.planted_link(&way)) {
+            if let Some(link) =
+                grant.links.iter().find(leads_out).or_else(|| context.planted_link(&grant.links, &grant.real))
+            {
                 let (link, real) = (link.display(), grant.real.display());
                 bail!(refuse(format!(
                     "{link} is a link that a session could have made\nIf you mean {real}, name that."

@@ -100,8 +100,8 @@ impl Search<'_> {
         let Ingredients { context, grants, .. } = self.ingredients;
         let resolved = resolve(path).ok().filter(|resolved| resolved.exists)?;
         let real = resolved.real.clone();
-        let is_session_made =
-            resolved.links.iter().any(|link| grants.can_write(link)) || context.planted_link(&resolved).is_some();
+        let is_session_made = resolved.links.iter().any(|link| grants.can_write(link))
+            || context.planted_link(&resolved.links, &real).is_some();
         let holds_too_much = context.home.starts_with(&real)
             || real.starts_with(&context.state.root)
             || system::TEMPORARY.iter().chain(&["/etc", "/run/stockade"]).any(|own| Path::new(own).starts_with(&real))

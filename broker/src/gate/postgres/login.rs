@@ -194,10 +194,7 @@ impl Server {
 
     /// `None` if the server answers with an error.
     async fn query(&mut self, sql: &str) -> Result<Option<String>, BoxError> {
-        match self.answer(wire::message(b'Q', &[sql.as_bytes(), b"\0"])).await? {
-            Ok(value) => Ok(Some(value)),
-            Err(_) => Ok(None),
-        }
+        Ok(self.answer(wire::message(b'Q', &[sql.as_bytes(), b"\0"])).await?.ok())
     }
 
     /// The first value of the last row, or the server's error. The outer error ends the connection.
