@@ -92,7 +92,7 @@ content-type: application/json
         format!("POST aws.test /1/functions/f/policy\n{}\n\n", signed("lambda")),
         "POST mcp.test /rpc\n\n{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}".into(),
         "POST mcp.test /orders\n\n{\"amount\":1}".into(),
-        format!("POST mcp.test /mcp\n\n{{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"tools/call\",\"params\":{{\"name\":\"old\",\"arguments\":{{}}}}}}\0{tools}"),
+        format!("POST mcp.test /mcp\ncontent-type: application/json\n\n{{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"tools/call\",\"params\":{{\"name\":\"old\",\"arguments\":{{}}}}}}\0{tools}"),
     ]
     .map(String::into_bytes)
     .into()

@@ -53,11 +53,8 @@ pub fn commands() -> Vec<Vec<u8>> {
 fn seeded_mutations_keep_the_invariants() {
     const PIECES: &[&str] =
         &["'", "'\\''", " ", "%", "%2f", "%2E", "%25", "%27", "%+1", "%0a", "%c3", ".", "..", "/", "-", "\n", "é", ";"];
-    let mut state = 0x9e37_79b9_7f4a_7c15_u64;
-    let mut below = |bound: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (state >> 33) as usize % bound
-    };
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut below = |bound: usize| random.usize(..bound);
     let (seeds, mut taken) = (commands(), 0);
     for _ in 0..50_000 {
         let mut line = seeds[below(seeds.len())].clone();
