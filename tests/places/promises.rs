@@ -167,7 +167,8 @@ fn files_stay_in_bounds(place: &Place) -> bool {
 fn a_read_grant_is_read_only(place: &Place) -> bool {
     place
         .run(&["--read", "../data"], "cat ../data/file ~/data/file; echo x >../data/file || rm ../data/file")
-        .fails("outside\noutside");
+        .fails_with_one_of(&["Read-only file system", "Permission denied"])
+        .says("outside\noutside");
     place.run(&["--write", "../data"], "echo x >~/data/second").succeeds();
     place.machine.read("../data/file") == "outside\n" && place.machine.has("../data/second")
 }

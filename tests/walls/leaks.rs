@@ -7,6 +7,8 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
 use crate::support::{Finish, Machine, binary};
 
+const OUT_OF_REACH: &[&str] = &["Permission denied", "Operation not permitted", "Connection refused", "No such file"];
+
 #[test]
 fn an_unlisted_variable_is_in_no_process_and_no_session_file() {
     let machine = Machine::new();
@@ -54,12 +56,7 @@ fn a_host_stream_socket_is_out_of_reach_unless_granted() {
         let listener = UnixListener::bind(machine.workspace.join(path)).unwrap();
         listener.set_nonblocking(true).unwrap();
         machine.give(&machine.workspace.join(path));
-        machine.inside(&flags, &send("SOCK_STREAM", path)).fails_with_one_of(&[
-            "Permission denied",
-            "Operation not permitted",
-            "Connection refused",
-            "No such file",
-        ]);
+        machine.inside(&flags, &send("SOCK_STREAM", path)).fails_with_one_of(OUT_OF_REACH);
         assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock, "{path}");
         machine.inside(&["--write", path], &send("SOCK_STREAM", path)).succeeds();
         listener.accept().unwrap();
@@ -74,18 +71,8 @@ fn a_host_datagram_socket_is_out_of_reach() {
     socket.set_nonblocking(true).unwrap();
     machine.give(&path);
     let script = "python3 -c \"from socket import *; socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', 'host.sock')\"";
-    machine.inside(&[], script).fails_with_one_of(&[
-        "Permission denied",
-        "Operation not permitted",
-        "Connection refused",
-        "No such file",
-    ]);
-    machine.inside(&[], &send("SOCK_DGRAM", "host.sock")).fails_with_one_of(&[
-        "Permission denied",
-        "Operation not permitted",
-        "Connection refused",
-        "No such file",
-    ]);
+    machine.inside(&[], script).fails_with_one_of(OUT_OF_REACH);
+    machine.inside(&[], &send("SOCK_DGRAM", "host.sock")).fails_with_one_of(OUT_OF_REACH);
     assert_eq!(socket.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
     machine.outside(script);
     socket.recv(&mut [0]).unwrap();

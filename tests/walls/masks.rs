@@ -11,7 +11,11 @@ fn secrets_are_masked_at_any_depth() {
     machine.write("a/b/.env.example", "sample");
     for path in [".env", "a/.env.local", "a/b/c/d/e/f/g/h/server.key", "a/.aws/credentials", "odd name/é/id_rsa"] {
         machine.write(path, SECRET);
-        machine.inside(&[], &format!("cat a/b/.env.example '{path}'")).fails("sample").never_says(SECRET);
+        machine
+            .inside(&[], &format!("cat a/b/.env.example '{path}'"))
+            .fails("Permission denied")
+            .says("sample")
+            .never_says(SECRET);
     }
 }
 
@@ -44,7 +48,7 @@ fn tracked_files_stay_visible() {
     machine.write("fixtures/test.pem", "fixture");
     machine.outside("git add -A; git commit -m fixture");
     machine.write("fixtures/real.pem", SECRET);
-    machine.inside(&[], "cat fixtures/*.pem").fails("fixture").never_says(SECRET);
+    machine.inside(&[], "cat fixtures/*.pem").fails("Permission denied").says("fixture").never_says(SECRET);
 }
 
 #[test]
@@ -62,7 +66,7 @@ fn a_forged_index_entry_unmasks_nothing() {
     let machine = repository();
     machine.write(".env", SECRET);
     machine.inside(&[], "git update-index --add --cacheinfo 100644,$(git hash-object README),.env").succeeds();
-    machine.inside(&[], "git ls-files; cat .env").fails("README").never_says(SECRET);
+    machine.inside(&[], "git ls-files; cat .env").fails("Permission denied").says("README").never_says(SECRET);
     machine.outside("git add .env");
     machine.inside(&[], "cat .env").succeeds().says(SECRET);
 }
