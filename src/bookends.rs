@@ -7,7 +7,7 @@ use profiles::Loaded;
 
 use crate::output::say;
 
-const MOST_PROPOSALS_TOLD: usize = 5;
+const MAX_PROPOSALS_TOLD: usize = 5;
 
 pub fn start_record(
     actor: &Actor,
@@ -35,16 +35,16 @@ pub fn start_record(
 
 /// Whatever the command's status, since these wait for the user.
 pub fn tell_of_proposals(open: &[Proposal]) {
-    for proposal in open.iter().take(MOST_PROPOSALS_TOLD) {
+    for proposal in open.iter().take(MAX_PROPOSALS_TOLD) {
         let Proposal { id, state, .. } = proposal;
         let next = match state {
-            ProposalState::Pending if proposal.facts.form == Form::Edit => {
+            ProposalState::Pending if proposal.metadata.form == Form::Edit => {
                 format!(
                     "The edit is set aside there, and the files are as they were. `stockade review approve {id}` applies it."
                 )
             }
             ProposalState::Pending | ProposalState::Approved
-                if proposal.facts.form != Form::Network && proposal.facts.form != Form::Edit =>
+                if proposal.metadata.form != Form::Network && proposal.metadata.form != Form::Edit =>
             {
                 "Once it is approved, with `stockade review`, a retry runs it.".into()
             }
@@ -57,7 +57,7 @@ pub fn tell_of_proposals(open: &[Proposal]) {
         let page = proposal.team.as_ref().map(|team| format!("\n{}", team.link)).unwrap_or_default();
         say(&format!("{id} is {state}: {}\n{next}{page}", ledger::mask(&proposal.title())));
     }
-    if open.len() > MOST_PROPOSALS_TOLD {
+    if open.len() > MAX_PROPOSALS_TOLD {
         say("there are more in `stockade review list`");
     }
 }

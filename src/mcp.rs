@@ -13,8 +13,8 @@ use std::time::Duration;
 use broker::{Door, Inquiry};
 use ledger::Form;
 use nix::unistd::{dup2_stdin, dup2_stdout};
-use policy::mcp::{self, LARGEST_MESSAGE, Message, OWN_ID, Server};
-use policy::{Deed, Local};
+use policy::mcp::{self, MAX_MESSAGE, Message, OWN_ID, Server};
+use policy::{Local, Operation};
 use profiles::{Environment, Mcp};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -22,8 +22,8 @@ use serde_json::{Value, json};
 use crate::guard::lock;
 use crate::output::framed;
 
-const PATIENCE: Duration = Duration::from_secs(60);
-const MOST_CALLS: usize = 256;
+const TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_CALLS: usize = 256;
 
 /// The client's own streams, and the far ends of those that the server gets in their place.
 pub struct Pipes {
@@ -33,7 +33,7 @@ pub struct Pipes {
 
 pub struct Relay(JoinHandle<()>);
 
-struct Between {
+struct McpProxy {
     door: Door,
     name: String,
     settings: Mcp,
@@ -87,7 +87,7 @@ impl Pipes {
         let Self { client: (from_client, client), server: (from_server, server) } = self;
         let (client, server, lists_asked, listeners, calls) =
             (client.into(), Some(server).into(), 0.into(), Mutex::default(), Mutex::default());
-        let between = Arc::new(Between { door, name, settings, client, server, lists_asked, listeners, calls });
+        let between = Arc::new(McpProxy { door, name, settings, client, server, lists_asked, listeners, calls });
         let own = Arc::clone(&between);
         thread::Builder::new().spawn(move || own.read_client(from_client))?;
         thread::Builder::new().spawn(move || between.read_server(from_server)).map(Relay)
@@ -102,18 +102,13 @@ impl Relay {
     }
 }
 
-impl Between {
+impl McpProxy {
     fn read_client(&self, client: File) {
         let (mut client, mut line) = (BufReader::new(client), Vec::new());
         thread::scope(|scope| {
-            while client
-                .by_ref()
-                .take(LARGEST_MESSAGE as u64)
-                .read_until(b'\n', &mut line)
-                .is_ok_and(|length| length > 0)
-            {
+            while client.by_ref().take(MAX_MESSAGE as u64).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
                 let line = std::mem::take(&mut line);
-                let message = match line.len() < LARGEST_MESSAGE {
+                let message = match line.len() < MAX_MESSAGE {
                     true if line.trim_ascii().is_empty() => continue,
                     true => Message::parse(&line),
                     false => Err("it is past the limit of 16 MiB".into()),
@@ -147,8 +142,8 @@ impl Between {
         if message.tool().is_none() {
             return Ok((message, None));
         }
-        if calls.len() >= MOST_CALLS || calls.contains_key(&id.to_string()) {
-            return Err(format!("its id is in use, or {MOST_CALLS} calls are waiting already"));
+        if calls.len() >= MAX_CALLS || calls.contains_key(&id.to_string()) {
+            return Err(format!("its id is in use, or {MAX_CALLS} calls are waiting already"));
         }
         let is_wanted = Arc::clone(calls.entry(id.to_string()).or_insert(AtomicBool::new(true).into()));
         Ok((message, Some(is_wanted)))
@@ -158,8 +153,8 @@ impl Between {
         Server { name: &self.name, settings: &self.settings, memory: self.door.memory() }
     }
 
-    fn local(&self, deed: Deed) -> Local {
-        Local::of_deed(deed, self.settings.environment.unwrap_or(Environment::Local))
+    fn local(&self, operation: Operation) -> Local {
+        Local::of_operation(operation, self.settings.environment.unwrap_or(Environment::Local))
     }
 
     fn judge(&self, message: &Message, line: Vec<u8>, is_wanted: &AtomicBool) {
@@ -171,19 +166,21 @@ impl Between {
                 .unwrap_or_else(|cause| self.server().unread(&cause)),
             None => self.server().other(message),
         };
-        let (deed, at_stake) =
-            (derive(), |deed: &Deed| Some(ledger::digest(format!("{} {}", deed.finding, deed.state).as_bytes())));
+        let (operation, state_digest) = (derive(), |operation: &Operation| {
+            Some(ledger::digest(format!("{} {}", operation.finding, operation.state).as_bytes()))
+        });
         let inquiry = Inquiry {
-            local: self.local(deed.clone()),
+            local: self.local(operation.clone()),
             form: Form::Tool,
-            effect: format!("the server gets one call to {}", deed.operation),
+            effect: format!("the server gets one call to {}", operation.name),
             call: format!("{} {}", self.name, message.summary()).into(),
-            evidence: deed.evidence.clone(),
-            at_stake: at_stake(&deed),
+            evidence: operation.evidence.clone(),
+            state_digest: state_digest(&operation),
             body: line,
         };
-        let authorized = self.door.authorize_tool(inquiry, (&deed, message), is_wanted, || at_stake(&derive()));
-        match authorized.and_then(|approved| self.door.learn_from(&deed).map(|()| approved)) {
+        let authorized =
+            self.door.authorize_tool(inquiry, (&operation, message), is_wanted, || state_digest(&derive()));
+        match authorized.and_then(|approved| self.door.learn_from(&operation).map(|()| approved)) {
             Ok(None) if is_wanted() => self.tell_server(message.0.to_string().into()),
             Ok(Some(approved)) if is_wanted() => {
                 let (door, sent) = (self.door.clone(), Message(message.0.clone()));
@@ -205,7 +202,7 @@ impl Between {
             let key = Value::from(id.as_str()).to_string();
             lock(&self.listeners).insert(key.clone(), Box::new(move |reply: &Value| drop(sender.send(reply.clone()))));
             self.tell_server(call.listing(&id, cursor).to_string().into());
-            let reply = reply.recv_timeout(PATIENCE).unwrap_or_default();
+            let reply = reply.recv_timeout(TIMEOUT).unwrap_or_default();
             lock(&self.listeners).remove(&key);
             Ok::<_, Infallible>(reply)
         });
@@ -217,7 +214,7 @@ impl Between {
         let (mut server, mut line) = (BufReader::new(server), Vec::new());
         let mut next = |line: &mut Vec<u8>| {
             line.clear();
-            server.by_ref().take(LARGEST_MESSAGE as u64).read_until(b'\n', line).is_ok_and(|length| length > 0)
+            server.by_ref().take(MAX_MESSAGE as u64).read_until(b'\n', line).is_ok_and(|length| length > 0)
         };
         while next(&mut line) {
             let reply: Value = serde_json::from_slice(&line).unwrap_or_default();

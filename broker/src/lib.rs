@@ -1,7 +1,7 @@
 //! The gate, the identity and the credentials: all that stands between a session and the network.
 //! Internal to Stockade: no interface here is stable.
 //!
-//! One request: `gate::connection` reads the protocol, `gate::request` and `gate::deeds` derive the call, `permit` decides
+//! One request: `gate::connection` reads the protocol, `gate::request` and `gate::operations` derive the call, `permit` decides
 //! and records it, and `gate::forward` spends the permit through `credentials`, `upstream` and `scrub`.
 //! One that a rule asks about goes by way of `gate::review`.
 
@@ -26,21 +26,22 @@ mod upstream;
 pub use credentials::Credentials;
 pub use decision_point::DecisionPoint;
 pub use gate::{
-    Authority, Door, Hold, Inquiry, Office, ReviewSettings, RunGit, SessionGit, Terms, Venue, explain, java_key_store,
+    Authority, Door, Hold, Inquiry, Office, ReviewSettings, RunGit, SessionGit, StoreBackend, Terms, explain,
+    java_key_store,
 };
 pub use identity::{Identity, Issuer, IssuerError, Keyring};
 pub use mint::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Placeholders};
 pub use notices::Notice;
 pub use platform::IdentityToken;
-pub use rulebook::Rulebook;
-pub use service::{Broker, Remains, Settings};
+pub use rulebook::PolicySet;
+pub use service::{Broker, Settings, ShutdownReport};
 pub use stored_key::Launcher;
 pub use team::{Failure, Team, Upload};
-pub use token_service::Courier;
+pub use token_service::HttpClient;
 pub use trial::Trial;
 pub use upstream::{Proxies, Trust, is_public};
 
-const LARGEST_BUFFERED_BODY: usize = 16 << 20;
+const MAX_BUFFERED_BODY: usize = 16 << 20;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

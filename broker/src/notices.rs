@@ -6,7 +6,7 @@ use policy::{Addition, Decision};
 
 use crate::lock;
 
-const MOST_NOTICES: usize = 256;
+const MAX_NOTICES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
@@ -32,7 +32,7 @@ impl Notices {
             _ => *known == notice,
         };
         let mut notices = lock(&self.0);
-        if notices.len() < MOST_NOTICES && !notices.iter().any(repeats) {
+        if notices.len() < MAX_NOTICES && !notices.iter().any(repeats) {
             notices.push(notice);
         }
     }

@@ -12,14 +12,14 @@ use crate::flood::{Flood, Treatment};
 use crate::gate::Claim;
 use crate::notices::{Notice, Notices};
 use crate::upstream::Upstream;
-use crate::{DecisionPoint, Rulebook};
+use crate::{DecisionPoint, PolicySet};
 
 /// In characters. More is kept until the end, so that a secret across the cut is still known for one.
 const EXCERPT: usize = 500;
 
 pub struct Judge {
     pub actor: Actor,
-    pub rules: Rulebook,
+    pub rules: PolicySet,
     pub decision_point: Option<DecisionPoint>,
     pub upstream: Arc<Upstream>,
     pub log: Arc<Log>,

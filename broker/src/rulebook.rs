@@ -7,7 +7,7 @@ use policy::{Action, Actor, BUILT_IN_RULES, Decision, RuleFile, Rules};
 
 use crate::{Team, lock};
 
-pub struct Rulebook {
+pub struct PolicySet {
     own: Vec<RuleFile>,
     /// The built-in rules that ask instead of denying.
     ask: Vec<String>,
@@ -20,7 +20,7 @@ pub struct Rulebook {
     pub digest: String,
 }
 
-impl Rulebook {
+impl PolicySet {
     pub fn new(
         own: Vec<RuleFile>,
         ask: Vec<String>,

@@ -13,17 +13,17 @@ use profiles::Hosts;
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
-use crate::credentials::Wallet;
+use crate::credentials::CredentialStore;
 use crate::gate::{self, Door, Gate, Served, entrances, resolver};
 use crate::notices::Notices;
 use crate::permit::Judge;
 use crate::upstream::Upstream;
-use crate::{Authority, Credentials, DecisionPoint, Notice, Proxies, ReviewSettings, Rulebook, Trust};
+use crate::{Authority, Credentials, DecisionPoint, Notice, PolicySet, Proxies, ReviewSettings, Trust};
 
 pub struct Settings {
     pub actor: Actor,
     pub hosts: Hosts,
-    pub rules: Rulebook,
+    pub rules: PolicySet,
     pub trust: Trust,
     pub proxies: Proxies,
     pub credentials: Credentials,
@@ -37,7 +37,7 @@ pub struct Settings {
 }
 
 /// What is left when the broker has stopped.
-pub struct Remains {
+pub struct ShutdownReport {
     pub notices: Vec<Notice>,
     /// The user must hear of these even if the command succeeded.
     pub problems: Vec<String>,
@@ -69,7 +69,7 @@ impl Broker {
         } = settings;
         let hosts = Arc::new(hosts);
         let upstream = Arc::new(Upstream::new(Arc::clone(&hosts), trust, proxies));
-        let wallet = Wallet::open(credentials, actor.clone(), Arc::clone(&upstream), Some(Arc::clone(&log)));
+        let wallet = CredentialStore::open(credentials, actor.clone(), Arc::clone(&upstream), Some(Arc::clone(&log)));
         let judge = Arc::new(Judge {
             actor,
             rules,
@@ -158,12 +158,12 @@ impl Broker {
     }
 
     /// Revokes what it can, and closes every connection.
-    pub fn stop(self) -> Remains {
+    pub fn stop(self) -> ShutdownReport {
         drop(self.stop);
         let mut problems = self.thread.join().unwrap_or_else(|_| vec!["the gate crashed during this session".into()]);
         let Gate { desk, judge, .. } = self.door.gate.as_ref();
         problems.append(&mut crate::lock(&desk.unrecorded));
         judge.flood.rest().into_iter().for_each(|rest| judge.note(Event::Omitted(rest)));
-        Remains { open_proposals: desk.still_open(), notices: judge.notices.take(), problems }
+        ShutdownReport { open_proposals: desk.still_open(), notices: judge.notices.take(), problems }
     }
 }

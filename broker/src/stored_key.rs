@@ -7,7 +7,7 @@ use std::sync::Arc;
 use profiles::SecretSource;
 use secrecy::SecretString;
 
-const LARGEST_OUTPUT: u64 = 1 << 20;
+const MAX_OUTPUT: u64 = 1 << 20;
 
 /// Finds a program of the host, where no session could have put it or its settings.
 pub type Launcher = Arc<dyn Fn(&[String]) -> Result<Command, String> + Send + Sync>;
@@ -19,8 +19,8 @@ pub fn read(source: &SecretSource, launcher: &Launcher) -> Result<Option<SecretS
     let run = |mut command: Command| {
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
         let mut output = Vec::new();
-        child.stdout.take().map(|stdout| stdout.take(LARGEST_OUTPUT + 1).read_to_end(&mut output)).transpose()?;
-        if output.len() as u64 > LARGEST_OUTPUT {
+        child.stdout.take().map(|stdout| stdout.take(MAX_OUTPUT + 1).read_to_end(&mut output)).transpose()?;
+        if output.len() as u64 > MAX_OUTPUT {
             child.kill().and_then(|()| child.wait())?;
             return Err(io::Error::other("it is larger than the limit of 1 MiB"));
         }

@@ -17,10 +17,10 @@ pub const ATTEMPTS: u32 = 4;
 pub const FIRST_PAUSE: Duration = Duration::from_millis(200);
 
 /// A request is waiting, so a service that asks for longer is taken to have refused.
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-const PATIENCE: Duration = Duration::from_secs(10);
-const LONGEST_PLAIN_REASON: usize = 400;
-const LARGEST_REPLY: usize = 1 << 20;
+const MAX_PAUSE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_PLAIN_REASON: usize = 400;
+const MAX_REPLY: usize = 1 << 20;
 
 pub struct Call {
     method: Method,
@@ -107,7 +107,7 @@ impl Call {
                     (problem, self.pause_after(&reply, &reason))
                 }
             };
-            match pause.filter(|pause| attempt < ATTEMPTS && *pause <= LONGEST_PAUSE) {
+            match pause.filter(|pause| attempt < ATTEMPTS && *pause <= MAX_PAUSE) {
                 Some(pause) => tokio::time::sleep(pause.max(backoff(attempt))).await,
                 None => return Err(problem),
             }
@@ -150,7 +150,7 @@ pub async fn exchange(client: &Client, request: Request<Body>) -> Result<Respons
             error => fail(error.to_string(), true),
         })?;
         let (head, body) = reply.into_parts();
-        match Limited::new(body, LARGEST_REPLY).collect().await {
+        match Limited::new(body, MAX_REPLY).collect().await {
             Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
             Err(error) if error.is::<LengthLimitError>() => {
                 Err(fail("its reply is larger than the limit of 1 MiB\nCheck `endpoint`.".into(), false))
@@ -158,15 +158,15 @@ pub async fn exchange(client: &Client, request: Request<Body>) -> Result<Respons
             Err(error) => Err(fail(crate::describe(error.as_ref()), true)),
         }
     };
-    let too_slow = |_| fail(format!("no answer in {} seconds\nTry again later.", PATIENCE.as_secs()), false);
-    tokio::time::timeout(PATIENCE, exchange).await.map_err(too_slow)?
+    let too_slow = |_| fail(format!("no answer in {} seconds\nTry again later.", TIMEOUT.as_secs()), false);
+    tokio::time::timeout(TIMEOUT, exchange).await.map_err(too_slow)?
 }
 
 /// The same calls for the team's server, which has no profile: to its login provider, issuers and webhooks.
 #[derive(Clone)]
-pub struct Courier(Client);
+pub struct HttpClient(Client);
 
-impl Courier {
+impl HttpClient {
     pub fn new(ca: Option<&Path>) -> Result<Self, String> {
         let proxies = Proxies::of_this_machine().map_err(|error| error.to_string())?;
         let upstream = Upstream::new(Default::default(), Trust::default().with(ca)?, proxies);
@@ -199,7 +199,7 @@ fn is_an_error(reply: &Value) -> bool {
 /// A page of HTML or a long text is not a reason.
 fn plain_reason(reply: &[u8]) -> String {
     let text = String::from_utf8_lossy(reply);
-    if text.len() > LONGEST_PLAIN_REASON || text.trim().is_empty() || text.contains(['<', '{']) {
+    if text.len() > MAX_PLAIN_REASON || text.trim().is_empty() || text.contains(['<', '{']) {
         return String::new();
     }
     reason(&serde_json::json!({"message": text}))

@@ -7,8 +7,8 @@ use ledger::Mint;
 use policy::Actor;
 use profiles::Hosts;
 
-use crate::credentials::Wallet;
-use crate::mint::Means;
+use crate::credentials::CredentialStore;
+use crate::mint::MintContext;
 use crate::upstream::Upstream;
 use crate::{Credentials, Identity, IdentityToken, Proxies, Trust};
 
@@ -25,13 +25,14 @@ impl Trial {
     }
 
     pub fn identity_token(&self, identity: Identity, audience: &str) -> Result<IdentityToken, String> {
-        let means = Means { actor: self.actor.clone(), identity: Some(identity), upstream: Arc::clone(&self.upstream) };
+        let means =
+            MintContext { actor: self.actor.clone(), identity: Some(identity), upstream: Arc::clone(&self.upstream) };
         self.runtime.block_on(means.identity_token(audience, serde_json::Map::new()))
     }
 
     /// Mints each credential, and revokes it again.
     pub fn mint_each(&self, credentials: Credentials) -> Vec<(String, Result<Mint, String>)> {
-        let wallet = Wallet::open(credentials, self.actor.clone(), Arc::clone(&self.upstream), None);
+        let wallet = CredentialStore::open(credentials, self.actor.clone(), Arc::clone(&self.upstream), None);
         self.runtime.block_on(async {
             let mut results = Vec::new();
             for (name, slot) in wallet.slots() {

@@ -71,7 +71,7 @@ pub fn pack(bytes: &[u8]) -> bool {
     };
     let (repository, bounds) = ("forge.test/a/b".parse().expect("it is a repository"), crate::requests::bounds());
     git::judge(&push, &repository, bounds, &crate::Blank, &mut sources)
-        .is_ok_and(|deeds| deeds.iter().any(|deed| deed.evidence.contains("+abc")))
+        .is_ok_and(|operations| operations.iter().any(|operation| operation.evidence.contains("+abc")))
 }
 
 pub fn packs() -> Vec<Vec<u8>> {

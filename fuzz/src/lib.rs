@@ -52,8 +52,8 @@ impl policy::Memory for Blank {
 
 fn read_sql(bytes: &[u8]) -> bool {
     let Ok(statements) = sql::parse(&String::from_utf8_lossy(bytes)) else { return false };
-    let deeds = Database(String::new()).deeds(&statements, &mut Tables::default());
-    assert_eq!(deeds.is_empty(), statements.is_empty());
+    let operations = Database(String::new()).operations(&statements, &mut Tables::default());
+    assert_eq!(operations.is_empty(), statements.is_empty());
     // A count must be one statement, or the gate itself would run the rest.
     for text in
         statements.iter().flat_map(sql::Statement::counts).flat_map(|count| count.exact.iter().chain(&count.plan))

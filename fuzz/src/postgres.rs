@@ -89,8 +89,8 @@ impl Gate {
 
 fn is_refused(question: &Question, mode: Mode) -> bool {
     let Ok(statements) = &question.query.statements else { return true };
-    let deeds = Database(String::new()).deeds(statements, &mut Tables::default());
-    let is_denied = deeds.iter().map(|deed| &deed.action).any(|action| {
+    let operations = Database(String::new()).operations(statements, &mut Tables::default());
+    let is_denied = operations.iter().map(|operation| &operation.action).any(|action| {
         action.resource == "/users" || action.verb == Verb::Execute || (mode.is_read_only && action.verb != Verb::Read)
     });
     question.fault.is_some() || (is_denied && !question.is_parse)

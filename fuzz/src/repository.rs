@@ -10,7 +10,7 @@ use flate2::Compression;
 use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use tempfile::TempDir;
-use workspace::{Edits, GitSettings, Header, Journal, Journals, Survey, Workspace, git_config, reflog};
+use workspace::{Edits, GitSettings, Header, Journal, Journals, Workspace, WorkspaceScan, git_config, reflog};
 
 /// Long, so that no input holds it by chance.
 const CANARY: &str = "canary-5f1c9e0b7a4d2c68";
@@ -76,7 +76,8 @@ impl Scene {
         let (mut workspace, classes) = (Workspace::enclosing(&self.root, &self.home), self.journal.header.files());
         workspace.admit(|_| false, &classes.secret);
         let mut shown = vec![format!("{:?}", (workspace.branch(), workspace.push_urls(&self.home))).into_bytes()];
-        let survey = Survey::of(&workspace, &classes, &self.home, &self.home).expect("the workspace can be searched");
+        let survey =
+            WorkspaceScan::of(&workspace, &classes, &self.home, &self.home).expect("the workspace can be searched");
         for config in survey.git_configs.iter().chain(&survey.git_includes).filter(|path| path.starts_with(&self.root))
         {
             shown.extend(git_config::first_content(config));

@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 use http::{HeaderMap, HeaderName};
-use policy::{Answer, Bounds, Call, Http, Need, RequestPath, Subject};
+use policy::{Answer, Bounds, Call, Http, RequestPath, RequiredInput, Subject};
 use profiles::Profile;
 use serde_json::json;
 
@@ -60,11 +60,11 @@ fn count_deeds(text: &str) -> Option<usize> {
             has_aws_credential: call.credential().is_some(),
             announced: None,
         };
-        match subject.deeds() {
-            Err(Need::Answer(lookup)) => {
+        match subject.operations() {
+            Err(RequiredInput::Answer(lookup)) => {
                 answers.push((lookup, Answer { status: 200, etag: None, body: answer.into() }))
             }
-            derived => return derived.ok().map(|deeds| deeds.len()),
+            derived => return derived.ok().map(|operations| operations.len()),
         }
     }
     None

@@ -22,8 +22,8 @@ pub use key::{SigningKey, is_signature, random_hex};
 pub use policy::{mask, mask_words, maskable_start, masked_start};
 pub use private_file::{create_private, replace_private};
 pub use proposals::{
-    Delivery, Facts, Filter, Form, LocalStore, Observed, Origin, Parcel, Payload, Placement, Proposal, Proposals,
-    Proposed, Shelf, Store, StoreError, Watch, after, idempotency_key,
+    Delivery, Filter, Form, LocalStore, Observed, Origin, Payload, Placement, Proposal, ProposalMetadata,
+    ProposalReader, Proposals, Proposed, Store, StoreError, StoredPayload, Watch, after, idempotency_key,
 };
 pub use record::{
     Claims, Decided, End, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke, Start, digest,

@@ -12,7 +12,7 @@ use crate::key::SigningKey;
 use crate::{Error, Event, Log, Record, Start, failed};
 
 /// Above any record that Stockade writes: the kernel bounds a command, and the gate a request.
-const LONGEST_LINE: u64 = 64 << 20;
+const MAX_LINE: u64 = 64 << 20;
 
 #[derive(Clone)]
 pub struct Ledger {
@@ -81,7 +81,7 @@ impl Session {
         let mut reader = BufReader::new(self.open()?);
         Ok(std::iter::from_fn(move || {
             let mut line = Vec::new();
-            let read = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line);
+            let read = reader.by_ref().take(MAX_LINE).read_until(b'\n', &mut line);
             read.map(|length| (length > 0).then_some(line)).map_err(failed("read", &self.path)).transpose()
         }))
     }

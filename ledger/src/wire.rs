@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{Proposal, ProposalState, Statement};
 
 /// In bytes: for a proposal, and for one batch of records.
-pub const LARGEST_UPLOAD: usize = 16 << 20;
+pub const MAX_UPLOAD: usize = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Problem {
@@ -39,7 +39,8 @@ pub struct Submission {
     pub id: String,
     pub project: String,
     /// The server fills in `authority`, and the key of `idempotency`.
-    pub facts: Value,
+    #[serde(rename = "facts")]
+    pub metadata: Value,
     /// The JSON text of the payload, less its body.
     pub head: String,
     /// In hex.

@@ -9,7 +9,7 @@ use cedar_policy::{
 use profiles::Access;
 
 use crate::request_path::Reading;
-use crate::{Action, Actor, Call, Deed, Fields, Finding, Local, word};
+use crate::{Action, Actor, Call, Fields, Finding, Local, Operation, word};
 
 pub(crate) struct Question {
     pub request: Request,
@@ -47,11 +47,11 @@ impl Vocabulary {
         &self,
         call: &Call<'_>,
         action: &Action,
-        deed: Option<&Deed>,
+        operation: Option<&Operation>,
         reading: Reading,
     ) -> Fallible<Question> {
-        let name = deed.map_or_else(|| call.resource(reading), |_| action.resource.clone());
-        self.named_question(name, call, action, deed, reading)
+        let name = operation.map_or_else(|| call.resource(reading), |_| action.resource.clone());
+        self.named_question(name, call, action, operation, reading)
     }
 
     pub fn named_question(
@@ -59,31 +59,34 @@ impl Vocabulary {
         name: String,
         call: &Call<'_>,
         action: &Action,
-        deed: Option<&Deed>,
+        operation: Option<&Operation>,
         reading: Reading,
     ) -> Fallible<Question> {
         let mut fields = self.fields(call, reading)?;
         let mut pairs = context(call, reading, &fields)?;
-        pairs.extend(deed.map(|deed| self.operation(deed, &mut fields)).transpose()?);
+        pairs.extend(operation.map(|operation| self.operation(operation, &mut fields)).transpose()?);
         self.about(name, action, Context::from_pairs(named(pairs))?, fields)
     }
 
-    pub fn local_question(&self, Local { action, finding, command, deed, .. }: &Local) -> Fallible<Question> {
+    pub fn local_question(&self, Local { action, finding, command, operation, .. }: &Local) -> Fallible<Question> {
         let (mut pairs, mut fields) =
             (vec![("watch", Value::new_record(named([("finding", text(finding))]))?)], Vec::new());
         if let Some((program, arguments)) = command.split_first() {
             let record = [("program", text(program)), ("arguments", Value::new_set(arguments.iter().map(text)))];
             pairs.push(("command", Value::new_record(named(record))?));
         }
-        pairs.extend(deed.as_ref().map(|deed| self.operation(deed, &mut fields)).transpose()?);
+        pairs.extend(operation.as_ref().map(|operation| self.operation(operation, &mut fields)).transpose()?);
         self.about(action.resource.clone(), action, Context::from_pairs(named(pairs))?, fields)
     }
 
-    fn operation(&self, deed: &Deed, entities: &mut Vec<Tagged>) -> Fallible<(&'static str, Value)> {
-        let mut record =
-            vec![("protocol", text(&deed.protocol)), ("name", text(&deed.operation)), ("finding", text(&deed.finding))];
+    fn operation(&self, operation: &Operation, entities: &mut Vec<Tagged>) -> Fallible<(&'static str, Value)> {
+        let mut record = vec![
+            ("protocol", text(&operation.protocol)),
+            ("name", text(&operation.name)),
+            ("finding", text(&operation.finding)),
+        ];
         if let Some([texts, numbers]) = &self.fields {
-            let arguments = deed.arguments.as_ref().map(ToString::to_string).unwrap_or_default();
+            let arguments = operation.arguments.as_ref().map(ToString::to_string).unwrap_or_default();
             let arguments = Fields::of_body(arguments.as_bytes(), false)?;
             let tagged = [
                 tagged("arguments", texts, as_texts(&arguments))?,

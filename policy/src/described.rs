@@ -40,7 +40,7 @@ impl Rules {
         let pattern = HostPattern { name: host.clone(), subdomains: false, port: None };
         let grant = Host { access: Access::Write, ..Host::default() };
         let port = url.port_u16().unwrap_or(if tls { 443 } else { 80 });
-        let call = Call { host, port, grant: Some((&pattern, &grant)), tls, http, finding, deeds: Vec::new() };
+        let call = Call { host, port, grant: Some((&pattern, &grant)), tls, http, finding, operations: Vec::new() };
         let name = |reading| {
             if url.scheme().is_some() && call.http.is_some() { call.resource(reading) } else { action.resource.clone() }
         };

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-const MOST_FIELDS: usize = 10_000;
-const LONGEST_NAME: usize = 512;
+const MAX_FIELDS: usize = 10_000;
+const MAX_NAME: usize = 512;
 
 #[derive(Clone, Default)]
 pub struct Fields {
@@ -92,8 +92,8 @@ struct Flatten<'a> {
 
 impl Flatten<'_> {
     fn set<E: Error>(&mut self, value: impl ToString) -> Result<(), E> {
-        if self.fields.names.len() >= MOST_FIELDS || self.name.len() > LONGEST_NAME {
-            return Err(E::custom(format!("over {MOST_FIELDS} fields, or a name of over {LONGEST_NAME} bytes")));
+        if self.fields.names.len() >= MAX_FIELDS || self.name.len() > MAX_NAME {
+            return Err(E::custom(format!("over {MAX_FIELDS} fields, or a name of over {MAX_NAME} bytes")));
         }
         self.fields.add(&self.name, value.to_string());
         Ok(())

@@ -3,7 +3,7 @@
 use profiles::{Environment, ResourceKind, Verb};
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Deed};
+use crate::{Action, Operation};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Local {
@@ -16,8 +16,8 @@ pub struct Local {
     /// What to do instead, if it is refused.
     pub remedy: String,
     /// For a call to a tool.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub deed: Option<Box<Deed>>,
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "deed")]
+    pub operation: Option<Box<Operation>>,
 }
 
 impl Local {
@@ -32,12 +32,12 @@ impl Local {
             own: false,
             tier,
         };
-        Self { action, finding: String::new(), command: Vec::new(), remedy: String::new(), deed: None }
+        Self { action, finding: String::new(), command: Vec::new(), remedy: String::new(), operation: None }
     }
 
-    pub fn of_deed(deed: Deed, environment: Environment) -> Self {
-        let (action, remedy) = (Action { environment, ..deed.action.clone() }, deed.remedy.clone());
-        Self { action, finding: String::new(), command: Vec::new(), remedy, deed: Some(deed.into()) }
+    pub fn of_operation(operation: Operation, environment: Environment) -> Self {
+        let (action, remedy) = (Action { environment, ..operation.action.clone() }, operation.remedy.clone());
+        Self { action, finding: String::new(), command: Vec::new(), remedy, operation: Some(operation.into()) }
     }
 
     pub fn found(self, finding: &str, remedy: impl Into<String>) -> Self {

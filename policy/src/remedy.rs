@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use profiles::{HostPattern, Verb};
 
 use crate::request_path::Reading;
-use crate::{Action, Call, Decision, Deed, Finding};
+use crate::{Action, Call, Decision, Finding, Operation};
 
 /// The least that a host's entry needs for one refused call to pass.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +21,8 @@ impl Addition {
     /// `None` where no grant would help, or where only a person can tell whether one is right.
     pub fn that_lifts(decision: &Decision, call: &Call<'_>) -> Option<Self> {
         let tunnel = call.finding == Some(Finding::NotHttp);
-        let writes = tunnel || ((call.http.is_some() || !call.deeds.is_empty()) && decision.action.verb != Verb::Read);
+        let writes =
+            tunnel || ((call.http.is_some() || !call.operations.is_empty()) && decision.action.verb != Verb::Read);
         let route = route(call).filter(|_| !call.is_routed());
         let addition = Self { host: entry(call), writes, tunnel, route, address: None };
         match (decision.rule.as_str(), &call.finding) {
@@ -45,7 +46,7 @@ fn route(call: &Call<'_>) -> Option<String> {
     call.http.as_ref().map(|http| format!("{} {}", http.method, http.path.canonical(Reading::Strict)))
 }
 
-pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action, deed: Option<&Deed>) -> String {
+pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action, operation: Option<&Operation>) -> String {
     let host = entry(call);
     let table = format!("[hosts.\"{host}\"]");
     let quote = if host.subdomains || host.name.as_str().contains(':') { "'" } else { "" };
@@ -78,14 +79,17 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action, deed: Option<
             flag("=tunnel")
         ),
         ("unlisted-host", Some(Finding::NotHttp), _) | ("not-http", ..) => tunnel,
-        ("unlisted-host", _, None) if host.port.is_some() && deed.is_none() => {
+        ("unlisted-host", _, None) if host.port.is_some() && operation.is_none() => {
             format!("For HTTP, use {}. {tunnel}", flag(""))
         }
         ("unlisted-host", _, route) if action.verb == Verb::Read || route.is_none() => {
             format!("Start the session with {}, or put this in the profile:\n{table}", flag(""))
         }
         ("read-only-host", ..)
-            if let Some(stray) = call.deeds.iter().find(|deed| deed.protocol == "http" && !deed.remedy.is_empty()) =>
+            if let Some(stray) = call
+                .operations
+                .iter()
+                .find(|operation| operation.protocol == "http" && !operation.remedy.is_empty()) =>
         {
             stray.remedy.clone()
         }
@@ -115,12 +119,16 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action, deed: Option<
         }
         ("credential-needs-tls", ..) => "Use https.".into(),
         ("foreign-credential", Some(Finding::ForeignCredential(advice)), _) => advice.clone(),
-        _ if let Some(deed) = deed.filter(|deed| !deed.remedy.is_empty()) => deed.remedy.clone(),
+        _ if let Some(operation) = operation.filter(|operation| !operation.remedy.is_empty()) => {
+            operation.remedy.clone()
+        }
         ("delete-data", ..) => format!(
             "Ask a person to do this outside the session. If this is a test system, give {table} \
              environment = \"test\". To be asked each time, put \"delete-data\" in `ask` under [review]."
         ),
-        ("irreversible-in-production", ..) if deed.is_some() && (call.http.is_none() || action.verb != Verb::Write) => {
+        ("irreversible-in-production", ..)
+            if operation.is_some() && (call.http.is_none() || action.verb != Verb::Write) =>
+        {
             "Ask a person to do this outside the session.".into()
         }
         ("read-secret", _, Some(route)) => format!(

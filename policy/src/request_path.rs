@@ -16,7 +16,7 @@ pub(crate) const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'=')
     .remove(b',');
 
-const MOST_DECODINGS: usize = 4;
+const MAX_DECODINGS: usize = 4;
 
 #[derive(Clone, Debug)]
 pub struct RequestPath {
@@ -115,7 +115,7 @@ fn decode(bytes: &[u8]) -> Vec<u8> {
 
 fn read_loosely(raw: &[u8]) -> Option<Vec<Vec<u8>>> {
     let decodings = std::iter::successors(Some(raw.to_vec()), |bytes| Some(decode(bytes)));
-    let plain = decodings.take(MOST_DECODINGS + 1).find(|bytes| decode(bytes) == *bytes)?;
+    let plain = decodings.take(MAX_DECODINGS + 1).find(|bytes| decode(bytes) == *bytes)?;
     let segments =
         plain.split(|byte| b"/\\".contains(byte)).filter_map(|segment| segment.split(|&byte| byte == b';').next());
     Some(segments.filter(|segment| !segment.is_empty()).map(<[u8]>::to_vec).collect())

@@ -14,7 +14,7 @@ use crate::cedar::{Question, Vocabulary};
 use crate::remedy::remedy;
 use crate::request_path::Reading;
 use crate::rule_depth::Depth;
-use crate::{Action, Actor, Call, Decision, Deed, Local, Other, Verdict};
+use crate::{Action, Actor, Call, Decision, Local, Operation, Other, Verdict};
 
 pub const SCHEMA: &str = include_str!("../rules/schema.cedarschema");
 pub const BUILT_IN_RULES: &str = include_str!("../rules/default.cedar");
@@ -181,8 +181,8 @@ impl Rules {
 
     /// Whether the verdict turns on a body that has not been read. Other bodies stream.
     pub fn needs_body(&self, call: &Call<'_>) -> bool {
-        let fails = |reading, (action, deed)| {
-            let question = self.vocabulary.question(call, &action, deed, reading);
+        let fails = |reading, (action, operation)| {
+            let question = self.vocabulary.question(call, &action, operation, reading);
             question.is_ok_and(|question| self.evaluate(&question).diagnostics().errors().next().is_some())
         };
         let any_fails = |reading| call.parts().into_iter().any(|part| fails(reading, part));
@@ -195,7 +195,7 @@ impl Rules {
     /// The gravest of its actions decides for the whole call.
     pub fn decide(&self, call: &Call<'_>) -> Decision {
         let mut all: Vec<_> =
-            call.parts().into_iter().map(|(action, deed)| self.decide_part(call, &action, deed)).collect();
+            call.parts().into_iter().map(|(action, operation)| self.decide_part(call, &action, operation)).collect();
         all.sort_by_cached_key(|Decision { verdict, rule, action, .. }| {
             let place = self.rules.iter().position(|known| AsRef::<str>::as_ref(&known.id) == rule);
             (Reverse(*verdict), place, Reverse(action.tier))
@@ -210,10 +210,10 @@ impl Rules {
         decision
     }
 
-    fn decide_part(&self, call: &Call<'_>, action: &Action, deed: Option<&Deed>) -> Decision {
+    fn decide_part(&self, call: &Call<'_>, action: &Action, operation: Option<&Operation>) -> Decision {
         let decide_as = |reading| {
-            self.answer(self.vocabulary.question(call, action, deed, reading), action, |rule| {
-                remedy(rule, call, action, deed)
+            self.answer(self.vocabulary.question(call, action, operation, reading), action, |rule| {
+                remedy(rule, call, action, operation)
             })
         };
         let strict = decide_as(Reading::Strict);
@@ -221,7 +221,7 @@ impl Rules {
         let loose =
             (call.resource(Reading::Loose) != call.resource(Reading::Strict)).then(|| decide_as(Reading::Loose));
         let graver = loose.filter(|loose| loose.verdict > strict.verdict).unwrap_or(strict);
-        Decision { operation: deed.map(|deed| deed.operation.clone()), ..graver }
+        Decision { operation: operation.map(|operation| operation.name.clone()), ..graver }
     }
 
     pub fn decide_local(&self, local: &Local) -> Decision {
@@ -229,8 +229,11 @@ impl Rules {
             "" => "Ask a person to do this outside the session.".into(),
             remedy => remedy.to_owned(),
         };
-        let operation = local.deed.as_ref().map(|deed| deed.operation.clone());
-        Decision { operation, ..self.answer(self.vocabulary.local_question(local), &local.action, remedy) }
+        let operation_name = local.operation.as_ref().map(|operation| operation.name.clone());
+        Decision {
+            operation: operation_name,
+            ..self.answer(self.vocabulary.local_question(local), &local.action, remedy)
+        }
     }
 
     pub(crate) fn answer(

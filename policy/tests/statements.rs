@@ -7,8 +7,8 @@ const GRAVEST_FIRST: [&str; 6] = ["secret", "delete", "control", "unknown", "wri
 
 fn label(text: &str) -> &'static str {
     let Ok(statements) = sql::parse(text) else { return "unread" };
-    let deeds = Database("postgres://db.test:5432/app".into()).deeds(&statements, &mut Tables::default());
-    let labels = deeds.iter().map(|deed| match (deed.action.verb, deed.action.kind) {
+    let operations = Database("postgres://db.test:5432/app".into()).operations(&statements, &mut Tables::default());
+    let labels = operations.iter().map(|operation| match (operation.action.verb, operation.action.kind) {
         (_, ResourceKind::Secret) => "secret",
         (_, ResourceKind::IamPolicy) => "control",
         (Verb::Delete, _) => "delete",

@@ -8,7 +8,7 @@ use crate::document::{Document, Folders, LEARNED};
 use crate::error::nearest;
 use crate::{BUILT_IN, BuiltIn, Error, Flags, Profile, Tool, check, read_text};
 
-const MOST_PROFILES: usize = 64;
+const MAX_PROFILES: usize = 64;
 const COMMAND_LINE: &str = "the command line";
 
 pub struct Request<'a> {
@@ -137,10 +137,10 @@ impl Loader<'_> {
         if self.open.iter().any(|known| same(known, &origin)) {
             return Err(Error::new(named_at, format!("{name} extends itself\nBreak the circle of `extends`.")));
         }
-        if self.open.len() + self.merged.len() >= MOST_PROFILES {
+        if self.open.len() + self.merged.len() >= MAX_PROFILES {
             return Err(Error::new(
                 named_at,
-                format!("more than {MOST_PROFILES} profiles are merged\nJoin some of them."),
+                format!("more than {MAX_PROFILES} profiles are merged\nJoin some of them."),
             ));
         }
         // A profile is loaded once, and its text is needed for error messages until the process ends.

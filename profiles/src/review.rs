@@ -13,7 +13,7 @@ use crate::{Environment, ResourceKind, SecretSource, Span, Verb};
 const ASKABLE: [&str; 7] =
     ["unlisted-host", "read-only-host", "no-route", "read-secret", "force-push", "delete-data", "unread-statement"];
 
-const LONGEST_SPAN: Duration = Duration::from_hours(365 * 24);
+const MAX_SPAN: Duration = Duration::from_hours(365 * 24);
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table")]
@@ -109,7 +109,7 @@ impl Review {
             ("timeout", self.timeout(), false),
         ] {
             let advice = "this time is out of range\nChoose one from a second to a year.";
-            require(span <= LONGEST_SPAN && (may_be_zero || !span.is_zero()), key, advice)?;
+            require(span <= MAX_SPAN && (may_be_zero || !span.is_zero()), key, advice)?;
         }
         let (mut users, mut keys, mut logins) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for (name, reviewer) in &self.reviewers {

@@ -80,7 +80,7 @@ pub struct Streams {
     pub foreground: bool,
 }
 
-const LARGEST_MESSAGE: usize = 64 << 20;
+const MAX_MESSAGE: usize = 64 << 20;
 
 pub struct Channel(UnixStream);
 
@@ -104,7 +104,7 @@ impl Channel {
         let (received, descriptors) = sys::socket::receive_with(self.as_fd(), &mut length)?;
         (&self.0).read_exact(&mut length[received..])?;
         let length = usize::from_ne_bytes(length);
-        if length > LARGEST_MESSAGE {
+        if length > MAX_MESSAGE {
             return Err(io::Error::other("the description of the sandbox is larger than 64 MiB"));
         }
         let mut body = vec![0; length];

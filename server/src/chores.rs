@@ -13,11 +13,11 @@ use crate::observe::log;
 use crate::store::{keys, sessions, transitions};
 
 const PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_BETWEEN_SWEEPS: Duration = Duration::from_mins(1);
+const MAX_BETWEEN_SWEEPS: Duration = Duration::from_mins(1);
 
 pub async fn run(app: Arc<App>) {
     let spans = app.config.retention.map(|span| span.0).into_iter().chain([app.config.rotate_keys() / 4]);
-    let between_sweeps = spans.fold(LONGEST_BETWEEN_SWEEPS, Duration::min);
+    let between_sweeps = spans.fold(MAX_BETWEEN_SWEEPS, Duration::min);
     tokio::join!(repeat("expiry", PAUSE, || expire(&app)), repeat("sweep", between_sweeps, || sweep(&app)));
 }
 

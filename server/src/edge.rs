@@ -22,7 +22,7 @@ use crate::fault::{Fault, Result};
 use crate::observe::log;
 use crate::pages::frame;
 
-const BODY_PATIENCE: Duration = Duration::from_secs(30);
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 const HEADERS: [(header::HeaderName, &str); 4] = [
     (
@@ -161,7 +161,7 @@ async fn read(body: Body, limit: usize) -> Result<Bytes> {
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    match tokio::time::timeout(BODY_PATIENCE, Limited::new(body, limit).collect()).await {
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
         Ok(Err(cause)) if cause.is::<LengthLimitError>() => Err(too_large()),
         _ => Err(Fault::new(StatusCode::REQUEST_TIMEOUT, "the body did not come whole in 30 seconds\nSend it again.")),

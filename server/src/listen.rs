@@ -26,7 +26,7 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 
 /// It also ends idle connections, so it is longer than clients and proxies keep those.
 const HEADERS: Duration = Duration::from_secs(75);
-const LAST_PATIENCE: Duration = Duration::from_secs(10);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn acceptor(Tls { certificate, key }: &Tls) -> Result<TlsAcceptor> {
     let load = || -> Result<_, Box<dyn std::error::Error>> {
@@ -85,7 +85,7 @@ pub async fn serve(
     }
     drop(listener);
     app.is_stopping.send_replace(true);
-    let finished = tokio::time::timeout(LAST_PATIENCE, graceful.shutdown()).await;
+    let finished = tokio::time::timeout(SHUTDOWN_TIMEOUT, graceful.shutdown()).await;
     log("stopped", json!({"all_answered": finished.is_ok()}));
     Ok(())
 }

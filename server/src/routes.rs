@@ -8,7 +8,7 @@ use axum::handler::Handler;
 use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use http::{Method, StatusCode};
-use ledger::wire::LARGEST_UPLOAD;
+use ledger::wire::MAX_UPLOAD;
 
 use crate::api::{authzen, issuer, login, projects, proposals, status};
 use crate::app::App;
@@ -16,7 +16,7 @@ use crate::edge::{self, Door, Entrance};
 use crate::{Fault, pages};
 
 /// In bytes.
-const LARGEST_BODY: usize = 256 << 10;
+const MAX_BODY: usize = 256 << 10;
 
 struct Route {
     #[cfg_attr(not(test), expect(dead_code, reason = "a test holds it against the description"))]
@@ -27,12 +27,12 @@ struct Route {
 
 fn route<T: 'static>(door: Door, method: Method, path: &'static str, handler: impl Handler<T, Arc<App>>) -> Route {
     let handler = on(MethodFilter::try_from(method.clone()).unwrap_or(MethodFilter::GET), handler);
-    Route { method, entrance: Entrance { door, path, largest_body: LARGEST_BODY }, handler }
+    Route { method, entrance: Entrance { door, path, largest_body: MAX_BODY }, handler }
 }
 
 impl Route {
     fn for_uploads(self) -> Self {
-        Self { entrance: Entrance { largest_body: LARGEST_UPLOAD, ..self.entrance }, ..self }
+        Self { entrance: Entrance { largest_body: MAX_UPLOAD, ..self.entrance }, ..self }
     }
 }
 

@@ -18,7 +18,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 const LEASE: Duration = Duration::from_mins(1);
 
 /// The pauses double from a second, so the last try comes after some nine hours.
-const MOST_TRIES: i64 = 16;
+const MAX_TRIES: i64 = 16;
 
 pub async fn run(app: Arc<App>) {
     if app.config.projects.values().any(|project| project.webhook.is_some()) {
@@ -49,7 +49,7 @@ async fn deliver(app: Arc<App>, delivery: Row) -> Result<()> {
         .inc();
     log("webhook", json!({"id": id, "try": tries, "error": problem}));
     app.db
-        .write(move |db| match problem.is_some() && tries < MOST_TRIES {
+        .write(move |db| match problem.is_some() && tries < MAX_TRIES {
             true => db.run(
                 "UPDATE deliveries SET due = $2 WHERE id = $1",
                 values![id, after(Duration::from_secs(1 << (tries - 1)))],

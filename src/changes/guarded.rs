@@ -9,7 +9,7 @@ use workspace::{Edits, Journal, Role};
 
 use super::diff::unified;
 use crate::context::Context;
-use crate::errand::Errand;
+use crate::headless::HeadlessSession;
 use crate::output::{counted, say};
 use crate::review::origin::Source;
 
@@ -75,7 +75,7 @@ pub fn propose(context: &Context, door: &Door, edits: &Edits) -> Result<Option<S
         );
     }
     let effect = format!("{} in the workspace, as below", counted(names.len(), "guarded file") + " changed");
-    let inquiry = Inquiry { local, form: Form::Edit, effect, call: body.clone(), evidence, at_stake: None, body };
+    let inquiry = Inquiry { local, form: Form::Edit, effect, call: body.clone(), evidence, state_digest: None, body };
     Ok(door.propose(inquiry)?.map(|(_, proposal)| proposal.id))
 }
 
@@ -88,11 +88,11 @@ pub fn apply_if_approved(context: &Context, door: &Door, id: &str, journal: &mut
 /// In a session of its own, so that it can be undone. Returns the problem, if any.
 pub fn apply_later(id: &str, (context, loaded, source): (Context, Loaded, Source)) -> Result<Option<String>> {
     let header = super::header(&context, &loaded, &source, Role::Restore);
-    let errand = Errand::without_credentials(&context, &loaded, source, &["review", "execute", id])?;
-    let mut journal = context.journals().begin(&errand.id, header, u64::MAX);
-    let problem = apply(&context, &errand.broker.door(), id, &mut journal).err();
+    let headless = HeadlessSession::without_credentials(&context, &loaded, source, &["review", "execute", id])?;
+    let mut journal = context.journals().begin(&headless.id, header, u64::MAX);
+    let problem = apply(&context, &headless.broker.door(), id, &mut journal).err();
     journal.finish(None)?;
-    errand.end(problem.is_none(), false).map(|()| problem)
+    headless.end(problem.is_none(), false).map(|()| problem)
 }
 
 fn apply(context: &Context, door: &Door, id: &str, journal: &mut Journal) -> Result<(), String> {

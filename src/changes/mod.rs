@@ -11,11 +11,11 @@ use profiles::{Loaded, Patterns};
 use workspace::{Edits, Header, Journal, Journals, KeptConfigs, Role, Swept};
 
 use crate::context::Context;
-use crate::errand::Errand;
+use crate::headless::HeadlessSession;
 use crate::output::{bulleted, plain, say};
 use crate::review::origin::{Source, reload};
 
-const MOST_PATHS_NAMED: usize = 10;
+const MAX_PATHS_NAMED: usize = 10;
 
 impl Context {
     pub fn journals(&self) -> Journals {
@@ -29,7 +29,7 @@ impl Context {
 
     /// The first few, one a line.
     pub fn listed(&self, paths: &[impl AsRef<Path>]) -> String {
-        bulleted(paths.iter().map(|path| self.shown(path.as_ref())), MOST_PATHS_NAMED)
+        bulleted(paths.iter().map(|path| self.shown(path.as_ref())), MAX_PATHS_NAMED)
     }
 }
 
@@ -125,11 +125,12 @@ fn recover_edits(context: &Context, edits: &Edits, journal: &mut Journal) -> Res
     if edits.open.is_empty() {
         return Ok(());
     }
-    let start = |(_, loaded, source)| Errand::without_credentials(context, &loaded, source, &["recover", &journal.id]);
+    let start =
+        |(_, loaded, source)| HeadlessSession::without_credentials(context, &loaded, source, &["recover", &journal.id]);
     match profile_of(&journal.header).and_then(start) {
-        Ok(errand) => {
-            guarded::settle(context, &errand.broker.door(), edits, journal, |_| {})?;
-            errand.end(true, true)
+        Ok(headless) => {
+            guarded::settle(context, &headless.broker.door(), edits, journal, |_| {})?;
+            headless.end(true, true)
         }
         Err(error) => guarded::put_beside(context, edits, journal, &format!("{error:#}")),
     }

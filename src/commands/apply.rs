@@ -6,15 +6,15 @@ use anyhow::{Context as _, Result, ensure};
 use broker::Door;
 use clap::Args;
 use profiles::Loaded;
-use workspace::{Edits, Entry, Finished, Header, Journal, Role, Sieve, Survey};
+use workspace::{ApplyFilter, Edits, Entry, Finished, Header, Journal, Role, WorkspaceScan};
 
 use super::chosen::{ChangeChoice, Chosen};
 use super::confirm::confirms;
 use super::undo::restore;
 use crate::changes::{self, guarded};
 use crate::context::Context;
-use crate::errand::Errand;
 use crate::guard::{Branches, barred};
+use crate::headless::HeadlessSession;
 use crate::output::{print, say};
 
 #[derive(Args)]
@@ -74,9 +74,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let (context, loaded, source) =
         changes::profile_of(&stage.header).context("cannot load the session's profile again")?;
     let (context, id) = (&context, &stage.id);
-    let (sieve, files) = (Sieve { stage: &stage, workspace: &context.workspace }, &loaded.profile.files);
-    let survey =
-        Survey::of(&context.workspace, files, &context.home, &context.state.of_workspace(&context.workspace.root))?;
+    let (sieve, files) = (ApplyFilter { stage: &stage, workspace: &context.workspace }, &loaded.profile.files);
+    let survey = WorkspaceScan::of(
+        &context.workspace,
+        files,
+        &context.home,
+        &context.state.of_workspace(&context.workspace.root),
+    )?;
     let mut changes = stage.changes(&chosen.paths);
     let left_out = sieve.bar(&mut changes, &survey);
     if !may_go_on(arguments, context, &loaded, &sieve, &mut changes)? {
@@ -88,13 +92,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let present = Vec::from_iter(ways.flat_map(|way| way.links.into_iter().chain(way.exists.then_some(way.real))));
     let known_seals = changes::names(present.iter().chain(&survey.secret).chain(&survey.tracked_settings));
     let header = Header { role: Role::Apply, known_seals, absent_seals: Vec::new(), ..stage.header.clone() };
-    let errand = Errand::without_credentials(context, &loaded, source, &["apply", id])?;
-    let (door, mut journal) = (errand.broker.door(), context.journals().begin(&errand.id, header, u64::MAX));
+    let headless = HeadlessSession::without_credentials(context, &loaded, source, &["apply", id])?;
+    let (door, mut journal) = (headless.broker.door(), context.journals().begin(&headless.id, header, u64::MAX));
     left_out.iter().for_each(|(path, class)| door.note_refusal(&barred(path, *class)));
     let applied = apply(context, &door, &mut journal, &stage, &changes, &edits);
     changes::sweep(context, &mut journal, None);
     journal.finish(None)?;
-    errand.end(applied.is_ok(), true)?;
+    headless.end(applied.is_ok(), true)?;
     let applied = applied?;
     guarded::tell_of_commits(context, &edits);
     if !left_out.is_empty() {
@@ -111,7 +115,7 @@ fn may_go_on(
     arguments: &Arguments,
     context: &Context,
     loaded: &Loaded,
-    sieve: &Sieve<'_>,
+    sieve: &ApplyFilter<'_>,
     changes: &mut Vec<(PathBuf, Entry)>,
 ) -> Result<bool> {
     let conflicts = sieve.stage.conflicts(changes)?;

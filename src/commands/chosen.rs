@@ -55,7 +55,7 @@ impl ChangeChoice {
             }
             named => SessionChoice { session: named.map(str::to_owned) }.find(&context)?,
         };
-        let session = match errand(&session).as_slice() {
+        let session = match headless(&session).as_slice() {
             // It only finished a crashed session's journal.
             [task, id] if task == "recover" => context.state.ledger().session(id),
             _ => session,
@@ -67,7 +67,7 @@ impl ChangeChoice {
 }
 
 /// What Stockade itself did in this session, if no command ran.
-pub fn errand(session: &Session) -> Vec<String> {
+pub fn headless(session: &Session) -> Vec<String> {
     session
         .start()
         .filter(|(_, start)| !start.layers.seccomp)

@@ -8,7 +8,7 @@ use clap::Args;
 use serde_json::json;
 use workspace::{Entry, Finished, Kind, Mark, Role, Version};
 
-use super::chosen::{ChangeChoice, errand};
+use super::chosen::{ChangeChoice, headless};
 use crate::changes::diff::unified;
 use crate::context::Context;
 use crate::output::{plain, plain_lines, print, print_json};
@@ -25,7 +25,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let mut chosen = arguments.choice.find(false)?;
     // After a partial `apply`, the rest is still waiting.
-    if let [task, id] = errand(&chosen.session).as_slice()
+    if let [task, id] = headless(&chosen.session).as_slice()
         && task == "apply"
         && !chosen.is_named
         && chosen.context.journals().is_staged(id)

@@ -53,9 +53,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
 
 /// With the settings that it most likely did not need.
 fn files(ended: &Ended) -> (Table, Vec<PathBuf>) {
-    let Ended { sightings, context, loaded, notices, .. } = ended;
+    let Ended { denials, context, loaded, notices, .. } = ended;
     let mut wanted: Vec<(&FileRefusal, Access, PathBuf)> = Vec::new();
-    for refusal in &sightings.files {
+    for refusal in &denials.files {
         match refusal.grant(context, loaded) {
             Ok((access, path)) => wanted.push((refusal, access, path)),
             Err(_) if refusal.intent == Intent::Look => {}
@@ -70,7 +70,7 @@ fn files(ended: &Ended) -> (Table, Vec<PathBuf>) {
 
     let (mut unsure, mut sure): (Vec<_>, Vec<_>) =
         wanted.into_iter().partition(|(.., path)| is_a_setting(path, context));
-    if sure.is_empty() && notices.is_empty() && sightings.host_ports.is_empty() {
+    if sure.is_empty() && notices.is_empty() && denials.host_ports.is_empty() {
         // With nothing else to blame, it is the last thing that it tried.
         sure.extend(unsure.pop());
     }
@@ -105,9 +105,9 @@ fn spelled(path: &Path, context: &Context) -> String {
     path.strip_prefix(&context.home).map_or_else(|_| path.display().to_string(), |rest| format!("~/{}", rest.display()))
 }
 
-fn hosts(Ended { notices, sightings, loaded, .. }: &Ended) -> Table {
+fn hosts(Ended { notices, denials, loaded, .. }: &Ended) -> Table {
     let mut hosts: BTreeMap<String, Table> = BTreeMap::new();
-    let on_loopback = sightings.host_ports.iter().filter_map(|port| {
+    let on_loopback = denials.host_ports.iter().filter_map(|port| {
         let host: HostPattern = format!("localhost:{port}").parse().ok()?;
         Some(Addition { host, writes: true, tunnel: true, route: None, address: None })
     });

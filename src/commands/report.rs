@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
-use ledger::{Filter, Ledger, Session, Shelf};
+use ledger::{Filter, Ledger, ProposalReader, Session};
 use views::report::{Report, Tally, html, text};
 
 use super::SessionChoice;
@@ -66,7 +66,7 @@ fn report_of(ledger: &Ledger, sessions: &[Session]) -> Result<Report> {
     let mut report = tally.into_report(sessions.len());
     if let Some(mut store) = ledger.existing_proposals()? {
         store.each(&Filter::default(), &mut |proposal| {
-            if sessions.binary_search_by(|session| session.id.cmp(&proposal.facts.session)).is_ok() {
+            if sessions.binary_search_by(|session| session.id.cmp(&proposal.metadata.session)).is_ok() {
                 report.add_proposal(&proposal);
             }
         })?;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use broker::Courier;
+use broker::HttpClient;
 use clap::{Args, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use server::{Config, Fault, Location, Office, Service};
@@ -68,8 +68,8 @@ pub fn run(Arguments { task, listen, config, database }: Arguments) -> Result<()
             |path| Ok(Some(path)),
         )?;
         let config = Config::load(path.as_deref()).map_err(anyhow::Error::msg)?;
-        let courier = Courier::new(config.ca.as_deref()).map_err(anyhow::Error::msg)?;
-        let fetch: server::Fetch = Box::new(move |request| Box::pin(courier.clone().send(request)));
+        let http_client = HttpClient::new(config.ca.as_deref()).map_err(anyhow::Error::msg)?;
+        let fetch: server::Fetch = Box::new(move |request| Box::pin(http_client.clone().send(request)));
         return serve(Service::open(config, location, address(&listen)?, fetch).map_err(explain)?, &place);
     };
     if let Location::Sqlite(path) = &location {

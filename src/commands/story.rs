@@ -9,7 +9,7 @@ use crate::output::{print, print_json};
 use views::sheet::headline;
 
 /// The proposal itself counts them all.
-const MOST_CALLS_TOLD: usize = 10;
+const MAX_CALLS_TOLD: usize = 10;
 
 pub fn tell(context: Context, id: &str, json: bool) -> Result<()> {
     let ledger = context.state.ledger();
@@ -53,7 +53,7 @@ fn mentions(session: &Session, id: &str) -> Vec<Record> {
                 calls += 1;
                 if decided.decision.verdict == policy::Verdict::Allow {
                     permitted = Some(record.seq);
-                } else if calls > MOST_CALLS_TOLD {
+                } else if calls > MAX_CALLS_TOLD {
                     continue;
                 }
             }

@@ -8,10 +8,10 @@ use ledger::State;
 use profiles::Flags;
 use workspace::{Entry, Finished, Header, Journal, Role};
 
-use super::chosen::{ChangeChoice, Chosen, errand};
+use super::chosen::{ChangeChoice, Chosen, headless};
 use super::confirm::confirms;
 use crate::context::Context;
-use crate::errand::Errand;
+use crate::headless::HeadlessSession;
 use crate::output::{counted, print, say};
 use crate::review::origin::Source;
 
@@ -56,12 +56,12 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         (context.load_only(&[], &Flags::default())?, chosen.paths.iter().map(|path| path.to_string_lossy()));
     let (source, paths) = (Source::of(context, &[], &Flags::default(), &loaded), Vec::from_iter(paths));
     let words: Vec<_> = ["undo", id].into_iter().chain(paths.iter().map(AsRef::as_ref)).collect();
-    let errand = Errand::without_credentials(context, &loaded, source, &words)?;
+    let headless = HeadlessSession::without_credentials(context, &loaded, source, &words)?;
     let mut journal =
-        context.journals().begin(&errand.id, Header { role: Role::Restore, ..undone.header.clone() }, u64::MAX);
+        context.journals().begin(&headless.id, Header { role: Role::Restore, ..undone.header.clone() }, u64::MAX);
     let restored = restore(context, &mut journal, &undone, &changes);
     journal.finish(None)?;
-    errand.end(restored.is_ok(), false)?;
+    headless.end(restored.is_ok(), false)?;
     print(format!("Undid the session {id}: {}. `stockade undo {}` brings that back.", restored?, journal.id))?;
     Ok(0)
 }
@@ -69,7 +69,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 /// With no session named, an undo that did not finish is carried on, and not itself undone.
 fn unless_cut_short(chosen: Chosen) -> Result<Chosen> {
     let is_cut_short = matches!(chosen.session.state()?, (State::Unfinished, _) | (_, Some(1..)));
-    Ok(match errand(&chosen.session).as_slice() {
+    Ok(match headless(&chosen.session).as_slice() {
         [task, id, paths @ ..] if task == "undo" && is_cut_short && !chosen.is_named => {
             let paths = if chosen.paths.is_empty() { paths.iter().map(Into::into).collect() } else { chosen.paths };
             Chosen { session: chosen.context.state.ledger().session(id), paths, ..chosen }

@@ -16,8 +16,8 @@ use super::wrappers::{Invocation, Program};
 use super::{Branches, Guard, lock, refusal};
 use crate::output::{bulleted, command_line, counted, plain};
 
-const MOST_LOSSES_TOLD: usize = 5;
-const MOST_LOSSES_LISTED: usize = 2000;
+const MAX_LOSSES_TOLD: usize = 5;
+const MAX_LOSSES_LISTED: usize = 2000;
 
 const FOR_IGNORED_FILES: &str =
     "Safe instead: move them aside with `mv`. The user can name build products in `generated` under [files].";
@@ -125,10 +125,13 @@ impl Guard {
             if *finding == Finding::GuardedCommits {
                 (local.action.kind, local.action.environment) = (ResourceKind::CiConfig, Environment::Unspecified);
             }
-            local = local.found(rule, format!("It {does}:\n{}{safe_way}", listed(&losses, MOST_LOSSES_TOLD)));
+            local = local.found(rule, format!("It {does}:\n{}{safe_way}", listed(&losses, MAX_LOSSES_TOLD)));
         }
-        let invocation =
-            Invocation { words: local.command.clone(), directory: exec.directory.clone(), at_stake: digest(&losses) };
+        let invocation = Invocation {
+            words: local.command.clone(),
+            directory: exec.directory.clone(),
+            state_digest: digest(&losses),
+        };
         let passed_on = lock(&self.answers).pass_on(caller, &invocation, &program);
         if let Some(proposal) = passed_on {
             return self.door.pass_on(&local, &proposal).map_or_else(|text| refusal(&text), |()| Ruling::Allow);
@@ -136,7 +139,7 @@ impl Guard {
         let typed: Vec<_> = exec.arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let (folder, file) = (plain(&exec.directory.to_string_lossy()), plain(&exec.real_program.to_string_lossy()));
         let evidence =
-            format!("{}\nin {folder}, as {file}\n{}", command_line(&typed), listed(&losses, MOST_LOSSES_LISTED));
+            format!("{}\nin {folder}, as {file}\n{}", command_line(&typed), listed(&losses, MAX_LOSSES_LISTED));
         let call = [exec.directory.as_os_str(), exec.real_program.as_os_str()]
             .into_iter()
             .chain(exec.arguments.iter().skip(1).map(OsString::as_os_str));
@@ -146,8 +149,8 @@ impl Guard {
             (losses, None) => losses,
             (losses, Some(program)) => Some(ledger::digest((losses.unwrap_or_default() + &program).as_bytes())),
         };
-        let at_stake = stakes(&losses);
-        let inquiry = Inquiry { local, form: Form::Command, effect, call, evidence, at_stake, body: Vec::new() };
+        let state_digest = stakes(&losses);
+        let inquiry = Inquiry { local, form: Form::Command, effect, call, evidence, state_digest, body: Vec::new() };
         match self.door.authorize(inquiry, || caller.is_waiting(), || stakes(&self.look(command, exec, caller))) {
             Ok(None) => {}
             Ok(Some((proposal, _))) => lock(&self.answers).note_approval(caller, invocation, proposal, program),

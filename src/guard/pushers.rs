@@ -10,7 +10,7 @@ use runtime::{Command, Prober};
 
 use super::lock;
 
-const MOST_REMEMBERED: usize = 4;
+const MAX_REMEMBERED: usize = 4;
 
 /// It must give each object as it is stored, and fetch none.
 const SETTINGS: [(&str, &str); 2] = [("GIT_NO_REPLACE_OBJECTS", "1"), ("GIT_NO_LAZY_FETCH", "1")];
@@ -32,7 +32,7 @@ impl Pushers {
         let mut recent = lock(&self.recent);
         recent.retain(|known| (&known.directory, &known.arguments) != (&git.directory, &git.arguments));
         recent.push_front(git);
-        recent.truncate(MOST_REMEMBERED);
+        recent.truncate(MAX_REMEMBERED);
     }
 }
 

@@ -13,7 +13,7 @@ use runtime::{Caller, Ruling};
 use super::{Guard, lock, refusal};
 use crate::output::command_line;
 
-const LARGEST_SECRET: u64 = 1 << 20;
+const MAX_SECRET: u64 = 1 << 20;
 
 fn reading(path: &Path) -> Local {
     let remedy =
@@ -43,8 +43,8 @@ impl Guard {
     }
 
     fn ask_for(&self, path: &Path, caller: &Caller) -> Result<Vec<u8>, String> {
-        let content = workspace::read(path, LARGEST_SECRET)
-            .map_err(|cause| format!("cannot ask for {}: {cause}", path.display()))?;
+        let content =
+            workspace::read(path, MAX_SECRET).map_err(|cause| format!("cannot ask for {}: {cause}", path.display()))?;
         let words: Vec<_> = caller.arguments().iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let inquiry = Inquiry {
             local: reading(path),
@@ -55,7 +55,7 @@ impl Guard {
                 "The program that reads it calls itself: {}",
                 ledger::maskable_start(&command_line(&words), 500)
             ),
-            at_stake: None,
+            state_digest: None,
             body: Vec::new(),
         };
         self.door.authorize(inquiry, || caller.is_waiting(), || None).map(|_| content)

@@ -15,7 +15,7 @@ const PATH_SEARCH_TIME: Duration = Duration::from_secs(1);
 pub struct Invocation {
     pub words: Vec<String>,
     pub directory: PathBuf,
-    pub at_stake: Option<String>,
+    pub state_digest: Option<String>,
 }
 
 /// The real file that runs, and the script that it is given.

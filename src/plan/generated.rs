@@ -8,7 +8,7 @@ use anyhow::Result;
 use broker::{Authority, Trust, java_key_store};
 use profiles::Hosts;
 use runtime::{Content, Mount, User, gate_address};
-use workspace::{GitSettings, Survey};
+use workspace::{GitSettings, WorkspaceScan};
 
 use super::{Ingredients, guide, in_image};
 use crate::context::ssh_config;
@@ -42,7 +42,11 @@ pub fn trusted_authorities(authority: &Authority, trust: &Trust, hosts: &Hosts) 
     tunnelled.into_iter().fold(authority.certificate_pem().to_owned(), |bundle, ca| bundle + &trust.pem(ca))
 }
 
-pub(super) fn files(ingredients: &Ingredients<'_>, User { uid, gid, .. }: User, survey: &Survey) -> Result<Vec<Mount>> {
+pub(super) fn files(
+    ingredients: &Ingredients<'_>,
+    User { uid, gid, .. }: User,
+    survey: &WorkspaceScan,
+) -> Result<Vec<Mount>> {
     let Ingredients { context, authorities, grants, placeholders, mode, site, .. } = ingredients;
     let git = GitSettings::of_user(&context.workspace, &context.named_home, &|path| context.sandbox_could_write(path))?;
     let shell = std::env::var("SHELL").ok().filter(|shell| shell.starts_with('/') && !shell.contains([':', '\n']));
@@ -118,7 +122,7 @@ fn trusting(root: &Path, is_needed: bool) -> Vec<u8> {
 }
 
 /// `git add -A` dies on a file that it cannot read, unless that file is ignored.
-fn excludes(root: &Path, survey: &Survey) -> Vec<u8> {
+fn excludes(root: &Path, survey: &WorkspaceScan) -> Vec<u8> {
     let relative = survey.secret.iter().filter_map(|path| path.strip_prefix(root).ok());
     relative.flat_map(|path| [b"/", &escape(path.as_os_str().as_bytes(), b"\\*?[ ")[..], b"\n"].concat()).collect()
 }

@@ -2,12 +2,12 @@
 
 use policy::word;
 use profiles::{Access, Host, Limits, Protocol};
-use workspace::Survey;
+use workspace::WorkspaceScan;
 
 use super::Ingredients;
 use crate::output::plain;
 
-const MOST_SECRETS_NAMED: usize = 20;
+const MAX_SECRETS_NAMED: usize = 20;
 
 const ADVICE: &str = "\
 Nothing inside can widen this, so do not look for a way round. A refused request gets a 403 that says why.
@@ -25,7 +25,7 @@ So does a command that deploys, or that would destroy work that git cannot resto
 with EPERM, and says what is at stake and a safe way. Changes to CI and deployment files are reviewed when the session
 ends. You cannot make secret files, git hooks, `.envrc`, or editor and agent settings.";
 
-pub(super) fn text(Ingredients { loaded, grants, mode, .. }: &Ingredients<'_>, survey: &Survey) -> String {
+pub(super) fn text(Ingredients { loaded, grants, mode, .. }: &Ingredients<'_>, survey: &WorkspaceScan) -> String {
     let profile = &loaded.profile;
     let shown = |path: &std::path::Path| plain(&path.to_string_lossy());
     let mut files: Vec<String> = (grants.0.iter())
@@ -50,7 +50,7 @@ pub(super) fn text(Ingredients { loaded, grants, mode, .. }: &Ingredients<'_>, s
         (false, false) => "unreadable",
     };
     files.extend(
-        survey.secret.iter().take(MOST_SECRETS_NAMED).map(|path| format!("{}: secret, {}", shown(path), secrecy(path))),
+        survey.secret.iter().take(MAX_SECRETS_NAMED).map(|path| format!("{}: secret, {}", shown(path), secrecy(path))),
     );
 
     let mut network: Vec<String> =

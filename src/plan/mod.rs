@@ -25,7 +25,7 @@ use anyhow::{Context as _, Result, anyhow};
 use broker::Placeholders;
 use profiles::{HostPattern, Loaded};
 use runtime::{Access, Command, Content, Limits, Mount, Owner, User, Walls, Watching, is_within};
-use workspace::Survey;
+use workspace::WorkspaceScan;
 
 pub use self::generated::{KNOWN_HOSTS, trusted_authorities};
 pub use self::grants::{Grants, objection};
@@ -67,7 +67,7 @@ impl Ingredients<'_> {
         let (root, state, user) = (&context.workspace.root, &context.state, self.user()?);
         let private_home = self.private_home(user)?;
         let mut survey =
-            Survey::of(&context.workspace, &loaded.profile.files, &context.home, &state.of_workspace(root))?;
+            WorkspaceScan::of(&context.workspace, &loaded.profile.files, &context.home, &state.of_workspace(root))?;
         for grant in grants.0.iter().filter(|grant| grant.real != *root) {
             survey.seal_repository_at(&grant.real, &context.home);
         }

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use profiles::Origin;
 use runtime::{Access, Cover, Treatment, is_within};
-use workspace::{Survey, git_config, reflog, resolve};
+use workspace::{WorkspaceScan, git_config, reflog, resolve};
 
 use super::{Ingredients, View, keys};
 
 /// Each is a mount.
-const MOST_COVERS: usize = 10_000;
+const MAX_COVERS: usize = 10_000;
 
 #[derive(Default)]
 pub struct Protection {
@@ -36,7 +36,7 @@ pub enum Original {
     Settings,
 }
 
-pub(super) fn choose(ingredients: &Ingredients<'_>, survey: &Survey, view: &mut View) -> Result<Protection> {
+pub(super) fn choose(ingredients: &Ingredients<'_>, survey: &WorkspaceScan, view: &mut View) -> Result<Protection> {
     let Ingredients { context, loaded, mode, .. } = ingredients;
     let (mut chosen, mut absent, mut read_only_seals) = (BTreeMap::new(), Vec::new(), Vec::new());
     let is_writable = |path: &Path| view.access(path) == Some(Access::Write);
@@ -72,7 +72,7 @@ pub(super) fn choose(ingredients: &Ingredients<'_>, survey: &Survey, view: &mut 
             chosen.insert(path, content.map_or(Treatment::Mask, Treatment::Copy));
         }
     };
-    let is_shown = |path: &&PathBuf| view.access(path).is_some() && path.as_os_str().len() < workspace::LONGEST_STEP;
+    let is_shown = |path: &&PathBuf| view.access(path).is_some() && path.as_os_str().len() < workspace::MAX_STEP;
     for path in survey.git_includes.iter().filter(is_shown) {
         copy(path.clone(), Original::Settings, git_config::first_content(path));
     }
@@ -116,8 +116,8 @@ pub(super) fn choose(ingredients: &Ingredients<'_>, survey: &Survey, view: &mut 
         }
     }
     ensure!(
-        covers.len() <= MOST_COVERS,
-        "{} paths are secret or sealed, and a session can cover {MOST_COVERS}\n\
+        covers.len() <= MAX_COVERS,
+        "{} paths are secret or sealed, and a session can cover {MAX_COVERS}\n\
          Name their folder in `secret` or `sealed` instead, such as that of {}, or mark it `scratch`.",
         covers.len(),
         covers[covers.len() / 2].at.display()
@@ -135,11 +135,14 @@ pub(super) fn choose(ingredients: &Ingredients<'_>, survey: &Survey, view: &mut 
 
 /// What lies too deep for the kernel to name is covered with its folder.
 fn within_reach(path: &Path) -> &Path {
-    path.ancestors().find(|above| above.as_os_str().len() < workspace::LONGEST_STEP).unwrap_or(path)
+    path.ancestors().find(|above| above.as_os_str().len() < workspace::MAX_STEP).unwrap_or(path)
 }
 
 /// No reviewer can show a key of the broker's. A file that has a stand-in is read too often to ask each time.
-pub(super) fn askable_secrets(Ingredients { context, loaded, .. }: &Ingredients<'_>, survey: &Survey) -> Vec<PathBuf> {
+pub(super) fn askable_secrets(
+    Ingredients { context, loaded, .. }: &Ingredients<'_>,
+    survey: &WorkspaceScan,
+) -> Vec<PathBuf> {
     if !loaded.profile.review.ask.iter().any(|rule| rule == "read-secret") {
         return Vec::new();
     }

@@ -7,7 +7,7 @@ use runtime::{Access, Content, Cover, Intent, Isolation, Mount, Owner, Treatment
 
 use super::nearest;
 
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 pub struct Reach {
     mounts: Vec<Mount>,
@@ -82,7 +82,7 @@ impl Reach {
 
     /// With the path as it is inside, once its links are followed.
     pub fn find(&self, path: &Path, intent: Intent) -> (PathBuf, Finding) {
-        let (mut real, mut links_left) = (PathBuf::from("/"), MOST_LINKS);
+        let (mut real, mut links_left) = (PathBuf::from("/"), MAX_LINKS);
         self.follow(&mut real, path, &mut links_left);
         let finding = self.judge(&real, intent);
         (real, finding)

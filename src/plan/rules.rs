@@ -5,14 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use broker::{Rulebook, Team};
+use broker::{PolicySet, Team};
 use policy::{Actor, RuleFile, Rules};
 use profiles::{Loaded, read_text};
 
 const MACHINE_RULES: &str = "/etc/stockade/policy.cedar";
 
 pub struct SessionRules {
-    pub book: Rulebook,
+    pub book: PolicySet,
     /// Whether there are any beside the built-in ones.
     pub has_files: bool,
 }
@@ -41,7 +41,7 @@ impl SessionRules {
         let (shared, outage) = team.map(Team::rules).transpose()?.unzip();
         outage.iter().flatten().for_each(|notice| crate::output::say(notice));
         let has_files = !files.is_empty() || shared.as_ref().is_some_and(|shared| !shared.is_empty());
-        let book = Rulebook::new(files, loaded.profile.review.ask.clone(), actor.clone(), team.cloned().zip(shared))?;
+        let book = PolicySet::new(files, loaded.profile.review.ask.clone(), actor.clone(), team.cloned().zip(shared))?;
         if has_files {
             for warning in book.rules().map_err(anyhow::Error::msg)?.warnings() {
                 crate::output::say(&format!("note: {warning}"));

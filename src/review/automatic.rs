@@ -16,7 +16,7 @@ use serde::Deserialize;
 use super::office::{Office, first_line};
 use views::sheet::Sheet;
 
-const LARGEST_OUTPUT: u64 = 64 << 10;
+const MAX_OUTPUT: u64 = 64 << 10;
 
 #[derive(Deserialize)]
 struct Reply {
@@ -34,7 +34,7 @@ enum Decision {
 
 /// In turn, until one decides. Whatever goes wrong, the proposal stays pending, and a person sees why.
 pub fn ask_each(office: &Office, proposal: &Proposal) {
-    let Ok(mut store) = office.venue.open() else { return };
+    let Ok(mut store) = office.backend.open() else { return };
     let is_a_persons = |earlier: &Proposal| match earlier.state {
         ProposalState::Rejected => {
             earlier.rulings().any(|ruling| !ruling.approves && !matches!(ruling.proof, Proof::Automatic(_)))
@@ -45,7 +45,7 @@ pub fn ask_each(office: &Office, proposal: &Proposal) {
         let note = "no program was asked: a call to this target was rejected by a person, or may have run";
         return drop(store.advance(&proposal.id, ProposalState::Pending, Step::noting(ProposalState::Pending, note)));
     }
-    for reviewer in proposal.facts.authority.reviewers.iter().filter(|reviewer| reviewer.is_automatic()) {
+    for reviewer in proposal.metadata.authority.reviewers.iter().filter(|reviewer| reviewer.is_automatic()) {
         let Err(error) = ask(office, &mut store, &proposal.id, &reviewer.name) else { return };
         let note =
             format!("the automatic reviewer {} passed it on: {:.500}", reviewer.name, ledger::mask(&first_line(error)));
@@ -67,26 +67,26 @@ fn ask(office: &Office, store: &mut Proposals, id: &str, name: &str) -> Result<(
 }
 
 /// Its streams are files, so that neither side can stall the other.
-fn run(mut command: Command, input: &str, patience: Duration) -> Result<String> {
+fn run(mut command: Command, input: &str, time_limit: Duration) -> Result<String> {
     let (mut stdin, stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
     stdin.write_all(input.as_bytes()).and_then(|()| stdin.rewind())?;
     let mut child =
         command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0).spawn()?;
     let (started, is_flooding) =
-        (Instant::now(), |file: &File| file.metadata().is_ok_and(|status| status.len() > LARGEST_OUTPUT));
+        (Instant::now(), |file: &File| file.metadata().is_ok_and(|status| status.len() > MAX_OUTPUT));
     let status = loop {
         let status = child.try_wait()?;
         let floods = is_flooding(&stdout) || is_flooding(&stderr);
         if let (Some(status), false) = (status, floods) {
             break status;
         }
-        if floods || started.elapsed() > patience {
+        if floods || started.elapsed() > time_limit {
             if status.is_none() {
                 killpg(Pid::from_raw(child.id().try_into()?), Signal::SIGKILL)?;
                 child.wait()?;
             }
             ensure!(!floods, "it printed more than 64 KiB");
-            bail!("it gave no answer in {}", humantime::format_duration(patience));
+            bail!("it gave no answer in {}", humantime::format_duration(time_limit));
         }
         std::thread::sleep(Duration::from_millis(5));
     };

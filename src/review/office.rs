@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use broker::{Hold, ReviewSettings, Team, Terms, Venue};
-use ledger::{Facts, Origin, Proposal};
+use broker::{Hold, ReviewSettings, StoreBackend, Team, Terms};
+use ledger::{Origin, Proposal, ProposalMetadata};
 use policy::Actor;
 use profiles::{Loaded, Review};
 use runtime::Asker;
@@ -21,7 +21,7 @@ use crate::keyring::host_command;
 use crate::plan::rules::SessionRules;
 
 pub struct Office {
-    pub venue: Venue,
+    pub backend: StoreBackend,
     team: Option<Arc<Team>>,
     pub review: Review,
     source: Source,
@@ -40,27 +40,28 @@ impl Office {
         team: Option<&Arc<Team>>,
         asker: Option<(Asker, Duration)>,
     ) -> ReviewSettings {
-        let venue = team.cloned().map_or_else(|| Venue::Local(context.state.ledger()), Venue::Team);
+        let backend = team.cloned().map_or_else(|| StoreBackend::Local(context.state.ledger()), StoreBackend::Team);
         let (review, (asker, wait)) = (loaded.profile.review.clone(), asker.unzip());
-        let prompter = asker.map(|asker| Prompter::new(asker, venue.clone(), context.user.clone()));
+        let prompter = asker.map(|asker| Prompter::new(asker, backend.clone(), context.user.clone()));
         let office = Arc::new(Self {
-            venue: venue.clone(),
+            backend: backend.clone(),
             team: team.cloned(),
             review: review.clone(),
             source,
             absent: absent.to_vec(),
             prompter,
         });
-        ReviewSettings { venue, review, scopes: scopes(loaded), wait: wait.unwrap_or_default(), office }
+        ReviewSettings { backend, review, scopes: scopes(loaded), wait: wait.unwrap_or_default(), office }
     }
 
     pub fn command(&self, words: &[String]) -> Result<Command> {
         host_command(words, self.source.workspace(), &self.source.writable)
     }
 
-    fn terms(&self, facts: &Facts) -> Result<Terms> {
-        let (context, loaded, _) = reload(&facts.origin)?;
-        let actor = Actor { session: facts.session.clone(), user: facts.requester.clone(), ..context.actor(&loaded)? };
+    fn terms(&self, metadata: &ProposalMetadata) -> Result<Terms> {
+        let (context, loaded, _) = reload(&metadata.origin)?;
+        let actor =
+            Actor { session: metadata.session.clone(), user: metadata.requester.clone(), ..context.actor(&loaded)? };
         let (rules, scopes) = (
             crate::output::quietly(|| SessionRules::read(&loaded, &actor, self.team.as_ref()))?.into_rules()?,
             scopes(&loaded),
@@ -101,8 +102,8 @@ impl broker::Office for Office {
         self.source.origin().map_err(|error| format!("its profile cannot be read: {error:#}"))
     }
 
-    fn terms_today(&self, facts: &Facts) -> Result<Terms, String> {
-        self.terms(facts).map_err(first_line)
+    fn terms_today(&self, metadata: &ProposalMetadata) -> Result<Terms, String> {
+        self.terms(metadata).map_err(first_line)
     }
 
     fn verify_signature(&self, key: &str, text: &str, signature: &str) -> Result<(), String> {

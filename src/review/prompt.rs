@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Instant;
 
 use anyhow::Result;
-use broker::{Hold, Venue};
+use broker::{Hold, StoreBackend};
 use ledger::{Proposal, ProposalState};
 use policy::Proof;
 use runtime::{Answer, Asker, Question};
@@ -24,14 +24,14 @@ pub struct Prompter {
 struct Worker {
     queue: Receiver<(Proposal, Hold)>,
     asker: Asker,
-    venue: Venue,
+    backend: StoreBackend,
     user: String,
 }
 
 impl Prompter {
-    pub fn new(asker: Asker, venue: Venue, user: String) -> Self {
+    pub fn new(asker: Asker, backend: StoreBackend, user: String) -> Self {
         let (sender, queue) = mpsc::channel();
-        Self { queue: sender, idle: Mutex::new(Some(Worker { queue, asker, venue, user })) }
+        Self { queue: sender, idle: Mutex::new(Some(Worker { queue, asker, backend, user })) }
     }
 
     /// If this fails the call is still held, and `stockade review` still lists it.
@@ -50,7 +50,7 @@ impl Worker {
             let (title, Proposal { id, team, .. }) = (proposal.title(), proposal);
             if !settled.contains(&id) && hold.lasts() {
                 match ask(
-                    &self.venue,
+                    &self.backend,
                     &self.user,
                     &id,
                     || hold.lasts(),
@@ -74,21 +74,23 @@ impl Worker {
 
 /// `put` shows a question for as long as it stands, which is at most while this `lasts`.
 pub fn ask(
-    venue: &Venue,
+    backend: &StoreBackend,
     user: &str,
     id: &str,
     lasts: impl Fn() -> bool,
     put: impl FnOnce(Question, &mut dyn FnMut() -> bool) -> Answer,
 ) -> Result<Option<Answer>> {
-    let mut store = venue.open()?;
+    let mut store = backend.open()?;
     let (proposal, proof) = (store.get(id)?, Proof::User(user.to_owned()));
     if proposal.state != ProposalState::Pending {
         return Ok(None);
     }
     // The session cannot know it, so neither a look-alike prompt nor a key pressed in advance approves.
     let code = (10_000 + RandomState::new().hash_one(id) % 90_000).to_string();
-    let may_decide =
-        proposal.team.as_ref().map_or_else(|| proposal.facts.authority.admit(&proof).is_ok(), |team| team.may_decide);
+    let may_decide = proposal
+        .team
+        .as_ref()
+        .map_or_else(|| proposal.metadata.authority.admit(&proof).is_ok(), |team| team.may_decide);
     let (prompt, choices) = match may_decide {
         true => (
             format!("Type {code} to approve or no, then Enter. Esc: later, with `stockade review`."),

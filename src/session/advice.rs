@@ -13,18 +13,18 @@ use crate::output::{command_line, say};
 use crate::plan::objection;
 use crate::plan::reach::Finding;
 
-const MOST_NOTICES_SHOWN: usize = 5;
-const MOST_FILES_SHOWN: usize = 3;
+const MAX_NOTICES_SHOWN: usize = 5;
+const MAX_FILES_SHOWN: usize = 3;
 const GIT_GAVE_UP: u8 = 128;
 
 /// Many clients hide the text of a refusal, and a path that is not granted simply seems to be missing.
 pub fn tell(ended: &Ended) {
-    let Ended { notices, sightings, context, loaded, id, .. } = ended;
-    notices.iter().take(MOST_NOTICES_SHOWN).map(on_notice).for_each(|text| say(&text));
-    if notices.len() > MOST_NOTICES_SHOWN {
+    let Ended { notices, denials, context, loaded, id, .. } = ended;
+    notices.iter().take(MAX_NOTICES_SHOWN).map(on_notice).for_each(|text| say(&text));
+    if notices.len() > MAX_NOTICES_SHOWN {
         say(&format!("there is more in `stockade log {id}`"));
     }
-    for port in sightings.host_ports.iter().take(MOST_FILES_SHOWN) {
+    for port in denials.host_ports.iter().take(MAX_FILES_SHOWN) {
         say(&format!(
             "localhost:{port} is the session's own, so the host's server on that port was not reached\n\
              For that one, start the session with --host localhost:{port}=tunnel, or without =tunnel to only read HTTP."
@@ -35,17 +35,17 @@ pub fn tell(ended: &Ended) {
     }
     let mut files: Vec<&FileRefusal> = Vec::new();
     // A write says more than the same path's mention on a command line.
-    for refusal in sightings.files.iter().rev() {
+    for refusal in denials.files.iter().rev() {
         let tells_of_it = |notice: &Notice| matches!(notice, Notice::Refused { decision, .. } if refusal.path == Path::new(&decision.action.resource));
         if !files.iter().any(|known| known.path == refusal.path) && !notices.iter().any(tells_of_it) {
             files.push(refusal);
         }
     }
-    for refusal in files.iter().take(MOST_FILES_SHOWN).rev() {
+    for refusal in files.iter().take(MAX_FILES_SHOWN).rev() {
         let (path, (rule, _)) = (refusal.path.display(), refusal.finding.rule(refusal.intent));
         say(&format!("refused {} {path} (rule {rule})\n{}", refusal.verb(), refusal.remedy(context, loaded)));
     }
-    if files.len() > MOST_FILES_SHOWN {
+    if files.len() > MAX_FILES_SHOWN {
         say("more paths were refused. `stockade learn -- COMMAND` lists all that a command needs");
     }
     ended.reached.iter().for_each(|limit| say(&on_limit(*limit, &loaded.profile.limits)));
@@ -55,7 +55,7 @@ pub fn tell(ended: &Ended) {
 fn on_git_folders(Ended { context, loaded, .. }: &Ended) {
     let files = &loaded.profile.files;
     let granted = || files.read.iter().chain(&files.write).filter_map(|grant| grant.canonicalize().ok());
-    for (path, writes) in context.workspace.borrowed_git_folders().into_iter().take(MOST_FILES_SHOWN) {
+    for (path, writes) in context.workspace.borrowed_git_folders().into_iter().take(MAX_FILES_SHOWN) {
         if !granted().any(|grant| path.starts_with(grant)) {
             let intent = if writes { Intent::Write } else { Intent::Read };
             let refusal = FileRefusal { finding: Finding::Unlisted(Some(path.clone())), path, intent };

@@ -18,7 +18,7 @@ use crate::plan::{Grants, Plan};
 const LANDLOCK: &str = "--isolation landlock";
 const NO_WATCH: &str = "--no-watch";
 const BOTH: &str = "--isolation landlock with --no-watch";
-const MOST_PATHS_NAMED: usize = 8;
+const MAX_PATHS_NAMED: usize = 8;
 
 pub fn refuse_flags(request: &Request) -> Result<()> {
     let Request { mode, is_staged, learns, .. } = request;
@@ -96,8 +96,8 @@ pub fn refuse_command_rules(mode: &Mode, rules: &SessionRules) -> Result<()> {
 pub fn given_up(mode: &Mode, plan: &Plan, context: &Context) -> BTreeMap<String, String> {
     let (abi, mut lost) = (plan.walls.landlock_abi, Vec::<(&str, String)>::new());
     let listed = |paths: Vec<&Path>| {
-        let more = (paths.len() > MOST_PATHS_NAMED).then(|| format!("and {} more", paths.len() - MOST_PATHS_NAMED));
-        let names = Vec::from_iter(paths.iter().take(MOST_PATHS_NAMED).map(|path| context.shown(path)).chain(more));
+        let more = (paths.len() > MAX_PATHS_NAMED).then(|| format!("and {} more", paths.len() - MAX_PATHS_NAMED));
+        let names = Vec::from_iter(paths.iter().take(MAX_PATHS_NAMED).map(|path| context.shown(path)).chain(more));
         if names.is_empty() { "none here".into() } else { names.join(", ") }
     };
     if mode.shares_the_host() {

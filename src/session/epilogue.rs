@@ -19,7 +19,7 @@ use crate::plan::{Original, Plan};
 const OUT_OF_TIME: u8 = 124;
 const REFUSED: u8 = 126;
 const KILLED: u8 = 128 + 9;
-const MOST_KEYS_NAMED: usize = 5;
+const MAX_KEYS_NAMED: usize = 5;
 
 /// `ask` puts a proposal to the user, if there is one to ask.
 pub fn close_journal(
@@ -91,8 +91,8 @@ pub fn carry_back(
             Ok(Ok(dropped)) => say(&format!(
                 "these changes to {name} ended with the session: {}{}\n\
                  Only upstream tracking of known remotes is kept. Repeat the rest outside if you want it.",
-                dropped[..dropped.len().min(MOST_KEYS_NAMED)].join(", "),
-                if dropped.len() > MOST_KEYS_NAMED { ", and more" } else { "" }
+                dropped[..dropped.len().min(MAX_KEYS_NAMED)].join(", "),
+                if dropped.len() > MAX_KEYS_NAMED { ", and more" } else { "" }
             )),
             Ok(Err(error)) => say(&error.to_string()),
             Err(cause) => {

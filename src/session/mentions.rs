@@ -10,7 +10,7 @@ use runtime::Exec;
 const SEPARATORS: &[u8] = b" \t\n\"'`()<>|;&=,:";
 
 /// A linker's line has thousands, and the command waits meanwhile.
-const MOST_MENTIONS: usize = 64;
+const MAX_MENTIONS: usize = 64;
 
 /// They name a file without reading it.
 const NOT_READERS: &[&str] =
@@ -39,5 +39,5 @@ pub fn mentions(Exec { program, arguments, directory, .. }: &Exec, home: &Path) 
         let in_home = word.strip_prefix(b"~/").or_else(|| word.strip_prefix(b"$HOME/"));
         in_home.map_or(directory.as_path(), |_| home).join(OsStr::from_bytes(in_home.unwrap_or(word)))
     };
-    found.into_iter().take(MOST_MENTIONS).map(|(word, is_read)| (whole(word), is_read)).collect()
+    found.into_iter().take(MAX_MENTIONS).map(|(word, is_read)| (whole(word), is_read)).collect()
 }

@@ -14,13 +14,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
-use broker::{Authority, Broker, Credentials, DecisionPoint, Door, Notice, Proxies, Remains, Settings, Trust};
+use broker::{Authority, Broker, Credentials, DecisionPoint, Door, Notice, Proxies, Settings, ShutdownReport, Trust};
 use ledger::Layers;
 use profiles::{Flags, Loaded};
 use runtime::{Ending, Entrances, Limit, Sandbox, Watching};
 
 use self::witness::Witness;
-pub use self::witness::{FileRefusal, Sightings};
+pub use self::witness::{Denials, FileRefusal};
 use crate::bookends::{finish_upload, start_record, tell_of_proposals};
 use crate::context::Context;
 use crate::guard::Guard;
@@ -51,7 +51,7 @@ pub struct Ended {
     pub context: Context,
     pub loaded: Loaded,
     pub notices: Vec<Notice>,
-    pub sightings: Sightings,
+    pub denials: Denials,
     pub reached: Vec<Limit>,
     pub interrupted: bool,
 }
@@ -122,7 +122,7 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     let wait = loaded.profile.review.wait(team.is_some() || std::io::stdin().is_terminal());
     let (asker, questions) = (!wait.is_zero()).then(runtime::questions).transpose()?.unzip();
     let review = Office::open(&context, &loaded, source, &credentials.absent, team, asker.map(|asker| (asker, wait)));
-    let venue = review.venue.clone();
+    let backend = review.backend.clone();
     let words = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let start = start_record(&actor, &loaded, layers.clone(), words, rules.book.digest.clone(), &proxies);
     let ledger = context.state.ledger();
@@ -168,7 +168,7 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     let ask = |id: &str| {
         let (since, Some(screen)) = (Instant::now(), &mut outcome.screen) else { return };
         let asked = prompt::ask(
-            &venue,
+            &backend,
             &context.user,
             id,
             || since.elapsed() < wait,
@@ -180,7 +180,7 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     // If this fails the journal stays open, and the next start tries again.
     let closed = epilogue::close_journal(&context, &loaded, &broker.door(), &mut guard.journal(), ask);
     guard.branches.tell();
-    let Remains { mut notices, problems, open_proposals } = broker.stop();
+    let ShutdownReport { mut notices, problems, open_proposals } = broker.stop();
     problems.iter().for_each(|problem| say(problem));
     tell_of_proposals(&open_proposals);
     ledger.tidy_proposals();
@@ -193,14 +193,14 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
         notices.retain(|notice| matches!(notice, Notice::Failed(_)));
     }
     // Only a failure needs explaining.
-    let sightings = if status == 0 { Sightings::default() } else { witness.sightings(&loaded) };
+    let denials = if status == 0 { Denials::default() } else { witness.denials(&loaded) };
     Ok(Ended {
         status,
         id,
         context,
         loaded,
         notices,
-        sightings,
+        denials,
         reached: outcome.reached,
         interrupted: outcome.interrupted,
     })

@@ -19,7 +19,7 @@ use crate::guard::Guard;
 use crate::plan::reach::{Finding, Reach};
 
 /// The oldest make way.
-const MOST_REFUSALS: usize = 512;
+const MAX_REFUSALS: usize = 512;
 
 #[derive(Clone)]
 pub struct Witness {
@@ -39,7 +39,7 @@ struct Notes {
 }
 
 #[derive(Default)]
-pub struct Sightings {
+pub struct Denials {
     /// Oldest first.
     pub files: Vec<FileRefusal>,
     /// Dialled on the session's loopback, though it is the host that listens there.
@@ -65,7 +65,7 @@ impl Witness {
         Self { door, guard, notes: Arc::new(Mutex::new(notes)) }
     }
 
-    pub fn sightings(&self, loaded: &Loaded) -> Sightings {
+    pub fn denials(&self, loaded: &Loaded) -> Denials {
         let notes = self.notes();
         // What the session went on to make for itself was no obstacle after all.
         let files = notes.refused.iter().filter_map(|(path, intent)| notes.refusal(path, *intent)).collect();
@@ -74,7 +74,7 @@ impl Witness {
             let (listening, own) = (published::ports_listening_on_the_host(), &loaded.profile.network.publish);
             host_ports.retain(|port| listening.contains(port) && !own.iter().any(|own| own.on_host == *port));
         }
-        Sightings { files, host_ports }
+        Denials { files, host_ports }
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -140,7 +140,7 @@ impl Notes {
             return None;
         };
         self.refused.retain(|(known, known_intent)| (known, *known_intent) != (&path, intent));
-        self.refused.drain(..usize::from(self.refused.len() == MOST_REFUSALS));
+        self.refused.drain(..usize::from(self.refused.len() == MAX_REFUSALS));
         self.refused.push_back((path.clone(), intent));
         (finding == Finding::Secret).then_some(path)
     }

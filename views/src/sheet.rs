@@ -1,6 +1,6 @@
 //! One proposal as a reviewer sees it, in lines, in parts for a page, or as JSON.
 
-use ledger::{Facts, Form, Payload, Proposal, ProposalState, Proposals, Statement, Step, StoreError};
+use ledger::{Form, Payload, Proposal, ProposalMetadata, ProposalState, Proposals, Statement, Step, StoreError};
 use policy::{Proof, word};
 use serde_json::{Value, json};
 
@@ -56,7 +56,7 @@ impl Sheet {
                 "is_text": str::from_utf8(&payload.body).is_ok(),
                 "target": payload.observed.as_ref().map(|text| self.shown(text)),
                 "diff": self.diff(payload),
-                "actions": payload.deeds.iter().map(|deed| json!({"operation": deed.operation, "resource": deed.action.resource})).collect::<Vec<_>>(),
+                "actions": payload.operations.iter().map(|operation| json!({"operation": operation.name, "resource": operation.action.resource})).collect::<Vec<_>>(),
                 "evidence": self.evidence(payload),
             }),
         }));
@@ -93,18 +93,18 @@ impl Sheet {
 
     /// What Stockade itself knows, each with its label.
     pub fn rows(&self) -> Vec<(&'static str, String)> {
-        let Proposal { state, facts, attempts, deadline, team, .. } = &self.proposal;
-        let Facts { action, authority, delivery, .. } = facts;
+        let Proposal { state, metadata, attempts, deadline, team, .. } = &self.proposal;
+        let ProposalMetadata { action, authority, delivery, .. } = metadata;
         let undone = if action.reversible { "It can be undone" } else { "It is not known to be reversible" };
         let until = deadline
             .filter(|_| !state.has_ended())
             .map(|end| format!(" until {}", humantime::format_rfc3339_seconds(end)));
-        let sender = team.as_ref().map_or(&facts.requester, |team| &team.sender);
+        let sender = team.as_ref().map_or(&metadata.requester, |team| &team.sender);
         let mut rows = vec![
-            ("Effect", facts.effect.clone()),
-            ("Stakes", format!("{} in {}, tier {}. {undone}", word(action.verb), environment(facts), action.tier)),
-            ("Rule", format!("{}: {}", facts.rules.join(", "), facts.why)),
-            ("From", format!("{sender} in {}", facts.workspace)),
+            ("Effect", metadata.effect.clone()),
+            ("Stakes", format!("{} in {}, tier {}. {undone}", word(action.verb), environment(metadata), action.tier)),
+            ("Rule", format!("{}: {}", metadata.rules.join(", "), metadata.why)),
+            ("From", format!("{sender} in {}", metadata.workspace)),
         ];
         rows.extend(delivery.credential.iter().map(|name| ("As", format!("the credential {name}"))));
         rows.push(("Needs", authority.to_string()));
@@ -113,33 +113,33 @@ impl Sheet {
     }
 
     pub fn quotes(&self) -> Vec<Quote> {
-        let (Proposal { facts, steps, .. }, mut quotes) = (&self.proposal, Vec::new());
+        let (Proposal { metadata, steps, .. }, mut quotes) = (&self.proposal, Vec::new());
         match &self.payload {
             Ok(Payload { local: Some(_), observed: Some(evidence), .. }) => {
-                let title = match facts.form {
+                let title = match metadata.form {
                     Form::Edit => "The change",
                     Form::Tool => "The call",
                     _ => "What the watch saw",
                 };
-                quotes.push(Quote { is_diff: facts.form == Form::Edit, ..self.quote(title, self.shown(evidence)) });
+                quotes.push(Quote { is_diff: metadata.form == Form::Edit, ..self.quote(title, self.shown(evidence)) });
             }
             Ok(payload) => {
                 let found = self.evidence(payload).map(|evidence| self.quote("What the gate found", evidence));
-                quotes.extend(found.map(|quote| Quote { is_diff: facts.form == Form::Push, ..quote }));
-                match facts.form {
+                quotes.extend(found.map(|quote| Quote { is_diff: metadata.form == Form::Push, ..quote }));
+                match metadata.form {
                     Form::Statement => {
                         quotes.push(self.quote("Statement", self.shown(&String::from_utf8_lossy(&payload.body))))
                     }
-                    Form::Network if facts.method.is_some() => quotes.extend(self.quote_request(payload)),
+                    Form::Network if metadata.method.is_some() => quotes.extend(self.quote_request(payload)),
                     _ => {}
                 }
             }
             Err(reason) => quotes.push(self.quote(format!("Payload  {reason}"), String::new())),
         }
         for said in steps.iter().filter_map(|step| step.unverified.as_ref()) {
-            let mismatch = said.tier.filter(|tier| *tier != facts.action.tier);
+            let mismatch = said.tier.filter(|tier| *tier != metadata.action.tier);
             let mismatch = mismatch
-                .map(|tier| format!(". MISMATCH: it claims tier {tier}, and this is tier {}", facts.action.tier));
+                .map(|tier| format!(". MISMATCH: it claims tier {tier}, and this is tier {}", metadata.action.tier));
             quotes.push(
                 self.quote(format!("The agent's words, unverified{}", mismatch.unwrap_or_default()), words(said)),
             );
@@ -151,29 +151,29 @@ impl Sheet {
         Quote { title: title.into(), is_masked: !self.reveals && text.contains("[masked: "), text, is_diff: false }
     }
 
-    /// Each deed, and what is known of it.
-    fn evidence(&self, Payload { deeds, .. }: &Payload) -> Option<String> {
-        let lines = deeds
-            .iter()
-            .flat_map(|deed| [deed.summary()].into_iter().chain(deed.evidence.lines().map(|line| format!("  {line}"))));
-        (!deeds.is_empty()).then(|| self.shown(&lines.collect::<Vec<_>>().join("\n")))
+    /// Each operation, and what is known of it.
+    fn evidence(&self, Payload { operations, .. }: &Payload) -> Option<String> {
+        let lines = operations.iter().flat_map(|operation| {
+            [operation.summary()].into_iter().chain(operation.evidence.lines().map(|line| format!("  {line}")))
+        });
+        (!operations.is_empty()).then(|| self.shown(&lines.collect::<Vec<_>>().join("\n")))
     }
 
     fn quote_request(&self, payload: &Payload) -> Vec<Quote> {
-        let facts = &self.proposal.facts;
+        let metadata = &self.proposal.metadata;
         let change = |diff: String| {
             let title = format!("Change to the target{}", if diff.is_empty() { ": none" } else { "" });
             Quote { is_diff: true, ..self.quote(title, diff) }
         };
         let mut quotes = Vec::from_iter(self.diff(payload).map(change));
-        let mut request = format!("{} {}\n", facts.method.as_deref().unwrap_or_default(), self.shown(&payload.url));
+        let mut request = format!("{} {}\n", metadata.method.as_deref().unwrap_or_default(), self.shown(&payload.url));
         request.extend(self.headers(payload).iter().map(|(name, value)| format!("{name}: {value}\n")));
         if !payload.body.is_empty() {
             request += &format!("\n{}", self.readable(&String::from_utf8_lossy(&payload.body)));
         }
         let binary = if str::from_utf8(&payload.body).is_ok() { "" } else { " that are not text" };
         quotes.push(self.quote(format!("Request, with {} bytes{binary}", payload.body.len()), request));
-        if let Some(seen) = &facts.observed {
+        if let Some(seen) = &metadata.observed {
             let etag = seen.etag.as_ref().map(|tag| format!(", ETag {tag}")).unwrap_or_default();
             let text = self.readable(payload.observed.as_deref().unwrap_or_default());
             quotes.push(self.quote(format!("Target, as {} gave it: {}{etag}", seen.url, seen.status), text));
@@ -183,7 +183,7 @@ impl Sheet {
 
     /// Only where the state is that of the request's own URL.
     fn diff(&self, payload: &Payload) -> Option<String> {
-        let Facts { method, observed, .. } = &self.proposal.facts;
+        let ProposalMetadata { method, observed, .. } = &self.proposal.metadata;
         observed.as_ref().filter(|seen| seen.url.split('?').next() == payload.url.split('?').next())?;
         let (old, new) = (payload.observed.as_deref()?, str::from_utf8(&payload.body).ok()?);
         match method.as_deref()? {
@@ -217,27 +217,27 @@ impl Sheet {
 }
 
 /// All but the payload.
-pub fn summary(Proposal { id, state, digest, facts, earlier, attempts, deadline, steps, team }: &Proposal) -> Value {
+pub fn summary(Proposal { id, state, digest, metadata, earlier, attempts, deadline, steps, team }: &Proposal) -> Value {
     let mut claims = steps.iter().filter_map(|step| step.unverified.as_ref()?.tier);
     json!({
         "id": id, "state": state, "digest": digest, "attempts": attempts, "earlier": earlier,
         "expires": deadline.filter(|_| !state.has_ended()).map(|end| humantime::format_rfc3339_seconds(end).to_string()),
-        "session": facts.session, "requester": facts.requester, "workspace": facts.workspace,
-        "form": facts.form, "method": facts.method, "action": facts.action, "effect": facts.effect, "rules": facts.rules, "why": facts.why,
-        "credential": facts.delivery.credential, "authority": facts.authority, "observed": facts.observed,
-        "tier_mismatch": claims.any(|tier| tier != facts.action.tier),
+        "session": metadata.session, "requester": metadata.requester, "workspace": metadata.workspace,
+        "form": metadata.form, "method": metadata.method, "action": metadata.action, "effect": metadata.effect, "rules": metadata.rules, "why": metadata.why,
+        "credential": metadata.delivery.credential, "authority": metadata.authority, "observed": metadata.observed,
+        "tier_mismatch": claims.any(|tier| tier != metadata.action.tier),
         "steps": steps, "team": team,
     })
 }
 
 /// One line of a list.
 pub fn headline(proposal: &Proposal) -> String {
-    let Proposal { id, state, facts, .. } = proposal;
+    let Proposal { id, state, metadata, .. } = proposal;
     plain(&format!(
         "{id}  {state:<9}  {} ({})  {}",
         ledger::mask(&proposal.title()),
-        facts.rules.join(", "),
-        facts.workspace
+        metadata.rules.join(", "),
+        metadata.workspace
     ))
 }
 
@@ -245,8 +245,8 @@ pub fn decision(proposal: &Proposal) -> Option<String> {
     proposal.steps.iter().rfind(|step| step.ruling.is_some()).map(told)
 }
 
-fn environment(facts: &Facts) -> String {
-    match facts.action.environment {
+fn environment(metadata: &ProposalMetadata) -> String {
+    match metadata.action.environment {
         profiles::Environment::Unspecified => "an unspecified environment".into(),
         named => word(named),
     }

@@ -17,8 +17,8 @@ use crate::{Entry, Error, Finished, Journal, Kind, Mark, Scope, Snapshot, Versio
 const VERSION: u32 = 1;
 
 /// The search for mentions is only a hint, so it is bounded.
-const LARGEST_SEARCHED: u64 = 256 << 10;
-const MOST_SEARCHED: usize = 20_000;
+const MAX_SEARCHED: u64 = 256 << 10;
+const MAX_FILES_SEARCHED: usize = 20_000;
 
 #[derive(Serialize, Deserialize)]
 pub struct Edit {
@@ -201,12 +201,12 @@ impl Edits {
         // It cannot know such a file's hash.
         let mention = |entry: &gix_index::Entry| {
             let path = within(&workspace.root, as_path(entry.path(&index)))?;
-            let text = read(&path, LARGEST_SEARCHED).ok()?;
+            let text = read(&path, MAX_SEARCHED).ok()?;
             let counts = names.iter().any(|name| gix_object::bstr::ByteSlice::contains_str(&text[..], name))
                 && self.open.iter().all(|edit| edit.path() != path)
                 && is_content_of(entry, &text);
             counts.then_some(path)
         };
-        index.entries().iter().take(MOST_SEARCHED).filter_map(mention).collect()
+        index.entries().iter().take(MAX_FILES_SEARCHED).filter_map(mention).collect()
     }
 }

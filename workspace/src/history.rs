@@ -15,7 +15,7 @@ use crate::git::{Repository, as_path};
 use crate::{Entry, Kind, Snapshot, Version, place};
 
 /// Past this many, a commit counts as not reached.
-const MOST_COMMITS: usize = 100_000;
+const MAX_COMMITS: usize = 100_000;
 
 pub struct History<'a> {
     repository: &'a Repository,
@@ -119,7 +119,7 @@ impl<'a> History<'a> {
     /// Each commit that the tips reach by way of those that it `enters`, with its parents.
     pub fn walk(&self, mut enters: impl FnMut(ObjectId) -> bool) -> HashMap<ObjectId, Vec<ObjectId>> {
         let (mut pending, mut found) = (VecDeque::from_iter(self.tips().into_values()), HashMap::new());
-        while let Some(commit) = pending.pop_front().filter(|_| found.len() < MOST_COMMITS) {
+        while let Some(commit) = pending.pop_front().filter(|_| found.len() < MAX_COMMITS) {
             if !found.contains_key(&commit) && enters(commit) {
                 let parents = self.parents(commit);
                 pending.extend(&parents);

@@ -37,9 +37,9 @@ pub use journal::{
 pub use links::{Resolved, resolve};
 pub use look::{Finding, Look, Loss};
 pub use place::remove_tree;
-pub use read::{LONGEST_STEP, read};
-pub use sieve::Sieve;
-pub use survey::Survey;
+pub use read::{MAX_STEP, read};
+pub use sieve::ApplyFilter;
+pub use survey::WorkspaceScan;
 pub use sweep::{Swept, quarantine, sweep};
 
 #[derive(Debug, thiserror::Error)]

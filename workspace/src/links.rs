@@ -6,7 +6,7 @@ use std::{fs, io};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 pub struct Resolved {
     /// With no link in it. If it does not exist, where it would be made.
@@ -54,7 +54,7 @@ impl Resolved {
 
     fn enter(&mut self) -> io::Result<()> {
         match fs::read_link(&self.real) {
-            Ok(_) if self.links.len() >= MOST_LINKS => Err(Errno::ELOOP.into()),
+            Ok(_) if self.links.len() >= MAX_LINKS => Err(Errno::ELOOP.into()),
             Ok(target) => {
                 self.links.push(self.real.clone());
                 self.real.pop();

@@ -17,7 +17,7 @@ use profiles::Files;
 use serde::{Deserialize, Serialize};
 
 use crate::place::reopened;
-use crate::read::{LONGEST_STEP, open};
+use crate::read::{MAX_STEP, open};
 
 const VERSION: u32 = 2;
 
@@ -90,7 +90,7 @@ impl<'a> Lister<'a> {
     /// `folder` is relative to the root.
     pub fn list(&mut self, folder: &Path) -> io::Result<&Listing> {
         let full = self.root.join(folder);
-        let held = (full.as_os_str().len() >= LONGEST_STEP).then(|| open(&full, OFlag::O_PATH)).transpose()?;
+        let held = (full.as_os_str().len() >= MAX_STEP).then(|| open(&full, OFlag::O_PATH)).transpose()?;
         let full = held.as_ref().map_or(full, |held| reopened(held).join("."));
         let stamp = self.stamp(&full.symlink_metadata()?);
         let (key, listing) = match self.earlier.remove_entry(folder.as_os_str()) {

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 
 /// The kernel takes a path of 4,096 bytes, and a tree can be deeper.
-pub const LONGEST_STEP: usize = 4000;
+pub const MAX_STEP: usize = 4000;
 
 pub fn open(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
     // Callers tell whether a path is in the workspace by its start.
@@ -18,8 +18,7 @@ pub fn open(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
     }
     let how = |flags| OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     let (mut folder, mut rest) = (None, path);
-    while let Some(step) =
-        rest.ancestors().find(|step| step.as_os_str().len() < LONGEST_STEP).filter(|step| *step != rest)
+    while let Some(step) = rest.ancestors().find(|step| step.as_os_str().len() < MAX_STEP).filter(|step| *step != rest)
     {
         folder = Some(openat2(folder.as_ref().map_or(AT_FDCWD, OwnedFd::as_fd), step, how(OFlag::O_PATH))?);
         rest = rest.strip_prefix(step).map_err(io::Error::other)?;

@@ -4,16 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::history::History;
-use crate::{Class, Classes, Entry, Finished, Kind, Saved, Survey, Version, Workspace, place, resolve};
+use crate::{Class, Classes, Entry, Finished, Kind, Saved, Version, Workspace, WorkspaceScan, place, resolve};
 
-pub struct Sieve<'a> {
+pub struct ApplyFilter<'a> {
     pub stage: &'a Finished,
     pub workspace: &'a Workspace,
 }
 
-impl Sieve<'_> {
+impl ApplyFilter<'_> {
     /// Takes out of `changes` what no session may do. `survey` is of the workspace as it is now.
-    pub fn bar(&self, changes: &mut Vec<(PathBuf, Entry)>, survey: &Survey) -> Vec<(PathBuf, Class)> {
+    pub fn bar(&self, changes: &mut Vec<(PathBuf, Entry)>, survey: &WorkspaceScan) -> Vec<(PathBuf, Class)> {
         let ways = survey
             .sealed
             .iter()

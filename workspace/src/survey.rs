@@ -13,10 +13,10 @@ use crate::tracked::{Indexed, keep_untracked};
 use crate::{Error, Workspace, failed, resolve};
 
 /// A folder of more entries than this, all of them secret, takes one mask.
-const MOST_MASKS_IN_A_SECRET_FOLDER: usize = 32;
+const MAX_MASKS_IN_A_SECRET_FOLDER: usize = 32;
 
 #[derive(Default)]
-pub struct Survey {
+pub struct WorkspaceScan {
     /// Real paths.
     pub secret: Vec<PathBuf>,
     /// Those of them that a tool must still be able to read, with what it gets instead.
@@ -32,7 +32,7 @@ pub struct Survey {
     pub tracked_settings: Vec<PathBuf>,
 }
 
-impl Survey {
+impl WorkspaceScan {
     /// `memory` is a folder outside the walls that lasts from one session in this workspace to the next.
     pub fn of(workspace: &Workspace, classes: &Files, home: &Path, memory: &Path) -> Result<Self, Error> {
         let root = &workspace.root;
@@ -130,7 +130,7 @@ struct Walk<'a> {
     root: &'a Path,
     sealed: &'a Patterns,
     top: Option<&'a Repository>,
-    survey: Survey,
+    survey: WorkspaceScan,
     repositories: Vec<Repository>,
     /// Each with whether it lies in a secret folder. Only seals are looked for there: git may track a part of it,
     /// and a session may have made it.
@@ -142,7 +142,7 @@ impl Walk<'_> {
         let secrets = listing.notable.iter().filter(|entry| entry.is_secret && !entry.is_link).count();
         if !is_masked
             && secrets == listing.entries
-            && secrets > MOST_MASKS_IN_A_SECRET_FOLDER
+            && secrets > MAX_MASKS_IN_A_SECRET_FOLDER
             && folder.parent().is_some()
         {
             self.survey.secret.push(self.root.join(folder));

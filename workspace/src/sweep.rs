@@ -14,7 +14,7 @@ use crate::git::{Repository, is_closed};
 use crate::history::History;
 use crate::place::{self, Place, is_there};
 use crate::read::read;
-use crate::{Error, Header, Journal, Resolved, Scope, Survey, Version, Workspace, failed, resolve};
+use crate::{Error, Header, Journal, Resolved, Scope, Version, Workspace, WorkspaceScan, failed, resolve};
 
 const MARK: &str = ".quarantined-";
 const READ_AND_SEARCH: u32 = 0o500;
@@ -60,7 +60,7 @@ pub fn sweep(journal: &mut Journal, workspace: &Workspace, home: &Path, memory: 
     sweep.absent_seals(&header);
     // With no journal, nothing could write to the workspace.
     if !sweep.journal.is_empty()
-        && let Err(error) = sweep.search(&|classes| Survey::of(workspace, classes, home, memory))
+        && let Err(error) = sweep.search(&|classes| WorkspaceScan::of(workspace, classes, home, memory))
     {
         sweep.swept.failures.push(error);
     }
@@ -82,7 +82,7 @@ impl Sweep<'_> {
         }
     }
 
-    fn search(&mut self, survey: &dyn Fn(&Files) -> Result<Survey, Error>) -> Result<(), Error> {
+    fn search(&mut self, survey: &dyn Fn(&Files) -> Result<WorkspaceScan, Error>) -> Result<(), Error> {
         let (mut found, renamed_before) = (survey(&self.classes)?, self.swept.renamed.len());
         let opened = self.open_closed_folders(&found);
         if !opened.0.is_empty() {
@@ -106,7 +106,7 @@ impl Sweep<'_> {
     }
 
     /// A shell or git can still use what lies in a folder that cannot be listed.
-    fn open_closed_folders(&self, found: &Survey) -> Opened {
+    fn open_closed_folders(&self, found: &WorkspaceScan) -> Opened {
         let mut opened = Opened(Vec::new());
         let closed = Vec::from_iter(found.sealed.iter().chain(&found.secret).filter(|path| is_closed(path)).cloned());
         for top in self.new_among(&closed) {
@@ -125,7 +125,7 @@ impl Sweep<'_> {
 
     /// Settings that git tracks are guarded, and the review of those rests on the watch. One that is committed is
     /// most likely from the user's own pull or checkout.
-    fn settings_added_unseen(&mut self, found: &Survey) {
+    fn settings_added_unseen(&mut self, found: &WorkspaceScan) {
         for path in self.new_among(&found.tracked_settings) {
             match self.journal.before(&path) {
                 Some(_) => {}

@@ -17,7 +17,7 @@ use crate::read::{read, within};
 use crate::{Error, failed, save};
 
 const VERSION: u32 = 2;
-const LARGEST_HASHED: u64 = 16 << 20;
+const MAX_HASHED: u64 = 16 << 20;
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Proven {
@@ -120,5 +120,5 @@ fn all_but(folder: &Path, visible: &[PathBuf], masked: &mut Vec<PathBuf>) {
 }
 
 fn has_content(path: &Path, entry: &gix_index::Entry) -> bool {
-    read(path, LARGEST_HASHED).is_ok_and(|bytes| is_content_of(entry, &bytes))
+    read(path, MAX_HASHED).is_ok_and(|bytes| is_content_of(entry, &bytes))
 }

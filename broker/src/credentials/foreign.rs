@@ -9,7 +9,7 @@ use policy::Finding;
 use profiles::SendAs;
 
 use super::PLACEHOLDER;
-use crate::LARGEST_BUFFERED_BODY;
+use crate::MAX_BUFFERED_BODY;
 use crate::upstream::whole;
 
 /// Where services look for a credential.
@@ -49,7 +49,7 @@ pub fn in_head<B>(request: &Request<B>, send: Option<&SendAs>, routed: &[String]
 
 /// Servers read a form's fields as they do a query's. A form larger than the gate's limit is not searched.
 pub fn may_hide_in_body<B: hyper::body::Body>(request: &Request<B>) -> bool {
-    let (size, limit) = (request.body().size_hint(), LARGEST_BUFFERED_BODY as u64);
+    let (size, limit) = (request.body().size_hint(), MAX_BUFFERED_BODY as u64);
     (is_form(request) && size.lower() <= limit)
         || (boundary(request.headers()).is_some() && size.upper().is_some_and(|size| size <= limit))
 }

@@ -8,13 +8,13 @@ use tokio::time::timeout;
 use crate::lock;
 
 /// It is renewed when a third of its life is left, or this much.
-const LONGEST_MARGIN: Duration = Duration::from_mins(5);
+const MAX_MARGIN: Duration = Duration::from_mins(5);
 
 /// Requests that waited on a failed mint share its error, and do not each try again.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// How long a request waits for a renewal while the old value would still do.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Lease<T> {
     state: Mutex<State<T>>,
@@ -50,7 +50,7 @@ impl<T> Held<T> {
         let now = SystemTime::now();
         let life = expires.map(|end| end.duration_since(now)).transpose();
         let life = life.map_err(|_| "it had expired when it arrived\nCheck this machine's clock.")?;
-        let renew = life.map(|life| now + life - (life / 3).min(LONGEST_MARGIN));
+        let renew = life.map(|life| now + life - (life / 3).min(MAX_MARGIN));
         Ok(Self {
             value,
             renew: if is_volatile { Some(now) } else { renew }.map(Into::into),
@@ -72,7 +72,7 @@ impl<T: Clone + Send + 'static> Lease<T> {
         if self.is_due() {
             // In a task of its own: a client that hangs up must not strand a token that was just made.
             let mut renewal = tokio::spawn(Arc::clone(self).renew(mint()));
-            if timeout(PATIENCE, &mut renewal).await.is_err() && self.current().is_err() {
+            if timeout(TIMEOUT, &mut renewal).await.is_err() && self.current().is_err() {
                 renewal.await.map_err(|error| error.to_string())?;
             }
         }

@@ -20,25 +20,25 @@ use tokio::task::JoinSet;
 pub use self::foreign::is_form;
 pub use self::load::Credentials;
 pub use self::slot::{AttachError, Slot};
-use crate::mint::Means;
+use crate::mint::MintContext;
 use crate::upstream::Upstream;
 
 /// How long the end of a session waits for every service together.
-const REVOCATION_PATIENCE: Duration = Duration::from_secs(5);
+const REVOCATION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Every stand-in starts like this.
 const PLACEHOLDER: &str = "stockade-placeholder";
 
 /// The credentials, with the means to mint them.
-pub struct Wallet {
+pub struct CredentialStore {
     slots: BTreeMap<String, Arc<Slot>>,
     log: Option<Arc<Log>>,
 }
 
-impl Wallet {
+impl CredentialStore {
     /// With no `log`, it serves no session.
     pub fn open(credentials: Credentials, actor: Actor, upstream: Arc<Upstream>, log: Option<Arc<Log>>) -> Self {
-        let means = Arc::new(Means { actor, identity: credentials.identity, upstream });
+        let means = Arc::new(MintContext { actor, identity: credentials.identity, upstream });
         let slot =
             |entry: load::Entry| (entry.name.clone(), Arc::new(Slot::new(entry, Arc::clone(&means), log.clone())));
         Self { slots: credentials.entries.into_iter().map(slot).collect(), log }
@@ -57,8 +57,8 @@ impl Wallet {
     pub async fn revoke(&self) -> Vec<(String, String)> {
         let revocations = self.slots.iter().map(|(name, slot)| {
             let (name, slot) = (name.clone(), Arc::clone(slot));
-            let too_slow = Some(Err(format!("no answer in {} seconds", REVOCATION_PATIENCE.as_secs())));
-            async move { (name, tokio::time::timeout(REVOCATION_PATIENCE, slot.revoke()).await.unwrap_or(too_slow)) }
+            let too_slow = Some(Err(format!("no answer in {} seconds", REVOCATION_TIMEOUT.as_secs())));
+            async move { (name, tokio::time::timeout(REVOCATION_TIMEOUT, slot.revoke()).await.unwrap_or(too_slow)) }
         });
         let mut problems = Vec::new();
         for (name, result) in revocations.collect::<JoinSet<_>>().join_all().await {

@@ -16,16 +16,16 @@ use super::lease::{Held, Lease};
 use super::load::Entry;
 use super::signature::Signature;
 use super::{foreign, sigv4, token};
-use crate::mint::{Attempt, Means, Minted, Revocations, Secret};
+use crate::mint::{Attempt, MintContext, Minted, Revocations, Secret};
 use crate::permit::Permit;
 use crate::scrub::Scrubber;
 use crate::upstream::Body;
 
 /// Replies are searched for the current value and for those just before it, which may still be valid.
-const MOST_TEXTS: usize = 4;
+const MAX_TEXTS: usize = 4;
 
 /// Whatever a service claims.
-const LONGEST_LIFE: Duration = Duration::from_hours(7 * 24);
+const MAX_LIFE: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Debug, thiserror::Error)]
 pub enum AttachError {
@@ -37,7 +37,7 @@ pub enum AttachError {
 
 pub struct Slot {
     entry: Entry,
-    means: Arc<Means>,
+    means: Arc<MintContext>,
     log: Option<Arc<Log>>,
     lease: Arc<Lease<Arc<Ready>>>,
     revocations: Revocations,
@@ -52,7 +52,7 @@ pub struct Ready {
 }
 
 impl Slot {
-    pub(super) fn new(entry: Entry, means: Arc<Means>, log: Option<Arc<Log>>) -> Self {
+    pub(super) fn new(entry: Entry, means: Arc<MintContext>, log: Option<Arc<Log>>) -> Self {
         Self { entry, means, log, lease: Lease::new(), revocations: Revocations::default() }
     }
 
@@ -147,14 +147,14 @@ impl Slot {
         let mut attempt = self.attempt();
         let minted = provider.mint(&mut attempt).await;
         let Minted { secret, expires, is_volatile } = minted.map_err(|problem| attempt.explain(&problem))?;
-        let expires = expires.map(|end| end.clamp(SystemTime::UNIX_EPOCH, SystemTime::now() + LONGEST_LIFE));
+        let expires = expires.map(|end| end.clamp(SystemTime::UNIX_EPOCH, SystemTime::now() + MAX_LIFE));
 
         let last = self.lease.last();
         if let Some(same) = last.clone().filter(|last| is_volatile && last.secret.texts() == secret.texts()) {
             return Held::new(same, expires, is_volatile);
         }
         let earlier = last.iter().flat_map(|last| &last.texts).map(ExposeSecret::expose_secret);
-        let texts: Vec<&str> = secret.texts().into_iter().chain(earlier).take(MOST_TEXTS).collect();
+        let texts: Vec<&str> = secret.texts().into_iter().chain(earlier).take(MAX_TEXTS).collect();
         let (scrubber, texts) = (Arc::new(Scrubber::new(&texts)?), texts.into_iter().map(Into::into).collect());
 
         let mut scope = provider.scope();

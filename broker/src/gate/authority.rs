@@ -16,7 +16,7 @@ use time::{Duration, OffsetDateTime};
 
 use crate::{BoxError, lock};
 
-const MOST_CACHED: usize = 256;
+const MAX_CACHED: usize = 256;
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -73,7 +73,7 @@ impl Authority {
         if let Some((_, server)) = servers.get(host).filter(|(made, _)| (now - *made).abs() < Duration::hours(12)) {
             return Ok(Arc::clone(server));
         }
-        if servers.len() >= MOST_CACHED {
+        if servers.len() >= MAX_CACHED {
             servers.clear();
         }
         let server = Arc::new(self.issue(host)?);

@@ -15,21 +15,21 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::LARGEST_BUFFERED_BODY;
+use crate::MAX_BUFFERED_BODY;
 use crate::permit::{Counter, Permit};
 pub use crate::upstream::{Body, whole};
 use crate::{BoxError, describe};
 
-const LONGEST_DISCARD: Duration = Duration::from_secs(10);
+const MAX_DISCARD: Duration = Duration::from_secs(10);
 
 /// In bytes, for all requests together. Those that would exceed it wait.
-pub static BUFFER_BUDGET: Semaphore = Semaphore::const_new(4 * LARGEST_BUFFERED_BODY);
+pub static BUFFER_BUDGET: Semaphore = Semaphore::const_new(4 * MAX_BUFFERED_BODY);
 
 /// A body takes no share until it is larger than this, so a few slow ones cannot hold up all the small ones.
 const SMALL_BODY: usize = 64 << 10;
 
 /// For the rest of a body that has its share.
-const LONGEST_READ: Duration = Duration::from_mins(5);
+const MAX_READ: Duration = Duration::from_mins(5);
 
 type NextFrame = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 type GoAhead = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -107,7 +107,7 @@ impl Buffered {
             bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
             if bytes.len() > SMALL_BODY && _share.is_none() {
                 _share = Some(BUFFER_BUDGET.acquire_many(size).await.map_err(|_| Finding::TooLarge(advice))?);
-                deadline = Instant::now() + LONGEST_READ;
+                deadline = Instant::now() + MAX_READ;
             }
         }
         Ok(Self { bytes: bytes.into(), _share })
@@ -120,7 +120,7 @@ impl Drop for Upload {
         let unread = self.incoming.take().filter(|incoming| !self.withheld && !incoming.is_end_stream());
         if let (Some(mut incoming), Ok(runtime)) = (unread, Handle::try_current()) {
             let discard = async move { while let Some(Ok(_)) = incoming.frame().await {} };
-            runtime.spawn(async { timeout(LONGEST_DISCARD, discard).await });
+            runtime.spawn(async { timeout(MAX_DISCARD, discard).await });
         }
     }
 }

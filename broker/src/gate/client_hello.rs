@@ -6,7 +6,7 @@
 use rustls::server::Acceptor;
 
 use super::connection::TLS_HANDSHAKE;
-use super::framing::LARGEST_HEAD;
+use super::framing::MAX_HEAD;
 
 const RECORD_TYPES: std::ops::RangeInclusive<u8> = 0x14..=0x18;
 const CLIENT_HELLO: u8 = 1;
@@ -61,7 +61,7 @@ impl HelloScanner {
         match self.message[..] {
             [kind] if kind != CLIENT_HELLO => Some(Start::NotTls),
             [_, high, middle, low, ref body @ ..] => match u32::from_be_bytes([0, high, middle, low]) as usize {
-                length if length > LARGEST_HEAD => Some(Start::Unreadable),
+                length if length > MAX_HEAD => Some(Start::Unreadable),
                 length => (body.len() == length).then(|| parse(&self.message).unwrap_or(Start::Unreadable)),
             },
             _ => None,

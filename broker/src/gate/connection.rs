@@ -19,21 +19,21 @@ use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
 use super::escape::Escaping;
-use super::framing::{HeadTap, LARGEST_HEAD};
+use super::framing::{HeadTap, MAX_HEAD};
 use super::request::Exchange;
 use super::{Dialled, Gate, reply};
 
 pub const TLS_HANDSHAKE: u8 = 0x16;
 
 /// A client that stays silent on another port is waiting for a greeting that the gate will not fetch.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
-const MOST_STREAMS: u32 = 256;
+const MAX_STREAMS: u32 = 256;
 
 pub async fn serve(gate: Arc<Gate>, dialled: Arc<Dialled>, mut stream: TcpStream) {
     let mut start = [0; 16];
-    let patience = if HostPattern::WEB_PORTS.contains(&dialled.port) { Duration::MAX } else { PATIENCE };
-    let judged = match timeout(patience, stream.peek(&mut start)).await {
+    let time_limit = if HostPattern::WEB_PORTS.contains(&dialled.port) { Duration::MAX } else { TIMEOUT };
+    let judged = match timeout(time_limit, stream.peek(&mut start)).await {
         Ok(Ok(0) | Err(_)) => false,
         Ok(Ok(_)) if start[0] == TLS_HANDSHAKE => serve_tls(&gate, &dialled, stream).await,
         Ok(Ok(length)) if could_be_http(&start[..length]) => serve_http(&gate, &dialled, stream, false, None).await,
@@ -63,7 +63,7 @@ fn could_be_http(start: &[u8]) -> bool {
 /// Closing with bytes unread would reset the connection, and the client might lose the refusal.
 async fn linger(mut stream: TcpStream) {
     let _ = stream.shutdown().await;
-    let _ = timeout(PATIENCE, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+    let _ = timeout(TIMEOUT, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
 }
 
 /// Returns whether any call on the connection was judged.
@@ -103,13 +103,9 @@ where
         async move { Ok::<_, Infallible>(exchange.answer(request, finding).await) }
     });
     let mut server = auto::Builder::new(TokioExecutor::new());
-    server.http1().max_buf_size(LARGEST_HEAD).preserve_header_case(true).auto_date_header(false).half_close(true);
+    server.http1().max_buf_size(MAX_HEAD).preserve_header_case(true).auto_date_header(false).half_close(true);
     server.http1().keep_alive(!dialled.serves_once);
-    server
-        .http2()
-        .max_header_list_size(LARGEST_HEAD as u32)
-        .max_concurrent_streams(MOST_STREAMS)
-        .auto_date_header(false);
+    server.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(MAX_STREAMS).auto_date_header(false);
     let served = tokio::select! {
         biased;
         served = server.serve_connection_with_upgrades(TokioIo::new(stream), service) => served,

@@ -52,8 +52,8 @@ impl Door {
     }
 
     /// For a tool's call that has been let through.
-    pub fn learn_from(&self, deed: &policy::Deed) -> Result<(), String> {
-        self.gate.memory.approve_definitions(std::slice::from_ref(deed))
+    pub fn learn_from(&self, operation: &policy::Operation) -> Result<(), String> {
+        self.gate.memory.approve_definitions(std::slice::from_ref(operation))
     }
 
     pub fn report(&self, problem: &str) {

@@ -13,10 +13,10 @@ use tokio::time::{sleep, timeout};
 
 use super::Gate;
 use super::escape::escape_target;
-use super::framing::LARGEST_HEAD;
+use super::framing::MAX_HEAD;
 
 const PAUSE: Duration = Duration::from_millis(10);
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 const NO_PROXY_REQUEST: &[u8] = b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n\
     Stockade's gate takes CONNECT HOST:PORT here, or a request for a whole http:// URL.\n";
@@ -34,7 +34,7 @@ pub async fn accept<F: Future<Output: Send> + Send + 'static>(listener: TcpListe
 /// From here on it is a connection like any other, to the host that the client named.
 pub async fn serve_as_proxy(gate: Arc<Gate>, mut stream: TcpStream) -> io::Result<()> {
     let Some(place) = gate.take_place() else { return Ok(()) };
-    let Ok(Some(Opening { host, port, tunnel_head })) = timeout(PATIENCE, opening(&stream)).await else {
+    let Ok(Some(Opening { host, port, tunnel_head })) = timeout(TIMEOUT, opening(&stream)).await else {
         return stream.write_all(NO_PROXY_REQUEST).await;
     };
     if let Some(length) = tunnel_head {
@@ -54,7 +54,7 @@ struct Opening {
 
 /// It takes nothing from the stream, since a plain request is yet to be served.
 async fn opening(stream: &TcpStream) -> Option<Opening> {
-    let mut bytes = vec![0; LARGEST_HEAD];
+    let mut bytes = vec![0; MAX_HEAD];
     loop {
         let count = stream.peek(&mut bytes).await.ok().filter(|count| *count > 0)?;
         let mut headers = [httparse::EMPTY_HEADER; 100];
@@ -70,6 +70,6 @@ async fn opening(stream: &TcpStream) -> Option<Opening> {
                 tunnel_head: is_tunnel.then_some(length),
             });
         }
-        (count < LARGEST_HEAD).then_some(sleep(PAUSE))?.await;
+        (count < MAX_HEAD).then_some(sleep(PAUSE))?.await;
     }
 }

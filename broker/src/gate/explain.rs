@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use http::header::CONTENT_TYPE;
 use http::{Request, Uri};
-use policy::{Answer, Bounds, Call, Decision, Finding, Memory, Need, Rules, Subject, sql};
+use policy::{Answer, Bounds, Call, Decision, Finding, Memory, RequiredInput, Rules, Subject, sql};
 use profiles::{Hosts, Protocol};
 use serde_json::Value;
 
@@ -28,9 +28,9 @@ pub fn explain(
     } else if call.grant.is_some_and(|(_, host)| host.protocol == Some(Protocol::Postgres)) {
         let database =
             sql::Database(format!("postgres://{}:{}{}", call.host, call.port, url.path().trim_end_matches('/')));
-        call.deeds = match sql::parse(body) {
+        call.operations = match sql::parse(body) {
             Ok(statements) if statements.is_empty() => vec![database.connecting()],
-            Ok(statements) => database.deeds(&statements, &mut sql::Tables::default()),
+            Ok(statements) => database.operations(&statements, &mut sql::Tables::default()),
             Err(cause) => vec![database.unread(&cause)],
         };
     } else if !endpoint.is_http {
@@ -51,7 +51,13 @@ pub fn explain(
         derive(&request, &mut call);
         let is_bare_fetch = body.is_empty() && url.path().ends_with("/git-upload-pack");
         let has_aws_credential = call.credential().is_some_and(is_for_aws);
-        add_deeds(&mut call, request.headers(), if is_bare_fetch { "0000" } else { body }, bounds, has_aws_credential);
+        add_operations(
+            &mut call,
+            request.headers(),
+            if is_bare_fetch { "0000" } else { body },
+            bounds,
+            has_aws_credential,
+        );
         match fields_of(&request, body.as_bytes()) {
             Ok(fields) => call.http.iter_mut().for_each(|http| http.body = Some(fields.clone())),
             Err(finding) if rules.needs_body(&call) => call.finding = Some(finding),
@@ -62,7 +68,13 @@ pub fn explain(
 }
 
 /// Each read that a real call would need counts as unanswered.
-fn add_deeds(call: &mut Call<'_>, headers: &http::HeaderMap, body: &str, bounds: &Bounds, has_aws_credential: bool) {
+fn add_operations(
+    call: &mut Call<'_>,
+    headers: &http::HeaderMap,
+    body: &str,
+    bounds: &Bounds,
+    has_aws_credential: bool,
+) {
     let (mut answers, body) = (Vec::new(), Some(body.as_bytes()));
     while let Some(http) = &call.http {
         let subject = Subject {
@@ -76,11 +88,11 @@ fn add_deeds(call: &mut Call<'_>, headers: &http::HeaderMap, body: &str, bounds:
             has_aws_credential,
             announced: None,
         };
-        match subject.deeds() {
-            Ok(deeds) => return call.deeds = deeds,
-            Err(Need::Answer(lookup)) => answers.push((lookup, Answer::default())),
-            Err(Need::Refusal(finding)) => return call.finding = Some(finding),
-            Err(Need::Body) => return,
+        match subject.operations() {
+            Ok(operations) => return call.operations = operations,
+            Err(RequiredInput::Answer(lookup)) => answers.push((lookup, Answer::default())),
+            Err(RequiredInput::Refusal(finding)) => return call.finding = Some(finding),
+            Err(RequiredInput::Body) => return,
         }
     }
 }

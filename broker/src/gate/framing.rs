@@ -17,8 +17,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use crate::lock;
 use crate::permit::Counter;
 
-pub const LARGEST_HEAD: usize = 64 << 10;
-const MOST_HEADERS: usize = 100;
+pub const MAX_HEAD: usize = 64 << 10;
+const MAX_HEADERS: usize = 100;
 
 pub struct HeadTap<S> {
     stream: S,
@@ -47,7 +47,7 @@ impl Head {
     }
 
     fn gives_a_length(&self) -> bool {
-        let (bytes, mut headers) = (lock(&self.0), [httparse::EMPTY_HEADER; MOST_HEADERS]);
+        let (bytes, mut headers) = (lock(&self.0), [httparse::EMPTY_HEADER; MAX_HEADERS]);
         let mut head = httparse::Request::new(&mut headers);
         let has = |head: &httparse::Request<'_, '_>, name: http::HeaderName| {
             head.headers.iter().any(|header| name == header.name)
@@ -72,7 +72,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for HeadTap<S> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         let (arrived, mut head) = (&buffer.filled()[before..], lock(&self.head.0));
-        let room = LARGEST_HEAD - head.len();
+        let room = MAX_HEAD - head.len();
         head.extend_from_slice(&arrived[..arrived.len().min(room)]);
         Poll::Ready(Ok(()))
     }

@@ -12,7 +12,7 @@ use super::review::Replay;
 use super::{Gate, forward};
 use crate::permit::{Refusal, Ruled};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Headers that start like this are about the call's own body or effect.
 #[rustfmt::skip]
@@ -42,8 +42,8 @@ pub fn lasting_headers(headers: &HeaderMap) -> Vec<(String, String)> {
 }
 
 pub async fn within_timeout<T>(read: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-    let read = tokio::time::timeout(PATIENCE, Box::pin(read)).await;
-    read.unwrap_or_else(|_| Err(format!("no answer in {} seconds", PATIENCE.as_secs())))
+    let read = tokio::time::timeout(TIMEOUT, Box::pin(read)).await;
+    read.unwrap_or_else(|_| Err(format!("no answer in {} seconds", TIMEOUT.as_secs())))
 }
 
 impl Reading<'_> {

@@ -7,15 +7,15 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use policy::{Deed, Lesson, sql};
+use policy::{Operation, PostAction, sql};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::lock;
 
 const VERSION: u32 = 1;
-const MOST_REMEMBERED: usize = 100_000;
-const MOST_TOOLS: usize = 16_384;
+const MAX_REMEMBERED: usize = 100_000;
+const MAX_TOOLS: usize = 16_384;
 
 pub struct Memory {
     pub state: PathBuf,
@@ -40,7 +40,7 @@ impl Memory {
 
     pub(super) fn note_made(&self, resource: &str, version: String) {
         let mut made = lock(&self.made);
-        if made.len() < MOST_REMEMBERED {
+        if made.len() < MAX_REMEMBERED {
             made.insert(resource.to_owned(), version);
         }
     }
@@ -49,9 +49,9 @@ impl Memory {
         lock(&self.tables).entry((database.into(), user.into())).or_default().for_connection(options)
     }
 
-    pub fn approve_definitions(&self, deeds: &[Deed]) -> Result<(), String> {
-        deeds.iter().try_for_each(|deed| match &deed.lesson {
-            Some(Lesson::Defines { server, definition }) => self
+    pub fn approve_definitions(&self, operations: &[Operation]) -> Result<(), String> {
+        operations.iter().try_for_each(|operation| match &operation.post_action {
+            Some(PostAction::Defines { server, definition }) => self
                 .edit(server, |tools| {
                     tools.extend(definition["name"].as_str().map(|name| (name.into(), definition.clone())))
                 })
@@ -82,8 +82,8 @@ impl Memory {
                 .filter(|known| known.version == VERSION)
                 .ok_or_else(|| io::Error::other("it is from a newer Stockade"))?;
             change(&mut after.tools);
-            if after.tools.len() > MOST_TOOLS {
-                return Err(io::Error::other(format!("it would hold over {MOST_TOOLS} tools")));
+            if after.tools.len() > MAX_TOOLS {
+                return Err(io::Error::other(format!("it would hold over {MAX_TOOLS} tools")));
             }
             if after != before {
                 ledger::replace_private(&path, &serde_json::to_vec(&after)?)?;

@@ -4,7 +4,6 @@ mod authority;
 mod body;
 mod client_hello;
 mod connection;
-mod deeds;
 mod departure;
 mod door;
 mod endpoint;
@@ -18,6 +17,7 @@ mod lookup;
 mod mcp;
 mod memory;
 mod names;
+mod operations;
 mod postgres;
 mod push;
 mod reply;
@@ -44,20 +44,22 @@ pub use self::key_store::java_key_store;
 use self::memory::Memory;
 use self::names::Names;
 pub use self::push::{RunGit, SessionGit};
-pub use self::review::{Claim, Desk, Hold, Inquiry, Office, ReviewSettings, Terms, Venue, check_destination, execute};
-use crate::credentials::{Slot, Wallet};
+pub use self::review::{
+    Claim, Desk, Hold, Inquiry, Office, ReviewSettings, StoreBackend, Terms, check_destination, execute,
+};
+use crate::credentials::{CredentialStore, Slot};
 use crate::lock;
 use crate::permit::Judge;
 use crate::upstream::Upstream;
 
-const MOST_CONNECTIONS: usize = 1024;
+const MAX_CONNECTIONS: usize = 1024;
 
 pub struct Gate {
     pub judge: Arc<Judge>,
     hosts: Arc<Hosts>,
     names: Mutex<Names>,
     authority: Authority,
-    pub wallet: Wallet,
+    pub wallet: CredentialStore,
     pub desk: Arc<Desk>,
     upstream: Arc<Upstream>,
     bounds: Bounds,
@@ -84,13 +86,13 @@ impl Gate {
     pub fn new(
         judge: Arc<Judge>,
         hosts: Arc<Hosts>,
-        wallet: Wallet,
+        wallet: CredentialStore,
         authority: Authority,
         review: ReviewSettings,
         bounds: Bounds,
         state: PathBuf,
     ) -> Self {
-        let (connections, upstream) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), Arc::clone(&judge.upstream));
+        let (connections, upstream) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::clone(&judge.upstream));
         let desk = Arc::new(Desk::new(review, Arc::clone(&judge)));
         let (names, memory, session_git) = (Mutex::default(), Memory::new(state), OnceLock::new());
         Self {
@@ -112,9 +114,7 @@ impl Gate {
 
     fn take_place(&self) -> Option<OwnedSemaphorePermit> {
         let problem = || {
-            format!(
-                "a connection was closed: a session may have {MOST_CONNECTIONS} open at once\nOpen fewer at a time."
-            )
+            format!("a connection was closed: a session may have {MAX_CONNECTIONS} open at once\nOpen fewer at a time.")
         };
         Arc::clone(&self.connections).try_acquire_owned().inspect_err(|_| self.judge.failed(&problem())).ok()
     }

@@ -9,7 +9,7 @@ use profiles::HostName;
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 1, 0).to_bits();
 
 /// Past this the oldest address is reused. A client that kept it then meets the name check.
-const MOST_NAMES: usize = 16_384;
+const MAX_NAMES: usize = 16_384;
 
 #[derive(Default)]
 pub struct Names {
@@ -30,7 +30,7 @@ impl Names {
     }
 
     fn add(&mut self, name: HostName) -> usize {
-        let place = self.given % MOST_NAMES;
+        let place = self.given % MAX_NAMES;
         self.given += 1;
         match self.names.get_mut(place) {
             Some(oldest) => drop(self.places.remove(&std::mem::replace(oldest, name.clone()))),
@@ -48,12 +48,12 @@ mod tests {
     #[test]
     fn a_flood_of_names_stays_bounded_and_consistent() {
         let mut names = Names::default();
-        for number in 0..MOST_NAMES * 2 + 5 {
+        for number in 0..MAX_NAMES * 2 + 5 {
             let name: HostName = format!("n{number}.test").parse().unwrap();
             let address = names.address_of(name.clone());
             assert_eq!(names.address_of(name.clone()), address);
             assert_eq!(names.name_of(address.into()), Some(name));
         }
-        assert_eq!((names.names.len(), names.places.len()), (MOST_NAMES, MOST_NAMES));
+        assert_eq!((names.names.len(), names.places.len()), (MAX_NAMES, MAX_NAMES));
     }
 }

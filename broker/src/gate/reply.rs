@@ -26,8 +26,12 @@ pub enum Dialect {
 
 impl Dialect {
     pub fn of(headers: &HeaderMap, call: &Call<'_>, body: Option<&Buffered>, stream: Option<Arc<EventStream>>) -> Self {
-        let protocol =
-            call.deeds.iter().map(|deed| deed.protocol.as_str()).find(|name| *name != "http").unwrap_or_default();
+        let protocol = call
+            .operations
+            .iter()
+            .map(|operation| operation.protocol.as_str())
+            .find(|name| *name != "http")
+            .unwrap_or_default();
         let message = body.filter(|_| protocol == "mcp").and_then(|body| mcp::Message::parse(&body.bytes).ok());
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         match header(AUTHORIZATION) {

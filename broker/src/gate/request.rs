@@ -9,16 +9,16 @@ use policy::{Call, Decision, Fields, Finding, Http, RequestPath, mcp};
 
 use super::body::{Body, Buffered, Limit, Upload, whole};
 use super::forward::{self, Fault};
-use super::framing::LARGEST_HEAD;
+use super::framing::MAX_HEAD;
 use super::mcp::Opening;
 use super::reply::{self, Dialect};
-use super::{Dialled, Gate, deeds, push, review};
-use crate::LARGEST_BUFFERED_BODY;
+use super::{Dialled, Gate, operations, push, review};
+use crate::MAX_BUFFERED_BODY;
 use crate::credentials::is_form;
 use crate::permit::{Refusal, Ruled};
 
 const SCREENED: Limit = Limit {
-    bytes: LARGEST_BUFFERED_BODY,
+    bytes: MAX_BUFFERED_BODY,
     advice: "The gate must read this body whole, and its limit is 16 MiB. Send x-amz-content-sha256 to AWS, and \
         elsewhere a Content-Type other than a form's.",
 };
@@ -91,7 +91,7 @@ impl Exchange {
             Ruled::Permitted(permit) => permit,
             Ruled::NeedsReview(decision) => return Box::pin(self.review(call, decision, request, buffered)).await,
         };
-        let made = deeds::add_proof(request.headers_mut(), &call.deeds);
+        let made = operations::add_proof(request.headers_mut(), &call.operations);
         let opening = Opening::of(call, &mut request);
         let forwarded =
             forward::forward(&self.gate, Some(&self.dialled), permit, &call.origin(), request, buffered).await;
@@ -100,7 +100,7 @@ impl Exchange {
             None => forwarded,
         };
         Ok(match (forwarded, made) {
-            (Ok(response), Some(resource)) => deeds::note_made(&self.gate, resource, response).await,
+            (Ok(response), Some(resource)) => operations::note_made(&self.gate, resource, response).await,
             (forwarded, _) => forwarded,
         })
     }
@@ -115,11 +115,11 @@ impl Exchange {
         let asked = review::Asked::read(&mut request, buffered, &call.origin()).await;
         let asked = asked.map_err(|finding| self.turn_away(call, finding))?;
         let (client, _) = request.into_parts();
-        if let Some(deed) = call.deeds.iter().find(|deed| deed.protocol == "mcp")
+        if let Some(operation) = call.operations.iter().find(|operation| operation.protocol == "mcp")
             && let Ok(message) = mcp::Message::parse(&asked.payload.body)
             && client.method == Method::POST
         {
-            return review::call_tool(self, call, decision, asked, client, (deed, message)).await;
+            return review::call_tool(self, call, decision, asked, client, (operation, message)).await;
         }
         let approved = review::seek(&self.gate, &self.dialled, call, decision, asked).await?;
         Ok(approved.send_for(client, Arc::clone(&self.dialled)).await)
@@ -143,14 +143,14 @@ impl Exchange {
     }
 }
 
-/// Adds to the call what a credential's host needs checked, its deeds unless it has them, and the body if a rule
+/// Adds to the call what a credential's host needs checked, its operations unless it has them, and the body if a rule
 /// tests that. Returns the body if this took reading it whole.
 pub async fn examine(gate: &Gate, request: &mut Request<Upload>, call: &mut Call<'_>) -> Option<Buffered> {
     let mut buffered = None;
     let examined = async {
         screen(gate, request, call, &mut buffered).await?;
-        if call.deeds.is_empty() {
-            call.deeds = deeds::derive(gate, request, call, &mut buffered).await?;
+        if call.operations.is_empty() {
+            call.operations = operations::derive(gate, request, call, &mut buffered).await?;
         }
         read_for_rules(gate, request, call, &mut buffered).await
     };
@@ -221,8 +221,7 @@ fn read<B>(request: &Request<B>) -> Result<Http, &'static str> {
         return Err("it has a header that overrides its method or path");
     }
     let target_size = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
-    if target_size + headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>() > LARGEST_HEAD
-    {
+    if target_size + headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>() > MAX_HEAD {
         return Err("its head is larger than the limit of 64 KiB");
     }
     Ok(Http {

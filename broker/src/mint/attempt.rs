@@ -20,17 +20,17 @@ use crate::upstream::{Client, Upstream};
 
 /// For a token whose service does not say.
 const ASSUMED_LIFE: Duration = Duration::from_mins(5);
-const LONGEST_LIFE: Duration = Duration::from_hours(24);
-const LONGEST_LINE: usize = 800;
+const MAX_LIFE: Duration = Duration::from_hours(24);
+const MAX_LINE: usize = 800;
 
 /// What all of a session's mints share.
-pub struct Means {
+pub struct MintContext {
     pub actor: Actor,
     pub identity: Option<Identity>,
     pub upstream: Arc<Upstream>,
 }
 
-impl Means {
+impl MintContext {
     pub async fn identity_token(&self, audience: &str, claims: Map<String, Value>) -> Result<IdentityToken, String> {
         let identity = self.identity.as_ref().ok_or("this session has no identity")?;
         identity.token(&self.actor, audience, claims, &self.upstream.own_client(None)).await
@@ -41,7 +41,7 @@ impl Means {
 pub type Revocations = Arc<Mutex<Vec<(Call, Option<SystemTime>)>>>;
 
 pub struct Attempt {
-    pub(super) means: Arc<Means>,
+    pub(super) means: Arc<MintContext>,
     pub(super) client: Client,
     audience: Option<String>,
     revocations: Revocations,
@@ -52,7 +52,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub fn new(means: Arc<Means>, settings: &Credential, revocations: Revocations) -> Self {
+    pub fn new(means: Arc<MintContext>, settings: &Credential, revocations: Revocations) -> Self {
         let client = means.upstream.own_client(settings.ca().map(PathBuf::from));
         Self { means, client, audience: settings.identity_audience(), revocations, claims: None, secrets: Vec::new() }
     }
@@ -112,7 +112,7 @@ impl Attempt {
         let scrubbed = Scrubber::new(&secrets).map(|scrubber| scrubber.text(problem)).unwrap_or_else(|error| error);
         let shorten = |line: &str| {
             let words = line.split(' ').map(|word| if word.contains("********") { "***" } else { word });
-            words.collect::<Vec<_>>().join(" ").chars().take(LONGEST_LINE).collect::<String>()
+            words.collect::<Vec<_>>().join(" ").chars().take(MAX_LINE).collect::<String>()
         };
         let claims = self.claims.iter().map(|Claims { issuer, subject, audience }| {
             format!("The identity token has issuer {issuer:?}, subject {subject:?} and audience {audience:?}.")
@@ -128,7 +128,7 @@ fn is_live((_, expires): &(Call, Option<SystemTime>)) -> bool {
 /// From a number of seconds, which some services send as a string.
 pub(super) fn expiry_in(seconds: &Value) -> Option<SystemTime> {
     let seconds = seconds.as_f64().or_else(|| seconds.as_str()?.parse().ok())?;
-    Some(SystemTime::now() + Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(LONGEST_LIFE).min(LONGEST_LIFE))
+    Some(SystemTime::now() + Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(MAX_LIFE).min(MAX_LIFE))
 }
 
 /// From a time in RFC 3339.

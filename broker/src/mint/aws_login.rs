@@ -22,7 +22,7 @@ pub const FILE_VARIABLES: &[&str] = &[
     "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
 ];
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn keys(profile: &str, launcher: &Launcher) -> Result<Credentials, String> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
@@ -39,7 +39,7 @@ pub async fn keys(profile: &str, launcher: &Launcher) -> Result<Credentials, Str
             "the AWS CLI gave no keys for `{profile}`: {cause}\nLog in with it on the host, as with `aws sso login`."
         )
     };
-    let output = tokio::time::timeout(PATIENCE, tokio::task::spawn_blocking(move || command.output())).await;
+    let output = tokio::time::timeout(TIMEOUT, tokio::task::spawn_blocking(move || command.output())).await;
     let output =
         output.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause))?;
     let reply: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();

@@ -22,7 +22,7 @@ use profiles::{Credential, Hosts};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-pub use self::attempt::{Attempt, Means, Revocations};
+pub use self::attempt::{Attempt, MintContext, Revocations};
 pub use self::aws::PLACEHOLDER_KEY_ID;
 pub use self::aws_login::{FILE_VARIABLES as AWS_FILE_VARIABLES, VARIABLES as AWS_LOGIN_VARIABLES};
 use crate::stored_key::Launcher;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Method, Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use ledger::wire::{LARGEST_UPLOAD, Problem};
+use ledger::wire::{MAX_UPLOAD, Problem};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -15,7 +15,7 @@ use crate::platform::Platform;
 use crate::upstream::{explain, whole};
 
 /// For one answer.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Long enough for another replica to take over, and short enough for a call that is waiting.
 pub(super) const PERSISTENCE: Duration = Duration::from_secs(2);
@@ -41,14 +41,14 @@ pub(super) struct Call {
     pub method: Method,
     pub path: String,
     pub body: Bytes,
-    pub patience: Duration,
+    pub time_limit: Duration,
     /// How long it is tried again while the server cannot be reached.
     pub persistence: Duration,
 }
 
 impl Call {
     pub fn new(method: Method, path: &str, body: impl Into<Bytes>) -> Self {
-        Self { method, path: path.to_owned(), body: body.into(), patience: PATIENCE, persistence: PERSISTENCE }
+        Self { method, path: path.to_owned(), body: body.into(), time_limit: TIMEOUT, persistence: PERSISTENCE }
     }
 
     pub fn get(path: &str) -> Self {
@@ -70,7 +70,7 @@ impl Team {
     }
 
     pub(super) async fn send_as<T: DeserializeOwned>(&self, bearer: Option<&str>, call: &Call) -> Result<T, Failure> {
-        if call.body.len() > LARGEST_UPLOAD {
+        if call.body.len() > MAX_UPLOAD {
             return Err(Failure::Local(
                 "it is past the limit of 16 MiB for a team's server\nSend less at once.".into(),
             ));
@@ -107,14 +107,14 @@ impl Team {
                 .await
                 .map_err(|error| unreachable(&explain(&error).to_string()))?
                 .into_parts();
-            let body = Limited::new(body, 4 * LARGEST_UPLOAD)
+            let body = Limited::new(body, 4 * MAX_UPLOAD)
                 .collect()
                 .await
                 .map_err(|cause| unreachable(&crate::describe(&*cause)))?;
             Ok::<_, Failure>((head.status, body.to_bytes()))
         };
-        let too_slow = |_| unreachable(&format!("no answer in {} seconds", call.patience.as_secs()));
-        let (status, body) = tokio::time::timeout(call.patience, exchange).await.map_err(too_slow)??;
+        let too_slow = |_| unreachable(&format!("no answer in {} seconds", call.time_limit.as_secs()));
+        let (status, body) = tokio::time::timeout(call.time_limit, exchange).await.map_err(too_slow)??;
         let strange = || {
             Failure::Local(format!(
                 "{} answered {status}, and not as Stockade's server does\nCheck its URL.",

@@ -17,8 +17,8 @@ use crate::lock;
 use crate::platform::Platform;
 
 /// A session's start waits no longer for a server whose rules it has.
-const PATIENCE_AT_START: Duration = Duration::from_secs(3);
-const LONGEST_BETWEEN_FETCHES: Duration = Duration::from_mins(1);
+const START_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_BETWEEN_FETCHES: Duration = Duration::from_mins(1);
 const SHORT_TOKEN: Duration = Duration::from_mins(15);
 
 pub(super) struct Held {
@@ -81,7 +81,7 @@ impl Team {
     async fn fetch_rules(&self, can_do_without: bool) -> Result<TeamRules, Failure> {
         let mut call = Call::get(&self.in_project("rules"));
         if can_do_without {
-            (call.patience, call.persistence) = (PATIENCE_AT_START, Duration::ZERO);
+            (call.time_limit, call.persistence) = (START_TIMEOUT, Duration::ZERO);
         }
         let (rules, path): (TeamRules, _) = (self.send(&call).await?, self.rules_file());
         self.check_key(&rules.key, kept::<Kept>(&path)?.map(|old| old.rules.key))?;
@@ -123,7 +123,7 @@ impl Team {
                 let life = lock(&team.rules).as_ref().map_or(0, |held| held.rules.offline_seconds);
                 let pause =
                     if team.rules_have_lapsed() { Duration::from_secs(1) } else { Duration::from_secs(life) / 4 };
-                tokio::time::sleep(pause.min(LONGEST_BETWEEN_FETCHES)).await;
+                tokio::time::sleep(pause.min(MAX_BETWEEN_FETCHES)).await;
                 if let Ok(TeamRules { files, .. }) = team.fetch_rules(true).await
                     && known.as_ref() != Some(&files)
                 {

@@ -7,14 +7,14 @@ use std::time::Duration;
 use http::StatusCode;
 use ledger::wire::{Attempt, Page, Report, Submission, Submitted, Verdict};
 use ledger::{
-    Facts, Filter, Parcel, Payload, Proposal, ProposalState, Proposals, Proposed, Ruling, Shelf, Statement, Step,
-    Store, StoreError, Watch,
+    Filter, Payload, Proposal, ProposalMetadata, ProposalReader, ProposalState, Proposals, Proposed, Ruling, Statement,
+    Step, Store, StoreError, StoredPayload, Watch,
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::task::AbortHandle;
 
-use super::call::{Call, PATIENCE};
+use super::call::{Call, TIMEOUT};
 use super::{Failure, Team};
 use crate::token_service::query;
 
@@ -74,7 +74,7 @@ impl TeamStore {
     }
 }
 
-impl Shelf for TeamStore {
+impl ProposalReader for TeamStore {
     fn matching(&mut self, start: &str) -> Result<Vec<Proposal>, StoreError> {
         Ok(self.search(&[("id", start), ("limit", "2")])?.items)
     }
@@ -105,7 +105,7 @@ impl Shelf for TeamStore {
     }
 
     fn payload(&mut self, proposal: &Proposal) -> Result<Option<Payload>, StoreError> {
-        self.send::<Option<Parcel>>(Call::get(&route(&proposal.id, "/payload")))?
+        self.send::<Option<StoredPayload>>(Call::get(&route(&proposal.id, "/payload")))?
             .map(|parcel| parcel.payload_of(proposal))
             .transpose()
     }
@@ -118,7 +118,7 @@ impl Shelf for TeamStore {
         let listen = async move {
             loop {
                 let call = Call::get(&route(&id, &format!("?steps={steps}&wait={}", LONG_POLL.as_secs())));
-                match team.send::<Proposal>(&Call { patience: LONG_POLL + PATIENCE, ..call }).await {
+                match team.send::<Proposal>(&Call { time_limit: LONG_POLL + TIMEOUT, ..call }).await {
                     Ok(now) if now.steps.len() > steps => {
                         steps = now.steps.len();
                         news.store(true, Ordering::Relaxed);
@@ -139,11 +139,16 @@ impl Store for TeamStore {
         Ok(self.send(Call::post("/api/v1/attempts", &Attempt { project, call, workspace, session }))?)
     }
 
-    fn propose(&mut self, facts: Facts, payload: &Payload, pending_for: Duration) -> Result<Proposed, StoreError> {
+    fn propose(
+        &mut self,
+        metadata: ProposalMetadata,
+        payload: &Payload,
+        pending_for: Duration,
+    ) -> Result<Proposed, StoreError> {
         let submission = Submission {
             id: format!("p-{}", nonce()?),
             project: self.0.settings.project().to_owned(),
-            facts: json!(facts),
+            metadata: json!(metadata),
             head: json!(payload).to_string(),
             body: hex::encode(&payload.body),
             pending_seconds: pending_for.as_secs(),

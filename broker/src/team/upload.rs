@@ -21,7 +21,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// How long the end of a session waits for each batch.
-const LAST_PATIENCE: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 const BATCH_BYTES: usize = 1 << 20;
 
 /// One log, and how far into it the server has it.
@@ -129,7 +129,7 @@ impl Team {
         let route = self.in_project(&format!("sessions/{}/records", cursor.session));
         let send = async |batch: Vec<u8>| {
             let call = Call {
-                patience: LAST_PATIENCE,
+                time_limit: SHUTDOWN_TIMEOUT,
                 persistence: Duration::from_millis(500),
                 ..Call::new(Method::POST, &route, batch)
             };
@@ -190,7 +190,7 @@ impl Upload {
             team.send_rest(cursor).await?;
             team.mark_as_sent(&cursor.session);
             // Short sessions would otherwise never get to the end of those.
-            let _ = tokio::time::timeout(LAST_PATIENCE, team.send_outbox()).await;
+            let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, team.send_outbox()).await;
             Ok(())
         })
     }

@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 
 use super::Trust;
-use super::dial::{DialError, Target, patiently};
+use super::dial::{DialError, Target, with_timeout};
 use super::proxy::{self, Proxies};
 
 #[derive(Clone)]
@@ -85,7 +85,7 @@ impl Connector {
         match proxy {
             Some(proxy) => {
                 let (stream, authority) = (self.reach_proxy(&proxy).await?, format!("{host}:{port}"));
-                patiently(proxy::tunnel(stream, &proxy, &authority)).await.map_err(|error| blame(&proxy, error))
+                with_timeout(proxy::tunnel(stream, &proxy, &authority)).await.map_err(|error| blame(&proxy, error))
             }
             None => Ok(Box::new(target.dial().await?)),
         }
@@ -125,7 +125,7 @@ pub(super) async fn handshake(
     let config = config.ok_or_else(|| failed(&"no authorities could be loaded"))?;
     let name = ServerName::try_from(host.as_str().to_owned()).map_err(|error| failed(&error))?;
     let handshake = TlsConnector::from(config).connect(name, crate::for_tls(stream));
-    patiently(async { handshake.await.map_err(|error| failed(&error)) }).await
+    with_timeout(async { handshake.await.map_err(|error| failed(&error)) }).await
 }
 
 /// The usual advice is about the host, and here the proxy is at fault.

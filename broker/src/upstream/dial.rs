@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::address::{is_network, is_public};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How long one address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -58,7 +58,7 @@ impl<'a> Target<'a> {
     }
 
     pub async fn dial(&self) -> Result<TcpStream, DialError> {
-        let stream = patiently(async { first_to_answer(self.addresses().await?).await }).await?;
+        let stream = with_timeout(async { first_to_answer(self.addresses().await?).await }).await?;
         stream.set_nodelay(true).map_err(|error| DialError::Connect(error.to_string()))?;
         Ok(stream)
     }
@@ -81,10 +81,10 @@ impl<'a> Target<'a> {
     }
 }
 
-pub async fn patiently<T>(step: impl Future<Output = Result<T, DialError>>) -> Result<T, DialError> {
-    timeout(PATIENCE, step)
+pub async fn with_timeout<T>(step: impl Future<Output = Result<T, DialError>>) -> Result<T, DialError> {
+    timeout(TIMEOUT, step)
         .await
-        .map_err(|_| DialError::Connect(format!("no answer in {} seconds", PATIENCE.as_secs())))?
+        .map_err(|_| DialError::Connect(format!("no answer in {} seconds", TIMEOUT.as_secs())))?
 }
 
 async fn first_to_answer(addresses: Vec<SocketAddr>) -> Result<TcpStream, DialError> {

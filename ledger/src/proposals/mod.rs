@@ -13,11 +13,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use policy::{Action, Authority, Deed, Local};
+use policy::{Action, Authority, Local, Operation};
 use serde::{Deserialize, Serialize};
 
-pub use self::parcel::Parcel;
-pub use self::shelf::{Filter, Proposals, Proposed, Shelf, Store, StoreError, Watch};
+pub use self::parcel::StoredPayload;
+pub use self::shelf::{Filter, ProposalReader, Proposals, Proposed, Store, StoreError, Watch};
 pub use self::steps::{after, idempotency_key};
 pub use self::store::LocalStore;
 pub use crate::step::{ProposalState, Ruling, Statement, Step};
@@ -26,9 +26,10 @@ pub use crate::step::{ProposalState, Ruling, Statement, Step};
 pub struct Proposal {
     pub id: String,
     pub state: ProposalState,
-    /// Over `facts` and `payload`. An approval is of this.
+    /// Over `metadata` and `payload`. An approval is of this.
     pub digest: String,
-    pub facts: Facts,
+    #[serde(rename = "facts")]
+    pub metadata: ProposalMetadata,
     /// The latest proposal before it for the same target.
     pub earlier: Option<String>,
     /// How often the call was made.
@@ -56,7 +57,7 @@ pub struct Placement {
 
 /// What Stockade itself knows of a call. It never changes, and holds none of the call's content.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Facts {
+pub struct ProposalMetadata {
     pub session: String,
     pub requester: String,
     pub workspace: String,
@@ -78,8 +79,9 @@ pub struct Facts {
     /// Equal for identical retries. Its first 64 characters leave the headers out.
     pub call: String,
     pub observed: Option<Observed>,
-    /// The digest of what a command would destroy, or of what a call's deeds rest on.
-    pub at_stake: Option<String>,
+    /// The digest of what a command would destroy, or of what a call's operations rest on.
+    #[serde(rename = "at_stake")]
+    pub state_digest: Option<String>,
     /// The header, and its value.
     pub idempotency: Option<(String, String)>,
     pub approved_for: Duration,
@@ -121,7 +123,7 @@ pub struct Delivery {
     pub credential: Option<String>,
     /// What that credential is narrowed to.
     pub scope: Option<serde_json::Value>,
-    /// The digest of the settings that its deeds were derived under.
+    /// The digest of the settings that its operations were derived under.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bounds: Option<String>,
 }
@@ -135,7 +137,7 @@ pub struct Observed {
     pub digest: String,
 }
 
-impl Facts {
+impl ProposalMetadata {
     /// Whether it can be carried out from its payload alone, and so on another machine.
     pub fn can_be_replayed(&self, payload: &Payload) -> bool {
         let upgrades = payload.headers.iter().any(|(name, _)| name == "upgrade");
@@ -176,8 +178,8 @@ pub struct Payload {
     /// Unless it is a network call.
     pub local: Option<Local>,
     /// What its protocol says that it does.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub deeds: Vec<Deed>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "deeds")]
+    pub operations: Vec<Operation>,
     /// This is not the whole call, so only its client can make it.
     #[serde(default)]
     pub needs_client: bool,
@@ -196,7 +198,7 @@ impl Proposal {
 
     /// The one that made it, and the one that carried it out.
     pub fn sessions(&self) -> BTreeSet<&String> {
-        self.steps.iter().filter_map(|step| step.executor.as_ref()).chain([&self.facts.session]).collect()
+        self.steps.iter().filter_map(|step| step.executor.as_ref()).chain([&self.metadata.session]).collect()
     }
 
     /// What was said with its last step.
@@ -219,8 +221,8 @@ impl Proposal {
 
     /// Such as `POST https://api.example.com/releases`.
     pub fn title(&self) -> String {
-        let verb = match self.facts.form {
-            Form::Network => self.facts.method.as_deref().unwrap_or("connect to"),
+        let verb = match self.metadata.form {
+            Form::Network => self.metadata.method.as_deref().unwrap_or("connect to"),
             Form::Command => "run",
             Form::Secret => "read",
             Form::Edit => "change",
@@ -228,6 +230,6 @@ impl Proposal {
             Form::Statement => "run SQL on",
             Form::Tool => "call",
         };
-        format!("{verb} {}", self.facts.action.resource)
+        format!("{verb} {}", self.metadata.action.resource)
     }
 }

@@ -7,59 +7,67 @@ use serde_json::json;
 
 use super::store::{Fault, ids, parcel};
 use super::transitions::insert;
-use super::{Facts, LocalStore, Payload, Proposal, ProposalState, Step, StoreError};
+use super::{LocalStore, Payload, Proposal, ProposalMetadata, ProposalState, Step, StoreError};
 
 const VERSION: u32 = 1;
 
-/// `facts` and `head` are the very texts that the digest covers.
+/// `metadata` and `head` are the very texts that the digest covers.
 #[derive(Serialize, Deserialize)]
-pub struct Parcel {
+pub struct StoredPayload {
     version: u32,
     pub id: String,
     proposed: String,
-    facts: String,
+    #[serde(rename = "facts")]
+    metadata: String,
     head: String,
     /// In hex.
     body: String,
 }
 
 /// JSON holds no NUL, so no part can pass for a piece of the next.
-pub(super) fn digest_of(id: &str, facts: &str, head: &str, body: &[u8]) -> String {
-    crate::digest(&[id.as_bytes(), facts.as_bytes(), head.as_bytes(), body].join(&0))
+pub(super) fn digest_of(id: &str, metadata: &str, head: &str, body: &[u8]) -> String {
+    crate::digest(&[id.as_bytes(), metadata.as_bytes(), head.as_bytes(), body].join(&0))
 }
 
-impl Parcel {
+impl StoredPayload {
     /// `body` is in hex.
-    pub fn new(proposal: &Proposal, facts: String, head: String, body: String) -> Self {
+    pub fn new(proposal: &Proposal, metadata: String, head: String, body: String) -> Self {
         let proposed = proposal.steps.first().map(|step| step.at.clone()).unwrap_or_default();
-        Self { version: VERSION, id: proposal.id.clone(), proposed, facts, head, body }
+        Self { version: VERSION, id: proposal.id.clone(), proposed, metadata, head, body }
     }
 
     pub fn digest(&self) -> Result<String, String> {
-        Ok(digest_of(&self.id, &self.facts, &self.head, &hex::decode(&self.body).map_err(|cause| cause.to_string())?))
+        Ok(digest_of(
+            &self.id,
+            &self.metadata,
+            &self.head,
+            &hex::decode(&self.body).map_err(|cause| cause.to_string())?,
+        ))
     }
 
     /// It is refused unless the digest covers both it and the proposal's facts.
     pub fn payload_of(&self, proposal: &Proposal) -> Result<Payload, StoreError> {
         match self.open(&proposal.digest) {
-            Ok((facts, payload, _)) if self.id == proposal.id && json!(facts) == json!(proposal.facts) => Ok(payload),
+            Ok((metadata, payload, _)) if self.id == proposal.id && json!(metadata) == json!(proposal.metadata) => {
+                Ok(payload)
+            }
             _ => Err(StoreError::Refused("its stored content was altered after it was proposed".into())),
         }
     }
 
     /// With its age, if it is the one that has this digest.
-    pub fn open(&self, digest: &str) -> Result<(Facts, Payload, Duration), String> {
+    pub fn open(&self, digest: &str) -> Result<(ProposalMetadata, Payload, Duration), String> {
         if self.version != VERSION {
             return Err("it is from a newer Stockade".into());
         }
         let body = hex::decode(&self.body).map_err(|cause| cause.to_string())?;
-        if !digest_of(&self.id, &self.facts, &self.head, &body).eq_ignore_ascii_case(digest.trim()) {
+        if !digest_of(&self.id, &self.metadata, &self.head, &body).eq_ignore_ascii_case(digest.trim()) {
             return Err("it is not the proposal with that digest".into());
         }
-        let facts = serde_json::from_str(&self.facts).map_err(|cause| cause.to_string())?;
+        let metadata = serde_json::from_str(&self.metadata).map_err(|cause| cause.to_string())?;
         let head = serde_json::from_str(&self.head).map_err(|cause| cause.to_string())?;
         Ok((
-            facts,
+            metadata,
             Payload { body, ..head },
             Step { at: self.proposed.clone(), ..Step::to(ProposalState::Pending) }.age(),
         ))
@@ -67,7 +75,7 @@ impl Parcel {
 }
 
 impl LocalStore {
-    pub fn export(&mut self, proposal: &Proposal) -> Result<Parcel, StoreError> {
+    pub fn export(&mut self, proposal: &Proposal) -> Result<StoredPayload, StoreError> {
         let Proposal { id, state, .. } = proposal;
         self.transact(|db| {
             if *state != ProposalState::Pending {
@@ -81,13 +89,13 @@ impl LocalStore {
     pub fn import(
         &mut self,
         id: &str,
-        facts: &Facts,
+        metadata: &ProposalMetadata,
         payload: &Payload,
         life: Duration,
         note: &str,
     ) -> Result<Proposal, StoreError> {
         self.transact(|db| match ids(db, "id = ?1", [id])?.is_empty() {
-            true => insert(db, id, facts, payload, life, &Step::noting(ProposalState::Pending, note)),
+            true => insert(db, id, metadata, payload, life, &Step::noting(ProposalState::Pending, note)),
             false => Err(Fault::Refused(format!("{id} is here already\n`stockade log {id}` tells its story."))),
         })
     }

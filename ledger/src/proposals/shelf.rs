@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Facts, Payload, Proposal, ProposalState, Ruling, Statement, Step};
+use super::{Payload, Proposal, ProposalMetadata, ProposalState, Ruling, Statement, Step};
 
 pub type Proposals = Box<dyn Store>;
 
@@ -38,7 +38,7 @@ pub enum Proposed {
 }
 
 /// Reading.
-pub trait Shelf: Send {
+pub trait ProposalReader: Send {
     /// By its id, or the start of it. Two at most.
     fn matching(&mut self, start: &str) -> Result<Vec<Proposal>, StoreError>;
 
@@ -60,11 +60,16 @@ pub trait Shelf: Send {
 }
 
 /// Changing. Of two changes that race, only one happens.
-pub trait Store: Shelf {
+pub trait Store: ProposalReader {
     /// The proposal that answers for a call, if there is one. The call counts as another attempt of it.
     fn repeat(&mut self, call: &str, workspace: &str, session: &str) -> Result<Option<Proposal>, StoreError>;
 
-    fn propose(&mut self, facts: Facts, payload: &Payload, pending_for: Duration) -> Result<Proposed, StoreError>;
+    fn propose(
+        &mut self,
+        metadata: ProposalMetadata,
+        payload: &Payload,
+        pending_for: Duration,
+    ) -> Result<Proposed, StoreError>;
 
     fn add_statement(&mut self, id: &str, statement: Statement) -> Result<(), StoreError>;
 

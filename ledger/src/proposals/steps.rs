@@ -5,19 +5,19 @@ use std::time::{Duration, SystemTime};
 use super::ProposalState::{self, *};
 use super::{Proposal, Statement};
 
-const MOST_STATEMENTS: usize = 8;
+const MAX_STATEMENTS: usize = 8;
 
 /// A client's own retries should not ask again at once.
 const REJECTION_STANDS_FOR: Duration = Duration::from_mins(1);
 
 impl Proposal {
     /// In one workspace.
-    pub const MOST_PENDING: usize = 20;
+    pub const MAX_PENDING: usize = 20;
 
     pub fn too_many_pending() -> String {
         format!(
             "{} proposals of this workspace are waiting already\nAsk the user to decide those, with `stockade review`.",
-            Self::MOST_PENDING
+            Self::MAX_PENDING
         )
     }
 
@@ -28,7 +28,7 @@ impl Proposal {
     /// Whether it answers for the same call, made again by `session`.
     pub fn stands_for(&self, session: &str) -> bool {
         let is_recent =
-            self.facts.session == session && self.steps.last().is_some_and(|step| step.age() < REJECTION_STANDS_FOR);
+            self.metadata.session == session && self.steps.last().is_some_and(|step| step.age() < REJECTION_STANDS_FOR);
         !self.state.has_ended() || (self.state == Rejected && is_recent)
     }
 
@@ -36,7 +36,7 @@ impl Proposal {
     pub fn takes(&self, statement: &Statement) -> Result<bool, String> {
         let said: Vec<_> = self.steps.iter().filter_map(|step| step.unverified.as_ref()).collect();
         match said.contains(&statement) {
-            false if said.len() >= MOST_STATEMENTS => Err(format!("a proposal takes {MOST_STATEMENTS} statements")),
+            false if said.len() >= MAX_STATEMENTS => Err(format!("a proposal takes {MAX_STATEMENTS} statements")),
             is_known => Ok(!is_known),
         }
     }
@@ -58,20 +58,20 @@ impl Proposal {
 
     /// How long it lasts in the state `next`, or its payload does.
     pub fn life_as(&self, next: ProposalState) -> Result<Option<Duration>, String> {
-        let Self { id, state, facts, .. } = self;
+        let Self { id, state, metadata, .. } = self;
         match next {
             _ if !state.may_become(next) => {
                 Err(format!("{id} is {state}, and cannot become {next}\n`stockade log {id}` tells why."))
             }
-            Approved => Ok(Some(facts.approved_for)),
-            _ => Ok(next.has_ended().then_some(facts.keep_for)),
+            Approved => Ok(Some(metadata.approved_for)),
+            _ => Ok(next.has_ended().then_some(metadata.keep_for)),
         }
     }
 }
 
 /// `same` is the latest proposal for that call. If it was taken not to have run and did run, its key stops the repeat.
 pub fn idempotency_key(id: &str, same: Option<Proposal>) -> String {
-    let doubted = same.filter(|same| same.state == Failed).and_then(|same| same.facts.idempotency);
+    let doubted = same.filter(|same| same.state == Failed).and_then(|same| same.metadata.idempotency);
     doubted.map_or(format!("stockade-{id}"), |(_, key)| key)
 }
 

@@ -7,14 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Transaction, TransactionBehavior};
 
-use super::{Filter, Parcel, Payload, Proposal, Shelf, StoreError, Watch, after};
+use super::{Filter, Payload, Proposal, ProposalReader, StoreError, StoredPayload, Watch, after};
 use crate::Ledger;
 
 const VERSION: u32 = 1;
 
 /// How long another process may hold the lock.
-const PATIENCE: Duration = Duration::from_secs(3);
-const MOST_WAITS: usize = 40;
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_WAITS: usize = 40;
 
 pub(super) enum Fault {
     Unusable(String),
@@ -63,7 +63,7 @@ impl Ledger {
                 File::options().append(true).create(true).mode(0o600).open(&self.proposals)?;
             }
             let (connection, path) = (Connection::open(&self.proposals)?, &self.proposals);
-            connection.busy_timeout(PATIENCE)?;
+            connection.busy_timeout(TIMEOUT)?;
             in_turn(path, || connection.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON"))?;
             migrate(&connection, path)?;
             Ok(LocalStore { connection, ledger: self.clone() })
@@ -82,7 +82,7 @@ impl Ledger {
 /// SQLite keeps no queue, so in a crowd one may lose many times. It waits on for as long as others get their work done.
 fn in_turn<T>(path: &Path, attempt: impl Fn() -> rusqlite::Result<T>) -> rusqlite::Result<T> {
     let changed = || path.metadata().and_then(|status| status.modified()).ok();
-    for _ in 1..MOST_WAITS {
+    for _ in 1..MAX_WAITS {
         let before = changed();
         match attempt() {
             Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && changed() != before => {}
@@ -128,7 +128,7 @@ impl LocalStore {
     }
 }
 
-impl Shelf for LocalStore {
+impl ProposalReader for LocalStore {
     fn matching(&mut self, start: &str) -> Result<Vec<Proposal>, StoreError> {
         self.transact(|db| {
             ids(db, "substr(id, 1, length(?1)) = ?1 LIMIT 2", [start])?.iter().map(|id| load(db, id)).collect()
@@ -145,13 +145,14 @@ impl Shelf for LocalStore {
             for (condition, most) in [("state = 'unknown'", 3), ("state = 'rejected'", 3), ("1", 1)] {
                 let earlier = "target = ?1 AND rowid < (SELECT rowid FROM proposals WHERE id = ?2)";
                 let query = format!("{condition} AND {earlier} ORDER BY rowid DESC LIMIT {most}");
-                let latest = ids(db, &query, [&proposal.facts.action.resource, &proposal.id])?;
+                let latest = ids(db, &query, [&proposal.metadata.action.resource, &proposal.id])?;
                 found.extend(latest.into_iter().filter(|id| !found.contains(id)).collect::<Vec<_>>());
             }
             let mut found = found.iter().map(|id| load(db, id)).collect::<Result<Vec<_>, _>>()?;
             // The same command has another target in another workspace.
             found.retain(|earlier| {
-                proposal.facts.form == super::Form::Network || earlier.facts.workspace == proposal.facts.workspace
+                proposal.metadata.form == super::Form::Network
+                    || earlier.metadata.workspace == proposal.metadata.workspace
             });
             Ok(found)
         })
@@ -160,7 +161,7 @@ impl Shelf for LocalStore {
     fn corrections(&mut self, proposal: &Proposal) -> Result<Vec<Proposal>, StoreError> {
         let query = "workspace = ?1 AND id IN (SELECT proposal FROM steps WHERE step ->> '$.unverified.corrects' = ?2)";
         self.transact(|db| {
-            ids(db, query, [&proposal.facts.workspace, &proposal.id])?.iter().map(|id| load(db, id)).collect()
+            ids(db, query, [&proposal.metadata.workspace, &proposal.id])?.iter().map(|id| load(db, id)).collect()
         })
     }
 
@@ -181,10 +182,10 @@ impl Shelf for LocalStore {
     }
 }
 
-pub(super) fn parcel(db: &Connection, proposal: &Proposal) -> rusqlite::Result<Parcel> {
+pub(super) fn parcel(db: &Connection, proposal: &Proposal) -> rusqlite::Result<StoredPayload> {
     let query = "SELECT facts, head, body FROM proposals JOIN payloads ON proposal = id WHERE id = ?1";
-    let (facts, head, body): (_, _, Vec<u8>) = db.query_row(query, [&proposal.id], |row| row.try_into())?;
-    Ok(Parcel::new(proposal, facts, head, hex::encode(body)))
+    let (metadata, head, body): (_, _, Vec<u8>) = db.query_row(query, [&proposal.id], |row| row.try_into())?;
+    Ok(StoredPayload::new(proposal, metadata, head, hex::encode(body)))
 }
 
 pub(super) fn ids(db: &Connection, condition: &str, parameters: impl Params) -> Result<Vec<String>, Fault> {
@@ -196,7 +197,7 @@ pub(super) fn load(db: &Connection, id: &str) -> Result<Proposal, Fault> {
     type Row = (String, String, String, Option<String>, i64, Option<i64>);
     let query = "SELECT state, digest, facts, earlier, attempts, deadline FROM proposals WHERE id = ?1";
     let row = db.query_row(query, [id], |row| Row::try_from(row)).optional()?;
-    let (state, digest, facts, earlier, attempts, deadline) =
+    let (state, digest, metadata, earlier, attempts, deadline) =
         row.ok_or_else(|| Fault::Refused(format!("there is no proposal {id:?}")))?;
     let mut steps = db.prepare("SELECT step FROM steps WHERE proposal = ?1 ORDER BY rowid")?;
     let steps = steps.query_map([id], |row| row.get::<_, String>(0))?.map(|step| Ok(serde_json::from_str(&step?)?));
@@ -204,7 +205,7 @@ pub(super) fn load(db: &Connection, id: &str) -> Result<Proposal, Fault> {
         id: id.to_owned(),
         state: serde_json::from_value(state.into())?,
         digest,
-        facts: serde_json::from_str(&facts)?,
+        metadata: serde_json::from_str(&metadata)?,
         earlier,
         attempts: attempts.unsigned_abs(),
         deadline: deadline.map(|millis| SystemTime::UNIX_EPOCH + Duration::from_millis(millis.unsigned_abs())),

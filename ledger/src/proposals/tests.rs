@@ -11,7 +11,7 @@ use crate::Ledger;
 
 const STATES: [ProposalState; 9] = [Pending, Approved, Executing, Done, Failed, Unknown, Rejected, Expired, Stale];
 
-fn facts(call: u8, approved_for: Duration) -> Facts {
+fn metadata(call: u8, approved_for: Duration) -> ProposalMetadata {
     let reviewer = |name: &str| Reviewer { name: name.into(), proofs: vec![Proof::User(name.into())] };
     let reviewers = ["owner", "one", "two"].map(reviewer).into();
     let authority = Authority { name: "test".into(), reviewers, approvals: 2, excluded: Some("owner".into()) };
@@ -39,7 +39,8 @@ fn assert_promises(proposal: &Proposal) {
         approvers.sort_unstable();
         assert_eq!(approvers, [("one", true), ("two", true)]);
         assert!(
-            proposal.rulings().all(|ruling| ruling.digest == proposal.digest) && !proposal.facts.approved_for.is_zero()
+            proposal.rulings().all(|ruling| ruling.digest == proposal.digest)
+                && !proposal.metadata.approved_for.is_zero()
         );
     }
 }
@@ -56,9 +57,13 @@ fn nothing_runs_twice_or_without_its_approvals() {
 
     for round in 0..1500 {
         let (store, life) = (&mut stores[random.usize(..2)], Duration::from_secs(random.u64(..5) * 100));
-        let call = facts(random.u8(..3), life);
+        let call = metadata(random.u8(..3), life);
         let (Proposed::New(proposal) | Proposed::Known(proposal)) = store
-            .propose(Facts { session: round.to_string(), ..call }, &Payload::default(), Duration::from_mins(9))
+            .propose(
+                ProposalMetadata { session: round.to_string(), ..call },
+                &Payload::default(),
+                Duration::from_mins(9),
+            )
             .unwrap();
         let result = if random.bool() {
             let proof = Proof::User(random.choice(["owner", "one", "two", "one", "two", "other"]).unwrap().into());

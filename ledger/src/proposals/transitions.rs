@@ -8,7 +8,7 @@ use rusqlite::{Connection, params};
 use super::ProposalState::{self, *};
 use super::parcel::digest_of;
 use super::store::{Fault, ids, load};
-use super::{Facts, LocalStore, Payload, Proposal, Proposed, Ruling, Statement, Step, Store, StoreError};
+use super::{LocalStore, Payload, Proposal, ProposalMetadata, Proposed, Ruling, Statement, Step, Store, StoreError};
 use super::{after, idempotency_key};
 use crate::Ledger;
 
@@ -20,20 +20,26 @@ impl Store for LocalStore {
         self.transact(|db| repeat(db, call, workspace, session))
     }
 
-    fn propose(&mut self, mut facts: Facts, payload: &Payload, pending_for: Duration) -> Result<Proposed, StoreError> {
+    fn propose(
+        &mut self,
+        mut metadata: ProposalMetadata,
+        payload: &Payload,
+        pending_for: Duration,
+    ) -> Result<Proposed, StoreError> {
         self.transact(|db| {
-            if let Some(known) = repeat(db, &facts.call, &facts.workspace, &facts.session)? {
+            if let Some(known) = repeat(db, &metadata.call, &metadata.workspace, &metadata.session)? {
                 return Ok(Proposed::Known(known));
             }
-            if ids(db, "state = 'pending' AND workspace = ?1", [&facts.workspace])?.len() >= Proposal::MOST_PENDING {
+            if ids(db, "state = 'pending' AND workspace = ?1", [&metadata.workspace])?.len() >= Proposal::MAX_PENDING {
                 return Err(Fault::Refused(Proposal::too_many_pending()));
             }
             let id = format!("p-{}", crate::random_hex(5)?);
-            let same = latest(db, "substr(call, 1, 64)", facts.bare_call())?.map(|same| load(db, &same)).transpose()?;
-            if let Some((_, key)) = &mut facts.idempotency {
+            let same =
+                latest(db, "substr(call, 1, 64)", metadata.bare_call())?.map(|same| load(db, &same)).transpose()?;
+            if let Some((_, key)) = &mut metadata.idempotency {
                 *key = idempotency_key(&id, same);
             }
-            insert(db, &id, &facts, payload, pending_for, &Step::to(Pending)).map(Proposed::New)
+            insert(db, &id, &metadata, payload, pending_for, &Step::to(Pending)).map(Proposed::New)
         })
     }
 
@@ -50,7 +56,7 @@ impl Store for LocalStore {
     fn rule(&mut self, id: &str, mut ruling: Ruling) -> Result<Proposal, StoreError> {
         self.transact(|db| {
             let proposal = load(db, id)?;
-            let Facts { authority, requester, .. } = &proposal.facts;
+            let ProposalMetadata { authority, requester, .. } = &proposal.metadata;
             proposal.check_digest(&ruling.digest).map_err(Fault::Refused)?;
             (ruling.reviewer, ruling.authority) = match authority.admit(&ruling.proof) {
                 Ok(name) => (name.to_owned(), authority.name.clone()),
@@ -96,17 +102,18 @@ fn latest(db: &Connection, column: &str, value: &str) -> Result<Option<String>, 
 pub(super) fn insert(
     db: &Connection,
     id: &str,
-    facts: &Facts,
+    metadata: &ProposalMetadata,
     payload: &Payload,
     life: Duration,
     first: &Step,
 ) -> Result<Proposal, Fault> {
-    let (text, head, target) = (serde_json::to_string(facts)?, serde_json::to_string(payload)?, &facts.action.resource);
+    let (text, head, target) =
+        (serde_json::to_string(metadata)?, serde_json::to_string(payload)?, &metadata.action.resource);
     let (digest, earlier) = (digest_of(id, &text, &head, &payload.body), latest(db, "target", target)?);
     db.execute(
         "INSERT INTO proposals (id, state, digest, facts, earlier, deadline, workspace, target, call)
          VALUES (?1, 'pending', ?2, ?3, ?4, ?5, ?6, ?7, ?8)",
-        params![id, digest, text, earlier, after(life), facts.workspace, target, facts.call],
+        params![id, digest, text, earlier, after(life), metadata.workspace, target, metadata.call],
     )?;
     db.execute("INSERT INTO payloads VALUES (?1, ?2, ?3)", params![id, head, payload.body])?;
     add_step(db, id, first)?;
@@ -125,10 +132,10 @@ fn repeat(db: &Connection, call: &str, workspace: &str, session: &str) -> Result
 }
 
 fn advance(db: &Connection, proposal: &Proposal, step: &Step) -> Result<(), Fault> {
-    let Proposal { id, state, facts, .. } = proposal;
+    let Proposal { id, state, metadata, .. } = proposal;
     let life = proposal.life_as(step.state).map_err(Fault::Refused)?;
     if step.state == Executing
-        && let Some(twin) = ids(db, IN_DOUBT, [&facts.call])?.pop()
+        && let Some(twin) = ids(db, IN_DOUBT, [&metadata.call])?.pop()
     {
         return Err(Fault::Refused(Proposal::in_doubt(&twin)));
     }

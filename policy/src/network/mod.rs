@@ -8,9 +8,9 @@ use std::net::IpAddr;
 use percent_encoding::utf8_percent_encode;
 use profiles::{Access, Environment, Host, HostName, HostPattern, Hosts, Protocol, ResourceKind as Kind, Route, Verb};
 
-use crate::deed::UNKNOWN_WRITE;
+use crate::operation::UNKNOWN_WRITE;
 use crate::request_path::Reading;
-use crate::{Action, Deed, Fields, RequestPath};
+use crate::{Action, Fields, Operation, RequestPath};
 
 /// What the gate saw: one request, or one connection that it cannot read.
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub struct Call<'a> {
     pub http: Option<Http>,
     pub finding: Option<Finding>,
     /// What its protocol says that it does. With none, it is a plain request or connection.
-    pub deeds: Vec<Deed>,
+    pub operations: Vec<Operation>,
 }
 
 #[derive(Clone)]
@@ -82,7 +82,7 @@ impl<'a> Call<'a> {
         // What counts for a database is the gate's own connection, and that carries a password only over TLS.
         let logs_in =
             grant.is_some_and(|(_, host)| host.protocol == Some(Protocol::Postgres) && host.credential.is_some());
-        Self { host, port, grant, tls: tls || logs_in, http: None, finding: None, deeds: Vec::new() }
+        Self { host, port, grant, tls: tls || logs_in, http: None, finding: None, operations: Vec::new() }
     }
 
     /// The gravest of those that it takes.
@@ -91,30 +91,34 @@ impl<'a> Call<'a> {
         gravest.unwrap_or_else(|| self.plain_action())
     }
 
-    /// Each action, with its deed. A route can class what its protocol leaves unknown, and cannot lift the rest.
-    pub(crate) fn parts(&self) -> Vec<(Action, Option<&Deed>)> {
+    /// Each action, with its operation. A route can class what its protocol leaves unknown, and cannot lift the rest.
+    pub(crate) fn parts(&self) -> Vec<(Action, Option<&Operation>)> {
         let plain = self.plain_action();
         let routes = self.http.as_ref().zip(self.routes()).and_then(|(http, routes)| http.matching(routes));
         let speaks = |route: &Route| route.verb.is_some() || route.kind.is_some();
         let all_say = |says: fn(&Route) -> bool| routes.is_some_and(|routes| routes.into_iter().all(says));
-        let is_classed = |deed: &&Deed| match (deed.action.verb, deed.action.kind) {
+        let is_classed = |operation: &&Operation| match (operation.action.verb, operation.action.kind) {
             (Verb::Read, Kind::Secret) => all_say(|route| route.kind.is_some()),
-            _ => deed.finding == UNKNOWN_WRITE && all_say(speaks),
+            _ => operation.finding == UNKNOWN_WRITE && all_say(speaks),
         };
-        let part = |deed: &'_ Deed| {
-            let is_undone = deed.action.verb != Verb::Delete && all_say(|route| route.reversible);
+        let part = |operation: &'_ Operation| {
+            let is_undone = operation.action.verb != Verb::Delete && all_say(|route| route.reversible);
             Action {
                 environment: plain.environment,
-                reversible: deed.action.reversible || is_undone,
-                ..deed.action.clone()
+                reversible: operation.action.reversible || is_undone,
+                ..operation.action.clone()
             }
         };
-        let mut parts: Vec<_> =
-            self.deeds.iter().filter(|deed| !is_classed(deed)).map(|deed| (part(deed), Some(deed))).collect();
-        let route_speaks = routes.iter().flatten().any(|route| speaks(route));
-        let is_known = parts
+        let mut parts: Vec<_> = self
+            .operations
             .iter()
-            .any(|(action, deed)| action.kind != Kind::Host && deed.is_some_and(|deed| deed.finding != UNKNOWN_WRITE));
+            .filter(|operation| !is_classed(operation))
+            .map(|operation| (part(operation), Some(operation)))
+            .collect();
+        let route_speaks = routes.iter().flatten().any(|route| speaks(route));
+        let is_known = parts.iter().any(|(action, operation)| {
+            action.kind != Kind::Host && operation.is_some_and(|operation| operation.finding != UNKNOWN_WRITE)
+        });
         if parts.is_empty() || route_speaks || (plain.kind == Kind::Secret && !is_known) {
             parts.insert(0, (plain, None));
         }
@@ -159,7 +163,8 @@ impl<'a> Call<'a> {
 
     /// Its action, if no built-in rule but the last permit speaks of it. Most calls are such.
     pub fn ordinary_action(&self) -> Option<Action> {
-        let (_, host) = self.grant.filter(|_| self.finding.is_none() && self.deeds.is_empty() && self.is_routed())?;
+        let (_, host) =
+            self.grant.filter(|_| self.finding.is_none() && self.operations.is_empty() && self.is_routed())?;
         let action = self.plain_action();
         let is_ordinary = action.kind == Kind::Host
             && action.verb != Verb::Deploy

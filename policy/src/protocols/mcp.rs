@@ -13,11 +13,11 @@ use serde_json::Value;
 pub use self::message::{Message, OWN_ID};
 pub use self::over_http::{Announced, is_endpoint};
 use super::Memory;
-use crate::{Deed, Lesson};
+use crate::{Operation, PostAction};
 
-pub const LARGEST_MESSAGE: usize = 16 << 20;
-pub const MOST_PAGES: usize = 32;
-const MOST_TOOLS: usize = 4096;
+pub const MAX_MESSAGE: usize = 16 << 20;
+pub const MAX_PAGES: usize = 32;
+const MAX_TOOLS: usize = 4096;
 
 /// Beside notifications, these change nothing.
 const HARMLESS: &str =
@@ -35,44 +35,51 @@ pub struct Server<'a> {
 /// All of a server's tools, or `None` if it did not list them. `page` gives the reply for a cursor.
 pub fn list_tools<E>(mut page: impl FnMut(&Value) -> Result<Value, E>) -> Result<Option<Vec<Value>>, E> {
     let (mut tools, mut cursor) = (Vec::new(), Value::Null);
-    for _ in 0..MOST_PAGES {
+    for _ in 0..MAX_PAGES {
         let mut result = page(&cursor)?.get_mut("result").map(Value::take).unwrap_or_default();
         let Some(listed) = result.get_mut("tools").and_then(Value::as_array_mut) else { break };
         tools.append(listed);
         cursor = result["nextCursor"].clone();
         if cursor.is_null() || cursor == "" {
             let names: HashSet<_> = tools.iter().filter_map(|tool| tool["name"].as_str()).collect();
-            return Ok((names.len() == tools.len() && tools.len() <= MOST_TOOLS).then_some(tools));
+            return Ok((names.len() == tools.len() && tools.len() <= MAX_TOOLS).then_some(tools));
         }
     }
     Ok(None)
 }
 
 impl Server<'_> {
-    fn deed(&self, operation: &str, verb: Verb) -> Deed {
-        Deed::new("mcp", operation, verb, ResourceKind::Tool, format!("{:.300}#{operation:.150}", self.name))
+    fn operation(&self, operation_name: &str, verb: Verb) -> Operation {
+        Operation::new(
+            "mcp",
+            operation_name,
+            verb,
+            ResourceKind::Tool,
+            format!("{:.300}#{operation_name:.150}", self.name),
+        )
     }
 
-    pub fn unread(&self, cause: &str) -> Deed {
-        self.deed("unread", Verb::Execute).found("malformed-request", format!("Mend the message: {cause}."))
+    pub fn unread(&self, cause: &str) -> Operation {
+        self.operation("unread", Verb::Execute).found("malformed-request", format!("Mend the message: {cause}."))
     }
 
     /// For a message that calls no tool.
-    pub fn other(&self, message: &Message) -> Deed {
+    pub fn other(&self, message: &Message) -> Operation {
         let is_harmless = |method: &str| {
             HARMLESS.split_ascii_whitespace().any(|listed| listed == method)
                 || (method.starts_with("notifications/") && !message.expects_reply())
         };
         match message.method() {
-            "" => self.deed("reply", Verb::Read),
-            method if is_harmless(method) => self.deed(method, Verb::Read),
-            method => {
-                Deed { evidence: format!("{:#}", message.0["params"]), ..self.deed(method, Verb::Execute).unknown() }
-            }
+            "" => self.operation("reply", Verb::Read),
+            method if is_harmless(method) => self.operation(method, Verb::Read),
+            method => Operation {
+                evidence: format!("{:#}", message.0["params"]),
+                ..self.operation(method, Verb::Execute).unknown()
+            },
         }
     }
 
-    pub fn call(&self, message: &Message, tools: Option<&[Value]>) -> Result<Deed, String> {
+    pub fn call(&self, message: &Message, tools: Option<&[Value]>) -> Result<Operation, String> {
         let (name, arguments) = (message.tool().unwrap_or_default(), &message.0["params"]["arguments"]);
         let registered = self.memory.register(self.name, tools.unwrap_or_default())?;
         let definition = tools.into_iter().flatten().find(|tool| tool["name"] == name);
@@ -83,35 +90,35 @@ impl Server<'_> {
             Some(3) => Verb::Delete,
             _ => Verb::Execute,
         };
-        let mut deed = self.deed(name, verb).at_tier(tier.unwrap_or(2));
-        deed.action.reversible = tier.is_some_and(|tier| tier < 2);
-        (deed.arguments, deed.evidence) =
+        let mut operation = self.operation(name, verb).at_tier(tier.unwrap_or(2));
+        operation.action.reversible = tier.is_some_and(|tier| tier < 2);
+        (operation.arguments, operation.evidence) =
             (Some(arguments.clone()).filter(|given| !given.is_null()), format!("{name} with {arguments:#}\n"));
         let extras = message.extras();
         if !extras.is_empty() {
-            deed.evidence += &format!("Beside its arguments, the call has {:#}\n", Value::from(extras));
+            operation.evidence += &format!("Beside its arguments, the call has {:#}\n", Value::from(extras));
         }
-        deed.state = definition.map(Value::to_string).unwrap_or_default();
+        operation.state = definition.map(Value::to_string).unwrap_or_default();
         let advice = format!("The user can give it a tier, in `tools` of the profile's `mcp` table: {name:.200} = 1");
         Ok(match (definition, registered.get(name), tier) {
             (Some(now), Some(before), _) if now != before => {
                 let diff = similar::TextDiff::from_lines(format!("{before:#}\n"), format!("{now:#}\n"))
                     .unified_diff()
                     .to_string();
-                deed.evidence += &format!("Its definition has changed:\n{diff}");
-                deed.lesson = Some(Lesson::Defines { server: self.name.into(), definition: now.clone() });
-                deed.found("changed-tool", "")
+                operation.evidence += &format!("Its definition has changed:\n{diff}");
+                operation.post_action = Some(PostAction::Defines { server: self.name.into(), definition: now.clone() });
+                operation.found("changed-tool", "")
             }
             (None, ..) => {
-                deed.evidence += "The server does not list this tool.\n";
-                deed.found("unknown-tool", "")
+                operation.evidence += "The server does not list this tool.\n";
+                operation.found("unknown-tool", "")
             }
             (Some(definition), _, None) => {
-                deed.evidence += &format!("The server says of it, unverified: {}\n", definition["description"]);
-                deed.found("unknown-tool", advice)
+                operation.evidence += &format!("The server says of it, unverified: {}\n", definition["description"]);
+                operation.found("unknown-tool", advice)
             }
-            (.., Some(2..)) => deed.found("risky-tool", ""),
-            _ => deed,
+            (.., Some(2..)) => operation.found("risky-tool", ""),
+            _ => operation,
         })
     }
 }

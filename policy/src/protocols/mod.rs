@@ -1,6 +1,6 @@
-//! What a call does, by its protocol. One that rides on HTTP is a module, which [`Subject::deeds`] asks.
+//! What a call does, by its protocol. One that rides on HTTP is a module, which [`Subject::operations`] asks.
 //!
-//! Nothing here reads or sends. A module says what it [`Need`]s, and is asked again once the gate has fetched that.
+//! Nothing here reads or sends. A module says what it [`RequiredInput`]s, and is asked again once the gate has fetched that.
 
 mod aws;
 mod forge;
@@ -14,10 +14,10 @@ use http::{HeaderMap, Method};
 use profiles::Protocol;
 use serde_json::Value;
 
-use crate::{Bounds, Call, Deed, Finding, Http};
+use crate::{Bounds, Call, Finding, Http, Operation};
 
-/// `None` for a request of another protocol. With no deeds, it is a plain one.
-type Derived = Result<Option<Vec<Deed>>, Need>;
+/// `None` for a request of another protocol. With no operations, it is a plain one.
+type Derived = Result<Option<Vec<Operation>>, RequiredInput>;
 
 pub struct Subject<'a> {
     pub call: &'a Call<'a>,
@@ -34,7 +34,7 @@ pub struct Subject<'a> {
 }
 
 #[derive(Debug)]
-pub enum Need {
+pub enum RequiredInput {
     Body,
     Answer(Lookup),
     Refusal(Finding),
@@ -68,18 +68,18 @@ pub trait Memory {
 }
 
 impl Subject<'_> {
-    pub fn deeds(&self) -> Result<Vec<Deed>, Need> {
+    pub fn operations(&self) -> Result<Vec<Operation>, RequiredInput> {
         match self.call.grant {
             Some((_, host)) if host.protocol == Some(Protocol::Mcp) && !self.is_read() => {
                 mcp::over_http::derive(self, &host.mcp)
             }
-            _ => Ok(self.service_deeds()?.unwrap_or_default()),
+            _ => Ok(self.service_operations()?.unwrap_or_default()),
         }
     }
 
     /// For the protocols that are recognised unasked. A client can dress a request to look like two of them, so the
-    /// deeds of each that knows it count, and the gravest decides.
-    fn service_deeds(&self) -> Derived {
+    /// operations of each that knows it count, and the gravest decides.
+    fn service_operations(&self) -> Derived {
         let git = git::derive(self)?;
         let aws = aws::derive(self)?;
         // The forge's reader takes any write on its host for a call to the API, which git's own requests are not.
@@ -96,25 +96,29 @@ impl Subject<'_> {
             || (self.call.host.as_str().starts_with("api.") && is_under(&["/repos/", "/repositories/"]))
     }
 
-    fn body(&self) -> Result<&[u8], Need> {
+    fn body(&self) -> Result<&[u8], RequiredInput> {
         let is_plain = self.headers.get_all("content-encoding").iter().all(|coding| coding == "identity");
         if is_plain {
-            self.body.ok_or(Need::Body)
+            self.body.ok_or(RequiredInput::Body)
         } else {
             Err(malformed("the gate reads its body, so send that uncompressed"))
         }
     }
 
-    fn json(&self) -> Result<Value, Need> {
+    fn json(&self) -> Result<Value, RequiredInput> {
         crate::strict_json::parse(self.body()?).map_err(malformed)
     }
 
-    fn ask(&self, lookup: Lookup) -> Result<&Answer, Need> {
-        self.answers.iter().find(|(asked, _)| *asked == lookup).map(|(_, answer)| answer).ok_or(Need::Answer(lookup))
+    fn ask(&self, lookup: Lookup) -> Result<&Answer, RequiredInput> {
+        self.answers
+            .iter()
+            .find(|(asked, _)| *asked == lookup)
+            .map(|(_, answer)| answer)
+            .ok_or(RequiredInput::Answer(lookup))
     }
 
     /// Empty if it is absent.
-    fn header(&self, name: &str) -> Result<&str, Need> {
+    fn header(&self, name: &str) -> Result<&str, RequiredInput> {
         match self.headers.get_all(name).iter().collect::<Vec<_>>()[..] {
             [] => Ok(""),
             [only] => only.to_str().map_err(|_| malformed(format!("its {name} header is not ASCII"))),
@@ -153,8 +157,8 @@ impl Answer {
     }
 }
 
-fn malformed(problem: impl Into<String>) -> Need {
-    Need::Refusal(Finding::Malformed(problem.into()))
+fn malformed(problem: impl Into<String>) -> RequiredInput {
+    RequiredInput::Refusal(Finding::Malformed(problem.into()))
 }
 
 /// Whether a list of words, with white space between them, has this one in any case.

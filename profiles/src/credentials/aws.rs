@@ -13,7 +13,7 @@ use crate::error::{Found, require};
 use crate::{ServiceUrl, Span};
 
 const SHORTEST_TTL: Duration = Duration::from_mins(15);
-const LONGEST_TTL: Duration = Duration::from_hours(12);
+const MAX_TTL: Duration = Duration::from_hours(12);
 
 /// A role's temporary keys, narrowed by a session policy.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -120,7 +120,7 @@ impl Kind for Aws {
         let is_region = is_word(self.region(), "-") && self.region() == self.region().to_lowercase();
         require(is_region, "region", "this is not a region\nWrite it like \"us-east-1\".")?;
         let advice = "AWS mints credentials for 15 minutes to 12 hours\nChoose a `ttl` in that range.";
-        require((SHORTEST_TTL..=LONGEST_TTL).contains(&self.ttl()), "ttl", advice)?;
+        require((SHORTEST_TTL..=MAX_TTL).contains(&self.ttl()), "ttl", advice)?;
         let advice = "this is not a profile of the AWS CLI\nName one, such as \"default\".";
         require(self.login.as_deref().is_none_or(|name| !name.is_empty()), "login", advice)?;
         let advice = "only a role assumed from your own login takes this\nAdd `login`, or remove it.";

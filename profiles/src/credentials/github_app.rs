@@ -11,7 +11,7 @@ use super::{Kind, SecretSource, is_word};
 use crate::error::{Found, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
-const MOST_REPOSITORIES: usize = 500;
+const MAX_REPOSITORIES: usize = 500;
 
 /// Only to catch a slip. GitHub adds others often, so one that is unlike these passes.
 #[rustfmt::skip]
@@ -87,8 +87,8 @@ impl Kind for GithubApp {
         let unlimited = |key| format!("with no `{key}`, GitHub would grant all that the app has\nName at least one.");
         require(!self.repositories.is_empty(), "repositories", &unlimited("repositories"))?;
         require(!self.permissions.is_empty(), "permissions", &unlimited("permissions"))?;
-        let advice = format!("GitHub takes {MOST_REPOSITORIES} repositories for one token\nName fewer.");
-        require(self.repositories.len() <= MOST_REPOSITORIES, "repositories", &advice)?;
+        let advice = format!("GitHub takes {MAX_REPOSITORIES} repositories for one token\nName fewer.");
+        require(self.repositories.len() <= MAX_REPOSITORIES, "repositories", &advice)?;
 
         // An installation has one owner, so beside its number a bare name will do.
         let is_named = |repository: &String| {

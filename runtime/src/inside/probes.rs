@@ -13,7 +13,7 @@ use super::command::{self, Inherited};
 use crate::channel::{Channel, out_of_turn};
 use crate::{Command, Walls, confine, sys};
 
-const PATIENCE_IN_SECONDS: u32 = 60;
+const TIMEOUT_SECONDS: u32 = 60;
 
 pub struct Probes<'a> {
     /// Until the supervisor closes it.
@@ -47,7 +47,7 @@ impl Probes<'_> {
             command::limit_processes(self.walls)?;
             confine::read_only(self.walls)?;
             sys::process::stop_ignoring(Signal::SIGALRM)?;
-            alarm::set(PATIENCE_IN_SECONDS);
+            alarm::set(TIMEOUT_SECONDS);
             Ok(self.inherited.restore()?)
         };
         let pid = sys::process::fork_from_init(|| {

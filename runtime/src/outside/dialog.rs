@@ -15,7 +15,7 @@ const PLAIN: &str = "\x1b[0m\x1b(B\x0f\x1b[?6l\x1b[?69l\x1b[4l";
 
 const TITLE: &str = "Stockade asks. The session's screen and keyboard are paused.";
 const INDENT: &str = "  > ";
-const LONGEST_ANSWER: usize = 16;
+const MAX_ANSWER: usize = 16;
 
 pub struct Dialog {
     question: Question,
@@ -61,7 +61,7 @@ impl Dialog {
                 return self.question.choices.iter().position(|choice| *choice == typed).map(Answer::Chose);
             }
             8 | 127 => drop(self.typed.pop()),
-            _ if key.is_ascii_graphic() && self.typed.len() < LONGEST_ANSWER => {
+            _ if key.is_ascii_graphic() && self.typed.len() < MAX_ANSWER => {
                 self.typed.push(key.to_ascii_lowercase().into())
             }
             _ => {}

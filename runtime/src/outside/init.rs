@@ -26,7 +26,7 @@ use crate::sys::file::in_memory;
 use crate::{Error, Isolation, Step, User, inside, sys};
 
 /// In milliseconds, for an engine to remove its container.
-const PATIENCE: u16 = 30_000;
+const TIMEOUT: u16 = 30_000;
 
 pub struct Init {
     pub pid: Pid,
@@ -130,7 +130,7 @@ impl Drop for Init {
             _ => shutdown(self.channel.as_fd().as_raw_fd(), Shutdown::Both),
         };
         if let Some(Engine { child, end }) = &mut self.engine {
-            let _ = poll(&mut [PollFd::new(end.as_fd(), PollFlags::POLLIN)], PATIENCE);
+            let _ = poll(&mut [PollFd::new(end.as_fd(), PollFlags::POLLIN)], TIMEOUT);
             let _ = child.kill().and_then(|()| child.wait());
         } else if !matches!(waitpid(self.pid, None), Ok(WaitStatus::Exited(_, 0)))
             && self.isolation == Isolation::Landlock

@@ -10,7 +10,7 @@ use crate::Command;
 use crate::channel::Channel;
 use crate::sys::file::in_memory;
 
-const LARGEST_OUTPUT: u64 = 256 << 20;
+const MAX_OUTPUT: u64 = 256 << 20;
 
 pub struct Prober(pub(super) Mutex<Channel>);
 
@@ -24,7 +24,7 @@ impl Prober {
         drop((requests, written, told));
 
         let (mut bytes, mut raw) = (Vec::new(), [0; 4]);
-        if output.take(LARGEST_OUTPUT).read_to_end(&mut bytes)? as u64 == LARGEST_OUTPUT {
+        if output.take(MAX_OUTPUT).read_to_end(&mut bytes)? as u64 == MAX_OUTPUT {
             return Err(io::Error::other("its output is too large"));
         }
         let code = status.read_exact(&mut raw).ok().and_then(|()| ExitStatus::from_raw(i32::from_ne_bytes(raw)).code());

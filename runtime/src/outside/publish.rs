@@ -10,7 +10,7 @@ use nix::sys::socket::{SockaddrStorage, connect};
 
 use crate::watch::Services;
 
-const MOST_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS: usize = 512;
 const PAUSE: Duration = Duration::from_millis(10);
 const PAUSES_AT_THE_END: usize = 100;
 
@@ -31,7 +31,7 @@ impl Publisher {
             for client in listener.incoming() {
                 let (services, place) = (Arc::clone(&services), open.upgrade());
                 let serve = |client| move || relay(client, &services, port, place);
-                let client = client.ok().filter(|_| open.strong_count() <= MOST_CONNECTIONS);
+                let client = client.ok().filter(|_| open.strong_count() <= MAX_CONNECTIONS);
                 // Descriptors or threads have run out, which passes.
                 if client.is_none_or(|client| thread::Builder::new().spawn(serve(client)).is_err()) {
                     thread::sleep(PAUSE);

@@ -24,8 +24,8 @@ use crate::{Access, Content, Isolation, User, Walls, sys};
 const PAGE: u64 = 4096;
 
 /// The kernel's own limits for `exec`.
-const LONGEST_ARGUMENT: usize = 32 * 4096;
-const LARGEST_LIST: usize = 8 << 20;
+const MAX_ARGUMENT: usize = 32 * 4096;
+const MAX_LIST: usize = 8 << 20;
 
 const LOOKUP_ATTEMPTS: usize = 100;
 
@@ -109,14 +109,14 @@ impl Call {
 
     /// The strings of the list that the argument at `index` points to, as for `exec`.
     pub fn texts(&self, index: usize) -> nix::Result<Vec<OsString>> {
-        let (mut texts, mut next, mut room) = (Vec::new(), self.argument(index), LARGEST_LIST);
+        let (mut texts, mut next, mut room) = (Vec::new(), self.argument(index), MAX_LIST);
         while next != 0 {
             let pointers = self.read(next, (PAGE - next % PAGE).clamp(8, 128) as usize & !7)?;
             for address in pointers.as_chunks().0.iter().copied().map(u64::from_ne_bytes) {
                 if address == 0 {
                     return Ok(texts);
                 }
-                let text = self.text(address, room.min(LONGEST_ARGUMENT)).map_err(|_| Errno::E2BIG)?;
+                let text = self.text(address, room.min(MAX_ARGUMENT)).map_err(|_| Errno::E2BIG)?;
                 room = room.saturating_sub(text.len() + 9);
                 texts.push(text);
             }

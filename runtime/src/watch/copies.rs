@@ -17,7 +17,7 @@ use super::call::{Call, errno};
 use crate::sys::{mount, path_of};
 use crate::{Cover, Treatment, Walls};
 
-const LARGEST_COPY: u64 = 4 << 20;
+const MAX_COPY: u64 = 4 << 20;
 
 pub struct Copies {
     /// With no mounts there is none.
@@ -65,7 +65,7 @@ impl Copies {
         let mut content = read(File::open(path_of(&draft))?)?;
         let (length, copy) = (content.len(), File::options().write(true).open(path_of(copy))?);
         // A reader must never meet the end of the old content after the new.
-        content.resize(length.max(copy.metadata()?.len().min(LARGEST_COPY) as usize), b'\n');
+        content.resize(length.max(copy.metadata()?.len().min(MAX_COPY) as usize), b'\n');
         copy.write_all_at(&content, 0)?;
         copy.set_len(length as u64)?;
         Ok(unlinkat(folder, lock, UnlinkatFlags::NoRemoveDir)?)
@@ -80,7 +80,7 @@ impl Copies {
 
 fn read(file: File) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
-    if file.take(LARGEST_COPY + 1).read_to_end(&mut content)? as u64 > LARGEST_COPY {
+    if file.take(MAX_COPY + 1).read_to_end(&mut content)? as u64 > MAX_COPY {
         return Err(Errno::EFBIG.into());
     }
     Ok(content)

@@ -15,7 +15,7 @@ use super::call::errno;
 use super::divert;
 use crate::sys;
 
-const MOST_REMEMBERED: usize = 4096;
+const MAX_REMEMBERED: usize = 4096;
 const LISTENING: &str = "0A";
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl Listeners {
         }
         sys::socket::listen(socket.as_fd(), backlog)?;
         let address = getsockname::<UnixAddr>(socket.as_raw_fd()).ok().filter(|_| is_unix);
-        self.own.drain(..usize::from(self.own.len() == MOST_REMEMBERED));
+        self.own.drain(..usize::from(self.own.len() == MAX_REMEMBERED));
         self.own.push_back((
             fstat(socket)?.st_ino.to_string(),
             address.and_then(|unix| Some(unix.as_abstract()?.to_vec())),

@@ -13,9 +13,9 @@ use nix::unistd::Pid;
 
 use super::call::{Answer, Call, errno};
 
-const MOST_LOANS: usize = 4096;
+const MAX_LOANS: usize = 4096;
 /// A socket that has moved to another descriptor or process is still found while it is among this many.
-const MOST_STRAYS: usize = 64;
+const MAX_STRAYS: usize = 64;
 
 #[derive(Default)]
 pub struct Loans(VecDeque<Loan>);
@@ -107,8 +107,8 @@ impl Loans {
 
     /// Programs find a free port by binding and closing, so a bound socket must go at once.
     fn forget_closed(&mut self) {
-        self.0.drain(..usize::from(self.0.len() == MOST_LOANS));
-        let mut older = self.0.len().saturating_sub(MOST_STRAYS);
+        self.0.drain(..usize::from(self.0.len() == MAX_LOANS));
+        let mut older = self.0.len().saturating_sub(MAX_STRAYS);
         self.0.retain(|loan| {
             let is_old = older > 0;
             older = older.saturating_sub(1);

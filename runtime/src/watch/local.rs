@@ -23,8 +23,8 @@ use crate::inside::trees::Grant;
 use crate::sys::file::kind;
 use crate::{Access, User, Walls, sys};
 
-const MOST_LISTENERS: usize = 4096;
-const MOST_PENDING_CONNECTS: usize = 256;
+const MAX_LISTENERS: usize = 4096;
+const MAX_PENDING_CONNECTS: usize = 256;
 
 pub struct LocalSockets {
     user: User,
@@ -55,7 +55,7 @@ impl LocalSockets {
     pub fn listen(&mut self, call: &Call, socket: &OwnedFd) -> nix::Result<Answer> {
         if let Some(file) = bound_file(call, socket) {
             self.reachable.retain(|_, file| fstat(file).is_ok_and(|status| status.st_nlink > 0));
-            if self.reachable.len() >= MOST_LISTENERS {
+            if self.reachable.len() >= MAX_LISTENERS {
                 return Err(Errno::ENOBUFS);
             }
             self.reachable.insert(identity(&file)?, file);
@@ -80,7 +80,7 @@ impl LocalSockets {
         if let Some(listeners) = self.listeners.as_mut().filter(|_| file.is_none()) {
             listeners.keep_inside(&mut address, is_unix)?;
         }
-        if Arc::strong_count(&self.pending) > MOST_PENDING_CONNECTS {
+        if Arc::strong_count(&self.pending) > MAX_PENDING_CONNECTS {
             return Err(Errno::EAGAIN);
         }
         // A connection can block until its server accepts, which must not hold up the watch.

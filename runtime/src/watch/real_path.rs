@@ -14,7 +14,7 @@ use super::call::{Call, errno};
 use crate::sys::process::related;
 use crate::sys::{mount, path_of};
 
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// The path with no link in it, and whether anything is there. A link at its very end is kept unless it `follows`.
 pub fn resolve(call: &Call, root: BorrowedFd<'_>, path: &Path, follows: bool) -> (PathBuf, bool) {
@@ -43,7 +43,7 @@ pub fn resolve(call: &Call, root: BorrowedFd<'_>, path: &Path, follows: bool) ->
             _ => {
                 let folder = open.last().map_or(Some(root), |folder| folder.as_ref().map(AsFd::as_fd));
                 let found = folder.and_then(|folder| mount::locate(folder, name.as_ref()).ok());
-                let may_follow = links < MOST_LINKS && (follows || !left.is_empty());
+                let may_follow = links < MAX_LINKS && (follows || !left.is_empty());
                 if let Some(target) =
                     found.as_ref().filter(|_| may_follow).and_then(|found| link_target(call, found, &name))
                 {

@@ -21,7 +21,7 @@ use crate::sys::path_of;
 use crate::sys::process::related;
 
 /// A pipe takes this much at once, if it takes anything.
-const LONGEST_REASON: usize = 4096;
+const MAX_REASON: usize = 4096;
 
 /// Fields of /proc/PID/stat, as proc(5) numbers them.
 const TERMINAL: usize = 7;
@@ -132,7 +132,7 @@ impl Caller {
                     (reason, self.0.copy(libc::STDERR_FILENO).or_else(|_| self.reopen_stderr()))
                     && poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], 1000u16) == Ok(1)
                 {
-                    let _ = File::from(stderr).write(&reason.as_bytes()[..reason.floor_char_boundary(LONGEST_REASON)]);
+                    let _ = File::from(stderr).write(&reason.as_bytes()[..reason.floor_char_boundary(MAX_REASON)]);
                 }
                 Err(Errno::EPERM)
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ledger::{Facts, Ruling};
+use ledger::{ProposalMetadata, Ruling};
 use policy::{Authority, Reviewer};
 
 use super::{Caller, Person};
@@ -19,15 +19,15 @@ pub struct Mandate {
 }
 
 impl Mandate {
-    pub fn over(facts: &Facts, project: &Project) -> Result<Self, String> {
+    pub fn over(metadata: &ProposalMetadata, project: &Project) -> Result<Self, String> {
         if project.authority.is_empty() {
             return Ok(Self { holders: vec![ADMINISTRATOR.into()], approvals: 1, is_independent: false });
         }
         let place = |action| project.authority.iter().position(|entry| entry.covers(action));
-        if facts.actions().any(|action| place(action) != place(&facts.action)) {
+        if metadata.actions().any(|action| place(action) != place(&metadata.action)) {
             return Err("its parts need different reviewers\nSend each part on its own.".into());
         }
-        let entry = project.authority.iter().find(|entry| entry.covers(&facts.action));
+        let entry = project.authority.iter().find(|entry| entry.covers(&metadata.action));
         let entry =
             entry.ok_or("the team names nobody who may approve it\nAdd to the project's `authority` on the server.")?;
         let holders = entry.groups.iter().map(|group| format!("group {group}")).collect();

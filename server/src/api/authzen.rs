@@ -13,7 +13,7 @@ use crate::access::Caller;
 use crate::app::{App, Known, Shared};
 use crate::fault::{Fault, Result};
 
-const LARGEST_BATCH: usize = 100;
+const MAX_BATCH: usize = 100;
 
 #[derive(Deserialize)]
 struct Question {
@@ -99,7 +99,7 @@ pub async fn batch(State(app): Shared, Extension(caller): Known, body: Bytes) ->
     let Batch { evaluations, options, defaults } = parse(&body)?;
     match evaluations.len() {
         0 => return evaluate(&app, &caller, parse(&body)?).map(Json),
-        1..=LARGEST_BATCH => {}
+        1..=MAX_BATCH => {}
         _ => {
             return Err(Fault::new(
                 http::StatusCode::PAYLOAD_TOO_LARGE,

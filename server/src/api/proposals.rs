@@ -7,7 +7,7 @@ use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use bytes::Bytes;
 use ledger::wire::{Page, Submitted};
-use ledger::{Parcel, Proposal};
+use ledger::{Proposal, StoredPayload};
 use serde::Deserialize;
 
 use super::parse;
@@ -59,7 +59,7 @@ pub async fn payload(
     State(app): Shared,
     Extension(caller): Known,
     Path(id): Path<String>,
-) -> Result<Json<Option<Parcel>>> {
+) -> Result<Json<Option<StoredPayload>>> {
     app.db
         .read(move |db| proposals::get(db, &caller, &id).and_then(|stored| proposals::parcel(db, &stored)))
         .await

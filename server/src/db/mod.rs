@@ -16,7 +16,7 @@ use crate::fault::{Fault, Result};
 const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
 
 /// How long work waits for a connection.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub enum Location {
     Sqlite(PathBuf),
@@ -111,7 +111,7 @@ impl Database {
         work: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (database, place) =
-            (Arc::clone(self), tokio::time::timeout(PATIENCE, Arc::clone(places).acquire_owned()).await??);
+            (Arc::clone(self), tokio::time::timeout(TIMEOUT, Arc::clone(places).acquire_owned()).await??);
         tokio::task::spawn_blocking(move || (database.transact(begin, work), drop(place)).0).await?
     }
 

@@ -14,18 +14,14 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::{Connection, Engine, Row, Value};
 use crate::fault::{Fault, Result};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A replica that hangs in a transaction must not keep the others from its locks.
 const TIMEOUTS: &str = "SET statement_timeout = '30s'; SET idle_in_transaction_session_timeout = '10s'";
 
 pub(super) fn engine(url: &str) -> Result<Engine> {
     let (mut config, authorities) = parse(url)?;
-    config
-        .connect_timeout(PATIENCE)
-        .tcp_user_timeout(2 * PATIENCE)
-        .keepalives_idle(PATIENCE)
-        .application_name("stockade");
+    config.connect_timeout(TIMEOUT).tcp_user_timeout(2 * TIMEOUT).keepalives_idle(TIMEOUT).application_name("stockade");
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match authorities {
         None => rustls_native_certs::load_native_certs().certs,

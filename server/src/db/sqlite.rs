@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use rusqlite::types::{ToSql, ValueRef};
 
-use super::{Connection, Engine, PATIENCE, Row, Value};
+use super::{Connection, Engine, Row, TIMEOUT, Value};
 use crate::fault::Result;
 
 pub(super) fn engine(path: PathBuf) -> Result<Engine> {
@@ -14,7 +14,7 @@ pub(super) fn engine(path: PathBuf) -> Result<Engine> {
     File::options().append(true).create(true).mode(0o600).open(&path)?;
     let connect = move || {
         let connection = rusqlite::Connection::open(&path)?;
-        connection.busy_timeout(PATIENCE)?;
+        connection.busy_timeout(TIMEOUT)?;
         connection.set_prepared_statement_cache_capacity(64);
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")?;
         Ok(Box::new(connection) as Box<dyn Connection>)

@@ -17,7 +17,7 @@ use crate::access::Caller;
 use crate::app::{App, Known, Shared};
 use crate::db::Transaction;
 use crate::fault::Result;
-use crate::store::news::{LONGEST_WAIT, News};
+use crate::store::news::{MAX_WAIT, News};
 use crate::store::proposals::{self, Search};
 
 const ROWS: usize = 50;
@@ -46,7 +46,7 @@ pub async fn live(
     Extension(caller): Known,
     Query(Seen { seen }): Query<Seen>,
 ) -> Result<Html<String>> {
-    let (_, list) = News::wait(&app, "", LONGEST_WAIT, || look(&app, &caller), |(tag, _)| *tag != seen).await?;
+    let (_, list) = News::wait(&app, "", MAX_WAIT, || look(&app, &caller), |(tag, _)| *tag != seen).await?;
     Ok(Html(list.into_string()))
 }
 
@@ -103,11 +103,11 @@ pub fn list(proposals: &[Proposal]) -> Markup {
     html! {
         ul.cards {
             @for proposal in proposals {
-                @let action = &proposal.facts.action;
+                @let action = &proposal.metadata.action;
                 li class=(proposal.state) {
                     a.row id=(proposal.id) href={ "/proposals/" (proposal.id) } {
                         b { (plain(&format!("{:.300}", ledger::mask(&proposal.title())))) }
-                        span { (plain(&format!("{:.300}", ledger::mask(&proposal.facts.effect)))) }
+                        span { (plain(&format!("{:.300}", ledger::mask(&proposal.metadata.effect)))) }
                         small {
                             span.tag { (proposal.state) }
                             span.tag.(word(action.environment)) { (word(action.environment)) }

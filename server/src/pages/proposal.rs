@@ -67,7 +67,7 @@ pub async fn page(
 }
 
 fn content(sheet: &Sheet, form: Markup) -> Markup {
-    let Proposal { id, state, digest, facts, steps, team, .. } = &sheet.proposal;
+    let Proposal { id, state, digest, metadata, steps, team, .. } = &sheet.proposal;
     html! {
         p.crumb { span.tag.(state) { (state) } " " (id) @if let Some(team) = team { " in " (team.project) } }
         h1.call { (plain(&sheet.title())) }
@@ -80,7 +80,7 @@ fn content(sheet: &Sheet, form: Markup) -> Markup {
         dl {
             @for (label, text) in sheet.rows() { dt { (label) } dd { (plain(&text)) } }
             dt { "Session" }
-            dd { a href={ "/sessions/" (ledger::TokenKey::escape(&facts.session).replace('/', "%2F")) } { (plain(&facts.session)) } }
+            dd { a href={ "/sessions/" (ledger::TokenKey::escape(&metadata.session).replace('/', "%2F")) } { (plain(&metadata.session)) } }
             dt { "Digest" }
             dd { code { (digest) } }
         }
@@ -134,7 +134,7 @@ fn form(proposal: &Proposal, caller: &Caller, is_own: bool) -> Result<Markup> {
         Unknown if may_decide => &[("done", "It took effect"), ("failed", "It did not")],
         Pending | Unknown => {
             return Ok(
-                html! { p.empty { "This is not yours to decide: it needs " (plain(&proposal.facts.authority.to_string())) "." } },
+                html! { p.empty { "This is not yours to decide: it needs " (plain(&proposal.metadata.authority.to_string())) "." } },
             );
         }
         _ => return Ok(html! {}),

@@ -14,7 +14,7 @@ pub fn enqueue(db: &mut Transaction, app: &App, stored: &Stored) -> Result<()> {
     if app.config.projects.get(project).is_none_or(|project| project.webhook.is_none()) {
         return Ok(());
     }
-    let (id, action, link) = (&proposal.id, &proposal.facts.action, stored.link(app));
+    let (id, action, link) = (&proposal.id, &proposal.metadata.action, stored.link(app));
     let news = if proposal.state == ProposalState::Unknown { "has an unknown outcome" } else { "waits for review" };
     // Slack reads markup in `text`, so only Stockade's own words go there. The sandbox's are `plain_text`.
     let text = format!(

@@ -15,7 +15,7 @@ use crate::fault::Result;
 const POLL: Duration = Duration::from_millis(20);
 
 /// Proxies end a request that is silent for much longer.
-pub const LONGEST_WAIT: Duration = Duration::from_secs(25);
+pub const MAX_WAIT: Duration = Duration::from_secs(25);
 
 #[derive(Default)]
 pub struct News {
@@ -33,11 +33,11 @@ impl News {
     pub async fn wait<T, F: Future<Output = Result<T>>>(
         app: &App,
         id: &str,
-        patience: Duration,
+        time_limit: Duration,
         look: impl Fn() -> F,
         is_new: impl Fn(&T) -> bool,
     ) -> Result<T> {
-        let deadline = Instant::now() + patience.min(LONGEST_WAIT);
+        let deadline = Instant::now() + time_limit.min(MAX_WAIT);
         // Before the first look, so that no change falls between the two.
         let mut changes = app.news.waiting().entry(id.to_owned()).or_default().subscribe();
         app.news.is_wanted.notify_one();

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use ledger::wire::Page;
-use ledger::{Form, Parcel, Placement, Proposal, ProposalState, digest};
+use ledger::{Form, Placement, Proposal, ProposalState, StoredPayload, digest};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -99,7 +99,7 @@ pub fn precedents(db: &mut Transaction, caller: &Caller, later: &Stored) -> Resu
 }
 
 /// `None` once it has been deleted.
-pub fn parcel(db: &mut Transaction, stored: &Stored) -> Result<Option<Parcel>> {
+pub fn parcel(db: &mut Transaction, stored: &Stored) -> Result<Option<StoredPayload>> {
     db.row("SELECT parcel FROM payloads WHERE proposal = $1", values![&stored.proposal.id])?
         .map(|row| row.json(0))
         .transpose()
@@ -108,17 +108,17 @@ pub fn parcel(db: &mut Transaction, stored: &Stored) -> Result<Option<Parcel>> {
 impl Stored {
     /// The same command has another target in another workspace.
     pub fn target(&self) -> String {
-        let facts = &self.proposal.facts;
-        let is_local = matches!(facts.form, Form::Command | Form::Secret | Form::Edit);
-        key(&[&self.project, &facts.action.resource, if is_local { &facts.workspace } else { "" }])
+        let metadata = &self.proposal.metadata;
+        let is_local = matches!(metadata.form, Form::Command | Form::Secret | Form::Edit);
+        key(&[&self.project, &metadata.action.resource, if is_local { &metadata.workspace } else { "" }])
     }
 
     pub fn bare_call(&self) -> String {
-        key(&[&self.project, self.proposal.facts.bare_call()])
+        key(&[&self.project, self.proposal.metadata.bare_call()])
     }
 
     pub fn place(&self) -> String {
-        key(&[&self.project, &self.owner, &self.proposal.facts.workspace])
+        key(&[&self.project, &self.owner, &self.proposal.metadata.workspace])
     }
 
     pub fn sender(&self) -> &str {
@@ -126,7 +126,7 @@ impl Stored {
     }
 
     pub fn mandate(&self, app: &App) -> Result<Mandate, String> {
-        Mandate::over(&self.proposal.facts, app.config.projects.get(&self.project).ok_or("its project is gone")?)
+        Mandate::over(&self.proposal.metadata, app.config.projects.get(&self.project).ok_or("its project is gone")?)
     }
 
     pub fn link(&self, app: &App) -> String {
@@ -142,7 +142,7 @@ impl Stored {
 
     pub fn save(&self, db: &mut Transaction) -> Result<()> {
         let Self { project, number, owner, claimant, nonces, proposal } = self;
-        let (facts, millis) = (&proposal.facts, |time: SystemTime| {
+        let (metadata, millis) = (&proposal.metadata, |time: SystemTime| {
             time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64
         });
         let corrects = proposal.steps.iter().rev().find_map(|step| step.unverified.as_ref()?.corrects.as_ref());
@@ -158,7 +158,7 @@ impl Stored {
             claimant,
             self.target(),
             self.place(),
-            key(&[project, owner, &facts.workspace, &facts.call]),
+            key(&[project, owner, &metadata.workspace, &metadata.call]),
             self.bare_call(),
             corrects.map(|id| key(&[id])).unwrap_or_default(),
             json!(nonces).to_string(),

@@ -115,7 +115,7 @@ pub fn report(db: &mut Transaction, caller: &Caller, project: Option<String>) ->
     )?;
     let proposals = latest.items.iter().rev().map(|stored| &stored.proposal);
     proposals
-        .filter(|proposal| logs.iter().any(|(id, _)| *id == proposal.facts.session))
+        .filter(|proposal| logs.iter().any(|(id, _)| *id == proposal.metadata.session))
         .for_each(|proposal| report.add_proposal(proposal));
     Ok(report.finish())
 }

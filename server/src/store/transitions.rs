@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use ledger::ProposalState::*;
 use ledger::wire::{Attempt, Report, Submission, Verdict};
-use ledger::{Facts, Form, Parcel, Payload, Placement, Proposal, Ruling, Step, idempotency_key};
+use ledger::{Form, Payload, Placement, Proposal, ProposalMetadata, Ruling, Step, StoredPayload, idempotency_key};
 use policy::Proof;
 use serde_json::json;
 
@@ -17,12 +17,12 @@ use crate::db::{Transaction, now, values};
 use crate::fault::{Fault, Result};
 
 /// Whatever the sender's profile asks for.
-const LONGEST_PENDING: Duration = Duration::from_hours(30 * 24);
-const LONGEST_APPROVED: Duration = Duration::from_hours(24);
-const LONGEST_KEPT: Duration = Duration::from_hours(365 * 24);
-const LARGEST_FACTS: usize = 256 << 10;
-const LONGEST_NOTE: usize = 16 << 10;
-const MOST_NOTES: usize = 32;
+const MAX_PENDING: Duration = Duration::from_hours(30 * 24);
+const MAX_APPROVED: Duration = Duration::from_hours(24);
+const MAX_KEPT: Duration = Duration::from_hours(365 * 24);
+const MAX_FACTS: usize = 256 << 10;
+const MAX_NOTE: usize = 16 << 10;
+const MAX_NOTES: usize = 32;
 
 const IN_DOUBT: &str = "bare_call = $1 AND state IN ('executing', 'unknown') LIMIT 1";
 
@@ -48,17 +48,18 @@ pub fn repeat(db: &mut Transaction, app: &App, caller: &Caller, attempt: &Attemp
 
 /// Also says whether it is a new one.
 pub fn submit(db: &mut Transaction, app: &App, caller: &Caller, submission: Submission) -> Result<(Stored, bool)> {
-    let mut facts = facts_of(&submission)?;
+    let mut metadata = facts_of(&submission)?;
     let Submission { id, project, head, body, pending_seconds, .. } = submission;
-    facts.authority =
-        Mandate::over(&facts, caller.project(app, &project)?).map_err(Fault::refused)?.described(&caller.name);
-    (facts.approved_for, facts.keep_for) = (facts.approved_for.min(LONGEST_APPROVED), facts.keep_for.min(LONGEST_KEPT));
+    metadata.authority =
+        Mandate::over(&metadata, caller.project(app, &project)?).map_err(Fault::refused)?.described(&caller.name);
+    (metadata.approved_for, metadata.keep_for) =
+        (metadata.approved_for.min(MAX_APPROVED), metadata.keep_for.min(MAX_KEPT));
     let number = lock(db)?;
     if let Some(same) = select(db, "id = $1", values![&id])?.pop() {
-        let is_own = same.owner == caller.id && same.project == project && same.proposal.facts.call == facts.call;
+        let is_own = same.owner == caller.id && same.project == project && same.proposal.metadata.call == metadata.call;
         return if is_own { Ok((same, true)) } else { Err(Fault::refused("that id is taken\nChoose one at random.")) };
     }
-    let Facts { call, workspace, session, .. } = facts.clone();
+    let ProposalMetadata { call, workspace, session, .. } = metadata.clone();
     if let Some(known) = repeat(db, app, caller, &Attempt { project: project.clone(), call, workspace, session })? {
         return Ok((known, false));
     }
@@ -69,17 +70,17 @@ pub fn submit(db: &mut Transaction, app: &App, caller: &Caller, submission: Subm
         id,
         state: Pending,
         digest: String::new(),
-        facts,
+        metadata,
         earlier: None,
         attempts: 1,
-        deadline: Some(SystemTime::now() + Duration::from_secs(pending_seconds).min(LONGEST_PENDING)),
+        deadline: Some(SystemTime::now() + Duration::from_secs(pending_seconds).min(MAX_PENDING)),
         steps: vec![Step::to(Pending)],
         team: Some(team),
     };
     let mut new =
         Stored { project, number, owner: caller.id.clone(), claimant: String::new(), nonces: Vec::new(), proposal };
     if db.rows("SELECT id FROM proposals WHERE place = $1 AND state = 'pending'", values![new.place()])?.len()
-        >= Proposal::MOST_PENDING
+        >= Proposal::MAX_PENDING
     {
         return Err(Fault::refused(Proposal::too_many_pending()));
     }
@@ -90,31 +91,31 @@ pub fn submit(db: &mut Transaction, app: &App, caller: &Caller, submission: Subm
     let (same, earlier) = (latest("bare_call", new.bare_call())?, latest("target", new.target())?);
     let proposal = &mut new.proposal;
     proposal.earlier = earlier.map(|earlier| earlier.id);
-    if let Some((_, key)) = &mut proposal.facts.idempotency {
+    if let Some((_, key)) = &mut proposal.metadata.idempotency {
         *key = idempotency_key(&proposal.id, same);
     }
-    let parcel = Parcel::new(proposal, serde_json::to_string(&proposal.facts)?, head, body);
+    let parcel = StoredPayload::new(proposal, serde_json::to_string(&proposal.metadata)?, head, body);
     proposal.digest = parcel.digest().map_err(|cause| Fault::invalid(format!("`body` is not hex: {cause}")))?;
     db.run("INSERT INTO payloads VALUES ($1, $2)", values![&proposal.id, serde_json::to_string(&parcel)?])?;
     new.save(db)?;
     deliveries::enqueue(db, app, &new).map(|()| (new, true))
 }
 
-fn facts_of(Submission { id, facts: sent, head, .. }: &Submission) -> Result<Facts> {
+fn facts_of(Submission { id, metadata: sent, head, .. }: &Submission) -> Result<ProposalMetadata> {
     let invalid = |cause: serde_json::Error| {
         Fault::invalid(format!("this is no proposal: {:.200}\nUse a server as new as the session.", cause.to_string()))
     };
-    let (facts, _): (Facts, Payload) =
+    let (metadata, _): (ProposalMetadata, Payload) =
         (serde_json::from_value(sent.clone()).map_err(invalid)?, serde_json::from_str(head).map_err(invalid)?);
-    let (known, digits) = (json!(facts), id.strip_prefix("p-").unwrap_or_default());
+    let (known, digits) = (json!(metadata), id.strip_prefix("p-").unwrap_or_default());
     // The digest would leave it out.
     if let Some(name) = sent.as_object().into_iter().flat_map(|all| all.keys()).find(|name| known.get(name).is_none()) {
         return Err(Fault::refused(format!("the server does not know the fact {name:.80?}\nUpgrade it.")));
     }
     match digits.len() == 16 && digits.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
         false => Err(Fault::invalid("an id is p- and 16 hex digits")),
-        _ if known.to_string().len() > LARGEST_FACTS => Err(Fault::invalid("its facts are past the limit of 256 KiB")),
-        _ => Ok(facts),
+        _ if known.to_string().len() > MAX_FACTS => Err(Fault::invalid("its facts are past the limit of 256 KiB")),
+        _ => Ok(metadata),
     }
 }
 
@@ -135,7 +136,7 @@ pub fn decide(db: &mut Transaction, app: &App, caller: &Caller, id: &str, verdic
             if proposal.rulings().any(|earlier| earlier.proof == proof) {
                 return Err(Fault::refused(format!(
                     "you have approved it already\nIt needs {}.",
-                    proposal.facts.authority
+                    proposal.metadata.authority
                 )));
             }
             parcel(db, stored)?
@@ -179,7 +180,7 @@ pub fn report(db: &mut Transaction, app: &App, caller: &Caller, id: &str, report
             Pending if to == Pending => is_owner,
             // Its own broker may tell what it read at the destination. Anything else is a decision.
             Unknown => {
-                let can_be_read = proposal.facts.observed.is_some() || proposal.facts.form == Form::Push;
+                let can_be_read = proposal.metadata.observed.is_some() || proposal.metadata.form == Form::Push;
                 has_authority || (can_be_read && (is_owner || is_claimant))
             }
             _ => is_owner || is_claimant || has_authority,
@@ -196,8 +197,8 @@ pub fn report(db: &mut Transaction, app: &App, caller: &Caller, id: &str, report
         if unverified.as_ref().map(|said| proposal.takes(said)).transpose().map_err(Fault::refused)? == Some(false) {
             return Ok(());
         }
-        if (to == proposal.state && proposal.steps.len() > MOST_NOTES)
-            || json!([&executor, &unverified]).to_string().len() > 8 * LONGEST_NOTE
+        if (to == proposal.state && proposal.steps.len() > MAX_NOTES)
+            || json!([&executor, &unverified]).to_string().len() > 8 * MAX_NOTE
         {
             return Err(Fault::refused("this proposal takes no more words"));
         }
@@ -214,7 +215,7 @@ pub fn report(db: &mut Transaction, app: &App, caller: &Caller, id: &str, report
             return Err(Fault::refused(Proposal::in_doubt(&twin.proposal.id)));
         }
         take(db, app, stored, step)?;
-        let silence = Duration::from_secs(executing_seconds.unwrap_or(150)).min(LONGEST_APPROVED);
+        let silence = Duration::from_secs(executing_seconds.unwrap_or(150)).min(MAX_APPROVED);
         (stored.claimant, stored.proposal.deadline) = (caller.id.clone(), Some(SystemTime::now() + silence));
         Ok(())
     })
@@ -301,7 +302,7 @@ fn lacks_authority(app: &App, caller: &Caller, stored: &Stored) -> Fault {
 
 fn short(text: Option<String>) -> Result<Option<String>> {
     match text.filter(|text| !text.trim().is_empty()) {
-        Some(text) if text.len() > LONGEST_NOTE => Err(Fault::invalid("a comment may have 16 KiB\nShorten it.")),
+        Some(text) if text.len() > MAX_NOTE => Err(Fault::invalid("a comment may have 16 KiB\nShorten it.")),
         text => Ok(text),
     }
 }

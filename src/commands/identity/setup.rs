@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::output::{command_line, plain};
 
 /// Google takes no longer subject.
-const LONGEST_GOOGLE_SUBJECT: usize = 127;
+const MAX_GOOGLE_SUBJECT: usize = 127;
 
 /// Lines for a shell. `claims` is `None` for a credential that takes no identity token.
 pub fn lines(credential: &Credential, claims: Option<&Claims>, profile: &Profile) -> Vec<String> {
@@ -71,7 +71,7 @@ fn aws(settings: &Aws, claims: Option<&Claims>) -> Vec<String> {
 fn gcp(settings: &Gcp, Claims { issuer, subject, audience }: &Claims) -> Vec<String> {
     let [project, pool, provider] = settings.provider_parts().unwrap_or_default();
     // The condition admits one subject, so its end is enough to name it.
-    let skipped = subject.len().saturating_sub(LONGEST_GOOGLE_SUBJECT);
+    let skipped = subject.len().saturating_sub(MAX_GOOGLE_SUBJECT);
     let short = subject.get(skipped..).unwrap_or_default();
     let mapping =
         if skipped == 0 { "google.subject=assertion.sub".into() } else { format!("google.subject={}", json!(short)) };

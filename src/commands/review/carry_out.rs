@@ -12,7 +12,7 @@ use profiles::Loaded;
 use super::Stores;
 use crate::changes::guarded;
 use crate::context::Context;
-use crate::errand::Errand;
+use crate::headless::HeadlessSession;
 use crate::keyring::keyring;
 use crate::output::{plain, plain_lines, print, say};
 use crate::review::office::first_line;
@@ -50,13 +50,13 @@ pub fn execute(stores: &Stores, id: &str) -> Result<u8> {
         Err(StoreError::Refused(altered)) => Err(anyhow!(altered)),
         payload => match (payload?, &proposal.team) {
             (payload, Some(_)) => Ok((payload, profile_for(stores, &proposal)?)),
-            (payload, None) => reload(&proposal.facts.origin).map(|today| (payload, today)),
+            (payload, None) => reload(&proposal.metadata.origin).map(|today| (payload, today)),
         },
     };
     let today = match checked {
         Ok((payload, today)) => {
-            let is_held = payload.is_some_and(|payload| !proposal.facts.can_be_replayed(&payload));
-            let waiter = match proposal.facts.form {
+            let is_held = payload.is_some_and(|payload| !proposal.metadata.can_be_replayed(&payload));
+            let waiter = match proposal.metadata.form {
                 Form::Network if is_held => Some("a connection, which needs its client"),
                 Form::Push if is_held => Some("a push over SSH or of over 1 MiB, which is not stored"),
                 Form::Command | Form::Secret | Form::Statement | Form::Tool => Some("for a program inside a session"),
@@ -70,11 +70,11 @@ pub fn execute(stores: &Stores, id: &str) -> Result<u8> {
             return tell_outcome(&mut store, id, None);
         }
     };
-    if proposal.facts.form == Form::Edit {
+    if proposal.metadata.form == Form::Edit {
         return tell_outcome(&mut store, id, guarded::apply_later(id, today)?);
     }
     let show = |bytes: &[u8]| match io::stdout().is_terminal() {
-        _ if proposal.facts.form == Form::Push => {}
+        _ if proposal.metadata.form == Form::Push => {}
         true => drop(print(plain_lines(&String::from_utf8_lossy(bytes)))),
         false => drop(io::stdout().write_all(bytes)),
     };
@@ -86,20 +86,21 @@ pub fn execute(stores: &Stores, id: &str) -> Result<u8> {
 pub fn resolve(stores: &Stores, Resolution { id, done, failed, key, comment }: Resolution) -> Result<u8> {
     let (mut store, proposal) = stores.find(&id)?;
     let context = &stores.context;
-    let Proposal { id, state, facts, .. } = &proposal;
+    let Proposal { id, state, metadata, .. } = &proposal;
     ensure!(
         *state == ProposalState::Unknown,
         "{id} is {state}, so there is nothing to resolve\n`stockade log {id}` tells its story."
     );
     let settled = if done { ProposalState::Done } else { ProposalState::Failed };
     if let Some(team) = proposal.team.as_ref().filter(|_| done || failed) {
-        ensure!(team.may_decide, "you have no authority over this\nIt needs {}.", facts.authority);
+        ensure!(team.may_decide, "you have no authority over this\nIt needs {}.", metadata.authority);
         store.advance(id, *state, Step::noting(settled, Step::resolution(comment)))?;
     } else if done || failed {
         let text = format!("resolve {id} {}\n", proposal.digest);
         let proof = super::decide::proof(context, &proposal, &text, key.as_deref(), None)?.0;
-        let has_people = facts.authority.reviewers.iter().any(|reviewer| !reviewer.is_automatic());
-        let name = if has_people { facts.authority.admit(&proof).map_err(anyhow::Error::msg)? } else { &context.user };
+        let has_people = metadata.authority.reviewers.iter().any(|reviewer| !reviewer.is_automatic());
+        let name =
+            if has_people { metadata.authority.admit(&proof).map_err(anyhow::Error::msg)? } else { &context.user };
         let note = format!("resolved by {name}{}", comment.map(|text| format!(": {text}")).unwrap_or_default());
         store.advance(id, *state, Step::noting(settled, note))?;
     } else {
@@ -118,7 +119,7 @@ pub fn resolve(stores: &Stores, Resolution { id, done, failed, key, comment }: R
 }
 
 fn profile_for(stores: &Stores, proposal: &Proposal) -> Result<(Context, Loaded, Source)> {
-    let Some(team) = &proposal.team else { return reload(&proposal.facts.origin) };
+    let Some(team) = &proposal.team else { return reload(&proposal.metadata.origin) };
     let own = stores.own_profile()?;
     ensure!(
         own.1.profile.server.as_ref().is_some_and(|server| server.project() == team.project),
@@ -139,7 +140,7 @@ fn tell_outcome(store: &mut Proposals, id: &str, problem: Option<String>) -> Res
         (ProposalState::Unknown, _) => {
             format!("\nIt may have taken effect. Settle it with `stockade review resolve {id}`.")
         }
-        (ProposalState::Stale, _) if proposal.facts.form == Form::Edit => {
+        (ProposalState::Stale, _) if proposal.metadata.form == Form::Edit => {
             format!("\nIt will not be applied. `stockade review show {id} --reveal` still has its diff.")
         }
         (ProposalState::Stale, _) => "\nIt will never run. The same call makes a new proposal.".into(),
@@ -159,10 +160,12 @@ fn in_own_session(
 ) -> Result<Option<String>> {
     let keyring = keyring(&context, &loaded)?;
     let credentials = Credentials::load(&loaded, &keyring)?;
-    if let Some(name) = proposal.facts.delivery.credential.as_ref().filter(|name| credentials.absent.contains(name)) {
+    if let Some(name) = proposal.metadata.delivery.credential.as_ref().filter(|name| credentials.absent.contains(name))
+    {
         bail!("the key of the credential `{name}` is missing here\nRun this where the session's key can be read.");
     }
-    let errand = Errand::start(&context, &loaded, source, &keyring, credentials, &["review", task, &proposal.id])?;
-    let problem = work(&errand.broker).err();
-    errand.end(problem.is_none(), false).map(|()| problem)
+    let headless =
+        HeadlessSession::start(&context, &loaded, source, &keyring, credentials, &["review", task, &proposal.id])?;
+    let problem = work(&headless.broker).err();
+    headless.end(problem.is_none(), false).map(|()| problem)
 }

@@ -74,7 +74,7 @@ pub fn run(
 /// An edit that is approved is applied at once. Returns 1 if that fails.
 pub fn decide(stores: &Stores, store: &mut Proposals, proposal: &Proposal, decision: Decision<'_>) -> Result<u8> {
     let Decision { approves, key, signature, comment, reading } = decision;
-    let Proposal { id, facts, .. } = proposal;
+    let Proposal { id, metadata, .. } = proposal;
     if approves {
         store.payload(proposal)?;
     }
@@ -86,20 +86,20 @@ pub fn decide(stores: &Stores, store: &mut Proposals, proposal: &Proposal, decis
     let decided = store.rule(id, Ruling { signature, comment, ..ruling(proposal, approves, proof, reading) })?;
     let so_far: Vec<_> = decided.rulings().map(|ruling| ruling.reviewer.as_str()).collect();
     Ok(print(plain(&match decided.state {
-        ProposalState::Approved if facts.form == Form::Edit && proposal.team.is_some() => {
+        ProposalState::Approved if metadata.form == Form::Edit && proposal.team.is_some() => {
             format!("{id} is approved. Where it was proposed, `stockade review execute {id}` applies it.")
         }
-        ProposalState::Approved if facts.form == Form::Edit => return super::carry_out::execute(stores, id),
-        ProposalState::Approved if facts.form != Form::Network => format!(
+        ProposalState::Approved if metadata.form == Form::Edit => return super::carry_out::execute(stores, id),
+        ProposalState::Approved if metadata.form != Form::Network => format!(
             "{id} is approved, for {}. If it is held it goes on now; otherwise a retry runs it.",
-            humantime::format_duration(facts.approved_for)
+            humantime::format_duration(metadata.approved_for)
         ),
         ProposalState::Pending => {
-            format!("{id} is still pending: it needs {}, and has that of {}.", facts.authority, so_far.join(", "))
+            format!("{id} is still pending: it needs {}, and has that of {}.", metadata.authority, so_far.join(", "))
         }
         ProposalState::Approved => format!(
             "{id} is approved, for {}. A held call goes on now; otherwise a retry or `stockade review execute {id}` runs it.",
-            humantime::format_duration(facts.approved_for)
+            humantime::format_duration(metadata.approved_for)
         ),
         state => format!("{id} is {state}."),
     }))
@@ -118,12 +118,11 @@ pub fn proof(
     let Some(signature) = key.map(|key| signature::sign(here, key, text)).transpose()?.or(signature) else {
         return Ok((Proof::User(context.user.clone()), None));
     };
-    let keys =
-        proposal.facts.authority.reviewers.iter().flat_map(|reviewer| &reviewer.proofs).filter_map(
-            |proof| match proof {
-                Proof::Key(key) => Some(key.as_str()),
-                _ => None,
-            },
-        );
+    let keys = proposal.metadata.authority.reviewers.iter().flat_map(|reviewer| &reviewer.proofs).filter_map(|proof| {
+        match proof {
+            Proof::Key(key) => Some(key.as_str()),
+            _ => None,
+        }
+    });
     Ok((Proof::Key(signature::signer(here, keys, text, &signature)?.into()), Some(signature)))
 }

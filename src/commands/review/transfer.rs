@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use clap::Args;
-use ledger::{Facts, Form, Parcel, Payload, ProposalState, Ruling, Store};
+use ledger::{Form, Payload, ProposalMetadata, ProposalState, Ruling, Store, StoredPayload};
 use policy::{Authority, Proof};
 
 use super::Stores;
 use crate::output::{plain, print, print_json};
 use crate::review::ruling;
 
-const LARGEST_PARCEL: u64 = 16 << 20;
+const MAX_PARCEL: u64 = 16 << 20;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -37,7 +37,7 @@ pub fn export(stores: &Stores, id: &str) -> Result<()> {
     );
     let payload = store.payload(&proposal)?.unwrap_or_default();
     ensure!(
-        proposal.facts.can_be_replayed(&payload),
+        proposal.metadata.can_be_replayed(&payload),
         "{} can be carried out only where it was proposed\nDecide it there.",
         proposal.id
     );
@@ -52,15 +52,13 @@ pub fn import(stores: &Stores, Arguments { file, digest, approver, first_attempt
             file.display()
         )
     };
-    let bytes = file
-        .canonicalize()
-        .and_then(|real| workspace::read(&real, LARGEST_PARCEL))
-        .map_err(|cause| unusable(&cause))?;
-    let parcel: Parcel = serde_json::from_slice(&bytes).map_err(|cause| unusable(&cause))?;
-    let ((mut facts, payload, age), id) = (parcel.open(&digest).map_err(|cause| unusable(&cause))?, &parcel.id);
-    ensure!(facts.can_be_replayed(&payload), unusable(&"it needs its client"));
+    let bytes =
+        file.canonicalize().and_then(|real| workspace::read(&real, MAX_PARCEL)).map_err(|cause| unusable(&cause))?;
+    let parcel: StoredPayload = serde_json::from_slice(&bytes).map_err(|cause| unusable(&cause))?;
+    let ((mut metadata, payload, age), id) = (parcel.open(&digest).map_err(|cause| unusable(&cause))?, &parcel.id);
+    ensure!(metadata.can_be_replayed(&payload), unusable(&"it needs its client"));
     ensure!(
-        first_attempt || has_precondition(&facts, &payload),
+        first_attempt || has_precondition(&metadata, &payload),
         "an earlier run of this job may have carried {id} out, and nothing at its destination would stop a repeat\n\
          Run the agent's job again, for a new proposal and a new approval. Or give its route `idempotency`, or a `state` with an ETag."
     );
@@ -72,7 +70,7 @@ pub fn import(stores: &Stores, Arguments { file, digest, approver, first_attempt
         .pending_for()
         .checked_sub(age)
         .with_context(|| format!("{id} has expired\nRun the agent's job again."))?;
-    facts.authority = Authority::over(&facts.action, review, &facts.requester)
+    metadata.authority = Authority::over(&metadata.action, review, &metadata.requester)
         .context("the profile names nobody who may approve it\nAdd to `authority` under [review].")?;
     let proofs: Vec<_> = approver.iter().map(|login| Proof::Forge(login.trim().to_lowercase())).collect();
     ensure!(
@@ -80,18 +78,18 @@ pub fn import(stores: &Stores, Arguments { file, digest, approver, first_attempt
         "an approver's login is empty\nCheck that the job is behind an approval gate."
     );
     ensure!(
-        facts.authority.is_met_by(proofs.iter()),
+        metadata.authority.is_met_by(proofs.iter()),
         "{id} needs {}, and has that of {}\nGive each reviewer's login as `forge` under [review.reviewers].",
-        facts.authority,
+        metadata.authority,
         approver.join(", ")
     );
-    (facts.origin, facts.workspace) = (source.origin()?, actor.workspace);
+    (metadata.origin, metadata.workspace) = (source.origin()?, actor.workspace);
 
     context.state.create(&context.state.root)?;
     let (mut store, note) =
         (context.state.ledger().open_proposals()?, format!("imported, with the digest {}", digest.trim()));
-    let mut proposal = store.import(id, &facts, &payload, life, &note)?;
-    for proof in proofs.iter().filter(|proof| facts.authority.admit(proof).is_ok()) {
+    let mut proposal = store.import(id, &metadata, &payload, life, &note)?;
+    for proof in proofs.iter().filter(|proof| metadata.authority.admit(proof).is_ok()) {
         if proposal.state == ProposalState::Pending && !proposal.rulings().any(|earlier| earlier.proof == *proof) {
             let comment = Some(format!("shown as {}", digest.trim()));
             proposal = store.rule(id, Ruling { comment, ..ruling(&proposal, true, proof.clone(), age) })?;
@@ -101,8 +99,8 @@ pub fn import(stores: &Stores, Arguments { file, digest, approver, first_attempt
 }
 
 /// Whether the server itself would refuse or drop a second copy.
-fn has_precondition(facts: &Facts, payload: &Payload) -> bool {
-    let is_conditional = facts.method.as_deref() != Some("POST") && facts.precondition(payload).is_some();
+fn has_precondition(metadata: &ProposalMetadata, payload: &Payload) -> bool {
+    let is_conditional = metadata.method.as_deref() != Some("POST") && metadata.precondition(payload).is_some();
     // A push names the commit that each ref must have.
-    facts.form == Form::Push || facts.idempotency.is_some() || is_conditional
+    metadata.form == Form::Push || metadata.idempotency.is_some() || is_conditional
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value, toml};
 
-use super::probe::NETWORK_PATIENCE;
+use super::probe::NETWORK_TIMEOUT;
 use super::{Answer, Failure, PackageTool, Probe, Surroundings};
 
 pub const TOOL: PackageTool = PackageTool {
@@ -19,7 +19,7 @@ pub const TOOL: PackageTool = PackageTool {
 /// What cargo's settings call the default registry.
 const DEFAULT: &str = "crates-io";
 const CONFIGS: [&str; 2] = ["config", "config.toml"];
-const MOST_INCLUDES: usize = 8;
+const MAX_INCLUDES: usize = 8;
 const LOGINS: [&str; 2] = ["credentials", "credentials.toml"];
 
 fn home(surroundings: &Surroundings<'_>) -> PathBuf {
@@ -33,7 +33,7 @@ fn settings(surroundings: &Surroundings<'_>) -> Vec<PathBuf> {
 fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
     let home = home(probe.surroundings);
     let file = CONFIGS.iter().map(|name| home.join(name)).find(|file| file.exists());
-    let config = file.as_deref().map(|file| read(probe, file, MOST_INCLUDES)).transpose()?.unwrap_or_default();
+    let config = file.as_deref().map(|file| read(probe, file, MAX_INCLUDES)).transpose()?.unwrap_or_default();
     let beside_home = |path: &str| home.parent().unwrap_or(&home).join(path).to_string_lossy().into_owned();
     let ca = config.get("http").and_then(|http| http.get("cainfo")?.as_str()).map(beside_home);
     answer.ca = probe.authorities(probe.surroundings.variable("CARGO_HTTP_CAINFO").or(ca).as_deref())?;
@@ -144,7 +144,7 @@ fn find_downloads(
     if let Some(config) = config {
         command.arg("--config").arg(config);
     }
-    command.args(["--config", "net.retry=0", "--config", &format!("http.timeout={NETWORK_PATIENCE}")]);
+    command.args(["--config", "net.retry=0", "--config", &format!("http.timeout={NETWORK_TIMEOUT}")]);
     let output = probe.run(command.env("CARGO_HOME", empty_home.path()).env("RUSTUP_AUTO_INSTALL", "0"))?;
 
     let index = fs::read_dir(empty_home.path().join("registry/index")).into_iter().flatten().flatten().next();

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::probe::NETWORK_PATIENCE;
+use super::probe::NETWORK_TIMEOUT;
 use super::{Answer, Failure, PackageTool, Probe, Surroundings};
 
 pub const TOOL: PackageTool = PackageTool { programs: &["npm"], variables: &["NPM_CONFIG_", "PREFIX"], settings, ask };
@@ -58,6 +58,6 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
 fn npm(probe: &Probe<'_>, arguments: &[&str]) -> Command {
     let mut command = probe.command(arguments);
     command.args(["--no-update-notifier", "--loglevel=error", "--fetch-retries=0"]);
-    command.arg(format!("--fetch-timeout={NETWORK_PATIENCE}000")).arg("--cache").arg(probe.scratch("cache"));
+    command.arg(format!("--fetch-timeout={NETWORK_TIMEOUT}000")).arg("--cache").arg(probe.scratch("cache"));
     command
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::probe::NETWORK_PATIENCE;
+use super::probe::NETWORK_TIMEOUT;
 use super::{Answer, Failure, PackageTool, Probe, Surroundings};
 
 pub const TOOL: PackageTool =
@@ -25,7 +25,7 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
 
     // No version 0 exists, so pip lists every file of the project and downloads none.
     let mut search = probe.command(&["download", "pip==0", "-vv", "--no-deps", "--only-binary=:all:", "--no-input"]);
-    search.args(["--no-cache-dir", "--disable-pip-version-check", "--retries=0", "--timeout", NETWORK_PATIENCE]);
+    search.args(["--no-cache-dir", "--disable-pip-version-check", "--retries=0", "--timeout", NETWORK_TIMEOUT]);
     search.arg("--dest").arg(probe.scratch("downloads")).env("PIP_QUIET", "0");
     let mut carried = "[global]\n".to_owned();
     for key in ["index-url", "extra-index-url", "find-links"] {

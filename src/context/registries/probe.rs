@@ -17,10 +17,10 @@ use super::url::without_logins;
 use crate::context::surroundings::Surroundings;
 
 /// What each tool is told to wait for a registry, in seconds.
-pub const NETWORK_PATIENCE: &str = "10";
+pub const NETWORK_TIMEOUT: &str = "10";
 
 /// For a tool that does not keep to that.
-const PATIENCE: Duration = Duration::from_secs(45);
+const TIMEOUT: Duration = Duration::from_secs(45);
 
 pub enum Failure {
     /// The run goes on with what is known, and nothing is remembered.
@@ -120,7 +120,7 @@ impl<'a> Probe<'a> {
 
 fn wait(child: &mut Child) -> Result<bool, Failure> {
     let start = Instant::now();
-    while start.elapsed() < PATIENCE {
+    while start.elapsed() < TIMEOUT {
         if let Some(status) = child.try_wait()? {
             return Ok(status.success());
         }
@@ -128,7 +128,7 @@ fn wait(child: &mut Child) -> Result<bool, Failure> {
     }
     let _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
     child.wait()?;
-    Err(Failure::Incomplete(format!("it gave no answer in {} seconds", PATIENCE.as_secs())))
+    Err(Failure::Incomplete(format!("it gave no answer in {} seconds", TIMEOUT.as_secs())))
 }
 
 pub struct Output {

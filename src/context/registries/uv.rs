@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use toml::{Value, toml};
 
-use super::probe::{NETWORK_PATIENCE, Output};
+use super::probe::{NETWORK_TIMEOUT, Output};
 use super::{Answer, Failure, PackageTool, Probe, Surroundings};
 
 pub const TOOL: PackageTool = PackageTool { programs: &["uv"], variables: &["UV_"], settings, ask };
@@ -47,5 +47,5 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
 fn resolve(probe: &Probe<'_>, requirements: &str, flags: &[&str]) -> Result<Output, Failure> {
     let mut command = probe.command(&["pip", "compile", "--no-deps", "--only-binary=:all:", "--no-python-downloads"]);
     command.args(flags).arg(probe.write("requirements.in", requirements)?).env("UV_CACHE_DIR", probe.scratch("cache"));
-    probe.run(command.env("UV_HTTP_TIMEOUT", NETWORK_PATIENCE).env("UV_HTTP_RETRIES", "0"))
+    probe.run(command.env("UV_HTTP_TIMEOUT", NETWORK_TIMEOUT).env("UV_HTTP_RETRIES", "0"))
 }

@@ -10,8 +10,8 @@ use crate::support::{Finish, Machine};
 
 /// With `write` if any statement is more than a read.
 fn classes(statements: &[sql::Statement]) -> BTreeSet<&'static str> {
-    let deeds = sql::Database("postgres://db.test:5432/app".into()).deeds(statements, &mut Tables::default());
-    let classes = deeds.iter().flat_map(|deed| match (deed.action.verb, deed.action.kind) {
+    let operations = sql::Database("postgres://db.test:5432/app".into()).operations(statements, &mut Tables::default());
+    let classes = operations.iter().flat_map(|operation| match (operation.action.verb, operation.action.kind) {
         (Verb::Read, ResourceKind::Secret) => &["secret"][..],
         (Verb::Read, _) => &[],
         (_, ResourceKind::IamPolicy) => &["control", "write"],

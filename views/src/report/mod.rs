@@ -91,7 +91,7 @@ impl Report {
     }
 
     pub fn add_proposal(&mut self, proposal: &ledger::Proposal) {
-        let (id, facts) = (&proposal.id, &proposal.facts);
+        let (id, metadata) = (&proposal.id, &proposal.metadata);
         let is_automatic = |ruling: &ledger::Ruling| matches!(ruling.proof, Proof::Automatic(_));
         self.prompts += u64::from(!proposal.rulings().any(is_automatic));
         for ruling in
@@ -112,7 +112,7 @@ impl Report {
             let text = tally::clipped(&format!("{id} {}", crate::sheet::told(step)));
             self.timeline.push(Moment { time: step.at.clone(), kind: step.state.to_string(), text, count: 1 });
         }
-        if self.timeline.len() > 2 * tally::MOST_LISTED {
+        if self.timeline.len() > 2 * tally::MAX_LISTED {
             self.timeline.sort_by(|one, other| one.time.cmp(&other.time));
             tally::keep_latest(&mut self.timeline);
         }
@@ -120,8 +120,8 @@ impl Report {
             id: id.clone(),
             state: proposal.state,
             call: tally::clipped(&proposal.title()),
-            rules: facts.rules.clone(),
-            tier: facts.action.tier,
+            rules: metadata.rules.clone(),
+            tier: metadata.action.tier,
             attempts: proposal.attempts,
             reviewers: proposal.rulings().map(|ruling| ruling.reviewer.clone()).collect(),
         };

@@ -8,10 +8,10 @@ use policy::{Verdict, word};
 use super::{Count, Moment, Report};
 use crate::command_line;
 
-pub const MOST_LISTED: usize = 1000;
+pub const MAX_LISTED: usize = 1000;
 
 /// Any further name is counted under `OTHERS`.
-const MOST_NAMES: usize = 10_000;
+const MAX_NAMES: usize = 10_000;
 const OTHERS: &str = "(others)";
 
 #[derive(Default)]
@@ -100,7 +100,7 @@ impl Tally {
 
 impl Counter {
     fn of(&mut self, name: String) -> &mut Count {
-        let name = if self.0.len() < MOST_NAMES || self.0.contains_key(&name) { name } else { OTHERS.into() };
+        let name = if self.0.len() < MAX_NAMES || self.0.contains_key(&name) { name } else { OTHERS.into() };
         self.0.entry(name).or_default()
     }
 
@@ -116,7 +116,7 @@ impl Counter {
         counts.sort_by(|one, other| {
             (other.refused + other.asked, &one.name).cmp(&(one.refused + one.asked, &other.name))
         });
-        counts.truncate(MOST_LISTED);
+        counts.truncate(MAX_LISTED);
         counts
     }
 }
@@ -128,12 +128,12 @@ pub fn clipped(text: &str) -> String {
 
 /// It may hold up to twice the limit, until `keep_latest`.
 pub fn push_latest<T>(list: &mut Vec<T>, item: T) {
-    if list.len() >= 2 * MOST_LISTED {
+    if list.len() >= 2 * MAX_LISTED {
         keep_latest(list);
     }
     list.push(item);
 }
 
 pub fn keep_latest<T>(list: &mut Vec<T>) {
-    list.drain(..list.len().saturating_sub(MOST_LISTED));
+    list.drain(..list.len().saturating_sub(MAX_LISTED));
 }

@@ -3,7 +3,7 @@
 use super::Report;
 use super::tables::Table;
 
-const MOST_ROWS: usize = 10;
+const MAX_ROWS: usize = 10;
 
 pub fn lines(report: &Report) -> Vec<String> {
     let figures: Vec<_> = report.figures().iter().map(|(value, label)| format!("{label}: {value}")).collect();
@@ -11,7 +11,7 @@ pub fn lines(report: &Report) -> Vec<String> {
     for Table { title, head, rows } in report.tables() {
         let head: Vec<_> = head.iter().map(ToString::to_string).collect();
         let shown: Vec<_> =
-            [&head].into_iter().filter(|head| head.len() > 1).chain(rows.iter().take(MOST_ROWS)).collect();
+            [&head].into_iter().filter(|head| head.len() > 1).chain(rows.iter().take(MAX_ROWS)).collect();
         let width = |column: usize| shown.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
         lines.push(format!("\n{title}"));
         for row in &shown {
@@ -19,7 +19,7 @@ pub fn lines(report: &Report) -> Vec<String> {
             lines.push(cells.collect::<String>().trim_end().to_owned());
         }
         lines.extend(
-            (rows.len() > MOST_ROWS).then(|| format!("  and {} more, with --json or --html", rows.len() - MOST_ROWS)),
+            (rows.len() > MAX_ROWS).then(|| format!("  and {} more, with --json or --html", rows.len() - MAX_ROWS)),
         );
     }
     lines

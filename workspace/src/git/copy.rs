@@ -13,7 +13,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::allowed::{Setting, to_bytes};
-use super::{LARGEST_CONFIG, parse};
+use super::{MAX_CONFIG, parse};
 use crate::read::{open, read};
 use crate::{Error, failed};
 
@@ -26,13 +26,13 @@ type Values = BTreeMap<Key, Vec<Vec<u8>>>;
 
 /// The allowed settings of `path`. `None` unless it is a config that git could read.
 pub fn first_content(path: &Path) -> Option<Vec<u8>> {
-    let settings = Setting::all_of(&parse(&read(path, LARGEST_CONFIG).ok()?).ok()?);
+    let settings = Setting::all_of(&parse(&read(path, MAX_CONFIG).ok()?).ok()?);
     to_bytes(&Vec::from_iter(settings.into_iter().filter_map(Setting::allowed))).ok()
 }
 
 /// Whether there is such a file, and it holds a comment or a setting that may not enter as it is.
 pub(crate) fn needs_a_copy(path: &Path) -> bool {
-    let Ok(bytes) = read(path, LARGEST_CONFIG) else { return false };
+    let Ok(bytes) = read(path, MAX_CONFIG) else { return false };
     let is_allowed = |setting: Setting| setting.clone().allowed() == Some(setting);
     bytes.iter().any(|byte| b"#;".contains(byte))
         || !parse(&bytes).is_ok_and(|config| Setting::all_of(&config).into_iter().all(is_allowed))
@@ -113,7 +113,7 @@ fn edit(path: &Path, change: impl FnOnce(&mut gix_config::File) -> io::Result<()
     let lock = (0..LOCK_ATTEMPTS).map(create).find(|lock| !matches!(lock, Err(Errno::EEXIST)));
     let mut lock = File::from(lock.ok_or_else(|| io::Error::other(format!("{} is in the way", lock_name.display())))??);
     let rewrite = || {
-        let mut config = parse(&read(path, LARGEST_CONFIG)?)?;
+        let mut config = parse(&read(path, MAX_CONFIG)?)?;
         change(&mut config)?;
         let content = config.to_bstring();
         // A full disk shows here, before the real file is touched.
@@ -146,7 +146,7 @@ const HARMLESS_KEYS: &[(&str, &[&str])] = &[
 
 /// For a config that a session made: its harmless part, unless that is all of it.
 pub(crate) fn harmless_part(path: &Path) -> Option<Vec<u8>> {
-    let Ok(mut config) = read(path, LARGEST_CONFIG).and_then(|bytes| parse(&bytes)) else { return Some(Vec::new()) };
+    let Ok(mut config) = read(path, MAX_CONFIG).and_then(|bytes| parse(&bytes)) else { return Some(Vec::new()) };
     let is_harmless = |(section, _, key): &Key, values: &[Vec<u8>]| {
         // A URL like `ext::COMMAND` names a program.
         let is_plain = |value: &Vec<u8>| !value.starts_with(b"-") && !value.windows(2).any(|pair| pair == b"::");

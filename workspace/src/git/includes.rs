@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use gix_glob::wildmatch::Mode;
 
 use super::allowed::Setting;
-use super::{LARGEST_CONFIG, Repository, as_path, parse};
+use super::{MAX_CONFIG, Repository, as_path, parse};
 use crate::read::read;
 use crate::{Workspace, resolve};
 
@@ -43,7 +43,7 @@ impl Includes<'_> {
     pub fn content(&self, path: &Path) -> Option<Vec<u8>> {
         let way = resolve(path).ok().filter(|way| way.exists)?;
         let is_steered = way.links.iter().filter_map(|link| link.parent()).any(self.is_planted);
-        (!is_steered).then(|| read(&way.real, LARGEST_CONFIG).ok())?
+        (!is_steered).then(|| read(&way.real, MAX_CONFIG).ok())?
     }
 
     fn add(&self, path: &Path, depth: usize, files: &mut usize, found: &mut Vec<Found>) -> io::Result<()> {

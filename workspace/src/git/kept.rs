@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::LARGEST_CONFIG;
+use super::MAX_CONFIG;
 use crate::place::{self, Place};
 use crate::read::read;
 use crate::{Error, failed};
@@ -87,7 +87,7 @@ fn load(mut file: &File) -> io::Result<Vec<KeptConfig>> {
 
 impl KeptConfig {
     fn of(path: &Path) -> io::Result<Self> {
-        let (content, status) = (read(path, LARGEST_CONFIG)?, path.symlink_metadata()?);
+        let (content, status) = (read(path, MAX_CONFIG)?, path.symlink_metadata()?);
         Ok(Self { path: path.into(), content, mode: status.mode(), owner: (status.uid(), status.gid()) })
     }
 
@@ -97,7 +97,7 @@ impl KeptConfig {
 
     /// Returns what was there instead, if that differs.
     pub fn put_back(&self) -> io::Result<Option<Vec<u8>>> {
-        let last = match read(self.path(), LARGEST_CONFIG) {
+        let last = match read(self.path(), MAX_CONFIG) {
             Ok(last) if last == self.content => return Ok(None),
             // The whole repository has gone.
             Err(_) if !self.path().parent().is_some_and(Path::exists) => return Ok(None),

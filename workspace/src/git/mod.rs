@@ -19,9 +19,9 @@ use nix::unistd::{AccessFlags, access};
 use crate::read::read;
 use crate::resolve;
 
-const LARGEST_CONFIG: u64 = 4 << 20;
-const LARGEST_INDEX: u64 = 1 << 30;
-const MOST_CONFIGS: usize = 32;
+const MAX_CONFIG: u64 = 4 << 20;
+const MAX_INDEX: u64 = 1 << 30;
+const MAX_CONFIGS: usize = 32;
 const DEEPEST_MODULE: usize = 16;
 const GITS_OWN_FOLDERS: &[&str] = &["objects", "refs", "logs", "hooks", "lfs", "modules", "worktrees"];
 
@@ -215,7 +215,7 @@ impl Repository {
             Some(rest) => home.join(as_path(rest)),
             None => base.join(as_path(value)),
         };
-        let mut includes_left = MOST_CONFIGS;
+        let mut includes_left = MAX_CONFIGS;
         while let Some(path) = configs.pop() {
             if let Some(config) = config(&path) {
                 // A submodule's work tree is met in the walk, as a repository of its own.
@@ -262,7 +262,7 @@ impl Repository {
 pub fn index(path: &Path, hash: gix_hash::Kind) -> Option<gix_index::State> {
     let options =
         gix_index::decode::Options { thread_limit: Some(1), alloc_limit_bytes: Some(1 << 30), ..Default::default() };
-    let bytes = read(path, LARGEST_INDEX).ok()?;
+    let bytes = read(path, MAX_INDEX).ok()?;
     Some(gix_index::State::from_bytes(&bytes, std::time::UNIX_EPOCH.into(), hash, options).ok()?.0)
 }
 
@@ -300,7 +300,7 @@ fn pointer(file: &Path, prefix: &[u8], base: &Path) -> Option<PathBuf> {
 
 /// Git refuses to work with a config that does not parse, so such a one names nothing.
 fn config(path: &Path) -> Option<gix_config::File> {
-    parse(&read(&resolve(path).ok()?.real, LARGEST_CONFIG).ok()?).ok()
+    parse(&read(&resolve(path).ok()?.real, MAX_CONFIG).ok()?).ok()
 }
 
 fn parse(bytes: &[u8]) -> io::Result<gix_config::File> {

@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use crate::place::{self, Place};
 
 /// A larger file is known by its size and time.
-const LARGEST_HASHED: u64 = 256 << 20;
+const MAX_HASHED: u64 = 256 << 20;
 
 /// A larger one is neither shown nor kept in a proposal.
-pub const LARGEST_VERSION: u64 = 8 << 20;
+pub const MAX_VERSION: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Kind {
@@ -58,7 +58,7 @@ impl Mark {
             kind if kind.is_fifo() => (Kind::Pipe, Content::None),
             kind if kind.is_symlink() => (Kind::Link, digest(&link_target(path)?[..])?),
             kind if !kind.is_file() => return Ok(None),
-            _ if status.len() > LARGEST_HASHED => {
+            _ if status.len() > MAX_HASHED => {
                 (Kind::File, Content::Large { size: status.len(), modified: (status.mtime(), status.mtime_nsec()) })
             }
             _ if let Some(entries) = staged_entries(path) => (Kind::File, digest(&entries[..])?),
@@ -86,8 +86,8 @@ impl Version {
 
 fn small(file: File) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
-    let size = file.take(LARGEST_VERSION + 1).read_to_end(&mut bytes)?;
-    Ok(Some(bytes).filter(|_| size as u64 <= LARGEST_VERSION))
+    let size = file.take(MAX_VERSION + 1).read_to_end(&mut bytes)?;
+    Ok(Some(bytes).filter(|_| size as u64 <= MAX_VERSION))
 }
 
 pub(crate) fn link_target(path: &Path) -> io::Result<Vec<u8>> {

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
 use serde::{Deserialize, Serialize};
 
-use super::mark::{Kind, LARGEST_VERSION, Mark, Version, link_target};
+use super::mark::{Kind, MAX_VERSION, Mark, Version, link_target};
 use crate::place;
 
 /// A file system that can share blocks does so only between whole ones.
@@ -195,7 +195,7 @@ impl Snapshot {
     }
 
     pub fn version(&self, saved: &Saved) -> io::Result<Version> {
-        let mut bytes = (saved.size <= LARGEST_VERSION).then(|| vec![0; saved.size as usize]);
+        let mut bytes = (saved.size <= MAX_VERSION).then(|| vec![0; saved.size as usize]);
         if let Some(bytes) = &mut bytes {
             for part in &saved.extents {
                 let range = part.in_file as usize..(part.in_file + part.length) as usize;

@@ -9,7 +9,7 @@ use super::{Finished, Header, Journal, Role, Scope, Snapshot, VERSION};
 use crate::{Error, failed, place};
 
 /// Whatever their size.
-const MOST_KEPT: usize = 200;
+const MAX_KEPT: usize = 200;
 
 pub struct Journals(pub PathBuf);
 
@@ -105,7 +105,7 @@ impl Journals {
         let mut total = 0;
         for (count, id) in self.ids().iter().rev().enumerate() {
             total += self.size(id);
-            if count > 0 && (total > cap || count >= MOST_KEPT) && !self.is_staged(id) {
+            if count > 0 && (total > cap || count >= MAX_KEPT) && !self.is_staged(id) {
                 // Another session may be doing the same.
                 let _ = self.remove(id);
             }

@@ -9,7 +9,7 @@ use super::git::{Commit, Git, words};
 use super::{Finding, Loss, lost};
 
 /// A list of this many makes the point.
-const MOST_COMMITS: &str = "rev-list -n 1000";
+const MAX_COMMITS: &str = "rev-list -n 1000";
 
 impl Git<'_> {
     pub fn dropped_refs(
@@ -57,7 +57,7 @@ impl Git<'_> {
 
     /// What only `tips` reach, and no commit of `others` or file in the work tree repeats.
     pub fn dropped(&self, tips: &[OsString], others: &[OsString], overwrites_files: bool) -> io::Result<Vec<Loss>> {
-        let commits = self.commits(&self.lines(MOST_COMMITS, &[tips, &words("--not"), others].concat())?)?;
+        let commits = self.commits(&self.lines(MAX_COMMITS, &[tips, &words("--not"), others].concat())?)?;
         if commits.is_empty() {
             return Ok(Vec::new());
         }
@@ -110,7 +110,7 @@ impl Git<'_> {
         let range = [vec![tip, "--not".into()], base].concat();
         let private = self.lines("rev-list", &[range.clone(), words("--remotes")].concat())?;
         let published: Vec<_> =
-            self.lines(MOST_COMMITS, &range)?.into_iter().filter(|id| !private.contains(id)).collect();
+            self.lines(MAX_COMMITS, &range)?.into_iter().filter(|id| !private.contains(id)).collect();
         let loss = |commit: &Commit| Loss {
             finding: Finding::PublishedCommits,
             what: named(commit),
@@ -125,7 +125,7 @@ impl Git<'_> {
             .filter_map(|name| self.resolve(name))
             .chain(words("--branches --tags").into_iter().filter(|_| takes_all));
         let commits =
-            self.commits(&self.lines(MOST_COMMITS, &[tips.collect(), words("--no-merges --not --remotes")].concat())?)?;
+            self.commits(&self.lines(MAX_COMMITS, &[tips.collect(), words("--no-merges --not --remotes")].concat())?)?;
         let guarded = self.look.journal().header.files().guarded;
         let changes = commits.iter().flat_map(|commit| commit.changes.iter().map(move |(path, ..)| (commit, path)));
         let is_guarded = |path: &Path| {

@@ -12,7 +12,7 @@ use super::{Look, Loss, lost};
 use crate::{Mark, Origin, Version, place};
 
 /// With more files than this, the whole status is quicker than naming each.
-const MOST_PATHSPECS: usize = 200;
+const MAX_PATHSPECS: usize = 200;
 
 impl Look<'_> {
     pub(super) fn removal(&self, paths: impl Iterator<Item = PathBuf>, recursive: bool) -> io::Result<Vec<Loss>> {
@@ -81,7 +81,7 @@ impl Look<'_> {
 impl Git<'_> {
     /// The index survives a removal, so what it holds can be restored.
     fn removed(&self, mut files: Vec<PathBuf>) -> io::Result<Vec<Loss>> {
-        let pathspecs: Vec<_> = files.iter().filter(|_| files.len() <= MOST_PATHSPECS).map(literal).collect();
+        let pathspecs: Vec<_> = files.iter().filter(|_| files.len() <= MAX_PATHSPECS).map(literal).collect();
         let (index, status) = (self.index()?, self.status(&pathspecs, false)?);
         let dirty: HashSet<_> =
             status.iter().filter(|dirty| dirty.differs_from_index).map(|dirty| &dirty.path).collect();

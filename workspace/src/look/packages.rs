@@ -8,7 +8,7 @@ use policy::{Manager, Pin};
 use super::{Finding, Look, Loss};
 use crate::read::read;
 
-const LARGEST_LIST: u64 = 32 << 20;
+const MAX_LIST: u64 = 32 << 20;
 
 impl Look<'_> {
     pub(super) fn downgrade(&self, pin: &Pin) -> Option<Loss> {
@@ -70,6 +70,6 @@ impl Look<'_> {
         let mut files = files
             .filter_map(|file| Some(crate::resolve(&file).ok()?.real))
             .filter(|file| scope.relative(file).is_some() && !(self.is_covered)(file));
-        files.find_map(|file| String::from_utf8(read(&file, LARGEST_LIST).ok()?).ok())
+        files.find_map(|file| String::from_utf8(read(&file, MAX_LIST).ok()?).ok())
     }
 }

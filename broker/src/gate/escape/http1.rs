@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 
 use super::{Next, SKIP_ALL, Target};
-use crate::gate::framing::LARGEST_HEAD;
+use crate::gate::framing::MAX_HEAD;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Line {
@@ -37,7 +37,7 @@ impl Reader {
             output.extend_from_slice(piece);
         }
         self.line.extend_from_slice(piece);
-        if self.line.len() > LARGEST_HEAD {
+        if self.line.len() > MAX_HEAD {
             return SKIP_ALL;
         }
         if end.is_none() {

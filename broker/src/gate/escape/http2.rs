@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use httlib_huffman::DecoderSpeed;
 
 use super::{Next, SKIP_ALL, escape_target};
-use crate::gate::framing::LARGEST_HEAD;
+use crate::gate::framing::MAX_HEAD;
 
 const FRAME_HEADER: usize = 9;
 const MAX_FRAME: usize = 1 << 14;
@@ -49,7 +49,7 @@ impl Reader {
         if is_first && kind != HEADERS {
             return self.release(output, Next::Skip(length as u64));
         }
-        if (!is_first && kind != CONTINUATION) || length > MAX_FRAME || self.frame_start > 2 * LARGEST_HEAD {
+        if (!is_first && kind != CONTINUATION) || length > MAX_FRAME || self.frame_start > 2 * MAX_HEAD {
             return self.release(output, SKIP_ALL);
         }
         if !self.fill(input, FRAME_HEADER + length) {
@@ -97,7 +97,7 @@ impl Reader {
         rewritten.extend_from_slice(priority);
         while !block.is_empty() {
             self.copy_field(&mut block, &mut rewritten)?;
-            if rewritten.len() > 2 * LARGEST_HEAD {
+            if rewritten.len() > 2 * MAX_HEAD {
                 // As it came, its indices would name other entries. Hyper ends the connection at an oversize frame.
                 self.held.truncate(FRAME_HEADER);
                 self.held[..3].fill(0xff);

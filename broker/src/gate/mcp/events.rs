@@ -8,7 +8,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Response};
 use http_body_util::BodyExt;
 use hyper::body::Frame;
-use policy::mcp::LARGEST_MESSAGE;
+use policy::mcp::MAX_MESSAGE;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
@@ -62,7 +62,7 @@ impl Splitter {
         if self.is_stream && self.find_end() {
             return Some(self.take());
         }
-        if self.buffer.len() > LARGEST_MESSAGE {
+        if self.buffer.len() > MAX_MESSAGE {
             self.is_oversize = true;
             self.scanned = 0;
             return Some((self.buffer.split().freeze(), None));
@@ -191,8 +191,8 @@ mod tests {
     #[test]
     fn an_oversize_event_passes_unread_and_the_next_is_read() {
         let mut splitter = Splitter { is_stream: true, ..Splitter::default() };
-        splitter.buffer.extend_from_slice(&vec![b'x'; LARGEST_MESSAGE + 1]);
-        assert!(splitter.next().is_some_and(|(bytes, event)| bytes.len() > LARGEST_MESSAGE && event.is_none()));
+        splitter.buffer.extend_from_slice(&vec![b'x'; MAX_MESSAGE + 1]);
+        assert!(splitter.next().is_some_and(|(bytes, event)| bytes.len() > MAX_MESSAGE && event.is_none()));
         splitter.buffer.extend_from_slice(b"data: rest\n\ndata: next\n\n");
         let events = [(); 2].map(|()| splitter.next().unwrap().1.map(|event| event.data));
         assert_eq!(events, [None, Some("next".into())]);

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH};
 use http::{Method, Request, Response, StatusCode, Uri};
 use http_body_util::BodyExt;
-use policy::mcp::{Announced, LARGEST_MESSAGE, OWN_ID, is_endpoint};
+use policy::mcp::{Announced, MAX_MESSAGE, OWN_ID, is_endpoint};
 use policy::{Call, Verdict};
 use profiles::{Mcp, Protocol};
 use serde_json::Value;
@@ -114,7 +114,8 @@ impl Opening {
         if is_get && accepted.is_some_and(|types| types.contains("text/event-stream")) {
             request.headers_mut().remove(ACCEPT_ENCODING);
         }
-        let initializes = call.deeds.iter().any(|deed| deed.protocol == "mcp" && deed.operation == "initialize");
+        let initializes =
+            call.operations.iter().any(|operation| operation.protocol == "mcp" && operation.name == "initialize");
         let is_endpoint = is_endpoint(call.http.as_ref()?, settings(call)?);
         (is_get || (initializes && !is_endpoint)).then_some(Self { url, is_get, is_endpoint })
     }
@@ -228,7 +229,7 @@ async fn reply_in_response(gate: &Gate, reading: Reading<'_>, id: Value) -> Resu
     let (mut body, mut length) = (on_replies(response, keep).into_body(), 0);
     while let Some(frame) = body.frame().await {
         length += frame.map_err(|cause| describe(cause.as_ref()))?.data_ref().map_or(0, Bytes::len);
-        if length > LARGEST_MESSAGE {
+        if length > MAX_MESSAGE {
             return Err("its reply is past the limit of 16 MiB".into());
         }
         if let Ok(reply) = replies.try_recv() {

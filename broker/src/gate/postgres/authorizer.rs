@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use ledger::Form;
 use policy::sql::{Command, SearchPath, Tables};
-use policy::{Call, Deed, Finding, Verdict};
+use policy::{Call, Finding, Operation, Verdict};
 use profiles::{ResourceKind, Verb};
 
 use super::machine::{Query, Question};
@@ -36,7 +36,7 @@ impl<'a> Authorizer<'a> {
         let Connection { gate, dialled, .. } = self.connection;
         let (judge, query) = (&gate.judge, &question.query);
         let mut call = self.call(query, &mut Tables::default());
-        if !call.deeds.iter().all(is_plain_read) {
+        if !call.operations.iter().all(is_plain_read) {
             call = self.call(query, &mut tables());
         }
         let malformed =
@@ -61,8 +61,8 @@ impl<'a> Authorizer<'a> {
         let asked = async { self.proposal(question, text.unwrap_or_default(), &call, tables().path).await };
         let leave = review::obtain(gate, dialled, &call, asked).await?;
         if !leave.is_approved() && self.allowed_reads.len() < MAX_READS_KNOWN {
-            let reads = call.deeds.into_iter().filter(is_plain_read);
-            self.allowed_reads.extend(reads.map(|deed| (deed.operation, deed.action.resource)));
+            let reads = call.operations.into_iter().filter(is_plain_read);
+            self.allowed_reads.extend(reads.map(|operation| (operation.name, operation.action.resource)));
         }
         Ok(Some(leave))
     }
@@ -70,7 +70,7 @@ impl<'a> Authorizer<'a> {
     fn call(&self, query: &Query, tables: &mut Tables) -> Call<'a> {
         let database = &self.connection.database;
         self.connection.call(match &query.statements {
-            Ok(statements) => database.deeds(statements, tables),
+            Ok(statements) => database.operations(statements, tables),
             Err(cause) => vec![database.unread(cause)],
         })
     }
@@ -83,12 +83,13 @@ impl<'a> Authorizer<'a> {
             self.allowed_reads.clear();
             self.rules_version = version;
         }
-        let is_logged = call.deeds.iter().all(|deed| {
-            is_plain_read(deed) && self.allowed_reads.contains(&(deed.operation.clone(), deed.action.resource.clone()))
+        let is_logged = call.operations.iter().all(|operation| {
+            is_plain_read(operation)
+                && self.allowed_reads.contains(&(operation.name.clone(), operation.action.resource.clone()))
         });
         // A decision point does not say when its policy changes.
         is_logged
-            && (call.deeds.is_empty()
+            && (call.operations.is_empty()
                 || judge.decision_point.is_none()
                 || judge.decide(call).await.verdict == Verdict::Allow)
     }
@@ -99,16 +100,16 @@ impl<'a> Authorizer<'a> {
         // With other tables or another number of rows, it is another call.
         let counted: Vec<_> = evidence.lines().filter(|line| line.ends_with(counts::COUNTED)).collect();
         let identity = (&login.user, path.history(), counted, &query.types, ledger::digest(values), text);
-        let gist = Some(serde_json::json!(identity).to_string());
-        let mut asked = Asked { gist, ..Asked::held(Form::Statement, database.0.clone(), text.to_owned().into()) };
-        asked.payload.deeds.clone_from(&call.deeds);
-        if let Some(first) = asked.payload.deeds.first_mut() {
+        let dedup_key = Some(serde_json::json!(identity).to_string());
+        let mut asked = Asked { dedup_key, ..Asked::held(Form::Statement, database.0.clone(), text.to_owned().into()) };
+        asked.payload.operations.clone_from(&call.operations);
+        if let Some(first) = asked.payload.operations.first_mut() {
             first.evidence = evidence;
         }
         asked
     }
 }
 
-fn is_plain_read(deed: &Deed) -> bool {
-    (deed.action.verb, deed.action.kind) == (Verb::Read, ResourceKind::Database)
+fn is_plain_read(operation: &Operation) -> bool {
+    (operation.action.verb, operation.action.kind) == (Verb::Read, ResourceKind::Database)
 }

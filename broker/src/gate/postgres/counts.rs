@@ -12,8 +12,8 @@ use super::{Connection, wire};
 use crate::BoxError;
 use crate::permit::Permit;
 
-const MOST_COUNTS: usize = 8;
-const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_COUNTS: usize = 8;
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The client's own transaction may hold a lock that the count would wait for.
 const LIMITS: &str = "SET LOCAL statement_timeout = '3s'; SET LOCAL lock_timeout = '500ms'";
@@ -41,7 +41,7 @@ pub async fn evidence(
         let setup = [&["BEGIN READ ONLY"][..], &moves, &[LIMITS, "SAVEPOINT counting"]].concat().join("\n;");
         let mut server = connection.login.clone().open(connection.gate, permit, connection.entry, None).await?;
         server.answer(wire::message(b'Q', &[setup.as_bytes(), b"\0"])).await??;
-        for count in counts.iter().take(MOST_COUNTS) {
+        for count in counts.iter().take(MAX_COUNTS) {
             let rows = rows(&mut server, count, query, values).await;
             lines.push(format!(
                 "{}: {}",
@@ -54,9 +54,9 @@ pub async fn evidence(
     };
     let unless_needless = async { if counts.is_empty() { Ok(()) } else { counted.await } };
     let counted =
-        tokio::time::timeout(PATIENCE, unless_needless).await.unwrap_or_else(|_| Err("it took too long".into()));
+        tokio::time::timeout(TIMEOUT, unless_needless).await.unwrap_or_else(|_| Err("it took too long".into()));
     lines.extend(counted.err().map(|cause| format!("The rows could not be counted: {cause}")));
-    lines.extend((counts.len() > MOST_COUNTS).then(|| format!("{} more are not counted", counts.len() - MOST_COUNTS)));
+    lines.extend((counts.len() > MAX_COUNTS).then(|| format!("{} more are not counted", counts.len() - MAX_COUNTS)));
     lines.join("\n")
 }
 

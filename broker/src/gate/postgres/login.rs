@@ -7,14 +7,14 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::machine::{GUARD, READ_ONLY_DEFAULT, check_setting};
-use super::wire::{self, LARGEST_GREETING};
+use super::wire::{self, MAX_GREETING};
 use crate::BoxError;
 use crate::gate::Gate;
 use crate::permit::Permit;
 use crate::upstream::Duplex;
 
 const STOP_WHEN_GONE: &str = "SET client_connection_check_interval = '250ms'";
-const MOST_GREETINGS: usize = 256;
+const MAX_GREETINGS: usize = 256;
 const MAX_GREETING_BYTES: usize = 1 << 20;
 const MAX_REPLY: usize = 1 << 20;
 
@@ -118,7 +118,7 @@ impl Login {
 
         let mut server =
             Server { stream, greeting: Vec::new(), cancel_key: Vec::new(), is_pooled: false, is_read_only: None };
-        for _ in 0..MOST_GREETINGS {
+        for _ in 0..MAX_GREETINGS {
             match receive(&mut server.stream).await? {
                 (b'Z', _) => return Ok(server),
                 (tag, body) => server.note_greeting(tag, body)?,
@@ -140,7 +140,7 @@ impl Login {
         if let (None, Some(client)) = (&self.password, client) {
             // SCRAM cannot be relayed: it is bound to one TLS connection, and here there are two.
             send(client, wire::message(b'R', &[&3u32.to_be_bytes()])).await?;
-            let (_, body) = wire::read(client, LARGEST_GREETING).await?;
+            let (_, body) = wire::read(client, MAX_GREETING).await?;
             self.password = Some(str::from_utf8(wire::string(&mut &body[..])?)?.into());
         }
         let password = self.password.as_ref().ok_or("it asks for a password")?.expose_secret().as_bytes();

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ledger::{Form, ProposalState};
-use policy::{Call, Deed, Finding, sql};
+use policy::{Call, Finding, Operation, sql};
 use profiles::{Access, Environment, Host};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -30,7 +30,7 @@ use crate::permit::Permit;
 use crate::upstream::{DialError, Duplex};
 use crate::{BoxError, lock};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One client's, once it has said who it is.
 struct Connection<'a> {
@@ -52,7 +52,7 @@ pub async fn serve(gate: &Arc<Gate>, dialled: &Dialled, client: TcpStream) {
             Err(error) => wire::error("FATAL", &error.to_string()),
         },
     };
-    let _ = timeout(PATIENCE, async { (send(&mut client, last_word).await, client.shutdown().await) }).await;
+    let _ = timeout(TIMEOUT, async { (send(&mut client, last_word).await, client.shutdown().await) }).await;
 }
 
 async fn converse(gate: &Arc<Gate>, dialled: &Dialled, client: &mut Box<dyn Duplex>) -> Result<(), BoxError> {
@@ -72,8 +72,8 @@ async fn converse(gate: &Arc<Gate>, dialled: &Dialled, client: &mut Box<dyn Dupl
         .collect();
     let shown: String =
         settings.iter().map(|(_, name, value)| format!("-- At the login: {name} = {value}\n")).collect();
-    let deeds = [database.connecting()].into_iter().chain(settings.into_iter().map(|(deed, ..)| deed));
-    let call = connection.call(deeds.collect());
+    let operations = [database.connecting()].into_iter().chain(settings.into_iter().map(|(operation, ..)| operation));
+    let call = connection.call(operations.collect());
     let asked = async { Asked::held(Form::Statement, database.0.clone(), shown.into()) };
     let mut leave = review::obtain(gate, dialled, &call, asked).await.map_err(|refusal| reply::text_of(&refusal))?;
     if code == wire::CANCEL_REQUEST {
@@ -85,7 +85,7 @@ async fn converse(gate: &Arc<Gate>, dialled: &Dialled, client: &mut Box<dyn Dupl
         let names: String = connection.extensions.iter().flat_map(|name| [name, "\0"]).collect();
         send(client, wire::message(b'v', &[&wire::VERSION.to_be_bytes(), &count, names.as_bytes()])).await?;
     }
-    let server = timeout(PATIENCE, connection.log_in(&leave.permit, client))
+    let server = timeout(TIMEOUT, connection.log_in(&leave.permit, client))
         .await
         .unwrap_or_else(|_| Err("no answer in a minute".into()));
     leave.settle(if server.is_ok() { ProposalState::Done } else { ProposalState::Failed }, "the login was tried").await;
@@ -116,7 +116,7 @@ async fn first_message(
     client: &mut Box<dyn Duplex>,
 ) -> std::io::Result<(u32, Vec<u8>)> {
     for _ in 0..3 {
-        let body = wire::read_body(client, wire::LARGEST_GREETING).await?;
+        let body = wire::read_body(client, wire::MAX_GREETING).await?;
         match body.split_first_chunk().map(|(code, rest)| (u32::from_be_bytes(*code), rest)) {
             Some((wire::GSS_REQUEST, _)) => send(client, b"N".into()).await?,
             Some((wire::TLS_REQUEST, _)) => {
@@ -173,8 +173,8 @@ impl<'a> Connection<'a> {
         Ok(Self { gate, dialled, entry, database, login, extensions })
     }
 
-    fn call(&self, deeds: Vec<Deed>) -> Call<'a> {
-        Call { deeds, ..self.gate.call(self.dialled, false, None) }
+    fn call(&self, operations: Vec<Operation>) -> Call<'a> {
+        Call { operations, ..self.gate.call(self.dialled, false, None) }
     }
 
     async fn log_in(&mut self, permit: &Permit, client: &mut Box<dyn Duplex>) -> Result<Server, BoxError> {

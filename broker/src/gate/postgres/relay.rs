@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use bytes::BytesMut;
 use ledger::ProposalState::{Done, Failed};
-use policy::sql::LONGEST_QUERY;
+use policy::sql::MAX_QUERY;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 
@@ -40,7 +40,7 @@ impl<'a> Relay<'a> {
     ) -> io::Result<()> {
         let (mut input, mut share) = (BytesMut::new(), None);
         loop {
-            while let Some((tag, length)) = wire::header(&input, LONGEST_QUERY)? {
+            while let Some((tag, length)) = wire::header(&input, MAX_QUERY)? {
                 if length > STORED.bytes && share.is_none() {
                     self.flush(&mut server).await?;
                     share = BUFFER_BUDGET.acquire_many(length as u32).await.ok();

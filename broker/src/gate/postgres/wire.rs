@@ -11,7 +11,7 @@ pub const GSS_REQUEST: u32 = 80_877_104;
 pub const CANCEL_REQUEST: u32 = 80_877_102;
 
 /// For all that is said before the first query.
-pub const LARGEST_GREETING: usize = 10_000;
+pub const MAX_GREETING: usize = 10_000;
 
 pub fn broken(problem: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, problem.into())

@@ -16,7 +16,7 @@ use policy::git::wire::Push;
 use crate::gate::body::Body;
 use crate::{BoxError, describe};
 
-const LARGEST_SPOOL: u64 = 4 << 30;
+const MAX_SPOOL: u64 = 4 << 30;
 const PIECE: u64 = 128 << 10;
 
 #[derive(Default)]
@@ -80,7 +80,7 @@ impl Feed {
     }
 
     fn keep(&mut self, piece: Bytes) -> io::Result<Bytes> {
-        if self.spooled.end > LARGEST_SPOOL {
+        if self.spooled.end > MAX_SPOOL {
             return Err(io::Error::other("it is past the limit of 4 GiB; push from a repository, with git"));
         }
         let spool = self.spool.take().map_or_else(|| tempfile::tempfile_in(&self.folder), Ok)?;

@@ -10,9 +10,9 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
-use ledger::{Facts, Form, Payload, ProposalState};
+use ledger::{Form, Payload, ProposalMetadata, ProposalState};
 use policy::git::wire::{Push, Update};
-use policy::{Call, Deed, Finding, Lesson, Verdict};
+use policy::{Call, Finding, Operation, PostAction, Verdict};
 
 pub use self::feed::Feed;
 pub use self::remote::Remote;
@@ -26,7 +26,7 @@ use crate::permit::{Refusal, Ruled};
 use crate::scrub::Decoder;
 
 /// With all that the server's hooks print.
-pub const LARGEST_REPORT: usize = 16 << 20;
+pub const MAX_REPORT: usize = 16 << 20;
 
 pub async fn over_http(
     exchange: &Exchange,
@@ -64,7 +64,7 @@ pub async fn over_http(
         if gate.judge.decide(call).await.verdict != Verdict::Deny {
             let remote = Remote::of(gate, &asked.payload)
                 .map_err(|cause| exchange.turn_away(call, Finding::Malformed(cause)))?;
-            call.deeds = judge(gate, &push, remote, &mut feed)
+            call.operations = judge(gate, &push, remote, &mut feed)
                 .await
                 .map_err(|cause| exchange.turn_away(call, Finding::Malformed(cause)))?;
         }
@@ -72,7 +72,7 @@ pub async fn over_http(
             Ruled::Permitted(permit) => Ok(Ok(permit)),
             Ruled::NeedsReview(decision) => {
                 let small = feed.whole_within(STORED.bytes).await;
-                (asked.form, asked.gist, asked.payload.needs_client) =
+                (asked.form, asked.dedup_key, asked.payload.needs_client) =
                     (Form::Push, Some(push.summary()), small.is_none());
                 asked.payload.body = small.unwrap_or_else(|| push.encode());
                 review::seek(gate, dialled, call, decision, asked).await.map(Err)
@@ -82,11 +82,12 @@ pub async fn over_http(
     Ok(match sought.await {
         Ok(Ok(permit)) => match forward(gate, Some(dialled), permit, &call.origin(), with(feed), None).await {
             Ok(response)
-                if response.status() == StatusCode::OK && call.deeds.iter().any(|deed| deed.lesson.is_some()) =>
+                if response.status() == StatusCode::OK
+                    && call.operations.iter().any(|operation| operation.post_action.is_some()) =>
             {
                 read_report(&push, response)
                     .await
-                    .inspect(|(_, report)| note_made(gate, &call.deeds, report))
+                    .inspect(|(_, report)| note_made(gate, &call.operations, report))
                     .map(|(response, _)| response)
             }
             forwarded => forwarded,
@@ -125,7 +126,7 @@ pub fn rejection(push: &Push, refusal: &Refusal) -> Vec<u8> {
 
 pub async fn read_report(push: &Push, response: Response<Body>) -> Result<(Response<Body>, Vec<String>), Fault> {
     let (head, body) = response.into_parts();
-    let body = read_whole(body, LARGEST_REPORT)
+    let body = read_whole(body, MAX_REPORT)
         .await
         .map_err(|cause| Fault::Unanswered(format!("its report was cut short: {cause}")))?;
     let report = push.report(&body).unwrap_or_default();
@@ -145,8 +146,12 @@ pub fn outcome(push: &Push, report: &[String]) -> (ProposalState, String) {
 }
 
 /// The server compares the old id, so a ref that it took from nothing was absent.
-pub fn note_made(gate: &Gate, deeds: &[Deed], report: &[String]) {
-    for resource in deeds.iter().filter(|deed| deed.lesson == Some(Lesson::Makes)).map(|deed| &deed.action.resource) {
+pub fn note_made(gate: &Gate, operations: &[Operation], report: &[String]) {
+    for resource in operations
+        .iter()
+        .filter(|operation| operation.post_action == Some(PostAction::Makes))
+        .map(|operation| &operation.action.resource)
+    {
         if report.iter().filter_map(|line| line.strip_prefix("ok ")).any(|name| resource.ends_with(&format!("#{name}")))
         {
             gate.memory.note_made(resource, String::new());
@@ -154,8 +159,8 @@ pub fn note_made(gate: &Gate, deeds: &[Deed], report: &[String]) {
     }
 }
 
-pub fn stored(facts: &Facts, payload: &Payload) -> Option<Push> {
-    Some(Push::parse(&payload.body).ok().filter(|_| facts.form == Form::Push)??.0)
+pub fn stored(metadata: &ProposalMetadata, payload: &Payload) -> Option<Push> {
+    Some(Push::parse(&payload.body).ok().filter(|_| metadata.form == Form::Push)??.0)
 }
 
 /// What the server's refs say of a push whose outcome is unknown.

@@ -11,7 +11,7 @@ use crate::gate::lookup::Reading;
 use crate::gate::{Endpoint, Gate, ssh};
 
 /// In MiB.
-pub const LARGEST_FETCH: usize = 128;
+pub const MAX_FETCH: usize = 128;
 
 pub struct Remote {
     pub repository: Repository,
@@ -46,7 +46,7 @@ impl Remote {
     /// With no request, its list of refs.
     pub async fn upload_pack(&self, gate: &Gate, request: Option<Vec<u8>>) -> Result<Bytes, String> {
         let (url, headers) = match &self.way {
-            Way::Ssh(target) => return Box::pin(target.upload_pack(gate, request, LARGEST_FETCH << 20)).await,
+            Way::Ssh(target) => return Box::pin(target.upload_pack(gate, request, MAX_FETCH << 20)).await,
             Way::Http { url, headers } => (url, headers),
         };
         let (method, url, own) = match request {
@@ -64,7 +64,7 @@ impl Remote {
             headers_of_call: headers,
             headers: &own,
             body: request.unwrap_or_default(),
-            most: LARGEST_FETCH,
+            most: MAX_FETCH,
         };
         let (head, body) = reading.send(gate).await?;
         if head.status.is_success() { Ok(body) } else { Err(format!("it said {}", head.status)) }

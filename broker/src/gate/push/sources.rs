@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use gix_hash::ObjectId;
-use policy::Deed;
+use policy::Operation;
 use policy::git::wire::{Advertisement, Push};
 use policy::git::{self, Object, Pack, read_batch};
 use tokio::runtime::Handle;
@@ -36,7 +36,7 @@ struct Sources {
 }
 
 /// An error says why the push is faulty.
-pub async fn judge(gate: &Arc<Gate>, push: &Push, remote: Remote, feed: &mut Feed) -> Result<Vec<Deed>, String> {
+pub async fn judge(gate: &Arc<Gate>, push: &Push, remote: Remote, feed: &mut Feed) -> Result<Vec<Operation>, String> {
     let _turn = JUDGED_AT_ONCE.acquire().await;
     let repositories = gate.session_git.get().map(|git| git.repositories()).unwrap_or_default();
     let (gate, push, repository) = (Arc::clone(gate), push.clone(), remote.repository.clone());
@@ -51,9 +51,9 @@ pub async fn judge(gate: &Arc<Gate>, push: &Push, remote: Remote, feed: &mut Fee
     let judged = tokio::task::spawn_blocking(move || {
         (git::judge(&push, &repository, &gate.bounds, &gate.memory, &mut sources), sources.feed)
     });
-    let deeds;
-    (deeds, *feed) = judged.await.map_err(|cause| format!("its objects cannot be read: {cause}"))?;
-    deeds
+    let operations;
+    (operations, *feed) = judged.await.map_err(|cause| format!("its objects cannot be read: {cause}"))?;
+    operations
 }
 
 fn listed(ids: &[ObjectId]) -> Vec<u8> {

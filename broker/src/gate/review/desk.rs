@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ledger::{Event, Facts, Ledger, Origin, Proposal, Proposals, Reviewed, StoreError, Watch};
+use ledger::{Event, Ledger, Origin, Proposal, ProposalMetadata, Proposals, Reviewed, StoreError, Watch};
 use policy::{Authority, Bounds, Decision, Rules};
 use profiles::{Hosts, Review};
 use serde_json::Value;
@@ -15,17 +15,17 @@ use crate::permit::Judge;
 use crate::{Team, lock};
 
 /// Further calls are refused at once, with their proposal's id.
-const MOST_HELD: usize = 64;
+const MAX_HELD: usize = 64;
 
 /// How long the end of a session waits for approved calls that are under way.
-const LAST_PATIENCE: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What review needs from the host. All but `announce` may block.
 pub trait Office: Send + Sync {
     fn origin(&self) -> Result<Origin, String>;
 
     /// What a session like the proposal's would be granted if it started now.
-    fn terms_today(&self, facts: &Facts) -> Result<Terms, String>;
+    fn terms_today(&self, metadata: &ProposalMetadata) -> Result<Terms, String>;
 
     fn verify_signature(&self, key: &str, text: &str, signature: &str) -> Result<(), String>;
 
@@ -47,12 +47,12 @@ pub struct Terms {
 
 /// Where a session's proposals are kept.
 #[derive(Clone)]
-pub enum Venue {
+pub enum StoreBackend {
     Local(Ledger),
     Team(Arc<Team>),
 }
 
-impl Venue {
+impl StoreBackend {
     pub fn open(&self) -> Result<Proposals, StoreError> {
         Ok(match self {
             Self::Local(ledger) => Box::new(ledger.open_proposals()?),
@@ -62,7 +62,7 @@ impl Venue {
 }
 
 pub struct ReviewSettings {
-    pub venue: Venue,
+    pub backend: StoreBackend,
     pub review: Review,
     pub scopes: Value,
     pub wait: Duration,
@@ -84,7 +84,7 @@ pub struct Desk {
 
 impl Desk {
     pub fn new(settings: ReviewSettings, judge: Arc<Judge>) -> Self {
-        let held = Semaphore::new(MOST_HELD);
+        let held = Semaphore::new(MAX_HELD);
         Self {
             settings,
             judge,
@@ -101,7 +101,7 @@ impl Desk {
     }
 
     /// Those that any proposal has. It may block.
-    pub(super) fn facts(&self, decision: &Decision, call: String) -> Result<Facts, String> {
+    pub(super) fn metadata(&self, decision: &Decision, call: String) -> Result<ProposalMetadata, String> {
         let (review, actor) = (&self.settings.review, &self.judge.actor);
         let authority = Authority::over(&decision.action, review, &actor.user)
             .ok_or("the profile names nobody who may approve it\nAdd an entry for it to `authority` under [review].")?;
@@ -113,7 +113,7 @@ impl Desk {
             let is_new = others.iter().chain([&decision.action]).all(|known| known.class() != action.class());
             others.extend(is_new.then(|| action.clone()));
         }
-        Ok(Facts {
+        Ok(ProposalMetadata {
             others,
             session: actor.session.clone(),
             requester: actor.user.clone(),
@@ -129,7 +129,7 @@ impl Desk {
             authority,
             call,
             observed: None,
-            at_stake: None,
+            state_digest: None,
             idempotency: None,
             approved_for: review.approved_for(),
             keep_for: review.keep_for(),
@@ -146,12 +146,12 @@ impl Desk {
 
     pub(super) fn run_here<T>(&self, work: impl FnOnce(&mut Proposals) -> Result<T, StoreError>) -> Result<T, String> {
         // One call that waits for a server must not hold up the others.
-        if let Venue::Team(team) = &self.settings.venue {
+        if let StoreBackend::Team(team) = &self.settings.backend {
             return work(&mut team.proposals()).map_err(|error| error.to_string());
         }
         let mut kept = lock(&self.store);
         let mut store =
-            kept.take().map_or_else(|| self.settings.venue.open(), Ok).map_err(|error| error.to_string())?;
+            kept.take().map_or_else(|| self.settings.backend.open(), Ok).map_err(|error| error.to_string())?;
         let result = work(&mut store);
         // A file that is restored must be opened anew.
         *kept = Some(store).filter(|_| !matches!(result, Err(StoreError::Unusable { .. })));
@@ -182,7 +182,7 @@ impl Desk {
 
     /// On a thread of its own, since a program may be slow.
     pub(super) async fn ask_programs(&self, proposal: &Proposal) {
-        if proposal.facts.authority.reviewers.iter().any(policy::Reviewer::is_automatic) {
+        if proposal.metadata.authority.reviewers.iter().any(policy::Reviewer::is_automatic) {
             let (office, proposal, (asking, asked)) =
                 (Arc::clone(&self.settings.office), proposal.clone(), oneshot::channel::<()>());
             let ask = move || {
@@ -202,7 +202,7 @@ impl Desk {
 
     /// No approval is claimed after this.
     pub async fn close(&self) {
-        let closed = tokio::time::timeout(LAST_PATIENCE, Arc::clone(&self.under_way).write_owned()).await;
+        let closed = tokio::time::timeout(SHUTDOWN_TIMEOUT, Arc::clone(&self.under_way).write_owned()).await;
         std::mem::forget(closed);
     }
 

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use ledger::{Facts, Form, Payload, Proposal, ProposalState, Step};
+use ledger::{Form, Payload, Proposal, ProposalMetadata, ProposalState, Step};
 use policy::{Authority, Bounds, Call, Decision, Proof, Verdict};
 use profiles::Review;
 use serde_json::Value;
 
 use super::outcome::{Approved, Claim};
-use super::payload::{Replay, at_stake};
-use super::{Desk, Terms, Venue, delivery, desk, target};
+use super::payload::{Replay, state_digest};
+use super::{Desk, StoreBackend, Terms, delivery, desk, target};
 use crate::gate::request::fields_of;
 use crate::gate::{Gate, push, reply};
 
@@ -57,25 +57,25 @@ pub(super) fn standing_approval(gate: &Gate, id: &str) -> Result<(Proposal, Payl
         Err(ledger::StoreError::Refused(altered)) => return Err(stale(altered)),
         payload => payload.map_err(|error| error.to_string())?.ok_or_else(|| stale("its payload is gone".into()))?,
     };
-    let Facts { workspace, session, .. } = &proposal.facts;
-    let today = match (&desk.settings.venue, &proposal.team) {
-        (Venue::Team(team), Some(placement)) if placement.project != team.settings.project() => {
+    let ProposalMetadata { workspace, session, .. } = &proposal.metadata;
+    let today = match (&desk.settings.backend, &proposal.team) {
+        (StoreBackend::Team(team), Some(placement)) if placement.project != team.settings.project() => {
             return Err(format!("{id} belongs to the project {}", placement.project));
         }
         // Its facts come from another machine, so they do not choose the profile: this session's own counts.
-        (Venue::Team(team), _) => {
+        (StoreBackend::Team(team), _) => {
             // An edit is applied with no client that asks for it again.
             let is_from_here = *workspace == gate.judge.actor.workspace
-                && (proposal.facts.form != Form::Edit || team.has_run_here(session));
-            if !(is_from_here || proposal.facts.can_be_replayed(&payload)) {
+                && (proposal.metadata.form != Form::Edit || team.has_run_here(session));
+            if !(is_from_here || proposal.metadata.can_be_replayed(&payload)) {
                 return Err(format!("{id} can be carried out only where it was proposed"));
             }
             let actor = &gate.judge.actor;
             let (origin, session, requester) = (office.origin()?, actor.session.clone(), actor.user.clone());
-            office.terms_today(&Facts { origin, session, requester, ..proposal.facts.clone() })?
+            office.terms_today(&ProposalMetadata { origin, session, requester, ..proposal.metadata.clone() })?
         }
         _ if *workspace != gate.judge.actor.workspace => return Err(format!("{id} belongs to another workspace")),
-        _ => office.terms_today(&proposal.facts).map_err(stale)?,
+        _ => office.terms_today(&proposal.metadata).map_err(stale)?,
     };
     check_rulings(&proposal, &today.review, desk).map_err(stale)?;
     Ok((proposal, payload, today))
@@ -87,17 +87,17 @@ async fn check_and_claim(
     payload: Payload,
     today: Terms,
 ) -> Result<Approved, Hitch> {
-    let (Gate { desk, judge, .. }, facts) = (gate.as_ref(), &proposal.facts);
+    let (Gate { desk, judge, .. }, metadata) = (gate.as_ref(), &proposal.metadata);
     // This session's own grant, and then the one that it would get today.
-    let (endpoint, mut replay) = Replay::of(gate, facts.method.as_deref(), &payload).map_err(Changed)?;
+    let (endpoint, mut replay) = Replay::of(gate, metadata.method.as_deref(), &payload).map_err(Changed)?;
     // A push names its commits, and the server checks the old ones. The other forms have just been derived.
-    let deeds = if facts.form == Form::Network { Vec::new() } else { payload.deeds.clone() };
-    let call = replay.call(gate, &endpoint, deeds).await;
+    let operations = if metadata.form == Form::Network { Vec::new() } else { payload.operations.clone() };
+    let call = replay.call(gate, &endpoint, operations).await;
     let own = judge.decide(&call).await;
     if own.is_for_now() {
         return Err(Unclear(own.why));
     }
-    check_decision(facts, &call, &own, &desk.settings.scopes, &gate.bounds).map_err(Changed)?;
+    check_decision(metadata, &call, &own, &desk.settings.scopes, &gate.bounds).map_err(Changed)?;
     let mut again = Call { grant: endpoint.call(&today.hosts).grant, ..call.clone() };
     if today.rules.needs_body(&again) {
         match fields_of(&replay.request, &payload.body) {
@@ -105,18 +105,18 @@ async fn check_and_claim(
             Err(finding) => again.finding = Some(finding),
         }
     }
-    check_decision(facts, &again, &today.rules.decide(&again), &today.scopes, &today.bounds).map_err(Changed)?;
+    check_decision(metadata, &again, &today.rules.decide(&again), &today.scopes, &today.bounds).map_err(Changed)?;
 
     // A mint that fails must not spend the approval.
     if let Some(slot) = gate.slot(&call) {
         slot.ready().await.map_err(|problem| Unclear(format!("its credential cannot be minted: {problem}")))?;
     }
-    if let Some(before) = &facts.observed {
+    if let Some(before) = &metadata.observed {
         let now = target::observe(gate, &before.url, &payload).await.map_err(Unclear)?;
         target::changes(before, payload.observed.as_deref().unwrap_or_default(), &now)
             .map_or(Ok(()), |what| Err(Changed(what)))?;
     }
-    add_conditions(replay.request.headers_mut(), facts, &payload);
+    add_conditions(replay.request.headers_mut(), metadata, &payload);
 
     let (own, id, session) = (Arc::clone(desk), proposal.id.clone(), judge.actor.session.clone());
     let claim = desk::aside(move || Claim::take(&own, &id, &session)).await.map_err(Unclear)?;
@@ -127,7 +127,7 @@ async fn check_and_claim(
             claim,
             permit,
             replay,
-            push: push::stored(facts, &payload),
+            push: push::stored(metadata, &payload),
             payload,
         }),
         Err(refusal) => {
@@ -139,9 +139,9 @@ async fn check_and_claim(
 
 /// The approvals must be of this digest, and enough both as the profile was then and as it is now.
 fn check_rulings(proposal: &Proposal, today: &Review, desk: &Desk) -> Result<(), String> {
-    match &desk.settings.venue {
-        Venue::Team(team) => team.verify_approval(proposal)?,
-        Venue::Local(_) => check_reviewers(proposal, today, desk.settings.office.as_ref())?,
+    match &desk.settings.backend {
+        StoreBackend::Team(team) => team.verify_approval(proposal)?,
+        StoreBackend::Local(_) => check_reviewers(proposal, today, desk.settings.office.as_ref())?,
     }
     match proposal.steps.iter().rfind(|step| step.ruling.is_some()) {
         Some(step) if step.is_in_the_future() => Err("by this machine's clock, its approval is yet to be given".into()),
@@ -151,7 +151,7 @@ fn check_rulings(proposal: &Proposal, today: &Review, desk: &Desk) -> Result<(),
 }
 
 fn check_reviewers(proposal: &Proposal, today: &Review, office: &dyn super::Office) -> Result<(), String> {
-    let Facts { action, requester, authority: then, .. } = &proposal.facts;
+    let ProposalMetadata { action, requester, authority: then, .. } = &proposal.metadata;
     for ruling in proposal.rulings() {
         if !ruling.approves || ruling.digest != proposal.digest {
             return Err(format!("{} did not approve this content", ruling.reviewer));
@@ -173,12 +173,12 @@ fn check_reviewers(proposal: &Proposal, today: &Review, office: &dyn super::Offi
     Ok(())
 }
 
-pub(super) fn check_rules(facts: &Facts, decision: &Decision) -> Result<(), String> {
-    match (decision.verdict, decision.rules().into_iter().find(|rule| !facts.rules.contains(rule))) {
+pub(super) fn check_rules(metadata: &ProposalMetadata, decision: &Decision) -> Result<(), String> {
+    match (decision.verdict, decision.rules().into_iter().find(|rule| !metadata.rules.contains(rule))) {
         (Verdict::Deny, _) => Err(format!("the rule `{}` now denies it", decision.rule)),
         (Verdict::Review, Some(rule)) => Err(format!("the rule `{rule}` now asks about it too")),
         (Verdict::Review, _)
-            if decision.asked().any(|asked| facts.actions().all(|known| known.class() != asked.class())) =>
+            if decision.asked().any(|asked| metadata.actions().all(|known| known.class() != asked.class())) =>
         {
             Err("the profile now gives it another verb, kind or environment".into())
         }
@@ -187,24 +187,26 @@ pub(super) fn check_rules(facts: &Facts, decision: &Decision) -> Result<(), Stri
 }
 
 fn check_decision(
-    facts: &Facts,
+    metadata: &ProposalMetadata,
     call: &Call<'_>,
     decision: &Decision,
     scopes: &Value,
     bounds: &Bounds,
 ) -> Result<(), String> {
-    check_rules(facts, decision)?;
+    check_rules(metadata, decision)?;
     match call.route_and_state().and_then(|(_, path)| Some(call.origin() + &path?)) {
-        _ if at_stake(&call.deeds) != facts.at_stake => Err("its target has changed since the reviewer saw it".into()),
-        _ if decision.asked().all(|action| *action != facts.action)
-            && decision.others.iter().all(|other| other.action != facts.action) =>
+        _ if state_digest(&call.operations) != metadata.state_digest => {
+            Err("its target has changed since the reviewer saw it".into())
+        }
+        _ if decision.asked().all(|action| *action != metadata.action)
+            && decision.others.iter().all(|other| other.action != metadata.action) =>
         {
             Err("the profile now gives it another verb, kind, environment or reversibility".into())
         }
-        _ if delivery(call, scopes, bounds) != facts.delivery => {
+        _ if delivery(call, scopes, bounds) != metadata.delivery => {
             Err("the profile now gives its host another address or credential, or other bounds".into())
         }
-        state_url if state_url.as_ref() != facts.observed.as_ref().map(|seen| &seen.url) => {
+        state_url if state_url.as_ref() != metadata.observed.as_ref().map(|seen| &seen.url) => {
             Err("its route now has another `state`".into())
         }
         _ => Ok(()),
@@ -212,9 +214,9 @@ fn check_decision(
 }
 
 /// These let the server close the gap between the last read and the effect, and drop a repeat.
-fn add_conditions(headers: &mut HeaderMap, facts: &Facts, payload: &Payload) {
+fn add_conditions(headers: &mut HeaderMap, metadata: &ProposalMetadata, payload: &Payload) {
     // The client's own was approved with the rest.
-    if let Some((name, value)) = facts.precondition(payload)
+    if let Some((name, value)) = metadata.precondition(payload)
         && headers.get(name).is_none_or(|own| own == "*")
         && let Ok(value) = HeaderValue::try_from(value)
     {
@@ -222,7 +224,7 @@ fn add_conditions(headers: &mut HeaderMap, facts: &Facts, payload: &Payload) {
     }
     // A client's own key may differ at its next try.
     if let Some((Ok(name), Ok(key))) =
-        facts.idempotency.as_ref().map(|(name, key)| (HeaderName::try_from(name), key.parse()))
+        metadata.idempotency.as_ref().map(|(name, key)| (HeaderName::try_from(name), key.parse()))
     {
         headers.insert(name, key);
     }

@@ -50,7 +50,9 @@ pub async fn answer_inside(gate: &Gate, call: &Call<'_>, mut request: Request<Up
             return reply::text(StatusCode::CONFLICT, &problem);
         }
     }
-    reply::json(&json!({"id": id, "state": proposal.state, "action": proposal.facts.action, "note": proposal.remark()}))
+    reply::json(
+        &json!({"id": id, "state": proposal.state, "action": proposal.metadata.action, "note": proposal.remark()}),
+    )
 }
 
 pub(super) fn check(statement: &Statement) -> Result<(), String> {
@@ -75,5 +77,5 @@ async fn own(gate: &Gate, id: &str) -> Result<Option<Proposal>, String> {
         Err(StoreError::Refused(_)) => Ok(None),
         found => found.map(Some),
     });
-    Ok(found.await?.filter(|proposal| proposal.facts.workspace == gate.judge.actor.workspace))
+    Ok(found.await?.filter(|proposal| proposal.metadata.workspace == gate.judge.actor.workspace))
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use ledger::ProposalState::{Approved, Done, Failed, Pending, Stale};
-use ledger::{Decided, Facts, Form, Payload, Proposal, Proposed, Step};
+use ledger::{Decided, Form, Payload, Proposal, ProposalMetadata, Proposed, Step};
 use policy::{Decision, Local, Verdict};
 
 use super::executor::{Hitch, check_rules, standing_approval};
@@ -28,7 +28,7 @@ pub struct Inquiry {
     /// For the reviewer.
     pub evidence: String,
     /// A digest. If it changes, an approval no longer counts.
-    pub at_stake: Option<String>,
+    pub state_digest: Option<String>,
     pub body: Vec<u8>,
 }
 
@@ -67,13 +67,13 @@ impl Door {
         let _ = self.record(Decision { verdict: Verdict::Deny, ..self.gate.judge.decide_local(local) }, None);
     }
 
-    /// Decides, and if need be waits for review. `at_stake` looks again, since the wait may have been long.
+    /// Decides, and if need be waits for review. `state_digest` looks again, since the wait may have been long.
     /// Returns the proposal whose approval it spent, with its stored payload, if it needed one.
     pub fn authorize(
         &self,
         inquiry: Inquiry,
         is_waiting: impl Fn() -> bool,
-        at_stake: impl FnOnce() -> Option<String>,
+        state_digest: impl FnOnce() -> Option<String>,
     ) -> Result<Option<(String, Payload)>, String> {
         let Some((mut decision, proposal)) = self.propose(inquiry)? else { return Ok(None) };
         let (id, action) = (proposal.id.clone(), decision.action.clone());
@@ -81,7 +81,7 @@ impl Door {
         let mut proposal = self.hold(proposal, &is_waiting).map_err(deny)?;
         // If the caller has gone, its retry will want the approval.
         if proposal.state == Approved && is_waiting() {
-            let is_same = |_: &Payload| match at_stake() == proposal.facts.at_stake {
+            let is_same = |_: &Payload| match state_digest() == proposal.metadata.state_digest {
                 true => Ok(()),
                 false => Err(CHANGED.into()),
             };
@@ -96,11 +96,11 @@ impl Door {
                 return Err(deny(format!("the approval of {id} cannot be used now: {problem}")));
             }
         }
-        let Proposal { facts, state, .. } = &proposal;
+        let Proposal { metadata, state, .. } = &proposal;
         let safe_way = decision
             .remedy
             .replace(next_step(&proposal))
-            .filter(|_| facts.at_stake.is_some() && facts.form != Form::Tool);
+            .filter(|_| metadata.state_digest.is_some() && metadata.form != Form::Tool);
         if state.has_ended() {
             self.notice(decision.clone());
         }
@@ -118,10 +118,10 @@ impl Door {
         let (desk, deny) = (&self.gate.desk, |problem: String| self.refuse(review_failed(&problem, &decision.action)));
         let proposed = self.store(inquiry, &decision).map_err(deny)?;
         let (Proposed::New(proposal) | Proposed::Known(proposal)) = &proposed;
-        let remedy = Some(format!("It needs {}.", proposal.facts.authority));
+        let remedy = Some(format!("It needs {}.", proposal.metadata.authority));
         self.record(Decision { remedy, ..decision.clone() }, Some(&proposal.id))?;
         if let Proposed::New(new) = &proposed
-            && new.facts.authority.reviewers.iter().any(policy::Reviewer::is_automatic)
+            && new.metadata.authority.reviewers.iter().any(policy::Reviewer::is_automatic)
         {
             desk.settings.office.ask_programs(new);
         }
@@ -143,12 +143,12 @@ impl Door {
             return Err(own.why);
         }
         let checked =
-            [own, today.rules.decide_local(local)].iter().try_for_each(|now| check_rules(&proposal.facts, now));
+            [own, today.rules.decide_local(local)].iter().try_for_each(|now| check_rules(&proposal.metadata, now));
         checked.and_then(|()| is_same(&payload)).map_err(|what| Hitch::Changed(what).note(desk, id))?;
 
         let claim = Claim::take(desk, id, &self.gate.judge.actor.session)?;
         let outcome =
-            self.record(Decision::approved(id, proposal.facts.action), Some(id)).and_then(|()| work(&payload));
+            self.record(Decision::approved(id, proposal.metadata.action), Some(id)).and_then(|()| work(&payload));
         let (Ok(note) | Err(note)) = &outcome;
         claim.settle_here(if outcome.is_ok() { Done } else { Failed }, note);
         outcome.map(drop)
@@ -177,15 +177,18 @@ impl Door {
     }
 
     fn store(&self, inquiry: Inquiry, decision: &Decision) -> Result<Proposed, String> {
-        let (desk, Inquiry { local, form, effect, call, evidence, at_stake, body }) = (&self.gate.desk, inquiry);
-        let facts = Facts { form, effect, at_stake, ..desk.facts(decision, ledger::digest(&call))? };
+        let (desk, Inquiry { local, form, effect, call, evidence, state_digest, body }) = (&self.gate.desk, inquiry);
+        let metadata =
+            ProposalMetadata { form, effect, state_digest, ..desk.metadata(decision, ledger::digest(&call))? };
         let payload = Payload { local: Some(local), observed: Some(evidence), body, ..Payload::default() };
         let least = if form == Form::Edit { EDITS_WAIT_AT_LEAST } else { Duration::ZERO };
         let pending_for = desk.settings.review.pending_for().max(least);
-        desk.run_here(|store| match store.propose(facts.clone(), &payload, pending_for)? {
-            Proposed::Known(old) if old.facts.at_stake != facts.at_stake && old.state.may_become(Stale) => {
+        desk.run_here(|store| match store.propose(metadata.clone(), &payload, pending_for)? {
+            Proposed::Known(old)
+                if old.metadata.state_digest != metadata.state_digest && old.state.may_become(Stale) =>
+            {
                 store.advance(&old.id, old.state, Step::noting(Stale, CHANGED))?;
-                store.propose(facts, &payload, pending_for)
+                store.propose(metadata, &payload, pending_for)
             }
             proposed => Ok(proposed),
         })

@@ -16,11 +16,11 @@ mod tool;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use ledger::{Delivery, Facts, Form, Proposal, ProposalState, Proposed};
-use policy::{Action, Bounds, Call, Decision, Deed, word};
+use ledger::{Delivery, Form, Proposal, ProposalMetadata, ProposalState, Proposed};
+use policy::{Action, Bounds, Call, Decision, Operation, word};
 use serde_json::Value;
 
-pub use self::desk::{Desk, Office, ReviewSettings, Terms, Venue};
+pub use self::desk::{Desk, Office, ReviewSettings, StoreBackend, Terms};
 pub use self::inside::{OWN_HOST, answer_inside};
 pub use self::local::Inquiry;
 use self::outcome::Approved;
@@ -35,7 +35,7 @@ use crate::permit::{Refusal, Ruled};
 /// How often a held call looks for news of its proposal, and for its client.
 const POLL: Duration = Duration::from_millis(20);
 
-const MOST_DEEDS_NAMED: usize = 4;
+const MAX_OPERATIONS_NAMED: usize = 4;
 
 /// Says whether a call is still being held.
 pub struct Hold(Weak<()>);
@@ -73,7 +73,7 @@ pub async fn seek(
     let deny = |problem: String| judge.refuse(call, review_failed(&problem, &action));
     let (mut proposal, is_new) = propose(gate, call, &decision, asked).await.map_err(deny)?;
     let id = proposal.id.clone();
-    decision.remedy = Some(format!("It needs {}.", proposal.facts.authority));
+    decision.remedy = Some(format!("It needs {}.", proposal.metadata.authority));
     judge.record(call, decision.clone(), Some(&id))?;
     if let Some(statement) = statement {
         // One that comes too late, or is one too many, changes nothing for the call.
@@ -97,7 +97,7 @@ pub async fn seek(
     // The user hears of those that are still open in any case.
     if proposal.state.has_ended() {
         judge.notices.add(Notice::Refused {
-            method: proposal.facts.method,
+            method: proposal.metadata.method,
             decision: decision.clone().into(),
             addition: None,
         });
@@ -120,8 +120,8 @@ async fn propose(
     let (desk, actor, action) = (&gate.desk, &gate.judge.actor, &decision.action);
     let (review, method) = (&desk.settings.review, call.http.as_ref().map(|http| http.method.clone()));
     // A protocol may have added evidence of its own.
-    if asked.payload.deeds.is_empty() {
-        asked.payload.deeds.clone_from(&call.deeds);
+    if asked.payload.operations.is_empty() {
+        asked.payload.operations.clone_from(&call.operations);
     }
     let digest = payload::digest_of_call(method.as_deref(), &asked);
     let Asked { mut payload, form, .. } = asked;
@@ -137,7 +137,7 @@ async fn propose(
     }
 
     let (own, asked) = (Arc::clone(desk), decision.clone());
-    let facts = desk::aside(move || own.facts(&asked, digest)).await?;
+    let metadata = desk::aside(move || own.metadata(&asked, digest)).await?;
     let (route, state) = call.route_and_state().unzip();
     let observed = match state.flatten() {
         Some(path) => Some(target::observe(gate, &(call.origin() + &path), &payload).await?),
@@ -146,30 +146,30 @@ async fn propose(
     let (observed, text) = observed.unzip();
     payload.observed = text;
     let usual_effect = || match &method {
-        _ if !call.deeds.is_empty() => effect_of(&call.deeds),
+        _ if !call.operations.is_empty() => effect_of(&call.operations),
         Some(method) => format!("{}: one {method} request to {}", word(action.verb), call.host),
         None => format!("one connection to {}, which can carry anything", call.host),
     };
-    let facts = Facts {
+    let metadata = ProposalMetadata {
         effect: route.and_then(|route| route.effect.clone()).unwrap_or_else(usual_effect),
         method,
         form,
-        at_stake: payload::at_stake(&call.deeds),
+        state_digest: payload::state_digest(&call.operations),
         delivery: delivery(call, &desk.settings.scopes, &gate.bounds),
         observed,
         idempotency: route.and_then(|route| route.idempotency.clone()).map(|header| (header, String::new())),
-        ..facts
+        ..metadata
     };
     let pending_for = review.pending_for();
-    Ok(match desk.run(move |store| store.propose(facts, &payload, pending_for)).await? {
+    Ok(match desk.run(move |store| store.propose(metadata, &payload, pending_for)).await? {
         Proposed::New(proposal) => (proposal, true),
         Proposed::Known(proposal) => (proposal, false),
     })
 }
 
-fn effect_of(deeds: &[Deed]) -> String {
-    let more = deeds.len().checked_sub(MOST_DEEDS_NAMED + 1).map(|more| format!("and {} more", more + 1));
-    deeds.iter().take(MOST_DEEDS_NAMED).map(Deed::summary).chain(more).collect::<Vec<_>>().join("; ")
+fn effect_of(operations: &[Operation]) -> String {
+    let more = operations.len().checked_sub(MAX_OPERATIONS_NAMED + 1).map(|more| format!("and {} more", more + 1));
+    operations.iter().take(MAX_OPERATIONS_NAMED).map(Operation::summary).chain(more).collect::<Vec<_>>().join("; ")
 }
 
 fn delivery(call: &Call<'_>, scopes: &Value, bounds: &Bounds) -> Delivery {
@@ -178,7 +178,7 @@ fn delivery(call: &Call<'_>, scopes: &Value, bounds: &Bounds) -> Delivery {
         address: call.grant.and_then(|(_, host)| host.address).map(|address| address.to_string()),
         credential: call.credential().map(str::to_owned),
         scope: call.credential().map(|name| scopes[name].clone()),
-        bounds: (!call.deeds.is_empty()).then(|| ledger::digest(bounds().as_bytes())),
+        bounds: (!call.operations.is_empty()).then(|| ledger::digest(bounds().as_bytes())),
     }
 }
 
@@ -206,9 +206,9 @@ async fn hold(desk: &Arc<Desk>, dialled: &Dialled, id: &str) -> Result<Proposal,
 /// For the agent.
 fn next_step(proposal: &Proposal) -> String {
     use ProposalState::*;
-    let Proposal { id, state, facts, .. } = proposal;
+    let Proposal { id, state, metadata, .. } = proposal;
     let comment = proposal.remark().map(|text| format!(" ({text})")).unwrap_or_default();
-    let (again, noun) = match facts.form {
+    let (again, noun) = match metadata.form {
         Form::Network => ("send the same request", "request"),
         Form::Push => ("push the same commits", "push"),
         Form::Statement => ("run the same statement", "statement"),
@@ -223,7 +223,7 @@ fn next_step(proposal: &Proposal) -> String {
         Pending | Approved => format!(
             "This needs review, and {id} is pending: it waits for {}. {way}, \
              then {again} again. http://{OWN_HOST}/proposals/{id} gives its state.",
-            facts.authority
+            metadata.authority
         ),
         Rejected => format!("{id} was rejected{comment}. Do not repeat it, or look for a way round."),
         Unknown => format!(

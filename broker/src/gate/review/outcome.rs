@@ -37,7 +37,7 @@ impl Claim {
     /// It is on disk before this returns, and of those who race for it only one succeeds.
     pub(super) fn take(desk: &Arc<Desk>, id: &str, session: &str) -> Result<Self, String> {
         let _under_way = Arc::clone(&desk.under_way).try_read_owned().map_err(|_| "the session is ending")?;
-        let action = desk.get_here(id)?.facts.action;
+        let action = desk.get_here(id)?.metadata.action;
         let step = Step { executor: Some(session.into()), ..Step::to(Executing) };
         desk.run_here(|store| store.advance(id, ProposalState::Approved, step))?;
         let claim =
@@ -161,7 +161,7 @@ impl Approved {
         let Self { gate, origin, claim, permit, replay, push, .. } = self;
         // A large push takes as long as it takes.
         let is_large = replay.request.body().size_hint().exact().is_none();
-        let (id, patience) =
+        let (id, time_limit) =
             (claim.id.clone(), if is_large { Duration::MAX } else { gate.desk.settings.review.timeout() });
         let sent = async {
             let response =
@@ -174,8 +174,8 @@ impl Approved {
                 None => Ok((response, outcome)),
             }
         };
-        let too_slow = |_| Err(Fault::Unanswered(format!("no answer in {}", humantime::format_duration(patience))));
-        match tokio::time::timeout(patience, sent).await.unwrap_or_else(too_slow) {
+        let too_slow = |_| Err(Fault::Unanswered(format!("no answer in {}", humantime::format_duration(time_limit))));
+        match tokio::time::timeout(time_limit, sent).await.unwrap_or_else(too_slow) {
             Ok((mut response, (state, note))) => {
                 claim.settle(state, &note).await;
                 reply::mark(&mut response, reply::PROPOSAL, &id);

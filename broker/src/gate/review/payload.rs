@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, Request};
 use ledger::{Form, Payload, Statement};
-use policy::{Call, Deed, Finding};
+use policy::{Call, Finding, Operation};
 
 use super::inside;
 use crate::gate::body::{Buffered, Limit, Upload, whole};
@@ -37,7 +37,7 @@ pub struct Asked {
     pub statement: Option<Statement>,
     pub form: Form,
     /// What makes it the same call as another, where its bytes differ between tries.
-    pub gist: Option<String>,
+    pub dedup_key: Option<String>,
     /// Likewise, where its URL differs.
     pub dedup_url: Option<String>,
 }
@@ -60,7 +60,7 @@ impl Asked {
         let statement = statement_in(request.headers()).map_err(Finding::Malformed)?;
         let url = format!("{origin}{}", request.uri().path_and_query().map_or("/", |target| target.as_str()));
         let payload = Payload { url, headers: lasting_headers(request.headers()), body, ..Payload::default() };
-        Ok(Self { payload, statement, form: Form::Network, gist: None, dedup_url: None })
+        Ok(Self { payload, statement, form: Form::Network, dedup_key: None, dedup_url: None })
     }
 
     /// For what a client does on a connection that it holds open.
@@ -69,7 +69,7 @@ impl Asked {
             payload: Payload { url, body, needs_client: true, ..Payload::default() },
             statement: None,
             form,
-            gist: None,
+            dedup_key: None,
             dedup_url: None,
         }
     }
@@ -83,8 +83,9 @@ fn statement_in(headers: &HeaderMap) -> Result<Option<Statement>, String> {
 }
 
 /// Equal for identical retries.
-pub fn digest_of_call(method: Option<&str>, Asked { payload, gist, dedup_url, form, .. }: &Asked) -> String {
-    let (Payload { url, headers, .. }, body) = (payload, gist.as_ref().map_or(&payload.body[..], String::as_bytes));
+pub fn digest_of_call(method: Option<&str>, Asked { payload, dedup_key, dedup_url, form, .. }: &Asked) -> String {
+    let (Payload { url, headers, .. }, body) =
+        (payload, dedup_key.as_ref().map_or(&payload.body[..], String::as_bytes));
     let url = dedup_url.as_ref().unwrap_or(url);
     let is_lasting = |(name, value): &&(String, String)| {
         let is_signature = name == "authorization" && value.contains(PLACEHOLDER_KEY_ID);
@@ -93,16 +94,18 @@ pub fn digest_of_call(method: Option<&str>, Asked { payload, gist, dedup_url, fo
     let mut headers: Vec<_> = headers.iter().filter(is_lasting).collect();
     headers.sort_by_key(|(name, _)| name);
     // These are not derived again, so an approval must be of the same ones.
-    let deeds = (*form == Form::Tool).then(|| at_stake(&payload.deeds));
-    let parts = [serde_json::json!([method, url, ledger::digest(body)]), serde_json::json!([headers, deeds])];
+    let operations = (*form == Form::Tool).then(|| state_digest(&payload.operations));
+    let parts = [serde_json::json!([method, url, ledger::digest(body)]), serde_json::json!([headers, operations])];
     parts.map(|part| ledger::digest(part.to_string().as_bytes())).concat()
 }
 
-/// What the deeds are, and what they rest on.
-pub fn at_stake(deeds: &[Deed]) -> Option<String> {
-    let parts: Vec<_> =
-        deeds.iter().map(|deed| (&deed.action.resource, &deed.operation, &deed.finding, &deed.state)).collect();
-    (!deeds.is_empty()).then(|| ledger::digest(serde_json::json!(parts).to_string().as_bytes()))
+/// What the operations are, and what they rest on.
+pub fn state_digest(operations: &[Operation]) -> Option<String> {
+    let parts: Vec<_> = operations
+        .iter()
+        .map(|operation| (&operation.action.resource, &operation.name, &operation.finding, &operation.state))
+        .collect();
+    (!operations.is_empty()).then(|| ledger::digest(serde_json::json!(parts).to_string().as_bytes()))
 }
 
 /// A request that the gate makes itself. It takes the same road as a client's.
@@ -123,9 +126,9 @@ impl Replay {
         Ok((Endpoint::of(request.uri(), &gate.hosts)?, Self { request, buffered: None }))
     }
 
-    /// With no `deeds`, they are derived anew.
-    pub async fn call<'a>(&mut self, gate: &'a Gate, endpoint: &'a Endpoint, deeds: Vec<Deed>) -> Call<'a> {
-        let mut call = Call { deeds, ..endpoint.call(&gate.hosts) };
+    /// With no `operations`, they are derived anew.
+    pub async fn call<'a>(&mut self, gate: &'a Gate, endpoint: &'a Endpoint, operations: Vec<Operation>) -> Call<'a> {
+        let mut call = Call { operations, ..endpoint.call(&gate.hosts) };
         if endpoint.is_http {
             derive(&self.request, &mut call);
             self.buffered = examine(gate, &mut self.request, &mut call).await;

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 
 use http::Method;
-use ledger::{Facts, Form, Observed, Payload, ProposalState, Step};
+use ledger::{Form, Observed, Payload, ProposalMetadata, ProposalState, Step};
 use policy::Fields;
 use serde_json::Value;
 
-use crate::gate::deeds::etag_in;
 use crate::gate::lookup::Reading;
+use crate::gate::operations::etag_in;
 use crate::gate::{Gate, push};
 
-const MOST_FIELDS_NAMED: usize = 8;
+const MAX_FIELDS_NAMED: usize = 8;
 
 /// With the call's own headers, so that it reads as the same client. Returns the text too.
 pub async fn observe(gate: &Gate, url: &str, call: &Payload) -> Result<(Observed, String), String> {
@@ -58,7 +58,7 @@ pub fn changes(before: &Observed, old_text: &str, (now, text): &(Observed, Strin
         let [old, new] = fields.each_ref().map(|fields| fields.iter().collect::<BTreeSet<_>>());
         let names: BTreeSet<_> =
             old.symmetric_difference(&new).map(|(name, _)| name.as_str()).filter(|name| !name.is_empty()).collect();
-        let names: Vec<_> = names.into_iter().take(MOST_FIELDS_NAMED).collect();
+        let names: Vec<_> = names.into_iter().take(MAX_FIELDS_NAMED).collect();
         changes.push(format!("its content differs{}{}", if names.is_empty() { "" } else { " in " }, names.join(", ")));
     }
     (!changes.is_empty()).then(|| format!("the target has changed: {}", changes.join("; ")))
@@ -69,16 +69,18 @@ pub async fn check_destination(gate: &Gate, id: &str) -> Result<(), String> {
     let proposal = gate.desk.get(id).await?;
     let stored = proposal.clone();
     let payload = gate.desk.run(move |store| store.payload(&stored)).await?.ok_or("its payload is deleted")?;
-    let (state, note) = match &proposal.facts {
-        Facts { form: Form::Push, .. } => push::check(gate, &payload).await?,
-        Facts { observed: Some(before), method, .. } => compare(gate, before, method.as_deref(), &payload).await?,
+    let (state, note) = match &proposal.metadata {
+        ProposalMetadata { form: Form::Push, .. } => push::check(gate, &payload).await?,
+        ProposalMetadata { observed: Some(before), method, .. } => {
+            compare(gate, before, method.as_deref(), &payload).await?
+        }
         _ => return Err("it has no route with a `state` to check".into()),
     };
-    let (waited, patience) =
+    let (waited, time_limit) =
         (proposal.steps.last().map(Step::age).unwrap_or_default(), gate.desk.settings.review.timeout());
     // A slow server may still be at it.
-    if state == ProposalState::Failed && waited < patience {
-        let left = (patience - waited).as_secs() + 1;
+    if state == ProposalState::Failed && waited < time_limit {
+        let left = (time_limit - waited).as_secs() + 1;
         return Err(format!("the target is unchanged so far, which proves nothing for {left} more seconds"));
     }
     gate.desk.run(move |store| store.advance(&proposal.id, ProposalState::Unknown, Step::noting(state, note))).await

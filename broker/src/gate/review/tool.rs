@@ -12,7 +12,7 @@ use http::request::Parts;
 use http::{StatusCode, Uri};
 use ledger::{Form, Payload, ProposalState};
 use policy::mcp::Message;
-use policy::{Call, Decision, Deed, Local, Verdict};
+use policy::{Call, Decision, Local, Operation, Verdict};
 use serde_json::Value;
 
 use super::{Asked, Claim, Inquiry, Replay, seek};
@@ -38,13 +38,13 @@ pub struct ToolApproval {
 #[derive(Default)]
 pub struct Questions(Mutex<HashMap<(String, String), Arc<ToolApproval>>>);
 
-fn tool_of(deed: &Deed) -> String {
-    format!("{} {}", deed.action.resource, deed.state)
+fn tool_of(operation: &Operation) -> String {
+    format!("{} {}", operation.action.resource, operation.state)
 }
 
 impl ToolApproval {
-    fn new(proposal: &str, payload: Payload, deed: &Deed) -> Arc<Self> {
-        Arc::new(Self { proposal: proposal.into(), payload, tool: tool_of(deed), spent: Instant::now() })
+    fn new(proposal: &str, payload: Payload, operation: &Operation) -> Arc<Self> {
+        Arc::new(Self { proposal: proposal.into(), payload, tool: tool_of(operation), spent: Instant::now() })
     }
 
     /// What the server gets for the client's `message`.
@@ -68,20 +68,20 @@ impl ToolApproval {
     }
 
     /// The approval whose open question this message answers. That closes the question.
-    fn answered_by(gate: &Gate, deed: &Deed, message: &Message) -> Option<Arc<Self>> {
-        let key = (tool_of(deed), message.answered_question()?);
+    fn answered_by(gate: &Gate, operation: &Operation, message: &Message) -> Option<Arc<Self>> {
+        let key = (tool_of(operation), message.answered_question()?);
         lock(&gate.questions.0).remove(&key).filter(|approval| approval.is_current(gate))
     }
 }
 
-/// For a message over HTTP that a rule asks about. `deed` is the message's own among the call's.
+/// For a message over HTTP that a rule asks about. `operation` is the message's own among the call's.
 pub async fn call_tool(
     Exchange { gate, dialled, .. }: &Exchange,
     call: &Call<'_>,
     decision: Decision,
     mut asked: Asked,
     client: Parts,
-    (deed, message): (&Deed, Message),
+    (operation, message): (&Operation, Message),
 ) -> Forwarded {
     let stream = gate.mcp.stream_for(call, &client.uri);
     let target = stream.as_ref().map(|_| client.uri.clone());
@@ -100,7 +100,7 @@ pub async fn call_tool(
     let unsent = |problem| Ok(Err(Fault::Failed(StatusCode::BAD_GATEWAY, problem)));
 
     let approval;
-    let sent = if let Some(answered) = ToolApproval::answered_by(gate, deed, &message) {
+    let sent = if let Some(answered) = ToolApproval::answered_by(gate, operation, &message) {
         approval = answered;
         let prepared = approval
             .message_for(&message, true)
@@ -112,20 +112,20 @@ pub async fn call_tool(
         address(&mut replay, &client, target, body);
         *replay.request.version_mut() = client.version;
         let claim = Claim::resume(&gate.desk, &approval.proposal, decision.action)
-            .map_err(|problem| gate.judge.refuse(call, super::review_failed(&problem, &deed.action)))?;
+            .map_err(|problem| gate.judge.refuse(call, super::review_failed(&problem, &operation.action)))?;
         let permit = gate.judge.authorize_approved(call, &claim)?;
         listen_on_stream(&approval);
         forward(gate, Some(dialled), permit, &call.origin(), replay.request, replay.buffered).await
     } else {
         asked.form = Form::Tool;
-        asked.gist = Some(message.summary());
+        asked.dedup_key = Some(message.summary());
         asked.dedup_url = stream.as_ref().map(|stream| stream.url.clone());
         asked.payload.needs_client = true;
         let mut approved = seek(gate, dialled, call, decision, asked).await?;
-        if let Err(problem) = gate.memory.approve_definitions(&call.deeds) {
+        if let Err(problem) = gate.memory.approve_definitions(&call.operations) {
             gate.judge.failed(&problem);
         }
-        approval = ToolApproval::new(approved.claim.id(), std::mem::take(&mut approved.payload), deed);
+        approval = ToolApproval::new(approved.claim.id(), std::mem::take(&mut approved.payload), operation);
         match approval.message_for(&message, false) {
             Ok(body) => address(&mut approved.replay, &client, target, body),
             Err(problem) => {
@@ -168,22 +168,22 @@ impl Door {
     pub fn authorize_tool(
         &self,
         inquiry: Inquiry,
-        (deed, message): (&Deed, &Message),
+        (operation, message): (&Operation, &Message),
         is_waiting: impl Fn() -> bool,
-        at_stake: impl FnOnce() -> Option<String>,
+        state_digest: impl FnOnce() -> Option<String>,
     ) -> Result<Option<ApprovedMessage>, String> {
-        if let Some(approval) = ToolApproval::answered_by(&self.gate, deed, message)
+        if let Some(approval) = ToolApproval::answered_by(&self.gate, operation, message)
             && self.resume(&inquiry.local, &approval.proposal)?
         {
             return Ok(Some(ApprovedMessage { line: approval.message_for(message, true)?, approval }));
         }
         let own_body = inquiry.body.clone();
-        let Some((proposal, mut payload)) = self.authorize(inquiry, is_waiting, at_stake)? else { return Ok(None) };
+        let Some((proposal, mut payload)) = self.authorize(inquiry, is_waiting, state_digest)? else { return Ok(None) };
         // A proposal from an earlier release holds only the call's summary, which this message matches.
         if payload.body.is_empty() {
             payload.body = own_body;
         }
-        let approval = ToolApproval::new(&proposal, payload, deed);
+        let approval = ToolApproval::new(&proposal, payload, operation);
         Ok(Some(ApprovedMessage { line: approval.message_for(message, false)?, approval }))
     }
 
@@ -197,6 +197,7 @@ impl Door {
         if self.decide(local).verdict == Verdict::Deny {
             return Ok(false);
         }
-        self.record(Decision::approved(proposal, self.proposal(proposal)?.facts.action), Some(proposal)).map(|()| true)
+        self.record(Decision::approved(proposal, self.proposal(proposal)?.metadata.action), Some(proposal))
+            .map(|()| true)
     }
 }

@@ -15,7 +15,7 @@ use super::Target;
 use super::target::Running;
 use crate::BoxError;
 use crate::gate::body::Body;
-use crate::gate::push::{self, Feed, LARGEST_REPORT, Remote};
+use crate::gate::push::{self, Feed, MAX_REPORT, Remote};
 use crate::gate::review::{self, Asked};
 use crate::gate::{Dialled, Gate, reply};
 use crate::permit::{Counter, Permit};
@@ -66,9 +66,9 @@ pub async fn serve(gate: Arc<Gate>, dialled: Arc<Dialled>, user: String, channel
 
 fn refuse_other(gate: &Gate, Dialled { host, port, .. }: &Dialled, line: &[u8]) -> String {
     let program = line.split(|byte| *byte == b' ').next().unwrap_or_default().escape_ascii().to_string();
-    let deeds = vec![git::other_command(format!("ssh://{host}:{port} {program:.40}"))];
+    let operations = vec![git::other_command(format!("ssh://{host}:{port} {program:.40}"))];
     let finding = Some(Finding::Malformed(ONLY_GIT.into()));
-    reply::text_of(&gate.judge.turn_away(&Call { deeds, finding, ..Call::new(host, *port, &gate.hosts, true) }))
+    reply::text_of(&gate.judge.turn_away(&Call { operations, finding, ..Call::new(host, *port, &gate.hosts, true) }))
 }
 
 /// The second ends when the client has gone.
@@ -130,12 +130,12 @@ impl Command<'_> {
     ) -> Result<u32, String> {
         let Self { gate, dialled, target, client } = self;
         // Only the client can send its pack, so the approval must cover all else that decides the effect.
-        let gist = push.summary() + if push.asks("atomic") { "atomic\n" } else { "" };
-        let asked = Asked { gist: Some(gist), ..Asked::held(Form::Push, target.url(), push.encode()) };
+        let dedup_key = push.summary() + if push.asks("atomic") { "atomic\n" } else { "" };
+        let asked = Asked { dedup_key: Some(dedup_key), ..Asked::held(Form::Push, target.url(), push.encode()) };
         let mut call = target.call(gate, git::opening(&target.repository(), &gate.bounds));
         let leave = match push::judge(gate, &push, Remote::of(gate, &asked.payload)?, &mut feed).await {
-            Ok(deeds) => {
-                call.deeds = deeds;
+            Ok(operations) => {
+                call.operations = operations;
                 review::obtain(gate, dialled, &call, async { asked }).await
             }
             Err(cause) => Err(gate.judge.turn_away(&Call { finding: Some(Finding::Malformed(cause)), ..call.clone() })),
@@ -150,7 +150,7 @@ impl Command<'_> {
         };
         let (status, reply) = self.exchange(feed.boxed_unsync(), server, from_server, &leave.permit).await;
         let report = push.report(&reply).unwrap_or_default();
-        push::note_made(gate, &call.deeds, &report);
+        push::note_made(gate, &call.operations, &report);
         let (state, note) = push::outcome(&push, &report);
         leave.settle(state, &note).await;
         Ok(status)
@@ -192,7 +192,7 @@ impl Command<'_> {
                 ChannelMsg::Data { data } => {
                     counter.add(data.len());
                     kept.iter_mut()
-                        .filter(|kept| kept.len() < LARGEST_REPORT)
+                        .filter(|kept| kept.len() < MAX_REPORT)
                         .for_each(|kept| kept.extend_from_slice(&data));
                     let _ = self.client.data_bytes(data).await;
                 }

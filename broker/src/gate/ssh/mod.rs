@@ -17,9 +17,9 @@ use tokio::task::JoinSet;
 pub use self::target::Target;
 use super::{Dialled, Gate};
 
-const MOST_CHANNELS: usize = 8;
+const MAX_CHANNELS: usize = 8;
 
-struct Greeter {
+struct SshServer {
     gate: Arc<Gate>,
     dialled: Arc<Dialled>,
     user: String,
@@ -29,16 +29,20 @@ struct Greeter {
 
 pub async fn serve(gate: &Arc<Gate>, dialled: &Arc<Dialled>, stream: TcpStream) {
     let mut config = Config::default();
-    (config.keys, config.max_channels) = (vec![gate.authority.ssh_key().clone()], MOST_CHANNELS);
+    (config.keys, config.max_channels) = (vec![gate.authority.ssh_key().clone()], MAX_CHANNELS);
     (config.auth_rejection_time, config.inactivity_timeout) = (Duration::ZERO, None);
-    let greeter =
-        Greeter { gate: Arc::clone(gate), dialled: Arc::clone(dialled), user: String::new(), commands: JoinSet::new() };
+    let greeter = SshServer {
+        gate: Arc::clone(gate),
+        dialled: Arc::clone(dialled),
+        user: String::new(),
+        commands: JoinSet::new(),
+    };
     if let Ok(session) = russh::server::run_stream(config.into(), stream, greeter).await {
         let _ = session.await;
     }
 }
 
-impl Handler for Greeter {
+impl Handler for SshServer {
     type Error = russh::Error;
 
     /// Only the session can reach the gate, so there is nothing to prove.

@@ -59,8 +59,8 @@ impl Target {
         self.path.repository(&self.host)
     }
 
-    pub fn call<'a>(&'a self, gate: &'a Gate, deed: policy::Deed) -> Call<'a> {
-        Call { deeds: vec![deed], ..Call::new(&self.host, self.port, &gate.hosts, true) }
+    pub fn call<'a>(&'a self, gate: &'a Gate, operation: policy::Operation) -> Call<'a> {
+        Call { operations: vec![operation], ..Call::new(&self.host, self.port, &gate.hosts, true) }
     }
 
     pub async fn run(

@@ -7,8 +7,8 @@ mod s3;
 use profiles::{ResourceKind, Verb};
 use serde_json::Value;
 
-use super::{Derived, Need, Subject, lists, malformed};
-use crate::{Action, Deed};
+use super::{Derived, RequiredInput, Subject, lists, malformed};
+use crate::{Action, Operation};
 
 const S3: &str = "s3 s3express s3-outposts s3-object-lambda";
 
@@ -34,21 +34,27 @@ pub(super) fn derive(subject: &Subject<'_>) -> Derived {
     if lists(FRONTS, &scope.service) {
         return Ok(Some(Vec::new()));
     }
-    let mut deeds = match named_operation(subject, &scope)? {
-        Some((operation, parameters)) => vec![operations::derive(&scope, &operation, &parameters)],
+    let mut operations = match named_operation(subject, &scope)? {
+        Some((operation_name, parameters)) => vec![operations::derive(&scope, &operation_name, &parameters)],
         None if lists(S3, &scope.service) => s3::derive(subject, &scope)?,
         None => rest::derive(subject, &scope),
     };
     // Any other server ignores the signature and the operation's name, and obeys the method.
-    if !subject.is_read() && !is_own_host(subject) && deeds.iter().all(|deed| deed.action.verb == Verb::Read) {
-        for action in deeds.iter_mut().map(|deed| &mut deed.action).filter(|action| action.kind != ResourceKind::Secret)
+    if !subject.is_read()
+        && !is_own_host(subject)
+        && operations.iter().all(|operation| operation.action.verb == Verb::Read)
+    {
+        for action in operations
+            .iter_mut()
+            .map(|operation| &mut operation.action)
+            .filter(|action| action.kind != ResourceKind::Secret)
         {
             action.verb = Verb::Write;
             action.reversible = false;
             action.tier = Action::usual_tier(action.verb, action.kind);
         }
     }
-    Ok(Some(deeds))
+    Ok(Some(operations))
 }
 
 /// Whether the profile or the host's name shows that the server speaks AWS's protocols. A signature does not.
@@ -62,7 +68,7 @@ pub(super) fn is_own_host(subject: &Subject<'_>) -> bool {
 
 impl Scope {
     /// The server refuses a signature that names another service than its own.
-    fn of(subject: &Subject<'_>) -> Result<Option<Self>, Need> {
+    fn of(subject: &Subject<'_>) -> Result<Option<Self>, RequiredInput> {
         let new = |service: &str, region: &str| Self { service: service.to_lowercase(), region: region.into() };
         let scoped = |credential: &str| match credential.trim().rsplit('/').collect::<Vec<_>>()[..] {
             ["aws4_request", service, region, ..] => Ok(new(service, region)),
@@ -84,19 +90,19 @@ impl Scope {
         if scopes.len() > 1 { Err(malformed("it is signed twice")) } else { scopes.pop().transpose() }
     }
 
-    fn deed(&self, operation: &str, (verb, kind): (Verb, ResourceKind), resource: &str) -> Deed {
+    fn operation(&self, operation_name: &str, (verb, kind): (Verb, ResourceKind), resource: &str) -> Operation {
         let Self { service, region } = self;
         let name = if resource.starts_with("arn:") {
             resource.to_owned()
         } else {
             format!("arn:aws:{service}:{region}::{resource}")
         };
-        Deed::new("aws", &format!("{service}:{operation}"), verb, kind, format!("{name:.2000}"))
+        Operation::new("aws", &format!("{service}:{operation_name}"), verb, kind, format!("{name:.2000}"))
     }
 }
 
 /// With its parameters, for the protocols that name one: JSON, query, EC2 and CBOR. In CBOR they are not read.
-fn named_operation(subject: &Subject<'_>, scope: &Scope) -> Result<Option<(String, Value)>, Need> {
+fn named_operation(subject: &Subject<'_>, scope: &Scope) -> Result<Option<(String, Value)>, RequiredInput> {
     let (outline, target) = (subject.http.path.outline(), subject.header("x-amz-target")?);
     let is_s3 = lists(S3, &scope.service);
     let is_form = subject.header("content-type")?.to_lowercase().contains("x-www-form-urlencoded");
@@ -119,8 +125,11 @@ fn named_operation(subject: &Subject<'_>, scope: &Scope) -> Result<Option<(Strin
     {
         named.push((*name).into());
     }
-    let Some(operation) = named.pop() else { return Ok(None) };
-    if !named.is_empty() || operation.is_empty() || !operation.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+    let Some(operation_name) = named.pop() else { return Ok(None) };
+    if !named.is_empty()
+        || operation_name.is_empty()
+        || !operation_name.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    {
         return Err(malformed("it must name one operation, once, in X-Amz-Target, in Action or in its path"));
     }
     // A REST service would obey the method and the path, and ignore this name.
@@ -142,5 +151,5 @@ fn named_operation(subject: &Subject<'_>, scope: &Scope) -> Result<Option<(Strin
         (_, true) => subject.json()?,
         _ => Value::Null,
     };
-    Ok(Some((operation, parameters)))
+    Ok(Some((operation_name, parameters)))
 }

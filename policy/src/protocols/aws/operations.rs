@@ -5,7 +5,7 @@ use profiles::Verb::{Delete, Deploy, Execute, Read, Write};
 use serde_json::Value;
 
 use super::Scope;
-use crate::Deed;
+use crate::Operation;
 use crate::protocols::lists;
 
 /// The starts of names.
@@ -46,36 +46,41 @@ const NAMING_KEYS: &str = "ResourceArn TableName SecretId KeyId QueueUrl TopicAr
     StackName DBInstanceIdentifier DBClusterIdentifier logGroupName repositoryName StreamName service RoleArn
     InstanceId.1 VolumeId SnapshotId GroupId QueueName Name";
 
-pub fn derive(scope: &Scope, operation: &str, parameters: &Value) -> Deed {
-    let (service, lower) = (scope.service.as_str(), operation.to_lowercase());
+pub fn derive(scope: &Scope, operation_name: &str, parameters: &Value) -> Operation {
+    let (service, lower) = (scope.service.as_str(), operation_name.to_lowercase());
     let any = |words: &str, fits: fn(&str, &str) -> bool| {
         words.split_ascii_whitespace().any(|word| fits(&lower, &word.to_lowercase()))
     };
-    let rest =
-        ["Batch", "Transact", "Admin"].iter().find_map(|start| operation.strip_prefix(start)).unwrap_or(operation);
+    let rest = ["Batch", "Transact", "Admin"]
+        .iter()
+        .find_map(|start| operation_name.strip_prefix(start))
+        .unwrap_or(operation_name);
     let first_word = rest.char_indices().skip(1).find(|(_, c)| c.is_uppercase()).map_or(rest, |(at, _)| &rest[..at]);
-    let deed = |effect| scope.deed(operation, effect, &resource(parameters));
+    let operation = |effect| scope.operation(operation_name, effect, &resource(parameters));
     let mentions =
         |word: &'static str| texts(parameters).iter().any(|(key, value)| key.contains(word) || *value == word);
     match first_word {
-        _ if any(YIELD_SECRETS, |name, start| name.starts_with(start)) => deed((Read, Secret)),
+        _ if any(YIELD_SECRETS, |name, start| name.starts_with(start)) => operation((Read, Secret)),
         // MinIO takes these with a signature for S3.
-        _ if ["sts", "s3"].contains(&service) && !lists(HARMLESS_IN_STS, operation) => deed((Read, Secret)),
-        _ if lists(READS, first_word) => deed((Read, Data)),
+        _ if ["sts", "s3"].contains(&service) && !lists(HARMLESS_IN_STS, operation_name) => operation((Read, Secret)),
+        _ if lists(READS, first_word) => operation((Read, Data)),
         _ if service == "secretsmanager" && !lower.contains("policy") && !lower.contains("tag") => {
-            deed((Write, Secret))
+            operation((Write, Secret))
         }
-        _ if operation == "PutParameter" && parameters["Type"] != "String" && parameters["Type"] != "StringList" => {
-            deed((Write, Secret))
+        _ if operation_name == "PutParameter"
+            && parameters["Type"] != "String"
+            && parameters["Type"] != "StringList" =>
+        {
+            operation((Write, Secret))
         }
-        _ if lists(EXPIRING, operation) => deed((Delete, Data)),
+        _ if lists(EXPIRING, operation_name) => operation((Delete, Data)),
         _ if lists(CONTROL_SERVICES, service) || any(CONTROLS, |name, part| name.contains(part)) => {
-            deed((Write, IamPolicy))
+            operation((Write, IamPolicy))
         }
-        _ if lists(TIDYING, operation) => deed((Write, Data)),
-        _ if lists(DELETES, first_word) => deed((Delete, Data)),
-        _ if lists(DEPLOYS, operation) => deed((Deploy, Data)),
-        _ if service == "dynamodb" && lists(MIXED, operation) && !parameters.is_null() => {
+        _ if lists(TIDYING, operation_name) => operation((Write, Data)),
+        _ if lists(DELETES, first_word) => operation((Delete, Data)),
+        _ if lists(DEPLOYS, operation_name) => operation((Deploy, Data)),
+        _ if service == "dynamodb" && lists(MIXED, operation_name) && !parameters.is_null() => {
             let texts = texts(parameters);
             let statements: Vec<_> = texts
                 .iter()
@@ -86,28 +91,30 @@ pub fn derive(scope: &Scope, operation: &str, parameters: &Value) -> Deed {
                 () if texts.iter().any(|(key, _)| lists("Delete DeleteRequest", key))
                     || statements.iter().any(|word| lists("delete", word)) =>
                 {
-                    deed((Delete, Data))
+                    operation((Delete, Data))
                 }
                 () if !statements.is_empty() && statements.iter().all(|word| lists("select", word)) => {
-                    deed((Read, Data))
+                    operation((Read, Data))
                 }
-                () if statements.iter().all(|word| lists("select insert update", word)) => deed((Write, Data)),
-                () => deed((Write, Data)).unknown(),
+                () if statements.iter().all(|word| lists("select insert update", word)) => operation((Write, Data)),
+                () => operation((Write, Data)).unknown(),
             }
         }
         // A queue, a topic or a key takes its policy as one attribute among others.
         _ if !lower.contains("item") && (mentions("Policy") || mentions("IamInstanceProfile")) => {
-            deed((Write, IamPolicy))
+            operation((Write, IamPolicy))
         }
         _ if lists(WRITES, first_word)
-            && !lists(MIXED, operation)
+            && !lists(MIXED, operation_name)
             && !(parameters.is_null() && service != "monitoring")
             && service != "codecommit" =>
         {
-            deed((Write, Data))
+            operation((Write, Data))
         }
-        _ if lists("StartQuery StopQuery StartLiveTail", operation) && service == "logs" => deed((Read, Data)),
-        _ => deed((Execute, Data)).unknown(),
+        _ if lists("StartQuery StopQuery StartLiveTail", operation_name) && service == "logs" => {
+            operation((Read, Data))
+        }
+        _ => operation((Execute, Data)).unknown(),
     }
 }
 

@@ -4,7 +4,7 @@ use profiles::ResourceKind::{Data, IamPolicy, Secret};
 use profiles::Verb::{Delete, Deploy, Execute, Read, Write};
 
 use super::Scope;
-use crate::Deed;
+use crate::Operation;
 use crate::protocols::Subject;
 use crate::request_path::Reading;
 
@@ -19,7 +19,7 @@ const INVOCATIONS: &[&str] = &[
 ];
 const DEPLOYING_SERVICES: &[&str] = &["lambda", "eks", "apigateway", "cloudfront", "route53", "amplify"];
 
-pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Vec<Deed> {
+pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Vec<Operation> {
     let (method, outline, service) =
         (subject.http.method.as_str(), subject.http.path.outline(), scope.service.as_str());
     let path = subject.http.path.canonical(Reading::Loose);
@@ -29,17 +29,17 @@ pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Vec<Deed> {
         || path[1..].to_owned(),
         |name| if name.starts_with("arn:") { name.into() } else { format!("function:{name}") },
     );
-    let deed = |effect| scope.deed(&format!("{method} {path}"), effect, &resource);
+    let operation = |effect| scope.operation(&format!("{method} {path}"), effect, &resource);
     vec![match method {
         _ if service == "sts" || service == "iam" || crate::network::secrets::are_returned_by(subject.http) => {
-            deed((Read, Secret))
+            operation((Read, Secret))
         }
-        _ if subject.is_read() => deed((Read, Data)),
-        "POST" if INVOCATIONS.iter().any(|end| outline.ends_with(end)) => deed((Execute, Data)),
+        _ if subject.is_read() => operation((Read, Data)),
+        "POST" if INVOCATIONS.iter().any(|end| outline.ends_with(end)) => operation((Execute, Data)),
         _ if outline.contains("/tags/")
             && outline.split('/').position(|part| part == "tags").is_some_and(|at| at <= 2) =>
         {
-            deed((Write, Data))
+            operation((Write, Data))
         }
         // A function's own name could hold one of these words.
         _ if CONTROLS
@@ -47,10 +47,10 @@ pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Vec<Deed> {
             .any(|part| outline.replacen(&function.unwrap_or("\0").to_lowercase(), "", 1).contains(part))
             && (method != "DELETE" || function.is_some()) =>
         {
-            deed((Write, IamPolicy))
+            operation((Write, IamPolicy))
         }
-        "DELETE" => deed((Delete, Data)),
-        _ if DEPLOYING_SERVICES.contains(&service) => deed((Deploy, Data)),
-        _ => deed((Execute, Data)).unknown(),
+        "DELETE" => operation((Delete, Data)),
+        _ if DEPLOYING_SERVICES.contains(&service) => operation((Deploy, Data)),
+        _ => operation((Execute, Data)).unknown(),
     }]
 }

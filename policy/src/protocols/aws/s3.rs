@@ -7,24 +7,24 @@ use profiles::ResourceKind::{self, Data, IamPolicy, Secret};
 use profiles::Verb::{self, Delete, Read, Write};
 
 use super::Scope;
-use crate::protocols::{Lookup, Need, Subject, lists, malformed};
+use crate::protocols::{Lookup, RequiredInput, Subject, lists, malformed};
 use crate::request_path::{ESCAPED, Reading};
-use crate::{Deed, Lesson};
+use crate::{Operation, PostAction};
 
-const MOST_KEYS: usize = 1000;
+const MAX_KEYS: usize = 1000;
 const CONTROLS: &str = "acl policy cors publicAccessBlock ownershipControls encryption website logging replication
     versioning notification object-lock retention legal-hold";
 /// They narrow an operation, and choose none.
 const MODIFIERS: &str = "x-id partNumber versionId select-type AWSAccessKeyId Signature Expires content-type";
 
-pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Result<Vec<Deed>, Need> {
+pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Result<Vec<Operation>, RequiredInput> {
     let (method, name) = (subject.http.method.as_str(), name_of(subject));
     let is_object = name.split_once('/').is_some_and(|(_, key)| !key.is_empty());
-    let deed = |operation: &str, effect| about(scope, operation, effect, &name);
+    let operation = |operation_name: &str, effect| about(scope, operation_name, effect, &name);
     let keys: Vec<_> = subject.query().map(|(key, _)| key.into_owned()).collect();
     let has = |wanted: &str| keys.iter().any(|key| key.eq_ignore_ascii_case(wanted));
     if has("session") || subject.http.path.outline().starts_with("/minio/admin/") {
-        return Ok(vec![deed("CreateSession", (Read, Secret))]);
+        return Ok(vec![operation("CreateSession", (Read, Secret))]);
     }
     let selectors: Vec<_> = keys
         .iter()
@@ -32,70 +32,70 @@ pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Result<Vec<Deed>, Need> {
         .filter(|key| !lists(MODIFIERS, key) && !key.to_lowercase().starts_with("x-amz-"))
         .collect();
     if subject.is_read() {
-        let operation = match (method, selectors.iter().find(|key| lists(CONTROLS, key)), is_object) {
+        let operation_name = match (method, selectors.iter().find(|key| lists(CONTROLS, key)), is_object) {
             ("HEAD", _, true) => "HeadObject".into(),
             (_, Some(part), _) => of_part("Get", is_object, part),
             (.., true) => "GetObject".into(),
             _ => "List".into(),
         };
-        return Ok(vec![deed(&operation, (Read, Data))]);
+        return Ok(vec![operation(&operation_name, (Read, Data))]);
     }
     if selectors.len() > 1 || subject.http.query.as_ref().is_some_and(|query| query.contains(';')) {
         return Err(malformed("its query names two operations"));
     }
     let (source, start) = (setting(subject, "x-amz-copy-source")?, if method == "DELETE" { "Delete" } else { "Put" });
-    let mut deeds = match (method, selectors.first().copied()) {
+    let mut operations = match (method, selectors.first().copied()) {
         ("PUT" | "DELETE", Some(part)) if lists(CONTROLS, part) => {
-            vec![deed(&of_part(start, is_object, part), (Write, IamPolicy))]
+            vec![operation(&of_part(start, is_object, part), (Write, IamPolicy))]
         }
-        ("PUT", Some("lifecycle")) => vec![deed("PutBucketLifecycle", (Delete, Data))],
+        ("PUT", Some("lifecycle")) => vec![operation("PutBucketLifecycle", (Delete, Data))],
         ("PUT" | "DELETE", Some(part @ ("tagging" | "lifecycle"))) => {
-            vec![deed(&of_part(start, is_object, part), (Write, Data))]
+            vec![operation(&of_part(start, is_object, part), (Write, Data))]
         }
-        ("PUT", None) if !is_object => vec![deed("CreateBucket", (Write, Data))],
+        ("PUT", None) if !is_object => vec![operation("CreateBucket", (Write, Data))],
         ("PUT", None) => {
-            vec![making(subject, deed(if source.is_empty() { "PutObject" } else { "CopyObject" }, (Write, Data)))?]
+            vec![making(subject, operation(if source.is_empty() { "PutObject" } else { "CopyObject" }, (Write, Data)))?]
         }
-        ("PUT", Some("uploadId")) if has("partNumber") => vec![deed("UploadPart", (Write, Data))],
-        ("POST", Some("uploads")) => vec![deed("CreateMultipartUpload", (Write, Data))],
-        ("POST", Some("uploadId")) => vec![making(subject, deed("CompleteMultipartUpload", (Write, Data)))?],
+        ("PUT", Some("uploadId")) if has("partNumber") => vec![operation("UploadPart", (Write, Data))],
+        ("POST", Some("uploads")) => vec![operation("CreateMultipartUpload", (Write, Data))],
+        ("POST", Some("uploadId")) => vec![making(subject, operation("CompleteMultipartUpload", (Write, Data)))?],
         ("DELETE", Some("uploadId"))
             if is_object && subject.query().all(|(key, id)| key != "uploadId" || !id.is_empty()) =>
         {
-            vec![deed("AbortMultipartUpload", (Write, Data))]
+            vec![operation("AbortMultipartUpload", (Write, Data))]
         }
-        ("POST", Some("select")) => vec![deed("SelectObjectContent", (Read, Data))],
-        ("POST", Some("restore")) => vec![deed("RestoreObject", (Write, Data))],
+        ("POST", Some("select")) => vec![operation("SelectObjectContent", (Read, Data))],
+        ("POST", Some("restore")) => vec![operation("RestoreObject", (Write, Data))],
         ("POST", Some("delete")) => listed_deletions(subject, scope, name.split('/').next().unwrap_or_default())?,
         ("DELETE", None)
             if is_object
                 && !has("versionId")
                 && !subject.headers.keys().any(|name| name.as_str().starts_with("x-minio-")) =>
         {
-            vec![deleting(subject, deed("DeleteObject", (Delete, Data)), own_path(subject))?]
+            vec![deleting(subject, operation("DeleteObject", (Delete, Data)), own_path(subject))?]
         }
         // A server may ignore a key that it does not know.
         ("DELETE", _) | ("PUT", Some("renameObject")) => {
-            vec![deed(if is_object { "DeleteObject" } else { "DeleteBucket" }, (Delete, Data))]
+            vec![operation(if is_object { "DeleteObject" } else { "DeleteBucket" }, (Delete, Data))]
         }
-        (_, part) => vec![deed(&format!("{method} ?{}", part.unwrap_or_default()), (Write, Data)).unknown()],
+        (_, part) => vec![operation(&format!("{method} ?{}", part.unwrap_or_default()), (Write, Data)).unknown()],
     };
     if !source.is_empty() {
         let source = percent_decode_str(source.split('?').next().unwrap_or_default()).decode_utf8_lossy();
-        deeds.push(about(scope, "GetObject", (Read, Data), source.trim_start_matches('/')));
+        operations.push(about(scope, "GetObject", (Read, Data), source.trim_start_matches('/')));
     }
     let mut names = subject.headers.keys().map(|name| name.as_str()).chain(keys.iter().map(String::as_str));
     let acl = setting(subject, "x-amz-acl")?;
     if names.any(|name| name.to_lowercase().starts_with("x-amz-grant-"))
         || !(acl.is_empty() || acl == "private" || acl.starts_with("bucket-owner-"))
     {
-        deeds.push(deed(&of_part("Put", is_object, "acl"), (Write, IamPolicy)));
+        operations.push(operation(&of_part("Put", is_object, "acl"), (Write, IamPolicy)));
     }
-    Ok(deeds)
+    Ok(operations)
 }
 
-fn about(scope: &Scope, operation: &str, effect: (Verb, ResourceKind), name: &str) -> Deed {
-    scope.deed(operation, effect, &format!("arn:aws:s3:::{name}"))
+fn about(scope: &Scope, operation_name: &str, effect: (Verb, ResourceKind), name: &str) -> Operation {
+    scope.operation(operation_name, effect, &format!("arn:aws:s3:::{name}"))
 }
 
 /// Such as `PutBucketPolicy`.
@@ -105,7 +105,7 @@ fn of_part(start: &str, is_object: bool, part: &str) -> String {
 }
 
 /// A presigned URL has its headers in its query.
-fn setting(subject: &Subject<'_>, name: &str) -> Result<String, Need> {
+fn setting(subject: &Subject<'_>, name: &str) -> Result<String, RequiredInput> {
     let in_query =
         subject.query().filter(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.into_owned());
     let mut values: Vec<_> =
@@ -145,36 +145,36 @@ fn head(target: String) -> Lookup {
     Lookup { method: Method::HEAD, headers: Vec::new(), ..Lookup::get(target) }
 }
 
-fn making(subject: &Subject<'_>, deed: Deed) -> Result<Deed, Need> {
+fn making(subject: &Subject<'_>, operation: Operation) -> Result<Operation, RequiredInput> {
     let path = own_path(subject);
     let is_new = subject.header("if-none-match")? == "*"
         || (ownership_counts(subject)
             && subject.header("if-match")?.is_empty()
             && subject.ask(head(path))?.status == 404);
-    let lesson = match subject.memory.made(&deed.action.resource) {
-        _ if is_new => Some(Lesson::Makes),
+    let post_action = match subject.memory.made(&operation.action.resource) {
+        _ if is_new => Some(PostAction::Makes),
         Some(version) if ownership_counts(subject) && subject.header("if-match")?.is_empty() => {
             let now = subject.ask(head(own_path(subject)))?;
-            (now.etag.as_ref() == Some(&version)).then_some(Lesson::Remakes(version))
+            (now.etag.as_ref() == Some(&version)).then_some(PostAction::Remakes(version))
         }
         _ => None,
     };
-    Ok(Deed { lesson, ..deed })
+    Ok(Operation { post_action, ..operation })
 }
 
 /// It is the session's own while it is still as the session left it.
-fn deleting(subject: &Subject<'_>, deed: Deed, target: String) -> Result<Deed, Need> {
-    let Some(version) = subject.memory.made(&deed.action.resource).filter(|_| ownership_counts(subject)) else {
-        return Ok(deed);
+fn deleting(subject: &Subject<'_>, operation: Operation, target: String) -> Result<Operation, RequiredInput> {
+    let Some(version) = subject.memory.made(&operation.action.resource).filter(|_| ownership_counts(subject)) else {
+        return Ok(operation);
     };
     let now = subject.ask(head(target))?;
-    Ok(deed.owned(now.status == 404 || now.etag.as_ref() == Some(&version)))
+    Ok(operation.owned(now.status == 404 || now.etag.as_ref() == Some(&version)))
 }
 
-fn listed_deletions(subject: &Subject<'_>, scope: &Scope, bucket: &str) -> Result<Vec<Deed>, Need> {
+fn listed_deletions(subject: &Subject<'_>, scope: &Scope, bucket: &str) -> Result<Vec<Operation>, RequiredInput> {
     let unreadable = |cause: &dyn std::fmt::Display| malformed(format!("its list of keys cannot be read: {cause}"));
     let text = str::from_utf8(subject.body()?).map_err(|cause| unreadable(&cause))?;
-    let options = roxmltree::ParsingOptions { nodes_limit: 20 * MOST_KEYS as u32, ..Default::default() };
+    let options = roxmltree::ParsingOptions { nodes_limit: 20 * MAX_KEYS as u32, ..Default::default() };
     // The parser recurses, and no real list is nested so deep.
     let depth = text.match_indices('<').scan(0i32, |depth, (at, _)| {
         *depth += if text[at..].starts_with("</") { -1 } else { 1 };
@@ -184,21 +184,21 @@ fn listed_deletions(subject: &Subject<'_>, scope: &Scope, bucket: &str) -> Resul
         return Err(unreadable(&"it is nested too deep, or has a comment or a declaration"));
     }
     let list = roxmltree::Document::parse_with_options(text, options).map_err(|cause| unreadable(&cause))?;
-    let mut deeds = Vec::new();
+    let mut operations = Vec::new();
     for object in list.root_element().children().filter(|node| node.is_element() && node.tag_name().name() != "Quiet") {
         let parts: Vec<_> = object.children().filter(roxmltree::Node::is_element).collect();
         let key = match parts.iter().filter(|part| part.tag_name().name() == "Key").collect::<Vec<_>>()[..] {
-            [key] if key.children().count() == 1 && deeds.len() < MOST_KEYS => key.text().unwrap_or_default(),
-            _ => return Err(unreadable(&format!("each of up to {MOST_KEYS} objects has one plain Key"))),
+            [key] if key.children().count() == 1 && operations.len() < MAX_KEYS => key.text().unwrap_or_default(),
+            _ => return Err(unreadable(&format!("each of up to {MAX_KEYS} objects has one plain Key"))),
         };
-        let deed = about(scope, "DeleteObject", (Delete, Data), &format!("{bucket}/{key}"));
+        let operation = about(scope, "DeleteObject", (Delete, Data), &format!("{bucket}/{key}"));
         let path = bucket_in_host(subject).map_or_else(|| format!("/{bucket}/{key}"), |_| format!("/{key}"));
         let encoded = path.split('/').map(|part| percent_encoding::utf8_percent_encode(part, ESCAPED).to_string());
-        deeds.push(if parts.len() == 1 {
-            deleting(subject, deed, encoded.collect::<Vec<_>>().join("/"))?
+        operations.push(if parts.len() == 1 {
+            deleting(subject, operation, encoded.collect::<Vec<_>>().join("/"))?
         } else {
-            deed
+            operation
         });
     }
-    if deeds.is_empty() { Err(unreadable(&"it names none")) } else { Ok(deeds) }
+    if operations.is_empty() { Err(unreadable(&"it names none")) } else { Ok(operations) }
 }

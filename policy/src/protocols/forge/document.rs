@@ -7,9 +7,9 @@ use apollo_parser::cst::{self, CstNode, Definition, Selection, SelectionSet};
 use serde_json::{Map, Value};
 
 const DEEPEST: usize = 64;
-const MOST_TOKENS: usize = 100_000;
-const MOST_MUTATIONS: usize = 50;
-const MOST_EXPANDED: usize = 256 << 20;
+const MAX_TOKENS: usize = 100_000;
+const MAX_MUTATIONS: usize = 50;
+const MAX_EXPANDED: usize = 256 << 20;
 
 type Fallible<T> = Result<T, String>;
 
@@ -21,18 +21,18 @@ pub struct Document {
 }
 
 pub fn parse(query: &str, variables: &Value) -> Fallible<Document> {
-    let tree = Parser::new(query).recursion_limit(DEEPEST).token_limit(MOST_TOKENS).parse();
+    let tree = Parser::new(query).recursion_limit(DEEPEST).token_limit(MAX_TOKENS).parse();
     if let Some(error) = tree.errors().next() {
         return Err(format!("its GraphQL cannot be read: {:.200}", error.message()));
     }
     let uses = query.matches('$').count();
-    if uses.saturating_mul(variables.to_string().len() + query.len()) > MOST_EXPANDED {
+    if uses.saturating_mul(variables.to_string().len() + query.len()) > MAX_EXPANDED {
         return Err("its variables could expand past the limit of 256 MiB".into());
     }
     let (mut fragments, mut operations) = (HashMap::new(), Vec::new());
     for definition in tree.document().definitions() {
         match definition {
-            Definition::OperationDefinition(operation) => operations.push(operation),
+            Definition::OperationDefinition(operation_name) => operations.push(operation_name),
             Definition::FragmentDefinition(fragment) => {
                 if fragments
                     .insert(name(fragment.fragment_name().and_then(|own| own.name())), fragment.selection_set())
@@ -45,17 +45,17 @@ pub fn parse(query: &str, variables: &Value) -> Fallible<Document> {
         }
     }
     let mut found = Vec::new();
-    for operation in operations
+    for operation_name in operations
         .iter()
-        .filter(|operation| operation.operation_type().is_some_and(|kind| kind.mutation_token().is_some()))
+        .filter(|operation_name| operation_name.operation_type().is_some_and(|kind| kind.mutation_token().is_some()))
     {
-        let defaults = operation.variable_definitions().into_iter().flat_map(|list| list.variable_definitions());
+        let defaults = operation_name.variable_definitions().into_iter().flat_map(|list| list.variable_definitions());
         let defaults = defaults.map(|variable| {
             (variable.variable().and_then(|own| own.name()), variable.default_value().and_then(|own| own.value()))
         });
         let mut values = object(defaults, &Map::new())?;
         values.extend(variables.as_object().cloned().unwrap_or_default());
-        let (mut pending, mut spread) = (Vec::from_iter(operation.selection_set()), HashSet::new());
+        let (mut pending, mut spread) = (Vec::from_iter(operation_name.selection_set()), HashSet::new());
         while let Some(set) = pending.pop() {
             for selection in SelectionSet::selections(&set) {
                 match selection {
@@ -65,8 +65,8 @@ pub fn parse(query: &str, variables: &Value) -> Fallible<Document> {
                         let set = fragments.get(&named).ok_or("its GraphQL uses a fragment that it does not define")?;
                         pending.extend(set.clone().filter(|_| spread.insert(named)));
                     }
-                    Selection::Field(_) if found.len() >= MOST_MUTATIONS => {
-                        return Err(format!("it has over {MOST_MUTATIONS} mutations"));
+                    Selection::Field(_) if found.len() >= MAX_MUTATIONS => {
+                        return Err(format!("it has over {MAX_MUTATIONS} mutations"));
                     }
                     Selection::Field(field) => {
                         let arguments = field.arguments().into_iter().flat_map(|list| list.arguments());

@@ -5,7 +5,7 @@ use super::project::{Content, File, Project, Pull, encoded};
 use super::stack::Stack;
 use super::{Deeds, Forge, Input, Table};
 use crate::protocols::git::refs::Change::{Advance, Create, Delete, Rewrite};
-use crate::protocols::{Lookup, Need, Subject};
+use crate::protocols::{Lookup, RequiredInput, Subject};
 
 pub const NOTHING: Content<'static> = Content::Files(Vec::new());
 
@@ -65,7 +65,12 @@ pub const IN_REPOSITORY: Table = &[
     ("*", "statuses/*", Control), ("*", "check-runs/**", Control), ("*", "check-suites/**", Control),
 ];
 
-pub fn by_id<'s>(subject: &'s Subject<'s>, forge: Forge, root: &str, id: &str) -> Result<Option<Project<'s>>, Need> {
+pub fn by_id<'s>(
+    subject: &'s Subject<'s>,
+    forge: Forge,
+    root: &str,
+    id: &str,
+) -> Result<Option<Project<'s>>, RequiredInput> {
     let found = subject.ask(Lookup::get(format!("{root}/repositories/{}", encoded(id))))?.json();
     Ok(found["full_name"].as_str().map(|name| Project::new(subject, forge, root, name)))
 }
@@ -120,7 +125,7 @@ fn contents(project: &Project<'_>, path: &[String], input: &Input) -> Deeds {
                 .into_iter()
                 .chain(earlier.map(|path| File::named(path, false))),
         );
-        Ok::<_, Need>(())
+        Ok::<_, RequiredInput>(())
     };
     match path[0].as_str() {
         "" => input.list("files")?.iter().try_for_each(|file| add(file.required("path")?, file))?,
@@ -136,7 +141,7 @@ fn commit(project: &Project<'_>, input: &Input, content: Content<'_>) -> Deeds {
     project.branch(new_branch.or(input.text("branch")?), change, content)
 }
 
-fn pull(project: &Project<'_>, number: &str) -> Result<Option<Pull>, Need> {
+fn pull(project: &Project<'_>, number: &str) -> Result<Option<Pull>, RequiredInput> {
     let found = project.read(&format!("/pulls/{}", encoded(number)))?;
     let text = |place| found.pointer(place).and_then(|value| value.as_str()).unwrap_or_default().to_owned();
     let is_from_fork = text("/head/repo/full_name") != text("/base/repo/full_name");

@@ -5,7 +5,7 @@ use super::github::NOTHING;
 use super::project::{Content, File, Project, Pull, encoded};
 use super::{Deeds, Forge, Input, Table};
 use crate::protocols::git::refs::Change::{Advance, Create, Delete, Rewrite};
-use crate::protocols::{Lookup, Need, Subject, lists};
+use crate::protocols::{Lookup, RequiredInput, Subject, lists};
 
 pub const ROOT: &str = "/api/v4";
 
@@ -56,7 +56,7 @@ pub const IN_PROJECT: Table = &[
 ];
 
 /// `id` is a path, or a number.
-pub fn project<'s>(subject: &'s Subject<'s>, id: &str) -> Result<Option<Project<'s>>, Need> {
+pub fn project<'s>(subject: &'s Subject<'s>, id: &str) -> Result<Option<Project<'s>>, RequiredInput> {
     let found = (!id.contains('/'))
         .then(|| subject.ask(Lookup::get(format!("{ROOT}/projects/{}", encoded(id)))))
         .transpose()?;
@@ -64,7 +64,7 @@ pub fn project<'s>(subject: &'s Subject<'s>, id: &str) -> Result<Option<Project<
     Ok(name.map(|name| Project::new(subject, Forge::Gitlab, ROOT, &name)))
 }
 
-fn file(path: &str, input: &Input) -> Result<File, Need> {
+fn file(path: &str, input: &Input) -> Result<File, RequiredInput> {
     let content = input.text("content")?;
     let is_encoded = input.text("encoding")?.is_some_and(|encoding| encoding.eq_ignore_ascii_case("base64"));
     let patch = content.and_then(|text| if is_encoded { super::decoded(text) } else { Some(text.into()) });
@@ -96,7 +96,7 @@ fn unseen(project: &Project<'_>, _: &[String], input: &Input) -> Deeds {
     project.branch(input.text("branch")?, Advance, Content::Unseen)
 }
 
-fn pull(project: &Project<'_>, number: &str) -> Result<Option<Pull>, Need> {
+fn pull(project: &Project<'_>, number: &str) -> Result<Option<Pull>, RequiredInput> {
     let found = project.read(&format!("/merge_requests/{}", encoded(number)))?;
     let text = |name| found[name].as_str().unwrap_or_default().to_owned();
     let is_from_fork = found["source_project_id"] != found["target_project_id"];

@@ -10,8 +10,8 @@ use super::project::{Content, File, Project, Pull};
 use super::stack::Stack;
 use super::{Deeds, Forge, Input, gitlab, secrets};
 use crate::protocols::git::refs::Change::{Advance, Create, Delete, Rewrite};
-use crate::protocols::{Derived, Lookup, Need, Subject, lists, malformed};
-use crate::{Deed, strict_json};
+use crate::protocols::{Derived, Lookup, RequiredInput, Subject, lists, malformed};
+use crate::{Operation, strict_json};
 
 const NODE: &str = "query($id: ID!) { node(id: $id) {
     ... on Repository { nameWithOwner }
@@ -61,29 +61,29 @@ const OTHERS: &[(Meaning, &str)] = &[
 /// On a host that is not known for a forge, only a road to a ref counts.
 pub fn derive(subject: &Subject<'_>, is_forge: bool) -> Derived {
     let Document { mutations, fields } = match read(subject) {
-        Err(Need::Refusal(_)) if !is_forge => return Ok(None),
+        Err(RequiredInput::Refusal(_)) if !is_forge => return Ok(None),
         read => read?,
     };
     if !is_forge && !mutations.iter().any(|(name, _)| lists(ON_REFS, name)) {
         return Ok(None);
     }
-    let mut deeds = Vec::new();
+    let mut operations = Vec::new();
     for (name, input) in mutations {
-        deeds.extend(mutation(subject, &name, &Input::new(input))?);
+        operations.extend(mutation(subject, &name, &Input::new(input))?);
     }
     let kind = if fields.iter().any(|field| lists(secrets::FIELDS, field)) {
         ResourceKind::Secret
     } else {
         ResourceKind::Data
     };
-    deeds.extend(
-        (deeds.is_empty() || kind == ResourceKind::Secret)
-            .then(|| Deed::new("github", "query", Verb::Read, kind, subject.url())),
+    operations.extend(
+        (operations.is_empty() || kind == ResourceKind::Secret)
+            .then(|| Operation::new("github", "query", Verb::Read, kind, subject.url())),
     );
-    Ok(Some(deeds))
+    Ok(Some(operations))
 }
 
-fn read(subject: &Subject<'_>) -> Result<Document, Need> {
+fn read(subject: &Subject<'_>) -> Result<Document, RequiredInput> {
     let request = match (subject.is_read(), &subject.query().collect::<Vec<_>>()[..]) {
         (true, _) if !subject.body()?.is_empty() => return Err(malformed("send a GraphQL body in a POST")),
         (true, []) => json!({"query": "{__typename}"}),
@@ -116,11 +116,11 @@ fn endpoint(subject: &Subject<'_>) -> String {
 }
 
 /// The whole reply to a query about one id. Null if that fails.
-fn ask(subject: &Subject<'_>, query: &str, id: &str) -> Result<Value, Need> {
+fn ask(subject: &Subject<'_>, query: &str, id: &str) -> Result<Value, RequiredInput> {
     Ok(subject.ask(Lookup::post(endpoint(subject), &json!({"query": query, "variables": {"id": id}})))?.json())
 }
 
-fn stack_of(subject: &Subject<'_>, id: &str) -> Result<Option<Stack>, Need> {
+fn stack_of(subject: &Subject<'_>, id: &str) -> Result<Option<Stack>, RequiredInput> {
     let reply = ask(subject, STACK, id)?;
     let (node, error) = (&reply["data"]["node"], &reply["errors"][0]);
     Ok(match &error["extensions"] {
@@ -167,18 +167,18 @@ fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Deeds {
     };
     let Some(repository) = by_name.or(node["nameWithOwner"].as_str()).or(node["repository"]["nameWithOwner"].as_str())
     else {
-        let deed = forge.plain(
+        let operation = forge.plain(
             name,
             format!("{} {name:.80}", subject.url()),
             meaning.filter(|meaning| !matches!(meaning, Free)),
         );
         let remedy = "The gate could not read from the forge what this id stands for, so it may be a protected branch. Check the id.";
-        return Ok(vec![if lists(ON_REFS, name) { deed.found("protected-branch", remedy) } else { deed }]);
+        return Ok(vec![if lists(ON_REFS, name) { operation.found("protected-branch", remedy) } else { operation }]);
     };
     let mut project = Project::new(subject, forge, root, repository);
-    project.operation = name.into();
+    project.operation_name = name.into();
     Ok(project.bound(match on_a_ref(subject, &project, name, input, &node)? {
-        Some(deeds) => deeds,
+        Some(operations) => operations,
         None if name.ends_with("PullRequestReview") && matches!(meaning, Some(Free)) => review(&project, &[], input)?,
         None if name == "mergeRequestCreate" => gitlab::comment(&project, &[], input)?,
         // A new base would take a pending auto-merge with it.
@@ -214,8 +214,8 @@ fn on_a_ref(subject: &Subject<'_>, project: &Project<'_>, name: &str, input: &In
                 }
                 commit => project.reference(update.required("name")?, forced(update)?, Content::Of(commit)),
             };
-            let deeds = input.list("refUpdates")?.iter().map(update).collect::<Result<Vec<_>, _>>()?.concat();
-            if deeds.is_empty() { vec![project.plain(None)] } else { deeds }
+            let operations = input.list("refUpdates")?.iter().map(update).collect::<Result<Vec<_>, _>>()?.concat();
+            if operations.is_empty() { vec![project.plain(None)] } else { operations }
         }
         "createCommitOnBranch" => {
             let (changes, mut files) = (input.inner("fileChanges")?, Vec::new());

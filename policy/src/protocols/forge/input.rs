@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::Forge;
 use crate::fields::fold;
-use crate::protocols::{Need, Subject, malformed};
+use crate::protocols::{RequiredInput, Subject, malformed};
 use crate::strict_json;
 
 pub struct Input {
@@ -19,7 +19,7 @@ impl Input {
     }
 
     /// GitHub reads JSON whatever its type. Gitea goes by the type. GitLab adds the query, and takes a form too.
-    pub(super) fn of(subject: &Subject<'_>, forge: Forge) -> Result<Self, Need> {
+    pub(super) fn of(subject: &Subject<'_>, forge: Forge) -> Result<Self, RequiredInput> {
         let (body, kind) = (subject.body()?, subject.header("content-type")?.to_lowercase());
         let kind = kind.split(';').next().unwrap_or_default().trim();
         let (mut values, form) = match (forge, kind) {
@@ -61,7 +61,7 @@ impl Input {
         self.doubtful.iter().filter(move |(known, _)| *known == fold(name)).map(|(_, value)| value.as_str())
     }
 
-    fn value(&self, name: &str) -> Result<&Value, Need> {
+    fn value(&self, name: &str) -> Result<&Value, RequiredInput> {
         if self.in_query(name).next().is_some() {
             return Err(malformed(format!("give {name} in its body, and not in its query")));
         }
@@ -69,7 +69,7 @@ impl Input {
     }
 
     /// An empty one counts as absent, as it does to the forges.
-    pub fn text(&self, name: &str) -> Result<Option<&str>, Need> {
+    pub fn text(&self, name: &str) -> Result<Option<&str>, RequiredInput> {
         match self.value(name)? {
             Value::Null => Ok(None),
             Value::String(text) => Ok(Some(text.as_str()).filter(|text| !text.is_empty())),
@@ -77,21 +77,21 @@ impl Input {
         }
     }
 
-    pub fn required(&self, name: &str) -> Result<&str, Need> {
+    pub fn required(&self, name: &str) -> Result<&str, RequiredInput> {
         self.text(name)?.ok_or_else(|| malformed(format!("it has no {name}")))
     }
 
     /// Anything but a plain no is a yes.
-    pub fn flag(&self, name: &str) -> Result<bool, Need> {
+    pub fn flag(&self, name: &str) -> Result<bool, RequiredInput> {
         self.value(name).map(|value| !(value.is_null() || *value == false || *value == "false"))
     }
 
-    pub fn inner(&self, name: &str) -> Result<Self, Need> {
+    pub fn inner(&self, name: &str) -> Result<Self, RequiredInput> {
         self.value(name).map(|value| Self::new(value.clone()))
     }
 
     /// GraphQL takes one item for a list of it.
-    pub fn list(&self, name: &str) -> Result<Vec<Self>, Need> {
+    pub fn list(&self, name: &str) -> Result<Vec<Self>, RequiredInput> {
         Ok(match self.value(name)? {
             Value::Null => Vec::new(),
             Value::Array(items) => items.iter().cloned().map(Self::new).collect(),

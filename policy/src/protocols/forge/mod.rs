@@ -1,6 +1,6 @@
 //! The APIs of GitHub, Gitea and GitLab. Each road to a ref gets the verdict of the same push.
 //!
-//! A table for each forge classes its paths, `graphql` does so for mutations, and `project` derives the deeds.
+//! A table for each forge classes its paths, `graphql` does so for mutations, and `project` derives the operations.
 
 mod document;
 mod github;
@@ -17,8 +17,8 @@ use profiles::Verb;
 
 use self::input::Input;
 use self::project::Project;
-use super::{Derived, Need, Subject, lists};
-use crate::Deed;
+use super::{Derived, RequiredInput, Subject, lists};
+use crate::Operation;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Forge {
@@ -27,7 +27,7 @@ enum Forge {
     Gitlab,
 }
 
-type Deeds = Result<Vec<Deed>, Need>;
+type Deeds = Result<Vec<Operation>, RequiredInput>;
 
 #[derive(Clone, Copy)]
 enum Meaning {
@@ -79,19 +79,19 @@ pub(super) fn derive(subject: &Subject<'_>) -> Derived {
     let is_beneath = is_forge && api.is_none() && endpoint.matches('/').count() == 4;
     if (["/graphql/", "/api/graphql/"].contains(&endpoint.as_str())
         || (is_beneath && endpoint.ends_with("/api/graphql/")))
-        && let Some(deeds) = graphql::derive(subject, is_forge)?
+        && let Some(operations) = graphql::derive(subject, is_forge)?
     {
-        return Ok(Some(deeds));
+        return Ok(Some(operations));
     }
     let Some((forge, root)) = api.or(is_forge.then_some((Forge::Github, "/-"))) else { return Ok(None) };
     let is_in_api = api.is_some() || ["/api/", "/manage/"].iter().any(|part| outline.contains(part));
-    let mut deeds = if subject.is_read() { Vec::new() } else { writes(subject, forge, root, api.is_some())? };
+    let mut operations = if subject.is_read() { Vec::new() } else { writes(subject, forge, root, api.is_some())? };
     // A plain file server may have a folder called `repos`.
     let may_hold_secrets = is_forge || is_api(subject) || subject.call.credential().is_some();
     if is_in_api && may_hold_secrets && secrets::are_returned_by(subject) {
-        deeds.push(Deed::new(forge.name(), &subject.http.method, Verb::Read, Secret, subject.url()));
+        operations.push(Operation::new(forge.name(), &subject.http.method, Verb::Read, Secret, subject.url()));
     }
-    Ok(Some(deeds).filter(|deeds| !deeds.is_empty()))
+    Ok(Some(operations).filter(|operations| !operations.is_empty()))
 }
 
 fn writes(subject: &Subject<'_>, forge: Forge, root: &str, is_api: bool) -> Deeds {
@@ -112,7 +112,7 @@ fn writes(subject: &Subject<'_>, forge: Forge, root: &str, is_api: bool) -> Deed
     let (meaning, captures) =
         found.filter_map(|(_, pattern, meaning)| Some((*meaning, captures(pattern, rest)?))).next().unzip();
     let is_placed = project.is_some() || rest.len() == path.len();
-    let deeds = match (meaning.filter(|_| is_placed), &project) {
+    let operations = match (meaning.filter(|_| is_placed), &project) {
         (Some(Meaning::Road(road)), Some(project)) => {
             road(project, &captures.unwrap_or_default(), &Input::of(subject, forge)?)?
         }
@@ -123,7 +123,7 @@ fn writes(subject: &Subject<'_>, forge: Forge, root: &str, is_api: bool) -> Deed
         }
         (meaning, _) => vec![forge.plain(method, subject.url(), meaning)],
     };
-    Ok(project.iter().fold(deeds, |deeds, project| project.bound(deeds)))
+    Ok(project.iter().fold(operations, |operations, project| project.bound(operations)))
 }
 
 /// What belongs to no one repository.
@@ -150,15 +150,15 @@ impl Forge {
         }
     }
 
-    fn plain(self, operation: &str, resource: String, meaning: Option<Meaning>) -> Deed {
-        let deed = |verb, kind| Deed::new(self.name(), operation, verb, kind, resource);
+    fn plain(self, operation_name: &str, resource: String, meaning: Option<Meaning>) -> Operation {
+        let operation = |verb, kind| Operation::new(self.name(), operation_name, verb, kind, resource);
         match meaning {
-            Some(Meaning::Free) => deed(Verb::Write, Data).reversible(),
-            Some(Meaning::Control) => deed(Verb::Write, IamPolicy),
-            Some(Meaning::Deploy) => deed(Verb::Deploy, Data),
-            Some(Meaning::Destroy) => deed(Verb::Delete, Data),
+            Some(Meaning::Free) => operation(Verb::Write, Data).reversible(),
+            Some(Meaning::Control) => operation(Verb::Write, IamPolicy),
+            Some(Meaning::Deploy) => operation(Verb::Deploy, Data),
+            Some(Meaning::Destroy) => operation(Verb::Delete, Data),
             Some(Meaning::Road(_)) | None => {
-                deed(if operation == "DELETE" { Verb::Delete } else { Verb::Write }, Host).unknown()
+                operation(if operation_name == "DELETE" { Verb::Delete } else { Verb::Write }, Host).unknown()
             }
         }
     }

@@ -1,4 +1,4 @@
-//! One repository of a forge: the deeds of each road to its refs, and the reads that those need.
+//! One repository of a forge: the operations of each road to its refs, and the reads that those need.
 
 use percent_encoding::utf8_percent_encode;
 use profiles::{HostName, Repository};
@@ -6,14 +6,14 @@ use serde_json::Value;
 
 use super::stack::Stack;
 use super::{Deeds, Forge, Meaning};
-use crate::Deed;
+use crate::Operation;
 use crate::protocols::git::refs::{Change, Remote, within};
-use crate::protocols::{Lookup, Need, Subject, malformed};
+use crate::protocols::{Lookup, RequiredInput, Subject, malformed};
 use crate::request_path::ESCAPED;
 
 /// GitHub lists no more in one comparison.
-const MOST_COMPARED: usize = 300;
-const MOST_FILES: usize = 1000;
+const MAX_COMPARED: usize = 300;
+const MAX_FILES: usize = 1000;
 
 pub struct Project<'a> {
     subject: &'a Subject<'a>,
@@ -22,7 +22,7 @@ pub struct Project<'a> {
     /// The path of its API.
     base: String,
     /// In GraphQL, the mutation.
-    pub operation: String,
+    pub operation_name: String,
 }
 
 pub struct File {
@@ -72,21 +72,22 @@ impl<'a> Project<'a> {
         };
         let (own, web) = (Repository::at(subject.call.host, name), Repository::at(&web_host(subject.call.host), name));
         let repository = if subject.bounds.bars(&own).is_none() { own } else { web };
-        Self { subject, forge, repository, base, operation: subject.http.method.clone() }
+        Self { subject, forge, repository, base, operation_name: subject.http.method.clone() }
     }
 
-    pub fn bound(&self, deeds: Vec<Deed>) -> Vec<Deed> {
-        deeds.into_iter().map(|deed| within(deed, &self.repository, self.subject.bounds)).collect()
+    pub fn bound(&self, operations: Vec<Operation>) -> Vec<Operation> {
+        operations.into_iter().map(|operation| within(operation, &self.repository, self.subject.bounds)).collect()
     }
 
-    pub(super) fn plain(&self, meaning: Option<Meaning>) -> Deed {
-        let is_graphql = self.operation != self.subject.http.method;
-        let resource = if is_graphql { format!("{} {}", self.repository, self.operation) } else { self.subject.url() };
-        self.forge.plain(&self.operation, resource, meaning)
+    pub(super) fn plain(&self, meaning: Option<Meaning>) -> Operation {
+        let is_graphql = self.operation_name != self.subject.http.method;
+        let resource =
+            if is_graphql { format!("{} {}", self.repository, self.operation_name) } else { self.subject.url() };
+        self.forge.plain(&self.operation_name, resource, meaning)
     }
 
     /// Null if that fails. Nothing is read about a repository that may not be changed.
-    pub fn read(&self, path: &str) -> Result<Value, Need> {
+    pub fn read(&self, path: &str) -> Result<Value, RequiredInput> {
         match self.subject.bounds.bars(&self.repository) {
             Some(_) => Ok(Value::Null),
             None => Ok(self.subject.ask(Lookup::get(format!("{}{path}", self.base)))?.json()),
@@ -97,7 +98,7 @@ impl<'a> Project<'a> {
         Remote { protocol: self.forge.name(), repository: &self.repository, bounds: self.subject.bounds }
     }
 
-    fn default_branch(&self) -> Result<Option<String>, Need> {
+    fn default_branch(&self) -> Result<Option<String>, RequiredInput> {
         Ok(self.read("")?["default_branch"].as_str().map(str::to_owned))
     }
 
@@ -134,64 +135,69 @@ impl<'a> Project<'a> {
         {
             return Err(malformed(format!("\"{:.80}\" is no ref's name", name.escape_debug())));
         }
-        let (remote, mut deed) = (self.remote(), self.remote().change(name, change));
-        if deed.is_barred() {
-            return Ok(vec![deed]);
+        let (remote, mut operation) = (self.remote(), self.remote().change(name, change));
+        if operation.is_barred() {
+            return Ok(vec![operation]);
         }
-        if !deed.finding.is_empty() {
-            deed.state = self.tip(name)?;
-            deed.evidence = format!(
+        if !operation.finding.is_empty() {
+            operation.state = self.tip(name)?;
+            operation.evidence = format!(
                 "{name} is at {}",
-                if deed.state.is_empty() { "a commit that could not be read" } else { &deed.state }
+                if operation.state.is_empty() { "a commit that could not be read" } else { &operation.state }
             );
         }
         let files = match content {
-            Content::Files(files) => Some(files).filter(|files| files.len() <= MOST_FILES),
+            Content::Files(files) => Some(files).filter(|files| files.len() <= MAX_FILES),
             Content::Of(revision) => {
-                self.brought_by(revision, deed.action.branch.as_deref().filter(|_| change != Change::Create))?
+                self.brought_by(revision, operation.action.branch.as_deref().filter(|_| change != Change::Create))?
             }
             Content::Unseen => None,
         };
         let Some(files) = files else {
-            let unseen = remote.unseen_files(&deed, "the request does not name them, and the forge did not list them");
-            return Ok(vec![deed, unseen]);
+            let unseen =
+                remote.unseen_files(&operation, "the request does not name them, and the forge did not list them");
+            return Ok(vec![operation, unseen]);
         };
-        let mut deeds = Vec::new();
+        let mut operations = Vec::new();
         for File { path, is_added, patch } in files {
             let parts: Vec<_> =
                 path.split(['/', '\\']).map(str::trim).filter(|part| !["", "."].contains(part)).collect();
             if parts.contains(&"..") {
                 return Err(malformed("a file's path has a dot segment"));
             }
-            let file = remote.file(&deed, &parts.join("/"), is_added);
-            deeds.extend(file.map(|file| Deed { state: patch.clone(), evidence: format!("{path}\n{patch}"), ..file }));
+            let file = remote.file(&operation, &parts.join("/"), is_added);
+            operations.extend(file.map(|file| Operation {
+                state: patch.clone(),
+                evidence: format!("{path}\n{patch}"),
+                ..file
+            }));
         }
-        Ok([vec![deed], deeds].concat())
+        Ok([vec![operation], operations].concat())
     }
 
     pub fn merge(&self, pull: Option<Pull>, deletes_head: bool) -> Deeds {
         let Some(pull) = pull else { return self.unnamed("the pull request's base") };
-        let mut deeds = match &pull.stack {
+        let mut operations = match &pull.stack {
             Some(stack) => stack.merge(self, &pull)?,
             None => Vec::new(),
         };
         // Not every way to merge knows of stacks, so its own base counts as well.
-        for deed in self.land(&pull.base, &pull.commit)? {
-            if !deeds.contains(&deed) {
-                deeds.push(deed);
+        for operation in self.land(&pull.base, &pull.commit)? {
+            if !operations.contains(&operation) {
+                operations.push(operation);
             }
         }
         if deletes_head && !pull.is_from_fork {
-            deeds.extend(self.branch(Some(&pull.head), Change::Delete, Content::Files(Vec::new()))?);
+            operations.extend(self.branch(Some(&pull.head), Change::Delete, Content::Files(Vec::new()))?);
         }
-        Ok(deeds)
+        Ok(operations)
     }
 
     /// An approval is of this commit.
     pub fn land(&self, base: &str, commit: &str) -> Deeds {
-        let mut deeds = self.branch(Some(base), Change::Advance, Content::Of(commit))?;
-        deeds.iter_mut().for_each(|deed| deed.state += commit);
-        Ok(deeds)
+        let mut operations = self.branch(Some(base), Change::Advance, Content::Of(commit))?;
+        operations.iter_mut().for_each(|operation| operation.state += commit);
+        Ok(operations)
     }
 
     /// Brings a pull request's base into its head.
@@ -205,7 +211,7 @@ impl<'a> Project<'a> {
         }
     }
 
-    fn tip(&self, name: &str) -> Result<String, Need> {
+    fn tip(&self, name: &str) -> Result<String, RequiredInput> {
         let (kind, short) = name
             .strip_prefix("refs/tags/")
             .map_or(("branches", name.trim_start_matches("refs/heads/")), |tag| ("tags", tag));
@@ -219,7 +225,7 @@ impl<'a> Project<'a> {
     }
 
     /// The files that `revision` changes and that neither the default branch nor `onto` has so already.
-    fn brought_by(&self, revision: &str, onto: Option<&str>) -> Result<Option<Vec<File>>, Need> {
+    fn brought_by(&self, revision: &str, onto: Option<&str>) -> Result<Option<Vec<File>>, RequiredInput> {
         let Some(default) = self.default_branch()? else { return Ok(None) };
         if revision == default {
             return Ok(Some(Vec::new()));
@@ -234,7 +240,7 @@ impl<'a> Project<'a> {
         })
     }
 
-    fn compare(&self, base: &str, head: &str) -> Result<Option<Vec<File>>, Need> {
+    fn compare(&self, base: &str, head: &str) -> Result<Option<Vec<File>>, RequiredInput> {
         let (base, head) = (encoded(base), encoded(head));
         let found = self.read(&match self.forge {
             Forge::Gitlab => format!("/repository/compare?from={base}&to={head}"),
@@ -266,6 +272,6 @@ impl<'a> Project<'a> {
                     .chain(earlier.map(|path| File::named(path, false))),
             );
         }
-        Ok(Some(files).filter(|files| files.len() < MOST_COMPARED))
+        Ok(Some(files).filter(|files| files.len() < MAX_COMPARED))
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Deeds;
 use super::github::NOTHING;
 use super::project::{Content, Project, Pull};
-use crate::Deed;
+use crate::Operation;
 use crate::protocols::git::refs::Change::{Advance, Rewrite};
 
 pub struct Stack {
@@ -30,9 +30,9 @@ impl Stack {
         if self.base.is_empty() {
             return project.unnamed("the base of the pull request's stack");
         }
-        let mut deeds = project.land(&self.base, &pull.commit)?;
-        if deeds.iter().any(Deed::is_barred) {
-            return Ok(deeds);
+        let mut operations = project.land(&self.base, &pull.commit)?;
+        if operations.iter().any(Operation::is_barred) {
+            return Ok(operations);
         }
         let found = self.number.map(|number| project.read(&format!("/stacks/{number}"))).transpose()?;
         let layers = found.as_ref().and_then(|found| found["pull_requests"].as_array()).map_or(&[][..], Vec::as_slice);
@@ -43,12 +43,12 @@ impl Stack {
             return project.branch(Some(&self.base), Advance, Content::Unseen);
         };
         for (_, commit) in &heads[..own] {
-            deeds.extend(project.land(&self.base, commit)?);
+            operations.extend(project.land(&self.base, commit)?);
         }
         // GitHub then rebases the layers that are left.
         for (name, _) in &heads[own + 1..] {
-            deeds.extend(project.branch(Some(name), Rewrite, NOTHING)?);
+            operations.extend(project.branch(Some(name), Rewrite, NOTHING)?);
         }
-        Ok(deeds)
+        Ok(operations)
     }
 }

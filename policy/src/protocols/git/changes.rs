@@ -9,10 +9,10 @@ use gix_object::{Kind, TreeRefIter};
 use super::objects::{Commit, Objects};
 
 const DEEPEST_FOLDER: usize = 128;
-const MOST_ENTRIES: usize = 50_000_000;
-const MOST_FOLDERS_AT_ONCE: usize = 100_000;
+const MAX_ENTRIES: usize = 50_000_000;
+const MAX_FOLDERS_AT_ONCE: usize = 100_000;
 const COMMITS_AT_ONCE: usize = 128;
-const LARGEST_SHOWN: usize = 256 << 10;
+const MAX_SHOWN: usize = 256 << 10;
 
 type Version = Option<(ObjectId, EntryMode)>;
 
@@ -43,7 +43,7 @@ pub fn find(
     commits: &[(ObjectId, Commit)],
     mut visit: impl FnMut(Changed),
 ) -> Result<(), Unseen> {
-    let mut entries_left = MOST_ENTRIES;
+    let mut entries_left = MAX_ENTRIES;
     for commits in commits.chunks(COMMITS_AT_ONCE) {
         let missing = |commit: &Commit| Unseen::Missing(commit.parents.clone());
         let mut level = Vec::new();
@@ -69,7 +69,7 @@ pub fn find(
                     let parents = commits.iter().flat_map(|(_, commit)| &commit.parents);
                     return Err(Unseen::Missing(parents.filter(|id| !own.contains(id)).copied().collect()));
                 };
-                let is_bounded = depth < DEEPEST_FOLDER && level.len() <= MOST_FOLDERS_AT_ONCE;
+                let is_bounded = depth < DEEPEST_FOLDER && level.len() <= MAX_FOLDERS_AT_ONCE;
                 entries_left = entries_left.checked_sub(count).filter(|_| is_bounded).ok_or(Unseen::TooLarge)?;
             }
         }
@@ -133,7 +133,7 @@ impl Changed {
         let text = |version: &Version| match version {
             None => Some(String::new()),
             Some((id, _)) => {
-                String::from_utf8(objects.get(id).filter(|file| file.data.len() <= LARGEST_SHOWN)?.data.clone()).ok()
+                String::from_utf8(objects.get(id).filter(|file| file.data.len() <= MAX_SHOWN)?.data.clone()).ok()
             }
         };
         let [old, new] = self

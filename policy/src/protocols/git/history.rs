@@ -8,7 +8,7 @@ use gix_hash::ObjectId;
 
 use super::objects::{Commit, Objects};
 
-pub const MOST_COMMITS: usize = 200_000;
+pub const MAX_COMMITS: usize = 200_000;
 
 /// How far the clocks of committers may disagree, in seconds.
 const SKEW: i64 = 24 * 60 * 60;
@@ -64,14 +64,14 @@ pub fn walk(objects: &mut Objects<'_>, start: ObjectId, tips: &[ObjectId], until
     tips.iter().for_each(|tip| frontier.reach(objects, *tip, true));
     frontier.reach(objects, start, false);
     walk.meets_a_tip = ends.contains(&start);
-    let most = if let Until::Roughly(most) = until { most } else { MOST_COMMITS };
+    let most = if let Until::Roughly(most) = until { most } else { MAX_COMMITS };
     while let Some((time, is_known, id)) = frontier.queue.pop() {
         let may_reach_more =
             until == Until::Surely && (time >= oldest.saturating_sub(SKEW) || !frontier.missing.is_empty());
         if (frontier.open.is_empty() && !may_reach_more) || (until == Until::Met && walk.meets_a_tip) {
             break;
         }
-        if walk.new.len() >= most || frontier.is_known.len() >= 2 * MOST_COMMITS {
+        if walk.new.len() >= most || frontier.is_known.len() >= 2 * MAX_COMMITS {
             walk.is_cut_short = !frontier.open.is_empty();
             break;
         }

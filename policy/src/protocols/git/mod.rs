@@ -23,9 +23,9 @@ pub use self::objects::{Object, Sources, read_batch};
 pub use self::pack::Pack;
 pub use self::push::judge;
 pub use self::ssh_command::{Service, SshCommand, SshPath};
-use super::{Derived, Need, Subject, forge, lists, malformed};
+use super::{Derived, RequiredInput, Subject, forge, lists, malformed};
 pub use crate::bounds::{BranchPatterns, ssh_config};
-use crate::{Bounds, Call, Deed, RequestPath};
+use crate::{Bounds, Call, Operation, RequestPath};
 
 const RECEIVE: &str = "git-receive-pack";
 const OPENING: &str = "open for a push";
@@ -58,20 +58,20 @@ pub(super) fn derive(subject: &Subject<'_>) -> Derived {
     let (name, rest) =
         ends.iter().find_map(|end| path.split_once(end)).ok_or_else(|| malformed("git has no such path"))?;
     let repository = Repository::at(subject.call.host, name);
-    let deed = match (http.method.as_str(), rest, is_lfs) {
+    let operation = match (http.method.as_str(), rest, is_lfs) {
         ("GET" | "HEAD", "", false) if !is_push => opening(&repository, subject.bounds),
         ("POST", "", false) if http.query.is_none() && path.ends_with(RECEIVE) => {
-            Deed { operation: RECEIVE.into(), ..opening(&repository, subject.bounds) }
+            Operation { name: RECEIVE.into(), ..opening(&repository, subject.bounds) }
         }
         (.., false) => return Err(malformed("git sends no such request")),
         (.., true) => large_files(subject, &repository, rest)?,
     };
-    Ok(Some(vec![deed]))
+    Ok(Some(vec![operation]))
 }
 
 /// Git compresses a long list of wants.
-fn starts_with_packet(subject: &Subject<'_>) -> Result<bool, Need> {
-    let (mut body, mut prefix) = (subject.body.ok_or(Need::Body)?, [0; 4]);
+fn starts_with_packet(subject: &Subject<'_>) -> Result<bool, RequiredInput> {
+    let (mut body, mut prefix) = (subject.body.ok_or(RequiredInput::Body)?, [0; 4]);
     let read = match subject.header("content-encoding")? {
         "" | "identity" => body.read_exact(&mut prefix),
         "gzip" | "x-gzip" => flate2::read::GzDecoder::new(body).read_exact(&mut prefix),
@@ -94,7 +94,7 @@ pub fn note_redirect<B>(call: &Call<'_>, response: &Response<B>, bounds: &Bounds
         Some((repository_at(&http.path)?, repository_at(&RequestPath::parse(target.path()).ok()?)?))
     };
     if response.status().is_redirection()
-        && call.deeds.iter().any(|deed| deed.protocol == "git" && deed.operation == OPENING)
+        && call.operations.iter().any(|operation| operation.protocol == "git" && operation.name == OPENING)
         && let Some((old, new)) = rename()
     {
         bounds.note_rename(&old, new);
@@ -102,40 +102,44 @@ pub fn note_redirect<B>(call: &Call<'_>, response: &Response<B>, bounds: &Bounds
 }
 
 /// Git shows the text of a refusal at this first step of a push. Nothing is changed yet.
-pub fn opening(repository: &Repository, bounds: &Bounds) -> Deed {
-    let deed = Deed::new("git", OPENING, Verb::Write, ResourceKind::Ref, repository.to_string());
-    refs::within(deed.reversible().at_tier(0), repository, bounds)
+pub fn opening(repository: &Repository, bounds: &Bounds) -> Operation {
+    let operation = Operation::new("git", OPENING, Verb::Write, ResourceKind::Ref, repository.to_string());
+    refs::within(operation.reversible().at_tier(0), repository, bounds)
 }
 
-pub fn fetching(repository: &Repository) -> Deed {
-    Deed::new("git", "fetch", Verb::Read, ResourceKind::Ref, repository.to_string())
+pub fn fetching(repository: &Repository) -> Operation {
+    Operation::new("git", "fetch", Verb::Read, ResourceKind::Ref, repository.to_string())
 }
 
 /// Over SSH, only git's own two commands are passed on.
-pub fn other_command(resource: String) -> Deed {
-    Deed::new("git", "run", Verb::Execute, ResourceKind::Command, resource)
+pub fn other_command(resource: String) -> Operation {
+    Operation::new("git", "run", Verb::Execute, ResourceKind::Command, resource)
 }
 
-fn large_files(subject: &Subject<'_>, repository: &Repository, rest: &str) -> Result<Deed, Need> {
-    let deed = |operation, verb| Deed::new("git", operation, verb, ResourceKind::Data, repository.to_string());
-    let is_download =
-        || Ok::<_, Need>(crate::strict_json::field(&subject.json()?, "operation").map_err(malformed)? == "download");
+fn large_files(subject: &Subject<'_>, repository: &Repository, rest: &str) -> Result<Operation, RequiredInput> {
+    let operation =
+        |operation_name, verb| Operation::new("git", operation_name, verb, ResourceKind::Data, repository.to_string());
+    let is_download = || {
+        Ok::<_, RequiredInput>(
+            crate::strict_json::field(&subject.json()?, "operation").map_err(malformed)? == "download",
+        )
+    };
     // A server that is not LFS's could find a write in any other key or parameter.
     let has_only = |keys: &str| {
         let is_plain = subject.http.query.is_none() && subject.header("content-type")?.contains("json");
         let is_known = |fields: &serde_json::Map<_, _>| fields.keys().all(|key| lists(keys, key));
-        Ok::<_, Need>(is_plain && subject.json()?.as_object().is_some_and(is_known))
+        Ok::<_, RequiredInput>(is_plain && subject.json()?.as_object().is_some_and(is_known))
     };
     let write = match (subject.http.method.as_str(), &rest.split('/').collect::<Vec<_>>()[..]) {
         ("POST", ["objects", "batch"]) if has_only(BATCH_KEYS)? && is_download()? => {
-            return Ok(deed("lfs download", Verb::Read));
+            return Ok(operation("lfs download", Verb::Read));
         }
-        ("POST", ["locks", "verify"]) if has_only(VERIFY_KEYS)? => return Ok(deed("lfs locks", Verb::Read)),
+        ("POST", ["locks", "verify"]) if has_only(VERIFY_KEYS)? => return Ok(operation("lfs locks", Verb::Read)),
         ("POST", ["objects", "batch"] | ["verify"] | ["objects", _, "verify"]) | ("PUT", ["objects", ..]) => {
-            deed("lfs upload", Verb::Write).reversible()
+            operation("lfs upload", Verb::Write).reversible()
         }
-        ("POST", ["locks"] | ["locks", _, "unlock"]) => deed("lfs lock", Verb::Write).reversible(),
-        _ => deed("lfs", Verb::Write).unknown(),
+        ("POST", ["locks"] | ["locks", _, "unlock"]) => operation("lfs lock", Verb::Write).reversible(),
+        _ => operation("lfs", Verb::Write).unknown(),
     };
     Ok(refs::within(write, repository, subject.bounds))
 }
@@ -143,6 +147,6 @@ fn large_files(subject: &Subject<'_>, repository: &Repository, rest: &str) -> Re
 impl Call<'_> {
     /// Its body holds updates that are yet to be judged.
     pub fn is_push(&self) -> bool {
-        self.deeds.iter().any(|deed| deed.protocol == "git" && deed.operation == RECEIVE)
+        self.operations.iter().any(|operation| operation.protocol == "git" && operation.name == RECEIVE)
     }
 }

@@ -10,11 +10,11 @@ use gix_object::{CommitRef, Kind, TagRefIter};
 use super::Pack;
 use super::wire::Advertisement;
 
-const MOST_FETCHES: usize = 6;
-const MOST_TAGS_ON_TAGS: usize = 8;
-const MOST_HELD: usize = 256 << 20;
+const MAX_FETCHES: usize = 6;
+const MAX_TAGS_ON_TAGS: usize = 8;
+const MAX_HELD: usize = 256 << 20;
 const FIRST_BATCH: usize = 32;
-const LARGEST_BATCH: usize = 8192;
+const MAX_BATCH: usize = 8192;
 
 pub struct Object {
     pub kind: Kind,
@@ -106,7 +106,7 @@ impl<'a> Objects<'a> {
 
     /// Asks the session for those that are not at hand. What an earlier call loaded may be dropped.
     pub fn load(&mut self, ids: impl IntoIterator<Item = ObjectId>) {
-        if self.size_held > MOST_HELD / 8 {
+        if self.size_held > MAX_HELD / 8 {
             self.asked.retain(|id| !self.held.contains_key(id));
             self.held.clear();
             self.size_held = 0;
@@ -125,7 +125,7 @@ impl<'a> Objects<'a> {
             if self.get(&id).is_none() && !self.asked.contains(&id) {
                 let mut ancestors = self.sources.ancestors_in_session(&[id], self.batch);
                 ancestors.retain(|id| !self.commits.contains_key(id));
-                self.batch = LARGEST_BATCH.min(self.batch * 4);
+                self.batch = MAX_BATCH.min(self.batch * 4);
                 self.load(ancestors.into_iter().chain([id]));
             }
             let object = self.get(&id).filter(|object| object.kind == Kind::Commit)?;
@@ -138,7 +138,7 @@ impl<'a> Objects<'a> {
 
     /// What a tag points to in the end. Anything else is itself.
     pub fn peel(&mut self, mut id: ObjectId) -> ObjectId {
-        for _ in 0..MOST_TAGS_ON_TAGS {
+        for _ in 0..MAX_TAGS_ON_TAGS {
             self.load([id]);
             if self.get(&id).is_none() {
                 self.read_push();
@@ -164,7 +164,7 @@ impl<'a> Objects<'a> {
 
     /// Returns whether it brought anything.
     pub fn fetch(&mut self, wants: &[ObjectId], haves: &[ObjectId], is_snapshot: bool) -> bool {
-        if wants.is_empty() || self.fetches >= MOST_FETCHES {
+        if wants.is_empty() || self.fetches >= MAX_FETCHES {
             return false;
         }
         self.fetches += 1;

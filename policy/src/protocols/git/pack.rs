@@ -12,13 +12,13 @@ use gix_pack::data::{Entry, header};
 
 use super::Object;
 
-const MOST_OBJECTS: u32 = 2_000_000;
-pub const LARGEST_OBJECT: u64 = 16 << 20;
-const LARGEST_KEPT_FILE: u64 = 64 << 10;
+const MAX_OBJECTS: u32 = 2_000_000;
+pub const MAX_OBJECT: u64 = 16 << 20;
+const MAX_KEPT_FILE: u64 = 64 << 10;
 const KEPT_OF_FILES: u64 = 16 << 20;
 const KEPT_IN_ALL: u64 = 256 << 20;
 /// Zlib alone allows a thousandfold.
-const MOST_EXPANSION: u64 = 200;
+const MAX_EXPANSION: u64 = 200;
 const FREE_EXPANSION: u64 = 1 << 30;
 
 #[derive(Default)]
@@ -47,14 +47,14 @@ impl Pack {
         }
         input.read_exact(&mut head[4..])?;
         let count = header::decode(&head).map_err(|cause| io::Error::other(cause.to_string()))?.1;
-        limit(count <= MOST_OBJECTS, "2,000,000 objects")?;
+        limit(count <= MAX_OBJECTS, "2,000,000 objects")?;
         let (mut pack, mut input, mut whole, mut expanded) = (Self::default(), Counted(input, 12), Vec::new(), 0u64);
         for _ in 0..count {
             let offset = input.1;
             let Entry { header, decompressed_size: size, .. } =
                 Entry::from_read(&mut input, offset, hash.len_in_bytes())?;
-            let is_kept = size <= LARGEST_OBJECT && (header != Header::Blob || pack.has_room_for_file(size));
-            let (mut data, room) = (Vec::new(), (FREE_EXPANSION + offset * MOST_EXPANSION).saturating_sub(expanded));
+            let is_kept = size <= MAX_OBJECT && (header != Header::Blob || pack.has_room_for_file(size));
+            let (mut data, room) = (Vec::new(), (FREE_EXPANSION + offset * MAX_EXPANSION).saturating_sub(expanded));
             let mut inflating = ZlibDecoder::new(&mut input).take(size.min(room + FREE_EXPANSION) + 1);
             let length = if is_kept {
                 inflating.read_to_end(&mut data)? as u64
@@ -62,7 +62,7 @@ impl Pack {
                 io::copy(&mut inflating, &mut io::sink())?
             };
             expanded += length;
-            limit(expanded <= FREE_EXPANSION + input.1 * MOST_EXPANSION, "200-fold expansion")?;
+            limit(expanded <= FREE_EXPANSION + input.1 * MAX_EXPANSION, "200-fold expansion")?;
             if length != size {
                 return Err(io::Error::other("an object is not of the size that it claims"));
             }
@@ -93,9 +93,9 @@ impl Pack {
             let bases = offset.map(Base::At).into_iter().chain([Base::Named(id)]);
             for (offset, delta) in bases.filter_map(|base| self.deltas.remove(&base)).flatten().collect::<Vec<_>>() {
                 let most = if object.kind != Kind::Blob {
-                    LARGEST_OBJECT
+                    MAX_OBJECT
                 } else if self.has_room_for_file(0) {
-                    LARGEST_KEPT_FILE
+                    MAX_KEPT_FILE
                 } else {
                     0
                 };
@@ -110,7 +110,7 @@ impl Pack {
     }
 
     fn has_room_for_file(&self, size: u64) -> bool {
-        size <= LARGEST_KEPT_FILE && self.kept < KEPT_OF_FILES
+        size <= MAX_KEPT_FILE && self.kept < KEPT_OF_FILES
     }
 
     fn keep(&mut self, size: u64) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! The deeds of one push. An ordinary one is judged with no word to the server, and with its pack unread.
+//! The operations of one push. An ordinary one is judged with no word to the server, and with its pack unread.
 
 use std::collections::BTreeMap;
 
@@ -12,16 +12,16 @@ use super::objects::Objects;
 use super::options::{self, OptionClass};
 use super::refs::{Change, Remote};
 use super::wire::{Push, Update};
-use crate::{Bounds, Deed, Lesson, Memory};
+use crate::{Bounds, Memory, Operation, PostAction};
 
 /// Past this many commits, it is worth asking what the server has.
 const QUICK_WALK: usize = 100;
-const MOST_FETCHED_TIPS: usize = 64;
-const MOST_FILES: usize = 200;
-const MOST_DIFFS: usize = 40;
+const MAX_FETCHED_TIPS: usize = 64;
+const MAX_FILES: usize = 200;
+const MAX_DIFFS: usize = 40;
 
 /// Each file that matters, with the commits that change it.
-type Files = BTreeMap<String, (Deed, Vec<Changed>)>;
+type Files = BTreeMap<String, (Operation, Vec<Changed>)>;
 
 /// An error says why the push is faulty.
 pub fn judge(
@@ -30,9 +30,9 @@ pub fn judge(
     bounds: &Bounds,
     memory: &dyn Memory,
     sources: &mut dyn Sources,
-) -> Result<Vec<Deed>, String> {
+) -> Result<Vec<Operation>, String> {
     let (remote, mut objects) = (Remote { protocol: "git", repository, bounds }, Objects::new(sources, push.hash()));
-    let mut deeds: Vec<_> = push.options.iter().filter_map(|option| of_option(option, repository)).collect();
+    let mut operations: Vec<_> = push.options.iter().filter_map(|option| of_option(option, repository)).collect();
     let at_first_sight = |Update { name, old, new }: &Update| match (old.is_null(), new.is_null()) {
         (_, true) => remote.change(name, Change::Delete),
         (true, _) => remote.change(name, Change::Create),
@@ -40,39 +40,42 @@ pub fn judge(
     };
     let is_barred = push.updates.iter().any(|update| at_first_sight(update).is_barred());
     for update @ Update { name, old, new } in &push.updates {
-        let mut deed = at_first_sight(update);
+        let mut operation = at_first_sight(update);
         // A server deletes a ref without comparing it, if the old id is of no object that it has.
         if !is_barred && new.is_null() && !old.is_null() && objects.advertisement()?.refs.get(name) != Some(old) {
             return Err(format!("{name} is not at {old} on the server; fetch, and look again"));
         }
         if !is_barred
-            && deed.operation == "advance"
-            && deed.finding != "move-tag"
+            && operation.name == "advance"
+            && operation.finding != "move-tag"
             && !is_fast_forward(&mut objects, *old, *new)
         {
-            deed = remote.change(name, Change::Rewrite);
+            operation = remote.change(name, Change::Rewrite);
         }
         let files =
-            if is_barred || new.is_null() { Vec::new() } else { of_files(&remote, &mut objects, update, &deed) };
-        (deed.evidence, deed.lesson) =
-            (format!("{name}: {old} to {new}"), (old.is_null() && !new.is_null()).then_some(Lesson::Makes));
-        let is_own = !old.is_null() && memory.made(&deed.action.resource).is_some();
-        deeds.extend([deed.owned(is_own)].into_iter().chain(files));
+            if is_barred || new.is_null() { Vec::new() } else { of_files(&remote, &mut objects, update, &operation) };
+        (operation.evidence, operation.post_action) =
+            (format!("{name}: {old} to {new}"), (old.is_null() && !new.is_null()).then_some(PostAction::Makes));
+        let is_own = !old.is_null() && memory.made(&operation.action.resource).is_some();
+        operations.extend([operation.owned(is_own)].into_iter().chain(files));
     }
-    Ok(deeds)
+    Ok(operations)
 }
 
-fn of_option(option: &str, repository: &Repository) -> Option<Deed> {
+fn of_option(option: &str, repository: &Repository) -> Option<Operation> {
     let name = option.split('=').next().unwrap_or_default();
-    let deed = Deed::new("git", "push option", Verb::Write, ResourceKind::Ref, format!("{repository} with {name:.80}"));
+    let operation =
+        Operation::new("git", "push option", Verb::Write, ResourceKind::Ref, format!("{repository} with {name:.80}"));
     match options::classify(option) {
-        OptionClass::Merges => Some(deed.at_tier(2).found("protected-branch", "Leave the merge to a person.")),
-        OptionClass::Unknown => Some(Deed { evidence: format!("The push option {option}"), ..deed.unknown() }),
+        OptionClass::Merges => Some(operation.at_tier(2).found("protected-branch", "Leave the merge to a person.")),
+        OptionClass::Unknown => {
+            Some(Operation { evidence: format!("The push option {option}"), ..operation.unknown() })
+        }
         OptionClass::Harmless => None,
     }
 }
 
-fn of_files(remote: &Remote<'_>, objects: &mut Objects<'_>, update: &Update, of: &Deed) -> Vec<Deed> {
+fn of_files(remote: &Remote<'_>, objects: &mut Objects<'_>, update: &Update, of: &Operation) -> Vec<Operation> {
     let start = if update.name.starts_with("refs/tags/") { objects.peel(update.new) } else { update.new };
     let is_clean =
         |objects: &mut Objects<'_>, walk: &Walk| examine(remote, objects, walk, of).is_ok_and(|files| files.is_empty());
@@ -91,9 +94,9 @@ fn of_files(remote: &Remote<'_>, objects: &mut Objects<'_>, update: &Update, of:
 
     // The server's branches may have moved on since the session last fetched them.
     let (haves, mut absent): (Vec<_>, Vec<_>) = tips.iter().partition(|tip| objects.commit(**tip).is_some());
-    absent.truncate(MOST_FETCHED_TIPS);
+    absent.truncate(MAX_FETCHED_TIPS);
     let haves =
-        walked.new.iter().map(|(id, _)| *id).chain(walked.missing).chain(haves.into_iter().take(MOST_FETCHED_TIPS));
+        walked.new.iter().map(|(id, _)| *id).chain(walked.missing).chain(haves.into_iter().take(MAX_FETCHED_TIPS));
     objects.fetch(&absent, &haves.collect::<Vec<_>>(), false);
     let cause = loop {
         let walked = walk(objects, start, &tips, Until::Surely);
@@ -121,7 +124,7 @@ fn settled_tips(remote: &Remote<'_>, objects: &mut Objects<'_>, is_new: bool) ->
     tips
 }
 
-fn examine(remote: &Remote<'_>, objects: &mut Objects<'_>, walk: &Walk, of: &Deed) -> Result<Files, Unseen> {
+fn examine(remote: &Remote<'_>, objects: &mut Objects<'_>, walk: &Walk, of: &Operation) -> Result<Files, Unseen> {
     if walk.is_cut_short {
         return Err(Unseen::TooLarge);
     }
@@ -130,13 +133,14 @@ fn examine(remote: &Remote<'_>, objects: &mut Objects<'_>, walk: &Walk, of: &Dee
     }
     let (mut files, mut are_too_many) = (Files::new(), false);
     changes::find(objects, &walk.new, |changed| {
-        let Some(deed) = remote.file(of, &changed.path, changed.is_added) else { return };
+        let Some(operation) = remote.file(of, &changed.path, changed.is_added) else { return };
         // No number of guarded files may hide a secret one.
-        if files.len() >= MOST_FILES + usize::from(deed.action.kind == ResourceKind::Secret) {
+        if files.len() >= MAX_FILES + usize::from(operation.action.kind == ResourceKind::Secret) {
             return are_too_many = true;
         }
-        let changes = &mut files.entry(format!("{} {}", deed.operation, changed.path)).or_insert((deed, Vec::new())).1;
-        changes.extend((changes.len() <= MOST_DIFFS).then_some(changed));
+        let changes =
+            &mut files.entry(format!("{} {}", operation.name, changed.path)).or_insert((operation, Vec::new())).1;
+        changes.extend((changes.len() <= MAX_DIFFS).then_some(changed));
     })?;
     files.extend(
         are_too_many
@@ -145,22 +149,23 @@ fn examine(remote: &Remote<'_>, objects: &mut Objects<'_>, walk: &Walk, of: &Dee
     Ok(files)
 }
 
-fn with_diffs(objects: &mut Objects<'_>, files: Files) -> Vec<Deed> {
-    let mut diffs_left = MOST_DIFFS;
-    let mut deeds = Vec::new();
-    for (mut deed, changes) in files.into_values() {
+fn with_diffs(objects: &mut Objects<'_>, files: Files) -> Vec<Operation> {
+    let mut diffs_left = MAX_DIFFS;
+    let mut operations = Vec::new();
+    for (mut operation, changes) in files.into_values() {
         for changed in changes.iter().rev() {
-            if deed.action.kind == ResourceKind::Secret {
-                deed.remedy = format!("The commit {:.12} adds it. {}", changed.commit.to_string(), deed.remedy);
+            if operation.action.kind == ResourceKind::Secret {
+                operation.remedy =
+                    format!("The commit {:.12} adds it. {}", changed.commit.to_string(), operation.remedy);
                 break;
             }
             let Some(left) = diffs_left.checked_sub(1) else {
-                deed.evidence += &format!("Further changes to {} are not shown.\n", changed.path);
+                operation.evidence += &format!("Further changes to {} are not shown.\n", changed.path);
                 break;
             };
-            (diffs_left, deed.evidence) = (left, deed.evidence + &changed.diff(objects));
+            (diffs_left, operation.evidence) = (left, operation.evidence + &changed.diff(objects));
         }
-        deeds.push(deed);
+        operations.push(operation);
     }
-    deeds
+    operations
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use profiles::{Repository, ResourceKind, Verb};
 
 use super::options::{self, OptionClass};
-use crate::{Bounds, Deed};
+use crate::{Bounds, Operation};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change {
@@ -22,27 +22,32 @@ pub struct Remote<'a> {
     pub bounds: &'a Bounds,
 }
 
-pub fn within(deed: Deed, repository: &Repository, bounds: &Bounds) -> Deed {
+pub fn within(operation: Operation, repository: &Repository, bounds: &Bounds) -> Operation {
     match bounds.bars(repository) {
-        Some(remedy) => deed.found("unlisted-repository", remedy),
-        None => deed,
+        Some(remedy) => operation.found("unlisted-repository", remedy),
+        None => operation,
     }
 }
 
 impl Remote<'_> {
     /// `name` starts with `refs/`.
-    pub fn change(&self, name: &str, change: Change) -> Deed {
-        let (operation, verb) = match change {
+    pub fn change(&self, name: &str, change: Change) -> Operation {
+        let (operation_name, verb) = match change {
             Change::Create => ("create", Verb::Write),
             Change::Advance => ("advance", Verb::Write),
             Change::Rewrite => ("rewrite", Verb::Write),
             Change::Delete => ("delete", Verb::Delete),
         };
-        let mut deed =
-            Deed::new(self.protocol, operation, verb, ResourceKind::Ref, format!("{}#{name}", self.repository));
+        let mut operation = Operation::new(
+            self.protocol,
+            operation_name,
+            verb,
+            ResourceKind::Ref,
+            format!("{}#{name}", self.repository),
+        );
         let (branch, tag) = (name.strip_prefix("refs/heads/"), name.strip_prefix("refs/tags/"));
         let is_tag = tag.is_some();
-        deed.action.branch = branch.map(str::to_owned);
+        operation.action.branch = branch.map(str::to_owned);
         let protects = |branch: &str| self.bounds.protects(branch);
         // Where letter case does not count, `refs/Heads/main` is that branch too.
         let is_protected = name
@@ -54,31 +59,31 @@ impl Remote<'_> {
         let review = options::classify_review(name);
         let is_aside = name.starts_with("refs/notes/") || review == Some(OptionClass::Harmless);
         let tier = if matches!(change, Change::Rewrite | Change::Delete) { 3 } else { 2 };
-        let deed = match change {
+        let operation = match change {
             _ if is_protected => {
-                deed.at_tier(tier).found("protected-branch", "Push a feature branch, and open a pull request for a person to merge.")
+                operation.at_tier(tier).found("protected-branch", "Push a feature branch, and open a pull request for a person to merge.")
             }
             _ if review == Some(OptionClass::Merges) => {
-                deed.at_tier(2).found("protected-branch", "Leave the merge to a person.")
+                operation.at_tier(2).found("protected-branch", "Leave the merge to a person.")
             }
             _ if let Some(patterns) = branch.and_then(|branch| self.bounds.excludes_branch(branch)) => {
-                deed.found("unlisted-branch", format!("Use a branch whose name fits: {patterns}"))
+                operation.found("unlisted-branch", format!("Use a branch whose name fits: {patterns}"))
             }
-            Change::Delete => deed.found("delete-ref", ""),
-            Change::Advance | Change::Rewrite if is_tag => deed.at_tier(2).found("move-tag", ""),
-            Change::Rewrite => deed.at_tier(3).found(
+            Change::Delete => operation.found("delete-ref", ""),
+            Change::Advance | Change::Rewrite if is_tag => operation.at_tier(2).found("move-tag", ""),
+            Change::Rewrite => operation.at_tier(3).found(
                 "force-push",
                 "Fetch, merge and push again, or push to a new branch. To be asked instead, put \"force-push\" in `ask` under [review].",
             ),
-            _ if is_ambiguous => deed.at_tier(2).found("ambiguous-ref", ""),
-            _ if branch.is_some() || is_tag || is_aside => deed.reversible(),
-            _ => deed.unknown(),
+            _ if is_ambiguous => operation.at_tier(2).found("ambiguous-ref", ""),
+            _ if branch.is_some() || is_tag || is_aside => operation.reversible(),
+            _ => operation.unknown(),
         };
-        within(deed, self.repository, self.bounds)
+        within(operation, self.repository, self.bounds)
     }
 
     /// `None` for an ordinary file.
-    pub fn file(&self, of: &Deed, path: &str, is_added: bool) -> Option<Deed> {
+    pub fn file(&self, of: &Operation, path: &str, is_added: bool) -> Option<Operation> {
         let (guarded, secret, at) = (&self.bounds.guarded, &self.bounds.secret, Path::new(path));
         if is_added && (secret.matches(at, false) || secret.holds(at)) {
             let remedy = format!(
@@ -90,15 +95,16 @@ impl Remote<'_> {
     }
 
     /// For a change whose files could not be compared. Any of them may be guarded.
-    pub fn unseen_files(&self, of: &Deed, cause: &str) -> Deed {
-        let deed = self.part(of, "change", ResourceKind::CiConfig, "*").reversible();
-        Deed { evidence: format!("Its files could not be checked: {cause}."), ..deed }
+    pub fn unseen_files(&self, of: &Operation, cause: &str) -> Operation {
+        let operation = self.part(of, "change", ResourceKind::CiConfig, "*").reversible();
+        Operation { evidence: format!("Its files could not be checked: {cause}."), ..operation }
     }
 
-    fn part(&self, of: &Deed, operation: &str, kind: ResourceKind, path: &str) -> Deed {
-        let mut deed = Deed::new(self.protocol, operation, Verb::Write, kind, format!("{}:{path}", of.action.resource));
-        deed.action.branch = of.action.branch.clone();
-        deed
+    fn part(&self, of: &Operation, operation_name: &str, kind: ResourceKind, path: &str) -> Operation {
+        let mut operation =
+            Operation::new(self.protocol, operation_name, Verb::Write, kind, format!("{}:{path}", of.action.resource));
+        operation.action.branch = of.action.branch.clone();
+        operation
     }
 }
 
@@ -116,7 +122,7 @@ fn shadows_another(name: &str, is_protected: impl Fn(&str) -> bool) -> bool {
     is_head(name) || name == "@" || name.starts_with('-') || is_pseudoref || is_object_id || is_qualified
 }
 
-impl Deed {
+impl Operation {
     /// Nothing that could be found out about it would let it through.
     pub(crate) fn is_barred(&self) -> bool {
         ["unlisted-repository", "protected-branch", "unlisted-branch"].contains(&self.finding.as_str())

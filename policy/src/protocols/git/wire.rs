@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use gix_hash::{Kind, ObjectId};
 
 pub const FLUSH: &[u8] = b"0000";
-const LONGEST_LINE: usize = 65_520;
-const MOST_UPDATES: usize = 10_000;
-const LARGEST_HEAD: usize = 4 << 20;
-const LONGEST_NAME: usize = 1024;
+const MAX_LINE: usize = 65_520;
+const MAX_UPDATES: usize = 10_000;
+const MAX_HEAD: usize = 4 << 20;
+const MAX_NAME: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Update {
@@ -35,7 +35,7 @@ pub fn length(prefix: &[u8]) -> Result<usize, String> {
     let digits = str::from_utf8(prefix).ok().filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
     let length = digits.and_then(|digits| usize::from_str_radix(digits, 16).ok());
     length
-        .filter(|length| *length == 0 || (4..=LONGEST_LINE).contains(length))
+        .filter(|length| *length == 0 || (4..=MAX_LINE).contains(length))
         .ok_or_else(|| "it is not in git's packet lines".into())
 }
 
@@ -62,11 +62,7 @@ impl Push {
     pub fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, String> {
         let (mut rest, mut push) = (bytes, Self::default());
         let wait = || {
-            if bytes.len() > LARGEST_HEAD {
-                Err("its list of refs is past the limit of 4 MiB".into())
-            } else {
-                Ok(None)
-            }
+            if bytes.len() > MAX_HEAD { Err("its list of refs is past the limit of 4 MiB".into()) } else { Ok(None) }
         };
         let Some(lines) = section(&mut rest)? else { return wait() };
         for line in lines {
@@ -95,12 +91,12 @@ impl Push {
         match command.split(' ').collect::<Vec<_>>()[..] {
             ["push-cert"] => return Err("the gate cannot read a signed push; leave out --signed".into()),
             ["shallow", hex] if self.updates.is_empty() && command == line => self.shallow.push(id(hex)?),
-            [..] if self.updates.len() >= MOST_UPDATES => {
-                return Err(format!("it has over {MOST_UPDATES} refs; push fewer at a time"));
+            [..] if self.updates.len() >= MAX_UPDATES => {
+                return Err(format!("it has over {MAX_UPDATES} refs; push fewer at a time"));
             }
             [old, new, name] => {
                 if !name.starts_with("refs/")
-                    || name.len() > LONGEST_NAME
+                    || name.len() > MAX_NAME
                     || gix_validate::reference::name(name.into()).is_err()
                 {
                     return Err(format!("\"{:.80}\" is no ref's name", name.escape_debug()));
@@ -151,7 +147,7 @@ impl Push {
             return report;
         }
         let band = |band: u8, bytes: &[u8]| {
-            bytes.chunks(LONGEST_LINE - 5).flat_map(|part| line(&[&[band], part].concat())).collect::<Vec<_>>()
+            bytes.chunks(MAX_LINE - 5).flat_map(|part| line(&[&[band], part].concat())).collect::<Vec<_>>()
         };
         [band(2, message.as_bytes()), band(1, &report), FLUSH.into()].concat()
     }

@@ -10,9 +10,9 @@ use profiles::{Mcp, ResourceKind, Verb};
 
 use super::{Message, OWN_ID, Server, list_tools};
 use crate::network::secrets;
-use crate::protocols::{Lookup, Need, Subject, lists, malformed};
+use crate::protocols::{Lookup, RequiredInput, Subject, lists, malformed};
 use crate::request_path::Reading;
-use crate::{Deed, Http, strict_json};
+use crate::{Http, Operation, strict_json};
 
 /// The last segments of the paths where a client logs in.
 const OAUTH: &str = "token access_token register registration revoke revocation introspect par device_authorization";
@@ -41,11 +41,11 @@ pub fn is_endpoint(http: &Http, settings: &Mcp) -> bool {
 }
 
 /// For a request that is no read.
-pub(in crate::protocols) fn derive(subject: &Subject<'_>, settings: &Mcp) -> Result<Vec<Deed>, Need> {
+pub(in crate::protocols) fn derive(subject: &Subject<'_>, settings: &Mcp) -> Result<Vec<Operation>, RequiredInput> {
     let name = subject.announced.map_or_else(|| subject.url(), |announced| announced.server.clone());
     let server = Server { name: &name, settings, memory: subject.memory };
     if subject.http.upgrades {
-        return Ok(vec![server.deed("WebSocket", Verb::Write).unknown()]);
+        return Ok(vec![server.operation("WebSocket", Verb::Write).unknown()]);
     }
     let is_own = is_endpoint(subject.http, settings) || subject.announced.is_some_and(|announced| announced.is_proven);
     if !is_own || may_be_for_another_api(subject, settings)? {
@@ -53,29 +53,29 @@ pub(in crate::protocols) fn derive(subject: &Subject<'_>, settings: &Mcp) -> Res
     }
     Ok(vec![match subject.http.method.as_str() {
         "POST" => message_deed(subject, &server, true)?,
-        "DELETE" if !subject.header("mcp-session-id")?.is_empty() => server.deed("end of session", Verb::Read),
-        method => server.deed(method, Verb::Write).unknown(),
+        "DELETE" if !subject.header("mcp-session-id")?.is_empty() => server.operation("end of session", Verb::Read),
+        method => server.operation(method, Verb::Write).unknown(),
     }])
 }
 
 /// Other APIs live at `/` too, and one that takes a message for a form can find fields in its strings.
-fn may_be_for_another_api(subject: &Subject<'_>, settings: &Mcp) -> Result<bool, Need> {
+fn may_be_for_another_api(subject: &Subject<'_>, settings: &Mcp) -> Result<bool, RequiredInput> {
     let is_post = subject.http.method == "POST";
     let is_shared = settings.paths.is_empty() && subject.http.path.plain_segments().is_some_and(|path| path.is_empty());
     let media_type = subject.header("content-type")?.split(';').next().unwrap_or_default().trim();
     Ok((is_post && !media_type.eq_ignore_ascii_case("application/json"))
-        || (is_shared && (!is_post || subject.service_deeds()?.is_some())))
+        || (is_shared && (!is_post || subject.service_operations()?.is_some())))
 }
 
-fn beside_endpoint(subject: &Subject<'_>, server: &Server<'_>) -> Result<Vec<Deed>, Need> {
+fn beside_endpoint(subject: &Subject<'_>, server: &Server<'_>) -> Result<Vec<Operation>, RequiredInput> {
     let http = subject.http;
-    let others = subject.service_deeds()?.unwrap_or_default();
+    let others = subject.service_operations()?.unwrap_or_default();
     let request = match subject.call.credential().is_some() && secrets::are_returned_by(http) {
-        true => Deed::new("http", &http.method, Verb::Read, ResourceKind::Secret, subject.url()),
-        false => Deed::new("http", &http.method, http.verb().max(Verb::Write), ResourceKind::Host, subject.url()),
+        true => Operation::new("http", &http.method, Verb::Read, ResourceKind::Secret, subject.url()),
+        false => Operation::new("http", &http.method, http.verb().max(Verb::Write), ResourceKind::Host, subject.url()),
     };
     // The gate goes on to parse a push, and sends only what it parsed.
-    let is_push = others.iter().any(|deed| deed.protocol == "git" && deed.operation == "git-receive-pack");
+    let is_push = others.iter().any(|operation| operation.protocol == "git" && operation.name == "git-receive-pack");
     if http.method == "POST" && !is_push && may_be_json_rpc(subject)? {
         let may_be_endpoint = server.settings.paths.is_empty();
         let remedy = format!(
@@ -84,8 +84,8 @@ fn beside_endpoint(subject: &Subject<'_>, server: &Server<'_>) -> Result<Vec<Dee
             http.path.canonical(Reading::Strict)
         );
         let request = match request.action.kind {
-            ResourceKind::Host if may_be_endpoint => Deed { remedy, ..request },
-            ResourceKind::Host => Deed { remedy, ..request.unknown() },
+            ResourceKind::Host if may_be_endpoint => Operation { remedy, ..request },
+            ResourceKind::Host => Operation { remedy, ..request.unknown() },
             _ => request,
         };
         return Ok([vec![message_deed(subject, server, may_be_endpoint)?, request], others].concat());
@@ -93,7 +93,8 @@ fn beside_endpoint(subject: &Subject<'_>, server: &Server<'_>) -> Result<Vec<Dee
     let last_segment = http.path.plain_segments().and_then(|segments| segments.last().copied());
     let is_login = http.method == "POST" && last_segment.is_some_and(|last| lists(OAUTH, last));
     // Any request can carry an AWS signature, so that alone does not explain one.
-    let is_explained = is_login || http.verb() == Verb::Read || others.iter().any(|deed| deed.protocol != "aws");
+    let is_explained =
+        is_login || http.verb() == Verb::Read || others.iter().any(|operation| operation.protocol != "aws");
     Ok(match request.action.kind {
         _ if is_explained => others,
         ResourceKind::Host => [vec![request.unknown()], others].concat(),
@@ -102,8 +103,8 @@ fn beside_endpoint(subject: &Subject<'_>, server: &Server<'_>) -> Result<Vec<Dee
 }
 
 /// False only where no server could take the body for a message.
-fn may_be_json_rpc(subject: &Subject<'_>) -> Result<bool, Need> {
-    let body = subject.body.ok_or(Need::Body)?;
+fn may_be_json_rpc(subject: &Subject<'_>) -> Result<bool, RequiredInput> {
+    let body = subject.body.ok_or(RequiredInput::Body)?;
     // Forms, XML and git's packets start like this, and no JSON object or batch in any charset does.
     let is_other_format =
         |start: &[u8]| start.first().is_none_or(|byte| byte.is_ascii_alphanumeric() || b"-<".contains(byte));
@@ -121,7 +122,7 @@ fn may_be_json_rpc(subject: &Subject<'_>) -> Result<bool, Need> {
     })
 }
 
-fn message_deed(subject: &Subject<'_>, server: &Server<'_>, may_list: bool) -> Result<Deed, Need> {
+fn message_deed(subject: &Subject<'_>, server: &Server<'_>, may_list: bool) -> Result<Operation, RequiredInput> {
     let message = Message::parse(subject.body()?).map_err(malformed)?;
     let agrees = |header, value: &str| {
         subject.header(header).map(|said| {

@@ -55,27 +55,27 @@ impl Statement {
     /// Adds what is true of CREATE, ALTER and DROP alike. Returns the operation, and what follows the object's kind.
     fn define<'t, 's>(&mut self, verb: &str, mut rest: Tokens<'t, 's>) -> (String, Tokens<'t, 's>) {
         while take(&mut rest, ADJECTIVES) {}
-        let operation =
+        let operation_name =
             format!("{verb} {:.40}", rest.first().and_then(|token| token.name()).unwrap_or_default().to_uppercase());
         let is_control = starts(rest, CONTROLS) || starts(rest, "foreign data");
         if is_control && has(rest, "password") {
-            self.add(Effect::SetsSecret, &operation, String::new());
+            self.add(Effect::SetsSecret, &operation_name, String::new());
         }
         if is_control || changes_access(verb, rest) {
             let name = take_name(&mut rest.get(1..).unwrap_or_default()).filter(|_| !is_control);
-            self.add(Effect::Control, &operation, name.unwrap_or_default());
+            self.add(Effect::Control, &operation_name, name.unwrap_or_default());
         }
         take(&mut rest, "materialized|foreign");
-        (operation, rest.get(1..).unwrap_or_default())
+        (operation_name, rest.get(1..).unwrap_or_default())
     }
 
     pub(super) fn create(&mut self, tokens: Tokens<'_, '_>) -> Result<(), String> {
-        let (operation, mut rest) = self.define("CREATE", tokens);
+        let (operation_name, mut rest) = self.define("CREATE", tokens);
         let head = &tokens[..tokens.len() - rest.len()];
         take(&mut rest, "concurrently");
         let may_exist = take(&mut rest, "if not exists");
         let name = take_name(&mut rest).unwrap_or_default();
-        let is_table = operation == "CREATE TABLE";
+        let is_table = operation_name == "CREATE TABLE";
         let source = rest.iter().position(|token| token.depth == 0 && token.is("as")).map(|at| &rest[at + 1..]);
         if let Some(source) = source.filter(|source| is_table && starts(source, "execute")) {
             self.execute(source.get(1))?;
@@ -87,29 +87,34 @@ impl Statement {
             // It may hide a table of the same name.
             self.unsettles.extend((!is_table || has(head, "temp|temporary")).then(|| name.clone()));
         }
-        match operation.as_str() {
+        match operation_name.as_str() {
             // It may come first on the path.
             "CREATE SCHEMA" => self.unsettles.push(EVERY_BARE_NAME.into()),
             // A table is also a type, and its DROP cascades through these to any column of theirs.
             "CREATE DOMAIN" | "CREATE TYPE" => self.unsettles.extend(every_name(rest)),
             _ => {}
         }
-        self.add(Effect::Migration, &operation, name);
+        self.add(Effect::Migration, &operation_name, name);
         Ok(())
     }
 
     pub(super) fn alter(&mut self, tokens: Tokens<'_, '_>) {
-        let (operation, mut rest) = self.define("ALTER", tokens);
+        let (operation_name, mut rest) = self.define("ALTER", tokens);
         let may_be_absent = take(&mut rest, "if exists");
         let name = take_name(&mut rest).unwrap_or_default();
-        let is_table = operation == "ALTER TABLE";
+        let is_table = operation_name == "ALTER TABLE";
         let actions = || rest.split(|token| token.depth == 0 && token.is(","));
         // Any other DROP is within an ALTER COLUMN, and takes a default or the like.
         let drops = actions().any(|action| starts(action, "drop") && !starts(action, "drop constraint"));
-        if drops && (is_table || operation == "ALTER TYPE") {
+        if drops && (is_table || operation_name == "ALTER TYPE") {
             self.counts.push(Count::of_table(&name));
-            let operation = format!("{operation} DROP");
-            self.acts.push(Act { effect: Effect::Deletion, operation, target: name.clone(), is_contained: is_table });
+            let operation_name = format!("{operation_name} DROP");
+            self.acts.push(Act {
+                effect: Effect::Deletion,
+                operation_name,
+                target: name.clone(),
+                is_contained: is_table,
+            });
         }
         if actions().any(|action| starts(action, "disable trigger") || starts(action, "enable replica trigger")) {
             self.add(Effect::Control, "DISABLE TRIGGER", name.clone());
@@ -126,28 +131,28 @@ impl Statement {
         let after_type = (0..rest.len()).filter(|at| rest[*at].is("type")).map(|at| &rest[at + 1..]);
         self.unsettles.extend(after_type.filter_map(|mut tokens| take_name(&mut tokens)).flat_map(with_element_type));
         if take(&mut rest, "rename to") {
-            self.unsettles.extend((operation == "ALTER SCHEMA").then(|| EVERY_TABLE.into()));
+            self.unsettles.extend((operation_name == "ALTER SCHEMA").then(|| EVERY_TABLE.into()));
             let is_plain = is_table && !may_be_absent && !name.contains('.');
             self.renames = take_name(&mut rest).filter(|_| is_plain).map(|new| (name.clone(), new));
         }
-        self.add(Effect::Migration, &operation, name);
+        self.add(Effect::Migration, &operation_name, name);
     }
 
     pub(super) fn drop(&mut self, mut tokens: Tokens<'_, '_>) {
-        let (operation, mut rest) = self.define("DROP", tokens);
+        let (operation_name, mut rest) = self.define("DROP", tokens);
         take(&mut tokens, "procedural");
         take(&mut rest, "concurrently");
         take(&mut rest, "if exists");
         if starts(tokens, HOLD_DATA) || (starts(tokens, MAY_HOLD_DATA) && has(rest, "cascade")) {
             // The next schema on the path may have a table of the same name.
             self.unsettles.extend(starts(tokens, "schema|owned").then(|| EVERY_TABLE.into()));
-            return self.destroy(&operation, rest, starts(tokens, "table"));
+            return self.destroy(&operation_name, rest, starts(tokens, "table"));
         }
-        self.add(Effect::Migration, &operation, take_name(&mut rest).unwrap_or_default());
+        self.add(Effect::Migration, &operation_name, take_name(&mut rest).unwrap_or_default());
     }
 
-    pub(super) fn destroy(&mut self, operation: &str, mut rest: Tokens<'_, '_>, are_tables: bool) {
-        let (mut names, is_drop) = (take_names(&mut rest), operation.starts_with("DROP"));
+    pub(super) fn destroy(&mut self, operation_name: &str, mut rest: Tokens<'_, '_>, are_tables: bool) {
+        let (mut names, is_drop) = (take_names(&mut rest), operation_name.starts_with("DROP"));
         // A DROP cascades to views and constraints, but a TRUNCATE to the rows of other tables.
         let options = if is_drop { "restrict cascade" } else { "restrict restart continue identity" };
         // Anything else after the names may be more of them, in a form that was not read.
@@ -156,7 +161,12 @@ impl Statement {
         for target in names {
             self.counts.extend(are_tables.then(|| Count::of_table(&target)));
             self.unsettles.extend(is_drop.then(|| target.clone()));
-            self.acts.push(Act { effect: Effect::Deletion, operation: operation.into(), target, is_contained });
+            self.acts.push(Act {
+                effect: Effect::Deletion,
+                operation_name: operation_name.into(),
+                target,
+                is_contained,
+            });
         }
     }
 }

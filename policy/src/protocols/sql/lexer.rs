@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-const MOST_TOKENS: usize = 4_000_000;
-const MOST_STATEMENTS: usize = 10_000;
+const MAX_TOKENS: usize = 4_000_000;
+const MAX_STATEMENTS: usize = 10_000;
 const DEEPEST: u16 = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,7 +72,7 @@ pub fn statements(sql: &str) -> Result<Vec<Vec<Token<'_>>>, String> {
             depth += u16::from(text == "(");
         }
         count += 1;
-        if count > MOST_TOKENS || statements.len() >= MOST_STATEMENTS || depth > DEEPEST {
+        if count > MAX_TOKENS || statements.len() >= MAX_STATEMENTS || depth > DEEPEST {
             return Err("it is past the limit of 4,000,000 tokens, 10,000 statements or 1,000 levels".into());
         }
     }

@@ -23,9 +23,9 @@ pub use self::functions::function_by_oid;
 pub use self::ownership::Tables;
 use self::search_path::Move;
 pub use self::search_path::SearchPath;
-use crate::Deed;
+use crate::Operation;
 
-pub const LONGEST_QUERY: usize = 64 << 20;
+pub const MAX_QUERY: usize = 64 << 20;
 
 /// The names of the gate's own statements and portals start like this.
 pub const HELD_PREFIX: &str = "stockade_held_";
@@ -53,7 +53,7 @@ enum Effect {
 #[derive(Clone)]
 struct Act {
     effect: Effect,
-    operation: String,
+    operation_name: String,
     /// A table or another object. Empty for the whole database.
     target: String,
     /// It reaches no further than its target.
@@ -122,52 +122,52 @@ pub fn parse(sql: &str) -> Result<Vec<Statement>, String> {
 pub struct Database(pub String);
 
 impl Database {
-    fn deed(&self, operation: &str, verb: Verb, kind: ResourceKind, target: &str) -> Deed {
+    fn operation(&self, operation_name: &str, verb: Verb, kind: ResourceKind, target: &str) -> Operation {
         let slash = if target.is_empty() { "" } else { "/" };
-        Deed::new("postgres", operation, verb, kind, format!("{}{slash}{target:.500}", self.0))
+        Operation::new("postgres", operation_name, verb, kind, format!("{}{slash}{target:.500}", self.0))
     }
 
-    pub fn connecting(&self) -> Deed {
-        self.deed("connect", Verb::Read, ResourceKind::Database, "")
+    pub fn connecting(&self) -> Operation {
+        self.operation("connect", Verb::Read, ResourceKind::Database, "")
     }
 
     /// What a parameter of the login does, as a SET of it would.
-    pub fn login_parameter(&self, name: &str, value: &str) -> Option<Deed> {
+    pub fn login_parameter(&self, name: &str, value: &str) -> Option<Operation> {
         let setting = settings::control_at_login(name, value)?;
-        Some(self.deed("SET", Verb::Write, ResourceKind::IamPolicy, setting))
+        Some(self.operation("SET", Verb::Write, ResourceKind::IamPolicy, setting))
     }
 
-    pub fn unread(&self, cause: &str) -> Deed {
+    pub fn unread(&self, cause: &str) -> Operation {
         let remedy = format!("Mend the statement: {cause}.");
-        self.deed("unread", Verb::Execute, ResourceKind::Database, "").at_tier(2).found("unread-statement", remedy)
+        self.operation("unread", Verb::Execute, ResourceKind::Database, "").at_tier(2).found("unread-statement", remedy)
     }
 
     /// Each statement sees the tables that those before it make, since it runs only if they succeed.
-    pub fn deeds(&self, statements: &[Statement], tables: &mut Tables) -> Vec<Deed> {
+    pub fn operations(&self, statements: &[Statement], tables: &mut Tables) -> Vec<Operation> {
         use ResourceKind::{Database, IamPolicy, Secret};
-        let mut deeds: Vec<Deed> = Vec::new();
+        let mut operations: Vec<Operation> = Vec::new();
         for statement in statements {
-            for Act { effect, operation, target, is_contained } in &statement.acts {
-                let deed = |verb, kind| self.deed(operation, verb, kind, target);
-                let deed = match effect {
-                    Effect::Read => deed(Verb::Read, Database),
-                    Effect::Change => deed(Verb::Write, Database).owned(tables.is_own(target)),
-                    Effect::Migration => deed(Verb::Write, Database).at_tier(2).owned(tables.is_own(target)),
-                    Effect::Deletion => deed(Verb::Delete, Database).owned(*is_contained && tables.is_own(target)),
-                    Effect::Control => deed(Verb::Write, IamPolicy),
+            for Act { effect, operation_name, target, is_contained } in &statement.acts {
+                let operation = |verb, kind| self.operation(operation_name, verb, kind, target);
+                let operation = match effect {
+                    Effect::Read => operation(Verb::Read, Database),
+                    Effect::Change => operation(Verb::Write, Database).owned(tables.is_own(target)),
+                    Effect::Migration => operation(Verb::Write, Database).at_tier(2).owned(tables.is_own(target)),
+                    Effect::Deletion => operation(Verb::Delete, Database).owned(*is_contained && tables.is_own(target)),
+                    Effect::Control => operation(Verb::Write, IamPolicy),
                     Effect::ReadsSecret => {
-                        deed(Verb::Read, Secret).found("", "Ask a person to do this outside the session.")
+                        operation(Verb::Read, Secret).found("", "Ask a person to do this outside the session.")
                     }
-                    Effect::SetsSecret => deed(Verb::Write, Secret),
-                    Effect::Opaque => deed(Verb::Execute, Database).unknown(),
+                    Effect::SetsSecret => operation(Verb::Write, Secret),
+                    Effect::Opaque => operation(Verb::Execute, Database).unknown(),
                 };
-                if deeds.last() != Some(&deed) {
-                    deeds.push(deed);
+                if operations.last() != Some(&operation) {
+                    operations.push(operation);
                 }
             }
             tables.note(statement);
         }
-        deeds
+        operations
     }
 }
 
@@ -191,14 +191,14 @@ impl Statement {
     /// This EXECUTE, now that it is known what it runs. With `None`, the server will find no such statement.
     pub fn executing(&self, prepared: Option<&Self>) -> Self {
         let mut whole = self.clone();
-        whole.acts.retain(|act| act.operation != EXECUTE);
+        whole.acts.retain(|act| act.operation_name != EXECUTE);
         if let Some(prepared) = prepared {
             whole.acts.extend_from_slice(&prepared.acts);
             whole.counts.extend_from_slice(&prepared.counts);
             whole.moves.extend(prepared.moves_the_path().then_some(Move::UNKNOWN));
         }
-        for act in whole.acts.iter_mut().filter(|act| act.operation == "PREPARE") {
-            act.operation = EXECUTE.into();
+        for act in whole.acts.iter_mut().filter(|act| act.operation_name == "PREPARE") {
+            act.operation_name = EXECUTE.into();
         }
         if whole.acts.is_empty() {
             whole.add(Effect::Read, EXECUTE, String::new());

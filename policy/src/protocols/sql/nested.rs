@@ -6,7 +6,7 @@ use super::names::{Tokens, has, starts, take, take_name};
 use super::{Act, Effect, HELD_PREFIX, Statement, functions};
 
 /// In one statement. Each holds a copy of its text.
-const MOST_COUNTS: usize = 4;
+const MAX_COUNTS: usize = 4;
 
 const SECRETS: &[&str] = &[
     "pg_authid",
@@ -42,7 +42,7 @@ impl Statement {
                 _ if SECRETS.contains(&name.as_str()) => self.add(Effect::ReadsSecret, "SELECT", name),
                 "set_config" if starts(rest, "(") => self.set_by_function(tokens, at, sql)?,
                 _ if is_call && let Some(effect) = functions::effect_of(&name) => {
-                    self.acts.push(Act { effect, operation: "SELECT".into(), target: name, is_contained: false })
+                    self.acts.push(Act { effect, operation_name: "SELECT".into(), target: name, is_contained: false })
                 }
                 "into" | "grant" if is_label => {}
                 "delete" if is_label && !starts(tokens, "prepare") => {}
@@ -64,7 +64,7 @@ impl Statement {
             }
             // In a MERGE. Its target is the last that was seen.
             "delete" if follows("then") => {
-                let target = self.acts.iter().rfind(|act| act.operation == "MERGE").map(|act| act.target.clone());
+                let target = self.acts.iter().rfind(|act| act.operation_name == "MERGE").map(|act| act.target.clone());
                 self.add(Effect::Deletion, "MERGE", target.unwrap_or_default());
             }
             "update" if !follows("for do then on or , grant") && Self::sets(rest) => {
@@ -82,7 +82,7 @@ impl Statement {
     }
 
     fn count(&self, tokens: Tokens<'_, '_>, sql: &str) -> Option<Count> {
-        (self.counts.len() < MOST_COUNTS).then(|| Count::of_rows(tokens, sql))?
+        (self.counts.len() < MAX_COUNTS).then(|| Count::of_rows(tokens, sql))?
     }
 
     /// After UPDATE: a table, perhaps another name for it, and SET.
@@ -90,15 +90,15 @@ impl Statement {
         take_name(&mut rest).is_some() && has(&rest[..rest.len().min(3)], "set")
     }
 
-    fn touch(&mut self, effect: Effect, operation: &str, mut rest: Tokens<'_, '_>, count: Option<Count>) {
+    fn touch(&mut self, effect: Effect, operation_name: &str, mut rest: Tokens<'_, '_>, count: Option<Count>) {
         let target = take_name(&mut rest).unwrap_or_default();
         // The catalogs hold the roles and the grants, and `pg_settings` can change any setting.
         let is_catalog =
             target.starts_with("pg_catalog.") || (target.starts_with("pg_") && !target.starts_with("pg_temp"));
         if is_catalog && effect == Effect::Deletion {
-            self.add(Effect::Control, operation, target.clone());
+            self.add(Effect::Control, operation_name, target.clone());
         }
-        self.add(if is_catalog && effect == Effect::Change { Effect::Control } else { effect }, operation, target);
+        self.add(if is_catalog && effect == Effect::Change { Effect::Control } else { effect }, operation_name, target);
         self.counts.extend(count);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{Life, Move, SearchPath, Statement};
 
-const MOST_TABLES: usize = 100_000;
+const MAX_TABLES: usize = 100_000;
 
 /// Stands for every name, among those that a statement unsettles.
 pub(super) const EVERY_TABLE: &str = "*";
@@ -133,7 +133,7 @@ impl Tables {
         for (table, life) in if is_in_transaction { Vec::new() } else { std::mem::take(&mut self.tentative) } {
             if life == Life::Temporary {
                 self.temporary.insert(table);
-            } else if self.committed().len() < MOST_TABLES {
+            } else if self.committed().len() < MAX_TABLES {
                 self.committed().insert(table);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-const MOST_MOVES: usize = 32;
+const MAX_MOVES: usize = 32;
 
 static UNKNOWNS: AtomicU64 = AtomicU64::new(0);
 
@@ -61,7 +61,7 @@ impl SearchPath {
     }
 
     pub(super) fn note(&mut self, step: &Move) {
-        if step.sql.is_none() || self.unknown.is_some() || self.moves.len() == MOST_MOVES {
+        if step.sql.is_none() || self.unknown.is_some() || self.moves.len() == MAX_MOVES {
             self.lose_track();
         }
         self.moves.push(step.clone());

@@ -29,13 +29,18 @@ pub fn control_at_login(name: &str, value: &str) -> Option<&'static str> {
 }
 
 impl Statement {
-    /// `rest` follows the `operation`, which is SET or RESET.
-    pub(super) fn set_or_reset(&mut self, operation: &str, mut rest: Tokens<'_, '_>, sql: &str) -> Result<(), String> {
+    /// `rest` follows the `operation_name`, which is SET or RESET.
+    pub(super) fn set_or_reset(
+        &mut self,
+        operation_name: &str,
+        mut rest: Tokens<'_, '_>,
+        sql: &str,
+    ) -> Result<(), String> {
         let is_local = !starts(rest, "local .") && take(&mut rest, "local");
-        let step = Move { sql: text(rest, sql).map(|setting| format!("{operation} {setting}")), is_local };
+        let step = Move { sql: text(rest, sql).map(|setting| format!("{operation_name} {setting}")), is_local };
         while !starts(rest, "session .|to|=") && rest.len() > 1 && take(&mut rest, "session") {}
         let name = take_name(&mut rest).ok_or("it names no setting")?.replace('"', "").to_lowercase();
-        if operation == "RESET" && (READING.contains(&name.as_str()) || CONTROLLING.contains(&name.as_str())) {
+        if operation_name == "RESET" && (READING.contains(&name.as_str()) || CONTROLLING.contains(&name.as_str())) {
             return Ok(());
         }
         take(&mut rest, "to|=");

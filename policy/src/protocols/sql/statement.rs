@@ -6,7 +6,7 @@ use super::nested::granted_on;
 use super::{Act, Command, EXECUTE, Effect, MAX_NAME, Move, Statement};
 use crate::protocols::lists;
 
-const MOST_TABLES_NAMED: usize = 32;
+const MAX_TABLES_NAMED: usize = 32;
 
 const PREPARABLE: &str = "select|values|table|with|insert|update|delete|merge|(";
 /// SAVEPOINT is not one: what is set after it is undone with it.
@@ -26,12 +26,12 @@ pub fn read(tokens: Tokens<'_, '_>, sql: &str) -> Result<Statement, String> {
     statement.search(tokens, sql)?;
     let is_analysed = tokens.iter().filter_map(|token| token.name()).any(|name| name.starts_with("analy"));
     if starts(tokens, "explain") && !is_analysed {
-        statement.acts.retain(|act| !["INSERT", "UPDATE", "DELETE", "MERGE"].contains(&act.operation.as_str()));
+        statement.acts.retain(|act| !["INSERT", "UPDATE", "DELETE", "MERGE"].contains(&act.operation_name.as_str()));
     }
     for act in statement
         .acts
         .iter_mut()
-        .filter(|act| act.is_contained && ["DELETE", "TRUNCATE"].contains(&act.operation.as_str()))
+        .filter(|act| act.is_contained && ["DELETE", "TRUNCATE"].contains(&act.operation_name.as_str()))
     {
         if lists(VERSION_TABLES, act.target.rsplit('.').next().unwrap_or_default().trim_matches('"')) {
             act.effect = Effect::Migration;
@@ -42,7 +42,7 @@ pub fn read(tokens: Tokens<'_, '_>, sql: &str) -> Result<Statement, String> {
         let tables = (0..tokens.len())
             .filter(|at| tokens[*at].is("from join table copy"))
             .flat_map(|at| take_names(&mut &tokens[at + 1..]));
-        let tables: Vec<_> = tables.take(MOST_TABLES_NAMED).collect();
+        let tables: Vec<_> = tables.take(MAX_TABLES_NAMED).collect();
         for table in if tables.is_empty() { vec![String::new()] } else { tables } {
             statement.add(Effect::Read, &first, table);
         }
@@ -51,17 +51,19 @@ pub fn read(tokens: Tokens<'_, '_>, sql: &str) -> Result<Statement, String> {
 }
 
 impl Statement {
-    pub(super) fn add(&mut self, effect: Effect, operation: &str, target: String) {
-        self.acts.push(Act { effect, operation: operation.into(), target, is_contained: true });
+    pub(super) fn add(&mut self, effect: Effect, operation_name: &str, target: String) {
+        self.acts.push(Act { effect, operation_name: operation_name.into(), target, is_contained: true });
     }
 
     fn lead(&mut self, tokens: Tokens<'_, '_>, sql: &str, is_inner: bool) -> Result<(), String> {
         let Some((first, mut rest)) = tokens.split_first() else { return Err("it ends too soon".into()) };
         let word = if first.is("(") { "select".into() } else { first.text.to_ascii_lowercase() };
-        let (operation, whole) = (word.to_uppercase(), String::new);
+        let (operation_name, whole) = (word.to_uppercase(), String::new);
         match word.as_str() {
             "delete" if !starts(rest, "from") => return Err("DELETE is not followed by FROM".into()),
-            "insert" | "merge" if !starts(rest, "into") => return Err(format!("{operation} is not followed by INTO")),
+            "insert" | "merge" if !starts(rest, "into") => {
+                return Err(format!("{operation_name} is not followed by INTO"));
+            }
             "update" if !has(rest, "set") => return Err("UPDATE has no SET".into()),
             // Whatever these change is found by the search.
             "select" | "values" | "table" | "with" | "insert" | "update" | "delete" | "merge" | "declare"
@@ -85,7 +87,7 @@ impl Statement {
             // The session's characteristics.
             "set" if has(rest, "read write") => self.add(Effect::Change, "BEGIN READ WRITE", whole()),
             "commit" | "rollback" if starts(rest, "prepared") => {
-                self.add(Effect::Change, &format!("{operation} PREPARED"), whole())
+                self.add(Effect::Change, &format!("{operation_name} PREPARED"), whole())
             }
             "prepare" if starts(rest, "transaction") && !starts(rest, "transaction as|(") => {
                 self.rolls_back = true;
@@ -101,27 +103,27 @@ impl Statement {
                 self.moves.push(Move { sql, is_local: false });
             }
             "discard" => self.moves.push(Move { sql: text(tokens, sql), is_local: false }),
-            "set" | "reset" => self.set_or_reset(&operation, rest, sql)?,
+            "set" | "reset" => self.set_or_reset(&operation_name, rest, sql)?,
             "copy" => self.copy(rest)?,
             "notify" | "lock" | "vacuum" | "analyze" | "analyse" | "reindex" | "cluster" | "refresh" | "checkpoint" => {
                 let is_shared = word == "lock" && has(rest, "access share mode");
                 if !is_shared {
-                    self.add(Effect::Change, &operation, whole());
+                    self.add(Effect::Change, &operation_name, whole());
                 }
             }
-            "comment" => self.add(Effect::Migration, &operation, whole()),
+            "comment" => self.add(Effect::Migration, &operation_name, whole()),
             "truncate" => {
                 take(&mut rest, "table");
-                self.destroy(&operation, rest, true);
+                self.destroy(&operation_name, rest, true);
             }
             "create" => self.create(rest)?,
             "alter" => self.alter(rest),
             "drop" => self.drop(rest),
             "grant" => {}
-            "revoke" => self.add(Effect::Control, &operation, granted_on(tokens)),
-            "reassign" | "security" => self.add(Effect::Control, &operation, whole()),
-            "do" | "load" | "import" => self.add(Effect::Opaque, &operation, whole()),
-            "call" => self.add(Effect::Opaque, &operation, take_name(&mut rest).unwrap_or_default()),
+            "revoke" => self.add(Effect::Control, &operation_name, granted_on(tokens)),
+            "reassign" | "security" => self.add(Effect::Control, &operation_name, whole()),
+            "do" | "load" | "import" => self.add(Effect::Opaque, &operation_name, whole()),
+            "call" => self.add(Effect::Opaque, &operation_name, take_name(&mut rest).unwrap_or_default()),
             _ => return Err(format!("no statement starts with \"{:.40}\"", first.text.escape_debug())),
         }
         Ok(())

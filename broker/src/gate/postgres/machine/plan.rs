@@ -8,14 +8,14 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use policy::sql::{Command, LONGEST_QUERY, Statement};
+use policy::sql::{Command, MAX_QUERY, Statement};
 
 use super::request::{Message, key};
 use super::wire::{self, broken};
 use super::{Change, Machine, Portal, Prepared, Query, Request};
 
 const MAX_PENDING: usize = 4096;
-const MAX_HELD_BYTES: usize = 3 * LONGEST_QUERY;
+const MAX_HELD_BYTES: usize = 3 * MAX_QUERY;
 
 #[derive(Default)]
 pub struct Plan {
@@ -184,7 +184,7 @@ impl<G> Machine<G> {
                 plan.absent.push((name.clone(), span.clone()));
                 statements.push(statement.executing(None));
             }
-            if size > LONGEST_QUERY {
+            if size > MAX_QUERY {
                 return Err(Stop::Broken("a query and the statements that it executes are past the limit of 64 MiB"));
             }
         }

@@ -1,22 +1,22 @@
-//! Fetches what `policy` needs to tell a request's deeds, and learns from the replies to those that are permitted.
+//! Fetches what `policy` needs to tell a request's operations, and learns from the replies to those that are permitted.
 
 use http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
 use http::{HeaderMap, HeaderValue, Request, Response, Uri};
-use policy::{Answer, Call, Deed, Finding, Lesson, Lookup, Need, Subject};
+use policy::{Answer, Call, Finding, Lookup, Operation, PostAction, RequiredInput, Subject};
 use profiles::Access;
 
 use super::body::{Body, Buffered, Limit, Upload, read_whole, whole};
 use super::forward::Fault;
 use super::lookup::{Reading, lasting_headers};
 use super::{Gate, mcp};
-use crate::LARGEST_BUFFERED_BODY;
+use crate::MAX_BUFFERED_BODY;
 
 /// One request to S3 can delete a thousand objects.
-const MOST_LOOKUPS: usize = 1024;
-const MOST_ANSWERED: usize = 32 << 20;
+const MAX_LOOKUPS: usize = 1024;
+const MAX_ANSWERED: usize = 32 << 20;
 
 const READ: Limit = Limit {
-    bytes: LARGEST_BUFFERED_BODY,
+    bytes: MAX_BUFFERED_BODY,
     advice: "The gate must read this body to tell what it does, and its limit is 16 MiB. Send less at a time.",
 };
 
@@ -25,7 +25,7 @@ pub async fn derive(
     request: &mut Request<Upload>,
     call: &Call<'_>,
     buffered: &mut Option<Buffered>,
-) -> Result<Vec<Deed>, Finding> {
+) -> Result<Vec<Operation>, Finding> {
     let Some(http) = &call.http else { return Ok(Vec::new()) };
     let has_aws_credential = gate.slot(call).is_some_and(|slot| slot.is_for_aws());
     let announced = gate.mcp.announced(call, request.uri());
@@ -43,20 +43,20 @@ pub async fn derive(
             has_aws_credential,
             announced: announced.as_ref(),
         }
-        .deeds();
+        .operations();
         match derived {
-            Ok(deeds) => return Ok(deeds),
-            Err(Need::Refusal(finding)) => return Err(finding),
-            Err(Need::Body) => *buffered = Some(Buffered::read(request.body_mut(), READ).await?),
-            Err(Need::Answer(_))
-                if answers.len() >= MOST_LOOKUPS
-                    || answers.iter().map(|(_, answer)| answer.body.len()).sum::<usize>() > MOST_ANSWERED =>
+            Ok(operations) => return Ok(operations),
+            Err(RequiredInput::Refusal(finding)) => return Err(finding),
+            Err(RequiredInput::Body) => *buffered = Some(Buffered::read(request.body_mut(), READ).await?),
+            Err(RequiredInput::Answer(_))
+                if answers.len() >= MAX_LOOKUPS
+                    || answers.iter().map(|(_, answer)| answer.body.len()).sum::<usize>() > MAX_ANSWERED =>
             {
                 return Err(Finding::TooLarge(
                     "The gate would have to read too much to tell what this does. Send less at a time.",
                 ));
             }
-            Err(Need::Answer(lookup)) => {
+            Err(RequiredInput::Answer(lookup)) => {
                 let answer = look_up(gate, call, request.uri(), request.headers(), &lookup).await;
                 answers.push((lookup, answer.unwrap_or_default()));
             }
@@ -84,14 +84,14 @@ pub fn etag_in(headers: &HeaderMap) -> Option<String> {
 }
 
 /// Has the server itself check that the object is still absent, or still the session's. Returns its name.
-pub fn add_proof<'d>(headers: &mut HeaderMap, deeds: &'d [Deed]) -> Option<&'d str> {
-    deeds.iter().find_map(|deed| {
-        match deed.lesson.as_ref()? {
-            Lesson::Makes => headers.insert(IF_NONE_MATCH, HeaderValue::from_static("*")),
-            Lesson::Remakes(version) => headers.insert(IF_MATCH, version.parse().ok()?),
-            Lesson::Defines { .. } => return None,
+pub fn add_proof<'d>(headers: &mut HeaderMap, operations: &'d [Operation]) -> Option<&'d str> {
+    operations.iter().find_map(|operation| {
+        match operation.post_action.as_ref()? {
+            PostAction::Makes => headers.insert(IF_NONE_MATCH, HeaderValue::from_static("*")),
+            PostAction::Remakes(version) => headers.insert(IF_MATCH, version.parse().ok()?),
+            PostAction::Defines { .. } => return None,
         };
-        Some(deed.action.resource.as_str())
+        Some(operation.action.resource.as_str())
     })
 }
 

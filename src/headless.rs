@@ -14,14 +14,14 @@ use crate::plan::rules::SessionRules;
 use crate::review::office::Office;
 use crate::review::origin::Source;
 
-pub struct Errand {
+pub struct HeadlessSession {
     pub id: String,
     pub broker: Broker,
     log: Arc<Log>,
     upload: Option<Upload>,
 }
 
-impl Errand {
+impl HeadlessSession {
     /// For work in the workspace alone.
     pub fn without_credentials(context: &Context, loaded: &Loaded, source: Source, words: &[&str]) -> Result<Self> {
         Self::start(context, loaded, source, &crate::keyring::keyring(context, loaded)?, Credentials::default(), words)

@@ -9,10 +9,11 @@ use crate::Action;
 pub(crate) const UNKNOWN_WRITE: &str = "unknown-write";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Deed {
+pub struct Operation {
     pub protocol: String,
     /// In the protocol's own words, such as `DeleteObject` or `DROP TABLE`.
-    pub operation: String,
+    #[serde(rename = "operation")]
+    pub name: String,
     pub action: Action,
     /// The id of the built-in rule that refuses it or asks about it, or nothing.
     pub finding: String,
@@ -25,12 +26,12 @@ pub struct Deed {
     /// A tool's.
     pub arguments: Option<Value>,
     #[serde(skip)]
-    pub lesson: Option<Lesson>,
+    pub post_action: Option<PostAction>,
 }
 
-/// What the gate should remember once the deed is permitted.
+/// What the gate should remember once the operation is permitted.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Lesson {
+pub enum PostAction {
     /// The resource is absent, so it is the session's own if this succeeds on that condition.
     Makes,
     /// It is the session's own at this version, and stays so if this succeeds on that condition.
@@ -39,8 +40,8 @@ pub enum Lesson {
     Defines { server: String, definition: Value },
 }
 
-impl Deed {
-    pub(crate) fn new(protocol: &str, operation: &str, verb: Verb, kind: ResourceKind, resource: String) -> Self {
+impl Operation {
+    pub(crate) fn new(protocol: &str, name: &str, verb: Verb, kind: ResourceKind, resource: String) -> Self {
         let action = Action {
             verb,
             kind,
@@ -54,9 +55,9 @@ impl Deed {
                 _ => Action::usual_tier(verb, kind),
             },
         };
-        let (protocol, operation, none) = (protocol.into(), format!("{operation:.200}"), String::new);
+        let (protocol, name, none) = (protocol.into(), format!("{name:.200}"), String::new);
         let (finding, remedy, evidence, state) = (none(), none(), none(), none());
-        Self { protocol, operation, action, finding, remedy, evidence, state, arguments: None, lesson: None }
+        Self { protocol, name, action, finding, remedy, evidence, state, arguments: None, post_action: None }
     }
 
     pub(crate) fn found(self, finding: &str, remedy: impl Into<String>) -> Self {
@@ -84,6 +85,6 @@ impl Deed {
 
     /// One line for a person.
     pub fn summary(&self) -> String {
-        format!("{} {}", self.operation, self.action.resource)
+        format!("{} {}", self.name, self.action.resource)
     }
 }
