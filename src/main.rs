@@ -1,29 +1,13 @@
 //! The `stockade` binary: reads the command line, and wires the crates together.
 
-mod bookends;
-mod changes;
 mod commands;
-mod container;
-mod context;
-mod guard;
-mod headless;
-mod keyring;
-mod mcp;
-mod mode;
-mod output;
-mod plan;
-mod review;
-mod session;
-mod session_folder;
-mod state;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
-/// Stockade itself failed, or was given something that it cannot use.
-const FAILED: u8 = 125;
+use session::output;
+use session::run::FAILED;
 
 /// Runs a command so that it can reach only the files, hosts and resources that a profile names.
 #[derive(Parser)]

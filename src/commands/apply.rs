@@ -11,11 +11,11 @@ use workspace::{ApplyFilter, Edits, Entry, Finished, Header, Journal, Role, Work
 use super::chosen::{ChangeChoice, Chosen};
 use super::confirm::confirms;
 use super::undo::restore;
-use crate::changes::{self, guarded};
-use crate::context::Context;
-use crate::guard::{Branches, barred};
-use crate::headless::HeadlessSession;
-use crate::output::{print, say};
+use session::changes::{self, guarded};
+use session::context::Context;
+use session::guard::{Branches, barred};
+use session::headless::HeadlessSession;
+use session::output::{print, say};
 
 #[derive(Args)]
 pub struct Arguments {

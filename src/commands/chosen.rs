@@ -9,9 +9,9 @@ use ledger::{Session, State};
 use workspace::Finished;
 
 use super::SessionChoice;
-use crate::changes::recover;
-use crate::context::{Context, is_inside_a_session};
-use crate::output::say;
+use session::changes::recover;
+use session::context::{Context, is_inside_a_session};
+use session::output::say;
 
 /// A shorter word is taken for a path.
 const SHORTEST_ID: usize = 6;

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use nix::sys::termios::{FlushArg, tcflush};
 
-use crate::output::say;
+use session::output::say;
 
 /// What was typed before it appeared is dropped.
 pub fn prompt(text: &str) -> io::Result<()> {

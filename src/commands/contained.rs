@@ -3,8 +3,8 @@
 use anyhow::{Context as _, Result};
 use clap::Subcommand;
 
-use crate::container::describe_own;
-use crate::output::print;
+use session::container::describe_own;
+use session::output::print;
 
 #[derive(Subcommand)]
 pub enum Arguments {

@@ -9,9 +9,9 @@ use serde_json::json;
 use workspace::{Entry, Finished, Kind, Mark, Role, Version};
 
 use super::chosen::{ChangeChoice, headless};
-use crate::changes::diff::unified;
-use crate::context::Context;
-use crate::output::{plain, plain_lines, print, print_json};
+use session::changes::diff::unified;
+use session::context::Context;
+use session::output::{plain, plain_lines, print, print_json};
 
 #[derive(Args)]
 pub struct Arguments {

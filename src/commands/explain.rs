@@ -14,16 +14,17 @@ use serde::Serialize;
 use workspace::{Class, Classes, Role};
 
 use super::GrantChoice;
-use crate::changes::header;
-use crate::context::Context;
-use crate::guard::{barred, by_the_profile, script_of};
-use crate::mode::{Mode, ModeChoice};
-use crate::output::{plain_lines, print, print_json, say};
-use crate::plan::reach::{Finding, Reach, treatment_of};
-use crate::plan::rules::SessionRules;
-use crate::plan::{Grants, Ingredients, Plan};
-use crate::review::origin::Source;
-use crate::session::{FileRefusal, concessions};
+use super::mode::ModeChoice;
+use session::changes::header;
+use session::context::Context;
+use session::guard::{barred, by_the_profile, script_of};
+use session::mode::Mode;
+use session::output::{plain_lines, print, print_json, say};
+use session::plan::reach::{Finding, Reach, treatment_of};
+use session::plan::rules::SessionRules;
+use session::plan::{Grants, Ingredients, Plan};
+use session::review::origin::Source;
+use session::run::{FileRefusal, concessions};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("question").required(true).args(["url", "read", "write", "command"]))]
@@ -82,7 +83,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     } else {
         let Answer { verdict, verb, resource, rule, why, remedy, credential } = &answer;
         let mut text =
-            format!("{}: {verb} {}\nRule: {rule}\nWhy: {why}\n", word(verdict), crate::output::plain(resource));
+            format!("{}: {verb} {}\nRule: {rule}\nWhy: {why}\n", word(verdict), session::output::plain(resource));
         text.extend(credential.iter().map(|name| format!("Credential: {name}\n")));
         text.extend(remedy.iter().map(|remedy| format!("Next: {remedy}\n")));
         print(plain_lines(&text))?;

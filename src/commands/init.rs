@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use profiles::Flags;
 
-use crate::context::Context;
-use crate::context::trusted::FILE;
-use crate::output::{plain, print};
-use crate::plan::Grants;
+use session::context::Context;
+use session::context::trusted::FILE;
+use session::output::{plain, print};
+use session::plan::Grants;
 
 /// Each built-in profile, with the files that call for it.
 const MARKERS: &[(&str, &[&str])] = &[

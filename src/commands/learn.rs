@@ -14,9 +14,9 @@ use runtime::{Access, Intent};
 use toml::{Table, Value};
 
 use super::run::Arguments;
-use crate::context::Context;
-use crate::output::{plain_lines, say};
-use crate::session::{self, Ended, FileRefusal, Request, advice};
+use session::context::Context;
+use session::output::{plain_lines, say};
+use session::run::{Ended, FileRefusal, Request, advice};
 
 /// Nearly every program looks for settings here, and does without them.
 const SETTINGS_FOLDERS: [&str; 5] = ["/etc", "/sys", "/run", "/var/lib", "/var/cache"];
@@ -25,7 +25,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     // Standard output is for the addition alone, so that it can be saved.
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdout(io::stderr())?;
-    let ended = session::run(Request { learns: true, ..arguments.request()? }, |_, _, _| ())?;
+    let ended = session::run::run(Request { learns: true, ..arguments.request()? }, |_, _, _| ())?;
 
     let (files, unsure) = files(&ended);
     let sections = [("files", files), ("hosts", hosts(&ended))];

@@ -7,8 +7,8 @@ use clap::Args;
 use ledger::Record;
 
 use super::SessionChoice;
-use crate::context::Context;
-use crate::output::{plain, print, print_json};
+use session::context::Context;
+use session::output::{plain, print, print_json};
 
 #[derive(Args)]
 #[command(after_help = "Given a proposal's id, which starts with p-, it tells that proposal's story.")]

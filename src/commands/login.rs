@@ -7,8 +7,8 @@ use broker::Team;
 use clap::Args;
 use profiles::{Flags, Server, ServiceUrl};
 
-use crate::context::{Context, is_inside_a_session};
-use crate::output::{plain, print};
+use session::context::{Context, is_inside_a_session};
+use session::output::{plain, print};
 
 #[derive(Args)]
 pub struct Arguments {

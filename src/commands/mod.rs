@@ -14,6 +14,7 @@ pub mod log;
 pub mod login;
 pub mod manual;
 pub mod mcp;
+mod mode;
 pub mod profile;
 pub mod prune;
 pub mod report;
@@ -32,7 +33,7 @@ use clap::Args;
 use ledger::Session;
 use profiles::Flags;
 
-use crate::context::{Context, variable};
+use session::context::{Context, variable};
 
 #[derive(Args, Default)]
 pub struct ProfileChoice {

@@ -7,11 +7,11 @@ use profiles::{BUILT_IN, Loaded};
 use serde_json::json;
 
 use super::GrantChoice;
-use crate::context::Context;
-use crate::keyring::keyring;
-use crate::output::{plain, plain_lines, print, say};
-use crate::plan::Grants;
-use crate::plan::rules::SessionRules;
+use session::context::Context;
+use session::keyring::keyring;
+use session::output::{plain, plain_lines, print, say};
+use session::plan::Grants;
+use session::plan::rules::SessionRules;
 
 #[derive(Subcommand)]
 pub enum Arguments {

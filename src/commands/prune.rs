@@ -8,8 +8,8 @@ use profiles::Span;
 use workspace::Journals;
 
 use super::confirm::confirms;
-use crate::context::Context;
-use crate::output::{counted, print};
+use session::context::Context;
+use session::output::{counted, print};
 
 #[derive(Args)]
 #[command(after_help = "Staged changes, logs and proposals stay.")]

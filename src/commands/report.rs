@@ -8,8 +8,8 @@ use ledger::{Filter, Ledger, ProposalReader, Session};
 use views::report::{Report, Tally, html, text};
 
 use super::SessionChoice;
-use crate::context::Context;
-use crate::output::{plain, print, print_json};
+use session::context::Context;
+use session::output::{plain, print, print_json};
 
 #[derive(Args)]
 pub struct Arguments {

@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::Args;
 
 use super::GrantChoice;
-use crate::mode::ModeChoice;
-use crate::session::{self, Request, advice};
+use super::mode::ModeChoice;
+use session::run::{Request, advice};
 
 // What `run`, `learn` and `mcp` all take. A doc comment would replace their own in the help.
 #[derive(Args)]
@@ -56,7 +56,7 @@ impl Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let ended = session::run(arguments.request()?, |_, _, _| ())?;
+    let ended = session::run::run(arguments.request()?, |_, _, _| ())?;
     if ended.status != 0 {
         advice::tell(&ended);
     }

@@ -9,8 +9,8 @@ use clap::{Args, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use server::{Config, Fault, Location, Office, Service};
 
-use crate::context::{Context, variable};
-use crate::output::{counted, plain, print};
+use session::context::{Context, variable};
+use session::output::{counted, plain, print};
 
 #[derive(Args)]
 pub struct Arguments {

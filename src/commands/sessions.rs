@@ -5,8 +5,8 @@ use clap::Args;
 use policy::word;
 use serde_json::json;
 
-use crate::context::Context;
-use crate::output::{command_line, plain, print, print_json};
+use session::context::Context;
+use session::output::{command_line, plain, print, print_json};
 
 #[derive(Args)]
 pub struct Arguments {

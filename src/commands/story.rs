@@ -4,8 +4,8 @@ use anyhow::Result;
 use ledger::{Event, Record, Reviewed, Session};
 use serde_json::json;
 
-use crate::context::Context;
-use crate::output::{print, print_json};
+use session::context::Context;
+use session::output::{print, print_json};
 use views::sheet::headline;
 
 /// The proposal itself counts them all.

@@ -8,11 +8,11 @@ use clap::Args;
 use profiles::{Flags, Profile, SecretSource};
 use toml::{Table, Value};
 
-use crate::context::Context;
-use crate::context::trusted::{FILE, Trusted};
-use crate::output::{command_line, plain, plain_lines, print};
-use crate::plan::Grants;
-use crate::plan::rules::SessionRules;
+use session::context::Context;
+use session::context::trusted::{FILE, Trusted};
+use session::output::{command_line, plain, plain_lines, print};
+use session::plan::Grants;
+use session::plan::rules::SessionRules;
 
 #[derive(Args)]
 pub struct Arguments {

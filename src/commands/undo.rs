@@ -10,10 +10,10 @@ use workspace::{Entry, Finished, Header, Journal, Role};
 
 use super::chosen::{ChangeChoice, Chosen, headless};
 use super::confirm::confirms;
-use crate::context::Context;
-use crate::headless::HeadlessSession;
-use crate::output::{counted, print, say};
-use crate::review::origin::Source;
+use session::context::Context;
+use session::headless::HeadlessSession;
+use session::output::{counted, print, say};
+use session::review::origin::Source;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -6,8 +6,8 @@ use clap::Args;
 use profiles::Flags;
 
 use super::ProfileChoice;
-use crate::context::Context;
-use crate::output::{counted, print, say};
+use session::context::Context;
+use session::output::{counted, print, say};
 
 #[derive(Args)]
 pub struct Arguments {

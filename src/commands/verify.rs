@@ -6,8 +6,8 @@ use ledger::{Event, StoreError, Verification};
 use serde_json::json;
 
 use super::SessionChoice;
-use crate::context::Context;
-use crate::output::{plain, print};
+use session::context::Context;
+use session::output::{plain, print};
 
 #[derive(Args)]
 #[command(after_help = "Given a proposal's id, it checks that proposal against its digest and its sessions' logs.")]

@@ -15,12 +15,12 @@ use serde::{Deserialize, Serialize};
 
 use self::probes::Probe;
 use super::ProfileChoice;
-use crate::context::Context;
-use crate::context::surroundings::Surroundings;
-use crate::keyring::{keyring, trial};
-use crate::output::{plain_lines, print};
-use crate::plan::Grants;
-use crate::plan::rules::SessionRules;
+use session::context::Context;
+use session::context::surroundings::Surroundings;
+use session::keyring::{keyring, trial};
+use session::output::{plain_lines, print};
+use session::plan::Grants;
+use session::plan::rules::SessionRules;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -13,9 +13,9 @@ use ledger::{Claims, TokenKey};
 use profiles::{Flags, Loaded, ServiceUrl};
 
 use super::ProfileChoice;
-use crate::context::Context;
-use crate::keyring::{keyring, trial};
-use crate::output::{plain, print};
+use session::context::Context;
+use session::keyring::{keyring, trial};
+use session::output::{plain, print};
 
 #[derive(Subcommand)]
 pub enum Arguments {

@@ -4,7 +4,7 @@ use ledger::Claims;
 use profiles::{Aws, Azure, Credential, Gcp, OctoSts, Profile, Vault};
 use serde_json::{Value, json};
 
-use crate::output::{command_line, plain};
+use session::output::{command_line, plain};
 
 /// Google takes no longer subject.
 const MAX_GOOGLE_SUBJECT: usize = 127;

@@ -10,13 +10,13 @@ use ledger::{Form, Proposal, ProposalState, Proposals, Step, StoreError};
 use profiles::Loaded;
 
 use super::Stores;
-use crate::changes::guarded;
-use crate::context::Context;
-use crate::headless::HeadlessSession;
-use crate::keyring::keyring;
-use crate::output::{plain, plain_lines, print, say};
-use crate::review::office::first_line;
-use crate::review::origin::{Source, reload};
+use session::changes::guarded;
+use session::context::Context;
+use session::headless::HeadlessSession;
+use session::keyring::keyring;
+use session::output::{plain, plain_lines, print, say};
+use session::review::office::first_line;
+use session::review::origin::{Source, reload};
 use views::sheet::told;
 
 #[derive(Args)]

@@ -11,9 +11,9 @@ use policy::Proof;
 
 use super::Stores;
 use crate::commands::confirm::types_yes;
-use crate::context::Context;
-use crate::output::{plain, print};
-use crate::review::{ruling, signature};
+use session::context::Context;
+use session::output::{plain, print};
+use session::review::{ruling, signature};
 use views::sheet::Sheet;
 
 #[derive(Args)]

@@ -13,7 +13,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use super::Stores;
 use super::decide::{Decision, decide};
 use crate::commands::confirm::prompt;
-use crate::output::{print, say};
+use session::output::{print, say};
 use views::sheet::{Sheet, headline};
 
 const POLL_MILLISECONDS: u16 = 200;

@@ -14,8 +14,8 @@ use clap::{Args, Subcommand};
 
 pub use self::stores::Stores;
 use super::GrantChoice;
-use crate::context::{Context, is_inside_a_session};
-use crate::output::{print, print_json};
+use session::context::{Context, is_inside_a_session};
+use session::output::{print, print_json};
 use views::sheet::{Sheet, headline, summary};
 
 #[derive(Args)]

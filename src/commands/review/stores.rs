@@ -8,9 +8,9 @@ use ledger::{Filter, Proposal, Proposals};
 use profiles::{Flags, Loaded};
 
 use crate::commands::GrantChoice;
-use crate::context::Context;
-use crate::output::{quietly, say};
-use crate::review::origin::Source;
+use session::context::Context;
+use session::output::{quietly, say};
+use session::review::origin::Source;
 
 pub struct Stores {
     pub context: Context,

@@ -8,8 +8,8 @@ use ledger::{Form, Payload, ProposalMetadata, ProposalState, Ruling, Store, Stor
 use policy::{Authority, Proof};
 
 use super::Stores;
-use crate::output::{plain, print, print_json};
-use crate::review::ruling;
+use session::output::{plain, print, print_json};
+use session::review::ruling;
 
 const MAX_PARCEL: u64 = 16 << 20;
 

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 use profiles::Loaded;
 
 use super::layout::{SHOWN, bind};
@@ -16,7 +15,7 @@ use crate::context::Context;
 use crate::context::surroundings::Surroundings;
 use crate::session_folder::SessionFolder;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum EngineName {
     Podman,
     Docker,

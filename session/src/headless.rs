@@ -7,8 +7,8 @@ use broker::{Authority, Broker, Credentials, DecisionPoint, Keyring, Proxies, Se
 use ledger::{Layers, Log};
 use profiles::Loaded;
 
-use crate::bookends::{finish_upload, start_record, tell_of_proposals};
 use crate::context::Context;
+use crate::lifecycle::{finish_upload, start_record, tell_of_proposals};
 use crate::output::say;
 use crate::plan::rules::SessionRules;
 use crate::review::office::Office;

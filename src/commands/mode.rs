@@ -1,15 +1,11 @@
-//! Which layers a session has. A weaker mode is only ever chosen by name, with a flag or a variable.
-
-use std::env;
+//! The flags and variables that choose a session's mode.
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
-use profiles::Loaded;
 use runtime::Isolation;
-
-use crate::container::{Container, EngineName, WantedImage};
-use crate::context::{Context, variable};
-use crate::session_folder::SessionFolder;
+use session::container::{EngineName, WantedImage};
+use session::context::variable;
+use session::mode::Mode;
 
 #[derive(Args, Clone)]
 pub struct ModeChoice {
@@ -18,7 +14,7 @@ pub struct ModeChoice {
     image: Option<String>,
     /// By default, the first that has the image [env: STOCKADE_ENGINE]
     #[arg(long)]
-    engine: Option<EngineName>,
+    engine: Option<EngineChoice>,
     /// In place of the image's own entry point. With '', none
     #[arg(long, value_name = "PROGRAM")]
     entrypoint: Option<String>,
@@ -36,22 +32,19 @@ enum Level {
     Landlock,
 }
 
-pub struct Mode {
-    pub isolation: Isolation,
-    pub is_watched: bool,
-    pub image: Option<WantedImage>,
-}
-
-/// Where the command will run, with what that needs on the host.
-pub enum Site {
-    Namespaces,
-    Host(SessionFolder),
-    Container(Box<Container>),
+#[derive(Clone, Copy, ValueEnum)]
+enum EngineChoice {
+    Podman,
+    Docker,
 }
 
 impl ModeChoice {
     pub fn mode(self) -> Result<Mode> {
-        let (level, engine) = (chosen(self.isolation, "STOCKADE_ISOLATION")?, chosen(self.engine, "STOCKADE_ENGINE")?);
+        let level = chosen(self.isolation, "STOCKADE_ISOLATION")?;
+        let engine = chosen(self.engine, "STOCKADE_ENGINE")?.map(|engine| match engine {
+            EngineChoice::Podman => EngineName::Podman,
+            EngineChoice::Docker => EngineName::Docker,
+        });
         let name = self.image.map_or_else(|| variable("STOCKADE_IMAGE"), |name| Ok(Some(name)))?;
         let is_watched = match variable("STOCKADE_NO_WATCH")?.as_deref().map(str::trim) {
             None | Some("0" | "false") => !self.no_watch,
@@ -88,43 +81,4 @@ fn chosen<T: ValueEnum>(flag: Option<T>, name: &str) -> Result<Option<T>> {
             .map_err(|_| anyhow!("{name} is {text:?}\nSet it to {}.", Vec::from_iter(known).join(" or ")))
     };
     flag.map_or_else(|| variable(name)?.map(parse).transpose(), |flag| Ok(Some(flag)))
-}
-
-impl Mode {
-    pub fn shares_the_host(&self) -> bool {
-        self.isolation == Isolation::Landlock
-    }
-
-    pub fn has_gate(&self) -> bool {
-        self.is_watched || !self.shares_the_host()
-    }
-
-    /// Only with namespaces and the watch together does every client find the gate by itself.
-    pub fn sets_proxy(&self) -> bool {
-        self.has_gate() && (self.shares_the_host() || !self.is_watched)
-    }
-
-    /// As the log has it.
-    pub fn name(&self) -> &'static str {
-        match self.isolation {
-            Isolation::Full => "full",
-            Isolation::Container => "container",
-            Isolation::Landlock => "landlock",
-        }
-    }
-
-    pub fn site(&self, context: &Context, loaded: &Loaded) -> Result<Site> {
-        Ok(match &self.image {
-            Some(image) => Site::Container(Container::find(image, context, loaded)?.into()),
-            // The state folder may be closed to the command's user, and a socket in TMPDIR needs a short path.
-            None if self.shares_the_host() => Site::Host(SessionFolder::within(&env::temp_dir(), "TMPDIR")?),
-            None => Site::Namespaces,
-        })
-    }
-}
-
-impl Site {
-    pub fn container(&self) -> Option<&Container> {
-        if let Self::Container(container) = self { Some(container) } else { None }
-    }
 }

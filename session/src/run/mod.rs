@@ -21,10 +21,11 @@ use runtime::{Ending, Entrances, Limit, Sandbox, Watching};
 
 use self::witness::Witness;
 pub use self::witness::{Denials, FileRefusal};
-use crate::bookends::{finish_upload, start_record, tell_of_proposals};
+use crate::changes;
 use crate::context::Context;
 use crate::guard::Guard;
 use crate::keyring::keyring;
+use crate::lifecycle::{finish_upload, start_record, tell_of_proposals};
 use crate::mode::{Mode, Site};
 use crate::output::say;
 use crate::plan::rules::SessionRules;
@@ -32,7 +33,9 @@ use crate::plan::{Grants, Ingredients, KNOWN_HOSTS, Plan, trusted_authorities};
 use crate::review::office::Office;
 use crate::review::origin::Source;
 use crate::review::prompt;
-use crate::{FAILED, changes};
+
+/// The exit status when Stockade itself failed, or was given something that it cannot use.
+pub const FAILED: u8 = 125;
 
 pub struct Request {
     pub profiles: Vec<String>,
