@@ -2,6 +2,7 @@
 //!
 //! `run` lists the steps. The command line is only a caller of this crate.
 
+mod brokering;
 pub mod changes;
 pub mod container;
 pub mod context;

@@ -93,7 +93,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let known_seals = changes::names(present.iter().chain(&survey.secret).chain(&survey.tracked_settings));
     let header = Header { role: Role::Apply, known_seals, absent_seals: Vec::new(), ..stage.header.clone() };
     let headless = HeadlessSession::without_credentials(context, &loaded, source, &["apply", id])?;
-    let (door, mut journal) = (headless.broker.door(), context.journals().begin(&headless.id, header, u64::MAX));
+    let (door, mut journal) = (headless.broker().door(), context.journals().begin(&headless.id, header, u64::MAX));
     left_out.iter().for_each(|(path, class)| door.note_refusal(&barred(path, *class)));
     let applied = apply(context, &door, &mut journal, &stage, &changes, &edits);
     changes::sweep(context, &mut journal, None);

@@ -90,7 +90,7 @@ pub fn apply_later(id: &str, (context, loaded, source): (Context, Loaded, Source
     let header = super::header(&context, &loaded, &source, Role::Restore);
     let headless = HeadlessSession::without_credentials(&context, &loaded, source, &["review", "execute", id])?;
     let mut journal = context.journals().begin(&headless.id, header, u64::MAX);
-    let problem = apply(&context, &headless.broker.door(), id, &mut journal).err();
+    let problem = apply(&context, &headless.broker().door(), id, &mut journal).err();
     journal.finish(None)?;
     headless.end(problem.is_none(), false).map(|()| problem)
 }

@@ -14,23 +14,22 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
-use broker::{Authority, Broker, Credentials, DecisionPoint, Door, Notice, Proxies, Settings, ShutdownReport, Trust};
+use broker::{Door, Notice, ShutdownReport};
 use ledger::Layers;
 use profiles::{Flags, Loaded};
-use runtime::{Ending, Entrances, Limit, Sandbox, Watching};
+use runtime::{Ending, Limit, Sandbox, Watching};
 
 use self::witness::Witness;
 pub use self::witness::{Denials, FileRefusal};
+use crate::brokering::{BrokerKeys, BrokerOptions};
 use crate::changes;
 use crate::context::Context;
 use crate::guard::Guard;
-use crate::keyring::keyring;
-use crate::lifecycle::{finish_upload, start_record, tell_of_proposals};
+use crate::lifecycle::tell_of_proposals;
 use crate::mode::{Mode, Site};
 use crate::output::say;
 use crate::plan::rules::SessionRules;
-use crate::plan::{Grants, Ingredients, KNOWN_HOSTS, Plan, trusted_authorities};
-use crate::review::office::Office;
+use crate::plan::{Grants, Ingredients, Plan};
 use crate::review::origin::Source;
 use crate::review::prompt;
 
@@ -79,16 +78,7 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     site.container().iter().for_each(|_| grants.drop_toolchains(&loaded));
     let command = site.container().map_or_else(|| command.clone(), |container| container.image.command(command));
     let (program, arguments) = command.split_first().context(missing)?;
-    let trust = Trust::load(&loaded)?;
-    let keyring = keyring(&context, &loaded)?;
-    let (credentials, decision_point) =
-        (Credentials::load(&loaded, &keyring)?, DecisionPoint::load(&loaded, &keyring)?);
-    let mut hosts = loaded.profile.hosts.clone();
-    credentials.absent.iter().for_each(|credential| hosts.unbind(credential));
-    let authority = Authority::new(&actor.session)?;
-
-    let mut placeholders = credentials.placeholders();
-    placeholders.files.extend(authority.known_hosts(&loaded.profile).map(|text| (KNOWN_HOSTS.into(), text)));
+    let keys = BrokerKeys::load(&context, &loaded, &actor)?;
     let ingredients = Ingredients {
         context: &context,
         loaded: &loaded,
@@ -96,9 +86,9 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
         mode,
         site: &site,
         session: &actor.session,
-        placeholders,
-        stored_keys: credentials.stored_keys().collect(),
-        authorities: trusted_authorities(&authority, &trust, &hosts),
+        placeholders: keys.placeholders(&loaded),
+        stored_keys: keys.stored_keys(),
+        authorities: keys.authorities(),
     };
     let mut plan = ingredients.plan(program.clone(), arguments.to_vec())?;
     if *learns {
@@ -116,51 +106,35 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     sandbox.build(&plan.walls, &plan.command)?;
 
     // While the walls go up.
-    let team = keyring.team.as_ref();
+    let team = keys.team.as_ref();
     let rules = SessionRules::read(&loaded, &actor, team)?;
     concessions::refuse_command_rules(mode, &rules)?;
     let layers = layers(mode, &site, &plan, &context);
-    let proxies = Proxies::for_profile(&loaded.profile)?;
     let published = published::listen(&loaded, mode)?;
     let wait = loaded.profile.review.wait(team.is_some() || std::io::stdin().is_terminal());
     let (asker, questions) = (!wait.is_zero()).then(runtime::questions).transpose()?.unzip();
-    let review = Office::open(&context, &loaded, source, &credentials.absent, team, asker.map(|asker| (asker, wait)));
-    let backend = review.backend.clone();
-    let words = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let start = start_record(&actor, &loaded, layers.clone(), words, rules.book.digest.clone(), &proxies);
-    let ledger = context.state.ledger();
-    context.state.create(&ledger.logs)?;
     let id = actor.session.clone();
-    let log = Arc::new(ledger.begin(&id, start, loaded.profile.limits.log().0)?);
-    let settings = Settings {
+    let options = BrokerOptions {
         actor,
-        hosts,
+        source,
         rules: rules.book,
-        trust,
-        proxies,
-        credentials,
-        authority,
-        decision_point,
-        review,
         bounds: context.bounds(&loaded),
-        state: context.state.root.clone(),
-        log: Arc::clone(&log),
+        layers: layers.clone(),
+        command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        asker: asker.map(|asker| (asker, wait)),
     };
-    let running = Broker::start(settings).map_err(anyhow::Error::from).and_then(|broker| {
-        journal::open_if_writable(&mut journal, &grants)?;
-        let (ready, Entrances { resolver, proxy, ports }) = sandbox.ready(&plan.walls)?;
-        resolver.map(|resolver| broker.answer_lookups(resolver.udp, resolver.tcp)).transpose()?;
-        proxy.map(|listener| broker.serve_as_proxy(listener)).transpose()?;
-        ports.into_iter().try_for_each(|listener| broker.serve_port(listener))?;
-        published.into_iter().try_for_each(|(listener, port)| ready.publish(listener, port))?;
-        Ok((broker, ready, team.map(|team| team.upload(&id, &log)).transpose()?))
+    let running = keys.start(&context, &loaded, options).and_then(|mut broker| {
+        let connect = || {
+            journal::open_if_writable(&mut journal, &grants)?;
+            let (ready, entrances) = sandbox.ready(&plan.walls)?;
+            broker.serve(entrances)?;
+            published.into_iter().try_for_each(|(listener, port)| ready.publish(listener, port))?;
+            broker.start_upload().map(|()| ready)
+        };
+        connect().inspect_err(|_| broker.discard_log()).map(|ready| (broker, ready))
     });
-    // Its first record would claim layers that never were in force.
-    let (broker, ready, upload) = running.inspect_err(|_| {
-        log.discard();
-        // If this fails, the next start finishes it.
-        let _ = journal.finish(None);
-    })?;
+    // If this fails, the next start finishes it.
+    let (broker, ready) = running.inspect_err(|_| drop(journal.finish(None)))?;
     let guard = Arc::new(Guard::new(broker.door(), Arc::clone(&ready.prober), journal, &plan, &context, &loaded));
     let witness = Witness::new(broker.door(), Arc::clone(&guard), &plan.walls, *learns, &context, &loaded);
     broker.door().lend(guard.pushers.clone());
@@ -171,7 +145,7 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     let ask = |id: &str| {
         let (since, Some(screen)) = (Instant::now(), &mut outcome.screen) else { return };
         let asked = prompt::ask(
-            &backend,
+            &broker.proposals,
             &context.user,
             id,
             || since.elapsed() < wait,
@@ -183,14 +157,11 @@ pub fn run(request: Request, started: impl FnOnce(Door, &Context, &Loaded)) -> R
     // If this fails the journal stays open, and the next start tries again.
     let closed = epilogue::close_journal(&context, &loaded, &broker.door(), &mut guard.journal(), ask);
     guard.branches.tell();
-    let ShutdownReport { mut notices, problems, open_proposals } = broker.stop();
-    problems.iter().for_each(|problem| say(problem));
+    let (ShutdownReport { mut notices, open_proposals, .. }, log) = broker.stop();
     tell_of_proposals(&open_proposals);
-    ledger.tidy_proposals();
+    context.state.ledger().tidy_proposals();
     let status = outcome.ending.as_ref().map_or(FAILED, |ending| epilogue::exit_status(*ending, &plan, &loaded));
-    let ended = log.end(status);
-    finish_upload(upload);
-    ended?;
+    log.end(status)?;
     closed?;
     if matches!(outcome.ending?, Ending::NotStarted { .. }) {
         notices.retain(|notice| matches!(notice, Notice::Failed(_)));

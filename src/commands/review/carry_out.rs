@@ -166,6 +166,6 @@ fn in_own_session(
     }
     let headless =
         HeadlessSession::start(&context, &loaded, source, &keyring, credentials, &["review", task, &proposal.id])?;
-    let problem = work(&headless.broker).err();
+    let problem = work(headless.broker()).err();
     headless.end(problem.is_none(), false).map(|()| problem)
 }

@@ -1,0 +1,181 @@
+//! A session's side of the broker: loading what it holds, starting it with a new log, and stopping both.
+//!
+//! A session with a command and a headless one both go through here, and nothing else starts a broker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use broker::{
+    Authority, Broker, Credentials, DecisionPoint, Door, Keyring, Placeholders, PolicySet, Proxies, Settings,
+    ShutdownReport, StoreBackend, Team, Trust, Upload,
+};
+use ledger::{Layers, Log};
+use policy::Actor;
+use profiles::{Hosts, Loaded};
+use runtime::{Asker, Entrances};
+
+use crate::context::Context;
+use crate::keyring::keyring;
+use crate::lifecycle::{finish_upload, start_record};
+use crate::output::say;
+use crate::plan::{KNOWN_HOSTS, trusted_authorities};
+use crate::review::office::Office;
+use crate::review::origin::Source;
+
+/// The keys and certificates of a broker that has not started. The plan needs their public parts.
+pub struct BrokerKeys {
+    pub team: Option<Arc<Team>>,
+    credentials: Credentials,
+    /// The profile's, less the optional credentials that are absent.
+    hosts: Hosts,
+    trust: Trust,
+    decision_point: Option<DecisionPoint>,
+    authority: Authority,
+}
+
+/// What else a broker starts with.
+pub struct BrokerOptions {
+    pub actor: Actor,
+    pub source: Source,
+    pub rules: PolicySet,
+    pub bounds: policy::Bounds,
+    /// For the log's first record, as is `command`.
+    pub layers: Layers,
+    pub command: Vec<String>,
+    /// Who is asked about a held call, and for how long it is held.
+    pub asker: Option<(Asker, Duration)>,
+}
+
+pub struct RunningBroker {
+    pub broker: Broker,
+    pub proposals: StoreBackend,
+    log: OpenLog,
+}
+
+/// A log that still lacks its last record.
+pub struct OpenLog {
+    id: String,
+    log: Arc<Log>,
+    team: Option<Arc<Team>>,
+    upload: Option<Upload>,
+}
+
+impl BrokerKeys {
+    pub fn load(context: &Context, loaded: &Loaded, actor: &Actor) -> Result<Self> {
+        let trust = Trust::load(loaded)?;
+        let keyring = keyring(context, loaded)?;
+        Self::assemble(loaded, actor, trust, &keyring, Credentials::load(loaded, &keyring)?)
+    }
+
+    pub fn with(loaded: &Loaded, actor: &Actor, keyring: &Keyring, credentials: Credentials) -> Result<Self> {
+        Self::assemble(loaded, actor, Trust::load(loaded)?, keyring, credentials)
+    }
+
+    fn assemble(
+        loaded: &Loaded,
+        actor: &Actor,
+        trust: Trust,
+        keyring: &Keyring,
+        credentials: Credentials,
+    ) -> Result<Self> {
+        let decision_point = DecisionPoint::load(loaded, keyring)?;
+        let mut hosts = loaded.profile.hosts.clone();
+        credentials.absent.iter().for_each(|credential| hosts.unbind(credential));
+        let authority = Authority::new(&actor.session)?;
+        Ok(Self { team: keyring.team.clone(), credentials, hosts, trust, decision_point, authority })
+    }
+
+    /// What the command gets in place of each credential, and the SSH host keys that it will meet.
+    pub fn placeholders(&self, loaded: &Loaded) -> Placeholders {
+        let mut placeholders = self.credentials.placeholders();
+        placeholders.files.extend(self.authority.known_hosts(&loaded.profile).map(|text| (KNOWN_HOSTS.into(), text)));
+        placeholders
+    }
+
+    pub fn stored_keys(&self) -> Vec<&str> {
+        self.credentials.stored_keys().collect()
+    }
+
+    /// The certificate authorities that the command trusts, in PEM.
+    pub fn authorities(&self) -> String {
+        trusted_authorities(&self.authority, &self.trust, &self.hosts)
+    }
+
+    /// Writes the log's first record, and starts the broker.
+    pub fn start(self, context: &Context, loaded: &Loaded, options: BrokerOptions) -> Result<RunningBroker> {
+        let Self { team, credentials, hosts, trust, decision_point, authority } = self;
+        let BrokerOptions { actor, source, rules, bounds, layers, command, asker } = options;
+        let proxies = Proxies::for_profile(&loaded.profile)?;
+        let review = Office::open(context, loaded, source, &credentials.absent, team.as_ref(), asker);
+        let proposals = review.backend.clone();
+
+        let ledger = context.state.ledger();
+        context.state.create(&ledger.logs)?;
+        let start = start_record(&actor, loaded, layers, command, rules.digest.clone(), &proxies);
+        let log = Arc::new(ledger.begin(&actor.session, start, loaded.profile.limits.log().0)?);
+        let open = OpenLog { id: actor.session.clone(), log: Arc::clone(&log), team, upload: None };
+
+        let settings = Settings {
+            actor,
+            hosts,
+            rules,
+            trust,
+            proxies,
+            credentials,
+            authority,
+            decision_point,
+            review,
+            bounds,
+            state: context.state.root.clone(),
+            log,
+        };
+        let broker = Broker::start(settings).inspect_err(|_| open.log.discard())?;
+        Ok(RunningBroker { broker, proposals, log: open })
+    }
+}
+
+impl RunningBroker {
+    pub fn door(&self) -> Door {
+        self.broker.door()
+    }
+
+    /// Serves the sockets that init has bound inside the sandbox.
+    pub fn serve(&self, Entrances { resolver, proxy, ports }: Entrances) -> Result<()> {
+        if let Some(resolver) = resolver {
+            self.broker.answer_lookups(resolver.udp, resolver.tcp)?;
+        }
+        if let Some(listener) = proxy {
+            self.broker.serve_as_proxy(listener)?;
+        }
+        Ok(ports.into_iter().try_for_each(|listener| self.broker.serve_port(listener))?)
+    }
+
+    /// Starts sending the log to the team's server, if there is one. Call it once the start can no longer fail.
+    pub fn start_upload(&mut self) -> Result<()> {
+        let OpenLog { id, log, team, upload } = &mut self.log;
+        *upload = team.as_ref().map(|team| team.upload(id, log)).transpose()?;
+        Ok(())
+    }
+
+    /// For a start that failed. The log's first record would claim layers that never were in force.
+    pub fn discard_log(&self) {
+        self.log.log.discard();
+    }
+
+    /// Revokes what was minted, and prints each problem with that.
+    pub fn stop(self) -> (ShutdownReport, OpenLog) {
+        let report = self.broker.stop();
+        report.problems.iter().for_each(|problem| say(problem));
+        (report, self.log)
+    }
+}
+
+impl OpenLog {
+    /// Signs the log's end, and waits for its upload.
+    pub fn end(self, status: u8) -> Result<()> {
+        let ended = self.log.end(status);
+        finish_upload(self.upload);
+        Ok(ended?)
+    }
+}
