@@ -1,6 +1,7 @@
 //! The `stockade` binary: reads the command line, and wires the crates together.
 
 mod commands;
+mod diagnostics;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -84,7 +85,19 @@ fn main() -> ExitCode {
             return ExitCode::from(if usage.use_stderr() { FAILED } else { 0 });
         }
     };
-    let status = match command {
+    let status = diagnostics::enable().and_then(|()| dispatch(command));
+    ExitCode::from(status.unwrap_or_else(|error| {
+        // Whoever closed the pipe, such as `head`, has all that it wanted.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+            return 0;
+        }
+        output::say(&format!("{error:#}"));
+        FAILED
+    }))
+}
+
+fn dispatch(command: Command) -> anyhow::Result<u8> {
+    match command {
         Command::Run(arguments) => commands::run::run(arguments),
         Command::Mcp(arguments) => commands::mcp::run(arguments),
         Command::Init => commands::init::run().map(|()| 0),
@@ -111,13 +124,5 @@ fn main() -> ExitCode {
         Command::Completions { shell } => commands::manual::completions(shell, CommandLine::command()).map(|()| 0),
         Command::Manual { folder } => commands::manual::pages(&folder, CommandLine::command()).map(|()| 0),
         Command::Contained(arguments) => commands::contained::run(&arguments).map(|()| 0),
-    };
-    ExitCode::from(status.unwrap_or_else(|error| {
-        // Whoever closed the pipe, such as `head`, has all that it wanted.
-        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
-            return 0;
-        }
-        output::say(&format!("{error:#}"));
-        FAILED
-    }))
+    }
 }
