@@ -1,14 +1,12 @@
 //! An AuthZEN decision point. It is asked after the rules, and can only narrow what they decided.
 
-use policy::{Actor, Call, Decision, Verdict};
+use policy::{Actor, Call, Decision, RuleId, Verdict};
 use profiles::Loaded;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use crate::upstream::{Client, Upstream};
 use crate::{Keyring, stored_key, token_service};
-
-const RULE: &str = "decision-point";
 
 pub struct DecisionPoint {
     settings: profiles::DecisionPoint,
@@ -43,7 +41,7 @@ impl DecisionPoint {
                     cause.lines().next().unwrap_or_default()
                 );
                 return Decision::denial(
-                    "decision-point-failed",
+                    RuleId::DecisionPointFailed,
                     why,
                     "Check [policy.authzen] and its server.",
                     &local.action,
@@ -54,15 +52,20 @@ impl DecisionPoint {
             reply["context"]["reason"].as_str().map(|reason| format!(" It says: {reason:.400}")).unwrap_or_default();
         if reply["decision"] != true {
             let remedy = "No flag lifts this. Whoever keeps the decision point's policy can change it.";
-            return Decision::denial(RULE, format!("The decision point denies this.{reason}"), remedy, &local.action);
+            return Decision::denial(
+                RuleId::DecisionPoint,
+                format!("The decision point denies this.{reason}"),
+                remedy,
+                &local.action,
+            );
         }
         match (reply["context"]["review"] == true, local.verdict) {
             (false, _) => {}
             (true, Verdict::Allow) => {
-                (local.verdict, local.rule) = (Verdict::Review, RULE.into());
+                (local.verdict, local.rule) = (Verdict::Review, RuleId::DecisionPoint);
                 local.why = format!("The decision point asks for review.{reason}");
             }
-            (true, _) => local.also.push(RULE.into()),
+            (true, _) => local.also.push(RuleId::DecisionPoint),
         }
         local
     }

@@ -36,13 +36,13 @@ pub enum Treatment {
 impl Flood {
     pub fn treat(&self, record: &Decided) -> Treatment {
         let (mut tallies, decision) = (lock(&self.0), &record.decision);
-        let tally = tallies.entry(decision.rule.clone()).or_default();
+        let tally = tallies.entry(decision.rule.to_string()).or_default();
         if record.proposal.clone().is_some_and(|id| tally.proposals.insert(id)) || tally.bytes < ROOM {
             tally.bytes += FRAME + serde_json::to_vec(record).map_or(0, |text| text.len());
             return Treatment::Write;
         }
         tally.omitted += 1;
-        Treatment::Omit(tally.omitted.is_power_of_two().then(|| tally.untold(&decision.rule)))
+        Treatment::Omit(tally.omitted.is_power_of_two().then(|| tally.untold(decision.rule.as_str())))
     }
 
     /// For the end of the session.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use ledger::{Decided, Event, Log, Outcome};
-use policy::{Actor, Addition, Call, Decision, Local, Verdict};
+use policy::{Actor, Addition, Call, Decision, LocalCall, RuleId, Verdict, fast_path};
 use profiles::{HostName, ResourceKind};
 
 use crate::flood::{Flood, Treatment};
@@ -94,7 +94,7 @@ impl Judge {
     pub fn record(&self, call: &Call<'_>, mut decision: Decision, proposal: Option<&str>) -> Result<u64, Refusal> {
         let allowed = decision.verdict == Verdict::Allow;
         if allowed && call.http.as_ref().is_some_and(|http| http.reads_state) {
-            (decision.rule, decision.why) = ("read-state".into(), "Stockade reads a target's state for review.".into());
+            (decision.rule, decision.why) = (RuleId::ReadState, "Stockade reads a target's state for review.".into());
         }
         self.write(Decided {
             method: method_of(call),
@@ -145,13 +145,15 @@ impl Judge {
     }
 
     fn by_the_rules(&self, call: &Call<'_>) -> Decision {
-        let ordinary = self.rules.is_built_in().then(|| call.ordinary_action()).flatten();
-        ordinary.map_or_else(|| self.rules.decide(|| call.action(), |rules| rules.decide(call)), Decision::granted)
+        let ordinary = self.rules.is_built_in().then(|| fast_path::decide(call)).flatten();
+        ordinary.unwrap_or_else(|| self.rules.decide(|| call.action(), |rules| rules.decide(call)))
     }
 
-    pub fn decide_local(&self, local: &Local) -> Decision {
-        if local.is_ordinary() && self.rules.is_built_in() {
-            return Decision::in_session(local.action.clone());
+    pub fn decide_local(&self, local: &LocalCall) -> Decision {
+        if self.rules.is_built_in()
+            && let Some(decision) = fast_path::decide_local(local)
+        {
+            return decision;
         }
         self.rules.decide(|| local.action.clone(), |rules| rules.decide_local(local))
     }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use policy::{Action, Actor, BUILT_IN_RULES, Decision, RuleFile, Rules};
+use policy::{Action, Actor, BUILT_IN_RULES, Decision, RuleFile, RuleId, Rules};
 
 use crate::{Team, lock};
 
@@ -64,9 +64,9 @@ impl PolicySet {
         if self.have_lapsed() {
             let why = "The team's server has not confirmed its rules for longer than they may be used.";
             let remedy = "Work goes on by itself once it answers. If the login has ended, run `stockade login` again.";
-            return Decision::denial("team-rules-lapsed", why, remedy, &action());
+            return Decision::denial(RuleId::TeamRulesLapsed, why, remedy, &action());
         }
-        self.rules().map_or_else(|cause| Decision::broken("rule-failed", &cause, &action()), |rules| by(&rules))
+        self.rules().map_or_else(|cause| Decision::broken(RuleId::RuleFailed, &cause, &action()), |rules| by(&rules))
     }
 
     /// Returns the new digest. Rules that do not load deny everything.

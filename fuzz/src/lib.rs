@@ -10,10 +10,7 @@ mod ssh;
 #[path = "../../broker/src/gate/postgres/wire.rs"]
 mod wire;
 
-use std::collections::BTreeMap;
-
 use policy::sql::{self, Database, Tables};
-use serde_json::Value;
 
 pub struct Target {
     pub name: &'static str,
@@ -43,10 +40,6 @@ struct Blank;
 impl policy::Memory for Blank {
     fn made(&self, _: &str) -> Option<String> {
         Some(String::new())
-    }
-
-    fn register(&self, _: &str, _: &[Value]) -> Result<BTreeMap<String, Value>, String> {
-        Ok([("old".into(), Value::Null)].into())
     }
 }
 

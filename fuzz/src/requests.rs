@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 use http::{HeaderMap, HeaderName};
-use policy::{Answer, Bounds, Call, Http, RequestPath, RequiredInput, Subject};
+use policy::{Bounds, Call, Http, LookupReply, RequestPath, RequiredInput, Subject};
 use profiles::Profile;
 use serde_json::json;
 
@@ -55,14 +55,15 @@ fn count_deeds(text: &str) -> Option<usize> {
             headers: &headers,
             body: Some(body.as_bytes()),
             answers: &answers,
+            registered_tools: Some(&[("old".into(), json!(null))].into()),
             bounds: bounds(),
             memory: &crate::Blank,
             has_aws_credential: call.credential().is_some(),
             announced: None,
         };
         match subject.operations() {
-            Err(RequiredInput::Answer(lookup)) => {
-                answers.push((lookup, Answer { status: 200, etag: None, body: answer.into() }))
+            Err(RequiredInput::LookupReply(lookup)) => {
+                answers.push((lookup, LookupReply { status: 200, etag: None, body: answer.into() }))
             }
             derived => return derived.ok().map(|operations| operations.len()),
         }

@@ -101,7 +101,7 @@ impl Decided {
     /// False for what Stockade itself does on the way: reading a target's state, or spending an approval.
     pub fn is_the_sessions_own(&self) -> bool {
         let Decision { verdict, rule, .. } = &self.decision;
-        *verdict != policy::Verdict::Allow || (self.proposal.is_none() && rule != "read-state")
+        *verdict != policy::Verdict::Allow || (self.proposal.is_none() && *rule != policy::RuleId::ReadState)
     }
 }
 

@@ -5,7 +5,8 @@ pub mod ssh_config;
 
 use std::sync::{Mutex, PoisonError};
 
-use profiles::{HostName, Patterns, Profile, Repository};
+use profiles::{HostName, Patterns, Profile, Repository, RepositoryParts};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
 pub use self::branch_patterns::BranchPatterns;
@@ -25,7 +26,55 @@ pub struct Bounds {
     branches: BranchPatterns,
     pub(crate) guarded: Patterns,
     pub(crate) secret: Patterns,
+    /// It is not serialized, so the gate never learns it.
     pub ssh_config: SshConfig,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SerializedBounds {
+    repositories: Vec<RepositoryParts>,
+    is_listed: bool,
+    remotes: Vec<RepositoryParts>,
+    renamed: Vec<RepositoryParts>,
+    protected: Vec<String>,
+    branches: Vec<String>,
+    guarded: Vec<String>,
+    secret: Vec<String>,
+}
+
+impl Serialize for Bounds {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let parts = |list: &[Repository]| list.iter().cloned().map(RepositoryParts::from).collect();
+        let bounds = SerializedBounds {
+            repositories: parts(&self.repositories),
+            is_listed: self.is_listed,
+            remotes: parts(&self.remotes),
+            renamed: parts(&self.renamed.lock().unwrap_or_else(PoisonError::into_inner)),
+            protected: self.protected.texts(),
+            branches: self.branches.texts(),
+            guarded: self.guarded.texts(),
+            secret: self.secret.texts(),
+        };
+        bounds.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Bounds {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bounds = SerializedBounds::deserialize(deserializer)?;
+        let joined = |list: Vec<RepositoryParts>| list.into_iter().map(Repository::from).collect();
+        Ok(Self {
+            repositories: joined(bounds.repositories),
+            is_listed: bounds.is_listed,
+            remotes: joined(bounds.remotes),
+            renamed: Mutex::new(joined(bounds.renamed)),
+            protected: BranchPatterns::new(&Patterns::from_texts(&bounds.protected)),
+            branches: BranchPatterns::new(&Patterns::from_texts(&bounds.branches)),
+            guarded: Patterns::from_texts(&bounds.guarded),
+            secret: Patterns::from_texts(&bounds.secret),
+            ssh_config: SshConfig::default(),
+        })
+    }
 }
 
 impl Bounds {

@@ -9,11 +9,13 @@ use cedar_policy::{
 use profiles::Access;
 
 use crate::request_path::Reading;
-use crate::{Action, Actor, Call, Fields, Finding, Local, Operation, word};
+use crate::{Action, Actor, Call, Fields, LocalCall, Operation, RuleId, WatchFinding, word};
 
 pub(crate) struct Question {
     pub request: Request,
     pub entities: Entities,
+    /// The id of each finding in the request, and the rule that must fire for it, if this version knows one.
+    pub findings: Vec<(String, Option<RuleId>)>,
 }
 
 /// Parsing a type's name is slow, so it is done once.
@@ -65,25 +67,34 @@ impl Vocabulary {
         let mut fields = self.fields(call, reading)?;
         let mut pairs = context(call, reading, &fields)?;
         pairs.extend(operation.map(|operation| self.operation(operation, &mut fields)).transpose()?);
-        self.about(name, action, Context::from_pairs(named(pairs))?, fields)
+        let on_network = call.finding.as_ref().map(|finding| (finding.rule().to_string(), Some(finding.rule())));
+        let findings = on_network.into_iter().chain(operation.and_then(finding_of)).collect();
+        Ok(Question { findings, ..self.about(name, action, Context::from_pairs(named(pairs))?, fields)? })
     }
 
-    pub fn local_question(&self, Local { action, finding, command, operation, .. }: &Local) -> Fallible<Question> {
-        let (mut pairs, mut fields) =
-            (vec![("watch", Value::new_record(named([("finding", text(finding))]))?)], Vec::new());
+    pub fn local_question(
+        &self,
+        LocalCall { action, finding, command, operation, .. }: &LocalCall,
+    ) -> Fallible<Question> {
+        let watch = Value::new_record(named([("finding", text(finding.as_ref().map_or("", WatchFinding::as_str)))]))?;
+        let mut pairs = vec![("watch", watch)];
+        let mut fields = Vec::new();
         if let Some((program, arguments)) = command.split_first() {
             let record = [("program", text(program)), ("arguments", Value::new_set(arguments.iter().map(text)))];
             pairs.push(("command", Value::new_record(named(record))?));
         }
         pairs.extend(operation.as_ref().map(|operation| self.operation(operation, &mut fields)).transpose()?);
-        self.about(action.resource.clone(), action, Context::from_pairs(named(pairs))?, fields)
+        let on_watch = finding.as_ref().map(|finding| (finding.to_string(), finding.rule().cloned()));
+        let findings = on_watch.into_iter().chain(operation.as_deref().and_then(finding_of)).collect();
+        let context = Context::from_pairs(named(pairs))?;
+        Ok(Question { findings, ..self.about(action.resource.clone(), action, context, fields)? })
     }
 
     fn operation(&self, operation: &Operation, entities: &mut Vec<Tagged>) -> Fallible<(&'static str, Value)> {
         let mut record = vec![
             ("protocol", text(&operation.protocol)),
             ("name", text(&operation.name)),
-            ("finding", text(&operation.finding)),
+            ("finding", text(operation.finding_id())),
         ];
         if let Some([texts, numbers]) = &self.fields {
             let arguments = operation.arguments.as_ref().map(ToString::to_string).unwrap_or_default();
@@ -115,6 +126,7 @@ impl Vocabulary {
         Ok(Question {
             request: Request::new(self.session.uid(), verb, id, context, None)?,
             entities: Entities::from_entities(entities, None)?,
+            findings: Vec::new(),
         })
     }
 
@@ -131,6 +143,10 @@ impl Vocabulary {
         }
         Ok(sets)
     }
+}
+
+fn finding_of(operation: &Operation) -> Option<(String, Option<RuleId>)> {
+    operation.finding.as_ref().map(|finding| (finding.to_string(), finding.rule().cloned()))
 }
 
 fn tagged(name: &'static str, kind: &EntityTypeName, tags: Vec<(String, Value)>) -> Fallible<Tagged> {
@@ -171,7 +187,7 @@ fn context(call: &Call<'_>, reading: Reading, fields: &[Tagged]) -> Fallible<Vec
         ("access", text(access)),
         ("routed", Value::new_bool(call.is_routed())),
         ("credential", text(call.credential().unwrap_or_default())),
-        ("finding", text(call.finding.as_ref().map_or("", Finding::rule))),
+        ("finding", text(call.finding.as_ref().map(|finding| finding.rule().to_string()).unwrap_or_default())),
     ]))?;
     let mut pairs = vec![("network", network)];
     if let Some(http) = &call.http {

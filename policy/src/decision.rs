@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Action;
+use crate::{Action, RuleId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,11 +15,11 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     pub verdict: Verdict,
-    pub rule: String,
+    pub rule: RuleId,
     pub why: String,
     /// The further rules that ask for review.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub also: Vec<String>,
+    pub also: Vec<RuleId>,
     /// What would let a refused action through.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
@@ -36,44 +36,34 @@ pub struct Decision {
 pub struct Other {
     /// What it would get alone.
     pub verdict: Verdict,
-    pub rule: String,
+    pub rule: RuleId,
     pub action: Action,
 }
 
 impl Decision {
-    fn new(verdict: Verdict, rule: &str, why: impl Into<String>, action: Action) -> Self {
-        let (rule, why) = (rule.to_owned(), why.into());
+    pub(crate) fn new(verdict: Verdict, rule: RuleId, why: impl Into<String>, action: Action) -> Self {
+        let why = why.into();
         Self { verdict, rule, why, also: Vec::new(), remedy: None, action, operation: None, others: Vec::new() }
     }
 
-    /// What the built-in rules say of an ordinary command, with no need to load them.
-    pub fn in_session(action: Action) -> Self {
-        Self::new(Verdict::Allow, "in-session", "The walls confine it.", action)
-    }
-
-    /// Likewise, of an ordinary call.
-    pub fn granted(action: Action) -> Self {
-        Self::new(Verdict::Allow, "granted-host", "The profile grants this host.", action)
-    }
-
     pub fn approved(proposal: &str, action: Action) -> Self {
-        Self::new(Verdict::Allow, "approved", format!("The proposal {proposal} was approved."), action)
+        Self::new(Verdict::Allow, RuleId::Approved, format!("The proposal {proposal} was approved."), action)
     }
 
     /// For a refusal that no rule makes.
-    pub fn denial(rule: &str, why: impl Into<String>, remedy: impl Into<String>, action: &Action) -> Self {
+    pub fn denial(rule: RuleId, why: impl Into<String>, remedy: impl Into<String>, action: &Action) -> Self {
         Self { remedy: Some(remedy.into()), ..Self::new(Verdict::Deny, rule, why, action.clone()) }
     }
 
     /// A denial because the rules themselves failed.
-    pub fn broken(rule: &str, cause: &dyn std::fmt::Display, action: &Action) -> Self {
+    pub fn broken(rule: RuleId, cause: &dyn std::fmt::Display, action: &Action) -> Self {
         let why = format!("The rules could not decide this action, so it is denied: {cause}.");
         Self::denial(rule, why, "Mend the rule, and start a new session.", action)
     }
 
     /// Whether it is denied only because a server gave no answer.
     pub fn is_for_now(&self) -> bool {
-        ["decision-point-failed", "team-rules-lapsed"].contains(&self.rule.as_str())
+        matches!(self.rule, RuleId::DecisionPointFailed | RuleId::TeamRulesLapsed)
     }
 
     /// The most telling word for what it does.
@@ -89,7 +79,13 @@ impl Decision {
         [&self.action].into_iter().chain(others.map(|other| &other.action))
     }
 
+    /// The rule that decided, and then the further ones that ask for review.
+    pub fn rule_ids(&self) -> impl Iterator<Item = &RuleId> {
+        [&self.rule].into_iter().chain(&self.also)
+    }
+
+    /// The same, as a proposal stores them.
     pub fn rules(&self) -> Vec<String> {
-        [&self.rule].into_iter().chain(&self.also).cloned().collect()
+        self.rule_ids().map(RuleId::to_string).collect()
     }
 }

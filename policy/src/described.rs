@@ -4,7 +4,7 @@ use profiles::{Access, Host, HostName, HostPattern, Verb};
 
 use crate::cedar::Vocabulary;
 use crate::request_path::Reading;
-use crate::{Action, Actor, Call, Decision, Finding, Http, Local, RequestPath, Rules};
+use crate::{Action, Actor, Call, Decision, Finding, Http, LocalCall, RequestPath, RuleId, Rules};
 
 pub struct Described {
     pub action: Action,
@@ -18,12 +18,12 @@ impl Rules {
     pub fn decide_described(&self, actor: &Actor, Described { action, host, method }: &Described) -> Decision {
         let vocabulary = match Vocabulary::new(actor, true) {
             Ok(vocabulary) => vocabulary,
-            Err(cause) => return Decision::broken("rule-failed", &cause, action),
+            Err(cause) => return Decision::broken(RuleId::RuleFailed, &cause, action),
         };
         let answer = |question| self.answer(question, action, |_| String::new());
         let Some(host) = host else {
-            let local = Local::new(action.verb, action.kind, String::new(), action.tier);
-            return answer(vocabulary.local_question(&Local { action: action.clone(), ..local }));
+            let local = LocalCall::new(action.verb, action.kind, String::new(), action.tier);
+            return answer(vocabulary.local_question(&LocalCall { action: action.clone(), ..local }));
         };
         let url: http::Uri = action.resource.parse().unwrap_or_default();
         let (tls, path) = (url.scheme_str() == Some("https"), RequestPath::parse(url.path()));

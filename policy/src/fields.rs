@@ -7,7 +7,7 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visi
 const MAX_FIELDS: usize = 10_000;
 const MAX_NAME: usize = 512;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Fields {
     names: BTreeSet<String>,
     /// By the name in lower case, since some servers ignore case. Each different value is kept.

@@ -4,9 +4,7 @@ use profiles::{Environment, ResourceKind, Verb};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Action;
-
-pub(crate) const UNKNOWN_WRITE: &str = "unknown-write";
+use crate::{Action, OperationFinding};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Operation {
@@ -15,8 +13,8 @@ pub struct Operation {
     #[serde(rename = "operation")]
     pub name: String,
     pub action: Action,
-    /// The id of the built-in rule that refuses it or asks about it, or nothing.
-    pub finding: String,
+    #[serde(with = "crate::finding::id_or_empty")]
+    pub finding: Option<OperationFinding>,
     /// What to do instead, if it is refused.
     pub remedy: String,
     /// For the reviewer, and never for the log.
@@ -25,12 +23,13 @@ pub struct Operation {
     pub state: String,
     /// A tool's.
     pub arguments: Option<Value>,
+    /// No part of a stored payload. Between processes it must travel beside the operation.
     #[serde(skip)]
     pub post_action: Option<PostAction>,
 }
 
 /// What the gate should remember once the operation is permitted.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PostAction {
     /// The resource is absent, so it is the session's own if this succeeds on that condition.
     Makes,
@@ -55,13 +54,26 @@ impl Operation {
                 _ => Action::usual_tier(verb, kind),
             },
         };
-        let (protocol, name, none) = (protocol.into(), format!("{name:.200}"), String::new);
-        let (finding, remedy, evidence, state) = (none(), none(), none(), none());
-        Self { protocol, name, action, finding, remedy, evidence, state, arguments: None, post_action: None }
+        Self {
+            protocol: protocol.into(),
+            name: format!("{name:.200}"),
+            action,
+            finding: None,
+            remedy: String::new(),
+            evidence: String::new(),
+            state: String::new(),
+            arguments: None,
+            post_action: None,
+        }
     }
 
-    pub(crate) fn found(self, finding: &str, remedy: impl Into<String>) -> Self {
-        Self { finding: finding.into(), remedy: remedy.into(), ..self }
+    pub(crate) fn found(self, finding: OperationFinding, remedy: impl Into<String>) -> Self {
+        Self { finding: Some(finding), remedy: remedy.into(), ..self }
+    }
+
+    /// Its finding as rules see it and as digests cover it: "" for none.
+    pub fn finding_id(&self) -> &str {
+        self.finding.as_ref().map_or("", OperationFinding::as_str)
     }
 
     pub(crate) fn reversible(mut self) -> Self {
@@ -75,7 +87,7 @@ impl Operation {
     }
 
     pub(crate) fn unknown(self) -> Self {
-        self.at_tier(2).found(UNKNOWN_WRITE, "")
+        self.at_tier(2).found(OperationFinding::UnknownWrite, "")
     }
 
     pub(crate) fn owned(mut self, is_own: bool) -> Self {

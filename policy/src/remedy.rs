@@ -3,12 +3,13 @@
 use std::net::IpAddr;
 
 use profiles::{HostPattern, Verb};
+use serde::{Deserialize, Serialize};
 
 use crate::request_path::Reading;
-use crate::{Action, Call, Decision, Finding, Operation};
+use crate::{Action, Call, Decision, Finding, Operation, RuleId};
 
 /// The least that a host's entry needs for one refused call to pass.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Addition {
     pub host: HostPattern,
     pub writes: bool,
@@ -25,14 +26,14 @@ impl Addition {
             tunnel || ((call.http.is_some() || !call.operations.is_empty()) && decision.action.verb != Verb::Read);
         let route = route(call).filter(|_| !call.is_routed());
         let addition = Self { host: entry(call), writes, tunnel, route, address: None };
-        match (decision.rule.as_str(), &call.finding) {
-            ("private-address", Some(Finding::PrivateAddress(ip))) if !addition.host.subdomains => {
+        match (&decision.rule, &call.finding) {
+            (RuleId::PrivateAddress, Some(Finding::PrivateAddress(ip))) if !addition.host.subdomains => {
                 Some(Self { address: Some(*ip), writes: false, ..addition })
             }
             (_, Some(Finding::Ssh)) => None,
-            ("no-route", _) if call.fails_a_condition() => None,
-            ("not-http", _) if call.credential().is_some() || !call.is_routed() => None,
-            ("unlisted-host" | "read-only-host" | "no-route" | "not-http", _) => Some(addition),
+            (RuleId::NoRoute, _) if call.fails_a_condition() => None,
+            (RuleId::NotHttp, _) if call.credential().is_some() || !call.is_routed() => None,
+            (RuleId::UnlistedHost | RuleId::ReadOnlyHost | RuleId::NoRoute | RuleId::NotHttp, _) => Some(addition),
             _ => None,
         }
     }
@@ -46,7 +47,7 @@ fn route(call: &Call<'_>) -> Option<String> {
     call.http.as_ref().map(|http| format!("{} {}", http.method, http.path.canonical(Reading::Strict)))
 }
 
-pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action, operation: Option<&Operation>) -> String {
+pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation: Option<&Operation>) -> String {
     let host = entry(call);
     let table = format!("[hosts.\"{host}\"]");
     let quote = if host.subdomains || host.name.as_str().contains(':') { "'" } else { "" };
@@ -70,22 +71,22 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action, operation: Op
             )
         }
         (_, Some(Finding::Malformed(cause)), _) => format!("Mend the request: {cause}."),
-        (_, Some(Finding::TooLarge(advice)), _) => (*advice).to_owned(),
-        ("unlisted-host" | "not-http", Some(Finding::Ssh), _) => format!(
+        (_, Some(Finding::TooLarge(limit)), _) => limit.to_string(),
+        (RuleId::UnlistedHost | RuleId::NotHttp, Some(Finding::Ssh), _) => format!(
             "For git over SSH, put this in the profile:\n[hosts.\"{}:{}\"]\naccess = \"write\"\ncredential = \"ssh\"\n\
              [credentials.ssh]\nkind = \"ssh\"\nFor any other use, start the session with {}.",
             call.host,
             call.port,
             flag("=tunnel")
         ),
-        ("unlisted-host", Some(Finding::NotHttp), _) | ("not-http", ..) => tunnel,
-        ("unlisted-host", _, None) if host.port.is_some() && operation.is_none() => {
+        (RuleId::UnlistedHost, Some(Finding::NotHttp), _) | (RuleId::NotHttp, ..) => tunnel,
+        (RuleId::UnlistedHost, _, None) if host.port.is_some() && operation.is_none() => {
             format!("For HTTP, use {}. {tunnel}", flag(""))
         }
-        ("unlisted-host", _, route) if action.verb == Verb::Read || route.is_none() => {
+        (RuleId::UnlistedHost, _, route) if action.verb == Verb::Read || route.is_none() => {
             format!("Start the session with {}, or put this in the profile:\n{table}", flag(""))
         }
-        ("read-only-host", ..)
+        (RuleId::ReadOnlyHost, ..)
             if let Some(stray) = call
                 .operations
                 .iter()
@@ -93,7 +94,7 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action, operation: Op
         {
             stray.remedy.clone()
         }
-        ("unlisted-host" | "read-only-host", ..) => {
+        (RuleId::UnlistedHost | RuleId::ReadOnlyHost, ..) => {
             format!(
                 "Start the session with {}, or put this in the profile:\n{table}\naccess = \"write\"",
                 flag("=write")
@@ -108,37 +109,37 @@ pub(crate) fn remedy(rule: &str, call: &Call<'_>, action: &Action, operation: Op
                  [hosts.\"{exact}\"]\naddress = \"{ip}\""
             )
         }
-        ("no-route", ..) if call.fails_a_condition() => {
+        (RuleId::NoRoute, ..) if call.fails_a_condition() => {
             format!(
                 "A route of {table} has this path, but demands other values in `params`, `query` or `body`, each given once."
             )
         }
-        ("no-route", _, Some(route)) => {
+        (RuleId::NoRoute, _, Some(route)) => {
             let access = if action.verb == Verb::Read { "" } else { ", which also needs access = \"write\"" };
             format!("Add this to the routes of {table}{access}:\n{{ match = \"{route}\" }}")
         }
-        ("credential-needs-tls", ..) => "Use https.".into(),
-        ("foreign-credential", Some(Finding::ForeignCredential(advice)), _) => advice.clone(),
+        (RuleId::CredentialNeedsTls, ..) => "Use https.".into(),
+        (RuleId::ForeignCredential, Some(Finding::ForeignCredential(advice)), _) => advice.clone(),
         _ if let Some(operation) = operation.filter(|operation| !operation.remedy.is_empty()) => {
             operation.remedy.clone()
         }
-        ("delete-data", ..) => format!(
+        (RuleId::DeleteData, ..) => format!(
             "Ask a person to do this outside the session. If this is a test system, give {table} \
              environment = \"test\". To be asked each time, put \"delete-data\" in `ask` under [review]."
         ),
-        ("irreversible-in-production", ..)
+        (RuleId::IrreversibleInProduction, ..)
             if operation.is_some() && (call.http.is_none() || action.verb != Verb::Write) =>
         {
             "Ask a person to do this outside the session.".into()
         }
-        ("read-secret", _, Some(route)) => format!(
+        (RuleId::ReadSecret, _, Some(route)) => format!(
             "Ask a person to do this outside the session. If its reply holds no secret, put this first in the routes \
              of {table}:\n{{ match = \"{route}\", kind = \"host\" }}{others}"
         ),
-        ("irreversible-in-production", _, Some(route)) => format!(
+        (RuleId::IrreversibleInProduction, _, Some(route)) => format!(
             "If it can be undone, put this first in the routes of {table}:\n{{ match = \"{route}\", reversible = true }}{others}"
         ),
-        ("irreversible-in-production", ..) => {
+        (RuleId::IrreversibleInProduction, ..) => {
             format!("A tunnel could carry anything. Remove `inspect = false` from {table}.")
         }
         _ => "Ask a person to do this outside the session.".into(),

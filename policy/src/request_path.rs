@@ -2,6 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use profiles::{RouteMatch, Segment};
+use serde::{Deserialize, Serialize};
 
 use crate::Fields;
 
@@ -18,8 +19,11 @@ pub(crate) const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 
 const MAX_DECODINGS: usize = 4;
 
-#[derive(Clone, Debug)]
+/// It is serialized as it was sent, and parsed again when it is read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct RequestPath {
+    raw: String,
     /// Split at each `/`, then decoded once.
     strict: Vec<Vec<u8>>,
     /// Decoded to the end, then split at `/` and `\`, with `;parameters` and empty segments dropped.
@@ -32,17 +36,43 @@ pub(crate) enum Reading {
     Loose,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum PathError {
+    #[error("the path does not start with /")]
+    NotAbsolute,
+    #[error("the path is percent-encoded many times over")]
+    OverEncoded,
+    #[error("the path has a dot segment")]
+    DotSegment,
+    #[error("the path has a NUL byte")]
+    NulByte,
+}
+
+impl TryFrom<String> for RequestPath {
+    type Error = PathError;
+
+    fn try_from(raw: String) -> Result<Self, PathError> {
+        Self::parse(&raw)
+    }
+}
+
+impl From<RequestPath> for String {
+    fn from(path: RequestPath) -> Self {
+        path.raw
+    }
+}
+
 impl RequestPath {
-    pub fn parse(raw: &str) -> Result<Self, &'static str> {
-        let raw = raw.strip_prefix('/').ok_or("the path does not start with /")?.as_bytes();
-        let loose = read_loosely(raw).ok_or("the path is percent-encoded many times over")?;
+    pub fn parse(raw: &str) -> Result<Self, PathError> {
+        let relative = raw.strip_prefix('/').ok_or(PathError::NotAbsolute)?.as_bytes();
+        let loose = read_loosely(relative).ok_or(PathError::OverEncoded)?;
         if loose.iter().any(|segment| matches!(segment.trim_ascii(), b"." | b"..")) {
-            return Err("the path has a dot segment");
+            return Err(PathError::DotSegment);
         }
         if loose.iter().any(|segment| segment.contains(&0)) {
-            return Err("the path has a NUL byte");
+            return Err(PathError::NulByte);
         }
-        Ok(Self { strict: raw.split(|&byte| byte == b'/').map(decode).collect(), loose })
+        Ok(Self { raw: raw.to_owned(), strict: relative.split(|&byte| byte == b'/').map(decode).collect(), loose })
     }
 
     pub(crate) fn canonical(&self, reading: Reading) -> String {

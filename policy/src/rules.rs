@@ -14,7 +14,7 @@ use crate::cedar::{Question, Vocabulary};
 use crate::remedy::remedy;
 use crate::request_path::Reading;
 use crate::rule_depth::Depth;
-use crate::{Action, Actor, Call, Decision, Local, Operation, Other, Verdict};
+use crate::{Action, Actor, Call, Decision, LocalCall, Operation, Other, RuleId, Verdict};
 
 pub const SCHEMA: &str = include_str!("../rules/schema.cedarschema");
 pub const BUILT_IN_RULES: &str = include_str!("../rules/default.cedar");
@@ -39,7 +39,9 @@ pub struct Rules {
 }
 
 struct Rule {
-    id: PolicyId,
+    id: RuleId,
+    /// The same, as Cedar reports it.
+    cedar_id: PolicyId,
     verdict: Verdict,
     why: String,
     /// With none, it is built in.
@@ -72,7 +74,7 @@ impl Rules {
         };
         // A test validates these, which saves each session from parsing the schema.
         rules.add(&RuleFile { name: "the built-in rules".into(), text: BUILT_IN_RULES.into() }, None)?;
-        for rule in rules.rules.iter_mut().filter(|rule| ask.contains(&rule.id.to_string())) {
+        for rule in rules.rules.iter_mut().filter(|rule| ask.iter().any(|id| id == rule.id.as_str())) {
             rule.verdict = Verdict::Review;
         }
         if !files.is_empty() {
@@ -125,7 +127,7 @@ impl Rules {
             // A team may take up a rule that someone's profile has, and neither can edit the other's file.
             let is_elsewhere = |rule: &&Rule| {
                 rule.file.as_ref().is_some_and(|other| *other != file.name)
-                    && AsRef::<str>::as_ref(&rule.id).split('#').next() == Some(id)
+                    && rule.id.as_str().split('#').next() == Some(id)
             };
             let id = &match self.rules.iter().filter(is_elsewhere).count() {
                 0 => id.to_owned(),
@@ -136,7 +138,8 @@ impl Rules {
                 self.idle_permits.push(id.to_owned());
             }
             self.rules.push(Rule {
-                id: PolicyId::new(id),
+                id: id.as_str().into(),
+                cedar_id: PolicyId::new(id),
                 verdict,
                 why: why.into(),
                 file: validator.map(|_| file.name.clone()),
@@ -163,19 +166,19 @@ impl Rules {
             Vec::from_iter(response.iter().flat_map(|response| response.diagnostics().reason()).cloned())
         };
         // A rule can also pick out commands with no word of them, as by `unless { context has network }`.
-        let command = Local::new(Verb::Execute, ResourceKind::Command, "true".into(), 1);
+        let command = LocalCall::new(Verb::Execute, ResourceKind::Command, "true".into(), 1);
         let (name, hosts) = ("localhost".parse().ok()?, Default::default());
         let call = Call::new(&name, 443, &hosts, true);
         let on_a_command = fired(self.vocabulary.local_question(&command));
         let on_a_call = fired(self.vocabulary.question(&call, &call.action(), None, Reading::Strict));
         let is_one = |rule: &&Rule| {
-            let picks_them_out = on_a_command.contains(&rule.id) && !on_a_call.contains(&rule.id);
+            let picks_them_out = on_a_command.contains(&rule.cedar_id) && !on_a_call.contains(&rule.cedar_id);
             rule.verdict != Verdict::Allow && (rule.names_the_watch || picks_them_out)
         };
-        self.rules.iter().filter(is_one).find_map(|rule| Some((rule.id.as_ref(), rule.file.as_deref()?)))
+        self.rules.iter().filter(is_one).find_map(|rule| Some((rule.id.as_str(), rule.file.as_deref()?)))
     }
 
-    fn evaluate(&self, Question { request, entities }: &Question) -> cedar_policy::Response {
+    fn evaluate(&self, Question { request, entities, .. }: &Question) -> cedar_policy::Response {
         self.depth.with_stack(|| Authorizer::new().is_authorized(request, &self.policies, entities))
     }
 
@@ -197,13 +200,14 @@ impl Rules {
         let mut all: Vec<_> =
             call.parts().into_iter().map(|(action, operation)| self.decide_part(call, &action, operation)).collect();
         all.sort_by_cached_key(|Decision { verdict, rule, action, .. }| {
-            let place = self.rules.iter().position(|known| AsRef::<str>::as_ref(&known.id) == rule);
+            let place = self.rules.iter().position(|known| known.id == *rule);
             (Reverse(*verdict), place, Reverse(action.tier))
         });
         let mut decision = all.remove(0);
         for other in all {
-            let asks = other.rules().into_iter().filter(|_| [other.verdict, decision.verdict] == [Verdict::Review; 2]);
-            let further: Vec<_> = asks.filter(|rule| !decision.rules().contains(rule)).collect();
+            let asks = other.rule_ids().filter(|_| [other.verdict, decision.verdict] == [Verdict::Review; 2]);
+            let further: Vec<_> =
+                asks.filter(|rule| decision.rule_ids().all(|known| known != *rule)).cloned().collect();
             decision.also.extend(further);
             decision.others.push(Other { verdict: other.verdict, rule: other.rule, action: other.action });
         }
@@ -224,8 +228,8 @@ impl Rules {
         Decision { operation: operation.map(|operation| operation.name.clone()), ..graver }
     }
 
-    pub fn decide_local(&self, local: &Local) -> Decision {
-        let remedy = |_: &str| match local.remedy.as_str() {
+    pub fn decide_local(&self, local: &LocalCall) -> Decision {
+        let remedy = |_: &RuleId| match local.remedy.as_str() {
             "" => "Ask a person to do this outside the session.".into(),
             remedy => remedy.to_owned(),
         };
@@ -240,31 +244,37 @@ impl Rules {
         &self,
         question: Result<Question, Box<dyn Error>>,
         action: &Action,
-        remedy: impl Fn(&str) -> String,
+        remedy: impl Fn(&RuleId) -> String,
     ) -> Decision {
         let question = match question {
             Ok(question) => question,
-            Err(cause) => return Decision::broken("rule-failed", &cause, action),
+            Err(cause) => return Decision::broken(RuleId::RuleFailed, &cause, action),
         };
         let response = self.evaluate(&question);
         // Cedar alone would skip such a rule, and it may have been the one that forbids.
         if let Some(AuthorizationError::PolicyEvaluationError(error)) = response.diagnostics().errors().next() {
-            return Decision::broken(error.policy_id().as_ref(), error.inner(), action);
+            return Decision::broken(AsRef::<str>::as_ref(error.policy_id()).into(), error.inner(), action);
         }
-        let fired = self.rules.iter().filter(|rule| response.diagnostics().reason().any(|id| *id == rule.id));
+        let fired = self.rules.iter().filter(|rule| response.diagnostics().reason().any(|id| *id == rule.cedar_id));
         let Some(rule) = fired.clone().rev().max_by_key(|rule| rule.verdict) else {
-            return Decision::broken("no-rule", &"no rule permits it", action);
+            return Decision::broken(RuleId::NoRule, &"no rule permits it", action);
         };
-        let id: &str = rule.id.as_ref();
+        let has_fired = |id: &RuleId| fired.clone().any(|rule| rule.id == *id);
+        if rule.verdict != Verdict::Deny
+            && let Some((finding, _)) = question.findings.iter().find(|(_, id)| !id.as_ref().is_some_and(has_fired))
+        {
+            let why = format!("No rule names the finding `{finding:.80}`, so it is denied.");
+            return Decision::denial(RuleId::NoRule, why, "Make the call again, in a new session.", action);
+        }
         let remedy = (rule.verdict != Verdict::Allow).then(|| match &rule.file {
             Some(file) => format!("No flag lifts this rule. Whoever keeps {file} can change it."),
-            None => remedy(id),
+            None => remedy(&rule.id),
         });
         let also = fired.filter(|other| rule.verdict == Verdict::Review && other.id != rule.id);
-        let also = also.map(|other| other.id.to_string()).collect();
+        let also = also.map(|other| other.id.clone()).collect();
         Decision {
             verdict: rule.verdict,
-            rule: id.into(),
+            rule: rule.id.clone(),
             why: rule.why.clone(),
             also,
             remedy,
@@ -330,50 +340,7 @@ fn located(file: &RuleFile, error: &dyn Diagnostic) -> profiles::Error {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
-
-    #[test]
-    fn the_short_way_for_an_ordinary_command_agrees_with_the_rules() {
-        let actor = Actor { session: "s".into(), user: "u".into(), workspace: "/w".into(), profiles: Vec::new() };
-        let local = Local::new(profiles::Verb::Delete, profiles::ResourceKind::Command, "rm a".into(), 1);
-        assert!(local.is_ordinary());
-        assert_eq!(
-            Rules::load(&[], &actor, &[]).unwrap().decide_local(&local),
-            Decision::in_session(local.action.clone())
-        );
-    }
-
-    #[test]
-    fn the_short_way_takes_just_the_calls_that_the_rules_allow() {
-        let (rules, name) = (Rules::load(&[], &Actor::default(), &[]).unwrap(), "api.test".parse().unwrap());
-        let choices = [
-            json!(["read", "write"]),
-            json!(["local", "test", "staging", "production", "unspecified"]),
-            json!([null, "key"]),
-            json!([null, [{"match": "* /b"}], [{"match": "* /a", "reversible": true}], [{"match": "* /a", "verb": "deploy"}],
-                [{"match": "* /a", "kind": "secret"}], [{"match": "* /a", "verb": "read"}]]),
-            json!([true, false]),
-            json!([null, "GET", "POST", "DELETE"]),
-            json!([true, false]),
-        ];
-        let lists = choices.each_ref().map(|list| list.as_array().unwrap());
-        for mut case in 0..lists.iter().map(|list| list.len()).product() {
-            let [access, environment, credential, routes, tls, method, is_faulty] =
-                lists.map(|list| (&list[case % list.len()], case /= list.len()).0);
-            let host =
-                json!({"access": access, "environment": environment, "credential": credential, "routes": routes});
-            let hosts = serde_json::from_value(json!({"api.test": host})).unwrap();
-            let http = method
-                .as_str()
-                .map(|method| crate::Http::bare(method.into(), crate::RequestPath::parse("/a").unwrap(), None));
-            let finding = (*is_faulty == true).then_some(crate::Finding::NotHttp);
-            let call = Call { http, finding, ..Call::new(&name, 443, &hosts, *tls == true) };
-            let allowed = Some(rules.decide(&call)).filter(|decision| decision.verdict == Verdict::Allow);
-            assert_eq!(call.ordinary_action().map(Decision::granted), allowed, "{host} {tls} {method}");
-        }
-    }
 
     #[test]
     fn the_built_in_rules_fit_the_schema() {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// By the field's name. The value `*` stands for any.
 pub type Conditions = BTreeMap<String, Allowed>;
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
     expecting = "this is not a value, or a list of values\nPut a name with dots in quotes, like \"customer.id\" = 7."
@@ -18,7 +18,7 @@ pub enum Allowed {
     AnyOf(Vec<Scalar>),
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Scalar {
     Text(String),

@@ -29,6 +29,7 @@ pub struct Profile {
     pub files: Files,
     pub env: Env,
     /// By `NAME`, `*.NAME` or an address, with `:PORT` for any port but 443 and 80.
+    #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub hosts: Hosts,
     pub network: Network,
     pub identity: Identity,

@@ -6,20 +6,22 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::values::written_as_string;
 use crate::{Environment, HostName, HostPattern, Mcp, Route};
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Hosts(BTreeMap<HostPattern, Host>);
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table")]
 pub struct Host {
     /// `read` allows GET, HEAD, OPTIONS and git fetch. `write` allows any request.
+    #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub access: Access,
     /// What it speaks, if that is not HTTP or git over SSH.
+    #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub protocol: Option<Protocol>,
     /// With `false` the connection is an opaque tunnel: no routes and no credential.
     pub inspect: bool,
@@ -28,6 +30,7 @@ pub struct Host {
     /// The entry of `[credentials]` that the gate attaches, over TLS only.
     pub credential: Option<String>,
     /// `IP` or `IP:PORT` to dial instead of resolving the name. It may be private.
+    #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub address: Option<Address>,
     /// With `true` the name may resolve to a private address, though not to loopback or link-local.
     pub private: bool,
@@ -38,6 +41,7 @@ pub struct Host {
     /// The tiers of its tools, with `protocol = "mcp"`.
     pub mcp: Mcp,
     /// When given, no other request passes. The first match counts.
+    #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub routes: Option<Vec<Route>>,
 }
 
@@ -59,27 +63,27 @@ impl Default for Host {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Access {
     Read,
     Write,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     Postgres,
     Mcp,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Address {
     pub ip: IpAddr,
     /// With none, the port that the command dialled.
     pub port: Option<u16>,
 }
-written_as_string!(Address);
+written_as_string!(Address, Serialize);
 
 impl std::fmt::Display for Address {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -9,6 +9,7 @@ use crate::values::written_as_string;
 /// A DNS name in lower case with no final dot, or an IP address in its standard form.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct HostName(String);
+written_as_string!(HostName, Serialize);
 
 impl HostName {
     /// An IPv6 address has no brackets here.
@@ -90,7 +91,7 @@ pub struct HostPattern {
     /// With none, 443 and 80.
     pub port: Option<u16>,
 }
-written_as_string!(HostPattern);
+written_as_string!(HostPattern, Serialize);
 
 impl HostPattern {
     pub const WEB_PORTS: [u16; 2] = [443, 80];

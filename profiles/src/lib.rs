@@ -42,7 +42,7 @@ pub use mcp::Mcp;
 pub use one_or_more::OneOrMore;
 pub use pattern::Patterns;
 pub use published::Published;
-pub use repository::Repository;
+pub use repository::{Repository, RepositoryParts};
 pub use review::{Authority, Review, Reviewer};
 pub use route::{ResourceKind, Route, RouteMatch, Segment, Verb};
 pub use server::Server;

@@ -66,8 +66,14 @@ impl Patterns {
         self.anchored().filter_map(beneath).chain(self.matches(link, true).then(|| link.to_owned())).collect()
     }
 
+    /// [`Self::from_texts`] reads them back.
     pub fn texts(&self) -> Vec<String> {
-        self.0.iter().map(|Pattern(pattern)| pattern.to_string()).collect()
+        let text = |Pattern(pattern): &Pattern| match pattern.to_string() {
+            // The library prints `\!name` without its backslash, which would turn it into an exception.
+            text if text.starts_with('!') && !pattern.is_negative() => format!("\\{text}"),
+            text => text,
+        };
+        self.0.iter().map(text).collect()
     }
 
     pub fn from_texts(texts: &[String]) -> Self {

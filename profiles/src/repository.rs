@@ -18,6 +18,22 @@ pub struct Repository {
 }
 written_as_string!(Repository);
 
+/// The exact form of a [`Repository`], for another process. Its text would lose the port, and be decoded twice.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct RepositoryParts(HostName, Option<u16>, String);
+
+impl From<Repository> for RepositoryParts {
+    fn from(Repository { host, web_port, path }: Repository) -> Self {
+        Self(host, web_port, path)
+    }
+}
+
+impl From<RepositoryParts> for Repository {
+    fn from(RepositoryParts(host, web_port, path): RepositoryParts) -> Self {
+        Self { host, web_port, path }
+    }
+}
+
 impl Repository {
     pub fn at(host: &HostName, path: &str) -> Self {
         let path = path.trim_matches('/').to_lowercase();

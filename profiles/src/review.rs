@@ -9,10 +9,6 @@ use serde::Deserialize;
 use crate::error::{Found, require};
 use crate::{Environment, ResourceKind, SecretSource, Span, Verb};
 
-/// The built-in denials that a person may be asked about instead.
-const ASKABLE: [&str; 7] =
-    ["unlisted-host", "read-only-host", "no-route", "read-secret", "force-push", "delete-data", "unread-statement"];
-
 const MAX_SPAN: Duration = Duration::from_hours(365 * 24);
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -74,6 +70,10 @@ fn or(span: Option<Span>, minutes: u64) -> Duration {
 }
 
 impl Review {
+    /// The built-in denials that a person may be asked about instead.
+    pub const ASKABLE: [&str; 7] =
+        ["unlisted-host", "read-only-host", "no-route", "read-secret", "force-push", "delete-data", "unread-statement"];
+
     pub fn wait(&self, is_attended: bool) -> Duration {
         or(self.wait, if is_attended { 5 } else { 0 })
     }
@@ -99,8 +99,8 @@ impl Review {
     }
 
     pub(crate) fn check(&self) -> Found {
-        let advice = format!("no other rule can be made to ask\nName any of: {}.", ASKABLE.join(", "));
-        require(self.ask.iter().all(|rule| ASKABLE.contains(&rule.as_str())), "ask", &advice)?;
+        let advice = format!("no other rule can be made to ask\nName any of: {}.", Self::ASKABLE.join(", "));
+        require(self.ask.iter().all(|rule| Self::ASKABLE.contains(&rule.as_str())), "ask", &advice)?;
         for (key, span, may_be_zero) in [
             ("wait", self.wait(true), true),
             ("pending_for", self.pending_for(), false),

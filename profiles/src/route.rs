@@ -10,7 +10,7 @@ use crate::Conditions;
 use crate::error::{Found, require};
 use crate::values::written_as_string;
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { match = \"GET /v1/**\" }")]
 pub struct Route {
     /// A method or `*`, then a path. In the path `*` stays within one segment, `{name}` is a whole one, and a final
@@ -26,12 +26,15 @@ pub struct Route {
     pub kind: Option<ResourceKind>,
     /// The values that each `{name}` of the path may have.
     #[serde(default)]
+    #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub params: Conditions,
     /// The parameters that its query must have, and their values.
     #[serde(default)]
+    #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub query: Conditions,
     /// The fields that its JSON or form must have, and their values. Nested names are joined with dots.
     #[serde(default)]
+    #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub body: Conditions,
     /// A path on this host that shows the target's state. It is read for a proposal, and again before executing it.
     pub state: Option<String>,
@@ -101,13 +104,13 @@ pub enum Verb {
     Deploy,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RouteMatch {
     /// With none, any method.
     pub method: Option<String>,
     pub segments: Vec<Segment>,
 }
-written_as_string!(RouteMatch);
+written_as_string!(RouteMatch, Serialize);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Segment {

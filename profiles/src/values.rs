@@ -6,8 +6,17 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-/// Reads a type from a TOML string through its `FromStr`.
+/// Reads a type from a TOML string through its `FromStr`. With `Serialize`, it is written through its `Display`.
 macro_rules! written_as_string {
+    ($name:ty, Serialize) => {
+        written_as_string!($name);
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+    };
     ($name:ty) => {
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -31,6 +40,11 @@ macro_rules! written_as_string {
     };
 }
 pub(crate) use written_as_string;
+
+/// As a field's `schemars(skip_serializing_if)`, it keeps the field's default out of the published schema.
+pub(crate) fn unpublished<T>(_: &T) -> bool {
+    true
+}
 
 /// Parses while the value is being read, so that an error gets that value's place and not its list's.
 pub(crate) struct Parser<T>(pub std::marker::PhantomData<T>);

@@ -14,7 +14,7 @@ use broker::{Door, Inquiry};
 use ledger::Form;
 use nix::unistd::{dup2_stdin, dup2_stdout};
 use policy::mcp::{self, MAX_MESSAGE, Message, OWN_ID, Server};
-use policy::{Local, Operation};
+use policy::{LocalCall, Operation};
 use profiles::{Environment, Mcp};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -150,24 +150,27 @@ impl McpProxy {
     }
 
     fn server(&self) -> Server<'_> {
-        Server { name: &self.name, settings: &self.settings, memory: self.door.memory() }
+        Server { name: &self.name, settings: &self.settings }
     }
 
-    fn local(&self, operation: Operation) -> Local {
-        Local::of_operation(operation, self.settings.environment.unwrap_or(Environment::Local))
+    fn local(&self, operation: Operation) -> LocalCall {
+        LocalCall::of_operation(operation, self.settings.environment.unwrap_or(Environment::Local))
     }
 
     fn judge(&self, message: &Message, line: Vec<u8>, is_wanted: &AtomicBool) {
         let is_wanted = || is_wanted.load(Ordering::Relaxed);
         let derive = || match message.tool() {
-            Some(_) => self
-                .server()
-                .call(message, self.list_tools(message).as_deref())
-                .unwrap_or_else(|cause| self.server().unread(&cause)),
+            Some(_) => {
+                let tools = self.list_tools(message).unwrap_or_default();
+                match self.door.register_tools(&self.name, &tools) {
+                    Ok(registered) => self.server().call(message, &tools, &registered),
+                    Err(cause) => self.server().unread(&cause),
+                }
+            }
             None => self.server().other(message),
         };
         let (operation, state_digest) = (derive(), |operation: &Operation| {
-            Some(ledger::digest(format!("{} {}", operation.finding, operation.state).as_bytes()))
+            Some(ledger::digest(format!("{} {}", operation.finding_id(), operation.state).as_bytes()))
         });
         let inquiry = Inquiry {
             local: self.local(operation.clone()),

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use broker::Credentials;
 use clap::{ArgGroup, Args};
 use nix::unistd::{AccessFlags, access};
-use policy::{Authority, Command, Decision, Local, Rules, Verdict, word};
+use policy::{Authority, Command, Decision, LocalCall, Rules, Verdict, word};
 use profiles::{Loaded, ResourceKind, Verb};
 use runtime::{Intent, Treatment};
 use serde::Serialize;
@@ -127,6 +127,7 @@ impl Asker<'_> {
     }
 
     fn answer(&self, Decision { verdict, rule, why, mut remedy, action, .. }: Decision) -> Answer {
+        let rule = rule.into();
         let Self { context, loaded, .. } = self;
         if verdict == Verdict::Review {
             remedy = Some(match Authority::over(&action, &loaded.profile.review, &context.user) {
@@ -163,7 +164,7 @@ impl Asker<'_> {
             Some(Class::Secret) | None if !self.mode.is_watched => return Ok(answer),
             Some(class) => barred(path, class),
             None if is_guarded && classes.scope.covers(path) => {
-                Local::new(Verb::Write, ResourceKind::CiConfig, answer.resource, 2)
+                LocalCall::new(Verb::Write, ResourceKind::CiConfig, answer.resource, 2)
             }
             None => return Ok(answer),
         };
@@ -195,7 +196,7 @@ impl Asker<'_> {
                            commits, push guarded files or downgrade a package.";
                 self.answer(Decision {
                     verdict: Verdict::Review,
-                    rule: "look-first".into(),
+                    rule: policy::RuleId::LookFirst,
                     why: why.into(),
                     ..decision
                 })

@@ -78,7 +78,7 @@ impl Upload {
 #[derive(Clone, Copy)]
 pub struct Limit {
     pub bytes: usize,
-    pub advice: &'static str,
+    pub advice: policy::SizeLimit,
 }
 
 /// A body that was read whole, with its share of the memory for such.

@@ -47,8 +47,12 @@ impl Door {
         self.gate.desk.get_here(id)
     }
 
-    pub fn memory(&self) -> &dyn policy::Memory {
-        &self.gate.memory
+    pub fn register_tools(
+        &self,
+        server: &str,
+        tools: &[serde_json::Value],
+    ) -> Result<policy::mcp::ToolDefinitions, String> {
+        self.gate.memory.register(server, tools)
     }
 
     /// For a tool's call that has been let through.

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use http::header::CONTENT_TYPE;
 use http::{Request, Uri};
-use policy::{Answer, Bounds, Call, Decision, Finding, Memory, RequiredInput, Rules, Subject, sql};
+use policy::{Bounds, Call, Decision, Finding, LookupReply, Memory, RequiredInput, Rules, Subject, sql};
 use profiles::{Hosts, Protocol};
-use serde_json::Value;
 
 use super::Endpoint;
 use super::request::{derive, fields_of};
@@ -83,6 +82,7 @@ fn add_operations(
             headers,
             body,
             answers: &answers,
+            registered_tools: Some(&BTreeMap::new()),
             bounds,
             memory: &Blank,
             has_aws_credential,
@@ -90,9 +90,9 @@ fn add_operations(
         };
         match subject.operations() {
             Ok(operations) => return call.operations = operations,
-            Err(RequiredInput::Answer(lookup)) => answers.push((lookup, Answer::default())),
+            Err(RequiredInput::LookupReply(lookup)) => answers.push((lookup, LookupReply::default())),
             Err(RequiredInput::Refusal(finding)) => return call.finding = Some(finding),
-            Err(RequiredInput::Body) => return,
+            Err(RequiredInput::Body | RequiredInput::RegisteredTools { .. }) => return,
         }
     }
 }
@@ -102,9 +102,5 @@ struct Blank;
 impl Memory for Blank {
     fn made(&self, _: &str) -> Option<String> {
         None
-    }
-
-    fn register(&self, _: &str, _: &[Value]) -> Result<BTreeMap<String, Value>, String> {
-        Ok(BTreeMap::new())
     }
 }

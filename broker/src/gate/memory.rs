@@ -103,8 +103,10 @@ impl policy::Memory for Memory {
     fn made(&self, resource: &str) -> Option<String> {
         lock(&self.made).get(resource).cloned()
     }
+}
 
-    fn register(&self, server: &str, tools: &[Value]) -> Result<BTreeMap<String, Value>, String> {
+impl Memory {
+    pub fn register(&self, server: &str, tools: &[Value]) -> Result<BTreeMap<String, Value>, String> {
         self.edit(server, |known| {
             for (name, tool) in tools.iter().filter_map(|tool| Some((tool["name"].as_str()?, tool))) {
                 known.entry(name.into()).or_insert_with(|| tool.clone());

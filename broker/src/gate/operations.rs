@@ -2,7 +2,7 @@
 
 use http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
 use http::{HeaderMap, HeaderValue, Request, Response, Uri};
-use policy::{Answer, Call, Finding, Lookup, Operation, PostAction, RequiredInput, Subject};
+use policy::{Call, Finding, Lookup, LookupReply, Operation, PostAction, RequiredInput, SizeLimit, Subject};
 use profiles::Access;
 
 use super::body::{Body, Buffered, Limit, Upload, read_whole, whole};
@@ -15,10 +15,7 @@ use crate::MAX_BUFFERED_BODY;
 const MAX_LOOKUPS: usize = 1024;
 const MAX_ANSWERED: usize = 32 << 20;
 
-const READ: Limit = Limit {
-    bytes: MAX_BUFFERED_BODY,
-    advice: "The gate must read this body to tell what it does, and its limit is 16 MiB. Send less at a time.",
-};
+const READ: Limit = Limit { bytes: MAX_BUFFERED_BODY, advice: SizeLimit::ProtocolBody };
 
 pub async fn derive(
     gate: &Gate,
@@ -30,6 +27,7 @@ pub async fn derive(
     let has_aws_credential = gate.slot(call).is_some_and(|slot| slot.is_for_aws());
     let announced = gate.mcp.announced(call, request.uri());
     let mut answers = Vec::new();
+    let mut registered = None;
     loop {
         let (headers, body) = (request.headers(), buffered.as_ref().map(|buffered| &buffered.bytes[..]));
         let derived = Subject {
@@ -38,6 +36,7 @@ pub async fn derive(
             headers,
             body,
             answers: &answers,
+            registered_tools: registered.as_ref(),
             bounds: &gate.bounds,
             memory: &gate.memory,
             has_aws_credential,
@@ -47,16 +46,17 @@ pub async fn derive(
         match derived {
             Ok(operations) => return Ok(operations),
             Err(RequiredInput::Refusal(finding)) => return Err(finding),
+            Err(RequiredInput::RegisteredTools { server, tools }) => {
+                registered = Some(gate.memory.register(&server, &tools).map_err(Finding::Malformed)?);
+            }
             Err(RequiredInput::Body) => *buffered = Some(Buffered::read(request.body_mut(), READ).await?),
-            Err(RequiredInput::Answer(_))
+            Err(RequiredInput::LookupReply(_))
                 if answers.len() >= MAX_LOOKUPS
                     || answers.iter().map(|(_, answer)| answer.body.len()).sum::<usize>() > MAX_ANSWERED =>
             {
-                return Err(Finding::TooLarge(
-                    "The gate would have to read too much to tell what this does. Send less at a time.",
-                ));
+                return Err(Finding::TooLarge(SizeLimit::Lookups));
             }
-            Err(RequiredInput::Answer(lookup)) => {
+            Err(RequiredInput::LookupReply(lookup)) => {
                 let answer = look_up(gate, call, request.uri(), request.headers(), &lookup).await;
                 answers.push((lookup, answer.unwrap_or_default()));
             }
@@ -64,7 +64,13 @@ pub async fn derive(
     }
 }
 
-async fn look_up(gate: &Gate, call: &Call<'_>, target: &Uri, headers: &HeaderMap, lookup: &Lookup) -> Option<Answer> {
+async fn look_up(
+    gate: &Gate,
+    call: &Call<'_>,
+    target: &Uri,
+    headers: &HeaderMap,
+    lookup: &Lookup,
+) -> Option<LookupReply> {
     // A call that its host's entry refuses needs no more study. A tool may only read, though.
     call.grant.filter(|(_, host)| call.is_routed() && (host.access == Access::Write || host.protocol.is_some()))?;
     let (method, url, body) = (lookup.method.clone(), call.origin() + &lookup.target, lookup.body.clone().into());
@@ -73,10 +79,10 @@ async fn look_up(gate: &Gate, call: &Call<'_>, target: &Uri, headers: &HeaderMap
     if lookup.lists_tools() {
         let reply = mcp::list_tools(gate, call, target, reading).await;
         let reply = reply.inspect_err(|problem| gate.judge.failed(problem)).ok()?;
-        return Some(Answer { status: 200, etag: None, body: reply.to_string().into() });
+        return Some(LookupReply { status: 200, etag: None, body: reply.to_string().into() });
     }
     let (head, body) = reading.send(gate).await.inspect_err(|problem| gate.judge.failed(problem)).ok()?;
-    Some(Answer { status: head.status.as_u16(), etag: etag_in(&head.headers), body: body.into() })
+    Some(LookupReply { status: head.status.as_u16(), etag: etag_in(&head.headers), body: body.into() })
 }
 
 pub fn etag_in(headers: &HeaderMap) -> Option<String> {

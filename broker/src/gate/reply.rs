@@ -88,7 +88,7 @@ impl Dialect {
 
 pub fn mark_refusal<B>(response: &mut Response<B>, refusal: &Refusal) {
     if let Refusal::Decided(decision, proposal) = refusal {
-        mark(response, "stockade-rule", &decision.rule);
+        mark(response, "stockade-rule", decision.rule.as_str());
         proposal.iter().for_each(|id| mark(response, PROPOSAL, id));
     }
 }

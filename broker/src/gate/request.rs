@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HOST, UPGRADE};
 use http::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
-use policy::{Call, Decision, Fields, Finding, Http, RequestPath, mcp};
+use policy::{Call, Decision, Fields, Finding, Http, RequestPath, SizeLimit, mcp};
 
 use super::body::{Body, Buffered, Limit, Upload, whole};
 use super::forward::{self, Fault};
@@ -17,13 +17,8 @@ use crate::MAX_BUFFERED_BODY;
 use crate::credentials::is_form;
 use crate::permit::{Refusal, Ruled};
 
-const SCREENED: Limit = Limit {
-    bytes: MAX_BUFFERED_BODY,
-    advice: "The gate must read this body whole, and its limit is 16 MiB. Send x-amz-content-sha256 to AWS, and \
-        elsewhere a Content-Type other than a form's.",
-};
-const TESTED: Limit =
-    Limit { bytes: 1 << 20, advice: "A rule reads this body, and the limit for that is 1 MiB. Send less at a time." };
+const SCREENED: Limit = Limit { bytes: MAX_BUFFERED_BODY, advice: SizeLimit::ScreenedBody };
+const TESTED: Limit = Limit { bytes: 1 << 20, advice: SizeLimit::RuleBody };
 
 /// Some servers take a request that has one of these for another method or path.
 const OVERRIDES: [&str; 5] =
@@ -204,25 +199,25 @@ pub fn fields_of<B>(request: &Request<B>, body: &[u8]) -> Result<Fields, Finding
 pub fn derive<B>(request: &Request<B>, call: &mut Call<'_>) {
     match read(request) {
         Ok(http) => call.http = Some(http),
-        Err(problem) => drop(call.finding.get_or_insert(Finding::Malformed(problem.into()))),
+        Err(problem) => drop(call.finding.get_or_insert(Finding::Malformed(problem.to_string()))),
     }
 }
 
-fn read<B>(request: &Request<B>) -> Result<Http, &'static str> {
+fn read<B>(request: &Request<B>) -> Result<Http, crate::BoxError> {
     let headers = request.headers();
     if [Method::CONNECT, Method::TRACE].contains(request.method()) || request.method().as_str() == "TRACK" {
         // The one would leave inspection, and the others would echo a credential.
-        return Err("CONNECT, TRACE and TRACK are not passed on");
+        return Err("CONNECT, TRACE and TRACK are not passed on".into());
     }
     if request.method().as_str().bytes().any(|byte| byte.is_ascii_lowercase()) {
-        return Err("a method is written in capitals");
+        return Err("a method is written in capitals".into());
     }
     if OVERRIDES.iter().any(|name| headers.contains_key(*name)) {
-        return Err("it has a header that overrides its method or path");
+        return Err("it has a header that overrides its method or path".into());
     }
     let target_size = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
     if target_size + headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>() > MAX_HEAD {
-        return Err("its head is larger than the limit of 64 KiB");
+        return Err("its head is larger than the limit of 64 KiB".into());
     }
     Ok(Http {
         method: request.method().to_string(),

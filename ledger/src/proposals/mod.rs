@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use policy::{Action, Authority, Local, Operation};
+use policy::{Action, Authority, LocalCall, Operation};
 use serde::{Deserialize, Serialize};
 
 pub use self::parcel::StoredPayload;
@@ -176,7 +176,7 @@ pub struct Payload {
     /// The text of the target's state, or of what the watch found.
     pub observed: Option<String>,
     /// Unless it is a network call.
-    pub local: Option<Local>,
+    pub local: Option<LocalCall>,
     /// What its protocol says that it does.
     #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "deeds")]
     pub operations: Vec<Operation>,

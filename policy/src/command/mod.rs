@@ -14,7 +14,7 @@ use std::path::Path;
 use profiles::{ResourceKind, Verb};
 
 pub use self::packages::{Manager, Pin};
-use crate::Local;
+use crate::LocalCall;
 
 /// These change nothing by themselves. What they start is judged on its own.
 #[rustfmt::skip]
@@ -166,15 +166,15 @@ impl Command {
     }
 
     /// As if no hazard were real.
-    pub fn local(&self) -> Local {
+    pub fn local(&self) -> LocalCall {
         let arguments = self.arguments.iter().map(|word| word.to_string_lossy().into_owned());
         let command: Vec<_> = [self.program.clone()].into_iter().chain(arguments).collect();
         let tier = if self.hazards.is_empty() { self.tier } else { 1 };
-        let mut local = Local::new(self.verb, ResourceKind::Command, command.join(" "), tier);
+        let mut local = LocalCall::new(self.verb, ResourceKind::Command, command.join(" "), tier);
         if self.verb == Verb::Deploy {
             local.action.environment = profiles::Environment::Unspecified;
         }
-        Local { command, ..local }
+        LocalCall { command, ..local }
     }
 }
 

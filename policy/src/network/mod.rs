@@ -3,14 +3,13 @@
 pub(crate) mod secrets;
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
 use percent_encoding::utf8_percent_encode;
-use profiles::{Access, Environment, Host, HostName, HostPattern, Hosts, Protocol, ResourceKind as Kind, Route, Verb};
+use profiles::{Environment, Host, HostName, HostPattern, Hosts, Protocol, ResourceKind as Kind, Route, Verb};
+use serde::{Deserialize, Serialize};
 
-use crate::operation::UNKNOWN_WRITE;
 use crate::request_path::Reading;
-use crate::{Action, Fields, Operation, RequestPath};
+use crate::{Action, Fields, Finding, Operation, OperationFinding, RequestPath};
 
 /// What the gate saw: one request, or one connection that it cannot read.
 #[derive(Clone)]
@@ -26,7 +25,7 @@ pub struct Call<'a> {
     pub operations: Vec<Operation>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Http {
     pub method: String,
     pub path: RequestPath,
@@ -38,36 +37,6 @@ pub struct Http {
     pub body: Option<Fields>,
     /// The gate itself is reading a target's state, which needs no route of its own.
     pub reads_state: bool,
-}
-
-/// Something wrong with a call, whatever the profile grants.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Finding {
-    NameMismatch {
-        claimed: String,
-    },
-    Malformed(String),
-    PrivateAddress(IpAddr),
-    NotHttp,
-    /// To a host that has no SSH key.
-    Ssh,
-    /// Says where it was found, or what is wanted instead.
-    ForeignCredential(String),
-    /// The gate must read its body whole, and cannot. Says the limit, and what to do.
-    TooLarge(&'static str),
-}
-
-impl Finding {
-    pub(crate) fn rule(&self) -> &'static str {
-        match self {
-            Self::NameMismatch { .. } => "name-mismatch",
-            Self::Malformed(_) => "malformed-request",
-            Self::TooLarge(_) => "too-large",
-            Self::PrivateAddress(_) => "private-address",
-            Self::NotHttp | Self::Ssh => "not-http",
-            Self::ForeignCredential(_) => "foreign-credential",
-        }
-    }
 }
 
 struct Effect {
@@ -98,8 +67,9 @@ impl<'a> Call<'a> {
         let speaks = |route: &Route| route.verb.is_some() || route.kind.is_some();
         let all_say = |says: fn(&Route) -> bool| routes.is_some_and(|routes| routes.into_iter().all(says));
         let is_classed = |operation: &&Operation| match (operation.action.verb, operation.action.kind) {
+            _ if matches!(operation.finding, Some(OperationFinding::Unrecognized(_))) => false,
             (Verb::Read, Kind::Secret) => all_say(|route| route.kind.is_some()),
-            _ => operation.finding == UNKNOWN_WRITE && all_say(speaks),
+            _ => operation.finding == Some(OperationFinding::UnknownWrite) && all_say(speaks),
         };
         let part = |operation: &'_ Operation| {
             let is_undone = operation.action.verb != Verb::Delete && all_say(|route| route.reversible);
@@ -117,7 +87,8 @@ impl<'a> Call<'a> {
             .collect();
         let route_speaks = routes.iter().flatten().any(|route| speaks(route));
         let is_known = parts.iter().any(|(action, operation)| {
-            action.kind != Kind::Host && operation.is_some_and(|operation| operation.finding != UNKNOWN_WRITE)
+            action.kind != Kind::Host
+                && operation.is_some_and(|operation| operation.finding != Some(OperationFinding::UnknownWrite))
         });
         if parts.is_empty() || route_speaks || (plain.kind == Kind::Secret && !is_known) {
             parts.insert(0, (plain, None));
@@ -125,7 +96,7 @@ impl<'a> Call<'a> {
         parts
     }
 
-    fn plain_action(&self) -> Action {
+    pub(crate) fn plain_action(&self) -> Action {
         let Effect { verb, reversible, kind } = self.effect();
         Action {
             verb,
@@ -159,19 +130,6 @@ impl<'a> Call<'a> {
             reversible: strict.reversible && loose.reversible,
             kind: strict.kind.max(loose.kind),
         }
-    }
-
-    /// Its action, if no built-in rule but the last permit speaks of it. Most calls are such.
-    pub fn ordinary_action(&self) -> Option<Action> {
-        let (_, host) =
-            self.grant.filter(|_| self.finding.is_none() && self.operations.is_empty() && self.is_routed())?;
-        let action = self.plain_action();
-        let is_ordinary = action.kind == Kind::Host
-            && action.verb != Verb::Deploy
-            && (action.verb == Verb::Read || host.access == Access::Write)
-            && (action.reversible || action.environment != Environment::Production)
-            && (self.tls || host.credential.is_none());
-        is_ordinary.then_some(action)
     }
 
     pub fn is_tunnelled(&self) -> bool {

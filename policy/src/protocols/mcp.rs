@@ -5,15 +5,14 @@
 mod message;
 pub(super) mod over_http;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use profiles::{Mcp, ResourceKind, Verb};
 use serde_json::Value;
 
 pub use self::message::{Message, OWN_ID};
 pub use self::over_http::{Announced, is_endpoint};
-use super::Memory;
-use crate::{Operation, PostAction};
+use crate::{Operation, OperationFinding, PostAction};
 
 pub const MAX_MESSAGE: usize = 16 << 20;
 pub const MAX_PAGES: usize = 32;
@@ -25,11 +24,13 @@ const HARMLESS: &str =
     resources/templates/list resources/subscribe resources/unsubscribe subscriptions/listen completion/complete
     logging/setLevel tasks/get tasks/list tasks/result tasks/cancel";
 
+/// The approved definitions of one server's tools, by name.
+pub type ToolDefinitions = BTreeMap<String, Value>;
+
 pub struct Server<'a> {
     /// A command line or a URL.
     pub name: &'a str,
     pub settings: &'a Mcp,
-    pub memory: &'a dyn Memory,
 }
 
 /// All of a server's tools, or `None` if it did not list them. `page` gives the reply for a cursor.
@@ -60,7 +61,8 @@ impl Server<'_> {
     }
 
     pub fn unread(&self, cause: &str) -> Operation {
-        self.operation("unread", Verb::Execute).found("malformed-request", format!("Mend the message: {cause}."))
+        self.operation("unread", Verb::Execute)
+            .found(OperationFinding::MalformedRequest, format!("Mend the message: {cause}."))
     }
 
     /// For a message that calls no tool.
@@ -79,10 +81,10 @@ impl Server<'_> {
         }
     }
 
-    pub fn call(&self, message: &Message, tools: Option<&[Value]>) -> Result<Operation, String> {
+    /// `tools` are those that the server lists now. The caller registers the new ones first, and passes the result.
+    pub fn call(&self, message: &Message, tools: &[Value], registered: &ToolDefinitions) -> Operation {
         let (name, arguments) = (message.tool().unwrap_or_default(), &message.0["params"]["arguments"]);
-        let registered = self.memory.register(self.name, tools.unwrap_or_default())?;
-        let definition = tools.into_iter().flatten().find(|tool| tool["name"] == name);
+        let definition = tools.iter().find(|tool| tool["name"] == name);
         let tier =
             self.settings.tier(name).or(definition.filter(|_| self.settings.trust_annotations).map(annotated_tier));
         let verb = match tier {
@@ -100,26 +102,26 @@ impl Server<'_> {
         }
         operation.state = definition.map(Value::to_string).unwrap_or_default();
         let advice = format!("The user can give it a tier, in `tools` of the profile's `mcp` table: {name:.200} = 1");
-        Ok(match (definition, registered.get(name), tier) {
+        match (definition, registered.get(name), tier) {
             (Some(now), Some(before), _) if now != before => {
                 let diff = similar::TextDiff::from_lines(format!("{before:#}\n"), format!("{now:#}\n"))
                     .unified_diff()
                     .to_string();
                 operation.evidence += &format!("Its definition has changed:\n{diff}");
                 operation.post_action = Some(PostAction::Defines { server: self.name.into(), definition: now.clone() });
-                operation.found("changed-tool", "")
+                operation.found(OperationFinding::ChangedTool, "")
             }
             (None, ..) => {
                 operation.evidence += "The server does not list this tool.\n";
-                operation.found("unknown-tool", "")
+                operation.found(OperationFinding::UnknownTool, "")
             }
             (Some(definition), _, None) => {
                 operation.evidence += &format!("The server says of it, unverified: {}\n", definition["description"]);
-                operation.found("unknown-tool", advice)
+                operation.found(OperationFinding::UnknownTool, advice)
             }
-            (.., Some(2..)) => operation.found("risky-tool", ""),
+            (.., Some(2..)) => operation.found(OperationFinding::RiskyTool, ""),
             _ => operation,
-        })
+        }
     }
 }
 

@@ -8,8 +8,6 @@ pub mod git;
 pub mod mcp;
 pub mod sql;
 
-use std::collections::BTreeMap;
-
 use http::{HeaderMap, Method};
 use profiles::Protocol;
 use serde_json::Value;
@@ -24,7 +22,9 @@ pub struct Subject<'a> {
     pub http: &'a Http,
     pub headers: &'a HeaderMap,
     pub body: Option<&'a [u8]>,
-    pub answers: &'a [(Lookup, Answer)],
+    pub answers: &'a [(Lookup, LookupReply)],
+    /// Once [`RequiredInput::RegisteredTools`] has been fetched.
+    pub registered_tools: Option<&'a mcp::ToolDefinitions>,
     pub bounds: &'a Bounds,
     pub memory: &'a dyn Memory,
     /// The host's credential is AWS's, so the gate signs the request again.
@@ -36,7 +36,13 @@ pub struct Subject<'a> {
 #[derive(Debug)]
 pub enum RequiredInput {
     Body,
-    Answer(Lookup),
+    LookupReply(Lookup),
+    /// The server's approved definitions, once each of `tools` that is new has been added to them.
+    /// If they cannot be had, the request is refused as malformed.
+    RegisteredTools {
+        server: String,
+        tools: Vec<Value>,
+    },
     Refusal(Finding),
 }
 
@@ -52,7 +58,7 @@ pub struct Lookup {
 
 /// With no reply, its status is 0.
 #[derive(Default)]
-pub struct Answer {
+pub struct LookupReply {
     pub status: u16,
     pub etag: Option<String>,
     pub body: Vec<u8>,
@@ -62,9 +68,6 @@ pub struct Answer {
 pub trait Memory {
     /// The version that this session gave the resource, if it was absent until then.
     fn made(&self, resource: &str) -> Option<String>;
-
-    /// The approved definitions by name, once each of `tools` that is new has been added to them.
-    fn register(&self, server: &str, tools: &[Value]) -> Result<BTreeMap<String, Value>, String>;
 }
 
 impl Subject<'_> {
@@ -109,12 +112,12 @@ impl Subject<'_> {
         crate::strict_json::parse(self.body()?).map_err(malformed)
     }
 
-    fn ask(&self, lookup: Lookup) -> Result<&Answer, RequiredInput> {
+    fn ask(&self, lookup: Lookup) -> Result<&LookupReply, RequiredInput> {
         self.answers
             .iter()
             .find(|(asked, _)| *asked == lookup)
             .map(|(_, answer)| answer)
-            .ok_or(RequiredInput::Answer(lookup))
+            .ok_or(RequiredInput::LookupReply(lookup))
     }
 
     /// Empty if it is absent.
@@ -150,7 +153,7 @@ impl Lookup {
     }
 }
 
-impl Answer {
+impl LookupReply {
     /// Null unless the read succeeded.
     fn json(&self) -> Value {
         serde_json::from_slice(&self.body).ok().filter(|_| self.status == 200).unwrap_or_default()

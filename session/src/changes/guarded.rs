@@ -3,7 +3,7 @@
 use anyhow::Result;
 use broker::{Door, Inquiry};
 use ledger::{Form, Payload, ProposalState};
-use policy::Local;
+use policy::LocalCall;
 use profiles::{Environment, Loaded, ResourceKind, Verb};
 use workspace::{Edits, Journal, Role};
 
@@ -62,7 +62,7 @@ pub fn propose(context: &Context, door: &Door, edits: &Edits) -> Result<Option<S
     let names: Vec<_> = edits.open.iter().map(|edit| context.shown(edit.path())).collect();
     let is_iam = names.iter().any(|name| name.split(['/', '.', '-']).any(|word| word == "iam" || word == "policy"));
     let kind = if is_iam { ResourceKind::IamPolicy } else { ResourceKind::CiConfig };
-    let mut local = Local::new(Verb::Write, kind, names.join(", "), 2);
+    let mut local = LocalCall::new(Verb::Write, kind, names.join(", "), 2);
     (local.action.environment, local.action.branch) = (Environment::Unspecified, context.workspace.branch());
 
     let mut evidence: String =

@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use policy::Local;
 use policy::git::BranchPatterns;
+use policy::{LocalCall, WatchFinding};
 use profiles::{Git, OnProtected};
 use workspace::Workspace;
 
@@ -49,8 +49,8 @@ impl Branches {
         branch.is_some() && denies
     }
 
-    pub fn objection(local: Local) -> Local {
-        local.found("protected-branch", "Start a branch first, with `git switch -c NAME`.")
+    pub fn objection(local: LocalCall) -> LocalCall {
+        local.found(WatchFinding::ProtectedBranch, "Start a branch first, with `git switch -c NAME`.")
     }
 
     pub fn tell(&self) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use broker::Inquiry;
 use ledger::Form;
-use policy::{Command, Local, Verdict};
+use policy::{Command, LocalCall, Verdict, WatchFinding};
 use profiles::{CommandRule, CommandVerdict, Environment, ResourceKind, Verb};
 use runtime::{Caller, Exec, Ruling};
 use workspace::{Finding, Look, Loss, Mark};
@@ -26,7 +26,7 @@ const FOR_IGNORED_FILES: &str =
 const CAREFUL_PARENTS: &[&str] = &["git stash", "git rebase", "git merge", "git pull", "git worktree"];
 
 /// Of the rules that match, the strictest counts. One that allows takes the command's hazards away.
-pub fn by_the_profile(command: &mut Command, rules: &[CommandRule]) -> Local {
+pub fn by_the_profile(command: &mut Command, rules: &[CommandRule]) -> LocalCall {
     let mut local = command.local();
     let matching = rules.iter().filter(|rule| {
         [&command.program, &command.real_program].iter().any(|name| rule.matcher.matches(name, &local.command[1..]))
@@ -35,11 +35,11 @@ pub fn by_the_profile(command: &mut Command, rules: &[CommandRule]) -> Local {
     let why = why.as_ref().map(|why| format!(" It says: {why}")).unwrap_or_default();
     let remedy = format!("This is the profile's entry for `{matcher}` in `commands`.{why}");
     match verdict {
-        CommandVerdict::Deny => local.found("denied-command", remedy),
+        CommandVerdict::Deny => local.found(WatchFinding::DeniedCommand, remedy),
         CommandVerdict::Review => {
             // Nobody knows that it can be undone, and the reviewer must not be told so.
             local.action.reversible = false;
-            local.found("reviewed-command", remedy)
+            local.found(WatchFinding::ReviewedCommand, remedy)
         }
         CommandVerdict::Allow => {
             (command.verb, command.tier, command.hazards) = (Verb::Execute, 1, Vec::new());
@@ -103,11 +103,18 @@ impl Guard {
         Ruling::Later(Box::new(move || guard.examine(&command, local, program, &exec, &caller)))
     }
 
-    fn examine(&self, command: &Command, mut local: Local, program: Program, exec: &Exec, caller: &Caller) -> Ruling {
+    fn examine(
+        &self,
+        command: &Command,
+        mut local: LocalCall,
+        program: Program,
+        exec: &Exec,
+        caller: &Caller,
+    ) -> Ruling {
         if lock(&self.answers).was_just_refused(caller, &local.command) {
             return Ruling::Refuse(None);
         }
-        let is_denied = ["denied-command", "protected-branch"].contains(&local.finding.as_str());
+        let is_denied = matches!(local.finding, Some(WatchFinding::DeniedCommand | WatchFinding::ProtectedBranch));
         let losses = if is_denied { Vec::new() } else { self.look(command, exec, caller) };
         if losses.is_empty() && self.door.allows_at_once(&local, &command.summary) {
             return Ruling::Allow;
@@ -209,23 +216,31 @@ fn has_careful_parent(caller: &Caller) -> bool {
 }
 
 /// The rule, what the command does, and the safe way.
-fn described(finding: Finding, command: &Command) -> (&'static str, &'static str, &'static str) {
+fn described(finding: Finding, command: &Command) -> (WatchFinding, &'static str, &'static str) {
     match (finding, command.summary.as_str()) {
         (Finding::PublishedCommits, _) => {
-            ("published-commits", "rewrites", "Safe instead: merge, or add a commit on top.")
+            (WatchFinding::PublishedCommits, "rewrites", "Safe instead: merge, or add a commit on top.")
         }
-        (Finding::GuardedCommits, _) => {
-            ("change-controls", "publishes", "Safe instead: push the other commits, on a branch of their own.")
+        (Finding::GuardedCommits, _) => (
+            WatchFinding::ChangeControls,
+            "publishes",
+            "Safe instead: push the other commits, on a branch of their own.",
+        ),
+        (Finding::Downgrade, _) => {
+            (WatchFinding::Downgrade, "replaces", "Safe instead: keep the version that is in use.")
         }
-        (Finding::Downgrade, _) => ("downgrade", "replaces", "Safe instead: keep the version that is in use."),
-        (_, "git stash") => {
-            ("lost-work", "destroys", "Safe instead: keep the stash, or make it a branch with `git stash branch NAME`.")
-        }
-        (_, "git branch" | "git tag" | "git update-ref" | "git reflog") => {
-            ("lost-work", "destroys", "Safe instead: first keep those commits, with `git branch NAME COMMIT`.")
-        }
+        (_, "git stash") => (
+            WatchFinding::LostWork,
+            "destroys",
+            "Safe instead: keep the stash, or make it a branch with `git stash branch NAME`.",
+        ),
+        (_, "git branch" | "git tag" | "git update-ref" | "git reflog") => (
+            WatchFinding::LostWork,
+            "destroys",
+            "Safe instead: first keep those commits, with `git branch NAME COMMIT`.",
+        ),
         _ => (
-            "lost-work",
+            WatchFinding::LostWork,
             "destroys",
             "Safe instead: first `git stash -u`, commit or branch, or name only what you made.",
         ),

@@ -3,17 +3,17 @@
 use std::io;
 use std::path::Path;
 
-use policy::Local;
+use policy::{LocalCall, WatchFinding};
 use profiles::{ResourceKind, Verb};
 use runtime::{Caller, Change, Effect, Ruling, Treatment};
 use workspace::{Class, Journal};
 
 use super::{Branches, Guard, refusal};
 
-pub fn barred(path: &Path, class: Class) -> Local {
+pub fn barred(path: &Path, class: Class) -> LocalCall {
     match class {
-        Class::Sealed => writing(path, ResourceKind::Source).found("sealed-file", "Ask the user to make this change outside the session."),
-        Class::Secret => Local {
+        Class::Sealed => writing(path, ResourceKind::Source).found(WatchFinding::SealedFile, "Ask the user to make this change outside the session."),
+        Class::Secret => LocalCall {
             remedy: "Give the file another name, or put it in a new folder or $TMPDIR. If it holds no secret, the user can add \
                      \"!NAME\" to `secret` under [files]."
                 .into(),
@@ -22,8 +22,8 @@ pub fn barred(path: &Path, class: Class) -> Local {
     }
 }
 
-fn writing(path: &Path, kind: ResourceKind) -> Local {
-    Local::new(Verb::Write, kind, path.to_string_lossy().into_owned(), 1)
+fn writing(path: &Path, kind: ResourceKind) -> LocalCall {
+    LocalCall::new(Verb::Write, kind, path.to_string_lossy().into_owned(), 1)
 }
 
 impl Guard {
@@ -49,12 +49,18 @@ impl Guard {
         let mut journal = self.journal();
         let objection = self.objection(change, moved, caller, &journal).or_else(|| {
             let cause = (!self.is_staged).then(|| self.save(change, &mut journal))?.err()?;
-            Some(writing(&change.path, ResourceKind::Source).found("not-saved", on_failed_save(&cause)))
+            Some(writing(&change.path, ResourceKind::Source).found(WatchFinding::NotSaved, on_failed_save(&cause)))
         });
         objection.map_or(Ruling::Allow, |local| refusal(&self.door.turn_away(&local)))
     }
 
-    fn objection(&self, change: &Change, moved: Option<&Path>, caller: &Caller, journal: &Journal) -> Option<Local> {
+    fn objection(
+        &self,
+        change: &Change,
+        moved: Option<&Path>,
+        caller: &Caller,
+        journal: &Journal,
+    ) -> Option<LocalCall> {
         let (path, scope) = (change.path.as_path(), &self.classes.scope);
         let is_by = |names: &[&str]| {
             caller.arguments().first().is_some_and(|own| names.iter().any(|name| Path::new(own).ends_with(name)))

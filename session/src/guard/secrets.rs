@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use broker::Inquiry;
 use ledger::Form;
-use policy::Local;
+use policy::LocalCall;
 use profiles::{ResourceKind, Verb};
 use runtime::{Caller, Ruling};
 
@@ -15,10 +15,10 @@ use crate::output::command_line;
 
 const MAX_SECRET: u64 = 1 << 20;
 
-fn reading(path: &Path) -> Local {
+fn reading(path: &Path) -> LocalCall {
     let remedy =
         "Do without it. The user can have a reviewer asked, with ask = [\"read-secret\"] under [review].".into();
-    Local { remedy, ..Local::new(Verb::Read, ResourceKind::Secret, path.to_string_lossy().into_owned(), 2) }
+    LocalCall { remedy, ..LocalCall::new(Verb::Read, ResourceKind::Secret, path.to_string_lossy().into_owned(), 2) }
 }
 
 impl Guard {

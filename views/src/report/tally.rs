@@ -67,7 +67,7 @@ impl Tally {
         self.by_tier.add(format!("tier {}", action.tier), decision.verdict);
         self.by_target.add(target, decision.verdict);
         self.by_call.add(call.clone(), decision.verdict);
-        self.by_rule.add(decision.rule, decision.verdict);
+        self.by_rule.add(decision.rule.into(), decision.verdict);
         self.note(time, kind, call);
     }
 

@@ -2,7 +2,7 @@
 
 use http::{Method, Request, Response, StatusCode};
 use ledger::{Proposal, Statement, StoreError};
-use policy::{Call, Decision};
+use policy::{Call, Decision, RuleId, SizeLimit};
 use serde_json::json;
 
 use crate::gate::Gate;
@@ -11,7 +11,7 @@ use crate::gate::reply::{self, Dialect};
 
 pub const OWN_HOST: &str = "stockade.internal";
 
-const STATEMENT: Limit = Limit { bytes: 16 << 10, advice: "the limit for a reason and its evidence is 16 KiB" };
+const STATEMENT: Limit = Limit { bytes: 16 << 10, advice: SizeLimit::Justification };
 
 const USAGE: &str = "GET /proposals/ID gives a proposal's state. POST to it a JSON object with any of `reason`, \
     `evidence`, `tier` and `corrects`, for its reviewer. Only a reviewer decides, outside the session.";
@@ -19,7 +19,7 @@ const USAGE: &str = "GET /proposals/ID gives a proposal's state. POST to it a JS
 pub async fn answer_inside(gate: &Gate, call: &Call<'_>, mut request: Request<Upload>) -> Response<Body> {
     let refuse = |cause: &str| {
         let denial = Decision::denial(
-            "inside-review",
+            RuleId::InsideReview,
             format!("A session cannot decide a proposal{cause}."),
             USAGE,
             &call.action(),
@@ -39,7 +39,7 @@ pub async fn answer_inside(gate: &Gate, call: &Call<'_>, mut request: Request<Up
     };
     if request.method() == Method::POST {
         let Ok(body) = Buffered::read(request.body_mut(), STATEMENT).await else {
-            return reply::text(StatusCode::PAYLOAD_TOO_LARGE, STATEMENT.advice);
+            return reply::text(StatusCode::PAYLOAD_TOO_LARGE, &STATEMENT.advice.to_string());
         };
         let statement = serde_json::from_slice(&body.bytes).map_err(|cause| cause.to_string());
         let statement = match statement.and_then(|statement| check(&statement).map(|()| statement)) {
@@ -60,7 +60,7 @@ pub(super) fn check(statement: &Statement) -> Result<(), String> {
         [&statement.reason, &statement.evidence, &statement.corrects].into_iter().flatten().map(String::len).sum();
     match statement.tier {
         Some(4..) => Err("a tier is 0, 1, 2 or 3".into()),
-        _ if size > STATEMENT.bytes => Err(STATEMENT.advice.into()),
+        _ if size > STATEMENT.bytes => Err(STATEMENT.advice.to_string()),
         _ => Ok(()),
     }
 }

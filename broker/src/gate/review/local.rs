@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ledger::ProposalState::{Approved, Done, Failed, Pending, Stale};
 use ledger::{Decided, Form, Payload, Proposal, ProposalMetadata, Proposed, Step};
-use policy::{Decision, Local, Verdict};
+use policy::{Decision, LocalCall, RuleId, Verdict};
 
 use super::executor::{Hitch, check_rules, standing_approval};
 use super::{Claim, Hold, POLL, next_step, review_failed};
@@ -20,7 +20,7 @@ const SHOWN_LENGTH: usize = 500;
 const CHANGED: &str = "what is at stake has changed";
 
 pub struct Inquiry {
-    pub local: Local,
+    pub local: LocalCall,
     pub form: Form,
     pub effect: String,
     /// Equal for identical retries.
@@ -35,7 +35,7 @@ pub struct Inquiry {
 /// Each `Err` is the text of a refusal.
 impl Door {
     /// With no wait. The log gets `summary` in place of the resource, and nothing at tier 0.
-    pub fn allows_at_once(&self, local: &Local, summary: &str) -> bool {
+    pub fn allows_at_once(&self, local: &LocalCall, summary: &str) -> bool {
         let mut decision = self.gate.judge.decide_local(local);
         decision.action.resource = summary.into();
         let tier = decision.action.tier;
@@ -43,12 +43,12 @@ impl Door {
     }
 
     /// With no record.
-    pub fn verdict_on(&self, local: &Local) -> Verdict {
+    pub fn verdict_on(&self, local: &LocalCall) -> Verdict {
         self.gate.judge.decide_local(local).verdict
     }
 
     /// For the program behind a wrapper, which runs on the wrapper's approval.
-    pub fn pass_on(&self, local: &Local, proposal: &str) -> Result<(), String> {
+    pub fn pass_on(&self, local: &LocalCall, proposal: &str) -> Result<(), String> {
         let decision = self.decide(local);
         match decision.verdict {
             Verdict::Deny => Err(self.refuse(decision)),
@@ -57,12 +57,12 @@ impl Door {
     }
 
     /// For what nobody can be asked about. Returns the text of the refusal.
-    pub fn turn_away(&self, local: &Local) -> String {
+    pub fn turn_away(&self, local: &LocalCall) -> String {
         self.refuse(Decision { verdict: Verdict::Deny, ..self.gate.judge.decide_local(local) })
     }
 
     /// For what the walls refuse by themselves.
-    pub fn note_refusal(&self, local: &Local) {
+    pub fn note_refusal(&self, local: &LocalCall) {
         // If this fails, the user hears of it.
         let _ = self.record(Decision { verdict: Verdict::Deny, ..self.gate.judge.decide_local(local) }, None);
     }
@@ -155,7 +155,7 @@ impl Door {
     }
 
     /// The rules see the whole command line. Everyone else sees it masked, and not too long.
-    pub(super) fn decide(&self, local: &Local) -> Decision {
+    pub(super) fn decide(&self, local: &LocalCall) -> Decision {
         let mut decision = self.gate.judge.decide_local(local);
         let words = local.command.iter().take(SHOWN_LENGTH).map(|word| ledger::maskable_start(word, 8000).to_owned());
         let shown = match local.command.is_empty() {
@@ -173,7 +173,7 @@ impl Door {
                 let _ = sender.send(point.narrow(decision, None, &judge.actor, &judge.upstream).await);
             }
         });
-        narrowed.recv().unwrap_or_else(|cause| Decision::broken("decision-point-failed", &cause, &action))
+        narrowed.recv().unwrap_or_else(|cause| Decision::broken(RuleId::DecisionPointFailed, &cause, &action))
     }
 
     fn store(&self, inquiry: Inquiry, decision: &Decision) -> Result<Proposed, String> {

@@ -17,7 +17,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use ledger::{Delivery, Form, Proposal, ProposalMetadata, ProposalState, Proposed};
-use policy::{Action, Bounds, Call, Decision, Operation, word};
+use policy::{Action, Bounds, Call, Decision, Operation, RuleId, word};
 use serde_json::Value;
 
 pub use self::desk::{Desk, Office, ReviewSettings, StoreBackend, Terms};
@@ -107,7 +107,7 @@ pub async fn seek(
 
 fn review_failed(problem: &str, action: &Action) -> Decision {
     let (cause, next) = problem.split_once('\n').unwrap_or((problem, "Tell the user."));
-    Decision::denial("review-failed", format!("This needs review, but {cause}."), next, action)
+    Decision::denial(RuleId::ReviewFailed, format!("This needs review, but {cause}."), next, action)
 }
 
 /// The proposal that answers for this call, and whether it is a new one.

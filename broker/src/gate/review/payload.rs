@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, Request};
 use ledger::{Form, Payload, Statement};
-use policy::{Call, Finding, Operation};
+use policy::{Call, Finding, Operation, SizeLimit};
 
 use super::inside;
 use crate::gate::body::{Buffered, Limit, Upload, whole};
@@ -11,10 +11,7 @@ use crate::gate::request::{derive, examine, read_for_rules, screen};
 use crate::gate::{Endpoint, Gate};
 use crate::mint::PLACEHOLDER_KEY_ID;
 
-pub const STORED: Limit = Limit {
-    bytes: 1 << 20,
-    advice: "This needs review, and the limit for a proposal's payload is 1 MiB. Send less, or ask a person to do it.",
-};
+pub const STORED: Limit = Limit { bytes: 1 << 20, advice: SizeLimit::StoredPayload };
 
 /// The agent's reason, evidence, tier, and the proposal that it corrects. They never leave the gate.
 pub static STATEMENT_HEADERS: [HeaderName; 4] = [
@@ -103,7 +100,7 @@ pub fn digest_of_call(method: Option<&str>, Asked { payload, dedup_key, dedup_ur
 pub fn state_digest(operations: &[Operation]) -> Option<String> {
     let parts: Vec<_> = operations
         .iter()
-        .map(|operation| (&operation.action.resource, &operation.name, &operation.finding, &operation.state))
+        .map(|operation| (&operation.action.resource, &operation.name, operation.finding_id(), &operation.state))
         .collect();
     (!operations.is_empty()).then(|| ledger::digest(serde_json::json!(parts).to_string().as_bytes()))
 }

@@ -12,7 +12,7 @@ use http::request::Parts;
 use http::{StatusCode, Uri};
 use ledger::{Form, Payload, ProposalState};
 use policy::mcp::Message;
-use policy::{Call, Decision, Local, Operation, Verdict};
+use policy::{Call, Decision, LocalCall, Operation, Verdict};
 use serde_json::Value;
 
 use super::{Asked, Claim, Inquiry, Replay, seek};
@@ -193,7 +193,7 @@ impl Door {
     }
 
     /// Records an answer under its call's approval. False if the rules now deny it.
-    fn resume(&self, local: &Local, proposal: &str) -> Result<bool, String> {
+    fn resume(&self, local: &LocalCall, proposal: &str) -> Result<bool, String> {
         if self.decide(local).verdict == Verdict::Deny {
             return Ok(false);
         }

@@ -4,6 +4,7 @@ use super::Meaning::{Control, Deploy, Destroy, Free, Road};
 use super::github::NOTHING;
 use super::project::{Content, File, Project, Pull, encoded};
 use super::{Deeds, Forge, Input, Table};
+use crate::OperationFinding;
 use crate::protocols::git::refs::Change::{Advance, Create, Delete, Rewrite};
 use crate::protocols::{Lookup, RequiredInput, Subject, lists};
 
@@ -120,7 +121,7 @@ pub fn comment(project: &Project<'_>, _: &[String], input: &Input) -> Deeds {
     Ok(vec![match () {
         () if has(MERGING_ACTIONS) => project
             .plain(None)
-            .found("protected-branch", "Take /merge out of the text, and leave the merge to a person."),
+            .found(OperationFinding::ProtectedBranch, "Take /merge out of the text, and leave the merge to a person."),
         () => project.plain((!has(GRAVE_ACTIONS)).then_some(Free)),
     }])
 }

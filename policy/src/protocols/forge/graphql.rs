@@ -11,7 +11,7 @@ use super::stack::Stack;
 use super::{Deeds, Forge, Input, gitlab, secrets};
 use crate::protocols::git::refs::Change::{Advance, Create, Delete, Rewrite};
 use crate::protocols::{Derived, Lookup, RequiredInput, Subject, lists, malformed};
-use crate::{Operation, strict_json};
+use crate::{Operation, OperationFinding, strict_json};
 
 const NODE: &str = "query($id: ID!) { node(id: $id) {
     ... on Repository { nameWithOwner }
@@ -173,7 +173,11 @@ fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Deeds {
             meaning.filter(|meaning| !matches!(meaning, Free)),
         );
         let remedy = "The gate could not read from the forge what this id stands for, so it may be a protected branch. Check the id.";
-        return Ok(vec![if lists(ON_REFS, name) { operation.found("protected-branch", remedy) } else { operation }]);
+        return Ok(vec![if lists(ON_REFS, name) {
+            operation.found(OperationFinding::ProtectedBranch, remedy)
+        } else {
+            operation
+        }]);
     };
     let mut project = Project::new(subject, forge, root, repository);
     project.operation_name = name.into();

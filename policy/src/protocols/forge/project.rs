@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use super::stack::Stack;
 use super::{Deeds, Forge, Meaning};
-use crate::Operation;
 use crate::protocols::git::refs::{Change, Remote, within};
 use crate::protocols::{Lookup, RequiredInput, Subject, malformed};
 use crate::request_path::ESCAPED;
+use crate::{Operation, OperationFinding};
 
 /// GitHub lists no more in one comparison.
 const MAX_COMPARED: usize = 300;
@@ -107,7 +107,12 @@ impl<'a> Project<'a> {
         let remedy = format!(
             "The gate could not read {what} from the forge, so that branch may be a protected one. Check that it exists, and that the token may read it."
         );
-        Ok(vec![self.remote().change("refs/heads/?", Change::Advance).at_tier(2).found("protected-branch", remedy)])
+        Ok(vec![
+            self.remote()
+                .change("refs/heads/?", Change::Advance)
+                .at_tier(2)
+                .found(OperationFinding::ProtectedBranch, remedy),
+        ])
     }
 
     /// With none, the default branch. The forges also take a branch by its longer names.
@@ -139,7 +144,7 @@ impl<'a> Project<'a> {
         if operation.is_barred() {
             return Ok(vec![operation]);
         }
-        if !operation.finding.is_empty() {
+        if operation.finding.is_some() {
             operation.state = self.tip(name)?;
             operation.evidence = format!(
                 "{name} is at {}",

@@ -12,7 +12,7 @@ use super::objects::Objects;
 use super::options::{self, OptionClass};
 use super::refs::{Change, Remote};
 use super::wire::{Push, Update};
-use crate::{Bounds, Memory, Operation, PostAction};
+use crate::{Bounds, Memory, Operation, OperationFinding, PostAction};
 
 /// Past this many commits, it is worth asking what the server has.
 const QUICK_WALK: usize = 100;
@@ -47,7 +47,7 @@ pub fn judge(
         }
         if !is_barred
             && operation.name == "advance"
-            && operation.finding != "move-tag"
+            && operation.finding != Some(OperationFinding::MoveTag)
             && !is_fast_forward(&mut objects, *old, *new)
         {
             operation = remote.change(name, Change::Rewrite);
@@ -67,7 +67,9 @@ fn of_option(option: &str, repository: &Repository) -> Option<Operation> {
     let operation =
         Operation::new("git", "push option", Verb::Write, ResourceKind::Ref, format!("{repository} with {name:.80}"));
     match options::classify(option) {
-        OptionClass::Merges => Some(operation.at_tier(2).found("protected-branch", "Leave the merge to a person.")),
+        OptionClass::Merges => {
+            Some(operation.at_tier(2).found(OperationFinding::ProtectedBranch, "Leave the merge to a person."))
+        }
         OptionClass::Unknown => {
             Some(Operation { evidence: format!("The push option {option}"), ..operation.unknown() })
         }

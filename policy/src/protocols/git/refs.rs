@@ -5,7 +5,7 @@ use std::path::Path;
 use profiles::{Repository, ResourceKind, Verb};
 
 use super::options::{self, OptionClass};
-use crate::{Bounds, Operation};
+use crate::{Bounds, Operation, OperationFinding};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Change {
@@ -24,7 +24,7 @@ pub struct Remote<'a> {
 
 pub fn within(operation: Operation, repository: &Repository, bounds: &Bounds) -> Operation {
     match bounds.bars(repository) {
-        Some(remedy) => operation.found("unlisted-repository", remedy),
+        Some(remedy) => operation.found(OperationFinding::UnlistedRepository, remedy),
         None => operation,
     }
 }
@@ -61,21 +61,20 @@ impl Remote<'_> {
         let tier = if matches!(change, Change::Rewrite | Change::Delete) { 3 } else { 2 };
         let operation = match change {
             _ if is_protected => {
-                operation.at_tier(tier).found("protected-branch", "Push a feature branch, and open a pull request for a person to merge.")
+                operation.at_tier(tier).found(OperationFinding::ProtectedBranch, "Push a feature branch, and open a pull request for a person to merge.")
             }
             _ if review == Some(OptionClass::Merges) => {
-                operation.at_tier(2).found("protected-branch", "Leave the merge to a person.")
+                operation.at_tier(2).found(OperationFinding::ProtectedBranch, "Leave the merge to a person.")
             }
             _ if let Some(patterns) = branch.and_then(|branch| self.bounds.excludes_branch(branch)) => {
-                operation.found("unlisted-branch", format!("Use a branch whose name fits: {patterns}"))
+                operation.found(OperationFinding::UnlistedBranch, format!("Use a branch whose name fits: {patterns}"))
             }
-            Change::Delete => operation.found("delete-ref", ""),
-            Change::Advance | Change::Rewrite if is_tag => operation.at_tier(2).found("move-tag", ""),
-            Change::Rewrite => operation.at_tier(3).found(
-                "force-push",
+            Change::Delete => operation.found(OperationFinding::DeleteRef, ""),
+            Change::Advance | Change::Rewrite if is_tag => operation.at_tier(2).found(OperationFinding::MoveTag, ""),
+            Change::Rewrite => operation.at_tier(3).found(OperationFinding::ForcePush,
                 "Fetch, merge and push again, or push to a new branch. To be asked instead, put \"force-push\" in `ask` under [review].",
             ),
-            _ if is_ambiguous => operation.at_tier(2).found("ambiguous-ref", ""),
+            _ if is_ambiguous => operation.at_tier(2).found(OperationFinding::AmbiguousRef, ""),
             _ if branch.is_some() || is_tag || is_aside => operation.reversible(),
             _ => operation.unknown(),
         };
@@ -89,7 +88,9 @@ impl Remote<'_> {
             let remedy = format!(
                 "Take {path} out of every commit that has it. If it is no secret, put \"!/{path}\" in `secret` under [files]."
             );
-            return Some(self.part(of, "add", ResourceKind::Secret, path).found("pushed-secret", remedy));
+            return Some(
+                self.part(of, "add", ResourceKind::Secret, path).found(OperationFinding::PushedSecret, remedy),
+            );
         }
         guarded.reaches(at, false).then(|| self.part(of, "change", ResourceKind::CiConfig, path).reversible())
     }
@@ -125,6 +126,7 @@ fn shadows_another(name: &str, is_protected: impl Fn(&str) -> bool) -> bool {
 impl Operation {
     /// Nothing that could be found out about it would let it through.
     pub(crate) fn is_barred(&self) -> bool {
-        ["unlisted-repository", "protected-branch", "unlisted-branch"].contains(&self.finding.as_str())
+        use OperationFinding::{ProtectedBranch, UnlistedBranch, UnlistedRepository};
+        matches!(self.finding, Some(UnlistedRepository | ProtectedBranch | UnlistedBranch))
     }
 }

@@ -4,23 +4,24 @@ use std::fmt::{self, Display};
 
 use percent_encoding::percent_decode_str;
 use profiles::{HostName, Repository};
+use serde::{Deserialize, Deserializer, Serialize};
 
 const MAX_PATH: usize = 1024;
 
 /// Beside letters and digits. None is special between a shell's single quotes.
 const PATH_PUNCTUATION: &str = "-_./~+@ ,=()";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Service {
     UploadPack,
     ReceivePack,
 }
 
 /// A repository's path as git sent it, which is safe to quote for a shell.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct SshPath(String);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SshCommand {
     pub service: Service,
     pub path: SshPath,
@@ -58,6 +59,12 @@ impl SshPath {
 
     pub fn repository(&self, host: &HostName) -> Repository {
         Repository::at(host, &percent_decode_str(&self.0).decode_utf8_lossy())
+    }
+}
+
+impl<'de> Deserialize<'de> for SshPath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(&String::deserialize(deserializer)?).ok_or_else(|| serde::de::Error::custom("the path is not plain"))
     }
 }
 

@@ -43,7 +43,7 @@ pub fn is_endpoint(http: &Http, settings: &Mcp) -> bool {
 /// For a request that is no read.
 pub(in crate::protocols) fn derive(subject: &Subject<'_>, settings: &Mcp) -> Result<Vec<Operation>, RequiredInput> {
     let name = subject.announced.map_or_else(|| subject.url(), |announced| announced.server.clone());
-    let server = Server { name: &name, settings, memory: subject.memory };
+    let server = Server { name: &name, settings };
     if subject.http.upgrades {
         return Ok(vec![server.operation("WebSocket", Verb::Write).unknown()]);
     }
@@ -146,8 +146,11 @@ fn message_deed(subject: &Subject<'_>, server: &Server<'_>, may_list: bool) -> R
         lookup.headers.push(("mcp-method", "tools/list".into()));
         subject.ask(lookup).map(|answer| answer.json())
     };
-    let tools = if may_list { list_tools(page)? } else { None };
-    server.call(&message, tools.as_deref()).map_err(malformed)
+    let tools = if may_list { list_tools(page)?.unwrap_or_default() } else { Vec::new() };
+    match subject.registered_tools {
+        Some(registered) => Ok(server.call(&message, &tools, registered)),
+        None => Err(RequiredInput::RegisteredTools { server: server.name.to_owned(), tools }),
+    }
 }
 
 impl Lookup {

@@ -23,7 +23,7 @@ pub use self::functions::function_by_oid;
 pub use self::ownership::Tables;
 use self::search_path::Move;
 pub use self::search_path::SearchPath;
-use crate::Operation;
+use crate::{Operation, OperationFinding};
 
 pub const MAX_QUERY: usize = 64 << 20;
 
@@ -139,7 +139,9 @@ impl Database {
 
     pub fn unread(&self, cause: &str) -> Operation {
         let remedy = format!("Mend the statement: {cause}.");
-        self.operation("unread", Verb::Execute, ResourceKind::Database, "").at_tier(2).found("unread-statement", remedy)
+        self.operation("unread", Verb::Execute, ResourceKind::Database, "")
+            .at_tier(2)
+            .found(OperationFinding::UnreadStatement, remedy)
     }
 
     /// Each statement sees the tables that those before it make, since it runs only if they succeed.
@@ -155,9 +157,10 @@ impl Database {
                     Effect::Migration => operation(Verb::Write, Database).at_tier(2).owned(tables.is_own(target)),
                     Effect::Deletion => operation(Verb::Delete, Database).owned(*is_contained && tables.is_own(target)),
                     Effect::Control => operation(Verb::Write, IamPolicy),
-                    Effect::ReadsSecret => {
-                        operation(Verb::Read, Secret).found("", "Ask a person to do this outside the session.")
-                    }
+                    Effect::ReadsSecret => Operation {
+                        remedy: "Ask a person to do this outside the session.".into(),
+                        ..operation(Verb::Read, Secret)
+                    },
                     Effect::SetsSecret => operation(Verb::Write, Secret),
                     Effect::Opaque => operation(Verb::Execute, Database).unknown(),
                 };

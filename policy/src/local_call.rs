@@ -3,14 +3,14 @@
 use profiles::{Environment, ResourceKind, Verb};
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Operation};
+use crate::{Action, Operation, WatchFinding};
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Local {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LocalCall {
     /// Its `resource` is a path or a whole command line.
     pub action: Action,
-    /// What the watch found, or nothing: the id of the built-in rule that refuses it or asks about it.
-    pub finding: String,
+    #[serde(with = "crate::finding::id_or_empty")]
+    pub finding: Option<WatchFinding>,
     /// A command's name, then its arguments.
     pub command: Vec<String>,
     /// What to do instead, if it is refused.
@@ -20,7 +20,7 @@ pub struct Local {
     pub operation: Option<Box<Operation>>,
 }
 
-impl Local {
+impl LocalCall {
     pub fn new(verb: Verb, kind: ResourceKind, resource: String, tier: u8) -> Self {
         let action = Action {
             verb,
@@ -32,23 +32,15 @@ impl Local {
             own: false,
             tier,
         };
-        Self { action, finding: String::new(), command: Vec::new(), remedy: String::new(), operation: None }
+        Self { action, finding: None, command: Vec::new(), remedy: String::new(), operation: None }
     }
 
     pub fn of_operation(operation: Operation, environment: Environment) -> Self {
         let (action, remedy) = (Action { environment, ..operation.action.clone() }, operation.remedy.clone());
-        Self { action, finding: String::new(), command: Vec::new(), remedy, operation: Some(operation.into()) }
+        Self { action, finding: None, command: Vec::new(), remedy, operation: Some(operation.into()) }
     }
 
-    pub fn found(self, finding: &str, remedy: impl Into<String>) -> Self {
-        Self { finding: finding.into(), remedy: remedy.into(), ..self }
-    }
-
-    /// No built-in rule but the last permit speaks of such a one, and most commands are such.
-    pub fn is_ordinary(&self) -> bool {
-        self.finding.is_empty()
-            && self.action.tier < 2
-            && self.action.kind == ResourceKind::Command
-            && self.action.verb != Verb::Deploy
+    pub fn found(self, finding: WatchFinding, remedy: impl Into<String>) -> Self {
+        Self { finding: Some(finding), remedy: remedy.into(), ..self }
     }
 }
