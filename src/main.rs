@@ -74,6 +74,8 @@ enum Command {
     Manual { folder: PathBuf },
     #[command(hide = true, subcommand)]
     Contained(commands::contained::Arguments),
+    #[command(hide = true, name = workspace::GIT_READER_COMMAND)]
+    GitReader,
 }
 
 fn main() -> ExitCode {
@@ -123,6 +125,7 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Verify(arguments) => commands::verify::run(&arguments),
         Command::Completions { shell } => commands::manual::completions(shell, CommandLine::command()).map(|()| 0),
         Command::Manual { folder } => commands::manual::pages(&folder, CommandLine::command()).map(|()| 0),
+        Command::GitReader => workspace::serve_as_git_reader().map(|()| 0).map_err(Into::into),
         Command::Contained(arguments) => commands::contained::run(&arguments).map(|()| 0),
     }
 }

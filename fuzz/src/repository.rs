@@ -48,6 +48,7 @@ thread_local! {
 
 impl Scene {
     fn new() -> std::io::Result<Self> {
+        workspace::parse_git_data_in_process();
         let folder = tempfile::tempdir()?;
         let home = folder.path().canonicalize()?;
         let root = home.join("project");

@@ -8,6 +8,7 @@ mod support;
 mod asking;
 mod branches;
 mod canaries;
+mod git_reader;
 mod guarded;
 mod project;
 mod random;

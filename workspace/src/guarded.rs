@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use profiles::Patterns;
 use serde::{Deserialize, Serialize};
 
-use crate::git::{as_path, is_content_of};
+use crate::git::as_path;
+use crate::git::index::Index;
+use crate::git::reader::protocol::IndexEntry;
 use crate::history::History;
 use crate::read::{read, within};
 use crate::sweep::is_later;
@@ -180,33 +182,33 @@ impl Edits {
 
     /// Those whose new content `git add` has put in the index, where it stays.
     pub fn added(&self, workspace: &Workspace) -> Vec<&Path> {
-        let index = workspace.repository.as_ref().and_then(|repository| repository.index());
+        let index = index_of(workspace);
         let is_added = |edit: &Edit| {
-            let entry = index
-                .as_ref()?
-                .entry_by_path(edit.path().strip_prefix(&workspace.root).ok()?.as_os_str().as_bytes().into())?;
-            Some(is_content_of(entry, edit.new.as_ref()?.bytes.as_ref()?))
+            let entry = index.entry(edit.path().strip_prefix(&workspace.root).ok()?.as_os_str().as_bytes())?;
+            Some(entry.has_content(edit.new.as_ref()?.bytes.as_ref()?))
         };
         self.open.iter().filter(|edit| is_added(edit) == Some(true)).map(Edit::path).collect()
     }
 
     /// The other tracked files that hold the name of one of these, and that are as the index has them.
     pub fn mentions(&self, workspace: &Workspace) -> Vec<PathBuf> {
-        let Some(index) = workspace.repository.as_ref().and_then(|repository| repository.index()) else {
-            return Vec::new();
-        };
         let names: Vec<_> =
             self.open.iter().filter_map(|edit| edit.path().file_name()).map(OsStrExt::as_bytes).collect();
         // A session writes the index and chooses the names, so it could have a masked file searched.
         // It cannot know such a file's hash.
-        let mention = |entry: &gix_index::Entry| {
-            let path = within(&workspace.root, as_path(entry.path(&index)))?;
+        let mention = |entry: &IndexEntry| {
+            let path = within(&workspace.root, as_path(&entry.name))?;
             let text = read(&path, MAX_SEARCHED).ok()?;
             let counts = names.iter().any(|name| gix_object::bstr::ByteSlice::contains_str(&text[..], name))
                 && self.open.iter().all(|edit| edit.path() != path)
-                && is_content_of(entry, &text);
+                && entry.has_content(&text);
             counts.then_some(path)
         };
-        index.entries().iter().take(MAX_FILES_SEARCHED).filter_map(mention).collect()
+        index_of(workspace).entries().iter().take(MAX_FILES_SEARCHED).filter_map(mention).collect()
     }
+}
+
+/// For hints only, so one that cannot be read counts as empty.
+fn index_of(workspace: &Workspace) -> Index {
+    workspace.repository.as_ref().and_then(|repository| repository.index(None).ok()).unwrap_or_default()
 }

@@ -1,17 +1,18 @@
 //! A repository's refs and commits: as they are, as they were before a session, or as a staged session would leave them.
 
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gix_hash::ObjectId;
-use gix_object::tree::EntryMode;
-use gix_object::{CommitRef, TreeRef};
+use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
-use crate::git::objects::Objects;
+use crate::git::reader::GitReader;
+use crate::git::reader::protocol::{HashKind, Query, RawId, RefTarget, TreeEntry};
 use crate::git::{Repository, as_path};
+use crate::read::within;
 use crate::{Entry, Kind, Snapshot, Version, place};
 
 /// Past this many, a commit counts as not reached.
@@ -19,7 +20,9 @@ const MAX_COMMITS: usize = 100_000;
 
 pub struct History<'a> {
     repository: &'a Repository,
-    objects: Objects,
+    hash: HashKind,
+    reader: RefCell<GitReader>,
+    has_failed: Cell<bool>,
     /// What differs from the disk.
     other: Option<&'a Snapshot>,
     _staged_objects: Option<TempDir>,
@@ -40,7 +43,9 @@ impl<'a> History<'a> {
         folders.extend(staged.iter().filter_map(|folder| folder.path().canonicalize().ok()));
         Some(Self {
             repository,
-            objects: Objects::new(folders, repository.hash_kind()),
+            hash: repository.hash_kind(),
+            reader: RefCell::new(GitReader::new(folders)),
+            has_failed: Cell::new(false),
             other,
             _staged_objects: staged,
         })
@@ -59,13 +64,36 @@ impl<'a> History<'a> {
         Self::open(repository, Some(stage), Some(folder))
     }
 
+    /// Whether the git reader has failed. From then on every ref and object counts as missing.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.get()
+    }
+
+    fn ask<T: DeserializeOwned + Default>(&self, query: &Query, content: &[u8]) -> T {
+        let reply = (!self.has_failed()).then(|| self.reader.borrow_mut().ask(query, content).ok()).flatten();
+        self.has_failed.set(reply.is_none());
+        reply.unwrap_or_default()
+    }
+
+    fn ask_about<T: DeserializeOwned + Default>(&self, query: &Query, file: &Path) -> T {
+        self.read(file).map(|content| self.ask(query, &content)).unwrap_or_default()
+    }
+
     pub fn head(&self) -> Option<ObjectId> {
-        let head = self.read(&self.repository.own.join("HEAD"))?;
-        match head.trim_ascii_end().strip_prefix(b"ref: ") {
-            Some(name) if !name.starts_with(b"refs/") || gix_validate::reference::name(name.into()).is_err() => None,
-            Some(name) => id(&self.read(&self.repository.common.join(as_path(name))).unwrap_or_default())
-                .or_else(|| self.packed().remove(as_path(name))),
-            None => id(&head),
+        let head: Option<_> = self.ask_about(&Query::LooseRef(self.hash), &self.repository.own.join("HEAD"));
+        match head? {
+            RefTarget::Object(id) => id.checked(),
+            RefTarget::Symbolic(name) => {
+                let file = within(&self.repository.common, as_path(&name)).filter(|_| name.starts_with(b"refs/"))?;
+                self.loose_ref(&file).or_else(|| self.packed().remove(as_path(&name)))
+            }
+        }
+    }
+
+    fn loose_ref(&self, file: &Path) -> Option<ObjectId> {
+        match self.ask_about(&Query::LooseRef(self.hash), file) {
+            Some(RefTarget::Object(id)) => id.checked(),
+            Some(RefTarget::Symbolic(_)) | None => None,
         }
     }
 
@@ -84,7 +112,7 @@ impl<'a> History<'a> {
             Ok(true)
         });
         tips.extend(
-            loose.iter().filter_map(|path| Some((path.strip_prefix(common).ok()?.to_owned(), id(&self.read(path)?)?))),
+            loose.iter().filter_map(|path| Some((path.strip_prefix(common).ok()?.to_owned(), self.loose_ref(path)?))),
         );
         tips.extend(self.head().map(|head| ("HEAD".into(), head)));
         tips.extend(
@@ -94,8 +122,8 @@ impl<'a> History<'a> {
     }
 
     pub fn stashes(&self) -> Vec<ObjectId> {
-        let log = self.read(&self.repository.common.join("logs/refs/stash")).unwrap_or_default();
-        log.rsplit(|&byte| byte == b'\n').filter_map(|line| id(line.split(|&byte| byte == b' ').nth(1)?)).collect()
+        let log: Vec<RawId> = self.ask_about(&Query::Reflog, &self.repository.common.join("logs/refs/stash"));
+        log.iter().rev().filter_map(RawId::checked).collect()
     }
 
     /// The commits that work is put away in.
@@ -109,11 +137,7 @@ impl<'a> History<'a> {
     }
 
     fn parents(&self, commit: ObjectId) -> Vec<ObjectId> {
-        self.read_commit(commit, |commit| commit.parents().collect()).unwrap_or_default()
-    }
-
-    fn read_commit<T>(&self, id: ObjectId, part: impl FnOnce(CommitRef<'_>) -> T) -> Option<T> {
-        CommitRef::from_bytes(&self.objects.find(id, gix_object::Kind::Commit)?, self.objects.hash).ok().map(part)
+        self.ask::<Vec<RawId>>(&Query::Parents(commit.into()), b"").iter().filter_map(RawId::checked).collect()
     }
 
     /// Each commit that the tips reach by way of those that it `enters`, with its parents.
@@ -151,33 +175,24 @@ impl<'a> History<'a> {
     }
 
     pub fn file_in(&self, commit: ObjectId, path: &Path) -> Option<Version> {
-        let (id, mode) = self.entry(commit, path)?;
-        let (kind, mode) = if mode.is_link() {
-            (Kind::Link, 0o777)
-        } else {
-            (Kind::File, if mode.is_executable() { 0o755 } else { 0o644 })
+        let TreeEntry { id, mode } = self.entry(commit, path)?;
+        let (kind, mode) = match mode {
+            _ if mode & 0o170_000 == 0o120_000 => (Kind::Link, 0o777),
+            _ if mode & 0o100 != 0 => (Kind::File, 0o755),
+            _ => (Kind::File, 0o644),
         };
-        Version::new(kind, mode, self.objects.find(id, gix_object::Kind::Blob)?).ok()
+        Version::new(kind, mode, self.ask::<Option<_>>(&Query::Blob(id), b"")?).ok()
     }
 
-    fn entry(&self, commit: ObjectId, path: &Path) -> Option<(ObjectId, EntryMode)> {
-        let (mut id, mut mode) = (self.read_commit(commit, |commit| commit.tree())?, None);
-        for name in path.strip_prefix(&self.repository.work_tree).ok()? {
-            let bytes = self.objects.find(id, gix_object::Kind::Tree)?;
-            let tree = TreeRef::from_bytes(&bytes, self.objects.hash).ok()?;
-            let entry = tree.entries.iter().find(|entry| entry.filename == name.as_bytes())?;
-            (id, mode) = (entry.oid.to_owned(), Some(entry.mode));
-        }
-        Some((id, mode?))
+    fn entry(&self, commit: ObjectId, path: &Path) -> Option<TreeEntry> {
+        let path = path.strip_prefix(&self.repository.work_tree).ok()?.into();
+        self.ask(&Query::TreeEntry { commit: commit.into(), path }, b"")
     }
 
     fn packed(&self) -> BTreeMap<PathBuf, ObjectId> {
-        let list = self.read(&self.repository.common.join("packed-refs")).unwrap_or_default();
-        let entry = |line: &[u8]| {
-            let (hex, name) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
-            Some((as_path(&name[1..]).to_owned(), id(hex)?))
-        };
-        list.split(|&byte| byte == b'\n').filter_map(entry).collect()
+        let refs: Vec<(Vec<u8>, RawId)> =
+            self.ask_about(&Query::PackedRefs(self.hash), &self.repository.common.join("packed-refs"));
+        refs.iter().filter_map(|(name, id)| Some((as_path(name).to_owned(), id.checked()?))).collect()
     }
 
     fn read(&self, path: &Path) -> Option<Vec<u8>> {
@@ -187,8 +202,4 @@ impl<'a> History<'a> {
             .map_or_else(|| Version::at(path).ok()?, kept)?
             .bytes
     }
-}
-
-fn id(text: &[u8]) -> Option<ObjectId> {
-    ObjectId::from_hex(text.trim_ascii_end()).ok()
 }

@@ -16,6 +16,7 @@ mod look;
 mod place;
 mod read;
 mod sieve;
+mod stamp;
 mod stand_in;
 mod survey;
 mod sweep;
@@ -23,11 +24,14 @@ mod tracked;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use classes::{Class, Classes};
+pub use git::cache::cache_git_data_in;
 pub use git::copy as git_config;
 pub use git::kept::KeptConfigs;
 pub use git::locate::Workspace;
+pub use git::reader::{GIT_READER_COMMAND, parse_git_data_in_process, serve_as_git_reader};
 pub use git::reflog;
 pub use git::settings::GitSettings;
 pub use guarded::{Edit, Edits};
@@ -59,4 +63,8 @@ fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     draft.write_all(bytes)?;
     draft.persist(path).map(drop).map_err(Into::into)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

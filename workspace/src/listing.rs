@@ -1,42 +1,26 @@
 //! What matters in each folder of the workspace, remembered for as long as the folder does not change.
-//!
-//! Adding, removing or renaming an entry moves its folder's change time, which no process can set back.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nix::fcntl::OFlag;
-use nix::sys::statfs::{self, FsType};
+use nix::sys::statfs::statfs;
 use nix::unistd::{AccessFlags, access};
 use profiles::Files;
 use serde::{Deserialize, Serialize};
 
 use crate::place::reopened;
 use crate::read::{MAX_STEP, open};
+use crate::stamp::{Stamp, has_exact_times};
 
 const VERSION: u32 = 2;
 
 /// A smaller workspace is searched afresh in less time than its memory takes to keep.
 const FEWEST_ENTRIES_WORTH_REMEMBERING: usize = 500;
-
-/// Clocks tick coarsely, so a folder that changed this recently could change again with no sign.
-const SETTLED: Duration = Duration::from_millis(50);
-
-/// Network and FUSE file systems may report stale times.
-const EXACT_TIMES: [FsType; 7] = [
-    statfs::EXT4_SUPER_MAGIC,
-    statfs::BTRFS_SUPER_MAGIC,
-    statfs::TMPFS_MAGIC,
-    statfs::OVERLAYFS_SUPER_MAGIC,
-    statfs::F2FS_SUPER_MAGIC,
-    FsType(0x5846_5342), // XFS
-    FsType(0x2fc1_2fc1), // ZFS
-];
 
 #[derive(Serialize, Deserialize)]
 pub struct Listing {
@@ -44,9 +28,6 @@ pub struct Listing {
     pub entries: usize,
     pub notable: Vec<Entry>,
 }
-
-/// Inode and change time.
-type Stamp = (u64, i64, i64);
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -78,7 +59,7 @@ pub struct Lister<'a> {
 
 impl<'a> Lister<'a> {
     pub fn new(root: &'a Path, classes: &'a Files, memory: PathBuf) -> Self {
-        let is_exact = statfs::statfs(root).is_ok_and(|system| EXACT_TIMES.contains(&system.filesystem_type()));
+        let is_exact = has_exact_times(statfs(root));
         let device = root.metadata().ok().filter(|_| is_exact).map(|status| status.dev());
         // One that is missing, damaged or out of date only costs a full search.
         let stored = fs::read(&memory).ok().and_then(|bytes| postcard::from_bytes::<Stored>(&bytes).ok());
@@ -92,7 +73,8 @@ impl<'a> Lister<'a> {
         let full = self.root.join(folder);
         let held = (full.as_os_str().len() >= MAX_STEP).then(|| open(&full, OFlag::O_PATH)).transpose()?;
         let full = held.as_ref().map_or(full, |held| reopened(held).join("."));
-        let stamp = self.stamp(&full.symlink_metadata()?);
+        let status = full.symlink_metadata()?;
+        let stamp = Stamp::of(&status).filter(|_| self.device == Some(status.dev()));
         let (key, listing) = match self.earlier.remove_entry(folder.as_os_str()) {
             Some((key, listing)) if stamp.is_some() && listing.stamp == stamp => (key, listing),
             _ => {
@@ -110,14 +92,6 @@ impl<'a> Lister<'a> {
             let stored = Stored { version: VERSION, patterns: patterns(self.classes), folders: self.current };
             let _ = postcard::to_stdvec(&stored).map(|bytes| crate::save(&self.memory, &bytes));
         }
-    }
-
-    fn stamp(&self, status: &Metadata) -> Option<Stamp> {
-        // With no nanoseconds, the file system counts in seconds.
-        let nanoseconds = u32::try_from(status.ctime_nsec()).ok().filter(|&nanoseconds| nanoseconds != 0)?;
-        let changed = UNIX_EPOCH.checked_add(Duration::new(status.ctime().try_into().ok()?, nanoseconds))?;
-        let is_settled = SystemTime::now().duration_since(changed).is_ok_and(|age| age > SETTLED);
-        (is_settled && self.device == Some(status.dev())).then(|| (status.ino(), status.ctime(), status.ctime_nsec()))
     }
 
     fn read(&self, full: &Path, folder: &Path, stamp: Option<Stamp>) -> io::Result<Listing> {

@@ -1,12 +1,14 @@
 //! Reaches one name among files that a sandbox controls: through no link, at any depth, whatever rights it took away.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 
@@ -91,10 +93,21 @@ fn opened(path: &Path, flags: OFlag, rights: u32) -> io::Result<File> {
 }
 
 pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    Place::at(folder, |_| {
-        let _own = Unlocked::new(folder, READ);
-        let held = open(folder, OFlag::O_PATH | OFlag::O_DIRECTORY)?;
-        fs::read_dir(reopened(&held))?.map(|entry| Ok(folder.join(entry?.file_name()))).collect()
+    let list = || {
+        let mut paths = Vec::new();
+        for entry in Dir::from_fd(open(folder, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?)? {
+            match entry?.file_name().to_bytes() {
+                b"." | b".." => {}
+                name => paths.push(folder.join(OsStr::from_bytes(name))),
+            }
+        }
+        Ok(paths)
+    };
+    list().or_else(|_| {
+        Place::at(folder, |_| {
+            let _own = Unlocked::new(folder, READ);
+            list()
+        })
     })
 }
 

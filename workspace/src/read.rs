@@ -1,6 +1,6 @@
 //! Opens what a sandbox may have planted: no link or `..` is followed, no pipe waited on, no huge file read.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
@@ -26,14 +26,15 @@ pub fn open(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
     Ok(openat2(folder.as_ref().map_or(AT_FDCWD, OwnedFd::as_fd), rest, how(flags))?)
 }
 
-pub fn open_plain(path: &Path) -> io::Result<File> {
+pub fn open_plain(path: &Path) -> io::Result<(File, Metadata)> {
     let file = File::from(open(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?);
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a plain file")) }
+    let status = file.metadata()?;
+    if status.is_file() { Ok((file, status)) } else { Err(io::Error::other("it is not a plain file")) }
 }
 
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let file = open_plain(path)?;
-    let size = file.metadata()?.len();
+    let (file, status) = open_plain(path)?;
+    let size = status.len();
     if size > limit {
         return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
     }

@@ -92,7 +92,11 @@ impl ApplyFilter<'_> {
         let moves_refs = changes.iter().any(|(path, _)| scope.is_gits(path));
         let refs =
             history.iter().zip(&staged).filter(|_| moves_refs).flat_map(|(now, staged)| dropped_refs(now, staged));
-        files.map(|(path, _)| path.clone()).chain(refs).collect()
+        let mut losses: Vec<_> = files.map(|(path, _)| path.clone()).chain(refs).collect();
+        // What could not be read may be lost.
+        let has_failed = history.iter().chain(&staged).any(History::has_failed);
+        losses.extend(repository.filter(|_| has_failed).map(|repository| repository.common.clone()));
+        losses
     }
 }
 

@@ -30,11 +30,24 @@ pub struct WorkspaceScan {
     pub git_folders: Vec<PathBuf>,
     /// The files that would be sealed, if git did not track them.
     pub tracked_settings: Vec<PathBuf>,
+    /// What the git reader failed on. With any, the lists above are incomplete.
+    pub(crate) failures: Vec<Error>,
 }
 
 impl WorkspaceScan {
     /// `memory` is a folder outside the walls that lasts from one session in this workspace to the next.
     pub fn of(workspace: &Workspace, classes: &Files, home: &Path, memory: &Path) -> Result<Self, Error> {
+        let mut survey = Self::best_effort(workspace, classes, home, memory)?;
+        survey.check().map(|()| survey)
+    }
+
+    /// For the sweep, which must take away all that it can find. No session may start on such a scan.
+    pub(crate) fn best_effort(
+        workspace: &Workspace,
+        classes: &Files,
+        home: &Path,
+        memory: &Path,
+    ) -> Result<Self, Error> {
         let root = &workspace.root;
         let mut lister = Lister::new(root, classes, memory.join("folders.bin"));
         let mut walk = Walk {
@@ -66,8 +79,9 @@ impl WorkspaceScan {
             survey.sealed.extract_if(.., |path| is_guarded(path)).chain(survey.secret.clone()).collect();
         repositories.iter().chain(&Repository::bare(root)).for_each(|repository| survey.seal(repository, home));
         untracked.extend(survey.git_includes.iter().cloned());
-        let Indexed { mut tracked, unproven } =
+        let Indexed { mut tracked, unproven, failures } =
             keep_untracked(&mut untracked, &repositories, (root, &classes.secret), &memory.join("tracked.json"))?;
+        survey.failures.extend(failures);
         tracked.retain(|path| {
             is_guarded(path) && path.strip_prefix(root).is_ok_and(|path| classes.sealed.reaches(path, false))
         });
@@ -104,11 +118,15 @@ impl WorkspaceScan {
     }
 
     /// For a granted folder other than the workspace, which is not searched.
-    pub fn seal_repository_at(&mut self, folder: &Path, home: &Path) {
-        Repository::at(folder)
-            .iter()
-            .chain(&Repository::bare(folder))
-            .for_each(|repository| self.seal(repository, home));
+    pub fn seal_repository_at(&mut self, folder: &Path, home: &Path) -> Result<(), Error> {
+        for repository in Repository::at(folder).iter().chain(&Repository::bare(folder)) {
+            self.seal(repository, home);
+        }
+        self.check()
+    }
+
+    fn check(&mut self) -> Result<(), Error> {
+        self.failures.drain(..).next().map_or(Ok(()), Err)
     }
 
     fn seal(&mut self, repository: &Repository, home: &Path) {
@@ -123,6 +141,7 @@ impl WorkspaceScan {
         self.git_includes.extend(included.filter(|path| needs_a_copy(path)));
         self.git_folders.extend(controls.git_folders);
         self.sealed.extend(controls.paths);
+        self.failures.extend(controls.failures);
     }
 }
 

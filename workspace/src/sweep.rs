@@ -60,7 +60,7 @@ pub fn sweep(journal: &mut Journal, workspace: &Workspace, home: &Path, memory: 
     sweep.absent_seals(&header);
     // With no journal, nothing could write to the workspace.
     if !sweep.journal.is_empty()
-        && let Err(error) = sweep.search(&|classes| WorkspaceScan::of(workspace, classes, home, memory))
+        && let Err(error) = sweep.search(&|classes| WorkspaceScan::best_effort(workspace, classes, home, memory))
     {
         sweep.swept.failures.push(error);
     }
@@ -102,6 +102,7 @@ impl Sweep<'_> {
         for path in self.new_among(&found.sealed) {
             self.planted_at(&path).iter().for_each(|path| drop(self.take(path)));
         }
+        self.swept.failures.append(&mut found.failures);
         Ok(())
     }
 

@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use profiles::Patterns;
 use serde::{Deserialize, Serialize};
 
-use crate::git::{Repository, as_path, is_content_of};
+use crate::git::reader::protocol::IndexEntry;
+use crate::git::{Repository, as_path};
 use crate::read::{read, within};
 use crate::{Error, failed, save};
 
@@ -41,6 +42,8 @@ const SECRET_SINCE_VERSION_2: &[&str] = &[
 pub struct Indexed {
     pub tracked: Vec<PathBuf>,
     pub unproven: Vec<PathBuf>,
+    /// The indexes that the git reader failed on.
+    pub failures: Vec<Error>,
 }
 
 /// Takes the tracked files out of `secrets`. `memory` is a file outside the walls.
@@ -67,12 +70,16 @@ pub fn keep_untracked(
     };
     let (mut proven, mut indexed) = (empty(), Indexed::default());
     for repository in repositories {
-        if !secrets.iter().any(|path| path.starts_with(&repository.work_tree)) {
+        let names = secrets.iter().filter_map(|path| path.strip_prefix(&repository.work_tree).ok());
+        let mut names: Vec<_> = names.map(|name| name.as_os_str().as_bytes().to_vec()).collect();
+        if names.is_empty() {
             continue;
         }
+        names.sort();
         // With no readable index, nothing counts as tracked.
-        let Some(index) = repository.index() else { continue };
-        let mut is_tracked = |path: &Path, entry: &gix_index::Entry| {
+        let index = repository.index(Some(names)).map_err(failed("read the index in", &repository.own));
+        let index = index.map_err(|error| indexed.failures.push(error)).unwrap_or_default();
+        let mut is_tracked = |path: &Path, entry: &IndexEntry| {
             let name = path.to_string_lossy().into_owned();
             let is_known = earlier.as_ref().is_none_or(|earlier| earlier.tracked.contains(&name));
             let counts = is_known || was_readable(path) || has_content(path, entry);
@@ -83,16 +90,14 @@ pub fn keep_untracked(
         let mut inside_folders = Vec::new();
         secrets.retain(|path| {
             let Ok(relative) = path.strip_prefix(&repository.work_tree) else { return true };
-            let mut name = relative.as_os_str().as_bytes().to_vec();
-            if let Some(entry) = index.entry_by_path(name.as_slice().into()) {
+            let name = relative.as_os_str().as_bytes();
+            if let Some(entry) = index.entry(name) {
                 return !is_tracked(path, entry);
             }
             // A secret folder that holds tracked files is masked piece by piece.
-            name.push(b'/');
-            let entries = index.prefixed_entries(name.as_slice().into()).unwrap_or_default();
-            let paths = entries
-                .iter()
-                .filter_map(|entry| Some((within(&repository.work_tree, as_path(entry.path(&index)))?, entry)));
+            let paths = index
+                .beneath(name)
+                .filter_map(|entry| Some((within(&repository.work_tree, as_path(&entry.name))?, entry)));
             let visible: Vec<_> = paths.filter(|(path, entry)| is_tracked(path, entry)).map(|(path, _)| path).collect();
             if !visible.is_empty() {
                 all_but(path, &visible, &mut inside_folders);
@@ -101,7 +106,7 @@ pub fn keep_untracked(
         });
         secrets.append(&mut inside_folders);
     }
-    if earlier.as_ref() != Some(&proven) {
+    if indexed.failures.is_empty() && earlier.as_ref() != Some(&proven) {
         let bytes = serde_json::to_vec(&proven).map_err(failed("write", memory))?;
         save(memory, &bytes).map_err(failed("write", memory))?;
     }
@@ -119,6 +124,6 @@ fn all_but(folder: &Path, visible: &[PathBuf], masked: &mut Vec<PathBuf>) {
     }
 }
 
-fn has_content(path: &Path, entry: &gix_index::Entry) -> bool {
-    read(path, MAX_HASHED).is_ok_and(|bytes| is_content_of(entry, &bytes))
+fn has_content(path: &Path, entry: &IndexEntry) -> bool {
+    read(path, MAX_HASHED).is_ok_and(|bytes| entry.has_content(&bytes))
 }

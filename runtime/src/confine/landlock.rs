@@ -53,7 +53,7 @@ pub fn landlock(walls: &Walls, listable: Option<&Path>) -> Result<(), Error> {
     }
 }
 
-fn deny_everything(abi: ABI, denies_tcp: bool) -> Result<RulesetCreated, landlock::RulesetError> {
+pub(super) fn deny_everything(abi: ABI, denies_tcp: bool) -> Result<RulesetCreated, landlock::RulesetError> {
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let mut ruleset = ruleset.handle_access(AccessFs::from_all(abi))?;
     // The supervisor makes each connection, so the command itself needs none.

@@ -3,6 +3,7 @@
 pub(crate) mod file_calls;
 mod landlock;
 pub(crate) mod on_the_host;
+pub mod reader;
 mod seccomp;
 mod syscalls;
 

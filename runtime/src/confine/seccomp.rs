@@ -37,7 +37,7 @@ fn prepare(walls: &Walls, watched: Vec<Rule>, answer: u32) -> Result<BpfProgram,
     compile(walls, watched, answer).map_err(|cause| Step::Seccomp.failed(cause))
 }
 
-fn errno(number: i32) -> u32 {
+pub(super) fn errno(number: i32) -> u32 {
     SECCOMP_RET_ERRNO | number as u32
 }
 
@@ -63,7 +63,7 @@ fn compile(walls: &Walls, watched: Vec<Rule>, answer: u32) -> Result<BpfProgram,
 /// Gives `answer` to a call that matches, and lets any other fall through to what follows.
 ///
 /// Seccompiler knows one answer for each filter and no notification, so both of its returns are rewritten.
-fn section(rules: Vec<Rule>, answer: u32) -> Result<BpfProgram, BackendError> {
+pub(super) fn section(rules: Vec<Rule>, answer: u32) -> Result<BpfProgram, BackendError> {
     if rules.is_empty() {
         return Ok(Vec::new());
     }
@@ -97,6 +97,6 @@ fn condition(test: Test) -> Result<SeccompCondition, BackendError> {
     SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value.into())
 }
 
-fn statement(code: u32, k: u32) -> sock_filter {
+pub(super) fn statement(code: u32, k: u32) -> sock_filter {
     sock_filter { code: code as u16, jt: 0, jf: 0, k }
 }

@@ -47,9 +47,12 @@ impl Context {
             .or_else(|| account.as_ref().map(|account| account.dir.clone()).filter(is_home))
             .unwrap_or_else(|| "/home/stockade".into());
         let home = named_home.canonicalize().unwrap_or_else(|_| named_home.components().collect());
+        let workspace = Workspace::enclosing(&directory, &home);
+        let state = State::locate(&home)?;
+        workspace::cache_git_data_in(&state.of_workspace(&workspace.root));
         Ok(Self {
-            workspace: Workspace::enclosing(&directory, &home),
-            state: State::locate(&home)?,
+            workspace,
+            state,
             user: account.map_or_else(|| format!("uid-{}", geteuid()), |account| account.name),
             directory,
             home,

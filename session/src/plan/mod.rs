@@ -69,7 +69,7 @@ impl Ingredients<'_> {
         let mut survey =
             WorkspaceScan::of(&context.workspace, &loaded.profile.files, &context.home, &state.of_workspace(root))?;
         for grant in grants.0.iter().filter(|grant| grant.real != *root) {
-            survey.seal_repository_at(&grant.real, &context.home);
+            survey.seal_repository_at(&grant.real, &context.home)?;
         }
         let mut environment = environment::build(self);
         let mut view = self.view(private_home.as_deref(), &environment);

@@ -12,8 +12,10 @@ use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use super::allowed::{Setting, to_bytes};
-use super::{MAX_CONFIG, parse};
+use super::config::{Config, MAX_CONFIG};
+use super::reader::GitReader;
+use super::reader::protocol::{BranchEdit, Query};
+use super::setting::{Setting, to_bytes};
 use crate::read::{open, read};
 use crate::{Error, failed};
 
@@ -26,29 +28,33 @@ type Values = BTreeMap<Key, Vec<Vec<u8>>>;
 
 /// The allowed settings of `path`. `None` unless it is a config that git could read.
 pub fn first_content(path: &Path) -> Option<Vec<u8>> {
-    let settings = Setting::all_of(&parse(&read(path, MAX_CONFIG).ok()?).ok()?);
+    let settings = Config::of_file(path, &read(path, MAX_CONFIG).ok()?).ok()?.0;
     to_bytes(&Vec::from_iter(settings.into_iter().filter_map(Setting::allowed))).ok()
 }
 
 /// Whether there is such a file, and it holds a comment or a setting that may not enter as it is.
 pub(crate) fn needs_a_copy(path: &Path) -> bool {
     let Ok(bytes) = read(path, MAX_CONFIG) else { return false };
-    let is_allowed = |setting: Setting| setting.clone().allowed() == Some(setting);
     bytes.iter().any(|byte| b"#;".contains(byte))
-        || !parse(&bytes).is_ok_and(|config| Setting::all_of(&config).into_iter().all(is_allowed))
+        || !Config::of_file(path, &bytes).is_ok_and(|config| config.0.iter().all(Setting::enters_unchanged))
 }
 
 /// Saves in `path` which branch now tracks which, among the remotes that were there at first.
 /// Returns the other keys that changed, which could run programs or widen the next session, and are dropped.
 pub fn carry_back(path: &Path, first: &[u8], last: &[u8]) -> Result<Vec<String>, Error> {
-    let read = |bytes| parse(bytes).map(|config| values(&config)).map_err(failed("read the session's copy of", path));
+    let read =
+        |bytes| Config::parse(bytes).map(|config| values(&config)).map_err(failed("read the session's copy of", path));
     let (first, last) = (read(first)?, read(last)?);
     let changed: BTreeSet<&Key> =
         first.keys().chain(last.keys()).filter(|key| first.get(*key) != last.get(*key)).collect();
     let (kept, dropped): (Vec<&Key>, _) = changed.into_iter().partition(|key| is_safe_tracking(key, &first, &last));
     if !kept.is_empty() {
-        edit(path, |config| kept.iter().try_for_each(|key| set(config, key, last.get(*key))))
-            .map_err(failed("save the upstream branches in", path))?;
+        let edit = |key: &&Key| BranchEdit {
+            branch: key.1.clone(),
+            key: key.2.clone(),
+            value: last.get(*key).and_then(|values| values.last()).cloned(),
+        };
+        edit_branches(path, kept.iter().map(edit).collect()).map_err(failed("save the upstream branches in", path))?;
     }
     let name = |(section, sub, key): &Key| {
         let parts = [section.as_str(), &String::from_utf8_lossy(sub), key].map(str::to_owned);
@@ -57,14 +63,14 @@ pub fn carry_back(path: &Path, first: &[u8], last: &[u8]) -> Result<Vec<String>,
     Ok(dropped.into_iter().map(name).collect())
 }
 
-fn values(config: &gix_config::File) -> Values {
+fn key_of(setting: &Setting) -> Key {
+    (setting.section.clone(), setting.subsection.clone().unwrap_or_default(), setting.key.clone())
+}
+
+fn values(config: &Config) -> Values {
     let mut values = Values::new();
-    for section in config.sections() {
-        let (name, sub) = (section.header().name().to_string().to_lowercase(), section.header().subsection_name());
-        for (key, value) in section.body() {
-            let key = (name.clone(), sub.unwrap_or_default().to_vec(), key.to_lowercase());
-            values.entry(key).or_default().push(value.into());
-        }
+    for setting in &config.0 {
+        values.entry(key_of(setting)).or_default().push(setting.value.clone().unwrap_or_default());
     }
     values
 }
@@ -85,23 +91,8 @@ fn is_safe_tracking((section, branch, key): &Key, first: &Values, last: &Values)
     section == "branch" && (key == "remote" || key == "merge") && is_name(branch) && is_pair
 }
 
-fn set(config: &mut gix_config::File, (_, branch, key): &Key, value: Option<&Vec<Vec<u8>>>) -> io::Result<()> {
-    let unwritable = |cause: &dyn std::fmt::Display| io::Error::other(cause.to_string());
-    let mut section =
-        config.section_mut_or_create_new("branch", branch.as_slice()).map_err(|cause| unwritable(&cause))?;
-    match value.and_then(|values| values.last()) {
-        Some(value) => drop(section.set(key, value.as_slice()).map_err(|cause| unwritable(&cause))?),
-        None => while section.remove(key).is_some() {},
-    }
-    if section.is_void() {
-        let id = section.id();
-        config.remove_section_by_id(id);
-    }
-    Ok(())
-}
-
 /// Under git's own lock, and in place: a rename would uncover the file in every other running session.
-fn edit(path: &Path, change: impl FnOnce(&mut gix_config::File) -> io::Result<()>) -> io::Result<()> {
+fn edit_branches(path: &Path, edits: Vec<BranchEdit>) -> io::Result<()> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
     let (folder, lock_name) =
         (open(folder, OFlag::O_PATH | OFlag::O_DIRECTORY)?, Path::new(name).with_added_extension("lock"));
@@ -113,9 +104,10 @@ fn edit(path: &Path, change: impl FnOnce(&mut gix_config::File) -> io::Result<()
     let lock = (0..LOCK_ATTEMPTS).map(create).find(|lock| !matches!(lock, Err(Errno::EEXIST)));
     let mut lock = File::from(lock.ok_or_else(|| io::Error::other(format!("{} is in the way", lock_name.display())))??);
     let rewrite = || {
-        let mut config = parse(&read(path, MAX_CONFIG)?)?;
-        change(&mut config)?;
-        let content = config.to_bstring();
+        // The host obeys this reply, so it comes from a new reader, which has seen nothing of the session's.
+        let edited: Option<Vec<u8>> =
+            GitReader::new(Vec::new()).ask(&Query::EditBranches(edits), &read(path, MAX_CONFIG)?)?;
+        let content = edited.ok_or_else(|| io::Error::other("it is not a config that git could read"))?;
         // A full disk shows here, before the real file is touched.
         lock.write_all(&content)?;
         lock.set_len(0)?;
@@ -146,7 +138,9 @@ const HARMLESS_KEYS: &[(&str, &[&str])] = &[
 
 /// For a config that a session made: its harmless part, unless that is all of it.
 pub(crate) fn harmless_part(path: &Path) -> Option<Vec<u8>> {
-    let Ok(mut config) = read(path, MAX_CONFIG).and_then(|bytes| parse(&bytes)) else { return Some(Vec::new()) };
+    let Ok(mut config) = read(path, MAX_CONFIG).and_then(|bytes| Ok(Config::parse(&bytes)?)) else {
+        return Some(Vec::new());
+    };
     let is_harmless = |(section, _, key): &Key, values: &[Vec<u8>]| {
         // A URL like `ext::COMMAND` names a program.
         let is_plain = |value: &Vec<u8>| !value.starts_with(b"-") && !value.windows(2).any(|pair| pair == b"::");
@@ -154,17 +148,8 @@ pub(crate) fn harmless_part(path: &Path) -> Option<Vec<u8>> {
         let is_known = HARMLESS_KEYS.iter().any(|(known, keys)| known == section && keys.contains(&key.as_str()));
         (is_known || is_a_submodules) && values.iter().all(is_plain)
     };
-    let risky: Vec<Key> =
+    let risky: BTreeSet<Key> =
         values(&config).into_iter().filter(|(key, values)| !is_harmless(key, values)).map(|(key, _)| key).collect();
-    for id in config.section_ids().collect::<Vec<_>>() {
-        let mut section = config.section_mut_by_id(id)?;
-        let (name, sub) = (
-            section.header().name().to_string().to_lowercase(),
-            section.header().subsection_name().unwrap_or_default().to_vec(),
-        );
-        for (.., key) in risky.iter().filter(|(section, subsection, _)| (section, subsection) == (&name, &sub)) {
-            while section.remove(key).is_some() {}
-        }
-    }
-    (!risky.is_empty()).then(|| config.to_bstring().into())
+    config.0.retain(|setting| !risky.contains(&key_of(setting)));
+    (!risky.is_empty()).then(|| to_bytes(&config.0).unwrap_or_default())
 }

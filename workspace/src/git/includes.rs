@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 
 use gix_glob::wildmatch::Mode;
 
-use super::allowed::Setting;
-use super::{MAX_CONFIG, Repository, as_path, parse};
+use super::config::{Config, ConfigError, MAX_CONFIG};
+use super::setting::Setting;
+use super::{Repository, as_path};
 use crate::read::read;
 use crate::{Workspace, resolve};
 
@@ -52,9 +53,12 @@ impl Includes<'_> {
         if depth > MAX_DEPTH || *files > MAX_FILES {
             return Err(io::Error::other(format!("its includes go round in a circle, by way of {}", path.display())));
         }
-        let unreadable = |cause| io::Error::other(format!("{cause}; `git config --list` shows where"));
+        let unreadable = |error| match error {
+            ConfigError::Syntax(cause) => io::Error::other(format!("{cause}; `git config --list` shows where")),
+            ConfigError::Reader(error) => error.into(),
+        };
         let is_planted = (self.is_planted)(path);
-        for setting in Setting::all_of(&parse(&bytes).map_err(unreadable)?) {
+        for setting in Config::of_file(path, &bytes).map_err(unreadable)?.0 {
             match self.included_by(&setting, path) {
                 Some(next) if !is_planted || self.is_settings_by_name(&next, path) => {
                     self.add(&next, depth + 1, files, found)?

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::MAX_CONFIG;
+use super::config::MAX_CONFIG;
 use crate::place::{self, Place};
 use crate::read::read;
 use crate::{Error, failed};

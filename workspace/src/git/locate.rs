@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use profiles::Patterns;
 
 use crate::git::Repository;
-use crate::git::settings::user_files;
+use crate::git::config::user_files;
 
 #[derive(Clone)]
 pub struct Workspace {

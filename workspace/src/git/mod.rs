@@ -1,26 +1,34 @@
-//! A repository's layout, and the files in it that make the host's git run programs.
+//! Git's files: where a repository keeps them, and which of them make the host's git run programs.
+//!
+//! Configs, indexes, refs and objects are parsed by the confined `reader`. This process itself takes apart only the
+//! lines of `.git`, `gitdir`, `commondir`, `HEAD` and `alternates`, and looks for URLs in reflogs.
 
-mod allowed;
+pub mod cache;
+mod config;
 pub mod copy;
 mod includes;
+pub mod index;
 pub mod kept;
 pub mod locate;
-pub mod objects;
+pub mod reader;
 pub mod reflog;
+mod setting;
 pub mod settings;
 
 use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use nix::unistd::{AccessFlags, access};
 
+use self::config::Config;
+use self::index::Index;
+use self::reader::ReaderError;
+use self::reader::protocol::HashKind;
 use crate::read::read;
-use crate::resolve;
+use crate::{Error, failed, resolve};
 
-const MAX_CONFIG: u64 = 4 << 20;
-const MAX_INDEX: u64 = 1 << 30;
 const MAX_CONFIGS: usize = 32;
 const DEEPEST_MODULE: usize = 16;
 const GITS_OWN_FOLDERS: &[&str] = &["objects", "refs", "logs", "hooks", "lfs", "modules", "worktrees"];
@@ -47,6 +55,8 @@ pub struct Controls {
     pub included: Vec<PathBuf>,
     /// Where they were found: the git folders of the repository, its worktrees and its submodules.
     pub git_folders: Vec<PathBuf>,
+    /// The configs that the git reader failed on. They may name more.
+    pub failures: Vec<Error>,
 }
 
 impl Repository {
@@ -76,16 +86,15 @@ impl Repository {
     }
 
     /// Unless it is a link that leads out of the repository.
-    fn config(&self) -> Option<gix_config::File> {
+    fn config(&self) -> Option<Config> {
         let real = resolve(&self.unless_foreign()?.common.join("config")).ok()?.real;
-        config(Some(&real).filter(|real| real.starts_with(&self.common) || real.starts_with(&self.work_tree))?)
+        (real.starts_with(&self.common) || real.starts_with(&self.work_tree)).then(|| Config::at(&real).ok())?
     }
 
     /// A git folder with no work tree. Its config is the one sign that a session cannot take away.
     pub fn bare(folder: &Path) -> Option<Self> {
-        let is_bare = is_git_folder(folder)
-            || config(&folder.join("config"))
-                .is_some_and(|config| config.string("core.repositoryFormatVersion").is_some());
+        let is_ruled_out = |config: Config| config.last("core", "repositoryformatversion").is_none();
+        let is_bare = is_git_folder(folder) || !Config::at(&folder.join("config")).is_ok_and(is_ruled_out);
         is_bare.then(|| Self::new(folder, folder.to_owned(), folder.to_owned()))
     }
 
@@ -101,9 +110,10 @@ impl Repository {
         if self.own != self.common {
             return pointer(&self.own.join("gitdir"), b"", &self.own) == Some(self.work_tree.join(".git"));
         }
-        let named = config(&self.own.join("config")).and_then(|config| config.string("core.worktree"));
-        named
-            .and_then(|named| resolve(&self.own.join(as_path(&named))).ok())
+        let config = Config::at(&self.own.join("config")).unwrap_or_default();
+        config
+            .last("core", "worktree")
+            .and_then(|named| resolve(&self.own.join(as_path(named))).ok())
             .is_some_and(|to| to.real == self.work_tree)
     }
 
@@ -140,45 +150,39 @@ impl Repository {
         self.common.join("objects").join(folder).join(name)
     }
 
-    pub fn hash_kind(&self) -> gix_hash::Kind {
-        match self.config().and_then(|config| config.string("extensions.objectformat")) {
-            Some(format) if format.eq_ignore_ascii_case(b"sha256") => gix_hash::Kind::Sha256,
-            _ => gix_hash::Kind::Sha1,
+    pub fn hash_kind(&self) -> HashKind {
+        match self.config().unwrap_or_default().last("extensions", "objectformat") {
+            Some(format) if format.eq_ignore_ascii_case(b"sha256") => HashKind::Sha256,
+            _ => HashKind::Sha1,
         }
     }
 
-    pub fn index(&self) -> Option<gix_index::State> {
-        index(&self.unless_foreign()?.own.join("index"), self.hash_kind())
+    /// Its entries at or beneath `names`, or with `None` all.
+    pub fn index(&self, names: Option<Vec<Vec<u8>>>) -> Result<Index, ReaderError> {
+        if self.is_foreign {
+            Ok(Index::default())
+        } else {
+            Index::read(&self.own.join("index"), self.hash_kind(), names)
+        }
     }
 
     pub fn remote_urls(&self) -> Vec<String> {
-        let Some(config) = self.config() else { return Vec::new() };
-        let remotes = config.sections_by_name("remote").into_iter().flatten();
-        remotes.flat_map(|remote| remote.values("url")).map(|url| url.to_string()).collect()
+        let config = self.config().unwrap_or_default();
+        config.values("remote", "url").map(|(_, url)| String::from_utf8_lossy(url).into()).collect()
     }
 
     pub fn push_urls(&self, user_files: &[PathBuf]) -> Vec<String> {
         let Some(own) = self.config() else { return Vec::new() };
-        let remotes = own.sections_by_name("remote").into_iter().flatten();
-        let mut urls: Vec<_> = remotes
-            .flat_map(|remote| [remote.values("url"), remote.values("pushurl")])
-            .flatten()
-            .map(|url| url.to_string())
-            .collect();
-        let written = urls.clone();
-        for file in user_files.iter().filter_map(|path| config(path)).chain([own]) {
-            for rewrite in file.sections_by_name("url").into_iter().flatten() {
-                let base = rewrite.header().subsection_name().unwrap_or_default();
-                for short in [rewrite.values("insteadOf"), rewrite.values("pushInsteadOf")].concat() {
-                    urls.extend(
-                        written
-                            .iter()
-                            .filter_map(|url| Some(format!("{base}{}", url.strip_prefix(&short.to_string())?))),
-                    );
-                }
+        let is_url = |setting: &&setting::Setting| setting.is("remote", "url") || setting.is("remote", "pushurl");
+        let written: Vec<_> = own.0.iter().filter(is_url).filter_map(|setting| setting.value.clone()).collect();
+        let mut urls = written.clone();
+        for file in user_files.iter().filter_map(|path| Config::at(path).ok()).chain([own]) {
+            for (base, short) in file.values("url", "insteadof").chain(file.values("url", "pushinsteadof")) {
+                let rests = written.iter().filter_map(|url| url.strip_prefix(short));
+                urls.extend(rests.map(|rest| [base.unwrap_or_default(), rest].concat()));
             }
         }
-        urls
+        urls.iter().map(|url| String::from_utf8_lossy(url).into()).collect()
     }
 
     pub fn controls(&self, home: &Path) -> Controls {
@@ -217,18 +221,17 @@ impl Repository {
         };
         let mut includes_left = MAX_CONFIGS;
         while let Some(path) = configs.pop() {
-            if let Some(config) = config(&path) {
-                // A submodule's work tree is met in the walk, as a repository of its own.
-                let named = config.strings("core.hooksPath").filter(|_| depth == 0).unwrap_or_default();
-                hooks
-                    .extend(named.iter().filter(|named| !named.is_empty()).map(|named| expand(&self.work_tree, named)));
-                let sections = ["include", "includeIf"].into_iter().filter_map(|name| config.sections_by_name(name));
-                for included in sections.flatten().flat_map(|section| section.values("path")).take(includes_left) {
-                    let included = expand(path.parent().unwrap_or(folder), &included);
-                    controls.included.push(included.clone());
-                    configs.push(included);
-                    includes_left -= 1;
-                }
+            let config = Config::at(&path).map_err(|error| controls.failures.push(failed("read", &path)(error)));
+            let config = config.unwrap_or_default();
+            // A submodule's work tree is met in the walk, as a repository of its own.
+            let named = config.values("core", "hookspath").filter(|(_, named)| depth == 0 && !named.is_empty());
+            hooks.extend(named.map(|(_, named)| expand(&self.work_tree, named)));
+            let includes = config.values("include", "path").chain(config.values("includeif", "path"));
+            for (_, included) in includes.take(includes_left) {
+                let included = expand(path.parent().unwrap_or(folder), included);
+                controls.included.push(included.clone());
+                configs.push(included);
+                includes_left -= 1;
             }
             controls.paths.push(path);
         }
@@ -245,6 +248,9 @@ impl Repository {
 
     /// A submodule's name may have slashes, so its git folder can be at any depth.
     fn add_modules(&self, folder: &Path, home: &Path, depth: usize, controls: &mut Controls) {
+        if !folder.is_dir() {
+            return;
+        }
         // The config is sealed, so it is the one sign that a session cannot take away. It can plant one,
         // though, so the search goes on beside git's own folders.
         let is_module = folder.join("config").is_file() || is_git_folder(folder);
@@ -257,17 +263,6 @@ impl Repository {
             }
         }
     }
-}
-
-pub fn index(path: &Path, hash: gix_hash::Kind) -> Option<gix_index::State> {
-    let options =
-        gix_index::decode::Options { thread_limit: Some(1), alloc_limit_bytes: Some(1 << 30), ..Default::default() };
-    let bytes = read(path, MAX_INDEX).ok()?;
-    Some(gix_index::State::from_bytes(&bytes, std::time::UNIX_EPOCH.into(), hash, options).ok()?.0)
-}
-
-pub fn is_content_of(entry: &gix_index::Entry, bytes: &[u8]) -> bool {
-    gix_object::compute_hash(entry.id.kind(), gix_object::Kind::Blob, bytes).is_ok_and(|id| id == entry.id)
 }
 
 fn is_git_folder(folder: &Path) -> bool {
@@ -296,16 +291,6 @@ fn open_subfolders(folder: &Path, sealed: &mut Vec<PathBuf>) -> Vec<PathBuf> {
 fn pointer(file: &Path, prefix: &[u8], base: &Path) -> Option<PathBuf> {
     let line = read(file, 1 << 20).ok()?;
     Some(resolve(&base.join(as_path(line.strip_prefix(prefix)?.trim_ascii_end()))).ok()?.real)
-}
-
-/// Git refuses to work with a config that does not parse, so such a one names nothing.
-fn config(path: &Path) -> Option<gix_config::File> {
-    parse(&read(&resolve(path).ok()?.real, MAX_CONFIG).ok()?).ok()
-}
-
-fn parse(bytes: &[u8]) -> io::Result<gix_config::File> {
-    gix_config::File::from_bytes_no_includes(bytes, gix_config::file::Metadata::api(), Default::default())
-        .map_err(|cause| io::Error::other(cause.to_string()))
 }
 
 pub fn as_path(bytes: &[u8]) -> &Path {

@@ -1,12 +1,18 @@
 //! A reflog quotes the command that moved its ref, so `git pull https://TOKEN@host` leaves a token in it.
 //! A session gets a copy of such a one, and what git does to the copy is carried back.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use gix_object::bstr::ByteSlice;
+use nix::sys::statfs::statfs;
+
+use super::cache::{self, Topic};
 use crate::logins::without_logins;
 use crate::read::read;
+use crate::stamp::{Stamp, has_exact_times};
 use crate::{Error, failed, place};
 
 const MAX_SIZE: u64 = 256 << 20;
@@ -14,17 +20,30 @@ const MAX_SIZE: u64 = 256 << 20;
 /// These quote a commit's subject, which the session can read anyway.
 const OF_COMMITS: &[&str] = &["commit", "rebase", "cherry-pick", "revert", "am:", "WIP on ", "On "];
 
-/// Each reflog of a git folder that holds a login, with its content less that.
+/// Each reflog of a git folder that holds a login, with its content less that. One that had none is not read again
+/// until it changes.
 pub fn with_logins(git_folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let folder = git_folder.join("logs");
+    let known: BTreeSet<(u64, Stamp)> = cache::get(Topic::CleanReflogs, &folder, b"").unwrap_or_default();
+    let mut clean = BTreeSet::new();
     let mut found = Vec::new();
     // What cannot be read here cannot be read inside.
-    let _ = place::walk(&git_folder.join("logs"), |path, status| {
-        if let Some(content) = status.is_file().then(|| read(path, MAX_SIZE).ok()).flatten() {
-            let copy = Vec::from_iter(entries(&content).flat_map(shown));
-            found.extend((copy != content).then(|| (path.to_owned(), copy)));
+    let _ = place::walk(&folder, |path, status| {
+        let stamp = Stamp::of(status).map(|stamp| (status.dev(), stamp));
+        if stamp.is_some_and(|stamp| known.contains(&stamp)) {
+            clean.extend(stamp);
+        } else if let Some(content) = status.is_file().then(|| read(path, MAX_SIZE).ok()).flatten() {
+            let copy = content.contains_str("://").then(|| Vec::from_iter(entries(&content).flat_map(shown)));
+            match copy.filter(|copy| *copy != content) {
+                Some(copy) => found.push((path.to_owned(), copy)),
+                None => clean.extend(stamp),
+            }
         }
         Ok(true)
     });
+    if clean != known && has_exact_times(statfs(&folder)) {
+        cache::put(Topic::CleanReflogs, &folder, b"", &clean);
+    }
     found
 }
 

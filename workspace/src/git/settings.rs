@@ -1,13 +1,12 @@
 //! The user's own git settings, less all that could hold a secret or needs one.
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use gix_object::bstr::BString;
-
-use super::allowed::{Setting, to_bytes};
+use super::config::{user_files, user_folder};
 use super::includes::{Found, Includes};
-use crate::{Error, Workspace, failed};
+use super::locate::Workspace;
+use super::setting::{Setting, to_bytes};
+use crate::{Error, failed};
 
 /// These say where the host's repositories and servers are, or how it reaches them.
 const SECTIONS_LEFT_OUT: &[&str] = &["remote", "http", "lfs", "include", "includeif", "extensions", "maintenance"];
@@ -49,22 +48,8 @@ impl GitSettings {
 }
 
 fn works_inside(Setting { section, subsection, key, value }: &Setting) -> bool {
-    let is_http = |url: &Option<BString>| url.as_ref().is_some_and(|url| url.starts_with(b"http"));
+    let is_http = |url: &Option<Vec<u8>>| url.as_ref().is_some_and(|url| url.starts_with(b"http"));
     // A profile that lists a host for HTTPS seldom has its SSH too.
     let turns_http_into_ssh = section == "url" && is_http(value) && !is_http(subsection);
     !turns_http_into_ssh && !SECTIONS_LEFT_OUT.contains(&section.as_str()) && !KEYS_LEFT_OUT.contains(&key.as_str())
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
-}
-
-fn user_folder(home: &Path) -> PathBuf {
-    variable("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("git")
-}
-
-pub fn user_files(home: &Path) -> Vec<PathBuf> {
-    let usual = || vec![user_folder(home).join("config"), home.join(".gitconfig")];
-    let system = variable("GIT_CONFIG_SYSTEM").unwrap_or_else(|| "/etc/gitconfig".into());
-    [vec![system], variable("GIT_CONFIG_GLOBAL").map_or_else(usual, |own| vec![own])].concat()
 }

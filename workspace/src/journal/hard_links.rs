@@ -21,7 +21,7 @@ impl HardLinks {
 fn search(scope: &Scope) -> HashMap<(u64, u64), Vec<PathBuf>> {
     let mut names: HashMap<_, Vec<_>> = HashMap::new();
     // A folder that cannot be read only ends the search early.
-    let _ = place::walk(&scope.roots.first().cloned().unwrap_or_default(), |path, status| {
+    let _ = place::walk(scope.root(), |path, status| {
         if status.is_file() && status.nlink() > 1 {
             names.entry(identity(status)).or_default().push(path.to_owned());
         }

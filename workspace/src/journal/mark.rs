@@ -9,6 +9,7 @@ use std::path::Path;
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
+use crate::git::index::staged_digest;
 use crate::place::{self, Place};
 
 /// A larger file is known by its size and time.
@@ -61,7 +62,7 @@ impl Mark {
             _ if status.len() > MAX_HASHED => {
                 (Kind::File, Content::Large { size: status.len(), modified: (status.mtime(), status.mtime_nsec()) })
             }
-            _ if let Some(entries) = staged_entries(path) => (Kind::File, digest(&entries[..])?),
+            _ if let Some(staged) = staged_digest(path) => (Kind::File, Content::Digest(staged)),
             _ => (Kind::File, digest(place::reader(path)?.take(status.len()))?),
         };
         Ok(Some(Self { kind, mode: status.mode() & 0o7777, content }))
@@ -92,22 +93,6 @@ fn small(file: File) -> io::Result<Option<Vec<u8>>> {
 
 pub(crate) fn link_target(path: &Path) -> io::Result<Vec<u8>> {
     Ok(Place::at(path, |place| place.path().read_link())?.into_os_string().into_vec())
-}
-
-/// `git status` rewrites the index, and that is no change to what is staged.
-fn staged_entries(path: &Path) -> Option<Vec<u8>> {
-    let folder = path.parent().filter(|_| path.ends_with("index"))?;
-    let is_gits = folder.ends_with(".git") || folder.join("HEAD").is_file();
-    let index = [gix_hash::Kind::Sha1, gix_hash::Kind::Sha256]
-        .into_iter()
-        .filter(|_| is_gits)
-        .find_map(|hash| crate::git::index(path, hash))?;
-    // A split index keeps its entries in another file.
-    let entry = |entry: &gix_index::Entry| {
-        [entry.path(&index), &b"\0"[..], entry.id.as_bytes(), &entry.mode.bits().to_le_bytes(), &[entry.stage() as u8]]
-            .concat()
-    };
-    index.link().is_none().then(|| index.entries().iter().flat_map(entry).collect())
 }
 
 fn digest(mut source: impl Read) -> io::Result<Content> {

@@ -9,7 +9,6 @@ mod homes;
 mod mark;
 mod restore;
 mod scope;
-mod scratch;
 mod snapshot;
 mod stage;
 mod store;
@@ -60,10 +59,7 @@ pub enum Role {
 
 impl Header {
     pub fn scope(&self) -> Scope {
-        let roots: Vec<_> = self.roots.iter().map(PathBuf::from).collect();
-        let scratch =
-            scratch::Scratch::new(roots.first().cloned().unwrap_or_default(), Patterns::from_texts(&self.classes[0]));
-        Scope { roots, scratch }
+        Scope::new(self.roots.iter().map(PathBuf::from).collect(), Patterns::from_texts(&self.classes[0]))
     }
 
     pub fn files(&self) -> profiles::Files {

@@ -1,27 +1,49 @@
-//! Which paths a journal covers.
+//! Which paths a journal covers: the workspace and its git folder, less the contents of scratch folders.
+//!
+//! A folder is scratch if the profile names it, such as `node_modules/`, and git tracks nothing in it.
 
+use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::scratch::Scratch;
-use crate::Workspace;
+use profiles::Patterns;
+
+use crate::git::index::Index;
 use crate::git::{Repository, as_path};
+use crate::{Workspace, lock};
 
 #[derive(Clone)]
 pub struct Scope {
     /// The workspace, and then its git folder if that lies elsewhere.
     pub roots: Vec<PathBuf>,
-    pub(super) scratch: Scratch,
+    /// The workspace's, as the session's grants have admitted it.
+    repository: Arc<OnceLock<Repository>>,
+    scratch: Patterns,
+    /// By the folder's path from the top of the workspace.
+    is_scratch: Arc<Mutex<HashMap<PathBuf, bool>>>,
+    /// By work tree. Each is read when it is first needed, and is `None` if the git reader failed.
+    indexes: Arc<Mutex<HashMap<PathBuf, Option<Index>>>>,
 }
 
 impl Scope {
+    pub(super) fn new(roots: Vec<PathBuf>, scratch: Patterns) -> Self {
+        Self { roots, repository: Arc::default(), scratch, is_scratch: Arc::default(), indexes: Arc::default() }
+    }
+
     /// Without this, a git folder that lies elsewhere is read only if it names the workspace in turn.
     pub fn admit(&self, workspace: &Workspace) {
-        self.scratch.set_top(workspace.repository.clone());
+        if let Some(repository) = &workspace.repository {
+            self.repository.get_or_init(|| repository.clone());
+        }
     }
 
     pub(crate) fn repository_at(&self, work_tree: &Path) -> Option<Repository> {
-        self.scratch.repository_at(work_tree)
+        self.repository.get().filter(|top| top.work_tree == work_tree).cloned().or_else(|| Repository::at(work_tree))
+    }
+
+    pub(super) fn root(&self) -> &Path {
+        self.roots.first().map_or(Path::new(""), PathBuf::as_path)
     }
 
     /// From the top of the workspace.
@@ -34,8 +56,8 @@ impl Scope {
         let is_passing = || path.ends_with("FETCH_HEAD") || path.extension().is_some_and(|kind| kind == "lock");
         match self.relative(path) {
             Some(relative) => match outermost_git(relative) {
-                Some(git) => !self.scratch.holds(git) && !is_passing(),
-                None => !self.scratch.holds(relative),
+                Some(git) => !self.is_in_scratch(git) && !is_passing(),
+                None => !self.is_in_scratch(relative),
             },
             None => self.is_gits(path) && !is_passing(),
         }
@@ -47,7 +69,39 @@ impl Scope {
 
     /// What was once saved at `path` stays covered there.
     pub(super) fn keep_covered(&self, path: &Path) {
-        self.relative(path).iter().for_each(|relative| self.scratch.exempt(relative));
+        if let Some(relative) = self.relative(path) {
+            lock(&self.is_scratch).extend(self.scratch.holders(relative).map(|folder| (folder.to_owned(), false)));
+        }
+    }
+
+    fn is_in_scratch(&self, relative: &Path) -> bool {
+        self.scratch.holders(relative).any(|folder| {
+            let mut known = lock(&self.is_scratch);
+            known.get(folder).copied().unwrap_or_else(|| {
+                *known.entry(folder.to_owned()).or_insert(!self.tracks_within(&self.root().join(folder)))
+            })
+        })
+    }
+
+    fn tracks_within(&self, folder: &Path) -> bool {
+        let mut above = folder.ancestors().skip(1).take_while(|above| above.starts_with(self.root()));
+        let Some(top) = above.find(|above| above.join(".git").exists()) else { return false };
+        let name = beneath(folder, top).unwrap_or(folder).as_os_str().as_bytes();
+        self.index_shows(top, |index| index.beneath(name).next().is_some())
+    }
+
+    /// Whether the top repository has a folder with the name of this one, and this one is new.
+    pub(super) fn tracks_a_namesake(&self, folder: &Path) -> bool {
+        let is_in_one =
+            |name: &[u8]| self.scratch.holders(as_path(name)).any(|own| own.file_name() == folder.file_name());
+        !folder.exists()
+            && self.index_shows(self.root(), |index| index.entries().iter().any(|entry| is_in_one(&entry.name)))
+    }
+
+    /// True if the git reader failed, so that more is saved and not less.
+    fn index_shows(&self, work_tree: &Path, test: impl FnOnce(&Index) -> bool) -> bool {
+        let read = || self.repository_at(work_tree).map_or(Ok(Index::default()), |found| found.index(None)).ok();
+        lock(&self.indexes).entry(work_tree.to_owned()).or_insert_with(read).as_ref().is_none_or(test)
     }
 
     pub fn is_gits(&self, path: &Path) -> bool {

@@ -15,7 +15,7 @@ type Marks = Vec<(OsString, Option<Mark>)>;
 impl Journal {
     /// Returns the folder that holds `upper` and `work`. If root starts the session, they are `owner`'s.
     pub fn stage(&mut self, owner: Option<(u32, u32)>) -> Result<PathBuf, Error> {
-        let (open, root) = (self.open_folder(), self.scope.roots.first().cloned().unwrap_or_default());
+        let (open, root) = (self.open_folder(), self.scope.root().to_owned());
         let (layers, (user, group)) = (open.join("layers"), owner.unzip());
         let mut make = || {
             self.snapshot()?;
@@ -40,7 +40,7 @@ pub(super) fn capture(folder: &Path, scope: &Scope, snapshot: &mut Snapshot) -> 
     }
     // An earlier try may have been cut short.
     snapshot.entries.clear();
-    let (upper, root) = (folder.join("layers/upper"), scope.roots.first().cloned().unwrap_or_default());
+    let (upper, root) = (folder.join("layers/upper"), scope.root().to_owned());
     let Some(start) = place::status(&folder.join("start"))? else { return Ok(Vec::new()) };
     let first_index: Option<Mark> = postcard::from_bytes(&fs::read(folder.join("start"))?).map_err(io::Error::other)?;
     let is_older = |status: &Metadata| {
@@ -67,7 +67,7 @@ pub(super) fn capture(folder: &Path, scope: &Scope, snapshot: &mut Snapshot) -> 
             return Ok(false);
         }
         // An overlay can only copy a folder, so a tracked one with a scratch folder's name is known by that name.
-        if status.is_dir() && scope.is_scratch(&path) && scope.scratch.tracks_a_namesake(&path) {
+        if status.is_dir() && scope.is_scratch(&path) && scope.tracks_a_namesake(&path) {
             scope.keep_covered(&path.join("any"));
         }
         let is_opaque =

@@ -59,7 +59,7 @@ impl<'a> Git<'a> {
         // With `--git-dir`, a work tree may have no `.git`.
         let apart = |top: &Path| Repository::new(top, top.join(".git"), top.join(".git"));
         let repository = top.map(|top| scope.repository_at(&top).unwrap_or_else(|| apart(&top)));
-        Ok(repository.map(|repository| Self { look, flags, hash: repository.hash_kind(), repository }))
+        Ok(repository.map(|repository| Self { look, flags, hash: repository.hash_kind().into(), repository }))
     }
 
     /// The session chooses which program answers as git, so a name that leads out of the work tree counts as none.

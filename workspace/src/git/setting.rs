@@ -1,8 +1,10 @@
-//! The allow-list for git's settings. People and tools keep tokens under any key, so only known ones enter a session.
+//! One setting of a git config, and the allow-list of those that enter a session. People and tools keep tokens under any
+//! key, so only known ones do.
 
 use std::io;
 
 use gix_object::bstr::{BStr, BString};
+use serde::{Deserialize, Serialize};
 
 use crate::logins::without_logins;
 
@@ -52,47 +54,35 @@ const KEYS: &[(&str, &[&str])] = &[
 const SIGNING: &[&str] = &["gpgsign", "forcesignannotated"];
 
 /// One line of a config.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Setting {
     /// In lower case.
     pub section: String,
-    pub subsection: Option<BString>,
+    pub subsection: Option<Vec<u8>>,
     /// In lower case.
     pub key: String,
     /// A key that stands alone has none, and means `true`.
-    pub value: Option<BString>,
+    pub value: Option<Vec<u8>>,
 }
 
 impl Setting {
-    pub fn all_of(config: &gix_config::File) -> Vec<Self> {
-        let mut settings = Vec::new();
-        for section in config.sections() {
-            let header = section.header();
-            for (key, value) in section.body() {
-                let stands_alone = value.is_empty() && section.value_implicit(&key) == Some(None);
-                settings.push(Self {
-                    section: header.name().to_string().to_lowercase(),
-                    subsection: header.subsection_name().map(BStr::to_owned),
-                    key: key.to_lowercase(),
-                    value: (!stands_alone).then_some(value),
-                });
-            }
-        }
-        settings
-    }
-
     pub fn is(&self, section: &str, key: &str) -> bool {
         self.section == section && self.key == key
     }
 
+    pub fn enters_unchanged(&self) -> bool {
+        self.clone().allowed().as_ref() == Some(self)
+    }
+
     /// As it may enter a session, if at all. A URL loses its login.
     pub fn allowed(self) -> Option<Self> {
-        let value = self.value.as_ref().map(|value| BString::from(without_logins(value)));
+        let value = self.value.as_ref().map(|value| without_logins(value));
         let is_listed = WHOLE_SECTIONS.contains(&self.section.as_str())
             || KEYS.iter().any(|(section, keys)| *section == self.section && keys.contains(&self.key.as_str()));
         let is_switch = value.as_ref().is_none_or(|value| is_boolean(value));
         // An alias or a filter is a command line, which may carry a token of its own.
-        let is_harmless = |text: &BString| without_logins(text) == *text && !policy::holds_a_secret(&text.to_string());
+        let is_harmless =
+            |text: &Vec<u8>| without_logins(text) == *text && !policy::holds_a_secret(&String::from_utf8_lossy(text));
         let enters = (is_switch || (is_listed && value.iter().all(is_harmless)))
             && self.subsection.iter().all(is_harmless)
             && self.section != "credential"
@@ -111,8 +101,9 @@ pub fn to_bytes(settings: &[Setting]) -> io::Result<Vec<u8>> {
     let unwritable = |cause: &dyn std::fmt::Display| io::Error::other(cause.to_string());
     let mut config = gix_config::File::default();
     for run in settings.chunk_by(|one, next| (&one.section, &one.subsection) == (&next.section, &next.subsection)) {
-        let mut section =
-            config.new_section(&run[0].section, run[0].subsection.clone()).map_err(|cause| unwritable(&cause))?;
+        let mut section = config
+            .new_section(&run[0].section, run[0].subsection.clone().map(BString::from))
+            .map_err(|cause| unwritable(&cause))?;
         for Setting { key, value, .. } in run {
             section.push(key, value.as_ref().map(BStr::new)).map_err(|cause| unwritable(&cause))?;
         }

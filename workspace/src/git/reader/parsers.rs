@@ -1,0 +1,154 @@
+//! The git reader's own side: it confines itself, and then answers queries with gitoxide's parsers.
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use gix_hash::ObjectId;
+use gix_object::{CommitRef, TreeRef};
+use gix_ref::file::{log, loose};
+use runtime::confine::reader::{confine, take_socket};
+
+use super::objects::Objects;
+use super::protocol::{
+    BranchEdit, HashKind, IndexEntry, ParsedConfig, Query, RawId, RefTarget, Setup, TreeEntry, decode, encode,
+    read_frame, write_frame,
+};
+use crate::git::setting::Setting;
+
+/// Serves the socket on standard input until the supervisor closes it.
+pub fn serve_as_git_reader() -> io::Result<()> {
+    let socket = UnixStream::from(take_socket()?);
+    let receive = || read_frame(&socket, u32::MAX);
+    let objects = Objects::open(&decode::<Setup>(&receive()?)?);
+    let confined = confine(&objects.folders());
+    write_frame(&socket, &encode(&confined)?)?;
+    confined.map_err(io::Error::other)?;
+    while let Ok(query) = receive() {
+        write_frame(&socket, &reply(&decode(&query)?, &receive()?, &objects)?)?;
+    }
+    Ok(())
+}
+
+pub fn reply(query: &Query, content: &[u8], objects: &Objects) -> io::Result<Vec<u8>> {
+    match query {
+        Query::Config => encode(&match config(content) {
+            Ok(config) => ParsedConfig::Settings(settings(&config)),
+            Err(cause) => ParsedConfig::Invalid(cause.to_string()),
+        }),
+        Query::EditBranches(edits) => encode(&edit_branches(content, edits)),
+        Query::IndexEntries(hash, names) => encode(&index_entries(content, *hash, names.as_deref())),
+        Query::IndexDigest => encode(&index_digest(content)),
+        Query::LooseRef(hash) => encode(&loose_ref(content, *hash)),
+        Query::PackedRefs(hash) => encode(&packed_refs(content, *hash)),
+        Query::Reflog => {
+            encode(&Vec::from_iter(log::iter::forward(content).flatten().map(|line| RawId::from(line.new_oid()))))
+        }
+        Query::Parents(id) => {
+            let parents = read_commit(objects, id, |commit| Vec::from_iter(commit.parents().map(RawId::from)));
+            encode(&parents.unwrap_or_default())
+        }
+        Query::TreeEntry { commit, path } => encode(&tree_entry(objects, commit, path.as_ref())),
+        Query::Blob(id) => encode(&id.checked().and_then(|id| objects.find(id, gix_object::Kind::Blob))),
+    }
+}
+
+fn config(content: &[u8]) -> Result<gix_config::File, impl std::fmt::Display> {
+    gix_config::File::from_bytes_no_includes(content, gix_config::file::Metadata::api(), Default::default())
+}
+
+fn settings(config: &gix_config::File) -> Vec<Setting> {
+    let mut settings = Vec::new();
+    for section in config.sections() {
+        let header = section.header();
+        for (key, value) in section.body() {
+            let stands_alone = value.is_empty() && section.value_implicit(&key) == Some(None);
+            settings.push(Setting {
+                section: header.name().to_string().to_lowercase(),
+                subsection: header.subsection_name().map(|name| name.to_vec()),
+                key: key.to_lowercase(),
+                value: (!stands_alone).then(|| value.into()),
+            });
+        }
+    }
+    settings
+}
+
+fn edit_branches(content: &[u8], edits: &[BranchEdit]) -> Option<Vec<u8>> {
+    let mut config = config(content).ok()?;
+    for BranchEdit { branch, key, value } in edits {
+        let mut section = config.section_mut_or_create_new("branch", branch.as_slice()).ok()?;
+        match value {
+            Some(value) => drop(section.set(key, value.as_slice()).ok()?),
+            None => while section.remove(key).is_some() {},
+        }
+        if section.is_void() {
+            let id = section.id();
+            config.remove_section_by_id(id);
+        }
+    }
+    Some(config.to_bstring().into())
+}
+
+fn index(content: &[u8], hash: HashKind) -> Option<gix_index::State> {
+    let options =
+        gix_index::decode::Options { thread_limit: Some(1), alloc_limit_bytes: Some(1 << 30), ..Default::default() };
+    Some(gix_index::State::from_bytes(content, UNIX_EPOCH.into(), hash.into(), options).ok()?.0)
+}
+
+fn index_entries(content: &[u8], hash: HashKind, names: Option<&[Vec<u8>]>) -> Option<Vec<IndexEntry>> {
+    let index = index(content, hash)?;
+    let copy = |entry: &gix_index::Entry| IndexEntry { name: entry.path(&index).to_vec(), id: entry.id.into() };
+    let Some(names) = names else { return Some(index.entries().iter().map(copy).collect()) };
+    let at_or_beneath = |name: &Vec<u8>| match index.entry_by_path(name.as_slice().into()) {
+        Some(entry) => std::slice::from_ref(entry),
+        None => index.prefixed_entries([name, &b"/"[..]].concat().as_slice().into()).unwrap_or_default(),
+    };
+    Some(names.iter().flat_map(at_or_beneath).map(copy).collect())
+}
+
+fn index_digest(content: &[u8]) -> Option<[u8; 32]> {
+    let index = [HashKind::Sha1, HashKind::Sha256].into_iter().find_map(|hash| index(content, hash));
+    // A split index keeps its entries in another file.
+    let index = index.filter(|index| index.link().is_none())?;
+    let mut digest = Context::new(&SHA256);
+    for entry in index.entries() {
+        let (mode, stage) = (entry.mode.bits().to_le_bytes(), [entry.stage() as u8]);
+        digest.update(&[entry.path(&index), &b"\0"[..], entry.id.as_bytes(), &mode, &stage].concat());
+    }
+    digest.finish().as_ref().try_into().ok()
+}
+
+/// `None` too for the `HEAD` of a repository that keeps its refs in a reftable.
+fn loose_ref(content: &[u8], hash: HashKind) -> Option<RefTarget> {
+    Some(match loose::Reference::try_from_path("HEAD".try_into().ok()?, content, hash.into()).ok()?.target {
+        gix_ref::Target::Object(id) => RefTarget::Object(id.into()),
+        gix_ref::Target::Symbolic(name) => RefTarget::Symbolic(name.as_bstr().to_vec()),
+    })
+}
+
+fn packed_refs(content: &[u8], hash: HashKind) -> Vec<(Vec<u8>, RawId)> {
+    let refs = gix_ref::packed::Iter::new(content, hash.into()).into_iter().flatten().flatten();
+    refs.filter_map(|found| Some((found.name.as_bstr().to_vec(), ObjectId::from_hex(found.target).ok()?.into())))
+        .collect()
+}
+
+fn read_commit<T>(objects: &Objects, id: &RawId, part: impl FnOnce(CommitRef<'_>) -> T) -> Option<T> {
+    let id = id.checked()?;
+    CommitRef::from_bytes(&objects.find(id, gix_object::Kind::Commit)?, id.kind()).ok().map(part)
+}
+
+fn tree_entry(objects: &Objects, commit: &RawId, path: &Path) -> Option<TreeEntry> {
+    let mut id = read_commit(objects, commit, |commit| commit.tree())?;
+    let mut mode = None;
+    for name in path {
+        let bytes = objects.find(id, gix_object::Kind::Tree)?;
+        let tree = TreeRef::from_bytes(&bytes, id.kind()).ok()?;
+        let entry = tree.entries.iter().find(|entry| entry.filename == name.as_bytes())?;
+        (id, mode) = (entry.oid.to_owned(), Some(entry.mode.value()));
+    }
+    Some(TreeEntry { id: id.into(), mode: mode? })
+}
