@@ -12,7 +12,7 @@ use std::{env, mem, process, thread};
 
 use nix::unistd::{getgid, getuid};
 use stockade_runtime::{
-    Access, Command, Content, Destination, Ending, Isolation, Mount, Owner, Sandbox, User, Walls, Watcher, confine,
+    Access, Command, Content, Destination, ExitReason, Isolation, Mount, Owner, Sandbox, User, Walls, Watcher, confine,
 };
 
 type Outcome = Result<(), Box<dyn Error>>;
@@ -40,8 +40,8 @@ fn walls(paths: &[String]) -> Outcome {
     let command =
         Command { program: "/usr/bin/true".into(), arguments: vec![], environment: vec![], directory: "/".into() };
     sandbox.build(&walls, &command)?;
-    match sandbox.ready(&walls)?.0.run(Nobody, None).ending? {
-        Ending::Exited(0) => Ok(()),
+    match sandbox.ready(&walls)?.0.run(Nobody, None).exit_reason? {
+        ExitReason::Exited(0) => Ok(()),
         ending => Err(format!("{ending:?}").into()),
     }
 }

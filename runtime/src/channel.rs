@@ -8,7 +8,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, Ending, Error, Limit, Walls, sys};
+use crate::{Command, Error, ExitReason, Limit, Walls, sys};
 
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
@@ -35,9 +35,9 @@ pub enum Order {
 
 /// From inside.
 #[derive(Serialize, Deserialize)]
-pub enum Report {
+pub enum InitEvent {
     /// Carries the socket. These come before `Built`.
-    Opened(Entrance),
+    Opened(SocketRole),
     /// Carries the channels on which to ask for services and probes, and the terminal's master if there is one.
     Built,
     /// Carries the seccomp listener.
@@ -47,13 +47,13 @@ pub enum Report {
     },
     /// The session ran into this limit, and was not ended for it.
     Reached(Limit),
-    Ended(Ending),
+    Ended(ExitReason),
     Failed(Error),
 }
 
 /// A descriptor that init makes and the supervisor serves.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Entrance {
+pub enum SocketRole {
     Gate,
     /// A port that the gate takes at every address.
     Port,

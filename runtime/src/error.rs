@@ -18,7 +18,7 @@ pub enum Step {
     CheckStreams,
     CreateNamespaces,
     StartContainer,
-    KeepCover,
+    KeepOvermount,
     MapUser,
     RaiseLoopback,
     CloseDescriptors,
@@ -27,7 +27,7 @@ pub enum Step {
     Mount,
     MountProc,
     Stage,
-    Cover,
+    Overmount,
     EnterRoot,
     OpenTerminal,
     EnterDirectory,
@@ -50,7 +50,7 @@ impl Step {
             Step::CheckStreams => "hand over standard input, output and error",
             Step::CreateNamespaces => "create the namespaces",
             Step::StartContainer => "start the container",
-            Step::KeepCover => "keep the mask or seal on",
+            Step::KeepOvermount => "keep the mask or seal on",
             Step::MapUser => "map the user into the user namespace",
             Step::RaiseLoopback => "set up the loopback network",
             Step::CloseDescriptors => "close inherited descriptors",
@@ -59,7 +59,7 @@ impl Step {
             Step::Mount => "mount",
             Step::MountProc => "mount a fresh /proc",
             Step::Stage => "lay an overlay over",
-            Step::Cover => "mask or seal",
+            Step::Overmount => "mask or seal",
             Step::EnterRoot => "enter the new root",
             Step::OpenTerminal => "set up the terminal",
             Step::EnterDirectory => "enter the folder",
@@ -86,12 +86,12 @@ impl Step {
             Step::StartContainer => {
                 "Check that the engine runs on this machine and can start this image. Podman must be 4.3 or later."
             }
-            Step::KeepCover => {
+            Step::KeepOvermount => {
                 "The file was replaced, and a container cannot cover the new one, so the session was ended. If you did not \
                  replace it, check it. Then start another session."
             }
             Step::CheckStreams => "Use a file, a pipe or a terminal, for example by piping through `cat`.",
-            Step::OpenGrant | Step::Cover | Step::EnterDirectory => {
+            Step::OpenGrant | Step::Overmount | Step::EnterDirectory => {
                 "Check that the path exists and that you may open it, or take it out of the profile."
             }
             Step::MapOwner => {

@@ -11,25 +11,25 @@
 
 mod channel;
 pub mod confine;
-mod ending;
 mod error;
+mod exit_reason;
 mod inside;
 mod outside;
 mod sys;
 mod walls;
 mod watch;
 
-pub use ending::{Ending, Limit};
 pub use error::{Error, Step};
+pub use exit_reason::{ExitReason, Limit};
 pub use inside::network::{Resolver, gate_address};
 pub use inside::{CONTAINER_FOLDER, init_of_container};
 pub use outside::{
-    Answer, Asker, Entrances, Outcome, Prober, Question, Questions, Ready, Sandbox, Screen, can_copy_descriptors,
-    interrupt_job, questions,
+    GateSockets, Prober, Prompt, PromptReceiver, PromptReply, PromptSender, Ready, RunOutcome, Sandbox, Screen,
+    can_copy_descriptors, interrupt_job, prompt_channel,
 };
 pub use sys::process::use_built_in_name_services;
 pub use walls::{
-    Access, Command, Content, Cover, Isolation, Limits, Mount, Owner, Pledge, Stage, Treatment, User, Walls, Watching,
-    is_within,
+    Access, Command, Content, ExpectedMount, Isolation, Mount, Overmount, Owner, ResourceLimits, Stage, Treatment,
+    User, Walls, Watching, is_within,
 };
 pub use watch::{Caller, Change, Destination, Effect, Exec, Intent, Process, Ruling, Watcher};

@@ -15,20 +15,20 @@ pub struct Walls {
     pub user: User,
     /// All that the new root holds, in any order. Of two at one path, the later lies on top.
     pub mounts: Vec<Mount>,
-    pub covers: Vec<Cover>,
+    pub overmounts: Vec<Overmount>,
     pub stage: Option<Stage>,
     /// Connections to these ports of loopback go to the gate.
     pub host_ports: Vec<u16>,
     /// The Landlock ABI to enforce: at most [`crate::confine::landlock_abi`].
     pub landlock_abi: u8,
-    pub limits: Limits,
+    pub limits: ResourceLimits,
     pub watch: Watching,
     /// The supervisor may not copy the command's descriptors, so it hands out each socket and keeps a copy.
     pub lends_sockets: bool,
     /// The command is root in a workspace that is another's, and keeps CAP_DAC_OVERRIDE. Landlock still bounds it.
     pub overrides_permissions: bool,
     /// In a container, what the engine must have mounted. The session ends if one of them stops being so.
-    pub pledges: Vec<Pledge>,
+    pub expected_mounts: Vec<ExpectedMount>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,22 +64,22 @@ impl Walls {
 
 /// The file that must be at a path.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Pledge {
+pub struct ExpectedMount {
     #[serde(with = "path_bytes")]
     pub at: PathBuf,
-    pub(crate) identity: Identity,
+    pub(crate) identity: FileId,
     /// The host can take it away, by replacing the file beneath.
-    pub(crate) is_cover: bool,
+    pub(crate) is_overmount: bool,
 }
 
 /// A link is no mount and its inode can be used again, so its change time counts too.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Identity {
+pub(crate) struct FileId {
     inode: (u64, u64),
     pub link_changed: Option<(i64, i64)>,
 }
 
-impl Identity {
+impl FileId {
     pub fn of(path: &Path) -> io::Result<Self> {
         let status = path.symlink_metadata()?;
         let link_changed = status.is_symlink().then(|| (status.ctime(), status.ctime_nsec()));
@@ -87,15 +87,15 @@ impl Identity {
     }
 }
 
-impl Pledge {
+impl ExpectedMount {
     /// That `at` shows the file which the host has at `source` now.
-    pub fn new(at: &Path, source: &Path, is_cover: bool) -> io::Result<Self> {
-        Ok(Self { at: at.to_owned(), identity: Identity::of(source)?, is_cover })
+    pub fn new(at: &Path, source: &Path, is_overmount: bool) -> io::Result<Self> {
+        Ok(Self { at: at.to_owned(), identity: FileId::of(source)?, is_overmount })
     }
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Limits {
+pub struct ResourceLimits {
     pub time: Option<Duration>,
     /// In bytes.
     pub memory: Option<u64>,
@@ -174,7 +174,7 @@ pub struct Stage {
 
 /// An exception inside a mount. It is put back if the host replaces the file beneath it.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Cover {
+pub struct Overmount {
     #[serde(with = "path_bytes")]
     pub at: PathBuf,
     pub treatment: Treatment,

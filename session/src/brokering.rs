@@ -13,7 +13,7 @@ use broker::{
 use ledger::{Layers, Log};
 use policy::Actor;
 use profiles::{Hosts, Loaded};
-use runtime::{Asker, Entrances};
+use runtime::{GateSockets, PromptSender};
 
 use crate::context::Context;
 use crate::keyring::keyring;
@@ -44,7 +44,7 @@ pub struct BrokerOptions {
     pub layers: Layers,
     pub command: Vec<String>,
     /// Who is asked about a held call, and for how long it is held.
-    pub asker: Option<(Asker, Duration)>,
+    pub asker: Option<(PromptSender, Duration)>,
 }
 
 pub struct RunningBroker {
@@ -141,7 +141,7 @@ impl RunningBroker {
     }
 
     /// Serves the sockets that init has bound inside the sandbox.
-    pub fn serve(&self, Entrances { resolver, proxy, ports }: Entrances) -> Result<()> {
+    pub fn serve(&self, GateSockets { resolver, proxy, ports }: GateSockets) -> Result<()> {
         if let Some(resolver) = resolver {
             self.broker.answer_lookups(resolver.udp, resolver.tcp)?;
         }

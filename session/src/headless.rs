@@ -7,7 +7,7 @@ use profiles::Loaded;
 
 use crate::brokering::{BrokerKeys, BrokerOptions, RunningBroker};
 use crate::context::Context;
-use crate::lifecycle::tell_of_proposals;
+use crate::lifecycle::report_open_proposals;
 use crate::plan::rules::SessionRules;
 use crate::review::origin::Source;
 
@@ -56,7 +56,7 @@ impl HeadlessSession {
     /// With `tells`, the user hears of the proposals that it leaves open.
     pub fn end(self, succeeded: bool, tells: bool) -> Result<()> {
         let (report, log) = self.running.stop();
-        tell_of_proposals(if tells { &report.open_proposals } else { &[] });
+        report_open_proposals(if tells { &report.open_proposals } else { &[] });
         log.end((!succeeded).into())
     }
 }

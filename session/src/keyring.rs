@@ -9,8 +9,8 @@ use broker::{Keyring, Proxies, Team, Trial, Trust};
 use profiles::Loaded;
 
 use crate::context::Context;
-use crate::context::surroundings::Surroundings;
-use crate::context::trusted::{FILE, Trusted};
+use crate::context::host_environment::HostEnvironment;
+use crate::context::trusted::{FILE, TrustRecord};
 
 pub fn keyring(context: &Context, loaded: &Loaded) -> Result<Keyring> {
     // Keys are about to enter this process: no core dump, and no debugger without root.
@@ -35,15 +35,16 @@ pub fn trial(context: &Context, loaded: &Loaded) -> Result<Trial> {
 /// It runs in `/`, and with no variable that leads into a workspace.
 pub fn host_command(words: &[String], workspace: &Path, writable: &[PathBuf]) -> Result<Command> {
     let context = Context::at(workspace.to_owned())?;
-    let (surroundings, (name, arguments)) = (Surroundings(&context), words.split_first().context("it is empty")?);
-    let program = surroundings
+    let (host_environment, (name, arguments)) =
+        (HostEnvironment(&context), words.split_first().context("it is empty")?);
+    let program = host_environment
         .program(name)
         .or_else(|| Some(PathBuf::from(name)).filter(|path| path.is_absolute() && path.is_file()));
     let program = program.with_context(|| {
         format!("the program {name} is not installed outside every workspace\nInstall it, or give its whole path.")
     })?;
 
-    let trusted = Trusted::read(&context)?;
+    let trusted = TrustRecord::read(&context)?;
     for path in arguments.iter().map(Path::new).filter(|word| word.is_absolute()).chain([program.as_path()]) {
         ensure!(
             !context.is_exposed(path, writable) || trusted.as_ref().is_some_and(|trusted| trusted.binds(path)),
@@ -52,7 +53,7 @@ pub fn host_command(words: &[String], workspace: &Path, writable: &[PathBuf]) ->
         );
     }
     let mut command = Command::new(program);
-    command.args(arguments).current_dir("/").env_clear().envs(surroundings.variables(|_| true));
-    command.env("PATH", surroundings.search_path());
+    command.args(arguments).current_dir("/").env_clear().envs(host_environment.variables(|_| true));
+    command.env("PATH", host_environment.search_path());
     Ok(command)
 }

@@ -2,19 +2,17 @@
 //!
 //! `run` lists the steps. The command line is only a caller of this crate.
 
+pub mod backends;
 mod brokering;
 pub mod changes;
-pub mod container;
 pub mod context;
 pub mod guard;
 pub mod headless;
 pub mod keyring;
 mod lifecycle;
 pub mod mcp;
-pub mod mode;
 pub mod output;
 pub mod plan;
 pub mod review;
 pub mod run;
-mod session_folder;
 pub mod state;

@@ -34,7 +34,7 @@ pub fn start_record(
 }
 
 /// Whatever the command's status, since these wait for the user.
-pub fn tell_of_proposals(open: &[Proposal]) {
+pub fn report_open_proposals(open: &[Proposal]) {
     for proposal in open.iter().take(MAX_PROPOSALS_TOLD) {
         let Proposal { id, state, .. } = proposal;
         let next = match state {

@@ -10,14 +10,14 @@ use anyhow::{Result, anyhow, ensure};
 use ledger::Ledger;
 use profiles::Origin;
 
-pub struct State {
+pub struct StateFolder {
     /// Real, and perhaps not made yet.
     pub root: PathBuf,
     /// The links on the way to it.
     pub links: Vec<PathBuf>,
 }
 
-impl State {
+impl StateFolder {
     pub fn locate(home: &Path) -> Result<Self> {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let root = match (variable("STOCKADE_HOME"), variable("XDG_STATE_HOME").filter(|path| path.is_absolute())) {

@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result};
 use clap::Subcommand;
 
-use session::container::describe_own;
+use session::backends::container::describe_own;
 use session::output::print;
 
 #[derive(Subcommand)]

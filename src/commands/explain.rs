@@ -15,16 +15,16 @@ use workspace::{Class, Classes, Role};
 
 use super::GrantChoice;
 use super::mode::ModeChoice;
+use session::backends::Mode;
 use session::changes::header;
 use session::context::Context;
 use session::guard::{barred, by_the_profile, script_of};
-use session::mode::Mode;
 use session::output::{plain_lines, print, print_json, say};
-use session::plan::reach::{Finding, Reach, treatment_of};
 use session::plan::rules::SessionRules;
-use session::plan::{Grants, Ingredients, Plan};
+use session::plan::{Grants, Plan, PlanInputs};
+use session::plan::{PathResolver, PathStatus, treatment_of};
 use session::review::origin::Source;
-use session::run::{FileRefusal, concessions};
+use session::run::FileRefusal;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("question").required(true).args(["url", "read", "write", "command"]))]
@@ -106,7 +106,7 @@ impl Asker<'_> {
         let (method, url) = request.trim().split_once(char::is_whitespace).unwrap_or(("GET", request));
         let url = url.trim().parse().map_err(|cause| unreadable(&cause))?;
         // The grants do not matter to a request, and it may be asked about from anywhere.
-        concessions::refuse_excess(self.mode, false, self.context, loaded, &Grants(Vec::new()))?;
+        self.mode.check_profile(self.context, loaded, &Grants(Vec::new()), false)?;
         let rules = self.rules()?;
         let mut hosts = loaded.profile.hosts.clone();
         Credentials::absent(loaded).for_each(|credential| hosts.unbind(credential));
@@ -145,7 +145,7 @@ impl Asker<'_> {
         let actor = self.context.actor(self.loaded)?;
         let team = broker::Team::of(self.loaded, &self.context.state.root)?;
         let rules = SessionRules::read(self.loaded, &actor, team.as_ref())?;
-        concessions::refuse_command_rules(self.mode, &rules)?;
+        self.mode.check_rules(&rules)?;
         rules.into_rules()
     }
 
@@ -208,42 +208,43 @@ impl Asker<'_> {
 
     fn plan(&self) -> Result<Plan> {
         let &Self { context, loaded, mode } = self;
-        let (mut grants, site) = (Grants::check(context, loaded)?, mode.site(context, loaded)?);
-        concessions::refuse_excess(mode, false, context, loaded, &grants)?;
-        if site.container().is_some() {
-            grants.drop_toolchains(loaded);
-        }
-        let ingredients = Ingredients {
+        let mut grants = Grants::check(context, loaded)?;
+        mode.check_profile(context, loaded, &grants, false)?;
+        let backend = mode.open(context, loaded, &mut grants)?;
+        let inputs = PlanInputs {
             context,
             loaded,
             grants: &grants,
-            mode,
-            site: &site,
+            remotes: &context.remotes(loaded),
+            backend: backend.as_ref(),
+            is_watched: mode.is_watched,
             session: "",
             placeholders: Default::default(),
             stored_keys: Vec::new(),
             authorities: String::new(),
         };
-        ingredients.plan(OsString::new(), Vec::new())
+        inputs.plan(&[])
     }
 
     fn path(&self, plan: &Plan, path: &Path, intent: Intent) -> Answer {
         let Self { context, loaded, .. } = self;
         let path =
             path.strip_prefix("~").map_or_else(|_| context.directory.join(path), |rest| context.named_home.join(rest));
-        let (path, mut finding) = Reach::of(&plan.walls).find(&path, intent);
+        let (path, mut status) = PathResolver::of(&plan.walls).find(&path, intent);
         // With no mounts, the watch refuses what they would.
-        match treatment_of(&plan.protection.covers, &path).filter(|_| intent == Intent::Write && self.mode.is_watched) {
-            Some(Treatment::Mask) => finding = Finding::Secret,
-            Some(Treatment::Seal) => finding = Finding::Sealed,
+        match treatment_of(&plan.protection.overmounts, &path)
+            .filter(|_| intent == Intent::Write && self.mode.is_watched)
+        {
+            Some(Treatment::Mask) => status = PathStatus::Secret,
+            Some(Treatment::Seal) => status = PathStatus::Sealed,
             Some(Treatment::Copy(_)) | None => {}
         }
         // It could be made, but would be taken away at the end.
         if intent == Intent::Write && plan.protection.absent_seals.iter().any(|sealed| path.starts_with(sealed)) {
-            finding = Finding::Sealed;
+            status = PathStatus::Sealed;
         }
-        let ((rule, why), is_refused) = (finding.rule(intent), finding.is_refusal());
-        let attempt = FileRefusal { path, intent, finding };
+        let ((rule, why), is_refused) = (status.rule(intent), status.is_refusal());
+        let attempt = FileRefusal { path, intent, status };
         Answer {
             verdict: if is_refused { Verdict::Deny } else { Verdict::Allow },
             verb: attempt.verb().into(),
@@ -258,8 +259,8 @@ impl Asker<'_> {
     /// Each file and host that it then uses is decided on its own.
     fn program(&self, program: &Path) -> Result<Answer> {
         let plan = self.plan()?;
-        if self.mode.image.is_some() {
-            let (rule, why) = Finding::Private.rule(Intent::Run);
+        if plan.walls.isolation == runtime::Isolation::Container {
+            let (rule, why) = PathStatus::Private.rule(Intent::Run);
             let resource = program.to_string_lossy().into_owned();
             let (verb, rule, why) = ("execute".into(), rule.into(), why.into());
             return Ok(Answer { verdict: Verdict::Allow, verb, resource, rule, why, remedy: None, credential: None });

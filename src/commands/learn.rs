@@ -16,7 +16,7 @@ use toml::{Table, Value};
 use super::run::Arguments;
 use session::context::Context;
 use session::output::{plain_lines, say};
-use session::run::{Ended, FileRefusal, Request, advice};
+use session::run::{FileRefusal, SessionReport, SessionRequest, advice};
 
 /// Nearly every program looks for settings here, and does without them.
 const SETTINGS_FOLDERS: [&str; 5] = ["/etc", "/sys", "/run", "/var/lib", "/var/cache"];
@@ -25,7 +25,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     // Standard output is for the addition alone, so that it can be saved.
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdout(io::stderr())?;
-    let ended = session::run::run(Request { learns: true, ..arguments.request()? }, |_, _, _| ())?;
+    let ended = session::run::run(&SessionRequest { learns: true, ..arguments.request()? }, |_, _| ())?;
 
     let (files, unsure) = files(&ended);
     let sections = [("files", files), ("hosts", hosts(&ended))];
@@ -52,8 +52,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
 }
 
 /// With the settings that it most likely did not need.
-fn files(ended: &Ended) -> (Table, Vec<PathBuf>) {
-    let Ended { denials, context, loaded, notices, .. } = ended;
+fn files(ended: &SessionReport) -> (Table, Vec<PathBuf>) {
+    let SessionReport { denials, context, loaded, notices, .. } = ended;
     let mut wanted: Vec<(&FileRefusal, Access, PathBuf)> = Vec::new();
     for refusal in &denials.files {
         match refusal.grant(context, loaded) {
@@ -105,7 +105,7 @@ fn spelled(path: &Path, context: &Context) -> String {
     path.strip_prefix(&context.home).map_or_else(|_| path.display().to_string(), |rest| format!("~/{}", rest.display()))
 }
 
-fn hosts(Ended { notices, denials, loaded, .. }: &Ended) -> Table {
+fn hosts(SessionReport { notices, denials, loaded, .. }: &SessionReport) -> Table {
     let mut hosts: BTreeMap<String, Table> = BTreeMap::new();
     let on_loopback = denials.host_ports.iter().filter_map(|port| {
         let host: HostPattern = format!("localhost:{port}").parse().ok()?;

@@ -2,10 +2,9 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
-use runtime::Isolation;
-use session::container::{EngineName, WantedImage};
+use session::backends::container::{EngineName, WantedImage};
+use session::backends::{BackendChoice, Mode};
 use session::context::variable;
-use session::mode::Mode;
 
 #[derive(Args, Clone)]
 pub struct ModeChoice {
@@ -55,21 +54,17 @@ impl ModeChoice {
             name.is_some() || (self.engine.is_none() && self.entrypoint.is_none()),
             "--engine and --entrypoint are for an image\nAdd --image."
         );
-        let isolation = match (&name, level) {
+        let backend = match (name, level) {
             (Some(_), Some(Level::Landlock)) => {
                 bail!(
                     "--image cannot be used with --isolation landlock\nThe engine makes the namespaces, so leave that out."
                 )
             }
-            (Some(_), _) => Isolation::Container,
-            (None, Some(Level::Landlock)) => Isolation::Landlock,
-            (None, _) => Isolation::Full,
+            (Some(name), _) => BackendChoice::Container(WantedImage { name, engine, entrypoint: self.entrypoint }),
+            (None, Some(Level::Landlock)) => BackendChoice::Landlock,
+            (None, _) => BackendChoice::Namespaces,
         };
-        Ok(Mode {
-            isolation,
-            is_watched,
-            image: name.map(|name| WantedImage { name, engine, entrypoint: self.entrypoint }),
-        })
+        Ok(Mode { backend, is_watched })
     }
 }
 

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::GrantChoice;
 use super::mode::ModeChoice;
-use session::run::{Request, advice};
+use session::run::{SessionRequest, advice};
 
 // What `run`, `learn` and `mcp` all take. A doc comment would replace their own in the help.
 #[derive(Args)]
@@ -40,15 +40,15 @@ pub struct Arguments {
 }
 
 impl Confinement {
-    pub fn request(self, command: Vec<OsString>) -> Result<Request> {
+    pub fn request(self, command: Vec<OsString>) -> Result<SessionRequest> {
         let Self { grants, read, write, mode } = self;
         let (flags, mode) = (profiles::Flags { read, write, ..grants.flags() }, mode.mode()?);
-        Ok(Request { profiles: grants.profile.names()?, flags, mode, command, learns: false, is_staged: false })
+        Ok(SessionRequest { profiles: grants.profile.names()?, flags, mode, command, learns: false, is_staged: false })
     }
 }
 
 impl Arguments {
-    pub fn request(self) -> Result<Request> {
+    pub fn request(self) -> Result<SessionRequest> {
         let mut request = self.confinement.request(self.command)?;
         (request.flags.publish, request.is_staged) = (self.publish, self.staged);
         Ok(request)
@@ -56,9 +56,9 @@ impl Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let ended = session::run::run(arguments.request()?, |_, _, _| ())?;
+    let ended = session::run::run(&arguments.request()?, |_, _| ())?;
     if ended.status != 0 {
-        advice::tell(&ended);
+        advice::explain_failure(&ended);
     }
     if ended.interrupted {
         runtime::interrupt_job();

@@ -9,7 +9,7 @@ use profiles::{Flags, Profile, SecretSource};
 use toml::{Table, Value};
 
 use session::context::Context;
-use session::context::trusted::{FILE, Trusted};
+use session::context::trusted::{FILE, TrustRecord};
 use session::output::{command_line, plain, plain_lines, print};
 use session::plan::Grants;
 use session::plan::rules::SessionRules;
@@ -27,7 +27,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let path = context.workspace.root.join(FILE);
     let shown = plain(&path.to_string_lossy());
     if arguments.revoke {
-        print(format!("{shown} {} trusted.", if Trusted::revoke(&context)? { "is no longer" } else { "was not" }))?;
+        print(format!("{shown} {} trusted.", if TrustRecord::revoke(&context)? { "is no longer" } else { "was not" }))?;
         return Ok(0);
     }
     ensure!(path.is_file(), "there is no file {shown}\nWrite one with `stockade init`.");
@@ -36,7 +36,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     Trust::load(&loaded)?;
     SessionRules::read(&loaded, &context.actor(&loaded)?, None)?;
     let added = without(loaded.table(), &context.load_only(&[], &Flags::default())?.table());
-    let trusted = Trusted::of(&context, &loaded, added.clone())?;
+    let trusted = TrustRecord::of(&context, &loaded, added.clone())?;
 
     let grants = if added.is_empty() { "nothing".into() } else { plain_lines(&added.to_string()) };
     print(format!("{shown}, with all that it extends, adds this to every session here:\n\n{grants}\n"))?;

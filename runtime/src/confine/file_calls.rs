@@ -5,7 +5,7 @@ use libc::*;
 pub struct FileCall {
     pub number: c_long,
     pub path: PathArgument,
-    pub does: Does,
+    pub does: FileOperation,
 }
 
 /// The places of a path among a call's arguments, and of the folder at which it starts.
@@ -18,7 +18,7 @@ pub struct PathArgument {
 
 /// Each number is the place of an argument.
 #[derive(Clone, Copy)]
-pub enum Does {
+pub enum FileOperation {
     Look,
     Open {
         flags: usize,
@@ -59,48 +59,48 @@ const fn at(folder: usize) -> PathArgument {
     PathArgument { folder: Some(folder), text: Some(folder + 1) }
 }
 
-const fn call(number: c_long, path: PathArgument, does: Does) -> FileCall {
+const fn call(number: c_long, path: PathArgument, does: FileOperation) -> FileCall {
     FileCall { number, path, does }
 }
 
 #[rustfmt::skip]
 pub const FILE_CALLS: &[FileCall] = &[
-    call(SYS_execve, plain(0), Does::Run { arguments: 1 }),
-    call(SYS_execveat, at(0), Does::Run { arguments: 2 }),
-    call(SYS_openat, at(0), Does::Open { flags: 2 }),
-    call(SYS_openat2, at(0), Does::OpenHow { how: 2 }),
-    call(SYS_unlinkat, at(0), Does::Remove),
-    call(SYS_mkdirat, at(0), Does::MakeFolder),
-    call(SYS_mknodat, at(0), Does::Make),
-    call(SYS_symlinkat, at(1), Does::Make),
-    call(SYS_linkat, at(2), Does::Link { from: at(0) }),
-    call(SYS_renameat, at(2), Does::Rename { from: at(0) }),
-    call(SYS_renameat2, at(2), Does::Rename { from: at(0) }),
-    call(SYS_truncate, plain(0), Does::Edit),
-    call(SYS_fchmod, PathArgument { folder: Some(0), text: None }, Does::Edit),
-    call(SYS_fchmodat, at(0), Does::Edit),
-    call(FCHMODAT2, at(0), Does::Edit),
-    call(SYS_newfstatat, at(0), Does::Look),
-    call(SYS_statx, at(0), Does::Look),
-    call(SYS_faccessat, at(0), Does::Look),
-    call(SYS_faccessat2, at(0), Does::Look),
-    call(SYS_chdir, plain(0), Does::Look),
-    #[cfg(target_arch = "x86_64")] call(SYS_open, plain(0), Does::Open { flags: 1 }),
-    #[cfg(target_arch = "x86_64")] call(SYS_creat, plain(0), Does::Write),
-    #[cfg(target_arch = "x86_64")] call(SYS_unlink, plain(0), Does::Remove),
-    #[cfg(target_arch = "x86_64")] call(SYS_rmdir, plain(0), Does::Remove),
-    #[cfg(target_arch = "x86_64")] call(SYS_mkdir, plain(0), Does::MakeFolder),
-    #[cfg(target_arch = "x86_64")] call(SYS_mknod, plain(0), Does::Make),
-    #[cfg(target_arch = "x86_64")] call(SYS_symlink, plain(1), Does::Make),
-    #[cfg(target_arch = "x86_64")] call(SYS_link, plain(1), Does::Link { from: plain(0) }),
-    #[cfg(target_arch = "x86_64")] call(SYS_rename, plain(1), Does::Rename { from: plain(0) }),
-    #[cfg(target_arch = "x86_64")] call(SYS_chmod, plain(0), Does::Edit),
+    call(SYS_execve, plain(0), FileOperation::Run { arguments: 1 }),
+    call(SYS_execveat, at(0), FileOperation::Run { arguments: 2 }),
+    call(SYS_openat, at(0), FileOperation::Open { flags: 2 }),
+    call(SYS_openat2, at(0), FileOperation::OpenHow { how: 2 }),
+    call(SYS_unlinkat, at(0), FileOperation::Remove),
+    call(SYS_mkdirat, at(0), FileOperation::MakeFolder),
+    call(SYS_mknodat, at(0), FileOperation::Make),
+    call(SYS_symlinkat, at(1), FileOperation::Make),
+    call(SYS_linkat, at(2), FileOperation::Link { from: at(0) }),
+    call(SYS_renameat, at(2), FileOperation::Rename { from: at(0) }),
+    call(SYS_renameat2, at(2), FileOperation::Rename { from: at(0) }),
+    call(SYS_truncate, plain(0), FileOperation::Edit),
+    call(SYS_fchmod, PathArgument { folder: Some(0), text: None }, FileOperation::Edit),
+    call(SYS_fchmodat, at(0), FileOperation::Edit),
+    call(FCHMODAT2, at(0), FileOperation::Edit),
+    call(SYS_newfstatat, at(0), FileOperation::Look),
+    call(SYS_statx, at(0), FileOperation::Look),
+    call(SYS_faccessat, at(0), FileOperation::Look),
+    call(SYS_faccessat2, at(0), FileOperation::Look),
+    call(SYS_chdir, plain(0), FileOperation::Look),
+    #[cfg(target_arch = "x86_64")] call(SYS_open, plain(0), FileOperation::Open { flags: 1 }),
+    #[cfg(target_arch = "x86_64")] call(SYS_creat, plain(0), FileOperation::Write),
+    #[cfg(target_arch = "x86_64")] call(SYS_unlink, plain(0), FileOperation::Remove),
+    #[cfg(target_arch = "x86_64")] call(SYS_rmdir, plain(0), FileOperation::Remove),
+    #[cfg(target_arch = "x86_64")] call(SYS_mkdir, plain(0), FileOperation::MakeFolder),
+    #[cfg(target_arch = "x86_64")] call(SYS_mknod, plain(0), FileOperation::Make),
+    #[cfg(target_arch = "x86_64")] call(SYS_symlink, plain(1), FileOperation::Make),
+    #[cfg(target_arch = "x86_64")] call(SYS_link, plain(1), FileOperation::Link { from: plain(0) }),
+    #[cfg(target_arch = "x86_64")] call(SYS_rename, plain(1), FileOperation::Rename { from: plain(0) }),
+    #[cfg(target_arch = "x86_64")] call(SYS_chmod, plain(0), FileOperation::Edit),
     // Setting an access control list changes the mode, and `cp -p` does it that way.
-    call(SYS_setxattr, plain(0), Does::Edit),
-    call(SYS_lsetxattr, plain(0), Does::Edit),
-    call(SYS_fsetxattr, PathArgument { folder: Some(0), text: None }, Does::Edit),
-    call(SETXATTRAT, at(0), Does::Edit),
-    #[cfg(target_arch = "x86_64")] call(SYS_stat, plain(0), Does::Look),
-    #[cfg(target_arch = "x86_64")] call(SYS_lstat, plain(0), Does::Look),
-    #[cfg(target_arch = "x86_64")] call(SYS_access, plain(0), Does::Look),
+    call(SYS_setxattr, plain(0), FileOperation::Edit),
+    call(SYS_lsetxattr, plain(0), FileOperation::Edit),
+    call(SYS_fsetxattr, PathArgument { folder: Some(0), text: None }, FileOperation::Edit),
+    call(SETXATTRAT, at(0), FileOperation::Edit),
+    #[cfg(target_arch = "x86_64")] call(SYS_stat, plain(0), FileOperation::Look),
+    #[cfg(target_arch = "x86_64")] call(SYS_lstat, plain(0), FileOperation::Look),
+    #[cfg(target_arch = "x86_64")] call(SYS_access, plain(0), FileOperation::Look),
 ];

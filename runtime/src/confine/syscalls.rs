@@ -2,7 +2,7 @@
 
 use libc::*;
 
-use super::file_calls::{Does, FCHMODAT2, FILE_CALLS, WRITING};
+use super::file_calls::{FCHMODAT2, FILE_CALLS, FileOperation, WRITING};
 use super::{on_the_host, watch_makes_connections};
 use crate::{Isolation, Walls, Watching};
 
@@ -138,8 +138,8 @@ pub fn watched(walls: &Walls) -> Vec<Rule> {
         match call.does {
             _ if walls.watch == Watching::Reads => rules.push((call.number, Vec::new())),
             // Reads are far too many, and a watched call can be interrupted by a signal.
-            Does::Look => {}
-            Does::Open { flags } => {
+            FileOperation::Look => {}
+            FileOperation::Open { flags } => {
                 rules.extend(WRITING.map(|bit| (call.number, vec![has_bits(flags as u8, bit as u32)])));
             }
             _ => rules.push((call.number, Vec::new())),

@@ -11,10 +11,10 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setpgid, tcsetpgrp};
 
-use crate::channel::{Channel, Order, Report, Streams, out_of_turn};
+use crate::channel::{Channel, InitEvent, Order, Streams, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
-use crate::{Command, Ending, Error, Step, Walls, sys};
+use crate::{Command, Error, ExitReason, Step, Walls, sys};
 
 /// What init changes for its own work, and gives back to the command.
 #[derive(Clone, Copy)]
@@ -82,9 +82,9 @@ impl Launch<'_> {
                 Ok(()) => {
                     // The watch may hold this `exec`, and need init meanwhile.
                     drop(held_by_child);
-                    Report::Ended(exec(self.command))
+                    InitEvent::Ended(exec(self.command))
                 }
-                Err(error) => Report::Failed(error),
+                Err(error) => InitEvent::Failed(error),
             };
             // If the supervisor has gone, there is nobody left to tell.
             let _ = channel.send(&report, &[]);
@@ -105,7 +105,7 @@ impl Launch<'_> {
         // From here until the start, a watched call would wait for ever.
         let listener = confinement(self.walls)?;
         let listener: Vec<_> = listener.iter().map(AsFd::as_fd).collect();
-        channel.send(&Report::Confined, &listener).during(Step::Supervise)?;
+        channel.send(&InitEvent::Confined, &listener).during(Step::Supervise)?;
         let (Order::Start, _) = channel.receive().during(Step::Supervise)? else {
             return Err(Step::Supervise.failed(out_of_turn()));
         };
@@ -115,9 +115,9 @@ impl Launch<'_> {
     }
 }
 
-pub fn exec(Command { program, arguments, environment, .. }: &Command) -> Ending {
+pub fn exec(Command { program, arguments, environment, .. }: &Command) -> ExitReason {
     let error = std::process::Command::new(program).args(arguments).env_clear().envs(environment.clone()).exec();
-    Ending::NotStarted { errno: error.raw_os_error().unwrap_or(libc::EINVAL) }
+    ExitReason::NotStarted { errno: error.raw_os_error().unwrap_or(libc::EINVAL) }
 }
 
 /// The kernel counts by user namespace, and so counts this session alone.

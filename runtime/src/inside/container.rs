@@ -15,8 +15,8 @@ use crate::channel::{Channel, Order, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
 use crate::sys::mount;
-use crate::walls::Identity;
-use crate::{Error, Isolation, Pledge, Step};
+use crate::walls::FileId;
+use crate::{Error, ExpectedMount, Isolation, Step};
 
 /// Where the session's own folder of the host is mounted.
 pub const CONTAINER_FOLDER: &str = "/run/stockade";
@@ -45,38 +45,38 @@ pub fn check_bounds() -> Result<(), Error> {
 }
 
 /// With no capabilities a cover cannot be put back, so the session ends with it.
-pub struct Sentry {
-    covers: Vec<Pledge>,
+pub struct MountMonitor {
+    overmounts: Vec<ExpectedMount>,
     /// Each signals SIGIO for as long as it is open.
     _folders: Vec<OwnedFd>,
 }
 
-impl Sentry {
-    pub fn post(pledges: &[Pledge]) -> Result<Self, Error> {
-        let covers: Vec<_> = pledges.iter().filter(|pledge| pledge.is_cover).cloned().collect();
+impl MountMonitor {
+    pub fn post(expected_mounts: &[ExpectedMount]) -> Result<Self, Error> {
+        let overmounts: Vec<_> = expected_mounts.iter().filter(|expected| expected.is_overmount).cloned().collect();
         let mut folders = BTreeMap::new();
-        for folder in covers.iter().filter_map(|cover| cover.at.parent()) {
+        for folder in overmounts.iter().filter_map(|overmount| overmount.at.parent()) {
             if !folders.contains_key(folder) {
                 let opened = open(folder, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty());
                 let watched = opened.and_then(|opened| mount::signal_on_new_names(opened.as_fd()).map(|()| opened));
-                folders.insert(folder, watched.during_on(Step::Cover, folder)?);
+                folders.insert(folder, watched.during_on(Step::Overmount, folder)?);
             }
         }
         // The engine finds each source by its path, where a link could have been put meanwhile.
-        pledges.iter().try_for_each(|pledge| check(pledge).during_on(Step::OpenGrant, &pledge.at))?;
-        Ok(Self { _folders: folders.into_values().collect(), covers })
+        expected_mounts.iter().try_for_each(|expected| check(expected).during_on(Step::OpenGrant, &expected.at))?;
+        Ok(Self { _folders: folders.into_values().collect(), overmounts })
     }
 
     pub fn check(&self) -> Result<(), Error> {
-        self.covers.iter().try_for_each(|cover| match check(cover) {
+        self.overmounts.iter().try_for_each(|overmount| match check(overmount) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            result => result.during_on(Step::KeepCover, &cover.at),
+            result => result.during_on(Step::KeepOvermount, &overmount.at),
         })
     }
 }
 
-fn check(Pledge { at, identity, is_cover }: &Pledge) -> io::Result<()> {
+fn check(ExpectedMount { at, identity, is_overmount }: &ExpectedMount) -> io::Result<()> {
     let is_mounted = || mount::is_mount_root(mount::locate(AT_FDCWD, at)?.as_fd());
-    let holds = Identity::of(at)? == *identity && (!is_cover || identity.link_changed.is_some() || is_mounted()?);
+    let holds = FileId::of(at)? == *identity && (!is_overmount || identity.link_changed.is_some() || is_mounted()?);
     if holds { Ok(()) } else { Err(io::Error::other("another file is there now")) }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 
-use crate::channel::Entrance;
+use crate::channel::SocketRole;
 use crate::{Isolation, Walls, Watching, sys};
 
 const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 254, 0, 0);
@@ -26,11 +26,13 @@ pub struct Resolver {
     pub tcp: TcpListener,
 }
 
-pub fn open(isolation: Isolation) -> io::Result<Vec<(Entrance, OwnedFd)>> {
+pub fn open(isolation: Isolation) -> io::Result<Vec<(SocketRole, OwnedFd)>> {
     let gate = gate_address(isolation);
     match isolation {
         // The watch takes from it only the connections that it has made itself.
-        Isolation::Landlock => return Ok(vec![(Entrance::Gate, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.into())]),
+        Isolation::Landlock => {
+            return Ok(vec![(SocketRole::Gate, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.into())]);
+        }
         Isolation::Container => {}
         Isolation::Full => {
             let handle = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
@@ -39,15 +41,15 @@ pub fn open(isolation: Isolation) -> io::Result<Vec<(Entrance, OwnedFd)>> {
         }
     }
     Ok(vec![
-        (Entrance::Gate, TcpListener::bind(gate)?.into()),
-        (Entrance::LookupsByUdp, UdpSocket::bind((*gate.ip(), LOOKUP_PORT))?.into()),
-        (Entrance::LookupsByTcp, TcpListener::bind((*gate.ip(), LOOKUP_PORT))?.into()),
+        (SocketRole::Gate, TcpListener::bind(gate)?.into()),
+        (SocketRole::LookupsByUdp, UdpSocket::bind((*gate.ip(), LOOKUP_PORT))?.into()),
+        (SocketRole::LookupsByTcp, TcpListener::bind((*gate.ip(), LOOKUP_PORT))?.into()),
     ])
 }
 
-pub fn open_ports(walls: &Walls) -> io::Result<Vec<(Entrance, OwnedFd)>> {
+pub fn open_ports(walls: &Walls) -> io::Result<Vec<(SocketRole, OwnedFd)>> {
     let Watching::Off { ports } = &walls.watch else { return Ok(Vec::new()) };
     let is_free = |port: &&u16| ![gate_address(walls.isolation).port(), LOOKUP_PORT].contains(port);
-    let open = |port: &u16| Ok((Entrance::Port, TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port))?.into()));
+    let open = |port: &u16| Ok((SocketRole::Port, TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port))?.into()));
     ports.iter().filter(|_| !walls.shares_the_host()).filter(is_free).map(open).collect()
 }

@@ -12,14 +12,14 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgid, getpgrp, tcsetpgrp};
 
 use super::command::Terminal;
-use super::container::Sentry;
-use super::covers::Covers;
-use super::meter::Meter;
+use super::container::MountMonitor;
+use super::limits::LimitMonitor;
+use super::overmounts::Overmounts;
 use super::probes::Probes;
 use super::services;
-use crate::channel::{Channel, Order, Report, out_of_turn};
+use crate::channel::{Channel, InitEvent, Order, out_of_turn};
 use crate::error::During;
-use crate::{Ending, Error, Limit, Step, sys};
+use crate::{Error, ExitReason, Limit, Step, sys};
 
 pub fn signals() -> nix::Result<SignalFd> {
     let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGIO]);
@@ -27,19 +27,19 @@ pub fn signals() -> nix::Result<SignalFd> {
 }
 
 pub enum Keeper {
-    Covers(Covers),
-    Sentry(Sentry),
+    Overmounts(Overmounts),
+    MountMonitor(MountMonitor),
 }
 
 impl Keeper {
     pub fn copies(&self) -> Option<BorrowedFd<'_>> {
-        if let Self::Covers(covers) = self { Some(covers.copies.as_fd()) } else { None }
+        if let Self::Overmounts(overmounts) = self { Some(overmounts.copies.as_fd()) } else { None }
     }
 
     fn keep(&self) -> Result<(), Error> {
         match self {
-            Self::Covers(covers) => covers.restore(),
-            Self::Sentry(sentry) => sentry.check(),
+            Self::Overmounts(overmounts) => overmounts.restore(),
+            Self::MountMonitor(monitor) => monitor.check(),
         }
     }
 }
@@ -53,15 +53,15 @@ pub struct Reaper<'a> {
     pub command: Pid,
     pub terminal: Option<Terminal>,
     pub keeper: Keeper,
-    pub meter: Meter,
+    pub limits: LimitMonitor,
 }
 
 impl Reaper<'_> {
-    pub fn run(mut self) -> Result<Ending, Error> {
+    pub fn run(mut self) -> Result<ExitReason, Error> {
         loop {
             let [ordered, service_wanted, probe_wanted] = self.wait().during(Step::Supervise)?;
             if ordered {
-                self.obey().during(Step::Supervise)?;
+                self.handle_order().during(Step::Supervise)?;
             }
             self.service_requests.take_if(|requests| service_wanted && services::answer(requests).is_err());
             if probe_wanted {
@@ -70,15 +70,15 @@ impl Reaper<'_> {
             if let Some(signal) = self.signals.read_signal().during(Step::Supervise)? {
                 if signal.ssi_signo == Signal::SIGIO as u32 {
                     self.keeper.keep()?;
-                } else if let Some(ending) = self.reap().during(Step::Supervise)? {
-                    if let Keeper::Sentry(sentry) = &self.keeper {
-                        sentry.check()?;
+                } else if let Some(exit_reason) = self.reap().during(Step::Supervise)? {
+                    if let Keeper::MountMonitor(monitor) = &self.keeper {
+                        monitor.check()?;
                     }
-                    return self.conclude(ending).during(Step::Supervise);
+                    return self.conclude(exit_reason).during(Step::Supervise);
                 }
             }
-            if let Some(limit) = self.meter.check() {
-                return Ok(Ending::Exceeded(limit));
+            if let Some(limit) = self.limits.check() {
+                return Ok(ExitReason::Exceeded(limit));
             }
         }
     }
@@ -91,7 +91,7 @@ impl Reaper<'_> {
             .map(|channel| channel.map_or(idle.clone(), |open| PollFd::new(open.as_fd(), PollFlags::POLLIN)))
             .to_vec();
         sources.push(PollFd::new(self.signals.as_fd(), PollFlags::POLLIN));
-        let timeout = self.meter.next_check().map_or(PollTimeout::NONE, |due| {
+        let timeout = self.limits.next_check().map_or(PollTimeout::NONE, |due| {
             let rounded_up = due.saturating_duration_since(Instant::now()).as_millis() + 1;
             rounded_up.try_into().unwrap_or(PollTimeout::MAX)
         });
@@ -101,17 +101,20 @@ impl Reaper<'_> {
         }
     }
 
-    fn conclude(&mut self, ending: Ending) -> std::io::Result<Ending> {
-        if self.meter.out_of_time {
-            return Ok(Ending::Exceeded(Limit::Time));
+    fn conclude(&mut self, exit_reason: ExitReason) -> std::io::Result<ExitReason> {
+        if self.limits.out_of_time {
+            return Ok(ExitReason::Exceeded(Limit::Time));
         }
-        if ending != Ending::Exited(0) {
-            self.meter.reached().into_iter().try_for_each(|limit| self.channel.send(&Report::Reached(limit), &[]))?;
+        if exit_reason != ExitReason::Exited(0) {
+            self.limits
+                .reached()
+                .into_iter()
+                .try_for_each(|limit| self.channel.send(&InitEvent::Reached(limit), &[]))?;
         }
-        Ok(ending)
+        Ok(exit_reason)
     }
 
-    fn reap(&mut self) -> std::io::Result<Option<Ending>> {
+    fn reap(&mut self) -> std::io::Result<Option<ExitReason>> {
         while let Some((pid, status)) = sys::process::changed_child() {
             self.probes.ended(pid, status);
             let status = ExitStatus::from_raw(status);
@@ -119,21 +122,23 @@ impl Reaper<'_> {
                 continue;
             }
             match status.stopped_signal() {
-                Some(signal) => self.channel.send(&Report::Stopped { signal }, &[])?,
-                None => return Ok(status.code().map(Ending::Exited).or(status.signal().map(Ending::Signalled))),
+                Some(signal) => self.channel.send(&InitEvent::Stopped { signal }, &[])?,
+                None => {
+                    return Ok(status.code().map(ExitReason::Exited).or(status.signal().map(ExitReason::Signalled)));
+                }
             }
         }
         Ok(None)
     }
 
     /// The command may have ended or left its group by now, so a signal that finds nobody is no fault.
-    fn obey(&mut self) -> std::io::Result<()> {
+    fn handle_order(&mut self) -> std::io::Result<()> {
         let group = getpgid(Some(self.command)).unwrap_or(self.command);
         match self.channel.receive()?.0 {
             Order::Signal { number, whole_group } => {
                 let signal = Signal::try_from(number)?;
                 if signal == Signal::SIGTERM {
-                    self.meter.start_grace();
+                    self.limits.start_grace();
                 }
                 let _ = if whole_group { killpg(group, signal) } else { kill(self.command, signal) };
             }

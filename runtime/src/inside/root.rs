@@ -14,7 +14,7 @@ use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use nix::unistd::{fchdir, pivot_root, symlinkat};
 
-use super::covers::Covers;
+use super::overmounts::Overmounts;
 use crate::error::During;
 use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
@@ -24,9 +24,9 @@ const FOLDER_MODE: Mode = Mode::from_bits_truncate(0o755);
 pub const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
 
 /// `trees` holds one detached tree for each host mount, in order.
-pub fn build(walls: &Walls, trees: Vec<OwnedFd>) -> Result<Covers, Error> {
+pub fn build(walls: &Walls, trees: Vec<OwnedFd>) -> Result<Overmounts, Error> {
     let root = empty_root().during_on(Step::Mount, Path::new("/"))?;
-    let mut covers = Covers::new(root.as_fd()).during(Step::Cover)?;
+    let mut overmounts = Overmounts::new(root.as_fd()).during(Step::Overmount)?;
 
     let mut trees = trees.into_iter();
     let mut mounts: Vec<_> = (walls.mounts.iter())
@@ -38,20 +38,20 @@ pub fn build(walls: &Walls, trees: Vec<OwnedFd>) -> Result<Covers, Error> {
     }
     mounts.sort_by(|(one, _), (other, _)| one.at.cmp(&other.at));
 
-    let mut site = Site { root: root.as_fd(), ours: true, last_parent: None };
+    let mut points = MountPoints { root: root.as_fd(), ours: true, last_parent: None };
     let mut above: Vec<&Mount> = Vec::new();
     for (mount, tree) in mounts {
         while above.pop_if(|outer| !is_within(&mount.at, &outer.at)).is_some() {}
         // Nothing may be created among the host's own files.
         let nearest = above.iter().rfind(|outer| outer.at != mount.at).map(|outer| &outer.content);
-        site.ours = !matches!(nearest, Some(Content::Host { owner: Owner::System | Owner::User, .. }));
+        points.ours = !matches!(nearest, Some(Content::Host { owner: Owner::System | Owner::User, .. }));
         let step = if matches!(mount.content, Content::Processes) { Step::MountProc } else { Step::Mount };
-        place(&mut site, mount, tree, walls, &covers).during_on(step, &mount.at)?;
+        place(&mut points, mount, tree, walls, &overmounts).during_on(step, &mount.at)?;
         above.push(mount);
     }
     enter(root.as_fd()).during(Step::EnterRoot)?;
-    covers.apply(walls)?;
-    Ok(covers)
+    overmounts.apply(walls)?;
+    Ok(overmounts)
 }
 
 /// With no root of its own to build, init makes only the links, which all lie in a writable folder.
@@ -64,9 +64,9 @@ pub fn link_in_place(walls: &Walls) -> Result<(), Error> {
             let holder = holders.max_by_key(|at| at.as_os_str().len()).ok_or(Errno::EINVAL)?;
             let (root, path) =
                 (File::open(holder)?, Path::new("/").join(mount.at.strip_prefix(holder).unwrap_or(&mount.at)));
-            let mut site = Site { root: root.as_fd(), ours: true, last_parent: None };
-            let (folder, name) = site.parent(&path)?;
-            io::Result::Ok(site.link(folder.as_fd(), name, target)?)
+            let mut points = MountPoints { root: root.as_fd(), ours: true, last_parent: None };
+            let (folder, name) = points.parent(&path)?;
+            io::Result::Ok(points.link(folder.as_fd(), name, target)?)
         };
         link().during_on(Step::Mount, &mount.at)?;
     }
@@ -100,14 +100,20 @@ fn enter(root: BorrowedFd<'_>) -> nix::Result<()> {
     umount2(".", MntFlags::MNT_DETACH)
 }
 
-fn place(site: &mut Site<'_>, mount: &Mount, tree: Option<OwnedFd>, walls: &Walls, covers: &Covers) -> io::Result<()> {
-    let (folder, name) = site.parent(&mount.at)?;
+fn place(
+    points: &mut MountPoints<'_>,
+    mount: &Mount,
+    tree: Option<OwnedFd>,
+    walls: &Walls,
+    overmounts: &Overmounts,
+) -> io::Result<()> {
+    let (folder, name) = points.parent(&mount.at)?;
     let tree = match &mount.content {
         Content::File(bytes) => {
             let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
             return File::from(openat(&folder, name, flags, FILE_MODE)?).write_all(bytes);
         }
-        Content::Link(target) => return Ok(site.link(folder.as_fd(), name, target)?),
+        Content::Link(target) => return Ok(points.link(folder.as_fd(), name, target)?),
         Content::Host { .. } | Content::Image(_) => tree.ok_or(Errno::EBADF)?,
         Content::Temporary { bytes } => {
             let size = CString::new(bytes.to_string())?;
@@ -116,24 +122,24 @@ fn place(site: &mut Site<'_>, mount: &Mount, tree: Option<OwnedFd>, walls: &Wall
         Content::Processes => mount::create(c"proc", &[], NO_SETUID | NO_DEVICES | libc::MOUNT_ATTR_NOEXEC)?,
         Content::Terminals => mount::create(c"devpts", &[(c"mode", c"620"), (c"ptmxmode", c"666")], NO_SETUID)?,
     };
-    let point = site.entry(folder.as_fd(), name, kind(tree.as_fd())? == SFlag::S_IFDIR)?;
+    let point = points.entry(folder.as_fd(), name, kind(tree.as_fd())? == SFlag::S_IFDIR)?;
     mount::attach(tree.as_fd(), point.as_fd())?;
     if matches!(mount.content, Content::Host { access: Access::Write, owner: Owner::User, .. }) {
-        covers.pin_ancestors(tree.as_fd(), &mount.at, walls)?;
+        overmounts.pin_ancestors(tree.as_fd(), &mount.at, walls)?;
     }
     Ok(())
 }
 
 /// Makes mount points. An earlier session may have left anything in the private home,
 /// so no link is followed, and whatever stands in the way is moved aside.
-struct Site<'a> {
+struct MountPoints<'a> {
     root: BorrowedFd<'a>,
     ours: bool,
     /// Sorted mounts often share a folder, and none is mounted over once it has been entered.
     last_parent: Option<(PathBuf, Rc<OwnedFd>)>,
 }
 
-impl Site<'_> {
+impl MountPoints<'_> {
     fn parent<'p>(&mut self, path: &'p Path) -> io::Result<(Rc<OwnedFd>, &'p OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
         if let Some((_, folder)) = self.last_parent.as_ref().filter(|(last, _)| last == parent) {

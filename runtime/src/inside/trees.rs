@@ -12,13 +12,13 @@ use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::{Access, Content, Error, Owner, Step, Walls, is_within};
 
-pub struct Grant<'a> {
+pub struct HostTree<'a> {
     pub source: &'a Path,
     pub access: Access,
     pub owner: Owner,
 }
 
-impl<'a> Grant<'a> {
+impl<'a> HostTree<'a> {
     /// In the order of `walls.mounts`, and then the stage's folder.
     pub fn all(walls: &'a Walls) -> impl Iterator<Item = Self> {
         let stage = walls.stage.iter().map(|stage| Self {

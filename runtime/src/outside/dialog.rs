@@ -5,7 +5,7 @@
 
 use std::fmt::Write;
 
-use super::question::{Answer, Question};
+use super::prompt::{Prompt, PromptReply};
 
 /// Ends any sequence that is half sent, and any pause in drawing.
 pub const INTERRUPT: &str = "\x18\x1b\\\x1b[?2026l";
@@ -18,7 +18,7 @@ const INDENT: &str = "  > ";
 const MAX_ANSWER: usize = 16;
 
 pub struct Dialog {
-    question: Question,
+    prompt: Prompt,
     typed: String,
     top: usize,
     /// How many lines were last shown at once.
@@ -26,39 +26,41 @@ pub struct Dialog {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Keys {
+pub enum KeyEffect {
     Taken,
-    Answered(Answer),
+    Answered(PromptReply),
     /// It is the terminal's reply to something that the session asked earlier.
     ForTheSession,
 }
 
 impl Dialog {
-    pub fn new(question: Question) -> Self {
-        Self { question, typed: String::new(), top: 0, page: 1 }
+    pub fn new(prompt: Prompt) -> Self {
+        Self { prompt, typed: String::new(), top: 0, page: 1 }
     }
 
-    pub fn press(&mut self, keys: &[u8]) -> Keys {
+    pub fn press(&mut self, keys: &[u8]) -> KeyEffect {
         match keys {
-            b"\x1b" => return Keys::Answered(Answer::Dismissed),
+            b"\x1b" => return KeyEffect::Answered(PromptReply::Dismissed),
             b"\x1b[A" | b"\x1bOA" => self.top = self.top.saturating_sub(1),
             b"\x1b[B" | b"\x1bOB" => self.top += 1,
             b"\x1b[5~" => self.top = self.top.saturating_sub(self.page),
             b"\x1b[6~" | b" " => self.top += self.page,
-            [0x1b, b'[', .., b'R' | b'c' | b'n' | b't' | b'y'] | [0x1b, b']' | b'P', ..] => return Keys::ForTheSession,
+            [0x1b, b'[', .., b'R' | b'c' | b'n' | b't' | b'y'] | [0x1b, b']' | b'P', ..] => {
+                return KeyEffect::ForTheSession;
+            }
             [0x1b, ..] => {}
-            _ => return keys.iter().find_map(|&key| self.type_in(key)).map_or(Keys::Taken, Keys::Answered),
+            _ => return keys.iter().find_map(|&key| self.type_in(key)).map_or(KeyEffect::Taken, KeyEffect::Answered),
         }
-        Keys::Taken
+        KeyEffect::Taken
     }
 
-    fn type_in(&mut self, key: u8) -> Option<Answer> {
+    fn type_in(&mut self, key: u8) -> Option<PromptReply> {
         match key {
             // Ctrl-C.
-            3 => return Some(Answer::Dismissed),
+            3 => return Some(PromptReply::Dismissed),
             b'\r' | b'\n' => {
                 let typed = std::mem::take(&mut self.typed);
-                return self.question.choices.iter().position(|choice| *choice == typed).map(Answer::Chose);
+                return self.prompt.choices.iter().position(|choice| *choice == typed).map(PromptReply::Chose);
             }
             8 | 127 => drop(self.typed.pop()),
             _ if key.is_ascii_graphic() && self.typed.len() < MAX_ANSWER => {
@@ -71,8 +73,8 @@ impl Dialog {
 
     pub fn draw(&mut self, rows: usize, columns: usize) -> String {
         let width = columns.saturating_sub(1).max(2 * INDENT.len());
-        let lines: Vec<_> = self.question.lines.iter().flat_map(|line| wrap(line, width, INDENT)).collect();
-        let prompt = wrap(&format!("{} {}", self.question.prompt, self.typed), width, "");
+        let lines: Vec<_> = self.prompt.lines.iter().flat_map(|line| wrap(line, width, INDENT)).collect();
+        let prompt = wrap(&format!("{} {}", self.prompt.input_line, self.typed), width, "");
         self.page = rows.saturating_sub(prompt.len() + 2).max(1);
         self.top = self.top.min(lines.len().saturating_sub(self.page));
         let shown = &lines[self.top..lines.len().min(self.top + self.page)];
@@ -117,11 +119,11 @@ mod tests {
     #[test]
     fn only_a_whole_choice_and_enter_answer() {
         let mut dialog =
-            Dialog::new(Question { lines: Vec::new(), prompt: String::new(), choices: vec!["482".into()] });
+            Dialog::new(Prompt { lines: Vec::new(), input_line: String::new(), choices: vec!["482".into()] });
         for keys in ["\r", "y\r", "x482\r", "\x1b[200~482\r", "4829\x7f"] {
-            assert_eq!(dialog.press(keys.as_bytes()), Keys::Taken, "{keys:?}");
+            assert_eq!(dialog.press(keys.as_bytes()), KeyEffect::Taken, "{keys:?}");
         }
-        assert_eq!(dialog.press(b"\x1b[12;1R"), Keys::ForTheSession);
-        assert_eq!(dialog.press(b"\r"), Keys::Answered(Answer::Chose(0)));
+        assert_eq!(dialog.press(b"\x1b[12;1R"), KeyEffect::ForTheSession);
+        assert_eq!(dialog.press(b"\r"), KeyEffect::Answered(PromptReply::Chose(0)));
     }
 }

@@ -8,7 +8,7 @@ use nix::sys::stat::fstat;
 use nix::unistd::{Pid, getegid, geteuid};
 
 use crate::error::During;
-use crate::inside::trees::Grant;
+use crate::inside::trees::HostTree;
 use crate::{Access, Error, Owner, Step, User, Walls, sys};
 
 /// Stands in for root in a workspace that root owns. No distribution gives this id to an account.
@@ -48,7 +48,7 @@ fn write_maps(process: Pid, (uid, gid): (u32, u32), onto: User) -> io::Result<()
 pub fn trees_for_stand_in(walls: &Walls) -> Result<Vec<OwnedFd>, Error> {
     let mut mappings: Vec<((u32, u32), File)> = Vec::new();
     let mut trees = Vec::new();
-    for grant in Grant::all(walls).filter(|grant| grant.needs_root(walls)) {
+    for grant in HostTree::all(walls).filter(|grant| grant.needs_root(walls)) {
         let tree = grant.clone_tree()?;
         let status = fstat(&tree).during_on(Step::OpenGrant, grant.source)?;
         let owner = (status.st_uid, status.st_gid);

@@ -17,11 +17,11 @@ use nix::sys::socket::{Shutdown, getsockopt, shutdown, sockopt};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use crate::channel::{Channel, Order, Report};
+use crate::channel::{Channel, InitEvent, Order};
 use crate::confine::Confinement;
 use crate::error::During;
 use crate::inside::container::SOCKET;
-use crate::inside::family;
+use crate::inside::process_tree;
 use crate::sys::file::in_memory;
 use crate::{Error, Isolation, Step, User, inside, sys};
 
@@ -103,9 +103,9 @@ impl Init {
             .map_err(|error| self.own_error_or(error))
     }
 
-    pub fn report(&self) -> Result<(Report, Vec<OwnedFd>), Error> {
+    pub fn report(&self) -> Result<(InitEvent, Vec<OwnedFd>), Error> {
         match self.channel.receive() {
-            Ok((Report::Failed(error), _)) => Err(error),
+            Ok((InitEvent::Failed(error), _)) => Err(error),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 Err(Step::KeepInit.failed("the sandbox's init process was killed"))
             }
@@ -116,7 +116,7 @@ impl Init {
     /// If init has already given up, its reason explains whatever failed here.
     pub fn own_error_or(&self, error: Error) -> Error {
         match self.channel.has_message().then(|| self.channel.receive()) {
-            Some(Ok((Report::Failed(own), _))) => own,
+            Some(Ok((InitEvent::Failed(own), _))) => own,
             _ => error,
         }
     }
@@ -135,7 +135,7 @@ impl Drop for Init {
         } else if !matches!(waitpid(self.pid, None), Ok(WaitStatus::Exited(_, 0)))
             && self.isolation == Isolation::Landlock
         {
-            family::end_all();
+            process_tree::end_all();
         }
     }
 }

@@ -10,16 +10,17 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid, getsid};
 
 use super::init::Init;
-use super::question::{Answer, Message, Questions};
-use super::terminal::Relay;
-use crate::channel::{Order, Report, out_of_turn};
+use super::prompt::{PromptMessage, PromptReceiver, PromptReply};
+use super::terminal::TerminalRelay;
+use crate::channel::{InitEvent, Order, out_of_turn};
 use crate::error::During;
-use crate::{Ending, Error, Limit, Step};
+use crate::{Error, ExitReason, Limit, Step};
 
 fn passed_on() -> SigSet {
     use Signal::*;
-    let ending = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGPWR];
-    ending.into_iter().chain([SIGWINCH, SIGTSTP, SIGCONT]).collect()
+    let exit_reason =
+        [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGPWR];
+    exit_reason.into_iter().chain([SIGWINCH, SIGTSTP, SIGCONT]).collect()
 }
 
 /// Threads that start later inherit the block, so these signals wait for the job.
@@ -37,9 +38,9 @@ pub fn interrupt_job() {
 
 pub struct Job<'a> {
     init: &'a Init,
-    pub relay: Option<Relay>,
+    pub relay: Option<TerminalRelay>,
     pub signals: SignalFd,
-    questions: Option<Questions>,
+    prompts: Option<PromptReceiver>,
     wants_keyboard: bool,
     asked_to_stop: bool,
     pub reached: Vec<Limit>,
@@ -48,16 +49,16 @@ pub struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub fn new(init: &'a Init, mut relay: Option<Relay>, questions: Option<Questions>) -> io::Result<Self> {
+    pub fn new(init: &'a Init, mut relay: Option<TerminalRelay>, prompts: Option<PromptReceiver>) -> io::Result<Self> {
         let signals = SignalFd::with_flags(&passed_on(), SfdFlags::SFD_CLOEXEC)?;
-        let wants_keyboard = relay.as_ref().is_some_and(Relay::starts_with_keyboard);
-        relay.as_mut().filter(|_| wants_keyboard).map(Relay::take_keyboard).transpose()?;
-        relay.iter_mut().filter(|_| questions.is_some()).for_each(Relay::expect_questions);
+        let wants_keyboard = relay.as_ref().is_some_and(TerminalRelay::starts_with_keyboard);
+        relay.as_mut().filter(|_| wants_keyboard).map(TerminalRelay::take_keyboard).transpose()?;
+        relay.iter_mut().filter(|_| prompts.is_some()).for_each(TerminalRelay::expect_questions);
         Ok(Self {
             init,
             relay,
             signals,
-            questions,
+            prompts,
             wants_keyboard,
             asked_to_stop: false,
             reached: Vec::new(),
@@ -65,24 +66,24 @@ impl<'a> Job<'a> {
         })
     }
 
-    pub fn follow(&mut self) -> Result<Ending, Error> {
+    pub fn follow(&mut self) -> Result<ExitReason, Error> {
         loop {
             let [reported, signalled, asked, terminal_ready, key_pressed] = self.wait().during(Step::Supervise)?;
             if let Some(relay) = self.relay.as_mut().filter(|_| terminal_ready || key_pressed)
                 && relay.pump(key_pressed)
             {
-                self.tell(Order::Signal { number: libc::SIGHUP, whole_group: true });
+                self.send_order(Order::Signal { number: libc::SIGHUP, whole_group: true });
             }
-            match (self.questions.as_mut().filter(|_| asked).and_then(Questions::next), &mut self.relay) {
+            match (self.prompts.as_mut().filter(|_| asked).and_then(PromptReceiver::next), &mut self.relay) {
                 (Some(message), Some(relay)) => relay.receive(message),
-                (Some(Message::Ask(_, answer)), None) => drop(answer.send(Answer::NotAsked)),
+                (Some(PromptMessage::Ask(_, answer)), None) => drop(answer.send(PromptReply::NotAsked)),
                 _ => {}
             }
             if reported {
                 match self.init.report()?.0 {
-                    Report::Ended(ending) => return Ok(ending),
-                    Report::Reached(limit) => self.reached.push(limit),
-                    Report::Stopped { signal } => self.command_stopped(signal).during(Step::Supervise)?,
+                    InitEvent::Ended(exit_reason) => return Ok(exit_reason),
+                    InitEvent::Reached(limit) => self.reached.push(limit),
+                    InitEvent::Stopped { signal } => self.command_stopped(signal).during(Step::Supervise)?,
                     _ => return Err(Step::Supervise.failed(out_of_turn())),
                 }
             } else if signalled {
@@ -96,9 +97,9 @@ impl<'a> Job<'a> {
     }
 
     fn wait(&self) -> nix::Result<[bool; 5]> {
-        let bell = self.questions.as_ref().map_or(self.signals.as_fd(), Questions::bell);
+        let bell = self.prompts.as_ref().map_or(self.signals.as_fd(), PromptReceiver::bell);
         let own = [self.init.channel.as_fd(), self.signals.as_fd(), bell].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let mut sources: Vec<_> = own.into_iter().chain(self.relay.iter().flat_map(Relay::interests)).collect();
+        let mut sources: Vec<_> = own.into_iter().chain(self.relay.iter().flat_map(TerminalRelay::interests)).collect();
         match poll(&mut sources, PollTimeout::NONE) {
             Ok(_) | Err(Errno::EINTR) => {
                 Ok([0, 1, 2, 3, 4].map(|at| sources.get(at).and_then(PollFd::any) == Some(true)))
@@ -118,7 +119,7 @@ impl<'a> Job<'a> {
                 // What a terminal sends is meant for the whole job.
                 let whole_group = received.ssi_code == libc::SI_KERNEL || number == libc::SIGTSTP;
                 self.interrupted |= whole_group && number == libc::SIGINT;
-                self.tell(Order::Signal { number, whole_group });
+                self.send_order(Order::Signal { number, whole_group });
             }
         }
         Ok(())
@@ -156,13 +157,13 @@ impl<'a> Job<'a> {
 
     fn resume(&mut self) -> io::Result<()> {
         let relay = self.relay.as_mut().filter(|_| self.wants_keyboard);
-        let foreground = relay.map(Relay::take_keyboard).transpose()?.unwrap_or(false);
-        self.tell(Order::Resume { foreground });
+        let foreground = relay.map(TerminalRelay::take_keyboard).transpose()?.unwrap_or(false);
+        self.send_order(Order::Resume { foreground });
         Ok(())
     }
 
     /// If init has just ended, its last report is waiting and says how.
-    fn tell(&self, order: Order) {
+    fn send_order(&self, order: Order) {
         let _ = self.init.channel.send(&order, &[]);
     }
 }

@@ -6,8 +6,8 @@ mod init;
 mod job;
 mod overlay;
 mod prober;
+mod prompt;
 mod publish;
-mod question;
 mod screen;
 mod streams;
 mod terminal;
@@ -27,18 +27,18 @@ use nix::unistd::getpid;
 use self::init::Init;
 pub use self::job::interrupt_job;
 pub use self::prober::Prober;
+pub use self::prompt::{Prompt, PromptReceiver, PromptReply, PromptSender, prompt_channel};
 use self::publish::Publisher;
-pub use self::question::{Answer, Asker, Question, Questions, questions};
 pub use self::screen::Screen;
-use self::terminal::{Relay, UserTerminal};
-use crate::channel::{Channel, Entrance, Order, Report, out_of_turn};
+use self::terminal::{TerminalRelay, UserTerminal};
+use crate::channel::{Channel, InitEvent, Order, SocketRole, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
 use crate::watch::{Copies, Services, Watch};
-use crate::{Command, Ending, Error, Isolation, Limit, Resolver, Step, User, Walls, Watcher, sys};
+use crate::{Command, Error, ExitReason, Isolation, Limit, Resolver, Step, User, Walls, Watcher, sys};
 
-pub struct Outcome {
-    pub ending: Result<Ending, Error>,
+pub struct RunOutcome {
+    pub exit_reason: Result<ExitReason, Error>,
     /// The limits that may explain why the command failed.
     pub reached: Vec<Limit>,
     /// The command died of the user's Ctrl-C.
@@ -57,7 +57,7 @@ pub struct Sandbox {
 }
 
 /// What the gate is to serve, beside the connections that the watch hands it.
-pub struct Entrances {
+pub struct GateSockets {
     pub resolver: Option<Resolver>,
     /// With no watch: where clients ask for a proxy.
     pub proxy: Option<TcpListener>,
@@ -72,7 +72,7 @@ pub struct Ready {
     copies: Arc<Copies>,
     publisher: Publisher,
     pub prober: Arc<Prober>,
-    relay: Option<Relay>,
+    relay: Option<TerminalRelay>,
 }
 
 impl Sandbox {
@@ -123,26 +123,26 @@ impl Sandbox {
     }
 
     /// Waits until every layer is in force.
-    pub fn ready(self, walls: &Walls) -> Result<(Ready, Entrances), Error> {
+    pub fn ready(self, walls: &Walls) -> Result<(Ready, GateSockets), Error> {
         let (Self { init, terminal, copies }, mut opened) = (self, Vec::new());
         let unexpected = || Step::Supervise.failed(out_of_turn());
         let mut built = loop {
             match init.report()? {
-                (Report::Opened(entrance), mut sent) => opened.push((entrance, sent.pop().ok_or_else(unexpected)?)),
-                (Report::Built, sent) => break sent.into_iter(),
+                (InitEvent::Opened(role), mut sent) => opened.push((role, sent.pop().ok_or_else(unexpected)?)),
+                (InitEvent::Built, sent) => break sent.into_iter(),
                 _ => return Err(unexpected()),
             }
         };
-        let (Report::Confined, mut listener) = init.report()? else { return Err(unexpected()) };
+        let (InitEvent::Confined, mut listener) = init.report()? else { return Err(unexpected()) };
         let mut next = || built.next().ok_or_else(unexpected);
-        let mut take =
-            |wanted| opened.extract_if(.., |(entrance, _)| *entrance == wanted).next().map(|(_, found)| found);
+        let mut take = |wanted| opened.extract_if(.., |(role, _)| *role == wanted).next().map(|(_, found)| found);
 
         let services = Arc::new(Services(Channel::from(next()?).into()));
         let prober = Arc::new(Prober(Channel::from(next()?).into()));
-        let relay = terminal.map(|terminal| Relay::new(terminal, next()?).during(Step::OpenTerminal)).transpose()?;
-        let copies = Arc::new(Copies::new(copies.or(take(Entrance::Copies)), walls));
-        let gate = TcpListener::from(take(Entrance::Gate).ok_or_else(unexpected)?);
+        let relay =
+            terminal.map(|terminal| TerminalRelay::new(terminal, next()?).during(Step::OpenTerminal)).transpose()?;
+        let copies = Arc::new(Copies::new(copies.or(take(SocketRole::Copies)), walls));
+        let gate = TcpListener::from(take(SocketRole::Gate).ok_or_else(unexpected)?);
         let (watch, proxy) = match listener.pop() {
             Some(listener) => (
                 Some(
@@ -154,11 +154,11 @@ impl Sandbox {
             // Any user of the host could reach that listener.
             None => (None, Some(gate).filter(|_| !walls.shares_the_host())),
         };
-        let lookups = take(Entrance::LookupsByUdp).zip(take(Entrance::LookupsByTcp));
+        let lookups = take(SocketRole::LookupsByUdp).zip(take(SocketRole::LookupsByTcp));
         let resolver = lookups.map(|(udp, tcp)| Resolver { udp: udp.into(), tcp: tcp.into() });
-        let ports = std::iter::from_fn(|| take(Entrance::Port)).map(Into::into).collect();
+        let ports = std::iter::from_fn(|| take(SocketRole::Port)).map(Into::into).collect();
         let ready = Ready { init, watch, copies, publisher: Publisher::new(services), prober, relay };
-        Ok((ready, Entrances { resolver, proxy, ports }))
+        Ok((ready, GateSockets { resolver, proxy, ports }))
     }
 }
 
@@ -169,14 +169,14 @@ impl Ready {
     }
 
     /// Starts the command, and returns when no process of the session is left.
-    pub fn run(self, watcher: impl Watcher, questions: Option<Questions>) -> Outcome {
+    pub fn run(self, watcher: impl Watcher, prompts: Option<PromptReceiver>) -> RunOutcome {
         let Self { init, watch, copies, publisher, relay, .. } = self;
         let start = || {
-            let job = job::Job::new(&init, relay, questions).during(Step::OpenTerminal)?;
+            let job = job::Job::new(&init, relay, prompts).during(Step::OpenTerminal)?;
             watch.map(|watch| watch.spawn(watcher)).transpose().during(Step::Supervise)?;
             init.order(&Order::Start, None).map(|()| job)
         };
-        let (ending, saw_ctrl_c, reached, mut screen) = match start() {
+        let (exit_reason, saw_ctrl_c, reached, mut screen) = match start() {
             Ok(mut job) => (
                 job.follow(),
                 job.saw_ctrl_c(),
@@ -189,16 +189,16 @@ impl Ready {
         if let Some(Screen { relay, .. }) = &mut screen {
             relay.drain();
             if matches!(
-                ending,
-                Ok(Ending::Exceeded(_) | Ending::Signalled(libc::SIGKILL | libc::SIGSEGV | libc::SIGABRT))
+                exit_reason,
+                Ok(ExitReason::Exceeded(_) | ExitReason::Signalled(libc::SIGKILL | libc::SIGSEGV | libc::SIGABRT))
             ) {
                 relay.reset_screen();
             }
             relay.release_keyboard();
         }
         publisher.finish();
-        let interrupted = saw_ctrl_c && matches!(ending, Ok(Ending::Signalled(libc::SIGINT)));
-        Outcome { ending, reached, interrupted, changed_copies: copies.changed(), screen }
+        let interrupted = saw_ctrl_c && matches!(exit_reason, Ok(ExitReason::Signalled(libc::SIGINT)));
+        RunOutcome { exit_reason, reached, interrupted, changed_copies: copies.changed(), screen }
     }
 }
 

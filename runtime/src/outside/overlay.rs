@@ -5,18 +5,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Sender;
 
 use super::dialog::{Dialog, INTERRUPT};
-use super::question::Answer;
+use super::prompt::PromptReply;
 
 /// The keyboard's plain codes, whatever the session chose, and its own again.
 const PLAIN_KEYS: [&str; 2] = ["\x1b[>0u", "\x1b[<u"];
 
 /// What the session has drawn. A terminal has one spare screen, and a full-screen program is already on it.
-pub struct Mirror(vt100::Parser);
+pub struct ScreenMirror(vt100::Parser);
 
 /// Rows and columns.
 pub type Size = (NonZeroU16, NonZeroU16);
 
-impl Mirror {
+impl ScreenMirror {
     pub fn new((rows, columns): Size) -> Self {
         Self(vt100::Parser::new(rows, columns, 0))
     }
@@ -37,20 +37,20 @@ impl Mirror {
     }
 }
 
-pub struct Overlay {
+pub struct DialogOverlay {
     pub dialog: Dialog,
-    pub answer: Sender<Answer>,
+    pub answer: Sender<PromptReply>,
     /// The session did not have the keyboard before.
     pub borrows_keyboard: bool,
 }
 
-impl Overlay {
-    pub fn opening(mirror: &Mirror) -> String {
+impl DialogOverlay {
+    pub fn opening(mirror: &ScreenMirror) -> String {
         let save = if mirror.0.screen().alternate_screen() { "\x1b7" } else { "\x1b[?1049h" };
         [INTERRUPT, save, PLAIN_KEYS[0], "\x07"].concat()
     }
 
-    pub fn closing(mirror: &Mirror) -> String {
+    pub fn closing(mirror: &ScreenMirror) -> String {
         let screen = mirror.0.screen();
         match screen.alternate_screen() {
             true => [PLAIN_KEYS[1], &screen.contents_formatted(), "\x1b8"].concat(),

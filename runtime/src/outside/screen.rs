@@ -6,21 +6,21 @@ use std::sync::mpsc;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signalfd::SignalFd;
 
-use super::question::{Answer, Message, Question};
-use super::terminal::Relay;
+use super::prompt::{Prompt, PromptMessage, PromptReply};
+use super::terminal::TerminalRelay;
 
 const POLL_MILLISECONDS: u16 = 100;
 
 pub struct Screen {
-    pub(super) relay: Relay,
+    pub(super) relay: TerminalRelay,
     pub(super) signals: SignalFd,
 }
 
 impl Screen {
     /// Waits for the answer for as long as the question `stands`. A signal ends the wait.
-    pub fn ask(&mut self, question: Question, mut stands: impl FnMut() -> bool) -> Answer {
+    pub fn ask(&mut self, prompt: Prompt, mut stands: impl FnMut() -> bool) -> PromptReply {
         let (sender, answer) = mpsc::channel();
-        self.relay.receive(Message::Ask(question, sender));
+        self.relay.receive(PromptMessage::Ask(prompt, sender));
         loop {
             if let Ok(answer) = answer.try_recv() {
                 return answer;
@@ -33,7 +33,7 @@ impl Screen {
             match signalled.then(|| self.signals.read_signal().ok()?).flatten().map(|signal| signal.ssi_signo as i32) {
                 Some(libc::SIGWINCH) => self.relay.resize(),
                 None if stands() => drop(self.relay.pump(key_pressed)),
-                _ => self.relay.receive(Message::Withdraw),
+                _ => self.relay.receive(PromptMessage::Withdraw),
             }
         }
     }

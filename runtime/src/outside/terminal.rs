@@ -10,9 +10,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{SetArg, SpecialCharacterIndices, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
-use super::dialog::{Dialog, Keys};
-use super::overlay::{Mirror, Overlay, Size};
-use super::question::{Answer, Message};
+use super::dialog::{Dialog, KeyEffect};
+use super::overlay::{DialogOverlay, ScreenMirror, Size};
+use super::prompt::{PromptMessage, PromptReply};
 use super::streams;
 use crate::channel::Streams;
 use crate::sys;
@@ -60,7 +60,7 @@ impl UserTerminal {
     }
 }
 
-pub struct Relay {
+pub struct TerminalRelay {
     user: UserTerminal,
     master: File,
     /// The modes to give back, while the session has the keyboard.
@@ -72,12 +72,12 @@ pub struct Relay {
     pub interrupted: bool,
     size: Size,
     /// Only in a session that may be asked about.
-    mirror: Option<Mirror>,
+    mirror: Option<ScreenMirror>,
     /// While there is one, nothing passes either way.
-    overlay: Option<Overlay>,
+    overlay: Option<DialogOverlay>,
 }
 
-impl Relay {
+impl TerminalRelay {
     pub fn new(user: UserTerminal, master: OwnedFd) -> io::Result<Self> {
         fcntl(&master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         // In the background the modes are those of the shell's line editor.
@@ -146,19 +146,19 @@ impl Relay {
 
     /// Unless the session could draw over a question, through a pipe that leads to this terminal.
     pub fn expect_questions(&mut self) {
-        self.mirror = (!streams::output_is_piped()).then(|| Mirror::new(self.size));
+        self.mirror = (!streams::output_is_piped()).then(|| ScreenMirror::new(self.size));
     }
 
-    pub fn receive(&mut self, message: Message) {
-        self.close_dialog(Answer::Dismissed);
-        let Message::Ask(question, answer) = message else { return };
+    pub fn receive(&mut self, message: PromptMessage) {
+        self.close_dialog(PromptReply::Dismissed);
+        let PromptMessage::Ask(prompt, answer) = message else { return };
         let borrows_keyboard = !self.has_keyboard();
         if self.mirror.is_none() || !self.take_keyboard().unwrap_or(false) {
-            return drop(answer.send(Answer::NotAsked));
+            return drop(answer.send(PromptReply::NotAsked));
         }
         self.drain();
-        self.mirror.iter().for_each(|mirror| self.write(Overlay::opening(mirror).as_bytes()));
-        self.overlay = Some(Overlay { dialog: Dialog::new(question), answer, borrows_keyboard });
+        self.mirror.iter().for_each(|mirror| self.write(DialogOverlay::opening(mirror).as_bytes()));
+        self.overlay = Some(DialogOverlay { dialog: Dialog::new(prompt), answer, borrows_keyboard });
         self.draw_dialog();
     }
 
@@ -171,9 +171,9 @@ impl Relay {
         }
     }
 
-    fn close_dialog(&mut self, answer: Answer) {
+    fn close_dialog(&mut self, answer: PromptReply) {
         let Some(overlay) = self.overlay.take() else { return };
-        self.mirror.iter().for_each(|mirror| self.write(Overlay::closing(mirror).as_bytes()));
+        self.mirror.iter().for_each(|mirror| self.write(DialogOverlay::closing(mirror).as_bytes()));
         if overlay.borrows_keyboard {
             self.release_keyboard();
         }
@@ -203,12 +203,12 @@ impl Relay {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 Ok(0) | Err(_) => {
                     self.hung_up = true;
-                    self.close_dialog(Answer::Dismissed);
+                    self.close_dialog(PromptReply::Dismissed);
                 }
                 Ok(count) => match self.overlay.as_mut().map(|overlay| overlay.dialog.press(&keys[..count])) {
-                    None | Some(Keys::ForTheSession) => self.typed.extend(&keys[..count]),
-                    Some(Keys::Taken) => self.draw_dialog(),
-                    Some(Keys::Answered(answer)) => self.close_dialog(answer),
+                    None | Some(KeyEffect::ForTheSession) => self.typed.extend(&keys[..count]),
+                    Some(KeyEffect::Taken) => self.draw_dialog(),
+                    Some(KeyEffect::Answered(answer)) => self.close_dialog(answer),
                 },
             }
             let interrupt =
@@ -226,7 +226,7 @@ impl Relay {
 
     /// Shows what the session has written so far, which is at most the kernel's buffer.
     pub fn drain(&mut self) {
-        self.close_dialog(Answer::Dismissed);
+        self.close_dialog(PromptReply::Dismissed);
         for _ in 0..64 {
             if !self.show() {
                 break;
@@ -267,7 +267,7 @@ impl Relay {
     }
 }
 
-impl Drop for Relay {
+impl Drop for TerminalRelay {
     fn drop(&mut self) {
         self.release_keyboard();
     }

@@ -30,7 +30,7 @@ const MAX_LIST: usize = 8 << 20;
 const LOOKUP_ATTEMPTS: usize = 100;
 
 /// What all the calls of one session share.
-pub struct Source {
+pub struct WatchContext {
     pub listener: OwnedFd,
     pub services: Arc<Services>,
     pub user: User,
@@ -38,7 +38,7 @@ pub struct Source {
     isolation: Isolation,
 }
 
-impl Source {
+impl WatchContext {
     pub fn new(listener: OwnedFd, services: Arc<Services>, walls: &Walls) -> Self {
         let writable = walls.mounts.iter().filter(|mount| {
             matches!(
@@ -52,12 +52,12 @@ impl Source {
 }
 
 #[derive(Clone)]
-pub struct Call {
-    pub source: Arc<Source>,
+pub struct Syscall {
+    pub source: Arc<WatchContext>,
     notification: libc::seccomp_notif,
 }
 
-pub enum Answer {
+pub enum Response {
     /// The kernel carries the call out.
     Continue,
     /// It was carried out here, and returns 0.
@@ -66,8 +66,8 @@ pub enum Answer {
     Later,
 }
 
-impl Call {
-    pub fn receive(source: &Arc<Source>) -> nix::Result<Self> {
+impl Syscall {
+    pub fn receive(source: &Arc<WatchContext>) -> nix::Result<Self> {
         Ok(Self { notification: sys::seccomp::receive(source.listener.as_fd())?, source: Arc::clone(source) })
     }
 
@@ -202,16 +202,16 @@ impl Call {
         sys::seccomp::respond_with(self.source.listener.as_fd(), self.notification.id, file.as_fd(), flags)
     }
 
-    pub fn answer(&self, answer: nix::Result<Answer>) {
+    pub fn answer(&self, answer: nix::Result<Response>) {
         let (error, flags) = match answer {
-            Ok(Answer::Later) => return,
-            Ok(Answer::Continue)
+            Ok(Response::Later) => return,
+            Ok(Response::Continue)
                 if self.source.isolation == Isolation::Landlock && MODES_AND_TIMES.contains(&self.number()) =>
             {
                 return self.answer(metadata::carry_out(self));
             }
-            Ok(Answer::Continue) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Ok(Answer::Done) => (0, 0),
+            Ok(Response::Continue) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Ok(Response::Done) => (0, 0),
             Err(errno) => (-(errno as i32), 0),
         };
         let response = libc::seccomp_notif_resp { id: self.notification.id, val: 0, error, flags };

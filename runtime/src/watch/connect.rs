@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use nix::errno::Errno;
 
-use super::call::{Answer, Call};
-use super::loans::{Loans, Socket, State};
+use super::call::{Response, Syscall};
+use super::loans::{CallersSocket, LentSockets, SocketState};
 use super::local::{self, LocalSockets};
 use super::{Destination, Intent, Watcher, divert};
 use crate::confine::watch_makes_connections;
@@ -20,33 +20,33 @@ pub struct Sockets {
     host_ports: Vec<u16>,
     /// Present where the kernel cannot keep the host's sockets out of reach.
     local: Option<LocalSockets>,
-    loans: Option<Loans>,
+    loans: Option<LentSockets>,
 }
 
 impl Sockets {
     pub fn new(gate: TcpListener, walls: &Walls) -> io::Result<Self> {
         gate.set_nonblocking(true)?;
         let local = watch_makes_connections(walls).then(|| LocalSockets::new(walls));
-        let loans = walls.lends_sockets.then(Loans::default);
+        let loans = walls.lends_sockets.then(LentSockets::default);
         Ok(Self { gate, isolation: walls.isolation, host_ports: walls.host_ports.clone(), local, loans })
     }
 
-    pub fn create(&mut self, call: &Call) -> nix::Result<Answer> {
+    pub fn create(&mut self, call: &Syscall) -> nix::Result<Response> {
         self.loans.as_mut().ok_or(Errno::ENOSYS)?.lend(call)
     }
 
-    pub fn listen(&mut self, call: &Call) -> nix::Result<Answer> {
+    pub fn listen(&mut self, call: &Syscall) -> nix::Result<Response> {
         let socket = self.socket_of(call)?;
         let answer = match (socket.copy()?, &mut self.local) {
             (Some(copy), Some(local)) => local.listen(call, &copy)?,
-            (None, _) if self.isolation == Isolation::Landlock => socket.listen_again().map(|()| Answer::Done)?,
-            _ => Answer::Continue,
+            (None, _) if self.isolation == Isolation::Landlock => socket.listen_again().map(|()| Response::Done)?,
+            _ => Response::Continue,
         };
-        socket.let_go(State::Listening);
+        socket.release(SocketState::Listening);
         Ok(answer)
     }
 
-    pub fn connect(&mut self, call: &Call, watcher: &impl Watcher) -> nix::Result<Answer> {
+    pub fn connect(&mut self, call: &Syscall, watcher: &impl Watcher) -> nix::Result<Response> {
         let length = usize::try_from(call.argument(2) as i32).map_err(|_| Errno::EINVAL)?;
         if length > size_of::<libc::sockaddr_storage>() {
             return Err(Errno::EINVAL);
@@ -56,15 +56,15 @@ impl Sockets {
         let destination = dialled.and_then(|dialled| self.beyond_the_session(dialled));
         let is_needed = destination.is_some() || self.local.is_some() || self.loans.is_some();
         let is_tcp = |socket: &OwnedFd| sys::socket::option(socket.as_fd(), libc::SO_PROTOCOL) == Ok(libc::IPPROTO_TCP);
-        let socket = if is_needed { self.socket_of(call)? } else { Socket::new(State::Connected) };
+        let socket = if is_needed { self.socket_of(call)? } else { CallersSocket::new(SocketState::Connected) };
         let copy = socket.copy()?;
         if let Some((destination, copy)) = destination.zip(copy.as_ref().filter(|copy| is_tcp(copy))) {
             let (stream, result) = divert::to_gate(copy, &address, &self.gate)?;
-            socket.let_go_if_connected(result);
+            socket.release_if_connected(result);
             if let Some(stream) = stream {
                 watcher.connected(stream, destination);
             }
-            return result.map(|()| Answer::Done);
+            return result.map(|()| Response::Done);
         }
         dialled
             .iter()
@@ -75,10 +75,10 @@ impl Sockets {
             .for_each(|path| watcher.uses(path, Intent::Connect));
         match (&mut self.local, copy) {
             (Some(local), Some(copy)) => local.connect(call, socket, copy, address),
-            (Some(_), None) => socket.connect_again().map(|()| Answer::Done),
+            (Some(_), None) => socket.connect_again().map(|()| Response::Done),
             (None, _) => {
-                socket.let_go(State::Connected);
-                Ok(Answer::Continue)
+                socket.release(SocketState::Connected);
+                Ok(Response::Continue)
             }
         }
     }
@@ -97,10 +97,10 @@ impl Sockets {
         }
     }
 
-    fn socket_of(&self, call: &Call) -> nix::Result<Socket> {
+    fn socket_of(&self, call: &Syscall) -> nix::Result<CallersSocket> {
         match &self.loans {
             Some(loans) => loans.find(call),
-            None => call.copy(call.argument(0) as i32).map(|copy| Socket::new(State::Copied(copy))),
+            None => call.copy(call.argument(0) as i32).map(|copy| CallersSocket::new(SocketState::Copied(copy))),
         }
     }
 }

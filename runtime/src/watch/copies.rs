@@ -13,9 +13,9 @@ use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use super::call::{Call, errno};
+use super::call::{Syscall, errno};
 use crate::sys::{mount, path_of};
-use crate::{Cover, Treatment, Walls};
+use crate::{Overmount, Treatment, Walls};
 
 const MAX_COPY: u64 = 4 << 20;
 
@@ -29,10 +29,11 @@ pub struct Copies {
 
 impl Copies {
     pub fn new(folder: Option<OwnedFd>, walls: &Walls) -> Self {
-        let files = walls.covers.iter().enumerate().filter_map(|(index, Cover { at, treatment })| match treatment {
-            Treatment::Copy(content) => Some((index, at.clone(), content.clone())),
-            Treatment::Mask | Treatment::Seal => None,
-        });
+        let files =
+            walls.overmounts.iter().enumerate().filter_map(|(index, Overmount { at, treatment })| match treatment {
+                Treatment::Copy(content) => Some((index, at.clone(), content.clone())),
+                Treatment::Mask | Treatment::Seal => None,
+            });
         Self { folder, user: walls.user.uid, files: files.collect() }
     }
 
@@ -42,7 +43,7 @@ impl Copies {
     }
 
     /// `None` unless `path` is a copy.
-    pub(super) fn replace_from_lock(&self, call: &Call, path: &Path) -> Option<nix::Result<()>> {
+    pub(super) fn replace_from_lock(&self, call: &Syscall, path: &Path) -> Option<nix::Result<()>> {
         let name = path.file_name().filter(|name| self.files.iter().any(|(_, at, _)| at.ends_with(name)))?;
         let folder = call.locate(path.parent()?.as_os_str()).ok()?;
         let copy = mount::locate(folder.as_fd(), name.as_ref()).ok()?;

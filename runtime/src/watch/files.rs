@@ -7,32 +7,32 @@ use std::path::{Path, PathBuf};
 use libc::{O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH};
 use nix::errno::Errno;
 
-use super::call::{Answer, Call};
+use super::call::{Response, Syscall};
 use super::real_path::resolve;
 use super::{Caller, Change, Copies, Effect, Exec, Intent, Ruling, Watcher};
-use crate::confine::file_calls::{Does, FileCall, PathArgument, WRITING};
+use crate::confine::file_calls::{FileCall, FileOperation, PathArgument, WRITING};
 use crate::sys::mount;
 
 pub fn answer(
-    call: &Call,
+    call: &Syscall,
     shape: &FileCall,
     root: BorrowedFd<'_>,
     copies: &Copies,
     watcher: &impl Watcher,
-) -> nix::Result<Answer> {
+) -> nix::Result<Response> {
     let decide = || {
         let (path, caller) = (call.path(shape.path)?, Caller(call.clone()));
         if let Some(replaced) = saves_a_copy(call, shape, &path, copies) {
-            return Ok(replaced.map(|()| Answer::Done));
+            return Ok(replaced.map(|()| Response::Done));
         }
-        let ruling = Held { call, caller: &caller, root, path: &path, watcher }.rule(shape)?;
-        Ok(caller.obey(ruling))
+        let ruling = FileSyscall { call, caller: &caller, root, path: &path, watcher }.rule(shape)?;
+        Ok(caller.apply(ruling))
     };
     decide().unwrap_or_else(|error| match error {
         // The kernel has the right error for a call that is faulty.
-        Errno::ENOENT | Errno::EBADF | Errno::ENAMETOOLONG => Ok(Answer::Continue),
+        Errno::ENOENT | Errno::EBADF | Errno::ENAMETOOLONG => Ok(Response::Continue),
         // It can also read memory that the watch cannot, such as a page that is mapped only for writing.
-        Errno::EFAULT if matches!(shape.does, Does::Look) => Ok(Answer::Continue),
+        Errno::EFAULT if matches!(shape.does, FileOperation::Look) => Ok(Response::Continue),
         // What cannot be seen does not go ahead.
         Errno::EPERM | Errno::EACCES => {
             watcher.warn(&format!(
@@ -46,19 +46,19 @@ pub fn answer(
     })
 }
 
-fn saves_a_copy(call: &Call, shape: &FileCall, path: &Path, copies: &Copies) -> Option<nix::Result<()>> {
-    let Does::Rename { from } = shape.does else { return None };
+fn saves_a_copy(call: &Syscall, shape: &FileCall, path: &Path, copies: &Copies) -> Option<nix::Result<()>> {
+    let FileOperation::Rename { from } = shape.does else { return None };
     let is_its_lock =
         call.path(from).ok()?.as_os_str().as_bytes().strip_suffix(b".lock") == Some(path.as_os_str().as_bytes());
     (is_its_lock && rename_flags(call) == 0).then(|| copies.replace_from_lock(call, path))?
 }
 
-fn rename_flags(call: &Call) -> u32 {
+fn rename_flags(call: &Syscall) -> u32 {
     if call.number() == libc::SYS_renameat2 { call.argument(4) as u32 } else { 0 }
 }
 
-struct Held<'a, W> {
-    call: &'a Call,
+struct FileSyscall<'a, W> {
+    call: &'a Syscall,
     caller: &'a Caller,
     root: BorrowedFd<'a>,
     path: &'a Path,
@@ -67,48 +67,48 @@ struct Held<'a, W> {
 
 /// A call that needs its path to be one way fails by itself if it is the other.
 #[derive(PartialEq)]
-enum Needs {
+enum Precondition {
     Present,
     Absent,
     Either,
 }
 
-impl<W: Watcher> Held<'_, W> {
+impl<W: Watcher> FileSyscall<'_, W> {
     fn rule(&self, shape: &FileCall) -> nix::Result<Ruling> {
         let Self { call, path, watcher, .. } = self;
         let resolved = |from, follows| call.path(from).map(|from| resolve(call, self.root, &from, follows).0);
         let source = |from| resolved(from, false);
         Ok(match shape.does {
-            Does::Look => {
+            FileOperation::Look => {
                 watcher.uses(path, Intent::Look);
                 Ruling::Allow
             }
-            Does::Open { flags } => self.open(call.argument(flags) as i32),
-            Does::OpenHow { how } => {
+            FileOperation::Open { flags } => self.open(call.argument(flags) as i32),
+            FileOperation::OpenHow { how } => {
                 let fields = call.read(call.argument(how), 24)?;
                 let &[flags, _, lookup] = fields.as_chunks().0 else { return Err(Errno::EFAULT) };
                 let flags = u64::from_ne_bytes(flags) as i32;
                 match u64::from_ne_bytes(lookup) & libc::RESOLVE_IN_ROOT {
                     0 => self.open(flags),
-                    _ => Held { path: &self.path_in_own_root(shape.path, flags)?, ..*self }.open(flags),
+                    _ => FileSyscall { path: &self.path_in_own_root(shape.path, flags)?, ..*self }.open(flags),
                 }
             }
-            Does::Edit => self.change(Effect::Write, true, Needs::Present),
-            Does::Write => self.change(Effect::Write, true, Needs::Either),
-            Does::Make => self.change(Effect::Write, false, Needs::Absent),
-            Does::MakeFolder => self.change(Effect::MakeFolder, false, Needs::Absent),
-            Does::Remove => self.change(Effect::Remove, false, Needs::Present),
-            Does::Link { from } => {
+            FileOperation::Edit => self.change(Effect::Write, true, Precondition::Present),
+            FileOperation::Write => self.change(Effect::Write, true, Precondition::Either),
+            FileOperation::Make => self.change(Effect::Write, false, Precondition::Absent),
+            FileOperation::MakeFolder => self.change(Effect::MakeFolder, false, Precondition::Absent),
+            FileOperation::Remove => self.change(Effect::Remove, false, Precondition::Present),
+            FileOperation::Link { from } => {
                 let follows =
                     call.number() == libc::SYS_linkat && call.argument(4) as i32 & libc::AT_SYMLINK_FOLLOW != 0;
-                self.change(Effect::LinkTo(resolved(from, follows)?), false, Needs::Absent)
+                self.change(Effect::LinkTo(resolved(from, follows)?), false, Precondition::Absent)
             }
-            Does::Rename { from } => match rename_flags(call) {
-                libc::RENAME_EXCHANGE => self.change(Effect::SwapWith(source(from)?), false, Needs::Present),
-                libc::RENAME_NOREPLACE => self.change(Effect::MoveFrom(source(from)?), false, Needs::Absent),
-                _ => self.change(Effect::MoveFrom(source(from)?), false, Needs::Either),
+            FileOperation::Rename { from } => match rename_flags(call) {
+                libc::RENAME_EXCHANGE => self.change(Effect::SwapWith(source(from)?), false, Precondition::Present),
+                libc::RENAME_NOREPLACE => self.change(Effect::MoveFrom(source(from)?), false, Precondition::Absent),
+                _ => self.change(Effect::MoveFrom(source(from)?), false, Precondition::Either),
             },
-            Does::Run { arguments } => self.run(arguments)?,
+            FileOperation::Run { arguments } => self.run(arguments)?,
         })
     }
 
@@ -131,14 +131,16 @@ impl<W: Watcher> Held<'_, W> {
             }
             // A file with no name yet.
             true if has(O_DIRECTORY) => Ruling::Allow,
-            true if has(O_CREAT | O_EXCL) => self.change(Effect::Write, false, Needs::Absent),
-            true => {
-                self.change(Effect::Write, !has(O_NOFOLLOW), if has(O_CREAT) { Needs::Either } else { Needs::Present })
-            }
+            true if has(O_CREAT | O_EXCL) => self.change(Effect::Write, false, Precondition::Absent),
+            true => self.change(
+                Effect::Write,
+                !has(O_NOFOLLOW),
+                if has(O_CREAT) { Precondition::Either } else { Precondition::Present },
+            ),
         }
     }
 
-    fn change(&self, effect: Effect, follows: bool, needs: Needs) -> Ruling {
+    fn change(&self, effect: Effect, follows: bool, needs: Precondition) -> Ruling {
         // A descriptor may be of a pipe, which has no path.
         if !self.path.is_absolute() {
             return Ruling::Allow;
@@ -147,7 +149,7 @@ impl<W: Watcher> Held<'_, W> {
             self.watcher.uses(self.path, Intent::Write);
         }
         let (path, exists) = resolve(self.call, self.root, self.path, follows);
-        match needs == if exists { Needs::Absent } else { Needs::Present } {
+        match needs == if exists { Precondition::Absent } else { Precondition::Present } {
             true => Ruling::Allow,
             false => self.watcher.changes(Change { effect, path, exists }, self.caller),
         }

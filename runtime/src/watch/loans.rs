@@ -11,17 +11,17 @@ use nix::sys::socket::{SockaddrStorage, getsockname};
 use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 
-use super::call::{Answer, Call, errno};
+use super::call::{Response, Syscall, errno};
 
 const MAX_LOANS: usize = 4096;
 /// A socket that has moved to another descriptor or process is still found while it is among this many.
 const MAX_STRAYS: usize = 64;
 
 #[derive(Default)]
-pub struct Loans(VecDeque<Loan>);
+pub struct LentSockets(VecDeque<LentSocket>);
 
-struct Loan {
-    socket: Socket,
+struct LentSocket {
+    socket: CallersSocket,
     /// As /proc gives it.
     name: String,
     borrower: Pid,
@@ -30,10 +30,10 @@ struct Loan {
 
 /// The socket of a held call, shared with its loan if it has one.
 #[derive(Clone)]
-pub struct Socket(Arc<Mutex<State>>);
+pub struct CallersSocket(Arc<Mutex<SocketState>>);
 
 /// A copy that was kept any longer would keep the connection open, so from then on only its state is known.
-pub enum State {
+pub enum SocketState {
     Copied(OwnedFd),
     /// The first `connect` did not wait, so a second one succeeds.
     Connecting,
@@ -41,27 +41,27 @@ pub enum State {
     Listening,
 }
 
-impl Socket {
-    pub fn new(state: State) -> Self {
+impl CallersSocket {
+    pub fn new(state: SocketState) -> Self {
         Self(Arc::new(Mutex::new(state)))
     }
 
     pub fn copy(&self) -> nix::Result<Option<OwnedFd>> {
         match &*self.state() {
-            State::Copied(socket) => socket.try_clone().map(Some).map_err(errno),
+            SocketState::Copied(socket) => socket.try_clone().map(Some).map_err(errno),
             _ => Ok(None),
         }
     }
 
-    pub fn let_go(&self, state: State) {
+    pub fn release(&self, state: SocketState) {
         *self.state() = state;
     }
 
     /// After a failure the program may try again with the same socket, so the copy stays.
-    pub fn let_go_if_connected(&self, result: nix::Result<()>) {
+    pub fn release_if_connected(&self, result: nix::Result<()>) {
         match result {
-            Ok(()) => self.let_go(State::Connected),
-            Err(Errno::EINPROGRESS) => self.let_go(State::Connecting),
+            Ok(()) => self.release(SocketState::Connected),
+            Err(Errno::EINPROGRESS) => self.release(SocketState::Connecting),
             Err(_) => {}
         }
     }
@@ -69,40 +69,45 @@ impl Socket {
     /// What the kernel would answer, for one that has been let go.
     pub fn connect_again(&self) -> nix::Result<()> {
         let mut state = self.state();
-        let State::Connecting = *state else { return Err(Errno::EISCONN) };
-        *state = State::Connected;
+        let SocketState::Connecting = *state else { return Err(Errno::EISCONN) };
+        *state = SocketState::Connected;
         Ok(())
     }
 
     pub fn listen_again(&self) -> nix::Result<()> {
-        if matches!(*self.state(), State::Listening) { Ok(()) } else { Err(Errno::EINVAL) }
+        if matches!(*self.state(), SocketState::Listening) { Ok(()) } else { Err(Errno::EINVAL) }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, SocketState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Loans {
-    pub fn lend(&mut self, call: &Call) -> nix::Result<Answer> {
+impl LentSockets {
+    pub fn lend(&mut self, call: &Syscall) -> nix::Result<Response> {
         self.forget_closed();
         let arguments = [0, 1, 2].map(|index| call.argument(index) as i32);
         let (socket, borrower) = (call.source.services.socket(arguments)?, call.leader()?);
         let name = format!("socket:[{}]", fstat(&socket)?.st_ino);
         let descriptor = call.answer_with(&socket, arguments[1])?;
-        self.0.push_back(Loan { socket: Socket::new(State::Copied(socket)), name, borrower, descriptor });
-        Ok(Answer::Later)
+        self.0.push_back(LentSocket {
+            socket: CallersSocket::new(SocketState::Copied(socket)),
+            name,
+            borrower,
+            descriptor,
+        });
+        Ok(Response::Later)
     }
 
     /// The socket in the call's first argument. One that was never lent came from `accept` or `socketpair`.
-    pub fn find(&self, call: &Call) -> nix::Result<Socket> {
+    pub fn find(&self, call: &Syscall) -> nix::Result<CallersSocket> {
         let name = readlink(format!("/proc/{}/fd/{}", call.thread(), call.argument(0) as RawFd).as_str());
         let name = call.confirmed(name.map_err(|_| Errno::EBADF)?)?;
         if !name.as_encoded_bytes().starts_with(b"socket:") {
             return Err(Errno::ENOTSOCK);
         }
         let loan = self.0.iter().rfind(|loan| *loan.name == name);
-        Ok(loan.map_or_else(|| Socket::new(State::Connected), |loan| loan.socket.clone()))
+        Ok(loan.map_or_else(|| CallersSocket::new(SocketState::Connected), |loan| loan.socket.clone()))
     }
 
     /// Programs find a free port by binding and closing, so a bound socket must go at once.
@@ -113,16 +118,16 @@ impl Loans {
             let is_old = older > 0;
             older = older.saturating_sub(1);
             match &*loan.socket.state() {
-                State::Copied(socket) => !(is_old || is_bound(socket)) || loan.is_in_place(),
-                State::Listening => !is_old || loan.is_in_place(),
-                State::Connecting => !is_old,
-                State::Connected => false,
+                SocketState::Copied(socket) => !(is_old || is_bound(socket)) || loan.is_in_place(),
+                SocketState::Listening => !is_old || loan.is_in_place(),
+                SocketState::Connecting => !is_old,
+                SocketState::Connected => false,
             }
         });
     }
 }
 
-impl Loan {
+impl LentSocket {
     fn is_in_place(&self) -> bool {
         readlink(format!("/proc/{}/fd/{}", self.borrower, self.descriptor).as_str())
             .is_ok_and(|name| *self.name == name)

@@ -15,11 +15,11 @@ use nix::fcntl::AT_FDCWD;
 use nix::sys::socket::{UnixAddr, connect, getsockname};
 use nix::sys::stat::{SFlag, fstat, major, minor};
 
-use super::call::{Answer, Call};
+use super::call::{Response, Syscall};
 use super::divert;
 use super::listeners::Listeners;
-use super::loans::Socket;
-use crate::inside::trees::Grant;
+use super::loans::CallersSocket;
+use crate::inside::trees::HostTree;
 use crate::sys::file::kind;
 use crate::{Access, User, Walls, sys};
 
@@ -38,7 +38,7 @@ pub struct LocalSockets {
 
 impl LocalSockets {
     pub fn new(walls: &Walls) -> Self {
-        let reachable = Grant::all(walls)
+        let reachable = HostTree::all(walls)
             .filter(|grant| grant.access == Access::Write)
             .filter_map(|grant| sys::mount::locate(AT_FDCWD, grant.source).ok())
             .filter(|file| kind(file.as_fd()) == Ok(SFlag::S_IFSOCK))
@@ -52,7 +52,7 @@ impl LocalSockets {
         }
     }
 
-    pub fn listen(&mut self, call: &Call, socket: &OwnedFd) -> nix::Result<Answer> {
+    pub fn listen(&mut self, call: &Syscall, socket: &OwnedFd) -> nix::Result<Response> {
         if let Some(file) = bound_file(call, socket) {
             self.reachable.retain(|_, file| fstat(file).is_ok_and(|status| status.st_nlink > 0));
             if self.reachable.len() >= MAX_LISTENERS {
@@ -61,13 +61,19 @@ impl LocalSockets {
             self.reachable.insert(identity(&file)?, file);
         }
         match &mut self.listeners {
-            Some(listeners) => listeners.listen(socket, call.argument(1) as i32).map(|()| Answer::Done),
+            Some(listeners) => listeners.listen(socket, call.argument(1) as i32).map(|()| Response::Done),
             // A race can only keep a socket off the list.
-            None => Ok(Answer::Continue),
+            None => Ok(Response::Continue),
         }
     }
 
-    pub fn connect(&mut self, call: &Call, socket: Socket, copy: OwnedFd, mut address: Vec<u8>) -> nix::Result<Answer> {
+    pub fn connect(
+        &mut self,
+        call: &Syscall,
+        socket: CallersSocket,
+        copy: OwnedFd,
+        mut address: Vec<u8>,
+    ) -> nix::Result<Response> {
         // Any other socket refuses a path by itself.
         let is_unix = sys::socket::option(copy.as_fd(), libc::SO_DOMAIN)? == libc::AF_UNIX;
         let file = socket_path(&address).filter(|_| is_unix).map(|path| call.locate(path)).transpose()?;
@@ -88,18 +94,18 @@ impl LocalSockets {
         let work = move || {
             let result = connect_as(user, &copy, file.as_ref(), &address);
             if divert::family(&address) != Some(libc::AF_UNSPEC) {
-                socket.let_go_if_connected(result);
+                socket.release_if_connected(result);
             }
             // The program may close its own at once, and its peer must see that.
             drop((socket, copy));
-            call.answer(result.map(|()| Answer::Done));
+            call.answer(result.map(|()| Response::Done));
             drop(pending);
         };
-        thread::Builder::new().spawn(work).map(|_| Answer::Later).map_err(|_| Errno::EAGAIN)
+        thread::Builder::new().spawn(work).map(|_| Response::Later).map_err(|_| Errno::EAGAIN)
     }
 }
 
-fn bound_file(call: &Call, socket: &OwnedFd) -> Option<OwnedFd> {
+fn bound_file(call: &Syscall, socket: &OwnedFd) -> Option<OwnedFd> {
     // The kernel hands it over only to one who has capabilities over the network.
     sys::socket::bound_file(socket.as_fd()).ok().or_else(|| {
         let file = call.locate(getsockname::<UnixAddr>(socket.as_raw_fd()).ok()?.path()?.as_os_str()).ok()?;

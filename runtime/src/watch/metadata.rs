@@ -10,12 +10,12 @@ use nix::fcntl::{AT_FDCWD, OFlag, open};
 use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, fstat, utimensat};
 use nix::sys::time::TimeSpec;
 
-use super::call::{Answer, Call};
+use super::call::{Response, Syscall};
 use super::real_path;
 use crate::confine::file_calls::{FCHMODAT2, FILE_CALLS, PathArgument};
 use crate::sys::path_of;
 
-pub fn carry_out(call: &Call) -> nix::Result<Answer> {
+pub fn carry_out(call: &Syscall) -> nix::Result<Response> {
     let number = call.number();
     let place = FILE_CALLS.iter().find(|shape| shape.number == number).map(|shape| shape.path);
     let place = place.unwrap_or(PathArgument { folder: Some(0), text: (call.argument(1) != 0).then_some(1) });
@@ -37,11 +37,11 @@ pub fn carry_out(call: &Call) -> nix::Result<Answer> {
     } else {
         fchmodat(AT_FDCWD, path.as_str(), Mode::from_bits_truncate(value as u32), FchmodatFlags::FollowSymlink)?;
     }
-    Ok(Answer::Done)
+    Ok(Response::Done)
 }
 
 /// It lies in what the session may write, or has no name at all.
-pub fn may_change(call: &Call, file: &OwnedFd) -> nix::Result<bool> {
+pub fn may_change(call: &Syscall, file: &OwnedFd) -> nix::Result<bool> {
     let (status, real, user) =
         (fstat(file)?, real_path::of(file.try_clone().map_err(|_| Errno::EMFILE)?)?, call.source.user);
     // A grant of a device or a socket is the right to use it, and no more.
@@ -53,7 +53,7 @@ pub fn may_change(call: &Call, file: &OwnedFd) -> nix::Result<bool> {
     Ok(is_writable && !is_device && (!user.replaces_root || user.uid == 0 || status.st_uid == user.uid))
 }
 
-fn times(call: &Call, address: u64) -> nix::Result<[TimeSpec; 2]> {
+fn times(call: &Syscall, address: u64) -> nix::Result<[TimeSpec; 2]> {
     if address == 0 {
         return Ok([TimeSpec::UTIME_NOW; 2]);
     }

@@ -25,7 +25,7 @@ use std::{io, thread};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use self::call::{Call, Source};
+use self::call::{Syscall, WatchContext};
 use self::connect::Sockets;
 pub use self::copies::Copies;
 pub use self::ruling::{Caller, Change, Effect, Exec, Process, Ruling};
@@ -81,7 +81,7 @@ pub enum Intent {
 }
 
 pub struct Watch {
-    source: Arc<Source>,
+    source: Arc<WatchContext>,
     sockets: Sockets,
     copies: Arc<Copies>,
     /// The session's, from the first call on.
@@ -98,7 +98,7 @@ impl Watch {
     ) -> io::Result<Self> {
         // Only a matter of speed, which older kernels do without.
         let _ = sys::seccomp::wake_synchronously(listener.as_fd());
-        let source = Arc::new(Source::new(listener, services, walls));
+        let source = Arc::new(WatchContext::new(listener, services, walls));
         Ok(Self { source, sockets: Sockets::new(gate, walls)?, copies, root: None })
     }
 
@@ -115,7 +115,7 @@ impl Watch {
 
     fn serve(&mut self, watcher: &impl Watcher) -> nix::Result<()> {
         loop {
-            match Call::receive(&self.source) {
+            match Syscall::receive(&self.source) {
                 Ok(call) => self.answer(call, watcher),
                 // The caller was killed or interrupted first, or no process is left.
                 Err(Errno::ENOENT | Errno::EINTR) => {
@@ -129,7 +129,7 @@ impl Watch {
         }
     }
 
-    fn answer(&mut self, call: Call, watcher: &impl Watcher) {
+    fn answer(&mut self, call: Syscall, watcher: &impl Watcher) {
         let answer = match call.number() {
             libc::SYS_socket => self.sockets.create(&call),
             libc::SYS_connect => self.sockets.connect(&call, watcher),

@@ -10,14 +10,14 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat, openat2, readlink, readlin
 use nix::sys::stat::{Mode, fstat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
-use super::call::{Call, errno};
+use super::call::{Syscall, errno};
 use crate::sys::process::related;
 use crate::sys::{mount, path_of};
 
 const MAX_LINKS: usize = 40;
 
 /// The path with no link in it, and whether anything is there. A link at its very end is kept unless it `follows`.
-pub fn resolve(call: &Call, root: BorrowedFd<'_>, path: &Path, follows: bool) -> (PathBuf, bool) {
+pub fn resolve(call: &Syscall, root: BorrowedFd<'_>, path: &Path, follows: bool) -> (PathBuf, bool) {
     // Most paths have no link and no `..`, and take one call.
     let names = || path.as_os_str().as_encoded_bytes().split(|&byte| byte == b'/').skip(1);
     if names().all(|name| name != b"..") {
@@ -60,7 +60,7 @@ pub fn resolve(call: &Call, root: BorrowedFd<'_>, path: &Path, follows: bool) ->
 }
 
 /// As the caller reads it. To the supervisor, `/proc/self` is another process or none.
-fn link_target(call: &Call, link: &OwnedFd, name: &OsStr) -> Option<OsString> {
+fn link_target(call: &Syscall, link: &OwnedFd, name: &OsStr) -> Option<OsString> {
     let is_in_proc = || fstatfs(link).is_ok_and(|system| system.filesystem_type() == PROC_SUPER_MAGIC);
     let own = |field| related(call.thread(), field);
     match name.as_encoded_bytes() {

@@ -13,7 +13,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::Pid;
 
-use super::call::{Answer, Call, errno};
+use super::call::{Response, Syscall, errno};
 use super::metadata;
 use crate::sys::file::in_memory;
 use crate::sys::file::is_pipe;
@@ -75,7 +75,7 @@ pub struct Process {
 
 /// The process whose call is held.
 #[derive(Clone)]
-pub struct Caller(pub(super) Call);
+pub struct Caller(pub(super) Syscall);
 
 impl Caller {
     pub fn is_waiting(&self) -> bool {
@@ -110,23 +110,25 @@ impl Caller {
         ids.map_while(|id| Some(Process { id, started: stat_field(id, START_TIME)? }))
     }
 
-    pub(super) fn obey(self, ruling: Ruling) -> nix::Result<Answer> {
+    pub(super) fn apply(self, ruling: Ruling) -> nix::Result<Response> {
         match ruling {
-            Ruling::Allow => Ok(Answer::Continue),
+            Ruling::Allow => Ok(Response::Continue),
             Ruling::Refuse(None) => Err(Errno::EPERM),
             // Whatever may block must not hold up the watch.
             ruling => {
                 let thread = std::thread::Builder::new().name("ruling".into());
-                thread.spawn(move || self.0.answer(self.carry_out(ruling))).map(|_| Answer::Later).map_err(errno)
+                thread.spawn(move || self.0.answer(self.carry_out(ruling))).map(|_| Response::Later).map_err(errno)
             }
         }
     }
 
-    fn carry_out(&self, ruling: Ruling) -> nix::Result<Answer> {
+    fn carry_out(&self, ruling: Ruling) -> nix::Result<Response> {
         match ruling {
-            Ruling::Allow => Ok(Answer::Continue),
+            Ruling::Allow => Ok(Response::Continue),
             Ruling::Later(decide) => self.carry_out(decide()),
-            Ruling::Give(content) => self.0.answer_with(&in_memory(&content).map_err(errno)?, 0).map(|_| Answer::Later),
+            Ruling::Give(content) => {
+                self.0.answer_with(&in_memory(&content).map_err(errno)?, 0).map(|_| Response::Later)
+            }
             Ruling::Refuse(reason) => {
                 if let (Some(reason), Ok(stderr)) =
                     (reason, self.0.copy(libc::STDERR_FILENO).or_else(|_| self.reopen_stderr()))

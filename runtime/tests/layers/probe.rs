@@ -9,8 +9,8 @@ use std::{env, io};
 use serde::{Deserialize, Serialize};
 use stockade_runtime::confine::{self, Confinement};
 use stockade_runtime::{
-    Access, Command, Content, Cover, Destination, Ending, Error, Isolation, Mount, Owner, Sandbox, Treatment, User,
-    Walls, Watcher, Watching,
+    Access, Command, Content, Destination, Error, ExitReason, Isolation, Mount, Overmount, Owner, Sandbox, Treatment,
+    User, Walls, Watcher, Watching,
 };
 
 use crate::attempt::Attempt;
@@ -88,7 +88,7 @@ fn in_sandbox(confinement: Confinement, mut walls: Walls, attempt: Attempt) -> R
     };
     sandbox.build(&walls, &command)?;
     let (ready, _resolver) = sandbox.ready(&walls)?;
-    assert_eq!(ready.run(NoGate, None).ending?, Ending::Exited(0));
+    assert_eq!(ready.run(NoGate, None).exit_reason?, ExitReason::Exited(0));
     Ok(())
 }
 
@@ -106,16 +106,16 @@ fn walls(landlock_abi: u8) -> Walls {
     }));
     let granted = Some(work.with_file_name("granted.sock")).filter(|path| path.exists());
     mounts.extend(granted.map(|path| host(&path, Access::Write, Owner::User)));
-    let covers = [("masked", Treatment::Mask), ("sealed", Treatment::Seal)];
-    let covers = covers.map(|(name, treatment)| Cover { at: work.join("inner").join(name), treatment });
-    let covers = covers.into_iter().filter(|cover| cover.at.exists()).collect();
+    let overmounts = [("masked", Treatment::Mask), ("sealed", Treatment::Seal)];
+    let overmounts = overmounts.map(|(name, treatment)| Overmount { at: work.join("inner").join(name), treatment });
+    let overmounts = overmounts.into_iter().filter(|overmount| overmount.at.exists()).collect();
     let owner = work.metadata().unwrap();
-    Walls { user: User::for_workspace(owner.uid(), owner.gid()), mounts, covers, landlock_abi, ..Walls::default() }
+    Walls { user: User::for_workspace(owner.uid(), owner.gid()), mounts, overmounts, landlock_abi, ..Walls::default() }
 }
 
 fn on_the_host(mut walls: Walls) -> Walls {
     walls.mounts.retain(|mount| !matches!(mount.content, Content::Link(_)));
-    Walls { isolation: Isolation::Landlock, user: User::with_no_stand_in(0, 0), covers: Vec::new(), ..walls }
+    Walls { isolation: Isolation::Landlock, user: User::with_no_stand_in(0, 0), overmounts: Vec::new(), ..walls }
 }
 
 fn unwatched(walls: Walls) -> Walls {

@@ -1,8 +1,8 @@
 //! Who runs Stockade, and where: the facts that every subcommand starts from.
 
+pub mod host_environment;
 mod registries;
 pub mod ssh_config;
-pub mod surroundings;
 pub mod trusted;
 
 use std::env;
@@ -11,13 +11,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 use nix::unistd::{User, geteuid};
 use policy::Actor;
+use policy::git::ssh_config::SshConfig;
 use profiles::{Flags, Loaded, Origin, Request};
 use workspace::Workspace;
 
 use self::registries::Registries;
-use self::trusted::Trusted;
+use self::trusted::TrustRecord;
 use crate::output::say;
-use crate::state::State;
+use crate::state::StateFolder;
 
 /// It holds a whole profile, for where no file can be had.
 const PROFILE_TEXT: &str = "STOCKADE_PROFILE_TEXT";
@@ -30,7 +31,21 @@ pub struct Context {
     pub named_home: PathBuf,
     pub user: String,
     pub workspace: Workspace,
-    pub state: State,
+    pub state: StateFolder,
+}
+
+/// Where the workspace's repository pushes to, and what the user's SSH config makes of those names.
+pub struct Remotes {
+    urls: Vec<String>,
+    pub ssh: SshConfig,
+    /// A message for each part of that config that was left out.
+    pub ssh_problems: Vec<String>,
+}
+
+impl Remotes {
+    pub fn bounds(&self, loaded: &Loaded) -> policy::Bounds {
+        policy::Bounds::new(&loaded.profile, &self.urls, self.ssh.clone())
+    }
 }
 
 impl Context {
@@ -48,7 +63,7 @@ impl Context {
             .unwrap_or_else(|| "/home/stockade".into());
         let home = named_home.canonicalize().unwrap_or_else(|_| named_home.components().collect());
         let workspace = Workspace::enclosing(&directory, &home);
-        let state = State::locate(&home)?;
+        let state = StateFolder::locate(&home)?;
         workspace::cache_git_data_in(&state.of_workspace(&workspace.root));
         Ok(Self {
             workspace,
@@ -69,7 +84,7 @@ impl Context {
         if profiles.iter().any(is_named) {
             return load(profiles, flags);
         }
-        let Some(trusted) = Trusted::read(self)? else {
+        let Some(trusted) = TrustRecord::read(self)? else {
             if own.exists() {
                 say(&format!(
                     "{} is not trusted, so it grants nothing\nRead and accept it with `stockade trust`.",
@@ -143,11 +158,16 @@ impl Context {
     }
 
     /// It reads the repository's config, so a session calls it before its command starts.
+    pub fn remotes(&self, loaded: &Loaded) -> Remotes {
+        let profile = &loaded.profile;
+        let is_needed = profile.has_network() || ssh_config::is_needed(profile);
+        let urls = if is_needed { self.workspace.push_urls(&self.named_home) } else { Vec::new() };
+        let (ssh, ssh_problems) = ssh_config::load(self, profile, &urls);
+        Remotes { urls, ssh, ssh_problems }
+    }
+
     pub fn bounds(&self, loaded: &Loaded) -> policy::Bounds {
-        let remotes =
-            if loaded.profile.has_network() { self.workspace.push_urls(&self.named_home) } else { Vec::new() };
-        let (ssh, _) = ssh_config::load(self, &loaded.profile, &remotes);
-        policy::Bounds::new(&loaded.profile, &remotes, ssh)
+        self.remotes(loaded).bounds(loaded)
     }
 
     /// With a new session's id.

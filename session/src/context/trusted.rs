@@ -16,7 +16,7 @@ pub const FILE: &str = "stockade.toml";
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub struct Trusted {
+pub struct TrustRecord {
     version: u32,
     /// The digest of each file's text.
     files: BTreeMap<PathBuf, String>,
@@ -24,7 +24,7 @@ pub struct Trusted {
     pub restrictions: Table,
 }
 
-impl Trusted {
+impl TrustRecord {
     /// `added` is what `loaded` has beyond the default.
     pub fn of(context: &Context, loaded: &Loaded, added: Table) -> Result<Self> {
         let mut files: BTreeMap<_, _> = loaded.texts.iter().map(|(path, text)| (path.clone(), digest(text))).collect();

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use broker::Door;
 use profiles::{CommandRule, Loaded, Patterns, Repository};
-use runtime::{Cover, Isolation, Prober, Ruling, Treatment};
+use runtime::{Isolation, Overmount, Prober, Ruling, Treatment};
 use workspace::{Classes, Journal};
 
 pub use self::branch::Branches;
@@ -21,8 +21,7 @@ pub use self::commands::{by_the_profile, script_of};
 pub use self::files::barred;
 use crate::context::Context;
 use crate::output::framed;
-use crate::plan::Plan;
-use crate::plan::reach::treatment_of;
+use crate::plan::{Plan, treatment_of};
 
 pub struct Guard {
     door: Door,
@@ -33,7 +32,7 @@ pub struct Guard {
     /// Every remote is on a host that the gate inspects, so the watch need not look at a push.
     gate_sees_pushes: bool,
     classes: Classes,
-    covers: Vec<Cover>,
+    covers: Vec<Overmount>,
     /// No mount stands behind them.
     holds_covers_alone: bool,
     /// The masked files that a reviewer may show.
@@ -64,7 +63,7 @@ impl Guard {
             classes: Classes::of(&journal.header, &journal.scope),
             journal: Mutex::new(journal),
             branches: Branches::new(&context.workspace, &loaded.profile.git),
-            covers: plan.protection.covers.clone(),
+            covers: plan.protection.overmounts.clone(),
             holds_covers_alone: plan.walls.isolation == Isolation::Landlock,
             askable_secrets: plan.askable_secrets.clone(),
             rules: loaded.profile.commands.clone(),

@@ -3,9 +3,10 @@
 use std::ffi::OsStr;
 
 use broker::Proxies;
+use runtime::User;
 
 use super::generated::{AUTHORITIES, GIT_CONFIG, GUIDE, JAVA_AUTHORITIES};
-use super::{Environment, Ingredients, keys, toolchains};
+use super::{Environment, PlanInputs, keys, toolchains};
 
 /// Each client has its own name for the file of authorities to trust.
 #[rustfmt::skip]
@@ -22,8 +23,8 @@ const OF_THE_HOST: &[&str] =
 /// A shorter value could be part of another by chance.
 const SHORTEST_KEY: usize = 12;
 
-pub(super) fn build(ingredients: &Ingredients<'_>) -> Environment {
-    let Ingredients { context, loaded, session, placeholders, stored_keys, mode, site, .. } = ingredients;
+pub(super) fn build(inputs: &PlanInputs<'_>, user: User) -> Environment {
+    let PlanInputs { context, loaded, session, placeholders, stored_keys, backend, .. } = inputs;
     let profile = &loaded.profile;
     let key_variables = keys::variables(profile);
     // A platform may export one secret under several names.
@@ -36,21 +37,21 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> Environment {
             && !key_variables.contains(&name)
             && !keys.iter().any(|key| value.to_string_lossy().contains(key))
             && !names_a_proxy(name)
-            && (site.container().is_none() || !is_of_the_host(name))
+            && (backend.has_host_programs() || !is_of_the_host(name))
     };
 
     let mut environment = Environment::from([("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into())]);
-    let of_image = site.container().into_iter().flat_map(|container| container.image.environment());
+    let defaults = backend.default_variables().into_iter();
     environment
-        .extend(of_image.filter(|(name, _)| !names_a_proxy(name)).map(|(name, value)| (name.into(), value.into())));
+        .extend(defaults.filter(|(name, _)| !names_a_proxy(name)).map(|(name, value)| (name.into(), value.into())));
     environment
         .extend(std::env::vars_os().filter(|(name, value)| name.to_str().is_some_and(|name| passes(name, value))));
     let mut set = |name: &str, value: &dyn AsRef<OsStr>| environment.insert(name.into(), value.as_ref().to_owned());
     set("HOME", &context.named_home);
     set("PWD", &context.directory);
-    let user = site.container().map_or(&context.user, |container| &container.identity.name);
-    set("USER", user);
-    set("LOGNAME", user);
+    let account = backend.account(context, user);
+    set("USER", &account.name);
+    set("LOGNAME", &account.name);
     set("TMPDIR", &"/tmp");
     set("STOCKADE_SESSION", session);
     set("STOCKADE_README", &GUIDE);
@@ -66,8 +67,8 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> Environment {
             set("PGSSLMODE", &"disable");
         }
     }
-    if mode.sets_proxy() {
-        let proxy = format!("http://{}", runtime::gate_address(mode.isolation));
+    if inputs.needs_proxy_variables() {
+        let proxy = format!("http://{}", runtime::gate_address(backend.isolation()));
         for (name, value) in [("HTTPS_PROXY", &*proxy), ("HTTP_PROXY", &proxy), ("NO_PROXY", "localhost,127.0.0.1,::1")]
         {
             set(name, &value);
@@ -75,10 +76,6 @@ pub(super) fn build(ingredients: &Ingredients<'_>) -> Environment {
         }
         // Node reads those only if it is told to.
         set("NODE_USE_ENV_PROXY", &"1");
-    }
-    if mode.shares_the_host() {
-        // There is no UDP. With this, glibc looks names up over TCP, so that its clients need no proxy.
-        set("RES_OPTIONS", &"use-vc");
     }
     for (name, value) in &placeholders.variables {
         set(name, value);

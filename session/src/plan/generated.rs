@@ -7,10 +7,10 @@ use std::path::Path;
 use anyhow::Result;
 use broker::{Authority, Trust, java_key_store};
 use profiles::Hosts;
-use runtime::{Content, Mount, User, gate_address};
+use runtime::{Content, Mount, gate_address};
 use workspace::{GitSettings, WorkspaceScan};
 
-use super::{Ingredients, guide, in_image};
+use super::{Account, Draft, PlanInputs, guide};
 use crate::context::ssh_config;
 use crate::output::say;
 
@@ -42,19 +42,13 @@ pub fn trusted_authorities(authority: &Authority, trust: &Trust, hosts: &Hosts) 
     tunnelled.into_iter().fold(authority.certificate_pem().to_owned(), |bundle, ca| bundle + &trust.pem(ca))
 }
 
-pub(super) fn files(
-    ingredients: &Ingredients<'_>,
-    User { uid, gid, .. }: User,
-    survey: &WorkspaceScan,
-) -> Result<Vec<Mount>> {
-    let Ingredients { context, authorities, grants, placeholders, mode, site, .. } = ingredients;
+pub(super) fn files(inputs: &PlanInputs<'_>, draft: &Draft, scan: &WorkspaceScan) -> Result<Vec<Mount>> {
+    let PlanInputs { context, authorities, grants, placeholders, backend, .. } = inputs;
     let git = GitSettings::of_user(&context.workspace, &context.named_home, &|path| context.sandbox_could_write(path))?;
-    let shell = std::env::var("SHELL").ok().filter(|shell| shell.starts_with('/') && !shell.contains([':', '\n']));
-    let (name, (uid, gid), home, shell) = match site.container().map(|container| &container.identity) {
-        Some(identity) => (&identity.name, identity.ids, Path::new(in_image::SPARE_HOME), None),
-        None => (&context.user, (uid, gid), context.named_home.as_path(), shell.as_deref()),
-    };
-    let (home, shell, root) = (home.display(), shell.unwrap_or("/bin/sh"), &context.workspace.root);
+    let Account { name, ids: (uid, gid), home, shell } = backend.account(context, draft.user);
+    let home = home.display();
+    let shell = shell.as_deref().unwrap_or("/bin/sh");
+    let root = &context.workspace.root;
     // The stand-in for root keeps root's name, so no second account has it.
     let superuser = |line: &'static str| if name == "root" { "" } else { line };
     let passwd = format!(
@@ -66,17 +60,17 @@ pub(super) fn files(
         ("/etc/group", format!("{name}:x:{gid}:\n{}nogroup:x:65534:\n", superuser("root:x:0:\n")).into()),
         ("/etc/hostname", "stockade\n".into()),
         ("/etc/hosts", "127.0.0.1 localhost stockade\n::1 localhost\n".into()),
-        ("/etc/resolv.conf", format!("nameserver {}\n", gate_address(mode.isolation).ip()).into()),
+        ("/etc/resolv.conf", format!("nameserver {}\n", gate_address(backend.isolation()).ip()).into()),
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
         (AUTHORITIES, authorities.clone().into()),
         (JAVA_AUTHORITIES, java_key_store(authorities)),
         ("/etc/chromium/policies/managed/stockade.json", chromium_policy(authorities)),
         // Its own sandbox needs a user namespace. Debian's launcher reads this.
         ("/etc/chromium.d/stockade", "CHROMIUM_FLAGS=\"$CHROMIUM_FLAGS --no-sandbox\"\n".into()),
-        (GUIDE, guide::text(ingredients, survey).into()),
-        (GIT_CONFIG, [git.config, git_config(root), trusting(root, mode.shares_the_host())].concat()),
+        (GUIDE, guide::text(inputs, scan, draft.private_home.is_some()).into()),
+        (GIT_CONFIG, [git.config, git_config(root)].concat()),
         (WORKSPACE_GIT_CONFIG, format!("[core]\n\texcludesFile = {WORKSPACE_GIT_EXCLUDES}\n").into()),
-        (WORKSPACE_GIT_EXCLUDES, [&git.excludes[..], b"\n", &excludes(root, survey)].concat()),
+        (WORKSPACE_GIT_EXCLUDES, [&git.excludes[..], b"\n", &excludes(root, scan)].concat()),
         (GIT_EXCLUDES, git.excludes),
         (GIT_ATTRIBUTES, git.attributes),
     ];
@@ -84,18 +78,17 @@ pub(super) fn files(
     let files = files
         .into_iter()
         .chain(stand_ins)
-        .chain(ssh_aliases(ingredients))
+        .chain(ssh_aliases(inputs))
         .map(|(at, bytes)| Mount { at: at.into(), content: Content::File(bytes) });
     let links = SYSTEM_BUNDLES.iter().map(|(at, to)| Mount { at: at.into(), content: Content::Link(to.into()) });
     // A profile may ask for the host's own instead.
     Ok(files.chain(links).filter(|mount| !grants.0.iter().any(|grant| mount.at.starts_with(&grant.real))).collect())
 }
 
-fn ssh_aliases(Ingredients { context, loaded, .. }: &Ingredients<'_>) -> Option<(&'static str, Vec<u8>)> {
+fn ssh_aliases(PlanInputs { loaded, remotes, .. }: &PlanInputs<'_>) -> Option<(&'static str, Vec<u8>)> {
     let profile = Some(&loaded.profile).filter(|profile| ssh_config::is_needed(profile))?;
-    let (config, problems) = ssh_config::load(context, profile, &context.workspace.push_urls(&context.named_home));
-    problems.iter().for_each(|problem| say(problem));
-    let text = ssh_config::for_session(&config, profile);
+    remotes.ssh_problems.iter().for_each(|problem| say(problem));
+    let text = ssh_config::for_session(&remotes.ssh, profile);
     let is_provided = profile.files.provide.contains_key(Path::new(SSH_CONFIG));
     (!text.is_empty() && !is_provided).then(|| (SSH_CONFIG, text.into()))
 }
@@ -116,14 +109,13 @@ fn git_config(root: &Path) -> Vec<u8> {
 }
 
 /// Git refuses a repository of another user's, and where no mount maps owners a volume often is one.
-fn trusting(root: &Path, is_needed: bool) -> Vec<u8> {
-    let entry = [b"[safe]\n\tdirectory = \"", &escape(root.as_os_str().as_bytes(), b"\\\"")[..], b"\"\n"];
-    if is_needed { entry.concat() } else { Vec::new() }
+pub fn safe_directory(root: &Path) -> Vec<u8> {
+    [b"[safe]\n\tdirectory = \"", &escape(root.as_os_str().as_bytes(), b"\\\"")[..], b"\"\n"].concat()
 }
 
 /// `git add -A` dies on a file that it cannot read, unless that file is ignored.
-fn excludes(root: &Path, survey: &WorkspaceScan) -> Vec<u8> {
-    let relative = survey.secret.iter().filter_map(|path| path.strip_prefix(root).ok());
+fn excludes(root: &Path, scan: &WorkspaceScan) -> Vec<u8> {
+    let relative = scan.secret.iter().filter_map(|path| path.strip_prefix(root).ok());
     relative.flat_map(|path| [b"/", &escape(path.as_os_str().as_bytes(), b"\\*?[ ")[..], b"\n"].concat()).collect()
 }
 

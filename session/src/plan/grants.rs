@@ -35,6 +35,43 @@ pub struct Grant {
 
 pub struct Grants(pub Vec<Grant>);
 
+/// Why a path is never granted, or never proposed as a grant.
+#[derive(Debug, thiserror::Error)]
+pub enum Obstacle {
+    #[error("it is the whole machine")]
+    WholeMachine,
+    #[error("it holds your whole home")]
+    WholeHome,
+    #[error("it is within Stockade's state, {}, which STOCKADE_HOME can move", .0.display())]
+    WithinState(PathBuf),
+    #[error("it holds Stockade's state, {}, which STOCKADE_HOME can move", .0.display())]
+    HoldsState(PathBuf),
+    #[error("each session has its own")]
+    SessionsOwn,
+    #[error("it is a system folder, which stays read-only")]
+    SystemFolder,
+    #[error("it holds your keys")]
+    HoldsKeys,
+    #[error("it may hold your keys")]
+    MayHoldKeys,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum GrantError {
+    #[error("{0}\nCheck the folders above it.")]
+    Unresolved(std::io::Error),
+    #[error("it does not exist\nCreate it, or take it out. Paths here have no wildcards or $variables.")]
+    Absent,
+    #[error("{0}\nName just the files or folders that the command needs.")]
+    Forbidden(Obstacle),
+    #[error("a socket carries data both ways\nGrant it with `write`.")]
+    ReadOnlySocket,
+    #[error("{}\nStockade can grant only what you may do yourself.", .0.desc())]
+    NotPermitted(nix::Error),
+    #[error("{} is a link that a session could have made\nIf you mean {}, name that.", link.display(), real.display())]
+    PlantedLink { link: PathBuf, real: PathBuf },
+}
+
 impl Grants {
     pub fn check(context: &Context, loaded: &Loaded) -> Result<Self> {
         let writable = |path: &Path| Grant { real: path.to_owned(), links: Vec::new(), access: Access::Write };
@@ -76,7 +113,7 @@ impl Grants {
                     || path.canonicalize().is_ok_and(|real| !real.starts_with(&context.workspace.root))
             };
             for (index, path) in paths.iter().enumerate().filter(|(_, path)| is_wanted(path)) {
-                let refuse = move |problem: String| {
+                let refuse = move |problem: GrantError| {
                     let place = loaded.place(&["files", key, &index.to_string()]);
                     profiles::Error::new(place, format!("cannot grant {}: {problem}", path.display()))
                 };
@@ -93,10 +130,7 @@ impl Grants {
             if let Some(link) =
                 grant.links.iter().find(leads_out).or_else(|| context.planted_link(&grant.links, &grant.real))
             {
-                let (link, real) = (link.display(), grant.real.display());
-                bail!(refuse(format!(
-                    "{link} is a link that a session could have made\nIf you mean {real}, name that."
-                )));
+                bail!(refuse(GrantError::PlantedLink { link: link.clone(), real: grant.real.clone() }));
             }
             // Named for both, a path is writable. Named for reading, even the workspace is not.
             grants.0.retain(|known| known.real != grant.real);
@@ -123,61 +157,54 @@ impl Grants {
 }
 
 impl Grant {
-    fn resolve(path: &Path, wanted: Access, context: &Context) -> Result<Self, String> {
-        let resolved = workspace::resolve(path).map_err(|cause| format!("{cause}\nCheck the folders above it."))?;
-        let Ok(status) = resolved.real.metadata() else {
-            return Err(
-                "it does not exist\nCreate it, or take it out. Paths here have no wildcards or $variables.".into()
-            );
-        };
-        let (grant, kind) = (Self { real: resolved.real, links: resolved.links, access: wanted }, status.file_type());
-        if let Some(problem) = obstacle(&grant, context) {
-            return Err(format!("{problem}\nName just the files or folders that the command needs."));
+    fn resolve(path: &Path, wanted: Access, context: &Context) -> Result<Self, GrantError> {
+        let resolved = workspace::resolve(path).map_err(GrantError::Unresolved)?;
+        let status = resolved.real.metadata().map_err(|_| GrantError::Absent)?;
+        let grant = Self { real: resolved.real, links: resolved.links, access: wanted };
+        if let Some(obstacle) = obstacle(&grant, context) {
+            return Err(GrantError::Forbidden(obstacle));
         }
-        if kind.is_socket() && wanted == Access::Read {
-            return Err("a socket carries data both ways\nGrant it with `write`.".into());
+        if status.file_type().is_socket() && wanted == Access::Read {
+            return Err(GrantError::ReadOnlySocket);
         }
         let needs = if wanted == Access::Write { AccessFlags::W_OK } else { AccessFlags::R_OK };
-        access(&grant.real, needs)
-            .map_err(|cause| format!("{}\nStockade can grant only what you may do yourself.", cause.desc()))?;
+        access(&grant.real, needs).map_err(GrantError::NotPermitted)?;
         Ok(grant)
     }
 }
 
 /// Why Stockade would not propose this grant, if it would not.
-pub fn objection(real: &Path, access: Access, context: &Context, loaded: &Loaded) -> Option<String> {
+pub fn objection(real: &Path, access: Access, context: &Context, loaded: &Loaded) -> Option<Obstacle> {
     let is_secret =
         |path: &Path| loaded.profile.files.secret.matches(path.strip_prefix("/").unwrap_or(path), path.is_dir());
     let is_login = |name: &&str| real.starts_with(context.home.join(name));
-    obstacle(&Grant { real: real.to_owned(), links: Vec::new(), access }, context).or_else(|| {
-        (real.ancestors().any(is_secret) || LOGINS.iter().any(is_login)).then(|| "it may hold your keys".into())
-    })
+    obstacle(&Grant { real: real.to_owned(), links: Vec::new(), access }, context)
+        .or_else(|| (real.ancestors().any(is_secret) || LOGINS.iter().any(is_login)).then_some(Obstacle::MayHoldKeys))
 }
 
 /// Starting in `~/.ssh` or `~/.config` is a slip, where a grant of it would be a choice.
-fn holds_keys(root: &Path, context: &Context, loaded: &Loaded) -> Option<String> {
+fn holds_keys(root: &Path, context: &Context, loaded: &Loaded) -> Option<Obstacle> {
     let within_home = root.strip_prefix(&context.home).ok()?;
     let top = Path::new(within_home.iter().next()?);
     (loaded.profile.files.secret.matches(top, true) || within_home == Path::new(".config"))
-        .then(|| "it holds your keys".into())
+        .then_some(Obstacle::HoldsKeys)
 }
 
-fn obstacle(grant: &Grant, context: &Context) -> Option<String> {
-    let (path, state, writes) = (grant.real.as_path(), &context.state, grant.access == Access::Write);
+fn obstacle(grant: &Grant, context: &Context) -> Option<Obstacle> {
+    let path = grant.real.as_path();
+    let state = &context.state;
+    let writes = grant.access == Access::Write;
     let is_among = |list: &[&str]| list.iter().any(|listed| path == Path::new(listed));
-    let state_is = format!("Stockade's state, {}, which STOCKADE_HOME can move", state.root.display());
     Some(match () {
-        () if path.parent().is_none() => "it is the whole machine".into(),
-        () if context.home.starts_with(path) => "it holds your whole home".into(),
-        () if path.starts_with(&state.root) => format!("it is within {state_is}"),
+        () if path.parent().is_none() => Obstacle::WholeMachine,
+        () if context.home.starts_with(path) => Obstacle::WholeHome,
+        () if path.starts_with(&state.root) => Obstacle::WithinState(state.root.clone()),
         () if writes && state.links.iter().chain([&state.root]).any(|held| held.starts_with(path)) => {
-            format!("it holds {state_is}")
+            Obstacle::HoldsState(state.root.clone())
         }
-        () if is_among(OWN_FOLDERS) || OWN_TREES.iter().any(|tree| path.starts_with(tree)) => {
-            "each session has its own".into()
-        }
+        () if is_among(OWN_FOLDERS) || OWN_TREES.iter().any(|tree| path.starts_with(tree)) => Obstacle::SessionsOwn,
         () if writes && (is_among(NEVER_WRITABLE) || path.starts_with("/etc") || path.starts_with("/sys")) => {
-            "it is a system folder, which stays read-only".into()
+            Obstacle::SystemFolder
         }
         () => return None,
     })

@@ -4,7 +4,7 @@ use policy::word;
 use profiles::{Access, Host, Limits, Protocol};
 use workspace::WorkspaceScan;
 
-use super::Ingredients;
+use super::PlanInputs;
 use crate::output::plain;
 
 const MAX_SECRETS_NAMED: usize = 20;
@@ -25,7 +25,8 @@ So does a command that deploys, or that would destroy work that git cannot resto
 with EPERM, and says what is at stake and a safe way. Changes to CI and deployment files are reviewed when the session
 ends. You cannot make secret files, git hooks, `.envrc`, or editor and agent settings.";
 
-pub(super) fn text(Ingredients { loaded, grants, mode, .. }: &Ingredients<'_>, survey: &WorkspaceScan) -> String {
+pub(super) fn text(inputs: &PlanInputs<'_>, scan: &WorkspaceScan, has_private_home: bool) -> String {
+    let PlanInputs { loaded, grants, backend, .. } = inputs;
     let profile = &loaded.profile;
     let shown = |path: &std::path::Path| plain(&path.to_string_lossy());
     let mut files: Vec<String> = (grants.0.iter())
@@ -36,27 +37,27 @@ pub(super) fn text(Ingredients { loaded, grants, mode, .. }: &Ingredients<'_>, s
         .collect();
     files.push(format!(
         "$HOME: private, and {}",
-        if mode.image.is_some() { "lost at the end" } else { "kept between sessions" }
+        if has_private_home { "kept between sessions" } else { "lost at the end" }
     ));
-    files.push(match mode.shares_the_host() {
+    files.push(match !backend.has_mounts() {
         true => "$TMPDIR: private. /tmp itself is not yours".into(),
         false => format!("/tmp, /var/tmp and /dev/shm: private, up to {} each", profile.limits.temporary()),
     });
     files.push("System folders, toolchains and git's hooks: read. Nothing else of the machine is yours".into());
     files.push("Git's config: changes last for this session, except which branch tracks which".into());
-    let secrecy = |path: &std::path::Path| match (mode.shares_the_host(), survey.has_stand_in(path)) {
+    let secrecy = |path: &std::path::Path| match (!backend.has_mounts(), scan.has_stand_in(path)) {
         (true, _) => "so do not read it",
         (false, true) => "shown with its secrets taken out. Changes to it end with the session",
         (false, false) => "unreadable",
     };
     files.extend(
-        survey.secret.iter().take(MAX_SECRETS_NAMED).map(|path| format!("{}: secret, {}", shown(path), secrecy(path))),
+        scan.secret.iter().take(MAX_SECRETS_NAMED).map(|path| format!("{}: secret, {}", shown(path), secrecy(path))),
     );
 
     let mut network: Vec<String> =
         profile.hosts.iter().map(|(pattern, host)| format!("{pattern}: {}", allowed(host))).collect();
     network.push(
-        if mode.has_gate() {
+        if inputs.has_gate() {
             "Any other host: refused. Servers that you start on localhost work"
         } else {
             "None, not even localhost"

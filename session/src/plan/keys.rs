@@ -1,4 +1,6 @@
 //! The host's variables and files that hold a key or can mint an identity. No grant lets them in.
+//!
+//! That includes what a CI runner gives its job: its tokens, and the files through which it takes orders.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -6,8 +8,19 @@ use std::path::{Path, PathBuf};
 use broker::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Identity};
 use profiles::{Credential, Profile, SecretSource};
 
-use super::{runners, system};
+use super::system;
 use crate::context::Context;
+
+/// Each names a file that GitHub's runner obeys.
+const RUNNER_COMMAND_FILES: [&str; 5] =
+    ["GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY"];
+
+#[rustfmt::skip]
+const RUNNER_TOKENS: &[&str] = &[
+    "ACTIONS_RUNTIME_TOKEN",
+    "CI_JOB_TOKEN", "CI_JOB_JWT", "CI_JOB_JWT_V1", "CI_JOB_JWT_V2", "CI_REPOSITORY_URL", "CI_REGISTRY_PASSWORD",
+    "CI_DEPLOY_PASSWORD", "CI_DEPENDENCY_PROXY_PASSWORD",
+];
 
 pub(super) fn variables(profile: &Profile) -> Vec<&str> {
     let stored = profile.secret_sources().filter_map(|source| match source {
@@ -16,7 +29,12 @@ pub(super) fn variables(profile: &Profile) -> Vec<&str> {
     });
     let named = stored.chain(profile.identity.env.iter()).map(|variable| variable.as_str());
     let of_login = AWS_LOGIN_VARIABLES.iter().copied().filter(|_| uses_aws_login(profile));
-    named.chain(Identity::RUNNER_VARIABLES).chain(runners::variables()).chain(of_login).collect()
+    named
+        .chain(Identity::RUNNER_VARIABLES)
+        .chain(RUNNER_TOKENS.iter().copied())
+        .chain(RUNNER_COMMAND_FILES)
+        .chain(of_login)
+        .collect()
 }
 
 /// Each is masked, and a grant of it, or of anything in it, is left out.
@@ -25,7 +43,7 @@ pub(super) fn files(profile: &Profile, context: &Context) -> Vec<PathBuf> {
         SecretSource::File(path) => Some(path),
         SecretSource::Env(_) | SecretSource::Command(_) => None,
     });
-    let mut files: Vec<_> = stored.chain(profile.identity.file.iter()).cloned().chain(runners::files()).collect();
+    let mut files: Vec<_> = stored.chain(profile.identity.file.iter()).cloned().chain(runner_files()).collect();
     if uses_aws_login(profile) {
         let named = AWS_FILE_VARIABLES.iter().filter_map(env::var_os).filter(|path| !path.is_empty());
         files.extend(named.map(|path| context.directory.join(path)).chain([context.named_home.join(".aws")]));
@@ -41,17 +59,32 @@ pub(super) fn token_folders(profile: &Profile, context: &Context) -> Vec<PathBuf
     let is_needed = |folder: &PathBuf| {
         context.directory.starts_with(folder) || system::FOLDERS.iter().any(|system| folder == Path::new(system))
     };
-    files
-        .filter_map(|file| real(file.parent()?))
-        .chain(runners::scripts())
-        .filter(|folder| !is_needed(folder))
-        .collect()
+    files.filter_map(|file| real(file.parent()?)).chain(runner_scripts()).filter(|folder| !is_needed(folder)).collect()
 }
 
-pub(super) fn all_paths(profile: &Profile, context: &Context) -> Vec<PathBuf> {
+pub fn all_paths(profile: &Profile, context: &Context) -> Vec<PathBuf> {
     [files(profile, context), token_folders(profile, context)].concat()
 }
 
 fn uses_aws_login(profile: &Profile) -> bool {
     profile.credentials.values().any(|credential| matches!(credential, Credential::Aws(aws) if aws.login.is_some()))
+}
+
+/// A runner of one's own often lives in /opt, which every session sees, and its key is two folders above its scripts.
+fn runner_files() -> Vec<PathBuf> {
+    let runner = runner_scripts().and_then(|folder| Some(folder.parent()?.parent()?.to_owned()));
+    let keys =
+        runner.iter().flat_map(|folder| [".credentials", ".credentials_rsaparams"].map(|name| folder.join(name)));
+    RUNNER_COMMAND_FILES
+        .iter()
+        .filter_map(env::var_os)
+        .map(PathBuf::from)
+        .chain(keys)
+        .filter(|path| path.is_absolute() && path.exists())
+        .collect()
+}
+
+/// It holds each step's script with the secrets filled in, and the files of steps to come.
+fn runner_scripts() -> Option<PathBuf> {
+    PathBuf::from(env::var_os("RUNNER_TEMP")?).canonicalize().ok()
 }

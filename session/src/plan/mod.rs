@@ -1,42 +1,44 @@
-//! Turns a profile into the plain description that `runtime` builds, or says why it cannot be honoured.
+//! Turns a profile into the plain description of a sandbox that `runtime` builds, or says why it cannot be honoured.
+//!
+//! [`PlanInputs::plan`] lists the steps. Each module beside this one contributes a part of the mounts or the environment.
 
+mod backend;
 mod environment;
-mod generated;
+pub(crate) mod generated;
 mod grants;
 mod guide;
-mod in_image;
-mod keys;
+pub(crate) mod keys;
 mod mount_points;
-mod on_the_host;
+mod path_status;
 mod protection;
 mod provided;
-pub mod reach;
 pub mod rules;
-mod runners;
-mod system;
+pub(crate) mod system;
 mod toolchains;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
 use broker::Placeholders;
 use profiles::{HostPattern, Loaded};
-use runtime::{Access, Command, Content, Limits, Mount, Owner, User, Walls, Watching, is_within};
+use runtime::{Access, Command, Content, Mount, Owner, ResourceLimits, User, Walls, Watching, is_within};
+use tracing::debug;
 use workspace::WorkspaceScan;
 
+pub use self::backend::{Account, Backend};
 pub use self::generated::{KNOWN_HOSTS, trusted_authorities};
-pub use self::grants::{Grants, objection};
-pub use self::protection::{Original, Protection};
-use crate::context::Context;
-use crate::mode::{Mode, Site};
+pub use self::grants::{Grants, Obstacle, objection};
+pub use self::path_status::{PathResolver, PathStatus, treatment_of};
+pub use self::protection::{CopiedFile, Protection};
+use crate::context::{Context, Remotes};
 
 pub struct Plan {
     pub walls: Walls,
     pub command: Command,
     pub protection: Protection,
+    pub has_gate: bool,
     /// What a built-in profile would provide, and this mode cannot.
     pub unprovided: Vec<PathBuf>,
     /// The masked files that a reviewer may show.
@@ -44,12 +46,13 @@ pub struct Plan {
     _mount_points: Option<std::fs::File>,
 }
 
-pub struct Ingredients<'a> {
+pub struct PlanInputs<'a> {
     pub context: &'a Context,
     pub loaded: &'a Loaded,
     pub grants: &'a Grants,
-    pub mode: &'a Mode,
-    pub site: &'a Site,
+    pub remotes: &'a Remotes,
+    pub backend: &'a dyn Backend,
+    pub is_watched: bool,
     pub session: &'a str,
     pub placeholders: Placeholders,
     /// No variable that holds one enters.
@@ -58,93 +61,116 @@ pub struct Ingredients<'a> {
     pub authorities: String,
 }
 
-type Environment = BTreeMap<OsString, OsString>;
+/// A plan as it is drawn for a root of Stockade's own, which a backend then adapts.
+pub struct Draft {
+    pub user: User,
+    pub view: MountTable,
+    pub environment: Environment,
+    pub private_home: Option<PathBuf>,
+    /// The path at which the command sees the private home.
+    pub home: PathBuf,
+    /// These three become the fields of the same name in the plan and its walls.
+    pub unprovided: Vec<PathBuf>,
+    pub lends_sockets: bool,
+    pub overrides_permissions: bool,
+}
 
-impl Ingredients<'_> {
-    /// It is drawn for a root of Stockade's own, and then adapted to any other site.
-    pub fn plan(&self, program: OsString, arguments: Vec<OsString>) -> Result<Plan> {
-        let Self { context, loaded, grants, site, mode, .. } = self;
-        let (root, state, user) = (&context.workspace.root, &context.state, self.user()?);
+pub type Environment = BTreeMap<OsString, OsString>;
+
+impl PlanInputs<'_> {
+    /// `words` are the program and its arguments.
+    pub fn plan(&self, words: &[OsString]) -> Result<Plan> {
+        let user = self.backend.user(&self.context.workspace.root.metadata()?);
         let private_home = self.private_home(user)?;
-        let mut survey =
-            WorkspaceScan::of(&context.workspace, &loaded.profile.files, &context.home, &state.of_workspace(root))?;
-        for grant in grants.0.iter().filter(|grant| grant.real != *root) {
-            survey.seal_repository_at(&grant.real, &context.home)?;
-        }
-        let mut environment = environment::build(self);
-        let mut view = self.view(private_home.as_deref(), &environment);
-        let protection = protection::choose(self, &survey, &mut view)?;
-        view.0.extend(generated::files(self, user, &survey)?);
-        provided::add(self, &mut view)?;
-        context.workspace.other_work_trees().iter().for_each(|entry| view.feign(entry));
+        let scan = self.scan_workspace()?;
+        debug!("scanned the workspace");
 
-        let (mut home, mut unprovided) = (&context.home, Vec::new());
-        match (site, &private_home) {
-            (Site::Host(folder), Some(private)) => {
-                home = private;
-                unprovided = on_the_host::adapt(self, folder, private, &mut view, &mut environment)?;
-            }
-            (Site::Container(container), _) => in_image::adapt(self, container, &mut view, &mut environment),
-            _ => {}
-        }
-        let in_home = view
-            .0
-            .iter()
-            .filter_map(|mount| mount.at.strip_prefix(home).ok())
-            .filter(|path| path.file_name().is_some());
-        let claim = |private: &PathBuf| {
-            mount_points::claim(private, in_home)
-                .with_context(|| format!("cannot keep a list of mount points beside {}", private.display()))
-        };
-        let _mount_points = private_home.as_ref().map(claim).transpose()?;
-        let (askable_secrets, limits) = (protection::askable_secrets(self, &survey), &loaded.profile.limits);
+        let mut draft = self.draft(user, private_home);
+        debug!("listed the mounts");
+        let protection = protection::choose(self, &scan, &mut draft.view)?;
+        debug!("chose the masks and seals");
+        let generated = generated::files(self, &draft, &scan)?;
+        draft.view.0.extend(generated);
+        provided::add(self, &mut draft.view)?;
+        self.context.workspace.other_work_trees().iter().for_each(|entry| draft.view.add_placeholder(entry));
+        self.backend.adapt(self, &mut draft)?;
+
+        let _mount_points = draft.claim_mount_points()?;
+        let askable_secrets = protection::askable_secrets(self, &scan);
         let walls = Walls {
-            isolation: mode.isolation,
             user,
-            mounts: view.0,
-            covers: if mode.shares_the_host() { Vec::new() } else { protection.covers.clone() },
-            host_ports: loaded.profile.hosts.loopback_ports(),
+            mounts: draft.view.0,
+            overmounts: if self.backend.has_mounts() { protection.overmounts.clone() } else { Vec::new() },
+            watch: self.watching(!askable_secrets.is_empty()),
+            lends_sockets: draft.lends_sockets,
+            overrides_permissions: draft.overrides_permissions,
+            ..self.bare_walls()?
+        };
+        let command = Command {
+            program: words.first().cloned().unwrap_or_default(),
+            arguments: words.iter().skip(1).cloned().collect(),
+            environment: draft.environment.into_iter().collect(),
+            directory: self.context.directory.clone(),
+        };
+        let has_gate = self.has_gate();
+        Ok(Plan { walls, command, protection, has_gate, unprovided: draft.unprovided, askable_secrets, _mount_points })
+    }
+
+    fn has_gate(&self) -> bool {
+        self.is_watched || self.backend.has_own_network()
+    }
+
+    /// Only with a network namespace and the watch together does every client find the gate by itself.
+    fn needs_proxy_variables(&self) -> bool {
+        self.is_watched != self.backend.has_own_network()
+    }
+
+    fn scan_workspace(&self) -> Result<WorkspaceScan> {
+        let Context { workspace, home, state, .. } = self.context;
+        let mut scan =
+            WorkspaceScan::of(workspace, &self.loaded.profile.files, home, &state.of_workspace(&workspace.root))?;
+        for grant in self.grants.0.iter().filter(|grant| grant.real != workspace.root) {
+            scan.seal_repository_at(&grant.real, home)?;
+        }
+        Ok(scan)
+    }
+
+    fn draft(&self, user: User, private_home: Option<PathBuf>) -> Draft {
+        let environment = environment::build(self, user);
+        Draft {
+            user,
+            view: self.view(private_home.as_deref(), &environment),
+            environment,
+            private_home,
+            home: self.context.home.clone(),
+            unprovided: Vec::new(),
+            lends_sockets: false,
+            overrides_permissions: false,
+        }
+    }
+
+    /// With no files in them yet.
+    fn bare_walls(&self) -> Result<Walls> {
+        let limits = &self.loaded.profile.limits;
+        Ok(Walls {
+            isolation: self.backend.isolation(),
+            host_ports: self.loaded.profile.hosts.loopback_ports(),
             landlock_abi: runtime::confine::landlock_abi()?,
-            limits: Limits {
+            limits: ResourceLimits {
                 time: limits.time.map(|time| time.0),
                 memory: limits.memory.map(|size| size.0),
                 processes: limits.processes,
                 grace: limits.grace().0,
             },
-            watch: self.watching(!askable_secrets.is_empty()),
-            lends_sockets: match site {
-                Site::Namespaces => false,
-                Site::Host(_) => !runtime::can_copy_descriptors(),
-                Site::Container(container) => container.is_a_daemons(),
-            },
-            overrides_permissions: mode.shares_the_host() && user.replaces_root && root.metadata()?.uid() != 0,
-            stage: None,
-            pledges: Vec::new(),
-        };
-        let (environment, directory) = (environment.into_iter().collect(), context.directory.clone());
-        let command = Command { program, arguments, environment, directory };
-        Ok(Plan { walls, command, protection, unprovided, askable_secrets, _mount_points })
-    }
-
-    fn user(&self) -> Result<User> {
-        let owner = self.context.workspace.root.metadata()?;
-        Ok(match self.site {
-            Site::Namespaces => User::for_workspace(owner.uid(), owner.gid()),
-            // With no capability to trace, a supervisor can read the calls of its own user only.
-            Site::Host(_) => User::with_no_stand_in(0, 0),
-            Site::Container(container) => container.identity.on_host,
+            ..Walls::default()
         })
     }
 
-    /// An image has a home of its own.
+    /// Makes it, if the backend keeps one.
     fn private_home(&self, user: User) -> Result<Option<PathBuf>> {
         let Context { state, workspace, .. } = self.context;
-        let usual = state.private_home(&workspace.root, &self.loaded.origins);
-        let home = match self.site {
-            Site::Container(_) => return state.create(&state.of_workspace(&workspace.root)).map(|()| None),
-            Site::Namespaces => usual,
-            // What is planted in a weaker mode must not run in a stronger one.
-            Site::Host(_) => usual.with_added_extension("landlock"),
+        let Some(home) = self.backend.private_home(state.private_home(&workspace.root, &self.loaded.origins)) else {
+            return state.create(&state.of_workspace(&workspace.root)).map(|()| None);
         };
         state.create(&home)?;
         if user.replaces_root && user.uid != 0 {
@@ -158,9 +184,9 @@ impl Ingredients<'_> {
         Ok(Some(home))
     }
 
-    fn view(&self, private_home: Option<&Path>, environment: &Environment) -> View {
+    fn view(&self, private_home: Option<&Path>, environment: &Environment) -> MountTable {
         let Self { context, loaded, grants, .. } = self;
-        let mut view = View(system::own_folders(loaded.profile.limits.temporary().0));
+        let mut view = MountTable(system::own_folders(loaded.profile.limits.temporary().0));
         let granted = grants.0.iter().map(|grant| host_mount(&grant.real, grant.access, Owner::User));
         let Some(private_home) = private_home else {
             view.0.extend(granted);
@@ -181,7 +207,7 @@ impl Ingredients<'_> {
     }
 
     fn watching(&self, needs_reads: bool) -> Watching {
-        if self.mode.is_watched {
+        if self.is_watched {
             return if needs_reads { Watching::Reads } else { Watching::Changes };
         }
         let listed = self.loaded.profile.hosts.iter().flat_map(|(pattern, _)| pattern.ports());
@@ -189,7 +215,7 @@ impl Ingredients<'_> {
     }
 
     /// Where the home is at another path than the host's, these make `~/NAME` lead to the grant of that name.
-    fn links_to_grants(&self, home: &Path, view: &View) -> Vec<Mount> {
+    pub(crate) fn links_to_grants(&self, home: &Path, view: &MountTable) -> Vec<Mount> {
         let (files, Context { home: real_home, named_home, .. }) = (&self.loaded.profile.files, self.context);
         let named = files.read.iter().chain(&files.write).chain(&files.read_if_present).filter_map(|path| {
             let real = path.canonicalize().ok()?;
@@ -207,15 +233,24 @@ impl Ingredients<'_> {
     }
 }
 
+impl Draft {
+    fn claim_mount_points(&self) -> Result<Option<std::fs::File>> {
+        let Some(private) = &self.private_home else { return Ok(None) };
+        let in_home = self.view.0.iter().filter_map(|mount| mount.at.strip_prefix(&self.home).ok());
+        let claimed = mount_points::claim(private, in_home.filter(|path| path.file_name().is_some()));
+        claimed.map(Some).with_context(|| format!("cannot keep a list of mount points beside {}", private.display()))
+    }
+}
+
 /// The target of a link that only has to be there.
-const FEIGNED: &str = "not-granted";
+pub(crate) const PLACEHOLDER_TARGET: &str = "not-granted";
 
 /// The mounts so far.
-struct View(Vec<Mount>);
+pub struct MountTable(pub Vec<Mount>);
 
-impl View {
+impl MountTable {
     /// The access with which the host's own file at `path` is shown, if it is.
-    fn access(&self, path: &Path) -> Option<Access> {
+    pub fn access(&self, path: &Path) -> Option<Access> {
         match nearest(&self.0, path)?.content {
             Content::Host { access, owner: Owner::System | Owner::User, .. } => Some(access),
             _ => None,
@@ -233,12 +268,12 @@ impl View {
     }
 
     /// Git prunes a linked worktree whose `.git` is missing, and with it any rebase that is under way there.
-    fn feign(&mut self, entry: &Path) {
+    fn add_placeholder(&mut self, entry: &Path) {
         let is_own = |mount: &Mount| {
             matches!(mount.content, Content::Host { owner: Owner::Session, .. } | Content::Temporary { .. })
         };
         if nearest(&self.0, entry).is_none_or(is_own) && !self.0.iter().any(|mount| is_within(&mount.at, entry)) {
-            self.0.push(Mount { at: entry.to_owned(), content: Content::Link(FEIGNED.into()) });
+            self.0.push(Mount { at: entry.to_owned(), content: Content::Link(PLACEHOLDER_TARGET.into()) });
         }
     }
 
@@ -258,6 +293,6 @@ fn nearest<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
     mounts.iter().filter(|mount| is_within(path, &mount.at)).max_by_key(|mount| mount.at.as_os_str().len())
 }
 
-fn host_mount(path: &Path, access: Access, owner: Owner) -> Mount {
+pub(crate) fn host_mount(path: &Path, access: Access, owner: Owner) -> Mount {
     Mount { at: path.to_owned(), content: Content::Host { source: path.to_owned(), access, owner } }
 }

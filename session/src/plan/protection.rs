@@ -5,20 +5,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use profiles::Origin;
-use runtime::{Access, Cover, Treatment, is_within};
+use runtime::{Access, Overmount, Treatment, is_within};
 use workspace::{WorkspaceScan, git_config, reflog, resolve};
 
-use super::{Ingredients, View, keys};
+use super::{MountTable, PlanInputs, keys};
 
 /// Each is a mount.
-const MAX_COVERS: usize = 10_000;
+const MAX_OVERMOUNTS: usize = 10_000;
 
 #[derive(Default)]
 pub struct Protection {
     /// Those of the walls, or with no mounts those that the watch alone stands for. Sorted.
-    pub covers: Vec<Cover>,
+    pub overmounts: Vec<Overmount>,
     /// What each of them that is a copy stands for.
-    pub copies: BTreeMap<PathBuf, Original>,
+    pub copies: BTreeMap<PathBuf, CopiedFile>,
     /// Sealed paths with nothing at them yet, to be swept at the end.
     pub absent_seals: Vec<PathBuf>,
     /// Sealed paths that the grants keep read-only anyway, and that the sweep must not take for new.
@@ -29,15 +29,15 @@ pub struct Protection {
 
 /// It decides what becomes of the session's changes to the copy.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Original {
+pub enum CopiedFile {
     GitConfig,
     Reflog,
     /// A file with secrets in it. The changes end with the session.
     Settings,
 }
 
-pub(super) fn choose(ingredients: &Ingredients<'_>, survey: &WorkspaceScan, view: &mut View) -> Result<Protection> {
-    let Ingredients { context, loaded, mode, .. } = ingredients;
+pub(super) fn choose(inputs: &PlanInputs<'_>, scan: &WorkspaceScan, view: &mut MountTable) -> Result<Protection> {
+    let PlanInputs { context, loaded, backend, .. } = inputs;
     let (mut chosen, mut absent, mut read_only_seals) = (BTreeMap::new(), Vec::new(), Vec::new());
     let is_writable = |path: &Path| view.access(path) == Some(Access::Write);
     let look_up = |path: &Path| {
@@ -51,7 +51,7 @@ pub(super) fn choose(ingredients: &Ingredients<'_>, survey: &WorkspaceScan, view
     let own_binary = std::env::current_exe().ok();
     let key_files = keys::files(&loaded.profile, context);
     let obeyed = profiles.chain(loaded.profile.named_files()).chain(&key_files).chain(&own_binary);
-    for path in obeyed.chain(&survey.sealed).map(PathBuf::as_path).chain(loaded.profile.paths_in_commands()) {
+    for path in obeyed.chain(&scan.sealed).map(PathBuf::as_path).chain(loaded.profile.paths_in_commands()) {
         let resolved = look_up(within_reach(path))?;
         // A link on the way could be pointed elsewhere, so it is sealed too.
         let (links, read_only_links): (Vec<_>, Vec<_>) = resolved.links.into_iter().partition(|link| is_writable(link));
@@ -67,34 +67,34 @@ pub(super) fn choose(ingredients: &Ingredients<'_>, survey: &WorkspaceScan, view
     let mut copies = BTreeMap::new();
     let mut copy = |path: PathBuf, original, content: Option<Vec<u8>>| {
         // With no mounts there are no copies. Only a config is kept aside instead, and put back.
-        if !mode.shares_the_host() || (original == Original::GitConfig && is_writable(&path)) {
+        if backend.has_mounts() || (original == CopiedFile::GitConfig && is_writable(&path)) {
             copies.insert(path.clone(), original);
             chosen.insert(path, content.map_or(Treatment::Mask, Treatment::Copy));
         }
     };
     let is_shown = |path: &&PathBuf| view.access(path).is_some() && path.as_os_str().len() < workspace::MAX_STEP;
-    for path in survey.git_includes.iter().filter(is_shown) {
-        copy(path.clone(), Original::Settings, git_config::first_content(path));
+    for path in scan.git_includes.iter().filter(is_shown) {
+        copy(path.clone(), CopiedFile::Settings, git_config::first_content(path));
     }
-    for path in &survey.git_configs {
+    for path in &scan.git_configs {
         let real = look_up(within_reach(path))?.real;
         if is_shown(&&real) && real.is_file() {
             let content = git_config::first_content(&real);
-            copy(real, Original::GitConfig, content);
+            copy(real, CopiedFile::GitConfig, content);
         }
     }
-    for folder in survey.git_folders.iter().filter_map(|folder| resolve(folder).ok()).map(|way| way.real) {
+    for folder in scan.git_folders.iter().filter_map(|folder| resolve(folder).ok()).map(|way| way.real) {
         for (path, content) in is_shown(&&folder).then(|| reflog::with_logins(&folder)).into_iter().flatten() {
-            copy(path, Original::Reflog, Some(content));
+            copy(path, CopiedFile::Reflog, Some(content));
         }
     }
-    for (path, content) in survey.stand_ins.iter().filter(|(path, _)| is_shown(&path)) {
-        copy(path.clone(), Original::Settings, Some(content.clone()));
+    for (path, content) in scan.stand_ins.iter().filter(|(path, _)| is_shown(&path)) {
+        copy(path.clone(), CopiedFile::Settings, Some(content.clone()));
     }
 
-    let has_stand_in = |path: &&PathBuf| copies.contains_key(*path) && survey.has_stand_in(path);
+    let has_stand_in = |path: &&PathBuf| copies.contains_key(*path) && scan.has_stand_in(path);
     let mut secrets = keys::token_folders(&loaded.profile, context);
-    secrets.extend(survey.secret.iter().filter(|path| !has_stand_in(path)).cloned());
+    secrets.extend(scan.secret.iter().filter(|path| !has_stand_in(path)).cloned());
     for path in key_files.iter().chain([&context.state.root]) {
         let real = look_up(path)?.real;
         // A mask on a mount of its own would go when the host replaced the file.
@@ -109,27 +109,27 @@ pub(super) fn choose(ingredients: &Ingredients<'_>, survey: &WorkspaceScan, view
     );
 
     // Nothing can be mounted beneath a mask, and nothing needs to be.
-    let mut covers: Vec<Cover> = Vec::new();
+    let mut overmounts: Vec<Overmount> = Vec::new();
     for (at, treatment) in chosen {
-        if !covers.last().is_some_and(|last| last.treatment == Treatment::Mask && at.starts_with(&last.at)) {
-            covers.push(Cover { at, treatment });
+        if !overmounts.last().is_some_and(|last| last.treatment == Treatment::Mask && at.starts_with(&last.at)) {
+            overmounts.push(Overmount { at, treatment });
         }
     }
     ensure!(
-        covers.len() <= MAX_COVERS,
-        "{} paths are secret or sealed, and a session can cover {MAX_COVERS}\n\
+        overmounts.len() <= MAX_OVERMOUNTS,
+        "{} paths are secret or sealed, and a session can cover {MAX_OVERMOUNTS}\n\
          Name their folder in `secret` or `sealed` instead, such as that of {}, or mark it `scratch`.",
-        covers.len(),
-        covers[covers.len() / 2].at.display()
+        overmounts.len(),
+        overmounts[overmounts.len() / 2].at.display()
     );
     absent.sort();
     absent.dedup();
     Ok(Protection {
-        covers,
+        overmounts,
         copies,
         absent_seals: absent,
         read_only_seals,
-        tracked_settings: survey.tracked_settings.clone(),
+        tracked_settings: scan.tracked_settings.clone(),
     })
 }
 
@@ -140,13 +140,13 @@ fn within_reach(path: &Path) -> &Path {
 
 /// No reviewer can show a key of the broker's. A file that has a stand-in is read too often to ask each time.
 pub(super) fn askable_secrets(
-    Ingredients { context, loaded, .. }: &Ingredients<'_>,
-    survey: &WorkspaceScan,
+    PlanInputs { context, loaded, .. }: &PlanInputs<'_>,
+    scan: &WorkspaceScan,
 ) -> Vec<PathBuf> {
     if !loaded.profile.review.ask.iter().any(|rule| rule == "read-secret") {
         return Vec::new();
     }
-    let mut secrets = Vec::from_iter(survey.secret.iter().filter(|path| !survey.has_stand_in(path)).cloned());
+    let mut secrets = Vec::from_iter(scan.secret.iter().filter(|path| !scan.has_stand_in(path)).cloned());
     for key in keys::all_paths(&loaded.profile, context).iter().filter_map(|path| resolve(path).ok()) {
         secrets.retain(|secret| !secret.starts_with(&key.real) && !key.real.starts_with(secret));
     }

@@ -4,11 +4,11 @@ use std::path::{Component, Path, PathBuf};
 
 use runtime::{Content, Mount, is_within};
 
-use super::{Ingredients, View, generated};
+use super::{MountTable, PlanInputs, generated};
 
 pub(super) fn add(
-    Ingredients { context, loaded, .. }: &Ingredients<'_>,
-    view: &mut View,
+    PlanInputs { context, loaded, .. }: &PlanInputs<'_>,
+    view: &mut MountTable,
 ) -> Result<(), profiles::Error> {
     for (index, (named, text)) in loaded.profile.files.provide.iter().enumerate() {
         let in_home = named.strip_prefix(&context.named_home).ok().map(|rest| context.home.join(rest));
@@ -37,7 +37,7 @@ pub(super) fn add(
     Ok(())
 }
 
-fn obstacle(at: &Path, in_home: bool, view: &View) -> Option<&'static str> {
+fn obstacle(at: &Path, in_home: bool, view: &MountTable) -> Option<&'static str> {
     Some(match () {
         () if at.components().any(|part| part == Component::ParentDir) => "its path has `..`",
         () if view.access(at).is_some() => "it would lie among the host's own files",

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use workspace::{Resolved, resolve};
 
-use super::{Ingredients, View, system};
+use super::{MountTable, PlanInputs, system};
 
 /// A folder above `bin` that holds one of these is one toolchain's own, and is shown whole.
 #[rustfmt::skip]
@@ -25,11 +25,11 @@ pub const ROOT_VARIABLES: &[&str] =
 
 /// Sorted, so that a folder comes before what it holds.
 pub(super) fn find(
-    ingredients: &Ingredients<'_>,
+    inputs: &PlanInputs<'_>,
     environment: &BTreeMap<OsString, OsString>,
-    view: &View,
+    view: &MountTable,
 ) -> Vec<Resolved> {
-    let mut search = Search { ingredients, view, found: Vec::new() };
+    let mut search = Search { inputs, view, found: Vec::new() };
     let variable = |name: &str| environment.get(OsStr::new(name));
     for root in ROOT_VARIABLES.iter().filter_map(|name| variable(name)).map(Path::new).filter(|root| root.is_absolute())
     {
@@ -47,8 +47,8 @@ pub(super) fn find(
 }
 
 struct Search<'a> {
-    ingredients: &'a Ingredients<'a>,
-    view: &'a View,
+    inputs: &'a PlanInputs<'a>,
+    view: &'a MountTable,
     found: Vec<Resolved>,
 }
 
@@ -97,7 +97,7 @@ impl Search<'_> {
 
     /// Returns the real path, unless it is shown already or must not be.
     fn add(&mut self, path: &Path) -> Option<PathBuf> {
-        let Ingredients { context, grants, .. } = self.ingredients;
+        let PlanInputs { context, grants, .. } = self.inputs;
         let resolved = resolve(path).ok().filter(|resolved| resolved.exists)?;
         let real = resolved.real.clone();
         let is_session_made = resolved.links.iter().any(|link| grants.can_write(link))

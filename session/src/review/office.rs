@@ -10,7 +10,7 @@ use broker::{Hold, ReviewSettings, StoreBackend, Team, Terms};
 use ledger::{Origin, Proposal, ProposalMetadata};
 use policy::Actor;
 use profiles::{Loaded, Review};
-use runtime::Asker;
+use runtime::PromptSender;
 use serde_json::{Value, json};
 
 use super::origin::{Source, reload};
@@ -38,7 +38,7 @@ impl Office {
         source: Source,
         absent: &[String],
         team: Option<&Arc<Team>>,
-        asker: Option<(Asker, Duration)>,
+        asker: Option<(PromptSender, Duration)>,
     ) -> ReviewSettings {
         let backend = team.cloned().map_or_else(|| StoreBackend::Local(context.state.ledger()), StoreBackend::Team);
         let (review, (asker, wait)) = (loaded.profile.review.clone(), asker.unzip());

@@ -10,7 +10,7 @@ use anyhow::Result;
 use broker::{Hold, StoreBackend};
 use ledger::{Proposal, ProposalState};
 use policy::Proof;
-use runtime::{Answer, Asker, Question};
+use runtime::{Prompt, PromptReply, PromptSender};
 
 use crate::output::say;
 use views::sheet::Sheet;
@@ -23,13 +23,13 @@ pub struct Prompter {
 
 struct Worker {
     queue: Receiver<(Proposal, Hold)>,
-    asker: Asker,
+    asker: PromptSender,
     backend: StoreBackend,
     user: String,
 }
 
 impl Prompter {
-    pub fn new(asker: Asker, backend: StoreBackend, user: String) -> Self {
+    pub fn new(asker: PromptSender, backend: StoreBackend, user: String) -> Self {
         let (sender, queue) = mpsc::channel();
         Self { queue: sender, idle: Mutex::new(Some(Worker { queue, asker, backend, user })) }
     }
@@ -56,7 +56,7 @@ impl Worker {
                     || hold.lasts(),
                     |question, stands| self.asker.ask(question, stands),
                 ) {
-                    Ok(Some(Answer::NotAsked)) => {
+                    Ok(Some(PromptReply::NotAsked)) => {
                         let way = team.map_or("in another terminal, with `stockade review`.".into(), |team| {
                             format!("at {}", team.link)
                         });
@@ -78,8 +78,8 @@ pub fn ask(
     user: &str,
     id: &str,
     lasts: impl Fn() -> bool,
-    put: impl FnOnce(Question, &mut dyn FnMut() -> bool) -> Answer,
-) -> Result<Option<Answer>> {
+    put: impl FnOnce(Prompt, &mut dyn FnMut() -> bool) -> PromptReply,
+) -> Result<Option<PromptReply>> {
     let mut store = backend.open()?;
     let (proposal, proof) = (store.get(id)?, Proof::User(user.to_owned()));
     if proposal.state != ProposalState::Pending {
@@ -91,7 +91,7 @@ pub fn ask(
         .team
         .as_ref()
         .map_or_else(|| proposal.metadata.authority.admit(&proof).is_ok(), |team| team.may_decide);
-    let (prompt, choices) = match may_decide {
+    let (input_line, choices) = match may_decide {
         true => (
             format!("Type {code} to approve or no, then Enter. Esc: later, with `stockade review`."),
             vec!["no".into(), code],
@@ -104,8 +104,8 @@ pub fn ask(
     let (lines, shown) = (Sheet::of(&mut store, proposal.clone(), false)?.lines(), Instant::now());
     let mut has_news = store.watch(&proposal);
     let mut stands = || lasts() && (!has_news() || store.get(id).is_ok_and(|now| now.state == ProposalState::Pending));
-    let answer = put(Question { lines, prompt, choices }, &mut stands);
-    if let Answer::Chose(choice) = answer {
+    let answer = put(Prompt { lines, input_line, choices }, &mut stands);
+    if let PromptReply::Chose(choice) = answer {
         store.rule(id, super::ruling(&proposal, choice == 1, proof, shown.elapsed()))?;
     }
     Ok(Some(answer))

@@ -7,19 +7,18 @@ use broker::Notice;
 use profiles::{Limits, Loaded, ResourceKind};
 use runtime::{Access, Intent, Limit};
 
-use super::{Ended, FileRefusal};
+use super::{FileRefusal, SessionReport};
 use crate::context::Context;
 use crate::output::{command_line, say};
-use crate::plan::objection;
-use crate::plan::reach::Finding;
+use crate::plan::{Obstacle, PathStatus, objection};
 
 const MAX_NOTICES_SHOWN: usize = 5;
 const MAX_FILES_SHOWN: usize = 3;
 const GIT_GAVE_UP: u8 = 128;
 
 /// Many clients hide the text of a refusal, and a path that is not granted simply seems to be missing.
-pub fn tell(ended: &Ended) {
-    let Ended { notices, denials, context, loaded, id, .. } = ended;
+pub fn explain_failure(ended: &SessionReport) {
+    let SessionReport { notices, denials, context, loaded, id, .. } = ended;
     notices.iter().take(MAX_NOTICES_SHOWN).map(on_notice).for_each(|text| say(&text));
     if notices.len() > MAX_NOTICES_SHOWN {
         say(&format!("there is more in `stockade log {id}`"));
@@ -42,7 +41,7 @@ pub fn tell(ended: &Ended) {
         }
     }
     for refusal in files.iter().take(MAX_FILES_SHOWN).rev() {
-        let (path, (rule, _)) = (refusal.path.display(), refusal.finding.rule(refusal.intent));
+        let (path, (rule, _)) = (refusal.path.display(), refusal.status.rule(refusal.intent));
         say(&format!("refused {} {path} (rule {rule})\n{}", refusal.verb(), refusal.remedy(context, loaded)));
     }
     if files.len() > MAX_FILES_SHOWN {
@@ -52,13 +51,13 @@ pub fn tell(ended: &Ended) {
 }
 
 /// Git only reads there before it gives up, and reads are not watched.
-fn on_git_folders(Ended { context, loaded, .. }: &Ended) {
+fn on_git_folders(SessionReport { context, loaded, .. }: &SessionReport) {
     let files = &loaded.profile.files;
     let granted = || files.read.iter().chain(&files.write).filter_map(|grant| grant.canonicalize().ok());
     for (path, writes) in context.workspace.borrowed_git_folders().into_iter().take(MAX_FILES_SHOWN) {
         if !granted().any(|grant| path.starts_with(grant)) {
             let intent = if writes { Intent::Write } else { Intent::Read };
-            let refusal = FileRefusal { finding: Finding::Unlisted(Some(path.clone())), path, intent };
+            let refusal = FileRefusal { status: PathStatus::Unlisted(Some(path.clone())), path, intent };
             let (path, remedy) = (refusal.path.display(), refusal.remedy(context, loaded));
             say(&format!("this repository says that git keeps its data in {path}, which is not granted\n{remedy}"));
         }
@@ -96,6 +95,21 @@ pub fn on_limit(limit: Limit, limits: &Limits) -> String {
     format!("the session {what}\nTo allow more, raise `{key}` under [limits].")
 }
 
+/// Why Stockade proposes no grant for a path that was refused.
+#[derive(Debug, thiserror::Error)]
+pub enum NoGrant {
+    #[error("No grant shows this.")]
+    SecretOutsideWorkspace,
+    #[error("If it holds no secret, put this in the profile:\n[files]\nsecret = [{pattern}]")]
+    Secret { pattern: toml::Value },
+    #[error("The host would obey it unasked. Change it outside the session.")]
+    Sealed,
+    #[error("The host has no such file to grant.")]
+    Absent,
+    #[error("Stockade proposes no grant of {}: {reason}.", path.display())]
+    Unwise { path: PathBuf, reason: Obstacle },
+}
+
 impl FileRefusal {
     pub fn verb(&self) -> &'static str {
         match self.intent {
@@ -106,32 +120,35 @@ impl FileRefusal {
     }
 
     /// The grant that would lift this, or why Stockade proposes none.
-    pub fn grant(&self, context: &Context, loaded: &Loaded) -> Result<(Access, PathBuf), String> {
+    pub fn grant(&self, context: &Context, loaded: &Loaded) -> Result<(Access, PathBuf), NoGrant> {
         let access = if self.intent == Intent::Write { Access::Write } else { Access::Read };
-        let path = match &self.finding {
-            Finding::ReadOnly(Some(path)) | Finding::Unlisted(Some(path)) => path,
-            Finding::Secret => {
-                let name = self.path.strip_prefix(&context.workspace.root).map_err(|_| "No grant shows this.")?;
-                let pattern = toml::Value::from(format!("!/{}", name.display()));
-                return Err(format!("If it holds no secret, put this in the profile:\n[files]\nsecret = [{pattern}]"));
+        let path = match &self.status {
+            PathStatus::ReadOnly(Some(path)) | PathStatus::Unlisted(Some(path)) => path,
+            PathStatus::Secret => {
+                let name =
+                    self.path.strip_prefix(&context.workspace.root).map_err(|_| NoGrant::SecretOutsideWorkspace)?;
+                return Err(NoGrant::Secret { pattern: format!("!/{}", name.display()).into() });
             }
-            Finding::Sealed => return Err("The host would obey it unasked. Change it outside the session.".into()),
-            _ => return Err("The host has no such file to grant.".into()),
+            PathStatus::Sealed => return Err(NoGrant::Sealed),
+            _ => return Err(NoGrant::Absent),
         };
         match objection(&path.canonicalize().unwrap_or_else(|_| path.clone()), access, context, loaded) {
-            Some(reason) => Err(format!("Stockade proposes no grant of {}: {reason}.", path.display())),
+            Some(reason) => Err(NoGrant::Unwise { path: path.clone(), reason }),
             None => Ok((if is_socket(path) { Access::Write } else { access }, path.clone())),
         }
     }
 
     pub fn remedy(&self, context: &Context, loaded: &Loaded) -> String {
-        self.grant(context, loaded).map_or_else(std::convert::identity, |(access, path)| {
-            let key = if access == Access::Write { "write" } else { "read" };
-            let caution =
-                if is_socket(&path) { " A socket lends the session all the powers of its server." } else { "" };
-            let path = command_line(&[path.to_string_lossy().into_owned()]);
-            format!("Start the session with --{key} {path}, or add it to `{key}` under [files].{caution}")
-        })
+        self.grant(context, loaded).map_or_else(
+            |reason| reason.to_string(),
+            |(access, path)| {
+                let key = if access == Access::Write { "write" } else { "read" };
+                let caution =
+                    if is_socket(&path) { " A socket lends the session all the powers of its server." } else { "" };
+                let path = command_line(&[path.to_string_lossy().into_owned()]);
+                format!("Start the session with --{key} {path}, or add it to `{key}` under [files].{caution}")
+            },
+        )
     }
 }
 

@@ -1,35 +1,28 @@
-//! Begins a session's journal, or its overlay.
+//! Begins the record from which a session's changes can be undone: its journal, or with `--staged` its overlay.
 
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use profiles::Loaded;
-use runtime::{Access, Isolation, Stage, Treatment};
+use runtime::{Access, Stage, Treatment};
 use workspace::{Header, Journal, KeptConfigs, Role};
 
+use super::setup::Setup;
 use crate::changes::{header, names};
-use crate::context::Context;
-use crate::plan::{Grants, Original, Plan, Protection};
-use crate::review::origin::Source;
+use crate::plan::{CopiedFile, Grants, Plan, Protection};
 
-pub fn begin(
-    context: &Context,
-    loaded: &Loaded,
-    source: &Source,
-    plan: &mut Plan,
-    id: &str,
-    is_staged: bool,
-) -> Result<Journal> {
-    let Protection { covers, absent_seals, read_only_seals, tracked_settings, .. } = &plan.protection;
+pub fn begin(setup: &Setup<'_>, plan: &mut Plan) -> Result<Journal> {
+    let Setup { context, loaded, source, actor, .. } = setup;
+    let is_staged = setup.request.is_staged;
+    let Protection { overmounts, absent_seals, read_only_seals, tracked_settings, .. } = &plan.protection;
     // `apply` finds the masks and the tracked settings anew, and tells them from seals.
     let tracked_settings = tracked_settings.iter().filter(|_| !is_staged);
-    let covers = covers.iter().filter(|cover| !is_staged || cover.treatment != Treatment::Mask);
+    let overmounts = overmounts.iter().filter(|overmount| !is_staged || overmount.treatment != Treatment::Mask);
     let header = Header {
-        known_seals: names(covers.map(|cover| &cover.at).chain(read_only_seals).chain(tracked_settings)),
+        known_seals: names(overmounts.map(|overmount| &overmount.at).chain(read_only_seals).chain(tracked_settings)),
         absent_seals: names(absent_seals),
         ..header(context, loaded, source, if is_staged { Role::Staged } else { Role::Run })
     };
-    let mut journal = context.journals().begin(id, header, loaded.profile.limits.journal().0);
+    let mut journal = context.journals().begin(&actor.session, header, loaded.profile.limits.journal().0);
     journal.scope.admit(&context.workspace);
     if is_staged {
         let (root, user) = (&context.workspace.root, plan.walls.user);
@@ -60,10 +53,10 @@ pub fn open_if_writable(journal: &mut Journal, grants: &Grants) -> Result<()> {
 }
 
 /// With no mounts, a session changes git's real configs. So they are kept aside.
-pub fn keep_configs(context: &Context, plan: &Plan) -> Result<Option<KeptConfigs>> {
-    let configs = plan.protection.copies.iter().filter(|(_, original)| **original == Original::GitConfig);
+pub fn keep_configs(Setup { context, backend, .. }: &Setup<'_>, plan: &Plan) -> Result<Option<KeptConfigs>> {
+    let configs = plan.protection.copies.iter().filter(|(_, original)| **original == CopiedFile::GitConfig);
     let keep = || {
         KeptConfigs::keep(&context.state.of_workspace(&context.workspace.root), configs.map(|(path, _)| path.as_path()))
     };
-    Ok((plan.walls.isolation == Isolation::Landlock).then(keep).transpose()?)
+    Ok((!backend.has_mounts()).then(keep).transpose()?)
 }

@@ -5,10 +5,10 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use profiles::{Loaded, Published};
 
-use crate::mode::Mode;
+use crate::plan::Backend;
 
 /// Each listener, with the port inside that it leads to.
-pub fn listen(loaded: &Loaded, mode: &Mode) -> Result<Vec<(TcpListener, u16)>, profiles::Error> {
+pub fn listen(loaded: &Loaded, backend: &dyn Backend) -> Result<Vec<(TcpListener, u16)>, profiles::Error> {
     let all = &loaded.profile.network.publish;
     let once_each = all.iter().enumerate().filter(|(index, port)| !all[..*index].contains(port));
     let listen = |(index, &Published { on_host, inside }): (usize, &Published)| {
@@ -24,7 +24,7 @@ pub fn listen(loaded: &Loaded, mode: &Mode) -> Result<Vec<(TcpListener, u16)>, p
         })
     };
     // With no network namespace, the session's server is on that port of the host already.
-    once_each.filter(|(_, port)| !mode.shares_the_host() || port.on_host != port.inside).map(listen).collect()
+    once_each.filter(|(_, port)| backend.has_own_network() || port.on_host != port.inside).map(listen).collect()
 }
 
 /// From the kernel's table, so that nothing is dialled.

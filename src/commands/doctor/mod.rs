@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use self::probes::Probe;
 use super::ProfileChoice;
 use session::context::Context;
-use session::context::surroundings::Surroundings;
+use session::context::host_environment::HostEnvironment;
 use session::keyring::{keyring, trial};
 use session::output::{plain_lines, print};
 use session::plan::Grants;
@@ -93,7 +93,7 @@ fn modes(binary: &Path, has_all_layers: bool, context: &Context) -> Check {
     let weaker = WEAKER_MODES.iter().filter(works).map(|(flags, _)| flags.join(" "));
     let modes: Vec<_> = has_all_layers.then(|| "full".to_owned()).into_iter().chain(weaker).collect();
     let engines: Vec<_> =
-        ["podman", "docker"].into_iter().filter(|name| Surroundings(context).program(name).is_some()).collect();
+        ["podman", "docker"].into_iter().filter(|name| HostEnvironment(context).program(name).is_some()).collect();
     let engines = match &engines[..] {
         [] => "For --image, install podman or Docker.".into(),
         found => format!("For --image, there is {}. That was not tried.", found.join(" and ")),

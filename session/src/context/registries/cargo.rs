@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value, toml};
 
 use super::probe::NETWORK_TIMEOUT;
-use super::{Answer, Failure, PackageTool, Probe, Surroundings};
+use super::{HostEnvironment, PackageTool, ProbeError, RegistrySettings, ToolProbe};
 
 pub const TOOL: PackageTool = PackageTool {
     programs: &["cargo"],
@@ -22,24 +22,25 @@ const CONFIGS: [&str; 2] = ["config", "config.toml"];
 const MAX_INCLUDES: usize = 8;
 const LOGINS: [&str; 2] = ["credentials", "credentials.toml"];
 
-fn home(surroundings: &Surroundings<'_>) -> PathBuf {
-    surroundings.path("CARGO_HOME", ".cargo")
+fn home(host_environment: &HostEnvironment<'_>) -> PathBuf {
+    host_environment.path("CARGO_HOME", ".cargo")
 }
 
-fn settings(surroundings: &Surroundings<'_>) -> Vec<PathBuf> {
-    CONFIGS.iter().chain(&LOGINS).map(|name| home(surroundings).join(name)).collect()
+fn settings(host_environment: &HostEnvironment<'_>) -> Vec<PathBuf> {
+    CONFIGS.iter().chain(&LOGINS).map(|name| home(host_environment).join(name)).collect()
 }
 
-fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
-    let home = home(probe.surroundings);
+fn ask(probe: &mut ToolProbe<'_>, learned: &mut RegistrySettings) -> Result<(), ProbeError> {
+    let home = home(probe.host_environment);
     let file = CONFIGS.iter().map(|name| home.join(name)).find(|file| file.exists());
     let config = file.as_deref().map(|file| read(probe, file, MAX_INCLUDES)).transpose()?.unwrap_or_default();
     let beside_home = |path: &str| home.parent().unwrap_or(&home).join(path).to_string_lossy().into_owned();
     let ca = config.get("http").and_then(|http| http.get("cainfo")?.as_str()).map(beside_home);
-    answer.ca = probe.authorities(probe.surroundings.variable("CARGO_HTTP_CAINFO").or(ca).as_deref())?;
+    learned.ca = probe.authorities(probe.host_environment.variable("CARGO_HTTP_CAINFO").or(ca).as_deref())?;
 
-    let registries = carry(entries(&config, "registries").chain(from_variables(probe.surroundings)), "index", answer);
-    let mut sources = carry(entries(&config, "source"), "registry", answer);
+    let registries =
+        carry(entries(&config, "registries").chain(from_variables(probe.host_environment)), "index", learned);
+    let mut sources = carry(entries(&config, "source"), "registry", learned);
     let replacement = replacement(&config);
     if let Some(name) = replacement.filter(|name| sources.contains_key(*name) || registries.contains_key(*name)) {
         sources.insert(DEFAULT.to_owned(), toml! { "replace-with" = name }.into());
@@ -49,21 +50,22 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
     let sparse = registries.iter().filter(|(_, entry)| entry.get("index").is_some_and(is_sparse));
     asked.extend(sparse.map(|(name, _)| Some(name.as_str())));
     let (registries_inside, sources_inside) = (registries.clone(), sources.clone());
-    answer.provide("/.cargo/config.toml", toml! { registries = registries_inside source = sources_inside }.to_string());
+    learned
+        .provide("/.cargo/config.toml", toml! { registries = registries_inside source = sources_inside }.to_string());
 
     // One dead registry must not hide the others.
     let mut outcome = Ok(());
     for registry in asked {
         let is_built_in = registry.is_none() && replacement.is_none();
-        outcome = outcome.and(find_downloads(probe, file.as_deref(), registry, is_built_in, answer));
+        outcome = outcome.and(find_downloads(probe, file.as_deref(), registry, is_built_in, learned));
     }
     outcome
 }
 
 /// With the files that it includes, down to this depth.
-fn read(probe: &mut Probe<'_>, file: &Path, depth: usize) -> Result<Table, Failure> {
+fn read(probe: &mut ToolProbe<'_>, file: &Path, depth: usize) -> Result<Table, ProbeError> {
     let own: Option<Table> = fs::read_to_string(file).ok().filter(|_| depth > 0).and_then(|text| text.parse().ok());
-    let own = own.ok_or_else(|| Failure::Incomplete(format!("{} is not a valid config", file.display())))?;
+    let own = own.ok_or_else(|| ProbeError::Incomplete(format!("{} is not a valid config", file.display())))?;
     let includes = own.get("include").and_then(Value::as_array).into_iter().flatten();
     let mut config = Table::new();
     for included in includes.filter_map(|entry| entry.get("path").unwrap_or(entry).as_str()) {
@@ -90,8 +92,8 @@ fn entries(config: &Table, key: &str) -> impl Iterator<Item = (String, Value)> {
     config.get(key).and_then(Value::as_table).cloned().into_iter().flatten()
 }
 
-fn from_variables(surroundings: &Surroundings<'_>) -> impl Iterator<Item = (String, Value)> {
-    surroundings.variables(|name| name.starts_with("CARGO_REGISTRIES_")).into_iter().filter_map(|(name, index)| {
+fn from_variables(host_environment: &HostEnvironment<'_>) -> impl Iterator<Item = (String, Value)> {
+    host_environment.variables(|name| name.starts_with("CARGO_REGISTRIES_")).into_iter().filter_map(|(name, index)| {
         let name = name.to_str()?.strip_prefix("CARGO_REGISTRIES_")?.strip_suffix("_INDEX")?;
         let index = index.to_str()?;
         Some((name.to_ascii_lowercase().replace('_', "-"), toml! { index = index }.into()))
@@ -99,9 +101,9 @@ fn from_variables(surroundings: &Surroundings<'_>) -> impl Iterator<Item = (Stri
 }
 
 /// Grants each entry's URL, and keeps nothing else of it: a token may stand beside it.
-fn carry(entries: impl Iterator<Item = (String, Value)>, key: &str, answer: &mut Answer) -> Table {
+fn carry(entries: impl Iterator<Item = (String, Value)>, key: &str, learned: &mut RegistrySettings) -> Table {
     let carried = entries.filter_map(|(name, entry)| {
-        let url = answer.grant(entry.get(key)?.as_str()?)?;
+        let url = learned.grant(entry.get(key)?.as_str()?)?;
         Some((name, Table::from_iter([(key.to_owned(), url.to_string().into())]).into()))
     });
     carried.collect()
@@ -121,15 +123,15 @@ fn is_sparse(index: &Value) -> bool {
 
 /// Looking up any name, even one that does not exist, leaves the index's `config.json` in cargo's home.
 fn find_downloads(
-    probe: &Probe<'_>,
+    probe: &ToolProbe<'_>,
     config: Option<&Path>,
     registry: Option<&str>,
     is_built_in: bool,
-    answer: &mut Answer,
-) -> Result<(), Failure> {
+    learned: &mut RegistrySettings,
+) -> Result<(), ProbeError> {
     let empty_home = tempfile::tempdir_in(probe.scratch(""))?;
     for name in LOGINS {
-        symlink(home(probe.surroundings).join(name), empty_home.path().join(name))?;
+        symlink(home(probe.host_environment).join(name), empty_home.path().join(name))?;
     }
     let mut dependency = toml! { version = "1" };
     dependency.extend(registry.map(|name| ("registry".to_owned(), name.into())));
@@ -151,13 +153,13 @@ fn find_downloads(
     let index = index.ok_or_else(|| output.failure())?;
     // The folder is named HOST-HASH.
     if let Some((host, _)) = index.file_name().to_string_lossy().rsplit_once('-').filter(|_| is_built_in) {
-        answer.grant(&format!("https://{host}"));
+        learned.grant(&format!("https://{host}"));
     }
     let served = fs::read(index.path().join("config.json")).map_err(|_| output.failure())?;
     let served: serde_json::Value = serde_json::from_slice(&served).map_err(|_| output.failure())?;
-    let downloads = served["dl"].as_str().and_then(|url| answer.grant(url));
+    let downloads = served["dl"].as_str().and_then(|url| learned.grant(url));
     if let Some(url) = downloads.filter(|_| served["auth-required"] == true) {
-        answer.note_login(&url);
+        learned.note_login(&url);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::url::Url;
-use super::{Answer, Failure, PackageTool, Probe, Surroundings};
+use super::{HostEnvironment, PackageTool, ProbeError, RegistrySettings, ToolProbe};
 
 pub const TOOL: PackageTool = PackageTool { programs: &["mvn"], variables: &["MAVEN_", "M2_HOME"], settings, ask };
 
@@ -14,8 +14,8 @@ const DEFAULT: &str = "central";
 /// Never contacted. A mirror that stands in for it stands in for any repository.
 const STRANGER: &str = "stockade-probe";
 
-fn settings(surroundings: &Surroundings<'_>) -> Vec<PathBuf> {
-    vec![surroundings.home(".m2/settings.xml"), surroundings.home(".mavenrc"), "/etc/mavenrc".into()]
+fn settings(host_environment: &HostEnvironment<'_>) -> Vec<PathBuf> {
+    vec![host_environment.home(".m2/settings.xml"), host_environment.home(".mavenrc"), "/etc/mavenrc".into()]
 }
 
 struct Repository<'a> {
@@ -24,7 +24,7 @@ struct Repository<'a> {
     has_snapshots: bool,
 }
 
-fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
+fn ask(probe: &mut ToolProbe<'_>, learned: &mut RegistrySettings) -> Result<(), ProbeError> {
     let log = debug_log(probe)?;
     let after = |start: &'static str| log.lines().filter_map(move |line| Some(line.split_once(start)?.1));
     let mut written = String::new();
@@ -42,7 +42,7 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
         }
     }
     if used.is_empty() {
-        return Err(Failure::Incomplete("it named no repository".to_owned()));
+        return Err(ProbeError::Incomplete("it named no repository".to_owned()));
     }
 
     let replaced: Vec<_> = (after("Using mirror ").filter_map(|line| line.split_once(" for ")))
@@ -50,9 +50,9 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
         .collect();
     let (mut mirrors, mut repositories) = (String::new(), Vec::new());
     for found in &used {
-        answer.grant(&found.url.to_string());
+        learned.grant(&found.url.to_string());
         if found.url.had_login || written.split("<server>").skip(1).any(|server| names_server(server, found.id)) {
-            answer.note_login(&found.url);
+            learned.note_login(&found.url);
         }
         let stands_for = |id: &str| replaced.contains(&(found.id, id));
         if stands_for(STRANGER) {
@@ -69,12 +69,12 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
         }
     }
     if !mirrors.is_empty() || !repositories.is_empty() {
-        answer.provide("~/.m2/settings.xml", settings_xml(&mirrors, &repositories));
+        learned.provide("~/.m2/settings.xml", settings_xml(&mirrors, &repositories));
     }
     Ok(())
 }
 
-fn debug_log(probe: &Probe<'_>) -> Result<String, Failure> {
+fn debug_log(probe: &ToolProbe<'_>) -> Result<String, ProbeError> {
     let project = format!(
         "<project><modelVersion>4.0.0</modelVersion><groupId>probe</groupId><artifactId>probe</artifactId>\
          <version>0</version><packaging>pom</packaging><repositories><repository><id>{STRANGER}</id>\
@@ -86,8 +86,8 @@ fn debug_log(probe: &Probe<'_>) -> Result<String, Failure> {
     command.arg(probe.write("pom.xml", &project)?);
     command.arg(format!("-Dmaven.repo.local={}", probe.scratch("cache").display()));
     // Java takes the home from the user's account, and not from $HOME.
-    let own_settings = probe.surroundings.home(".m2/settings.xml");
-    if own_settings.exists() && probe.surroundings.variable("MAVEN_ARGS").is_none() {
+    let own_settings = probe.host_environment.home(".m2/settings.xml");
+    if own_settings.exists() && probe.host_environment.variable("MAVEN_ARGS").is_none() {
         command.arg("--settings").arg(own_settings);
     }
     probe.run(&mut command)?.success()

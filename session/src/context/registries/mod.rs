@@ -1,10 +1,10 @@
 //! Learns where each package tool downloads from: by asking it once, on the host, and remembering the answer.
 
-mod answer;
+mod cache;
 mod cargo;
 mod go;
+mod learned;
 mod maven;
-mod memory;
 mod npm;
 mod pip;
 mod probe;
@@ -15,11 +15,11 @@ use std::path::PathBuf;
 
 use profiles::{Learner, Tool};
 
-use self::answer::Answer;
-use self::memory::Memory;
-use self::probe::{Failure, Probe};
+use self::cache::RegistryCache;
+use self::learned::RegistrySettings;
+use self::probe::{ProbeError, ToolProbe};
 use crate::context::Context;
-use crate::context::surroundings::Surroundings;
+use crate::context::host_environment::HostEnvironment;
 use crate::output::say;
 
 /// What differs from one tool to the next.
@@ -29,9 +29,9 @@ struct PackageTool {
     /// How the names of the variables that steer it start, in upper case.
     variables: &'static [&'static str],
     /// The settings files that are known without running it.
-    settings: fn(&Surroundings<'_>) -> Vec<PathBuf>,
+    settings: fn(&HostEnvironment<'_>) -> Vec<PathBuf>,
     /// Adds to the answer as it goes, so that a failure keeps what is known by then.
-    ask: fn(&mut Probe<'_>, &mut Answer) -> Result<(), Failure>,
+    ask: fn(&mut ToolProbe<'_>, &mut RegistrySettings) -> Result<(), ProbeError>,
 }
 
 impl PackageTool {
@@ -55,10 +55,12 @@ pub struct Registries<'a>(pub &'a Context);
 
 impl Learner for Registries<'_> {
     fn registries(&self, tool: Tool) -> Result<Option<String>, String> {
-        let (tool, surroundings) = (PackageTool::of(tool), Surroundings(self.0));
-        let Some(program) = tool.programs.iter().find_map(|name| surroundings.program(name)) else { return Ok(None) };
-        let memory = Memory::of(tool, &program, &surroundings);
-        memory.recall().map_or_else(|| learn(tool, program, &surroundings, &memory), Ok).map(Some)
+        let (tool, host_environment) = (PackageTool::of(tool), HostEnvironment(self.0));
+        let Some(program) = tool.programs.iter().find_map(|name| host_environment.program(name)) else {
+            return Ok(None);
+        };
+        let cache = RegistryCache::of(tool, &program, &host_environment);
+        cache.read().map_or_else(|| learn(tool, program, &host_environment, &cache), Ok).map(Some)
     }
 
     fn missing(&self, profile: &str, tools: &[Tool]) {
@@ -74,29 +76,29 @@ impl Learner for Registries<'_> {
 fn learn(
     tool: &PackageTool,
     program: PathBuf,
-    surroundings: &Surroundings<'_>,
-    memory: &Memory,
+    host_environment: &HostEnvironment<'_>,
+    cache: &RegistryCache,
 ) -> Result<String, String> {
     let name = tool.name();
-    let mut probe = Probe::new(program, surroundings, memory.folder()).map_err(|error| error.to_string())?;
-    let mut answer = Answer::default();
-    let asked = (tool.settings)(surroundings)
+    let mut probe = ToolProbe::new(program, host_environment, cache.folder()).map_err(|error| error.to_string())?;
+    let mut learned = RegistrySettings::default();
+    let asked = (tool.settings)(host_environment)
         .iter()
         .try_for_each(|file| probe.rely_on(file))
-        .and_then(|()| (tool.ask)(&mut probe, &mut answer))
+        .and_then(|()| (tool.ask)(&mut probe, &mut learned))
         // A session could have made one of the files while the tool ran.
         .or_else(|failure| probe.check_settings().and(Err(failure)))
         .and_then(|()| probe.check_settings())
-        .and(answer.find_private_hosts(surroundings.has_proxy()));
+        .and(learned.find_private_hosts(host_environment.has_proxy()));
 
-    let profile = answer.profile();
+    let profile = learned.profile();
     match asked {
-        Ok(()) => memory.keep(probe.stamps(), &profile)?,
-        Err(Failure::Incomplete(cause)) => say(&format!(
+        Ok(()) => cache.write(probe.stamps(), &profile)?,
+        Err(ProbeError::Incomplete(cause)) => say(&format!(
             "note: cannot learn all the registries of {name}: {cause}\n\
              Going on with what is known. Check that {name} works outside; it is asked again at the next start."
         )),
-        Err(Failure::Untrusted(file)) => {
+        Err(ProbeError::Untrusted(file)) => {
             return Err(format!(
                 "cannot learn the registries of {name} from {}: it is in a workspace, where a session can change it\n\
                  Keep that file outside every workspace, or leave this profile out and name the registry with --host.",
@@ -104,7 +106,7 @@ fn learn(
             ));
         }
     }
-    for host in answer.hosts_with_logins() {
+    for host in learned.hosts_with_logins() {
         say(&format!(
             "note: {name}'s login for {host} stays outside\n\
              If downloads need it, put this in a profile, and the gate will attach it:\n\

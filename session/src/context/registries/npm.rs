@@ -5,18 +5,19 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::probe::NETWORK_TIMEOUT;
-use super::{Answer, Failure, PackageTool, Probe, Surroundings};
+use super::{HostEnvironment, PackageTool, ProbeError, RegistrySettings, ToolProbe};
 
 pub const TOOL: PackageTool = PackageTool { programs: &["npm"], variables: &["NPM_CONFIG_", "PREFIX"], settings, ask };
 
 const SETTINGS_INSIDE: &str = "/etc/npmrc";
 
-fn settings(surroundings: &Surroundings<'_>) -> Vec<PathBuf> {
-    let named = ["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"].iter().find_map(|name| surroundings.variable(name));
-    vec![surroundings.expand(named.as_deref().unwrap_or("~/.npmrc"))]
+fn settings(host_environment: &HostEnvironment<'_>) -> Vec<PathBuf> {
+    let named =
+        ["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"].iter().find_map(|name| host_environment.variable(name));
+    vec![host_environment.expand(named.as_deref().unwrap_or("~/.npmrc"))]
 }
 
-fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
+fn ask(probe: &mut ToolProbe<'_>, learned: &mut RegistrySettings) -> Result<(), ProbeError> {
     let mut config = probe.run(&mut npm(probe, &["config", "list", "--json"]))?.json()?;
     // The JSON leaves out a registry whose URL holds a password. The text has it, with the password starred.
     for line in probe.run(&mut npm(probe, &["config", "list"]))?.success()?.lines() {
@@ -30,32 +31,32 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
         probe.rely_on(file)?;
         written += &(fs::read_to_string(file).unwrap_or_default() + "\n");
     }
-    answer.ca = probe.authorities(setting("cafile"))?;
+    learned.ca = probe.authorities(setting("cafile"))?;
 
     let mut carried = String::new();
     for key in config.keys().filter(|key| *key == "registry" || key.starts_with('@') && key.ends_with(":registry")) {
-        let Some(url) = setting(key).and_then(|url| answer.grant(url)) else { continue };
+        let Some(url) = setting(key).and_then(|url| learned.grant(url)) else { continue };
         carried += &format!("{key}={url}\n");
         if written.lines().any(|line| line.starts_with(&format!("//{}/", url.authority)) && line.contains(":_")) {
-            answer.note_login(&url);
+            learned.note_login(&url);
         }
         if key == "registry" {
-            answer.allow_queries(&url, "-/npm/v1/security");
-            answer.set("COREPACK_NPM_REGISTRY", url.to_string().trim_end_matches('/'));
+            learned.allow_queries(&url, "-/npm/v1/security");
+            learned.set("COREPACK_NPM_REGISTRY", url.to_string().trim_end_matches('/'));
         }
     }
-    answer.provide(SETTINGS_INSIDE, carried);
-    answer.set("NPM_CONFIG_GLOBALCONFIG", SETTINGS_INSIDE);
+    learned.provide(SETTINGS_INSIDE, carried);
+    learned.set("NPM_CONFIG_GLOBALCONFIG", SETTINGS_INSIDE);
 
     // Any mirror of the public registry has this small package. One that lacks it is taken to serve its own files.
     let record = probe.run(&mut npm(probe, &["view", "semver", "dist.tarball"]))?;
     if !record.stderr.contains("E404") {
-        answer.grant(&record.success()?);
+        learned.grant(&record.success()?);
     }
     Ok(())
 }
 
-fn npm(probe: &Probe<'_>, arguments: &[&str]) -> Command {
+fn npm(probe: &ToolProbe<'_>, arguments: &[&str]) -> Command {
     let mut command = probe.command(arguments);
     command.args(["--no-update-notifier", "--loglevel=error", "--fetch-retries=0"]);
     command.arg(format!("--fetch-timeout={NETWORK_TIMEOUT}000")).arg("--cache").arg(probe.scratch("cache"));

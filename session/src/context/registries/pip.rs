@@ -3,25 +3,25 @@
 use std::path::PathBuf;
 
 use super::probe::NETWORK_TIMEOUT;
-use super::{Answer, Failure, PackageTool, Probe, Surroundings};
+use super::{HostEnvironment, PackageTool, ProbeError, RegistrySettings, ToolProbe};
 
 pub const TOOL: PackageTool =
     PackageTool { programs: &["pip", "pip3"], variables: &["PIP_", "PYENV_", "REQUESTS_CA_BUNDLE"], settings, ask };
 
-fn settings(surroundings: &Surroundings<'_>) -> Vec<PathBuf> {
-    let mut files = surroundings.xdg_files("pip/pip.conf");
-    files.extend(["/etc/pip.conf".into(), surroundings.home(".pip/pip.conf")]);
-    files.extend(surroundings.variable("PIP_CONFIG_FILE").map(|file| surroundings.expand(&file)));
+fn settings(host_environment: &HostEnvironment<'_>) -> Vec<PathBuf> {
+    let mut files = host_environment.xdg_files("pip/pip.conf");
+    files.extend(["/etc/pip.conf".into(), host_environment.home(".pip/pip.conf")]);
+    files.extend(host_environment.variable("PIP_CONFIG_FILE").map(|file| host_environment.expand(&file)));
     files
 }
 
-fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
+fn ask(probe: &mut ToolProbe<'_>, learned: &mut RegistrySettings) -> Result<(), ProbeError> {
     let listing = probe.run(probe.command(&["config", "list", "-v"]).env("PIP_QUIET", "0"))?.success()?;
     for (_, file) in listing.lines().filter_map(|line| line.split_once("will try loading ")) {
         probe.rely_on(file.trim_matches(['\'', '"']).as_ref())?;
     }
-    let ca = setting(&listing, "cert").or_else(|| probe.surroundings.variable("REQUESTS_CA_BUNDLE"));
-    answer.ca = probe.authorities(ca.as_deref())?;
+    let ca = setting(&listing, "cert").or_else(|| probe.host_environment.variable("REQUESTS_CA_BUNDLE"));
+    learned.ca = probe.authorities(ca.as_deref())?;
 
     // No version 0 exists, so pip lists every file of the project and downloads none.
     let mut search = probe.command(&["download", "pip==0", "-vv", "--no-deps", "--only-binary=:all:", "--no-input"]);
@@ -33,7 +33,7 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
         let mut urls = Vec::new();
         for location in value.split_whitespace() {
             urls.extend(probe.local_index(location)?.then(|| location.to_owned()));
-            urls.extend(answer.grant(location).map(|url| url.to_string()));
+            urls.extend(learned.grant(location).map(|url| url.to_string()));
         }
         if !urls.is_empty() {
             carried += &format!("{key} = {}\n", urls.join(" "));
@@ -42,15 +42,15 @@ fn ask(probe: &mut Probe<'_>, answer: &mut Answer) -> Result<(), Failure> {
         search.env(format!("PIP_{}", key.to_ascii_uppercase().replace('-', "_")), value);
     }
     carried.extend(setting(&listing, "trusted-host").map(|hosts| format!("trusted-host = {hosts}\n")));
-    answer.provide("/etc/pip.conf", carried);
+    learned.provide("/etc/pip.conf", carried);
 
     let log = probe.run(&mut search)?;
     let lines = || log.stdout.lines().map(str::trim);
     for found in lines().filter_map(|line| line.strip_prefix("* ").or(line.strip_prefix("Found link "))) {
-        answer.grant(found.split(' ').next().unwrap_or_default());
+        learned.grant(found.split(' ').next().unwrap_or_default());
     }
     match lines().find(|line| line.starts_with("Could not fetch URL") && !line.contains(": 404 ")) {
-        Some(complaint) => Err(Failure::quoting(complaint)),
+        Some(complaint) => Err(ProbeError::quoting(complaint)),
         None if log.stdout.contains("to search for versions of") => Ok(()),
         None => Err(log.failure()),
     }

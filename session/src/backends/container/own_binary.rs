@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result};
 use runtime::CONTAINER_FOLDER;
 
 use super::layout::{SHOWN, bind};
-use crate::session_folder::SessionFolder;
+use crate::backends::session_folder::SessionFolder;
 
 /// The flags that mount it, and the words that start it there.
 pub fn mount(folder: &SessionFolder) -> Result<(Vec<String>, Vec<String>)> {

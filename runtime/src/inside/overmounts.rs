@@ -14,9 +14,9 @@ use super::root::FILE_MODE;
 use crate::error::During;
 use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
-use crate::{Cover, Error, Step, Treatment, Walls, is_within};
+use crate::{Error, Overmount, Step, Treatment, Walls, is_within};
 
-pub struct Covers {
+pub struct Overmounts {
     /// A file and a folder with no permissions, on the read-only root.
     blank_file: OwnedFd,
     blank_folder: OwnedFd,
@@ -30,16 +30,16 @@ pub struct Covers {
 
 struct Placed {
     at: PathBuf,
-    source: Source,
+    source: OvermountSource,
 }
 
-enum Source {
+enum OvermountSource {
     Blank,
     Itself,
     Copy(OwnedFd),
 }
 
-impl Covers {
+impl Overmounts {
     pub fn new(root: BorrowedFd<'_>) -> nix::Result<Self> {
         mkdirat(root, ".masks", Mode::empty())?;
         mkdirat(root, ".masks/folder", Mode::empty())?;
@@ -61,7 +61,8 @@ impl Covers {
     /// The kernel refuses to rename a folder that is a mount point in *any* view of it. So the pins go
     /// on a view that a second one then hides, and files still move between those folders without EXDEV.
     pub fn pin_ancestors(&self, tree: BorrowedFd<'_>, at: &Path, walls: &Walls) -> nix::Result<()> {
-        let held = walls.covers.iter().map(|cover| &cover.at).chain(walls.mounts.iter().map(|mount| &mount.at));
+        let held =
+            walls.overmounts.iter().map(|overmount| &overmount.at).chain(walls.mounts.iter().map(|mount| &mount.at));
         let folders: BTreeSet<&Path> =
             (held.filter(|path| is_within(path, at)).filter_map(|path| path.strip_prefix(at).ok()))
                 .flat_map(|path| path.ancestors().skip(1))
@@ -83,31 +84,31 @@ impl Covers {
 
     /// Call after entering the new root.
     pub fn apply(&mut self, walls: &Walls) -> Result<(), Error> {
-        let mut covers: Vec<_> = walls.covers.iter().enumerate().collect();
-        covers.sort_by(|(_, one), (_, other)| one.at.cmp(&other.at));
-        for (index, Cover { at, treatment }) in covers {
-            let source = self.source(index, treatment).during_on(Step::Cover, at)?;
-            self.add(Placed { at: at.clone(), source }, walls).during_on(Step::Cover, at)?;
+        let mut overmounts: Vec<_> = walls.overmounts.iter().enumerate().collect();
+        overmounts.sort_by(|(_, one), (_, other)| one.at.cmp(&other.at));
+        for (index, Overmount { at, treatment }) in overmounts {
+            let source = self.source(index, treatment).during_on(Step::Overmount, at)?;
+            self.add(Placed { at: at.clone(), source }, walls).during_on(Step::Overmount, at)?;
         }
         Ok(())
     }
 
-    fn source(&self, index: usize, treatment: &Treatment) -> io::Result<Source> {
+    fn source(&self, index: usize, treatment: &Treatment) -> io::Result<OvermountSource> {
         Ok(match treatment {
-            Treatment::Mask => Source::Blank,
-            Treatment::Seal => Source::Itself,
+            Treatment::Mask => OvermountSource::Blank,
+            Treatment::Seal => OvermountSource::Itself,
             Treatment::Copy(content) => {
                 let (name, flags) = (index.to_string(), OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC);
                 File::from(openat(&self.copies, name.as_str(), flags, FILE_MODE)?).write_all(content)?;
-                Source::Copy(mount::locate(self.copies.as_fd(), Path::new(&name))?)
+                OvermountSource::Copy(mount::locate(self.copies.as_fd(), Path::new(&name))?)
             }
         })
     }
 
-    fn add(&mut self, cover: Placed, walls: &Walls) -> nix::Result<()> {
-        let holders = walls.mounts.iter().map(|mount| &mount.at).filter(|at| is_within(&cover.at, at));
+    fn add(&mut self, overmount: Placed, walls: &Walls) -> nix::Result<()> {
+        let holders = walls.mounts.iter().map(|mount| &mount.at).filter(|at| is_within(&overmount.at, at));
         let Some(holder) = holders.max_by_key(|at| at.as_os_str().len()) else { return Ok(()) };
-        let folder = cover.at.parent().ok_or(Errno::EINVAL)?;
+        let folder = overmount.at.parent().ok_or(Errno::EINVAL)?;
         // Watch first, so that a file replaced in between is not missed.
         if !self.watched_folders.contains_key(folder) {
             let Some(located) = unless_absent(mount::locate(AT_FDCWD, folder))? else { return Ok(()) };
@@ -115,43 +116,44 @@ impl Covers {
             mount::signal_on_new_names(opened.as_fd())?;
             self.watched_folders.insert(folder.to_owned(), opened);
         }
-        if let Some(target) = unless_absent(mount::locate(AT_FDCWD, &cover.at))? {
-            self.mount(&cover.source, target.as_fd())?;
+        if let Some(target) = unless_absent(mount::locate(AT_FDCWD, &overmount.at))? {
+            self.mount(&overmount.source, target.as_fd())?;
         }
         if !self.placed.contains_key(holder) {
             self.placed.insert(holder.clone(), (mount::locate(AT_FDCWD, holder)?, Vec::new()));
         }
-        self.placed.entry(holder.clone()).and_modify(|(_, covers)| covers.push(cover));
+        self.placed.entry(holder.clone()).and_modify(|(_, overmounts)| overmounts.push(overmount));
         Ok(())
     }
 
     /// When the host replaces a file, as editors and `git config` do, the kernel drops the mount on it.
     pub fn restore(&self) -> Result<(), Error> {
-        for (holder, (base, covers)) in &self.placed {
+        for (holder, (base, overmounts)) in &self.placed {
             // A mount of its own keeps the old file.
-            for cover in covers.iter().filter(|cover| cover.at != *holder) {
+            for overmount in overmounts.iter().filter(|overmount| overmount.at != *holder) {
                 let restore = || {
-                    let target = mount::locate(base.as_fd(), cover.at.strip_prefix(holder).unwrap_or(&cover.at))?;
+                    let target =
+                        mount::locate(base.as_fd(), overmount.at.strip_prefix(holder).unwrap_or(&overmount.at))?;
                     if mount::is_mount_root(target.as_fd())? {
                         Ok(())
                     } else {
-                        self.mount(&cover.source, target.as_fd())
+                        self.mount(&overmount.source, target.as_fd())
                     }
                 };
-                unless_absent(restore()).during_on(Step::Cover, &cover.at)?;
+                unless_absent(restore()).during_on(Step::Overmount, &overmount.at)?;
             }
         }
         Ok(())
     }
 
-    fn mount(&self, source: &Source, target: BorrowedFd<'_>) -> nix::Result<()> {
+    fn mount(&self, source: &OvermountSource, target: BorrowedFd<'_>) -> nix::Result<()> {
         let tree = mount::clone_tree(match source {
-            Source::Itself => target,
-            Source::Blank if kind(target)? == SFlag::S_IFDIR => self.blank_folder.as_fd(),
-            Source::Blank => self.blank_file.as_fd(),
-            Source::Copy(copy) => copy.as_fd(),
+            OvermountSource::Itself => target,
+            OvermountSource::Blank if kind(target)? == SFlag::S_IFDIR => self.blank_folder.as_fd(),
+            OvermountSource::Blank => self.blank_file.as_fd(),
+            OvermountSource::Copy(copy) => copy.as_fd(),
         })?;
-        if !matches!(source, Source::Copy(_)) {
+        if !matches!(source, OvermountSource::Copy(_)) {
             mount::restrict_tree(tree.as_fd(), READ_ONLY)?;
         }
         mount::attach(tree.as_fd(), target)

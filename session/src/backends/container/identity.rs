@@ -9,10 +9,10 @@ use nix::unistd::{AccessFlags, access, getegid, geteuid};
 use runtime::{CONTAINER_FOLDER, User};
 use serde::{Deserialize, Serialize};
 
-use super::Image;
-use super::engine::{Engine, EngineName};
+use super::engine::Engine;
+use super::{EngineName, Image};
+use crate::backends::session_folder::SessionFolder;
 use crate::context::Context;
-use crate::session_folder::SessionFolder;
 
 /// Ids above this are rare in an image, and are left unmapped.
 const MAPPED_IDS: u32 = 65536;
@@ -29,7 +29,7 @@ struct Description {
     has_one_id: bool,
 }
 
-pub struct Identity {
+pub struct ContainerUser {
     pub on_host: User,
     pub ids: (u32, u32),
     pub name: String,
@@ -62,7 +62,7 @@ pub fn describe_own() -> Result<String> {
     })?)
 }
 
-impl Identity {
+impl ContainerUser {
     /// With `counts_alone`, it needs a user namespace that no other container shares.
     pub(super) fn find(
         engine: &Engine,

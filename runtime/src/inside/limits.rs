@@ -11,13 +11,13 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::Pid;
 
-use super::family;
-use crate::{Content, Limit, Limits, Walls};
+use super::process_tree;
+use crate::{Content, Limit, ResourceLimits, Walls};
 
 const BETWEEN_SAMPLES: Duration = Duration::from_millis(100);
 
-pub struct Meter {
-    limits: Limits,
+pub struct LimitMonitor {
+    limits: ResourceLimits,
     deadline: Option<Instant>,
     end_of_grace: Option<Instant>,
     next_sample: Option<Instant>,
@@ -30,7 +30,7 @@ pub struct Meter {
     ran_out_of_processes: bool,
 }
 
-impl Meter {
+impl LimitMonitor {
     pub fn start(walls: &Walls) -> Self {
         let (limits, now) = (walls.limits, Instant::now());
         let temporary = walls.mounts.iter().filter(|mount| matches!(mount.content, Content::Temporary { .. }));
@@ -66,7 +66,7 @@ impl Meter {
         if self.deadline.take_if(|deadline| now >= *deadline).is_some() {
             self.out_of_time = true;
             self.start_grace();
-            for process in if self.shares_the_host { family::descendants() } else { vec![Pid::from_raw(-1)] } {
+            for process in if self.shares_the_host { process_tree::descendants() } else { vec![Pid::from_raw(-1)] } {
                 // There may be nobody left to signal.
                 let _ = [Signal::SIGTERM, Signal::SIGCONT].map(|signal| kill(process, signal));
             }
@@ -105,8 +105,8 @@ impl Meter {
 
     /// The folder of each in /proc.
     fn processes(&self) -> Vec<PathBuf> {
-        let others = || family::all_processes().filter(|process| process.as_raw() > 1).collect();
-        let all = if self.shares_the_host { family::descendants() } else { others() };
+        let others = || process_tree::all_processes().filter(|process| process.as_raw() > 1).collect();
+        let all = if self.shares_the_host { process_tree::descendants() } else { others() };
         all.iter().map(|process| format!("/proc/{process}").into()).collect()
     }
 }

@@ -8,16 +8,16 @@ use std::time::Duration;
 
 const POLL: Duration = Duration::from_millis(100);
 
-pub struct Question {
-    /// Neither these nor the prompt may hold control codes.
+pub struct Prompt {
+    /// Neither these nor the input line may hold control codes.
     pub lines: Vec<String>,
-    pub prompt: String,
+    pub input_line: String,
     /// What may be typed, before Enter.
     pub choices: Vec<String>,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Answer {
+pub enum PromptReply {
     Chose(usize),
     /// By the user, or because the question no longer stood.
     Dismissed,
@@ -25,61 +25,61 @@ pub enum Answer {
     NotAsked,
 }
 
-pub(super) enum Message {
-    Ask(Question, Sender<Answer>),
+pub(super) enum PromptMessage {
+    Ask(Prompt, Sender<PromptReply>),
     Withdraw,
 }
 
-pub struct Asker {
-    messages: Sender<Message>,
+pub struct PromptSender {
+    messages: Sender<PromptMessage>,
     bell: UnixStream,
 }
 
-pub struct Questions {
-    messages: Receiver<Message>,
+pub struct PromptReceiver {
+    messages: Receiver<PromptMessage>,
     bell: UnixStream,
     /// So that the bell stays quiet once the asker has gone.
     _other_end: UnixStream,
 }
 
-pub fn questions() -> io::Result<(Asker, Questions)> {
+pub fn prompt_channel() -> io::Result<(PromptSender, PromptReceiver)> {
     let ((sender, messages), (rung, heard)) = (mpsc::channel(), UnixStream::pair()?);
-    let questions = Questions { messages, bell: heard, _other_end: rung.try_clone()? };
-    Ok((Asker { messages: sender, bell: rung }, questions))
+    let prompts = PromptReceiver { messages, bell: heard, _other_end: rung.try_clone()? };
+    Ok((PromptSender { messages: sender, bell: rung }, prompts))
 }
 
-impl Asker {
+impl PromptSender {
     /// Waits for the answer for as long as the question `stands`.
-    pub fn ask(&mut self, question: Question, mut stands: impl FnMut() -> bool) -> Answer {
+    pub fn ask(&mut self, prompt: Prompt, mut stands: impl FnMut() -> bool) -> PromptReply {
         let (sender, answer) = mpsc::channel();
-        self.send(Message::Ask(question, sender));
+        self.send(PromptMessage::Ask(prompt, sender));
         loop {
             match answer.recv_timeout(POLL) {
                 Ok(answer) => return answer,
                 Err(RecvTimeoutError::Timeout) if stands() => {}
                 Err(_) => {
-                    self.send(Message::Withdraw);
-                    return Answer::Dismissed;
+                    self.send(PromptMessage::Withdraw);
+                    return PromptReply::Dismissed;
                 }
             }
         }
     }
 
     /// This fails only when the session has ended.
-    fn send(&mut self, message: Message) {
+    fn send(&mut self, message: PromptMessage) {
         if self.messages.send(message).is_ok() {
             let _ = self.bell.write_all(&[0]);
         }
     }
 }
 
-impl Questions {
+impl PromptReceiver {
     pub(super) fn bell(&self) -> BorrowedFd<'_> {
         self.bell.as_fd()
     }
 
     /// Call this when the bell is readable.
-    pub(super) fn next(&mut self) -> Option<Message> {
+    pub(super) fn next(&mut self) -> Option<PromptMessage> {
         self.bell.read_exact(&mut [0]).ok().and_then(|()| self.messages.try_recv().ok())
     }
 }

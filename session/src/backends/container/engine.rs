@@ -10,16 +10,10 @@ use anyhow::{Result, ensure};
 use profiles::Loaded;
 
 use super::layout::{SHOWN, bind};
-use super::{Image, own_binary};
+use super::{EngineName, Image, own_binary};
+use crate::backends::session_folder::SessionFolder;
 use crate::context::Context;
-use crate::context::surroundings::Surroundings;
-use crate::session_folder::SessionFolder;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum EngineName {
-    Podman,
-    Docker,
-}
+use crate::context::host_environment::HostEnvironment;
 
 #[rustfmt::skip]
 const BOUNDS: &[&str] = &[
@@ -51,12 +45,13 @@ impl Engine {
             Some(EngineName::Docker) => &["docker"],
             None => &["podman", "docker"],
         };
-        let surroundings = Surroundings(context);
-        let mut environment = surroundings.variables(|_| true);
-        environment.push(("PATH".into(), surroundings.search_path()));
+        let host_environment = HostEnvironment(context);
+        let mut environment = host_environment.variables(|_| true);
+        environment.push(("PATH".into(), host_environment.search_path()));
         let find = |word: &&'static str| {
-            let program =
-                surroundings.program(word).filter(|found| !context.is_exposed(found, &loaded.profile.files.write))?;
+            let program = host_environment
+                .program(word)
+                .filter(|found| !context.is_exposed(found, &loaded.profile.files.write))?;
             Some(Self { word, program, environment: environment.clone() })
         };
         let engines: Vec<_> = words.iter().filter_map(find).collect();

@@ -1,5 +1,6 @@
-//! `--image`: has podman or Docker build the walls, with Stockade's own init as the entry point.
+//! The backend of `--image`: podman or Docker builds the walls, with Stockade's own init as the entry point.
 
+mod adapt;
 mod engine;
 mod identity;
 mod image;
@@ -8,19 +9,30 @@ mod lookup;
 mod own_binary;
 
 use std::cell::RefCell;
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
+use ledger::Layers;
 use profiles::Loaded;
-use runtime::{Access, Content, Sandbox, Walls};
+use runtime::{Access, Content, Isolation, Sandbox, User, Walls};
 
 use self::engine::Engine;
-pub use self::engine::EngineName;
-pub use self::identity::{Identity, describe_own};
-pub use self::image::Image;
+use self::identity::ContainerUser;
+pub use self::identity::describe_own;
+use self::image::Image;
 use self::layout::Layout;
 use self::lookup::Lookup;
+use crate::backends::session_folder::SessionFolder;
 use crate::context::Context;
-use crate::session_folder::SessionFolder;
+use crate::plan::{Account, Backend, Draft, PlanInputs};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum EngineName {
+    Podman,
+    Docker,
+}
 
 pub struct WantedImage {
     pub name: String,
@@ -30,8 +42,8 @@ pub struct WantedImage {
 
 pub struct Container {
     engine: Engine,
-    pub image: Image,
-    pub identity: Identity,
+    image: Image,
+    identity: ContainerUser,
     lookup: RefCell<Lookup>,
     folder: SessionFolder,
 }
@@ -43,17 +55,62 @@ impl Container {
         let (engine, image, lookup) =
             Lookup::start(Engine::installed(wanted.engine, context, loaded)?, wanted, context)?;
         let folder = SessionFolder::within(&parent, "STOCKADE_HOME")?;
-        let identity = Identity::find(&engine, &image, &folder, context, loaded.profile.limits.processes.is_some())?;
+        let identity =
+            ContainerUser::find(&engine, &image, &folder, context, loaded.profile.limits.processes.is_some())?;
         Ok(Self { engine, image, identity, lookup: lookup.into(), folder })
     }
+}
 
-    /// A daemon starts Docker's containers, so the supervisor is no ancestor and may not copy their descriptors.
-    pub fn is_a_daemons(&self) -> bool {
-        self.image.engine() == EngineName::Docker
+impl Backend for Container {
+    fn isolation(&self) -> Isolation {
+        Isolation::Container
+    }
+
+    fn layers(&self) -> Layers {
+        // Whether it has a user namespace is the engine's affair.
+        let namespaces = ["mount", "pid", "ipc", "uts", "network"].map(Into::into).into();
+        Layers { isolation: "container".into(), image: Some(self.image.id.clone()), namespaces, ..Layers::default() }
+    }
+
+    fn user(&self, _: &Metadata) -> User {
+        self.identity.on_host
+    }
+
+    fn has_host_programs(&self) -> bool {
+        false
+    }
+
+    fn command(&self, given: &[OsString]) -> Vec<OsString> {
+        self.image.command(given)
+    }
+
+    fn default_variables(&self) -> Vec<(&str, &str)> {
+        self.image.environment().collect()
+    }
+
+    fn account(&self, _: &Context, _: User) -> Account {
+        Account {
+            name: self.identity.name.clone(),
+            ids: self.identity.ids,
+            home: adapt::SPARE_HOME.into(),
+            shell: None,
+        }
+    }
+
+    /// An image has a home of its own.
+    fn private_home(&self, _: PathBuf) -> Option<PathBuf> {
+        None
+    }
+
+    fn adapt(&self, inputs: &PlanInputs<'_>, draft: &mut Draft) -> Result<()> {
+        adapt::adapt(inputs, self, draft);
+        // A daemon starts Docker's containers, so the supervisor is no ancestor and may not copy their descriptors.
+        draft.lends_sockets = self.image.engine() == EngineName::Docker;
+        Ok(())
     }
 
     /// Returns once init has called from inside. `None` if the name stands for another image by now.
-    pub fn start(&self, walls: &mut Walls, session: &str) -> Result<Option<Sandbox>> {
+    fn launch(&self, _: Option<Sandbox>, walls: &mut Walls, session: &str) -> Result<Option<Sandbox>> {
         for mount in
             walls.mounts.iter().filter(|mount| matches!(mount.content, Content::Host { access: Access::Write, .. }))
         {
@@ -69,7 +126,7 @@ impl Container {
         let mut flags = vec![format!("--name=stockade-{session}"), format!("--pids-limit={processes}")];
         flags.extend(self.identity.flags.iter().chain(&layout.flags).cloned());
         let engine = self.engine.run(&self.image, &self.folder, &flags, "init")?;
-        walls.pledges = layout.pledges;
+        walls.expected_mounts = layout.expected_mounts;
         let started = Sandbox::in_container(engine, &self.folder.path.join(layout::SHOWN), &layout.copies, walls.user);
         let is_current = self.lookup.borrow_mut().confirms(&self.image);
         Ok(is_current.then(|| started.inspect_err(|_| self.identity.forget())).transpose()?)

@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
-use runtime::{Access, Content, Cover, Intent, Isolation, Mount, Owner, Treatment, Walls, is_within};
+use runtime::{Access, Content, Intent, Isolation, Mount, Overmount, Owner, Treatment, Walls, is_within};
 
 use super::nearest;
 
 const MAX_LINKS: usize = 40;
 
-pub struct Reach {
+pub struct PathResolver {
     mounts: Vec<Mount>,
     /// Sorted.
-    covers: Vec<Cover>,
+    overmounts: Vec<Overmount>,
     /// What the session made in its temporary folders, at a path that the host has too.
     made: HashSet<PathBuf>,
     /// What no mount shows is an image's, and says nothing of the host.
@@ -20,7 +20,7 @@ pub struct Reach {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Finding {
+pub enum PathStatus {
     Granted,
     /// It is the session's own file, and not the host's.
     Private,
@@ -31,7 +31,7 @@ pub enum Finding {
     Unlisted(Option<PathBuf>),
 }
 
-impl Finding {
+impl PathStatus {
     pub fn is_refusal(&self) -> bool {
         !matches!(self, Self::Granted | Self::Private)
     }
@@ -50,11 +50,11 @@ impl Finding {
     }
 }
 
-impl Reach {
+impl PathResolver {
     pub fn of(walls: &Walls) -> Self {
         Self {
             mounts: walls.mounts.clone(),
-            covers: walls.covers.clone(),
+            overmounts: walls.overmounts.clone(),
             made: HashSet::new(),
             is_image: walls.isolation == Isolation::Container,
         }
@@ -71,7 +71,7 @@ impl Reach {
             }
             (content, _) => matches!(content, Some(Content::Processes | Content::Terminals)),
         };
-        is_granted && self.cover(path).is_none() && !path.components().any(|part| part == Component::ParentDir)
+        is_granted && self.overmount(path).is_none() && !path.components().any(|part| part == Component::ParentDir)
     }
 
     pub fn note_made(&mut self, path: &Path) {
@@ -81,11 +81,11 @@ impl Reach {
     }
 
     /// With the path as it is inside, once its links are followed.
-    pub fn find(&self, path: &Path, intent: Intent) -> (PathBuf, Finding) {
+    pub fn find(&self, path: &Path, intent: Intent) -> (PathBuf, PathStatus) {
         let (mut real, mut links_left) = (PathBuf::from("/"), MAX_LINKS);
         self.follow(&mut real, path, &mut links_left);
-        let finding = self.judge(&real, intent);
-        (real, finding)
+        let status = self.judge(&real, intent);
+        (real, status)
     }
 
     pub fn exists(&self, real: &Path) -> bool {
@@ -94,43 +94,45 @@ impl Reach {
             || self.mounts.iter().any(|mount| mount.at.starts_with(real))
     }
 
-    fn judge(&self, real: &Path, intent: Intent) -> Finding {
+    fn judge(&self, real: &Path, intent: Intent) -> PathStatus {
         let writes = intent == Intent::Write;
-        match self.cover(real) {
-            Some(Treatment::Mask) if intent != Intent::Look => return Finding::Secret,
-            Some(Treatment::Seal) if writes => return Finding::Sealed,
-            Some(Treatment::Copy(_)) => return Finding::Private,
+        match self.overmount(real) {
+            Some(Treatment::Mask) if intent != Intent::Look => return PathStatus::Secret,
+            Some(Treatment::Seal) if writes => return PathStatus::Sealed,
+            Some(Treatment::Copy(_)) => return PathStatus::Private,
             _ => {}
         }
         // A new file needs its folder, and anything else needs itself.
         let needed = || real.ancestors().take(if writes { usize::MAX } else { 1 }).find(|path| path.exists());
         match nearest(&self.mounts, real).map(|mount| &mount.content) {
-            Some(Content::Host { access: Access::Read, .. }) if writes => Finding::ReadOnly(needed().map(Into::into)),
+            Some(Content::Host { access: Access::Read, .. }) if writes => {
+                PathStatus::ReadOnly(needed().map(Into::into))
+            }
             // Where the session cannot write, a socket can only be the host's.
             Some(Content::Host { access: Access::Read, .. }) if intent == Intent::Connect => {
-                Finding::Unlisted(needed().map(Into::into))
+                PathStatus::Unlisted(needed().map(Into::into))
             }
-            Some(Content::Host { owner: Owner::User | Owner::System, .. }) => Finding::Granted,
-            Some(Content::File(_)) if writes => Finding::ReadOnly(None),
+            Some(Content::Host { owner: Owner::User | Owner::System, .. }) => PathStatus::Granted,
+            Some(Content::File(_)) if writes => PathStatus::ReadOnly(None),
             None if self.is_image => {
                 if writes {
-                    Finding::ReadOnly(None)
+                    PathStatus::ReadOnly(None)
                 } else {
-                    Finding::Private
+                    PathStatus::Private
                 }
             }
             Some(Content::File(_) | Content::Link(_) | Content::Image(_) | Content::Processes | Content::Terminals) => {
-                Finding::Private
+                PathStatus::Private
             }
             Some(Content::Host { .. } | Content::Temporary { .. }) => {
                 let is_made_here = writes && real.parent().is_some_and(|folder| self.exists(folder));
                 match needed().filter(|path| !is_made_here && !self.exists(path)) {
-                    Some(path) => Finding::Unlisted(Some(path.into())),
-                    None => Finding::Private,
+                    Some(path) => PathStatus::Unlisted(Some(path.into())),
+                    None => PathStatus::Private,
                 }
             }
-            None if !writes && self.exists(real) => Finding::Private,
-            None => Finding::Unlisted(needed().map(Into::into)),
+            None if !writes && self.exists(real) => PathStatus::Private,
+            None => PathStatus::Unlisted(needed().map(Into::into)),
         }
     }
 
@@ -163,12 +165,12 @@ impl Reach {
         Some(source.iter().chain(path.strip_prefix(at).ok()?).collect())
     }
 
-    fn cover(&self, path: &Path) -> Option<&Treatment> {
-        treatment_of(&self.covers, path)
+    fn overmount(&self, path: &Path) -> Option<&Treatment> {
+        treatment_of(&self.overmounts, path)
     }
 }
 
-/// `covers` are sorted, so the innermost counts.
-pub fn treatment_of<'c>(covers: &'c [Cover], path: &Path) -> Option<&'c Treatment> {
-    covers.iter().rfind(|cover| is_within(path, &cover.at)).map(|cover| &cover.treatment)
+/// `overmounts` are sorted, so the innermost counts.
+pub fn treatment_of<'c>(overmounts: &'c [Overmount], path: &Path) -> Option<&'c Treatment> {
+    overmounts.iter().rfind(|overmount| is_within(path, &overmount.at)).map(|overmount| &overmount.treatment)
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::PackageTool;
-use crate::context::surroundings::Surroundings;
+use crate::context::host_environment::HostEnvironment;
 
 const HEADER: &str = "# learned from ";
 
@@ -21,17 +21,17 @@ pub fn stamp(path: &Path) -> String {
     path.metadata().map_or_else(|_| "absent".to_owned(), describe)
 }
 
-pub struct Memory {
+pub struct RegistryCache {
     folder: PathBuf,
     file: PathBuf,
 }
 
-impl Memory {
+impl RegistryCache {
     /// One for each program and set of variables, so that two shells do not undo each other's.
-    pub fn of(tool: &PackageTool, program: &Path, surroundings: &Surroundings<'_>) -> Self {
+    pub fn of(tool: &PackageTool, program: &Path, host_environment: &HostEnvironment<'_>) -> Self {
         let steers = |name: &str| tool.variables.iter().chain(SHARED_VARIABLES).any(|start| name.starts_with(start));
-        let identity = format!("{:?}", (env!("CARGO_PKG_VERSION"), program, surroundings.variables(steers)));
-        let folder = surroundings.0.state.root.join("registries");
+        let identity = format!("{:?}", (env!("CARGO_PKG_VERSION"), program, host_environment.variables(steers)));
+        let folder = host_environment.0.state.root.join("registries");
         Self {
             file: folder.join(format!("{}-{}.toml", tool.name(), &ledger::digest(identity.as_bytes())[..24])),
             folder,
@@ -42,14 +42,14 @@ impl Memory {
         &self.folder
     }
 
-    pub fn recall(&self) -> Option<String> {
+    pub fn read(&self) -> Option<String> {
         let text = fs::read_to_string(&self.file).ok()?;
         let (header, profile) = text.strip_prefix(HEADER)?.split_once('\n')?;
         let stamps: Stamps = serde_json::from_str(header).ok()?;
         stamps.iter().all(|(path, known)| stamp(path) == *known).then(|| profile.to_owned())
     }
 
-    pub fn keep(&self, stamps: &Stamps, profile: &str) -> Result<(), String> {
+    pub fn write(&self, stamps: &Stamps, profile: &str) -> Result<(), String> {
         serde_json::to_string(stamps)
             .map_err(Into::into)
             .and_then(|header| ledger::replace_private(&self.file, format!("{HEADER}{header}\n{profile}").as_bytes()))

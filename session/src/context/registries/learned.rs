@@ -6,12 +6,12 @@ use std::net::ToSocketAddrs;
 use profiles::HostPattern;
 use toml::{Table, Value, toml};
 
-use super::probe::Failure;
+use super::probe::ProbeError;
 use super::url::Url;
 
 #[derive(Default)]
-pub struct Answer {
-    hosts: BTreeMap<HostPattern, Host>,
+pub struct RegistrySettings {
+    hosts: BTreeMap<HostPattern, RegistryHost>,
     files: Table,
     variables: Table,
     /// The user's own file of authorities for this tool.
@@ -19,13 +19,13 @@ pub struct Answer {
 }
 
 #[derive(Default)]
-struct Host {
+struct RegistryHost {
     private: bool,
     has_login: bool,
     reading_posts: Vec<String>,
 }
 
-impl Answer {
+impl RegistrySettings {
     /// Lets the host of a URL be read, and returns the URL as it may be seen inside.
     pub fn grant(&mut self, text: &str) -> Option<Url> {
         let url = Url::parse(text)?;
@@ -58,14 +58,14 @@ impl Answer {
     }
 
     /// Behind a proxy, it is normal for a name not to resolve here.
-    pub fn find_private_hosts(&mut self, has_proxy: bool) -> Result<(), Failure> {
+    pub fn find_private_hosts(&mut self, has_proxy: bool) -> Result<(), ProbeError> {
         let mut outcome = Ok(());
         let is_name = |pattern: &HostPattern| pattern.name.ip().is_none() && !pattern.is_loopback();
         for (pattern, host) in self.hosts.iter_mut().filter(|(pattern, _)| is_name(pattern)) {
             match (pattern.name.as_str(), 0).to_socket_addrs() {
                 Ok(mut found) => host.private = found.any(|address| !broker::is_public(address.ip())),
                 Err(_) if has_proxy => {}
-                Err(_) => outcome = Err(Failure::Incomplete(format!("the name {} does not resolve", pattern.name))),
+                Err(_) => outcome = Err(ProbeError::Incomplete(format!("the name {} does not resolve", pattern.name))),
             }
         }
         outcome
@@ -85,7 +85,7 @@ impl Answer {
     }
 
     /// With no `access`: reading is the default, and another profile's grant of more must not be taken away.
-    fn entry(&self, host: &Host) -> Table {
+    fn entry(&self, host: &RegistryHost) -> Table {
         let mut entry = Table::new();
         entry.extend(host.private.then(|| ("private".to_owned(), true.into())));
         entry.extend(self.ca.as_deref().map(|ca| ("ca".to_owned(), ca.into())));
@@ -97,7 +97,7 @@ impl Answer {
         entry
     }
 
-    fn host(&mut self, url: &Url) -> &mut Host {
+    fn host(&mut self, url: &Url) -> &mut RegistryHost {
         self.hosts.entry(url.host.clone()).or_default()
     }
 }

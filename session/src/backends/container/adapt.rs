@@ -4,20 +4,16 @@ use std::path::{Path, PathBuf};
 
 use runtime::{Access, Content, Mount};
 
-use super::generated::{AUTHORITIES, FOLDER};
-use super::{Environment, FEIGNED, Ingredients, View, system};
-use crate::container::Container;
+use super::Container;
+use crate::plan::generated::{AUTHORITIES, FOLDER};
+use crate::plan::{Draft, PLACEHOLDER_TARGET, PlanInputs, system};
 
 /// For an image whose user has none.
 pub const SPARE_HOME: &str = "/home/stockade";
 
-pub(super) fn adapt(
-    ingredients: &Ingredients<'_>,
-    container: &Container,
-    view: &mut View,
-    environment: &mut Environment,
-) {
-    let (Ingredients { context, loaded, authorities, .. }, identity) = (ingredients, &container.identity);
+pub(super) fn adapt(inputs: &PlanInputs<'_>, container: &Container, Draft { view, environment, .. }: &mut Draft) {
+    let PlanInputs { context, loaded, authorities, .. } = inputs;
+    let identity = &container.identity;
     let home = identity.home.clone().unwrap_or_else(|| PathBuf::from(SPARE_HOME));
     let stays_the_images = |at: &Path| match at.to_str().unwrap_or_default() {
         "/etc/passwd" | "/etc/group" => !identity.is_foreign,
@@ -25,7 +21,9 @@ pub(super) fn adapt(
         other => other.starts_with("/etc/chromium/") && !loaded.profile.has_network(),
     };
     let adapt = |Mount { at, content }| match content {
-        Content::Link(target) if target == Path::new(FEIGNED) => Some(Mount { at, content: Content::File(Vec::new()) }),
+        Content::Link(target) if target == Path::new(PLACEHOLDER_TARGET) => {
+            Some(Mount { at, content: Content::File(Vec::new()) })
+        }
         Content::Link(ref target) if target.starts_with(format!("{FOLDER}/provided")) => {
             Some(Mount { at: home.join(at.strip_prefix(&context.home).ok()?), content })
         }
@@ -38,7 +36,7 @@ pub(super) fn adapt(
         content => Some(Mount { at, content }),
     };
     view.0 = std::mem::take(&mut view.0).into_iter().filter_map(adapt).collect();
-    view.0.extend(ingredients.links_to_grants(&home, view));
+    view.0.extend(inputs.links_to_grants(&home, view));
 
     let own_home = match identity.home {
         Some(_) => Content::Image(Access::Write),

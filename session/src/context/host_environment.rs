@@ -11,9 +11,9 @@ use crate::context::Context;
 /// These load code by a name that need not look like a path, and no question needs them.
 const LOADERS: &[&str] = &["NODE_OPTIONS", "NODE_PATH", "PYTHONPATH", "PYTHONSTARTUP", "BASH_ENV", "ENV", "CLASSPATH"];
 
-pub struct Surroundings<'a>(pub &'a Context);
+pub struct HostEnvironment<'a>(pub &'a Context);
 
-impl Surroundings<'_> {
+impl HostEnvironment<'_> {
     pub fn program(&self, name: &str) -> Option<PathBuf> {
         let runs = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
         let mut programs = path_folders().into_iter().map(|folder| folder.join(name)).filter(runs);

@@ -6,23 +6,23 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use runtime::{Access, CONTAINER_FOLDER, Content, Cover, Mount, Pledge, Treatment, Walls, is_within};
+use runtime::{Access, CONTAINER_FOLDER, Content, ExpectedMount, Mount, Overmount, Treatment, Walls, is_within};
 
-use crate::session_folder::SessionFolder;
+use crate::backends::session_folder::SessionFolder;
 
 /// The part of the session's folder that is mounted at [`CONTAINER_FOLDER`].
 pub const SHOWN: &str = "shown";
 
 pub struct Layout {
     pub flags: Vec<String>,
-    pub pledges: Vec<Pledge>,
+    pub expected_mounts: Vec<ExpectedMount>,
     pub copies: PathBuf,
 }
 
 struct Builder<'a> {
     folder: &'a SessionFolder,
     /// By their place inside, since an engine takes one for each.
-    placed: BTreeMap<PathBuf, (String, Option<Pledge>)>,
+    placed: BTreeMap<PathBuf, (String, Option<ExpectedMount>)>,
 }
 
 impl Layout {
@@ -32,13 +32,13 @@ impl Layout {
         let (copies, mut builder) = (folder.make_folder("copies")?, Builder { folder, placed: BTreeMap::new() });
         walls.mounts.iter().enumerate().try_for_each(|(index, mount)| builder.mount(index, mount))?;
 
-        let mut pledges = Vec::new();
-        for (index, Cover { at, treatment }) in walls.covers.iter().enumerate() {
+        let mut expected_mounts = Vec::new();
+        for (index, Overmount { at, treatment }) in walls.overmounts.iter().enumerate() {
             let Ok(status) = at.symlink_metadata() else { continue };
             let source = match treatment {
                 // An engine would follow the link, and mount what it leads to.
                 Treatment::Seal if status.is_symlink() => {
-                    pledges.push(Pledge::new(at, at, true)?);
+                    expected_mounts.push(ExpectedMount::new(at, at, true)?);
                     continue;
                 }
                 _ if status.is_symlink() => continue,
@@ -53,8 +53,8 @@ impl Layout {
         }
         builder.pin_ancestors(walls, &blank_folder)?;
         let (flags, others): (_, Vec<_>) = builder.placed.into_values().unzip();
-        pledges.extend(others.into_iter().flatten());
-        Ok(Self { flags, pledges, copies })
+        expected_mounts.extend(others.into_iter().flatten());
+        Ok(Self { flags, expected_mounts, copies })
     }
 }
 
@@ -79,8 +79,11 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn bind(&mut self, source: &Path, at: &Path, is_writable: bool, is_cover: bool) -> Result<()> {
-        self.placed.insert(at.to_owned(), (bind(source, at, is_writable)?, Some(Pledge::new(at, source, is_cover)?)));
+    fn bind(&mut self, source: &Path, at: &Path, is_writable: bool, is_overmount: bool) -> Result<()> {
+        self.placed.insert(
+            at.to_owned(),
+            (bind(source, at, is_writable)?, Some(ExpectedMount::new(at, source, is_overmount)?)),
+        );
         Ok(())
     }
 
@@ -90,7 +93,11 @@ impl Builder<'_> {
         let (hidden, mut views) = (Path::new(SHOWN).join("hidden"), BTreeMap::<_, BTreeSet<_>>::new());
         let is_writable = |mount: &&Mount| matches!(mount.content, Content::Host { access: Access::Write, .. });
         for top in walls.mounts.iter().filter(is_writable).map(|mount| &mount.at) {
-            let held = walls.covers.iter().map(|cover| &cover.at).chain(walls.mounts.iter().map(|mount| &mount.at));
+            let held = walls
+                .overmounts
+                .iter()
+                .map(|overmount| &overmount.at)
+                .chain(walls.mounts.iter().map(|mount| &mount.at));
             let held = held.filter(|path| is_within(path, top)).filter_map(|path| path.strip_prefix(top).ok());
             for folder in held
                 .flat_map(|path| path.ancestors().skip(1))

@@ -1,0 +1,125 @@
+//! What a weaker mode cannot give. A default is given up and named. What the user asked for is a reason to refuse.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use profiles::Loaded;
+use runtime::{Access, Treatment};
+
+use crate::context::Context;
+use crate::plan::rules::SessionRules;
+use crate::plan::{Backend, Grants, Plan};
+
+pub const LANDLOCK: &str = "--isolation landlock";
+pub const NO_WATCH: &str = "--no-watch";
+pub const BOTH: &str = "--isolation landlock with --no-watch";
+const MAX_PATHS_NAMED: usize = 8;
+
+/// `place` is where the user asked for it, if they did.
+fn refuse(flag: &str, place: Option<String>, what: &str) -> Result<()> {
+    let Some(place) = place else { return Ok(()) };
+    let problem = format!("{flag} cannot {what}\nTake that out, or use a machine where `stockade doctor` passes.");
+    bail!(profiles::Error::new(place, problem))
+}
+
+fn place_of(loaded: &Loaded, keys: &[&str]) -> Option<String> {
+    loaded.own_place(keys, |entry| !entry.starts_with('!'))
+}
+
+fn place_of_secret_review(loaded: &Loaded) -> Option<String> {
+    loaded.own_place(&["review", "ask"], |entry| entry == "read-secret")
+}
+
+pub fn check_without_mounts(context: &Context, loaded: &Loaded, grants: &Grants) -> Result<()> {
+    let secret = place_of(loaded, &["files", "secret"]).or(place_of_secret_review(loaded));
+    refuse(LANDLOCK, secret, "mask a secret file")?;
+    refuse(LANDLOCK, place_of(loaded, &["files", "sealed"]), "seal a file")?;
+    let outside_home =
+        loaded.own_place(&["files", "provide"], |path| !Path::new(path).starts_with(&context.named_home));
+    refuse(LANDLOCK, outside_home, "provide a file outside the home")?;
+    refuse(LANDLOCK, place_of(loaded, &["limits", "processes"]), "count a session's processes")?;
+    refuse(LANDLOCK, place_of(loaded, &["limits", "temporary"]), "limit the temporary folder")?;
+    let carved = grants.0.iter().find(|grant| grant.access == Access::Read && grants.can_write(&grant.real));
+    refuse(LANDLOCK, carved.map(|grant| grant.real.display().to_string()), "make a part of a writable folder read-only")
+}
+
+pub fn check_without_watch(loaded: &Loaded, grants: &Grants, is_staged: bool) -> Result<()> {
+    refuse(NO_WATCH, place_of(loaded, &["commands"]), "judge commands")?;
+    refuse(NO_WATCH, place_of_secret_review(loaded), "ask about a read")?;
+    let is_socket = |path: &&PathBuf| path.metadata().is_ok_and(|status| status.file_type().is_socket());
+    let socket = grants.0.iter().map(|grant| &grant.real).find(is_socket);
+    let socket = socket.filter(|_| runtime::confine::landlock_abi().is_ok_and(|abi| abi < 9));
+    refuse(NO_WATCH, socket.map(|path| path.display().to_string()), "grant a socket before Linux 7.1")?;
+    // A staged session is judged when it is applied.
+    if is_staged {
+        return Ok(());
+    }
+    refuse(NO_WATCH, place_of(loaded, &["files", "guarded"]), "hold an edit for review, but with --staged")?;
+    let denies_edits = loaded.own_place(&["git", "on_protected"], |value| value == "deny");
+    refuse(NO_WATCH, denies_edits, "refuse edits on a branch, but with --staged")?;
+    refuse(NO_WATCH, place_of(loaded, &["limits", "journal"]), "keep a journal")
+}
+
+pub fn check_without_gate(loaded: &Loaded) -> Result<()> {
+    refuse(BOTH, loaded.profile.has_network().then(|| loaded.place(&["hosts"])), "reach any host")?;
+    refuse(BOTH, place_of(loaded, &["network", "publish"]), "publish a port")
+}
+
+pub fn check_rules_without_watch(rules: &SessionRules) -> Result<()> {
+    let rules = rules.has_files.then(|| rules.book.rules()).transpose().map_err(anyhow::Error::msg)?;
+    match rules.as_ref().and_then(|rules| rules.about_commands()) {
+        Some((id, file)) => bail!(
+            "the rule `{id}` in {file} is about commands or files, and {NO_WATCH} cannot judge commands\nTake it out, or use a machine where `stockade doctor` passes."
+        ),
+        None => Ok(()),
+    }
+}
+
+pub fn without_namespaces(plan: &Plan, context: &Context) -> Vec<(&'static str, String)> {
+    let listed = |paths: Vec<&Path>| {
+        let more = (paths.len() > MAX_PATHS_NAMED).then(|| format!("and {} more", paths.len() - MAX_PATHS_NAMED));
+        let names = Vec::from_iter(paths.iter().take(MAX_PATHS_NAMED).map(|path| context.shown(path)).chain(more));
+        if names.is_empty() { "none here".into() } else { names.join(", ") }
+    };
+    let (masks, seals): (Vec<_>, Vec<_>) =
+        plan.protection.overmounts.iter().partition(|overmount| overmount.treatment == Treatment::Mask);
+    let [masks, seals] =
+        [masks, seals].map(|overmounts| listed(overmounts.iter().map(|overmount| overmount.at.as_path()).collect()));
+    let who = if plan.walls.is_watched() { "hostile code" } else { "any program" };
+    let servers = if plan.has_gate { ". Its servers are on the host's loopback" } else { "" };
+    let signals = if plan.walls.landlock_abi < 6 { ", and can signal yours" } else { "" };
+    let mut lost = vec![
+        ("masks", format!("secret files can be read, and so can any token in git's config: {masks}")),
+        ("seals", format!("{who} can change the files that the host obeys: {seals}")),
+        ("namespaces", format!("it sees the host's processes{signals}, and which files exist{servers}")),
+    ];
+    if plan.walls.overrides_permissions {
+        let text = "in another user's workspace root keeps CAP_DAC_OVERRIDE, within the same bounds";
+        lost.push(("capabilities", text.into()));
+    }
+    if !plan.unprovided.is_empty() {
+        let paths = listed(plan.unprovided.iter().map(AsRef::as_ref).collect());
+        lost.push(("settings", format!("these are not provided: {paths}")));
+    }
+    if !plan.has_gate {
+        lost.push(("network", "there is none, not even loopback".into()));
+        lost.push(("modes", "the modes and times of your files can be changed anywhere".into()));
+    }
+    lost
+}
+
+pub fn without_watch(backend: &dyn Backend, plan: &Plan) -> Vec<(&'static str, String)> {
+    let mut lost = vec![("commands", "none is logged, looked at or held for review".into())];
+    if plan.walls.stage.is_none() {
+        let text = "no change can be undone, and an edit of guarded files is reviewed only if it is pushed";
+        lost.push(("undo", text.into()));
+    }
+    if backend.has_mounts() {
+        lost.push(("git-config", "git cannot save its config".into()));
+    }
+    if plan.walls.landlock_abi < 9 {
+        lost.push(("sockets", "no Unix socket can be made".into()));
+    }
+    lost
+}

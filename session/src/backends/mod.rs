@@ -1,0 +1,124 @@
+//! The ways to isolate a session, each behind [`Backend`], and the choice among them.
+//!
+//! A new backend is one module here and one case of [`BackendChoice`]. A weaker mode is only ever chosen by name, with
+//! a flag or a variable.
+
+pub mod container;
+mod degradations;
+mod landlock;
+mod namespaces;
+mod session_folder;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use ledger::Layers;
+use profiles::Loaded;
+use runtime::{Isolation, Sandbox};
+
+use self::container::{Container, WantedImage};
+use self::degradations::{BOTH, LANDLOCK, NO_WATCH};
+use self::landlock::Landlock;
+use self::namespaces::Namespaces;
+use crate::context::Context;
+use crate::output::{plain, say};
+use crate::plan::rules::SessionRules;
+use crate::plan::{Backend, Grants, Plan};
+
+/// Which layers a session is to have.
+pub struct Mode {
+    pub backend: BackendChoice,
+    pub is_watched: bool,
+}
+
+pub enum BackendChoice {
+    Namespaces,
+    Landlock,
+    Container(WantedImage),
+}
+
+impl Mode {
+    /// An image may bring its own command.
+    pub fn needs_a_command(&self) -> bool {
+        !matches!(self.backend, BackendChoice::Container(_))
+    }
+
+    /// Call this before anything is read, so that init is a copy of a process that knows nothing yet.
+    /// A container's init is started later, by its engine.
+    pub fn fork_init(&self) -> Result<Option<Sandbox>> {
+        let isolation = match self.backend {
+            BackendChoice::Namespaces => Isolation::Full,
+            BackendChoice::Landlock => Isolation::Landlock,
+            BackendChoice::Container(_) => return Ok(None),
+        };
+        Ok(Some(Sandbox::prepare(runtime::confine::fully, isolation)?))
+    }
+
+    /// Finds or makes what the backend needs on the host, and takes out of `grants` what it has no use for.
+    pub fn open(&self, context: &Context, loaded: &Loaded, grants: &mut Grants) -> Result<Box<dyn Backend>> {
+        let backend: Box<dyn Backend> = match &self.backend {
+            BackendChoice::Namespaces => Box::new(Namespaces),
+            BackendChoice::Landlock => Box::new(Landlock::open()?),
+            BackendChoice::Container(image) => Box::new(Container::find(image, context, loaded)?),
+        };
+        if !backend.has_host_programs() {
+            grants.drop_toolchains(loaded);
+        }
+        Ok(backend)
+    }
+
+    pub fn check_flags(&self, is_staged: bool, learns: bool) -> Result<()> {
+        ensure!(
+            !is_staged || matches!(self.backend, BackendChoice::Namespaces),
+            "--staged needs mounts of Stockade's own, which --image and {LANDLOCK} lack\nLeave one of them out."
+        );
+        ensure!(!learns || self.is_watched, "`learn` sees what is refused through the watch\nLeave {NO_WATCH} out.");
+        Ok(())
+    }
+
+    /// Refuses a profile that asks for what this mode cannot give.
+    pub fn check_profile(&self, context: &Context, loaded: &Loaded, grants: &Grants, is_staged: bool) -> Result<()> {
+        let is_landlock = matches!(self.backend, BackendChoice::Landlock);
+        if is_landlock {
+            degradations::check_without_mounts(context, loaded, grants)?;
+        }
+        if !self.is_watched {
+            degradations::check_without_watch(loaded, grants, is_staged)?;
+        }
+        if is_landlock && !self.is_watched {
+            degradations::check_without_gate(loaded)?;
+        }
+        Ok(())
+    }
+
+    pub fn check_rules(&self, rules: &SessionRules) -> Result<()> {
+        if self.is_watched { Ok(()) } else { degradations::check_rules_without_watch(rules) }
+    }
+
+    /// For the log's first record.
+    pub fn layers(&self, backend: &dyn Backend, plan: &Plan, context: &Context) -> Layers {
+        let mut given_up = backend.degradations(plan, context);
+        if !self.is_watched {
+            given_up.extend(degradations::without_watch(backend, plan));
+        }
+        Layers {
+            given_up: given_up.into_iter().map(|(name, text)| (name.into(), text)).collect(),
+            landlock_abi: plan.walls.landlock_abi,
+            seccomp: true,
+            gate: plan.has_gate,
+            watch: self.is_watched,
+            ..backend.layers()
+        }
+    }
+
+    pub fn report_degradations(&self, given_up: &BTreeMap<String, String>) {
+        let flags = match (&self.backend, self.is_watched) {
+            (BackendChoice::Landlock, true) => LANDLOCK,
+            (BackendChoice::Landlock, false) => BOTH,
+            (_, false) => NO_WATCH,
+            (_, true) => return,
+        };
+        let lines: String = given_up.iter().map(|(name, text)| format!("\n- {name}: {}", plain(text))).collect();
+        say(&format!("{flags} gives up these defaults{lines}"));
+    }
+}

@@ -1,0 +1,82 @@
+//! The first part of a start, which only reads: the profile, the grants and the backend, and from them the plan.
+
+use std::ffi::OsString;
+
+use anyhow::{Result, ensure};
+use policy::Actor;
+use profiles::Loaded;
+use runtime::Watching;
+use tracing::debug;
+
+use super::{NO_COMMAND, SessionRequest};
+use crate::brokering::BrokerKeys;
+use crate::changes;
+use crate::context::{Context, Remotes};
+use crate::plan::{Backend, Grants, Plan, PlanInputs};
+use crate::review::origin::Source;
+
+/// What every later step reads. It outlives the sandbox, since the backend's files on the host go with it.
+pub struct Setup<'a> {
+    pub request: &'a SessionRequest,
+    pub context: Context,
+    pub loaded: Loaded,
+    pub source: Source,
+    pub actor: Actor,
+    pub grants: Grants,
+    pub remotes: Remotes,
+    pub backend: Box<dyn Backend>,
+    /// Not empty.
+    pub command: Vec<OsString>,
+}
+
+impl<'a> Setup<'a> {
+    pub fn load(request: &'a SessionRequest) -> Result<Self> {
+        let mut context = Context::current()?;
+        changes::recover(&context)?;
+        debug!("recovered from earlier sessions");
+
+        let loaded = context.load(&request.profiles, &request.flags)?;
+        context.admit_git_folders(&loaded);
+        debug!("loaded the profile");
+
+        let mut grants = Grants::check(&context, &loaded)?;
+        request.mode.check_flags(request.is_staged, request.learns)?;
+        request.mode.check_profile(&context, &loaded, &grants, request.is_staged)?;
+        debug!("checked the grants");
+
+        let backend = request.mode.open(&context, &loaded, &mut grants)?;
+        let command = backend.command(&request.command);
+        ensure!(!command.is_empty(), NO_COMMAND);
+        Ok(Self {
+            source: Source::of(&context, &request.profiles, &request.flags, &loaded),
+            actor: context.actor(&loaded)?,
+            remotes: context.remotes(&loaded),
+            request,
+            context,
+            loaded,
+            grants,
+            backend,
+            command,
+        })
+    }
+
+    pub fn plan(&self, keys: &BrokerKeys) -> Result<Plan> {
+        let inputs = PlanInputs {
+            context: &self.context,
+            loaded: &self.loaded,
+            grants: &self.grants,
+            remotes: &self.remotes,
+            backend: self.backend.as_ref(),
+            is_watched: self.request.mode.is_watched,
+            session: &self.actor.session,
+            placeholders: keys.placeholders(&self.loaded),
+            stored_keys: keys.stored_keys(),
+            authorities: keys.authorities(),
+        };
+        let mut plan = inputs.plan(&self.command)?;
+        if self.request.learns {
+            plan.walls.watch = Watching::Reads;
+        }
+        Ok(plan)
+    }
+}

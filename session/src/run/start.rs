@@ -1,0 +1,114 @@
+//! The second part of a start, which acts: the walls go up, the broker starts, and the two are connected.
+//!
+//! If any step fails, the command never runs and no log is left.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use runtime::{PromptReceiver, Ready, Sandbox};
+use tracing::debug;
+use workspace::{Journal, KeptConfigs};
+
+use super::setup::Setup;
+use super::{journal, published};
+use crate::brokering::{BrokerKeys, BrokerOptions, RunningBroker};
+use crate::guard::Guard;
+use crate::plan::Plan;
+use crate::plan::rules::SessionRules;
+
+/// Every layer is in force, and the command waits for the order to start.
+pub struct Started {
+    pub sandbox: Ready,
+    pub prompts: Option<PromptReceiver>,
+    pub session: LiveSession,
+}
+
+/// All that the teardown must put in order.
+pub struct LiveSession {
+    pub plan: Plan,
+    pub broker: RunningBroker,
+    pub guard: Arc<Guard>,
+    pub kept_configs: Option<KeptConfigs>,
+    /// For how long a call that needs review is held.
+    pub review_wait: Duration,
+}
+
+/// What is opened along with the broker, and used once the walls are up.
+struct Attachments {
+    published: Vec<(TcpListener, u16)>,
+    prompts: Option<PromptReceiver>,
+    review_wait: Duration,
+    given_up: BTreeMap<String, String>,
+}
+
+pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, sandbox: Sandbox) -> Result<Started> {
+    let kept_configs = journal::keep_configs(setup, &plan)?;
+    let mut journal = journal::begin(setup, &mut plan)?;
+    sandbox.build(&plan.walls, &plan.command)?;
+    debug!("sent the walls to init");
+
+    // While the walls go up.
+    let (options, Attachments { published, prompts, review_wait, given_up }) = broker_options(setup, &keys, &plan)?;
+    let connected = keys.start(&setup.context, &setup.loaded, options).and_then(|mut broker| {
+        debug!("started the broker");
+        let sandbox = connect(setup, &plan, sandbox, &mut broker, &mut journal, published);
+        Ok((sandbox.inspect_err(|_| broker.discard_log())?, broker))
+    });
+    // If this fails, the next start finishes it.
+    let (sandbox, broker) = connected.inspect_err(|_| drop(journal.finish(None)))?;
+
+    let guard = Guard::new(broker.door(), Arc::clone(&sandbox.prober), journal, &plan, &setup.context, &setup.loaded);
+    broker.door().lend(guard.pushers.clone());
+    setup.request.mode.report_degradations(&given_up);
+    Ok(Started {
+        sandbox,
+        prompts,
+        session: LiveSession { plan, broker, guard: guard.into(), kept_configs, review_wait },
+    })
+}
+
+fn broker_options(setup: &Setup<'_>, keys: &BrokerKeys, plan: &Plan) -> Result<(BrokerOptions, Attachments)> {
+    let Setup { request, context, loaded, backend, .. } = setup;
+    let rules = SessionRules::read(loaded, &setup.actor, keys.team.as_ref())?;
+    request.mode.check_rules(&rules)?;
+    debug!("read the rules");
+
+    let layers = request.mode.layers(backend.as_ref(), plan, context);
+    let published = published::listen(loaded, backend.as_ref())?;
+    let review_wait = loaded.profile.review.wait(keys.team.is_some() || io::stdin().is_terminal());
+    let (asker, prompts) = (!review_wait.is_zero()).then(runtime::prompt_channel).transpose()?.unzip();
+    let attachments = Attachments { published, prompts, review_wait, given_up: layers.given_up.clone() };
+    let options = BrokerOptions {
+        actor: setup.actor.clone(),
+        source: setup.source.clone(),
+        rules: rules.book,
+        bounds: setup.remotes.bounds(loaded),
+        layers,
+        command: setup.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        asker: asker.map(|asker| (asker, review_wait)),
+    };
+    Ok((options, attachments))
+}
+
+/// Waits for the walls, and hands their sockets to the broker.
+fn connect(
+    setup: &Setup<'_>,
+    plan: &Plan,
+    sandbox: Sandbox,
+    broker: &mut RunningBroker,
+    journal: &mut Journal,
+    published: Vec<(TcpListener, u16)>,
+) -> Result<Ready> {
+    journal::open_if_writable(journal, &setup.grants)?;
+    debug!("opened the journal");
+    let (sandbox, sockets) = sandbox.ready(&plan.walls)?;
+    debug!("the walls are up");
+    broker.serve(sockets)?;
+    published.into_iter().try_for_each(|(listener, port)| sandbox.publish(listener, port))?;
+    broker.start_upload()?;
+    Ok(sandbox)
+}

@@ -1,0 +1,79 @@
+//! Receives the system calls that the watch holds, and routes each: a connection to the gate, an `exec` or a change of
+//! a file to the guard, and each path to the [`DenialTracker`].
+
+use std::net::TcpStream;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use broker::Door;
+use profiles::Loaded;
+use runtime::{Caller, Change, Destination, Exec, Intent, Ruling, Walls, Watcher};
+
+use super::denials::{DenialTracker, Denials};
+use super::setup::Setup;
+use crate::guard::Guard;
+
+#[derive(Clone)]
+pub struct SyscallHandler {
+    door: Door,
+    guard: Arc<Guard>,
+    tracker: Arc<Mutex<DenialTracker>>,
+}
+
+impl SyscallHandler {
+    pub fn new(setup: &Setup<'_>, door: Door, guard: Arc<Guard>, walls: &Walls) -> Self {
+        let tracker = DenialTracker::new(walls, &setup.context.named_home, &setup.loaded, setup.request.learns);
+        Self { door, guard, tracker: Arc::new(Mutex::new(tracker)) }
+    }
+
+    pub fn denials(&self, loaded: &Loaded) -> Denials {
+        self.tracker().denials(loaded)
+    }
+
+    fn tracker(&self) -> MutexGuard<'_, DenialTracker> {
+        self.tracker.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Watcher for SyscallHandler {
+    fn connected(&self, stream: TcpStream, destination: Destination) {
+        match destination {
+            Destination::Address(address) => self.door.admit(stream, address),
+            Destination::Proxy => self.door.admit_to_proxy(stream),
+            Destination::Resolver => self.door.admit_to_resolver(stream),
+        }
+    }
+
+    fn dials_loopback(&self, port: u16) {
+        self.tracker().loopback_ports.insert(port);
+    }
+
+    fn uses(&self, path: &Path, intent: Intent) {
+        let mut tracker = self.tracker();
+        if (tracker.learns || !matches!(intent, Intent::Look | Intent::Read))
+            && let Some(secret) = tracker.add(path, intent)
+            && intent == Intent::Read
+        {
+            self.guard.note_secret(&secret);
+        }
+    }
+
+    fn runs(&self, exec: Exec, caller: &Caller) -> Ruling {
+        for secret in self.tracker().add_command(&exec) {
+            self.guard.note_secret(&secret);
+        }
+        self.guard.runs(exec, caller)
+    }
+
+    fn changes(&self, change: Change, caller: &Caller) -> Ruling {
+        self.guard.changes(&change, caller)
+    }
+
+    fn reads(&self, path: &Path, caller: &Caller) -> Ruling {
+        self.guard.reads(path, caller)
+    }
+
+    fn warn(&self, message: &str) {
+        self.door.report(message);
+    }
+}

@@ -1,0 +1,179 @@
+//! What is put in order once the sandbox's last process has gone. [`finish`] lists the steps.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+use broker::{Notice, ShutdownReport};
+use nix::errno::Errno;
+use profiles::Loaded;
+use runtime::{ExitReason, Limit, RunOutcome, Screen, Treatment};
+use tracing::debug;
+use workspace::{Role, git_config, reflog};
+
+use super::setup::Setup;
+use super::start::LiveSession;
+use super::syscall_handler::SyscallHandler;
+use super::{Denials, FAILED, SessionReport, advice};
+use crate::changes::{self, guarded};
+use crate::lifecycle::report_open_proposals;
+use crate::output::say;
+use crate::plan::{CopiedFile, Plan};
+use crate::review::prompt;
+
+const OUT_OF_TIME: u8 = 124;
+const REFUSED: u8 = 126;
+const KILLED: u8 = 128 + 9;
+const MAX_KEYS_NAMED: usize = 5;
+
+/// A step that fails does not stop the later ones, so that credentials are always revoked and the log is always signed.
+pub fn finish(
+    setup: Setup<'_>,
+    mut session: LiveSession,
+    outcome: RunOutcome,
+    handler: &SyscallHandler,
+) -> Result<SessionReport> {
+    let RunOutcome { exit_reason, reached, interrupted, changed_copies, mut screen } = outcome;
+    carry_back(&mut session, changed_copies);
+    // If this fails the journal stays open, and the next start tries again.
+    let journal_closed = close_journal(&setup, &session, screen.as_mut());
+    session.guard.branches.tell();
+    debug!("swept the workspace and closed the journal");
+
+    let (ShutdownReport { mut notices, open_proposals, .. }, log) = session.broker.stop();
+    report_open_proposals(&open_proposals);
+    setup.context.state.ledger().tidy_proposals();
+    debug!("stopped the broker");
+
+    let status =
+        exit_reason.as_ref().map_or(FAILED, |exit_reason| exit_status(*exit_reason, &session.plan, &setup.loaded));
+    log.end(status)?;
+    debug!("signed the log");
+    journal_closed?;
+
+    if matches!(exit_reason?, ExitReason::NotStarted { .. }) {
+        notices.retain(|notice| matches!(notice, Notice::Failed(_)));
+    }
+    // Only a failure needs explaining.
+    let denials = if status == 0 { Denials::default() } else { handler.denials(&setup.loaded) };
+    let Setup { actor, context, loaded, .. } = setup;
+    Ok(SessionReport { status, id: actor.session, context, loaded, notices, denials, reached, interrupted })
+}
+
+/// Sweeps the workspace, and proposes any edit of guarded files. With a `screen`, the user is asked about that at once.
+fn close_journal(setup: &Setup<'_>, session: &LiveSession, screen: Option<&mut Screen>) -> Result<()> {
+    let Setup { context, loaded, .. } = setup;
+    let ask = |id: &str| {
+        let Some(screen) = screen else { return };
+        let since = Instant::now();
+        let is_in_time = || since.elapsed() < session.review_wait;
+        let store = &session.broker.proposals;
+        if let Err(error) =
+            prompt::ask(store, &context.user, id, is_in_time, |question, stands| screen.ask(question, stands))
+        {
+            say(&format!("{error:#}"));
+        }
+    };
+    let journal = &mut *session.guard.journal();
+    if journal.header.role == Role::Run {
+        changes::sweep(context, journal, None);
+        guarded::settle(context, &session.broker.door(), &guarded::find(context, journal, None)?, journal, ask)?;
+    }
+    journal.finish(None)?;
+    if context.journals().has(&journal.id) {
+        context.journals().trim(loaded.profile.limits.journal().0);
+    }
+    if context.journals().is_staged(&journal.id) {
+        say(
+            "the session's changes are staged. See them with `stockade diff`, then `stockade apply` or `stockade discard`",
+        );
+    }
+    Ok(())
+}
+
+/// Brings back to the real files those changes to their copies that are safe.
+fn carry_back(session: &mut LiveSession, changed: Vec<(PathBuf, io::Result<Vec<u8>>)>) {
+    let kept_configs = session.kept_configs.take();
+    let plan = &session.plan;
+    let copies = changed.into_iter().filter_map(|(path, last)| {
+        match &plan.protection.overmounts.iter().find(|overmount| overmount.at == path)?.treatment {
+            Treatment::Copy(first) => Some((path, first, last)),
+            Treatment::Mask | Treatment::Seal => None,
+        }
+    });
+    let mut all: Vec<_> = copies.collect();
+    for kept in kept_configs.iter().flat_map(|kept| &kept.all) {
+        match kept.put_back() {
+            Ok(last) => all.extend(last.map(|last| (kept.path().to_owned(), &kept.content, Ok(last)))),
+            Err(cause) => say(&format!(
+                "cannot put {} back as it was: {cause}\nRead it before you next run git there.",
+                kept.path().display()
+            )),
+        }
+    }
+    let is_staged = plan.walls.stage.is_some();
+    for (path, first, last) in all {
+        let name = path.display();
+        let original = plan.protection.copies.get(&path).copied().unwrap_or(CopiedFile::GitConfig);
+        let saved = || last.and_then(|last| session.guard.journal().save(&path, true).map(|()| last));
+        let carried = match original {
+            CopiedFile::Reflog if is_staged => continue,
+            CopiedFile::GitConfig if is_staged => {
+                say(&format!("the changes to {name} ended with the session, since it was staged"));
+                continue;
+            }
+            CopiedFile::Settings => {
+                say(&format!(
+                    "the changes to {name} ended with the session, which had a copy without its secrets\nRepeat them outside if you want them."
+                ));
+                continue;
+            }
+            CopiedFile::Reflog => saved().map(|last| reflog::carry_back(&path, first, &last).map(|()| Vec::new())),
+            CopiedFile::GitConfig => saved().map(|last| git_config::carry_back(&path, first, &last)),
+        };
+        match carried {
+            Ok(Ok(dropped)) if dropped.is_empty() => {}
+            Ok(Ok(dropped)) => say(&format!(
+                "these changes to {name} ended with the session: {}{}\n\
+                 Only upstream tracking of known remotes is kept. Repeat the rest outside if you want it.",
+                dropped[..dropped.len().min(MAX_KEYS_NAMED)].join(", "),
+                if dropped.len() > MAX_KEYS_NAMED { ", and more" } else { "" }
+            )),
+            Ok(Err(error)) => say(&error.to_string()),
+            Err(cause) => {
+                say(&format!("cannot read the session's copy of {name}: {cause}\nThe real one is as it was."))
+            }
+        }
+    }
+}
+
+/// Says why, where the command itself could not.
+fn exit_status(exit_reason: ExitReason, plan: &Plan, loaded: &Loaded) -> u8 {
+    let program = plan.command.program.display();
+    match exit_reason {
+        ExitReason::Exited(code) => code as u8,
+        ExitReason::Signalled(signal) => 128 + signal as u8,
+        ExitReason::Exceeded(limit) => {
+            say(&advice::on_limit(limit, &loaded.profile.limits));
+            if limit == Limit::Time { OUT_OF_TIME } else { KILLED }
+        }
+        ExitReason::NotStarted { errno } if Errno::from_raw(errno) == Errno::ENOENT => {
+            let next = if plan.command.program.to_string_lossy().contains([' ', '=']) {
+                "No shell reads the command. For shell syntax, use `sh -c '...'`."
+            } else {
+                "Check that it is installed and on PATH. If it or its interpreter lies elsewhere, grant that folder \
+                 with --read. If it is a script, check its #! line, and that its lines do not end in CRLF."
+            };
+            say(&format!("{program}: not found in the sandbox\n{next}"));
+            127
+        }
+        // The watch has said why.
+        ExitReason::NotStarted { errno } if Errno::from_raw(errno) == Errno::EPERM => REFUSED,
+        ExitReason::NotStarted { errno } => {
+            let cause = Errno::from_raw(errno).desc();
+            say(&format!("{program}: cannot be run: {cause}\nCheck that it is an executable file."));
+            REFUSED
+        }
+    }
+}
