@@ -12,7 +12,8 @@ use std::{env, mem, process, thread};
 
 use nix::unistd::{getgid, getuid};
 use stockade_runtime::{
-    Access, Command, Content, Destination, ExitReason, Isolation, Mount, Owner, Sandbox, User, Walls, Watcher, confine,
+    Access, CommandSpec, Content, Destination, ExitReason, Isolation, Mount, Owner, Sandbox, User, Walls, Watcher,
+    confine,
 };
 
 type Outcome = Result<(), Box<dyn Error>>;
@@ -38,7 +39,7 @@ fn walls(paths: &[String]) -> Outcome {
         ..Walls::default()
     };
     let command =
-        Command { program: "/usr/bin/true".into(), arguments: vec![], environment: vec![], directory: "/".into() };
+        CommandSpec { program: "/usr/bin/true".into(), arguments: vec![], environment: vec![], directory: "/".into() };
     sandbox.build(&walls, &command)?;
     match sandbox.ready(&walls)?.0.run(Nobody, None).exit_reason? {
         ExitReason::Exited(0) => Ok(()),

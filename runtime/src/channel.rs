@@ -8,7 +8,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, Error, ExitReason, Limit, Walls, sys};
+use crate::{CommandSpec, Error, ExitReason, Limit, Walls, sys};
 
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub enum Order {
     /// One `Tree` follows for each host mount that needs root.
     Build {
         walls: Box<Walls>,
-        command: Command,
+        command: CommandSpec,
         terminal: Option<Streams>,
     },
     /// Carries a detached mount.

@@ -29,7 +29,7 @@ pub use outside::{
 };
 pub use sys::process::use_built_in_name_services;
 pub use walls::{
-    Access, Command, Content, ExpectedMount, Isolation, Mount, Overmount, Owner, ResourceLimits, Stage, Treatment,
+    Access, CommandSpec, Content, ExpectedMount, Isolation, Mount, Overmount, Owner, ResourceLimits, Stage, Treatment,
     User, Walls, Watching, is_within,
 };
-pub use watch::{Caller, Change, Destination, Effect, Exec, Intent, Process, Ruling, Watcher};
+pub use watch::{CallingProcess, Change, ChangeKind, Destination, Exec, Intent, Process, SyscallVerdict, Watcher};

@@ -191,7 +191,7 @@ pub enum Treatment {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Command {
+pub struct CommandSpec {
     pub program: OsString,
     pub arguments: Vec<OsString>,
     /// The whole environment.

@@ -18,7 +18,7 @@ use super::mode::ModeChoice;
 use session::backends::Mode;
 use session::changes::header;
 use session::context::Context;
-use session::guard::{barred, by_the_profile, script_of};
+use session::guard::{barred, by_the_profile, overriding_script};
 use session::output::{plain_lines, print, print_json, say};
 use session::plan::rules::SessionRules;
 use session::plan::{Grants, Plan, PlanInputs};
@@ -180,16 +180,12 @@ impl Asker<'_> {
             return Ok(start);
         }
         let mut command = Command::derive(named, Path::new(&start.resource), words);
-        let decide =
-            |command: &mut Command| rules.decide_local(&by_the_profile(command, &self.loaded.profile.commands));
-        let mut decision = decide(&mut command);
+        let command_rules = &self.loaded.profile.commands;
+        let local = by_the_profile(&mut command, command_rules);
         let real_path = |named: &Path| Some(workspace::resolve(&self.context.directory.join(named)).ok()?.real);
-        if let Some((mut script, _)) = script_of(&command, real_path) {
-            let its_own = decide(&mut script);
-            if its_own.verdict != Verdict::Allow && its_own.verdict >= decision.verdict {
-                decision = its_own;
-            }
-        }
+        let script =
+            overriding_script((&command, &local), command_rules, real_path, |local| rules.decide_local(local).verdict);
+        let decision = rules.decide_local(&script.map_or(local, |(_, its_own, _)| its_own));
         Ok(match (start.verdict, decision.verdict) {
             (Verdict::Allow, Verdict::Allow) if !command.hazards.is_empty() => {
                 let why = "It is looked at first, and needs review only if it would lose work, rewrite published \

@@ -14,7 +14,7 @@ use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setp
 use crate::channel::{Channel, InitEvent, Order, Streams, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
-use crate::{Command, Error, ExitReason, Step, Walls, sys};
+use crate::{CommandSpec, Error, ExitReason, Step, Walls, sys};
 
 /// What init changes for its own work, and gives back to the command.
 #[derive(Clone, Copy)]
@@ -67,7 +67,7 @@ fn replace_streams(with: &impl AsFd, which: [bool; 3]) -> nix::Result<()> {
 
 pub struct Launch<'a> {
     pub walls: &'a Walls,
-    pub command: &'a Command,
+    pub command: &'a CommandSpec,
     pub terminal: Option<&'a Terminal>,
     pub inherited: Inherited,
 }
@@ -115,7 +115,7 @@ impl Launch<'_> {
     }
 }
 
-pub fn exec(Command { program, arguments, environment, .. }: &Command) -> ExitReason {
+pub fn exec(CommandSpec { program, arguments, environment, .. }: &CommandSpec) -> ExitReason {
     let error = std::process::Command::new(program).args(arguments).env_clear().envs(environment.clone()).exec();
     ExitReason::NotStarted { errno: error.raw_os_error().unwrap_or(libc::EINVAL) }
 }

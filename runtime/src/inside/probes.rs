@@ -11,7 +11,7 @@ use nix::unistd::{Pid, alarm, chdir, dup2_stderr, dup2_stdin, dup2_stdout, setsi
 
 use super::command::{self, Inherited};
 use crate::channel::{Channel, out_of_turn};
-use crate::{Command, Walls, confine, sys};
+use crate::{CommandSpec, Walls, confine, sys};
 
 const TIMEOUT_SECONDS: u32 = 60;
 
@@ -26,7 +26,7 @@ pub struct Probes<'a> {
 
 impl Probes<'_> {
     pub fn start_next(&mut self) {
-        match self.requests.as_ref().map(Channel::receive::<Command>) {
+        match self.requests.as_ref().map(Channel::receive::<CommandSpec>) {
             // If it cannot start, the supervisor sees its pipes close.
             Some(Ok((command, streams))) => drop(self.start(&command, streams)),
             _ => self.requests = None,
@@ -37,7 +37,7 @@ impl Probes<'_> {
         let _ = self.running.remove(&pid).map(|mut pipe| pipe.write_all(&status.to_ne_bytes()));
     }
 
-    fn start(&mut self, command: &Command, streams: Vec<OwnedFd>) -> io::Result<()> {
+    fn start(&mut self, command: &CommandSpec, streams: Vec<OwnedFd>) -> io::Result<()> {
         let [input, output, status] = <[_; 3]>::try_from(streams).map_err(|_| out_of_turn())?;
         let prepare = || -> Result<(), Box<dyn std::error::Error>> {
             setsid()?;

@@ -35,7 +35,7 @@ use crate::channel::{Channel, InitEvent, Order, SocketRole, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
 use crate::watch::{Copies, Services, Watch};
-use crate::{Command, Error, ExitReason, Isolation, Limit, Resolver, Step, User, Walls, Watcher, sys};
+use crate::{CommandSpec, Error, ExitReason, Isolation, Limit, Resolver, Step, User, Walls, Watcher, sys};
 
 pub struct RunOutcome {
     pub exit_reason: Result<ExitReason, Error>,
@@ -105,7 +105,7 @@ impl Sandbox {
 
     /// Has init start on the walls, and returns without waiting for it.
     /// Call this before starting a lasting thread: from here on, signals to the process wait for the command.
-    pub fn build(&self, walls: &Walls, command: &Command) -> Result<(), Error> {
+    pub fn build(&self, walls: &Walls, command: &CommandSpec) -> Result<(), Error> {
         job::hold_signals().during(Step::Supervise)?;
         let is_full = walls.isolation == Isolation::Full;
         if is_full {

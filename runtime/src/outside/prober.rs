@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::{Mutex, PoisonError};
 
-use crate::Command;
+use crate::CommandSpec;
 use crate::channel::Channel;
 use crate::sys::file::in_memory;
 
@@ -16,7 +16,7 @@ pub struct Prober(pub(super) Mutex<Channel>);
 
 impl Prober {
     /// Its exit code and its output. One that cannot start, is killed or takes over a minute is an error.
-    pub fn run(&self, command: &Command, input: &[u8]) -> io::Result<(i32, Vec<u8>)> {
+    pub fn run(&self, command: &CommandSpec, input: &[u8]) -> io::Result<(i32, Vec<u8>)> {
         let ((output, written), (mut status, told)) = (io::pipe()?, io::pipe()?);
         let input = in_memory(input)?;
         let requests = self.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 
 use super::call::{Response, Syscall};
 use super::real_path::resolve;
-use super::{Caller, Change, Copies, Effect, Exec, Intent, Ruling, Watcher};
+use super::{CallingProcess, Change, ChangeKind, Copies, Exec, Intent, SyscallVerdict, Watcher};
 use crate::confine::file_calls::{FileCall, FileOperation, PathArgument, WRITING};
 use crate::sys::mount;
 
@@ -21,12 +21,12 @@ pub fn answer(
     watcher: &impl Watcher,
 ) -> nix::Result<Response> {
     let decide = || {
-        let (path, caller) = (call.path(shape.path)?, Caller(call.clone()));
+        let (path, caller) = (call.path(shape.path)?, CallingProcess(call.clone()));
         if let Some(replaced) = saves_a_copy(call, shape, &path, copies) {
             return Ok(replaced.map(|()| Response::Done));
         }
-        let ruling = FileSyscall { call, caller: &caller, root, path: &path, watcher }.rule(shape)?;
-        Ok(caller.apply(ruling))
+        let verdict = FileSyscall { call, caller: &caller, root, path: &path, watcher }.rule(shape)?;
+        Ok(caller.apply(verdict))
     };
     decide().unwrap_or_else(|error| match error {
         // The kernel has the right error for a call that is faulty.
@@ -59,7 +59,7 @@ fn rename_flags(call: &Syscall) -> u32 {
 
 struct FileSyscall<'a, W> {
     call: &'a Syscall,
-    caller: &'a Caller,
+    caller: &'a CallingProcess,
     root: BorrowedFd<'a>,
     path: &'a Path,
     watcher: &'a W,
@@ -74,14 +74,14 @@ enum Precondition {
 }
 
 impl<W: Watcher> FileSyscall<'_, W> {
-    fn rule(&self, shape: &FileCall) -> nix::Result<Ruling> {
+    fn rule(&self, shape: &FileCall) -> nix::Result<SyscallVerdict> {
         let Self { call, path, watcher, .. } = self;
         let resolved = |from, follows| call.path(from).map(|from| resolve(call, self.root, &from, follows).0);
         let source = |from| resolved(from, false);
         Ok(match shape.does {
             FileOperation::Look => {
                 watcher.uses(path, Intent::Look);
-                Ruling::Allow
+                SyscallVerdict::Allow
             }
             FileOperation::Open { flags } => self.open(call.argument(flags) as i32),
             FileOperation::OpenHow { how } => {
@@ -93,20 +93,20 @@ impl<W: Watcher> FileSyscall<'_, W> {
                     _ => FileSyscall { path: &self.path_in_own_root(shape.path, flags)?, ..*self }.open(flags),
                 }
             }
-            FileOperation::Edit => self.change(Effect::Write, true, Precondition::Present),
-            FileOperation::Write => self.change(Effect::Write, true, Precondition::Either),
-            FileOperation::Make => self.change(Effect::Write, false, Precondition::Absent),
-            FileOperation::MakeFolder => self.change(Effect::MakeFolder, false, Precondition::Absent),
-            FileOperation::Remove => self.change(Effect::Remove, false, Precondition::Present),
+            FileOperation::Edit => self.change(ChangeKind::Write, true, Precondition::Present),
+            FileOperation::Write => self.change(ChangeKind::Write, true, Precondition::Either),
+            FileOperation::Make => self.change(ChangeKind::Write, false, Precondition::Absent),
+            FileOperation::MakeFolder => self.change(ChangeKind::MakeFolder, false, Precondition::Absent),
+            FileOperation::Remove => self.change(ChangeKind::Remove, false, Precondition::Present),
             FileOperation::Link { from } => {
                 let follows =
                     call.number() == libc::SYS_linkat && call.argument(4) as i32 & libc::AT_SYMLINK_FOLLOW != 0;
-                self.change(Effect::LinkTo(resolved(from, follows)?), false, Precondition::Absent)
+                self.change(ChangeKind::LinkTo(resolved(from, follows)?), false, Precondition::Absent)
             }
             FileOperation::Rename { from } => match rename_flags(call) {
-                libc::RENAME_EXCHANGE => self.change(Effect::SwapWith(source(from)?), false, Precondition::Present),
-                libc::RENAME_NOREPLACE => self.change(Effect::MoveFrom(source(from)?), false, Precondition::Absent),
-                _ => self.change(Effect::MoveFrom(source(from)?), false, Precondition::Either),
+                libc::RENAME_EXCHANGE => self.change(ChangeKind::SwapWith(source(from)?), false, Precondition::Present),
+                libc::RENAME_NOREPLACE => self.change(ChangeKind::MoveFrom(source(from)?), false, Precondition::Absent),
+                _ => self.change(ChangeKind::MoveFrom(source(from)?), false, Precondition::Either),
             },
             FileOperation::Run { arguments } => self.run(arguments)?,
         })
@@ -122,47 +122,51 @@ impl<W: Watcher> FileSyscall<'_, W> {
         Ok(folder.iter().chain(inside.iter().skip(1)).collect())
     }
 
-    fn open(&self, flags: i32) -> Ruling {
+    fn open(&self, flags: i32) -> SyscallVerdict {
         let has = |bits: i32| flags & bits == bits;
         match WRITING.into_iter().any(has) {
             false => {
                 self.watcher.uses(self.path, Intent::Read);
-                if has(O_PATH) || has(O_DIRECTORY) { Ruling::Allow } else { self.watcher.reads(self.path, self.caller) }
+                if has(O_PATH) || has(O_DIRECTORY) {
+                    SyscallVerdict::Allow
+                } else {
+                    self.watcher.reads(self.path, self.caller)
+                }
             }
             // A file with no name yet.
-            true if has(O_DIRECTORY) => Ruling::Allow,
-            true if has(O_CREAT | O_EXCL) => self.change(Effect::Write, false, Precondition::Absent),
+            true if has(O_DIRECTORY) => SyscallVerdict::Allow,
+            true if has(O_CREAT | O_EXCL) => self.change(ChangeKind::Write, false, Precondition::Absent),
             true => self.change(
-                Effect::Write,
+                ChangeKind::Write,
                 !has(O_NOFOLLOW),
                 if has(O_CREAT) { Precondition::Either } else { Precondition::Present },
             ),
         }
     }
 
-    fn change(&self, effect: Effect, follows: bool, needs: Precondition) -> Ruling {
+    fn change(&self, effect: ChangeKind, follows: bool, needs: Precondition) -> SyscallVerdict {
         // A descriptor may be of a pipe, which has no path.
         if !self.path.is_absolute() {
-            return Ruling::Allow;
+            return SyscallVerdict::Allow;
         }
-        if effect != Effect::Remove {
+        if effect != ChangeKind::Remove {
             self.watcher.uses(self.path, Intent::Write);
         }
         let (path, exists) = resolve(self.call, self.root, self.path, follows);
         match needs == if exists { Precondition::Absent } else { Precondition::Present } {
-            true => Ruling::Allow,
+            true => SyscallVerdict::Allow,
             false => self.watcher.changes(Change { effect, path, exists }, self.caller),
         }
     }
 
-    fn run(&self, index: usize) -> nix::Result<Ruling> {
+    fn run(&self, index: usize) -> nix::Result<SyscallVerdict> {
         let (real_program, exists) = resolve(self.call, self.root, self.path, true);
         if !exists {
             self.watcher.uses(self.path, Intent::Run);
         }
         // A search of PATH tries each folder. A program in memory, run by its descriptor, is in none.
         if !exists && self.call.number() == libc::SYS_execve {
-            return Ok(Ruling::Allow);
+            return Ok(SyscallVerdict::Allow);
         }
         let (arguments, directory) = (self.call.texts(index)?, self.call.absolute(None, "".as_ref())?);
         let exec = Exec { program: self.path.to_owned(), real_program, arguments, directory, environment: index + 1 };

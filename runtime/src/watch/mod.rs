@@ -13,8 +13,8 @@ mod loans;
 mod local;
 mod metadata;
 mod real_path;
-mod ruling;
 mod services;
+mod verdict;
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
@@ -28,8 +28,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use self::call::{Syscall, WatchContext};
 use self::connect::Sockets;
 pub use self::copies::Copies;
-pub use self::ruling::{Caller, Change, Effect, Exec, Process, Ruling};
 pub use self::services::Services;
+pub use self::verdict::{CallingProcess, Change, ChangeKind, Exec, Process, SyscallVerdict};
 use crate::confine::file_calls::FILE_CALLS;
 use crate::{Walls, sys};
 
@@ -51,17 +51,17 @@ pub trait Watcher: Send + 'static {
     /// The command is about to try this. `path` is absolute, with its links unresolved.
     fn uses(&self, _path: &Path, _intent: Intent) {}
 
-    fn runs(&self, _exec: Exec, _caller: &Caller) -> Ruling {
-        Ruling::Allow
+    fn runs(&self, _exec: Exec, _caller: &CallingProcess) -> SyscallVerdict {
+        SyscallVerdict::Allow
     }
 
-    fn changes(&self, _change: Change, _caller: &Caller) -> Ruling {
-        Ruling::Allow
+    fn changes(&self, _change: Change, _caller: &CallingProcess) -> SyscallVerdict {
+        SyscallVerdict::Allow
     }
 
     /// Heard of only where the walls watch reads. `path` is as for `uses`.
-    fn reads(&self, _path: &Path, _caller: &Caller) -> Ruling {
-        Ruling::Allow
+    fn reads(&self, _path: &Path, _caller: &CallingProcess) -> SyscallVerdict {
+        SyscallVerdict::Allow
     }
 
     /// Something that the user should hear of, though the session goes on.

@@ -9,8 +9,8 @@ use std::{env, io};
 use serde::{Deserialize, Serialize};
 use stockade_runtime::confine::{self, Confinement};
 use stockade_runtime::{
-    Access, Command, Content, Destination, Error, ExitReason, Isolation, Mount, Overmount, Owner, Sandbox, Treatment,
-    User, Walls, Watcher, Watching,
+    Access, CommandSpec, Content, Destination, Error, ExitReason, Isolation, Mount, Overmount, Owner, Sandbox,
+    Treatment, User, Walls, Watcher, Watching,
 };
 
 use crate::attempt::Attempt;
@@ -80,7 +80,7 @@ fn in_sandbox(confinement: Confinement, mut walls: Walls, attempt: Attempt) -> R
     let sandbox = Sandbox::prepare(confinement, walls.isolation)?;
     let program = env::current_exe().unwrap();
     walls.mounts.push(host(&program, Access::Read, Owner::System));
-    let command = Command {
+    let command = CommandSpec {
         program: program.into(),
         arguments: Request { layer: Layer::None, attempt }.arguments().into_iter().map(Into::into).collect(),
         environment: Vec::new(),

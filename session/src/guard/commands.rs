@@ -9,7 +9,7 @@ use broker::Inquiry;
 use ledger::Form;
 use policy::{Command, LocalCall, Verdict, WatchFinding};
 use profiles::{CommandRule, CommandVerdict, Environment, ResourceKind, Verb};
-use runtime::{Caller, Exec, Ruling};
+use runtime::{CallingProcess, Exec, SyscallVerdict};
 use workspace::{Finding, Look, Loss, Mark};
 
 use super::wrappers::{Invocation, Program};
@@ -48,32 +48,38 @@ pub fn by_the_profile(command: &mut Command, rules: &[CommandRule]) -> LocalCall
     }
 }
 
-/// What an interpreter's script would be if it ran by itself, and its real path. `real_path` takes the name as typed.
-pub fn script_of(command: &Command, real_path: impl Fn(&Path) -> Option<PathBuf>) -> Option<(Command, PathBuf)> {
-    let words = command.script()?;
+/// An interpreter's script, as if it ran by itself, if that is what counts: it is not allowed, and its verdict is at
+/// least as strict as the interpreter's. With its call and its real path. `real_path` takes the name as typed.
+pub fn overriding_script(
+    (interpreter, local): (&Command, &LocalCall),
+    rules: &[CommandRule],
+    real_path: impl Fn(&Path) -> Option<PathBuf>,
+    verdict_on: impl Fn(&LocalCall) -> Verdict,
+) -> Option<(Command, LocalCall, PathBuf)> {
+    let words = interpreter.script()?;
     let named = Path::new(words.first()?);
     let real = real_path(named)?;
-    Some((Command { hazards: Vec::new(), ..Command::derive(named, &real, words) }, real))
+    let mut script = Command { hazards: Vec::new(), ..Command::derive(named, &real, words) };
+    let its_own = by_the_profile(&mut script, rules);
+    let verdict = verdict_on(&its_own);
+    (verdict != Verdict::Allow && verdict >= verdict_on(local)).then_some((script, its_own, real))
 }
 
 impl Guard {
-    pub fn runs(self: &Arc<Self>, exec: Exec, caller: &Caller) -> Ruling {
+    pub fn runs(self: &Arc<Self>, exec: Exec, caller: &CallingProcess) -> SyscallVerdict {
         self.branches.look_again();
         let mut command = Command::derive(&exec.program, &exec.real_program, &exec.arguments);
         let mut local = by_the_profile(&mut command, &self.rules);
         let mut program = (exec.real_program.clone(), None);
-        if let Some((mut script, real)) =
-            script_of(&command, |named| caller.real_path(&exec.directory.join(named), true).ok())
+        let real_path = |named: &Path| caller.real_path(&exec.directory.join(named), true).ok();
+        if let Some((script, its_own, real)) =
+            overriding_script((&command, &local), &self.rules, real_path, |local| self.door.verdict_on(local))
         {
-            let its_own = by_the_profile(&mut script, &self.rules);
-            let verdict = self.door.verdict_on(&its_own);
-            if verdict != Verdict::Allow && verdict >= self.door.verdict_on(&local) {
-                (command, local, program.1) = (script, its_own, Some(real));
-            }
+            (command, local, program.1) = (script, its_own, Some(real));
         }
         if command.summary == "git push" {
             let (program, arguments) = (exec.program.clone().into(), command.git_flags.clone());
-            self.pushers.note(runtime::Command {
+            self.pushers.note(runtime::CommandSpec {
                 program,
                 arguments,
                 environment: caller.environment(&exec),
@@ -97,10 +103,10 @@ impl Guard {
             }
         }
         if command.hazards.is_empty() && self.door.allows_at_once(&local, &command.summary) {
-            return Ruling::Allow;
+            return SyscallVerdict::Allow;
         }
         let (guard, caller) = (Arc::clone(self), caller.clone());
-        Ruling::Later(Box::new(move || guard.examine(&command, local, program, &exec, &caller)))
+        SyscallVerdict::Later(Box::new(move || guard.examine(&command, local, program, &exec, &caller)))
     }
 
     fn examine(
@@ -109,15 +115,15 @@ impl Guard {
         mut local: LocalCall,
         program: Program,
         exec: &Exec,
-        caller: &Caller,
-    ) -> Ruling {
+        caller: &CallingProcess,
+    ) -> SyscallVerdict {
         if lock(&self.answers).was_just_refused(caller, &local.command) {
-            return Ruling::Refuse(None);
+            return SyscallVerdict::Refuse(None);
         }
         let is_denied = matches!(local.finding, Some(WatchFinding::DeniedCommand | WatchFinding::ProtectedBranch));
         let losses = if is_denied { Vec::new() } else { self.look(command, exec, caller) };
         if losses.is_empty() && self.door.allows_at_once(&local, &command.summary) {
-            return Ruling::Allow;
+            return SyscallVerdict::Allow;
         }
         let mut effect = format!("`{}` runs once, inside the walls", command.summary);
         if let Some(Loss { finding, .. }) = losses.first() {
@@ -141,7 +147,7 @@ impl Guard {
         };
         let passed_on = lock(&self.answers).pass_on(caller, &invocation, &program);
         if let Some(proposal) = passed_on {
-            return self.door.pass_on(&local, &proposal).map_or_else(|text| refusal(&text), |()| Ruling::Allow);
+            return self.door.pass_on(&local, &proposal).map_or_else(|text| refusal(&text), |()| SyscallVerdict::Allow);
         }
         let typed: Vec<_> = exec.arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let (folder, file) = (plain(&exec.directory.to_string_lossy()), plain(&exec.real_program.to_string_lossy()));
@@ -166,7 +172,7 @@ impl Guard {
                 return refusal(&text);
             }
         }
-        Ruling::Allow
+        SyscallVerdict::Allow
     }
 
     /// The session can change a program of the workspace between its approval and its run.
@@ -175,14 +181,14 @@ impl Guard {
         is_own.then(|| format!("{:?}", Mark::at(file).ok()))
     }
 
-    fn look(&self, command: &Command, exec: &Exec, caller: &Caller) -> Vec<Loss> {
+    fn look(&self, command: &Command, exec: &Exec, caller: &CallingProcess) -> Vec<Loss> {
         let probe = |program: &OsStr, arguments: &[OsString], input: &[u8]| {
             let own = [("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0")].map(|(name, value)| (name.into(), value.into()));
             let mut environment = caller.environment(exec);
             environment.retain(|(name, _)| own.iter().all(|(own, _)| own != name));
             environment.extend(own);
             let (program, arguments, directory) = (program.into(), arguments.to_vec(), exec.directory.clone());
-            self.prober.run(&runtime::Command { program, arguments, environment, directory }, input)
+            self.prober.run(&runtime::CommandSpec { program, arguments, environment, directory }, input)
         };
         let (journal, generated, is_covered) =
             (&self.journal, &self.generated, &|path: &Path| self.cover(path).is_some());
@@ -209,7 +215,7 @@ impl Guard {
     }
 }
 
-fn has_careful_parent(caller: &Caller) -> bool {
+fn has_careful_parent(caller: &CallingProcess) -> bool {
     let words = caller.arguments();
     let program = words.first().map(Path::new).unwrap_or(Path::new(""));
     CAREFUL_PARENTS.contains(&Command::derive(program, program, &words).summary.as_str())

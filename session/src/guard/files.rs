@@ -5,7 +5,7 @@ use std::path::Path;
 
 use policy::{LocalCall, WatchFinding};
 use profiles::{ResourceKind, Verb};
-use runtime::{Caller, Change, Effect, Ruling, Treatment};
+use runtime::{CallingProcess, Change, ChangeKind, SyscallVerdict, Treatment};
 use workspace::{Class, Journal};
 
 use super::{Branches, Guard, refusal};
@@ -27,16 +27,16 @@ fn writing(path: &Path, kind: ResourceKind) -> LocalCall {
 }
 
 impl Guard {
-    pub fn changes(&self, change: &Change, caller: &Caller) -> Ruling {
+    pub fn changes(&self, change: &Change, caller: &CallingProcess) -> SyscallVerdict {
         let moved = match &change.effect {
-            Effect::MoveFrom(source) | Effect::SwapWith(source) => Some(source.as_path()),
+            ChangeKind::MoveFrom(source) | ChangeKind::SwapWith(source) => Some(source.as_path()),
             _ => None,
         };
         for path in [change.path.as_path()].into_iter().chain(moved) {
             let class = match self.cover(path) {
                 Some(Treatment::Mask) => Class::Secret,
                 Some(Treatment::Seal) => Class::Sealed,
-                Some(Treatment::Copy(_)) => return Ruling::Allow,
+                Some(Treatment::Copy(_)) => return SyscallVerdict::Allow,
                 None => continue,
             };
             if self.holds_covers_alone {
@@ -44,29 +44,29 @@ impl Guard {
             }
             self.door.note_refusal(&barred(path, class));
             // The walls answer.
-            return Ruling::Allow;
+            return SyscallVerdict::Allow;
         }
         let mut journal = self.journal();
         let objection = self.objection(change, moved, caller, &journal).or_else(|| {
             let cause = (!self.is_staged).then(|| self.save(change, &mut journal))?.err()?;
             Some(writing(&change.path, ResourceKind::Source).found(WatchFinding::NotSaved, on_failed_save(&cause)))
         });
-        objection.map_or(Ruling::Allow, |local| refusal(&self.door.turn_away(&local)))
+        objection.map_or(SyscallVerdict::Allow, |local| refusal(&self.door.turn_away(&local)))
     }
 
     fn objection(
         &self,
         change: &Change,
         moved: Option<&Path>,
-        caller: &Caller,
+        caller: &CallingProcess,
         journal: &Journal,
     ) -> Option<LocalCall> {
         let (path, scope) = (change.path.as_path(), &self.classes.scope);
         let is_by = |names: &[&str]| {
             caller.arguments().first().is_some_and(|own| names.iter().any(|name| Path::new(own).ends_with(name)))
         };
-        let is_folder = change.effect == Effect::MakeFolder || moved.is_some_and(Path::is_dir);
-        let class = (change.effect != Effect::Remove)
+        let is_folder = change.effect == ChangeKind::MakeFolder || moved.is_some_and(Path::is_dir);
+        let class = (change.effect != ChangeKind::Remove)
             .then(|| self.classes.barring(path, is_folder, |path| journal.was_there(path)));
         // A checkout or an archive must not stop half-way. The sweep deals with what it brings.
         let is_excused =
@@ -90,14 +90,14 @@ impl Guard {
     fn save(&self, Change { effect, path, exists }: &Change, journal: &mut Journal) -> io::Result<()> {
         let is_covered = |path: &Path| self.cover(path).is_some();
         match effect {
-            Effect::MoveFrom(source) => {
+            ChangeKind::MoveFrom(source) => {
                 journal.save(path, *exists).and_then(|()| journal.save_move(source, path, is_covered))
             }
-            Effect::SwapWith(other) => {
+            ChangeKind::SwapWith(other) => {
                 journal.save_move(other, path, is_covered).and_then(|()| journal.save_move(path, other, is_covered))
             }
             // It can now be changed by its other name. Git never changes an object.
-            Effect::LinkTo(file) if !is_covered(file) && !journal.scope.is_gits(file) => {
+            ChangeKind::LinkTo(file) if !is_covered(file) && !journal.scope.is_gits(file) => {
                 journal.save(file, true).and_then(|()| journal.save(path, false))
             }
             _ => journal.save(path, *exists),

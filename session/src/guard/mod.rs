@@ -13,11 +13,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use broker::Door;
 use profiles::{CommandRule, Loaded, Patterns, Repository};
-use runtime::{Isolation, Overmount, Prober, Ruling, Treatment};
+use runtime::{Isolation, Overmount, Prober, SyscallVerdict, Treatment};
 use workspace::{Classes, Journal};
 
 pub use self::branch::Branches;
-pub use self::commands::{by_the_profile, script_of};
+pub use self::commands::{by_the_profile, overriding_script};
 pub use self::files::barred;
 use crate::context::Context;
 use crate::output::framed;
@@ -94,8 +94,8 @@ fn gate_sees_pushes(context: &Context, Loaded { profile, .. }: &Loaded) -> bool 
         && context.workspace.remote_urls().iter().all(|url| url.parse().is_ok_and(|remote| !is_tunnelled(remote)))
 }
 
-fn refusal(text: &str) -> Ruling {
-    Ruling::Refuse(Some(framed(text)))
+fn refusal(text: &str) -> SyscallVerdict {
+    SyscallVerdict::Refuse(Some(framed(text)))
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::sync::{Arc, Mutex};
 
 use broker::{RunGit, SessionGit};
-use runtime::{Command, Prober};
+use runtime::{CommandSpec, Prober};
 
 use super::lock;
 
@@ -18,17 +18,17 @@ const SETTINGS: [(&str, &str); 2] = [("GIT_NO_REPLACE_OBJECTS", "1"), ("GIT_NO_L
 pub struct Pushers {
     prober: Arc<Prober>,
     /// Newest first. Each is git, with the flags that come before a subcommand.
-    recent: Mutex<VecDeque<Command>>,
-    in_workspace: Command,
+    recent: Mutex<VecDeque<CommandSpec>>,
+    in_workspace: CommandSpec,
 }
 
 impl Pushers {
-    pub fn new(prober: Arc<Prober>, session: &Command) -> Self {
-        let in_workspace = Command { program: "git".into(), arguments: Vec::new(), ..session.clone() };
+    pub fn new(prober: Arc<Prober>, session: &CommandSpec) -> Self {
+        let in_workspace = CommandSpec { program: "git".into(), arguments: Vec::new(), ..session.clone() };
         Self { prober, recent: Mutex::default(), in_workspace }
     }
 
-    pub fn note(&self, git: Command) {
+    pub fn note(&self, git: CommandSpec) {
         let mut recent = lock(&self.recent);
         recent.retain(|known| (&known.directory, &known.arguments) != (&git.directory, &git.arguments));
         recent.push_front(git);
@@ -38,7 +38,7 @@ impl Pushers {
 
 impl SessionGit for Pushers {
     fn repositories(&self) -> Vec<Box<RunGit>> {
-        let runner = |git: &Command| {
+        let runner = |git: &CommandSpec| {
             let (prober, git) = (Arc::clone(&self.prober), git.clone());
             Box::new(move |arguments: &[&str], input: &[u8]| {
                 let mut git = git.clone();

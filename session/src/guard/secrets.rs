@@ -8,7 +8,7 @@ use broker::Inquiry;
 use ledger::Form;
 use policy::LocalCall;
 use profiles::{ResourceKind, Verb};
-use runtime::{Caller, Ruling};
+use runtime::{CallingProcess, SyscallVerdict};
 
 use super::{Guard, lock, refusal};
 use crate::output::command_line;
@@ -29,20 +29,22 @@ impl Guard {
         }
     }
 
-    pub fn reads(self: &Arc<Self>, path: &Path, caller: &Caller) -> Ruling {
+    pub fn reads(self: &Arc<Self>, path: &Path, caller: &CallingProcess) -> SyscallVerdict {
         let real = (!self.askable_secrets.is_empty()).then(|| caller.real_path(path, true).ok()).flatten();
         let Some(path) = real.filter(|real| self.is_askable(real) && real.is_file()) else {
-            return Ruling::Allow;
+            return SyscallVerdict::Allow;
         };
         let (guard, caller) = (Arc::clone(self), caller.clone());
-        Ruling::Later(Box::new(move || guard.ask_for(&path, &caller).map_or_else(|text| refusal(&text), Ruling::Give)))
+        SyscallVerdict::Later(Box::new(move || {
+            guard.ask_for(&path, &caller).map_or_else(|text| refusal(&text), SyscallVerdict::Give)
+        }))
     }
 
     fn is_askable(&self, path: &Path) -> bool {
         self.askable_secrets.iter().any(|secret| path.starts_with(secret))
     }
 
-    fn ask_for(&self, path: &Path, caller: &Caller) -> Result<Vec<u8>, String> {
+    fn ask_for(&self, path: &Path, caller: &CallingProcess) -> Result<Vec<u8>, String> {
         let content =
             workspace::read(path, MAX_SECRET).map_err(|cause| format!("cannot ask for {}: {cause}", path.display()))?;
         let words: Vec<_> = caller.arguments().iter().map(|word| word.to_string_lossy().into_owned()).collect();

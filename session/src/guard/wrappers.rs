@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use runtime::{Caller, Process};
+use runtime::{CallingProcess, Process};
 
 /// A shell that is refused tries the rest of PATH.
 const PATH_SEARCH_TIME: Duration = Duration::from_secs(1);
@@ -31,21 +31,27 @@ enum Answer {
 pub struct Answers(HashMap<Process, (Invocation, Answer)>);
 
 impl Answers {
-    pub fn note_approval(&mut self, caller: &Caller, invocation: Invocation, proposal: String, program: Program) {
+    pub fn note_approval(
+        &mut self,
+        caller: &CallingProcess,
+        invocation: Invocation,
+        proposal: String,
+        program: Program,
+    ) {
         self.note(caller, invocation, Answer::Approved { proposal, chain: vec![program] });
     }
 
-    pub fn note_refusal(&mut self, caller: &Caller, invocation: Invocation) {
+    pub fn note_refusal(&mut self, caller: &CallingProcess, invocation: Invocation) {
         self.note(caller, invocation, Answer::Refused(Instant::now()));
     }
 
-    pub fn was_just_refused(&self, caller: &Caller, words: &[String]) -> bool {
+    pub fn was_just_refused(&self, caller: &CallingProcess, words: &[String]) -> bool {
         let own = (!self.0.is_empty()).then(|| self.0.get(&caller.lineage().next()?)).flatten();
         matches!(own, Some((known, Answer::Refused(at))) if known.words == words && at.elapsed() < PATH_SEARCH_TIME)
     }
 
     /// Moves the approval of the caller's wrapper on to the caller, and returns its proposal.
-    pub fn pass_on(&mut self, caller: &Caller, invocation: &Invocation, program: &Program) -> Option<String> {
+    pub fn pass_on(&mut self, caller: &CallingProcess, invocation: &Invocation, program: &Program) -> Option<String> {
         let holds_it = |process: &Process| matches!(self.0.get(process), Some((known, Answer::Approved { chain, .. })) if known == invocation && !chain.contains(program));
         let wrapper = (!self.0.is_empty()).then(|| caller.lineage().find(holds_it))??;
         let (invocation, Answer::Approved { proposal, mut chain }) = self.0.remove(&wrapper)? else { return None };
@@ -54,7 +60,7 @@ impl Answers {
         Some(proposal)
     }
 
-    fn note(&mut self, caller: &Caller, invocation: Invocation, answer: Answer) {
+    fn note(&mut self, caller: &CallingProcess, invocation: Invocation, answer: Answer) {
         self.0.extend(caller.lineage().next().map(|process| (process, (invocation, answer))));
     }
 }

@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, anyhow};
 use broker::Placeholders;
 use profiles::{HostPattern, Loaded};
-use runtime::{Access, Command, Content, Mount, Owner, ResourceLimits, User, Walls, Watching, is_within};
+use runtime::{Access, CommandSpec, Content, Mount, Owner, ResourceLimits, User, Walls, Watching, is_within};
 use tracing::debug;
 use workspace::WorkspaceScan;
 
@@ -36,7 +36,7 @@ use crate::context::{Context, Remotes};
 
 pub struct Plan {
     pub walls: Walls,
-    pub command: Command,
+    pub command: CommandSpec,
     pub protection: Protection,
     pub has_gate: bool,
     /// What a built-in profile would provide, and this mode cannot.
@@ -106,7 +106,7 @@ impl PlanInputs<'_> {
             overrides_permissions: draft.overrides_permissions,
             ..self.bare_walls()?
         };
-        let command = Command {
+        let command = CommandSpec {
             program: words.first().cloned().unwrap_or_default(),
             arguments: words.iter().skip(1).cloned().collect(),
             environment: draft.environment.into_iter().collect(),

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use broker::Door;
 use profiles::Loaded;
-use runtime::{Caller, Change, Destination, Exec, Intent, Ruling, Walls, Watcher};
+use runtime::{CallingProcess, Change, Destination, Exec, Intent, SyscallVerdict, Walls, Watcher};
 
 use super::denials::{DenialTracker, Denials};
 use super::setup::Setup;
@@ -58,18 +58,18 @@ impl Watcher for SyscallHandler {
         }
     }
 
-    fn runs(&self, exec: Exec, caller: &Caller) -> Ruling {
+    fn runs(&self, exec: Exec, caller: &CallingProcess) -> SyscallVerdict {
         for secret in self.tracker().add_command(&exec) {
             self.guard.note_secret(&secret);
         }
         self.guard.runs(exec, caller)
     }
 
-    fn changes(&self, change: Change, caller: &Caller) -> Ruling {
+    fn changes(&self, change: Change, caller: &CallingProcess) -> SyscallVerdict {
         self.guard.changes(&change, caller)
     }
 
-    fn reads(&self, path: &Path, caller: &Caller) -> Ruling {
+    fn reads(&self, path: &Path, caller: &CallingProcess) -> SyscallVerdict {
         self.guard.reads(path, caller)
     }
 

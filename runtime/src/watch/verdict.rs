@@ -29,13 +29,13 @@ const START_TIME: usize = 22;
 
 /// Its paths are real, as the session sees them.
 pub struct Change {
-    pub effect: Effect,
+    pub effect: ChangeKind,
     pub path: PathBuf,
     pub exists: bool,
 }
 
 #[derive(PartialEq)]
-pub enum Effect {
+pub enum ChangeKind {
     /// To its content or its mode, or it is made.
     Write,
     MakeFolder,
@@ -56,14 +56,14 @@ pub struct Exec {
     pub(super) environment: usize,
 }
 
-pub enum Ruling {
+pub enum SyscallVerdict {
     Allow,
     /// It fails with EPERM. The text, which must be fit for a terminal, goes to the caller's standard error.
     Refuse(Option<String>),
     /// An open that reads gets this content instead.
     Give(Vec<u8>),
     /// This decides, on a thread of its own.
-    Later(Box<dyn FnOnce() -> Ruling + Send>),
+    Later(Box<dyn FnOnce() -> SyscallVerdict + Send>),
 }
 
 /// An id is soon used again, so the time of its start goes with it.
@@ -75,9 +75,9 @@ pub struct Process {
 
 /// The process whose call is held.
 #[derive(Clone)]
-pub struct Caller(pub(super) Syscall);
+pub struct CallingProcess(pub(super) Syscall);
 
-impl Caller {
+impl CallingProcess {
     pub fn is_waiting(&self) -> bool {
         self.0.confirmed(()).is_ok()
     }
@@ -110,26 +110,26 @@ impl Caller {
         ids.map_while(|id| Some(Process { id, started: stat_field(id, START_TIME)? }))
     }
 
-    pub(super) fn apply(self, ruling: Ruling) -> nix::Result<Response> {
-        match ruling {
-            Ruling::Allow => Ok(Response::Continue),
-            Ruling::Refuse(None) => Err(Errno::EPERM),
+    pub(super) fn apply(self, verdict: SyscallVerdict) -> nix::Result<Response> {
+        match verdict {
+            SyscallVerdict::Allow => Ok(Response::Continue),
+            SyscallVerdict::Refuse(None) => Err(Errno::EPERM),
             // Whatever may block must not hold up the watch.
-            ruling => {
+            verdict => {
                 let thread = std::thread::Builder::new().name("ruling".into());
-                thread.spawn(move || self.0.answer(self.carry_out(ruling))).map(|_| Response::Later).map_err(errno)
+                thread.spawn(move || self.0.answer(self.carry_out(verdict))).map(|_| Response::Later).map_err(errno)
             }
         }
     }
 
-    fn carry_out(&self, ruling: Ruling) -> nix::Result<Response> {
-        match ruling {
-            Ruling::Allow => Ok(Response::Continue),
-            Ruling::Later(decide) => self.carry_out(decide()),
-            Ruling::Give(content) => {
+    fn carry_out(&self, verdict: SyscallVerdict) -> nix::Result<Response> {
+        match verdict {
+            SyscallVerdict::Allow => Ok(Response::Continue),
+            SyscallVerdict::Later(decide) => self.carry_out(decide()),
+            SyscallVerdict::Give(content) => {
                 self.0.answer_with(&in_memory(&content).map_err(errno)?, 0).map(|_| Response::Later)
             }
-            Ruling::Refuse(reason) => {
+            SyscallVerdict::Refuse(reason) => {
                 if let (Some(reason), Ok(stderr)) =
                     (reason, self.0.copy(libc::STDERR_FILENO).or_else(|_| self.reopen_stderr()))
                     && poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], 1000u16) == Ok(1)
