@@ -66,3 +66,16 @@ fn the_oldest_journals_make_way_and_prune_removes_the_rest() {
     assert!(kibibytes_kept(&project) < 100);
     project.call("apply").succeeds();
 }
+
+#[test]
+fn the_journal_of_an_idle_session_serves_the_next_one_with_nothing_carried_over() {
+    let project = Project::clean();
+    let spares = || project.outside(&format!("find '{}' -name spare-journal", project.state.display())).stdout;
+    project.under("[files]\nscratch = [\"drafts/\"]", "true").finish().succeeds();
+    assert_ne!(spares(), "");
+    project.write("drafts/idea.txt", "mine");
+    project.run("echo changed > drafts/idea.txt").succeeds();
+    assert_eq!(spares(), "");
+    project.call("undo --yes").succeeds();
+    assert_eq!(project.read("drafts/idea.txt"), "mine");
+}

@@ -3,14 +3,15 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use rustix::fs::RawDir;
 
 use crate::read::open;
 
@@ -95,7 +96,9 @@ fn opened(path: &Path, flags: OFlag, rights: u32) -> io::Result<File> {
 pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let list = || {
         let mut paths = Vec::new();
-        for entry in Dir::from_fd(open(folder, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?)? {
+        let mut buffer = [MaybeUninit::uninit(); 8 << 10];
+        let mut entries = RawDir::new(open(folder, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?, &mut buffer);
+        while let Some(entry) = entries.next() {
             match entry?.file_name().to_bytes() {
                 b"." | b".." => {}
                 name => paths.push(folder.join(OsStr::from_bytes(name))),

@@ -10,6 +10,7 @@ mod mark;
 mod restore;
 mod scope;
 mod snapshot;
+mod spare;
 mod stage;
 mod store;
 
@@ -201,6 +202,9 @@ impl Journal {
         let open = self.open_folder();
         let mut finish = || {
             let Some(mut snapshot) = self.snapshot.take() else { return Ok(()) };
+            if self.header.role == Role::Run && snapshot.is_unused() && spare::keep(&open).is_ok() {
+                return Ok(());
+            }
             let marks = match self.header.role {
                 Role::Staged => stage::capture(&open, &self.scope, &mut snapshot)?,
                 _ => snapshot
@@ -244,9 +248,13 @@ impl Journal {
     /// The header comes last: by then the lock shows that this is no crashed session's.
     fn create(&self) -> io::Result<Snapshot> {
         let open = self.open_folder();
+        let header = postcard::to_stdvec(&(VERSION, &self.header)).map_err(io::Error::other)?;
+        if let Some(snapshot) = spare::reuse(&open, &header) {
+            return Ok(snapshot);
+        }
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&open)?;
         let snapshot = Snapshot::open(&open)?;
-        save(&open.join("header"), &postcard::to_stdvec(&(VERSION, &self.header)).map_err(io::Error::other)?)?;
+        save(&open.join("header"), &header)?;
         Ok(snapshot)
     }
 }

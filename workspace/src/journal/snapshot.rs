@@ -89,6 +89,10 @@ impl Snapshot {
         })
     }
 
+    pub(super) fn is_unused(&self) -> bool {
+        self.entries.is_empty() && self.content_length == 0 && self.list.metadata().is_ok_and(|list| list.len() == 0)
+    }
+
     pub(super) fn add(&mut self, path: &Path, entry: Entry) -> io::Result<()> {
         let can_wait =
             entry.is_none() && matches!(path.parent().and_then(|folder| self.entries.get(folder)), Some(None));
