@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use broker::Door;
 use clap::Args;
 use profiles::Loaded;
-use workspace::{ApplyFilter, Edits, Entry, Finished, Header, Journal, Role, WorkspaceScan};
+use workspace::{ApplyFilter, Edits, Finished, Header, Journal, Role, SnapshotEntry, WorkspaceScan};
 
 use super::chosen::{ChangeChoice, Chosen};
 use super::confirm::confirms;
@@ -116,7 +116,7 @@ fn may_go_on(
     context: &Context,
     loaded: &Loaded,
     sieve: &ApplyFilter<'_>,
-    changes: &mut Vec<(PathBuf, Entry)>,
+    changes: &mut Vec<(PathBuf, SnapshotEntry)>,
 ) -> Result<bool> {
     let conflicts = sieve.stage.conflicts(changes)?;
     if !conflicts.is_empty() && !arguments.overwrite {
@@ -152,7 +152,7 @@ fn apply(
     door: &Door,
     journal: &mut Journal,
     stage: &Finished,
-    changes: &[(PathBuf, Entry)],
+    changes: &[(PathBuf, SnapshotEntry)],
     edits: &Edits,
 ) -> Result<String> {
     let proposal = guarded::propose(context, door, edits)

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use clap::Args;
 use serde_json::json;
-use workspace::{Entry, Finished, Kind, Mark, Role, Version};
+use workspace::{FileKind, FileVersion, Fingerprint, Finished, Role, SnapshotEntry};
 
 use super::chosen::{ChangeChoice, headless};
 use session::changes::diff::unified;
@@ -50,9 +50,10 @@ fn is_told(path: &Path) -> bool {
     !has("logs") && (has("refs") || ["HEAD", "index", "packed-refs", "config"].iter().any(|name| path.ends_with(name)))
 }
 
-fn list(journal: &Finished, path: &Path, entry: &Entry) -> Result<()> {
-    let now = Mark::at(path)?;
-    let (kept, other) = (entry.as_ref().map(|saved| &saved.mark), journal.mark(path).unwrap_or(now.as_ref()));
+fn list(journal: &Finished, path: &Path, entry: &SnapshotEntry) -> Result<()> {
+    let now = Fingerprint::at(path)?;
+    let (kept, other) =
+        (entry.as_ref().map(|saved| &saved.fingerprint), journal.fingerprint(path).unwrap_or(now.as_ref()));
     let (old, new) = if journal.header.role == Role::Staged { (other, kept) } else { (kept, other) };
     let change = match (old, new) {
         (None, _) => "added",
@@ -62,21 +63,22 @@ fn list(journal: &Finished, path: &Path, entry: &Entry) -> Result<()> {
     Ok(print_json(json!({
         "path": journal.scope.relative(path).unwrap_or(path).to_string_lossy(),
         "change": change,
-        "kind": new.or(old).map(|mark| policy::word(mark.kind).to_lowercase()),
+        "kind": new.or(old).map(|fingerprint| policy::word(fingerprint.kind).to_lowercase()),
         "git": journal.scope.is_gits(path),
         "changed_since": journal.has_changed_since(path, now.as_ref()),
     }))?)
 }
 
-fn show(context: &Context, journal: &Finished, path: &Path, entry: &Entry) -> Result<()> {
-    let (name, now) = (context.shown(path), Version::at(path)?);
+fn show(context: &Context, journal: &Finished, path: &Path, entry: &SnapshotEntry) -> Result<()> {
+    let (name, now) = (context.shown(path), FileVersion::at(path)?);
     let kept = entry.as_ref().map(|saved| journal.snapshot.version(saved)).transpose()?;
-    if journal.has_changed_since(path, now.as_ref().map(|now| &now.mark)) {
+    if journal.has_changed_since(path, now.as_ref().map(|now| &now.fingerprint)) {
         print(format!("# {name} has changed since the session, and this compares it as it is now"))?;
     }
     let (old, new) = if journal.header.role == Role::Staged { (now, kept) } else { (kept, now) };
-    let is_folder =
-        |version: &Option<Version>| version.as_ref().is_none_or(|version| version.mark.kind == Kind::Folder);
+    let is_folder = |version: &Option<FileVersion>| {
+        version.as_ref().is_none_or(|version| version.fingerprint.kind == FileKind::Folder)
+    };
     let text = match (&old, &new) {
         _ if old == new => return Ok(()),
         _ if journal.scope.is_gits(path) && is_folder(&old) && is_folder(&new) => return Ok(()),
@@ -89,8 +91,8 @@ fn show(context: &Context, journal: &Finished, path: &Path, entry: &Entry) -> Re
     Ok(if io::stdout().is_terminal() { print(plain_lines(&text)) } else { io::stdout().write_all(text.as_bytes()) }?)
 }
 
-fn in_git(old: Option<&Version>, new: Option<&Version>) -> String {
-    let line = |version: Option<&Version>| match version {
+fn in_git(old: Option<&FileVersion>, new: Option<&FileVersion>) -> String {
+    let line = |version: Option<&FileVersion>| match version {
         None => Some("nothing".to_owned()),
         Some(version) => {
             let text =

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use ledger::State;
 use profiles::Flags;
-use workspace::{Entry, Finished, Header, Journal, Role};
+use workspace::{Finished, Header, Journal, Role, SnapshotEntry};
 
 use super::chosen::{ChangeChoice, Chosen, headless};
 use super::confirm::confirms;
@@ -83,7 +83,7 @@ pub fn restore(
     context: &Context,
     journal: &mut Journal,
     source: &Finished,
-    changes: &[(PathBuf, Entry)],
+    changes: &[(PathBuf, SnapshotEntry)],
 ) -> Result<String> {
     let kept = journal.take_from(source, changes)?;
     if !kept.is_empty() {

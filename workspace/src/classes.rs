@@ -1,4 +1,4 @@
-//! Which paths a session may not make. The walls cover those that exist.
+//! Tells whether a path that a session wants to create would be sealed or secret. The walls cover only those that exist.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use profiles::Files;
 use crate::journal::beneath;
 use crate::stand_in::is_settings;
 use crate::sweep::is_hook;
-use crate::{Header, Scope};
+use crate::{Header, JournalScope};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Class {
@@ -16,13 +16,13 @@ pub enum Class {
 }
 
 pub struct Classes {
-    pub scope: Scope,
+    pub scope: JournalScope,
     files: Files,
     absent_seals: Vec<PathBuf>,
 }
 
 impl Classes {
-    pub fn of(header: &Header, scope: &Scope) -> Self {
+    pub fn of(header: &Header, scope: &JournalScope) -> Self {
         Self {
             scope: scope.clone(),
             files: header.files(),

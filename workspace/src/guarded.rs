@@ -1,4 +1,5 @@
-//! The finished change to guarded files: finding it, taking it out of the workspace, and putting it back.
+//! Edits to guarded files, such as a CI workflow. A session may make them, but they are taken out of the workspace at its
+//! end, and put back once a person has approved.
 
 use std::ffi::OsString;
 use std::io;
@@ -12,9 +13,12 @@ use crate::git::as_path;
 use crate::git::index::Index;
 use crate::git::reader::protocol::IndexEntry;
 use crate::history::History;
-use crate::read::{read, within};
-use crate::sweep::is_later;
-use crate::{Entry, Error, Finished, Journal, Kind, Mark, Scope, Snapshot, Version, Workspace, failed, place};
+use crate::journal::kind;
+use crate::nofollow::{read, within};
+use crate::{
+    Error, FileKind, FileVersion, Fingerprint, Finished, Journal, JournalScope, Snapshot, SnapshotEntry, Workspace,
+    failed, nofollow, stored,
+};
 
 const VERSION: u32 = 1;
 
@@ -25,8 +29,8 @@ const MAX_FILES_SEARCHED: usize = 20_000;
 #[derive(Serialize, Deserialize)]
 pub struct Edit {
     path: OsString,
-    pub old: Option<Version>,
-    pub new: Option<Version>,
+    pub old: Option<FileVersion>,
+    pub new: Option<FileVersion>,
 }
 
 #[derive(Default)]
@@ -43,12 +47,12 @@ impl Edit {
     }
 }
 
-fn is_guarded(path: &Path, scope: &Scope, guarded: &Patterns) -> bool {
+fn is_guarded(path: &Path, scope: &JournalScope, guarded: &Patterns) -> bool {
     scope.relative(path).is_some_and(|relative| guarded.reaches(relative, false)) && !scope.is_gits(path)
 }
 
-fn unless_folder(version: Option<Version>) -> Option<Version> {
-    version.filter(|version| version.mark.kind != Kind::Folder)
+fn unless_folder(version: Option<FileVersion>) -> Option<FileVersion> {
+    version.filter(|version| version.fingerprint.kind != FileKind::Folder)
 }
 
 impl Edits {
@@ -68,15 +72,13 @@ impl Edits {
             .touched()
             .filter(|path| is_guarded(path, &journal.scope, guarded) && !is_in_own_clone(path))
             .collect();
-        paths.retain(|path| !is_later(path, until));
+        paths.retain(|path| !nofollow::is_later(path, until));
         paths.sort();
         let before =
             |path: &Path| journal.before(path).and_then(Option::as_ref).map(|saved| journal.version(saved)).transpose();
         let repository = workspace.repository.as_ref().filter(|_| !paths.is_empty());
-        let (earlier, history) = (
-            repository.and_then(|found| History::before(found, journal.snapshot.as_ref())),
-            repository.and_then(History::now),
-        );
+        let earlier = repository.and_then(|found| History::before(found, journal.snapshot.as_ref()));
+        let history = repository.and_then(History::now);
         let heads = [&earlier, &history].map(|history| history.as_ref()?.head());
         let (file_in, stashes) = (
             |commit, path: &Path| history.as_ref()?.file_in(commit, path),
@@ -88,15 +90,13 @@ impl Edits {
         let mut open = Vec::new();
         for path in paths {
             let [then, now] = heads.map(|commit| file_in(commit?, path));
-            let (old, new) = (
-                unless_folder(before(path).map_err(failed("read", path))?),
-                unless_folder(Version::at(path).map_err(failed("read", path))?),
-            );
-            let is_as = |other: &Option<Version>| {
+            let old = unless_folder(before(path).map_err(failed("read", path))?);
+            let new = unless_folder(FileVersion::at(path).map_err(failed("read", path))?);
+            let is_as = |other: &Option<FileVersion>| {
                 new.as_ref().map(|new| &new.bytes) == other.as_ref().map(|other| &other.bytes)
             };
-            let (has_moved, is_the_users) =
-                (then != now, new.is_some() && stashes.iter().any(|stash| is_as(&file_in(*stash, path))));
+            let has_moved = then != now;
+            let is_the_users = new.is_some() && stashes.iter().any(|stash| is_as(&file_in(*stash, path)));
             let is_built =
                 now.is_none() && journal.scope.relative(path).is_some_and(|relative| generated.holds(relative));
             let has_new_mode = !has_moved && new.is_some() && is_as(&old);
@@ -111,16 +111,15 @@ impl Edits {
     pub fn of_stage(
         stage: &Finished,
         workspace: &Workspace,
-        changes: &mut Vec<(PathBuf, Entry)>,
+        changes: &mut Vec<(PathBuf, SnapshotEntry)>,
         guarded: &Patterns,
     ) -> Result<Self, Error> {
-        let is_folder = |entry: &Entry| entry.as_ref().is_some_and(|saved| saved.mark.kind == Kind::Folder);
         let mut edits = Self::default();
-        for (path, entry) in
-            changes.extract_if(.., |(path, entry)| is_guarded(path, &stage.scope, guarded) && !is_folder(entry))
-        {
+        for (path, entry) in changes.extract_if(.., |(path, entry)| {
+            is_guarded(path, &stage.scope, guarded) && kind(entry) != Some(FileKind::Folder)
+        }) {
             let new = entry.map(|saved| stage.snapshot.version(&saved)).transpose().map_err(failed("read", &path))?;
-            let old = unless_folder(Version::at(&path).map_err(failed("read", &path))?);
+            let old = unless_folder(FileVersion::at(&path).map_err(failed("read", &path))?);
             edits.open.extend((old != new).then(|| Edit { path: path.into(), old, new }));
         }
         let touched: Vec<_> =
@@ -139,29 +138,29 @@ impl Edits {
         if self.open.iter().flat_map(|edit| [&edit.old, &edit.new]).flatten().any(|version| version.bytes.is_none()) {
             return Err(io::Error::other("one of the files is larger than 8 MiB"));
         }
-        postcard::to_stdvec(&(VERSION, &self.open)).map_err(io::Error::other)
+        stored::encode(VERSION, &self.open)
     }
 
     pub fn from_bytes(bytes: &[u8]) -> io::Result<Self> {
-        match postcard::from_bytes(bytes).map_err(io::Error::other)? {
-            (VERSION, open) => Ok(Self { open, committed: Vec::new() }),
-            _ => Err(io::Error::other("it is from a newer Stockade")),
-        }
+        Ok(Self { open: stored::decode(VERSION, bytes)?, committed: Vec::new() })
     }
 
     /// One that is neither as it was nor as the edit makes it.
     pub fn changed_file(&self) -> Option<&Path> {
         let is_known = |edit: &Edit| {
-            let now = Mark::at(edit.path()).map(|mark| mark.filter(|mark| mark.kind != Kind::Folder));
+            let now = Fingerprint::at(edit.path())
+                .map(|fingerprint| fingerprint.filter(|fingerprint| fingerprint.kind != FileKind::Folder));
             now.is_ok_and(|now| {
-                [&edit.old, &edit.new].iter().any(|known| known.as_ref().map(|known| &known.mark) == now.as_ref())
+                [&edit.old, &edit.new]
+                    .iter()
+                    .any(|known| known.as_ref().map(|known| &known.fingerprint) == now.as_ref())
             })
         };
         self.open.iter().find(|edit| !is_known(edit)).map(Edit::path)
     }
 
     /// Makes each file as `side` gives it.
-    pub fn put(&self, side: fn(&Edit) -> &Option<Version>, journal: &mut Journal) -> Result<(), Error> {
+    pub fn put(&self, side: fn(&Edit) -> &Option<FileVersion>, journal: &mut Journal) -> Result<(), Error> {
         let mut source = Snapshot::temporary().map_err(failed("make a file in", &std::env::temp_dir()))?;
         let mut keep = |edit: &Edit| {
             let entry = side(edit).as_ref().map(|version| source.keep(version)).transpose();
@@ -175,7 +174,7 @@ impl Edits {
                 .ancestors()
                 .skip(1)
                 .take_while(|folder| journal.has_made(folder))
-                .try_for_each(|folder| place::remove(folder, true));
+                .try_for_each(|folder| nofollow::remove(folder, true));
         }
         Ok(())
     }

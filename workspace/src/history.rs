@@ -10,16 +10,16 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 use crate::git::reader::GitReader;
-use crate::git::reader::protocol::{HashKind, Query, RawId, RefTarget, TreeEntry};
-use crate::git::{Repository, as_path};
-use crate::read::within;
-use crate::{Entry, Kind, Snapshot, Version, place};
+use crate::git::reader::protocol::{HashKind, RawId, ReaderQuery, RefTarget, TreeEntry};
+use crate::git::{GitRepository, as_path};
+use crate::nofollow::within;
+use crate::{FileKind, FileVersion, Snapshot, SnapshotEntry, nofollow};
 
 /// Past this many, a commit counts as not reached.
 const MAX_COMMITS: usize = 100_000;
 
 pub struct History<'a> {
-    repository: &'a Repository,
+    repository: &'a GitRepository,
     hash: HashKind,
     reader: RefCell<GitReader>,
     has_failed: Cell<bool>,
@@ -29,15 +29,15 @@ pub struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    pub fn now(repository: &'a Repository) -> Option<Self> {
+    pub fn now(repository: &'a GitRepository) -> Option<Self> {
         Self::before(repository, None)
     }
 
-    pub fn before(repository: &'a Repository, other: Option<&'a Snapshot>) -> Option<Self> {
+    pub fn before(repository: &'a GitRepository, other: Option<&'a Snapshot>) -> Option<Self> {
         Self::open(repository, other, None)
     }
 
-    fn open(repository: &'a Repository, other: Option<&'a Snapshot>, staged: Option<TempDir>) -> Option<Self> {
+    fn open(repository: &'a GitRepository, other: Option<&'a Snapshot>, staged: Option<TempDir>) -> Option<Self> {
         let mut folders = vec![repository.unless_foreign()?.common.join("objects")];
         folders.extend(repository.granted_alternates.iter().cloned());
         folders.extend(staged.iter().filter_map(|folder| folder.path().canonicalize().ok()));
@@ -51,12 +51,13 @@ impl<'a> History<'a> {
         })
     }
 
-    pub fn staged(repository: &'a Repository, stage: &'a Snapshot) -> Option<Self> {
-        let (folder, real) = (tempfile::tempdir().ok()?, repository.common.join("objects"));
+    pub fn staged(repository: &'a GitRepository, stage: &'a Snapshot) -> Option<Self> {
+        let folder = tempfile::tempdir().ok()?;
+        let real = repository.common.join("objects");
         for (path, saved) in
             stage.entries.iter().filter_map(|(path, entry)| Some((path.strip_prefix(&real).ok()?, entry.as_ref()?)))
         {
-            if saved.mark.kind == Kind::File {
+            if saved.fingerprint.kind == FileKind::File {
                 fs::create_dir_all(folder.path().join(path.parent()?)).ok()?;
                 stage.write_out(saved, &File::create_new(folder.path().join(path)).ok()?).ok()?;
             }
@@ -69,18 +70,18 @@ impl<'a> History<'a> {
         self.has_failed.get()
     }
 
-    fn ask<T: DeserializeOwned + Default>(&self, query: &Query, content: &[u8]) -> T {
+    fn ask<T: DeserializeOwned + Default>(&self, query: &ReaderQuery, content: &[u8]) -> T {
         let reply = (!self.has_failed()).then(|| self.reader.borrow_mut().ask(query, content).ok()).flatten();
         self.has_failed.set(reply.is_none());
         reply.unwrap_or_default()
     }
 
-    fn ask_about<T: DeserializeOwned + Default>(&self, query: &Query, file: &Path) -> T {
+    fn ask_about<T: DeserializeOwned + Default>(&self, query: &ReaderQuery, file: &Path) -> T {
         self.read(file).map(|content| self.ask(query, &content)).unwrap_or_default()
     }
 
     pub fn head(&self) -> Option<ObjectId> {
-        let head: Option<_> = self.ask_about(&Query::LooseRef(self.hash), &self.repository.own.join("HEAD"));
+        let head: Option<_> = self.ask_about(&ReaderQuery::LooseRef(self.hash), &self.repository.own.join("HEAD"));
         match head? {
             RefTarget::Object(id) => id.checked(),
             RefTarget::Symbolic(name) => {
@@ -91,7 +92,7 @@ impl<'a> History<'a> {
     }
 
     fn loose_ref(&self, file: &Path) -> Option<ObjectId> {
-        match self.ask_about(&Query::LooseRef(self.hash), file) {
+        match self.ask_about(&ReaderQuery::LooseRef(self.hash), file) {
             Some(RefTarget::Object(id)) => id.checked(),
             Some(RefTarget::Symbolic(_)) | None => None,
         }
@@ -99,7 +100,8 @@ impl<'a> History<'a> {
 
     /// Each ref, HEAD and each stash, by name.
     pub fn tips(&self) -> BTreeMap<PathBuf, ObjectId> {
-        let (common, mut tips) = (&self.repository.common, self.packed());
+        let common = &self.repository.common;
+        let mut tips = self.packed();
         let mut loose: Vec<_> = self
             .other
             .iter()
@@ -107,7 +109,7 @@ impl<'a> History<'a> {
             .filter(|path| path.starts_with(common.join("refs")))
             .cloned()
             .collect();
-        let _ = place::walk(&common.join("refs"), |path, _| {
+        let _ = nofollow::walk(&common.join("refs"), |path, _| {
             loose.push(path.to_owned());
             Ok(true)
         });
@@ -122,12 +124,12 @@ impl<'a> History<'a> {
     }
 
     pub fn stashes(&self) -> Vec<ObjectId> {
-        let log: Vec<RawId> = self.ask_about(&Query::Reflog, &self.repository.common.join("logs/refs/stash"));
+        let log: Vec<RawId> = self.ask_about(&ReaderQuery::Reflog, &self.repository.common.join("logs/refs/stash"));
         log.iter().rev().filter_map(RawId::checked).collect()
     }
 
     /// The commits that work is put away in.
-    pub fn keepers(&self) -> impl Iterator<Item = ObjectId> {
+    pub fn head_and_stashes(&self) -> impl Iterator<Item = ObjectId> {
         self.head().into_iter().chain(self.stashed())
     }
 
@@ -137,12 +139,13 @@ impl<'a> History<'a> {
     }
 
     fn parents(&self, commit: ObjectId) -> Vec<ObjectId> {
-        self.ask::<Vec<RawId>>(&Query::Parents(commit.into()), b"").iter().filter_map(RawId::checked).collect()
+        self.ask::<Vec<RawId>>(&ReaderQuery::Parents(commit.into()), b"").iter().filter_map(RawId::checked).collect()
     }
 
     /// Each commit that the tips reach by way of those that it `enters`, with its parents.
     pub fn walk(&self, mut enters: impl FnMut(ObjectId) -> bool) -> HashMap<ObjectId, Vec<ObjectId>> {
-        let (mut pending, mut found) = (VecDeque::from_iter(self.tips().into_values()), HashMap::new());
+        let mut pending = VecDeque::from_iter(self.tips().into_values());
+        let mut found = HashMap::new();
         while let Some(commit) = pending.pop_front().filter(|_| found.len() < MAX_COMMITS) {
             if !found.contains_key(&commit) && enters(commit) {
                 let parents = self.parents(commit);
@@ -174,32 +177,32 @@ impl<'a> History<'a> {
             .collect()
     }
 
-    pub fn file_in(&self, commit: ObjectId, path: &Path) -> Option<Version> {
+    pub fn file_in(&self, commit: ObjectId, path: &Path) -> Option<FileVersion> {
         let TreeEntry { id, mode } = self.entry(commit, path)?;
         let (kind, mode) = match mode {
-            _ if mode & 0o170_000 == 0o120_000 => (Kind::Link, 0o777),
-            _ if mode & 0o100 != 0 => (Kind::File, 0o755),
-            _ => (Kind::File, 0o644),
+            _ if mode & 0o170_000 == 0o120_000 => (FileKind::Link, 0o777),
+            _ if mode & 0o100 != 0 => (FileKind::File, 0o755),
+            _ => (FileKind::File, 0o644),
         };
-        Version::new(kind, mode, self.ask::<Option<_>>(&Query::Blob(id), b"")?).ok()
+        FileVersion::new(kind, mode, self.ask::<Option<_>>(&ReaderQuery::Blob(id), b"")?).ok()
     }
 
     fn entry(&self, commit: ObjectId, path: &Path) -> Option<TreeEntry> {
         let path = path.strip_prefix(&self.repository.work_tree).ok()?.into();
-        self.ask(&Query::TreeEntry { commit: commit.into(), path }, b"")
+        self.ask(&ReaderQuery::TreeEntry { commit: commit.into(), path }, b"")
     }
 
     fn packed(&self) -> BTreeMap<PathBuf, ObjectId> {
         let refs: Vec<(Vec<u8>, RawId)> =
-            self.ask_about(&Query::PackedRefs(self.hash), &self.repository.common.join("packed-refs"));
+            self.ask_about(&ReaderQuery::PackedRefs(self.hash), &self.repository.common.join("packed-refs"));
         refs.iter().filter_map(|(name, id)| Some((as_path(name).to_owned(), id.checked()?))).collect()
     }
 
     fn read(&self, path: &Path) -> Option<Vec<u8>> {
-        let kept = |(other, entry): (&Snapshot, &Entry)| other.version(entry.as_ref()?).ok();
+        let kept = |(other, entry): (&Snapshot, &SnapshotEntry)| other.version(entry.as_ref()?).ok();
         self.other
             .and_then(|other| Some((other, other.entries.get(path)?)))
-            .map_or_else(|| Version::at(path).ok()?, kept)?
+            .map_or_else(|| FileVersion::at(path).ok()?, kept)?
             .bytes
     }
 }

@@ -1,9 +1,16 @@
 //! The user's files: where the workspace is, what in it is secret or sealed, its git state, and the journal.
 //! Internal to Stockade: no interface here is stable.
 //!
-//! An earlier session may have written anything here. So git is never run on the host, no link is followed
-//! unchecked, and what a file says counts only as far as its writer could already reach.
+//! A session uses it in this order. [`Workspace`] finds the work tree, and [`WorkspaceScan`] the paths to mask or seal.
+//! While the command runs, [`Journal`] saves each file before it changes, and [`Preflight`] tells what a destructive
+//! command would lose. At the end, [`sweep`] quarantines what the host would run, and [`Edits`] sets changes to guarded
+//! files aside for review. [`ApplyFilter`] checks a staged session's changes before they are applied.
+//!
+//! An earlier session may have written anything here. So git is never run on the host, its files are parsed by a confined
+//! process (`git::reader`), no link is followed unchecked (`nofollow`), and what a file says counts only as far as its
+//! writer could already reach.
 
+mod apply_filter;
 mod classes;
 mod git;
 mod guarded;
@@ -12,20 +19,20 @@ mod journal;
 mod links;
 mod listing;
 mod logins;
-mod look;
-mod place;
-mod read;
-mod sieve;
+mod nofollow;
+mod preflight;
+mod scan;
 mod stamp;
 mod stand_in;
-mod survey;
+mod stored;
 mod sweep;
 mod tracked;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use apply_filter::ApplyFilter;
 pub use classes::{Class, Classes};
 pub use git::cache::cache_git_data_in;
 pub use git::copy as git_config;
@@ -33,17 +40,16 @@ pub use git::kept::KeptConfigs;
 pub use git::locate::Workspace;
 pub use git::reader::{GIT_READER_COMMAND, parse_git_data_in_process, serve_as_git_reader};
 pub use git::reflog;
-pub use git::settings::GitSettings;
+pub use git::user_settings::GitSettings;
 pub use guarded::{Edit, Edits};
 pub use journal::{
-    Entry, Finished, Header, Journal, Journals, Kind, Mark, Origin, Role, Saved, Scope, Snapshot, Version,
+    ContentOrigin, FileKind, FileVersion, Fingerprint, Finished, Header, Journal, JournalScope, Journals, Role, Saved,
+    Snapshot, SnapshotEntry,
 };
 pub use links::{Resolved, resolve};
-pub use look::{Finding, Look, Loss};
-pub use place::remove_tree;
-pub use read::{MAX_STEP, read};
-pub use sieve::ApplyFilter;
-pub use survey::WorkspaceScan;
+pub use nofollow::{MAX_STEP, read, remove_tree};
+pub use preflight::{Loss, LossKind, Preflight};
+pub use scan::WorkspaceScan;
 pub use sweep::{Swept, quarantine, sweep};
 
 #[derive(Debug, thiserror::Error)]
@@ -56,13 +62,6 @@ pub struct Error {
 
 fn failed<E: Into<io::Error>>(task: &'static str, path: &Path) -> impl FnOnce(E) -> Error {
     move |cause| Error { task, path: path.to_owned(), cause: cause.into() }
-}
-
-/// Another session may read it at any moment.
-fn save(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    draft.write_all(bytes)?;
-    draft.persist(path).map(drop).map_err(Into::into)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

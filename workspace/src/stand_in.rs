@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::logins::without_logins;
-use crate::read::read;
+use crate::nofollow::read;
 
 const MAX_SIZE: u64 = 1 << 20;
 const PLACEHOLDER: &str = "stockade-placeholder";
@@ -44,7 +44,7 @@ const TERRAFORM_KEYS: &[&str] = &[
 ];
 
 /// What a session sees of a secret file.
-pub enum Shown {
+pub enum SecretView {
     Nothing,
     StandIn(Vec<u8>),
     /// It holds no secret after all.
@@ -52,15 +52,15 @@ pub enum Shown {
 }
 
 /// The file's lines or values, and those of its stand-in. `None` if it cannot be understood.
-type Filter = fn(&str) -> Option<[String; 2]>;
+type StandInFilter = fn(&str) -> Option<[String; 2]>;
 
-pub fn shown(path: &Path) -> Shown {
+pub fn shown(path: &Path) -> SecretView {
     let filtered =
         || filter_for(path)?(String::from_utf8_lossy(&read(path, MAX_SIZE).ok()?).trim_start_matches('\u{feff}'));
     match filtered() {
-        None => Shown::Nothing,
-        Some([real, stand_in]) if real == stand_in => Shown::Whole,
-        Some([_, stand_in]) => Shown::StandIn(stand_in.into()),
+        None => SecretView::Nothing,
+        Some([real, stand_in]) if real == stand_in => SecretView::Whole,
+        Some([_, stand_in]) => SecretView::StandIn(stand_in.into()),
     }
 }
 
@@ -69,7 +69,7 @@ pub fn is_settings(path: &Path) -> bool {
     filter_for(path).is_some()
 }
 
-fn filter_for(path: &Path) -> Option<Filter> {
+fn filter_for(path: &Path) -> Option<StandInFilter> {
     let name = path.file_name()?.to_str()?;
     Some(match name {
         ".npmrc" => npmrc,
@@ -100,7 +100,8 @@ fn npmrc(text: &str) -> Option<[String; 2]> {
 fn yarnrc(text: &str) -> Option<[String; 2]> {
     let allowed = |line: &str| {
         let (start, value) = line.split_once(": ").or_else(|| Some((line.trim_end().strip_suffix(':')?, "")))?;
-        let (key, value) = (start.trim_start_matches([' ', '-']), value.trim());
+        let key = start.trim_start_matches([' ', '-']);
+        let value = value.trim();
         let enters = value.is_empty() || YARN_KEYS.contains(&key) || (is_plain(value) && !key.starts_with("npmAuth"));
         (enters && !key.starts_with('#')).then(|| without_login(line))
     };
@@ -116,14 +117,17 @@ fn composer(text: &str) -> Option<[String; 2]> {
 
 /// The same keys. Only switches and small numbers keep their values.
 fn dotenv(text: &str) -> Option<[String; 2]> {
-    let (lines, mut stand_in, mut open_quote) = (settings_in(text), Vec::new(), None);
+    let lines = settings_in(text);
+    let mut stand_in = Vec::new();
+    let mut open_quote = None;
     for line in &lines {
         if let Some(quote) = open_quote {
             open_quote = open_quote.filter(|_| !line.contains(quote));
             continue;
         }
         let Some((start, value)) = line.split_once('=') else { continue };
-        let (key, value) = (start.trim_start_matches("export ").trim(), value.trim());
+        let key = start.trim_start_matches("export ").trim();
+        let value = value.trim();
         open_quote = value.chars().next().filter(|first| "\"'".contains(*first) && !value[1..].contains(*first));
         // The last line of a key in base64 looks like a variable with no value.
         let is_padding = value.bytes().all(|byte| byte == b'=') && key.contains(char::is_lowercase);

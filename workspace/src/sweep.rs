@@ -1,4 +1,6 @@
-//! A mount can seal only what exists, and the watch can be raced. This takes away what the host would obey.
+//! The sweep: at a session's end, quarantines new files that the host would run unasked, such as a git hook.
+//!
+//! A mount can seal only what exists at the start, and the watch can be raced, so such a file may have appeared.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
@@ -10,13 +12,12 @@ use std::path::{Path, PathBuf};
 use profiles::Files;
 
 use crate::git::copy::harmless_part;
-use crate::git::{Repository, is_closed};
+use crate::git::{GitRepository, is_closed};
 use crate::history::History;
-use crate::place::{self, Place, is_there};
-use crate::read::read;
-use crate::{Error, Header, Journal, Resolved, Scope, Version, Workspace, WorkspaceScan, failed, resolve};
+use crate::nofollow::{self, EntryHandle, is_later, is_there, read};
+use crate::{Error, FileVersion, Header, Journal, JournalScope, Resolved, Workspace, WorkspaceScan, failed, resolve};
 
-const MARK: &str = ".quarantined-";
+const QUARANTINE_SUFFIX: &str = ".quarantined-";
 const READ_AND_SEARCH: u32 = 0o500;
 
 #[derive(Default)]
@@ -33,7 +34,7 @@ pub struct Swept {
 struct Sweep<'a> {
     journal: &'a mut Journal,
     classes: Files,
-    scope: Scope,
+    scope: JournalScope,
     known: HashSet<&'a Path>,
     until: Option<i64>,
     swept: Swept,
@@ -46,13 +47,19 @@ impl Drop for Opened {
     fn drop(&mut self) {
         for (folder, mode) in self.0.iter().rev() {
             // One that was renamed meanwhile stays open.
-            let _ = place::set_mode(folder, *mode);
+            let _ = nofollow::set_mode(folder, *mode);
         }
     }
 }
 
 /// After a crash, what has changed later than `until` is only named.
-pub fn sweep(journal: &mut Journal, workspace: &Workspace, home: &Path, memory: &Path, until: Option<i64>) -> Swept {
+pub fn sweep(
+    journal: &mut Journal,
+    workspace: &Workspace,
+    home: &Path,
+    state_path: &Path,
+    until: Option<i64>,
+) -> Swept {
     let header = journal.header.clone();
     let known = header.known_seals.iter().map(Path::new).collect();
     let scope = journal.scope.clone();
@@ -60,7 +67,7 @@ pub fn sweep(journal: &mut Journal, workspace: &Workspace, home: &Path, memory: 
     sweep.absent_seals(&header);
     // With no journal, nothing could write to the workspace.
     if !sweep.journal.is_empty()
-        && let Err(error) = sweep.search(&|classes| WorkspaceScan::best_effort(workspace, classes, home, memory))
+        && let Err(error) = sweep.search(&|classes| WorkspaceScan::best_effort(workspace, classes, home, state_path))
     {
         sweep.swept.failures.push(error);
     }
@@ -73,34 +80,37 @@ impl Sweep<'_> {
         for absent in header.absent_seals.iter().map(Path::new).filter(|path| !is_still_absent(path)) {
             // Whatever stands there, or a link on the way.
             let is_planted = |path: &&Path| {
-                place::status(path)
+                nofollow::status(path)
                     .is_ok_and(|status| status.is_some_and(|status| *path == absent || status.is_symlink()))
             };
             if let Some(path) = absent.ancestors().find(is_planted) {
-                self.take(path);
+                self.quarantine_new(path);
             }
         }
     }
 
-    fn search(&mut self, survey: &dyn Fn(&Files) -> Result<WorkspaceScan, Error>) -> Result<(), Error> {
-        let (mut found, renamed_before) = (survey(&self.classes)?, self.swept.renamed.len());
+    fn search(&mut self, scan: &dyn Fn(&Files) -> Result<WorkspaceScan, Error>) -> Result<(), Error> {
+        let mut found = scan(&self.classes)?;
+        let renamed_before = self.swept.renamed.len();
         let opened = self.open_closed_folders(&found);
         if !opened.0.is_empty() {
-            found = survey(&self.classes)?;
+            found = scan(&self.classes)?;
         }
         self.settings_added_unseen(&found);
         // A config can name hooks, so the configs go first.
         for path in self.new_among(&found.git_configs) {
-            self.defuse(&path);
+            self.sanitize_config(&path);
         }
         if self.swept.renamed.len() > renamed_before {
-            found = survey(&self.classes)?;
+            found = scan(&self.classes)?;
         }
         for path in &found.sealed {
             self.links_on_the_way(path);
         }
         for path in self.new_among(&found.sealed) {
-            self.planted_at(&path).iter().for_each(|path| drop(self.take(path)));
+            for planted in self.planted_at(&path) {
+                self.quarantine_new(&planted);
+            }
         }
         self.swept.failures.append(&mut found.failures);
         Ok(())
@@ -112,10 +122,10 @@ impl Sweep<'_> {
         let closed = Vec::from_iter(found.sealed.iter().chain(&found.secret).filter(|path| is_closed(path)).cloned());
         for top in self.new_among(&closed) {
             // A folder that is not even the user's to open is not the session's.
-            let _ = place::walk(&top, |path, status| {
+            let _ = nofollow::walk(&top, |path, status| {
                 let is_searched = status.is_dir() && !self.known.contains(path) && self.scope.covers(path);
                 if is_searched && status.mode() & READ_AND_SEARCH != READ_AND_SEARCH {
-                    place::set_mode(path, status.mode() | READ_AND_SEARCH)?;
+                    nofollow::set_mode(path, status.mode() | READ_AND_SEARCH)?;
                     opened.0.push((path.to_owned(), status.mode()));
                 }
                 Ok(is_searched)
@@ -131,7 +141,7 @@ impl Sweep<'_> {
             match self.journal.before(&path) {
                 Some(_) => {}
                 None if self.is_committed(&path) == Some(true) => self.swept.committed.push(path),
-                None => drop(self.take(&path)),
+                None => drop(self.quarantine_new(&path)),
             }
         }
     }
@@ -139,16 +149,16 @@ impl Sweep<'_> {
     fn is_committed(&self, file: &Path) -> Option<bool> {
         let repository = self.scope.repository_at(file.ancestors().find(|folder| is_there(&folder.join(".git")))?)?;
         let history = History::now(&repository)?;
-        Some(history.file_in(history.head()?, file)?.bytes == Version::at(file).ok()??.bytes)
+        Some(history.file_in(history.head()?, file)?.bytes == FileVersion::at(file).ok()??.bytes)
     }
 
     /// Leaves only the harmless keys of a config in force.
-    fn defuse(&mut self, config: &Path) {
+    fn sanitize_config(&mut self, config: &Path) {
         if !config.symlink_metadata().is_ok_and(|status| status.is_dir())
             && let Some(harmless) = harmless_part(config)
-            && let Some(aside) = self.take(config)
+            && let Some(quarantined) = self.quarantine_new(config)
         {
-            self.swept.failures.extend(replace(config, &aside, &harmless).map_err(failed("write", config)).err());
+            self.swept.failures.extend(replace(config, &quarantined, &harmless).map_err(failed("write", config)).err());
         }
     }
 
@@ -158,7 +168,7 @@ impl Sweep<'_> {
             |way: &Resolved| !way.links.is_empty() && (self.is_named(sealed, true) || !self.is_inside(&way.real));
         let Some(way) = resolve(sealed).ok().filter(is_diverted) else { return };
         for link in self.new_among(&way.links) {
-            self.take(&link);
+            self.quarantine_new(&link);
         }
     }
 
@@ -166,16 +176,16 @@ impl Sweep<'_> {
         let is_planted = match path.file_name().and_then(OsStr::to_str) {
             // Such as an `.idea` that git tracked at the start, and no longer does.
             _ if self.known.iter().any(|known| known.starts_with(path)) && self.is_named(path, true) => {
-                let children = self.new_among(&place::children(path).unwrap_or_default());
+                let children = self.new_among(&nofollow::children(path).unwrap_or_default());
                 return children.iter().flat_map(|child| self.planted_at(child)).collect();
             }
             _ if self.is_named(path, path.is_dir()) => true,
             Some("hooks") => {
-                let hooks = place::children(path).unwrap_or(vec![path.to_owned()]);
+                let hooks = nofollow::children(path).unwrap_or(vec![path.to_owned()]);
                 return hooks.into_iter().filter(|hook| is_hook(hook)).collect();
             }
             Some("commondir") => !is_a_worktrees(path),
-            Some(".git") => path.parent().and_then(Repository::named_by).is_some_and(|to| !self.is_inside(&to)),
+            Some(".git") => path.parent().and_then(GitRepository::named_by).is_some_and(|to| !self.is_inside(&to)),
             _ => false,
         };
         Vec::from_iter(is_planted.then(|| path.to_owned()))
@@ -201,7 +211,7 @@ impl Sweep<'_> {
     }
 
     /// Returns its new name.
-    fn take(&mut self, path: &Path) -> Option<PathBuf> {
+    fn quarantine_new(&mut self, path: &Path) -> Option<PathBuf> {
         if !is_there(path) {
             return None;
         }
@@ -209,20 +219,16 @@ impl Sweep<'_> {
             self.swept.left.insert(path.to_owned());
             return None;
         }
-        let aside = quarantine(path, self.journal).map_err(|error| self.swept.failures.push(error)).ok()?;
-        self.swept.renamed.push(aside.clone());
-        Some(aside)
+        let quarantined = quarantine(path, self.journal).map_err(|error| self.swept.failures.push(error)).ok()?;
+        self.swept.renamed.push(quarantined.clone());
+        Some(quarantined)
     }
 }
 
-pub(crate) fn is_later(path: &Path, until: Option<i64>) -> bool {
-    until.is_some_and(|until| {
-        place::status(path).is_ok_and(|status| status.is_some_and(|status| status.ctime() > until))
-    })
-}
-
 pub(crate) fn is_hook(path: &Path) -> bool {
-    path.file_name().map(OsStr::to_string_lossy).is_some_and(|name| !name.ends_with(".sample") && !name.contains(MARK))
+    path.file_name()
+        .map(OsStr::to_string_lossy)
+        .is_some_and(|name| !name.ends_with(".sample") && !name.contains(QUARANTINE_SUFFIX))
 }
 
 fn is_a_worktrees(commondir: &Path) -> bool {
@@ -234,17 +240,18 @@ fn is_a_worktrees(commondir: &Path) -> bool {
 /// Renames it so that nothing obeys it.
 pub fn quarantine(path: &Path, journal: &mut Journal) -> Result<PathBuf, Error> {
     let mut name = path.file_name().unwrap_or_default().to_owned();
-    name.push(format!("{MARK}{}", journal.id));
-    let aside = path.with_file_name(&name);
+    name.push(format!("{QUARANTINE_SUFFIX}{}", journal.id));
+    let quarantined = path.with_file_name(&name);
     // It must go even if that cannot be undone.
-    let _ = journal.save_move(path, &aside, |_| false);
-    journal.restored.extend([path.to_owned(), aside.clone()]);
-    let renamed = Place::at(path, |place| fs::rename(place.path(), place.beside(&name)));
-    renamed.map(|()| aside).map_err(failed("quarantine what the session made at", path))
+    let _ = journal.save_move(path, &quarantined, |_| false);
+    journal.restored.extend([path.to_owned(), quarantined.clone()]);
+    let renamed = EntryHandle::at(path, |handle| fs::rename(handle.path(), handle.beside(&name)));
+    renamed.map(|()| quarantined).map_err(failed("quarantine what the session made at", path))
 }
 
 fn replace(path: &Path, old: &Path, content: &[u8]) -> io::Result<()> {
-    let (owner, mut file) = (place::status(old)?, Place::at(path, |place| File::create_new(place.path()))?);
+    let owner = nofollow::status(old)?;
+    let mut file = EntryHandle::at(path, |handle| File::create_new(handle.path()))?;
     fchown(&file, owner.as_ref().map(MetadataExt::uid), owner.as_ref().map(MetadataExt::gid))?;
     file.write_all(content)
 }

@@ -13,9 +13,9 @@ use profiles::Patterns;
 use serde::{Deserialize, Serialize};
 
 use crate::git::reader::protocol::IndexEntry;
-use crate::git::{Repository, as_path};
-use crate::read::{read, within};
-use crate::{Error, failed, save};
+use crate::git::{GitRepository, as_path};
+use crate::nofollow::{read, within};
+use crate::{Error, failed, stored};
 
 const VERSION: u32 = 2;
 const MAX_HASHED: u64 = 16 << 20;
@@ -46,18 +46,18 @@ pub struct Indexed {
     pub failures: Vec<Error>,
 }
 
-/// Takes the tracked files out of `secrets`. `memory` is a file outside the walls.
+/// Takes the tracked files out of `secrets`. `state_path` is a file outside the walls.
 pub fn keep_untracked(
     secrets: &mut Vec<PathBuf>,
-    repositories: &[Repository],
+    repositories: &[GitRepository],
     (root, patterns): (&Path, &Patterns),
-    memory: &Path,
+    state_path: &Path,
 ) -> Result<Indexed, Error> {
     let empty = || Proven { version: VERSION, tracked: BTreeSet::new() };
-    let earlier: Option<Proven> = match std::fs::read(memory) {
+    let earlier: Option<Proven> = match std::fs::read(state_path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         // If it is damaged, every entry needs its proof again.
-        bytes => serde_json::from_slice(&bytes.map_err(failed("read", memory))?).ok().or_else(|| Some(empty())),
+        bytes => serde_json::from_slice(&bytes.map_err(failed("read", state_path))?).ok().or_else(|| Some(empty())),
     };
     let secret_before = earlier.as_ref().filter(|earlier| earlier.version == 1).map(|_| {
         let mut texts = patterns.texts();
@@ -68,7 +68,8 @@ pub fn keep_untracked(
         let known = secret_before.as_ref().zip(path.strip_prefix(root).ok());
         known.is_some_and(|(before, path)| patterns.reaches(path, false) && !before.reaches(path, false))
     };
-    let (mut proven, mut indexed) = (empty(), Indexed::default());
+    let mut proven = empty();
+    let mut indexed = Indexed::default();
     for repository in repositories {
         let names = secrets.iter().filter_map(|path| path.strip_prefix(&repository.work_tree).ok());
         let mut names: Vec<_> = names.map(|name| name.as_os_str().as_bytes().to_vec()).collect();
@@ -107,8 +108,8 @@ pub fn keep_untracked(
         secrets.append(&mut inside_folders);
     }
     if indexed.failures.is_empty() && earlier.as_ref() != Some(&proven) {
-        let bytes = serde_json::to_vec(&proven).map_err(failed("write", memory))?;
-        save(memory, &bytes).map_err(failed("write", memory))?;
+        let bytes = serde_json::to_vec(&proven).map_err(failed("write", state_path))?;
+        stored::save(state_path, &bytes).map_err(failed("write", state_path))?;
     }
     Ok(indexed)
 }

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use workspace::{Kind, Version};
+use workspace::{FileKind, FileVersion};
 
 /// `name` is fit for a terminal. The lines of the file are as they are.
-pub fn unified(name: &str, old: Option<&Version>, new: Option<&Version>) -> String {
-    let mode = |version: &Version| {
-        let kind = match version.mark.kind {
-            Kind::File => 0o100000,
-            Kind::Folder => 0o040000,
-            Kind::Link => return "120000".to_owned(),
-            Kind::Pipe => 0o010000,
+pub fn unified(name: &str, old: Option<&FileVersion>, new: Option<&FileVersion>) -> String {
+    let mode = |version: &FileVersion| {
+        let kind = match version.fingerprint.kind {
+            FileKind::File => 0o100000,
+            FileKind::Folder => 0o040000,
+            FileKind::Link => return "120000".to_owned(),
+            FileKind::Pipe => 0o010000,
         };
-        format!("{:06o}", kind | version.mark.mode)
+        format!("{:06o}", kind | version.fingerprint.mode)
     };
     let modes = match (old.map(mode), new.map(mode)) {
         (None, Some(mode)) => format!("new file mode {mode}\n"),
@@ -34,6 +34,6 @@ pub fn unified(name: &str, old: Option<&Version>, new: Option<&Version>) -> Stri
     format!("diff --git a/{name} b/{name}\n{modes}{content}")
 }
 
-fn text(version: Option<&Version>) -> Option<&str> {
+fn text(version: Option<&FileVersion>) -> Option<&str> {
     version.map_or(Some(""), |version| str::from_utf8(version.bytes.as_ref()?).ok().filter(|text| !text.contains('\0')))
 }

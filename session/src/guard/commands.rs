@@ -10,7 +10,7 @@ use ledger::Form;
 use policy::{Command, LocalCall, Verdict, WatchFinding};
 use profiles::{CommandRule, CommandVerdict, Environment, ResourceKind, Verb};
 use runtime::{CallingProcess, Exec, SyscallVerdict};
-use workspace::{Finding, Look, Loss, Mark};
+use workspace::{Fingerprint, Loss, LossKind, Preflight};
 
 use super::wrappers::{Invocation, Program};
 use super::{Branches, Guard, lock, refusal};
@@ -126,16 +126,12 @@ impl Guard {
             return SyscallVerdict::Allow;
         }
         let mut effect = format!("`{}` runs once, inside the walls", command.summary);
-        if let Some(Loss { finding, .. }) = losses.first() {
+        if let Some(Loss { kind: finding, .. }) = losses.first() {
             let (rule, does, safe_way) = described(*finding, command);
-            let safe_way = if losses.iter().any(|loss| loss.what.ends_with("ignored by git")) {
-                FOR_IGNORED_FILES
-            } else {
-                safe_way
-            };
+            let safe_way = if losses.iter().any(|loss| loss.is_ignored) { FOR_IGNORED_FILES } else { safe_way };
             effect = format!("it {does} the {} listed below", counted(losses.len(), "item"));
             (local.action.tier, local.action.reversible) = (command.tier, false);
-            if *finding == Finding::GuardedCommits {
+            if *finding == LossKind::GuardedCommits {
                 (local.action.kind, local.action.environment) = (ResourceKind::CiConfig, Environment::Unspecified);
             }
             local = local.found(rule, format!("It {does}:\n{}{safe_way}", listed(&losses, MAX_LOSSES_TOLD)));
@@ -178,7 +174,7 @@ impl Guard {
     /// The session can change a program of the workspace between its approval and its run.
     fn digest_of_own_program(&self, file: &Path) -> Option<String> {
         let is_own = self.classes.scope.relative(file).is_some() && self.cover(file).is_none() && !self.is_staged;
-        is_own.then(|| format!("{:?}", Mark::at(file).ok()))
+        is_own.then(|| format!("{:?}", Fingerprint::at(file).ok()))
     }
 
     fn look(&self, command: &Command, exec: &Exec, caller: &CallingProcess) -> Vec<Loss> {
@@ -192,7 +188,7 @@ impl Guard {
         };
         let (journal, generated, is_covered) =
             (&self.journal, &self.generated, &|path: &Path| self.cover(path).is_some());
-        Look {
+        Preflight {
             command,
             program: &exec.program,
             directory: &exec.directory,
@@ -222,17 +218,17 @@ fn has_careful_parent(caller: &CallingProcess) -> bool {
 }
 
 /// The rule, what the command does, and the safe way.
-fn described(finding: Finding, command: &Command) -> (WatchFinding, &'static str, &'static str) {
+fn described(finding: LossKind, command: &Command) -> (WatchFinding, &'static str, &'static str) {
     match (finding, command.summary.as_str()) {
-        (Finding::PublishedCommits, _) => {
+        (LossKind::PublishedCommits, _) => {
             (WatchFinding::PublishedCommits, "rewrites", "Safe instead: merge, or add a commit on top.")
         }
-        (Finding::GuardedCommits, _) => (
+        (LossKind::GuardedCommits, _) => (
             WatchFinding::ChangeControls,
             "publishes",
             "Safe instead: push the other commits, on a branch of their own.",
         ),
-        (Finding::Downgrade, _) => {
+        (LossKind::Downgrade, _) => {
             (WatchFinding::Downgrade, "replaces", "Safe instead: keep the version that is in use.")
         }
         (_, "git stash") => (

@@ -13,7 +13,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{lock, save};
+use crate::{lock, stored};
 
 const VERSION: u32 = 1;
 const MAX_ENTRIES: usize = 1024;
@@ -38,17 +38,14 @@ struct Cache {
 
 static CACHE: Mutex<Cache> = Mutex::new(Cache { file: None, entries: None });
 
-/// `memory` is the workspace's state folder. Nothing is saved until something else has made it.
-pub fn cache_git_data_in(memory: &Path) {
-    *lock(&CACHE) = Cache { file: Some(memory.join("git.bin")), entries: None };
+/// `state_path` is the workspace's state folder. Nothing is saved until something else has made it.
+pub fn cache_git_data_in(state_path: &Path) {
+    *lock(&CACHE) = Cache { file: Some(state_path.join("git.bin")), entries: None };
 }
 
 impl Cache {
     fn entries(&mut self) -> &mut Entries {
-        let load = || match postcard::from_bytes(&fs::read(self.file.as_ref()?).ok()?).ok()? {
-            (VERSION, entries) => Some(entries),
-            _ => None,
-        };
+        let load = || stored::decode(VERSION, &fs::read(self.file.as_ref()?).ok()?).ok();
         self.entries.get_or_insert_with(|| load().unwrap_or_default())
     }
 }
@@ -69,5 +66,5 @@ pub fn put(topic: Topic, path: &Path, inputs: &[u8], value: &impl Serialize) {
         entries.clear();
     }
     entries.insert((topic, path.into()), (digest(&SHA256, inputs).as_ref().to_vec(), value));
-    let _ = postcard::to_stdvec(&(VERSION, &*entries)).map(|bytes| save(&file, &bytes));
+    let _ = stored::encode(VERSION, entries).map(|bytes| stored::save(&file, &bytes));
 }

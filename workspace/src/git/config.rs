@@ -9,10 +9,10 @@ use gix_object::bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use super::cache::{self, Topic};
-use super::reader::protocol::{ParsedConfig, Query};
+use super::reader::protocol::{ParsedConfig, ReaderQuery};
 use super::reader::{GitReader, ReaderError};
 use super::setting::Setting;
-use crate::read::read;
+use crate::nofollow::read;
 use crate::{lock, resolve};
 
 pub const MAX_CONFIG: u64 = 4 << 20;
@@ -36,9 +36,9 @@ impl From<ConfigError> for io::Error {
 }
 
 #[derive(Default)]
-pub struct Config(pub Vec<Setting>);
+pub struct GitConfig(pub Vec<Setting>);
 
-impl Config {
+impl GitConfig {
     /// Follows links. Git refuses to work with a config that does not parse, so that names no more than a missing one.
     pub fn at(path: &Path) -> Result<Self, ReaderError> {
         let content = read(path, MAX_CONFIG).or_else(|error| match error.kind() {
@@ -71,7 +71,7 @@ impl Config {
     }
 
     pub fn parse(content: &[u8]) -> Result<Self, ConfigError> {
-        match lock(&READER).ask(&Query::Config, content)? {
+        match lock(&READER).ask(&ReaderQuery::Config, content)? {
             ParsedConfig::Settings(settings) => Ok(Self(settings)),
             ParsedConfig::Invalid(cause) => Err(ConfigError::Syntax(cause)),
         }

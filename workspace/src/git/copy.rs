@@ -12,15 +12,15 @@ use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use super::config::{Config, MAX_CONFIG};
+use super::config::{GitConfig, MAX_CONFIG};
 use super::reader::GitReader;
-use super::reader::protocol::{BranchEdit, Query};
+use super::reader::protocol::{BranchEdit, ReaderQuery};
 use super::setting::{Setting, to_bytes};
-use crate::read::{open, read};
+use crate::nofollow::{open, read};
 use crate::{Error, failed};
 
 const LOCK_ATTEMPTS: usize = 50;
-const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(20);
+const LOCK_RETRY_DELAY: Duration = Duration::from_millis(20);
 
 /// The section and the key in lower case, with the subsection between them.
 type Key = (String, Vec<u8>, String);
@@ -28,7 +28,7 @@ type Values = BTreeMap<Key, Vec<Vec<u8>>>;
 
 /// The allowed settings of `path`. `None` unless it is a config that git could read.
 pub fn first_content(path: &Path) -> Option<Vec<u8>> {
-    let settings = Config::of_file(path, &read(path, MAX_CONFIG).ok()?).ok()?.0;
+    let settings = GitConfig::of_file(path, &read(path, MAX_CONFIG).ok()?).ok()?.0;
     to_bytes(&Vec::from_iter(settings.into_iter().filter_map(Setting::allowed))).ok()
 }
 
@@ -36,14 +36,15 @@ pub fn first_content(path: &Path) -> Option<Vec<u8>> {
 pub(crate) fn needs_a_copy(path: &Path) -> bool {
     let Ok(bytes) = read(path, MAX_CONFIG) else { return false };
     bytes.iter().any(|byte| b"#;".contains(byte))
-        || !Config::of_file(path, &bytes).is_ok_and(|config| config.0.iter().all(Setting::enters_unchanged))
+        || !GitConfig::of_file(path, &bytes).is_ok_and(|config| config.0.iter().all(Setting::enters_unchanged))
 }
 
 /// Saves in `path` which branch now tracks which, among the remotes that were there at first.
 /// Returns the other keys that changed, which could run programs or widen the next session, and are dropped.
 pub fn carry_back(path: &Path, first: &[u8], last: &[u8]) -> Result<Vec<String>, Error> {
-    let read =
-        |bytes| Config::parse(bytes).map(|config| values(&config)).map_err(failed("read the session's copy of", path));
+    let read = |bytes| {
+        GitConfig::parse(bytes).map(|config| values(&config)).map_err(failed("read the session's copy of", path))
+    };
     let (first, last) = (read(first)?, read(last)?);
     let changed: BTreeSet<&Key> =
         first.keys().chain(last.keys()).filter(|key| first.get(*key) != last.get(*key)).collect();
@@ -67,7 +68,7 @@ fn key_of(setting: &Setting) -> Key {
     (setting.section.clone(), setting.subsection.clone().unwrap_or_default(), setting.key.clone())
 }
 
-fn values(config: &Config) -> Values {
+fn values(config: &GitConfig) -> Values {
     let mut values = Values::new();
     for setting in &config.0 {
         values.entry(key_of(setting)).or_default().push(setting.value.clone().unwrap_or_default());
@@ -94,10 +95,10 @@ fn is_safe_tracking((section, branch, key): &Key, first: &Values, last: &Values)
 /// Under git's own lock, and in place: a rename would uncover the file in every other running session.
 fn edit_branches(path: &Path, edits: Vec<BranchEdit>) -> io::Result<()> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
-    let (folder, lock_name) =
-        (open(folder, OFlag::O_PATH | OFlag::O_DIRECTORY)?, Path::new(name).with_added_extension("lock"));
+    let folder = open(folder, OFlag::O_PATH | OFlag::O_DIRECTORY)?;
+    let lock_name = Path::new(name).with_added_extension("lock");
     let create = |attempt: usize| {
-        std::thread::sleep(BETWEEN_ATTEMPTS * u32::from(attempt > 0));
+        std::thread::sleep(LOCK_RETRY_DELAY * u32::from(attempt > 0));
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
         openat(&folder, &lock_name, flags, Mode::S_IRUSR | Mode::S_IWUSR)
     };
@@ -106,7 +107,7 @@ fn edit_branches(path: &Path, edits: Vec<BranchEdit>) -> io::Result<()> {
     let rewrite = || {
         // The host obeys this reply, so it comes from a new reader, which has seen nothing of the session's.
         let edited: Option<Vec<u8>> =
-            GitReader::new(Vec::new()).ask(&Query::EditBranches(edits), &read(path, MAX_CONFIG)?)?;
+            GitReader::new(Vec::new()).ask(&ReaderQuery::EditBranches(edits), &read(path, MAX_CONFIG)?)?;
         let content = edited.ok_or_else(|| io::Error::other("it is not a config that git could read"))?;
         // A full disk shows here, before the real file is touched.
         lock.write_all(&content)?;
@@ -138,7 +139,7 @@ const HARMLESS_KEYS: &[(&str, &[&str])] = &[
 
 /// For a config that a session made: its harmless part, unless that is all of it.
 pub(crate) fn harmless_part(path: &Path) -> Option<Vec<u8>> {
-    let Ok(mut config) = read(path, MAX_CONFIG).and_then(|bytes| Ok(Config::parse(&bytes)?)) else {
+    let Ok(mut config) = read(path, MAX_CONFIG).and_then(|bytes| Ok(GitConfig::parse(&bytes)?)) else {
         return Some(Vec::new());
     };
     let is_harmless = |(section, _, key): &Key, values: &[Vec<u8>]| {

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 
 use gix_glob::wildmatch::Mode;
 
-use super::config::{Config, ConfigError, MAX_CONFIG};
+use super::config::{ConfigError, GitConfig, MAX_CONFIG};
 use super::setting::Setting;
-use super::{Repository, as_path};
-use crate::read::read;
+use super::{GitRepository, as_path};
+use crate::nofollow::read;
 use crate::{Workspace, resolve};
 
 /// Git stops at a depth of 10.
@@ -28,13 +28,13 @@ pub struct Includes<'a> {
     pub is_planted: &'a dyn Fn(&Path) -> bool,
 }
 
-pub struct Found {
+pub struct UserSetting {
     pub setting: Setting,
     pub is_planted: bool,
 }
 
 impl Includes<'_> {
-    pub fn settings_of(&self, path: &Path) -> io::Result<Vec<Found>> {
+    pub fn settings_of(&self, path: &Path) -> io::Result<Vec<UserSetting>> {
         let mut found = Vec::new();
         self.add(path, 0, &mut 0, &mut found).map(|()| found)
     }
@@ -47,7 +47,7 @@ impl Includes<'_> {
         (!is_steered).then(|| read(&way.real, MAX_CONFIG).ok())?
     }
 
-    fn add(&self, path: &Path, depth: usize, files: &mut usize, found: &mut Vec<Found>) -> io::Result<()> {
+    fn add(&self, path: &Path, depth: usize, files: &mut usize, found: &mut Vec<UserSetting>) -> io::Result<()> {
         let Some(bytes) = self.content(path) else { return Ok(()) };
         *files += 1;
         if depth > MAX_DEPTH || *files > MAX_FILES {
@@ -58,12 +58,12 @@ impl Includes<'_> {
             ConfigError::Reader(error) => error.into(),
         };
         let is_planted = (self.is_planted)(path);
-        for setting in Config::of_file(path, &bytes).map_err(unreadable)?.0 {
+        for setting in GitConfig::of_file(path, &bytes).map_err(unreadable)?.0 {
             match self.included_by(&setting, path) {
                 Some(next) if !is_planted || self.is_settings_by_name(&next, path) => {
                     self.add(&next, depth + 1, files, found)?
                 }
-                _ => found.push(Found { setting, is_planted }),
+                _ => found.push(UserSetting { setting, is_planted }),
             }
         }
         Ok(())
@@ -105,7 +105,7 @@ impl Includes<'_> {
                 [b'.', b'/', rest @ ..] => self.expand(rest, file),
                 _ => Path::new("**").join(as_path(pattern)),
             };
-            let spellings = |Repository { own, .. }: &Repository| {
+            let spellings = |GitRepository { own, .. }: &GitRepository| {
                 let real_home = resolve(self.home).map(|way| way.real).unwrap_or_default();
                 [own.clone(), own.strip_prefix(real_home).map_or_else(|_| own.clone(), |rest| self.home.join(rest))]
             };

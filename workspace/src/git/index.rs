@@ -10,10 +10,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::cache::{self, Topic};
-use super::reader::protocol::{HashKind, IndexEntry, Query};
+use super::reader::protocol::{HashKind, IndexEntry, ReaderQuery};
 use super::reader::{GitReader, ReaderError};
 use crate::lock;
-use crate::read::open_plain;
+use crate::nofollow::open_plain;
 use crate::stamp::{Stamp, has_exact_times};
 
 const MAX_INDEX: u64 = 1 << 30;
@@ -28,7 +28,8 @@ impl Index {
     /// The entries at or beneath `names`, or with `None` all.
     pub fn read(path: &Path, hash: HashKind, names: Option<Vec<Vec<u8>>>) -> Result<Self, ReaderError> {
         let topic = names.is_some().then_some(Topic::IndexEntries);
-        let mut entries: Vec<IndexEntry> = ask(path, &Query::IndexEntries(hash, names), topic)?.unwrap_or_default();
+        let mut entries: Vec<IndexEntry> =
+            ask(path, &ReaderQuery::IndexEntries(hash, names), topic)?.unwrap_or_default();
         entries.sort_by(|one, other| one.name.cmp(&other.name));
         Ok(Self(entries))
     }
@@ -62,13 +63,13 @@ impl IndexEntry {
 pub fn staged_digest(path: &Path) -> Option<[u8; 32]> {
     let folder = path.parent().filter(|_| path.ends_with("index"))?;
     let is_gits = folder.ends_with(".git") || folder.join("HEAD").is_file();
-    is_gits.then(|| ask(path, &Query::IndexDigest, Some(Topic::IndexDigest)).ok()?)?
+    is_gits.then(|| ask(path, &ReaderQuery::IndexDigest, Some(Topic::IndexDigest)).ok()?)?
 }
 
 /// The reply is cached under `topic` for as long as the file and the query stay the same.
 fn ask<T: Serialize + DeserializeOwned>(
     path: &Path,
-    query: &Query,
+    query: &ReaderQuery,
     topic: Option<Topic>,
 ) -> Result<Option<T>, ReaderError> {
     let Ok((file, status)) = open_plain(path) else { return Ok(None) };

@@ -1,4 +1,4 @@
-//! Where no mount can give a session its copy of a config, the original is kept aside and put back at the end.
+//! Backups of git's configs, restored at the end of a session that has no mounts, and so cannot be given private copies.
 //!
 //! Sessions that overlap share one file of originals, under a shared lock. If it holds any and is unlocked, the last
 //! of them has crashed.
@@ -12,9 +12,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::config::MAX_CONFIG;
-use crate::place::{self, Place};
-use crate::read::read;
-use crate::{Error, failed};
+use crate::nofollow::{self, EntryHandle, read};
+use crate::{Error, failed, stored};
 
 const VERSION: u32 = 1;
 const FILE: &str = "kept-configs";
@@ -33,9 +32,9 @@ pub struct KeptConfig {
 }
 
 impl KeptConfigs {
-    /// `memory` is the workspace's folder in the state.
-    pub fn keep<'p>(memory: &Path, configs: impl Iterator<Item = &'p Path>) -> Result<Self, Error> {
-        let path = memory.join(FILE);
+    /// `state_path` is the workspace's folder in the state.
+    pub fn keep<'p>(state_path: &Path, configs: impl Iterator<Item = &'p Path>) -> Result<Self, Error> {
+        let path = state_path.join(FILE);
         let keep = || {
             let mut file = File::options().read(true).append(true).create(true).mode(0o600).open(&path)?;
             let is_alone = file.try_lock().is_ok();
@@ -47,7 +46,7 @@ impl KeptConfigs {
             }
             if is_alone {
                 file.set_len(0)?;
-                file.write_all(&postcard::to_stdvec(&(VERSION, &all)).map_err(io::Error::other)?)?;
+                file.write_all(&stored::encode(VERSION, &all)?)?;
             }
             file.lock_shared().map(|()| Self { file, all })
         };
@@ -55,8 +54,8 @@ impl KeptConfigs {
     }
 
     /// Those of a session that has crashed.
-    pub fn abandoned(memory: &Path) -> Result<Option<Self>, Error> {
-        let path = memory.join(FILE);
+    pub fn abandoned(state_path: &Path) -> Result<Option<Self>, Error> {
+        let path = state_path.join(FILE);
         let Some(file) =
             File::options().read(true).append(true).open(&path).ok().filter(|file| file.try_lock().is_ok())
         else {
@@ -79,15 +78,13 @@ fn load(mut file: &File) -> io::Result<Vec<KeptConfig>> {
     if file.read_to_end(&mut bytes)? == 0 {
         return Ok(Vec::new());
     }
-    match postcard::from_bytes(&bytes).map_err(io::Error::other)? {
-        (VERSION, all) => Ok(all),
-        _ => Err(io::Error::other("it is from a newer Stockade")),
-    }
+    stored::decode(VERSION, &bytes)
 }
 
 impl KeptConfig {
     fn of(path: &Path) -> io::Result<Self> {
-        let (content, status) = (read(path, MAX_CONFIG)?, path.symlink_metadata()?);
+        let content = read(path, MAX_CONFIG)?;
+        let status = path.symlink_metadata()?;
         Ok(Self { path: path.into(), content, mode: status.mode(), owner: (status.uid(), status.gid()) })
     }
 
@@ -107,14 +104,14 @@ impl KeptConfig {
     }
 
     /// After a crash, what is there may be the user's own work since. Returns where that is now.
-    pub fn put_back_and_set_aside(&self, mark: &str) -> io::Result<Option<PathBuf>> {
-        let aside = self.path().with_added_extension(mark);
-        self.put_back()?.map(|last| self.write(&aside, &last).map(|()| aside)).transpose()
+    pub fn put_back_and_set_aside(&self, suffix: &str) -> io::Result<Option<PathBuf>> {
+        let quarantined = self.path().with_added_extension(suffix);
+        self.put_back()?.map(|last| self.write(&quarantined, &last).map(|()| quarantined)).transpose()
     }
 
     fn write(&self, path: &Path, content: &[u8]) -> io::Result<()> {
-        place::remove_tree(path)?;
-        let mut file = Place::at(path, |place| File::create_new(place.path()))?;
+        nofollow::remove_tree(path)?;
+        let mut file = EntryHandle::at(path, |handle| File::create_new(handle.path()))?;
         file.set_permissions(Permissions::from_mode(self.mode))?;
         // Only root can, and only root needs to.
         let _ = fchown(&file, Some(self.owner.0), Some(self.owner.1));

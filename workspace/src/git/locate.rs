@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use profiles::Patterns;
 
-use crate::git::Repository;
+use crate::git::GitRepository;
 use crate::git::config::user_files;
 
 #[derive(Clone)]
 pub struct Workspace {
     pub root: PathBuf,
-    pub(crate) repository: Option<Repository>,
+    pub(crate) repository: Option<GitRepository>,
 }
 
 impl Workspace {
@@ -21,7 +21,7 @@ impl Workspace {
         // Anyone can make /tmp/.git.
         let is_ours = |folder: &&Path| owner(&folder.join(".git")).is_some_and(|uid| Some(uid) == owner(folder));
         let candidates = directory.ancestors().take_while(|folder| !home.starts_with(folder));
-        let repository = candidates.filter(is_ours).filter_map(Repository::at).find(Repository::has_head);
+        let repository = candidates.filter(is_ours).filter_map(GitRepository::at).find(GitRepository::has_head);
         Self { root: repository.as_ref().map_or(directory, |found| &found.work_tree).to_owned(), repository }
     }
 
@@ -35,16 +35,16 @@ impl Workspace {
         if repository.is_foreign || repository.common.starts_with(&self.root) {
             repository.is_foreign = !is_readable(&repository.common);
         }
-        let alternates = repository.unless_foreign().map(Repository::alternates).unwrap_or_default();
+        let alternates = repository.unless_foreign().map(GitRepository::alternates).unwrap_or_default();
         repository.granted_alternates = alternates.into_iter().filter(|folder| is_readable(folder)).collect();
     }
 
     pub fn branch(&self) -> Option<String> {
-        Some(String::from_utf8_lossy(self.repository.as_ref()?.branch()?.strip_prefix(b"refs/heads/")?).into())
+        self.repository.as_ref()?.branch()
     }
 
     pub fn remote_urls(&self) -> Vec<String> {
-        self.repository.iter().flat_map(Repository::remote_urls).collect()
+        self.repository.iter().flat_map(GitRepository::remote_urls).collect()
     }
 
     /// Each place that a push to one of its remotes could go, with and without the user's `insteadOf`.
@@ -56,7 +56,7 @@ impl Workspace {
     pub fn other_work_trees(&self) -> Vec<PathBuf> {
         self.repository
             .iter()
-            .flat_map(Repository::linked_entries)
+            .flat_map(GitRepository::linked_entries)
             .filter(|entry| !entry.starts_with(&self.root))
             .collect()
     }

@@ -13,7 +13,7 @@ pub mod locate;
 pub mod reader;
 pub mod reflog;
 mod setting;
-pub mod settings;
+pub mod user_settings;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -22,19 +22,19 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use self::config::Config;
+use self::config::GitConfig;
 use self::index::Index;
 use self::reader::ReaderError;
 use self::reader::protocol::HashKind;
-use crate::read::read;
+use crate::nofollow::read;
 use crate::{Error, failed, resolve};
 
 const MAX_CONFIGS: usize = 32;
-const DEEPEST_MODULE: usize = 16;
+const MAX_MODULE_DEPTH: usize = 16;
 const GITS_OWN_FOLDERS: &[&str] = &["objects", "refs", "logs", "hooks", "lfs", "modules", "worktrees"];
 
 #[derive(Clone)]
-pub struct Repository {
+pub struct GitRepository {
     pub work_tree: PathBuf,
     /// Holds this work tree's HEAD and index.
     pub own: PathBuf,
@@ -59,8 +59,8 @@ pub struct Controls {
     pub failures: Vec<Error>,
 }
 
-impl Repository {
-    /// It need not be a working one: a session could break it, and mend it once the next survey has passed it by.
+impl GitRepository {
+    /// It need not be a working one: a session could break it, and mend it once the next scan has passed it by.
     pub fn at(work_tree: &Path) -> Option<Self> {
         let own = Self::named_by(work_tree)?;
         // `commondir` is not read: a sandbox could aim it anywhere.
@@ -86,15 +86,15 @@ impl Repository {
     }
 
     /// Unless it is a link that leads out of the repository.
-    fn config(&self) -> Option<Config> {
+    fn config(&self) -> Option<GitConfig> {
         let real = resolve(&self.unless_foreign()?.common.join("config")).ok()?.real;
-        (real.starts_with(&self.common) || real.starts_with(&self.work_tree)).then(|| Config::at(&real).ok())?
+        (real.starts_with(&self.common) || real.starts_with(&self.work_tree)).then(|| GitConfig::at(&real).ok())?
     }
 
     /// A git folder with no work tree. Its config is the one sign that a session cannot take away.
     pub fn bare(folder: &Path) -> Option<Self> {
-        let is_ruled_out = |config: Config| config.last("core", "repositoryformatversion").is_none();
-        let is_bare = is_git_folder(folder) || !Config::at(&folder.join("config")).is_ok_and(is_ruled_out);
+        let is_ruled_out = |config: GitConfig| config.last("core", "repositoryformatversion").is_none();
+        let is_bare = is_git_folder(folder) || !GitConfig::at(&folder.join("config")).is_ok_and(is_ruled_out);
         is_bare.then(|| Self::new(folder, folder.to_owned(), folder.to_owned()))
     }
 
@@ -110,7 +110,7 @@ impl Repository {
         if self.own != self.common {
             return pointer(&self.own.join("gitdir"), b"", &self.own) == Some(self.work_tree.join(".git"));
         }
-        let config = Config::at(&self.own.join("config")).unwrap_or_default();
+        let config = GitConfig::at(&self.own.join("config")).unwrap_or_default();
         config
             .last("core", "worktree")
             .and_then(|named| resolve(&self.own.join(as_path(named))).ok())
@@ -134,14 +134,8 @@ impl Repository {
         lines.filter_map(|line| Some(resolve(&objects.join(as_path(line))).ok()?.real)).collect()
     }
 
-    pub fn branch(&self) -> Option<Vec<u8>> {
-        Some(
-            read(&self.unless_foreign()?.own.join("HEAD"), 4096)
-                .ok()?
-                .strip_prefix(b"ref: ")?
-                .trim_ascii_end()
-                .to_vec(),
-        )
+    pub fn branch(&self) -> Option<String> {
+        branch_named_by(&read(&self.unless_foreign()?.own.join("HEAD"), 4096).ok()?)
     }
 
     /// Where git puts an object that it has just made.
@@ -176,7 +170,7 @@ impl Repository {
         let is_url = |setting: &&setting::Setting| setting.is("remote", "url") || setting.is("remote", "pushurl");
         let written: Vec<_> = own.0.iter().filter(is_url).filter_map(|setting| setting.value.clone()).collect();
         let mut urls = written.clone();
-        for file in user_files.iter().filter_map(|path| Config::at(path).ok()).chain([own]) {
+        for file in user_files.iter().filter_map(|path| GitConfig::at(path).ok()).chain([own]) {
             for (base, short) in file.values("url", "insteadof").chain(file.values("url", "pushinsteadof")) {
                 let rests = written.iter().filter_map(|url| url.strip_prefix(short));
                 urls.extend(rests.map(|rest| [base.unwrap_or_default(), rest].concat()));
@@ -207,7 +201,7 @@ impl Repository {
         controls.git_folders.push(folder.to_owned());
         for worktree in open_subfolders(&folder.join("worktrees"), &mut controls.paths) {
             // With no `commondir`, git takes it for a repository of its own.
-            if !worktree.join("commondir").exists() && depth < DEEPEST_MODULE {
+            if !worktree.join("commondir").exists() && depth < MAX_MODULE_DEPTH {
                 self.add_git_folder(&worktree, home, depth + 1, controls);
             }
             controls.paths.extend(["commondir", "gitdir"].map(|name| worktree.join(name)));
@@ -221,7 +215,7 @@ impl Repository {
         };
         let mut includes_left = MAX_CONFIGS;
         while let Some(path) = configs.pop() {
-            let config = Config::at(&path).map_err(|error| controls.failures.push(failed("read", &path)(error)));
+            let config = GitConfig::at(&path).map_err(|error| controls.failures.push(failed("read", &path)(error)));
             let config = config.unwrap_or_default();
             // A submodule's work tree is met in the walk, as a repository of its own.
             let named = config.values("core", "hookspath").filter(|(_, named)| depth == 0 && !named.is_empty());
@@ -257,12 +251,17 @@ impl Repository {
         if is_module {
             self.add_git_folder(folder, home, depth + 1, controls);
         }
-        for inner in open_subfolders(folder, &mut controls.paths).into_iter().filter(|_| depth < DEEPEST_MODULE) {
+        for inner in open_subfolders(folder, &mut controls.paths).into_iter().filter(|_| depth < MAX_MODULE_DEPTH) {
             if !(is_module && GITS_OWN_FOLDERS.iter().any(|name| inner.ends_with(name))) {
                 self.add_modules(&inner, home, depth + 1, controls);
             }
         }
     }
+}
+
+/// From the content of `HEAD`.
+pub fn branch_named_by(head: &[u8]) -> Option<String> {
+    Some(String::from_utf8_lossy(head.trim_ascii_end().strip_prefix(b"ref: refs/heads/")?).into())
 }
 
 fn is_git_folder(folder: &Path) -> bool {

@@ -11,9 +11,9 @@ use nix::sys::statfs::statfs;
 
 use super::cache::{self, Topic};
 use crate::logins::without_logins;
-use crate::read::read;
+use crate::nofollow::read;
 use crate::stamp::{Stamp, has_exact_times};
-use crate::{Error, failed, place};
+use crate::{Error, failed, nofollow};
 
 const MAX_SIZE: u64 = 256 << 20;
 
@@ -28,7 +28,7 @@ pub fn with_logins(git_folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
     let mut clean = BTreeSet::new();
     let mut found = Vec::new();
     // What cannot be read here cannot be read inside.
-    let _ = place::walk(&folder, |path, status| {
+    let _ = nofollow::walk(&folder, |path, status| {
         let stamp = Stamp::of(status).map(|stamp| (status.dev(), stamp));
         if stamp.is_some_and(|stamp| known.contains(&stamp)) {
             clean.extend(stamp);
@@ -58,7 +58,7 @@ pub fn carry_back(path: &Path, first: &[u8], last: &[u8]) -> Result<(), Error> {
         let real = read(path, MAX_SIZE)?;
         let added = entries(last).filter(|entry| !known.contains(entry));
         // In place: a rename would uncover it in every other running session.
-        place::emptied(path)?.write_all(&entries(&real).filter(stays).chain(added).collect::<Vec<_>>().concat())
+        nofollow::emptied(path)?.write_all(&entries(&real).filter(stays).chain(added).collect::<Vec<_>>().concat())
     };
     io::Result::map_err(rewrite(), failed("save the session's entries in", path))
 }

@@ -3,10 +3,10 @@
 //! One is a folder. `header` says what it covers, `entries` and `content` are the snapshot, and `marks`, written last,
 //! says how the session left each path. The folder's name ends in `.open` until then.
 
+mod fingerprint;
 mod finished;
 mod hard_links;
-mod homes;
-mod mark;
+mod moved_scratch;
 mod restore;
 mod scope;
 mod snapshot;
@@ -24,12 +24,12 @@ use std::{fs, io};
 use profiles::Patterns;
 use serde::{Deserialize, Serialize};
 
+pub use self::fingerprint::{FileKind, FileVersion, Fingerprint};
 pub use self::finished::Finished;
-pub use self::mark::{Kind, Mark, Version};
-pub use self::scope::{Scope, beneath};
-pub use self::snapshot::{Entry, Saved, Snapshot};
+pub use self::scope::{JournalScope, beneath};
+pub use self::snapshot::{Saved, Snapshot, SnapshotEntry, kind};
 pub use self::store::Journals;
-use crate::{Error, failed, place, save};
+use crate::{Error, failed, nofollow, stored};
 
 const VERSION: u32 = 1;
 
@@ -51,7 +51,7 @@ pub struct Header {
 pub enum Role {
     #[default]
     Run,
-    /// Its entries are what the session wants, and its marks what it found.
+    /// Its entries are what the session wants, and its fingerprints what it found.
     Staged,
     Apply,
     /// It wrote only what the user had, or has approved.
@@ -59,8 +59,8 @@ pub enum Role {
 }
 
 impl Header {
-    pub fn scope(&self) -> Scope {
-        Scope::new(self.roots.iter().map(PathBuf::from).collect(), Patterns::from_texts(&self.classes[0]))
+    pub fn scope(&self) -> JournalScope {
+        JournalScope::new(self.roots.iter().map(PathBuf::from).collect(), Patterns::from_texts(&self.classes[0]))
     }
 
     pub fn files(&self) -> profiles::Files {
@@ -73,7 +73,7 @@ impl Header {
 pub struct Journal {
     pub id: String,
     pub header: Header,
-    pub scope: Scope,
+    pub scope: JournalScope,
     /// Where it will be once it is finished.
     folder: PathBuf,
     cap: u64,
@@ -87,7 +87,7 @@ pub struct Journal {
 }
 
 /// Whose content a file has.
-pub enum Origin {
+pub enum ContentOrigin {
     Untouched,
     Own,
     /// The session has changed or moved the user's file, which was like this.
@@ -108,7 +108,7 @@ impl Journal {
     /// Call this before `path` is changed, or made if it does not exist.
     pub fn save(&mut self, path: &Path, exists: bool) -> io::Result<()> {
         if let Some(snapshot) = self.snapshot.as_mut().filter(|snapshot| snapshot.entries.contains_key(path)) {
-            return snapshot.show_life();
+            return snapshot.heartbeat();
         }
         if !self.scope.covers(path) {
             return Ok(());
@@ -116,7 +116,8 @@ impl Journal {
         let cap = self.cap;
         let snapshot = self.snapshot()?;
         let entry = if exists { snapshot.take(path, cap)? } else { None };
-        let inode = entry.as_ref().filter(|saved| saved.mark.kind == Kind::File).and_then(|saved| saved.inode);
+        let inode =
+            entry.as_ref().filter(|saved| saved.fingerprint.kind == FileKind::File).and_then(|saved| saved.inode);
         snapshot.add(path, entry)?;
         // Its other names change with it. Git never changes an object.
         let names =
@@ -126,7 +127,7 @@ impl Journal {
 
     /// Call this before `from`, with all that it holds, is renamed. What `stays` is not saved.
     pub fn save_move(&mut self, from: &Path, to: &Path, stays: impl Fn(&Path) -> bool) -> io::Result<()> {
-        place::walk(from, |source, _| {
+        nofollow::walk(from, |source, _| {
             if stays(source) {
                 return Ok(false);
             }
@@ -145,17 +146,17 @@ impl Journal {
     }
 
     /// `None` if the session has not touched it.
-    pub fn before(&self, path: &Path) -> Option<&Entry> {
+    pub fn before(&self, path: &Path) -> Option<&SnapshotEntry> {
         self.snapshot.as_ref()?.entries.get(path)
     }
 
-    pub fn origin(&self, path: &Path) -> Origin {
+    pub fn origin(&self, path: &Path) -> ContentOrigin {
         // If something has taken a file's place, the moved one is a backup, as `sed -i.bak` makes.
-        let first = self.moved.get(path).filter(|first| !place::is_there(first));
+        let first = self.moved.get(path).filter(|first| !nofollow::is_there(first));
         match self.before(first.map_or(path, PathBuf::as_path)) {
-            None => Origin::Untouched,
-            Some(Some(saved)) if saved.mark.kind != Kind::Folder => Origin::Changed(saved.clone()),
-            Some(_) => Origin::Own,
+            None => ContentOrigin::Untouched,
+            Some(Some(saved)) if saved.fingerprint.kind != FileKind::Folder => ContentOrigin::Changed(saved.clone()),
+            Some(_) => ContentOrigin::Own,
         }
     }
 
@@ -164,14 +165,14 @@ impl Journal {
     }
 
     pub fn was_there(&self, path: &Path) -> bool {
-        self.before(path).map_or_else(|| place::is_there(path), Option::is_some)
+        self.before(path).map_or_else(|| nofollow::is_there(path), Option::is_some)
     }
 
     pub fn touched(&self) -> impl Iterator<Item = &PathBuf> {
         self.snapshot.iter().flat_map(|snapshot| snapshot.entries.keys())
     }
 
-    pub fn version(&self, saved: &Saved) -> io::Result<Version> {
+    pub fn version(&self, saved: &Saved) -> io::Result<FileVersion> {
         self.snapshot.as_ref().ok_or(io::ErrorKind::NotFound)?.version(saved)
     }
 
@@ -184,7 +185,7 @@ impl Journal {
             let is_top =
                 |path: &&PathBuf| self.has_made(path) && !path.parent().is_some_and(|above| self.has_made(above));
             for top in Vec::from_iter(self.touched().filter(is_top).cloned()) {
-                place::walk(&top, |path, status| {
+                nofollow::walk(&top, |path, status| {
                     (status.is_dir() || status.ctime() <= until).then(|| self.save(path, false)).transpose()?;
                     Ok(self.scope.covers(path))
                 })?;
@@ -197,7 +198,7 @@ impl Journal {
         io::Result::map_err(catch_up(), failed("read the journal", &open))
     }
 
-    /// Marks how each path was left, unless it has changed after `until`. One that changed nothing is removed.
+    /// Records how each path was left, unless it has changed after `until`. One that changed nothing is removed.
     pub fn finish(&mut self, until: Option<i64>) -> Result<(), Error> {
         let open = self.open_folder();
         let mut finish = || {
@@ -205,27 +206,30 @@ impl Journal {
             if self.header.role == Role::Run && snapshot.is_unused() && spare::keep(&open).is_ok() {
                 return Ok(());
             }
-            let marks = match self.header.role {
+            let fingerprints = match self.header.role {
                 Role::Staged => stage::capture(&open, &self.scope, &mut snapshot)?,
                 _ => snapshot
                     .entries
                     .keys()
                     .filter_map(|path| {
-                        Some((path.into(), last_mark(path, until.filter(|_| !self.restored.contains(path))).ok()??))
+                        Some((
+                            path.into(),
+                            last_fingerprint(path, until.filter(|_| !self.restored.contains(path))).ok()??,
+                        ))
                     })
                     .collect(),
             };
             snapshot.flush()?;
-            let is_unchanged = |(path, mark): &(OsString, Option<Mark>)| {
+            let is_unchanged = |(path, fingerprint): &(OsString, Option<Fingerprint>)| {
                 snapshot
                     .entries
                     .get(Path::new(path))
-                    .is_some_and(|entry| entry.as_ref().map(|saved| &saved.mark) == mark.as_ref())
+                    .is_some_and(|entry| entry.as_ref().map(|saved| &saved.fingerprint) == fingerprint.as_ref())
             };
-            if marks.len() == snapshot.entries.len() && marks.iter().all(is_unchanged) {
+            if fingerprints.len() == snapshot.entries.len() && fingerprints.iter().all(is_unchanged) {
                 return store::remove(&open);
             }
-            save(&open.join("marks"), &postcard::to_stdvec(&marks).map_err(io::Error::other)?)?;
+            stored::save(&open.join("marks"), &postcard::to_stdvec(&fingerprints).map_err(io::Error::other)?)?;
             if let Some(until) = until {
                 fs::File::open(open.join("marks"))?
                     .set_modified(UNIX_EPOCH + Duration::from_secs(until.unsigned_abs() + 1))?;
@@ -248,21 +252,21 @@ impl Journal {
     /// The header comes last: by then the lock shows that this is no crashed session's.
     fn create(&self) -> io::Result<Snapshot> {
         let open = self.open_folder();
-        let header = postcard::to_stdvec(&(VERSION, &self.header)).map_err(io::Error::other)?;
+        let header = stored::encode(VERSION, &self.header)?;
         if let Some(snapshot) = spare::reuse(&open, &header) {
             return Ok(snapshot);
         }
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&open)?;
         let snapshot = Snapshot::open(&open)?;
-        save(&open.join("header"), &header)?;
+        stored::save(&open.join("header"), &header)?;
         Ok(snapshot)
     }
 }
 
-fn last_mark(path: &Path, until: Option<i64>) -> io::Result<Option<Option<Mark>>> {
-    match place::status(path)? {
+fn last_fingerprint(path: &Path, until: Option<i64>) -> io::Result<Option<Option<Fingerprint>>> {
+    match nofollow::status(path)? {
         None => Ok(Some(None)),
         Some(status) if !status.is_dir() && until.is_some_and(|until| status.ctime() > until) => Ok(None),
-        Some(status) => Mark::of(path, &status).map(Some),
+        Some(status) => Fingerprint::of(path, &status).map(Some),
     }
 }

@@ -11,12 +11,11 @@ use std::time::{Duration, SystemTime};
 
 use nix::sys::stat::Mode;
 
-use super::finished::kind;
-use super::homes::{Homes, Moment};
-use super::mark::Content;
-use super::snapshot::identity;
-use super::{Entry, Finished, Journal, Kind, Mark, Role, Saved, Snapshot};
-use crate::place::{self, Place};
+use super::fingerprint::ContentId;
+use super::moved_scratch::{EndTime, MovedScratch};
+use super::snapshot::{identity, kind};
+use super::{FileKind, Fingerprint, Finished, Journal, Role, Saved, Snapshot, SnapshotEntry};
+use crate::nofollow::{self, EntryHandle};
 use crate::{Error, failed};
 
 const DRAFT: &str = ".stockade-restoring";
@@ -24,7 +23,11 @@ const DRAFT: &str = ".stockade-restoring";
 impl Journal {
     /// Puts `changes` of a finished journal in place. Returns the folders that should have gone, and that stay since
     /// they hold other work.
-    pub fn take_from(&mut self, source: &Finished, changes: &[(PathBuf, Entry)]) -> Result<Vec<PathBuf>, Error> {
+    pub fn take_from(
+        &mut self,
+        source: &Finished,
+        changes: &[(PathBuf, SnapshotEntry)],
+    ) -> Result<Vec<PathBuf>, Error> {
         self.scope = source.scope.clone();
         // What an overlay's scratch folders held is not kept, so nothing would take the place of the real ones.
         self.restore(&source.snapshot, changes, (source.header.role != Role::Staged).then_some(source.ended))
@@ -35,8 +38,8 @@ impl Journal {
     pub(crate) fn restore(
         &mut self,
         source: &Snapshot,
-        changes: &[(PathBuf, Entry)],
-        ended: Moment,
+        changes: &[(PathBuf, SnapshotEntry)],
+        ended: EndTime,
     ) -> Result<Vec<PathBuf>, Error> {
         for (path, entry) in changes {
             if entry.is_some() {
@@ -45,12 +48,15 @@ impl Journal {
             self.save(path, true).map_err(failed("save", path))?;
             self.restored.insert(path.clone());
         }
-        let is_folder = |saved: &&Saved| saved.mark.kind == Kind::Folder;
-        let homes =
+        let is_folder = |saved: &&Saved| saved.fingerprint.kind == FileKind::Folder;
+        let moved_scratch =
             source.entries.iter().filter_map(|(path, entry)| Some((entry.as_ref().filter(is_folder)?.inode?, path)));
-        let (homes, mut kept) = (Homes { by_inode: homes.collect(), ended }, Vec::new());
+        let moved_scratch = MovedScratch { by_inode: moved_scratch.collect(), ended };
+        let mut kept = Vec::new();
         for (path, entry) in changes.iter().rev() {
-            kept.extend((!self.clear(path, entry, &homes).map_err(failed("remove", path))?).then(|| path.clone()));
+            kept.extend(
+                (!self.clear(path, entry, &moved_scratch).map_err(failed("remove", path))?).then(|| path.clone()),
+            );
         }
         let wanted = || changes.iter().filter_map(|(path, entry)| Some((path, entry.as_ref()?)));
         let mut linked = wanted()
@@ -64,62 +70,66 @@ impl Journal {
         }
         // One that cannot go is named to the user.
         kept.retain(|folder| {
-            !(homes.move_back(folder, &self.scope) || self.clear(folder, &None, &homes).unwrap_or(false))
+            !(moved_scratch.move_back(folder, &self.scope)
+                || self.clear(folder, &None, &moved_scratch).unwrap_or(false))
         });
         Ok(kept)
     }
 
     /// Removes what a rename could not replace. Returns false for a folder that stays.
-    fn clear(&mut self, path: &Path, entry: &Entry, homes: &Homes<'_>) -> io::Result<bool> {
-        let Some(now) = place::status(path)? else { return Ok(true) };
+    fn clear(&mut self, path: &Path, entry: &SnapshotEntry, moved_scratch: &MovedScratch<'_>) -> io::Result<bool> {
+        let Some(now) = nofollow::status(path)? else { return Ok(true) };
         if matches!(
             (now.is_dir(), kind(entry)),
-            (true, Some(Kind::Folder)) | (false, Some(Kind::File | Kind::Link | Kind::Pipe))
+            (true, Some(FileKind::Folder)) | (false, Some(FileKind::File | FileKind::Link | FileKind::Pipe))
         ) {
             return Ok(true);
         }
         let is_work = |inner: &PathBuf| {
-            self.scope.covers(inner) && !inner.ends_with(DRAFT) && !matches!(Mark::at(inner), Ok(None))
+            self.scope.covers(inner) && !inner.ends_with(DRAFT) && !matches!(Fingerprint::at(inner), Ok(None))
         };
-        let holds_work = now.is_dir() && entry.is_none() && place::children(path)?.iter().any(is_work);
-        match holds_work || homes.holds_anothers_scratch(path, &self.scope)? {
+        let holds_work = now.is_dir() && entry.is_none() && nofollow::children(path)?.iter().any(is_work);
+        match holds_work || moved_scratch.holds_anothers_scratch(path, &self.scope)? {
             true if entry.is_none() => return Ok(false),
             true => {
                 return Err(io::Error::other(
                     "it holds a scratch folder, which cannot be saved, so move that away first",
                 ));
             }
-            false => place::walk(path, |inner, _| self.save(inner, true).map(|()| self.scope.covers(inner)))?,
+            false => nofollow::walk(path, |inner, _| self.save(inner, true).map(|()| self.scope.covers(inner)))?,
         }
-        place::remove_tree(path).map(|()| true)
+        nofollow::remove_tree(path).map(|()| true)
     }
 
     /// Makes any folder above that is missing. If a link or a file is in the way, this fails.
     fn make_way(&mut self, path: &Path) -> io::Result<()> {
         let missing: Vec<_> =
-            path.ancestors().skip(1).take_while(|folder| matches!(place::status(folder), Ok(None))).collect();
+            path.ancestors().skip(1).take_while(|folder| matches!(nofollow::status(folder), Ok(None))).collect();
         for folder in missing.into_iter().rev() {
             self.save(folder, false)?;
-            Place::at(folder, |place| fs::create_dir(place.path()).and_then(|()| give(&place.path(), None, place)))?;
+            EntryHandle::at(folder, |handle| {
+                fs::create_dir(handle.path()).and_then(|()| set_owner(&handle.path(), None, handle))
+            })?;
         }
         Ok(())
     }
 }
 
 fn is_same_file(path: &Path, saved: &Saved) -> bool {
-    let is_it =
-        |now: fs::Metadata| now.is_file() && saved.mark.kind == Kind::File && saved.inode == Some(identity(&now));
-    place::status(path).is_ok_and(|now| now.is_some_and(is_it))
+    let is_it = |now: fs::Metadata| {
+        now.is_file() && saved.fingerprint.kind == FileKind::File && saved.inode == Some(identity(&now))
+    };
+    nofollow::status(path).is_ok_and(|now| now.is_some_and(is_it))
 }
 
 /// Before anything is changed.
-fn check_way(path: &Path, changes: &[(PathBuf, Entry)]) -> io::Result<()> {
+fn check_way(path: &Path, changes: &[(PathBuf, SnapshotEntry)]) -> io::Result<()> {
     for folder in path
         .ancestors()
         .skip(1)
         .take_while(|folder| changes.binary_search_by(|(path, _)| path.as_path().cmp(folder)).is_err())
     {
-        match place::status(folder)? {
+        match nofollow::status(folder)? {
             Some(status) if status.is_dir() => break,
             Some(_) => {
                 return Err(io::Error::other(format!(
@@ -135,47 +145,49 @@ fn check_way(path: &Path, changes: &[(PathBuf, Entry)]) -> io::Result<()> {
 
 /// `linked` has a restored name of each file that has several.
 fn put(source: &Snapshot, saved: &Saved, path: &Path, linked: &mut HashMap<(u64, u64), PathBuf>) -> io::Result<()> {
-    let (mark, now) = (&saved.mark, place::status(path)?);
-    let shared = saved.inode.filter(|_| mark.kind == Kind::File);
+    let fingerprint = &saved.fingerprint;
+    let now = nofollow::status(path)?;
+    let shared = saved.inode.filter(|_| fingerprint.kind == FileKind::File);
     let other_name = shared
         .map(|inode| linked.entry(inode).or_insert_with(|| path.to_owned()).clone())
         .filter(|other| other != path);
     match now {
-        Some(now) if now.is_dir() => return place::set_mode(path, mark.mode),
+        Some(now) if now.is_dir() => return nofollow::set_mode(path, fingerprint.mode),
         // Its other names must get the content back too.
         Some(_) if is_same_file(path, saved) => {
-            return fill(source, saved, &place::emptied(path)?).and_then(|()| place::set_mode(path, mark.mode));
+            return fill(source, saved, &nofollow::emptied(path)?)
+                .and_then(|()| nofollow::set_mode(path, fingerprint.mode));
         }
         _ => {}
     }
     let draft = path.with_file_name(DRAFT);
-    Place::at(path, |place| {
-        place::remove_tree(&draft)?;
-        let at = place.beside(DRAFT);
-        match (mark.kind, &other_name) {
-            (_, Some(other)) => Place::at(other, |other| fs::hard_link(other.path(), &at))?,
-            (Kind::File, _) => {
+    EntryHandle::at(path, |handle| {
+        nofollow::remove_tree(&draft)?;
+        let at = handle.beside(DRAFT);
+        match (fingerprint.kind, &other_name) {
+            (_, Some(other)) => EntryHandle::at(other, |other| fs::hard_link(other.path(), &at))?,
+            (FileKind::File, _) => {
                 fill(source, saved, &File::options().write(true).create_new(true).mode(0o600).open(&at)?)?
             }
-            (Kind::Folder, _) => fs::create_dir(&at)?,
-            (Kind::Link, _) => symlink(OsStr::from_bytes(&source.version(saved)?.bytes.unwrap_or_default()), &at)?,
-            (Kind::Pipe, _) => nix::unistd::mkfifo(&at, Mode::S_IRUSR)?,
+            (FileKind::Folder, _) => fs::create_dir(&at)?,
+            (FileKind::Link, _) => symlink(OsStr::from_bytes(&source.version(saved)?.bytes.unwrap_or_default()), &at)?,
+            (FileKind::Pipe, _) => nix::unistd::mkfifo(&at, Mode::S_IRUSR)?,
         }
-        give(&at, saved.owner, place)?;
-        if mark.kind != Kind::Link {
-            place::set_mode(&draft, mark.mode)?;
+        set_owner(&at, saved.owner, handle)?;
+        if fingerprint.kind != FileKind::Link {
+            nofollow::set_mode(&draft, fingerprint.mode)?;
         }
         // Between two names of one file, a rename does nothing.
-        fs::rename(&at, place.path()).and_then(|()| place::remove_tree(&draft))
+        fs::rename(&at, handle.path()).and_then(|()| nofollow::remove_tree(&draft))
     })
-    .inspect_err(|_| drop(place::remove_tree(&draft)))
+    .inspect_err(|_| drop(nofollow::remove_tree(&draft)))
 }
 
 /// It gets the present time, so that builds see the change. Only a file too large to hash is known by its old one.
 fn fill(source: &Snapshot, saved: &Saved, file: &File) -> io::Result<()> {
     source.write_out(saved, file)?;
-    match saved.mark.content {
-        Content::Large { modified: (seconds, nanoseconds), .. } => {
+    match saved.fingerprint.content {
+        ContentId::Large { modified: (seconds, nanoseconds), .. } => {
             file.set_modified(SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32))
         }
         _ => Ok(()),
@@ -183,11 +195,11 @@ fn fill(source: &Snapshot, saved: &Saved, file: &File) -> io::Result<()> {
 }
 
 /// What root makes would otherwise be root's.
-fn give(made: &Path, owner: Option<(u32, u32)>, place: &Place) -> io::Result<()> {
+fn set_owner(made: &Path, owner: Option<(u32, u32)>, handle: &EntryHandle) -> io::Result<()> {
     if !nix::unistd::geteuid().is_root() {
         return Ok(());
     }
     let (user, group) =
-        owner.map_or_else(|| place.beside(".").metadata().map(|folder| (folder.uid(), folder.gid())), Ok)?;
+        owner.map_or_else(|| handle.beside(".").metadata().map(|folder| (folder.uid(), folder.gid())), Ok)?;
     lchown(made, Some(user), Some(group))
 }

@@ -10,15 +10,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 use profiles::Patterns;
 
 use crate::git::index::Index;
-use crate::git::{Repository, as_path};
+use crate::git::{GitRepository, as_path};
 use crate::{Workspace, lock};
 
 #[derive(Clone)]
-pub struct Scope {
+pub struct JournalScope {
     /// The workspace, and then its git folder if that lies elsewhere.
     pub roots: Vec<PathBuf>,
     /// The workspace's, as the session's grants have admitted it.
-    repository: Arc<OnceLock<Repository>>,
+    repository: Arc<OnceLock<GitRepository>>,
     scratch: Patterns,
     /// By the folder's path from the top of the workspace.
     is_scratch: Arc<Mutex<HashMap<PathBuf, bool>>>,
@@ -26,7 +26,7 @@ pub struct Scope {
     indexes: Arc<Mutex<HashMap<PathBuf, Option<Index>>>>,
 }
 
-impl Scope {
+impl JournalScope {
     pub(super) fn new(roots: Vec<PathBuf>, scratch: Patterns) -> Self {
         Self { roots, repository: Arc::default(), scratch, is_scratch: Arc::default(), indexes: Arc::default() }
     }
@@ -38,8 +38,8 @@ impl Scope {
         }
     }
 
-    pub(crate) fn repository_at(&self, work_tree: &Path) -> Option<Repository> {
-        self.repository.get().filter(|top| top.work_tree == work_tree).cloned().or_else(|| Repository::at(work_tree))
+    pub(crate) fn repository_at(&self, work_tree: &Path) -> Option<GitRepository> {
+        self.repository.get().filter(|top| top.work_tree == work_tree).cloned().or_else(|| GitRepository::at(work_tree))
     }
 
     pub(super) fn root(&self) -> &Path {
@@ -127,7 +127,8 @@ pub fn beneath<'p>(path: &'p Path, top: &Path) -> Option<&'p Path> {
 }
 
 fn outermost_git(relative: &Path) -> Option<&Path> {
-    let (bytes, mut end) = (relative.as_os_str().as_bytes(), 0);
+    let bytes = relative.as_os_str().as_bytes();
+    let mut end = 0;
     bytes.split(|&byte| byte == b'/').find_map(|name| {
         end += name.len() + 1;
         (name == b".git").then(|| as_path(&bytes[..end - 1]))

@@ -12,18 +12,18 @@ use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
 use serde::{Deserialize, Serialize};
 
-use super::mark::{Kind, MAX_VERSION, Mark, Version, link_target};
-use crate::place;
+use super::fingerprint::{FileKind, FileVersion, Fingerprint, MAX_VERSION, link_target};
+use crate::nofollow;
 
 /// A file system that can share blocks does so only between whole ones.
 const BLOCK: u64 = 4096;
 
 /// `None` if nothing was there.
-pub type Entry = Option<Saved>;
+pub type SnapshotEntry = Option<Saved>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Saved {
-    pub mark: Mark,
+    pub fingerprint: Fingerprint,
     /// With none, it takes its folder's.
     pub(super) owner: Option<(u32, u32)>,
     /// Its `identity`. For a folder, and for a file that has other names.
@@ -41,11 +41,11 @@ pub(super) struct Extent {
 }
 
 pub struct Snapshot {
-    pub(crate) entries: HashMap<PathBuf, Entry>,
+    pub(crate) entries: HashMap<PathBuf, SnapshotEntry>,
     /// Locked for as long as this is open.
     pub(super) list: File,
     list_length: u64,
-    /// New paths in a folder of the session's own. If a crash loses these, a look in that folder finds them.
+    /// New paths in a folder of the session's own. If a crash loses these, a walk of that folder finds them.
     unwritten: Vec<u8>,
     last_alive: SystemTime,
     content: File,
@@ -60,12 +60,13 @@ impl Snapshot {
         let open = |name| {
             File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(folder.join(name))
         };
-        let (mut snapshot, mut bytes) = (Self::new(open("entries")?, open("content")?)?, Vec::new());
+        let mut snapshot = Self::new(open("entries")?, open("content")?)?;
+        let mut bytes = Vec::new();
         snapshot.list.try_lock()?;
         snapshot.list.read_to_end(&mut bytes)?;
         // A crash may have left half an entry at the end. Its change never began.
         let mut rest = &bytes[..];
-        while let Ok(((path, entry), more)) = postcard::take_from_bytes::<(OsString, Entry)>(rest) {
+        while let Ok(((path, entry), more)) = postcard::take_from_bytes::<(OsString, SnapshotEntry)>(rest) {
             snapshot.entries.insert(path.into(), entry);
             rest = more;
         }
@@ -93,13 +94,13 @@ impl Snapshot {
         self.entries.is_empty() && self.content_length == 0 && self.list.metadata().is_ok_and(|list| list.len() == 0)
     }
 
-    pub(super) fn add(&mut self, path: &Path, entry: Entry) -> io::Result<()> {
+    pub(super) fn add(&mut self, path: &Path, entry: SnapshotEntry) -> io::Result<()> {
         let can_wait =
             entry.is_none() && matches!(path.parent().and_then(|folder| self.entries.get(folder)), Some(None));
         let known = self.unwritten.len();
         postcard::to_io(&(path.as_os_str(), &entry), &mut self.unwritten).map_err(io::Error::other)?;
         match can_wait && known < BLOCK as usize {
-            true => self.show_life(),
+            true => self.heartbeat(),
             false => self.flush(),
         }
         .inspect_err(|_| self.unwritten.truncate(known))?;
@@ -117,7 +118,7 @@ impl Snapshot {
     }
 
     /// After a crash, the list's time tells the session's changes from later ones.
-    pub(super) fn show_life(&mut self) -> io::Result<()> {
+    pub(super) fn heartbeat(&mut self) -> io::Result<()> {
         if self.last_alive.elapsed().is_ok_and(|since| since.as_secs() == 0) {
             return Ok(());
         }
@@ -126,18 +127,18 @@ impl Snapshot {
     }
 
     /// Copies what stands at `path`. Fails with `QuotaExceeded` if the content would then be larger than `cap`.
-    pub(super) fn take(&mut self, path: &Path, cap: u64) -> io::Result<Entry> {
-        let Some(status) = place::status(path)? else { return Ok(None) };
+    pub(super) fn take(&mut self, path: &Path, cap: u64) -> io::Result<SnapshotEntry> {
+        let Some(status) = nofollow::status(path)? else { return Ok(None) };
         let shared = (status.is_file() && status.nlink() > 1).then(|| identity(&status));
         if let Some(saved) = shared.and_then(|inode| self.by_inode.get(&inode)) {
             return Ok(Some(saved.clone()));
         }
-        let Some(mark) = Mark::of(path, &status)? else { return Ok(None) };
+        let Some(fingerprint) = Fingerprint::of(path, &status)? else { return Ok(None) };
         let start = self.content_length;
-        let extents = match mark.kind {
-            Kind::File => self.append_file(place::reader(path)?, status.len(), cap),
-            Kind::Link => self.append(&link_target(path)?),
-            Kind::Folder | Kind::Pipe => Ok(Vec::new()),
+        let extents = match fingerprint.kind {
+            FileKind::File => self.append_file(nofollow::reader(path)?, status.len(), cap),
+            FileKind::Link => self.append(&link_target(path)?),
+            FileKind::Folder | FileKind::Pipe => Ok(Vec::new()),
         };
         let extents = extents.inspect_err(|_| {
             self.content_length = start;
@@ -145,15 +146,15 @@ impl Snapshot {
         })?;
         let size = if status.is_dir() { 0 } else { status.len() };
         let inode = shared.or(status.is_dir().then(|| identity(&status)));
-        let saved = Saved { mark, owner: Some((status.uid(), status.gid())), inode, size, extents };
+        let saved = Saved { fingerprint, owner: Some((status.uid(), status.gid())), inode, size, extents };
         self.by_inode.extend(shared.map(|inode| (inode, saved.clone())));
         Ok(Some(saved))
     }
 
-    pub(crate) fn keep(&mut self, Version { mark, bytes }: &Version) -> io::Result<Saved> {
+    pub(crate) fn keep(&mut self, FileVersion { fingerprint, bytes }: &FileVersion) -> io::Result<Saved> {
         let bytes = bytes.as_deref().ok_or(io::ErrorKind::FileTooLarge)?;
         Ok(Saved {
-            mark: mark.clone(),
+            fingerprint: fingerprint.clone(),
             owner: None,
             inode: None,
             size: bytes.len() as u64,
@@ -169,7 +170,9 @@ impl Snapshot {
     }
 
     fn append_file(&mut self, file: File, size: u64, cap: u64) -> io::Result<Vec<Extent>> {
-        let (mut extents, mut at, mut end) = (Vec::new(), 0, self.content_length);
+        let mut extents = Vec::new();
+        let mut at = 0;
+        let mut end = self.content_length;
         while at < size {
             let in_file = match lseek(&file, at as i64, Whence::SeekData) {
                 Err(Errno::ENXIO) => break,
@@ -198,7 +201,7 @@ impl Snapshot {
             .try_for_each(|part| copy((&self.content, part.in_content), (file, part.in_file), part.length))
     }
 
-    pub fn version(&self, saved: &Saved) -> io::Result<Version> {
+    pub fn version(&self, saved: &Saved) -> io::Result<FileVersion> {
         let mut bytes = (saved.size <= MAX_VERSION).then(|| vec![0; saved.size as usize]);
         if let Some(bytes) = &mut bytes {
             for part in &saved.extents {
@@ -206,7 +209,7 @@ impl Snapshot {
                 self.content.read_exact_at(bytes.get_mut(range).ok_or(io::ErrorKind::InvalidData)?, part.in_content)?;
             }
         }
-        Ok(Version { mark: saved.mark.clone(), bytes })
+        Ok(FileVersion { fingerprint: saved.fingerprint.clone(), bytes })
     }
 }
 
@@ -225,4 +228,8 @@ fn copy((mut from, start): (&File, u64), (mut to, at): (&File, u64), length: u64
     } else {
         Err(io::Error::other("it shrank while it was copied"))
     }
+}
+
+pub fn kind(entry: &SnapshotEntry) -> Option<FileKind> {
+    entry.as_ref().map(|saved| saved.fingerprint.kind)
 }

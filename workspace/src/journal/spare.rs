@@ -9,7 +9,7 @@ use nix::sys::stat::futimens;
 use nix::sys::time::TimeSpec;
 
 use super::Snapshot;
-use crate::place;
+use crate::nofollow;
 
 /// Beside the folder of journals.
 fn spare_for(journal: &Path) -> PathBuf {
@@ -36,5 +36,5 @@ pub fn reuse(open: &Path, header: &[u8]) -> Option<Snapshot> {
         file.set_len(header.len() as u64)?;
         fs::rename(&claimed, open).map(|()| snapshot)
     };
-    prepare().inspect_err(|_| drop(place::remove_tree(&claimed))).ok()
+    prepare().inspect_err(|_| drop(nofollow::remove_tree(&claimed))).ok()
 }

@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Finished, Header, Journal, Role, Scope, Snapshot, VERSION};
-use crate::{Error, failed, place};
+use super::{Finished, Header, Journal, JournalScope, Role, Snapshot, VERSION};
+use crate::{Error, failed, nofollow, stored};
 
 /// Whatever their size.
 const MAX_KEPT: usize = 200;
@@ -62,17 +62,21 @@ impl Journals {
     pub fn open(&self, id: &str) -> Result<Finished, Error> {
         let folder = self.0.join(id);
         let open = || {
-            let (header, snapshot) = (header(&folder)?, Snapshot::open(&folder)?);
-            let marks: Vec<(std::ffi::OsString, _)> =
+            let header = header(&folder)?;
+            let snapshot = Snapshot::open(&folder)?;
+            let fingerprints: Vec<(std::ffi::OsString, _)> =
                 postcard::from_bytes(&fs::read(folder.join("marks"))?).map_err(io::Error::other)?;
-            let marks = marks.into_iter().map(|(path, mark)| (path.into(), mark)).collect();
-            let ended = folder.join("marks").metadata().map(|marks| (marks.mtime(), marks.mtime_nsec()))?;
+            let fingerprints = fingerprints.into_iter().map(|(path, fingerprint)| (path.into(), fingerprint)).collect();
+            let ended = folder
+                .join("marks")
+                .metadata()
+                .map(|fingerprints| (fingerprints.mtime(), fingerprints.mtime_nsec()))?;
             io::Result::Ok(Finished {
                 id: id.into(),
                 scope: scope_of(&header, &snapshot),
                 header,
                 snapshot,
-                marks,
+                fingerprints,
                 ended,
             })
         };
@@ -126,19 +130,15 @@ impl Journals {
 /// It is renamed first, so that half of one is never taken for a whole.
 pub(super) fn remove(folder: &Path) -> io::Result<()> {
     let doomed = folder.with_extension("removed");
-    fs::rename(folder, &doomed).and_then(|()| place::remove_tree(&doomed))
+    fs::rename(folder, &doomed).and_then(|()| nofollow::remove_tree(&doomed))
 }
 
-fn scope_of(header: &Header, snapshot: &Snapshot) -> Scope {
+fn scope_of(header: &Header, snapshot: &Snapshot) -> JournalScope {
     let scope = header.scope();
     snapshot.entries.keys().for_each(|path| scope.keep_covered(path));
     scope
 }
 
 fn header(folder: &Path) -> io::Result<Header> {
-    let bytes = fs::read(folder.join("header"))?;
-    match postcard::take_from_bytes::<u32>(&bytes).map_err(io::Error::other)? {
-        (VERSION, rest) => postcard::from_bytes(rest).map_err(io::Error::other),
-        _ => Err(io::Error::other("it is from a newer Stockade")),
-    }
+    stored::decode(VERSION, &fs::read(folder.join("header"))?)
 }

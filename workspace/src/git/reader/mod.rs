@@ -19,9 +19,9 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use self::objects::Objects;
+use self::objects::ObjectStore;
 pub use self::parsers::serve_as_git_reader;
-use self::protocol::{Query, Setup, decode, encode, read_frame, write_frame};
+use self::protocol::{ReaderQuery, Setup, decode, encode, read_frame, write_frame};
 
 /// The hidden subcommand under which the binary calls [`serve_as_git_reader`].
 pub const GIT_READER_COMMAND: &str = "git-reader";
@@ -64,10 +64,10 @@ impl GitReader {
     }
 
     /// `T` is the reply that the query names.
-    pub fn ask<T: DeserializeOwned>(&mut self, query: &Query, content: &[u8]) -> Result<T, ReaderError> {
+    pub fn ask<T: DeserializeOwned>(&mut self, query: &ReaderQuery, content: &[u8]) -> Result<T, ReaderError> {
         let setup = || Setup::from_iter(self.object_folders.iter().map(Into::into));
         if IS_IN_PROCESS.load(Ordering::Relaxed) {
-            let reply = parsers::reply(query, content, &Objects::open(&setup()));
+            let reply = parsers::reply(query, content, &ObjectStore::open(&setup()));
             return reply.and_then(|reply| decode(&reply)).map_err(ReaderError::Reply);
         }
         let process = self.process.take().map_or_else(|| ReaderProcess::start(&setup()), Ok)?;
@@ -102,7 +102,7 @@ impl ReaderProcess {
         Ok(Self { child: command.process_group(0).spawn()?, socket })
     }
 
-    fn exchange<T: DeserializeOwned>(&self, query: &Query, content: &[u8]) -> io::Result<T> {
+    fn exchange<T: DeserializeOwned>(&self, query: &ReaderQuery, content: &[u8]) -> io::Result<T> {
         write_frame(&self.socket, &encode(query)?)?;
         write_frame(&self.socket, content)?;
         self.receive()

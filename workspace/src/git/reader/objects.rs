@@ -17,18 +17,17 @@ use gix_pack::Bundle;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
-use crate::place::reopened;
-use crate::read::open;
+use crate::nofollow::{open, reopened};
 
 /// A larger one counts as missing.
 const MAX_OBJECT_SIZE: usize = 64 << 20;
 
-pub struct Objects {
+pub struct ObjectStore {
     folders: Vec<OwnedFd>,
     packs: OnceCell<Vec<Bundle>>,
 }
 
-impl Objects {
+impl ObjectStore {
     /// Leaves out a folder that is missing, or behind a link.
     pub fn open(folders: &[OsString]) -> Self {
         let folders = folders.iter().filter_map(|path| open(path.as_ref(), OFlag::O_PATH | OFlag::O_DIRECTORY).ok());

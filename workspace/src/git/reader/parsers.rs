@@ -12,9 +12,9 @@ use gix_object::{CommitRef, TreeRef};
 use gix_ref::file::{log, loose};
 use runtime::confine::reader::{confine, take_socket};
 
-use super::objects::Objects;
+use super::objects::ObjectStore;
 use super::protocol::{
-    BranchEdit, HashKind, IndexEntry, ParsedConfig, Query, RawId, RefTarget, Setup, TreeEntry, decode, encode,
+    BranchEdit, HashKind, IndexEntry, ParsedConfig, RawId, ReaderQuery, RefTarget, Setup, TreeEntry, decode, encode,
     read_frame, write_frame,
 };
 use crate::git::setting::Setting;
@@ -23,7 +23,7 @@ use crate::git::setting::Setting;
 pub fn serve_as_git_reader() -> io::Result<()> {
     let socket = UnixStream::from(take_socket()?);
     let receive = || read_frame(&socket, u32::MAX);
-    let objects = Objects::open(&decode::<Setup>(&receive()?)?);
+    let objects = ObjectStore::open(&decode::<Setup>(&receive()?)?);
     let confined = confine(&objects.folders());
     write_frame(&socket, &encode(&confined)?)?;
     confined.map_err(io::Error::other)?;
@@ -33,26 +33,26 @@ pub fn serve_as_git_reader() -> io::Result<()> {
     Ok(())
 }
 
-pub fn reply(query: &Query, content: &[u8], objects: &Objects) -> io::Result<Vec<u8>> {
+pub fn reply(query: &ReaderQuery, content: &[u8], objects: &ObjectStore) -> io::Result<Vec<u8>> {
     match query {
-        Query::Config => encode(&match config(content) {
+        ReaderQuery::Config => encode(&match config(content) {
             Ok(config) => ParsedConfig::Settings(settings(&config)),
             Err(cause) => ParsedConfig::Invalid(cause.to_string()),
         }),
-        Query::EditBranches(edits) => encode(&edit_branches(content, edits)),
-        Query::IndexEntries(hash, names) => encode(&index_entries(content, *hash, names.as_deref())),
-        Query::IndexDigest => encode(&index_digest(content)),
-        Query::LooseRef(hash) => encode(&loose_ref(content, *hash)),
-        Query::PackedRefs(hash) => encode(&packed_refs(content, *hash)),
-        Query::Reflog => {
+        ReaderQuery::EditBranches(edits) => encode(&edit_branches(content, edits)),
+        ReaderQuery::IndexEntries(hash, names) => encode(&index_entries(content, *hash, names.as_deref())),
+        ReaderQuery::IndexDigest => encode(&index_digest(content)),
+        ReaderQuery::LooseRef(hash) => encode(&loose_ref(content, *hash)),
+        ReaderQuery::PackedRefs(hash) => encode(&packed_refs(content, *hash)),
+        ReaderQuery::Reflog => {
             encode(&Vec::from_iter(log::iter::forward(content).flatten().map(|line| RawId::from(line.new_oid()))))
         }
-        Query::Parents(id) => {
+        ReaderQuery::Parents(id) => {
             let parents = read_commit(objects, id, |commit| Vec::from_iter(commit.parents().map(RawId::from)));
             encode(&parents.unwrap_or_default())
         }
-        Query::TreeEntry { commit, path } => encode(&tree_entry(objects, commit, path.as_ref())),
-        Query::Blob(id) => encode(&id.checked().and_then(|id| objects.find(id, gix_object::Kind::Blob))),
+        ReaderQuery::TreeEntry { commit, path } => encode(&tree_entry(objects, commit, path.as_ref())),
+        ReaderQuery::Blob(id) => encode(&id.checked().and_then(|id| objects.find(id, gix_object::Kind::Blob))),
     }
 }
 
@@ -116,7 +116,8 @@ fn index_digest(content: &[u8]) -> Option<[u8; 32]> {
     let index = index.filter(|index| index.link().is_none())?;
     let mut digest = Context::new(&SHA256);
     for entry in index.entries() {
-        let (mode, stage) = (entry.mode.bits().to_le_bytes(), [entry.stage() as u8]);
+        let mode = entry.mode.bits().to_le_bytes();
+        let stage = [entry.stage() as u8];
         digest.update(&[entry.path(&index), &b"\0"[..], entry.id.as_bytes(), &mode, &stage].concat());
     }
     digest.finish().as_ref().try_into().ok()
@@ -136,12 +137,12 @@ fn packed_refs(content: &[u8], hash: HashKind) -> Vec<(Vec<u8>, RawId)> {
         .collect()
 }
 
-fn read_commit<T>(objects: &Objects, id: &RawId, part: impl FnOnce(CommitRef<'_>) -> T) -> Option<T> {
+fn read_commit<T>(objects: &ObjectStore, id: &RawId, part: impl FnOnce(CommitRef<'_>) -> T) -> Option<T> {
     let id = id.checked()?;
     CommitRef::from_bytes(&objects.find(id, gix_object::Kind::Commit)?, id.kind()).ok().map(part)
 }
 
-fn tree_entry(objects: &Objects, commit: &RawId, path: &Path) -> Option<TreeEntry> {
+fn tree_entry(objects: &ObjectStore, commit: &RawId, path: &Path) -> Option<TreeEntry> {
     let mut id = read_commit(objects, commit, |commit| commit.tree())?;
     let mut mode = None;
     for name in path {

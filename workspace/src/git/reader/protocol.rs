@@ -1,6 +1,6 @@
 //! All that is said between the supervisor and a git reader.
 //!
-//! The supervisor sends a [`Setup`], and the reader reports whether it is confined. Then each [`Query`] is followed by
+//! The supervisor sends a [`Setup`], and the reader reports whether it is confined. Then each [`ReaderQuery`] is followed by
 //! the content of the file that it is about, and gets one reply. A frame is a length and that many bytes.
 
 use std::ffi::OsString;
@@ -17,7 +17,7 @@ pub type Setup = Vec<OsString>;
 
 /// Each names its reply.
 #[derive(Serialize, Deserialize)]
-pub enum Query {
+pub enum ReaderQuery {
     /// [`ParsedConfig`]
     Config,
     /// `Option<Vec<u8>>`: the config with these changes, and otherwise as it was written.

@@ -1,33 +1,76 @@
-//! Reaches one name among files that a sandbox controls: through no link, at any depth, whatever rights it took away.
+//! File access for trees that a sandbox controls. No link or `..` is followed, no pipe waited on, and no huge file read.
+//!
+//! Paths may be of any depth. Where a session has taken the owner's own rights away, most functions here restore them for
+//! the moment.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata, Permissions};
-use std::io;
+use std::io::{self, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use rustix::fs::RawDir;
-
-use crate::read::open;
 
 const SEARCH: u32 = 0o100;
 const WRITE: u32 = 0o200;
 const READ: u32 = 0o400;
 
-pub struct Place {
+/// The kernel takes a path of 4,096 bytes, and a tree can be deeper.
+pub const MAX_STEP: usize = 4000;
+
+pub fn open(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
+    // Callers tell whether a path is in the workspace by its start.
+    if path.components().any(|part| part == Component::ParentDir) {
+        return Err(Errno::EXDEV.into());
+    }
+    let how = |flags| OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    let (mut folder, mut rest) = (None, path);
+    while let Some(step) = rest.ancestors().find(|step| step.as_os_str().len() < MAX_STEP).filter(|step| *step != rest)
+    {
+        folder = Some(openat2(folder.as_ref().map_or(AT_FDCWD, OwnedFd::as_fd), step, how(OFlag::O_PATH))?);
+        rest = rest.strip_prefix(step).map_err(io::Error::other)?;
+    }
+    Ok(openat2(folder.as_ref().map_or(AT_FDCWD, OwnedFd::as_fd), rest, how(flags))?)
+}
+
+pub fn open_plain(path: &Path) -> io::Result<(File, Metadata)> {
+    let file = File::from(open(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?);
+    let status = file.metadata()?;
+    if status.is_file() { Ok((file, status)) } else { Err(io::Error::other("it is not a plain file")) }
+}
+
+pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let (file, status) = open_plain(path)?;
+    let size = status.len();
+    if size > limit {
+        return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
+    }
+    let mut bytes = Vec::with_capacity(size as usize);
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Where a name from git's own data leads, unless that is out of `top`.
+pub fn within(top: &Path, name: &Path) -> Option<PathBuf> {
+    let path = top.join(name);
+    (path.starts_with(top) && !name.components().any(|part| part == Component::ParentDir)).then_some(path)
+}
+
+/// A name in a folder that is held open, so that no link can be swapped in on the way to it.
+pub struct EntryHandle {
     folder: OwnedFd,
     name: OsString,
     _way: Vec<Unlocked>,
 }
 
-impl Place {
+impl EntryHandle {
     /// Runs `work`, and if that is denied runs it again with the owner's rights to the folders above.
-    pub fn at<T>(path: &Path, work: impl Fn(&Place) -> io::Result<T>) -> io::Result<T> {
+    pub fn at<T>(path: &Path, work: impl Fn(&EntryHandle) -> io::Result<T>) -> io::Result<T> {
         let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
         let reach = |_way| {
             work(&Self { folder: open(folder, OFlag::O_PATH | OFlag::O_DIRECTORY)?, name: name.to_owned(), _way })
@@ -60,7 +103,7 @@ pub fn is_there(path: &Path) -> bool {
 pub fn status(path: &Path) -> io::Result<Option<Metadata>> {
     let status = || File::from(open(path, OFlag::O_PATH | OFlag::O_NOFOLLOW)?).metadata();
     match status().or_else(|error| {
-        if error.kind() == io::ErrorKind::PermissionDenied { Place::at(path, |_| status()) } else { Err(error) }
+        if error.kind() == io::ErrorKind::PermissionDenied { EntryHandle::at(path, |_| status()) } else { Err(error) }
     }) {
         Err(error)
             if matches!(
@@ -86,7 +129,7 @@ pub fn emptied(path: &Path) -> io::Result<File> {
 fn opened(path: &Path, flags: OFlag, rights: u32) -> io::Result<File> {
     let open = || open(path, flags | OFlag::O_NONBLOCK | OFlag::O_NOCTTY).map(File::from);
     open().or_else(|_| {
-        Place::at(path, |_| {
+        EntryHandle::at(path, |_| {
             let _own = Unlocked::new(path, rights);
             open()
         })
@@ -107,7 +150,7 @@ pub fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
         Ok(paths)
     };
     list().or_else(|_| {
-        Place::at(folder, |_| {
+        EntryHandle::at(folder, |_| {
             let _own = Unlocked::new(folder, READ);
             list()
         })
@@ -130,7 +173,10 @@ pub fn walk(top: &Path, mut visit: impl FnMut(&Path, &Metadata) -> io::Result<bo
 
 /// Anything but a folder that holds something.
 pub fn remove(path: &Path, is_folder: bool) -> io::Result<()> {
-    Place::at(path, |place| if is_folder { fs::remove_dir(place.path()) } else { fs::remove_file(place.path()) })
+    EntryHandle::at(
+        path,
+        |handle| if is_folder { fs::remove_dir(handle.path()) } else { fs::remove_file(handle.path()) },
+    )
 }
 
 pub fn remove_tree(top: &Path) -> io::Result<()> {
@@ -143,7 +189,7 @@ pub fn remove_tree(top: &Path) -> io::Result<()> {
 }
 
 pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
-    Place::at(path, |_| set_mode_of(&open(path, OFlag::O_PATH)?, mode))
+    EntryHandle::at(path, |_| set_mode_of(&open(path, OFlag::O_PATH)?, mode))
 }
 
 /// `fchmod` refuses a descriptor that only names its file.
@@ -174,4 +220,9 @@ impl Drop for Unlocked {
     fn drop(&mut self) {
         let _ = set_mode_of(&self.file, self.mode);
     }
+}
+
+/// Whether it has changed later than the second `until`.
+pub fn is_later(path: &Path, until: Option<i64>) -> bool {
+    until.is_some_and(|until| status(path).is_ok_and(|status| status.is_some_and(|status| status.ctime() > until)))
 }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use profiles::{Files, Patterns};
 
-use crate::git::Repository;
+use crate::git::GitRepository;
 use crate::git::copy::needs_a_copy;
-use crate::listing::{Lister, Listing};
-use crate::stand_in::{Shown, shown};
+use crate::listing::{FolderListing, Lister};
+use crate::stand_in::{SecretView, shown};
 use crate::tracked::{Indexed, keep_untracked};
 use crate::{Error, Workspace, failed, resolve};
 
@@ -35,10 +35,10 @@ pub struct WorkspaceScan {
 }
 
 impl WorkspaceScan {
-    /// `memory` is a folder outside the walls that lasts from one session in this workspace to the next.
-    pub fn of(workspace: &Workspace, classes: &Files, home: &Path, memory: &Path) -> Result<Self, Error> {
-        let mut survey = Self::best_effort(workspace, classes, home, memory)?;
-        survey.check().map(|()| survey)
+    /// `state_path` is a folder outside the walls that lasts from one session in this workspace to the next.
+    pub fn of(workspace: &Workspace, classes: &Files, home: &Path, state_path: &Path) -> Result<Self, Error> {
+        let mut scan = Self::best_effort(workspace, classes, home, state_path)?;
+        scan.check().map(|()| scan)
     }
 
     /// For the sweep, which must take away all that it can find. No session may start on such a scan.
@@ -46,15 +46,15 @@ impl WorkspaceScan {
         workspace: &Workspace,
         classes: &Files,
         home: &Path,
-        memory: &Path,
+        state_path: &Path,
     ) -> Result<Self, Error> {
         let root = &workspace.root;
-        let mut lister = Lister::new(root, classes, memory.join("folders.bin"));
-        let mut walk = Walk {
+        let mut lister = Lister::new(root, classes, state_path.join("folders.bin"));
+        let mut walk = Scanner {
             root,
             sealed: &classes.sealed,
             top: workspace.repository.as_ref(),
-            survey: Self::default(),
+            scan: Self::default(),
             repositories: Vec::new(),
             pending: vec![(PathBuf::new(), false)],
         };
@@ -64,40 +64,40 @@ impl WorkspaceScan {
                 Err(error) if folder.as_os_str().is_empty() => return Err(failed("search the workspace", root)(error)),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 // A session could close a folder, and open it again once the next search has passed it by.
-                Err(_) => walk.survey.secret.push(root.join(folder)),
+                Err(_) => walk.scan.secret.push(root.join(folder)),
             }
         }
         lister.remember();
-        let Walk { mut survey, repositories, .. } = walk;
-        survey.secret.sort();
-        survey.secret.dedup();
+        let Scanner { mut scan, repositories, .. } = walk;
+        scan.secret.sort();
+        scan.secret.dedup();
         // Settings that git tracks are guarded, and not sealed.
         let is_guarded = |path: &PathBuf| {
             path.strip_prefix(root).is_ok_and(|relative| classes.guarded.reaches(relative, path.is_dir()))
         };
         let mut untracked: Vec<_> =
-            survey.sealed.extract_if(.., |path| is_guarded(path)).chain(survey.secret.clone()).collect();
-        repositories.iter().chain(&Repository::bare(root)).for_each(|repository| survey.seal(repository, home));
-        untracked.extend(survey.git_includes.iter().cloned());
+            scan.sealed.extract_if(.., |path| is_guarded(path)).chain(scan.secret.clone()).collect();
+        repositories.iter().chain(&GitRepository::bare(root)).for_each(|repository| scan.seal(repository, home));
+        untracked.extend(scan.git_includes.iter().cloned());
         let Indexed { mut tracked, unproven, failures } =
-            keep_untracked(&mut untracked, &repositories, (root, &classes.secret), &memory.join("tracked.json"))?;
-        survey.failures.extend(failures);
+            keep_untracked(&mut untracked, &repositories, (root, &classes.secret), &state_path.join("tracked.json"))?;
+        scan.failures.extend(failures);
         tracked.retain(|path| {
             is_guarded(path) && path.strip_prefix(root).is_ok_and(|path| classes.sealed.reaches(path, false))
         });
-        survey.tracked_settings = tracked;
-        survey.git_includes.retain(|path| untracked.contains(path));
+        scan.tracked_settings = tracked;
+        scan.git_includes.retain(|path| untracked.contains(path));
         let is_secret = |path: &PathBuf| {
-            path.ancestors().any(|above| survey.secret.binary_search_by(|known| known.as_path().cmp(above)).is_ok())
+            path.ancestors().any(|above| scan.secret.binary_search_by(|known| known.as_path().cmp(above)).is_ok())
         };
         let (secret, settings): (Vec<_>, Vec<_>) = untracked.into_iter().partition(is_secret);
-        survey.secret = secret;
-        survey.choose_stand_ins(&unproven);
-        survey.sealed.extend(settings);
-        survey.sealed.extend(
+        scan.secret = secret;
+        scan.choose_stand_ins(&unproven);
+        scan.sealed.extend(settings);
+        scan.sealed.extend(
             classes.sealed.literal().filter(|path| !classes.guarded.reaches(path, true)).map(|path| root.join(path)),
         );
-        Ok(survey)
+        Ok(scan)
     }
 
     pub fn has_stand_in(&self, path: &Path) -> bool {
@@ -106,20 +106,20 @@ impl WorkspaceScan {
 
     fn choose_stand_ins(&mut self, in_the_index: &[PathBuf]) {
         self.secret.retain(|path| match shown(path) {
-            Shown::Nothing => true,
+            SecretView::Nothing => true,
             // `git commit -a` would commit a stand-in, and fails at a mask.
-            Shown::StandIn(_) if in_the_index.contains(path) => true,
-            Shown::StandIn(content) => {
+            SecretView::StandIn(_) if in_the_index.contains(path) => true,
+            SecretView::StandIn(content) => {
                 self.stand_ins.push((path.clone(), content));
                 true
             }
-            Shown::Whole => false,
+            SecretView::Whole => false,
         });
     }
 
     /// For a granted folder other than the workspace, which is not searched.
     pub fn seal_repository_at(&mut self, folder: &Path, home: &Path) -> Result<(), Error> {
-        for repository in Repository::at(folder).iter().chain(&Repository::bare(folder)) {
+        for repository in GitRepository::at(folder).iter().chain(&GitRepository::bare(folder)) {
             self.seal(repository, home);
         }
         self.check()
@@ -129,7 +129,7 @@ impl WorkspaceScan {
         self.failures.drain(..).next().map_or(Ok(()), Err)
     }
 
-    fn seal(&mut self, repository: &Repository, home: &Path) {
+    fn seal(&mut self, repository: &GitRepository, home: &Path) {
         let controls = repository.controls(home);
         // A config can include a file of any name, which is then still the user's own.
         let is_config = |path: &&PathBuf| {
@@ -145,47 +145,48 @@ impl WorkspaceScan {
     }
 }
 
-struct Walk<'a> {
+struct Scanner<'a> {
     root: &'a Path,
     sealed: &'a Patterns,
-    top: Option<&'a Repository>,
-    survey: WorkspaceScan,
-    repositories: Vec<Repository>,
+    top: Option<&'a GitRepository>,
+    scan: WorkspaceScan,
+    repositories: Vec<GitRepository>,
     /// Each with whether it lies in a secret folder. Only seals are looked for there: git may track a part of it,
     /// and a session may have made it.
     pending: Vec<(PathBuf, bool)>,
 }
 
-impl Walk<'_> {
-    fn visit(&mut self, folder: &Path, mut is_masked: bool, listing: &Listing) {
+impl Scanner<'_> {
+    fn visit(&mut self, folder: &Path, mut is_masked: bool, listing: &FolderListing) {
         let secrets = listing.notable.iter().filter(|entry| entry.is_secret && !entry.is_link).count();
         if !is_masked
             && secrets == listing.entries
             && secrets > MAX_MASKS_IN_A_SECRET_FOLDER
             && folder.parent().is_some()
         {
-            self.survey.secret.push(self.root.join(folder));
+            self.scan.secret.push(self.root.join(folder));
             is_masked = true;
         }
         for entry in &listing.notable {
             let path = || self.root.join(folder).join(&entry.name);
             if entry.name == ".git" {
                 let top = self.top.filter(|_| folder.as_os_str().is_empty()).cloned();
-                match top.or_else(|| Repository::at(path().parent()?)) {
+                match top.or_else(|| GitRepository::at(path().parent()?)) {
                     Some(repository) => self.repositories.push(repository),
-                    None => self.survey.sealed.push(path()),
+                    None => self.scan.sealed.push(path()),
                 }
                 continue;
             }
             match (entry.is_sealed, entry.is_link) {
                 (true, true) => {
-                    let (link, root) = (folder.join(&entry.name), self.root);
+                    let link = folder.join(&entry.name);
+                    let root = self.root;
                     let own = self.sealed.matches(&link, false).then(|| link.clone());
-                    self.survey
+                    self.scan
                         .sealed
                         .extend(self.sealed.through(&link).into_iter().chain(own).map(|path| root.join(path)));
                 }
-                (true, false) => self.survey.sealed.push(path()),
+                (true, false) => self.scan.sealed.push(path()),
                 (false, _) => {}
             }
             let is_secret = !is_masked && entry.is_secret && !(entry.is_folder && is_virtual_environment(&path()));
@@ -201,12 +202,12 @@ impl Walk<'_> {
     /// A link holds nothing itself. What it leads to is the secret.
     fn add_secret(&mut self, path: PathBuf, is_link: bool) {
         if !is_link {
-            return self.survey.secret.push(path);
+            return self.scan.secret.push(path);
         }
         let Ok(target) = resolve(&path) else { return };
         if target.real.is_file() && target.real.starts_with(self.root) {
-            self.survey.secret.push(target.real);
-            self.survey.sealed.push(path);
+            self.scan.secret.push(target.real);
+            self.scan.sealed.push(path);
         }
     }
 }

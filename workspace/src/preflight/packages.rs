@@ -5,12 +5,12 @@ use std::path::Path;
 
 use policy::{Manager, Pin};
 
-use super::{Finding, Look, Loss};
-use crate::read::read;
+use super::{Loss, LossKind, Preflight};
+use crate::nofollow::read;
 
 const MAX_LIST: u64 = 32 << 20;
 
-impl Look<'_> {
+impl Preflight<'_> {
     pub(super) fn downgrade(&self, pin: &Pin) -> Option<Loss> {
         let Pin { manager, package, version } = pin;
         let in_use = match manager {
@@ -23,11 +23,7 @@ impl Look<'_> {
                 .find_map(|line| line.split_whitespace().skip_while(|word| word != package).nth(1).map(str::to_owned)),
         };
         let in_use = in_use.filter(|in_use| pin.is_older_than(in_use))?;
-        Some(Loss {
-            finding: Finding::Downgrade,
-            what: format!("{package} {in_use:.40}, for {version}"),
-            digest: String::new(),
-        })
+        Some(Loss::new(LossKind::Downgrade, format!("{package} {in_use:.40}, for {version}"), String::new()))
     }
 
     fn in_npm(&self, package: &str) -> Option<String> {

@@ -7,16 +7,41 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::git::{Git, literal, words};
-use super::{Look, Loss, lost};
-use crate::{Mark, Origin, Version, place};
+use super::git::{GitProbe, literal, words};
+use super::{Loss, Preflight, lost};
+use crate::{ContentOrigin, FileVersion, Fingerprint, nofollow};
 
 /// With more files than this, the whole status is quicker than naming each.
 const MAX_PATHSPECS: usize = 200;
 
-impl Look<'_> {
+/// Why git could not restore a file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unsaved {
+    OutsideGit,
+    Uncommitted,
+    Ignored,
+    Untracked,
+    Overwritten,
+    OnlyInDroppedCommit,
+}
+
+impl Unsaved {
+    fn text(self) -> &'static str {
+        match self {
+            Self::OutsideGit => "not in git",
+            Self::Uncommitted => "uncommitted changes",
+            Self::Ignored => "ignored by git",
+            Self::Untracked => "untracked",
+            Self::Overwritten => "untracked, and would be overwritten",
+            Self::OnlyInDroppedCommit => "your changes, which only a dropped commit holds",
+        }
+    }
+}
+
+impl Preflight<'_> {
     pub(super) fn removal(&self, paths: impl Iterator<Item = PathBuf>, recursive: bool) -> io::Result<Vec<Loss>> {
-        let (scope, mut losses) = (self.journal().scope.clone(), Vec::new());
+        let scope = self.journal().scope.clone();
+        let mut losses = Vec::new();
         // By the work tree that holds them.
         let mut files: BTreeMap<Option<PathBuf>, Vec<PathBuf>> = BTreeMap::new();
         for path in paths {
@@ -26,15 +51,19 @@ impl Look<'_> {
             let named = (self.real_path)(&path, follows)?;
             // To remove a folder above the workspace is to remove the workspace.
             let top = scope.roots.first().filter(|root| recursive && root.starts_with(&named)).unwrap_or(&named);
-            place::walk(top, |path, status| {
+            nofollow::walk(top, |path, status| {
                 if !scope.covers(path) || (self.is_covered)(path) {
                     return Ok(false);
                 }
-                let is_own = matches!(self.journal().origin(path), Origin::Own);
+                let is_own = matches!(self.journal().origin(path), ContentOrigin::Own);
                 if path.ends_with(".git") && status.is_dir() {
                     let is_lost = recursive && !self.journal().has_made(path);
-                    let branches =
-                        || format!("{:?}", ["HEAD", "index", "logs/HEAD"].map(|name| Mark::at(&path.join(name)).ok()));
+                    let branches = || {
+                        format!(
+                            "{:?}",
+                            ["HEAD", "index", "logs/HEAD"].map(|name| Fingerprint::at(&path.join(name)).ok())
+                        )
+                    };
                     losses.extend(is_lost.then(|| {
                         lost(format!("{}: a repository, with all its history", self.shown(path)), branches())
                     }));
@@ -50,13 +79,13 @@ impl Look<'_> {
             })?;
         }
         for (work_tree, files) in files {
-            match work_tree.and_then(|top| Git::open(self, vec!["-C".into(), top.into()]).ok()?) {
+            match work_tree.and_then(|top| GitProbe::open(self, vec!["-C".into(), top.into()]).ok()?) {
                 Some(git) => losses.extend(git.removed(files)?),
                 None => losses.extend(
                     files
                         .iter()
                         .filter(|file| !self.is_generated(file, false))
-                        .map(|file| self.lost_file(file, "not in git")),
+                        .map(|file| self.lost_file(file, Unsaved::OutsideGit)),
                 ),
             }
         }
@@ -65,28 +94,33 @@ impl Look<'_> {
 
     fn is_generated(&self, file: &Path, is_ignored: bool) -> bool {
         let mut start = [0; 4];
-        let mut is_a_program =
-            || place::reader(file).and_then(|file| file.read_exact_at(&mut start, 0)).is_ok() && start == *b"\x7fELF";
+        let mut is_a_program = || {
+            nofollow::reader(file).and_then(|file| file.read_exact_at(&mut start, 0)).is_ok() && start == *b"\x7fELF"
+        };
         let relative = self.journal().scope.relative(file);
         (is_ignored && is_a_program())
             || relative
                 .is_some_and(|file| self.generated.matches(file, false) || (is_ignored && self.generated.holds(file)))
     }
 
-    fn lost_file(&self, file: &Path, why: &str) -> Loss {
-        lost(format!("{}: {why}", self.shown(file)), format!("{:?}", Mark::at(file).ok()))
+    fn lost_file(&self, file: &Path, why: Unsaved) -> Loss {
+        let loss = lost(format!("{}: {}", self.shown(file), why.text()), format!("{:?}", Fingerprint::at(file).ok()));
+        Loss { is_ignored: why == Unsaved::Ignored, ..loss }
     }
 }
 
-impl Git<'_> {
+impl GitProbe<'_> {
     /// The index survives a removal, so what it holds can be restored.
     fn removed(&self, mut files: Vec<PathBuf>) -> io::Result<Vec<Loss>> {
         let pathspecs: Vec<_> = files.iter().filter(|_| files.len() <= MAX_PATHSPECS).map(literal).collect();
-        let (index, status) = (self.index()?, self.status(&pathspecs, false)?);
+        let index = self.index()?;
+        let status = self.status(&pathspecs, false)?;
         let dirty: HashSet<_> =
             status.iter().filter(|dirty| dirty.differs_from_index).map(|dirty| &dirty.path).collect();
         files.retain(|file| match index.get(file) {
-            Some((_, true)) => dirty.contains(file) || !matches!(self.look.journal().origin(file), Origin::Untouched),
+            Some((_, true)) => {
+                dirty.contains(file) || !matches!(self.preflight.journal().origin(file), ContentOrigin::Untouched)
+            }
             Some((blob, false)) => self.blob_at(file).as_ref() != Some(blob),
             None => true,
         });
@@ -98,9 +132,11 @@ impl Git<'_> {
         for file in files {
             match (index.get(&file), ignored.contains(&file)) {
                 (Some((blob, _)), _) if self.first_blob(&file).as_ref() == Some(blob) => {}
-                (Some(_), _) => at_risk.push((file, "uncommitted changes")),
-                (None, is_ignored) if self.look.is_generated(&file, is_ignored) => {}
-                (None, is_ignored) => at_risk.push((file, if is_ignored { "ignored by git" } else { "untracked" })),
+                (Some(_), _) => at_risk.push((file, Unsaved::Uncommitted)),
+                (None, is_ignored) if self.preflight.is_generated(&file, is_ignored) => {}
+                (None, is_ignored) => {
+                    at_risk.push((file, if is_ignored { Unsaved::Ignored } else { Unsaved::Untracked }))
+                }
             }
         }
         self.unrestorable(at_risk, &HashSet::new(), &words("--all"))
@@ -121,7 +157,7 @@ impl Git<'_> {
         };
         let doomed: HashSet<_> = status.iter().filter(|_| staged).filter_map(|dirty| dirty.staged.clone()).collect();
         let (mut at_risk, mut losses) = (Vec::new(), Vec::new());
-        for dirty in status.into_iter().filter(|dirty| !(self.look.is_covered)(&dirty.path)) {
+        for dirty in status.into_iter().filter(|dirty| !(self.preflight.is_covered)(&dirty.path)) {
             // A version that was staged and then edited is in the index alone.
             let is_only_staged = |blob: &&String| {
                 staged && dirty.differs_from_index && blob.bytes().any(|digit| digit != b'0') && !self.is_own(blob)
@@ -131,14 +167,12 @@ impl Git<'_> {
                     .staged
                     .iter()
                     .find(is_only_staged)
-                    .map(|blob| lost(format!("{}: a staged version", self.look.shown(&dirty.path)), blob.clone())),
+                    .map(|blob| lost(format!("{}: a staged version", self.preflight.shown(&dirty.path)), blob.clone())),
             );
             match dirty.is_untracked {
-                true if in_source.contains(&dirty.path) => {
-                    at_risk.push((dirty.path, "untracked, and would be overwritten"))
-                }
+                true if in_source.contains(&dirty.path) => at_risk.push((dirty.path, Unsaved::Overwritten)),
                 false if worktree && (staged || dirty.differs_from_index) => {
-                    at_risk.push((dirty.path, "uncommitted changes"))
+                    at_risk.push((dirty.path, Unsaved::Uncommitted))
                 }
                 _ => {}
             }
@@ -149,20 +183,23 @@ impl Git<'_> {
     /// Those whose content from before the session is in no commit of `tips`. The blobs in `doomed` do not count.
     pub fn unrestorable(
         &self,
-        mut files: Vec<(PathBuf, &str)>,
+        mut files: Vec<(PathBuf, Unsaved)>,
         doomed: &HashSet<String>,
         tips: &[OsString],
     ) -> io::Result<Vec<Loss>> {
-        files.retain(|(file, _)| match self.look.journal().origin(file) {
-            Origin::Untouched => place::status(file).is_ok_and(|status| status.is_some_and(|status| !status.is_dir())),
-            origin => !matches!(origin, Origin::Own),
+        files.retain(|(file, _)| match self.preflight.journal().origin(file) {
+            ContentOrigin::Untouched => {
+                nofollow::status(file).is_ok_and(|status| status.is_some_and(|status| !status.is_dir()))
+            }
+            origin => !matches!(origin, ContentOrigin::Own),
         });
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        let (blobs, recent) = (Vec::from_iter(files.iter().map(|(file, _)| self.first_blob(file))), self.recent(tips)?);
+        let blobs = Vec::from_iter(files.iter().map(|(file, _)| self.first_blob(file)));
+        let recent = self.recent(tips)?;
         // The session may have changed a file that was clean, and whose commit is long past.
-        let is_changed = |file: &Path| matches!(self.look.journal().origin(file), Origin::Changed(_));
+        let is_changed = |file: &Path| matches!(self.preflight.journal().origin(file), ContentOrigin::Changed(_));
         let mut older =
             if files.iter().any(|(file, _)| is_changed(file)) { self.held_blobs()? } else { HashSet::new() };
         older.retain(|blob| !doomed.contains(blob));
@@ -173,27 +210,27 @@ impl Git<'_> {
             .into_iter()
             .zip(blobs)
             .filter(|((file, _), blob)| !blob.clone().is_some_and(|blob| is_kept(file, blob)));
-        Ok(gone.map(|((file, why), _)| self.look.lost_file(&file, why)).collect())
+        Ok(gone.map(|((file, why), _)| self.preflight.lost_file(&file, why)).collect())
     }
 
     pub fn is_own(&self, object: &str) -> bool {
-        self.look.journal().has_made(&self.repository.loose(object))
+        self.preflight.journal().has_made(&self.repository.loose(object))
     }
 
     /// Of its content before the session changed it. `None` for a file that is too large.
     fn first_blob(&self, file: &Path) -> Option<String> {
-        let origin = self.look.journal().origin(file);
+        let origin = self.preflight.journal().origin(file);
         match origin {
-            Origin::Changed(saved) => self.blob_of(self.look.journal().version(&saved).ok()?),
+            ContentOrigin::Changed(saved) => self.blob_of(self.preflight.journal().version(&saved).ok()?),
             _ => self.blob_at(file),
         }
     }
 
     pub fn blob_at(&self, file: &Path) -> Option<String> {
-        self.blob_of(Version::at(file).ok().filter(|_| !(self.look.is_covered)(file))??)
+        self.blob_of(FileVersion::at(file).ok().filter(|_| !(self.preflight.is_covered)(file))??)
     }
 
-    fn blob_of(&self, version: Version) -> Option<String> {
+    fn blob_of(&self, version: FileVersion) -> Option<String> {
         Some(gix_object::compute_hash(self.hash, gix_object::Kind::Blob, &version.bytes?).ok()?.to_string())
     }
 }

@@ -1,10 +1,15 @@
-//! The rules for a staged change as a whole. Nothing here rests on what the watch saw.
+//! Checks a staged session's changes before `stockade apply` makes them: which are forbidden, and which would lose work.
+//! It goes by the changes alone, and not by what the watch saw.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use crate::git::branch_named_by;
 use crate::history::History;
-use crate::{Class, Classes, Entry, Finished, Kind, Saved, Version, Workspace, WorkspaceScan, place, resolve};
+use crate::journal::kind;
+use crate::{
+    Class, Classes, FileKind, FileVersion, Finished, Saved, SnapshotEntry, Workspace, WorkspaceScan, nofollow, resolve,
+};
 
 pub struct ApplyFilter<'a> {
     pub stage: &'a Finished,
@@ -12,9 +17,9 @@ pub struct ApplyFilter<'a> {
 }
 
 impl ApplyFilter<'_> {
-    /// Takes out of `changes` what no session may do. `survey` is of the workspace as it is now.
-    pub fn bar(&self, changes: &mut Vec<(PathBuf, Entry)>, survey: &WorkspaceScan) -> Vec<(PathBuf, Class)> {
-        let ways = survey
+    /// Takes out of `changes` what no session may do. `scan` is of the workspace as it is now.
+    pub fn bar(&self, changes: &mut Vec<(PathBuf, SnapshotEntry)>, scan: &WorkspaceScan) -> Vec<(PathBuf, Class)> {
+        let ways = scan
             .sealed
             .iter()
             .filter_map(|path| resolve(path).ok())
@@ -23,16 +28,17 @@ impl ApplyFilter<'_> {
             ways.chain(self.stage.header.known_seals.iter().chain(&self.stage.header.absent_seals).map(Into::into));
         let kept: Vec<_> = sealed
             .map(|path| (path, Class::Sealed))
-            .chain(survey.secret.iter().map(|path| (path.clone(), Class::Secret)))
+            .chain(scan.secret.iter().map(|path| (path.clone(), Class::Secret)))
             .collect();
-        let (classes, mut barred) = (Classes::of(&self.stage.header, &self.stage.scope), Vec::new());
+        let classes = Classes::of(&self.stage.header, &self.stage.scope);
+        let mut barred = Vec::new();
         changes.retain(|(path, entry)| {
-            let is_folder = entry.as_ref().is_some_and(|saved| saved.mark.kind == Kind::Folder);
+            let is_folder = kind(entry) == Some(FileKind::Folder);
             let replaces =
-                |kept: &Path| !is_folder && kept.starts_with(path) && (entry.is_some() || place::is_there(kept));
+                |kept: &Path| !is_folder && kept.starts_with(path) && (entry.is_some() || nofollow::is_there(kept));
             let class = kept.iter().find(|(kept, _)| path.starts_with(kept) || replaces(kept)).map(|(_, class)| *class);
             let class =
-                class.or_else(|| entry.as_ref().and_then(|_| classes.barring(path, is_folder, place::is_there)));
+                class.or_else(|| entry.as_ref().and_then(|_| classes.barring(path, is_folder, nofollow::is_there)));
             barred.extend(class.map(|class| (path.clone(), class)));
             class.is_none()
         });
@@ -40,36 +46,37 @@ impl ApplyFilter<'_> {
     }
 
     /// The branch that the workspace would be on.
-    pub fn branch(&self, changes: &[(PathBuf, Entry)]) -> Option<String> {
+    pub fn branch(&self, changes: &[(PathBuf, SnapshotEntry)]) -> Option<String> {
         let head = self.workspace.repository.as_ref()?.own.join("HEAD");
         let Some((_, entry)) = changes.iter().find(|(path, _)| *path == head) else { return self.workspace.branch() };
-        let bytes = self.stage.snapshot.version(entry.as_ref()?).ok()?.bytes?;
-        Some(String::from_utf8_lossy(bytes.trim_ascii_end().strip_prefix(b"ref: refs/heads/")?).into())
+        branch_named_by(&self.stage.snapshot.version(entry.as_ref()?).ok()?.bytes?)
     }
 
     /// The files whose uncommitted work would all go, and the refs and stashes whose commits would.
-    pub fn losses(&self, changes: &[(PathBuf, Entry)], generated: &profiles::Patterns) -> Vec<PathBuf> {
-        let (scope, snapshot, repository) =
-            (&self.stage.scope, &self.stage.snapshot, self.workspace.repository.as_ref());
-        let (history, staged) =
-            (repository.and_then(History::now), repository.and_then(|found| History::staged(found, snapshot)));
-        let (head, keepers) =
-            (history.as_ref().and_then(History::head), Vec::from_iter(staged.iter().flat_map(History::keepers)));
+    pub fn losses(&self, changes: &[(PathBuf, SnapshotEntry)], generated: &profiles::Patterns) -> Vec<PathBuf> {
+        let scope = &self.stage.scope;
+        let snapshot = &self.stage.snapshot;
+        let repository = self.workspace.repository.as_ref();
+        let history = repository.and_then(History::now);
+        let staged = repository.and_then(|found| History::staged(found, snapshot));
+        let head = history.as_ref().and_then(History::head);
+        let head_and_stashes = Vec::from_iter(staged.iter().flat_map(History::head_and_stashes));
         let (mut wanted, mut by_name) = (HashSet::new(), HashMap::<_, Vec<_>>::new());
         for (path, saved) in changes.iter().filter_map(|(path, entry)| Some((path, entry.as_ref()?))) {
-            wanted.insert(&saved.mark);
+            wanted.insert(&saved.fingerprint);
             by_name.entry(path.file_name()).or_default().push(saved);
         }
-        let is_lost = |path: &Path, entry: &Entry| {
-            let now =
-                Version::at(path).ok()?.filter(|now| now.mark.kind != Kind::Folder && !wanted.contains(&now.mark))?;
+        let is_lost = |path: &Path, entry: &SnapshotEntry| {
+            let now = FileVersion::at(path)
+                .ok()?
+                .filter(|now| now.fingerprint.kind != FileKind::Folder && !wanted.contains(&now.fingerprint))?;
             let committed = history.as_ref().zip(head).and_then(|(history, head)| history.file_in(head, path)?.bytes);
             if committed.is_none() && generated.reaches(scope.relative(path)?, false) {
                 return None;
             }
             let Some(now) = now.bytes else { return Some(entry.is_none()) };
-            let (content, committed) =
-                (|saved: &Saved| snapshot.version(saved).ok()?.bytes, committed.unwrap_or_default());
+            let content = |saved: &Saved| snapshot.version(saved).ok()?.bytes;
+            let committed = committed.unwrap_or_default();
             let own: HashSet<_> = lines(&now).difference(&lines(&committed)).copied().collect();
             let goes = match entry {
                 _ if now == committed => false,
@@ -86,7 +93,7 @@ impl ApplyFilter<'_> {
             let keeps = |commit: &_| {
                 staged.as_ref().and_then(|staged| staged.file_in(*commit, path)?.bytes).as_ref() == Some(&now)
             };
-            Some(goes && !keepers.iter().any(keeps))
+            Some(goes && !head_and_stashes.iter().any(keeps))
         };
         let files = changes.iter().filter(|(path, entry)| !scope.is_gits(path) && is_lost(path, entry) == Some(true));
         let moves_refs = changes.iter().any(|(path, _)| scope.is_gits(path));

@@ -5,13 +5,14 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::git::{Commit, Git, words};
-use super::{Finding, Loss, lost};
+use super::files::Unsaved;
+use super::git::{CommitChanges, GitProbe, words};
+use super::{Loss, LossKind, lost};
 
 /// A list of this many makes the point.
 const MAX_COMMITS: &str = "rev-list -n 1000";
 
-impl Git<'_> {
+impl GitProbe<'_> {
     pub fn dropped_refs(
         &self,
         names: &[OsString],
@@ -65,7 +66,9 @@ impl Git<'_> {
         let is_in_file = |path: &Path, blob: &String| {
             self.blob_at(path).map_or_else(|| blob.bytes().all(|digit| digit == b'0'), |now| now == *blob)
         };
-        let (mut losses, mut held, mut doomed) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut losses = Vec::new();
+        let mut held = Vec::new();
+        let mut doomed = HashSet::new();
         for commit in &commits {
             let is_gone = |(path, _, blob): &&(PathBuf, String, String)| {
                 !recent.contains(&(path.clone(), blob.clone())) && (overwrites_files || !is_in_file(path, blob))
@@ -79,9 +82,7 @@ impl Git<'_> {
             if self.is_own(&commit.id) {
                 // The session's own commit may hold what the user had not committed.
                 doomed.extend(gone.iter().map(|(.., blob)| blob.clone()));
-                held.extend(
-                    gone.iter().map(|(path, ..)| (path.clone(), "your changes, which only a dropped commit holds")),
-                );
+                held.extend(gone.iter().map(|(path, ..)| (path.clone(), Unsaved::OnlyInDroppedCommit)));
             } else if is_empty || !gone.is_empty() {
                 losses.push(lost(named(commit), commit.id.clone()));
             }
@@ -111,11 +112,7 @@ impl Git<'_> {
         let private = self.lines("rev-list", &[range.clone(), words("--remotes")].concat())?;
         let published: Vec<_> =
             self.lines(MAX_COMMITS, &range)?.into_iter().filter(|id| !private.contains(id)).collect();
-        let loss = |commit: &Commit| Loss {
-            finding: Finding::PublishedCommits,
-            what: named(commit),
-            digest: commit.id.clone(),
-        };
+        let loss = |commit: &CommitChanges| Loss::new(LossKind::PublishedCommits, named(commit), commit.id.clone());
         Ok(self.commits(&published)?.iter().map(loss).collect())
     }
 
@@ -126,20 +123,22 @@ impl Git<'_> {
             .chain(words("--branches --tags").into_iter().filter(|_| takes_all));
         let commits =
             self.commits(&self.lines(MAX_COMMITS, &[tips.collect(), words("--no-merges --not --remotes")].concat())?)?;
-        let guarded = self.look.journal().header.files().guarded;
+        let guarded = self.preflight.journal().header.files().guarded;
         let changes = commits.iter().flat_map(|commit| commit.changes.iter().map(move |(path, ..)| (commit, path)));
         let is_guarded = |path: &Path| {
             path.strip_prefix(&self.repository.work_tree).is_ok_and(|relative| guarded.reaches(relative, false))
         };
-        let loss = |(commit, path): (&Commit, &PathBuf)| Loss {
-            finding: Finding::GuardedCommits,
-            what: format!("{}, in {}", self.look.shown(path), named(commit)),
-            digest: commit.id.clone(),
+        let loss = |(commit, path): (&CommitChanges, &PathBuf)| {
+            Loss::new(
+                LossKind::GuardedCommits,
+                format!("{}, in {}", self.preflight.shown(path), named(commit)),
+                commit.id.clone(),
+            )
         };
         Ok(changes.filter(|(_, path)| is_guarded(path)).map(loss).collect())
     }
 }
 
-fn named(Commit { id, subject, .. }: &Commit) -> String {
+fn named(CommitChanges { id, subject, .. }: &CommitChanges) -> String {
     format!("commit {id:.10}: {subject:.80}")
 }

@@ -8,19 +8,19 @@ use std::path::{Path, PathBuf};
 
 use policy::Hazard;
 
-use super::{Look, Loss};
-use crate::git::{Repository, as_path};
+use super::{Loss, Preflight};
+use crate::git::{GitRepository, as_path};
 use crate::history::History;
-use crate::read::within;
+use crate::nofollow::within;
 
-pub struct Git<'a> {
-    pub look: &'a Look<'a>,
+pub struct GitProbe<'a> {
+    pub preflight: &'a Preflight<'a>,
     flags: Vec<OsString>,
-    pub repository: Repository,
+    pub repository: GitRepository,
     pub hash: gix_hash::Kind,
 }
 
-pub struct Commit {
+pub struct CommitChanges {
     pub id: String,
     pub subject: String,
     /// Each path that it changes, with the old and the new blob.
@@ -28,7 +28,7 @@ pub struct Commit {
 }
 
 /// One line of `git status`.
-pub struct Dirty {
+pub struct StatusEntry {
     pub path: PathBuf,
     /// The blob in the index, if that differs from the commit's.
     pub staged: Option<String>,
@@ -48,18 +48,21 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-impl<'a> Git<'a> {
+impl<'a> GitProbe<'a> {
     /// `None` if those `flags` lead to no work tree in the workspace.
-    pub fn open(look: &'a Look<'a>, flags: Vec<OsString>) -> io::Result<Option<Self>> {
-        let (code, top) =
-            (look.probe)(look.own_program("git"), &[&flags[..], &words("rev-parse --show-toplevel")].concat(), b"")?;
+    pub fn open(preflight: &'a Preflight<'a>, flags: Vec<OsString>) -> io::Result<Option<Self>> {
+        let (code, top) = (preflight.probe)(
+            preflight.own_program("git"),
+            &[&flags[..], &words("rev-parse --show-toplevel")].concat(),
+            b"",
+        )?;
         let top = as_path(top.strip_suffix(b"\n").unwrap_or_default());
-        let scope = look.journal().scope.clone();
+        let scope = preflight.journal().scope.clone();
         let top = scope.roots.first().filter(|_| code == 0 && top.is_absolute()).and_then(|root| within(root, top));
         // With `--git-dir`, a work tree may have no `.git`.
-        let apart = |top: &Path| Repository::new(top, top.join(".git"), top.join(".git"));
+        let apart = |top: &Path| GitRepository::new(top, top.join(".git"), top.join(".git"));
         let repository = top.map(|top| scope.repository_at(&top).unwrap_or_else(|| apart(&top)));
-        Ok(repository.map(|repository| Self { look, flags, hash: repository.hash_kind().into(), repository }))
+        Ok(repository.map(|repository| Self { preflight, flags, hash: repository.hash_kind().into(), repository }))
     }
 
     /// The session chooses which program answers as git, so a name that leads out of the work tree counts as none.
@@ -69,7 +72,7 @@ impl<'a> Git<'a> {
 
     pub fn losses(&self, hazard: &Hazard) -> io::Result<Vec<Loss>> {
         match hazard {
-            Hazard::Files { paths, .. } => self.look.removal(
+            Hazard::Files { paths, .. } => self.preflight.removal(
                 paths.iter().map(|path| self.in_folder(path.as_bytes())).collect::<io::Result<Vec<_>>>()?.into_iter(),
                 true,
             ),
@@ -106,8 +109,11 @@ impl<'a> Git<'a> {
 
     /// `None` if git refuses.
     pub fn try_run(&self, command: &str, more: &[OsString], input: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        let (code, output) =
-            (self.look.probe)(self.look.own_program("git"), &[&self.flags[..], &words(command), more].concat(), input)?;
+        let (code, output) = (self.preflight.probe)(
+            self.preflight.own_program("git"),
+            &[&self.flags[..], &words(command), more].concat(),
+            input,
+        )?;
         Ok((code == 0).then_some(output))
     }
 
@@ -137,15 +143,16 @@ impl<'a> Git<'a> {
         {
             return Ok(Vec::new());
         }
-        let (folder, report) = (self.in_folder(b"")?, self.try_run("clean -n", arguments, b"")?.unwrap_or_default());
+        let folder = self.in_folder(b"")?;
+        let report = self.try_run("clean -n", arguments, b"")?.unwrap_or_default();
         let named = report.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"Would remove "));
-        self.look.removal(
+        self.preflight.removal(
             named.filter_map(|name| Some(folder.join(as_path(&gix_quote::ansi_c::undo(name.into()).ok()?.0)))),
             true,
         )
     }
 
-    pub fn status(&self, pathspecs: &[OsString], with_untracked: bool) -> io::Result<Vec<Dirty>> {
+    pub fn status(&self, pathspecs: &[OsString], with_untracked: bool) -> io::Result<Vec<StatusEntry>> {
         let untracked = if with_untracked { "all" } else { "no" };
         let command =
             format!("status --porcelain=v2 -z --no-renames --ignore-submodules=all --untracked-files={untracked} --");
@@ -157,9 +164,10 @@ impl<'a> Git<'a> {
                 _ => return None,
             };
             let parts: Vec<_> = line.splitn(columns, |&byte| byte == b' ').collect();
-            let (path, codes) = (self.file(parts.last()?)?, *parts.get(1)?);
+            let path = self.file(parts.last()?)?;
+            let codes = *parts.get(1)?;
             let staged = parts.get(7).filter(|_| columns == 9 && !codes.starts_with(b".")).map(|blob| text(blob));
-            Some(Dirty {
+            Some(StatusEntry {
                 path,
                 staged,
                 differs_from_index: columns != 9 || !codes.ends_with(b"."),
@@ -184,11 +192,12 @@ impl<'a> Git<'a> {
             .collect())
     }
 
-    pub fn commits(&self, ids: &[String]) -> io::Result<Vec<Commit>> {
+    pub fn commits(&self, ids: &[String]) -> io::Result<Vec<CommitChanges>> {
         const LOG: &str = "log --no-walk=unsorted --stdin -m --first-parent --root --raw -z --no-abbrev --no-renames \
             --no-show-signature --format=%H%x20%s";
         let output = if ids.is_empty() { Vec::new() } else { self.run(LOG, &[], ids.join("\n").as_bytes())? };
-        let (mut commits, mut fields) = (Vec::<Commit>::new(), fields(&output));
+        let mut commits = Vec::<CommitChanges>::new();
+        let mut fields = fields(&output);
         while let Some(field) = fields.next().map(|field| text(field.trim_ascii_start())) {
             match (field.split(' ').collect::<Vec<_>>().as_slice(), commits.last_mut()) {
                 ([mode, _, old, new, _], Some(commit)) if mode.starts_with(':') => {
@@ -196,7 +205,7 @@ impl<'a> Git<'a> {
                     commit.changes.extend(path.map(|path| (path, (*old).into(), (*new).into())));
                 }
                 ([id, subject @ ..], _) => {
-                    commits.push(Commit { id: (*id).into(), subject: subject.join(" "), changes: Vec::new() })
+                    commits.push(CommitChanges { id: (*id).into(), subject: subject.join(" "), changes: Vec::new() })
                 }
                 ([], _) => {}
             }
@@ -212,8 +221,8 @@ impl<'a> Git<'a> {
 
     /// Those of the index, of HEAD, and of the commit that the session started at.
     pub fn held_blobs(&self) -> io::Result<HashSet<String>> {
-        let first =
-            History::before(&self.repository, self.look.journal().snapshot.as_ref()).and_then(|history| history.head());
+        let first = History::before(&self.repository, self.preflight.journal().snapshot.as_ref())
+            .and_then(|history| history.head());
         let mut blobs: HashSet<_> = self.index()?.into_values().map(|(blob, _)| blob).collect();
         for commit in first.map(|id| id.to_string()).into_iter().chain(["HEAD".into()]) {
             let tree = self.try_run("ls-tree -r -z --full-tree", &[commit.into()], b"")?.unwrap_or_default();
@@ -233,7 +242,7 @@ impl<'a> Git<'a> {
         let entries = self.run("ls-files -z -s --full-name :/", &[], b"")?;
         let folders =
             fields(&entries).filter_map(|line| line.strip_prefix(b"160000 ")?.splitn(2, |&byte| byte == b'\t').nth(1));
-        self.look.removal(folders.filter_map(|folder| self.file(folder)), true)
+        self.preflight.removal(folders.filter_map(|folder| self.file(folder)), true)
     }
 }
 

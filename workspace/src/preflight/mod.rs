@@ -1,6 +1,7 @@
-//! Looks before a command destroys: what would go that git cannot restore, and that the session did not make?
+//! Checks a destructive command before it runs: what would go that git cannot restore, and that the session did not make?
 //!
-//! Only git knows what its own arguments mean, so it is asked: inside the walls, and unable to write.
+//! Only git knows what its own arguments mean, so it is asked through a probe: a process inside the walls that cannot
+//! write to the workspace.
 
 mod commits;
 mod files;
@@ -16,18 +17,18 @@ use std::sync::{Mutex, MutexGuard};
 use policy::{Command, Hazard};
 use profiles::Patterns;
 
-use self::git::Git;
+use self::git::GitProbe;
 use crate::Journal;
 
 /// Runs a program where the command would run, with these arguments and this input. Gives its exit code and output.
-pub type Probe<'a> = &'a dyn Fn(&OsStr, &[OsString], &[u8]) -> io::Result<(i32, Vec<u8>)>;
+pub type ProbeRunner<'a> = &'a dyn Fn(&OsStr, &[OsString], &[u8]) -> io::Result<(i32, Vec<u8>)>;
 
-pub struct Look<'a> {
+pub struct Preflight<'a> {
     pub command: &'a Command,
     /// The file that it would run.
     pub program: &'a Path,
     pub directory: &'a Path,
-    pub probe: Probe<'a>,
+    pub probe: ProbeRunner<'a>,
     /// Where a path leads for the command, with a link at its very end followed or not.
     pub real_path: &'a dyn Fn(&Path, bool) -> io::Result<PathBuf>,
     pub journal: &'a Mutex<Journal>,
@@ -37,7 +38,7 @@ pub struct Look<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
-pub enum Finding {
+pub enum LossKind {
     LostWork,
     PublishedCommits,
     Downgrade,
@@ -46,13 +47,21 @@ pub enum Finding {
 
 #[derive(PartialEq, PartialOrd, Eq, Ord)]
 pub struct Loss {
-    pub finding: Finding,
+    pub kind: LossKind,
     pub what: String,
     /// It changes when the content does.
     pub digest: String,
+    /// Whether it is a file that git ignores, which no stash or commit would keep.
+    pub is_ignored: bool,
 }
 
-impl Look<'_> {
+impl Loss {
+    fn new(kind: LossKind, what: String, digest: String) -> Self {
+        Self { kind, what, digest, is_ignored: false }
+    }
+}
+
+impl Preflight<'_> {
     /// Sorted. Where it cannot be told, that is itself a loss.
     pub fn losses(&self) -> Vec<Loss> {
         let unknown = |cause| vec![lost(format!("unknown, since the look failed: {cause}"), String::new())];
@@ -74,13 +83,11 @@ impl Look<'_> {
                 self.removal(git::fields(&found).map(|path| absolute(OsStr::from_bytes(path))), false)
             }
             Hazard::Pin(pin) => Ok(self.downgrade(pin).into_iter().collect()),
-            Hazard::Downgrade => Ok(vec![Loss {
-                finding: Finding::Downgrade,
-                what: "packages of the system".into(),
-                digest: String::new(),
-            }]),
+            Hazard::Downgrade => {
+                Ok(vec![Loss::new(LossKind::Downgrade, "packages of the system".into(), String::new())])
+            }
             // Elsewhere the command fails by itself, or harms only what is private to the session.
-            _ => match Git::open(self, self.command.git_flags.clone())? {
+            _ => match GitProbe::open(self, self.command.git_flags.clone())? {
                 Some(git) if !self.journal().scope.is_scratch(&git.repository.work_tree) => git.losses(hazard),
                 _ => Ok(Vec::new()),
             },
@@ -102,5 +109,5 @@ impl Look<'_> {
 }
 
 fn lost(what: String, digest: String) -> Loss {
-    Loss { finding: Finding::LostWork, what, digest }
+    Loss::new(LossKind::LostWork, what, digest)
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::config::{user_files, user_folder};
-use super::includes::{Found, Includes};
+use super::includes::{Includes, UserSetting};
 use super::locate::Workspace;
 use super::setting::{Setting, to_bytes};
 use crate::{Error, failed};
@@ -38,7 +38,8 @@ impl GitSettings {
                     *list = home.join(super::as_path(named.strip_prefix(b"~/").unwrap_or(named)));
                 }
             }
-            let entering = found.into_iter().filter_map(|Found { setting, .. }| setting.allowed()).filter(works_inside);
+            let entering =
+                found.into_iter().filter_map(|UserSetting { setting, .. }| setting.allowed()).filter(works_inside);
             config.extend(to_bytes(&Vec::from_iter(entering)).map_err(failed("read the git settings in", &path))?);
         }
         let [excludes, attributes] =
