@@ -36,7 +36,7 @@ pub use platform::IdentityToken;
 pub use rulebook::PolicySet;
 pub use service::{Broker, Settings, ShutdownReport};
 pub use stored_key::Launcher;
-pub use team::{Failure, Team, Upload};
+pub use team::{Team, TeamError, Upload};
 pub use token_service::HttpClient;
 pub use trial::Trial;
 pub use upstream::{Proxies, Trust, is_public};

@@ -48,7 +48,7 @@ pub struct Broker {
     door: Door,
     stop: oneshot::Sender<()>,
     thread: JoinHandle<Vec<String>>,
-    _following: Option<crate::team::Ending>,
+    _following: Option<crate::team::AbortOnDrop>,
 }
 
 impl Broker {
@@ -84,7 +84,7 @@ impl Broker {
             own.note(Event::Rules { digest: own.rules.replace_shared(shared) });
         };
         let following = judge.rules.team.as_ref().map(|team| team.follow_rules(follow_rules));
-        let _following = following.transpose().map_err(io::Error::other)?.map(crate::team::Ending);
+        let _following = following.transpose().map_err(io::Error::other)?.map(crate::team::AbortOnDrop);
         let gate = Arc::new(Gate::new(judge, hosts, wallet, authority, review, bounds, state));
 
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;

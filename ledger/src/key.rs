@@ -1,4 +1,4 @@
-//! The key that signs the end of each log, which is made on first use. A team's server signs decisions with another.
+//! The Ed25519 key that signs the end of each log, which is made on first use. A team's server signs decisions with another.
 
 use std::path::Path;
 use std::{fs, io};
@@ -11,7 +11,7 @@ use crate::{Error, create_private, failed};
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct KeyFile {
     version: u32,
     ed25519_seed: String,
 }
@@ -27,7 +27,7 @@ impl SigningKey {
 
     pub(crate) fn load(path: &Path) -> Result<Self, Error> {
         let read = || {
-            let stored: Stored = serde_json::from_slice(&fs::read(path)?)?;
+            let stored: KeyFile = serde_json::from_slice(&fs::read(path)?)?;
             if stored.version != VERSION {
                 return Err(io::Error::other("it is from a newer Stockade"));
             }
@@ -40,7 +40,7 @@ impl SigningKey {
         let create = || {
             match create_private(
                 path,
-                &serde_json::to_vec(&Stored { version: VERSION, ed25519_seed: random_hex(32)? })?,
+                &serde_json::to_vec(&KeyFile { version: VERSION, ed25519_seed: random_hex(32)? })?,
             ) {
                 // Another session was first.
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),

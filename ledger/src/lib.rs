@@ -1,37 +1,42 @@
-//! The audit log: one hash-chained JSON Lines file for each session. And the proposals.
+//! What Stockade records: the audit log, which is one hash-chained JSON Lines file for each session, and the proposals.
+//!
+//! `record` defines a log's lines, `writer` appends them, `logs` finds and reads them, and `verify` checks them.
+//! `proposals` has the calls that wait for review. `wire` has what is exchanged with a team's server.
+//!
 //! Internal to Stockade: no interface here is stable, though the format of the files is.
 
-mod chain;
 mod key;
+mod log_head;
+mod logs;
 mod private_file;
 mod proposals;
 mod record;
 mod step;
-mod store;
+mod time;
 mod token_key;
 mod verify;
 pub mod wire;
-mod witness;
 mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use chain::Chain;
 pub use key::{SigningKey, is_signature, random_hex};
+pub use logs::{Ledger, LogState, SessionLog};
 pub use policy::{mask, mask_words, maskable_start, masked_start};
 pub use private_file::{create_private, replace_private};
 pub use proposals::{
-    Delivery, Filter, Form, LocalStore, Observed, Origin, Payload, Placement, Proposal, ProposalMetadata,
-    ProposalReader, Proposals, Proposed, Store, StoreError, StoredPayload, Watch, after, idempotency_key,
+    Altered, Delivery, Filter, Form, LocalStore, Observed, Origin, Payload, PayloadError, Placement, Proposal,
+    ProposalMetadata, ProposalReader, Proposals, Proposed, Store, StoreError, StoredPayload, TransitionError, Watch,
+    machine,
 };
 pub use record::{
     Claims, Decided, End, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke, Start, digest,
 };
 pub use step::{ProposalState, Ruling, Statement, Step};
-pub use store::{Ledger, Session, State};
+pub use time::{after, unix_millis};
 pub use token_key::TokenKey;
-pub use verify::Verification;
+pub use verify::{Chain, ChainError, Verification};
 pub use writer::Log;
 
 #[derive(Debug, thiserror::Error)]

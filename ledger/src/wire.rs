@@ -10,7 +10,7 @@ use crate::{Proposal, ProposalState, Statement};
 pub const MAX_UPLOAD: usize = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
-pub struct Problem {
+pub struct ErrorBody {
     /// A word for programs.
     pub error: String,
     /// The cause, and on a further line the next step.
@@ -26,7 +26,7 @@ pub struct Page<T> {
 
 /// A call that is made again, or for the first time.
 #[derive(Serialize, Deserialize)]
-pub struct Attempt {
+pub struct AttemptRequest {
     pub project: String,
     pub call: String,
     pub workspace: String,
@@ -56,7 +56,7 @@ pub struct Submitted {
 
 /// A step that needs no ruling.
 #[derive(Serialize, Deserialize)]
-pub struct Report {
+pub struct StepRequest {
     /// With the same one, a step that is sent twice is taken once.
     pub nonce: String,
     pub from: ProposalState,
@@ -69,7 +69,7 @@ pub struct Report {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Verdict {
+pub struct RulingRequest {
     pub nonce: String,
     pub approves: bool,
     pub digest: String,
@@ -87,18 +87,18 @@ pub struct TeamRules {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct TokenWanted {
+pub struct TokenRequest {
     pub audience: String,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Token {
+pub struct TokenResponse {
     pub token: String,
 }
 
 /// How much of a log the server has.
 #[derive(Serialize, Deserialize)]
-pub struct Received {
+pub struct UploadReceipt {
     pub records: u64,
 }
 
@@ -112,7 +112,7 @@ pub struct LoginOffer {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Caller {
+pub struct CallerInfo {
     pub name: String,
     /// `person` or `workload`.
     pub kind: String,

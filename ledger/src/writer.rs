@@ -1,4 +1,4 @@
-//! Appends to one session's log.
+//! Appends records to one session's log, each with the digest of the one before, and signs the last.
 
 use std::fs::File;
 use std::io;
@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::SystemTime;
 
 use crate::key::SigningKey;
-use crate::witness::Witness;
+use crate::log_head::LogHead;
 use crate::{End, Error, Event, Record, Start, digest, failed};
 
 pub struct Log {
@@ -17,14 +17,14 @@ pub struct Log {
     key: SigningKey,
     /// Locked for as long as the session runs, which tells a running session from a crashed one.
     file: File,
-    witness: Witness,
-    head: Mutex<Head>,
+    log_head: LogHead,
+    position: Mutex<WritePosition>,
     /// In bytes. Past it, only the end is written.
     limit: u64,
     follower: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
-struct Head {
+struct WritePosition {
     seq: u64,
     digest: String,
     length: u64,
@@ -40,14 +40,14 @@ impl Log {
         limit: u64,
     ) -> Result<Self, Error> {
         let open = || {
-            let witness = Witness::create(&path, &session, &key)?;
+            let log_head = LogHead::create(&path, &session, &key)?;
             let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-            file.lock().map(|()| (witness, file))
+            file.lock().map(|()| (log_head, file))
         };
-        let (witness, file) =
-            open().inspect_err(|_| Witness::remove(&path)).map_err(failed("create the log", &path))?;
-        let head = Mutex::new(Head { seq: 0, digest: digest(b""), length: 0, ended: false });
-        let log = Self { path, session, key, file, witness, head, limit, follower: OnceLock::new() };
+        let (log_head, file) =
+            open().inspect_err(|_| LogHead::remove(&path)).map_err(failed("create the log", &path))?;
+        let position = Mutex::new(WritePosition { seq: 0, digest: digest(b""), length: 0, ended: false });
+        let log = Self { path, session, key, file, log_head, position, limit, follower: OnceLock::new() };
         log.append(Event::Start(start)).inspect_err(|_| log.discard())?;
         Ok(log)
     }
@@ -55,23 +55,23 @@ impl Log {
     /// For a session that never started. If this fails, the log shows as unfinished.
     pub fn discard(&self) {
         let _ = std::fs::remove_file(&self.path);
-        Witness::remove(&self.path);
+        LogHead::remove(&self.path);
     }
 
-    /// `tell` is called after each further record.
-    pub fn follow(&self, tell: impl Fn() + Send + Sync + 'static) {
-        self.follower.get_or_init(|| Box::new(tell));
+    /// `notify` is called after each further record.
+    pub fn follow(&self, notify: impl Fn() + Send + Sync + 'static) {
+        self.follower.get_or_init(|| Box::new(notify));
     }
 
     /// Returns the record's `seq`.
     pub fn append(&self, event: Event) -> Result<u64, Error> {
-        let mut head = self.head();
-        if head.length >= self.limit {
+        let mut position = self.position();
+        if position.length >= self.limit {
             let full = io::Error::other("it has reached its limit. Start a new session, or raise `log` under [limits]");
             return Err(failed("write the log", &self.path)(full));
         }
-        let record = self.record(&head, event);
-        self.write(&mut head, &record).map(|()| record.seq).map_err(failed("write the log", &self.path))
+        let record = self.record(&position, event);
+        self.write(&mut position, &record).map(|()| record.seq).map_err(failed("write the log", &self.path))
     }
 
     pub fn sync(&self) -> Result<(), Error> {
@@ -79,40 +79,43 @@ impl Log {
     }
 
     pub fn end(&self, status: u8) -> Result<(), Error> {
-        let mut head = self.head();
+        let mut position = self.position();
         let end = |signature| Event::End(End { status, key: self.key.public(), signature });
-        let mut record = self.record(&head, end(String::new()));
+        let mut record = self.record(&position, end(String::new()));
         record.event = end(self.key.sign(&serde_json::to_vec(&record).map_err(failed("sign the log", &self.path))?));
-        self.write(&mut head, &record).map_err(failed("write the log", &self.path))?;
-        head.ended = true;
-        Witness::remove(&self.path);
+        self.write(&mut position, &record).map_err(failed("write the log", &self.path))?;
+        position.ended = true;
+        LogHead::remove(&self.path);
         Ok(())
     }
 
-    fn head(&self) -> MutexGuard<'_, Head> {
-        self.head.lock().unwrap_or_else(PoisonError::into_inner)
+    fn position(&self) -> MutexGuard<'_, WritePosition> {
+        self.position.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn record(&self, head: &Head, event: Event) -> Record {
-        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        Record { seq: head.seq, time, session: self.session.clone(), event, prev: head.digest.clone() }
+    fn record(&self, position: &WritePosition, event: Event) -> Record {
+        let time = crate::time::rfc3339(SystemTime::now());
+        Record { seq: position.seq, time, session: self.session.clone(), event, prev: position.digest.clone() }
     }
 
-    fn write(&self, head: &mut Head, record: &Record) -> io::Result<()> {
-        if head.ended {
+    fn write(&self, position: &mut WritePosition, record: &Record) -> io::Result<()> {
+        if position.ended {
             return Err(io::Error::other("the session has ended"));
         }
         let status = self.file.metadata()?;
-        if status.nlink() == 0 || status.len() != head.length {
+        if status.nlink() == 0 || status.len() != position.length {
             return Err(io::Error::other("it was removed or changed while the session ran"));
         }
         let mut line = serde_json::to_vec(record)?;
         let digest = digest(&line);
         line.push(b'\n');
         // Half a line would break the chain for the records that follow once there is room again.
-        self.file.write_all_at(&line, head.length).inspect_err(|_| drop(self.file.set_len(head.length)))?;
-        *head = Head { seq: head.seq + 1, digest, length: head.length + line.len() as u64, ended: false };
-        self.follower.get().iter().for_each(|tell| tell());
-        self.witness.note(head.seq, &head.digest)
+        self.file.write_all_at(&line, position.length).inspect_err(|_| drop(self.file.set_len(position.length)))?;
+        *position =
+            WritePosition { seq: position.seq + 1, digest, length: position.length + line.len() as u64, ended: false };
+        if let Some(notify) = self.follower.get() {
+            notify();
+        }
+        self.log_head.update(position.seq, &position.digest)
     }
 }

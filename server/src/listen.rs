@@ -17,19 +17,19 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_rustls::TlsAcceptor;
 
-use crate::app::App;
+use crate::app::AppState;
 use crate::config::Tls;
-use crate::fault::{Fault, Result};
-use crate::observe::log;
+use crate::error::{Cause, Result, StartupError};
+use crate::telemetry::log;
 
-const HANDSHAKE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// It also ends idle connections, so it is longer than clients and proxies keep those.
-const HEADERS: Duration = Duration::from_secs(75);
+const HEADERS_TIMEOUT: Duration = Duration::from_secs(75);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn acceptor(Tls { certificate, key }: &Tls) -> Result<TlsAcceptor> {
-    let load = || -> Result<_, Box<dyn std::error::Error>> {
+    let load = || -> Result<_, Cause> {
         let chain =
             CertificateDer::pem_slice_iter(profiles::read_text(certificate)?.as_bytes()).collect::<Result<_, _>>()?;
         let key = PrivateKeyDer::from_pem_slice(profiles::read_text(key)?.as_bytes())?;
@@ -37,26 +37,23 @@ pub fn acceptor(Tls { certificate, key }: &Tls) -> Result<TlsAcceptor> {
             rustls::ServerConfig::builder_with_provider(crate::crypto()).with_safe_default_protocol_versions()?;
         Ok(Arc::new(config.with_no_client_auth().with_single_cert(chain, key)?).into())
     };
-    load().map_err(|cause| {
-        let (certificate, key) = (certificate.display(), key.display());
-        Fault::invalid(format!(
-            "cannot use {certificate} with {key}: {cause}\nName a certificate and its key, in PEM form."
-        ))
-    })
+    Ok(load().map_err(|cause| StartupError::Tls { certificate: certificate.clone(), key: key.clone(), cause })?)
 }
 
 pub async fn serve(
-    app: &Arc<App>,
+    app: &Arc<AppState>,
     listener: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
     announce: impl FnOnce(),
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
-    let (listener, router, graceful) =
-        (TcpListener::from_std(listener)?, crate::routes::router(app), GracefulShutdown::new());
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let listener = TcpListener::from_std(listener)?;
+    let router = crate::routes::router(app);
+    let graceful = GracefulShutdown::new();
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     announce();
-    log("started", json!({"address": listener.local_addr()?, "url": app.url}));
+    log("started", json!({"address": listener.local_addr()?, "url": app.site.url}));
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
@@ -71,26 +68,29 @@ pub async fn serve(
                 continue;
             }
         };
-        let (router, tls, watcher, _) = (router.clone(), tls.clone(), graceful.watcher(), stream.set_nodelay(true));
+        let _ = stream.set_nodelay(true);
+        let router = router.clone();
+        let tls = tls.clone();
+        let watcher = graceful.watcher();
         tokio::spawn(async move {
             match tls {
-                None => converse(stream, peer, router, watcher).await,
+                None => serve_connection(stream, peer, router, watcher).await,
                 Some(tls) => {
-                    if let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE, tls.accept(stream)).await {
-                        converse(stream, peer, router, watcher).await;
+                    if let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+                        serve_connection(stream, peer, router, watcher).await;
                     }
                 }
             }
         });
     }
     drop(listener);
-    app.is_stopping.send_replace(true);
+    app.changes.close();
     let finished = tokio::time::timeout(SHUTDOWN_TIMEOUT, graceful.shutdown()).await;
     log("stopped", json!({"all_answered": finished.is_ok()}));
     Ok(())
 }
 
-async fn converse(
+async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     peer: SocketAddr,
     router: Router,
@@ -102,7 +102,7 @@ async fn converse(
         hyper::service::Service::call(&service, request)
     });
     let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADERS).max_buf_size(64 << 10);
+    http.timer(TokioTimer::new()).header_read_timeout(HEADERS_TIMEOUT).max_buf_size(64 << 10);
     // A client that breaks off has only itself to tell.
     let _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;
 }

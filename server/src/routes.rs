@@ -1,4 +1,4 @@
-//! Every route, with the door that it is reached by. `docs/openapi.json` describes the same list.
+//! Every route, with the login that it needs. `docs/openapi.json` describes the same list.
 
 use std::sync::Arc;
 
@@ -7,37 +7,43 @@ use axum::extract::DefaultBodyLimit;
 use axum::handler::Handler;
 use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodFilter, MethodRouter, on};
-use http::{Method, StatusCode};
+use http::Method;
 use ledger::wire::MAX_UPLOAD;
 
 use crate::api::{authzen, issuer, login, projects, proposals, status};
-use crate::app::App;
-use crate::edge::{self, Door, Entrance};
-use crate::{Fault, pages};
+use crate::app::AppState;
+use crate::error::{ServerError, Unauthenticated};
+use crate::middleware::{self, RouteAuth, RoutePolicy};
+use crate::pages;
 
 /// In bytes.
 const MAX_BODY: usize = 256 << 10;
 
-struct Route {
+struct RouteEntry {
     #[cfg_attr(not(test), expect(dead_code, reason = "a test holds it against the description"))]
     method: Method,
-    entrance: Entrance,
-    handler: MethodRouter<Arc<App>>,
+    policy: RoutePolicy,
+    handler: MethodRouter<Arc<AppState>>,
 }
 
-fn route<T: 'static>(door: Door, method: Method, path: &'static str, handler: impl Handler<T, Arc<App>>) -> Route {
+fn route<T: 'static>(
+    auth: RouteAuth,
+    method: Method,
+    path: &'static str,
+    handler: impl Handler<T, Arc<AppState>>,
+) -> RouteEntry {
     let handler = on(MethodFilter::try_from(method.clone()).unwrap_or(MethodFilter::GET), handler);
-    Route { method, entrance: Entrance { door, path, largest_body: MAX_BODY }, handler }
+    RouteEntry { method, policy: RoutePolicy { auth, path, max_body: MAX_BODY }, handler }
 }
 
-impl Route {
+impl RouteEntry {
     fn for_uploads(self) -> Self {
-        Self { entrance: Entrance { largest_body: MAX_UPLOAD, ..self.entrance }, ..self }
+        Self { policy: RoutePolicy { max_body: MAX_UPLOAD, ..self.policy }, ..self }
     }
 }
 
-fn table() -> Vec<Route> {
-    use Door::*;
+fn table() -> Vec<RouteEntry> {
+    use RouteAuth::*;
     const GET: Method = Method::GET;
     const POST: Method = Method::POST;
     vec![
@@ -66,7 +72,7 @@ fn table() -> Vec<Route> {
         route(Api, GET, "/api/v1/projects/{project}/records", projects::export),
         route(Api, GET, "/api/v1/projects/{project}/sessions", projects::sessions),
         route(Api, POST, "/api/v1/projects/{project}/sessions/{id}/records", projects::upload).for_uploads(),
-        route(OpenPage, GET, "/static/{name}", pages::frame::asset),
+        route(OpenPage, GET, "/static/{name}", pages::layout::asset),
         route(OpenPage, GET, "/login", pages::login::start),
         route(OpenPage, GET, "/login/callback", pages::login::callback),
         route(OpenPage, GET, "/login/link", pages::login::show_link),
@@ -78,26 +84,23 @@ fn table() -> Vec<Route> {
         route(Page, GET, "/inbox", pages::inbox::live),
         route(Page, GET, "/proposals", pages::inbox::history),
         route(Page, GET, "/proposals/{id}", pages::proposal::page),
-        route(Page, POST, "/proposals/{id}", pages::proposal::act),
+        route(Page, POST, "/proposals/{id}", pages::proposal::decide),
         route(Page, GET, "/sessions", pages::sessions::list),
         route(Page, GET, "/sessions/{id}", pages::sessions::timeline),
         route(Page, GET, "/report", pages::sessions::report),
     ]
 }
 
-pub fn router(app: &Arc<App>) -> Router {
-    let add = |router: Router<_>, Route { entrance, handler, .. }| {
-        router.route(entrance.path, handler.route_layer(from_fn_with_state((Arc::clone(app), entrance), edge::admit)))
+pub fn router(app: &Arc<AppState>) -> Router {
+    let add = |router: Router<_>, RouteEntry { policy, handler, .. }| {
+        router.route(policy.path, handler.route_layer(from_fn_with_state((Arc::clone(app), policy), middleware::admit)))
     };
-    let unknown =
-        async || Fault::new(StatusCode::NOT_FOUND, "there is no such route\n/api/v1/openapi.json lists them.");
+    let unknown = async || ServerError::UnknownRoute;
     let other_method = async |headers: http::HeaderMap| match headers.contains_key(http::header::AUTHORIZATION) {
-        true => {
-            Fault::new(StatusCode::METHOD_NOT_ALLOWED, "the route has no such method\n/api/v1/openapi.json lists them.")
-        }
-        false => Fault::stranger("the route has no such method for a stranger\n/api/v1/openapi.json lists them."),
+        true => ServerError::UnknownMethod,
+        false => Unauthenticated::UnknownMethod.into(),
     };
-    // `edge` has read each body, within its own limit.
+    // `middleware` has read each body, within its own limit.
     table()
         .into_iter()
         .fold(Router::new(), add)
@@ -122,8 +125,8 @@ mod tests {
                 (method.to_uppercase(), path.as_str(), entry["security"] == serde_json::json!([]))
             })
         });
-        let served = table().into_iter().map(|Route { method, entrance, .. }| {
-            (method.to_string(), entrance.path, matches!(entrance.door, Door::Open | Door::OpenPage))
+        let served = table().into_iter().map(|RouteEntry { method, policy, .. }| {
+            (method.to_string(), policy.path, matches!(policy.auth, RouteAuth::Open | RouteAuth::OpenPage))
         });
         assert_eq!(described.collect::<BTreeSet<_>>(), served.collect());
     }

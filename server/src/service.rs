@@ -1,86 +1,80 @@
-//! The two ways in from the command line: the service, and its back office.
+//! What the command line calls: it starts the server, or runs an operator's command on the server's database.
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
-
-use crate::access::{Issuers, Person, Rates, logins};
-use crate::app::{App, Fetch};
-use crate::db::{Database, Location, settings};
-use crate::fault::{Fault, Result};
-use crate::observe::Metrics;
-use crate::store::news::News;
+use crate::access::{IssuerCache, Person, RateLimiter, logins};
+use crate::app::AppState;
+use crate::db::{DatabaseLocation, DatabasePool, settings};
+use crate::error::{Conflict, Result, StartupError};
+use crate::fetch::{Fetch, Fetcher};
+use crate::site::Site;
+use crate::store::change_feed::ChangeFeed;
 use crate::store::{keys, transitions};
-use crate::{Config, chores, listen, webhook};
+use crate::telemetry::Metrics;
+use crate::{ServerConfig, listen, maintenance, webhook};
 
-pub struct Service {
-    app: Arc<App>,
+pub struct TeamServer {
+    app: Arc<AppState>,
     listener: TcpListener,
     tls: Option<tokio_rustls::TlsAcceptor>,
     /// Until somebody has logged in by such a link.
     pub first_link: Option<String>,
 }
 
-impl Service {
-    pub fn open(config: Config, location: Location, address: SocketAddr, fetch: Fetch) -> Result<Self> {
+impl TeamServer {
+    pub fn open(config: ServerConfig, location: DatabaseLocation, address: SocketAddr, fetch: Fetch) -> Result<Self> {
         let tls = config.tls.as_ref().map(listen::acceptor).transpose()?;
         let is_https = config.url.as_ref().is_some_and(|url| url.as_str().starts_with("https:"));
         if !address.ip().is_loopback() && !(is_https && (tls.is_some() || config.behind_proxy)) {
-            return Err(Fault::invalid(format!(
-                "{address} is not on loopback, so logins would cross the network in the clear\n\
-                 In the configuration, give an https `url`, and either [tls] or `behind_proxy = true`."
-            )));
+            return Err(StartupError::Cleartext { address }.into());
         }
         let bound = TcpListener::bind(address).and_then(|listener| Ok((listener.local_addr()?, listener)));
-        let (address, listener) = bound.map_err(|cause| {
-            Fault::invalid(format!("cannot listen on {address}: {cause}\nChoose another with --listen."))
-        })?;
+        let (address, listener) = bound.map_err(|cause| StartupError::Listen { address, cause })?;
         let own_url = || format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
         let url = config.url.as_ref().map_or_else(own_url, |url| url.as_str().to_owned());
-        let db = Database::open(location)?;
-        if db.write_here(keys::published)?.is_empty() {
+        let db = DatabasePool::open(location)?;
+        if db.write_blocking(keys::published)?.is_empty() {
             let key = keys::NewKey::generate()?;
-            db.write_here(|db| key.add_if_due(db, config.rotate_keys()))?;
+            db.write_blocking(|db| key.add_if_due(db, config.rotate_keys()))?;
         }
-        let (decision_key, first_link) = db.write_here(|db| {
+        let (decision_key, first_link) = db.write_blocking(|db| {
             settings::set(db, settings::URL, &url)?;
             let is_new = settings::get(db, settings::LINK_USED)?.is_none();
             let first =
                 is_new.then(|| logins::link(db, &Person::by_link("administrator", Vec::new(), true))).transpose()?;
             Ok((keys::decision_key(db)?, first))
         })?;
-        let app = App {
-            config,
-            url,
+        let fetcher = Fetcher(Arc::new(fetch));
+        let app = AppState {
+            site: Site { config, url, decision_key },
             db,
-            decision_key,
-            fetch,
-            issuers: Issuers::default(),
-            rates: Rates::default(),
-            news: News::default(),
+            issuers: IssuerCache::new(fetcher.clone()),
+            fetcher,
+            rates: RateLimiter::default(),
+            changes: ChangeFeed::default(),
             metrics: Metrics::new(),
-            is_stopping: watch::Sender::new(false),
         };
         Ok(Self { app: Arc::new(app), listener, tls, first_link })
     }
 
     pub fn url(&self) -> &str {
-        &self.app.url
+        &self.app.site.url
     }
 
     pub fn decision_key(&self) -> String {
-        self.app.decision_key.public()
+        self.app.site.decision_key.public()
     }
 
     /// Until SIGTERM or SIGINT. `announce` is called once those are heard.
     pub fn run(self, announce: impl FnOnce()) -> std::io::Result<()> {
         let Self { app, listener, tls, .. } = self;
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-        runtime.spawn(chores::run(Arc::clone(&app)));
+        runtime.spawn(maintenance::run(Arc::clone(&app)));
         runtime.spawn(webhook::run(Arc::clone(&app)));
-        runtime.spawn(News::follow(Arc::clone(&app)));
+        let polled = Arc::clone(&app);
+        runtime.spawn(async move { polled.changes.poll(&polled.db, &polled.metrics.waiting).await });
         let served = runtime.block_on(listen::serve(&app, listener, tls, announce));
         // `app` outlives it: a connection to PostgreSQL cannot be closed from within a runtime.
         runtime.shutdown_timeout(Duration::from_secs(5));
@@ -89,32 +83,32 @@ impl Service {
 }
 
 /// For whoever can reach the database.
-pub struct Office(Arc<Database>);
+pub struct DatabaseAdmin(Arc<DatabasePool>);
 
-impl Office {
-    pub fn open(location: Location) -> Result<Self> {
-        Database::open(location).map(Self)
+impl DatabaseAdmin {
+    pub fn open(location: DatabaseLocation) -> Result<Self> {
+        DatabasePool::open(location).map(Self)
     }
 
     pub fn link(&self, name: &str, groups: Vec<String>, is_administrator: bool) -> Result<String> {
-        self.0.write_here(|db| logins::link(db, &Person::by_link(name, groups, is_administrator)))
+        self.0.write_blocking(|db| logins::link(db, &Person::by_link(name, groups, is_administrator)))
     }
 
     /// Returns how many logins it ended.
     pub fn log_out(&self, name: &str) -> Result<usize> {
-        match self.0.write_here(|db| logins::end_all(db, name))? {
-            0 => Err(Fault::refused(format!("{name:?} has no login\nGive the name as the server's pages show it."))),
+        match self.0.write_blocking(|db| logins::end_all(db, name))? {
+            0 => Err(Conflict::NoLoginToEnd { name: name.into() }.into()),
             ended => Ok(ended),
         }
     }
 
     /// Ends every login, and returns how many proposals it made stale.
     pub fn restored(&self) -> Result<usize> {
-        self.0.write_here(|db| logins::end_everyone(db).and_then(|()| transitions::withdraw_unspent(db)))
+        self.0.write_blocking(|db| logins::end_everyone(db).and_then(|()| transitions::withdraw_unspent(db)))
     }
 
     pub fn rotate(&self, drops_old_keys: bool) -> Result<()> {
         let key = keys::NewKey::generate()?;
-        self.0.write_here(|db| key.sign_from_now(db, drops_old_keys))
+        self.0.write_blocking(|db| key.sign_from_now(db, drops_old_keys))
     }
 }

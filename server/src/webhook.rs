@@ -7,10 +7,11 @@ use aws_lc_rs::hmac;
 use ledger::after;
 use serde_json::json;
 
-use crate::app::App;
-use crate::db::{Row, now, values};
-use crate::fault::Result;
-use crate::observe::log;
+use crate::app::AppState;
+use crate::db::{SqlRow, now, values};
+use crate::error::Result;
+use crate::fetch::FetchError;
+use crate::telemetry::log;
 
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -20,13 +21,13 @@ const LEASE: Duration = Duration::from_mins(1);
 /// The pauses double from a second, so the last try comes after some nine hours.
 const MAX_TRIES: i64 = 16;
 
-pub async fn run(app: Arc<App>) {
-    if app.config.projects.values().any(|project| project.webhook.is_some()) {
-        crate::chores::repeat("webhooks", PAUSE, || deliver_due(&app)).await;
+pub async fn run(app: Arc<AppState>) {
+    if app.site.config.projects.values().any(|project| project.webhook.is_some()) {
+        crate::maintenance::repeat("webhooks", PAUSE, || deliver_due(&app)).await;
     }
 }
 
-async fn deliver_due(app: &Arc<App>) -> Result<()> {
+async fn deliver_due(app: &Arc<AppState>) -> Result<()> {
     if app.db.read(|db| db.row("SELECT id FROM deliveries WHERE due <= $1 LIMIT 1", values![now()])).await?.is_none() {
         return Ok(());
     }
@@ -40,9 +41,11 @@ async fn deliver_due(app: &Arc<App>) -> Result<()> {
 }
 
 /// If the database then fails, the lease runs out and it is sent again.
-async fn deliver(app: Arc<App>, delivery: Row) -> Result<()> {
-    let (id, tries) = (delivery.text(0).to_owned(), delivery.int(3));
-    let problem = send(&app, &id, delivery.text(1), delivery.text(2)).await.err();
+async fn deliver(app: Arc<AppState>, delivery: SqlRow) -> Result<()> {
+    let id = delivery.text("id")?.to_owned();
+    let tries = delivery.int("tries")?;
+    let sent = send(&app, &id, delivery.text("project")?, delivery.text("body")?).await;
+    let problem = sent.err().map(|error| error.to_string());
     app.metrics
         .webhooks
         .get_or_create(&[("result", if problem.is_none() { "delivered" } else { "failed" }.into())])
@@ -59,16 +62,17 @@ async fn deliver(app: Arc<App>, delivery: Row) -> Result<()> {
         .await
 }
 
-async fn send(app: &App, id: &str, project: &str, body: &str) -> Result<(), String> {
-    let Some(hook) = app.config.projects.get(project).and_then(|project| project.webhook.as_ref()) else {
+async fn send(app: &AppState, id: &str, project: &str, body: &str) -> Result<(), FetchError> {
+    let Some(hook) = app.site.config.projects.get(project).and_then(|project| project.webhook.as_ref()) else {
         return Ok(());
     };
-    let (key, time) = (hmac::Key::new(hmac::HMAC_SHA256, hook.secret.value.as_bytes()), now() / 1000);
+    let key = hmac::Key::new(hmac::HMAC_SHA256, hook.secret.value.as_bytes());
+    let time = now() / 1000;
     let signature = hex::encode(hmac::sign(&key, format!("{time}.{body}").as_bytes()));
     let request = http::Request::post(&hook.url.value)
         .header("content-type", "application/json")
         .header("stockade-delivery", id)
         .header("stockade-signature", format!("t={time},v1={signature}"));
-    let status = (app.fetch)(request.body(body.to_owned().into()).map_err(|cause| cause.to_string())?).await?.status();
-    if status.is_success() { Ok(()) } else { Err(format!("the receiver answered {status}")) }
+    let status = app.fetcher.send(request, body.to_owned()).await?.status();
+    if status.is_success() { Ok(()) } else { Err(FetchError::WebhookRefused(status)) }
 }

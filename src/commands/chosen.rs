@@ -5,7 +5,7 @@ use std::path::{Component, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::Args;
-use ledger::{Session, State};
+use ledger::{LogState, SessionLog};
 use workspace::Finished;
 
 use super::SessionChoice;
@@ -25,7 +25,7 @@ pub struct ChangeChoice {
 
 pub struct Chosen {
     pub context: Context,
-    pub session: Session,
+    pub session: SessionLog,
     pub is_named: bool,
     /// Absolute.
     pub paths: Vec<PathBuf>,
@@ -67,7 +67,7 @@ impl ChangeChoice {
 }
 
 /// What Stockade itself did in this session, if no command ran.
-pub fn headless(session: &Session) -> Vec<String> {
+pub fn headless(session: &SessionLog) -> Vec<String> {
     session
         .start()
         .filter(|(_, start)| !start.layers.seccomp)
@@ -100,7 +100,7 @@ impl Chosen {
             return Ok(Some(journals.open(id)?));
         }
         ensure!(
-            session.state()?.0 != State::Running,
+            session.state()?.0 != LogState::Running,
             "the session {id} is still running\nEnd it first, or name another."
         );
         if let Some((_, start)) =

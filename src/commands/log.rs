@@ -45,6 +45,6 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 /// `margin` says when.
 pub fn show(margin: &str, record: &Record) -> io::Result<()> {
-    let (label, lines) = views::record::told(record);
+    let (label, lines) = views::record::describe_record(record);
     print(format!("{} {label:<7} {}", plain(margin), lines.join(&format!("\n{:1$}", "", margin.len() + 9))))
 }

@@ -30,7 +30,7 @@ pub mod verify;
 
 use anyhow::{Context as _, Result, bail};
 use clap::Args;
-use ledger::Session;
+use ledger::SessionLog;
 use profiles::Flags;
 
 use session::context::{Context, variable};
@@ -72,12 +72,12 @@ pub struct SessionChoice {
 }
 
 impl SessionChoice {
-    fn find(&self, context: &Context) -> Result<Session> {
+    fn find(&self, context: &Context) -> Result<SessionLog> {
         let mut sessions = context.state.ledger().sessions()?;
         let Some(wanted) = &self.session else {
             let here = context.workspace.root.to_string_lossy();
             // A log whose start is damaged may be this workspace's, and must not be passed over in silence.
-            let is_here = |session: &Session| session.start().is_none_or(|(_, start)| start.workspace == here);
+            let is_here = |session: &SessionLog| session.start().is_none_or(|(_, start)| start.workspace == here);
             let missing =
                 || format!("no session has run in {here}\n`stockade sessions` lists those of every workspace.");
             return sessions.into_iter().rfind(is_here).with_context(missing);

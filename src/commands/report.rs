@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
-use ledger::{Filter, Ledger, ProposalReader, Session};
+use ledger::{Filter, Ledger, ProposalReader, SessionLog};
 use views::report::{Report, Tally, html, text};
 
 use super::SessionChoice;
@@ -56,7 +56,7 @@ pub fn run(Arguments { sessions: named, all, json, html }: Arguments) -> Result<
 }
 
 /// Reads each log once, and keeps a bounded part of it.
-fn report_of(ledger: &Ledger, sessions: &[Session]) -> Result<Report> {
+fn report_of(ledger: &Ledger, sessions: &[SessionLog]) -> Result<Report> {
     let mut tally = Tally::default();
     for session in sessions {
         for line in session.lines()? {

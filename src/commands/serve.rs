@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use broker::HttpClient;
 use clap::{Args, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use server::{Config, Fault, Location, Office, Service};
+use server::{DatabaseAdmin, DatabaseLocation, ServerConfig, ServerError, TeamServer};
 
 use session::context::{Context, variable};
 use session::output::{counted, plain, print};
@@ -56,44 +56,47 @@ pub fn run(Arguments { task, listen, config, database }: Arguments) -> Result<()
     // Its keys are about to enter this process.
     nix::sys::prctl::set_dumpable(false).context("cannot forbid core dumps")?;
     let (location, place) = locate(database.map_or_else(|| variable("STOCKADE_DATABASE"), |named| Ok(Some(named)))?)?;
-    let explain = |fault: Fault| match fault.detail {
+    let explain = |error: ServerError| match error.detail() {
         Some(cause) => {
             anyhow!("cannot use {place}: {cause}\nCheck --database, and that this user can reach and write it.")
         }
-        None => anyhow!(fault.message),
+        None => anyhow!("{error}"),
     };
     let Some(task) = task else {
         let path = config.map_or_else(
             || variable("STOCKADE_SERVER_CONFIG").map(|path| path.map(PathBuf::from)),
             |path| Ok(Some(path)),
         )?;
-        let config = Config::load(path.as_deref()).map_err(anyhow::Error::msg)?;
+        let config = ServerConfig::load(path.as_deref()).map_err(anyhow::Error::msg)?;
         let http_client = HttpClient::new(config.ca.as_deref()).map_err(anyhow::Error::msg)?;
-        let fetch: server::Fetch = Box::new(move |request| Box::pin(http_client.clone().send(request)));
-        return serve(Service::open(config, location, address(&listen)?, fetch).map_err(explain)?, &place);
+        let fetch: server::Fetch = Box::new(move |request| {
+            let reply = http_client.clone().send(request);
+            Box::pin(async move { Ok(reply.await?) })
+        });
+        return serve(TeamServer::open(config, location, address(&listen)?, fetch).map_err(explain)?, &place);
     };
-    if let Location::Sqlite(path) = &location {
+    if let DatabaseLocation::Sqlite(path) = &location {
         ensure!(path.exists(), "there is no database {place}\nGive the server's own, with --database.");
     }
-    let office = Office::open(location).map_err(explain)?;
+    let admin = DatabaseAdmin::open(location).map_err(explain)?;
     let told = match task {
-        Task::Link { name, groups } => office.link(name.as_deref().unwrap_or("administrator"), groups, name.is_none()),
+        Task::Link { name, groups } => admin.link(name.as_deref().unwrap_or("administrator"), groups, name.is_none()),
         Task::Revoke { name } => {
-            office.log_out(&name).map(|count| format!("Ended {} of {name}.", counted(count, "login")))
+            admin.log_out(&name).map(|count| format!("Ended {} of {name}.", counted(count, "login")))
         }
         Task::Restored => {
-            office.restored().map(|count| format!("Ended every login, and withdrew {}.", counted(count, "proposal")))
+            admin.restored().map(|count| format!("Ended every login, and withdrew {}.", counted(count, "proposal")))
         }
-        Task::Rotate { drop_old } => office.rotate(drop_old).map(|()| "Tokens are now signed with a new key.".into()),
+        Task::Rotate { drop_old } => admin.rotate(drop_old).map(|()| "Tokens are now signed with a new key.".into()),
     };
     Ok(print(plain(&told.map_err(explain)?))?)
 }
 
 /// With its name for messages, which holds no password.
-fn locate(named: Option<String>) -> Result<(Location, String)> {
+fn locate(named: Option<String>) -> Result<(DatabaseLocation, String)> {
     let path = match named {
         Some(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => {
-            return Ok((Location::Postgres(url), "the PostgreSQL database".into()));
+            return Ok((DatabaseLocation::Postgres(url), "the PostgreSQL database".into()));
         }
         Some(path) => {
             ensure!(!path.contains("://"), "the database is neither a postgres:// URL nor a file\nGive one of those.");
@@ -104,7 +107,7 @@ fn locate(named: Option<String>) -> Result<(Location, String)> {
             state.create(&state.root).map(|()| state.root.join("server.db"))?
         }
     };
-    Ok((Location::Sqlite(path.clone()), path.display().to_string()))
+    Ok((DatabaseLocation::Sqlite(path.clone()), path.display().to_string()))
 }
 
 fn address(typed: &str) -> Result<SocketAddr> {
@@ -112,7 +115,7 @@ fn address(typed: &str) -> Result<SocketAddr> {
     address.map_err(|_| anyhow!("{typed:?} is not an address and a port\nWrite it like 127.0.0.1:7380 or [::]:443."))
 }
 
-fn serve(service: Service, place: &str) -> Result<()> {
+fn serve(service: TeamServer, place: &str) -> Result<()> {
     // Each waiting session holds a connection.
     getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))?;
     let mut lines = vec![

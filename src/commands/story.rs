@@ -1,7 +1,7 @@
 //! `stockade log PROPOSAL`: one proposal from call to result, from the store and from the logs that speak of it.
 
 use anyhow::Result;
-use ledger::{Event, Record, Reviewed, Session};
+use ledger::{Event, Record, Reviewed, SessionLog};
 use serde_json::json;
 
 use session::context::Context;
@@ -45,7 +45,7 @@ pub fn tell(context: Context, id: &str, json: bool) -> Result<()> {
     Ok(())
 }
 
-fn mentions(session: &Session, id: &str) -> Vec<Record> {
+fn mentions(session: &SessionLog, id: &str) -> Vec<Record> {
     let (mut found, mut calls, mut permitted) = (Vec::new(), 0, None);
     for record in session.records().into_iter().flatten() {
         match &record.event {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use ledger::State;
+use ledger::LogState;
 use profiles::Flags;
 use workspace::{Finished, Header, Journal, Role, SnapshotEntry};
 
@@ -68,7 +68,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
 /// With no session named, an undo that did not finish is carried on, and not itself undone.
 fn unless_cut_short(chosen: Chosen) -> Result<Chosen> {
-    let is_cut_short = matches!(chosen.session.state()?, (State::Unfinished, _) | (_, Some(1..)));
+    let is_cut_short = matches!(chosen.session.state()?, (LogState::Unfinished, _) | (_, Some(1..)));
     Ok(match headless(&chosen.session).as_slice() {
         [task, id, paths @ ..] if task == "undo" && is_cut_short && !chosen.is_named => {
             let paths = if chosen.paths.is_empty() { paths.iter().map(Into::into).collect() } else { chosen.paths };

@@ -52,7 +52,7 @@ fn proposal(context: Context, id: &str, json: bool) -> Result<u8> {
     let ledger = context.state.ledger();
     let (mut store, proposal) = super::review::Stores::new(context, &Default::default())?.find(id)?;
     let mut problem = match store.payload(&proposal) {
-        Err(StoreError::Refused(altered)) => Some(altered),
+        Err(altered @ StoreError::Altered) => Some(altered.to_string()),
         payload => payload.map(|_| None)?,
     };
     let mut logged = 0;

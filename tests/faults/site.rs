@@ -81,7 +81,7 @@ impl Site {
     /// What `verify` says of each session, with its records.
     pub fn logs(&self) -> Vec<(String, Vec<Value>)> {
         let ledger = ledger::Ledger::within(&self.machine.state);
-        let read = |session: ledger::Session| {
+        let read = |session: ledger::SessionLog| {
             let result = json!(ledger.verify(&session).unwrap())["result"].as_str().unwrap().to_owned();
             (result, session.records().unwrap().map(|record| json!(record)).collect())
         };

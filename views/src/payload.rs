@@ -6,15 +6,16 @@ use policy::Fields;
 use serde::de::IgnoredAny;
 
 /// Indenting deeper would let a small payload fill much memory.
-const DEEPEST_INDENT: usize = 12;
+const MAX_INDENT: usize = 12;
 
 /// JSON gets a line for each value. It is not parsed into one, which would drop repeated names and respell numbers.
-pub fn laid_out(text: &str) -> String {
+pub fn indent_json(text: &str) -> String {
     if serde_json::from_str::<IgnoredAny>(text).is_err() {
         return text.to_owned();
     }
-    let (mut shown, mut depth, mut in_string, mut is_escaped, mut starts_line) =
-        (String::new(), 0usize, false, false, false);
+    let mut shown = String::new();
+    let mut depth = 0usize;
+    let (mut in_string, mut is_escaped, mut starts_line) = (false, false, false);
     for character in text.chars() {
         if in_string {
             (in_string, is_escaped) = (is_escaped || character != '"', !is_escaped && character == '\\');
@@ -24,7 +25,7 @@ pub fn laid_out(text: &str) -> String {
             depth = depth.saturating_sub(closes.into());
             // An empty object or list stays on its line.
             if starts_line != closes {
-                shown.extend(["\n", &"  ".repeat(depth.min(DEEPEST_INDENT))]);
+                shown.extend(["\n", &"  ".repeat(depth.min(MAX_INDENT))]);
             }
             shown.extend([character].into_iter().chain((character == ':').then_some(' ')));
             depth += usize::from(matches!(character, '{' | '['));
@@ -75,7 +76,7 @@ mod tests {
     #[test]
     fn laying_out_changes_only_the_spaces_between_values() {
         let laid = "{\n  \"a\": 1.50,\n  \"a\": [],\n  \"b\": [\n    \"x, {\\\"y\\\\\"\n  ]\n}";
-        assert_eq!(laid_out(r#"{"a":1.50, "a":[ ],"b":["x, {\"y\\"]}"#), laid);
-        assert_eq!(laid_out("{not json"), "{not json");
+        assert_eq!(indent_json(r#"{"a":1.50, "a":[ ],"b":["x, {\"y\\"]}"#), laid);
+        assert_eq!(indent_json("{not json"), "{not json");
     }
 }

@@ -1,4 +1,4 @@
-//! One record of a log, in words.
+//! Describes one record of a session's log in plain lines, for `stockade log` and for a team's pages.
 
 use ledger::{Decided, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke};
 use policy::{Other, Verdict, word};
@@ -6,7 +6,7 @@ use policy::{Other, Verdict, word};
 use crate::{command_line, plain, sheet};
 
 /// A word for its kind, and its lines.
-pub fn told(record: &Record) -> (String, Vec<String>) {
+pub fn describe_record(record: &Record) -> (String, Vec<String>) {
     let (label, lines) = match &record.event {
         Event::Start(start) => {
             let place = format!("session {} of {} in {}", record.session, start.actor, start.workspace);
@@ -36,7 +36,7 @@ pub fn told(record: &Record) -> (String, Vec<String>) {
         Event::Decision(decided) => (word(decided.decision.verdict), decision(decided)),
         Event::Review(reviewed) => {
             let Reviewed { proposal, step } = reviewed.as_ref();
-            ("step".into(), vec![format!("{proposal} {}", sheet::told(step))])
+            ("step".into(), vec![format!("{proposal} {}", sheet::describe_step(step))])
         }
         Event::Mint(minted) => ("mint".into(), mint(minted)),
         Event::Revoke(Revoke { credential, error }) => {

@@ -4,15 +4,22 @@ use ledger::{Form, Payload, Proposal, ProposalMetadata, ProposalState, Proposals
 use policy::{Proof, word};
 use serde_json::{Value, json};
 
-use crate::payload::{field_diff, laid_out, line_diff};
+use crate::payload::{field_diff, indent_json, line_diff};
 use crate::plain;
 
 pub struct Sheet {
     pub proposal: Proposal,
-    /// Or why there is none.
-    payload: Result<Payload, String>,
+    payload: Result<Payload, MissingPayload>,
     pub earlier: Vec<Proposal>,
     reveals: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum MissingPayload {
+    #[error("{}", ledger::Altered)]
+    Altered,
+    #[error("deleted, as `keep_for` says")]
+    Deleted,
 }
 
 /// Text that the sandbox or a server wrote.
@@ -26,7 +33,8 @@ pub struct Quote {
 impl Sheet {
     /// What looks like a secret is masked, unless it `reveals`.
     pub fn of(store: &mut Proposals, proposal: Proposal, reveals: bool) -> Result<Self, StoreError> {
-        let (payload, earlier) = (store.payload(&proposal), store.precedents(&proposal)?);
+        let payload = store.payload(&proposal);
+        let earlier = store.precedents(&proposal)?;
         Self::new(proposal, payload, earlier, reveals)
     }
 
@@ -37,10 +45,12 @@ impl Sheet {
         reveals: bool,
     ) -> Result<Self, StoreError> {
         let payload = match payload {
-            Err(StoreError::Refused(altered)) => Err(altered),
-            payload => payload?.ok_or_else(|| "deleted, as `keep_for` says".into()),
+            Err(StoreError::Altered) => Err(MissingPayload::Altered),
+            payload => payload?.ok_or(MissingPayload::Deleted),
         };
-        proposal.steps.iter_mut().filter(|_| !reveals).for_each(|step| *step = step.masked());
+        if !reveals {
+            proposal.steps = proposal.steps.iter().map(Step::masked).collect();
+        }
         Ok(Self { proposal, payload, earlier, reveals })
     }
 
@@ -76,7 +86,9 @@ impl Sheet {
             let decision = decision(earlier).map(|decision| format!(": {decision}")).unwrap_or_default();
             rows.push((label, format!("{}, for the same target, is {}{decision}", earlier.id, earlier.state)));
         }
-        rows.extend(steps.iter().skip(1).filter(|step| step.unverified.is_none()).map(|step| ("Then", told(step))));
+        rows.extend(
+            steps.iter().skip(1).filter(|step| step.unverified.is_none()).map(|step| ("Then", describe_step(step))),
+        );
         let mut lines = vec![format!("{id}: {}", self.title())];
         lines.extend(rows.iter().map(|(label, text)| format!("{label:<9}{text}")));
         for Quote { title, text, is_masked, .. } in self.quotes() {
@@ -113,7 +125,8 @@ impl Sheet {
     }
 
     pub fn quotes(&self) -> Vec<Quote> {
-        let (Proposal { metadata, steps, .. }, mut quotes) = (&self.proposal, Vec::new());
+        let Proposal { metadata, steps, .. } = &self.proposal;
+        let mut quotes = Vec::new();
         match &self.payload {
             Ok(Payload { local: Some(_), observed: Some(evidence), .. }) => {
                 let title = match metadata.form {
@@ -185,11 +198,12 @@ impl Sheet {
     fn diff(&self, payload: &Payload) -> Option<String> {
         let ProposalMetadata { method, observed, .. } = &self.proposal.metadata;
         observed.as_ref().filter(|seen| seen.url.split('?').next() == payload.url.split('?').next())?;
-        let (old, new) = (payload.observed.as_deref()?, str::from_utf8(&payload.body).ok()?);
+        let old = payload.observed.as_deref()?;
+        let new = str::from_utf8(&payload.body).ok()?;
         match method.as_deref()? {
             "PUT" | "DELETE" => {
-                let (shown, whole) =
-                    (line_diff(&self.readable(old), &self.readable(new)), line_diff(&laid_out(old), &laid_out(new)));
+                let shown = line_diff(&self.readable(old), &self.readable(new));
+                let whole = line_diff(&indent_json(old), &indent_json(new));
                 let changed = |diff: &str| diff.lines().filter(|line| line.starts_with(['+', '-'])).count();
                 Some(if changed(&shown) < changed(&whole) { shown + "A masked value changes.\n" } else { shown })
             }
@@ -208,7 +222,7 @@ impl Sheet {
     }
 
     fn readable(&self, text: &str) -> String {
-        self.shown(&laid_out(text))
+        self.shown(&indent_json(text))
     }
 
     fn shown(&self, text: &str) -> String {
@@ -242,7 +256,7 @@ pub fn headline(proposal: &Proposal) -> String {
 }
 
 pub fn decision(proposal: &Proposal) -> Option<String> {
-    proposal.steps.iter().rfind(|step| step.ruling.is_some()).map(told)
+    proposal.steps.iter().rfind(|step| step.ruling.is_some()).map(describe_step)
 }
 
 fn environment(metadata: &ProposalMetadata) -> String {
@@ -252,7 +266,7 @@ fn environment(metadata: &ProposalMetadata) -> String {
     }
 }
 
-pub fn told(Step { state, note, executor, ruling, unverified, by, .. }: &Step) -> String {
+pub fn describe_step(Step { state, note, executor, ruling, unverified, by, .. }: &Step) -> String {
     let detail = |text: &Option<String>| text.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
     let by = by.as_ref().map(|name| format!(", says {name}")).unwrap_or_default();
     match (ruling, executor, unverified) {

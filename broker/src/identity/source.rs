@@ -57,7 +57,7 @@ impl Identity {
 
     /// Fetching one again costs next to nothing, and may give a newer one.
     pub(crate) fn is_given(&self) -> bool {
-        matches!(self.0, Source::Platform(Platform::Given(_)))
+        matches!(&self.0, Source::Platform(platform) if platform.is_given())
     }
 
     pub(crate) async fn token(
@@ -72,7 +72,7 @@ impl Identity {
                 let token = Issuer::open(path).and_then(|issuer| issuer.token(actor, audience, more_claims));
                 IdentityToken::parse(token.map_err(|error| error.to_string())?.expose_secret(), "the issuer's token")
             }
-            Source::Server(team) => team.identity_token(audience).await,
+            Source::Server(team) => team.identity_token(audience).await.map_err(|error| error.to_string()),
             Source::Platform(platform) => platform.token(audience, client).await,
         }
     }

@@ -64,6 +64,11 @@ impl Platform {
         Ok(if read_all(&places)?.is_empty() { Err(absent(&places)) } else { Ok(Self::Given(places)) })
     }
 
+    /// Fetching a token again then costs next to nothing, and may give a newer one.
+    pub fn is_given(&self) -> bool {
+        matches!(self, Self::Given(_))
+    }
+
     pub fn is_never_renewed(&self) -> bool {
         matches!(self, Self::Given(places) if places.iter().all(|place| matches!(place, SecretSource::Env(_))))
     }

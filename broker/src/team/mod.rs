@@ -1,22 +1,25 @@
 //! The session's side of a team's server: who it is there, its proposals, the team's rules, and the upload of its log.
 //! All calls run on one thread of their own, which starts at first use.
 
-mod call;
+mod error;
 mod login;
+mod request;
 mod rules;
 mod store;
 mod upload;
 
+use std::error::Error;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
-use ledger::wire::{Token, TokenWanted};
+use ledger::wire::{TokenRequest, TokenResponse};
 use profiles::{Loaded, Server};
 use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
 
-pub use self::call::Failure;
-pub(crate) use self::store::Ending;
+pub use self::error::TeamError;
 pub use self::upload::Upload;
 use crate::platform::Platform;
 use crate::upstream::Client;
@@ -30,12 +33,21 @@ pub struct Team {
     /// For a runner's token service, which the server's `ca` does not vouch for.
     platform_client: Client,
     /// Who it is when nobody has logged in here, or why it is nobody.
-    workload: Result<Platform, String>,
+    workload: Result<Platform, Arc<dyn Error + Send + Sync>>,
     workload_token: tokio::sync::Mutex<Option<IdentityToken>>,
     /// How long an approved call may take.
     timeout: Duration,
-    rules: Mutex<Option<rules::Held>>,
-    runtime: OnceLock<Result<Handle, String>>,
+    rules: Mutex<Option<rules::ActiveRules>>,
+    runtime: OnceLock<Result<Handle, Arc<io::Error>>>,
+}
+
+/// Ends a task with its owner.
+pub(crate) struct AbortOnDrop(pub AbortHandle);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
 }
 
 impl Team {
@@ -56,7 +68,8 @@ impl Team {
             platform_client: upstream.own_client(None),
             settings,
             state: state.to_owned(),
-            workload: Platform::for_a_server(&loaded.profile.identity),
+            workload: Platform::for_a_server(&loaded.profile.identity)
+                .map_err(|cause| error::Cause::from(cause).into()),
             workload_token: Default::default(),
             timeout: loaded.profile.review.timeout(),
             rules: Mutex::default(),
@@ -81,60 +94,56 @@ impl Team {
         format!("/api/v1/projects/{}/{rest}", self.settings.project())
     }
 
-    fn runtime(&self) -> Result<&Handle, Failure> {
+    fn runtime(&self) -> Result<&Handle, TeamError> {
         let start = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let handle = runtime.handle().clone();
             std::thread::Builder::new()
                 .name("team".into())
                 .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-            std::io::Result::Ok(handle)
+            io::Result::Ok(handle)
         };
-        let started = self.runtime.get_or_init(|| start().map_err(|cause| format!("cannot start a thread: {cause}")));
-        started.as_ref().map_err(|problem| Failure::Local(problem.clone()))
+        let started = self.runtime.get_or_init(|| start().map_err(Arc::new));
+        started.as_ref().map_err(|cause| TeamError::NoThread(Arc::clone(cause)))
     }
 
     /// Blocks this thread, whichever that is.
-    fn wait_for<T: Send + 'static, F: Future<Output = Result<T, Failure>> + Send + 'static>(
+    fn block_on<T: Send + 'static, F: Future<Output = Result<T, TeamError>> + Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(Arc<Self>) -> F,
-    ) -> Result<T, Failure> {
-        let ((sender, result), work) = (mpsc::channel(), work(Arc::clone(self)));
+    ) -> Result<T, TeamError> {
+        let (sender, result) = mpsc::channel();
+        let work = work(Arc::clone(self));
         self.runtime()?.spawn(async move { sender.send(work.await) });
-        result.recv().map_err(|cause| Failure::Local(cause.to_string()))?
+        result.recv().map_err(|cause| TeamError::TaskFailed(cause.into()))?
     }
 
-    pub(crate) async fn identity_token(self: &Arc<Self>, audience: &str) -> Result<IdentityToken, String> {
-        let (team, wanted) = (Arc::clone(self), TokenWanted { audience: audience.to_owned() });
+    pub(crate) async fn identity_token(self: &Arc<Self>, audience: &str) -> Result<IdentityToken, TeamError> {
+        let team = Arc::clone(self);
+        let wanted = TokenRequest { audience: audience.to_owned() };
         let asked = self.runtime()?.spawn(async move { team.post(&team.in_project("tokens"), &wanted).await });
-        let Token { token } = asked.await.map_err(|cause| cause.to_string())??;
-        IdentityToken::parse(&token, "the server's reply")
+        let TokenResponse { token } = asked.await.map_err(|cause| TeamError::TaskFailed(cause.into()))??;
+        IdentityToken::parse(&token, "the server's reply").map_err(|cause| TeamError::IdentityToken(cause.into()))
     }
 }
 
 /// Makes its folder too, for this user alone.
-fn keep(path: &Path, contents: &[u8]) -> Result<(), Failure> {
+fn write_state(path: &Path, contents: &[u8]) -> Result<(), TeamError> {
     use std::os::unix::fs::DirBuilderExt;
     let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path));
-    made.and_then(|()| ledger::replace_private(path, contents)).map_err(|cause| {
-        Failure::Local(format!(
-            "cannot write {}: {cause}\nCheck that the disk has room, and that this folder is yours.",
-            path.display()
-        ))
-    })
+    made.and_then(|()| ledger::replace_private(path, contents))
+        .map_err(|cause| TeamError::Write { path: path.into(), cause })
 }
 
 /// `None` if it is not there.
-fn kept<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>, Failure> {
-    let unusable =
-        |cause: &dyn std::fmt::Display| Failure::Local(format!("cannot read {}: {cause}\nRemove it.", path.display()));
+fn read_state<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>, TeamError> {
     let stored: serde_json::Value = match std::fs::read(path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-        read => serde_json::from_slice(&read.map_err(|cause| unusable(&cause))?).unwrap_or_default(),
+        Ok(bytes) => serde_json::from_slice(&bytes).unwrap_or_default(),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(cause) => return Err(TeamError::Read { path: path.into(), cause }),
     };
     match stored["version"].as_u64() {
-        Some(2..) => Err(unusable(&"it is from a newer Stockade")),
-        // Serde's own message could quote a token.
-        _ => serde_json::from_value(stored).map(Some).map_err(|_| unusable(&"it is damaged")),
+        Some(2..) => Err(TeamError::NewerFile { path: path.into() }),
+        _ => serde_json::from_value(stored).map(Some).map_err(|_| TeamError::DamagedFile { path: path.into() }),
     }
 }

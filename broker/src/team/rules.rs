@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::task::AbortHandle;
 
-use super::call::Call;
-use super::{Failure, Team, keep, kept};
+use super::request::ApiRequest;
+use super::{Team, TeamError, read_state, write_state};
 use crate::lock;
 use crate::platform::Platform;
 
@@ -21,14 +21,14 @@ const START_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_BETWEEN_FETCHES: Duration = Duration::from_mins(1);
 const SHORT_TOKEN: Duration = Duration::from_mins(15);
 
-pub(super) struct Held {
+pub(super) struct ActiveRules {
     rules: TeamRules,
     /// On a clock that cannot be set back.
     lapses: Instant,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Kept {
+struct CachedRules {
     version: u32,
     /// In milliseconds since 1970.
     fetched: i64,
@@ -41,27 +41,25 @@ impl Team {
     }
 
     /// With a notice for the user, if they are the last ones that this machine got, or may soon be.
-    pub fn rules(self: &Arc<Self>) -> Result<(Vec<RuleFile>, Option<String>), Failure> {
-        let old: Option<Kept> = kept(&self.rules_file())?;
-        let left = old.as_ref().and_then(|Kept { fetched, rules, .. }| {
+    pub fn rules(self: &Arc<Self>) -> Result<(Vec<RuleFile>, Option<String>), TeamError> {
+        let old: Option<CachedRules> = read_state(&self.rules_file())?;
+        let left = old.as_ref().and_then(|CachedRules { fetched, rules, .. }| {
             let age = Duration::from_millis(after(Duration::ZERO).saturating_sub(*fetched).try_into().ok()?);
             Duration::from_secs(rules.offline_seconds).checked_sub(age)
         });
-        let (url, cause) = match self.wait_for(async move |team| team.fetch_rules(left.is_some()).await) {
-            Err(Failure::Unreachable { url, cause }) => (url, cause),
+        let (url, cause) = match self.block_on(async move |team| team.fetch_rules(left.is_some()).await) {
+            Err(TeamError::Unreachable { url, cause }) => (url, cause),
             fetched => return fetched.map(|rules| (rules.files, self.on_short_token())),
         };
-        let problem = format!("the team's server at {url} cannot be reached: {cause}");
-        let Some((Kept { rules, .. }, left)) = old.zip(left) else {
-            return Err(Failure::Local(format!(
-                "{problem}\nThis machine has no recent copy of its rules, so try again once it is back."
-            )));
+        let Some((CachedRules { rules, .. }, left)) = old.zip(left) else {
+            return Err(TeamError::NoRules { url, cause });
         };
         self.check_key(&rules.key, None)?;
         self.hold(rules.clone(), left);
         let left = humantime::format_duration(Duration::from_secs(left.as_secs()));
         let notice = format!(
-            "{problem}\nIts last rules hold for another {left}. What needs review or a new identity is refused, and the log is sent later."
+            "the team's server at {url} cannot be reached: {cause}\n\
+             Its last rules hold for another {left}. What needs review or a new identity is refused, and the log is sent later."
         );
         Ok((rules.files, Some(notice)))
     }
@@ -78,34 +76,36 @@ impl Team {
         })
     }
 
-    async fn fetch_rules(&self, can_do_without: bool) -> Result<TeamRules, Failure> {
-        let mut call = Call::get(&self.in_project("rules"));
+    async fn fetch_rules(&self, can_do_without: bool) -> Result<TeamRules, TeamError> {
+        let mut call = ApiRequest::get(&self.in_project("rules"));
         if can_do_without {
-            (call.time_limit, call.persistence) = (START_TIMEOUT, Duration::ZERO);
+            (call.timeout, call.retry_for) = (START_TIMEOUT, Duration::ZERO);
         }
-        let (rules, path): (TeamRules, _) = (self.send(&call).await?, self.rules_file());
-        self.check_key(&rules.key, kept::<Kept>(&path)?.map(|old| old.rules.key))?;
-        keep(
+        let rules: TeamRules = self.send(&call).await?;
+        let path = self.rules_file();
+        self.check_key(&rules.key, read_state::<CachedRules>(&path)?.map(|old| old.rules.key))?;
+        write_state(
             &path,
-            json!(Kept { version: 1, fetched: after(Duration::ZERO), rules: rules.clone() }).to_string().as_bytes(),
+            json!(CachedRules { version: 1, fetched: after(Duration::ZERO), rules: rules.clone() })
+                .to_string()
+                .as_bytes(),
         )?;
         self.hold(rules.clone(), Duration::from_secs(rules.offline_seconds));
         Ok(rules)
     }
 
-    fn check_key(&self, shown: &str, first_shown: Option<String>) -> Result<(), Failure> {
+    fn check_key(&self, shown: &str, first_shown: Option<String>) -> Result<(), TeamError> {
         match self.settings.key.clone().or(first_shown) {
-            Some(known) if !known.eq_ignore_ascii_case(shown) => Err(Failure::Local(format!(
-                "the team's server now signs its decisions with the key {shown:.64}, and not with {known}\n\
-                 If it was set up anew, and prints that key at its start, give that as `key` under [server]."
-            ))),
+            Some(known) if !known.eq_ignore_ascii_case(shown) => {
+                Err(TeamError::KeyChanged { shown: shown.into(), known })
+            }
             _ => Ok(()),
         }
     }
 
     fn hold(&self, rules: TeamRules, life: Duration) {
         let lapses = Instant::now() + life.min(Duration::from_hours(365 * 24));
-        *lock(&self.rules) = Some(Held { rules, lapses });
+        *lock(&self.rules) = Some(ActiveRules { rules, lapses });
     }
 
     pub(crate) fn rules_have_lapsed(&self) -> bool {
@@ -116,8 +116,9 @@ impl Team {
     pub(crate) fn follow_rules(
         self: &Arc<Self>,
         changed: impl Fn(&[RuleFile]) + Send + 'static,
-    ) -> Result<AbortHandle, Failure> {
-        let (team, mut known) = (Arc::clone(self), lock(&self.rules).as_ref().map(|held| held.rules.files.clone()));
+    ) -> Result<AbortHandle, TeamError> {
+        let team = Arc::clone(self);
+        let mut known = lock(&self.rules).as_ref().map(|held| held.rules.files.clone());
         let follow = async move {
             loop {
                 let life = lock(&team.rules).as_ref().map_or(0, |held| held.rules.offline_seconds);
@@ -135,7 +136,7 @@ impl Team {
     }
 
     /// The step that approved it must be signed by the server, for this project and this digest.
-    pub(crate) fn verify_approval(&self, proposal: &Proposal) -> Result<(), String> {
+    pub(crate) fn verify_approval(&self, proposal: &Proposal) -> Result<(), TeamError> {
         let key = lock(&self.rules).as_ref().map(|held| held.rules.key.clone()).unwrap_or_default();
         let is_signed = |step: &Step| {
             let signature =
@@ -145,7 +146,7 @@ impl Team {
         };
         match proposal.steps.last().filter(|step| step.state == ProposalState::Approved) {
             Some(step) if is_signed(step) => Ok(()),
-            _ => Err("its approval is not signed by the team's server".into()),
+            _ => Err(TeamError::UnsignedApproval),
         }
     }
 }

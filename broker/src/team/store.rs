@@ -1,39 +1,29 @@
-//! The server as a store of proposals.
+//! A team's server as a `Store` of proposals: each method is one request, and the server runs the state machine.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::StatusCode;
-use ledger::wire::{Attempt, Page, Report, Submission, Submitted, Verdict};
+use ledger::wire::{AttemptRequest, Page, RulingRequest, StepRequest, Submission, Submitted};
 use ledger::{
-    Filter, Payload, Proposal, ProposalMetadata, ProposalReader, ProposalState, Proposals, Proposed, Ruling, Statement,
-    Step, Store, StoreError, StoredPayload, Watch,
+    Filter, Payload, Proposal, ProposalMetadata, ProposalReader, ProposalState, Proposals, Proposed, Ruling, Step,
+    Store, StoreError, StoredPayload, Watch, machine,
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use tokio::task::AbortHandle;
 
-use super::call::{Call, TIMEOUT};
-use super::{Failure, Team};
+use super::request::{ApiRequest, TIMEOUT};
+use super::{AbortOnDrop, Team, TeamError};
 use crate::token_service::query;
 
 const ROUTE: &str = "/api/v1/proposals";
 const LONG_POLL: Duration = Duration::from_secs(25);
 
 /// For a claim and an outcome, where a lost reply leaves a person with work. It outlasts a database's restart.
-const PERSISTENCE_OF_STEPS: Duration = Duration::from_secs(15);
+const RETRY_STEPS_FOR: Duration = Duration::from_secs(15);
 
 struct TeamStore(Arc<Team>);
-
-/// Ends a task with its owner.
-pub struct Ending(pub AbortHandle);
-
-impl Drop for Ending {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
 
 impl Team {
     pub fn proposals(self: &Arc<Self>) -> Proposals {
@@ -41,11 +31,11 @@ impl Team {
     }
 }
 
-impl From<Failure> for StoreError {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Answered { status: StatusCode::CONFLICT, message } => Self::Refused(message),
-            other => Self::Unavailable(other.to_string()),
+impl From<TeamError> for StoreError {
+    fn from(error: TeamError) -> Self {
+        match error {
+            TeamError::Refused { status: StatusCode::CONFLICT, message } => Self::RefusedByServer(message),
+            other => Self::Unavailable(other.into()),
         }
     }
 }
@@ -59,18 +49,18 @@ fn route(id: &str, rest: &str) -> String {
 }
 
 fn nonce() -> Result<String, StoreError> {
-    ledger::random_hex(8).map_err(|cause| StoreError::Unavailable(cause.to_string()))
+    ledger::random_hex(8).map_err(|cause| StoreError::Unavailable(cause.into()))
 }
 
 impl TeamStore {
-    fn send<T: DeserializeOwned + Send + 'static>(&self, call: Call) -> Result<T, Failure> {
-        self.0.wait_for(async move |team| team.send(&call).await)
+    fn send<T: DeserializeOwned + Send + 'static>(&self, call: ApiRequest) -> Result<T, TeamError> {
+        self.0.block_on(async move |team| team.send(&call).await)
     }
 
     /// A profile that names a project sees only that one.
-    fn search(&self, conditions: &[(&str, &str)]) -> Result<Page<Proposal>, Failure> {
+    fn search(&self, conditions: &[(&str, &str)]) -> Result<Page<Proposal>, TeamError> {
         let project = self.0.settings.project.as_deref().map(|name| ("project", name));
-        self.send(Call::get(&format!("{ROUTE}?{}", query(&[conditions, project.as_slice()].concat()))))
+        self.send(ApiRequest::get(&format!("{ROUTE}?{}", query(&[conditions, project.as_slice()].concat()))))
     }
 }
 
@@ -80,18 +70,22 @@ impl ProposalReader for TeamStore {
     }
 
     fn get(&mut self, id: &str) -> Result<Proposal, StoreError> {
-        self.send(Call::get(&route(id, ""))).map_err(|failure| match failure {
-            Failure::Answered { status: StatusCode::NOT_FOUND, message } => StoreError::Refused(message),
+        self.send(ApiRequest::get(&route(id, ""))).map_err(|error| match error {
+            TeamError::Refused { status: StatusCode::NOT_FOUND, message } => {
+                StoreError::NotFound { id: id.into(), server_message: Some(message) }
+            }
             other => other.into(),
         })
     }
 
     fn precedents(&mut self, proposal: &Proposal) -> Result<Vec<Proposal>, StoreError> {
-        Ok(self.send(Call::get(&route(&proposal.id, "/precedents")))?)
+        Ok(self.send(ApiRequest::get(&route(&proposal.id, "/precedents")))?)
     }
 
     fn corrections(&mut self, proposal: &Proposal) -> Result<Vec<Proposal>, StoreError> {
-        Ok(self.search(&[("corrects", &proposal.id)])?.items)
+        let mut found = self.search(&[("corrects", &proposal.id)])?.items;
+        found.retain(|later| machine::corrects(later, proposal));
+        Ok(found)
     }
 
     fn each(&mut self, filter: &Filter, visit: &mut dyn FnMut(Proposal)) -> Result<(), StoreError> {
@@ -105,20 +99,21 @@ impl ProposalReader for TeamStore {
     }
 
     fn payload(&mut self, proposal: &Proposal) -> Result<Option<Payload>, StoreError> {
-        self.send::<Option<StoredPayload>>(Call::get(&route(&proposal.id, "/payload")))?
-            .map(|parcel| parcel.payload_of(proposal))
-            .transpose()
+        let stored: Option<StoredPayload> = self.send(ApiRequest::get(&route(&proposal.id, "/payload")))?;
+        Ok(stored.map(|stored| stored.payload_of(proposal)).transpose()?)
     }
 
     /// It has no news while the server is away, so a held call outlasts a restart.
     fn watch(&self, proposal: &Proposal) -> Watch {
-        let (has_news, team, id, mut steps) =
-            (Arc::new(AtomicBool::new(false)), Arc::clone(&self.0), proposal.id.clone(), proposal.steps.len());
+        let team = Arc::clone(&self.0);
+        let id = proposal.id.clone();
+        let mut steps = proposal.steps.len();
+        let has_news = Arc::new(AtomicBool::new(false));
         let news = Arc::clone(&has_news);
         let listen = async move {
             loop {
-                let call = Call::get(&route(&id, &format!("?steps={steps}&wait={}", LONG_POLL.as_secs())));
-                match team.send::<Proposal>(&Call { time_limit: LONG_POLL + TIMEOUT, ..call }).await {
+                let call = ApiRequest::get(&route(&id, &format!("?steps={steps}&wait={}", LONG_POLL.as_secs())));
+                match team.send::<Proposal>(&ApiRequest { timeout: LONG_POLL + TIMEOUT, ..call }).await {
                     Ok(now) if now.steps.len() > steps => {
                         steps = now.steps.len();
                         news.store(true, Ordering::Relaxed);
@@ -127,7 +122,7 @@ impl ProposalReader for TeamStore {
                 }
             }
         };
-        let listening = self.0.runtime().map(|runtime| Ending(runtime.spawn(listen).abort_handle()));
+        let listening = self.0.runtime().map(|runtime| AbortOnDrop(runtime.spawn(listen).abort_handle()));
         Box::new(move || listening.is_err() || has_news.swap(false, Ordering::Relaxed))
     }
 }
@@ -136,7 +131,7 @@ impl Store for TeamStore {
     fn repeat(&mut self, call: &str, workspace: &str, session: &str) -> Result<Option<Proposal>, StoreError> {
         let [project, call, workspace, session] =
             [self.0.settings.project(), call, workspace, session].map(str::to_owned);
-        Ok(self.send(Call::post("/api/v1/attempts", &Attempt { project, call, workspace, session }))?)
+        Ok(self.send(ApiRequest::post("/api/v1/attempts", &AttemptRequest { project, call, workspace, session }))?)
     }
 
     fn propose(
@@ -153,16 +148,8 @@ impl Store for TeamStore {
             body: hex::encode(&payload.body),
             pending_seconds: pending_for.as_secs(),
         };
-        let Submitted { is_new, proposal } = self.send(Call::post(ROUTE, &submission))?;
+        let Submitted { is_new, proposal } = self.send(ApiRequest::post(ROUTE, &submission))?;
         Ok(if is_new { Proposed::New(proposal) } else { Proposed::Known(proposal) })
-    }
-
-    fn add_statement(&mut self, id: &str, statement: Statement) -> Result<(), StoreError> {
-        self.advance(
-            id,
-            ProposalState::Pending,
-            Step { unverified: Some(statement), ..Step::to(ProposalState::Pending) },
-        )
     }
 
     fn rule(
@@ -170,8 +157,8 @@ impl Store for TeamStore {
         id: &str,
         Ruling { approves, digest, comment, reading_ms, .. }: Ruling,
     ) -> Result<Proposal, StoreError> {
-        let verdict = Verdict { nonce: nonce()?, approves, digest, comment, reading_ms: Some(reading_ms) };
-        Ok(self.send(Call::post(&route(id, "/decisions"), &verdict))?)
+        let request = RulingRequest { nonce: nonce()?, approves, digest, comment, reading_ms: Some(reading_ms) };
+        Ok(self.send(ApiRequest::post(&route(id, "/decisions"), &request))?)
     }
 
     fn advance(
@@ -180,21 +167,15 @@ impl Store for TeamStore {
         from: ProposalState,
         Step { state: to, note, executor, unverified, .. }: Step,
     ) -> Result<(), StoreError> {
-        let executing_seconds = executor.as_ref().map(|_| (self.0.timeout + PERSISTENCE_OF_STEPS).as_secs());
-        let mut call = Call::post(
+        let executing_seconds = executor.as_ref().map(|_| (self.0.timeout + RETRY_STEPS_FOR).as_secs());
+        let mut call = ApiRequest::post(
             &route(id, "/steps"),
-            &Report { nonce: nonce()?, from, to, note, executor, executing_seconds, unverified },
+            &StepRequest { nonce: nonce()?, from, to, note, executor, executing_seconds, unverified },
         );
         if [from, to].contains(&ProposalState::Executing) {
-            call.persistence = PERSISTENCE_OF_STEPS;
+            call.retry_for = RETRY_STEPS_FOR;
         }
-        let now: Proposal = self.send(call)?;
-        // A claim that has gone stale, or whose reply came so late that it was given up, is no leave to act.
-        match to == ProposalState::Executing && now.state != to {
-            true => {
-                Err(StoreError::Refused(format!("{id} is {}: {}", now.state, now.remark().map_or("", String::as_str))))
-            }
-            false => Ok(()),
-        }
+        // A reply may come so late that the server has given the claim up.
+        Ok(machine::check_claim(&self.send(call)?, to)?)
     }
 }

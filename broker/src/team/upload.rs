@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
-use ledger::wire::Received;
+use ledger::wire::UploadReceipt;
 use ledger::{Ledger, Log};
 use tokio::sync::Notify;
 
-use super::call::Call;
-use super::{Ending, Failure, Team, keep};
+use super::request::ApiRequest;
+use super::{AbortOnDrop, Team, TeamError, write_state};
 
 /// Records gather for this long.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -25,7 +25,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 const BATCH_BYTES: usize = 1 << 20;
 
 /// One log, and how far into it the server has it.
-struct Cursor {
+struct LogCursor {
     session: String,
     reader: BufReader<File>,
     /// `None` until the server has said.
@@ -33,12 +33,12 @@ struct Cursor {
 }
 
 /// A session, and what came of sending its log.
-pub type Sent = (String, Result<(), Failure>);
+pub type Sent = (String, Result<(), TeamError>);
 
 pub struct Upload {
     team: Arc<Team>,
-    cursor: Arc<tokio::sync::Mutex<Cursor>>,
-    tasks: [Ending; 2],
+    cursor: Arc<tokio::sync::Mutex<LogCursor>>,
+    tasks: [AbortOnDrop; 2],
 }
 
 impl Team {
@@ -57,12 +57,20 @@ impl Team {
             .and_then(|()| fs::rename(self.outbox().join(session), self.archive().join(session)));
     }
 
+    /// As whom this machine speaks now.
+    fn sender(&self) -> Result<String, TeamError> {
+        Ok(self.stored_login()?.map_or("a workload".into(), |login| login.name))
+    }
+
     /// Also sends what earlier sessions have left.
-    pub fn upload(self: &Arc<Self>, session: &str, log: &Log) -> Result<Upload, Failure> {
-        keep(&self.outbox().join(session), self.speaker()?.as_bytes())?;
-        let (cursor, has_grown) = (Arc::new(tokio::sync::Mutex::new(self.cursor(session)?)), Arc::new(Notify::new()));
-        let (team, own, bell) = (Arc::clone(self), Arc::clone(&cursor), Arc::clone(&has_grown));
-        log.follow(move || bell.notify_one());
+    pub fn upload(self: &Arc<Self>, session: &str, log: &Log) -> Result<Upload, TeamError> {
+        write_state(&self.outbox().join(session), self.sender()?.as_bytes())?;
+        let cursor = Arc::new(tokio::sync::Mutex::new(self.cursor(session)?));
+        let has_grown = Arc::new(Notify::new());
+        let notify = Arc::clone(&has_grown);
+        log.follow(move || notify.notify_one());
+        let team = Arc::clone(self);
+        let own = Arc::clone(&cursor);
         let follow = async move {
             loop {
                 let sent = team.send_rest(&mut *own.lock().await).await;
@@ -73,38 +81,45 @@ impl Team {
                 tokio::time::sleep(PAUSE).await;
             }
         };
-        let (team, runtime) = (Arc::clone(self), self.runtime()?);
+        let team = Arc::clone(self);
+        let runtime = self.runtime()?;
         let earlier = runtime.spawn(async move { team.send_outbox().await });
         Ok(Upload {
             team: Arc::clone(self),
             cursor,
-            tasks: [runtime.spawn(follow).abort_handle(), earlier.abort_handle()].map(Ending),
+            tasks: [runtime.spawn(follow).abort_handle(), earlier.abort_handle()].map(AbortOnDrop),
         })
     }
 
     /// With `all`, also those that the server has had.
-    pub fn upload_earlier(self: &Arc<Self>, all: bool) -> Result<Vec<Sent>, Failure> {
+    pub fn upload_earlier(self: &Arc<Self>, all: bool) -> Result<Vec<Sent>, TeamError> {
         let ledger = Ledger::within(&self.state);
         for session in marks(&self.archive()).filter(|session| all && ledger.session(session).path.exists()) {
-            keep(&self.outbox().join(&session), &fs::read(self.archive().join(&session)).map_err(unreadable)?)?;
+            write_state(
+                &self.outbox().join(&session),
+                &fs::read(self.archive().join(&session)).map_err(TeamError::UnreadableLog)?,
+            )?;
         }
-        self.wait_for(async |team| Ok(team.send_outbox().await))
+        self.block_on(async |team| Ok(team.send_outbox().await))
     }
 
     async fn send_outbox(&self) -> Vec<Sent> {
-        let (ledger, mut results) = (Ledger::within(&self.state), Vec::new());
+        let ledger = Ledger::within(&self.state);
+        let mut results = Vec::new();
         for session in marks(&self.outbox()).filter(|session| !ledger.is_running(session)).collect::<Vec<_>>() {
             let sent = match self.check_sender(&session).and_then(|()| self.cursor(&session)) {
                 Ok(mut cursor) => self.send_rest(&mut cursor).await,
-                Err(failure) => Err(failure),
+                Err(error) => Err(error),
             };
             // A log that is gone, or that the server has marked, will never go through.
-            if matches!(sent, Ok(()) | Err(Failure::Answered { status: StatusCode::CONFLICT, .. }))
-                || !ledger.session(&session).path.exists()
+            if matches!(
+                sent,
+                Ok(()) | Err(TeamError::Refused { status: StatusCode::CONFLICT, .. } | TeamError::LogTooShort)
+            ) || !ledger.session(&session).path.exists()
             {
                 self.mark_as_sent(&session);
             }
-            let is_away = matches!(sent, Err(Failure::Unreachable { .. }));
+            let is_away = matches!(sent, Err(TeamError::Unreachable { .. }));
             results.push((session, sent));
             if is_away {
                 break;
@@ -113,27 +128,27 @@ impl Team {
         results
     }
 
-    fn check_sender(&self, session: &str) -> Result<(), Failure> {
-        match fs::read_to_string(self.outbox().join(session)).map_err(unreadable)? {
-            sender if sender == self.speaker()? => Ok(()),
-            sender => Err(Failure::Local(format!("it ran as {sender}\nSend it as that one again."))),
+    fn check_sender(&self, session: &str) -> Result<(), TeamError> {
+        match fs::read_to_string(self.outbox().join(session)).map_err(TeamError::UnreadableLog)? {
+            sender if sender == self.sender()? => Ok(()),
+            sender => Err(TeamError::OtherSender { sender }),
         }
     }
 
-    fn cursor(&self, session: &str) -> Result<Cursor, Failure> {
-        let file = File::open(Ledger::within(&self.state).session(session).path).map_err(unreadable)?;
-        Ok(Cursor { session: session.to_owned(), reader: BufReader::new(file), sent: None })
+    fn cursor(&self, session: &str) -> Result<LogCursor, TeamError> {
+        let file = File::open(Ledger::within(&self.state).session(session).path).map_err(TeamError::UnreadableLog)?;
+        Ok(LogCursor { session: session.to_owned(), reader: BufReader::new(file), sent: None })
     }
 
-    async fn send_rest(&self, cursor: &mut Cursor) -> Result<(), Failure> {
+    async fn send_rest(&self, cursor: &mut LogCursor) -> Result<(), TeamError> {
         let route = self.in_project(&format!("sessions/{}/records", cursor.session));
         let send = async |batch: Vec<u8>| {
-            let call = Call {
-                time_limit: SHUTDOWN_TIMEOUT,
-                persistence: Duration::from_millis(500),
-                ..Call::new(Method::POST, &route, batch)
+            let call = ApiRequest {
+                timeout: SHUTDOWN_TIMEOUT,
+                retry_for: Duration::from_millis(500),
+                ..ApiRequest::new(Method::POST, &route, batch)
             };
-            self.send::<Received>(&call).await.map(|received| received.records)
+            self.send::<UploadReceipt>(&call).await.map(|received| received.records)
         };
         loop {
             // It stays unknown if this fails or is cut short.
@@ -142,7 +157,7 @@ impl Team {
                 // The server's last record goes again, so that it sees if that has been changed here.
                 None => cursor.go_to(send(Vec::new()).await?.saturating_sub(1))?,
             };
-            let (batch, count) = cursor.next_batch().map_err(unreadable)?;
+            let (batch, count) = cursor.next_batch().map_err(TeamError::UnreadableLog)?;
             let stored = if count == 0 { from } else { send(batch).await? };
             cursor.sent = Some(from + count).filter(|sent| *sent <= stored);
             if count == 0 {
@@ -152,13 +167,12 @@ impl Team {
     }
 }
 
-impl Cursor {
-    fn go_to(&mut self, record: u64) -> Result<u64, Failure> {
-        self.reader.rewind().map_err(unreadable)?;
+impl LogCursor {
+    fn go_to(&mut self, record: u64) -> Result<u64, TeamError> {
+        self.reader.rewind().map_err(TeamError::UnreadableLog)?;
         for _ in 0..record {
-            if self.reader.skip_until(b'\n').map_err(unreadable)? == 0 {
-                let message = "the log here is shorter than the server's copy\nThe server keeps its own.".into();
-                return Err(Failure::Answered { status: StatusCode::CONFLICT, message });
+            if self.reader.skip_until(b'\n').map_err(TeamError::UnreadableLog)? == 0 {
+                return Err(TeamError::LogTooShort);
             }
         }
         Ok(record)
@@ -182,10 +196,10 @@ impl Cursor {
 
 impl Upload {
     /// Once the log has its end. After a failure it stays in the outbox.
-    pub fn finish(self) -> Result<(), Failure> {
+    pub fn finish(self) -> Result<(), TeamError> {
         let Self { team, cursor, tasks: [following, _earlier] } = self;
         drop(following);
-        team.wait_for(async move |team| {
+        team.block_on(async move |team| {
             let cursor = &mut *cursor.lock().await;
             team.send_rest(cursor).await?;
             team.mark_as_sent(&cursor.session);
@@ -199,8 +213,4 @@ impl Upload {
 fn marks(folder: &Path) -> impl Iterator<Item = String> + use<> {
     let names = fs::read_dir(folder).into_iter().flatten().flatten();
     names.filter_map(|mark| mark.file_name().into_string().ok()).filter(|session| !session.starts_with('.'))
-}
-
-fn unreadable(cause: std::io::Error) -> Failure {
-    Failure::Local(format!("cannot read the log: {cause}"))
 }

@@ -1,13 +1,15 @@
-//! Proposals: calls that wait for a decision, and all that then happens to them.
+//! Proposals: calls that wait for a reviewer's decision, and all that then happens to them.
+//!
+//! This file has the types. `machine` has the rules by which a proposal changes, and `store` the interface of a place
+//! that keeps proposals. `local` is the store of this machine. A team's server has another, behind the same `machine`.
 
-mod optional_time;
-mod parcel;
-mod shelf;
-mod steps;
+mod local;
+pub mod machine;
+mod rows;
 mod store;
+mod stored_payload;
 #[cfg(test)]
 mod tests;
-mod transitions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -16,10 +18,10 @@ use std::time::{Duration, SystemTime};
 use policy::{Action, Authority, LocalCall, Operation};
 use serde::{Deserialize, Serialize};
 
-pub use self::parcel::StoredPayload;
-pub use self::shelf::{Filter, ProposalReader, Proposals, Proposed, Store, StoreError, Watch};
-pub use self::steps::{after, idempotency_key};
-pub use self::store::LocalStore;
+pub use self::local::LocalStore;
+pub use self::machine::TransitionError;
+pub use self::store::{Filter, ProposalReader, Proposals, Proposed, Store, StoreError, Watch};
+pub use self::stored_payload::{Altered, PayloadError, StoredPayload};
 pub use crate::step::{ProposalState, Ruling, Statement, Step};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,7 +37,7 @@ pub struct Proposal {
     /// How often the call was made.
     pub attempts: u64,
     /// When it expires, or when its payload is deleted.
-    #[serde(with = "optional_time")]
+    #[serde(with = "crate::time::optional")]
     pub deadline: Option<SystemTime>,
     /// Oldest first.
     pub steps: Vec<Step>,
@@ -43,7 +45,7 @@ pub struct Proposal {
     pub team: Option<Placement>,
 }
 
-/// What a team's server knows of a proposal beside its facts.
+/// What a team's server knows of a proposal beside its metadata.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Placement {
     pub project: String,
@@ -191,7 +193,18 @@ impl Observed {
     }
 }
 
+impl AsRef<Self> for Proposal {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl Proposal {
+    /// Whether a reviewer who names this digest has read this proposal.
+    pub fn check_digest(&self, digest: &str) -> Result<(), TransitionError> {
+        machine::check_digest(self, digest)
+    }
+
     pub fn rulings(&self) -> impl Iterator<Item = &Ruling> {
         self.steps.iter().filter_map(|step| step.ruling.as_ref())
     }

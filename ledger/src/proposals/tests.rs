@@ -1,11 +1,12 @@
-//! Random operations on a real store, from two connections, must keep every promise of the state machine.
+//! The promises of the state machine: under random changes to a real store from two connections, and at set times.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use policy::{Authority, Proof, Reviewer};
 use serde_json::json;
 
 use super::ProposalState::*;
+use super::machine::Draft;
 use super::*;
 use crate::Ledger;
 
@@ -93,4 +94,79 @@ fn nothing_runs_twice_or_without_its_approvals() {
     };
     stores[0].each(&Filter::default(), &mut check).unwrap();
     assert_eq!(reached, STATES.into());
+}
+
+const START: SystemTime = SystemTime::UNIX_EPOCH;
+
+fn pending(metadata: ProposalMetadata) -> (Proposal, StoredPayload) {
+    let head = json!(Payload::default()).to_string();
+    let pending_for = Duration::from_secs(100);
+    let draft = Draft { id: "p-1".into(), metadata, head, body: Vec::new(), pending_for, earlier: None, note: None };
+    machine::propose(draft, 0, None, START).unwrap()
+}
+
+fn ruling(proposal: &Proposal, approves: bool) -> Ruling {
+    Ruling {
+        approves,
+        reviewer: "one".into(),
+        authority: "test".into(),
+        proof: Proof::User("one".into()),
+        digest: proposal.digest.clone(),
+        signature: None,
+        comment: None,
+        reading_ms: 0,
+    }
+}
+
+#[test]
+fn a_rejection_answers_for_one_minute_of_its_own_session() {
+    let (mut proposal, _) = pending(metadata(0, Duration::ZERO));
+    let rejection = ruling(&proposal, false);
+    machine::rule(&mut proposal, rejection, None, &|_| true, START).unwrap();
+    let mut stands = |session, seconds| machine::repeat(&mut proposal, session, START + Duration::from_secs(seconds));
+    assert_eq!([stands("s", 59), stands("s", 60), stands("another", 0)], [true, false, false]);
+}
+
+#[test]
+fn a_plain_step_cannot_carry_an_approval() {
+    let (mut proposal, payload) = pending(metadata(0, Duration::ZERO));
+    let approval = ruling(&proposal, true);
+    let step = Step { ruling: Some(approval.clone()), ..Step::to(Pending) };
+    machine::advance(&mut proposal, Pending, step, None, &|_| true, START).unwrap();
+    assert_eq!(proposal.rulings().count(), 0);
+    machine::rule(&mut proposal, approval, Some(&payload), &|_| true, START).unwrap();
+    assert_eq!((proposal.rulings().count(), proposal.state), (1, Approved));
+}
+
+#[test]
+fn a_claim_needs_its_approvals_to_count_still() {
+    for (still_count, state) in [(true, Executing), (false, Stale)] {
+        let (mut proposal, payload) = pending(metadata(0, Duration::from_secs(100)));
+        let approval = ruling(&proposal, true);
+        machine::rule(&mut proposal, approval, Some(&payload), &|_| true, START).unwrap();
+        machine::advance(&mut proposal, Approved, Step::to(Executing), None, &|_| still_count, START).unwrap();
+        assert_eq!((proposal.state, machine::check_claim(&proposal, Executing).is_ok()), (state, still_count));
+    }
+}
+
+#[test]
+fn a_rejection_of_a_push_is_shown_in_every_workspace_and_of_a_command_in_its_own() {
+    for (form, is_shown_elsewhere) in [(Form::Push, true), (Form::Command, false)] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut store = Ledger::within(folder.path()).open_proposals().unwrap();
+        store.skip_syncs();
+        let mut reject = |call, workspace: &str| {
+            let metadata = ProposalMetadata { form, workspace: workspace.into(), ..metadata(call, Duration::ZERO) };
+            let (Proposed::New(new) | Proposed::Known(new)) =
+                store.propose(metadata, &Payload::default(), Duration::from_hours(10)).unwrap();
+            store.rule(&new.id, ruling(&new, false)).unwrap();
+            (store.precedents(&new).unwrap().into_iter().map(|earlier| earlier.id).collect::<Vec<_>>(), new.id)
+        };
+        let (_, first) = reject(0, "/a");
+        assert_eq!(reject(1, "/b").0.contains(&first), is_shown_elsewhere);
+        // Those of another target must not crowd it out.
+        reject(2, "/b");
+        reject(3, "/b");
+        assert_eq!(reject(4, "/a").0.contains(&first), !is_shown_elsewhere);
+    }
 }

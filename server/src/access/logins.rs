@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::access::Person;
 use crate::db::settings;
 use crate::db::{Transaction, now, values};
-use crate::fault::{Fault, Result};
+use crate::error::{BadRequest, Forbidden, Result, StartupError};
 
 /// So that secret scanners know one, and the server tells it from a JWT.
 pub const PREFIX: &str = "stockade_";
@@ -19,7 +19,7 @@ const OFFER_LASTS: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum LoginKind {
     Browser,
     Terminal,
     Link,
@@ -28,40 +28,47 @@ pub enum Kind {
 }
 
 /// Returns its secret.
-pub fn create(db: &mut Transaction, kind: Kind, code: &str, person: Option<&Person>, life: Duration) -> Result<String> {
-    let (secret, name) = (format!("{PREFIX}{}", random_hex(32)?), person.map_or("", |person| &person.name));
+pub fn create(
+    db: &mut Transaction,
+    kind: LoginKind,
+    code: &str,
+    person: Option<&Person>,
+    life: Duration,
+) -> Result<String> {
+    let secret = format!("{PREFIX}{}", random_hex(32)?);
+    let name = person.map_or("", |person| &person.name);
     let row =
         values![digest(secret.as_bytes()), policy::word(kind), code, name, json!(person).to_string(), after(life)];
     db.run("INSERT INTO logins VALUES ($1, $2, $3, $4, $5, $6)", row).map(|()| secret)
 }
 
-pub fn find(db: &mut Transaction, kind: Kind, secret: &str) -> Result<Option<Person>> {
+pub fn find(db: &mut Transaction, kind: LoginKind, secret: &str) -> Result<Option<Person>> {
     let query = "SELECT person FROM logins WHERE secret = $1 AND kind = $2 AND expires > $3";
-    db.row(query, values![digest(secret.as_bytes()), policy::word(kind), now()])?.map(|row| row.json(0)).transpose()
+    db.row(query, values![digest(secret.as_bytes()), policy::word(kind), now()])?
+        .map(|row| row.json("person"))
+        .transpose()
 }
 
 pub fn link(db: &mut Transaction, person: &Person) -> Result<String> {
-    let missing =
-        || Fault::refused("no server has used this database\nStart `stockade serve` first, with the same --database.");
-    let url = settings::get(db, settings::URL)?.ok_or_else(missing)?;
-    Ok(format!("{url}/login/link?secret={}", create(db, Kind::Link, "", Some(person), LINK_LASTS)?))
+    let url = settings::get(db, settings::URL)?.ok_or(StartupError::UnusedDatabase)?;
+    Ok(format!("{url}/login/link?secret={}", create(db, LoginKind::Link, "", Some(person), LINK_LASTS)?))
 }
 
 /// Returns the secret of a browser's login.
 pub fn spend_link(db: &mut Transaction, secret: &str, life: Duration) -> Result<String> {
     let spend = "DELETE FROM logins WHERE secret = $1 AND kind = 'link' AND expires > $2 RETURNING person";
-    let spent = || Fault::forbidden("this link has been used, or has expired\n`stockade serve link` makes another.");
-    let person: Person = db.row(spend, values![digest(secret.as_bytes()), now()])?.ok_or_else(spent)?.json(0)?;
+    let person: Person =
+        db.row(spend, values![digest(secret.as_bytes()), now()])?.ok_or(Forbidden::SpentLink)?.json("person")?;
     // Each start printed one, and there is only one first administrator.
     db.run("DELETE FROM logins WHERE kind = 'link' AND name = $1", values![&person.name])?;
     settings::set(db, settings::LINK_USED, "yes")?;
-    create(db, Kind::Browser, "", Some(&person), life)
+    create(db, LoginKind::Browser, "", Some(&person), life)
 }
 
 pub fn offer(db: &mut Transaction, url: &str) -> Result<LoginOffer> {
     let digits = random_hex(5)?.to_uppercase();
-    let (token, code) =
-        (create(db, Kind::Offer, &digits, None, OFFER_LASTS)?, format!("{}-{}", &digits[..5], &digits[5..]));
+    let token = create(db, LoginKind::Offer, &digits, None, OFFER_LASTS)?;
+    let code = format!("{}-{}", &digits[..5], &digits[5..]);
     Ok(LoginOffer { token, code, link: format!("{url}/login/terminal"), seconds: OFFER_LASTS.as_secs() })
 }
 
@@ -73,9 +80,7 @@ pub fn confirm(db: &mut Transaction, typed: &str, person: &Person, secret: &str)
         WHERE code = $4 AND kind = 'offer' AND expires > $5 RETURNING kind";
     let confirmed =
         db.row(confirm, values![&person.name, json!(person).to_string(), digest(secret.as_bytes()), code, now()])?;
-    confirmed.map(drop).ok_or_else(|| {
-        Fault::invalid("no terminal is waiting with this code\nCheck it, or run `stockade login` again.")
-    })
+    confirmed.map(drop).ok_or_else(|| BadRequest::LoginCode.into())
 }
 
 pub fn end(db: &mut Transaction, secret: &str) -> Result<()> {

@@ -6,10 +6,11 @@ use http::Request;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use serde_json::Value;
 
-use super::Person;
-use crate::app::App;
-use crate::config::Provider;
-use crate::fault::{Fault, Result};
+use super::{IssuerCache, Person};
+use crate::config::LoginProvider;
+use crate::error::{Dependency, Forbidden, Result, ServerError};
+use crate::fetch::{FetchError, Fetcher};
+use crate::site::Site;
 
 fn derived(purpose: &str, secret: &str) -> String {
     ledger::digest(format!("{purpose} {secret}").as_bytes())
@@ -19,24 +20,24 @@ fn form(fields: &[(&str, &str)]) -> String {
     form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish()
 }
 
-fn callback(app: &App) -> String {
-    format!("{}/login/callback", app.url)
+fn callback(site: &Site) -> String {
+    format!("{}/login/callback", site.url)
 }
 
-fn failed(problem: String) -> Fault {
-    Fault::unavailable("the login provider", problem)
+fn failed(cause: FetchError) -> ServerError {
+    ServerError::Unavailable { what: Dependency::LoginProvider, cause: cause.into() }
 }
 
 /// Where to send the browser.
-pub async fn begin(app: &App, provider: &Provider, secret: &str) -> Result<String> {
-    let published = app.issuers.published(app, &provider.issuer, |_| true).await?;
+pub async fn begin(site: &Site, issuers: &IssuerCache, provider: &LoginProvider, secret: &str) -> Result<String> {
+    let published = issuers.published(&provider.issuer, |_| true).await?;
     let endpoint = published.endpoint("authorization_endpoint").map_err(failed)?;
     let scopes = provider.scopes.as_ref().map_or("profile email groups".into(), |scopes| scopes.join(" "));
     let challenge = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, secret.as_bytes());
     let query = form(&[
         ("response_type", "code"),
         ("client_id", &provider.client_id),
-        ("redirect_uri", &callback(app)),
+        ("redirect_uri", &callback(site)),
         ("scope", &format!("openid {}", scopes.replace("openid", "").trim())),
         ("state", &derived("state", secret)),
         ("nonce", &derived("nonce", secret)),
@@ -46,12 +47,19 @@ pub async fn begin(app: &App, provider: &Provider, secret: &str) -> Result<Strin
     Ok(format!("{endpoint}{}{query}", if endpoint.contains('?') { '&' } else { '?' }))
 }
 
-pub async fn finish(app: &App, provider: &Provider, secret: &str, state: &str, code: &str) -> Result<Person> {
-    let foreign = || Fault::forbidden("this login was not begun in this browser\nLog in again.");
+pub async fn finish(
+    site: &Site,
+    issuers: &IssuerCache,
+    fetcher: &Fetcher,
+    provider: &LoginProvider,
+    secret: &str,
+    state: &str,
+    code: &str,
+) -> Result<Person> {
     if state != derived("state", secret) {
-        return Err(foreign());
+        return Err(Forbidden::ForeignLogin.into());
     }
-    let published = app.issuers.published(app, &provider.issuer, |_| true).await?;
+    let published = issuers.published(&provider.issuer, |_| true).await?;
     let escaped = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
     let login =
         BASE64_STANDARD.encode(format!("{}:{}", escaped(&provider.client_id), escaped(&provider.client_secret.value)));
@@ -61,14 +69,14 @@ pub async fn finish(app: &App, provider: &Provider, secret: &str, state: &str, c
     let fields = [
         ("grant_type", "authorization_code"),
         ("code", code),
-        ("redirect_uri", &callback(app)),
+        ("redirect_uri", &callback(site)),
         ("code_verifier", secret),
     ];
-    let tokens = app.fetch_json(request, form(&fields)).await.map_err(failed)?;
+    let tokens = fetcher.json(request, form(&fields)).await.map_err(failed)?;
     let id_token = tokens["id_token"].as_str().unwrap_or_default();
-    let mut claims = app.issuers.verify(app, &provider.issuer, None, id_token, &provider.client_id).await?;
+    let mut claims = issuers.verify(&provider.issuer, None, id_token, &provider.client_id).await?;
     if claims["nonce"] != derived("nonce", secret) {
-        return Err(foreign());
+        return Err(Forbidden::ForeignLogin.into());
     }
 
     // Some providers keep the token small.
@@ -76,7 +84,7 @@ pub async fn finish(app: &App, provider: &Provider, secret: &str, state: &str, c
     if let (Value::Null, Ok(url)) = (&claims[groups_claim], published.endpoint("userinfo_endpoint")) {
         let request = Request::get(url)
             .header(AUTHORIZATION, format!("Bearer {}", tokens["access_token"].as_str().unwrap_or_default()));
-        let more = app.fetch_json(request, String::new()).await.map_err(failed)?;
+        let more = fetcher.json(request, String::new()).await.map_err(failed)?;
         claims = if more["sub"] == claims["sub"] { more } else { claims };
     }
     let text = |name: &str| claims[name].as_str().filter(|text| !text.is_empty());

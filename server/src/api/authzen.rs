@@ -10,15 +10,15 @@ use serde_json::{Map, Value, json};
 
 use super::parse;
 use crate::access::Caller;
-use crate::app::{App, Known, Shared};
-use crate::fault::{Fault, Result};
+use crate::app::{AppState, Authenticated, SharedState};
+use crate::error::{BadRequest, Cause, Result, ServerError};
 
 const MAX_BATCH: usize = 100;
 
 #[derive(Deserialize)]
-struct Question {
+struct EvaluationRequest {
     subject: Entity,
-    action: Named,
+    action: NamedAction,
     resource: Entity,
     #[serde(default)]
     context: Option<Map<String, Value>>,
@@ -34,13 +34,13 @@ struct Entity {
 }
 
 #[derive(Deserialize)]
-struct Named {
+struct NamedAction {
     name: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Who {
+struct SubjectProperties {
     session: String,
     workspace: String,
     profiles: Vec<String>,
@@ -48,7 +48,7 @@ struct Who {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct What {
+struct ResourceProperties {
     environment: Option<Environment>,
     branch: Option<String>,
     reversible: Option<bool>,
@@ -59,64 +59,64 @@ struct What {
 }
 
 #[derive(Deserialize)]
-struct Batch {
+struct BatchRequest {
     #[serde(default)]
     evaluations: Vec<Map<String, Value>>,
     #[serde(default)]
-    options: Options,
+    options: BatchOptions,
     #[serde(flatten)]
     defaults: Map<String, Value>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Options {
-    evaluations_semantic: Semantic,
+struct BatchOptions {
+    evaluations_semantic: BatchSemantic,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Semantic {
+enum BatchSemantic {
     #[default]
     ExecuteAll,
     DenyOnFirstDeny,
     PermitOnFirstPermit,
 }
 
-pub async fn metadata(State(app): Shared) -> Json<Value> {
+pub async fn metadata(State(app): SharedState) -> Json<Value> {
     Json(json!({
-        "policy_decision_point": app.url,
-        "access_evaluation_endpoint": format!("{}/access/v1/evaluation", app.url),
-        "access_evaluations_endpoint": format!("{}/access/v1/evaluations", app.url),
+        "policy_decision_point": app.site.url,
+        "access_evaluation_endpoint": format!("{}/access/v1/evaluation", app.site.url),
+        "access_evaluations_endpoint": format!("{}/access/v1/evaluations", app.site.url),
     }))
 }
 
-pub async fn one(State(app): Shared, Extension(caller): Known, body: Bytes) -> Result<Json<Value>> {
+pub async fn one(State(app): SharedState, Extension(caller): Authenticated, body: Bytes) -> Result<Json<Value>> {
     evaluate(&app, &caller, parse(&body)?).map(Json)
 }
 
-pub async fn batch(State(app): Shared, Extension(caller): Known, body: Bytes) -> Result<Json<Value>> {
-    let Batch { evaluations, options, defaults } = parse(&body)?;
+pub async fn batch(State(app): SharedState, Extension(caller): Authenticated, body: Bytes) -> Result<Json<Value>> {
+    let BatchRequest { evaluations, options, defaults } = parse(&body)?;
     match evaluations.len() {
         0 => return evaluate(&app, &caller, parse(&body)?).map(Json),
         1..=MAX_BATCH => {}
         _ => {
-            return Err(Fault::new(
-                http::StatusCode::PAYLOAD_TOO_LARGE,
-                "a batch may have 100 evaluations\nSend fewer at once.",
-            ));
+            return Err(ServerError::BatchTooLarge { limit: MAX_BATCH });
         }
     }
     let mut answers = Vec::new();
     for own in evaluations {
-        let question = Value::Object(defaults.clone().into_iter().chain(own).collect());
-        let answer = parse(question.to_string().as_bytes()).and_then(|question| evaluate(&app, &caller, question));
-        let failed = |Fault { status, message, .. }| json!({"decision": false, "context": {"error": {"status": status.as_u16(), "message": message}}});
+        let request = Value::Object(defaults.clone().into_iter().chain(own).collect());
+        let answer = parse(request.to_string().as_bytes()).and_then(|request| evaluate(&app, &caller, request));
+        let failed = |error: ServerError| {
+            let error = json!({"status": error.status().as_u16(), "message": error.to_string()});
+            json!({"decision": false, "context": {"error": error}})
+        };
         let answer = answer.unwrap_or_else(failed);
         let is_last = match options.evaluations_semantic {
-            Semantic::ExecuteAll => false,
-            Semantic::DenyOnFirstDeny => answer["decision"] == false,
-            Semantic::PermitOnFirstPermit => answer["decision"] == true,
+            BatchSemantic::ExecuteAll => false,
+            BatchSemantic::DenyOnFirstDeny => answer["decision"] == false,
+            BatchSemantic::PermitOnFirstPermit => answer["decision"] == true,
         };
         answers.push(answer);
         if is_last {
@@ -126,18 +126,18 @@ pub async fn batch(State(app): Shared, Extension(caller): Known, body: Bytes) ->
     Ok(Json(json!({"evaluations": answers})))
 }
 
-fn evaluate(app: &App, caller: &Caller, question: Question) -> Result<Value> {
-    let context = json!(question.context);
+fn evaluate(app: &AppState, caller: &Caller, request: EvaluationRequest) -> Result<Value> {
+    let context = json!(request.context);
     let only = caller.projects.keys().next().filter(|_| caller.projects.len() == 1);
     let project = context["project"].as_str().or(only.map(String::as_str));
-    let project = caller.project(
-        app,
-        project.ok_or_else(|| Fault::invalid("the project is not known\nName it as `project` in the context."))?,
-    )?;
-    let decision = match (describe(question), &project.loaded_rules) {
+    let project = caller.project(&app.site, project.ok_or(BadRequest::NoProject)?)?;
+    let decision = match (describe(request), &project.loaded_rules) {
         (Ok((actor, described)), Some(rules)) => rules.decide_described(&actor, &described),
         (described, _) => {
-            let reason = format!("The rules do not know this action: {:.300}", described.err().unwrap_or_default());
+            let reason = format!(
+                "The rules do not know this action: {:.300}",
+                described.err().map(|cause| cause.to_string()).unwrap_or_default()
+            );
             return Ok(json!({"decision": false, "context": {"reason": reason}}));
         }
     };
@@ -147,14 +147,17 @@ fn evaluate(app: &App, caller: &Caller, question: Question) -> Result<Value> {
     Ok(json!({"decision": passes, "context": {"review": asks, "rule": decision.rule, "reason": decision.why}}))
 }
 
-fn describe(Question { subject, action, resource, .. }: Question) -> Result<(Actor, Described), String> {
-    fn read<T: serde::de::DeserializeOwned>(value: impl Into<Value>) -> Result<T, String> {
-        serde_json::from_value(value.into()).map_err(|cause| cause.to_string())
+fn describe(
+    EvaluationRequest { subject, action, resource, .. }: EvaluationRequest,
+) -> Result<(Actor, Described), Cause> {
+    fn read<T: serde::de::DeserializeOwned>(value: impl Into<Value>) -> serde_json::Result<T> {
+        serde_json::from_value(value.into())
     }
-    let Who { session, workspace, profiles } = read(subject.properties.unwrap_or_default())?;
-    let What { environment, branch, reversible, own, tier, host, method } =
+    let SubjectProperties { session, workspace, profiles } = read(subject.properties.unwrap_or_default())?;
+    let ResourceProperties { environment, branch, reversible, own, tier, host, method } =
         read(resource.properties.unwrap_or_default())?;
-    let (verb, kind) = (read(action.name)?, read(resource.kind)?);
+    let verb = read(action.name)?;
+    let kind = read(resource.kind)?;
     let action = Action {
         verb,
         kind,
@@ -167,7 +170,11 @@ fn describe(Question { subject, action, resource, .. }: Question) -> Result<(Act
     };
     let of_url =
         action.resource.parse::<http::Uri>().ok().and_then(|url| Some(url.scheme().and(url.host())?.to_owned()));
-    let host = Some(host).filter(|host| !host.is_empty()).or(of_url).map(|host| host.parse()).transpose()?;
+    let host = Some(host)
+        .filter(|host| !host.is_empty())
+        .or(of_url)
+        .map(|host| host.parse::<profiles::HostName>())
+        .transpose()?;
     let described = Described { action, host, method: Some(method).filter(|method| !method.is_empty()) };
     Ok((Actor { session, user: subject.id, workspace, profiles }, described))
 }

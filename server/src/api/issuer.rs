@@ -3,34 +3,34 @@
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
 use bytes::Bytes;
-use ledger::wire::{Token, TokenWanted};
+use ledger::wire::{TokenRequest, TokenResponse};
 use ledger::{TokenKey, random_hex};
 use serde_json::{Value, json};
 
-use crate::app::{Known, Shared};
+use crate::app::{Authenticated, SharedState};
 use crate::db::now;
-use crate::fault::{Fault, Result};
-use crate::observe::log;
+use crate::error::{Forbidden, Result};
 use crate::store::keys;
+use crate::telemetry::log;
 
 const CLAIMS: [&str; 9] = ["iss", "sub", "aud", "iat", "nbf", "exp", "jti", "project", "caller"];
 
-pub async fn discovery(State(app): Shared) -> Json<Value> {
-    Json(TokenKey::discovery(&app.url, &CLAIMS))
+pub async fn discovery(State(app): SharedState) -> Json<Value> {
+    Json(TokenKey::discovery(&app.site.url, &CLAIMS))
 }
 
-pub async fn key_set(State(app): Shared) -> Result<Json<Value>> {
+pub async fn key_set(State(app): SharedState) -> Result<Json<Value>> {
     Ok(Json(json!({"keys": app.db.read(keys::published).await?})))
 }
 
 pub async fn token(
-    State(app): Shared,
-    Extension(caller): Known,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path(project): Path<String>,
     body: Bytes,
-) -> Result<Json<Token>> {
-    let rules = &caller.project(&app, &project)?.tokens;
-    let TokenWanted { audience } = super::parse(&body)?;
+) -> Result<Json<TokenResponse>> {
+    let rules = &caller.project(&app.site, &project)?.tokens;
+    let TokenRequest { audience } = super::parse(&body)?;
     let granted = rules.iter().filter(|rule| rule.audience == audience).find_map(|rule| match &caller.person {
         Some(person) => {
             let (kind, id) =
@@ -42,20 +42,15 @@ pub async fn token(
             Some((rule, format!("workload:{name}")))
         }
     });
-    let (rule, who) = granted.ok_or_else(|| {
-        Fault::forbidden(format!(
-            "no rule gives {} a token for {audience:.200?}\nAdd one to the project's `tokens` on the server.",
-            caller.name
-        ))
-    })?;
+    let (rule, who) = granted.ok_or_else(|| Forbidden::NoTokenRule { caller: caller.name.clone(), audience })?;
     let now = now() as u64 / 1000;
     let claims = json!({
-        "iss": app.url, "sub": rule.subject(&project, &who), "aud": rule.audience,
+        "iss": app.site.url, "sub": rule.subject(&project, &who), "aud": rule.audience,
         "iat": now, "nbf": now.saturating_sub(TokenKey::CLOCK_SKEW_SECONDS), "exp": now + rule.ttl().as_secs(), "jti": random_hex(16)?,
         "project": project, "caller": who,
     });
     let logged = json!({"caller": caller.name, "claims": claims});
     let token = app.db.read(move |db| Ok(keys::signing(db)?.sign(&claims)?)).await?;
     log("token", logged);
-    Ok(Json(Token { token }))
+    Ok(Json(TokenResponse { token }))
 }

@@ -1,4 +1,4 @@
-//! A project's rules and records.
+//! The routes that give a project's rules, take its sessions' logs, and give those logs back.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -10,96 +10,99 @@ use axum::{Extension, Json};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http_body_util::channel::{Channel, Sender};
-use ledger::wire::{Page, Received, TeamRules};
+use ledger::wire::{Page, TeamRules, UploadReceipt};
 use serde::Deserialize;
 use views::report::Report;
 
 use crate::access::Caller;
-use crate::app::{App, Known, Shared};
-use crate::fault::{Fault, Result};
+use crate::app::{AppState, Authenticated, SharedState};
+use crate::error::{BadRequest, Conflict, Result, ServerError};
 use crate::store::ingest::{Ingested, ingest};
-use crate::store::sessions::{self, Listing, Session};
+use crate::store::sessions::{self, SessionQuery, StoredSession};
 
 const LINES_AT_ONCE: usize = 500;
 
 #[derive(Deserialize)]
-pub struct Exported {
+pub struct ExportQuery {
     session: Option<String>,
     /// A day, like 2026-12-01.
     since: Option<String>,
 }
 
 pub async fn rules(
-    State(app): Shared,
-    Extension(caller): Known,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path(project): Path<String>,
 ) -> Result<Json<TeamRules>> {
-    let project = caller.project(&app, &project)?;
+    let project = caller.project(&app.site, &project)?;
     Ok(Json(TeamRules {
         files: project.rule_files.clone(),
         offline_seconds: project.offline_for().as_secs(),
-        key: app.decision_key.public(),
+        key: app.site.decision_key.public(),
     }))
 }
 
 pub async fn upload(
-    State(app): Shared,
-    Extension(caller): Known,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path((project, id)): Path<(String, String)>,
     body: Bytes,
-) -> Result<Json<Received>> {
-    caller.project(&app, &project)?;
+) -> Result<Json<UploadReceipt>> {
+    caller.project(&app.site, &project)?;
     if id.len() > 64 || !profiles::Server::is_name(&id) {
-        return Err(Fault::invalid("this is no session's id"));
+        return Err(BadRequest::SessionId.into());
     }
     // Lists go by it, so one from the future would stand above all others.
     let tomorrow = humantime::format_rfc3339(SystemTime::now() + Duration::from_hours(24)).to_string();
     if id.get(..8) > tomorrow.replace('-', "").get(..8) {
-        return Err(Fault::invalid(
-            "a session's id starts with its day, and this one's has not come\nCheck that machine's clock.",
-        ));
+        return Err(BadRequest::SessionFromTheFuture.into());
     }
-    let text =
-        String::from_utf8(body.into()).map_err(|_| Fault::invalid("records are UTF-8, one JSON object a line"))?;
+    let text = String::from_utf8(body.into()).map_err(|_| BadRequest::RecordsNotText)?;
     let Ingested { records, added, problem } =
         app.db.write(move |db| ingest(db, &caller, &project, &id, &text)).await?;
     app.metrics.records.inc_by(added);
-    problem.map_or(Ok(Json(Received { records })), |problem| {
-        Err(Fault::refused(format!("the log does not continue the server's copy: {problem}\nThe server keeps its own, and has marked the session.")))
-    })
+    problem.map_or(Ok(Json(UploadReceipt { records })), |problem| Err(Conflict::Log(problem).into()))
 }
 
 pub async fn sessions(
-    State(app): Shared,
-    Extension(caller): Known,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path(project): Path<String>,
-    Query(listing): Query<Listing>,
-) -> Result<Json<Page<Session>>> {
-    caller.project(&app, &project)?;
-    app.db.read(move |db| sessions::list(db, &caller, &Listing { project: Some(project), ..listing })).await.map(Json)
+    Query(listing): Query<SessionQuery>,
+) -> Result<Json<Page<StoredSession>>> {
+    caller.project(&app.site, &project)?;
+    app.db
+        .read(move |db| sessions::list(db, &caller, &SessionQuery { project: Some(project), ..listing }))
+        .await
+        .map(Json)
 }
 
-pub async fn report(State(app): Shared, Extension(caller): Known, Path(project): Path<String>) -> Result<Json<Report>> {
-    caller.project(&app, &project).and(caller.as_person("read the team's report"))?;
+pub async fn report(
+    State(app): SharedState,
+    Extension(caller): Authenticated,
+    Path(project): Path<String>,
+) -> Result<Json<Report>> {
+    caller.project(&app.site, &project).and(caller.as_person("read the team's report"))?;
     app.db.read(move |db| sessions::report(db, &caller, Some(project))).await.map(Json)
 }
 
 /// Each session's lines as they were written, latest session first.
 pub async fn export(
-    State(app): Shared,
-    Extension(caller): Known,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path(project): Path<String>,
-    Query(Exported { session, since }): Query<Exported>,
+    Query(ExportQuery { session, since }): Query<ExportQuery>,
 ) -> Result<impl IntoResponse> {
-    caller.project(&app, &project).and(caller.as_person("export records"))?;
+    caller.project(&app.site, &project).and(caller.as_person("export records"))?;
     let since = since.map_or(Ok(UNIX_EPOCH), |day| humantime::parse_rfc3339(&format!("{day}T00:00:00Z")));
-    let since = since.map_err(|_| Fault::invalid("`since` is not a day\nWrite it like 2026-12-01."))?;
-    let since = since.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+    let since = ledger::unix_millis(since.map_err(|_| BadRequest::Since)?);
     if let Some(id) = session.clone() {
-        let (caller, project) = (Arc::clone(&caller), project.clone());
+        let caller = Arc::clone(&caller);
+        let project = project.clone();
         let find = move |db: &mut _| {
-            sessions::get(db, &caller, &id)
-                .and_then(|found| (found.project == project).then_some(()).ok_or(Fault::missing("session", &id)))
+            sessions::get(db, &caller, &id).and_then(|found| {
+                (found.project == project).then_some(()).ok_or(ServerError::not_found("session", &id))
+            })
         };
         app.db.read(find).await?;
     }
@@ -110,15 +113,15 @@ pub async fn export(
             None => send_all(&app, caller, project, since, &mut sender).await,
         };
         // The client must not take a part for the whole.
-        if let Err(fault) = sent {
-            sender.abort(std::io::Error::other(fault.message));
+        if let Err(error) = sent {
+            sender.abort(std::io::Error::other(error.to_string()));
         }
     });
     Ok(([(CONTENT_TYPE, "application/jsonl")], Body::new(body)))
 }
 
 async fn send_all(
-    app: &App,
+    app: &AppState,
     caller: Arc<Caller>,
     project: String,
     since: i64,
@@ -126,8 +129,8 @@ async fn send_all(
 ) -> Result<()> {
     let mut cursor = None;
     loop {
-        let (caller, listing) =
-            (Arc::clone(&caller), Listing { project: Some(project.clone()), cursor, limit: None, since });
+        let caller = Arc::clone(&caller);
+        let listing = SessionQuery { project: Some(project.clone()), cursor, limit: None, since };
         let Page { items, next } = app.db.read(move |db| sessions::list(db, &caller, &listing)).await?;
         for session in &items {
             send_log(app, &session.id, to).await?;
@@ -139,11 +142,13 @@ async fn send_all(
     }
 }
 
-async fn send_log(app: &App, session: &str, to: &mut Sender<Bytes, std::io::Error>) -> Result<()> {
+async fn send_log(app: &AppState, session: &str, to: &mut Sender<Bytes, std::io::Error>) -> Result<()> {
     for from in (0..).step_by(LINES_AT_ONCE) {
         let id = session.to_owned();
         let lines = app.db.read(move |db| sessions::lines(db, &id, from, LINES_AT_ONCE)).await?;
-        to.send_data(lines.iter().flat_map(|line| [line, "\n"]).collect::<String>().into()).await?;
+        to.send_data(lines.iter().flat_map(|line| [line, "\n"]).collect::<String>().into())
+            .await
+            .map_err(ServerError::database)?;
         if lines.len() < LINES_AT_ONCE {
             break;
         }

@@ -1,4 +1,4 @@
-//! Proposals, for sessions and for `stockade review`.
+//! The routes that read and change proposals, for sessions and for `stockade review`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,14 +11,13 @@ use ledger::{Proposal, StoredPayload};
 use serde::Deserialize;
 
 use super::parse;
-use crate::app::{Known, Shared};
-use crate::fault::Result;
-use crate::store::news::News;
-use crate::store::proposals::{self, Search};
+use crate::app::{Authenticated, SharedState};
+use crate::error::Result;
+use crate::store::proposals::{self, ProposalQuery};
 use crate::store::transitions;
 
 #[derive(Deserialize)]
-pub struct Waiting {
+pub struct WaitQuery {
     /// Answer once it has more steps than this, or after `wait` seconds.
     #[serde(default)]
     steps: usize,
@@ -27,98 +26,105 @@ pub struct Waiting {
 }
 
 pub async fn list(
-    State(app): Shared,
-    Extension(caller): Known,
-    Query(search): Query<Search>,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
+    Query(search): Query<ProposalQuery>,
 ) -> Result<Json<Page<Proposal>>> {
-    search.project.iter().try_for_each(|name| caller.project(&app, name).map(drop))?;
-    let listed = app.read(move |db, app| {
+    if let Some(name) = &search.project {
+        caller.project(&app.site, name)?;
+    }
+    let listed = app.read(move |db, site| {
         let Page { items, next } = proposals::search(db, &caller, &search)?;
-        Ok(Page { items: items.into_iter().map(|stored| stored.shown_to(app, &caller)).collect(), next })
+        Ok(Page { items: items.into_iter().map(|stored| stored.shown_to(site, &caller)).collect(), next })
     });
     listed.await.map(Json)
 }
 
 pub async fn get(
-    State(app): Shared,
-    Extension(caller): Known,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path(id): Path<String>,
-    Query(Waiting { steps, wait }): Query<Waiting>,
+    Query(WaitQuery { steps, wait }): Query<WaitQuery>,
 ) -> Result<Json<Proposal>> {
-    let look = || {
-        let (caller, id) = (Arc::clone(&caller), id.clone());
-        app.read(move |db, app| Ok(proposals::get(db, &caller, &id)?.shown_to(app, &caller)))
+    let read = || {
+        let caller = Arc::clone(&caller);
+        let id = id.clone();
+        app.read(move |db, site| Ok(proposals::get(db, &caller, &id)?.shown_to(site, &caller)))
     };
     match wait {
-        0 => look().await.map(Json),
-        _ => News::wait(&app, &id, Duration::from_secs(wait), look, |now| now.steps.len() > steps).await.map(Json),
+        0 => read().await.map(Json),
+        _ => app.changes.wait(&id, Duration::from_secs(wait), read, |now| now.steps.len() > steps).await.map(Json),
     }
 }
 
 pub async fn payload(
-    State(app): Shared,
-    Extension(caller): Known,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path(id): Path<String>,
 ) -> Result<Json<Option<StoredPayload>>> {
     app.db
-        .read(move |db| proposals::get(db, &caller, &id).and_then(|stored| proposals::parcel(db, &stored)))
+        .read(move |db| proposals::get(db, &caller, &id).and_then(|stored| proposals::payload(db, &stored)))
         .await
         .map(Json)
 }
 
 pub async fn precedents(
-    State(app): Shared,
-    Extension(caller): Known,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path(id): Path<String>,
 ) -> Result<Json<Vec<Proposal>>> {
-    let found = app.read(move |db, app| {
+    let found = app.read(move |db, site| {
         let later = proposals::get(db, &caller, &id)?;
         Ok(proposals::precedents(db, &caller, &later)?
             .into_iter()
-            .map(|stored| stored.shown_to(app, &caller))
+            .map(|stored| stored.shown_to(site, &caller))
             .collect())
     });
     found.await.map(Json)
 }
 
-pub async fn attempt(State(app): Shared, Extension(caller): Known, body: Bytes) -> Result<Json<Option<Proposal>>> {
+pub async fn attempt(
+    State(app): SharedState,
+    Extension(caller): Authenticated,
+    body: Bytes,
+) -> Result<Json<Option<Proposal>>> {
     let attempt = parse(&body)?;
-    app.write(move |db, app| {
-        Ok(transitions::repeat(db, app, &caller, &attempt)?.map(|known| known.shown_to(app, &caller)))
+    app.write(move |db, site| {
+        Ok(transitions::repeat(db, site, &caller, &attempt)?.map(|known| known.shown_to(site, &caller)))
     })
     .await
     .map(Json)
 }
 
-pub async fn submit(State(app): Shared, Extension(caller): Known, body: Bytes) -> Result<Json<Submitted>> {
+pub async fn submit(State(app): SharedState, Extension(caller): Authenticated, body: Bytes) -> Result<Json<Submitted>> {
     let submission = parse(&body)?;
-    let submitted = app.write(move |db, app| {
-        let (stored, is_new) = transitions::submit(db, app, &caller, submission)?;
-        Ok(Submitted { is_new, proposal: stored.shown_to(app, &caller) })
+    let submitted = app.write(move |db, site| {
+        let (stored, is_new) = transitions::submit(db, site, &caller, submission)?;
+        Ok(Submitted { is_new, proposal: stored.shown_to(site, &caller) })
     });
     submitted.await.map(Json)
 }
 
 pub async fn step(
-    State(app): Shared,
-    Extension(caller): Known,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path(id): Path<String>,
     body: Bytes,
 ) -> Result<Json<Proposal>> {
-    let report = parse(&body)?;
-    app.write(move |db, app| Ok(transitions::report(db, app, &caller, &id, report)?.shown_to(app, &caller)))
+    let request = parse(&body)?;
+    app.write(move |db, site| Ok(transitions::advance(db, site, &caller, &id, request)?.shown_to(site, &caller)))
         .await
         .map(Json)
 }
 
 pub async fn decide(
-    State(app): Shared,
-    Extension(caller): Known,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path(id): Path<String>,
     body: Bytes,
 ) -> Result<Json<Proposal>> {
-    let verdict = parse(&body)?;
-    app.write(move |db, app| Ok(transitions::decide(db, app, &caller, &id, verdict)?.shown_to(app, &caller)))
+    let request = parse(&body)?;
+    app.write(move |db, site| Ok(transitions::rule(db, site, &caller, &id, request)?.shown_to(site, &caller)))
         .await
         .map(Json)
 }

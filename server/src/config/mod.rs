@@ -1,5 +1,6 @@
 //! The server's configuration, as users write it. Every key is optional, and so is the file.
 
+mod error;
 mod load;
 mod project;
 
@@ -10,11 +11,12 @@ use std::time::Duration;
 use profiles::{SecretSource, ServiceUrl, Span};
 use serde::Deserialize;
 
-pub use self::project::{Project, Workload, usable_keys};
+pub use self::error::ConfigError;
+pub use self::project::{ProjectConfig, Workload, usable_keys};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub struct Config {
+pub struct ServerConfig {
     version: Option<u32>,
     /// Where users reach it. It is also the name of its issuer, and the audience of workloads' tokens.
     pub url: Option<ServiceUrl>,
@@ -30,8 +32,8 @@ pub struct Config {
     rotate_keys: Option<Span>,
     login_lasts: Option<Span>,
     requests_per_second: Option<u32>,
-    pub(crate) login: Option<Provider>,
-    pub(crate) projects: BTreeMap<String, Project>,
+    pub(crate) login: Option<LoginProvider>,
+    pub(crate) projects: BTreeMap<String, ProjectConfig>,
 }
 
 #[derive(Deserialize)]
@@ -44,10 +46,10 @@ pub struct Tls {
 /// The team's OpenID Connect provider.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Provider {
+pub struct LoginProvider {
     pub issuer: ServiceUrl,
     pub client_id: String,
-    pub client_secret: Secret,
+    pub client_secret: ConfigSecret,
     pub scopes: Option<Vec<String>>,
     pub groups_claim: Option<String>,
 }
@@ -55,18 +57,17 @@ pub struct Provider {
 /// It is read once, at the start.
 #[derive(Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub struct Secret {
+pub struct ConfigSecret {
     source: SecretSource,
     pub value: String,
 }
 
-impl TryFrom<toml::Value> for Secret {
-    type Error = &'static str;
+impl TryFrom<toml::Value> for ConfigSecret {
+    type Error = ConfigError;
 
     /// Serde's own message would quote a secret that was written in its place.
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        let advice = "a secret is not written here\nSay where it is: { env = \"NAME\" } or { file = \"PATH\" }.";
-        Ok(Self { source: value.try_into().map_err(|_| advice)?, value: String::new() })
+        Ok(Self { source: value.try_into().map_err(|_| ConfigError::InlineSecret)?, value: String::new() })
     }
 }
 
@@ -74,7 +75,7 @@ fn or_hours(span: Option<Span>, hours: u64) -> Duration {
     span.map_or(Duration::from_hours(hours), |span| span.0)
 }
 
-impl Config {
+impl ServerConfig {
     pub(crate) fn rotate_keys(&self) -> Duration {
         or_hours(self.rotate_keys, 30 * 24)
     }

@@ -10,16 +10,16 @@ use profiles::{Environment, ResourceKind, ServiceUrl, Span, Verb};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Secret, or_hours};
+use super::{ConfigSecret, or_hours};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub struct Project {
+pub struct ProjectConfig {
     /// Groups. Those with any authority here are members too.
     members: Vec<String>,
     pub workloads: BTreeMap<String, Workload>,
     /// The first entry that matches counts. With none at all, administrators decide.
-    pub authority: Vec<Authority>,
+    pub authority: Vec<AuthorityRule>,
     pub(super) rules: Vec<PathBuf>,
     pub(super) offline_for: Option<Span>,
     pub tokens: Vec<TokenRule>,
@@ -44,7 +44,7 @@ pub struct Workload {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Authority {
+pub struct AuthorityRule {
     pub groups: Vec<String>,
     pub(super) verbs: Option<Vec<Verb>>,
     pub(super) kinds: Option<Vec<ResourceKind>>,
@@ -71,11 +71,11 @@ pub struct TokenRule {
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
     /// Slack's is a secret too.
-    pub url: Secret,
-    pub secret: Secret,
+    pub url: ConfigSecret,
+    pub secret: ConfigSecret,
 }
 
-impl Project {
+impl ProjectConfig {
     pub fn has_member(&self, groups: &[String]) -> bool {
         self.members
             .iter()
@@ -98,7 +98,7 @@ impl Workload {
     }
 }
 
-impl Authority {
+impl AuthorityRule {
     pub fn covers(&self, action: &Action) -> bool {
         action.is_among(self.verbs.as_deref(), self.kinds.as_deref(), self.environments.as_deref())
     }

@@ -1,6 +1,7 @@
-//! A PostgreSQL server, for any number of replicas.
+//! The database as a PostgreSQL server, which serves any number of replicas.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use postgres::config::{Host, SslMode};
@@ -11,37 +12,38 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Connection, Engine, Row, Value};
-use crate::fault::{Fault, Result};
+use super::{SqlConnection, SqlEngine, SqlRow, SqlValue};
+use crate::error::{Result, StartupError};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A replica that hangs in a transaction must not keep the others from its locks.
 const TIMEOUTS: &str = "SET statement_timeout = '30s'; SET idle_in_transaction_session_timeout = '10s'";
 
-pub(super) fn engine(url: &str) -> Result<Engine> {
+pub(super) fn engine(url: &str) -> Result<SqlEngine> {
     let (mut config, authorities) = parse(url)?;
     config.connect_timeout(TIMEOUT).tcp_user_timeout(2 * TIMEOUT).keepalives_idle(TIMEOUT).application_name("stockade");
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match authorities {
         None => rustls_native_certs::load_native_certs().certs,
-        Some(path) => CertificateDer::pem_file_iter(&path).and_then(Iterator::collect).map_err(|cause| {
-            Fault::invalid(format!(
-                "cannot read {}: {cause}\nMend `sslrootcert` in the database's URL.",
-                path.display()
-            ))
-        })?,
+        Some(path) => CertificateDer::pem_file_iter(&path)
+            .and_then(Iterator::collect)
+            .map_err(|cause| StartupError::DatabaseRoots { path, cause })?,
     });
     let tls = ClientConfig::builder_with_provider(crate::crypto()).with_safe_default_protocol_versions()?;
     let tls = MakeRustlsConnect::new(tls.with_root_certificates(roots).with_no_client_auth());
     let connect = move || {
         let mut client = config.connect(tls.clone())?;
         client.batch_execute(TIMEOUTS)?;
-        Ok(Box::new(client) as Box<dyn Connection>)
+        Ok(Box::new(client) as Box<dyn SqlConnection>)
     };
-    let (begin_writing, migration_lock) =
-        ("BEGIN ISOLATION LEVEL READ COMMITTED", "SELECT pg_advisory_xact_lock(7807333)");
-    Ok(Engine { connect: Box::new(connect), begin_writing, migration_lock, readers: 6, writers: 6 })
+    Ok(SqlEngine {
+        connect: Box::new(connect),
+        begin_writing: "BEGIN ISOLATION LEVEL READ COMMITTED",
+        migration_lock: "SELECT pg_advisory_xact_lock(7807333)",
+        readers: 6,
+        writers: 6,
+    })
 }
 
 /// TLS is verified or it is off, which must be asked for anywhere but on this machine.
@@ -54,10 +56,7 @@ fn parse(url: &str) -> Result<(Config, Option<PathBuf>)> {
             .find(|(key, _)| key == name)
             .map(|(_, value)| value.into_owned())
     };
-    // The URL is not quoted: it may hold a password.
-    let mut config: Config = format!("{bare}?{}", rest.join("&")).parse().map_err(|_| {
-        Fault::invalid("the database's URL is not valid\nWrite it like postgres://USER:PASSWORD@HOST/NAME, with the password percent-encoded.")
-    })?;
+    let mut config: Config = format!("{bare}?{}", rest.join("&")).parse().map_err(|_| StartupError::DatabaseUrl)?;
     let is_here = |host: &Host| match host {
         Host::Tcp(name) => name.parse::<profiles::HostName>().is_ok_and(|name| name.is_loopback()),
         Host::Unix(_) => true,
@@ -71,20 +70,24 @@ fn parse(url: &str) -> Result<(Config, Option<PathBuf>)> {
     Ok((config, authorities))
 }
 
-impl Connection for Client {
-    fn query(&mut self, statement: &str, values: &[Value]) -> Result<Vec<Row>> {
+impl SqlConnection for Client {
+    fn query(&mut self, statement: &str, values: &[SqlValue]) -> Result<Vec<SqlRow>> {
         let values = values.iter().map(|value| match value {
-            Value::Int(number) => (number as &(dyn ToSql + Sync), Type::INT8),
-            Value::Text(text) => (text as _, Type::TEXT),
+            SqlValue::Int(number) => (number as &(dyn ToSql + Sync), Type::INT8),
+            SqlValue::Text(text) => (text as _, Type::TEXT),
         });
+        let rows = self.query_typed(statement, &values.collect::<Vec<_>>())?;
+        let columns: Arc<[_]> =
+            rows.iter().take(1).flat_map(|row| row.columns()).map(|column| column.name().to_owned()).collect();
         let convert = |row: &postgres::Row| {
             let cell = |(index, column): (usize, &postgres::Column)| match *column.type_() {
-                Type::INT8 => row.try_get(index).map(Value::Int),
-                _ => row.try_get(index).map(Value::Text),
+                Type::INT8 => row.try_get(index).map(SqlValue::Int),
+                _ => row.try_get(index).map(SqlValue::Text),
             };
-            Ok(Row(row.columns().iter().enumerate().map(cell).collect::<Result<_, _>>()?))
+            let values = row.columns().iter().enumerate().map(cell).collect::<Result<_, _>>()?;
+            Ok(SqlRow { columns: Arc::clone(&columns), values })
         };
-        self.query_typed(statement, &values.collect::<Vec<_>>())?.iter().map(convert).collect()
+        rows.iter().map(convert).collect()
     }
 
     fn script(&mut self, statements: &str) -> Result<()> {

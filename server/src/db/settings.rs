@@ -1,7 +1,7 @@
 //! The few single values that replicas share.
 
 use crate::db::{Transaction, values};
-use crate::fault::Result;
+use crate::error::Result;
 
 /// As the last replica to start had it.
 pub const URL: &str = "url";
@@ -9,7 +9,9 @@ pub const LINK_USED: &str = "link_used";
 pub const DECISION_SEED: &str = "decision_seed";
 
 pub fn get(db: &mut Transaction, name: &str) -> Result<Option<String>> {
-    Ok(db.row("SELECT value FROM settings WHERE name = $1", values![name])?.map(|row| row.text(0).to_owned()))
+    db.row("SELECT value FROM settings WHERE name = $1", values![name])?
+        .map(|row| row.text("value").map(str::to_owned))
+        .transpose()
 }
 
 pub fn set(db: &mut Transaction, name: &str, value: &str) -> Result<()> {
@@ -19,5 +21,5 @@ pub fn set(db: &mut Transaction, name: &str, value: &str) -> Result<()> {
 /// Returns the value that stands.
 pub fn set_once(db: &mut Transaction, name: &str, value: &str) -> Result<String> {
     db.run("INSERT INTO settings VALUES ($1, $2) ON CONFLICT DO NOTHING", values![name, value])?;
-    Ok(get(db, name)?.unwrap_or_default())
+    db.one_row("SELECT value FROM settings WHERE name = $1", values![name])?.text("value").map(str::to_owned)
 }

@@ -1,4 +1,4 @@
-//! What waits for a person, as it changes; and all that has been proposed.
+//! The inbox, which lists the open proposals and updates itself, and the history, which lists them all.
 
 use std::sync::Arc;
 
@@ -12,13 +12,14 @@ use policy::word;
 use serde::Deserialize;
 use views::plain;
 
-use super::frame;
+use super::layout;
 use crate::access::Caller;
-use crate::app::{App, Known, Shared};
+use crate::app::{AppState, Authenticated, SharedState};
 use crate::db::Transaction;
-use crate::fault::Result;
-use crate::store::news::{MAX_WAIT, News};
-use crate::store::proposals::{self, Search};
+use crate::error::Result;
+use crate::site::Site;
+use crate::store::change_feed::{ANY, MAX_WAIT};
+use crate::store::proposals::{self, ProposalQuery};
 
 const ROWS: usize = 50;
 
@@ -30,55 +31,55 @@ const PARTS: [(ProposalState, &str); 4] = [
 ];
 
 #[derive(Deserialize)]
-pub struct Seen {
+pub struct InboxQuery {
     #[serde(default)]
     seen: String,
 }
 
-pub async fn page(State(app): Shared, Extension(caller): Known) -> Result<Response> {
-    let (_, list) = look(&app, &caller).await?;
-    Ok(frame::page(Some(&caller), "Inbox", html! { h1 { "Inbox" } div #live aria-live="polite" { (list) } }))
+pub async fn page(State(app): SharedState, Extension(caller): Authenticated) -> Result<Response> {
+    let (_, list) = render_inbox(&app, &caller).await?;
+    Ok(layout::page(Some(&caller), "Inbox", html! { h1 { "Inbox" } div #live aria-live="polite" { (list) } }))
 }
 
 /// Answers once the list is no longer the one that was seen.
 pub async fn live(
-    State(app): Shared,
-    Extension(caller): Known,
-    Query(Seen { seen }): Query<Seen>,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
+    Query(InboxQuery { seen }): Query<InboxQuery>,
 ) -> Result<Html<String>> {
-    let (_, list) = News::wait(&app, "", MAX_WAIT, || look(&app, &caller), |(tag, _)| *tag != seen).await?;
+    let (_, list) = app.changes.wait(ANY, MAX_WAIT, || render_inbox(&app, &caller), |(tag, _)| *tag != seen).await?;
     Ok(Html(list.into_string()))
 }
 
 pub async fn history(
-    State(app): Shared,
-    Extension(caller): Known,
-    Query(Search { state, cursor, .. }): Query<Search>,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
+    Query(ProposalQuery { state, cursor, .. }): Query<ProposalQuery>,
 ) -> Result<Response> {
-    let (own, search) =
-        (Arc::clone(&caller), Search { state, cursor, newest_first: true, limit: Some(ROWS), ..Search::default() });
-    let Page { items, next } = app.read(move |db, app| found(db, app, &own, &search)).await?;
+    let own = Arc::clone(&caller);
+    let search = ProposalQuery { state, cursor, newest_first: true, limit: Some(ROWS), ..ProposalQuery::default() };
+    let Page { items, next } = app.read(move |db, site| find(db, site, &own, &search)).await?;
     let path = state.map_or("/proposals?".into(), |state| format!("/proposals?state={state}&"));
     let content = html! {
         h1 { "History" @if let Some(state) = state { ": " (state) } }
         @if items.is_empty() { p.empty { "Nothing has been proposed." } }
         (list(&items))
-        (frame::more(&path, next.as_ref(), "Earlier"))
+        (layout::more(&path, next.as_ref(), "Earlier"))
     };
-    Ok(frame::page(Some(&caller), "History", content))
+    Ok(layout::page(Some(&caller), "History", content))
 }
 
-fn found(db: &mut Transaction, app: &App, caller: &Caller, search: &Search) -> Result<Page<Proposal>> {
+fn find(db: &mut Transaction, site: &Site, caller: &Caller, search: &ProposalQuery) -> Result<Page<Proposal>> {
     let Page { items, next } = proposals::search(db, caller, search)?;
-    Ok(Page { items: items.into_iter().map(|stored| stored.shown_to(app, caller)).collect(), next })
+    Ok(Page { items: items.into_iter().map(|stored| stored.shown_to(site, caller)).collect(), next })
 }
 
 /// The list, and a tag that changes with it.
-async fn look(app: &Arc<App>, caller: &Arc<Caller>) -> Result<(String, Markup)> {
+async fn render_inbox(app: &Arc<AppState>, caller: &Arc<Caller>) -> Result<(String, Markup)> {
     let caller = Arc::clone(caller);
-    app.read(move |db, app| {
-        let search = |state| Search { state: Some(state), limit: Some(ROWS), ..Search::default() };
-        let pages = PARTS.iter().map(|(state, _)| found(db, app, &caller, &search(*state))).collect::<Result<Vec<_>>>()?;
+    app.read(move |db, site| {
+        let search = |state| ProposalQuery { state: Some(state), limit: Some(ROWS), ..ProposalQuery::default() };
+        let pages = PARTS.iter().map(|(state, _)| find(db, site, &caller, &search(*state))).collect::<Result<Vec<_>>>()?;
         let parts = html! {
             @if caller.projects.is_empty() {
                 p.empty { "You belong to no project. Ask an administrator to add one of your groups to one." }
@@ -93,7 +94,8 @@ async fn look(app: &Arc<App>, caller: &Arc<Caller>) -> Result<(String, Markup)> 
                 }
             }
         };
-        let (tag, count) = (ledger::digest(parts.0.as_bytes()), pages.iter().take(2).map(|page| page.items.len()).sum::<usize>());
+        let tag = ledger::digest(parts.0.as_bytes());
+        let count: usize = pages.iter().take(2).map(|page| page.items.len()).sum();
         Ok((tag.clone(), html! { div data-tag=(tag) data-count=(count) { (parts) } }))
     })
     .await
@@ -113,7 +115,7 @@ pub fn list(proposals: &[Proposal]) -> Markup {
                             span.tag.(word(action.environment)) { (word(action.environment)) }
                             span.tag { "tier " (action.tier) }
                             @if let Some(team) = &proposal.team { (team.project) ", from " (plain(&team.sender)) ", " }
-                            @if let Some(first) = proposal.steps.first() { (frame::time(&first.at)) }
+                            @if let Some(first) = proposal.steps.first() { (layout::time(&first.at)) }
                         }
                         @if let Some(decision) = views::sheet::decision(proposal) { small { (plain(&format!("{decision:.300}"))) } }
                     }

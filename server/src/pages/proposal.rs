@@ -6,29 +6,29 @@ use axum::extract::{Path, Query, State};
 use axum::response::{Redirect, Response};
 use axum::{Extension, Form};
 use ledger::ProposalState::{Approved, Done, Failed, Pending, Unknown};
-use ledger::wire::{Report, Verdict};
+use ledger::wire::{RulingRequest, StepRequest};
 use ledger::{Proposal, random_hex};
 use maud::{Markup, html};
 use serde::Deserialize;
 use views::plain;
-use views::sheet::{Quote, Sheet, told};
+use views::sheet::{Quote, Sheet, describe_step};
 
-use super::{frame, inbox};
+use super::{inbox, layout};
 use crate::access::Caller;
-use crate::app::{Known, Shared};
+use crate::app::{Authenticated, SharedState};
 use crate::db::now;
-use crate::fault::{Fault, Result};
+use crate::error::{Forbidden, Result};
 use crate::store::{proposals, transitions};
 
 #[derive(Deserialize)]
-pub struct View {
+pub struct ProposalPageQuery {
     #[serde(default)]
     reveal: bool,
 }
 
 #[derive(Deserialize)]
-pub struct Act {
-    choice: Choice,
+pub struct DecisionForm {
+    choice: FormChoice,
     digest: String,
     /// A form that is sent twice counts once.
     nonce: String,
@@ -39,7 +39,7 @@ pub struct Act {
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Choice {
+enum FormChoice {
     Approve,
     Reject,
     Done,
@@ -47,23 +47,24 @@ enum Choice {
 }
 
 pub async fn page(
-    State(app): Shared,
-    Extension(caller): Known,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path(id): Path<String>,
-    Query(View { reveal }): Query<View>,
+    Query(ProposalPageQuery { reveal }): Query<ProposalPageQuery>,
 ) -> Result<Response> {
     let own = Arc::clone(&caller);
-    let read = app.read(move |db, app| {
+    let read = app.read(move |db, site| {
         let stored = proposals::get(db, &own, &id)?;
-        let payload = proposals::parcel(db, &stored)?.map(|parcel| parcel.payload_of(&stored.proposal)).transpose();
+        let payload =
+            proposals::payload(db, &stored)?.map(|payload| Ok(payload.payload_of(&stored.proposal)?)).transpose();
         let earlier =
-            proposals::precedents(db, &own, &stored)?.into_iter().map(|earlier| earlier.shown_to(app, &own)).collect();
+            proposals::precedents(db, &own, &stored)?.into_iter().map(|earlier| earlier.shown_to(site, &own)).collect();
         let is_own = stored.owner == own.id;
-        let sheet = Sheet::new(stored.shown_to(app, &own), payload, earlier, reveal)?;
+        let sheet = Sheet::new(stored.shown_to(site, &own), payload, earlier, reveal)?;
         Ok((content(&sheet, form(&sheet.proposal, &own, is_own)?), id))
     });
     let (content, id) = read.await?;
-    Ok(frame::page(Some(&caller), &id, content))
+    Ok(layout::page(Some(&caller), &id, content))
 }
 
 fn content(sheet: &Sheet, form: Markup) -> Markup {
@@ -93,7 +94,7 @@ fn content(sheet: &Sheet, form: Markup) -> Markup {
             h2 { "So far" }
             ol.timeline {
                 @for step in steps.iter().filter(|step| step.unverified.is_none()) {
-                    li class=(step.state) { (frame::time(&step.at)) p { (plain(&told(step))) } }
+                    li class=(step.state) { (layout::time(&step.at)) p { (plain(&describe_step(step))) } }
                 }
             }
         }
@@ -142,7 +143,7 @@ fn form(proposal: &Proposal, caller: &Caller, is_own: bool) -> Result<Markup> {
     let nonce = random_hex(16)?;
     Ok(html! {
         form.decide method="post" action={ "/proposals/" (proposal.id) } {
-            (frame::csrf(caller))
+            (layout::csrf(caller))
             input type="hidden" name="digest" value=(proposal.digest);
             input type="hidden" name="nonce" value=(nonce);
             input type="hidden" name="shown" value=(now());
@@ -153,35 +154,43 @@ fn form(proposal: &Proposal, caller: &Caller, is_own: bool) -> Result<Markup> {
     })
 }
 
-pub async fn act(
-    State(app): Shared,
-    Extension(caller): Known,
+pub async fn decide(
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path(id): Path<String>,
-    Form(act): Form<Act>,
+    Form(form): Form<DecisionForm>,
 ) -> Result<Redirect> {
-    let Act { choice, digest, nonce, shown, comment } = act;
+    let DecisionForm { choice, digest, nonce, shown, comment } = form;
     // After the back button, another choice is another act.
-    let (nonce, comment) = (format!("{nonce} {}", choice as u8), comment.filter(|text| !text.trim().is_empty()));
-    let changed = app.write(move |db, app| match choice {
-        Choice::Approve | Choice::Reject => {
+    let nonce = format!("{nonce} {}", choice as u8);
+    let comment = comment.filter(|text| !text.trim().is_empty());
+    let changed = app.write(move |db, site| match choice {
+        FormChoice::Approve | FormChoice::Reject => {
             let reading_ms = now().saturating_sub(shown).try_into().ok();
-            transitions::decide(
+            transitions::rule(
                 db,
-                app,
+                site,
                 &caller,
                 &id,
-                Verdict { nonce, approves: choice == Choice::Approve, digest, comment, reading_ms },
+                RulingRequest { nonce, approves: choice == FormChoice::Approve, digest, comment, reading_ms },
             )
         }
-        Choice::Done | Choice::Failed => {
-            if !proposals::get(db, &caller, &id)?.shown_to(app, &caller).team.is_some_and(|team| team.may_decide) {
-                return Err(Fault::forbidden("you have no authority over this\nAsk one of its reviewers."));
+        FormChoice::Done | FormChoice::Failed => {
+            if proposals::get(db, &caller, &id)?.authority_of(site, &caller).is_none() {
+                return Err(Forbidden::NotAReviewer.into());
             }
-            let (to, note) =
-                (if choice == Choice::Done { Done } else { Failed }, Some(ledger::Step::resolution(comment)));
-            let report =
-                Report { nonce, from: Unknown, to, note, executor: None, executing_seconds: None, unverified: None };
-            transitions::report(db, app, &caller, &id, report)
+            let to = if choice == FormChoice::Done { Done } else { Failed };
+            let note = Some(ledger::Step::resolution(comment));
+            let request = StepRequest {
+                nonce,
+                from: Unknown,
+                to,
+                note,
+                executor: None,
+                executing_seconds: None,
+                unverified: None,
+            };
+            transitions::advance(db, site, &caller, &id, request)
         }
     });
     Ok(Redirect::to(&format!("/proposals/{}", changed.await?.proposal.id)))

@@ -11,23 +11,30 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use views::plain;
 
-use super::frame;
+use super::layout;
 use crate::access::Caller;
-use crate::app::{Known, Shared};
-use crate::fault::Result;
-use crate::store::sessions::{self, Listing, SESSIONS_REPORTED, Session};
+use crate::app::{Authenticated, SharedState};
+use crate::error::Result;
+use crate::store::sessions::{self, SESSIONS_REPORTED, SessionQuery, StoredSession};
 
 const RECORDS: usize = 200;
 
 #[derive(Deserialize)]
-pub struct From {
+pub struct TimelineQuery {
     #[serde(default)]
     cursor: u32,
 }
 
-pub async fn list(State(app): Shared, Extension(caller): Known, Query(listing): Query<Listing>) -> Result<Response> {
-    listing.project.iter().try_for_each(|name| caller.project(&app, name).map(drop))?;
-    let (own, project) = (Arc::clone(&caller), listing.project.clone());
+pub async fn list(
+    State(app): SharedState,
+    Extension(caller): Authenticated,
+    Query(listing): Query<SessionQuery>,
+) -> Result<Response> {
+    if let Some(name) = &listing.project {
+        caller.project(&app.site, name)?;
+    }
+    let own = Arc::clone(&caller);
+    let project = listing.project.clone();
     let Page { items, next } = app.db.read(move |db| sessions::list(db, &own, &listing)).await?;
     let content = html! {
         h1 { "Sessions" }
@@ -36,20 +43,20 @@ pub async fn list(State(app): Shared, Extension(caller): Known, Query(listing): 
         ul.cards {
             @for session in &items {
                 li class=[session.problem.as_ref().map(|_| "unknown")] {
-                    a.row href={ "/sessions/" (session.id) } { b { (said(session, "command")) } (summary(session)) }
+                    a.row href={ "/sessions/" (session.id) } { b { (summary_field(session, "command")) } (summary(session)) }
                 }
             }
         }
-        (frame::more(&project.map_or("/sessions?".into(), |name| format!("/sessions?project={name}&")), next.as_ref(), "Earlier"))
+        (layout::more(&project.map_or("/sessions?".into(), |name| format!("/sessions?project={name}&")), next.as_ref(), "Earlier"))
     };
-    Ok(frame::page(Some(&caller), "Sessions", content))
+    Ok(layout::page(Some(&caller), "Sessions", content))
 }
 
 pub async fn timeline(
-    State(app): Shared,
-    Extension(caller): Known,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
     Path(id): Path<String>,
-    Query(From { cursor }): Query<From>,
+    Query(TimelineQuery { cursor }): Query<TimelineQuery>,
 ) -> Result<Response> {
     let own = Arc::clone(&caller);
     let read =
@@ -59,22 +66,25 @@ pub async fn timeline(
         Some(u64::from(cursor) + RECORDS as u64).filter(|next| *next < session.records).map(|next| next.to_string());
     let content = html! {
         p.crumb { "Session " (session.id) }
-        h1.call { (said(&session, "command")) }
+        h1.call { (summary_field(&session, "command")) }
         p { (summary(&session)) }
         p { a download={ (session.id) ".jsonl" } href={ "/api/v1/projects/" (session.project) "/records?session=" (session.id) } { "Download as JSON Lines" } }
         ol.timeline { @for record in lines.iter().filter_map(|line| serde_json::from_str(line).ok()) { (entry(&record)) } }
-        (frame::more(&format!("/sessions/{}?", session.id), next.as_ref(), "Later"))
+        (layout::more(&format!("/sessions/{}?", session.id), next.as_ref(), "Later"))
     };
-    Ok(frame::page(Some(&caller), &session.id, content))
+    Ok(layout::page(Some(&caller), &session.id, content))
 }
 
 pub async fn report(
-    State(app): Shared,
-    Extension(caller): Known,
-    Query(Listing { project, .. }): Query<Listing>,
+    State(app): SharedState,
+    Extension(caller): Authenticated,
+    Query(SessionQuery { project, .. }): Query<SessionQuery>,
 ) -> Result<Response> {
-    project.iter().try_for_each(|name| caller.project(&app, name).map(drop))?;
-    let (own, only) = (Arc::clone(&caller), project.clone());
+    if let Some(name) = &project {
+        caller.project(&app.site, name)?;
+    }
+    let own = Arc::clone(&caller);
+    let only = project.clone();
     let report = app.db.read(move |db| sessions::report(db, &own, only)).await?;
     let content = html! {
         h1 { "Near misses" }
@@ -82,7 +92,7 @@ pub async fn report(
         p.crumb { "Of the latest sessions, up to " (SESSIONS_REPORTED) "." }
         (views::report::html::content(&report))
     };
-    Ok(frame::page(Some(&caller), "Near misses", content))
+    Ok(layout::page(Some(&caller), "Near misses", content))
 }
 
 fn choice_of_project(caller: &Caller, path: &str, chosen: Option<&str>) -> Markup {
@@ -98,24 +108,24 @@ fn choice_of_project(caller: &Caller, path: &str, chosen: Option<&str>) -> Marku
     }
 }
 
-fn said(session: &Session, field: &str) -> String {
+fn summary_field(session: &StoredSession, field: &str) -> String {
     plain(session.summary[field].as_str().unwrap_or_default())
 }
 
-fn summary(session: &Session) -> Markup {
+fn summary(session: &StoredSession) -> Markup {
     html! {
         small {
             span.tag { (session.status.map_or("no end yet".into(), |status| format!("exit {status}"))) }
             @if session.refused > 0 { span.tag.refused { (session.refused) " refused" } }
-            (session.project) ", from " (plain(&session.sender)) " in " (said(session, "workspace")) ", "
-            (frame::time(&said(session, "started"))) ", " (session.records) " records"
+            (session.project) ", from " (plain(&session.sender)) " in " (summary_field(session, "workspace")) ", "
+            (layout::time(&summary_field(session, "started"))) ", " (session.records) " records"
         }
         @if let Some(problem) = &session.problem { span.alert { "Its machine later sent a log that differs: " (problem) "." } }
     }
 }
 
 fn entry(record: &Record) -> Markup {
-    let (label, lines) = views::record::told(record);
+    let (label, lines) = views::record::describe_record(record);
     let (class, proposal) = match &record.event {
         Event::Decision(decided) if label == "deny" => ("refused".into(), decided.proposal.as_ref()),
         Event::Decision(decided) if label == "review" => ("asked".into(), decided.proposal.as_ref()),
@@ -124,7 +134,7 @@ fn entry(record: &Record) -> Markup {
     };
     html! {
         li class=(class) {
-            (frame::time(&record.time)) " " b { (label) }
+            (layout::time(&record.time)) " " b { (label) }
             @if let Some(id) = proposal.filter(|id| profiles::Server::is_name(id)) { " " a href={ "/proposals/" (id) } { (id) } }
             @for line in lines.iter().take(20) { p { (ledger::masked_start(line, 1000)) } }
         }

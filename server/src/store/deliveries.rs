@@ -4,17 +4,17 @@ use ledger::ProposalState;
 use policy::word;
 use serde_json::json;
 
-use super::proposals::Stored;
-use crate::app::App;
+use super::proposals::StoredProposal;
 use crate::db::{Transaction, now, values};
-use crate::fault::Result;
+use crate::error::Result;
+use crate::site::Site;
 
-pub fn enqueue(db: &mut Transaction, app: &App, stored: &Stored) -> Result<()> {
-    let Stored { project, proposal, .. } = stored;
-    if app.config.projects.get(project).is_none_or(|project| project.webhook.is_none()) {
+pub fn enqueue(db: &mut Transaction, site: &Site, stored: &StoredProposal) -> Result<()> {
+    let StoredProposal { project, proposal, .. } = stored;
+    if site.config.projects.get(project).is_none_or(|project| project.webhook.is_none()) {
         return Ok(());
     }
-    let (id, action, link) = (&proposal.id, &proposal.metadata.action, stored.link(app));
+    let (id, action, link) = (&proposal.id, &proposal.metadata.action, stored.link(site));
     let news = if proposal.state == ProposalState::Unknown { "has an unknown outcome" } else { "waits for review" };
     // Slack reads markup in `text`, so only Stockade's own words go there. The sandbox's are `plain_text`.
     let text = format!(

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::proposals;
 use crate::db::settings;
 use crate::db::{Transaction, ago, now, values};
-use crate::fault::{Fault, Result};
+use crate::error::{Dependency, Result, ServerError};
 
 /// A key is published this long before it signs, for those who keep the set. Or for half its life, if that is less.
 const NOTICE: Duration = Duration::from_hours(24);
@@ -23,18 +23,24 @@ pub fn decision_key(db: &mut Transaction) -> Result<SigningKey> {
 pub fn signing(db: &mut Transaction) -> Result<TokenKey> {
     let row =
         db.row("SELECT pem FROM token_keys WHERE signs_from <= $1 ORDER BY signs_from DESC LIMIT 1", values![now()])?;
-    Ok(TokenKey::from_pem(row.ok_or_else(|| Fault::unavailable("its key", "it has none yet"))?.text(0))?)
+    let missing = || ServerError::Unavailable { what: Dependency::TokenKey, cause: "it has none yet".into() };
+    Ok(TokenKey::from_pem(row.ok_or_else(missing)?.text("pem")?)?)
 }
 
 pub fn published(db: &mut Transaction) -> Result<Vec<Value>> {
-    db.rows("SELECT public FROM token_keys ORDER BY signs_from DESC", &[])?.iter().map(|row| row.json(0)).collect()
+    db.rows("SELECT public FROM token_keys ORDER BY signs_from DESC", &[])?
+        .iter()
+        .map(|row| row.json("public"))
+        .collect()
 }
 
 /// When the next key should begin to sign, if it is time to make it.
 pub fn next_due(db: &mut Transaction, every: Duration) -> Result<Option<i64>> {
-    let (newest, notice) =
-        (db.row("SELECT signs_from FROM token_keys ORDER BY signs_from DESC LIMIT 1", &[])?, NOTICE.min(every / 2));
-    Ok(newest.map_or(Some(now()), |newest| (newest.int(0) < ago(every - notice)).then(|| after(notice))))
+    let Some(newest) = db.row("SELECT signs_from FROM token_keys ORDER BY signs_from DESC LIMIT 1", &[])? else {
+        return Ok(Some(now()));
+    };
+    let notice = NOTICE.min(every / 2);
+    Ok((newest.int("signs_from")? < ago(every - notice)).then(|| after(notice)))
 }
 
 pub struct NewKey {
@@ -45,7 +51,7 @@ pub struct NewKey {
 impl NewKey {
     /// It takes a while, so no transaction waits for it.
     pub fn generate() -> Result<Self> {
-        let pem = TokenKey::generate()?;
+        let pem = TokenKey::generate().map_err(ServerError::database)?;
         Ok(Self { public: json!(TokenKey::from_pem(&pem)?.public).to_string(), pem })
     }
 

@@ -1,11 +1,14 @@
-//! All that is read from the database or written to it. A function that takes a caller shows it only what it may see.
+//! The queries for proposals, logs and keys. A function that takes a caller shows it only what it may see.
+//! Logins have theirs in `access::logins`, and the sending of webhooks in `webhook`.
 
+pub mod change_feed;
 mod deliveries;
 pub mod ingest;
 pub mod keys;
-pub mod news;
 pub mod proposals;
 pub mod sessions;
+#[cfg(test)]
+mod tests;
 pub mod transitions;
 
 use ledger::wire::Page;

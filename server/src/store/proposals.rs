@@ -1,22 +1,22 @@
 //! A proposal's row: reading it, finding others, and saving it.
 
-use std::time::SystemTime;
-
 use ledger::wire::Page;
-use ledger::{Form, Placement, Proposal, ProposalState, StoredPayload, digest};
+use ledger::{
+    Placement, Proposal, ProposalMetadata, ProposalState, Ruling, StoredPayload, digest, machine, unix_millis,
+};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::access::{Caller, Mandate};
-use crate::app::App;
-use crate::db::{Bound, Row, Transaction, Value, now, values};
-use crate::fault::{Fault, Result};
+use crate::access::{ApprovalPolicy, Caller};
+use crate::db::{SqlParameters, SqlRow, SqlValue, Transaction, now, values};
+use crate::error::{NoReviewers, Result, ServerError};
+use crate::site::Site;
 
 const COLUMNS: &str = "project, number, owner, claimant, nonces, document";
 pub const OPEN: &str = "state IN ('pending', 'approved', 'executing', 'unknown')";
 
 #[derive(Clone)]
-pub struct Stored {
+pub struct StoredProposal {
     pub project: String,
     pub number: i64,
     pub owner: String,
@@ -27,7 +27,7 @@ pub struct Stored {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Search {
+pub struct ProposalQuery {
     pub project: Option<String>,
     pub state: Option<ProposalState>,
     /// Leave out those that have ended.
@@ -42,8 +42,7 @@ pub struct Search {
 
 /// Holds off every other change to a proposal until this transaction ends. Returns the revision for one change.
 pub fn lock(db: &mut Transaction) -> Result<i64> {
-    let row = db.row("UPDATE revision SET value = value + 1 RETURNING value", &[])?;
-    row.map(|row| row.int(0)).ok_or_else(|| Fault::unavailable("its database", "the table `revision` is empty"))
+    db.one_row("UPDATE revision SET value = value + 1 RETURNING value", &[])?.int("value")
 }
 
 /// What stands for these in a column to search by.
@@ -51,101 +50,130 @@ pub fn key(parts: &[&str]) -> String {
     digest(json!(parts).to_string().as_bytes())
 }
 
-pub fn select(db: &mut Transaction, condition: &str, values: &[Value]) -> Result<Vec<Stored>> {
-    let stored = |row: &Row| {
-        let [project, owner, claimant] = [0, 2, 3].map(|column| row.text(column).to_owned());
-        Ok(Stored { project, number: row.int(1), owner, claimant, nonces: row.json(4)?, proposal: row.json(5)? })
+pub fn target_key(project: &str, metadata: &ProposalMetadata) -> String {
+    let (resource, workspace) = machine::target(metadata);
+    key(&[project, resource, workspace.unwrap_or_default()])
+}
+
+pub fn bare_call_key(project: &str, metadata: &ProposalMetadata) -> String {
+    key(&[project, metadata.bare_call()])
+}
+
+pub fn place_key(project: &str, owner: &str, metadata: &ProposalMetadata) -> String {
+    key(&[project, owner, &metadata.workspace])
+}
+
+pub fn select(db: &mut Transaction, condition: &str, values: &[SqlValue]) -> Result<Vec<StoredProposal>> {
+    let stored = |row: &SqlRow| {
+        Ok(StoredProposal {
+            project: row.text("project")?.into(),
+            number: row.int("number")?,
+            owner: row.text("owner")?.into(),
+            claimant: row.text("claimant")?.into(),
+            nonces: row.json("nonces")?,
+            proposal: row.json("document")?,
+        })
     };
     db.rows(&format!("SELECT {COLUMNS} FROM proposals WHERE {condition}"), values)?.iter().map(stored).collect()
 }
 
-pub fn get(db: &mut Transaction, caller: &Caller, id: &str) -> Result<Stored> {
+pub fn get(db: &mut Transaction, caller: &Caller, id: &str) -> Result<StoredProposal> {
     let found = select(db, "id = $1", values![id])?.pop().filter(|stored| caller.sees(&stored.project, &stored.owner));
-    found.ok_or_else(|| Fault::missing("proposal", id))
+    found.ok_or_else(|| ServerError::not_found("proposal", id))
 }
 
-pub fn search(db: &mut Transaction, caller: &Caller, search: &Search) -> Result<Page<Stored>> {
-    let mut bound = Bound::default();
-    let mut conditions = vec![caller.scope(search.project.as_deref(), &mut bound)];
+pub fn search(db: &mut Transaction, caller: &Caller, search: &ProposalQuery) -> Result<Page<StoredProposal>> {
+    let mut parameters = SqlParameters::default();
+    let mut conditions = vec![caller.scope(search.project.as_deref(), &mut parameters)];
     let (beyond, order) = if search.newest_first { ("<", "DESC") } else { (">", "ASC") };
     conditions.extend(search.open.then(|| OPEN.to_owned()));
-    conditions.extend(search.state.map(|state| format!("state = {}", bound.add(state.to_string()))));
-    conditions.extend(search.corrects.iter().map(|id| format!("corrects = {}", bound.add(key(&[id])))));
+    conditions.extend(search.state.map(|state| format!("state = {}", parameters.add(state.to_string()))));
+    conditions.extend(search.corrects.as_ref().map(|id| format!("corrects = {}", parameters.add(key(&[id])))));
     // An id goes on in hex, all of which sorts before `g`.
     conditions.extend(
-        search.id.iter().map(|start| format!("id >= {} AND id < {}", bound.add(start), bound.add(format!("{start}g")))),
+        search
+            .id
+            .as_ref()
+            .map(|start| format!("id >= {} AND id < {}", parameters.add(start), parameters.add(format!("{start}g")))),
     );
-    conditions.extend(search.cursor.map(|number| format!("number {beyond} {}", bound.add(number))));
+    conditions.extend(search.cursor.map(|number| format!("number {beyond} {}", parameters.add(number))));
     let limit = search.limit.unwrap_or(100).clamp(1, 500);
-    let found =
-        select(db, &format!("{} ORDER BY number {order} LIMIT {}", conditions.join(" AND "), limit + 1), &bound.0)?;
+    let found = select(
+        db,
+        &format!("{} ORDER BY number {order} LIMIT {}", conditions.join(" AND "), limit + 1),
+        &parameters.0,
+    )?;
     Ok(super::paged(found, limit, |last| last.number.to_string()))
 }
 
-/// Of the earlier ones for its target: the latest few, and the latest that were rejected or may have run.
-pub fn precedents(db: &mut Transaction, caller: &Caller, later: &Stored) -> Result<Vec<Stored>> {
-    let mut found: Vec<Stored> = Vec::new();
-    for state in ["state = 'unknown'", "state = 'rejected'", "1 = 1"] {
-        let mut bound = Bound::default();
-        let (scope, target, number) =
-            (caller.scope(None, &mut bound), bound.add(later.target()), bound.add(later.number));
-        let condition =
-            format!("{state} AND {scope} AND target = {target} AND number < {number} ORDER BY number DESC LIMIT 3");
-        let mut latest = select(db, &condition, &bound.0)?;
-        latest.retain(|one| found.iter().all(|known| known.number != one.number));
-        found.extend(latest);
-    }
-    Ok(found)
+/// Those that the caller may see.
+pub fn precedents(db: &mut Transaction, caller: &Caller, later: &StoredProposal) -> Result<Vec<StoredProposal>> {
+    machine::precedents(|state, limit| {
+        let mut parameters = SqlParameters::default();
+        let scope = caller.scope(None, &mut parameters);
+        let state = state.map(|state| format!("AND state = {}", parameters.add(state.to_string()))).unwrap_or_default();
+        let target = parameters.add(target_key(&later.project, &later.proposal.metadata));
+        let number = parameters.add(later.number);
+        let earlier = format!("target = {target} AND number < {number} ORDER BY number DESC LIMIT {limit}");
+        select(db, &format!("{scope} {state} AND {earlier}"), &parameters.0)
+    })
 }
 
 /// `None` once it has been deleted.
-pub fn parcel(db: &mut Transaction, stored: &Stored) -> Result<Option<StoredPayload>> {
+pub fn payload(db: &mut Transaction, stored: &StoredProposal) -> Result<Option<StoredPayload>> {
     db.row("SELECT parcel FROM payloads WHERE proposal = $1", values![&stored.proposal.id])?
-        .map(|row| row.json(0))
+        .map(|row| row.json("parcel"))
         .transpose()
 }
 
-impl Stored {
-    /// The same command has another target in another workspace.
-    pub fn target(&self) -> String {
-        let metadata = &self.proposal.metadata;
-        let is_local = matches!(metadata.form, Form::Command | Form::Secret | Form::Edit);
-        key(&[&self.project, &metadata.action.resource, if is_local { &metadata.workspace } else { "" }])
+impl AsRef<Proposal> for StoredProposal {
+    fn as_ref(&self) -> &Proposal {
+        &self.proposal
     }
+}
 
-    pub fn bare_call(&self) -> String {
-        key(&[&self.project, self.proposal.metadata.bare_call()])
-    }
-
-    pub fn place(&self) -> String {
-        key(&[&self.project, &self.owner, &self.proposal.metadata.workspace])
-    }
-
+impl StoredProposal {
     pub fn sender(&self) -> &str {
         self.proposal.team.as_ref().map_or("", |team| &team.sender)
     }
 
-    pub fn mandate(&self, app: &App) -> Result<Mandate, String> {
-        Mandate::over(&self.proposal.metadata, app.config.projects.get(&self.project).ok_or("its project is gone")?)
+    pub fn approval_policy(&self, site: &Site) -> Result<ApprovalPolicy, NoReviewers> {
+        ApprovalPolicy::over(
+            &self.proposal.metadata,
+            site.config.projects.get(&self.project).ok_or(NoReviewers::ProjectGone)?,
+        )
     }
 
-    pub fn link(&self, app: &App) -> String {
-        format!("{}/proposals/{}", app.url, self.proposal.id)
+    /// The authority by which this caller may decide it, as a ruling names that.
+    pub fn authority_of(&self, site: &Site, caller: &Caller) -> Option<String> {
+        self.approval_policy(site).ok()?.admit(caller, &self.owner).cloned()
     }
 
-    pub fn shown_to(self, app: &App, caller: &Caller) -> Proposal {
-        let may_decide = self.mandate(app).is_ok_and(|mandate| mandate.admit(caller, &self.owner).is_some());
-        let team =
-            Placement { project: self.project.clone(), sender: self.sender().into(), link: self.link(app), may_decide };
+    /// By the configuration as it is now.
+    pub fn quorum(&self, site: &Site) -> impl Fn(&[&Ruling]) -> bool + use<> {
+        let policy = self.approval_policy(site);
+        let owner = self.owner.clone();
+        move |rulings| policy.as_ref().is_ok_and(|policy| policy.is_met_by(rulings.iter().copied(), &owner))
+    }
+
+    pub fn link(&self, site: &Site) -> String {
+        format!("{}/proposals/{}", site.url, self.proposal.id)
+    }
+
+    pub fn shown_to(self, site: &Site, caller: &Caller) -> Proposal {
+        let may_decide = self.authority_of(site, caller).is_some();
+        let team = Placement {
+            project: self.project.clone(),
+            sender: self.sender().into(),
+            link: self.link(site),
+            may_decide,
+        };
         Proposal { team: Some(team), ..self.proposal }
     }
 
     pub fn save(&self, db: &mut Transaction) -> Result<()> {
         let Self { project, number, owner, claimant, nonces, proposal } = self;
-        let (metadata, millis) = (&proposal.metadata, |time: SystemTime| {
-            time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64
-        });
-        let corrects = proposal.steps.iter().rev().find_map(|step| step.unverified.as_ref()?.corrects.as_ref());
+        let metadata = &proposal.metadata;
         let row = values![
             &proposal.id,
             project,
@@ -153,14 +181,14 @@ impl Stored {
             lock(db)?,
             now(),
             proposal.state.to_string(),
-            proposal.deadline.map_or(0, millis),
+            proposal.deadline.map_or(0, unix_millis),
             owner,
             claimant,
-            self.target(),
-            self.place(),
+            target_key(project, metadata),
+            place_key(project, owner, metadata),
             key(&[project, owner, &metadata.workspace, &metadata.call]),
-            self.bare_call(),
-            corrects.map(|id| key(&[id])).unwrap_or_default(),
+            bare_call_key(project, metadata),
+            machine::corrected(proposal).map(|id| key(&[id])).unwrap_or_default(),
             json!(nonces).to_string(),
             serde_json::to_string(proposal)?,
         ];

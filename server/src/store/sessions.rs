@@ -4,10 +4,10 @@ use ledger::wire::Page;
 use serde::{Deserialize, Serialize};
 use views::report::{Report, Tally};
 
-use super::proposals::{self, OPEN, Search};
+use super::proposals::{self, OPEN, ProposalQuery};
 use crate::access::Caller;
-use crate::db::{Bound, Row, Transaction, Value, values};
-use crate::fault::{Fault, Result};
+use crate::db::{SqlParameters, SqlRow, SqlValue, Transaction, values};
+use crate::error::{Result, ServerError};
 
 /// A report reads no more than these, latest first.
 pub const SESSIONS_REPORTED: usize = 500;
@@ -16,7 +16,7 @@ const RECORDS_REPORTED: usize = 100_000;
 const DELETED_AT_ONCE: i64 = 10_000;
 
 #[derive(Serialize)]
-pub struct Session {
+pub struct StoredSession {
     pub id: String,
     pub project: String,
     #[serde(skip)]
@@ -37,7 +37,7 @@ pub struct Session {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Listing {
+pub struct SessionQuery {
     pub project: Option<String>,
     pub cursor: Option<String>,
     pub limit: Option<usize>,
@@ -46,72 +46,79 @@ pub struct Listing {
     pub since: i64,
 }
 
-pub fn select(db: &mut Transaction, condition: &str, values: &[Value]) -> Result<Vec<Session>> {
-    let session = |row: &Row| {
-        let [id, project, owner, sender, head, problem] = [0, 1, 2, 3, 4, 5].map(|column| row.text(column).to_owned());
-        let (records, status, refused, unremarkable) =
-            (row.int(7) as u64, row.int(8).try_into().ok(), row.int(9), row.int(10));
-        let problem = Some(problem).filter(|problem| !problem.is_empty());
-        Ok(Session {
-            id,
-            project,
-            owner,
-            sender,
-            summary: row.json(6)?,
-            records,
-            head,
-            status,
-            refused,
-            unremarkable,
-            problem,
+pub fn select(db: &mut Transaction, condition: &str, values: &[SqlValue]) -> Result<Vec<StoredSession>> {
+    let session = |row: &SqlRow| {
+        Ok(StoredSession {
+            id: row.text("id")?.into(),
+            project: row.text("project")?.into(),
+            owner: row.text("owner")?.into(),
+            sender: row.text("sender")?.into(),
+            summary: row.json("summary")?,
+            records: row.count("records")?,
+            head: row.text("head")?.into(),
+            status: row.int("status")?.try_into().ok(),
+            refused: row.int("refused")?,
+            unremarkable: row.int("unremarkable")?,
+            problem: Some(row.text("problem")?).filter(|problem| !problem.is_empty()).map(str::to_owned),
         })
     };
     let columns = "id, project, owner, sender, head, problem, summary, records, status, refused, unremarkable";
     db.rows(&format!("SELECT {columns} FROM sessions WHERE {condition}"), values)?.iter().map(session).collect()
 }
 
-pub fn get(db: &mut Transaction, caller: &Caller, id: &str) -> Result<Session> {
+pub fn get(db: &mut Transaction, caller: &Caller, id: &str) -> Result<StoredSession> {
     let found =
         select(db, "id = $1", values![id])?.pop().filter(|session| caller.sees(&session.project, &session.owner));
-    found.ok_or_else(|| Fault::missing("session", id))
+    found.ok_or_else(|| ServerError::not_found("session", id))
 }
 
 /// Latest first: an id starts with its time.
-pub fn list(db: &mut Transaction, caller: &Caller, listing: &Listing) -> Result<Page<Session>> {
-    let (mut bound, limit) = (Bound::default(), listing.limit.unwrap_or(100).clamp(1, SESSIONS_REPORTED));
-    let scope = caller.scope(listing.project.as_deref(), &mut bound);
-    let beyond = listing.cursor.as_ref().map(|id| format!("AND id < {}", bound.add(id))).unwrap_or_default();
-    let since = bound.add(listing.since);
-    let found =
-        select(db, &format!("{scope} {beyond} AND changed >= {since} ORDER BY id DESC LIMIT {}", limit + 1), &bound.0)?;
+pub fn list(db: &mut Transaction, caller: &Caller, listing: &SessionQuery) -> Result<Page<StoredSession>> {
+    let mut parameters = SqlParameters::default();
+    let limit = listing.limit.unwrap_or(100).clamp(1, SESSIONS_REPORTED);
+    let scope = caller.scope(listing.project.as_deref(), &mut parameters);
+    let beyond = listing.cursor.as_ref().map(|id| format!("AND id < {}", parameters.add(id))).unwrap_or_default();
+    let since = parameters.add(listing.since);
+    let found = select(
+        db,
+        &format!("{scope} {beyond} AND changed >= {since} ORDER BY id DESC LIMIT {}", limit + 1),
+        &parameters.0,
+    )?;
     Ok(super::paged(found, limit, |last| last.id.clone()))
 }
 
-pub fn lines(db: &mut Transaction, session: &str, from: u64, most: usize) -> Result<Vec<String>> {
+pub fn lines(db: &mut Transaction, session: &str, from: u64, limit: usize) -> Result<Vec<String>> {
     let query = "SELECT line FROM records WHERE session = $1 AND seq >= $2 ORDER BY seq LIMIT $3";
-    Ok(db.rows(query, values![session, from as i64, most as i64])?.iter().map(|row| row.text(0).to_owned()).collect())
+    db.rows(query, values![session, from as i64, limit as i64])?
+        .iter()
+        .map(|row| Ok(row.text("line")?.into()))
+        .collect()
 }
 
 pub fn report(db: &mut Transaction, caller: &Caller, project: Option<String>) -> Result<Report> {
-    let listing = Listing { project: project.clone(), limit: Some(SESSIONS_REPORTED), ..Listing::default() };
-    let (mut tally, mut logs, mut left) = (Tally::default(), Vec::new(), RECORDS_REPORTED);
+    let listing = SessionQuery { project: project.clone(), limit: Some(SESSIONS_REPORTED), ..SessionQuery::default() };
+    let mut tally = Tally::default();
+    let mut logs = Vec::new();
+    let mut left = RECORDS_REPORTED;
     for session in list(db, caller, &listing)?.items {
         // One flood must not crowd the other sessions out.
-        let most = left.min(RECORDS_REPORTED / 10);
+        let limit = left.min(RECORDS_REPORTED / 10);
         let query = "SELECT line FROM records WHERE session = $1 AND notable = 1 ORDER BY seq LIMIT $2";
-        let rows = db.rows(query, values![&session.id, most as i64])?;
+        let rows = db.rows(query, values![&session.id, limit as i64])?;
         if !rows.is_empty() {
             left -= rows.len();
             tally.add_allowed(session.unremarkable as u64);
             logs.push((session.id, rows));
         }
     }
-    logs.iter().rev().flat_map(|(_, rows)| rows).for_each(|row| tally.add(row.text(0).as_bytes()));
+    for row in logs.iter().rev().flat_map(|(_, rows)| rows) {
+        tally.add(row.text("line")?.as_bytes());
+    }
     let mut report = tally.into_report(logs.len());
     let latest = proposals::search(
         db,
         caller,
-        &Search { project, newest_first: true, limit: Some(usize::MAX), ..Search::default() },
+        &ProposalQuery { project, newest_first: true, limit: Some(usize::MAX), ..ProposalQuery::default() },
     )?;
     let proposals = latest.items.iter().rev().map(|stored| &stored.proposal);
     proposals
@@ -126,11 +133,14 @@ pub fn delete_older(db: &mut Transaction, then: i64) -> Result<bool> {
         "DELETE FROM proposals WHERE id IN (SELECT id FROM proposals WHERE changed < $1 AND NOT {OPEN} LIMIT 200) RETURNING id"
     );
     let proposals = db.rows(&ended, values![then])?;
-    proposals.iter().try_for_each(|row| db.run("DELETE FROM payloads WHERE proposal = $1", values![row.text(0)]))?;
+    proposals
+        .iter()
+        .try_for_each(|row| db.run("DELETE FROM payloads WHERE proposal = $1", values![row.text("id")?]))?;
     // From its end, so that what is left is still a chain if its sender comes back.
     let shorten = "UPDATE sessions SET changed = changed WHERE changed < $1 AND id = (SELECT id FROM sessions WHERE changed < $1 LIMIT 1) RETURNING id, records";
     let Some(session) = db.row(shorten, values![then])? else { return Ok(!proposals.is_empty()) };
-    let (id, kept) = (session.text(0), (session.int(1) - DELETED_AT_ONCE).max(0));
+    let id = session.text("id")?;
+    let kept = (session.int("records")? - DELETED_AT_ONCE).max(0);
     db.run("DELETE FROM records WHERE session = $1 AND seq >= $2", values![id, kept])?;
     match lines(db, id, kept.saturating_sub(1).max(0) as u64, 1)?.pop() {
         None => db.run("DELETE FROM sessions WHERE id = $1", values![id])?,

@@ -173,7 +173,7 @@ fn profile(context: &Context, choice: &ProfileChoice) -> Result<Vec<Check>> {
 
     let mut checks = vec![Check::new("profile", Ok(format!("{} can be used{through}", actor.profiles.join(", "))))];
     checks.extend(keyring.team.iter().map(|team| {
-        let told = |caller: ledger::wire::Caller| format!("{} knows this machine as {}", team.url(), caller.name);
+        let told = |caller: ledger::wire::CallerInfo| format!("{} knows this machine as {}", team.url(), caller.name);
         Check::new("server", team.caller().map(told).map_err(Into::into))
     }));
     let absent = credentials.absent.iter().map(|name| format!("{name} is optional, and its key is absent"));

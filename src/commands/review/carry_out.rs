@@ -17,7 +17,7 @@ use session::keyring::keyring;
 use session::output::{plain, plain_lines, print, say};
 use session::review::office::first_line;
 use session::review::origin::{Source, reload};
-use views::sheet::told;
+use views::sheet::describe_step;
 
 #[derive(Args)]
 pub struct Resolution {
@@ -47,7 +47,7 @@ pub fn execute(stores: &Stores, id: &str) -> Result<u8> {
     }
     // Its facts say which profile to load, so they are checked first.
     let checked = match store.payload(&proposal) {
-        Err(StoreError::Refused(altered)) => Err(anyhow!(altered)),
+        Err(altered @ StoreError::Altered) => Err(anyhow!(altered)),
         payload => match (payload?, &proposal.team) {
             (payload, Some(_)) => Ok((payload, profile_for(stores, &proposal)?)),
             (payload, None) => reload(&proposal.metadata.origin).map(|today| (payload, today)),
@@ -131,7 +131,7 @@ fn profile_for(stores: &Stores, proposal: &Proposal) -> Result<(Context, Loaded,
 }
 
 fn latest(proposal: &Proposal) -> String {
-    format!("{} is {}", proposal.id, proposal.steps.last().map(told).unwrap_or_default())
+    format!("{} is {}", proposal.id, proposal.steps.last().map(describe_step).unwrap_or_default())
 }
 
 fn tell_outcome(store: &mut Proposals, id: &str, problem: Option<String>) -> Result<u8> {

@@ -2,8 +2,8 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::tables::Table;
-use super::{Moment, Report};
+use super::tables::ReportTable;
+use super::{Report, TimelineEntry};
 use crate::plain;
 
 /// The rest of a table is folded away.
@@ -44,7 +44,7 @@ pub fn content(report: &Report) -> Markup {
     }
 }
 
-fn section(Table { title, head, rows }: &Table) -> Markup {
+fn section(ReportTable { title, head, rows }: &ReportTable) -> Markup {
     let table = |rows: &[Vec<String>]| {
         html! {
             table {
@@ -63,7 +63,7 @@ fn section(Table { title, head, rows }: &Table) -> Markup {
     }
 }
 
-fn entry(Moment { time, kind, text, count }: &Moment) -> Markup {
+fn entry(TimelineEntry { time, kind, text, count }: &TimelineEntry) -> Markup {
     html! {
         li class=(kind) {
             time { (plain(&time.get(..19).unwrap_or_default().replace('T', " "))) }

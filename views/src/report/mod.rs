@@ -28,25 +28,25 @@ pub struct Report {
     prompts_per_hundred_actions: f64,
     /// Lines of the logs that are not records.
     unreadable: u64,
-    by_rule: Vec<Count>,
-    by_tier: Vec<Count>,
-    by_target: Vec<Count>,
-    repeated: Vec<Count>,
-    proposals: Vec<Proposed>,
+    by_rule: Vec<VerdictCount>,
+    by_tier: Vec<VerdictCount>,
+    by_target: Vec<VerdictCount>,
+    repeated: Vec<VerdictCount>,
+    proposals: Vec<ProposalRow>,
     quick_approvals: Vec<QuickApproval>,
     unused_grants: Vec<String>,
-    timeline: Vec<Moment>,
+    timeline: Vec<TimelineEntry>,
 }
 
 #[derive(Default, Serialize)]
-struct Count {
+struct VerdictCount {
     name: String,
     refused: u64,
     asked: u64,
 }
 
 #[derive(Serialize)]
-struct Proposed {
+struct ProposalRow {
     id: String,
     state: ProposalState,
     call: String,
@@ -64,7 +64,7 @@ struct QuickApproval {
 }
 
 #[derive(Serialize)]
-struct Moment {
+struct TimelineEntry {
     time: String,
     /// `start`, `refused`, `asked`, or the state that a proposal entered.
     kind: String,
@@ -83,7 +83,7 @@ impl Report {
         tally::keep_latest(&mut report.timeline);
         tally::keep_latest(&mut report.proposals);
         tally::keep_latest(&mut report.quick_approvals);
-        let texts = report.timeline.iter_mut().map(|moment| &mut moment.text);
+        let texts = report.timeline.iter_mut().map(|entry| &mut entry.text);
         texts
             .chain(report.proposals.iter_mut().map(|proposed| &mut proposed.call))
             .for_each(|text| *text = ledger::mask(text));
@@ -109,14 +109,14 @@ impl Report {
             .iter()
             .filter(|step| !matches!(step.state, ProposalState::Pending | ProposalState::Executing))
         {
-            let text = tally::clipped(&format!("{id} {}", crate::sheet::told(step)));
-            self.timeline.push(Moment { time: step.at.clone(), kind: step.state.to_string(), text, count: 1 });
+            let text = tally::clipped(&format!("{id} {}", crate::sheet::describe_step(step)));
+            self.timeline.push(TimelineEntry { time: step.at.clone(), kind: step.state.to_string(), text, count: 1 });
         }
         if self.timeline.len() > 2 * tally::MAX_LISTED {
             self.timeline.sort_by(|one, other| one.time.cmp(&other.time));
             tally::keep_latest(&mut self.timeline);
         }
-        let proposed = Proposed {
+        let proposed = ProposalRow {
             id: id.clone(),
             state: proposal.state,
             call: tally::clipped(&proposal.title()),

@@ -1,9 +1,9 @@
 //! The report as figures and tables, for the terminal and the page alike. Each cell is plain text.
 
-use super::{Count, Report};
+use super::{Report, VerdictCount};
 use crate::plain;
 
-pub struct Table {
+pub struct ReportTable {
     pub title: &'static str,
     /// The last column is the wide one.
     pub head: &'static [&'static str],
@@ -26,10 +26,11 @@ impl Report {
     }
 
     /// Those that have rows.
-    pub(super) fn tables(&self) -> Vec<Table> {
-        let counted = |title, head, counts: &[Count]| {
-            let row = |count: &Count| vec![count.refused.to_string(), count.asked.to_string(), count.name.clone()];
-            Table { title, head, rows: counts.iter().map(row).collect() }
+    pub(super) fn tables(&self) -> Vec<ReportTable> {
+        let counted = |title, head, counts: &[VerdictCount]| {
+            let row =
+                |count: &VerdictCount| vec![count.refused.to_string(), count.asked.to_string(), count.name.clone()];
+            ReportTable { title, head, rows: counts.iter().map(row).collect() }
         };
         let proposals = self.proposals.iter().rev().map(|proposed| {
             let call = format!("{} ({})", proposed.call, proposed.rules.join(", "));
@@ -43,13 +44,13 @@ impl Report {
             counted("By tier", &["refused", "asked", "tier"], &self.by_tier),
             counted("By target", &["refused", "asked", "target"], &self.by_target),
             counted("Repeated attempts", &["refused", "asked", "call"], &self.repeated),
-            Table { title: "Proposals", head: &["id", "state", "decided by", "call"], rows: proposals.collect() },
-            Table {
+            ReportTable { title: "Proposals", head: &["id", "state", "decided by", "call"], rows: proposals.collect() },
+            ReportTable {
                 title: "Approved too quickly to have been read",
                 head: &["id", "after", "reviewer"],
                 rows: quick.collect(),
             },
-            Table {
+            ReportTable {
                 title: "Grants never used",
                 head: &["grant"],
                 rows: self.unused_grants.iter().map(|grant| vec![grant.clone()]).collect(),

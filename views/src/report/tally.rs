@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use ledger::{Decided, Event, Omitted, Record};
 use policy::{Verdict, word};
 
-use super::{Count, Moment, Report};
+use super::{Report, TimelineEntry, VerdictCount};
 use crate::command_line;
 
 pub const MAX_LISTED: usize = 1000;
@@ -17,16 +17,16 @@ const OTHERS: &str = "(others)";
 #[derive(Default)]
 pub struct Tally {
     report: Report,
-    by_rule: Counter,
-    by_tier: Counter,
-    by_target: Counter,
-    by_call: Counter,
+    by_rule: VerdictCounter,
+    by_tier: VerdictCounter,
+    by_target: VerdictCounter,
+    by_call: VerdictCounter,
     granted: BTreeSet<String>,
     used: BTreeSet<String>,
 }
 
 #[derive(Default)]
-struct Counter(HashMap<String, Count>);
+struct VerdictCounter(HashMap<String, VerdictCount>);
 
 impl Tally {
     pub fn add(&mut self, line: &[u8]) {
@@ -38,7 +38,7 @@ impl Tally {
         match event {
             Event::Start(start) => {
                 self.granted.extend(start.grants);
-                self.note(time, "start", clipped(&command_line(&ledger::mask_words(&start.command))));
+                self.add_to_timeline(time, "start", clipped(&command_line(&ledger::mask_words(&start.command))));
             }
             Event::Decision(decided) => self.add_decision(time, decided),
             Event::Omitted(Omitted { rule, count }) => {
@@ -61,20 +61,21 @@ impl Tally {
             Verdict::Deny => ("refused", &mut self.report.refused),
         };
         *total += 1;
-        let (target, action) = (clipped(&decision.action.resource), &decision.action);
+        let action = &decision.action;
+        let target = clipped(&action.resource);
         let call = format!("{} {target} ({})", method.unwrap_or_else(|| word(action.verb)), decision.rule);
         let call = proposal.map(|id| format!("{id} ")).unwrap_or_default() + &call;
         self.by_tier.add(format!("tier {}", action.tier), decision.verdict);
         self.by_target.add(target, decision.verdict);
         self.by_call.add(call.clone(), decision.verdict);
         self.by_rule.add(decision.rule.into(), decision.verdict);
-        self.note(time, kind, call);
+        self.add_to_timeline(time, kind, call);
     }
 
-    fn note(&mut self, time: String, kind: &str, text: String) {
+    fn add_to_timeline(&mut self, time: String, kind: &str, text: String) {
         match self.report.timeline.last_mut() {
             Some(last) if last.kind == kind && last.text == text => last.count += 1,
-            _ => push_latest(&mut self.report.timeline, Moment { time, kind: kind.into(), text, count: 1 }),
+            _ => push_latest(&mut self.report.timeline, TimelineEntry { time, kind: kind.into(), text, count: 1 }),
         }
     }
 
@@ -98,8 +99,8 @@ impl Tally {
     }
 }
 
-impl Counter {
-    fn of(&mut self, name: String) -> &mut Count {
+impl VerdictCounter {
+    fn of(&mut self, name: String) -> &mut VerdictCount {
         let name = if self.0.len() < MAX_NAMES || self.0.contains_key(&name) { name } else { OTHERS.into() };
         self.0.entry(name).or_default()
     }
@@ -110,9 +111,9 @@ impl Counter {
     }
 
     /// The most frequent, most frequent first.
-    fn ranked(self) -> Vec<Count> {
+    fn ranked(self) -> Vec<VerdictCount> {
         let mut counts: Vec<_> =
-            self.0.into_iter().map(|(name, count)| Count { name: ledger::mask(&name), ..count }).collect();
+            self.0.into_iter().map(|(name, count)| VerdictCount { name: ledger::mask(&name), ..count }).collect();
         counts.sort_by(|one, other| {
             (other.refused + other.asked, &one.name).cmp(&(one.refused + one.asked, &other.name))
         });

@@ -1,14 +1,14 @@
 //! The report for a terminal.
 
 use super::Report;
-use super::tables::Table;
+use super::tables::ReportTable;
 
 const MAX_ROWS: usize = 10;
 
 pub fn lines(report: &Report) -> Vec<String> {
     let figures: Vec<_> = report.figures().iter().map(|(value, label)| format!("{label}: {value}")).collect();
     let mut lines = vec![figures.join(", ")];
-    for Table { title, head, rows } in report.tables() {
+    for ReportTable { title, head, rows } in report.tables() {
         let head: Vec<_> = head.iter().map(ToString::to_string).collect();
         let shown: Vec<_> =
             [&head].into_iter().filter(|head| head.len() > 1).chain(rows.iter().take(MAX_ROWS)).collect();

@@ -54,7 +54,7 @@ pub(super) fn standing_approval(gate: &Gate, id: &str) -> Result<(Proposal, Payl
     }
     let (office, stale) = (desk.settings.office.as_ref(), |what: String| Changed(what).note(desk, id));
     let payload = match desk.run_here(|store| Ok(store.payload(&proposal)))? {
-        Err(ledger::StoreError::Refused(altered)) => return Err(stale(altered)),
+        Err(altered @ ledger::StoreError::Altered) => return Err(stale(altered.to_string())),
         payload => payload.map_err(|error| error.to_string())?.ok_or_else(|| stale("its payload is gone".into()))?,
     };
     let ProposalMetadata { workspace, session, .. } = &proposal.metadata;
@@ -140,7 +140,7 @@ async fn check_and_claim(
 /// The approvals must be of this digest, and enough both as the profile was then and as it is now.
 fn check_rulings(proposal: &Proposal, today: &Review, desk: &Desk) -> Result<(), String> {
     match &desk.settings.backend {
-        StoreBackend::Team(team) => team.verify_approval(proposal)?,
+        StoreBackend::Team(team) => team.verify_approval(proposal).map_err(|error| error.to_string())?,
         StoreBackend::Local(_) => check_reviewers(proposal, today, desk.settings.office.as_ref())?,
     }
     match proposal.steps.iter().rfind(|step| step.ruling.is_some()) {

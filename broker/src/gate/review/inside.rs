@@ -74,7 +74,7 @@ pub(super) async fn attach(gate: &Gate, id: &str, statement: Statement) -> Resul
 async fn own(gate: &Gate, id: &str) -> Result<Option<Proposal>, String> {
     let id = id.to_owned();
     let found = gate.desk.run(move |store| match store.get(&id) {
-        Err(StoreError::Refused(_)) => Ok(None),
+        Err(StoreError::NotFound { .. }) => Ok(None),
         found => found.map(Some),
     });
     Ok(found.await?.filter(|proposal| proposal.metadata.workspace == gate.judge.actor.workspace))

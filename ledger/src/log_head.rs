@@ -10,13 +10,13 @@ use crate::key::SigningKey;
 
 const VERSION: &str = "1";
 
-pub(crate) struct Witness {
+pub(crate) struct LogHead {
     file: File,
     /// Where the line that changes starts.
     offset: u64,
 }
 
-fn beside(log: &Path) -> PathBuf {
+fn path_beside(log: &Path) -> PathBuf {
     log.with_extension("open")
 }
 
@@ -25,25 +25,25 @@ fn first_line(session: &str, key: &SigningKey) -> String {
     format!("{VERSION} {}\n", key.sign(format!("open {session}").as_bytes()))
 }
 
-impl Witness {
+impl LogHead {
     pub fn create(log: &Path, session: &str, key: &SigningKey) -> io::Result<Self> {
-        let (file, line) =
-            (File::options().write(true).create_new(true).mode(0o600).open(beside(log))?, first_line(session, key));
+        let file = File::options().write(true).create_new(true).mode(0o600).open(path_beside(log))?;
+        let line = first_line(session, key);
         file.write_all_at(line.as_bytes(), 0).map(|()| Self { file, offset: line.len() as u64 })
     }
 
-    pub fn note(&self, records: u64, head: &str) -> io::Result<()> {
+    pub fn update(&self, records: u64, head: &str) -> io::Result<()> {
         self.file.write_all_at(format!("{records} {head}\n").as_bytes(), self.offset)
     }
 
     pub fn remove(log: &Path) {
         // One that stays beside a signed end says nothing.
-        let _ = fs::remove_file(beside(log));
+        let _ = fs::remove_file(path_beside(log));
     }
 
     /// How many records the log had at least, and the digest of the last of them.
     pub fn read(log: &Path, session: &str, key: &SigningKey) -> Option<(u64, String)> {
-        let text = fs::read_to_string(beside(log)).ok()?;
+        let text = fs::read_to_string(path_beside(log)).ok()?;
         let (records, head) = text.strip_prefix(&first_line(session, key))?.split_once(' ').unwrap_or(("0", ""));
         Some((records.parse().ok()?, head.trim_end().to_owned()))
     }

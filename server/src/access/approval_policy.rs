@@ -6,30 +6,30 @@ use ledger::{ProposalMetadata, Ruling};
 use policy::{Authority, Reviewer};
 
 use super::{Caller, Person};
-use crate::config::Project;
+use crate::config::ProjectConfig;
+use crate::error::NoReviewers;
 
 /// A ruling's `authority` is this, or `group NAME`.
 pub const ADMINISTRATOR: &str = "an administrator";
 
-pub struct Mandate {
+pub struct ApprovalPolicy {
     /// As rulings name them.
     holders: Vec<String>,
     approvals: usize,
     is_independent: bool,
 }
 
-impl Mandate {
-    pub fn over(metadata: &ProposalMetadata, project: &Project) -> Result<Self, String> {
+impl ApprovalPolicy {
+    pub fn over(metadata: &ProposalMetadata, project: &ProjectConfig) -> Result<Self, NoReviewers> {
         if project.authority.is_empty() {
             return Ok(Self { holders: vec![ADMINISTRATOR.into()], approvals: 1, is_independent: false });
         }
         let place = |action| project.authority.iter().position(|entry| entry.covers(action));
         if metadata.actions().any(|action| place(action) != place(&metadata.action)) {
-            return Err("its parts need different reviewers\nSend each part on its own.".into());
+            return Err(NoReviewers::MixedActions);
         }
         let entry = project.authority.iter().find(|entry| entry.covers(&metadata.action));
-        let entry =
-            entry.ok_or("the team names nobody who may approve it\nAdd to the project's `authority` on the server.")?;
+        let entry = entry.ok_or(NoReviewers::NoRule)?;
         let holders = entry.groups.iter().map(|group| format!("group {group}")).collect();
         Ok(Self { holders, approvals: entry.approvals.unwrap_or(1), is_independent: entry.independent })
     }

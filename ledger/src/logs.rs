@@ -14,6 +14,7 @@ use crate::{Error, Event, Log, Record, Start, failed};
 /// Above any record that Stockade writes: the kernel bounds a command, and the gate a request.
 const MAX_LINE: u64 = 64 << 20;
 
+/// Where the logs, their signing key and the proposals of one user are.
 #[derive(Clone)]
 pub struct Ledger {
     pub logs: PathBuf,
@@ -21,14 +22,14 @@ pub struct Ledger {
     pub proposals: PathBuf,
 }
 
-pub struct Session {
+pub struct SessionLog {
     pub id: String,
     pub path: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum LogState {
     Running,
     Ended,
     /// Stockade was killed, or the end of the log was cut off.
@@ -40,8 +41,8 @@ impl Ledger {
         Self { logs: state.join("sessions"), key: state.join("log-key.json"), proposals: state.join("proposals.db") }
     }
 
-    pub fn session(&self, id: &str) -> Session {
-        Session { id: id.to_owned(), path: self.logs.join(format!("{id}.jsonl")) }
+    pub fn session(&self, id: &str) -> SessionLog {
+        SessionLog { id: id.to_owned(), path: self.logs.join(format!("{id}.jsonl")) }
     }
 
     pub fn is_running(&self, session: &str) -> bool {
@@ -50,7 +51,7 @@ impl Ledger {
 
     /// Such as `20261225-203852-417-9f3a1c`: the time in UTC, so that ids sort by age.
     pub fn new_session_id() -> io::Result<String> {
-        let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        let now = crate::time::rfc3339(SystemTime::now());
         Ok(now.replace(['-', ':'], "").replace(['T', '.', 'Z'], "-") + &crate::random_hex(3)?)
     }
 
@@ -60,18 +61,18 @@ impl Ledger {
     }
 
     /// Oldest first.
-    pub fn sessions(&self) -> Result<Vec<Session>, Error> {
+    pub fn sessions(&self) -> Result<Vec<SessionLog>, Error> {
         let entries = match fs::read_dir(&self.logs) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(failed("list", &self.logs))?,
         };
-        let mut sessions: Vec<_> = entries.iter().filter_map(|entry| Session::at(&entry.path())).collect();
+        let mut sessions: Vec<_> = entries.iter().filter_map(|entry| SessionLog::at(&entry.path())).collect();
         sessions.sort_by(|one, other| one.id.cmp(&other.id));
         Ok(sessions)
     }
 }
 
-impl Session {
+impl SessionLog {
     fn at(path: &Path) -> Option<Self> {
         Some(Self { id: path.file_name()?.to_str()?.strip_suffix(".jsonl")?.to_owned(), path: path.to_owned() })
     }
@@ -100,16 +101,17 @@ impl Session {
     }
 
     /// With the exit status of a session that has ended. Nothing is verified here.
-    pub fn state(&self) -> Result<(State, Option<u8>), Error> {
-        let (running, file) = (self.is_running()?, self.open()?);
+    pub fn state(&self) -> Result<(LogState, Option<u8>), Error> {
+        let running = self.is_running()?;
+        let file = self.open()?;
         let mut tail = [0; 1024];
         let read = file.metadata().and_then(|status| file.read_at(&mut tail, status.len().saturating_sub(1024)));
         let last =
             tail[..read.map_err(failed("read", &self.path))?].trim_ascii_end().rsplit(|&byte| byte == b'\n').next();
         Ok(match serde_json::from_slice(last.unwrap_or_default()) {
-            Ok(Record { event: Event::End(end), .. }) => (State::Ended, Some(end.status)),
-            _ if running => (State::Running, None),
-            _ => (State::Unfinished, None),
+            Ok(Record { event: Event::End(end), .. }) => (LogState::Ended, Some(end.status)),
+            _ if running => (LogState::Running, None),
+            _ => (LogState::Unfinished, None),
         })
     }
 

@@ -1,4 +1,4 @@
-//! What all pages share.
+//! The header and the assets that all pages share, and the page for an error.
 
 use axum::extract::Path;
 use axum::response::{Html, IntoResponse, Response};
@@ -7,7 +7,7 @@ use maud::{DOCTYPE, Markup, html};
 use views::plain;
 
 use crate::access::Caller;
-use crate::fault::{Fault, Result};
+use crate::error::{Result, ServerError};
 
 const SECTIONS: [(&str, &str); 4] =
     [("/", "Inbox"), ("/proposals", "History"), ("/sessions", "Sessions"), ("/report", "Near misses")];
@@ -38,14 +38,14 @@ pub fn page(caller: Option<&Caller>, title: &str, content: Markup) -> Response {
     Html(page.into_string()).into_response()
 }
 
-pub fn of_fault(caller: Option<&Caller>, fault: &Fault) -> Response {
-    let title = fault.status.canonical_reason().unwrap_or_default();
+pub fn error_page(caller: Option<&Caller>, error: &ServerError) -> Response {
+    let title = error.status().canonical_reason().unwrap_or_default();
     let content = html! {
         h1 { (title) }
-        @for line in fault.message.lines() { p.fault { (plain(line)) } }
+        @for line in error.to_string().lines() { p.fault { (plain(line)) } }
         p { a href="/" { "To the inbox" } }
     };
-    (fault.status, page(caller, title, content)).into_response()
+    (error.status(), page(caller, title, content)).into_response()
 }
 
 pub fn csrf(caller: &Caller) -> Markup {
@@ -68,6 +68,6 @@ pub async fn asset(Path(name): Path<String>) -> Result<impl IntoResponse> {
             Ok(([(CONTENT_TYPE, "text/css")], [views::report::html::STYLE, include_str!("site.css")].concat()))
         }
         "site.js" => Ok(([(CONTENT_TYPE, "text/javascript")], include_str!("site.js").into())),
-        _ => Err(Fault::missing("file", &name)),
+        _ => Err(ServerError::not_found("file", &name)),
     }
 }

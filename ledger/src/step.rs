@@ -1,13 +1,52 @@
-//! One step in a proposal's life, as both its store and a log hold it.
-
-mod state;
+//! The states of a proposal, and one step in its life, as both its store and a log hold it.
 
 use std::time::{Duration, SystemTime};
 
 use policy::Proof;
 use serde::{Deserialize, Serialize};
 
-pub use self::state::ProposalState;
+use crate::time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ProposalState {
+    Pending,
+    Approved,
+    Executing,
+    Done,
+    Failed,
+    /// It was sent, and nobody knows whether it took effect.
+    Unknown,
+    Rejected,
+    Expired,
+    /// Something that was approved, or the right to it, has changed.
+    Stale,
+}
+
+impl ProposalState {
+    /// Nothing leads back, so `Executing` is entered at most once.
+    pub fn may_become(self, next: Self) -> bool {
+        use ProposalState::*;
+        match self {
+            Pending => matches!(next, Pending | Approved | Rejected | Expired | Stale),
+            Approved => matches!(next, Executing | Rejected | Expired | Stale),
+            // Stale, if the server itself says that the target has changed.
+            Executing => matches!(next, Done | Failed | Unknown | Stale),
+            Unknown => matches!(next, Done | Failed),
+            Done | Failed | Rejected | Expired | Stale => false,
+        }
+    }
+
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Pending | Self::Approved | Self::Executing | Self::Unknown)
+    }
+}
+
+impl std::fmt::Display for ProposalState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&policy::word(self))
+    }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
@@ -59,7 +98,11 @@ pub struct Statement {
 
 impl Step {
     pub fn to(state: ProposalState) -> Self {
-        let at = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        Self::at(state, SystemTime::now())
+    }
+
+    pub(crate) fn at(state: ProposalState, now: SystemTime) -> Self {
+        let at = time::rfc3339(now);
         Self { at, state, note: None, executor: None, ruling: None, unverified: None, by: None }
     }
 
@@ -81,7 +124,7 @@ impl Step {
     }
 
     pub fn age(&self) -> Duration {
-        humantime::parse_rfc3339(&self.at).ok().and_then(|at| at.elapsed().ok()).unwrap_or_default()
+        time::age(&self.at, SystemTime::now())
     }
 
     /// Then a clock has gone back, or two machines' differ by more than usual, and its age says nothing.

@@ -1,0 +1,74 @@
+//! Every way in which work with a team's server can fail.
+
+use std::error::Error;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use http::StatusCode;
+
+pub type Cause = Box<dyn Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TeamError {
+    #[error("the team's server at {url} cannot be reached: {cause}\nTry again once it is back.")]
+    Unreachable { url: String, cause: String },
+    /// In the server's words.
+    #[error("{message}")]
+    Refused { status: StatusCode, message: String },
+    #[error("{url} answered {status}, and not as Stockade's server does\nCheck its URL.")]
+    UnexpectedReply { url: String, status: StatusCode },
+    #[error("it is past the limit of 16 MiB for a team's server\nSend less at once.")]
+    TooLarge,
+    #[error("cannot call the team's server: {0}")]
+    InvalidRequest(http::Error),
+    #[error("cannot start a thread: {0}")]
+    NoThread(Arc<io::Error>),
+    /// The task that made the request has died.
+    #[error("{0}")]
+    TaskFailed(Cause),
+
+    #[error("nobody is logged in to the team's server\nRun `stockade login {url}`. For a job or a workspace: {cause}")]
+    NotLoggedIn { url: String, cause: Arc<dyn Error + Send + Sync> },
+    #[error("the code was not typed in time\nRun this again.")]
+    LoginTimeout,
+    /// The URL in a stored login.
+    #[error("{0}")]
+    InvalidUrl(Cause),
+    #[error("{0}")]
+    IdentityToken(Cause),
+
+    #[error(
+        "the team's server at {url} cannot be reached: {cause}\n\
+         This machine has no recent copy of its rules, so try again once it is back."
+    )]
+    NoRules { url: String, cause: String },
+    #[error(
+        "the team's server now signs its decisions with the key {shown:.64}, and not with {known}\n\
+         If it was set up anew, and prints that key at its start, give that as `key` under [server]."
+    )]
+    KeyChanged { shown: String, known: String },
+    #[error("its approval is not signed by the team's server")]
+    UnsignedApproval,
+
+    #[error("cannot read the log: {0}")]
+    UnreadableLog(io::Error),
+    #[error("the log here is shorter than the server's copy\nThe server keeps its own.")]
+    LogTooShort,
+    #[error("it ran as {sender}\nSend it as that one again.")]
+    OtherSender { sender: String },
+
+    #[error("cannot read {}: {cause}\nRemove it.", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("cannot read {}: it is from a newer Stockade\nRemove it.", path.display())]
+    NewerFile { path: PathBuf },
+    /// Serde's own message could quote a token.
+    #[error("cannot read {}: it is damaged\nRemove it.", path.display())]
+    DamagedFile { path: PathBuf },
+    #[error(
+        "cannot write {}: {cause}\nCheck that the disk has room, and that this folder is yours.", path.display()
+    )]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("cannot remove {}: {cause}", path.display())]
+    Remove { path: PathBuf, cause: io::Error },
+}

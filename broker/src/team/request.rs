@@ -1,0 +1,135 @@
+//! One request to the server. Every route can be called twice with one effect, so a lost reply is simply asked for again.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{Method, Request};
+use http_body_util::{BodyExt, Limited};
+use ledger::wire::{ErrorBody, MAX_UPLOAD};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Team, TeamError};
+use crate::upstream::{explain, whole};
+
+/// For one answer.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Long enough for another replica to take over, and short enough for a call that is waiting.
+pub(super) const RETRY_FOR: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(super) struct ApiRequest {
+    pub method: Method,
+    pub path: String,
+    pub body: Bytes,
+    pub timeout: Duration,
+    /// How long it is tried again while the server cannot be reached.
+    pub retry_for: Duration,
+}
+
+impl ApiRequest {
+    pub fn new(method: Method, path: &str, body: impl Into<Bytes>) -> Self {
+        Self { method, path: path.to_owned(), body: body.into(), timeout: TIMEOUT, retry_for: RETRY_FOR }
+    }
+
+    pub fn get(path: &str) -> Self {
+        Self::new(Method::GET, path, "")
+    }
+
+    pub fn post(path: &str, body: &impl Serialize) -> Self {
+        Self::new(Method::POST, path, serde_json::json!(body).to_string())
+    }
+}
+
+impl Team {
+    pub(super) async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, TeamError> {
+        self.send(&ApiRequest::post(path, body)).await
+    }
+
+    pub(super) async fn send<T: DeserializeOwned>(&self, call: &ApiRequest) -> Result<T, TeamError> {
+        self.send_as(Some(&self.bearer().await?), call).await
+    }
+
+    pub(super) async fn send_as<T: DeserializeOwned>(
+        &self,
+        bearer: Option<&str>,
+        call: &ApiRequest,
+    ) -> Result<T, TeamError> {
+        if call.body.len() > MAX_UPLOAD {
+            return Err(TeamError::TooLarge);
+        }
+        let started = Instant::now();
+        let mut pause = Duration::from_millis(50);
+        loop {
+            match self.attempt(bearer, call).await {
+                Err(TeamError::Unreachable { .. }) if started.elapsed() < call.retry_for => {}
+                result => return result,
+            }
+            tokio::time::sleep(pause.mul_f64(1.0 + fastrand::f64() / 2.0)).await;
+            pause = (2 * pause).min(Duration::from_millis(500));
+        }
+    }
+
+    async fn attempt<T: DeserializeOwned>(&self, bearer: Option<&str>, call: &ApiRequest) -> Result<T, TeamError> {
+        let unreachable = |cause: &str| TeamError::Unreachable {
+            url: self.url().into(),
+            cause: cause.lines().next().unwrap_or_default().into(),
+        };
+        let mut request = Request::builder()
+            .method(&call.method)
+            .uri(format!("{}{}", self.url(), call.path))
+            .header(CONTENT_TYPE, "application/json");
+        if let Some(token) = bearer {
+            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+        }
+        let request = request.body(whole(call.body.clone())).map_err(TeamError::InvalidRequest)?;
+        let exchange = async {
+            let (head, body) = self
+                .client
+                .request(request)
+                .await
+                .map_err(|error| unreachable(&explain(&error).to_string()))?
+                .into_parts();
+            let body = Limited::new(body, 4 * MAX_UPLOAD)
+                .collect()
+                .await
+                .map_err(|cause| unreachable(&crate::describe(&*cause)))?;
+            Ok::<_, TeamError>((head.status, body.to_bytes()))
+        };
+        let too_slow = |_| unreachable(&format!("no answer in {} seconds", call.timeout.as_secs()));
+        let (status, body) = tokio::time::timeout(call.timeout, exchange).await.map_err(too_slow)??;
+        let strange = || TeamError::UnexpectedReply { url: self.url().into(), status };
+        if status.is_success() {
+            return serde_json::from_slice(&body).map_err(|_| strange());
+        }
+        Err(match serde_json::from_slice::<ErrorBody>(&body) {
+            problem if status.is_server_error() || [408, 429].contains(&status.as_u16()) => {
+                unreachable(&problem.map_or(format!("it answered {status}"), |problem| problem.message))
+            }
+            Ok(ErrorBody { message, .. }) => TeamError::Refused { status, message },
+            Err(_) => strange(),
+        })
+    }
+
+    /// The login of this machine's user, or else the workload's own identity token.
+    async fn bearer(&self) -> Result<String, TeamError> {
+        if let Some(login) = self.stored_login()? {
+            return Ok(login.token);
+        }
+        let nobody = |cause| TeamError::NotLoggedIn { url: self.url().into(), cause: Arc::clone(cause) };
+        let identity = self.workload.as_ref().map_err(nobody)?;
+        let mut held = self.workload_token.lock().await;
+        let soon = SystemTime::now() + Duration::from_secs(40);
+        let token = match held.take().filter(|token| !identity.is_given() && token.expires() > Some(soon)) {
+            Some(token) => token,
+            None => identity
+                .token(self.url(), &self.platform_client)
+                .await
+                .map_err(|cause| TeamError::IdentityToken(cause.into()))?,
+        };
+        Ok(held.insert(token).expose().to_owned())
+    }
+}

@@ -1,0 +1,71 @@
+//! Turns a bearer token or a browser's cookie into a `Caller`, or refuses it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::logins::{self, LoginKind};
+use super::{Caller, IssuerCache};
+use crate::db::DatabasePool;
+use crate::error::{Result, Unauthenticated};
+use crate::site::Site;
+
+pub struct Authenticator<'a> {
+    pub site: &'a Site,
+    pub db: &'a Arc<DatabasePool>,
+    pub issuers: &'a IssuerCache,
+}
+
+impl Authenticator<'_> {
+    pub async fn by_token(&self, token: &str) -> Result<Caller> {
+        match token.starts_with(logins::PREFIX) {
+            true => self.by_login(LoginKind::Terminal, token).await,
+            false => self.by_identity_token(token).await,
+        }
+    }
+
+    pub async fn by_cookie(&self, secret: &str) -> Result<Caller> {
+        self.by_login(LoginKind::Browser, secret).await
+    }
+
+    async fn by_login(&self, kind: LoginKind, secret: &str) -> Result<Caller> {
+        let Site { config, url, .. } = self.site;
+        let wanted = secret.to_owned();
+        let found = self.db.read(move |db| logins::find(db, kind, &wanted)).await?;
+        let mut person = found.ok_or_else(|| Unauthenticated::LoginEnded { url: url.clone() })?;
+        person.is_administrator |= config.administrators.iter().any(|group| person.groups.contains(group));
+        let own =
+            config.projects.iter().filter(|(_, project)| person.is_administrator || project.has_member(&person.groups));
+        let projects = own.map(|(name, _)| (name.clone(), Vec::new())).collect();
+        Ok(Caller {
+            id: person.id.clone(),
+            name: person.name.clone(),
+            person: Some(person),
+            projects,
+            secret: secret.to_owned(),
+        })
+    }
+
+    async fn by_identity_token(&self, token: &str) -> Result<Caller> {
+        let Site { config, url, .. } = self.site;
+        // Unverified, it only chooses among the issuers that the configuration names.
+        let claims: Value =
+            jsonwebtoken::dangerous::insecure_decode(token).map(|token| token.claims).unwrap_or_default();
+        let [issuer, subject] = ["iss", "sub"].map(|name| claims[name].as_str().unwrap_or_default());
+        let mut projects: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (name, project) in &config.projects {
+            for (workload, settings) in &project.workloads {
+                if settings.issuer.as_str() == issuer.trim_end_matches('/') && settings.matches(&claims) {
+                    self.issuers.verify(&settings.issuer, settings.given_keys.as_deref(), token, url).await?;
+                    projects.entry(name.clone()).or_default().push(workload.clone());
+                }
+            }
+        }
+        let unknown = || Unauthenticated::UnknownWorkload { issuer: issuer.into(), subject: subject.into() };
+        let workload = projects.values().flatten().next().ok_or_else(unknown)?;
+        let id = json!(["workload", issuer, subject]).to_string();
+        let name = format!("the workload {workload} ({subject})");
+        Ok(Caller { id, name, person: None, projects, secret: String::new() })
+    }
+}

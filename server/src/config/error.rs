@@ -1,0 +1,73 @@
+//! Every mistake that a server's configuration can hold. Each message starts with the key at fault.
+
+use std::io;
+use std::path::PathBuf;
+
+use profiles::SecretSource;
+
+use crate::error::Cause;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    /// `place` is the file, or a key of it.
+    #[error("{place}: {error}")]
+    At { place: String, error: Box<ConfigError> },
+    #[error("projects.{name}.{error}")]
+    InProject { name: String, error: Box<ConfigError> },
+    #[error("cannot read {}: {cause}\nMend that file, or name another.", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{}:{line}: {}", path.display(), error.message())]
+    Syntax { path: PathBuf, line: usize, error: Box<toml::de::Error> },
+    #[error("{key}: {name:?} is no name\nUse letters, digits, - and _.")]
+    BadName { key: &'static str, name: String },
+    #[error("{key}: it is out of range\nChoose from a second to a year.")]
+    SpanOutOfRange { key: &'static str },
+    #[error("authority: entry {number} never counts, since an earlier one matches all that it does\nMove it up.")]
+    ShadowedEntry { number: usize },
+    #[error("tokens: the project has no workload `{name}`\nAdd it under `workloads`.")]
+    UnknownWorkload { name: String },
+    #[error("rules: {0}")]
+    Rules(Cause),
+    #[error("{} holds no key set\nSave the issuer's JWKS there.", path.display())]
+    NoKeySet { path: PathBuf },
+    #[error("a secret is not written here\nSay where it is: {{ env = \"NAME\" }} or {{ file = \"PATH\" }}.")]
+    InlineSecret,
+    #[error("{0} is missing or empty\nPut the secret there.")]
+    MissingSecret(SecretSource),
+    #[error("{0}")]
+    UnreadableSecret(Cause),
+    #[error("version: this Stockade reads version 1\nUpgrade it.")]
+    NewerVersion,
+    #[error("url: it has a path\nGive the server a host of its own.")]
+    UrlHasPath,
+    #[error("url: a proxy needs it\nSay where users reach the server.")]
+    ProxyNeedsUrl,
+    #[error("retention: it would keep nothing\nTo keep all, leave it out.")]
+    NoRetention,
+    #[error("requests_per_second: it would let nothing in\nRaise it.")]
+    NoRequests,
+    #[error("authority: an empty list matches nothing\nTo match anything, leave it out.")]
+    EmptyList,
+    #[error("authority: an entry needs a group, and from 1 to 10 approvals\nName who decides.")]
+    NoReviewers,
+    #[error("tokens: a rule is for nobody\nGive it `workloads` or `groups`.")]
+    TokenForNobody,
+    #[error("tokens: a subject has an unknown part\nUse {{project}} and {{caller}}.")]
+    TokenSubject,
+    #[error("tokens: `ttl` is out of range\nChoose from a second to an hour.")]
+    TokenLife,
+    #[error("webhook: its URL is not https, or http on loopback\nMend it.")]
+    WebhookUrl,
+    #[error("any token of its issuer would be let in\nGive `claims`, such as {{ sub = \"repo:acme/shop:*\" }}.")]
+    OpenWorkload,
+    #[error("a `*` matches only at the end\nTest several claims instead.")]
+    ClaimPattern,
+    #[error("the server runs no command\nUse `env` or `file`.")]
+    SecretCommand,
+}
+
+impl ConfigError {
+    pub(super) fn at(self, place: impl ToString) -> Self {
+        Self::At { place: place.to_string(), error: Box::new(self) }
+    }
+}

@@ -1,0 +1,56 @@
+//! The server's calls to other servers: issuers, the login provider and webhooks. The command line supplies the client.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::request::Builder;
+use http::{Request, Response, StatusCode};
+use serde_json::Value;
+
+use crate::error::Cause;
+
+/// Makes one call to another server, within bounds of time and size.
+pub type Fetch =
+    Box<dyn Fn(Request<Bytes>) -> Pin<Box<dyn Future<Output = Result<Response<Bytes>, Cause>> + Send>> + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error("{0}")]
+    Request(http::Error),
+    #[error("{0}")]
+    Transport(Cause),
+    #[error("{url} answered {status}, with the error {error:.200}")]
+    Refused { url: String, status: StatusCode, error: String },
+    #[error("the receiver answered {0}")]
+    WebhookRefused(StatusCode),
+    #[error("its discovery document has no {0}")]
+    NoEndpoint(&'static str),
+    #[error("{0}")]
+    BadEndpoint(Cause),
+    #[error("it calls itself {0:.200}")]
+    OtherIssuer(String),
+    #[error("its keys are out of date")]
+    Outdated,
+}
+
+#[derive(Clone)]
+pub struct Fetcher(pub Arc<Fetch>);
+
+impl Fetcher {
+    pub async fn send(&self, request: Builder, body: String) -> Result<Response<Bytes>, FetchError> {
+        (self.0)(request.body(body.into()).map_err(FetchError::Request)?).await.map_err(FetchError::Transport)
+    }
+
+    /// The reply must be a JSON object.
+    pub async fn json(&self, request: Builder, body: String) -> Result<Value, FetchError> {
+        let url = request.uri_ref().map(ToString::to_string).unwrap_or_default();
+        let reply =
+            self.send(request.header("accept", "application/json").header("user-agent", "stockade"), body).await?;
+        let json: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+        match reply.status() {
+            status if status.is_success() && json.is_object() => Ok(json),
+            status => Err(FetchError::Refused { url, status, error: json["error"].to_string() }),
+        }
+    }
+}
