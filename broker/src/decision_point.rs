@@ -9,7 +9,7 @@ use crate::upstream::{Client, Upstream};
 use crate::{Keyring, stored_key, token_service};
 
 pub struct DecisionPoint {
-    settings: profiles::DecisionPoint,
+    settings: profiles::DecisionPointSettings,
     token: Option<SecretString>,
     client: std::sync::OnceLock<Client>,
 }
@@ -18,7 +18,7 @@ impl DecisionPoint {
     pub fn load(loaded: &Loaded, keyring: &Keyring) -> Result<Option<Self>, profiles::Error> {
         let Some(settings) = loaded.profile.policy.authzen.clone() else { return Ok(None) };
         let read = |source| {
-            let token = stored_key::read(source, &keyring.launcher)?;
+            let token = stored_key::read(source, &keyring.launcher).map_err(|error| error.to_string())?;
             token.ok_or_else(|| format!("{source} is missing or empty\nPut the decision point's token there."))
         };
         let token = settings.token.as_ref().map(read).transpose();
@@ -71,15 +71,17 @@ impl DecisionPoint {
     }
 
     async fn ask(&self, question: &Value, upstream: &Upstream) -> Result<Value, String> {
-        let mut call =
-            token_service::Call::json(format!("{}/access/v1/evaluation", self.settings.endpoint.as_str()), question);
+        let mut call = token_service::ServiceRequest::json(
+            format!("{}/access/v1/evaluation", self.settings.endpoint.as_str()),
+            question,
+        );
         let token = self.token.as_ref().map(ExposeSecret::expose_secret);
         if let Some(token) = token {
             call = call.bearer(token);
         }
         let scrubber = crate::scrub::Scrubber::new(token.as_slice())?;
         let client = self.client.get_or_init(|| upstream.own_client(self.settings.ca.clone()));
-        let reply = call.send(client, "").await.map_err(|problem| scrubber.text(&problem))?;
+        let reply = call.send(client, "").await.map_err(|problem| scrubber.text(&problem.to_string()))?;
         if reply["decision"].is_boolean() { Ok(reply) } else { Err("its reply holds no `decision`".into()) }
     }
 }

@@ -7,13 +7,39 @@ use std::sync::Arc;
 use profiles::SecretSource;
 use secrecy::SecretString;
 
+use crate::BoxError;
+
 const MAX_OUTPUT: u64 = 1 << 20;
 
 /// Finds a program of the host, where no session could have put it or its settings.
-pub type Launcher = Arc<dyn Fn(&[String]) -> Result<Command, String> + Send + Sync>;
+pub type Launcher = Arc<dyn Fn(&[String]) -> Result<Command, BoxError> + Send + Sync>;
+
+/// Why a stored key cannot be read or used.
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error("cannot get {from}: {cause}\nRun that command yourself, from /, to see why.")]
+    Command { from: SecretSource, cause: io::Error },
+    #[error("{from} is not an RSA private key\nGive the whole .pem file from the app's settings.")]
+    NotRsa { from: SecretSource },
+    #[error(
+        "{from} is not an Ed25519, ECDSA or RSA key with no passphrase: {cause}\n\
+         Load it with `ssh-add`, and leave `from` out."
+    )]
+    NotSsh { from: SecretSource, cause: russh::keys::Error },
+    #[error("{from} holds more than one line of ASCII text\nLeave only the key in it.")]
+    NotOneLine { from: SecretSource },
+    #[error(transparent)]
+    Unreadable(#[from] profiles::SecretError),
+    #[error("{0}")]
+    Launch(BoxError),
+    #[error("{0} is missing or empty\nPut the key there.")]
+    Missing(SecretSource),
+    #[error("{0} is missing or empty\nPut the key there, or mark the credential `optional = true`.")]
+    MissingStatic(SecretSource),
+}
 
 /// `None` if it is missing or empty.
-pub fn read(source: &SecretSource, launcher: &Launcher) -> Result<Option<SecretString>, String> {
+pub fn read(source: &SecretSource, launcher: &Launcher) -> Result<Option<SecretString>, KeyError> {
     let SecretSource::Command(words) = source else { return read_in_place(source) };
     // It keeps standard error and the terminal, to ask for its own password. Standard input is the session's.
     let run = |mut command: Command| {
@@ -27,13 +53,13 @@ pub fn read(source: &SecretSource, launcher: &Launcher) -> Result<Option<SecretS
         let status = child.wait()?;
         if status.success() { Ok(output) } else { Err(io::Error::other(format!("it ended with {status}"))) }
     };
-    let output = run(launcher(words)?)
-        .map_err(|cause| format!("cannot get {source}: {cause}\nRun that command yourself, from /, to see why."))?;
+    let output = run(launcher(words).map_err(KeyError::Launch)?)
+        .map_err(|cause| KeyError::Command { from: source.clone(), cause })?;
     Ok(unless_empty(&String::from_utf8_lossy(&output)))
 }
 
 /// Likewise, but runs no command.
-pub fn read_in_place(source: &SecretSource) -> Result<Option<SecretString>, String> {
+pub fn read_in_place(source: &SecretSource) -> Result<Option<SecretString>, KeyError> {
     Ok(source.read_in_place()?.map(Into::into))
 }
 

@@ -11,40 +11,64 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
+use crate::BoxError;
 use crate::upstream::{Body, Client, DialError, Proxies, Trust, Upstream, explain, whole};
 
-pub const ATTEMPTS: u32 = 4;
-pub const FIRST_PAUSE: Duration = Duration::from_millis(200);
+pub const MAX_ATTEMPTS: u32 = 4;
+pub const INITIAL_BACKOFF: Duration = Duration::from_millis(200);
 
 /// A request is waiting, so a service that asks for longer is taken to have refused.
-const MAX_PAUSE: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PLAIN_REASON: usize = 400;
 const MAX_REPLY: usize = 1 << 20;
 
-pub struct Call {
+pub struct ServiceRequest {
     method: Method,
     url: String,
     headers: Vec<(String, SecretString)>,
     body: SecretString,
     /// The service's own signs of a fault that will pass, beside those of HTTP.
-    is_passing: fn(StatusCode, &str) -> bool,
+    is_transient: fn(StatusCode, &str) -> bool,
     /// An error that leaves nothing to do.
     tolerated: Option<StatusCode>,
 }
 
-/// Why there was no reply to read.
 #[derive(Debug, thiserror::Error)]
-#[error("{problem}")]
-pub struct Unanswered {
-    problem: String,
-    pub is_passing: bool,
+pub enum ServiceError {
+    #[error("cannot call {host}: {cause}\nCheck the credential's settings.")]
+    InvalidRequest { host: String, cause: http::Error },
+    /// The `reason` is the service's own, and may quote a secret that it was sent.
+    #[error("{host} said {status}{reason}\n{advice}")]
+    Refused { host: String, status: u16, reason: String, advice: &'static str },
+    #[error(transparent)]
+    Transport(TransportError),
 }
 
-impl Call {
+/// Why there was no reply to read.
+#[derive(Debug, thiserror::Error)]
+pub enum TransportError {
+    #[error("the call to {host} failed: {cause}")]
+    Dial { host: String, cause: DialError },
+    #[error("the call to {host} failed: {}", crate::describe(cause.as_ref()))]
+    Body { host: String, cause: BoxError },
+    #[error("the call to {host} failed: its reply is larger than the limit of 1 MiB\nCheck `endpoint`.")]
+    TooLarge { host: String },
+    #[error("the call to {host} failed: no answer in {} seconds\nTry again later.", TIMEOUT.as_secs())]
+    Timeout { host: String },
+}
+
+impl TransportError {
+    /// A slow service is not asked again: it may have minted something already.
+    pub fn is_transient(&self) -> bool {
+        !matches!(self, Self::Dial { cause: DialError::Tls(_), .. } | Self::TooLarge { .. } | Self::Timeout { .. })
+    }
+}
+
+impl ServiceRequest {
     pub fn new(method: Method, url: String) -> Self {
         let call =
-            Self { method, url, headers: Vec::new(), body: "".into(), is_passing: |_, _| false, tolerated: None };
+            Self { method, url, headers: Vec::new(), body: "".into(), is_transient: |_, _| false, tolerated: None };
         call.header(ACCEPT, "application/json").header(USER_AGENT, concat!("stockade/", env!("CARGO_PKG_VERSION")))
     }
 
@@ -75,8 +99,8 @@ impl Call {
         self.header(AUTHORIZATION, &basic(user, password))
     }
 
-    pub fn retrying(self, is_passing: fn(StatusCode, &str) -> bool) -> Self {
-        Self { is_passing, ..self }
+    pub fn retrying(self, is_transient: fn(StatusCode, &str) -> bool) -> Self {
+        Self { is_transient, ..self }
     }
 
     pub fn tolerating(self, status: StatusCode) -> Self {
@@ -91,11 +115,14 @@ impl Call {
     }
 
     /// The reply, or null if it is not JSON. `advice` follows the service's reason for a refusal.
-    pub async fn send(&self, client: &Client, advice: &str) -> Result<Value, String> {
+    pub async fn send(&self, client: &Client, advice: &'static str) -> Result<Value, ServiceError> {
         let mut attempt = 1;
         loop {
             let (problem, pause) = match exchange(client, self.request()?).await {
-                Err(Unanswered { problem, is_passing }) => (problem, is_passing.then_some(Duration::ZERO)),
+                Err(error) => {
+                    let pause = error.is_transient().then_some(Duration::ZERO);
+                    (ServiceError::Transport(error), pause)
+                }
                 Ok(reply) => {
                     let (status, body) = (reply.status(), serde_json::from_slice(reply.body()).unwrap_or_default());
                     if (status.is_success() && !is_an_error(&body)) || Some(status) == self.tolerated {
@@ -103,11 +130,11 @@ impl Call {
                     }
                     let reason = if body.is_null() { plain_reason(reply.body()) } else { reason(&body) };
                     let advice = if status.is_server_error() || status == 429 { "Try again later." } else { advice };
-                    let problem = format!("{} said {}{reason}\n{advice}", self.host(), status.as_u16());
-                    (problem, self.pause_after(&reply, &reason))
+                    let pause = self.pause_after(&reply, &reason);
+                    (ServiceError::Refused { host: self.host().into(), status: status.as_u16(), reason, advice }, pause)
                 }
             };
-            match pause.filter(|pause| attempt < ATTEMPTS && *pause <= MAX_PAUSE) {
+            match pause.filter(|pause| attempt < MAX_ATTEMPTS && *pause <= MAX_BACKOFF) {
                 Some(pause) => tokio::time::sleep(pause.max(backoff(attempt))).await,
                 None => return Err(problem),
             }
@@ -115,12 +142,12 @@ impl Call {
         }
     }
 
-    fn request(&self) -> Result<Request<Body>, String> {
+    fn request(&self) -> Result<Request<Body>, ServiceError> {
         let request = Request::builder().method(self.method.clone()).uri(&self.url);
         let request =
             self.headers.iter().fold(request, |request, (name, value)| request.header(name, value.expose_secret()));
         let request = request.body(whole(self.body.expose_secret().to_owned()));
-        request.map_err(|cause| format!("cannot call {}: {cause}\nCheck the credential's settings.", self.host()))
+        request.map_err(|cause| ServiceError::InvalidRequest { host: self.host().into(), cause })
     }
 
     fn host(&self) -> &str {
@@ -130,36 +157,28 @@ impl Call {
     /// `None` if the refusal is final.
     fn pause_after(&self, reply: &Response<Bytes>, reason: &str) -> Option<Duration> {
         let asked = reply.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let is_passing = [429, 500, 502, 503, 504].contains(&reply.status().as_u16())
+        let is_transient = [429, 500, 502, 503, 504].contains(&reply.status().as_u16())
             || asked.is_some()
-            || (self.is_passing)(reply.status(), reason);
-        is_passing.then(|| Duration::from_secs(asked.unwrap_or(0)))
+            || (self.is_transient)(reply.status(), reason);
+        is_transient.then(|| Duration::from_secs(asked.unwrap_or(0)))
     }
 }
 
-/// One attempt. A slow service is not asked again: it may have minted something already.
-pub async fn exchange(client: &Client, request: Request<Body>) -> Result<Response<Bytes>, Unanswered> {
-    let host = request.uri().authority().map(ToString::to_string).unwrap_or_default();
-    let fail = |problem: String, is_passing| Unanswered {
-        problem: format!("the call to {host} failed: {problem}"),
-        is_passing,
-    };
+/// One attempt.
+pub async fn exchange(client: &Client, request: Request<Body>) -> Result<Response<Bytes>, TransportError> {
+    let authority = request.uri().authority().map(ToString::to_string).unwrap_or_default();
+    let host = || authority.clone();
     let exchange = async {
-        let reply = client.request(request).await.map_err(|error| match explain(&error) {
-            error @ DialError::Tls(_) => fail(error.to_string(), false),
-            error => fail(error.to_string(), true),
-        })?;
-        let (head, body) = reply.into_parts();
+        let reply = client.request(request).await;
+        let (head, body) =
+            reply.map_err(|error| TransportError::Dial { host: host(), cause: explain(&error) })?.into_parts();
         match Limited::new(body, MAX_REPLY).collect().await {
             Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
-            Err(error) if error.is::<LengthLimitError>() => {
-                Err(fail("its reply is larger than the limit of 1 MiB\nCheck `endpoint`.".into(), false))
-            }
-            Err(error) => Err(fail(crate::describe(error.as_ref()), true)),
+            Err(cause) if cause.is::<LengthLimitError>() => Err(TransportError::TooLarge { host: host() }),
+            Err(cause) => Err(TransportError::Body { host: host(), cause }),
         }
     };
-    let too_slow = |_| fail(format!("no answer in {} seconds\nTry again later.", TIMEOUT.as_secs()), false);
-    tokio::time::timeout(TIMEOUT, exchange).await.map_err(too_slow)?
+    tokio::time::timeout(TIMEOUT, exchange).await.map_err(|_| TransportError::Timeout { host: host() })?
 }
 
 /// The same calls for the team's server, which has no profile: to its login provider, issuers and webhooks.
@@ -167,20 +186,20 @@ pub async fn exchange(client: &Client, request: Request<Body>) -> Result<Respons
 pub struct HttpClient(Client);
 
 impl HttpClient {
-    pub fn new(ca: Option<&Path>) -> Result<Self, String> {
-        let proxies = Proxies::of_this_machine().map_err(|error| error.to_string())?;
+    pub fn new(ca: Option<&Path>) -> Result<Self, BoxError> {
+        let proxies = Proxies::of_this_machine()?;
         let upstream = Upstream::new(Default::default(), Trust::default().with(ca)?, proxies);
         Ok(Self(upstream.own_client(ca.map(Path::to_owned))))
     }
 
-    pub async fn send(self, request: Request<Bytes>) -> Result<Response<Bytes>, String> {
-        exchange(&self.0, request.map(whole)).await.map_err(|unanswered| unanswered.problem)
+    pub async fn send(self, request: Request<Bytes>) -> Result<Response<Bytes>, TransportError> {
+        exchange(&self.0, request.map(whole)).await
     }
 }
 
 /// Doubles each time, and varies so that many sessions do not return together.
 fn backoff(attempt: u32) -> Duration {
-    (FIRST_PAUSE * 2u32.pow(attempt - 1)).mul_f64(1.0 + fastrand::f64() / 2.0)
+    (INITIAL_BACKOFF * 2u32.pow(attempt - 1)).mul_f64(1.0 + fastrand::f64() / 2.0)
 }
 
 /// From the fields that services keep their reasons in. The rest of a reply is never quoted.

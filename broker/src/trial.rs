@@ -27,7 +27,7 @@ impl Trial {
     pub fn identity_token(&self, identity: Identity, audience: &str) -> Result<IdentityToken, String> {
         let means =
             MintContext { actor: self.actor.clone(), identity: Some(identity), upstream: Arc::clone(&self.upstream) };
-        self.runtime.block_on(means.identity_token(audience, serde_json::Map::new()))
+        self.runtime.block_on(means.identity_token(audience, serde_json::Map::new())).map_err(|error| error.to_string())
     }
 
     /// Mints each credential, and revokes it again.

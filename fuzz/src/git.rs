@@ -70,7 +70,7 @@ pub fn pack(bytes: &[u8]) -> bool {
         return false;
     };
     let (repository, bounds) = ("forge.test/a/b".parse().expect("it is a repository"), crate::requests::bounds());
-    git::judge(&push, &repository, bounds, &crate::Blank, &mut sources)
+    git::push_operations(&push, &repository, bounds, &crate::Blank, &mut sources)
         .is_ok_and(|operations| operations.iter().any(|operation| operation.evidence.contains("+abc")))
 }
 
@@ -98,15 +98,15 @@ impl Sources for OnlyPushed {
         Vec::new()
     }
 
-    fn pushed(&mut self) -> Result<Pack, String> {
-        Pack::read(&self.0[..], Hash::Sha1).map_err(|cause| cause.to_string())
+    fn pushed(&mut self) -> Result<Pack, git::SourceError> {
+        Pack::read(&self.0[..], Hash::Sha1).map_err(Into::into)
     }
 
-    fn advertisement(&mut self) -> Result<Advertisement, String> {
+    fn advertisement(&mut self) -> Result<Advertisement, git::SourceError> {
         Ok(Advertisement::default())
     }
 
-    fn fetch(&mut self, _: Vec<u8>) -> Result<Pack, String> {
-        Err(String::new())
+    fn fetch(&mut self, _: Vec<u8>) -> Result<Pack, git::SourceError> {
+        Err("no server".into())
     }
 }

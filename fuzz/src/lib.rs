@@ -12,23 +12,23 @@ mod wire;
 
 use policy::sql::{self, Database, Tables};
 
-pub struct Target {
+pub struct FuzzTarget {
     pub name: &'static str,
     /// Returns whether the input was taken for a sound one.
     pub run: fn(&[u8]) -> bool,
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: &[Target] = &[
-    Target { name: "push", run: git::push, seeds: git::pushes },
-    Target { name: "pack", run: git::pack, seeds: git::packs },
-    Target { name: "repository", run: repository::read, seeds: repository::seeds },
-    Target { name: "requests", run: requests::derive, seeds: requests::seeds },
-    Target { name: "scrub", run: scrub::echo, seeds: scrub::seeds },
-    Target { name: "ssh", run: ssh::command, seeds: ssh::commands },
-    Target { name: "sql", run: read_sql, seeds: statements },
-    Target { name: "postgres-state", run: postgres::converse, seeds: postgres::seeds },
-    Target {
+pub const TARGETS: &[FuzzTarget] = &[
+    FuzzTarget { name: "push", run: git::push, seeds: git::pushes },
+    FuzzTarget { name: "pack", run: git::pack, seeds: git::packs },
+    FuzzTarget { name: "repository", run: repository::read, seeds: repository::seeds },
+    FuzzTarget { name: "requests", run: requests::derive, seeds: requests::seeds },
+    FuzzTarget { name: "scrub", run: scrub::echo, seeds: scrub::seeds },
+    FuzzTarget { name: "ssh", run: ssh::command, seeds: ssh::commands },
+    FuzzTarget { name: "sql", run: read_sql, seeds: statements },
+    FuzzTarget { name: "postgres-state", run: postgres::converse, seeds: postgres::seeds },
+    FuzzTarget {
         name: "postgres",
         run: read_messages,
         seeds: || vec![wire::message(b'B', &[b"\0\0\0\x01\0\0\0\x01\0\0\0\x01a\0\0"])],

@@ -24,10 +24,10 @@ pub fn bounds() -> &'static Bounds {
 }
 
 pub fn derive(bytes: &[u8]) -> bool {
-    count_deeds(&String::from_utf8_lossy(bytes)).is_some_and(|count| count > 0)
+    count_operations(&String::from_utf8_lossy(bytes)).is_some_and(|count| count > 0)
 }
 
-fn count_deeds(text: &str) -> Option<usize> {
+fn count_operations(text: &str) -> Option<usize> {
     let (head, rest) = text.split_once("\n\n")?;
     let ((body, answer), mut lines) = (rest.split_once('\0').unwrap_or((rest, "")), head.lines());
     let [method, host, target] = lines.next()?.split(' ').collect::<Vec<_>>()[..] else { return None };

@@ -40,10 +40,32 @@ pub enum Proof {
     Team(String),
 }
 
+/// Why the holder of a proof may not approve.
+#[derive(Debug, thiserror::Error)]
+pub enum AdmitError {
+    #[error("{holder} has no authority over this\nIt needs {1}.", holder = .0.holder())]
+    NoAuthority(Proof, Box<Authority>),
+    #[error("{holder} started the session, and may not approve its calls\nIt needs {1}.", holder = .0.holder())]
+    OwnSession(Proof, Box<Authority>),
+}
+
+impl Proof {
+    fn holder(&self) -> String {
+        match self {
+            Self::Forge(login) => format!("the forge's user {login}"),
+            Self::User(name) => format!("the user {name}"),
+            Self::Team(_) => "a reviewer at a team's server".into(),
+            Self::Key(_) => "the holder of this key".into(),
+            Self::Automatic(name) => format!("the automatic reviewer {name}"),
+        }
+    }
+}
+
 impl Authority {
     /// `None` if the profile says which people decide, and names too few for this.
     pub fn over(action: &Action, review: &Review, owner: &str) -> Option<Self> {
-        let names_people = |entry: &profiles::Authority| entry.reviewers.iter().any(|name| !review.is_automatic(name));
+        let names_people =
+            |entry: &profiles::AuthorityRule| entry.reviewers.iter().any(|name| !review.is_automatic(name));
         let matching = review.authority.iter().enumerate().filter(|(_, entry)| {
             action.is_among(entry.verbs.as_deref(), entry.kinds.as_deref(), entry.environments.as_deref())
         });
@@ -75,21 +97,18 @@ impl Authority {
     }
 
     /// The name of the reviewer who may approve with this proof.
-    pub fn admit<'a>(&'a self, proof: &'a Proof) -> Result<&'a str, String> {
-        let who = match proof {
-            // A job's owner is whoever set its gate up, and has chosen these people there.
-            Proof::Forge(login) if self.name == "owner" => return Ok(login),
-            Proof::Forge(login) => format!("the forge's user {login}"),
-            Proof::User(name) => format!("the user {name}"),
-            Proof::Team(_) => "a reviewer at a team's server".into(),
-            Proof::Key(_) => "the holder of this key".into(),
-            Proof::Automatic(name) => format!("the automatic reviewer {name}"),
-        };
+    pub fn admit<'a>(&'a self, proof: &'a Proof) -> Result<&'a str, AdmitError> {
+        // A job's owner is whoever set its gate up, and has chosen these people there.
+        if let Proof::Forge(login) = proof
+            && self.name == "owner"
+        {
+            return Ok(login);
+        }
         let reviewer = self.reviewers.iter().find(|reviewer| reviewer.proofs.contains(proof));
-        let reviewer = reviewer.ok_or_else(|| format!("{who} has no authority over this\nIt needs {self}."))?;
+        let reviewer = reviewer.ok_or_else(|| AdmitError::NoAuthority(proof.clone(), self.clone().into()))?;
         match &self.excluded {
             Some(owner) if reviewer.name == *owner || reviewer.proofs.contains(&Proof::User(owner.clone())) => {
-                Err(format!("{who} started the session, and may not approve its calls\nIt needs {self}."))
+                Err(AdmitError::OwnSession(proof.clone(), self.clone().into()))
             }
             _ => Ok(&reviewer.name),
         }

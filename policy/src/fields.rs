@@ -17,6 +17,14 @@ pub struct Fields {
 /// The request gives this name several values, and servers differ in which they take.
 pub struct Ambiguous;
 
+#[derive(Debug, thiserror::Error)]
+pub enum BodyError {
+    #[error("a rule reads its body, which has {cause}")]
+    TooLarge { cause: serde_json::Error },
+    #[error("a rule reads its body, so send that as plain JSON or as a form")]
+    UnknownFormat,
+}
+
 impl Fields {
     pub fn of_query(query: &[u8]) -> Self {
         let mut fields = Self::default();
@@ -25,14 +33,14 @@ impl Fields {
     }
 
     /// JSON's names are joined with dots, such as `items.0.id`. An object's own value is `{}`, and a list's is `[]`.
-    pub fn of_body(body: &[u8], is_form: bool) -> Result<Self, String> {
+    pub fn of_body(body: &[u8], is_form: bool) -> Result<Self, BodyError> {
         let (mut fields, mut json) = (Self::default(), serde_json::Deserializer::from_slice(body));
         let parsed =
             Flatten { name: String::new(), fields: &mut fields }.deserialize(&mut json).and_then(|()| json.end());
         match parsed {
-            Err(cause) if cause.is_data() => return Err(format!("a rule reads its body, which has {cause}")),
+            Err(cause) if cause.is_data() => return Err(BodyError::TooLarge { cause }),
             Err(_) if !is_form && !body.is_empty() => {
-                return Err("a rule reads its body, so send that as plain JSON or as a form".into());
+                return Err(BodyError::UnknownFormat);
             }
             _ => {}
         }

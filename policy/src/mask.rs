@@ -7,16 +7,16 @@ use std::sync::OnceLock;
 
 use regex_lite::Regex;
 
-struct Pattern {
+struct SecretPattern {
     /// The text holds one of these, in either case, if it matches at all. Most texts hold none.
     hints: &'static [&'static str],
     /// The one group that matches is the secret. `VALUE` and `GAP` stand for the constants.
     regex: &'static str,
-    kind: Kind,
+    extent: Extent,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum Extent {
     Plain,
     /// Prose can match too, so a plain word does not count.
     UnlessProse,
@@ -31,68 +31,68 @@ const GAP: &str = r"(?:(?:[^\n;|&]|\\\n)*?\s)??";
 const VALUE: &str = r#"(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|([^\s"'-][^\s"']*))"#;
 
 #[rustfmt::skip]
-const PATTERNS: &[Pattern] = &[
-    Pattern {
+const PATTERNS: &[SecretPattern] = &[
+    SecretPattern {
         hints: &["private key"],
         regex: r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----([A-Za-z0-9+/=\s\\:,]+)",
-        kind: Kind::Plain,
+        extent: Extent::Plain,
     },
-    Pattern { hints: &["bearer ", "basic "], regex: r"(?i:bearer|basic) +([\w.~+/=-]{12,})", kind: Kind::UnlessProse },
-    Pattern {
+    SecretPattern { hints: &["bearer ", "basic "], regex: r"(?i:bearer|basic) +([\w.~+/=-]{12,})", extent: Extent::UnlessProse },
+    SecretPattern {
         hints: &["authorization"],
         regex: r#"(?i:authorization)["']?: *["']?(?:(?i:bearer|basic|token|apikey|negotiate|ntlm) +([^\s"'\\]+)|[\w-]+ +([\w-]+=(?:"[^"\n]*"|[^\s"',]+)(?:, *[\w-]+=(?:"[^"\n]*"|[^\s"',]+))*))"#,
-        kind: Kind::Plain,
+        extent: Extent::Plain,
     },
-    Pattern {
+    SecretPattern {
         hints: &["authorization"],
         regex: r#"(?i:authorization)["']?: *["']?(?:[A-Za-z-]{2,16} +)?([^\s"'\\]{8,})"#,
-        kind: Kind::UnlessProse,
+        extent: Extent::UnlessProse,
     },
-    Pattern {
+    SecretPattern {
         hints: &["cookie"],
         regex: r#"(?i:cookie)(?:: *([^\s=;"']+=(?:"[^\s";]+"|[^\s;"']*)(?:; *[^\s=;"']+=(?:"[^\s";]+"|[^\s;"']*))*)|(?:["'] *:| *=) *VALUE)"#,
-        kind: Kind::Plain,
+        extent: Extent::Plain,
     },
     // A pair whose name tells.
-    Pattern {
+    SecretPattern {
         hints: &["\"value\""],
         regex: r#""(?i:name|key)": *"[^"\n]*(?i:passw|secret|token|_key)[^"\n]*",\s*"(?i:value)": *"((?:[^"\\\n]|\\.)+)""#,
-        kind: Kind::Plain,
+        extent: Extent::Plain,
     },
-    Pattern { hints: &["@"], regex: r"://[^\s/:@]*:([^\s/]+)@", kind: Kind::Plain },
-    Pattern { hints: &["@"], regex: r"https?://([^\s/:@]{8,})@", kind: Kind::UnlessProse },
+    SecretPattern { hints: &["@"], regex: r"://[^\s/:@]*:([^\s/]+)@", extent: Extent::Plain },
+    SecretPattern { hints: &["@"], regex: r"https?://([^\s/:@]{8,})@", extent: Extent::UnlessProse },
     // The value of a field with a telling name: quoted, or up to the next separator.
-    Pattern {
+    SecretPattern {
         hints: &["pass", "pwd", "secret", "token", "key", "credential", "sig"],
         regex: r#"(?i:(?:pass(?:word|wd|phrase)|secret)(?:_\w+)?|_pwd|token|(?:api|access|private|secret)[_-]?key|credentials?|\bsig)["']? *[:=] *(?:"((?:[^"\\\n]|\\.)+)"?|'([^'\n]+)'?|([^\s"'&,;{\[]{4,}))"#,
-        kind: Kind::Plain,
+        extent: Extent::Plain,
     },
     // The forms of well-known keys. In JSON and in escaped text, a line starts after `\n`.
-    Pattern {
+    SecretPattern {
         hints: &["gh", "github_pat_", "glpat-", "sk-", "k_live_", "k_test_", "xox", "hvs.", "hvb.", "ya29.", "aiza", "npm_", "eyj", "akia", "asia"],
         regex: r"(?:\\[nrt]|\b)((?:gh[opsur]_|github_pat_|glpat-|sk-|[sr]k_(?:live|test)_|xox[a-z]-|hv[sb]\.|ya29\.|AIza|npm_|eyJ)[\w.-]{16,}|A[KS]IA[A-Z0-9]{16})",
-        kind: Kind::Plain,
+        extent: Extent::Plain,
     },
-    Pattern {
+    SecretPattern {
         hints: &["-pass", "-secret", "-token", "key"],
         regex: r#"(?:^|[\s"'])--?(?:(?:[a-mo-z]|n[a-np-z])[\w-]*-)?(?:pass(?:word|wd|phrase)?|secret|token|(?:api|access|secret)-?key)(?: +|=)VALUE"#,
-        kind: Kind::Flag,
+        extent: Extent::Flag,
     },
     // One letter means a password to these programs only.
-    Pattern {
+    SecretPattern {
         hints: &["mysql", "mariadb", "7z", "sshpass"],
         regex: r"\b(?:mysql\w*|mariadb[\w-]*|7z[az]?|sshpass) GAP-pVALUE",
-        kind: Kind::Flag,
+        extent: Extent::Flag,
     },
-    Pattern {
+    SecretPattern {
         hints: &["sshpass", "login", "mongo", "redis-cli", "valkey-cli"],
         regex: r"\b(?:(?:sshpass|login|mongo\w*) GAP-p|(?:redis|valkey)-cli GAP-a) +VALUE",
-        kind: Kind::Flag,
+        extent: Extent::Flag,
     },
-    Pattern {
+    SecretPattern {
         hints: &["curl "],
         regex: r#"\bcurl GAP(?:-[a-zA-Z]*u *|--user[ =]+)["']?[^\s:"']+:([^\s"']+)"#,
-        kind: Kind::Flag,
+        extent: Extent::Flag,
     },
 ];
 
@@ -113,9 +113,9 @@ pub fn mask_words(words: &[String]) -> Vec<String> {
     let mask_word = |word: &String| {
         let place = start..start + word.len();
         start = place.end + 1;
-        let own = secrets.iter().filter(|(secret, _)| place.contains(&secret.start)).map(|(secret, kind)| {
+        let own = secrets.iter().filter(|(secret, _)| place.contains(&secret.start)).map(|(secret, extent)| {
             let before = &word[..secret.start - place.start];
-            let fills_the_word = *kind == Kind::Flag && !before.contains(char::is_whitespace);
+            let fills_the_word = *extent == Extent::Flag && !before.contains(char::is_whitespace);
             before.len()..if fills_the_word { word.len() } else { secret.end.min(place.end) - place.start }
         });
         hide(word, own)
@@ -136,9 +136,9 @@ pub fn maskable_start(text: &str, length: usize) -> &str {
 }
 
 /// Sorted by their start.
-fn secrets(text: &str) -> Vec<(Range<usize>, Kind)> {
+fn secrets(text: &str) -> Vec<(Range<usize>, Extent)> {
     let (lowered, mut found) = (text.to_ascii_lowercase(), Vec::new());
-    for (Pattern { hints, regex, kind }, compiled) in PATTERNS.iter().zip(&COMPILED) {
+    for (SecretPattern { hints, regex, extent }, compiled) in PATTERNS.iter().zip(&COMPILED) {
         if !hints.iter().any(|hint| lowered.contains(hint)) {
             continue;
         }
@@ -146,8 +146,8 @@ fn secrets(text: &str) -> Vec<(Range<usize>, Kind)> {
             Regex::new(&regex.replace("VALUE", VALUE).replace("GAP", GAP)).expect("the patterns are constant")
         });
         for secret in regex.captures_iter(text).filter_map(|groups| groups.iter().skip(1).flatten().next()) {
-            if !(stands_for_one(secret.as_str()) || (*kind == Kind::UnlessProse && is_prose(secret.as_str()))) {
-                found.push((secret.range(), *kind));
+            if !(stands_for_one(secret.as_str()) || (*extent == Extent::UnlessProse && is_prose(secret.as_str()))) {
+                found.push((secret.range(), *extent));
             }
         }
     }

@@ -7,16 +7,24 @@ use serde_json::Value;
 
 use crate::fields::fold;
 
+#[derive(Debug, thiserror::Error)]
+pub enum JsonError {
+    #[error("its JSON cannot be read: {cause}")]
+    Unreadable { cause: serde_json::Error },
+    #[error("spell {key:?} as {name:?}")]
+    Misspelt { key: String, name: String },
+}
+
 /// Its depth is limited to 128.
-pub fn parse(bytes: &[u8]) -> Result<Value, String> {
+pub fn parse(bytes: &[u8]) -> Result<Value, JsonError> {
     let parsed = serde_json::from_slice::<Unambiguous>(bytes).and_then(|_| serde_json::from_slice(bytes));
-    parsed.map_err(|cause| format!("its JSON cannot be read: {cause}"))
+    parsed.map_err(|cause| JsonError::Unreadable { cause })
 }
 
 /// A field by any spelling that a server may take for its name.
-pub fn field<'v>(object: &'v Value, name: &str) -> Result<&'v Value, String> {
+pub fn field<'v>(object: &'v Value, name: &str) -> Result<&'v Value, JsonError> {
     match object.as_object().into_iter().flatten().find(|(key, _)| *key != name && fold(key) == fold(name)) {
-        Some((key, _)) => Err(format!("spell {key:?} as {name:?}")),
+        Some((key, _)) => Err(JsonError::Misspelt { key: key.clone(), name: name.into() }),
         None => Ok(&object[name]),
     }
 }

@@ -1,10 +1,11 @@
-//! An entry of `commands`.
+//! A profile's own rule for a command: one entry of its `commands` list.
 
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::ParseError;
 use crate::values::written_as_string;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -44,15 +45,13 @@ impl CommandMatch {
 }
 
 impl FromStr for CommandMatch {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let words: Vec<_> = text.split_whitespace().map(str::to_owned).collect();
         match words.first() {
             Some(program) if !program.contains('/') && !text.contains(['"', '\'', '|', ';', '&']) => Ok(Self(words)),
-            _ => Err(format!(
-                "{text:?} would match no command\nWrite a program's bare name and plain words, like \"make deploy\"."
-            )),
+            _ => Err(ParseError::Command { text: text.into() }),
         }
     }
 }

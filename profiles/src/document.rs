@@ -9,10 +9,10 @@ use toml::de::{DeTable, DeValue, Deserializer, ValueDeserializer};
 
 use crate::error::reword;
 use crate::format::VERSION;
-use crate::{BuiltIn, Error, HostPattern, Profile, Tool};
+use crate::{BuiltIn, Error, HostPattern, ParseError, Profile, Tool};
 
-type Table = DeTable<'static>;
-type Value = Spanned<DeValue<'static>>;
+type SpannedTable = DeTable<'static>;
+type SpannedValue = Spanned<DeValue<'static>>;
 
 /// Starts the name of a layer that a package tool's settings gave.
 pub const LEARNED: &str = "the registries of";
@@ -52,13 +52,13 @@ const SINGLE_VALUES: &[(usize, &str)] = &[
 ];
 
 #[derive(Default)]
-pub struct Document {
+pub struct MergedToml {
     /// Laid end to end, so that one offset names a source and a place in it.
-    sources: Vec<Source>,
-    merged: Table,
+    sources: Vec<SourceText>,
+    merged: SpannedTable,
 }
 
-struct Source {
+struct SourceText {
     name: String,
     text: &'static str,
     start: usize,
@@ -67,7 +67,7 @@ struct Source {
 
 /// One profile, read but not yet merged.
 pub struct Layer {
-    table: Table,
+    table: SpannedTable,
     /// Each name that it extends, with the place that says so.
     pub extends: Vec<(String, String)>,
     pub registries: Vec<Tool>,
@@ -80,18 +80,18 @@ pub struct Folders<'a> {
 }
 
 impl Folders<'_> {
-    pub fn resolve(&self, path: &str) -> Result<String, String> {
+    pub fn resolve(&self, path: &str) -> Result<String, ParseError> {
         let resolved = match path.strip_prefix('~') {
-            _ if path.is_empty() => return Err("a path is empty\nName a file or a folder.".into()),
+            _ if path.is_empty() => return Err(ParseError::EmptyPath),
             Some(rest) if rest.is_empty() || rest.starts_with('/') => self.home.join(rest.trim_start_matches('/')),
             _ => self.base.join(path),
         };
         let tidy: std::path::PathBuf = resolved.components().collect();
-        tidy.into_os_string().into_string().map_err(|path| format!("{path:?} is not UTF-8\nRename that folder."))
+        tidy.into_os_string().into_string().map_err(|path| ParseError::NonUtf8Path { path })
     }
 }
 
-impl Document {
+impl MergedToml {
     pub fn read(
         &mut self,
         name: &str,
@@ -100,7 +100,7 @@ impl Document {
         folders: &Folders<'_>,
     ) -> Result<Layer, Error> {
         let start = self.sources.last().map_or(0, |last| last.start + last.text.len() + 1);
-        self.sources.push(Source { name: name.to_owned(), text, start, has_lines });
+        self.sources.push(SourceText { name: name.to_owned(), text, start, has_lines });
         let parsed = DeTable::parse(text).map_err(|error| {
             let at = error.span().unwrap_or_default().start;
             // Quoted with escapes, which shows a no-break space or a lone carriage return for what it is.
@@ -142,28 +142,28 @@ impl Document {
         Ok(Layer { table, extends, registries })
     }
 
-    fn resolve_provided(&self, provided: Table, folders: &Folders<'_>) -> Result<Table, Error> {
-        let resolve = |(key, text): (Spanned<std::borrow::Cow<'static, str>>, Value)| {
+    fn resolve_provided(&self, provided: SpannedTable, folders: &Folders<'_>) -> Result<SpannedTable, Error> {
+        let resolve = |(key, text): (Spanned<std::borrow::Cow<'static, str>>, SpannedValue)| {
             let path = folders.resolve(key.get_ref()).map_err(|problem| self.error_at(key.span(), problem))?;
             Ok((Spanned::new(key.span(), path.into()), text))
         };
         provided.into_iter().map(resolve).collect()
     }
 
-    fn names(&self, list: &Value) -> Result<Vec<(String, String)>, Error> {
+    fn names(&self, list: &SpannedValue) -> Result<Vec<(String, String)>, Error> {
         let wrong =
             || self.error_at(list.span(), "`extends` is a list of names or files\nWrite it like [\"base.toml\"].");
-        let name = |name: &Value| {
+        let name = |name: &SpannedValue| {
             Ok((name.get_ref().as_str().ok_or_else(wrong)?.to_owned(), self.place_of(name.span().start)))
         };
         list.get_ref().as_array().ok_or_else(wrong)?.iter().map(name).collect()
     }
 
     /// Two spellings of one host must merge as one key.
-    fn respell_hosts(&self, hosts: Table) -> Result<Table, Error> {
-        let mut respelled = Table::new();
+    fn respell_hosts(&self, hosts: SpannedTable) -> Result<SpannedTable, Error> {
+        let mut respelled = SpannedTable::new();
         for (key, host) in hosts {
-            let is_table = |(name, value): (&toml::Spanned<toml::de::DeString<'_>>, &Value)| {
+            let is_table = |(name, value): (&toml::Spanned<toml::de::DeString<'_>>, &SpannedValue)| {
                 name.get_ref() != "mcp" && value.get_ref().is_table()
             };
             if !key.get_ref().contains('.') && host.get_ref().as_table().is_some_and(|host| host.iter().any(is_table)) {
@@ -172,7 +172,7 @@ impl Document {
                 );
             }
             let pattern: HostPattern =
-                key.get_ref().parse().map_err(|problem: String| self.error_at(key.span(), problem))?;
+                key.get_ref().parse().map_err(|problem: ParseError| self.error_at(key.span(), problem))?;
             if respelled.insert(Spanned::new(key.span(), pattern.to_string().into()), host).is_some() {
                 return Err(self.error_at(key.span(), format!("{pattern} is listed twice\nJoin the two tables.")));
             }
@@ -196,7 +196,7 @@ impl Document {
         self.error_at(error.span().unwrap_or_default(), reword(error.message()))
     }
 
-    fn nest_under_kind(&self, credential: &mut Value) -> Result<(), Error> {
+    fn nest_under_kind(&self, credential: &mut SpannedValue) -> Result<(), Error> {
         let span = credential.span();
         let wrong = || {
             self.error_at(span.clone(), "a credential is a table with a `kind`\nAdd one, such as kind = \"static\".")
@@ -247,7 +247,7 @@ impl Document {
             .map(|(_, offset)| self.place_of(offset))
     }
 
-    fn error_at(&self, span: Range<usize>, problem: impl Into<String>) -> Error {
+    fn error_at(&self, span: Range<usize>, problem: impl ToString) -> Error {
         Error::new(self.place_of(span.start), problem)
     }
 
@@ -263,7 +263,7 @@ impl Document {
 }
 
 /// Lists add up, tables merge by key, and anything else is replaced.
-fn merge(earlier: &mut Table, later: Table, depth: usize) {
+fn merge(earlier: &mut SpannedTable, later: SpannedTable, depth: usize) {
     for (key, value) in later {
         let is_single = SINGLE_VALUES.contains(&(depth, key.get_ref().as_ref()));
         let span = value.span();
@@ -277,12 +277,12 @@ fn merge(earlier: &mut Table, later: Table, depth: usize) {
     }
 }
 
-fn shift_table(table: Table, by: usize) -> Table {
+fn shift_table(table: SpannedTable, by: usize) -> SpannedTable {
     let shift_key = |key: Spanned<_>| Spanned::new(key.span().start + by..key.span().end + by, key.into_inner());
     table.into_iter().map(|(key, value)| (shift_key(key), shift(value, by))).collect()
 }
 
-fn shift(value: Value, by: usize) -> Value {
+fn shift(value: SpannedValue, by: usize) -> SpannedValue {
     let span = value.span().start + by..value.span().end + by;
     let shifted = match value.into_inner() {
         DeValue::Table(table) => DeValue::Table(shift_table(table, by)),
@@ -292,10 +292,10 @@ fn shift(value: Value, by: usize) -> Value {
     Spanned::new(span, shifted)
 }
 
-type Fault = (Range<usize>, String);
-type Resolve<'a> = dyn Fn(&str) -> Result<String, String> + 'a;
+type SpannedError = (Range<usize>, ParseError);
+type Resolve<'a> = dyn Fn(&str) -> Result<String, ParseError> + 'a;
 
-fn resolve_paths(table: &mut Table, keys: &[&str], resolve: &Resolve<'_>) -> Result<(), Fault> {
+fn resolve_paths(table: &mut SpannedTable, keys: &[&str], resolve: &Resolve<'_>) -> Result<(), SpannedError> {
     let Some((first, rest)) = keys.split_first() else { return Ok(()) };
     let mut chosen = table.iter_mut().filter(|(key, _)| *first == "*" || key.get_ref() == first);
     chosen.try_for_each(|(_, value)| match value.get_mut() {
@@ -306,7 +306,7 @@ fn resolve_paths(table: &mut Table, keys: &[&str], resolve: &Resolve<'_>) -> Res
     })
 }
 
-fn resolve_path(value: &mut Value, resolve: &Resolve<'_>) -> Result<(), Fault> {
+fn resolve_path(value: &mut SpannedValue, resolve: &Resolve<'_>) -> Result<(), SpannedError> {
     let span = value.span();
     if let DeValue::String(path) = value.get_mut() {
         *path = resolve(path).map_err(|problem| (span, problem))?.into();

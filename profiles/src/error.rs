@@ -10,8 +10,8 @@ pub struct Error {
 }
 
 impl Error {
-    pub fn new(place: impl ToString, problem: impl Into<String>) -> Self {
-        Self { place: place.to_string(), problem: problem.into() }
+    pub fn new(place: impl ToString, problem: impl ToString) -> Self {
+        Self { place: place.to_string(), problem: problem.to_string() }
     }
 }
 
@@ -56,9 +56,22 @@ pub(crate) fn reword(message: &str) -> String {
     format!("unknown {what} `{typed}`\n{}The {what}s here are: {}.", suggestion.unwrap_or_default(), known.join(", "))
 }
 
-/// A key within one table, and what is wrong with it.
-pub type Found = Result<(), (&'static str, String)>;
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-pub fn require(holds: bool, key: &'static str, problem: &str) -> Found {
-    if holds { Ok(()) } else { Err((key, problem.to_owned())) }
+/// A key whose value can be read, and cannot be used. Each table has an enum of its own for the `problem`.
+#[derive(Debug)]
+pub struct InvalidKey {
+    /// Within the table that was checked. Empty for the table itself.
+    pub key: &'static str,
+    pub problem: BoxError,
+}
+
+pub type Checked = Result<(), InvalidKey>;
+
+pub fn invalid(key: &'static str, problem: impl std::error::Error + Send + Sync + 'static) -> InvalidKey {
+    InvalidKey { key, problem: problem.into() }
+}
+
+pub fn require(holds: bool, key: &'static str, problem: impl std::error::Error + Send + Sync + 'static) -> Checked {
+    if holds { Ok(()) } else { Err(invalid(key, problem)) }
 }

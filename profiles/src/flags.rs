@@ -2,7 +2,7 @@
 
 use toml::{Table, Value};
 
-use crate::{Error, HostPattern, Published};
+use crate::{Error, HostPattern, ParseError, Published};
 
 #[derive(Clone, Default)]
 pub struct Flags {
@@ -33,7 +33,7 @@ impl Flags {
     }
 }
 
-fn host(flag: &str) -> Result<Table, String> {
+fn host(flag: &str) -> Result<Table, ParseError> {
     let (host, access) = flag.split_once('=').unwrap_or((flag, "read"));
     let host: HostPattern = host.parse()?;
     let settings = match access {
@@ -41,7 +41,7 @@ fn host(flag: &str) -> Result<Table, String> {
         "read" => Table::new(),
         "write" => nest("access", "write"),
         "tunnel" => nest("access", "write").into_iter().chain(nest("inspect", false)).collect(),
-        _ => return Err(format!("{access:?} is no kind of access\nWrite {host}=write or {host}=tunnel.")),
+        _ => return Err(ParseError::Access { access: access.into(), host: host.to_string() }),
     };
     Ok(nest("hosts", nest(&host.to_string(), settings)))
 }

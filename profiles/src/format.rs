@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use crate::values::VariablePattern;
 use crate::{
-    CommandRule, Credential, Hosts, Identity, Mcp, Patterns, Published, Repository, Review, SecretSource, Server,
-    ServiceUrl, Size, Span, VariableName,
+    CommandRule, Credential, Hosts, IdentitySettings, Mcp, Patterns, Published, Repository, Review, SecretSource,
+    Server, ServiceUrl, Size, Span, VariableName,
 };
 
 pub const VERSION: u32 = 1;
@@ -32,14 +32,14 @@ pub struct Profile {
     #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub hosts: Hosts,
     pub network: Network,
-    pub identity: Identity,
+    pub identity: IdentitySettings,
     pub credentials: BTreeMap<String, Credential>,
     pub git: Git,
     /// For the server of `stockade mcp`. One that is reached over HTTP has this table under its host.
     pub mcp: Mcp,
     /// Rules for commands, beside the built-in ones. Of those that match, the strictest counts.
     pub commands: Vec<CommandRule>,
-    pub policy: Policy,
+    pub policy: PolicySettings,
     pub review: Review,
     /// The team's service. Its people then decide, its rules apply too, and it gets the log.
     pub server: Option<Server>,
@@ -113,16 +113,18 @@ pub struct Env {
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table")]
-pub struct Policy {
+#[schemars(rename = "Policy")]
+pub struct PolicySettings {
     /// Files of Cedar rules to add to the built-in ones.
     pub files: Vec<PathBuf>,
     /// An AuthZEN decision point. It is asked about all that the rules do not deny, and can only narrow.
-    pub authzen: Option<DecisionPoint>,
+    pub authzen: Option<DecisionPointSettings>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `endpoint`")]
-pub struct DecisionPoint {
+#[schemars(rename = "DecisionPoint")]
+pub struct DecisionPointSettings {
     /// Its URL, before `/access/v1/evaluation`.
     pub endpoint: ServiceUrl,
     /// A PEM file of the authorities to trust for it, instead of the system's.

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::values::written_as_string;
-use crate::{Environment, HostName, HostPattern, Mcp, Route};
+use crate::{Environment, HostName, HostPattern, Mcp, ParseError, Route};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Hosts(BTreeMap<HostPattern, Host>);
@@ -92,12 +92,11 @@ impl std::fmt::Display for Address {
 }
 
 impl FromStr for Address {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let address = HostName::with_port(text).ok().and_then(|(name, port)| Some(Self { ip: name.ip()?, port }));
-        address
-            .ok_or_else(|| format!("{text:?} is not an IP address\nWrite it like \"10.1.2.3\" or \"127.0.0.1:8443\"."))
+        address.ok_or_else(|| ParseError::Address { text: text.into() })
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use crate::ParseError;
 use crate::values::written_as_string;
 
 /// A DNS name in lower case with no final dot, or an IP address in its standard form.
@@ -32,14 +33,14 @@ impl HostName {
     }
 
     /// Reads `NAME` or `NAME:PORT`.
-    pub fn with_port(text: &str) -> Result<(Self, Option<u16>), String> {
+    pub fn with_port(text: &str) -> Result<(Self, Option<u16>), ParseError> {
         let Some((name, port)) = text.rsplit_once(':').filter(|(name, _)| !name.contains(':') || name.ends_with(']'))
         else {
             return Ok((text.parse()?, None));
         };
         match port.parse() {
             Ok(number @ 1..) if !port.starts_with('+') => Ok((name.parse()?, Some(number))),
-            _ => Err(format!("{port:?} is not a port\nUse a number from 1 to 65535.")),
+            _ => Err(ParseError::Port { port: port.into() }),
         }
     }
 }
@@ -51,9 +52,9 @@ impl From<IpAddr> for HostName {
 }
 
 impl FromStr for HostName {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let bracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).filter(|ip| ip.contains(':'));
         if let Ok(ip) = bracketed.unwrap_or(text).parse::<IpAddr>() {
             return Ok(ip.into());
@@ -67,9 +68,7 @@ impl FromStr for HostName {
         let last = name.rsplit('.').next().unwrap_or_default();
         let is_number = last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit());
         if name.len() > 253 || is_number || !name.split('.').all(is_label) {
-            return Err(format!(
-                "{text:?} is not a host name\nUse ASCII letters, digits, hyphens and dots, and the xn-- form of any other name."
-            ));
+            return Err(ParseError::HostName { text: text.into() });
         }
         Ok(Self(name))
     }
@@ -112,23 +111,21 @@ impl HostPattern {
 }
 
 impl FromStr for HostPattern {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         if text.contains('/') {
             let authority = text.split_once("://").map_or(text, |(_, rest)| rest).split('/').next().unwrap_or_default();
             let host = authority.rsplit('@').next().unwrap_or_default();
-            return Err(format!(
-                "a host is wanted here, not a URL\nWrite {host:?}. To narrow it to some paths, give it `routes`."
-            ));
+            return Err(ParseError::UrlForHost { host: host.into() });
         }
         let parent = text.strip_prefix("*.");
         if parent.unwrap_or(text).contains('*') {
-            return Err(format!("{text:?} is not a supported wildcard\nThe one form is \"*.example.com\"."));
+            return Err(ParseError::Wildcard { text: text.into() });
         }
         let (name, port) = HostName::with_port(parent.unwrap_or(text))?;
         if parent.is_some() && name.ip().is_some() {
-            return Err(format!("{text:?} puts a wildcard on an address\nList each address."));
+            return Err(ParseError::WildcardAddress { text: text.into() });
         }
         Ok(Self { name, subdomains: parent.is_some(), port })
     }

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Found, require};
+use crate::error::{Checked, require};
 use crate::{OneOrMore, VariableName};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table")]
-pub struct Identity {
+#[schemars(rename = "Identity")]
+pub struct IdentitySettings {
     /// By default `local`. Of a list, the first that is present when the session starts.
     source: Option<OneOrMore<IdentitySource>>,
     /// For `env`: the variable that holds a token, or a list with one for each audience.
@@ -34,23 +35,39 @@ pub enum IdentitySource {
     Server,
 }
 
-impl Identity {
+impl IdentitySettings {
     pub fn sources(&self) -> &[IdentitySource] {
         self.source.as_deref().unwrap_or(&[IdentitySource::Local])
     }
 
-    pub(crate) fn check(&self, has_server: bool) -> Found {
-        let advice = "the source `server` must be told where that is\nAdd a [server] table with its `url`.";
-        require(has_server || !self.sources().contains(&IdentitySource::Server), "source", advice)?;
-        require(!self.sources().is_empty(), "source", "this names no source\nName one, such as \"local\".")?;
+    pub(crate) fn check(&self, has_server: bool) -> Checked {
+        require(
+            has_server || !self.sources().contains(&IdentitySource::Server),
+            "source",
+            IdentitySettingsError::NoServer,
+        )?;
+        require(!self.sources().is_empty(), "source", IdentitySettingsError::NoSource)?;
         let places = [("env", IdentitySource::Env, self.env.len()), ("file", IdentitySource::File, self.file.len())];
         for (key, source, count) in places {
-            let advice =
-                format!("the source `{key}` must be told where its token is\nAdd {key} = \"...\" to [identity].");
-            require(count > 0 || !self.sources().contains(&source), "source", &advice)?;
-            let advice = format!("no source is chosen, so this would be ignored\nAdd source = \"{key}\".");
-            require(count == 0 || self.source.is_some() || has_server, key, &advice)?;
+            require(
+                count > 0 || !self.sources().contains(&source),
+                "source",
+                IdentitySettingsError::NoLocation { key },
+            )?;
+            require(count == 0 || self.source.is_some() || has_server, key, IdentitySettingsError::Unused { key })?;
         }
         Ok(())
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum IdentitySettingsError {
+    #[error("the source `server` must be told where that is\nAdd a [server] table with its `url`.")]
+    NoServer,
+    #[error("this names no source\nName one, such as \"local\".")]
+    NoSource,
+    #[error("the source `{key}` must be told where its token is\nAdd {key} = \"...\" to [identity].")]
+    NoLocation { key: &'static str },
+    #[error("no source is chosen, so this would be ignored\nAdd source = \"{key}\".")]
+    Unused { key: &'static str },
 }

@@ -1,4 +1,7 @@
 //! The profile format and its merging. Internal to Stockade: no interface here is stable.
+//!
+//! A profile is a TOML file that says what a session may reach. `load` finds the files, `document` merges them,
+//! `format` is the result, and `check` tests its keys against each other. Each other module is one table or one value.
 
 mod builtin;
 mod check;
@@ -15,6 +18,7 @@ mod identity;
 mod load;
 mod mcp;
 mod one_or_more;
+mod parse_error;
 mod pattern;
 mod published;
 mod repository;
@@ -28,22 +32,23 @@ pub use builtin::{BUILT_IN, BuiltIn};
 pub use command_rule::{CommandRule, CommandVerdict};
 pub use conditions::Conditions;
 pub use credentials::{
-    Aws, Azure, Credential, Gcp, GithubApp, Kind, Level, OctoSts, Oidc, SecretSource, SendAs, Ssh, Static,
-    TokenExchange, Vault,
+    Aws, Azure, Credential, CredentialKind, Gcp, GithubApp, NeedsLocalIdentity, OctoSts, Oidc, PermissionLevel,
+    SecretError, SecretSource, SendAs, Ssh, Static, TokenExchange, Vault,
 };
-pub use error::Error;
+pub use error::{BoxError, Error};
 pub use flags::Flags;
-pub use format::{DecisionPoint, Files, Git, Limits, OnProtected, Profile, Tool, schema};
+pub use format::{DecisionPointSettings, Files, Git, Limits, OnProtected, Profile, Tool, schema};
 pub use host::{Access, Address, Host, Hosts, Protocol};
 pub use host_name::{HostName, HostPattern};
-pub use identity::{Identity, IdentitySource};
+pub use identity::{IdentitySettings, IdentitySource};
 pub use load::{Learner, Loaded, Origin, Request};
 pub use mcp::Mcp;
 pub use one_or_more::OneOrMore;
+pub use parse_error::{ParseError, PatternError, RouteError};
 pub use pattern::Patterns;
 pub use published::Published;
 pub use repository::{Repository, RepositoryParts};
-pub use review::{Authority, Review, Reviewer};
+pub use review::{AuthorityRule, Review, ReviewerSettings};
 pub use route::{ResourceKind, Route, RouteMatch, Segment, Verb};
 pub use server::Server;
 pub use text::read_text;

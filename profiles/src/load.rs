@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use toml::Table;
 
-use crate::document::{Document, Folders, LEARNED};
-use crate::error::nearest;
+use crate::document::{Folders, LEARNED, MergedToml};
+use crate::error::{BoxError, nearest};
 use crate::{BUILT_IN, BuiltIn, Error, Flags, Profile, Tool, check, read_text};
 
 const MAX_PROFILES: usize = 64;
@@ -25,7 +25,7 @@ pub struct Request<'a> {
 
 /// Gives a tool's registries as the text of a profile, or `None` if the tool is not installed.
 pub trait Learner {
-    fn registries(&self, tool: Tool) -> Result<Option<String>, String>;
+    fn registries(&self, tool: Tool) -> Result<Option<String>, BoxError>;
 
     /// None of the tools that one profile names is installed.
     fn missing(&self, profile: &str, tools: &[Tool]);
@@ -55,7 +55,7 @@ pub struct Loaded {
     pub origins: Vec<Origin>,
     /// Each file among them, with the text that was read.
     pub texts: Vec<(PathBuf, &'static str)>,
-    document: Document,
+    document: MergedToml,
 }
 
 impl Loaded {
@@ -77,7 +77,7 @@ impl Loaded {
 impl Request<'_> {
     pub fn load(&self) -> Result<Loaded, Error> {
         let mut loader = Loader {
-            document: Document::default(),
+            document: MergedToml::default(),
             merged: Vec::new(),
             open: Vec::new(),
             texts: Vec::new(),
@@ -107,13 +107,13 @@ impl Request<'_> {
             document.merge(layer);
         }
         let profile = document.profile()?;
-        check::check(&profile).map_err(|fault| Error::new(document.place(&fault.keys()), fault.problem.clone()))?;
+        check::check(&profile).map_err(|error| Error::new(document.place(&error.keys()), &error.problem))?;
         Ok(Loaded { profile, named, origins, texts, document })
     }
 }
 
 struct Loader<'a> {
-    document: Document,
+    document: MergedToml,
     merged: Vec<Origin>,
     /// The chain of `extends` that is being followed.
     open: Vec<Origin>,

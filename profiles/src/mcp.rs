@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Found, require};
+use crate::error::{Checked, require};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table")]
@@ -29,15 +29,27 @@ impl Mcp {
         self.tools.get(tool).or_else(|| Some(by_pattern()?.1)).copied()
     }
 
-    pub(crate) fn check(&self) -> Found {
+    pub(crate) fn check(&self) -> Checked {
         for path in &self.paths {
-            let advice = format!("`{path}` is not a path\nStart it with a /, and leave out any query or *.");
-            require(path.starts_with('/') && !path.contains(['?', '*']), "mcp", &advice)?;
+            require(path.starts_with('/') && !path.contains(['?', '*']), "mcp", McpError::Path { path: path.clone() })?;
         }
         self.tools.iter().try_for_each(|(name, tier)| {
-            require(*tier <= 3, "mcp", &format!("`{name}` has the tier {tier}\nChoose one from 0 to 3."))?;
-            let advice = format!("`{name}` has a * before its end\nName each tool, or only the start of their names.");
-            require(!name.strip_suffix('*').unwrap_or(name).contains('*'), "mcp", &advice)
+            require(*tier <= 3, "mcp", McpError::Tier { name: name.clone(), tier: *tier })?;
+            require(
+                !name.strip_suffix('*').unwrap_or(name).contains('*'),
+                "mcp",
+                McpError::InnerWildcard { name: name.clone() },
+            )
         })
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum McpError {
+    #[error("`{path}` is not a path\nStart it with a /, and leave out any query or *.")]
+    Path { path: String },
+    #[error("`{name}` has the tier {tier}\nChoose one from 0 to 3.")]
+    Tier { name: String, tier: u8 },
+    #[error("`{name}` has a * before its end\nName each tool, or only the start of their names.")]
+    InnerWildcard { name: String },
 }

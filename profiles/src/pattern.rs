@@ -10,28 +10,29 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::values::written_as_string;
+use crate::{ParseError, PatternError};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-pub struct Patterns(Vec<Pattern>);
+pub struct Patterns(Vec<Glob>);
 
 #[derive(Clone, Debug)]
-struct Pattern(gix_glob::Pattern);
-written_as_string!(Pattern);
+struct Glob(gix_glob::Pattern);
+written_as_string!(Glob);
 
 impl Patterns {
     /// `path` is relative to the workspace. As in git, the last pattern that matches decides.
     pub fn matches(&self, path: &Path, is_folder: bool) -> bool {
         let path = path.as_os_str().as_bytes();
         let name_start = path.iter().rposition(|&byte| byte == b'/').map(|slash| slash + 1);
-        let matches = |Pattern(pattern): &&Pattern| {
+        let matches = |Glob(pattern): &&Glob| {
             let mode = Mode::NO_MATCH_SLASH_LITERAL;
             pattern.matches_repo_relative_path(path.into(), name_start, Some(is_folder), Case::Sensitive, mode)
         };
         // Every change to a file comes here, and the last byte rules most patterns out.
-        let may_match = |Pattern(pattern): &&Pattern| {
+        let may_match = |Glob(pattern): &&Glob| {
             pattern.text.last().is_none_or(|end| matches!(end, b'*' | b'?' | b']') || path.last() == Some(end))
         };
-        self.0.iter().rev().filter(may_match).find(matches).is_some_and(|Pattern(pattern)| !pattern.is_negative())
+        self.0.iter().rev().filter(may_match).find(matches).is_some_and(|Glob(pattern)| !pattern.is_negative())
     }
 
     /// Whether one of the folders above `path` matches.
@@ -68,7 +69,7 @@ impl Patterns {
 
     /// [`Self::from_texts`] reads them back.
     pub fn texts(&self) -> Vec<String> {
-        let text = |Pattern(pattern): &Pattern| match pattern.to_string() {
+        let text = |Glob(pattern): &Glob| match pattern.to_string() {
             // The library prints `\!name` without its backslash, which would turn it into an exception.
             text if text.starts_with('!') && !pattern.is_negative() => format!("\\{text}"),
             text => text,
@@ -77,7 +78,7 @@ impl Patterns {
     }
 
     pub fn from_texts(texts: &[String]) -> Self {
-        Self(texts.iter().filter_map(gix_glob::parse).map(Pattern).collect())
+        Self(texts.iter().filter_map(gix_glob::parse).map(Glob).collect())
     }
 
     /// The patterns that spell out a way from the top of the workspace, such as `config/*.json`.
@@ -94,7 +95,7 @@ impl Patterns {
     }
 
     fn positive(&self) -> impl Iterator<Item = &gix_glob::Pattern> {
-        self.0.iter().map(|Pattern(pattern)| pattern).filter(|pattern| !pattern.is_negative())
+        self.0.iter().map(|Glob(pattern)| pattern).filter(|pattern| !pattern.is_negative())
     }
 }
 
@@ -103,11 +104,11 @@ fn as_path(bytes: &[u8]) -> &Path {
 }
 
 /// Git would take each of the refused forms and match nothing, leaving the file unprotected.
-impl FromStr for Pattern {
-    type Err = String;
+impl FromStr for Glob {
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let refuse = |why: &str| Err(format!("{text:?} is not a supported pattern\n{why}"));
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let refuse = |why| Err(ParseError::Pattern { text: text.into(), why });
         let (negation, body) = text.strip_prefix('!').map_or(("", text), |body| ("!", body));
         let body = body.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(body);
         let escapes_a_letter =
@@ -117,18 +118,14 @@ impl FromStr for Pattern {
                 || body.contains("//")
                 || body.split('/').any(|part| part == ".." || part == ".") =>
             {
-                refuse("Patterns are relative to the workspace, and stay inside it.")
+                refuse(PatternError::OutsideWorkspace)
             }
-            _ if body.contains('{') && body.contains(',') => {
-                refuse("Gitignore patterns have no {a,b}. Write one for each.")
-            }
-            _ if body.rfind('[') > body.rfind(']') && !body.contains("\\[") => refuse("Close the [ with a ]."),
-            "" | "/" => refuse("It matches nothing."),
-            _ if escapes_a_letter => refuse("Separate folders with /."),
-            _ if body.trim() != body || body.contains(char::is_control) => refuse("Remove the white space around it."),
-            _ => {
-                gix_glob::parse(format!("{negation}{body}")).map(Self).map_or_else(|| refuse("It matches nothing."), Ok)
-            }
+            _ if body.contains('{') && body.contains(',') => refuse(PatternError::Alternatives),
+            _ if body.rfind('[') > body.rfind(']') && !body.contains("\\[") => refuse(PatternError::UnclosedBracket),
+            "" | "/" => refuse(PatternError::Empty),
+            _ if escapes_a_letter => refuse(PatternError::Backslash),
+            _ if body.trim() != body || body.contains(char::is_control) => refuse(PatternError::WhiteSpace),
+            _ => gix_glob::parse(format!("{negation}{body}")).map(Self).map_or_else(|| refuse(PatternError::Empty), Ok),
         }
     }
 }
@@ -158,7 +155,7 @@ mod tests {
     #[test]
     fn patterns_that_would_match_nothing_are_refused() {
         for text in ["", "/", "*.{a,b}", "[ab", "~/.ssh", "../x", "a/./b", "config\\a.key", "config\\", " a"] {
-            assert!(text.parse::<Pattern>().is_err(), "{text:?}");
+            assert!(text.parse::<Glob>().is_err(), "{text:?}");
         }
     }
 }

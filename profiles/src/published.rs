@@ -3,6 +3,7 @@
 use std::num::NonZeroU16;
 use std::str::FromStr;
 
+use crate::ParseError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -21,9 +22,9 @@ enum Written {
 }
 
 impl TryFrom<Written> for Published {
-    type Error = String;
+    type Error = ParseError;
 
-    fn try_from(written: Written) -> Result<Self, String> {
+    fn try_from(written: Written) -> Result<Self, ParseError> {
         match written {
             Written::Same(port) => port.to_string().parse(),
             Written::Text(text) => text.parse(),
@@ -32,17 +33,11 @@ impl TryFrom<Written> for Published {
 }
 
 impl FromStr for Published {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let port = |port: &str| {
-            port.parse().map(NonZeroU16::get).map_err(|_| {
-                format!(
-                    "{text:?} is not a port to publish\nWrite it like 3000, or 8080:3000 to offer 3000 as 8080. \
-                     The address is always 127.0.0.1."
-                )
-            })
-        };
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let port =
+            |port: &str| port.parse().map(NonZeroU16::get).map_err(|_| ParseError::PublishedPort { text: text.into() });
         let (on_host, inside) = text.split_once(':').unwrap_or((text, text));
         Ok(Self { on_host: port(on_host)?, inside: port(inside)? })
     }

@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 
-use crate::HostName;
 use crate::values::written_as_string;
+use crate::{HostName, ParseError};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Repository {
@@ -51,14 +51,10 @@ impl Repository {
 
 /// In any form that a remote's URL has, or as `HOST/PATH`.
 impl FromStr for Repository {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let refuse = || {
-            format!(
-                "{text:?} is no remote repository\nWrite it like \"github.com/acme/tool\" or \"github.com/acme/*\"."
-            )
-        };
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let refuse = || ParseError::Repository { text: text.into() };
         let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
         let is_like_scp = |(before, after): &(&str, &str)| {
             let is_port = after.split('/').next().is_some_and(|port| port.parse::<u16>().is_ok());

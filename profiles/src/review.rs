@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::error::{Found, require};
+use crate::error::{BoxError, Checked, invalid, require};
 use crate::{Environment, ResourceKind, SecretSource, Span, Verb};
 
 const MAX_SPAN: Duration = Duration::from_hours(365 * 24);
@@ -28,14 +28,15 @@ pub struct Review {
     /// How long an approved call may take to be answered, before its outcome is unknown. By default `2m`.
     timeout: Option<Span>,
     /// By name. A name that is not here is that of a user of this machine.
-    pub reviewers: BTreeMap<String, Reviewer>,
+    pub reviewers: BTreeMap<String, ReviewerSettings>,
     /// Who may approve what. The first entry that matches counts. With none, the session's owner decides.
-    pub authority: Vec<Authority>,
+    pub authority: Vec<AuthorityRule>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table with `user`, `key` or `command`")]
-pub struct Reviewer {
+#[schemars(rename = "Reviewer")]
+pub struct ReviewerSettings {
     /// This person's login on this machine.
     pub user: Option<String>,
     /// This person's login on the forge, whose approval gate vouches for it in CI.
@@ -50,7 +51,8 @@ pub struct Reviewer {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `reviewers`")]
-pub struct Authority {
+#[schemars(rename = "Authority")]
+pub struct AuthorityRule {
     pub reviewers: Vec<String>,
     /// By default, any.
     pub verbs: Option<Vec<Verb>>,
@@ -98,9 +100,12 @@ impl Review {
         self.reviewers.get(name).is_some_and(|reviewer| reviewer.command.is_some())
     }
 
-    pub(crate) fn check(&self) -> Found {
-        let advice = format!("no other rule can be made to ask\nName any of: {}.", Self::ASKABLE.join(", "));
-        require(self.ask.iter().all(|rule| Self::ASKABLE.contains(&rule.as_str())), "ask", &advice)?;
+    pub(crate) fn check(&self) -> Checked {
+        require(
+            self.ask.iter().all(|rule| Self::ASKABLE.contains(&rule.as_str())),
+            "ask",
+            ReviewSettingsError::NotAskable,
+        )?;
         for (key, span, may_be_zero) in [
             ("wait", self.wait(true), true),
             ("pending_for", self.pending_for(), false),
@@ -108,20 +113,18 @@ impl Review {
             ("keep_for", self.keep_for(), true),
             ("timeout", self.timeout(), false),
         ] {
-            let advice = "this time is out of range\nChoose one from a second to a year.";
-            require(span <= MAX_SPAN && (may_be_zero || !span.is_zero()), key, advice)?;
+            require(span <= MAX_SPAN && (may_be_zero || !span.is_zero()), key, ReviewSettingsError::TimeOutOfRange)?;
         }
         let (mut users, mut keys, mut logins) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for (name, reviewer) in &self.reviewers {
-            reviewer.check().map_err(|(_, problem)| ("reviewers", format!("the reviewer `{name}`: {problem}")))?;
+            reviewer.check().map_err(|error| {
+                invalid("reviewers", ReviewSettingsError::Reviewer { name: name.clone(), problem: error.problem })
+            })?;
             let is_another =
                 reviewer.user.iter().all(|user| users.insert(user) && (user == name || !self.is_named(user)))
                     && reviewer.key().is_none_or(|key| keys.insert(key))
                     && reviewer.forge.iter().all(|login| logins.insert(login.to_lowercase()));
-            let advice = format!(
-                "`{name}` has the user, key or login of another reviewer, and would count twice\nKeep one name."
-            );
-            require(is_another, "reviewers", &advice)?;
+            require(is_another, "reviewers", ReviewSettingsError::DuplicateReviewer { name: name.clone() })?;
         }
         self.authority.iter().try_for_each(|authority| authority.check(self))
     }
@@ -133,7 +136,7 @@ impl Review {
     }
 }
 
-impl Reviewer {
+impl ReviewerSettings {
     /// Its type and its Base64, with no comment.
     pub fn key(&self) -> Option<String> {
         Some(self.key.as_ref()?.split_whitespace().take(2).collect::<Vec<_>>().join(" "))
@@ -143,44 +146,60 @@ impl Reviewer {
         or(self.timeout, 1)
     }
 
-    fn check(&self) -> Found {
+    fn check(&self) -> Checked {
         let is_person = self.user.is_some() || self.key.is_some() || self.forge.is_some();
-        require(
-            is_person != self.command.is_some(),
-            "",
-            "it is a person or a program\nGive `user`, `key` or `forge`, or else `command`.",
-        )?;
+        require(is_person != self.command.is_some(), "", ReviewSettingsError::PersonOrProgram)?;
         let is_key =
             |key: String| ["ssh-", "ecdsa-", "sk-"].iter().any(|kind| key.starts_with(kind)) && key.contains(" AAAA");
-        require(self.key().is_none_or(is_key), "", "this is not a public SSH key\nPaste the line from its .pub file.")?;
+        require(self.key().is_none_or(is_key), "", ReviewSettingsError::PublicKey)?;
         self.command.clone().map_or(Ok(()), |words| SecretSource::Command(words).check())
     }
 }
 
-impl Authority {
+impl AuthorityRule {
     pub fn approvals(&self) -> usize {
         self.approvals.unwrap_or(1)
     }
 
-    fn check(&self, review: &Review) -> Found {
+    fn check(&self, review: &Review) -> Checked {
         let names: BTreeSet<_> = self.reviewers.iter().collect();
-        let advice = format!(
-            "{} approvals cannot come from {} reviewers\nName more, or ask for fewer.",
-            self.approvals(),
-            names.len()
-        );
-        require((1..=names.len()).contains(&self.approvals()), "authority", &advice)?;
-        let advice = "an automatic reviewer cannot be one of several people\nGive it an entry of its own.";
-        require(self.approvals() == 1 || !names.iter().any(|name| review.is_automatic(name)), "authority", advice)?;
+        require(
+            (1..=names.len()).contains(&self.approvals()),
+            "authority",
+            ReviewSettingsError::TooFewReviewers { approvals: self.approvals(), reviewers: names.len() },
+        )?;
+        require(
+            self.approvals() == 1 || !names.iter().any(|name| review.is_automatic(name)),
+            "authority",
+            ReviewSettingsError::AutomaticAmongPeople,
+        )?;
         let lengths = [
             self.verbs.as_ref().map(Vec::len),
             self.kinds.as_ref().map(Vec::len),
             self.environments.as_ref().map(Vec::len),
         ];
-        require(
-            !lengths.contains(&Some(0)),
-            "authority",
-            "an empty list matches nothing\nTo match anything, leave it out.",
-        )
+        require(!lengths.contains(&Some(0)), "authority", ReviewSettingsError::EmptyList)
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ReviewSettingsError {
+    #[error("the reviewer `{name}`: {problem}")]
+    Reviewer { name: String, problem: BoxError },
+    #[error("no other rule can be made to ask\nName any of: {}.", Review::ASKABLE.join(", "))]
+    NotAskable,
+    #[error("this time is out of range\nChoose one from a second to a year.")]
+    TimeOutOfRange,
+    #[error("`{name}` has the user, key or login of another reviewer, and would count twice\nKeep one name.")]
+    DuplicateReviewer { name: String },
+    #[error("it is a person or a program\nGive `user`, `key` or `forge`, or else `command`.")]
+    PersonOrProgram,
+    #[error("this is not a public SSH key\nPaste the line from its .pub file.")]
+    PublicKey,
+    #[error("{approvals} approvals cannot come from {reviewers} reviewers\nName more, or ask for fewer.")]
+    TooFewReviewers { approvals: usize, reviewers: usize },
+    #[error("an automatic reviewer cannot be one of several people\nGive it an entry of its own.")]
+    AutomaticAmongPeople,
+    #[error("an empty list matches nothing\nTo match anything, leave it out.")]
+    EmptyList,
 }

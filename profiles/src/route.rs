@@ -6,9 +6,9 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Conditions;
-use crate::error::{Found, require};
+use crate::error::{Checked, invalid, require};
 use crate::values::written_as_string;
+use crate::{Conditions, ParseError, RouteError};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { match = \"GET /v1/**\" }")]
@@ -45,7 +45,7 @@ pub struct Route {
 }
 
 impl Route {
-    pub(crate) fn check(&self) -> Found {
+    pub(crate) fn check(&self) -> Checked {
         let is_known = |name: &str| self.matcher.segments.contains(&Segment::Named(name.to_owned()));
         let in_state = self
             .state
@@ -53,18 +53,20 @@ impl Route {
             .flat_map(|state| state.split('{').skip(1))
             .map(|rest| rest.split('}').next().unwrap_or(rest));
         if let Some(name) = self.params.keys().map(String::as_str).chain(in_state).find(|name| !is_known(name)) {
-            return Err((
+            return Err(invalid(
                 "routes",
-                format!("the route {} has no {{{name}}}\nPut it in the path of `match`.", self.matcher),
+                RouteSettingsError::UnknownParameter { route: self.matcher.clone(), name: name.into() },
             ));
         }
         let is_path = |state: &str| {
             state.starts_with('/') && state.replace(['{', '}'], "").parse::<http::uri::PathAndQuery>().is_ok()
         };
-        let advice = "`state` is a path on the same host\nWrite it like \"/v1/releases/latest\".";
-        require(self.state.as_deref().is_none_or(is_path), "routes", advice)?;
-        let advice = "`idempotency` is the name of a header\nWrite it like \"Idempotency-Key\".";
-        require(self.idempotency.as_ref().is_none_or(|name| name.parse::<http::HeaderName>().is_ok()), "routes", advice)
+        require(self.state.as_deref().is_none_or(is_path), "routes", RouteSettingsError::StatePath)?;
+        require(
+            self.idempotency.as_ref().is_none_or(|name| name.parse::<http::HeaderName>().is_ok()),
+            "routes",
+            RouteSettingsError::IdempotencyHeader,
+        )
     }
 }
 
@@ -124,35 +126,34 @@ const METHODS: &str =
     "GET HEAD OPTIONS POST PUT PATCH DELETE QUERY PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT";
 
 impl FromStr for RouteMatch {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let refuse =
-            |why: &str| format!("{text:?} is not a route: {why}\nWrite it like \"GET /v1/items/*\" or \"* /v1/**\".");
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let refuse = |why| ParseError::Route { text: text.into(), why };
         let [method, path] = text.split_whitespace().collect::<Vec<_>>()[..] else {
-            return Err(refuse("it needs a method and a path"));
+            return Err(refuse(RouteError::Incomplete));
         };
         let method = Some(method.to_ascii_uppercase()).filter(|method| method != "*");
         if method.as_ref().is_some_and(|method| !METHODS.split(' ').any(|known| known == method)) {
-            return Err(refuse("the method is unknown"));
+            return Err(refuse(RouteError::UnknownMethod));
         }
-        let path = path.strip_prefix('/').ok_or_else(|| refuse("the path must start with /"))?;
+        let path = path.strip_prefix('/').ok_or_else(|| refuse(RouteError::RelativePath))?;
         if path.contains(['?', '#', '[', ']', '\\']) {
-            return Err(refuse("a path has no query, and its only wildcards are *, ** and {name}"));
+            return Err(refuse(RouteError::ReservedCharacter));
         }
         let mut segments = Vec::new();
         for segment in path.split('/') {
             if segments.last() == Some(&Segment::Rest) || (segment.contains("**") && segment != "**") {
-                return Err(refuse("** can only be the whole last segment"));
+                return Err(refuse(RouteError::MisplacedRest));
             }
             let name = segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
             let name =
                 name.filter(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
             segments.push(match segment {
                 _ if let Some(name) = name => Segment::Named(name.to_owned()),
-                _ if segment.contains(['{', '}']) => return Err(refuse("a {name} is one word, and a whole segment")),
+                _ if segment.contains(['{', '}']) => return Err(refuse(RouteError::InvalidParameter)),
                 "**" => Segment::Rest,
-                "." | ".." => return Err(refuse("no request may have a dot segment")),
+                "." | ".." => return Err(refuse(RouteError::DotSegment)),
                 _ => Segment::Parts(segment.split('*').map(str::to_owned).collect()),
             });
         }
@@ -169,4 +170,14 @@ impl Display for RouteMatch {
             Segment::Rest => f.write_str("/**"),
         })
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum RouteSettingsError {
+    #[error("the route {route} has no {{{name}}}\nPut it in the path of `match`.")]
+    UnknownParameter { route: RouteMatch, name: String },
+    #[error("`state` is a path on the same host\nWrite it like \"/v1/releases/latest\".")]
+    StatePath,
+    #[error("`idempotency` is the name of a header\nWrite it like \"Idempotency-Key\".")]
+    IdempotencyHeader,
 }

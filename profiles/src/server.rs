@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::ServiceUrl;
-use crate::error::{Found, require};
+use crate::error::{Checked, require};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `url`")]
@@ -33,17 +33,17 @@ impl Server {
         !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     }
 
-    pub(crate) fn check(&self) -> Found {
-        require(
-            Self::is_name(self.project()),
-            "project",
-            "this is no name for a project\nUse letters, digits, - and _.",
-        )?;
+    pub(crate) fn check(&self) -> Checked {
+        require(Self::is_name(self.project()), "project", ServerSettingsError::ProjectName)?;
         let is_key = |key: &String| key.len() == 64 && key.bytes().all(|byte| byte.is_ascii_hexdigit());
-        require(
-            self.key.iter().all(is_key),
-            "key",
-            "this is not a server's key\nPaste the 64 digits that it prints at its start.",
-        )
+        require(self.key.iter().all(is_key), "key", ServerSettingsError::Key)
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ServerSettingsError {
+    #[error("this is no name for a project\nUse letters, digits, - and _.")]
+    ProjectName,
+    #[error("this is not a server's key\nPaste the 64 digits that it prints at its start.")]
+    Key,
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::ParseError;
 use bytesize::ByteSize;
 
 /// Reads a type from a TOML string through its `FromStr`. With `Serialize`, it is written through its `Display`.
@@ -49,7 +50,7 @@ pub(crate) fn unpublished<T>(_: &T) -> bool {
 /// Parses while the value is being read, so that an error gets that value's place and not its list's.
 pub(crate) struct Parser<T>(pub std::marker::PhantomData<T>);
 
-impl<T: FromStr<Err = String>> serde::de::Visitor<'_> for Parser<T> {
+impl<T: FromStr<Err = ParseError>> serde::de::Visitor<'_> for Parser<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -67,13 +68,13 @@ pub struct Span(pub Duration);
 written_as_string!(Span);
 
 impl FromStr for Span {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         // To the library a capital M is a month, which nobody means here.
-        humantime::parse_duration(&text.to_lowercase()).map(Self).map_err(|cause| {
-            format!("{text:?} is not a length of time: {cause}\nWrite it like \"90s\", \"15m\" or \"2h\".")
-        })
+        humantime::parse_duration(&text.to_lowercase())
+            .map(Self)
+            .map_err(|cause| ParseError::Duration { text: text.into(), cause })
     }
 }
 
@@ -89,13 +90,12 @@ pub struct Size(pub u64);
 written_as_string!(Size);
 
 impl FromStr for Size {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         // A smaller one has surely lost its unit, and to the kernel a size of 0 means no limit.
         let size = text.trim().parse().ok().filter(|size| *size >= ByteSize::mb(1));
-        size.map(|size: ByteSize| Self(size.as_u64()))
-            .ok_or_else(|| format!("{text:?} is not a size of 1 MB or more\nWrite it like \"512MiB\" or \"8GiB\"."))
+        size.map(|size: ByteSize| Self(size.as_u64())).ok_or_else(|| ParseError::Size { text: text.into() })
     }
 }
 
@@ -116,11 +116,11 @@ impl VariableName {
 }
 
 impl FromStr for VariableName {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)) {
-            return Err(format!("{text:?} is not the name of a variable\nWrite the bare name, like \"API_TOKEN\"."));
+            return Err(ParseError::VariableName { text: text.into() });
         }
         Ok(Self(text.to_owned()))
     }
@@ -141,9 +141,9 @@ impl VariablePattern {
 }
 
 impl FromStr for VariablePattern {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let start = text.strip_suffix('*').filter(|start| !start.is_empty());
         Ok(Self { start: start.unwrap_or(text).parse()?, open_ended: start.is_some() })
     }
@@ -166,20 +166,17 @@ impl ServiceUrl {
 }
 
 impl FromStr for ServiceUrl {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let malformed =
-            || format!("{text:?} is not a plain URL\nWrite it like \"https://id.example.com\", with no user or query.");
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let malformed = || ParseError::Url { text: text.into() };
         let url: http::Uri = text.parse().map_err(|_| malformed())?;
         let host =
             url.host().filter(|host| !host.is_empty() && !text.contains(['@', '?', '#'])).ok_or_else(malformed)?;
         let is_loopback =
             host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         match url.scheme_str() {
-            Some("http") if !is_loopback => {
-                Err(format!("{text:?} uses plain http, which is accepted on loopback only\nUse https."))
-            }
+            Some("http") if !is_loopback => Err(ParseError::PlainHttp { text: text.into() }),
             Some("http" | "https") => Ok(Self(text.to_owned())),
             _ => Err(malformed()),
         }

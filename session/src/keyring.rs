@@ -17,7 +17,7 @@ pub fn keyring(context: &Context, loaded: &Loaded) -> Result<Keyring> {
     nix::sys::prctl::set_dumpable(false).context("cannot forbid core dumps")?;
     let (workspace, writable) = (context.workspace.root.clone(), loaded.profile.files.write.clone());
     let launcher =
-        move |words: &[String]| host_command(words, &workspace, &writable).map_err(|error| format!("{error:#}"));
+        move |words: &[String]| host_command(words, &workspace, &writable).map_err(|error| format!("{error:#}").into());
     Ok(Keyring {
         issuer: context.state.identity(),
         launcher: Arc::new(launcher),

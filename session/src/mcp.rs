@@ -110,7 +110,7 @@ impl McpProxy {
                 let line = std::mem::take(&mut line);
                 let message = match line.len() < MAX_MESSAGE {
                     true if line.trim_ascii().is_empty() => continue,
-                    true => Message::parse(&line),
+                    true => Message::parse(&line).map_err(|error| error.to_string()),
                     false => Err("it is past the limit of 16 MiB".into()),
                 };
                 match message.and_then(|message| self.admit(message)) {

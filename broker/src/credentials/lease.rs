@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::time::timeout;
 
-use crate::lock;
+use crate::{BoxError, lock};
 
 /// It is renewed when a third of its life is left, or this much.
 const MAX_MARGIN: Duration = Duration::from_mins(5);
@@ -16,29 +16,40 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// How long a request waits for a renewal while the old value would still do.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
+#[derive(Debug, thiserror::Error)]
+pub enum LeaseError {
+    #[error("it had expired when it arrived\nCheck this machine's clock.")]
+    ExpiredOnArrival,
+    #[error("it expired before it could be used\nGive it a longer life.")]
+    Expired,
+    /// All who waited for that mint share it.
+    #[error("{0}")]
+    Mint(Arc<BoxError>),
+}
+
 pub struct Lease<T> {
-    state: Mutex<State<T>>,
+    state: Mutex<LeaseState<T>>,
     /// Held for the length of a mint.
     turn: tokio::sync::Mutex<()>,
 }
 
-struct State<T> {
+struct LeaseState<T> {
     held: Option<Held<T>>,
-    failure: Option<(Instant, String)>,
+    failure: Option<(Instant, Arc<BoxError>)>,
     is_closed: bool,
 }
 
 pub struct Held<T> {
     value: T,
-    renew: Option<Moment>,
-    expires: Option<Moment>,
+    renew: Option<Deadline>,
+    expires: Option<Deadline>,
 }
 
 /// By whichever clock gets there first: the one goes on while a laptop sleeps, and the other cannot be set back.
 #[derive(Clone, Copy)]
-struct Moment(SystemTime, Option<Instant>);
+struct Deadline(SystemTime, Option<Instant>);
 
-impl From<SystemTime> for Moment {
+impl From<SystemTime> for Deadline {
     fn from(time: SystemTime) -> Self {
         Self(time, Instant::now().checked_add(time.duration_since(SystemTime::now()).unwrap_or_default()))
     }
@@ -46,10 +57,10 @@ impl From<SystemTime> for Moment {
 
 impl<T> Held<T> {
     /// One that `is_volatile` is due at once.
-    pub fn new(value: T, expires: Option<SystemTime>, is_volatile: bool) -> Result<Self, String> {
+    pub fn new(value: T, expires: Option<SystemTime>, is_volatile: bool) -> Result<Self, LeaseError> {
         let now = SystemTime::now();
         let life = expires.map(|end| end.duration_since(now)).transpose();
-        let life = life.map_err(|_| "it had expired when it arrived\nCheck this machine's clock.")?;
+        let life = life.map_err(|_| LeaseError::ExpiredOnArrival)?;
         let renew = life.map(|life| now + life - (life / 3).min(MAX_MARGIN));
         Ok(Self {
             value,
@@ -61,19 +72,22 @@ impl<T> Held<T> {
 
 impl<T: Clone + Send + 'static> Lease<T> {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(State { held: None, failure: None, is_closed: false }), turn: ().into() })
+        Arc::new(Self {
+            state: Mutex::new(LeaseState { held: None, failure: None, is_closed: false }),
+            turn: ().into(),
+        })
     }
 
     /// `mint` runs for one caller at a time, and only when it must.
-    pub async fn get<F>(self: &Arc<Self>, mint: impl FnOnce() -> F) -> Result<T, String>
+    pub async fn get<F>(self: &Arc<Self>, mint: impl FnOnce() -> F) -> Result<T, LeaseError>
     where
-        F: Future<Output = Result<Held<T>, String>> + Send + 'static,
+        F: Future<Output = Result<Held<T>, BoxError>> + Send + 'static,
     {
         if self.is_due() {
             // In a task of its own: a client that hangs up must not strand a token that was just made.
             let mut renewal = tokio::spawn(Arc::clone(self).renew(mint()));
             if timeout(TIMEOUT, &mut renewal).await.is_err() && self.current().is_err() {
-                renewal.await.map_err(|error| error.to_string())?;
+                renewal.await.map_err(|error| LeaseError::Mint(Arc::new(error.into())))?;
             }
         }
         self.current()
@@ -90,34 +104,36 @@ impl<T: Clone + Send + 'static> Lease<T> {
         drop(self.turn.lock().await);
     }
 
-    async fn renew(self: Arc<Self>, mint: impl Future<Output = Result<Held<T>, String>>) {
+    async fn renew(self: Arc<Self>, mint: impl Future<Output = Result<Held<T>, BoxError>>) {
         let _turn = self.turn.lock().await;
         if self.is_due() {
             let minted = mint.await;
             let mut state = lock(&self.state);
-            state.failure = minted.map(|held| state.held = Some(held)).err().map(|problem| (Instant::now(), problem));
+            state.failure =
+                minted.map(|held| state.held = Some(held)).err().map(|problem| (Instant::now(), Arc::new(problem)));
         }
     }
 
     fn is_due(&self) -> bool {
         let state = lock(&self.state);
-        state.held.as_ref().is_none_or(|held| has_come(held.renew))
+        state.held.as_ref().is_none_or(|held| has_passed(held.renew))
             && state.failure.as_ref().is_none_or(|(when, _)| when.elapsed() >= PAUSE_AFTER_FAILURE)
             && !state.is_closed
     }
 
-    fn current(&self) -> Result<T, String> {
+    fn current(&self) -> Result<T, LeaseError> {
         match &*lock(&self.state) {
-            State { held: Some(held), .. } if !has_come(held.expires) => Ok(held.value.clone()),
-            State { failure: Some((_, problem)), .. } => Err(problem.clone()),
-            _ => Err("it expired before it could be used\nGive it a longer life.".into()),
+            LeaseState { held: Some(held), .. } if !has_passed(held.expires) => Ok(held.value.clone()),
+            LeaseState { failure: Some((_, problem)), .. } => Err(LeaseError::Mint(Arc::clone(problem))),
+            _ => Err(LeaseError::Expired),
         }
     }
 }
 
-fn has_come(moment: Option<Moment>) -> bool {
-    moment
-        .is_some_and(|Moment(wall, steady)| SystemTime::now() >= wall || steady.is_some_and(|at| Instant::now() >= at))
+fn has_passed(deadline: Option<Deadline>) -> bool {
+    deadline.is_some_and(|Deadline(wall, steady)| {
+        SystemTime::now() >= wall || steady.is_some_and(|at| Instant::now() >= at)
+    })
 }
 
 #[cfg(test)]
@@ -137,23 +153,23 @@ mod tests {
     fn renewal_falls_due_five_minutes_before_expiry() {
         let expires = SystemTime::now() + 60 * MINUTE;
         assert_eq!(
-            Held::new((), Some(expires), false).map(|held| held.renew.map(|moment| moment.0)),
-            Ok(Some(expires - 5 * MINUTE))
+            Held::new((), Some(expires), false).unwrap().renew.map(|deadline| deadline.0),
+            Some(expires - 5 * MINUTE)
         );
     }
 
     #[tokio::test]
     async fn a_value_that_is_due_is_renewed_once_though_still_valid() {
         let lease = due_for_renewal(SystemTime::now() + MINUTE);
-        assert_eq!(lease.get(|| async { Held::new("new", None, false) }).await, Ok("new"));
-        assert_eq!(lease.get(|| async { Held::new("newer", None, false) }).await, Ok("new"));
+        assert_eq!(lease.get(|| async { Ok(Held::new("new", None, false)?) }).await.unwrap(), "new");
+        assert_eq!(lease.get(|| async { Ok(Held::new("newer", None, false)?) }).await.unwrap(), "new");
     }
 
     #[tokio::test]
     async fn a_failed_or_stalled_renewal_keeps_the_old_value_only_until_it_expires() {
-        let fail = || async { Err("down".to_owned()) };
-        assert_eq!(due_for_renewal(SystemTime::now() + 60 * MINUTE).get(fail).await, Ok("old"));
-        assert_eq!(due_for_renewal(SystemTime::now() + 60 * MINUTE).get(std::future::pending).await, Ok("old"));
-        assert_eq!(due_for_renewal(SystemTime::now() - MINUTE).get(fail).await, Err("down".to_owned()));
+        let fail = || async { Err("down".into()) };
+        assert_eq!(due_for_renewal(SystemTime::now() + 60 * MINUTE).get(fail).await.unwrap(), "old");
+        assert_eq!(due_for_renewal(SystemTime::now() + 60 * MINUTE).get(std::future::pending).await.unwrap(), "old");
+        assert_eq!(due_for_renewal(SystemTime::now() - MINUTE).get(fail).await.unwrap_err().to_string(), "down");
     }
 }

@@ -2,13 +2,14 @@
 //! Minting waits for first use.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 
-use profiles::{Credential, Loaded, SecretSource};
+use profiles::{Credential, Loaded, NeedsLocalIdentity, SecretSource};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::PLACEHOLDER;
-use crate::mint::{self, Ingredients, Placeholders, Provider};
-use crate::stored_key;
+use crate::mint::{self, Placeholders, Provider, ProviderInputs};
+use crate::stored_key::{self, KeyError};
 use crate::{Identity, Keyring};
 
 #[derive(Default)]
@@ -38,7 +39,7 @@ impl Credentials {
                 None => stored_key::read(source, &keyring.launcher)
                     .inspect(|key| drop(keys.insert(source.clone(), key.clone()))),
             };
-            match entry(name, settings, loaded, keyring, read).map_err(blame(loaded, name))? {
+            match entry(name, settings, loaded, keyring, read).map_err(at_credential(loaded, name))? {
                 Some(entry) => entries.push(entry),
                 None => absent.push(name.clone()),
             }
@@ -54,10 +55,10 @@ impl Credentials {
     pub fn check(loaded: &Loaded, keyring: &Keyring) -> Result<(), profiles::Error> {
         loaded.profile.credentials.iter().try_for_each(|(name, settings)| {
             let checked = match settings.stored_key() {
-                Some(SecretSource::Command(words)) => (keyring.launcher)(words).map(drop),
+                Some(SecretSource::Command(words)) => (keyring.launcher)(words).map(drop).map_err(KeyError::Launch),
                 _ => entry(name, settings, loaded, keyring, stored_key::read_in_place).map(drop),
             };
-            checked.map_err(blame(loaded, name))
+            checked.map_err(at_credential(loaded, name))
         })
     }
 
@@ -66,9 +67,9 @@ impl Credentials {
         let mut users =
             loaded.profile.credentials.iter().filter(|(_, kind)| kind.identity_audience().is_some()).peekable();
         let Some((first, _)) = users.peek() else { return Ok(None) };
-        let identity = Identity::choose(loaded, keyring).map_err(blame(loaded, first))?;
+        let identity = Identity::choose(loaded, keyring).map_err(at_credential(loaded, first))?;
         match users.find(|(_, kind)| kind.adds_claims() && !identity.is_local()) {
-            Some((name, _)) => Err(blame(loaded, name)(Credential::NEEDS_LOCAL_IDENTITY.into())),
+            Some((name, _)) => Err(at_credential(loaded, name)(NeedsLocalIdentity)),
             None => Ok(Some(identity)),
         }
     }
@@ -106,33 +107,29 @@ fn entry(
     settings: &Credential,
     loaded: &Loaded,
     keyring: &Keyring,
-    read: impl FnOnce(&SecretSource) -> Result<Option<SecretString>, String>,
-) -> Result<Option<Entry>, String> {
+    read: impl FnOnce(&SecretSource) -> Result<Option<SecretString>, KeyError>,
+) -> Result<Option<Entry>, KeyError> {
     let key = match settings.stored_key().map(|source| (source, read(source))) {
         None => "".into(),
         Some((_, Ok(None))) if is_optional(settings) => return Ok(None),
         Some((source, key)) => key?.ok_or_else(|| {
-            let or = if matches!(settings, Credential::Static(_)) {
-                ", or mark the credential `optional = true`"
+            let source = source.clone();
+            if matches!(settings, Credential::Static(_)) {
+                KeyError::MissingStatic(source)
             } else {
-                ""
-            };
-            format!("{source} is missing or empty\nPut the key there{or}.")
+                KeyError::Missing(source)
+            }
         })?,
     };
-    let ingredients = Ingredients { name, hosts: &loaded.profile.hosts, key, launcher: &keyring.launcher };
-    Ok(Some(Entry {
-        name: name.to_owned(),
-        settings: settings.clone(),
-        provider: mint::provider(settings, ingredients)?,
-    }))
+    let inputs = ProviderInputs { name, hosts: &loaded.profile.hosts, key, launcher: &keyring.launcher };
+    Ok(Some(Entry { name: name.to_owned(), settings: settings.clone(), provider: mint::provider(settings, inputs)? }))
 }
 
 fn is_optional(settings: &Credential) -> bool {
     matches!(settings, Credential::Static(key) if key.optional)
 }
 
-fn blame(loaded: &Loaded, name: &str) -> impl FnOnce(String) -> profiles::Error {
+fn at_credential<E: Display>(loaded: &Loaded, name: &str) -> impl FnOnce(E) -> profiles::Error {
     move |problem| {
         profiles::Error::new(loaded.place(&["credentials", name]), format!("the credential `{name}`: {problem}"))
     }

@@ -16,7 +16,7 @@ use super::lease::{Held, Lease};
 use super::load::Entry;
 use super::signature::Signature;
 use super::{foreign, sigv4, token};
-use crate::mint::{Attempt, MintContext, Minted, Revocations, Secret};
+use crate::mint::{MintAttempt, MintContext, Minted, Revocations, Secret};
 use crate::permit::Permit;
 use crate::scrub::Scrubber;
 use crate::upstream::Body;
@@ -139,10 +139,10 @@ impl Slot {
     }
 
     pub async fn ready(self: &Arc<Self>) -> Result<Arc<Ready>, String> {
-        self.lease.get(|| Arc::clone(self).mint()).await
+        self.lease.get(|| Arc::clone(self).mint()).await.map_err(|error| error.to_string())
     }
 
-    async fn mint(self: Arc<Self>) -> Result<Held<Arc<Ready>>, String> {
+    async fn mint(self: Arc<Self>) -> Result<Held<Arc<Ready>>, crate::BoxError> {
         let Entry { name, settings, provider } = &self.entry;
         let mut attempt = self.attempt();
         let minted = provider.mint(&mut attempt).await;
@@ -151,7 +151,7 @@ impl Slot {
 
         let last = self.lease.last();
         if let Some(same) = last.clone().filter(|last| is_volatile && last.secret.texts() == secret.texts()) {
-            return Held::new(same, expires, is_volatile);
+            return Ok(Held::new(same, expires, is_volatile)?);
         }
         let earlier = last.iter().flat_map(|last| &last.texts).map(ExposeSecret::expose_secret);
         let texts: Vec<&str> = secret.texts().into_iter().chain(earlier).take(MAX_TEXTS).collect();
@@ -180,10 +180,10 @@ impl Slot {
             return None;
         }
         self.lease.close().await;
-        self.attempt().revoke().await
+        Some(self.attempt().revoke().await?.map_err(|error| error.to_string()))
     }
 
-    fn attempt(&self) -> Attempt {
-        Attempt::new(Arc::clone(&self.means), &self.entry.settings, Arc::clone(&self.revocations))
+    fn attempt(&self) -> MintAttempt {
+        MintAttempt::new(Arc::clone(&self.means), &self.entry.settings, Arc::clone(&self.revocations))
     }
 }

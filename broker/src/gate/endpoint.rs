@@ -21,7 +21,7 @@ impl Endpoint {
             _ => return Err("it starts with none of https://, http://, wss://, ws://, postgres:// and tcp://".into()),
         };
         let authority = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
-        let (host, port) = HostName::with_port(authority.unwrap_or_default())?;
+        let (host, port) = HostName::with_port(authority.unwrap_or_default()).map_err(|error| error.to_string())?;
         let port = port.or(usual_port).ok_or("it has no port")?;
         Ok(Self { host: hosts.granted_name(host, port), port, tls, is_http: usual_port.is_some() })
     }

@@ -61,7 +61,7 @@ impl Exchange {
             false => self.spend(&mut call, request, buffered).await,
         };
         if let Ok(Ok(response)) = &forwarded {
-            policy::git::note_redirect(&call, response, &self.gate.bounds);
+            policy::git::record_redirect(&call, response, &self.gate.bounds);
         }
         match forwarded {
             Ok(Ok(response)) => response,
@@ -192,7 +192,7 @@ pub fn fields_of<B>(request: &Request<B>, body: &[u8]) -> Result<Fields, Finding
     if request.headers().get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
         return Err(Finding::Malformed("a rule reads its body, so send that uncompressed".into()));
     }
-    Fields::of_body(body, is_form(request)).map_err(Finding::Malformed)
+    Fields::of_body(body, is_form(request)).map_err(|error| Finding::Malformed(error.to_string()))
 }
 
 /// Adds what the request itself says to the call.

@@ -29,11 +29,11 @@ pub enum IssuerError {
 
 pub struct Issuer {
     path: PathBuf,
-    stored: Stored,
+    stored: IssuerFile,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct IssuerFile {
     version: u32,
     issuer: String,
     /// In PKCS #8 PEM.
@@ -45,7 +45,7 @@ struct Stored {
 impl Issuer {
     pub fn create(path: &Path, url: &ServiceUrl) -> Result<Self, IssuerError> {
         let signing_key = TokenKey::generate().map_err(unusable(path))?;
-        let stored = Stored { version: VERSION, issuer: url.as_str().to_owned(), signing_key, previous_key: None };
+        let stored = IssuerFile { version: VERSION, issuer: url.as_str().to_owned(), signing_key, previous_key: None };
         match ledger::create_private(path, &serde_json::to_vec(&stored).map_err(unusable(path))?) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(IssuerError::Exists(path.to_owned())),
             written => written.map(|()| Self { path: path.to_owned(), stored }).map_err(unusable(path)),
@@ -58,7 +58,7 @@ impl Issuer {
             read => read.map_err(unusable(path))?,
         };
         // Serde's own message could quote the key.
-        let stored: Stored = serde_json::from_slice(&bytes).map_err(|_| "it is damaged").map_err(unusable(path))?;
+        let stored: IssuerFile = serde_json::from_slice(&bytes).map_err(|_| "it is damaged").map_err(unusable(path))?;
         if stored.version != VERSION {
             return Err(unusable(path)("it is from a newer Stockade"));
         }

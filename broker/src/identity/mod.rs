@@ -5,4 +5,4 @@ mod issuer;
 mod source;
 
 pub use self::issuer::{Issuer, IssuerError};
-pub use self::source::{Identity, Keyring};
+pub use self::source::{Identity, IdentityError, Keyring};

@@ -10,12 +10,14 @@ use profiles::Credential;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 
-use crate::identity::Identity;
+use super::MintError;
+use super::error::ScrubbedError;
+use crate::identity::{Identity, IdentityError};
 use crate::lock;
 use crate::platform::IdentityToken;
 use crate::scrub::Scrubber;
 use crate::stored_key::is_one_line;
-use crate::token_service::Call;
+use crate::token_service::ServiceRequest;
 use crate::upstream::{Client, Upstream};
 
 /// For a token whose service does not say.
@@ -31,17 +33,21 @@ pub struct MintContext {
 }
 
 impl MintContext {
-    pub async fn identity_token(&self, audience: &str, claims: Map<String, Value>) -> Result<IdentityToken, String> {
-        let identity = self.identity.as_ref().ok_or("this session has no identity")?;
+    pub async fn identity_token(
+        &self,
+        audience: &str,
+        claims: Map<String, Value>,
+    ) -> Result<IdentityToken, IdentityError> {
+        let identity = self.identity.as_ref().ok_or(IdentityError::NoIdentity)?;
         identity.token(&self.actor, audience, claims, &self.upstream.own_client(None)).await
     }
 }
 
 /// The calls that undo one credential's mints, oldest first, each with the time when it is no longer needed.
-pub type Revocations = Arc<Mutex<Vec<(Call, Option<SystemTime>)>>>;
+pub type Revocations = Arc<Mutex<Vec<(ServiceRequest, Option<SystemTime>)>>>;
 
-pub struct Attempt {
-    pub(super) means: Arc<MintContext>,
+pub struct MintAttempt {
+    pub(super) context: Arc<MintContext>,
     pub(super) client: Client,
     audience: Option<String>,
     revocations: Revocations,
@@ -51,51 +57,50 @@ pub struct Attempt {
     secrets: Vec<SecretString>,
 }
 
-impl Attempt {
-    pub fn new(means: Arc<MintContext>, settings: &Credential, revocations: Revocations) -> Self {
-        let client = means.upstream.own_client(settings.ca().map(PathBuf::from));
-        Self { means, client, audience: settings.identity_audience(), revocations, claims: None, secrets: Vec::new() }
+impl MintAttempt {
+    pub fn new(context: Arc<MintContext>, settings: &Credential, revocations: Revocations) -> Self {
+        let client = context.upstream.own_client(settings.ca().map(PathBuf::from));
+        Self { context, client, audience: settings.identity_audience(), revocations, claims: None, secrets: Vec::new() }
     }
 
-    pub(super) async fn identity(&mut self) -> Result<IdentityToken, String> {
+    pub(super) async fn identity(&mut self) -> Result<IdentityToken, IdentityError> {
         self.identity_with(Map::new()).await
     }
 
-    pub(super) async fn identity_with(&mut self, claims: Map<String, Value>) -> Result<IdentityToken, String> {
-        let token = self.means.identity_token(self.audience.as_deref().unwrap_or_default(), claims).await?;
+    pub(super) async fn identity_with(&mut self, claims: Map<String, Value>) -> Result<IdentityToken, IdentityError> {
+        let token = self.context.identity_token(self.audience.as_deref().unwrap_or_default(), claims).await?;
         self.claims = Some(token.claims());
-        self.conceal(token.expose());
+        self.add_secret(token.expose());
         Ok(token)
     }
 
-    pub(super) async fn call(&self, call: Call, advice: &str) -> Result<Value, String> {
+    pub(super) async fn call(&self, call: ServiceRequest, advice: &'static str) -> Result<Value, MintError> {
         match call.send(&self.client, advice).await? {
             reply @ Value::Object(_) => Ok(reply),
-            _ => Err("the token service's reply is empty, or is not JSON\nCheck `endpoint`.".into()),
+            _ => Err(MintError::NotJson),
         }
     }
 
-    pub(super) fn token_in<'r>(&mut self, reply: &'r Value, field: &str) -> Result<&'r str, String> {
+    pub(super) fn token_in<'r>(&mut self, reply: &'r Value, field: &'static str) -> Result<&'r str, MintError> {
         let token = reply[field].as_str().filter(|token| is_one_line(token));
-        let token =
-            token.ok_or_else(|| format!("the token service's reply has no usable `{field}`\nCheck `endpoint`."))?;
-        self.conceal(token);
+        let token = token.ok_or(MintError::NoToken { field })?;
+        self.add_secret(token);
         Ok(token)
     }
 
-    pub(super) fn conceal(&mut self, secret: &str) {
+    pub(super) fn add_secret(&mut self, secret: &str) {
         self.secrets.push(secret.into());
     }
 
     /// Call this as soon as the thing exists, so that it is revoked even if the rest of the mint fails.
-    pub(super) fn revoke_later(&self, call: Call, expires: Option<SystemTime>) {
+    pub(super) fn revoke_later(&self, call: ServiceRequest, expires: Option<SystemTime>) {
         let mut revocations = lock(&self.revocations);
         revocations.retain(is_live);
         revocations.push((call, expires));
     }
 
     /// Newest first, since an older token may be what permits the call. `None` if nothing is left to revoke.
-    pub async fn revoke(mut self) -> Option<Result<(), String>> {
+    pub async fn revoke(mut self) -> Option<Result<(), ScrubbedError>> {
         let mut calls = std::mem::take(&mut *lock(&self.revocations));
         calls.retain(is_live);
         let mut result = Ok(());
@@ -103,25 +108,24 @@ impl Attempt {
             self.secrets.extend(call.secrets());
             result = result.and(call.send(&self.client, "").await.map(drop));
         }
-        (!calls.is_empty()).then(|| result.map_err(|problem| self.explain(&problem)))
+        (!calls.is_empty()).then(|| result.map_err(|error| self.explain(&error)))
     }
 
-    /// Fit to be shown and logged, and with the claims that a trust policy would have tested.
-    pub fn explain(&self, problem: &str) -> String {
+    /// Makes it fit to be shown and logged.
+    pub fn explain(&self, error: &impl std::error::Error) -> ScrubbedError {
         let secrets: Vec<_> = self.secrets.iter().map(ExposeSecret::expose_secret).collect();
-        let scrubbed = Scrubber::new(&secrets).map(|scrubber| scrubber.text(problem)).unwrap_or_else(|error| error);
+        let scrubbed = Scrubber::new(&secrets)
+            .map(|scrubber| scrubber.text(&error.to_string()))
+            .unwrap_or_else(|error| error.to_string());
         let shorten = |line: &str| {
             let words = line.split(' ').map(|word| if word.contains("********") { "***" } else { word });
             words.collect::<Vec<_>>().join(" ").chars().take(MAX_LINE).collect::<String>()
         };
-        let claims = self.claims.iter().map(|Claims { issuer, subject, audience }| {
-            format!("The identity token has issuer {issuer:?}, subject {subject:?} and audience {audience:?}.")
-        });
-        scrubbed.lines().map(shorten).chain(claims).collect::<Vec<_>>().join("\n")
+        ScrubbedError { lines: scrubbed.lines().map(shorten).collect(), claims: self.claims.clone() }
     }
 }
 
-fn is_live((_, expires): &(Call, Option<SystemTime>)) -> bool {
+fn is_live((_, expires): &(ServiceRequest, Option<SystemTime>)) -> bool {
     expires.is_none_or(|end| end > SystemTime::now())
 }
 

@@ -8,7 +8,7 @@ use aws_sdk_sts::types::{self, Tag};
 use profiles::Aws;
 use serde_json::{Map, Value, json};
 
-use super::{Attempt, Ingredients, Minted, Placeholders, Provider, Secret, aws_login, sts};
+use super::{MintAttempt, MintError, Minted, Placeholders, Provider, ProviderInputs, Secret, aws_login, sts};
 use crate::stored_key::{Launcher, is_one_line};
 
 pub const PLACEHOLDER_KEY_ID: &str = "STOCKADEPLACEHOLDER0";
@@ -18,17 +18,17 @@ const IDENTITY_ADVICE: &str = "Check that the role trusts the identity token, an
 const LOGIN_ADVICE: &str = "Check that your login is current, and that the role trusts it. \
     `stockade identity setup` prints the trust policy.";
 
-pub struct Role {
+pub struct AwsRole {
     settings: Aws,
     launcher: Launcher,
 }
 
-impl Role {
-    pub fn new(settings: Aws, ingredients: &Ingredients<'_>) -> Self {
-        Self { settings, launcher: ingredients.launcher.clone() }
+impl AwsRole {
+    pub fn new(settings: Aws, inputs: &ProviderInputs<'_>) -> Self {
+        Self { settings, launcher: inputs.launcher.clone() }
     }
 
-    async fn assume_with_identity(&self, attempt: &mut Attempt) -> Result<Option<types::Credentials>, String> {
+    async fn assume_with_identity(&self, attempt: &mut MintAttempt) -> Result<Option<types::Credentials>, MintError> {
         let Aws { role, tags, source_identity, .. } = &self.settings;
         // This call takes both from the token alone.
         let mut claims = Map::new();
@@ -49,19 +49,19 @@ impl Role {
             .policy(self.settings.session_policy().to_string())
             .send()
             .await;
-        Ok(reply.map_err(|error| sts::problem(&error, IDENTITY_ADVICE))?.credentials)
+        Ok(reply.map_err(|error| sts::mint_error(&error, IDENTITY_ADVICE))?.credentials)
     }
 
     async fn assume_with_login(
         &self,
         login: &str,
-        attempt: &mut Attempt,
-    ) -> Result<Option<types::Credentials>, String> {
+        attempt: &mut MintAttempt,
+    ) -> Result<Option<types::Credentials>, MintError> {
         let Aws { role, tags, source_identity, external_id, .. } = &self.settings;
         let keys = aws_login::keys(login, &self.launcher).await?;
-        Secret::AwsKeys(keys.clone()).texts().into_iter().for_each(|text| attempt.conceal(text));
+        Secret::AwsKeys(keys.clone()).texts().into_iter().for_each(|text| attempt.add_secret(text));
         let tags = tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
-        let tags = tags.collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
+        let tags = tags.collect::<Result<Vec<_>, _>>().map_err(|error| MintError::AwsSdk(error.into()))?;
         let reply = sts::client(&self.settings, &attempt.client, Some(keys))
             .assume_role()
             .role_arn(role)
@@ -73,24 +73,24 @@ impl Role {
             .set_external_id(external_id.clone())
             .send()
             .await;
-        Ok(reply.map_err(|error| sts::problem(&error, LOGIN_ADVICE))?.credentials)
+        Ok(reply.map_err(|error| sts::mint_error(&error, LOGIN_ADVICE))?.credentials)
     }
 }
 
 /// CloudTrail shows this name, which leads back to the session's log.
-fn session_name(attempt: &Attempt) -> String {
-    format!("stockade-{}", attempt.means.actor.session)
+fn session_name(attempt: &MintAttempt) -> String {
+    format!("stockade-{}", attempt.context.actor.session)
 }
 
 #[async_trait]
-impl Provider for Role {
+impl Provider for AwsRole {
     fn scope(&self) -> Value {
         let Aws { role, tags, source_identity, login, .. } = &self.settings;
         let policy = self.settings.session_policy();
         json!({"role": role, "policy": policy, "tags": tags, "source_identity": source_identity, "login": login})
     }
 
-    async fn mint(&self, attempt: &mut Attempt) -> Result<Minted, String> {
+    async fn mint(&self, attempt: &mut MintAttempt) -> Result<Minted, MintError> {
         let minted = match &self.settings.login {
             Some(login) => self.assume_with_login(login, attempt).await?,
             None => self.assume_with_identity(attempt).await?,
@@ -98,8 +98,8 @@ impl Provider for Role {
         let is_whole = |keys: &types::Credentials| {
             [&keys.access_key_id, &keys.secret_access_key, &keys.session_token].iter().all(|text| is_one_line(text))
         };
-        let keys = minted.filter(is_whole).ok_or("the token service's reply holds no credential\nCheck `endpoint`.")?;
-        let expires = Some(SystemTime::try_from(keys.expiration).map_err(|error| error.to_string())?);
+        let keys = minted.filter(is_whole).ok_or(MintError::NoCredential)?;
+        let expires = Some(SystemTime::try_from(keys.expiration).map_err(|error| MintError::AwsSdk(error.into()))?);
         let keys =
             Credentials::new(keys.access_key_id, keys.secret_access_key, Some(keys.session_token), None, "stockade");
         Ok(Minted { secret: Secret::AwsKeys(keys), expires, is_volatile: false })

@@ -6,7 +6,8 @@ use std::time::Duration;
 use aws_credential_types::Credentials;
 use serde_json::Value;
 
-use crate::stored_key::Launcher;
+use super::MintError;
+use crate::stored_key::{KeyError, Launcher};
 
 /// Each holds a part of a login.
 #[rustfmt::skip]
@@ -24,21 +25,19 @@ pub const FILE_VARIABLES: &[&str] = &[
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub async fn keys(profile: &str, launcher: &Launcher) -> Result<Credentials, String> {
+pub async fn keys(profile: &str, launcher: &Launcher) -> Result<Credentials, MintError> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     if let ("default", Some(id), Some(key)) = (profile, variable(VARIABLES[0]), variable(VARIABLES[1])) {
         return Ok(Credentials::new(id, key, variable(VARIABLES[2]), None, "login"));
     }
-    let mut command = launcher(&["aws", "configure", "export-credentials", "--format=process"].map(str::to_owned))?;
+    let mut command = launcher(&["aws", "configure", "export-credentials", "--format=process"].map(str::to_owned))
+        .map_err(KeyError::Launch)?;
     command.args((profile != "default").then(|| format!("--profile={profile}"))).stdin(Stdio::null());
     // With no login it would fall back on the machine's own role.
     command.env("AWS_EC2_METADATA_DISABLED", variable("AWS_EC2_METADATA_DISABLED").unwrap_or("true".into()));
 
-    let failed = |cause: &dyn std::fmt::Display| {
-        format!(
-            "the AWS CLI gave no keys for `{profile}`: {cause}\nLog in with it on the host, as with `aws sso login`."
-        )
-    };
+    let failed =
+        |cause: &dyn std::fmt::Display| MintError::AwsLogin { profile: profile.into(), cause: cause.to_string() };
     let output = tokio::time::timeout(TIMEOUT, tokio::task::spawn_blocking(move || command.output())).await;
     let output =
         output.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause))?;

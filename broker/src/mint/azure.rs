@@ -5,8 +5,8 @@ use profiles::Azure;
 use serde_json::{Value, json};
 
 use super::attempt::{assumed_expiry, expiry_in};
-use super::{Attempt, Minted, Placeholders, Provider};
-use crate::token_service::Call;
+use super::{MintAttempt, MintError, Minted, Placeholders, Provider};
+use crate::token_service::ServiceRequest;
 
 /// Clients inside always turn to this one, whichever cloud the token really comes from.
 const AUTHORITY: &str = "https://login.microsoftonline.com";
@@ -20,7 +20,7 @@ impl Provider for Azure {
         json!({"tenant": self.tenant, "client_id": self.client_id, "scope": self.scope})
     }
 
-    async fn mint(&self, attempt: &mut Attempt) -> Result<Minted, String> {
+    async fn mint(&self, attempt: &mut MintAttempt) -> Result<Minted, MintError> {
         let identity = attempt.identity().await?;
         let authority = self.endpoint.as_ref().map_or(AUTHORITY, |url| url.as_str());
         let fields = [
@@ -31,9 +31,10 @@ impl Provider for Azure {
             ("client_assertion", identity.expose()),
         ];
         // The first says that a new federated credential has not spread yet. Longer codes that start alike are final.
-        let is_passing =
+        let is_transient =
             |_, reason: &str| reason.contains("AADSTS70021:") || reason.contains("temporarily_unavailable");
-        let call = Call::form(format!("{authority}/{}/oauth2/v2.0/token", self.tenant), &fields).retrying(is_passing);
+        let call = ServiceRequest::form(format!("{authority}/{}/oauth2/v2.0/token", self.tenant), &fields)
+            .retrying(is_transient);
         let reply = attempt.call(call, ADVICE).await?;
         let expires = expiry_in(&reply["expires_in"]).unwrap_or_else(assumed_expiry);
         Ok(Minted::token(attempt.token_in(&reply, "access_token")?, Some(expires)))

@@ -5,9 +5,9 @@ use profiles::Gcp;
 use serde_json::{Value, json};
 
 use super::attempt::{assumed_expiry, expiry_at, expiry_in};
-use super::token_exchange::{ACCESS_TOKEN, JWT, trade};
-use super::{Attempt, Minted, Placeholders, Provider};
-use crate::token_service::Call;
+use super::token_exchange::{ACCESS_TOKEN, JWT, exchange_fields};
+use super::{MintAttempt, MintError, Minted, Placeholders, Provider};
+use crate::token_service::ServiceRequest;
 
 const STS: &str = "https://sts.googleapis.com";
 const IAM: &str = "https://iamcredentials.googleapis.com";
@@ -28,13 +28,13 @@ impl Provider for Gcp {
         })
     }
 
-    async fn mint(&self, attempt: &mut Attempt) -> Result<Minted, String> {
+    async fn mint(&self, attempt: &mut MintAttempt) -> Result<Minted, MintError> {
         let sts = format!("{}/v1/token", self.endpoint.as_ref().map_or(STS, |url| url.as_str()));
         let (identity, pool) = (attempt.identity().await?, format!("//iam.googleapis.com/{}", self.provider()));
         // Acting as an account takes the widest scope. That token never leaves this function.
         let scope = if self.service_account.is_some() { Self::EVERY_SCOPE.into() } else { self.scopes().join(" ") };
-        let fields = [trade(identity.expose(), JWT), vec![("audience", &pool), ("scope", &scope)]].concat();
-        let reply = attempt.call(Call::form(sts.clone(), &fields), POOL_ADVICE).await?;
+        let fields = [exchange_fields(identity.expose(), JWT), vec![("audience", &pool), ("scope", &scope)]].concat();
+        let reply = attempt.call(ServiceRequest::form(sts.clone(), &fields), POOL_ADVICE).await?;
         let mut token = attempt.token_in(&reply, "access_token")?.to_owned();
         let mut expires = expiry_in(&reply["expires_in"]);
 
@@ -42,12 +42,12 @@ impl Provider for Gcp {
             let iam = self.iam_endpoint.as_ref().map_or(IAM, |url| url.as_str());
             let url = format!("{iam}/v1/projects/-/serviceAccounts/{account}:generateAccessToken");
             let asked = json!({"scope": self.scopes(), "lifetime": format!("{}s", self.ttl().as_secs())});
-            let reply = attempt.call(Call::json(url, &asked).bearer(&token), ACCOUNT_ADVICE).await?;
+            let reply = attempt.call(ServiceRequest::json(url, &asked).bearer(&token), ACCOUNT_ADVICE).await?;
             (token, expires) = (attempt.token_in(&reply, "accessToken")?.to_owned(), expiry_at(&reply["expireTime"]));
         }
         if let Some(boundary) = self.access_boundary().map(|boundary| boundary.to_string()) {
-            let fields = [trade(&token, ACCESS_TOKEN), vec![("options", &boundary)]].concat();
-            let reply = attempt.call(Call::form(sts, &fields), "Check `boundary`.").await?;
+            let fields = [exchange_fields(&token, ACCESS_TOKEN), vec![("options", &boundary)]].concat();
+            let reply = attempt.call(ServiceRequest::form(sts, &fields), "Check `boundary`.").await?;
             token = attempt.token_in(&reply, "access_token")?.to_owned();
             expires = expiry_in(&reply["expires_in"]).or(expires);
         }

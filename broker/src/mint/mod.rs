@@ -4,6 +4,7 @@ mod attempt;
 mod aws;
 mod aws_login;
 mod azure;
+mod error;
 mod gcp;
 mod github;
 mod github_app;
@@ -22,17 +23,18 @@ use profiles::{Credential, Hosts};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-pub use self::attempt::{Attempt, MintContext, Revocations};
+pub use self::attempt::{MintAttempt, MintContext, Revocations};
 pub use self::aws::PLACEHOLDER_KEY_ID;
 pub use self::aws_login::{FILE_VARIABLES as AWS_FILE_VARIABLES, VARIABLES as AWS_LOGIN_VARIABLES};
-use crate::stored_key::Launcher;
+pub use self::error::MintError;
+use crate::stored_key::{KeyError, Launcher};
 
 #[async_trait]
 pub trait Provider: Send + Sync {
     /// What the credential is narrowed by, for the log.
     fn scope(&self) -> Value;
 
-    async fn mint(&self, attempt: &mut Attempt) -> Result<Minted, String>;
+    async fn mint(&self, attempt: &mut MintAttempt) -> Result<Minted, MintError>;
 
     /// What the service's usual clients look for inside.
     fn placeholders(&self, _stand_in: &str) -> Placeholders {
@@ -56,7 +58,7 @@ pub trait Provider: Send + Sync {
 }
 
 /// What a provider is made from, beside its own settings.
-pub struct Ingredients<'a> {
+pub struct ProviderInputs<'a> {
     pub name: &'a str,
     pub hosts: &'a Hosts,
     /// Its stored key, or an empty one if it has none.
@@ -64,18 +66,20 @@ pub struct Ingredients<'a> {
     pub launcher: &'a Launcher,
 }
 
-pub fn provider(credential: &Credential, ingredients: Ingredients<'_>) -> Result<Box<dyn Provider>, String> {
+pub fn provider(credential: &Credential, inputs: ProviderInputs<'_>) -> Result<Box<dyn Provider>, KeyError> {
     Ok(match credential.clone() {
-        Credential::Aws(settings) => Box::new(aws::Role::new(settings, &ingredients)),
-        Credential::GithubApp(settings) => Box::new(github_app::App::new(settings, &ingredients.key)?),
-        Credential::OctoSts(settings) => Box::new(octo_sts::Policy::new(settings, &ingredients)),
+        Credential::Aws(settings) => Box::new(aws::AwsRole::new(settings, &inputs)),
+        Credential::GithubApp(settings) => Box::new(github_app::GithubAppProvider::new(settings, &inputs.key)?),
+        Credential::OctoSts(settings) => Box::new(octo_sts::OctoStsProvider::new(settings, &inputs)),
         Credential::Gcp(settings) => Box::new(settings),
         Credential::Azure(settings) => Box::new(settings),
-        Credential::TokenExchange(settings) => Box::new(token_exchange::Exchange::new(settings, ingredients.key)),
+        Credential::TokenExchange(settings) => {
+            Box::new(token_exchange::TokenExchangeProvider::new(settings, inputs.key))
+        }
         Credential::Vault(settings) => Box::new(settings),
         Credential::Oidc(settings) => Box::new(settings),
-        Credential::Static(settings) => Box::new(static_key::StaticKey::new(&settings, ingredients.key)?),
-        Credential::Ssh(settings) => Box::new(ssh_key::SshKey::new(&settings, &ingredients.key)?),
+        Credential::Static(settings) => Box::new(static_key::StaticKey::new(&settings, inputs.key)?),
+        Credential::Ssh(settings) => Box::new(ssh_key::SshKey::new(&settings, &inputs.key)?),
     })
 }
 

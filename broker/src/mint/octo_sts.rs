@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use profiles::{HostPattern, OctoSts};
 use serde_json::{Value, json};
 
-use super::{Attempt, Ingredients, Minted, Placeholders, Provider, github};
-use crate::token_service::{Call, query};
+use super::{MintAttempt, MintError, Minted, Placeholders, Provider, ProviderInputs, github};
+use crate::token_service::{ServiceRequest, query};
 
 /// That of every installation token. The reply does not say.
 const LIFE: Duration = Duration::from_hours(1);
@@ -15,13 +15,13 @@ const LIFE: Duration = Duration::from_hours(1);
 const ADVICE: &str = "Check that octo-sts is installed on `scope`, and that the policy file is on the default branch \
     and fits the identity token. `stockade identity setup` prints one.";
 
-pub struct Policy {
+pub struct OctoStsProvider {
     settings: OctoSts,
     api: Option<String>,
 }
 
-impl Policy {
-    pub fn new(settings: OctoSts, Ingredients { name, hosts, .. }: &Ingredients<'_>) -> Self {
+impl OctoStsProvider {
+    pub fn new(settings: OctoSts, ProviderInputs { name, hosts, .. }: &ProviderInputs<'_>) -> Self {
         let bound = hosts.iter().filter(|(_, host)| host.credential.as_deref() == Some(name));
         Self { settings, api: api_among(&bound.map(|(pattern, _)| pattern).collect::<Vec<_>>()) }
     }
@@ -40,15 +40,15 @@ fn api_among(hosts: &[&HostPattern]) -> Option<String> {
 }
 
 #[async_trait]
-impl Provider for Policy {
+impl Provider for OctoStsProvider {
     fn scope(&self) -> Value {
         json!({"scope": self.settings.scope, "identity": self.settings.identity})
     }
 
-    async fn mint(&self, attempt: &mut Attempt) -> Result<Minted, String> {
+    async fn mint(&self, attempt: &mut MintAttempt) -> Result<Minted, MintError> {
         let (identity, expires) = (attempt.identity().await?, Some(SystemTime::now() + LIFE));
         let asked = query(&[("scope", &self.settings.scope), ("identity", &self.settings.identity)]);
-        let call = Call::get(format!("{}/sts/exchange?{asked}", self.settings.endpoint()));
+        let call = ServiceRequest::get(format!("{}/sts/exchange?{asked}", self.settings.endpoint()));
         let reply = attempt.call(call.bearer(identity.expose()), ADVICE).await?;
         let token = attempt.token_in(&reply, "token")?;
         if let Some(api) = &self.api {

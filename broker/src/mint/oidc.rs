@@ -5,7 +5,7 @@ use profiles::Oidc;
 use serde_json::{Value, json};
 
 use super::attempt::assumed_expiry;
-use super::{Attempt, Minted, Provider};
+use super::{MintAttempt, MintError, Minted, Provider};
 use crate::Identity;
 
 #[async_trait]
@@ -14,9 +14,9 @@ impl Provider for Oidc {
         json!({"audience": self.audience})
     }
 
-    async fn mint(&self, attempt: &mut Attempt) -> Result<Minted, String> {
+    async fn mint(&self, attempt: &mut MintAttempt) -> Result<Minted, MintError> {
         let token = attempt.identity().await?;
         let minted = Minted::token(token.expose(), Some(token.expires().unwrap_or_else(assumed_expiry)));
-        Ok(Minted { is_volatile: attempt.means.identity.as_ref().is_some_and(Identity::is_given), ..minted })
+        Ok(Minted { is_volatile: attempt.context.identity.as_ref().is_some_and(Identity::is_given), ..minted })
     }
 }

@@ -8,7 +8,8 @@ use russh::keys::PrivateKey;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::{Attempt, Minted, Provider, Secret};
+use super::{MintAttempt, MintError, Minted, Provider, Secret};
+use crate::stored_key::KeyError;
 
 pub struct SshKey {
     source: String,
@@ -16,14 +17,10 @@ pub struct SshKey {
 }
 
 impl SshKey {
-    pub fn new(settings: &Ssh, text: &SecretString) -> Result<Self, String> {
+    pub fn new(settings: &Ssh, text: &SecretString) -> Result<Self, KeyError> {
         let Some(source) = &settings.from else { return Ok(Self { source: "the SSH agent".into(), key: None }) };
-        let key = russh::keys::decode_secret_key(text.expose_secret(), None).map_err(|cause| {
-            format!(
-                "{source} is not an Ed25519, ECDSA or RSA key with no passphrase: {cause}\n\
-                 Load it with `ssh-add`, and leave `from` out."
-            )
-        })?;
+        let key = russh::keys::decode_secret_key(text.expose_secret(), None)
+            .map_err(|cause| KeyError::NotSsh { from: source.clone(), cause })?;
         Ok(Self { source: source.to_string(), key: Some(key.into()) })
     }
 }
@@ -34,7 +31,7 @@ impl Provider for SshKey {
         json!({"from": self.source})
     }
 
-    async fn mint(&self, _: &mut Attempt) -> Result<Minted, String> {
+    async fn mint(&self, _: &mut MintAttempt) -> Result<Minted, MintError> {
         Ok(Minted { secret: Secret::SshKey(self.key.clone()), expires: None, is_volatile: false })
     }
 }

@@ -5,8 +5,8 @@ use profiles::Static;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::{Attempt, Minted, Provider};
-use crate::stored_key::is_one_line;
+use super::{MintAttempt, MintError, Minted, Provider};
+use crate::stored_key::{KeyError, is_one_line};
 
 pub struct StaticKey {
     source: String,
@@ -14,9 +14,9 @@ pub struct StaticKey {
 }
 
 impl StaticKey {
-    pub fn new(settings: &Static, key: SecretString) -> Result<Self, String> {
+    pub fn new(settings: &Static, key: SecretString) -> Result<Self, KeyError> {
         if !is_one_line(key.expose_secret()) {
-            return Err(format!("{} holds more than one line of ASCII text\nLeave only the key in it.", settings.from));
+            return Err(KeyError::NotOneLine { from: settings.from.clone() });
         }
         Ok(Self { source: settings.from.to_string(), key })
     }
@@ -28,7 +28,7 @@ impl Provider for StaticKey {
         json!({"from": self.source})
     }
 
-    async fn mint(&self, _: &mut Attempt) -> Result<Minted, String> {
+    async fn mint(&self, _: &mut MintAttempt) -> Result<Minted, MintError> {
         Ok(Minted::token(self.key.expose_secret(), None))
     }
 

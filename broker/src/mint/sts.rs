@@ -13,16 +13,17 @@ use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 use profiles::Aws;
 
-use crate::token_service::{ATTEMPTS, FIRST_PAUSE, exchange};
+use super::MintError;
+use crate::token_service::{INITIAL_BACKOFF, MAX_ATTEMPTS, exchange};
 use crate::upstream::{Client, whole};
 
 /// It knows which of the service's errors will pass.
 pub fn client(settings: &Aws, connections: &Client, login: Option<Credentials>) -> aws_sdk_sts::Client {
-    let connector = SharedHttpConnector::new(Connector(connections.clone()));
+    let connector = SharedHttpConnector::new(StsConnector(connections.clone()));
     let mut config = aws_sdk_sts::Config::builder()
         .behavior_version(BehaviorVersion::latest())
         .region(Region::new(settings.region().to_owned()))
-        .retry_config(RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(FIRST_PAUSE))
+        .retry_config(RetryConfig::standard().with_max_attempts(MAX_ATTEMPTS).with_initial_backoff(INITIAL_BACKOFF))
         .http_client(http_client_fn(move |_, _| connector.clone()));
     config.set_endpoint_url(settings.endpoint.as_ref().map(|url| url.as_str().to_owned()));
     aws_sdk_sts::Client::from_conf(
@@ -31,7 +32,7 @@ pub fn client(settings: &Aws, connections: &Client, login: Option<Credentials>) 
 }
 
 /// Why a mint failed, and what to check.
-pub fn problem<E: ProvideErrorMetadata + Error + 'static>(error: &SdkError<E>, on_trust: &str) -> String {
+pub fn mint_error<E: ProvideErrorMetadata + Error + 'static>(error: &SdkError<E>, on_trust: &'static str) -> MintError {
     match (error.code(), error.raw_response()) {
         (Some(code), _) => {
             let advice = match code {
@@ -40,28 +41,26 @@ pub fn problem<E: ProvideErrorMetadata + Error + 'static>(error: &SdkError<E>, o
                 "RegionDisabledException" => "Check `region`.",
                 _ => on_trust,
             };
-            format!("the token service said {code}: {}\n{advice}", error.message().unwrap_or_default())
+            MintError::StsRefused { code: code.into(), message: error.message().unwrap_or_default().into(), advice }
         }
         // The parser's own message quotes the reply, which may hold a credential.
-        (None, Some(reply)) => {
-            format!("the token service's reply (status {}) cannot be read\nCheck `endpoint`.", reply.status())
-        }
+        (None, Some(reply)) => MintError::StsUnreadable { status: reply.status().as_u16() },
         (None, None) => {
             let causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
-            causes.last().map(ToString::to_string).unwrap_or_default()
+            MintError::AwsSdk(causes.last().map(ToString::to_string).unwrap_or_default().into())
         }
     }
 }
 
-struct Connector(Client);
+struct StsConnector(Client);
 
-impl HttpConnector for Connector {
+impl HttpConnector for StsConnector {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let client = self.0.clone();
         HttpConnectorFuture::new(async move {
             let request = request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
             let request = request.map(|body| whole(body.bytes().unwrap_or_default().to_vec()));
-            let reply = exchange(&client, request).await.map_err(|error| match error.is_passing {
+            let reply = exchange(&client, request).await.map_err(|error| match error.is_transient() {
                 true => ConnectorError::io(error.into()),
                 false => ConnectorError::other(error.into(), None),
             })?;
@@ -70,8 +69,8 @@ impl HttpConnector for Connector {
     }
 }
 
-impl fmt::Debug for Connector {
+impl fmt::Debug for StsConnector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Connector")
+        f.write_str("StsConnector")
     }
 }

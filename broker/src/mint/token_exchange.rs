@@ -6,8 +6,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::attempt::{assumed_expiry, expiry_in};
-use super::{Attempt, Minted, Provider};
-use crate::token_service::Call;
+use super::{MintAttempt, MintError, Minted, Provider};
+use crate::token_service::ServiceRequest;
 
 pub const JWT: &str = "urn:ietf:params:oauth:token-type:jwt";
 pub const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";
@@ -16,7 +16,7 @@ const ADVICE: &str =
     "Check that the service trusts the identity token, and offers this `audience`, `resource` and `scope`.";
 
 /// The fields that every exchange has.
-pub fn trade<'a>(subject: &'a str, subject_type: &'a str) -> Vec<(&'a str, &'a str)> {
+pub fn exchange_fields<'a>(subject: &'a str, subject_type: &'a str) -> Vec<(&'a str, &'a str)> {
     vec![
         ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
         ("subject_token", subject),
@@ -25,40 +25,40 @@ pub fn trade<'a>(subject: &'a str, subject_type: &'a str) -> Vec<(&'a str, &'a s
     ]
 }
 
-pub struct Exchange {
+pub struct TokenExchangeProvider {
     settings: TokenExchange,
     client_secret: SecretString,
 }
 
-impl Exchange {
+impl TokenExchangeProvider {
     pub fn new(settings: TokenExchange, client_secret: SecretString) -> Self {
         Self { settings, client_secret }
     }
 
-    fn as_client<'a>(&'a self, url: &str, mut fields: Vec<(&'a str, &'a str)>) -> Call {
+    fn as_client<'a>(&'a self, url: &str, mut fields: Vec<(&'a str, &'a str)>) -> ServiceRequest {
         let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
         match (self.settings.client_id.as_deref(), self.client_secret.expose_secret()) {
             (id, "") | (id @ None, _) => {
                 fields.extend(id.map(|id| ("client_id", id)));
-                Call::form(url.to_owned(), &fields)
+                ServiceRequest::form(url.to_owned(), &fields)
             }
-            (Some(id), secret) => Call::form(url.to_owned(), &fields).basic(&encode(id), &encode(secret)),
+            (Some(id), secret) => ServiceRequest::form(url.to_owned(), &fields).basic(&encode(id), &encode(secret)),
         }
     }
 }
 
 #[async_trait]
-impl Provider for Exchange {
+impl Provider for TokenExchangeProvider {
     fn scope(&self) -> Value {
         let TokenExchange { audience, resource, scope, .. } = &self.settings;
         json!({"audience": **audience, "resource": **resource, "scope": **scope})
     }
 
-    async fn mint(&self, attempt: &mut Attempt) -> Result<Minted, String> {
+    async fn mint(&self, attempt: &mut MintAttempt) -> Result<Minted, MintError> {
         let settings = &self.settings;
-        attempt.conceal(self.client_secret.expose_secret());
+        attempt.add_secret(self.client_secret.expose_secret());
         let (identity, scope) = (attempt.identity().await?, settings.scope.join(" "));
-        let mut fields = trade(identity.expose(), settings.subject_token_type.as_deref().unwrap_or(JWT));
+        let mut fields = exchange_fields(identity.expose(), settings.subject_token_type.as_deref().unwrap_or(JWT));
         fields.extend(settings.audience.iter().map(|audience| ("audience", audience.as_str())));
         fields.extend(settings.resource.iter().map(|resource| ("resource", resource.as_str())));
         fields.extend((!scope.is_empty()).then_some(("scope", scope.as_str())));
@@ -72,9 +72,7 @@ impl Provider for Exchange {
         }
         let was_asked = |granted: &&str| scope.is_empty() || scope.split(' ').any(|asked| asked == *granted);
         if let Some(extra) = reply["scope"].as_str().unwrap_or_default().split_whitespace().find(|s| !was_asked(s)) {
-            return Err(format!(
-                "the service granted `{extra}`, which was not asked for\nAdd it to `scope`, or narrow the service."
-            ));
+            return Err(MintError::ExcessScope { extra: extra.into() });
         }
         Ok(Minted::token(token, Some(stated.unwrap_or_else(assumed_expiry))))
     }

@@ -3,14 +3,13 @@
 use profiles::ServiceUrl;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::IdentityToken;
-use crate::token_service::{Call, query};
+use super::error::ACTIONS_ADVICE;
+use super::{IdentityToken, PlatformError};
+use crate::token_service::{ServiceRequest, query};
 use crate::upstream::Client;
 
 /// Together they mint a token for any audience.
 pub const VARIABLES: [&str; 2] = ["ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"];
-
-pub const ADVICE: &str = "Give the job `permissions: id-token: write`.";
 
 pub struct Runner {
     url: String,
@@ -23,12 +22,13 @@ impl Runner {
         Some(Self { url: url?, token: token?.into() })
     }
 
-    pub async fn token(&self, audience: &str, client: &Client) -> Result<IdentityToken, String> {
+    pub async fn token(&self, audience: &str, client: &Client) -> Result<IdentityToken, PlatformError> {
         let (service, separator) = self.url.split_once('?').map_or((&*self.url, '?'), |(service, _)| (service, '&'));
-        service.parse::<ServiceUrl>().map_err(|problem| format!("{}: {problem}", VARIABLES[0]))?;
-        let call = Call::get(format!("{}{separator}{}", self.url, query(&[("audience", audience)])));
-        let reply = call.bearer(self.token.expose_secret()).send(client, ADVICE).await;
-        let reply = reply.map_err(|problem| problem.replace(self.token.expose_secret(), "***"))?;
+        service.parse::<ServiceUrl>().map_err(|cause| PlatformError::RunnerUrl { variable: VARIABLES[0], cause })?;
+        let call = ServiceRequest::get(format!("{}{separator}{}", self.url, query(&[("audience", audience)])));
+        let reply = call.bearer(self.token.expose_secret()).send(client, ACTIONS_ADVICE).await;
+        let reply = reply
+            .map_err(|problem| PlatformError::Runner(problem.to_string().replace(self.token.expose_secret(), "***")))?;
         IdentityToken::parse(reply["value"].as_str().unwrap_or_default(), "the runner's reply")
     }
 }

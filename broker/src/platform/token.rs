@@ -7,6 +7,8 @@ use ledger::Claims;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
+use super::PlatformError;
+
 pub struct IdentityToken {
     text: SecretString,
     claims: Value,
@@ -14,7 +16,7 @@ pub struct IdentityToken {
 
 impl IdentityToken {
     /// `origin` names where the text came from.
-    pub(crate) fn parse(text: &str, origin: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str, origin: &str) -> Result<Self, PlatformError> {
         let text = text.trim();
         let claims = match text.split('.').collect::<Vec<_>>()[..] {
             [_, claims, _] if text.bytes().all(|byte| byte.is_ascii_graphic()) => {
@@ -23,7 +25,7 @@ impl IdentityToken {
             _ => None,
         };
         let claims = claims.and_then(|claims| serde_json::from_slice(&claims).ok()).filter(Value::is_object);
-        let claims = claims.ok_or_else(|| format!("{origin} does not hold a JWT\nLeave only the token in it."))?;
+        let claims = claims.ok_or_else(|| PlatformError::NotAJwt { origin: origin.into() })?;
         Ok(Self { text: text.into(), claims })
     }
 

@@ -39,7 +39,11 @@ pub enum Purpose {
 }
 
 pub fn destination(uri: &Uri) -> Result<(HostName, u16), DialError> {
-    let host = uri.host().unwrap_or_default().parse().map_err(DialError::Exchange)?;
+    let host = uri
+        .host()
+        .unwrap_or_default()
+        .parse()
+        .map_err(|error: profiles::ParseError| DialError::Exchange(error.to_string()))?;
     Ok((host, uri.port_u16().unwrap_or(if uri.scheme_str() == Some("http") { 80 } else { 443 })))
 }
 

@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 
-use profiles::HostName;
+use profiles::{HostName, ParseError};
 
 const SSH_PORT: u16 = 22;
 const MAX_JUMPS: usize = 8;
@@ -88,6 +88,17 @@ pub struct Hop {
     pub port: u16,
     pub user: String,
     pub settings: HostSettings,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProxyJumpError {
+    #[error(
+        "its ProxyJump leads through over {MAX_JUMPS} hosts, or in a circle\n\
+         Give the jump host `ProxyJump none` in ~/.ssh/config."
+    )]
+    TooManyJumps,
+    #[error(transparent)]
+    HostName(#[from] ParseError),
 }
 
 /// Whether a pattern fits and no pattern with a `!` does. Only `*` and `?` are special.
@@ -186,7 +197,7 @@ impl SshConfig {
     }
 
     /// Where it really is. An error says why its `HostName` is none.
-    pub fn resolve(&self, to: &Destination) -> Result<Hop, String> {
+    pub fn resolve(&self, to: &Destination) -> Result<Hop, ParseError> {
         let settings = self.settings(to);
         Ok(Hop {
             host: settings.host_name.as_ref().unwrap_or(&to.name).parse()?,
@@ -216,7 +227,7 @@ impl SshConfig {
     /// The jump hosts in order, and last the server itself.
     ///
     /// A connection does not tell which alias its client used, so the first that leads to this server counts.
-    pub fn route(&self, user: &str, host: &HostName, port: u16) -> Result<Vec<Hop>, String> {
+    pub fn route(&self, user: &str, host: &HostName, port: u16) -> Result<Vec<Hop>, ProxyJumpError> {
         let own = Destination { port: Some(port), ..Destination::named(host.as_str()) };
         let candidates = self.destinations().into_iter().chain([own.clone()]);
         let mut hops = candidates.filter_map(|to| self.resolve(&Destination { user: Some(user.into()), ..to }).ok());
@@ -232,10 +243,7 @@ impl SshConfig {
         {
             route.splice(..0, jumps.iter().map(|jump| self.resolve(jump)).collect::<Result<Vec<_>, _>>()?);
             if route.len() > MAX_JUMPS + 1 {
-                return Err(format!(
-                    "its ProxyJump leads through over {MAX_JUMPS} hosts, or in a circle\n\
-                     Give the jump host `ProxyJump none` in ~/.ssh/config."
-                ));
+                return Err(ProxyJumpError::TooManyJumps);
             }
         }
         Ok(route)

@@ -1,15 +1,20 @@
-//! Derives the action of a network call.
+//! A network call as the gate saw it, and the action that follows from its host's entry, its method and its route.
 
+mod grants;
+pub(crate) mod request_path;
+mod routing;
 pub(crate) mod secrets;
 
 use std::collections::BTreeSet;
 
 use percent_encoding::utf8_percent_encode;
-use profiles::{Environment, Host, HostName, HostPattern, Hosts, Protocol, ResourceKind as Kind, Route, Verb};
+use profiles::{Environment, Host, HostName, HostPattern, Hosts, Protocol, ResourceKind, Route, Verb};
 use serde::{Deserialize, Serialize};
 
-use crate::request_path::Reading;
-use crate::{Action, Fields, Finding, Operation, OperationFinding, RequestPath};
+pub use self::grants::grants_of;
+use self::request_path::PathReading;
+pub use self::request_path::{PathError, RequestPath};
+use crate::{Action, Fields, Finding, Operation, OperationFinding};
 
 /// What the gate saw: one request, or one connection that it cannot read.
 #[derive(Clone)]
@@ -39,10 +44,10 @@ pub struct Http {
     pub reads_state: bool,
 }
 
-struct Effect {
+struct RequestEffect {
     verb: Verb,
     reversible: bool,
-    kind: Kind,
+    kind: ResourceKind,
 }
 
 impl<'a> Call<'a> {
@@ -68,7 +73,7 @@ impl<'a> Call<'a> {
         let all_say = |says: fn(&Route) -> bool| routes.is_some_and(|routes| routes.into_iter().all(says));
         let is_classed = |operation: &&Operation| match (operation.action.verb, operation.action.kind) {
             _ if matches!(operation.finding, Some(OperationFinding::Unrecognized(_))) => false,
-            (Verb::Read, Kind::Secret) => all_say(|route| route.kind.is_some()),
+            (Verb::Read, ResourceKind::Secret) => all_say(|route| route.kind.is_some()),
             _ => operation.finding == Some(OperationFinding::UnknownWrite) && all_say(speaks),
         };
         let part = |operation: &'_ Operation| {
@@ -87,21 +92,21 @@ impl<'a> Call<'a> {
             .collect();
         let route_speaks = routes.iter().flatten().any(|route| speaks(route));
         let is_known = parts.iter().any(|(action, operation)| {
-            action.kind != Kind::Host
+            action.kind != ResourceKind::Host
                 && operation.is_some_and(|operation| operation.finding != Some(OperationFinding::UnknownWrite))
         });
-        if parts.is_empty() || route_speaks || (plain.kind == Kind::Secret && !is_known) {
+        if parts.is_empty() || route_speaks || (plain.kind == ResourceKind::Secret && !is_known) {
             parts.insert(0, (plain, None));
         }
         parts
     }
 
     pub(crate) fn plain_action(&self) -> Action {
-        let Effect { verb, reversible, kind } = self.effect();
+        let RequestEffect { verb, reversible, kind } = self.effect();
         Action {
             verb,
             kind,
-            resource: self.resource(Reading::Strict),
+            resource: self.resource(PathReading::Strict),
             environment: self.grant.map_or(Environment::Unspecified, |(_, host)| host.environment),
             branch: None,
             reversible,
@@ -110,22 +115,24 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn effect(&self) -> Effect {
-        let Some(http) = &self.http else { return Effect { verb: Verb::Write, reversible: false, kind: Kind::Host } };
+    fn effect(&self) -> RequestEffect {
+        let Some(http) = &self.http else {
+            return RequestEffect { verb: Verb::Write, reversible: false, kind: ResourceKind::Host };
+        };
         // With no credential of the session's, a login is the client's own affair.
         let yields_secret = self.credential().is_some() && secrets::are_returned_by(http);
         let effect = |route: Option<&Route>| {
             let (kind, usual_verb) = match route.and_then(|route| route.kind) {
-                Some(Kind::Secret) | None if yields_secret => (Kind::Secret, Verb::Read),
-                kind => (kind.unwrap_or(Kind::Host), http.verb()),
+                Some(ResourceKind::Secret) | None if yields_secret => (ResourceKind::Secret, Verb::Read),
+                kind => (kind.unwrap_or(ResourceKind::Host), http.verb()),
             };
             let verb = route.and_then(|route| route.verb).unwrap_or(usual_verb);
-            Effect { verb, reversible: verb == Verb::Read || route.is_some_and(|route| route.reversible), kind }
+            RequestEffect { verb, reversible: verb == Verb::Read || route.is_some_and(|route| route.reversible), kind }
         };
         let Some([strict, loose]) = self.routes().and_then(|routes| http.matching(routes)) else { return effect(None) };
         // The graver of the two readings counts.
         let (strict, loose) = (effect(Some(strict)), effect(Some(loose)));
-        Effect {
+        RequestEffect {
             verb: strict.verb.max(loose.verb),
             reversible: strict.reversible && loose.reversible,
             kind: strict.kind.max(loose.kind),
@@ -150,7 +157,7 @@ impl<'a> Call<'a> {
     }
 
     /// The query is left out, since it often holds a secret and the resource is logged.
-    pub(crate) fn resource(&self, reading: Reading) -> String {
+    pub(crate) fn resource(&self, reading: PathReading) -> String {
         match &self.http {
             Some(http) => self.origin() + &http.path.canonical(reading),
             None => format!("tcp://{}:{}", self.host, self.port),
@@ -167,15 +174,16 @@ impl<'a> Call<'a> {
 
     /// The route that it takes, and the path of that route's `state` with the parameters filled in.
     pub fn route_and_state(&self) -> Option<(&Route, Option<String>)> {
-        let (route, parameters) = self.route(Reading::Strict)?;
+        let (route, parameters) = self.route(PathReading::Strict)?;
         let fill = |path: String, (name, values): (&String, &BTreeSet<String>)| {
-            let value = utf8_percent_encode(values.first().map_or("", String::as_str), crate::request_path::ESCAPED);
+            let value =
+                utf8_percent_encode(values.first().map_or("", String::as_str), crate::network::request_path::ESCAPED);
             path.replace(&format!("{{{name}}}"), &value.to_string())
         };
         Some((route, route.state.clone().map(|path| parameters.iter().fold(path, fill))))
     }
 
-    pub(crate) fn route(&self, reading: Reading) -> Option<(&Route, Fields)> {
+    pub(crate) fn route(&self, reading: PathReading) -> Option<(&Route, Fields)> {
         self.http.as_ref()?.route(self.routes()?, reading)
     }
 

@@ -1,7 +1,7 @@
 //! Knows the calls whose reply is a further credential, or a stored secret. All names here are in lower case.
 
 use crate::Http;
-use crate::request_path::Reading;
+use crate::network::request_path::PathReading;
 
 /// A POST to a path that ends in one of these makes a token or a key, or lets the caller's own key in.
 #[rustfmt::skip]
@@ -36,7 +36,7 @@ const SECRET_PATHS: &[&str] = &[
 ];
 
 pub(crate) fn are_returned_by(http: &Http) -> bool {
-    let path = http.path.canonical(Reading::Loose).to_lowercase();
+    let path = http.path.canonical(PathReading::Loose).to_lowercase();
     let query = form_urlencoded::parse(http.query.as_deref().unwrap_or_default().as_bytes());
     let query: Vec<_> = query.map(|(name, value)| (name.to_lowercase(), value.to_lowercase())).collect();
     let values = |wanted: &'static str| query.iter().filter(move |(name, _)| name == wanted).map(|(_, value)| value);

@@ -1,9 +1,11 @@
-//! What a call does, by its protocol. One that rides on HTTP is a module, which [`Subject::operations`] asks.
+//! Derives the operations of a call from its protocol: git, a forge's API, AWS, MCP or SQL.
 //!
-//! Nothing here reads or sends. A module says what it [`RequiredInput`]s, and is asked again once the gate has fetched that.
+//! A protocol on HTTP is one module and one entry of [`HTTP_PROTOCOLS`]. Nothing here reads or sends: a module returns
+//! the [`RequiredInput`] that it lacks, and is asked again once the gate has fetched that.
 
 mod aws;
 mod forge;
+mod forge_detection;
 pub mod git;
 pub mod mcp;
 pub mod sql;
@@ -17,6 +19,18 @@ use crate::{Bounds, Call, Finding, Http, Operation};
 /// `None` for a request of another protocol. With no operations, it is a plain one.
 type Derived = Result<Option<Vec<Operation>>, RequiredInput>;
 
+/// The protocols that are recognised with no word in the profile. Fallbacks come last.
+const HTTP_PROTOCOLS: &[HttpProtocol] = &[git::PROTOCOL, aws::PROTOCOL, forge::PROTOCOL];
+
+struct HttpProtocol {
+    derive: fn(&Subject<'_>) -> Derived,
+    /// For a request that `derive` has recognised: whether no fallback need look at it.
+    is_exclusive: fn(&Subject<'_>) -> bool,
+    /// It takes any write on its hosts for its own, and so would misread the requests of other protocols.
+    is_fallback: bool,
+}
+
+/// One HTTP request, with all that the gate has fetched for it so far.
 pub struct Subject<'a> {
     pub call: &'a Call<'a>,
     pub http: &'a Http,
@@ -80,23 +94,19 @@ impl Subject<'_> {
         }
     }
 
-    /// For the protocols that are recognised unasked. A client can dress a request to look like two of them, so the
-    /// operations of each that knows it count, and the gravest decides.
+    /// A client can make a request look like two protocols, so the operations of each that recognises it count.
     fn service_operations(&self) -> Derived {
-        let git = git::derive(self)?;
-        let aws = aws::derive(self)?;
-        // The forge's reader takes any write on its host for a call to the API, which git's own requests are not.
-        let is_git_alone = git.is_some() && !self.is_under_forge_api();
-        let is_aws_alone = aws.is_some() && aws::is_own_host(self);
-        let forge = if is_git_alone || is_aws_alone { None } else { forge::derive(self)? };
-        Ok([git, aws, forge].into_iter().flatten().reduce(|one, other| [one, other].concat()))
-    }
-
-    fn is_under_forge_api(&self) -> bool {
-        let outline = self.http.path.outline();
-        let is_under = |roots: &[&str]| roots.iter().any(|root| outline.starts_with(root));
-        is_under(&["/api/v1/", "/api/v3/", "/api/v4/"])
-            || (self.call.host.as_str().starts_with("api.") && is_under(&["/repos/", "/repositories/"]))
+        let mut operations: Option<Vec<_>> = None;
+        let mut is_claimed = false;
+        for protocol in HTTP_PROTOCOLS {
+            if !(is_claimed && protocol.is_fallback)
+                && let Some(derived) = (protocol.derive)(self)?
+            {
+                is_claimed |= (protocol.is_exclusive)(self);
+                operations.get_or_insert_default().extend(derived);
+            }
+        }
+        Ok(operations)
     }
 
     fn body(&self) -> Result<&[u8], RequiredInput> {
@@ -138,7 +148,7 @@ impl Subject<'_> {
     }
 
     fn url(&self) -> String {
-        self.call.resource(crate::request_path::Reading::Strict)
+        self.call.resource(crate::network::request_path::PathReading::Strict)
     }
 }
 
@@ -160,11 +170,11 @@ impl LookupReply {
     }
 }
 
-fn malformed(problem: impl Into<String>) -> RequiredInput {
-    RequiredInput::Refusal(Finding::Malformed(problem.into()))
+fn malformed(problem: impl ToString) -> RequiredInput {
+    RequiredInput::Refusal(Finding::Malformed(problem.to_string()))
 }
 
 /// Whether a list of words, with white space between them, has this one in any case.
-fn lists(words: &str, word: &str) -> bool {
+fn contains_word(words: &str, word: &str) -> bool {
     words.split_ascii_whitespace().any(|listed| listed.eq_ignore_ascii_case(word))
 }

@@ -1,4 +1,4 @@
-//! `kind = "aws"`.
+//! The keys of `kind = "aws"`: the role to assume, and the session policy that narrows it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Kind, is_word};
-use crate::error::{Found, require};
+use super::{CredentialKind, is_word};
+use crate::error::{Checked, require};
 use crate::{ServiceUrl, Span};
 
 const SHORTEST_TTL: Duration = Duration::from_mins(15);
@@ -22,7 +22,7 @@ pub struct Aws {
     /// The ARN of the role to assume.
     pub role: String,
     /// The session policy. The credential can do only what both this and the role allow.
-    allow: Vec<Statement>,
+    allow: Vec<PolicyStatement>,
     /// Session tags, which policies see as `aws:PrincipalTag`.
     #[serde(default)]
     pub tags: BTreeMap<String, String>,
@@ -46,7 +46,8 @@ pub struct Aws {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `actions` and `resources`")]
-struct Statement {
+#[schemars(rename = "Statement")]
+struct PolicyStatement {
     actions: Vec<String>,
     resources: Vec<String>,
 }
@@ -62,32 +63,27 @@ impl Aws {
 
     pub fn session_policy(&self) -> serde_json::Value {
         let statement =
-            |allow: &Statement| json!({"Effect": "Allow", "Action": allow.actions, "Resource": allow.resources});
+            |allow: &PolicyStatement| json!({"Effect": "Allow", "Action": allow.actions, "Resource": allow.resources});
         json!({"Version": "2012-10-17", "Statement": self.allow.iter().map(statement).collect::<Vec<_>>()})
     }
 
-    fn check_policy(&self) -> Found {
+    fn check_policy(&self) -> Checked {
         let complete = self.allow.iter().all(|allow| !allow.actions.is_empty() && !allow.resources.is_empty());
-        let advice = "`allow` grants nothing\nGive each entry some `actions` and `resources`.";
-        require(complete && !self.allow.is_empty(), "allow", advice)?;
+        require(complete && !self.allow.is_empty(), "allow", AwsError::EmptyPolicy)?;
         let is_action = |action: &String| {
             action == "*"
                 || action.split_once(':').is_some_and(|(service, name)| is_word(service, "-") && is_word(name, "*?-_"))
         };
-        let advice = "an action is a service and a name\nWrite each like \"s3:GetObject\".";
-        require(self.allow.iter().flat_map(|allow| &allow.actions).all(is_action), "allow", advice)?;
+        require(self.allow.iter().flat_map(|allow| &allow.actions).all(is_action), "allow", AwsError::Action)?;
         let is_resource = |name: &String| {
             (name == "*" || name.starts_with("arn:")) && name.chars().all(|c| (' '..='\u{ff}').contains(&c))
         };
-        let advice = "a resource is an ARN or *, in Latin-1\nWrite each like \"arn:aws:s3:::builds/agent/*\".";
-        require(self.allow.iter().flat_map(|allow| &allow.resources).all(is_resource), "allow", advice)?;
+        require(self.allow.iter().flat_map(|allow| &allow.resources).all(is_resource), "allow", AwsError::Resource)?;
         let length = self.session_policy().to_string().chars().count();
-        let advice =
-            format!("the session policy has {length} characters, and AWS takes 2048\nShorten `allow` with wildcards.");
-        require(length <= 2048, "allow", &advice)
+        require(length <= 2048, "allow", AwsError::PolicyTooLong { length })
     }
 
-    fn check_labels(&self) -> Found {
+    fn check_labels(&self) -> Checked {
         let fits = |text: &str, most| {
             text.chars().count() <= most && text.chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c))
         };
@@ -96,38 +92,30 @@ impl Aws {
             && keys.len() <= 50
             && keys.iter().all(|key| !key.is_empty() && !key.starts_with("aws:") && fits(key, 128))
             && self.tags.values().all(|value| fits(value, 256));
-        let advice = "AWS takes 50 tags, with keys of 128 characters and values of 256\n\
-            Use letters, digits, spaces and _.:/=+-@. No key may start with aws: or differ from another only in case.";
-        require(are_tags, "tags", advice)?;
+        require(are_tags, "tags", AwsError::Tags)?;
         let is_name = |name: &str| is_word(name, "_+=,.@-") && (2..=256).contains(&name.len());
-        let advice = "AWS would refuse this name\nUse 2 to 256 letters, digits and _+=,.@-";
-        require(self.source_identity.as_deref().is_none_or(is_name), "source_identity", advice)
+        require(self.source_identity.as_deref().is_none_or(is_name), "source_identity", AwsError::SourceIdentity)
     }
 }
 
-impl Kind for Aws {
+impl CredentialKind for Aws {
     fn name(&self) -> &'static str {
         "aws"
     }
 
-    fn check(&self) -> Found {
-        let advice = "this is not the ARN of a role\nWrite it like \"arn:aws:iam::123456789012:role/agent\".";
+    fn check(&self) -> Checked {
         require(
             self.role.starts_with("arn:") && self.role.contains(":role/") && !self.role.ends_with('/'),
             "role",
-            advice,
+            AwsError::Role,
         )?;
         let is_region = is_word(self.region(), "-") && self.region() == self.region().to_lowercase();
-        require(is_region, "region", "this is not a region\nWrite it like \"us-east-1\".")?;
-        let advice = "AWS mints credentials for 15 minutes to 12 hours\nChoose a `ttl` in that range.";
-        require((SHORTEST_TTL..=MAX_TTL).contains(&self.ttl()), "ttl", advice)?;
-        let advice = "this is not a profile of the AWS CLI\nName one, such as \"default\".";
-        require(self.login.as_deref().is_none_or(|name| !name.is_empty()), "login", advice)?;
-        let advice = "only a role assumed from your own login takes this\nAdd `login`, or remove it.";
-        require(self.external_id.is_none() || self.login.is_some(), "external_id", advice)?;
+        require(is_region, "region", AwsError::Region)?;
+        require((SHORTEST_TTL..=MAX_TTL).contains(&self.ttl()), "ttl", AwsError::Ttl)?;
+        require(self.login.as_deref().is_none_or(|name| !name.is_empty()), "login", AwsError::Login)?;
+        require(self.external_id.is_none() || self.login.is_some(), "external_id", AwsError::ExternalIdWithoutLogin)?;
         let is_id = |id: &str| is_word(id, "_+=,.@:/-") && (2..=1224).contains(&id.len());
-        let advice = "AWS would refuse this id\nUse 2 to 1224 letters, digits and _+=,.@:/-";
-        require(self.external_id.as_deref().is_none_or(is_id), "external_id", advice)?;
+        require(self.external_id.as_deref().is_none_or(is_id), "external_id", AwsError::ExternalId)?;
         self.check_policy().and_then(|()| self.check_labels())
     }
 
@@ -147,4 +135,35 @@ impl Kind for Aws {
     fn ca(&self) -> Option<&PathBuf> {
         self.ca.as_ref()
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum AwsError {
+    #[error("`allow` grants nothing\nGive each entry some `actions` and `resources`.")]
+    EmptyPolicy,
+    #[error("an action is a service and a name\nWrite each like \"s3:GetObject\".")]
+    Action,
+    #[error("a resource is an ARN or *, in Latin-1\nWrite each like \"arn:aws:s3:::builds/agent/*\".")]
+    Resource,
+    #[error("the session policy has {length} characters, and AWS takes 2048\nShorten `allow` with wildcards.")]
+    PolicyTooLong { length: usize },
+    #[error(
+        "AWS takes 50 tags, with keys of 128 characters and values of 256\n\
+         Use letters, digits, spaces and _.:/=+-@. No key may start with aws: or differ from another only in case."
+    )]
+    Tags,
+    #[error("AWS would refuse this name\nUse 2 to 256 letters, digits and _+=,.@-")]
+    SourceIdentity,
+    #[error("this is not the ARN of a role\nWrite it like \"arn:aws:iam::123456789012:role/agent\".")]
+    Role,
+    #[error("this is not a region\nWrite it like \"us-east-1\".")]
+    Region,
+    #[error("AWS mints credentials for 15 minutes to 12 hours\nChoose a `ttl` in that range.")]
+    Ttl,
+    #[error("this is not a profile of the AWS CLI\nName one, such as \"default\".")]
+    Login,
+    #[error("only a role assumed from your own login takes this\nAdd `login`, or remove it.")]
+    ExternalIdWithoutLogin,
+    #[error("AWS would refuse this id\nUse 2 to 1224 letters, digits and _+=,.@:/-")]
+    ExternalId,
 }

@@ -1,12 +1,12 @@
-//! `kind = "azure"`.
+//! The keys of `kind = "azure"`: the application whose token is minted, and its scope.
 
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Kind, is_word};
-use crate::error::{Found, require};
+use super::{CredentialKind, is_word};
+use crate::error::{Checked, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 /// An access token of Microsoft Entra ID, for an application or a managed identity with a federated credential.
@@ -30,17 +30,15 @@ pub struct Azure {
     placeholder: OneOrMore<VariableName>,
 }
 
-impl Kind for Azure {
+impl CredentialKind for Azure {
     fn name(&self) -> &'static str {
         "azure"
     }
 
-    fn check(&self) -> Found {
-        require(is_word(&self.tenant, "-."), "tenant", "this is not a tenant\nGive the directory's id or its domain.")?;
-        require(is_word(&self.client_id, "-"), "client_id", "this is not an application's id\nGive the bare id.")?;
-        let advice =
-            "a workload's scope is one resource and /.default\nWrite it like \"https://storage.azure.com/.default\".";
-        require(self.scope.ends_with("/.default") && !self.scope.contains(' '), "scope", advice)
+    fn check(&self) -> Checked {
+        require(is_word(&self.tenant, "-."), "tenant", AzureError::Tenant)?;
+        require(is_word(&self.client_id, "-"), "client_id", AzureError::ClientId)?;
+        require(self.scope.ends_with("/.default") && !self.scope.contains(' '), "scope", AzureError::Scope)
     }
 
     fn summary(&self) -> String {
@@ -58,4 +56,14 @@ impl Kind for Azure {
     fn placeholder(&self) -> &[VariableName] {
         &self.placeholder
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum AzureError {
+    #[error("this is not a tenant\nGive the directory's id or its domain.")]
+    Tenant,
+    #[error("this is not an application's id\nGive the bare id.")]
+    ClientId,
+    #[error("a workload's scope is one resource and /.default\nWrite it like \"https://storage.azure.com/.default\".")]
+    Scope,
 }

@@ -1,4 +1,4 @@
-//! `kind = "gcp"`.
+//! The keys of `kind = "gcp"`: the identity pool, service account and access boundary of a Google token.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Kind, is_word};
-use crate::error::{Found, require};
+use super::{CredentialKind, is_word};
+use crate::error::{Checked, require};
 use crate::{OneOrMore, ServiceUrl, Span, VariableName};
 
 /// A Google Cloud access token, through a workload identity pool.
@@ -103,42 +103,32 @@ impl BoundaryRule {
     }
 }
 
-impl Kind for Gcp {
+impl CredentialKind for Gcp {
     fn name(&self) -> &'static str {
         "gcp"
     }
 
-    fn check(&self) -> Found {
+    fn check(&self) -> Checked {
         let is_provider = self.provider_parts().is_some_and(|[project, pool, name]| {
             project.parse::<u64>().is_ok() && is_word(pool, "-") && is_word(name, "-")
         });
-        let advice = "this is not a workload identity provider\nWrite it with the project's number, like \
-            \"projects/123456/locations/global/workloadIdentityPools/agents/providers/stockade\".";
-        require(is_provider, "provider", advice)?;
+        require(is_provider, "provider", GcpError::Provider)?;
         let is_address = |account: &str| is_word(account, "-_.@") && account.contains('@');
-        let advice = "this is not a service account\nGive its e-mail address.";
-        require(self.service_account.as_deref().is_none_or(is_address), "service_account", advice)?;
-        let advice = "this is not a list of scopes\nWrite each as its URL.";
+        require(self.service_account.as_deref().is_none_or(is_address), "service_account", GcpError::ServiceAccount)?;
         require(
             !self.scopes().is_empty() && self.scopes().iter().all(|scope| is_word(scope, ":/._-")),
             "scopes",
-            advice,
+            GcpError::Scopes,
         )?;
 
-        let advice =
-            "Google lets only a service account's token have a chosen life\nAdd `service_account`, or remove `ttl`.";
-        require(self.ttl.is_none() || self.service_account.is_some(), "ttl", advice)?;
-        let advice = "Google mints tokens for 1 second to 12 hours\nChoose a `ttl` in that range.";
-        require((Duration::from_secs(1)..=Duration::from_hours(12)).contains(&self.ttl()), "ttl", advice)?;
+        require(self.ttl.is_none() || self.service_account.is_some(), "ttl", GcpError::TtlWithoutAccount)?;
+        require((Duration::from_secs(1)..=Duration::from_hours(12)).contains(&self.ttl()), "ttl", GcpError::Ttl)?;
 
         let Some((rules, boundary)) = self.boundary.as_ref().zip(self.access_boundary()) else { return Ok(()) };
-        require((1..=10).contains(&rules.len()), "boundary", "Google takes 1 to 10 rules\nKeep within that.")?;
-        let advice =
-            "a rule is incomplete\nWrite it like { bucket = \"builds\", roles = [\"roles/storage.objectViewer\"] }.";
-        require(rules.iter().all(BoundaryRule::is_complete), "boundary", advice)?;
+        require((1..=10).contains(&rules.len()), "boundary", GcpError::RuleCount)?;
+        require(rules.iter().all(BoundaryRule::is_complete), "boundary", GcpError::IncompleteRule)?;
         let length = boundary.to_string().chars().count();
-        let advice = format!("the boundary has {length} characters, and Google takes 2048\nUse fewer rules.");
-        require(length <= 2048, "boundary", &advice)
+        require(length <= 2048, "boundary", GcpError::BoundaryTooLong { length })
     }
 
     fn summary(&self) -> String {
@@ -157,4 +147,27 @@ impl Kind for Gcp {
     fn placeholder(&self) -> &[VariableName] {
         &self.placeholder
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum GcpError {
+    #[error(
+        "this is not a workload identity provider\nWrite it with the project's number, like \
+         \"projects/123456/locations/global/workloadIdentityPools/agents/providers/stockade\"."
+    )]
+    Provider,
+    #[error("this is not a service account\nGive its e-mail address.")]
+    ServiceAccount,
+    #[error("this is not a list of scopes\nWrite each as its URL.")]
+    Scopes,
+    #[error("Google lets only a service account's token have a chosen life\nAdd `service_account`, or remove `ttl`.")]
+    TtlWithoutAccount,
+    #[error("Google mints tokens for 1 second to 12 hours\nChoose a `ttl` in that range.")]
+    Ttl,
+    #[error("Google takes 1 to 10 rules\nKeep within that.")]
+    RuleCount,
+    #[error("a rule is incomplete\nWrite it like {{ bucket = \"builds\", roles = [\"roles/storage.objectViewer\"] }}.")]
+    IncompleteRule,
+    #[error("the boundary has {length} characters, and Google takes 2048\nUse fewer rules.")]
+    BoundaryTooLong { length: usize },
 }

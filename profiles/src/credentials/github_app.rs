@@ -1,4 +1,4 @@
-//! `kind = "github-app"`.
+//! The keys of `kind = "github-app"`: the app, and the repositories and permissions of its token.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, SecretSource, is_word};
-use crate::error::{Found, require};
+use super::{CredentialKind, SecretSource, is_word};
+use crate::error::{Checked, invalid, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 const MAX_REPOSITORIES: usize = 500;
@@ -31,7 +31,7 @@ pub struct GithubApp {
     /// Each as `OWNER/NAME`, all of one owner.
     pub repositories: Vec<String>,
     /// Such as `{ contents = "read" }`.
-    pub permissions: BTreeMap<String, Level>,
+    pub permissions: BTreeMap<String, PermissionLevel>,
     /// The installation's number. By default it is looked up by the first repository.
     pub installation: Option<Id>,
     /// By default `https://api.github.com`.
@@ -61,7 +61,8 @@ impl fmt::Display for Id {
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Level {
+#[schemars(rename = "Level")]
+pub enum PermissionLevel {
     Read,
     Write,
     Admin,
@@ -78,17 +79,16 @@ impl GithubApp {
     }
 }
 
-impl Kind for GithubApp {
+impl CredentialKind for GithubApp {
     fn name(&self) -> &'static str {
         "github-app"
     }
 
-    fn check(&self) -> Found {
-        let unlimited = |key| format!("with no `{key}`, GitHub would grant all that the app has\nName at least one.");
-        require(!self.repositories.is_empty(), "repositories", &unlimited("repositories"))?;
-        require(!self.permissions.is_empty(), "permissions", &unlimited("permissions"))?;
-        let advice = format!("GitHub takes {MAX_REPOSITORIES} repositories for one token\nName fewer.");
-        require(self.repositories.len() <= MAX_REPOSITORIES, "repositories", &advice)?;
+    fn check(&self) -> Checked {
+        let unlimited = |key| GithubAppError::Unlimited { key };
+        require(!self.repositories.is_empty(), "repositories", unlimited("repositories"))?;
+        require(!self.permissions.is_empty(), "permissions", unlimited("permissions"))?;
+        require(self.repositories.len() <= MAX_REPOSITORIES, "repositories", GithubAppError::TooManyRepositories)?;
 
         // An installation has one owner, so beside its number a bare name will do.
         let is_named = |repository: &String| {
@@ -96,25 +96,22 @@ impl Kind for GithubApp {
                 && (repository.contains('/') || self.installation.is_some())
                 && !repository.ends_with(".git")
         };
-        let advice = "this is not a list of repositories\nWrite each like \"team/tool\", with no URL or wildcard.";
-        require(self.repositories.iter().all(is_named), "repositories", advice)?;
+        require(self.repositories.iter().all(is_named), "repositories", GithubAppError::RepositoryName)?;
         let mut owners = self.repositories.iter().filter_map(|repository| Some(repository.split_once('/')?.0));
         let first = owners.next().unwrap_or_default();
-        let advice = "one token covers one owner's repositories\nKeep those of one owner.";
-        require(owners.all(|owner| owner.eq_ignore_ascii_case(first)), "repositories", advice)?;
+        require(owners.all(|owner| owner.eq_ignore_ascii_case(first)), "repositories", GithubAppError::SeveralOwners)?;
 
         // GitHub ignores a name that it does not know, and what is left may be nothing.
-        let advice = "this is not the name of a permission\nWrite it as GitHub's API does, like pull_requests.";
         let is_permission = |name: &String| is_word(name, "_") && *name == name.to_lowercase();
-        require(self.permissions.keys().all(is_permission), "permissions", advice)?;
+        require(self.permissions.keys().all(is_permission), "permissions", GithubAppError::PermissionName)?;
         for name in self.permissions.keys() {
             if let Some(meant) = USUAL_PERMISSIONS.iter().find(|usual| strsim::damerau_levenshtein(name, usual) == 1) {
-                require(false, "permissions", &format!("GitHub has no permission `{name}`\nDid you mean `{meant}`?"))?;
+                return Err(invalid("permissions", GithubAppError::MisspeltPermission { name: name.clone(), meant }));
             }
         }
-        require(is_word(&self.app.to_string(), "."), "app", "this is not an app's id\nGive its client id.")?;
+        require(is_word(&self.app.to_string(), "."), "app", GithubAppError::AppId)?;
         let is_number = self.installation.as_ref().is_none_or(|id| id.to_string().parse::<u64>().is_ok());
-        require(is_number, "installation", "this is not a number\nLeave it out, to have it looked up.")
+        require(is_number, "installation", GithubAppError::Installation)
     }
 
     fn summary(&self) -> String {
@@ -132,4 +129,24 @@ impl Kind for GithubApp {
     fn placeholder(&self) -> &[VariableName] {
         &self.placeholder
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum GithubAppError {
+    #[error("with no `{key}`, GitHub would grant all that the app has\nName at least one.")]
+    Unlimited { key: &'static str },
+    #[error("GitHub takes {MAX_REPOSITORIES} repositories for one token\nName fewer.")]
+    TooManyRepositories,
+    #[error("this is not a list of repositories\nWrite each like \"team/tool\", with no URL or wildcard.")]
+    RepositoryName,
+    #[error("one token covers one owner's repositories\nKeep those of one owner.")]
+    SeveralOwners,
+    #[error("this is not the name of a permission\nWrite it as GitHub's API does, like pull_requests.")]
+    PermissionName,
+    #[error("GitHub has no permission `{name}`\nDid you mean `{meant}`?")]
+    MisspeltPermission { name: String, meant: &'static str },
+    #[error("this is not an app's id\nGive its client id.")]
+    AppId,
+    #[error("this is not a number\nLeave it out, to have it looked up.")]
+    Installation,
 }

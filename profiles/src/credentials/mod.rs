@@ -20,16 +20,16 @@ use serde::Deserialize;
 pub use self::aws::Aws;
 pub use self::azure::Azure;
 pub use self::gcp::Gcp;
-pub use self::github_app::{GithubApp, Level};
+pub use self::github_app::{GithubApp, PermissionLevel};
 pub use self::octo_sts::OctoSts;
 pub use self::oidc::Oidc;
-pub use self::secret::{SecretSource, SendAs};
+pub use self::secret::{SecretError, SecretSource, SendAs};
 pub use self::ssh::Ssh;
 pub use self::static_key::Static;
 pub use self::token_exchange::TokenExchange;
 pub use self::vault::Vault;
 use crate::VariableName;
-use crate::error::Found;
+use crate::error::Checked;
 
 /// Written with a `kind` key. `document` turns that into serde's own form, which keeps the place of each error.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -49,10 +49,10 @@ pub enum Credential {
 }
 
 /// What the rest of Stockade needs to know of any kind.
-pub trait Kind {
+pub trait CredentialKind {
     fn name(&self) -> &'static str;
 
-    fn check(&self) -> Found;
+    fn check(&self) -> Checked;
 
     /// For a person who decides whether to trust the profile: "It sends ... to HOST."
     fn summary(&self) -> String;
@@ -87,13 +87,16 @@ pub trait Kind {
     }
 }
 
-impl Credential {
-    pub const NEEDS_LOCAL_IDENTITY: &str = "AWS reads `tags` and `source_identity` from the identity token, and only \
-        the `local` source can add them\nUse that source or `login`, or remove the two.";
-}
+/// The credential adds claims to the identity token, and the session's source of those cannot.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "AWS reads `tags` and `source_identity` from the identity token, and only the `local` source can add them\n\
+     Use that source or `login`, or remove the two."
+)]
+pub struct NeedsLocalIdentity;
 
 impl std::ops::Deref for Credential {
-    type Target = dyn Kind;
+    type Target = dyn CredentialKind;
 
     fn deref(&self) -> &Self::Target {
         match self {

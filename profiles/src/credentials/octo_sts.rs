@@ -1,12 +1,12 @@
-//! `kind = "octo-sts"`.
+//! The keys of `kind = "octo-sts"`: the repository and the policy by which octo-sts mints a GitHub token.
 
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Kind, is_word};
-use crate::error::{Found, require};
+use super::{CredentialKind, is_word};
+use crate::error::{Checked, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 /// A GitHub token from octo-sts. A policy file in the repository fixes its permissions.
@@ -34,16 +34,15 @@ impl OctoSts {
     }
 }
 
-impl Kind for OctoSts {
+impl CredentialKind for OctoSts {
     fn name(&self) -> &'static str {
         "octo-sts"
     }
 
-    fn check(&self) -> Found {
+    fn check(&self) -> Checked {
         let is_scope = self.scope.splitn(2, '/').all(|part| is_word(part, "-_."));
-        require(is_scope, "scope", "this is not a repository or an organisation\nWrite it like \"team/tool\".")?;
-        let advice = "this is not the name of a policy\nFor .github/chainguard/agent.sts.yaml, write \"agent\".";
-        require(is_word(&self.identity, "-_.") && !self.identity.ends_with(".yaml"), "identity", advice)
+        require(is_scope, "scope", OctoStsError::Scope)?;
+        require(is_word(&self.identity, "-_.") && !self.identity.ends_with(".yaml"), "identity", OctoStsError::Identity)
     }
 
     fn summary(&self) -> String {
@@ -61,4 +60,12 @@ impl Kind for OctoSts {
     fn placeholder(&self) -> &[VariableName] {
         &self.placeholder
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum OctoStsError {
+    #[error("this is not a repository or an organisation\nWrite it like \"team/tool\".")]
+    Scope,
+    #[error("this is not the name of a policy\nFor .github/chainguard/agent.sts.yaml, write \"agent\".")]
+    Identity,
 }

@@ -1,10 +1,10 @@
-//! `kind = "oidc"`.
+//! The keys of `kind = "oidc"`: the audience of an identity token that is sent as it is.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Kind, SendAs};
-use crate::error::Found;
+use super::{CredentialKind, SendAs};
+use crate::error::Checked;
 use crate::{OneOrMore, VariableName};
 
 /// The session's identity token itself.
@@ -20,12 +20,12 @@ pub struct Oidc {
     send: Option<SendAs>,
 }
 
-impl Kind for Oidc {
+impl CredentialKind for Oidc {
     fn name(&self) -> &'static str {
         "oidc"
     }
 
-    fn check(&self) -> Found {
+    fn check(&self) -> Checked {
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::is_word;
 use crate::VariableName;
-use crate::error::{Found, require};
+use crate::error::{Checked, require};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -27,26 +27,22 @@ impl SecretSource {
     }
 
     /// `None` if it is missing or empty. A command is not run.
-    pub fn read_in_place(&self) -> Result<Option<String>, String> {
+    pub fn read_in_place(&self) -> Result<Option<String>, SecretError> {
         let text = match self {
             Self::Env(variable) => std::env::var_os(variable.as_str()).unwrap_or_default().to_string_lossy().into(),
             Self::File(path) => match crate::read_text(path) {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => String::new(),
-                read => read.map_err(|cause| {
-                    format!("cannot read {}: {cause}\nMend that file, or name another.", path.display())
-                })?,
+                read => read.map_err(|cause| SecretError::Unreadable { path: path.clone(), cause })?,
             },
             Self::Command(_) => String::new(),
         };
         Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
     }
 
-    pub(crate) fn check(&self) -> Found {
+    pub(crate) fn check(&self) -> Checked {
         let Self::Command(words) = self else { return Ok(()) };
         let is_program = |word: &String| word.starts_with('/') || (!word.is_empty() && !word.contains([' ', '/']));
-        let advice = "a command is a program and its arguments, with no shell\n\
-            Write it like [\"pass\", \"show\", \"api\"]. Start a relative path with ./";
-        require(words.first().is_some_and(is_program), "", advice)
+        require(words.first().is_some_and(is_program), "", SecretError::NotACommand)
     }
 }
 
@@ -73,24 +69,35 @@ pub enum SendAs {
 }
 
 impl SendAs {
-    pub(crate) fn check(&self) -> Found {
+    pub(crate) fn check(&self) -> Checked {
         match self {
             Self::Header(name) => {
                 let frames_the_request = |name: http::HeaderName| {
                     ["host", "content-length", "transfer-encoding", "connection", "upgrade"].contains(&name.as_str())
                 };
                 let usable = name.parse().is_ok_and(|name| !frames_the_request(name));
-                require(usable, "send", "no key can be sent in this header\nWrite a bare name, like \"x-api-key\".")
+                require(usable, "send", SecretError::ReservedHeader)
             }
-            Self::Query(name) => require(
-                is_word(name, "-_."),
-                "send",
-                "this is not the name of a parameter\nWrite a bare name, like \"key\".",
-            ),
-            Self::Basic(user) => {
-                require(!user.contains(':'), "send", "a user name cannot hold a colon\nGive only the user.")
-            }
+            Self::Query(name) => require(is_word(name, "-_."), "send", SecretError::ParameterName),
+            Self::Basic(user) => require(!user.contains(':'), "send", SecretError::ColonInUser),
             Self::Bearer => Ok(()),
         }
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SecretError {
+    #[error("cannot read {path}: {cause}\nMend that file, or name another.")]
+    Unreadable { path: PathBuf, cause: std::io::Error },
+    #[error(
+        "a command is a program and its arguments, with no shell\n\
+         Write it like [\"pass\", \"show\", \"api\"]. Start a relative path with ./"
+    )]
+    NotACommand,
+    #[error("no key can be sent in this header\nWrite a bare name, like \"x-api-key\".")]
+    ReservedHeader,
+    #[error("this is not the name of a parameter\nWrite a bare name, like \"key\".")]
+    ParameterName,
+    #[error("a user name cannot hold a colon\nGive only the user.")]
+    ColonInUser,
 }

@@ -1,10 +1,10 @@
-//! `kind = "ssh"`.
+//! The keys of `kind = "ssh"`: the key with which Stockade logs in to a git server.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Kind, SecretSource};
-use crate::error::Found;
+use super::{CredentialKind, SecretSource};
+use crate::error::Checked;
 
 /// A key with which the gate logs in to a git server.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -15,12 +15,12 @@ pub struct Ssh {
     pub from: Option<SecretSource>,
 }
 
-impl Kind for Ssh {
+impl CredentialKind for Ssh {
     fn name(&self) -> &'static str {
         "ssh"
     }
 
-    fn check(&self) -> Found {
+    fn check(&self) -> Checked {
         Ok(())
     }
 

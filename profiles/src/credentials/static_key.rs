@@ -1,10 +1,10 @@
-//! `kind = "static"`.
+//! The keys of `kind = "static"`: where an existing key is, and how it is sent.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Kind, SecretSource, SendAs};
-use crate::error::Found;
+use super::{CredentialKind, SecretSource, SendAs};
+use crate::error::Checked;
 use crate::{OneOrMore, VariableName};
 
 /// An existing key, read on the host.
@@ -23,12 +23,12 @@ pub struct Static {
     pub optional: bool,
 }
 
-impl Kind for Static {
+impl CredentialKind for Static {
     fn name(&self) -> &'static str {
         "static"
     }
 
-    fn check(&self) -> Found {
+    fn check(&self) -> Checked {
         Ok(())
     }
 

@@ -1,12 +1,12 @@
-//! `kind = "token-exchange"`.
+//! The keys of `kind = "token-exchange"`: the service that trades an identity token for an access token.
 
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Kind, SecretSource, SendAs};
-use crate::error::{Found, require};
+use super::{CredentialKind, SecretSource, SendAs};
+use crate::error::{Checked, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 /// An access token from any service that speaks RFC 8693.
@@ -43,18 +43,23 @@ pub struct TokenExchange {
     send: Option<SendAs>,
 }
 
-impl Kind for TokenExchange {
+impl CredentialKind for TokenExchange {
     fn name(&self) -> &'static str {
         "token-exchange"
     }
 
-    fn check(&self) -> Found {
+    fn check(&self) -> Checked {
         let narrowing = || self.audience.iter().chain(self.resource.iter()).chain(self.scope.iter());
-        let advice =
-            "nothing narrows this token\nGive it an `audience`, a `resource` or a `scope`, and none that is empty.";
-        require(narrowing().next().is_some() && narrowing().all(|value| !value.trim().is_empty()), "", advice)?;
-        let advice = "a secret belongs to a client\nAdd `client_id`.";
-        require(self.client_secret.is_none() || self.client_id.is_some(), "client_secret", advice)
+        require(
+            narrowing().next().is_some() && narrowing().all(|value| !value.trim().is_empty()),
+            "",
+            TokenExchangeError::NotNarrowed,
+        )?;
+        require(
+            self.client_secret.is_none() || self.client_id.is_some(),
+            "client_secret",
+            TokenExchangeError::SecretWithoutClient,
+        )
     }
 
     fn summary(&self) -> String {
@@ -80,4 +85,12 @@ impl Kind for TokenExchange {
     fn send(&self) -> Option<&SendAs> {
         self.send.as_ref()
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum TokenExchangeError {
+    #[error("nothing narrows this token\nGive it an `audience`, a `resource` or a `scope`, and none that is empty.")]
+    NotNarrowed,
+    #[error("a secret belongs to a client\nAdd `client_id`.")]
+    SecretWithoutClient,
 }

@@ -1,12 +1,12 @@
-//! `kind = "vault"`.
+//! The keys of `kind = "vault"`: the login to Vault, and the secret to read there.
 
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Kind, SendAs, is_word};
-use crate::error::{Found, require};
+use super::{CredentialKind, SendAs, is_word};
+use crate::error::{Checked, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 /// A stored or dynamic secret from Vault, after a login with the identity token.
@@ -44,21 +44,22 @@ impl Vault {
     }
 }
 
-impl Kind for Vault {
+impl CredentialKind for Vault {
     fn name(&self) -> &'static str {
         "vault"
     }
 
-    fn check(&self) -> Found {
+    fn check(&self) -> Checked {
         let is_path = |path: &str| path.split('/').all(|part| is_word(part, "-_.@:+=~"));
-        let advice = "this is not a path in Vault\nWrite it like \"secret/data/app\", with no /v1/ before it.";
-        require(is_path(&self.path) && !self.path.starts_with("v1/"), "path", advice)?;
-        require(is_path(self.mount()), "mount", "this is not a mount\nFor auth/ci/login, write \"ci\".")?;
-        let advice = "this is not a namespace\nWrite it like \"admin/team\".";
-        require(self.namespace.as_deref().is_none_or(|name| is_path(name.trim_matches('/'))), "namespace", advice)?;
-        require(is_word(&self.role, "-_."), "role", "this is not the name of a role\nGive the bare name.")?;
-        let advice = "with `user_field`, the secret is sent as a Basic login\nRemove one of the two.";
-        require(self.user_field.is_none() || self.send.is_none(), "send", advice)
+        require(is_path(&self.path) && !self.path.starts_with("v1/"), "path", VaultError::Path)?;
+        require(is_path(self.mount()), "mount", VaultError::Mount)?;
+        require(
+            self.namespace.as_deref().is_none_or(|name| is_path(name.trim_matches('/'))),
+            "namespace",
+            VaultError::Namespace,
+        )?;
+        require(is_word(&self.role, "-_."), "role", VaultError::Role)?;
+        require(self.user_field.is_none() || self.send.is_none(), "send", VaultError::UserFieldWithSend)
     }
 
     fn summary(&self) -> String {
@@ -80,4 +81,18 @@ impl Kind for Vault {
     fn send(&self) -> Option<&SendAs> {
         self.send.as_ref()
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum VaultError {
+    #[error("this is not a path in Vault\nWrite it like \"secret/data/app\", with no /v1/ before it.")]
+    Path,
+    #[error("this is not a mount\nFor auth/ci/login, write \"ci\".")]
+    Mount,
+    #[error("this is not a namespace\nWrite it like \"admin/team\".")]
+    Namespace,
+    #[error("this is not the name of a role\nGive the bare name.")]
+    Role,
+    #[error("with `user_field`, the secret is sent as a Basic login\nRemove one of the two.")]
+    UserFieldWithSend,
 }

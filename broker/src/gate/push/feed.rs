@@ -45,7 +45,9 @@ impl Feed {
             let may_end = known < PIECE as usize
                 || start.len() as u64 / PIECE > known as u64 / PIECE
                 || start[known.saturating_sub(3)..].windows(4).any(|four| four == b"0000");
-            if let Some(parsed) = may_end.then(|| Push::parse(&start)).transpose()?.flatten() {
+            if let Some(parsed) =
+                may_end.then(|| Push::parse(&start)).transpose().map_err(|error| error.to_string())?.flatten()
+            {
                 break parsed;
             }
         };

@@ -165,7 +165,7 @@ pub fn stored(metadata: &ProposalMetadata, payload: &Payload) -> Option<Push> {
 
 /// What the server's refs say of a push whose outcome is unknown.
 pub async fn check(gate: &Gate, payload: &Payload) -> Result<(ProposalState, &'static str), String> {
-    let (push, _) = Push::parse(&payload.body)?.ok_or("its payload is no push")?;
+    let (push, _) = Push::parse(&payload.body).map_err(|error| error.to_string())?.ok_or("its payload is no push")?;
     let refs = Remote::of(gate, payload)?.advertisement(gate).await?.refs;
     let all_are = |side: fn(&Update) -> &gix_hash::ObjectId| {
         push.updates.iter().all(|update| refs.get(&update.name).map_or(side(update).is_null(), |id| id == side(update)))

@@ -40,7 +40,7 @@ impl Remote {
     pub async fn advertisement(&self, gate: &Gate) -> Result<Advertisement, String> {
         let listing =
             self.upload_pack(gate, None).await.map_err(|cause| format!("the server's refs cannot be read: {cause}"))?;
-        Advertisement::parse(&listing)
+        Advertisement::parse(&listing).map_err(|error| error.to_string())
     }
 
     /// With no request, its list of refs.

@@ -49,7 +49,11 @@ pub async fn judge(gate: &Arc<Gate>, push: &Push, remote: Remote, feed: &mut Fee
         repositories,
     };
     let judged = tokio::task::spawn_blocking(move || {
-        (git::judge(&push, &repository, &gate.bounds, &gate.memory, &mut sources), sources.feed)
+        (
+            git::push_operations(&push, &repository, &gate.bounds, &gate.memory, &mut sources)
+                .map_err(|error| error.to_string()),
+            sources.feed,
+        )
     });
     let operations;
     (operations, *feed) = judged.await.map_err(|cause| format!("its objects cannot be read: {cause}"))?;
@@ -83,18 +87,18 @@ impl git::Sources for Sources {
             .collect()
     }
 
-    fn pushed(&mut self) -> Result<Pack, String> {
+    fn pushed(&mut self) -> Result<Pack, git::SourceError> {
         let reader = PackReader { runtime: &self.runtime, feed: &mut self.feed, offset: 0, piece: Bytes::new() };
-        Pack::read(BufReader::with_capacity(64 << 10, reader), self.hash).map_err(|cause| cause.to_string())
+        Pack::read(BufReader::with_capacity(64 << 10, reader), self.hash).map_err(Into::into)
     }
 
-    fn advertisement(&mut self) -> Result<Advertisement, String> {
-        self.runtime.block_on(self.remote.advertisement(&self.gate))
+    fn advertisement(&mut self) -> Result<Advertisement, git::SourceError> {
+        self.runtime.block_on(self.remote.advertisement(&self.gate)).map_err(Into::into)
     }
 
-    fn fetch(&mut self, request: Vec<u8>) -> Result<Pack, String> {
+    fn fetch(&mut self, request: Vec<u8>) -> Result<Pack, git::SourceError> {
         let reply = self.runtime.block_on(self.remote.upload_pack(&self.gate, Some(request)))?;
-        Pack::read(&reply[..], self.hash).map_err(|cause| cause.to_string())
+        Pack::read(&reply[..], self.hash).map_err(Into::into)
     }
 }
 

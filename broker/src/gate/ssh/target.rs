@@ -102,7 +102,8 @@ impl Target {
     }
 
     async fn connect(&self, gate: &Gate, permit: &Permit) -> Result<Vec<Connection>, BoxError> {
-        let mut route = gate.bounds.ssh_config.route(&self.user, &self.host, self.port)?;
+        let mut route =
+            gate.bounds.ssh_config.route(&self.user, &self.host, self.port).map_err(|error| error.to_string())?;
         let server = route.pop().ok_or("it has no route")?;
         let mut connections = Vec::new();
         for hop in route {
@@ -185,7 +186,7 @@ async fn read_section(from: &mut (impl AsyncRead + Unpin), most: usize) -> Resul
         let mut prefix = [0; 4];
         from.read_exact(&mut prefix).await?;
         section.extend(prefix);
-        match wire::length(&prefix)? {
+        match wire::length(&prefix).map_err(|error| error.to_string())? {
             0 => return Ok(section),
             length => from.take(length as u64 - 4).read_to_end(&mut section).await?,
         };

@@ -7,7 +7,7 @@ mod s3;
 use profiles::{ResourceKind, Verb};
 use serde_json::Value;
 
-use super::{Derived, RequiredInput, Subject, lists, malformed};
+use super::{Derived, HttpProtocol, RequiredInput, Subject, contains_word, malformed};
 use crate::{Action, Operation};
 
 const S3: &str = "s3 s3express s3-outposts s3-object-lambda";
@@ -20,23 +20,25 @@ const DOMAINS: [&str; 3] = [".amazonaws.com", ".amazonaws.com.cn", ".api.aws"];
 /// Under those, a name with one of these labels leads to a customer's own server.
 const CUSTOMER_LABELS: &str = "execute-api appsync-api lambda-url elb compute compute-1";
 
-struct Scope {
+struct SigningScope {
     service: String,
     region: String,
 }
 
-pub(super) fn derive(subject: &Subject<'_>) -> Derived {
+pub(super) const PROTOCOL: HttpProtocol = HttpProtocol { derive, is_exclusive: is_own_host, is_fallback: false };
+
+fn derive(subject: &Subject<'_>) -> Derived {
     // Another credential takes the signature's place, so the server will not read the request as AWS would.
     if subject.call.credential().is_some() && !subject.has_aws_credential {
         return Ok(None);
     }
-    let Some(scope) = Scope::of(subject)? else { return Ok(None) };
-    if lists(FRONTS, &scope.service) {
+    let Some(scope) = SigningScope::of(subject)? else { return Ok(None) };
+    if contains_word(FRONTS, &scope.service) {
         return Ok(Some(Vec::new()));
     }
     let mut operations = match named_operation(subject, &scope)? {
         Some((operation_name, parameters)) => vec![operations::derive(&scope, &operation_name, &parameters)],
-        None if lists(S3, &scope.service) => s3::derive(subject, &scope)?,
+        None if contains_word(S3, &scope.service) => s3::derive(subject, &scope)?,
         None => rest::derive(subject, &scope),
     };
     // Any other server ignores the signature and the operation's name, and obeys the method.
@@ -58,15 +60,15 @@ pub(super) fn derive(subject: &Subject<'_>) -> Derived {
 }
 
 /// Whether the profile or the host's name shows that the server speaks AWS's protocols. A signature does not.
-pub(super) fn is_own_host(subject: &Subject<'_>) -> bool {
+fn is_own_host(subject: &Subject<'_>) -> bool {
     let host = subject.call.host.as_str();
     match DOMAINS.iter().any(|domain| host.ends_with(domain)) {
-        true => !host.split('.').skip(1).any(|label| lists(CUSTOMER_LABELS, label)),
+        true => !host.split('.').skip(1).any(|label| contains_word(CUSTOMER_LABELS, label)),
         false => subject.has_aws_credential,
     }
 }
 
-impl Scope {
+impl SigningScope {
     /// The server refuses a signature that names another service than its own.
     fn of(subject: &Subject<'_>) -> Result<Option<Self>, RequiredInput> {
         let new = |service: &str, region: &str| Self { service: service.to_lowercase(), region: region.into() };
@@ -102,12 +104,12 @@ impl Scope {
 }
 
 /// With its parameters, for the protocols that name one: JSON, query, EC2 and CBOR. In CBOR they are not read.
-fn named_operation(subject: &Subject<'_>, scope: &Scope) -> Result<Option<(String, Value)>, RequiredInput> {
-    let (outline, target) = (subject.http.path.outline(), subject.header("x-amz-target")?);
-    let is_s3 = lists(S3, &scope.service);
+fn named_operation(subject: &Subject<'_>, scope: &SigningScope) -> Result<Option<(String, Value)>, RequiredInput> {
+    let (normalized, target) = (subject.http.path.normalized(), subject.header("x-amz-target")?);
+    let is_s3 = contains_word(S3, &scope.service);
     let is_form = subject.header("content-type")?.to_lowercase().contains("x-www-form-urlencoded");
     let has_parameters =
-        subject.http.method == "POST" && (outline == "//" || (!is_s3 && (is_form || !target.is_empty())));
+        subject.http.method == "POST" && (normalized == "//" || (!is_s3 && (is_form || !target.is_empty())));
     let body = if has_parameters { subject.body()? } else { &[] };
     let is_json = body.trim_ascii_start().starts_with(b"{");
 
@@ -133,8 +135,8 @@ fn named_operation(subject: &Subject<'_>, scope: &Scope) -> Result<Option<(Strin
         return Err(malformed("it must name one operation, once, in X-Amz-Target, in Action or in its path"));
     }
     // A REST service would obey the method and the path, and ignore this name.
-    let is_at_root = outline == "//" && (!is_s3 || subject.http.query.is_none());
-    let is_own_path = outline.starts_with("/service/") || scope.service == "sqs";
+    let is_at_root = normalized == "//" && (!is_s3 || subject.http.query.is_none());
+    let is_own_path = normalized.starts_with("/service/") || scope.service == "sqs";
     if !(is_at_root || is_own_path) || !["GET", "POST"].contains(&subject.http.method.as_str()) {
         return Err(malformed("it names one operation, and its method and path name another"));
     }

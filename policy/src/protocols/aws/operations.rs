@@ -4,9 +4,9 @@ use profiles::ResourceKind::{Data, IamPolicy, Secret};
 use profiles::Verb::{Delete, Deploy, Execute, Read, Write};
 use serde_json::Value;
 
-use super::Scope;
+use super::SigningScope;
 use crate::Operation;
-use crate::protocols::lists;
+use crate::protocols::contains_word;
 
 /// The starts of names.
 const YIELD_SECRETS: &str =
@@ -46,7 +46,7 @@ const NAMING_KEYS: &str = "ResourceArn TableName SecretId KeyId QueueUrl TopicAr
     StackName DBInstanceIdentifier DBClusterIdentifier logGroupName repositoryName StreamName service RoleArn
     InstanceId.1 VolumeId SnapshotId GroupId QueueName Name";
 
-pub fn derive(scope: &Scope, operation_name: &str, parameters: &Value) -> Operation {
+pub fn derive(scope: &SigningScope, operation_name: &str, parameters: &Value) -> Operation {
     let (service, lower) = (scope.service.as_str(), operation_name.to_lowercase());
     let any = |words: &str, fits: fn(&str, &str) -> bool| {
         words.split_ascii_whitespace().any(|word| fits(&lower, &word.to_lowercase()))
@@ -62,8 +62,10 @@ pub fn derive(scope: &Scope, operation_name: &str, parameters: &Value) -> Operat
     match first_word {
         _ if any(YIELD_SECRETS, |name, start| name.starts_with(start)) => operation((Read, Secret)),
         // MinIO takes these with a signature for S3.
-        _ if ["sts", "s3"].contains(&service) && !lists(HARMLESS_IN_STS, operation_name) => operation((Read, Secret)),
-        _ if lists(READS, first_word) => operation((Read, Data)),
+        _ if ["sts", "s3"].contains(&service) && !contains_word(HARMLESS_IN_STS, operation_name) => {
+            operation((Read, Secret))
+        }
+        _ if contains_word(READS, first_word) => operation((Read, Data)),
         _ if service == "secretsmanager" && !lower.contains("policy") && !lower.contains("tag") => {
             operation((Write, Secret))
         }
@@ -73,14 +75,14 @@ pub fn derive(scope: &Scope, operation_name: &str, parameters: &Value) -> Operat
         {
             operation((Write, Secret))
         }
-        _ if lists(EXPIRING, operation_name) => operation((Delete, Data)),
-        _ if lists(CONTROL_SERVICES, service) || any(CONTROLS, |name, part| name.contains(part)) => {
+        _ if contains_word(EXPIRING, operation_name) => operation((Delete, Data)),
+        _ if contains_word(CONTROL_SERVICES, service) || any(CONTROLS, |name, part| name.contains(part)) => {
             operation((Write, IamPolicy))
         }
-        _ if lists(TIDYING, operation_name) => operation((Write, Data)),
-        _ if lists(DELETES, first_word) => operation((Delete, Data)),
-        _ if lists(DEPLOYS, operation_name) => operation((Deploy, Data)),
-        _ if service == "dynamodb" && lists(MIXED, operation_name) && !parameters.is_null() => {
+        _ if contains_word(TIDYING, operation_name) => operation((Write, Data)),
+        _ if contains_word(DELETES, first_word) => operation((Delete, Data)),
+        _ if contains_word(DEPLOYS, operation_name) => operation((Deploy, Data)),
+        _ if service == "dynamodb" && contains_word(MIXED, operation_name) && !parameters.is_null() => {
             let texts = texts(parameters);
             let statements: Vec<_> = texts
                 .iter()
@@ -88,15 +90,17 @@ pub fn derive(scope: &Scope, operation_name: &str, parameters: &Value) -> Operat
                 .map(|(_, text)| text.split_whitespace().next().unwrap_or_default())
                 .collect();
             match () {
-                () if texts.iter().any(|(key, _)| lists("Delete DeleteRequest", key))
-                    || statements.iter().any(|word| lists("delete", word)) =>
+                () if texts.iter().any(|(key, _)| contains_word("Delete DeleteRequest", key))
+                    || statements.iter().any(|word| contains_word("delete", word)) =>
                 {
                     operation((Delete, Data))
                 }
-                () if !statements.is_empty() && statements.iter().all(|word| lists("select", word)) => {
+                () if !statements.is_empty() && statements.iter().all(|word| contains_word("select", word)) => {
                     operation((Read, Data))
                 }
-                () if statements.iter().all(|word| lists("select insert update", word)) => operation((Write, Data)),
+                () if statements.iter().all(|word| contains_word("select insert update", word)) => {
+                    operation((Write, Data))
+                }
                 () => operation((Write, Data)).unknown(),
             }
         }
@@ -104,14 +108,14 @@ pub fn derive(scope: &Scope, operation_name: &str, parameters: &Value) -> Operat
         _ if !lower.contains("item") && (mentions("Policy") || mentions("IamInstanceProfile")) => {
             operation((Write, IamPolicy))
         }
-        _ if lists(WRITES, first_word)
-            && !lists(MIXED, operation_name)
+        _ if contains_word(WRITES, first_word)
+            && !contains_word(MIXED, operation_name)
             && !(parameters.is_null() && service != "monitoring")
             && service != "codecommit" =>
         {
             operation((Write, Data))
         }
-        _ if lists("StartQuery StopQuery StartLiveTail", operation_name) && service == "logs" => {
+        _ if contains_word("StartQuery StopQuery StartLiveTail", operation_name) && service == "logs" => {
             operation((Read, Data))
         }
         _ => operation((Execute, Data)).unknown(),
@@ -140,7 +144,7 @@ fn resource(parameters: &Value) -> String {
     };
     match named {
         Some((key, name))
-            if !name.starts_with("arn:") && lists("TableName RoleName UserName GroupName StackName", key) =>
+            if !name.starts_with("arn:") && contains_word("TableName RoleName UserName GroupName StackName", key) =>
         {
             format!("{}/{name}", key.trim_end_matches("Name").to_lowercase())
         }

@@ -3,10 +3,10 @@
 use profiles::ResourceKind::{Data, IamPolicy, Secret};
 use profiles::Verb::{Delete, Deploy, Execute, Read, Write};
 
-use super::Scope;
+use super::SigningScope;
 use crate::Operation;
+use crate::network::request_path::PathReading;
 use crate::protocols::Subject;
-use crate::request_path::Reading;
 
 const CONTROLS: &[&str] = &["polic", "permission", "access-entr", "/acl", "/url/", "authorizer"];
 const INVOCATIONS: &[&str] = &[
@@ -19,10 +19,10 @@ const INVOCATIONS: &[&str] = &[
 ];
 const DEPLOYING_SERVICES: &[&str] = &["lambda", "eks", "apigateway", "cloudfront", "route53", "amplify"];
 
-pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Vec<Operation> {
-    let (method, outline, service) =
-        (subject.http.method.as_str(), subject.http.path.outline(), scope.service.as_str());
-    let path = subject.http.path.canonical(Reading::Loose);
+pub fn derive(subject: &Subject<'_>, scope: &SigningScope) -> Vec<Operation> {
+    let (method, normalized, service) =
+        (subject.http.method.as_str(), subject.http.path.normalized(), scope.service.as_str());
+    let path = subject.http.path.canonical(PathReading::Loose);
     let function =
         path.split_once("/functions/").and_then(|(_, rest)| rest.split('/').next()).filter(|_| service == "lambda");
     let resource = function.map_or_else(
@@ -35,16 +35,16 @@ pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Vec<Operation> {
             operation((Read, Secret))
         }
         _ if subject.is_read() => operation((Read, Data)),
-        "POST" if INVOCATIONS.iter().any(|end| outline.ends_with(end)) => operation((Execute, Data)),
-        _ if outline.contains("/tags/")
-            && outline.split('/').position(|part| part == "tags").is_some_and(|at| at <= 2) =>
+        "POST" if INVOCATIONS.iter().any(|end| normalized.ends_with(end)) => operation((Execute, Data)),
+        _ if normalized.contains("/tags/")
+            && normalized.split('/').position(|part| part == "tags").is_some_and(|at| at <= 2) =>
         {
             operation((Write, Data))
         }
         // A function's own name could hold one of these words.
         _ if CONTROLS
             .iter()
-            .any(|part| outline.replacen(&function.unwrap_or("\0").to_lowercase(), "", 1).contains(part))
+            .any(|part| normalized.replacen(&function.unwrap_or("\0").to_lowercase(), "", 1).contains(part))
             && (method != "DELETE" || function.is_some()) =>
         {
             operation((Write, IamPolicy))

@@ -6,9 +6,9 @@ use profiles::Environment;
 use profiles::ResourceKind::{self, Data, IamPolicy, Secret};
 use profiles::Verb::{self, Delete, Read, Write};
 
-use super::Scope;
-use crate::protocols::{Lookup, RequiredInput, Subject, lists, malformed};
-use crate::request_path::{ESCAPED, Reading};
+use super::SigningScope;
+use crate::network::request_path::{ESCAPED, PathReading};
+use crate::protocols::{Lookup, RequiredInput, Subject, contains_word, malformed};
 use crate::{Operation, PostAction};
 
 const MAX_KEYS: usize = 1000;
@@ -17,22 +17,22 @@ const CONTROLS: &str = "acl policy cors publicAccessBlock ownershipControls encr
 /// They narrow an operation, and choose none.
 const MODIFIERS: &str = "x-id partNumber versionId select-type AWSAccessKeyId Signature Expires content-type";
 
-pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Result<Vec<Operation>, RequiredInput> {
+pub fn derive(subject: &Subject<'_>, scope: &SigningScope) -> Result<Vec<Operation>, RequiredInput> {
     let (method, name) = (subject.http.method.as_str(), name_of(subject));
     let is_object = name.split_once('/').is_some_and(|(_, key)| !key.is_empty());
     let operation = |operation_name: &str, effect| about(scope, operation_name, effect, &name);
     let keys: Vec<_> = subject.query().map(|(key, _)| key.into_owned()).collect();
     let has = |wanted: &str| keys.iter().any(|key| key.eq_ignore_ascii_case(wanted));
-    if has("session") || subject.http.path.outline().starts_with("/minio/admin/") {
+    if has("session") || subject.http.path.normalized().starts_with("/minio/admin/") {
         return Ok(vec![operation("CreateSession", (Read, Secret))]);
     }
     let selectors: Vec<_> = keys
         .iter()
         .map(String::as_str)
-        .filter(|key| !lists(MODIFIERS, key) && !key.to_lowercase().starts_with("x-amz-"))
+        .filter(|key| !contains_word(MODIFIERS, key) && !key.to_lowercase().starts_with("x-amz-"))
         .collect();
     if subject.is_read() {
-        let operation_name = match (method, selectors.iter().find(|key| lists(CONTROLS, key)), is_object) {
+        let operation_name = match (method, selectors.iter().find(|key| contains_word(CONTROLS, key)), is_object) {
             ("HEAD", _, true) => "HeadObject".into(),
             (_, Some(part), _) => of_part("Get", is_object, part),
             (.., true) => "GetObject".into(),
@@ -45,7 +45,7 @@ pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Result<Vec<Operation>, Re
     }
     let (source, start) = (setting(subject, "x-amz-copy-source")?, if method == "DELETE" { "Delete" } else { "Put" });
     let mut operations = match (method, selectors.first().copied()) {
-        ("PUT" | "DELETE", Some(part)) if lists(CONTROLS, part) => {
+        ("PUT" | "DELETE", Some(part)) if contains_word(CONTROLS, part) => {
             vec![operation(&of_part(start, is_object, part), (Write, IamPolicy))]
         }
         ("PUT", Some("lifecycle")) => vec![operation("PutBucketLifecycle", (Delete, Data))],
@@ -94,7 +94,7 @@ pub fn derive(subject: &Subject<'_>, scope: &Scope) -> Result<Vec<Operation>, Re
     Ok(operations)
 }
 
-fn about(scope: &Scope, operation_name: &str, effect: (Verb, ResourceKind), name: &str) -> Operation {
+fn about(scope: &SigningScope, operation_name: &str, effect: (Verb, ResourceKind), name: &str) -> Operation {
     scope.operation(operation_name, effect, &format!("arn:aws:s3:::{name}"))
 }
 
@@ -134,7 +134,7 @@ fn ownership_counts(subject: &Subject<'_>) -> bool {
 }
 
 fn own_path(subject: &Subject<'_>) -> String {
-    subject.http.path.canonical(Reading::Strict)
+    subject.http.path.canonical(PathReading::Strict)
 }
 
 fn head(target: String) -> Lookup {
@@ -171,7 +171,11 @@ fn deleting(subject: &Subject<'_>, operation: Operation, target: String) -> Resu
     Ok(operation.owned(now.status == 404 || now.etag.as_ref() == Some(&version)))
 }
 
-fn listed_deletions(subject: &Subject<'_>, scope: &Scope, bucket: &str) -> Result<Vec<Operation>, RequiredInput> {
+fn listed_deletions(
+    subject: &Subject<'_>,
+    scope: &SigningScope,
+    bucket: &str,
+) -> Result<Vec<Operation>, RequiredInput> {
     let unreadable = |cause: &dyn std::fmt::Display| malformed(format!("its list of keys cannot be read: {cause}"));
     let text = str::from_utf8(subject.body()?).map_err(|cause| unreadable(&cause))?;
     let options = roxmltree::ParsingOptions { nodes_limit: 20 * MAX_KEYS as u32, ..Default::default() };

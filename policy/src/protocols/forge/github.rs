@@ -1,43 +1,40 @@
 //! The REST API of GitHub, and that of Gitea, which follows it.
 
-use super::Meaning::{Control, Deploy, Destroy, Free, Road};
-use super::project::{Content, File, Project, Pull, encoded};
-use super::stack::Stack;
-use super::{Deeds, Forge, Input, Table};
-use crate::protocols::git::refs::Change::{Advance, Create, Delete, Rewrite};
+use super::EndpointClass::{Control, Deploy, Destroy, Free, Ref};
+use super::repository::{File, ForgeRepository, NO_FILES, PullRequest, RefContent, Stack, encoded};
+use super::{EndpointTable, Forge, Input, Operations};
+use crate::protocols::git::refs::RefChange::{Advance, Create, Delete, Rewrite};
 use crate::protocols::{Lookup, RequiredInput, Subject};
 
-pub const NOTHING: Content<'static> = Content::Files(Vec::new());
-
 #[rustfmt::skip]
-pub const IN_REPOSITORY: Table = &[
+pub const IN_REPOSITORY: EndpointTable = &[
     ("DELETE", "", Destroy), ("PATCH", "", Control),
     ("*", "branches/**/protection", Control), ("*", "branches/*/protection/**", Control),
 
-    ("POST", "git/refs", Road(|project, _, input| project.reference(input.required("ref")?, Create, Content::Of(input.required("sha")?)))),
-    ("PATCH POST", "git/refs/**", Road(move_ref)),
-    ("DELETE", "git/refs/**", Road(|project, path, _| project.reference(&whole_name(&path[0]), Delete, NOTHING))),
-    ("POST", "branches", Road(create_branch)),
-    ("DELETE", "branches/**", Road(|project, path, _| project.branch(Some(&path[0]), Delete, NOTHING))),
-    ("POST", "branches/**/rename", Road(|project, path, input| rename(project, &path[0], input.required("new_name")?))),
-    ("PATCH", "branches/**", Road(|project, path, input| rename(project, &path[0], input.required("name")?))),
-    ("PUT", "branches/**", Road(move_branch)),
-    ("POST", "tags", Road(create_tag)),
-    ("DELETE", "tags/**", Road(|project, path, _| project.reference(&format!("refs/tags/{}", path[0]), Delete, NOTHING))),
-    ("PUT POST DELETE", "contents/**", Road(contents)),
-    ("POST", "diffpatch", Road(|project, _, input| commit(project, input, Content::Unseen))),
+    ("POST", "git/refs", Ref(|project, _, input| project.reference(input.required("ref")?, Create, RefContent::Of(input.required("sha")?)))),
+    ("PATCH POST", "git/refs/**", Ref(move_ref)),
+    ("DELETE", "git/refs/**", Ref(|project, path, _| project.reference(&whole_name(&path[0]), Delete, NO_FILES))),
+    ("POST", "branches", Ref(create_branch)),
+    ("DELETE", "branches/**", Ref(|project, path, _| project.branch(Some(&path[0]), Delete, NO_FILES))),
+    ("POST", "branches/**/rename", Ref(|project, path, input| rename(project, &path[0], input.required("new_name")?))),
+    ("PATCH", "branches/**", Ref(|project, path, input| rename(project, &path[0], input.required("name")?))),
+    ("PUT", "branches/**", Ref(move_branch)),
+    ("POST", "tags", Ref(create_tag)),
+    ("DELETE", "tags/**", Ref(|project, path, _| project.reference(&format!("refs/tags/{}", path[0]), Delete, NO_FILES))),
+    ("PUT POST DELETE", "contents/**", Ref(contents)),
+    ("POST", "diffpatch", Ref(|project, _, input| commit(project, input, RefContent::Unseen))),
     ("POST", "file-contents", Free),
-    ("POST", "code-scanning/alerts/*/autofix/commits", Road(|project, _, input| project.branch(input.text("target_ref")?, Advance, Content::Unseen))),
-    ("POST", "merges", Road(|project, _, input| project.branch(Some(input.required("base")?), Advance, Content::Of(input.required("head")?)))),
-    ("POST", "merge-upstream", Road(|project, _, input| project.branch(input.text("branch")?, Advance, Content::Unseen))),
-    ("PUT POST", "pulls/*/merge", Road(merge)), ("PUT POST", "pulls/*/merge-async", Road(merge)),
+    ("POST", "code-scanning/alerts/*/autofix/commits", Ref(|project, _, input| project.branch(input.text("target_ref")?, Advance, RefContent::Unseen))),
+    ("POST", "merges", Ref(|project, _, input| project.branch(Some(input.required("base")?), Advance, RefContent::Of(input.required("head")?)))),
+    ("POST", "merge-upstream", Ref(|project, _, input| project.branch(input.text("branch")?, Advance, RefContent::Unseen))),
+    ("PUT POST", "pulls/*/merge", Ref(merge)), ("PUT POST", "pulls/*/merge-async", Ref(merge)),
     ("DELETE", "pulls/*/merge", Free),
-    ("PUT", "pulls/*/update-branch", Road(|project, path, _| project.update(pull(project, &path[0])?, false))),
-    ("POST", "pulls/*/update", Road(update)),
+    ("PUT", "pulls/*/update-branch", Ref(|project, path, _| project.update(pull(project, &path[0])?, false))),
+    ("POST", "pulls/*/update", Ref(update)),
 
     // A new base would take a pending auto-merge with it.
-    ("PATCH POST", "pulls/*", Road(|project, _, input| Ok(vec![project.plain(input.text("base")?.is_none().then_some(Free))]))),
-    ("POST", "pulls/*/reviews", Road(review)), ("POST", "pulls/*/reviews/*", Road(review)), ("POST", "pulls/*/reviews/*/events", Road(review)),
+    ("PATCH POST", "pulls/*", Ref(|project, _, input| Ok(vec![project.plain(input.text("base")?.is_none().then_some(Free))]))),
+    ("POST", "pulls/*/reviews", Ref(review)), ("POST", "pulls/*/reviews/*", Ref(review)), ("POST", "pulls/*/reviews/*/events", Ref(review)),
     ("*", "pulls/*/reviews/*/dismissals", Control),
     ("POST", "pulls", Free), ("POST PATCH", "pulls/comments/**", Free), ("POST", "pulls/*/comments/**", Free),
     ("*", "pulls/*/requested_reviewers", Free), ("POST PATCH", "commits/*/comments", Free),
@@ -70,9 +67,9 @@ pub fn by_id<'s>(
     forge: Forge,
     root: &str,
     id: &str,
-) -> Result<Option<Project<'s>>, RequiredInput> {
+) -> Result<Option<ForgeRepository<'s>>, RequiredInput> {
     let found = subject.ask(Lookup::get(format!("{root}/repositories/{}", encoded(id))))?.json();
-    Ok(found["full_name"].as_str().map(|name| Project::new(subject, forge, root, name)))
+    Ok(found["full_name"].as_str().map(|name| ForgeRepository::new(subject, forge, root, name)))
 }
 
 fn whole_name(path: &str) -> String {
@@ -80,40 +77,40 @@ fn whole_name(path: &str) -> String {
 }
 
 /// Unless it is forced, the forge itself takes only a fast-forward.
-fn move_ref(project: &Project<'_>, path: &[String], input: &Input) -> Deeds {
+fn move_ref(project: &ForgeRepository<'_>, path: &[String], input: &Input) -> Operations {
     project.reference(
         &whole_name(&path[0]),
         if input.flag("force")? { Rewrite } else { Advance },
-        Content::Of(input.required("sha")?),
+        RefContent::Of(input.required("sha")?),
     )
 }
 
-fn move_branch(project: &Project<'_>, path: &[String], input: &Input) -> Deeds {
+fn move_branch(project: &ForgeRepository<'_>, path: &[String], input: &Input) -> Operations {
     project.branch(
         Some(&path[0]),
         if input.flag("force")? { Rewrite } else { Advance },
-        Content::Of(input.required("new_commit_id")?),
+        RefContent::Of(input.required("new_commit_id")?),
     )
 }
 
-fn create_branch(project: &Project<'_>, _: &[String], input: &Input) -> Deeds {
+fn create_branch(project: &ForgeRepository<'_>, _: &[String], input: &Input) -> Operations {
     let start = input.text("old_ref_name")?.or(input.text("old_branch_name")?);
-    project.branch(Some(input.required("new_branch_name")?), Create, start.map_or(NOTHING, Content::Of))
+    project.branch(Some(input.required("new_branch_name")?), Create, start.map_or(NO_FILES, RefContent::Of))
 }
 
-fn create_tag(project: &Project<'_>, _: &[String], input: &Input) -> Deeds {
+fn create_tag(project: &ForgeRepository<'_>, _: &[String], input: &Input) -> Operations {
     project.reference(
         &format!("refs/tags/{}", input.required("tag_name")?),
         Create,
-        input.text("target")?.map_or(NOTHING, Content::Of),
+        input.text("target")?.map_or(NO_FILES, RefContent::Of),
     )
 }
 
-fn rename(project: &Project<'_>, old: &str, new: &str) -> Deeds {
-    Ok([project.branch(Some(old), Delete, NOTHING)?, project.branch(Some(new), Create, NOTHING)?].concat())
+fn rename(project: &ForgeRepository<'_>, old: &str, new: &str) -> Operations {
+    Ok([project.branch(Some(old), Delete, NO_FILES)?, project.branch(Some(new), Create, NO_FILES)?].concat())
 }
 
-fn contents(project: &Project<'_>, path: &[String], input: &Input) -> Deeds {
+fn contents(project: &ForgeRepository<'_>, path: &[String], input: &Input) -> Operations {
     let mut files = Vec::new();
     let mut add = |path: &str, input: &Input| {
         let earlier = input.text("from_path")?.filter(|earlier| *earlier != path);
@@ -131,35 +128,41 @@ fn contents(project: &Project<'_>, path: &[String], input: &Input) -> Deeds {
         "" => input.list("files")?.iter().try_for_each(|file| add(file.required("path")?, file))?,
         path => add(path, input)?,
     }
-    commit(project, input, Content::Files(files))
+    commit(project, input, RefContent::Files(files))
 }
 
-fn commit(project: &Project<'_>, input: &Input, content: Content<'_>) -> Deeds {
+fn commit(project: &ForgeRepository<'_>, input: &Input, content: RefContent<'_>) -> Operations {
     let change = if input.flag("force_push")? { Rewrite } else { Advance };
     // GitHub would ignore `new_branch`, and write to `branch`.
     let new_branch = input.text("new_branch")?.filter(|_| project.forge == Forge::Gitea);
     project.branch(new_branch.or(input.text("branch")?), change, content)
 }
 
-fn pull(project: &Project<'_>, number: &str) -> Result<Option<Pull>, RequiredInput> {
+fn pull(project: &ForgeRepository<'_>, number: &str) -> Result<Option<PullRequest>, RequiredInput> {
     let found = project.read(&format!("/pulls/{}", encoded(number)))?;
     let text = |place| found.pointer(place).and_then(|value| value.as_str()).unwrap_or_default().to_owned();
     let is_from_fork = text("/head/repo/full_name") != text("/base/repo/full_name");
     let stack = Stack::of(&found["stack"]);
-    Ok(Some(Pull { base: text("/base/ref"), head: text("/head/ref"), commit: text("/head/sha"), is_from_fork, stack })
-        .filter(|pull| !pull.base.is_empty()))
+    Ok(Some(PullRequest {
+        base: text("/base/ref"),
+        head: text("/head/ref"),
+        commit: text("/head/sha"),
+        is_from_fork,
+        stack,
+    })
+    .filter(|pull| !pull.base.is_empty()))
 }
 
-fn merge(project: &Project<'_>, path: &[String], input: &Input) -> Deeds {
+fn merge(project: &ForgeRepository<'_>, path: &[String], input: &Input) -> Operations {
     project.merge(pull(project, &path[0])?, input.flag("delete_branch_after_merge")?)
 }
 
-fn update(project: &Project<'_>, path: &[String], input: &Input) -> Deeds {
+fn update(project: &ForgeRepository<'_>, path: &[String], input: &Input) -> Operations {
     project.update(pull(project, &path[0])?, input.in_query("style").any(|style| style != "merge"))
 }
 
 /// An approval can be what lets a merge through.
-pub fn review(project: &Project<'_>, _: &[String], input: &Input) -> Deeds {
+pub fn review(project: &ForgeRepository<'_>, _: &[String], input: &Input) -> Operations {
     let approves = input.text("event")?.is_some_and(|event| event.to_uppercase().contains("APPROVE"));
     Ok(vec![project.plain(Some(if approves { Control } else { Free }))])
 }

@@ -1,12 +1,11 @@
 //! The REST API of GitLab.
 
-use super::Meaning::{Control, Deploy, Destroy, Free, Road};
-use super::github::NOTHING;
-use super::project::{Content, File, Project, Pull, encoded};
-use super::{Deeds, Forge, Input, Table};
+use super::EndpointClass::{Control, Deploy, Destroy, Free, Ref};
+use super::repository::{File, ForgeRepository, NO_FILES, PullRequest, RefContent, encoded};
+use super::{EndpointTable, Forge, Input, Operations};
 use crate::OperationFinding;
-use crate::protocols::git::refs::Change::{Advance, Create, Delete, Rewrite};
-use crate::protocols::{Lookup, RequiredInput, Subject, lists};
+use crate::protocols::git::refs::RefChange::{Advance, Create, Delete, Rewrite};
+use crate::protocols::{Lookup, RequiredInput, Subject, contains_word};
 
 pub const ROOT: &str = "/api/v4";
 
@@ -16,28 +15,28 @@ const GRAVE_ACTIONS: &str =
     "/approve /submit_review /rebase /target_branch /run_pipeline /move /clone /publish /create_merge_request";
 
 #[rustfmt::skip]
-pub const IN_PROJECT: Table = &[
+pub const IN_PROJECT: EndpointTable = &[
     ("DELETE", "", Destroy), ("PUT", "", Control),
 
-    ("POST", "repository/branches", Road(|project, _, input| project.branch(Some(input.required("branch")?), Create, Content::Of(input.required("ref")?)))),
+    ("POST", "repository/branches", Ref(|project, _, input| project.branch(Some(input.required("branch")?), Create, RefContent::Of(input.required("ref")?)))),
     ("PUT", "repository/branches/*/*", Control),
-    ("DELETE", "repository/branches/**", Road(|project, path, _| project.branch(Some(&path[0]), Delete, NOTHING))),
-    ("POST", "repository/tags", Road(|project, _, input| project.reference(&format!("refs/tags/{}", input.required("tag_name")?), Create, Content::Of(input.required("ref")?)))),
-    ("DELETE", "repository/tags/**", Road(|project, path, _| project.reference(&format!("refs/tags/{}", path[0]), Delete, NOTHING))),
-    ("POST PUT DELETE", "repository/files/**", Road(|project, path, input| commit(project, input, vec![file(&path[0], input)?]))),
-    ("PUT", "repository/submodules/**", Road(|project, path, input| commit(project, input, vec![File::named(&path[0], false)]))),
-    ("POST", "repository/commits", Road(|project, _, input| actions(project, input, ["file_path", "previous_path"]))),
-    ("POST", "repository/commits/*/cherry_pick", Road(unseen)), ("POST", "repository/commits/*/revert", Road(unseen)),
-    ("POST", "repository/changelog", Road(unseen)),
-    ("PUT", "merge_requests/*/merge", Road(|project, path, input| merge(project, &path[0], input.flag("should_remove_source_branch")?))),
-    ("POST", "merge_trains/merge_requests/*", Road(|project, path, _| merge(project, &path[0], false))),
-    ("PUT", "merge_requests/*/rebase", Road(|project, path, _| project.update(pull(project, &path[0])?, true))),
+    ("DELETE", "repository/branches/**", Ref(|project, path, _| project.branch(Some(&path[0]), Delete, NO_FILES))),
+    ("POST", "repository/tags", Ref(|project, _, input| project.reference(&format!("refs/tags/{}", input.required("tag_name")?), Create, RefContent::Of(input.required("ref")?)))),
+    ("DELETE", "repository/tags/**", Ref(|project, path, _| project.reference(&format!("refs/tags/{}", path[0]), Delete, NO_FILES))),
+    ("POST PUT DELETE", "repository/files/**", Ref(|project, path, input| commit(project, input, vec![file(&path[0], input)?]))),
+    ("PUT", "repository/submodules/**", Ref(|project, path, input| commit(project, input, vec![File::named(&path[0], false)]))),
+    ("POST", "repository/commits", Ref(|project, _, input| actions(project, input, ["file_path", "previous_path"]))),
+    ("POST", "repository/commits/*/cherry_pick", Ref(unseen)), ("POST", "repository/commits/*/revert", Ref(unseen)),
+    ("POST", "repository/changelog", Ref(unseen)),
+    ("PUT", "merge_requests/*/merge", Ref(|project, path, input| merge(project, &path[0], input.flag("should_remove_source_branch")?))),
+    ("POST", "merge_trains/merge_requests/*", Ref(|project, path, _| merge(project, &path[0], false))),
+    ("PUT", "merge_requests/*/rebase", Ref(|project, path, _| project.update(pull(project, &path[0])?, true))),
 
     // A new target would take a pending auto-merge with it.
-    ("PUT", "merge_requests/*", Road(|project, path, input| if input.flag("target_branch")? { Ok(vec![project.plain(None)]) } else { comment(project, path, input) })),
-    ("POST", "merge_requests", Road(comment)), ("POST", "issues", Road(comment)), ("PUT", "issues/*", Road(comment)),
-    ("POST PUT", "*/*/notes/**", Road(comment)), ("POST PUT", "*/*/discussions/**", Road(comment)),
-    ("POST", "repository/commits/*/comments", Road(comment)), ("*", "*/*/award_emoji/**", Free), ("POST", "labels", Free),
+    ("PUT", "merge_requests/*", Ref(|project, path, input| if input.flag("target_branch")? { Ok(vec![project.plain(None)]) } else { comment(project, path, input) })),
+    ("POST", "merge_requests", Ref(comment)), ("POST", "issues", Ref(comment)), ("PUT", "issues/*", Ref(comment)),
+    ("POST PUT", "*/*/notes/**", Ref(comment)), ("POST PUT", "*/*/discussions/**", Ref(comment)),
+    ("POST", "repository/commits/*/comments", Ref(comment)), ("*", "*/*/award_emoji/**", Free), ("POST", "labels", Free),
     ("POST", "merge_requests/*/cancel_merge_when_pipeline_succeeds", Free), ("POST", "ci/lint", Free),
     ("PUT", "labels/*", Free), ("POST", "milestones", Free), ("PUT", "milestones/*", Free),
     ("POST", "pipelines/*/cancel", Free), ("POST", "jobs/*/cancel", Free),
@@ -57,12 +56,12 @@ pub const IN_PROJECT: Table = &[
 ];
 
 /// `id` is a path, or a number.
-pub fn project<'s>(subject: &'s Subject<'s>, id: &str) -> Result<Option<Project<'s>>, RequiredInput> {
+pub fn project<'s>(subject: &'s Subject<'s>, id: &str) -> Result<Option<ForgeRepository<'s>>, RequiredInput> {
     let found = (!id.contains('/'))
         .then(|| subject.ask(Lookup::get(format!("{ROOT}/projects/{}", encoded(id)))))
         .transpose()?;
     let name = found.map_or(Some(id.into()), |found| found.json()["path_with_namespace"].as_str().map(str::to_owned));
-    Ok(name.map(|name| Project::new(subject, Forge::Gitlab, ROOT, &name)))
+    Ok(name.map(|name| ForgeRepository::new(subject, Forge::Gitlab, ROOT, &name)))
 }
 
 fn file(path: &str, input: &Input) -> Result<File, RequiredInput> {
@@ -73,7 +72,7 @@ fn file(path: &str, input: &Input) -> Result<File, RequiredInput> {
 }
 
 /// REST and GraphQL spell the two paths differently.
-pub fn actions(project: &Project<'_>, input: &Input, [path, previous]: [&str; 2]) -> Deeds {
+pub fn actions(project: &ForgeRepository<'_>, input: &Input, [path, previous]: [&str; 2]) -> Operations {
     let mut files = Vec::new();
     for action in input.list("actions")? {
         let (own, earlier) = (file(action.required(path)?, &action)?, action.text(previous)?);
@@ -83,25 +82,25 @@ pub fn actions(project: &Project<'_>, input: &Input, [path, previous]: [&str; 2]
     commit(project, input, files)
 }
 
-fn commit(project: &Project<'_>, input: &Input, files: Vec<File>) -> Deeds {
+fn commit(project: &ForgeRepository<'_>, input: &Input, files: Vec<File>) -> Operations {
     let (branch, change) = (Some(input.required("branch")?), if input.flag("force")? { Rewrite } else { Advance });
     let start = match (input.flag("start_project")?, input.text("start_sha")?) {
-        (true, _) => project.branch(branch, change, Content::Unseen)?,
-        (_, Some(start)) => project.branch(branch, change, Content::Of(start))?,
+        (true, _) => project.branch(branch, change, RefContent::Unseen)?,
+        (_, Some(start)) => project.branch(branch, change, RefContent::Of(start))?,
         _ => Vec::new(),
     };
-    Ok([project.branch(branch, change, Content::Files(files))?, start].concat())
+    Ok([project.branch(branch, change, RefContent::Files(files))?, start].concat())
 }
 
-fn unseen(project: &Project<'_>, _: &[String], input: &Input) -> Deeds {
-    project.branch(input.text("branch")?, Advance, Content::Unseen)
+fn unseen(project: &ForgeRepository<'_>, _: &[String], input: &Input) -> Operations {
+    project.branch(input.text("branch")?, Advance, RefContent::Unseen)
 }
 
-fn pull(project: &Project<'_>, number: &str) -> Result<Option<Pull>, RequiredInput> {
+fn pull(project: &ForgeRepository<'_>, number: &str) -> Result<Option<PullRequest>, RequiredInput> {
     let found = project.read(&format!("/merge_requests/{}", encoded(number)))?;
     let text = |name| found[name].as_str().unwrap_or_default().to_owned();
     let is_from_fork = found["source_project_id"] != found["target_project_id"];
-    Ok(Some(Pull {
+    Ok(Some(PullRequest {
         base: text("target_branch"),
         head: text("source_branch"),
         commit: text("sha"),
@@ -111,13 +110,14 @@ fn pull(project: &Project<'_>, number: &str) -> Result<Option<Pull>, RequiredInp
     .filter(|pull| !pull.base.is_empty()))
 }
 
-pub fn merge(project: &Project<'_>, number: &str, deletes_head: bool) -> Deeds {
+pub fn merge(project: &ForgeRepository<'_>, number: &str, deletes_head: bool) -> Operations {
     project.merge(pull(project, number)?, deletes_head)
 }
 
-pub fn comment(project: &Project<'_>, _: &[String], input: &Input) -> Deeds {
+pub fn comment(project: &ForgeRepository<'_>, _: &[String], input: &Input) -> Operations {
     let lines = || input.texts().flat_map(|text| text.split(['\n', '\r']));
-    let has = |actions| lines().filter_map(|line| line.split_whitespace().next()).any(|word| lists(actions, word));
+    let has =
+        |actions| lines().filter_map(|line| line.split_whitespace().next()).any(|word| contains_word(actions, word));
     Ok(vec![match () {
         () if has(MERGING_ACTIONS) => project
             .plain(None)

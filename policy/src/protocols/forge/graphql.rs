@@ -3,14 +3,13 @@
 use profiles::{ResourceKind, Verb};
 use serde_json::{Value, json};
 
-use super::Meaning::{self, Control, Deploy, Destroy, Free};
-use super::document::{self, Document};
-use super::github::{NOTHING, review};
-use super::project::{Content, File, Project, Pull};
-use super::stack::Stack;
-use super::{Deeds, Forge, Input, gitlab, secrets};
-use crate::protocols::git::refs::Change::{Advance, Create, Delete, Rewrite};
-use crate::protocols::{Derived, Lookup, RequiredInput, Subject, lists, malformed};
+use super::EndpointClass::{self, Control, Deploy, Destroy, Free};
+use super::document::{self, GraphqlDocument};
+use super::github::review;
+use super::repository::{File, ForgeRepository, NO_FILES, PullRequest, RefContent, Stack};
+use super::{Forge, Input, Operations, gitlab, secrets};
+use crate::protocols::git::refs::RefChange::{Advance, Create, Delete, Rewrite};
+use crate::protocols::{Derived, Lookup, RequiredInput, Subject, contains_word, malformed};
 use crate::{Operation, OperationFinding, strict_json};
 
 const NODE: &str = "query($id: ID!) { node(id: $id) {
@@ -38,7 +37,7 @@ const ON_REFS: &str = "createRef updateRef updateRefs deleteRef createCommitOnBr
 const OF_GITLAB: &str = "mergeRequestAccept commitCreate createBranch branchDelete mergeRequestCreate";
 
 #[rustfmt::skip]
-const OTHERS: &[(Meaning, &str)] = &[
+const OTHERS: &[(EndpointClass, &str)] = &[
     (Free, "createPullRequest updatePullRequest closePullRequest reopenPullRequest markPullRequestReadyForReview
         convertPullRequestToDraft disablePullRequestAutoMerge dequeuePullRequest requestReviews requestReviewsByLogin
         addComment updateIssueComment addPullRequestReview submitPullRequestReview addPullRequestReviewComment
@@ -60,18 +59,18 @@ const OTHERS: &[(Meaning, &str)] = &[
 
 /// On a host that is not known for a forge, only a road to a ref counts.
 pub fn derive(subject: &Subject<'_>, is_forge: bool) -> Derived {
-    let Document { mutations, fields } = match read(subject) {
+    let GraphqlDocument { mutations, fields } = match read(subject) {
         Err(RequiredInput::Refusal(_)) if !is_forge => return Ok(None),
         read => read?,
     };
-    if !is_forge && !mutations.iter().any(|(name, _)| lists(ON_REFS, name)) {
+    if !is_forge && !mutations.iter().any(|(name, _)| contains_word(ON_REFS, name)) {
         return Ok(None);
     }
     let mut operations = Vec::new();
     for (name, input) in mutations {
         operations.extend(mutation(subject, &name, &Input::new(input))?);
     }
-    let kind = if fields.iter().any(|field| lists(secrets::FIELDS, field)) {
+    let kind = if fields.iter().any(|field| contains_word(secrets::FIELDS, field)) {
         ResourceKind::Secret
     } else {
         ResourceKind::Data
@@ -83,7 +82,7 @@ pub fn derive(subject: &Subject<'_>, is_forge: bool) -> Derived {
     Ok(Some(operations))
 }
 
-fn read(subject: &Subject<'_>) -> Result<Document, RequiredInput> {
+fn read(subject: &Subject<'_>) -> Result<GraphqlDocument, RequiredInput> {
     let request = match (subject.is_read(), &subject.query().collect::<Vec<_>>()[..]) {
         (true, _) if !subject.body()?.is_empty() => return Err(malformed("send a GraphQL body in a POST")),
         (true, []) => json!({"query": "{__typename}"}),
@@ -104,7 +103,7 @@ fn read(subject: &Subject<'_>) -> Result<Document, RequiredInput> {
     let query = field("query")?.as_str().filter(|_| request["_json"].is_null());
     let query = query.ok_or_else(|| malformed("send one GraphQL request, with its `query`"))?;
     let mut document = document::parse(query, &variables).map_err(malformed)?;
-    let others = request.as_object().into_iter().flatten().filter(|(key, _)| !lists(REQUEST_KEYS, key));
+    let others = request.as_object().into_iter().flatten().filter(|(key, _)| !contains_word(REQUEST_KEYS, key));
     // It then counts as a mutation that nobody knows.
     let mut others = others.filter(|(_, value)| !value.is_null() && **value != json!({}));
     document.mutations.extend(others.next().map(|(key, _)| (format!("request with {key:.40}"), Value::Null)));
@@ -112,7 +111,7 @@ fn read(subject: &Subject<'_>) -> Result<Document, RequiredInput> {
 }
 
 fn endpoint(subject: &Subject<'_>) -> String {
-    subject.http.path.outline().trim_end_matches('/').to_owned()
+    subject.http.path.normalized().trim_end_matches('/').to_owned()
 }
 
 /// The whole reply to a query about one id. Null if that fails.
@@ -131,7 +130,7 @@ fn stack_of(subject: &Subject<'_>, id: &str) -> Result<Option<Stack>, RequiredIn
 }
 
 /// With no name of its own, a branch is named for the issue's number and title.
-fn linked_branch(subject: &Subject<'_>, project: &Project<'_>, input: &Input) -> Deeds {
+fn linked_branch(subject: &Subject<'_>, project: &ForgeRepository<'_>, input: &Input) -> Operations {
     let name = match input.text("name")? {
         Some(name) => name.to_owned(),
         None => {
@@ -143,12 +142,12 @@ fn linked_branch(subject: &Subject<'_>, project: &Project<'_>, input: &Input) ->
             words.fold(number.to_string(), |name, word| format!("{name}-{}", word.to_lowercase()))
         }
     };
-    project.branch(Some(&name), Create, Content::Of(input.required("oid")?))
+    project.branch(Some(&name), Create, RefContent::Of(input.required("oid")?))
 }
 
-fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Deeds {
-    let meaning = OTHERS.iter().find(|(_, names)| lists(names, name)).map(|(meaning, _)| *meaning);
-    let is_gitlab = lists(OF_GITLAB, name);
+fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Operations {
+    let class = OTHERS.iter().find(|(_, names)| contains_word(names, name)).map(|(class, _)| *class);
+    let is_gitlab = contains_word(OF_GITLAB, name);
     let branch = input.inner("branch")?;
     let by_name = match name {
         "createCommitOnBranch" if branch.text("id")?.is_none() => branch.text("repositoryNameWithOwner")?,
@@ -156,7 +155,7 @@ fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Deeds {
     };
     let holder = if name == "createCommitOnBranch" { &branch } else { input };
     let id = TARGETS.split_ascii_whitespace().find_map(|key| holder.text(key).transpose()).transpose()?;
-    let node = match id.filter(|_| !is_gitlab && (meaning.is_some() || lists(ON_REFS, name))) {
+    let node = match id.filter(|_| !is_gitlab && (class.is_some() || contains_word(ON_REFS, name))) {
         Some(id) => ask(subject, NODE, id)?["data"]["node"].take(),
         None => Value::Null,
     };
@@ -167,23 +166,20 @@ fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Deeds {
     };
     let Some(repository) = by_name.or(node["nameWithOwner"].as_str()).or(node["repository"]["nameWithOwner"].as_str())
     else {
-        let operation = forge.plain(
-            name,
-            format!("{} {name:.80}", subject.url()),
-            meaning.filter(|meaning| !matches!(meaning, Free)),
-        );
+        let operation =
+            forge.plain(name, format!("{} {name:.80}", subject.url()), class.filter(|class| !matches!(class, Free)));
         let remedy = "The gate could not read from the forge what this id stands for, so it may be a protected branch. Check the id.";
-        return Ok(vec![if lists(ON_REFS, name) {
+        return Ok(vec![if contains_word(ON_REFS, name) {
             operation.found(OperationFinding::ProtectedBranch, remedy)
         } else {
             operation
         }]);
     };
-    let mut project = Project::new(subject, forge, root, repository);
+    let mut project = ForgeRepository::new(subject, forge, root, repository);
     project.operation_name = name.into();
     Ok(project.bound(match on_a_ref(subject, &project, name, input, &node)? {
         Some(operations) => operations,
-        None if name.ends_with("PullRequestReview") && matches!(meaning, Some(Free)) => review(&project, &[], input)?,
+        None if name.ends_with("PullRequestReview") && matches!(class, Some(Free)) => review(&project, &[], input)?,
         None if name == "mergeRequestCreate" => gitlab::comment(&project, &[], input)?,
         // A new base would take a pending auto-merge with it.
         None if name == "updatePullRequest"
@@ -191,15 +187,15 @@ fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Deeds {
         {
             vec![project.plain(None)]
         }
-        None => vec![project.plain(meaning)],
+        None => vec![project.plain(class)],
     }))
 }
 
-fn on_a_ref(subject: &Subject<'_>, project: &Project<'_>, name: &str, input: &Input, node: &Value) -> Derived {
+fn on_a_ref(subject: &Subject<'_>, project: &ForgeRepository<'_>, name: &str, input: &Input, node: &Value) -> Derived {
     let text = |key| node[key].as_str().unwrap_or_default().to_owned();
     let (own_ref, forced) =
         (text("prefix") + &text("name"), |input: &Input| Ok(if input.flag("force")? { Rewrite } else { Advance }));
-    let pull = Pull {
+    let pull = PullRequest {
         base: text("baseRefName"),
         head: text("headRefName"),
         commit: text("headRefOid"),
@@ -208,15 +204,15 @@ fn on_a_ref(subject: &Subject<'_>, project: &Project<'_>, name: &str, input: &In
     };
     let pull = Some(pull).filter(|pull| !pull.base.is_empty());
     Ok(Some(match name {
-        "createRef" => project.reference(input.required("name")?, Create, Content::Of(input.required("oid")?))?,
-        "updateRef" => project.reference(&own_ref, forced(input)?, Content::Of(input.required("oid")?))?,
-        "deleteRef" => project.reference(&own_ref, Delete, NOTHING)?,
+        "createRef" => project.reference(input.required("name")?, Create, RefContent::Of(input.required("oid")?))?,
+        "updateRef" => project.reference(&own_ref, forced(input)?, RefContent::Of(input.required("oid")?))?,
+        "deleteRef" => project.reference(&own_ref, Delete, NO_FILES)?,
         "updateRefs" => {
             let update = |update: &Input| match update.required("afterOid")? {
                 zero if zero.bytes().all(|digit| digit == b'0') => {
-                    project.reference(update.required("name")?, Delete, NOTHING)
+                    project.reference(update.required("name")?, Delete, NO_FILES)
                 }
-                commit => project.reference(update.required("name")?, forced(update)?, Content::Of(commit)),
+                commit => project.reference(update.required("name")?, forced(update)?, RefContent::Of(commit)),
             };
             let operations = input.list("refUpdates")?.iter().map(update).collect::<Result<Vec<_>, _>>()?.concat();
             if operations.is_empty() { vec![project.plain(None)] } else { operations }
@@ -230,17 +226,17 @@ fn on_a_ref(subject: &Subject<'_>, project: &Project<'_>, name: &str, input: &In
                 }
             }
             match (input.inner("branch")?.text("branchName")?, node.is_null()) {
-                (Some(branch), true) => project.branch(Some(branch), Advance, Content::Files(files))?,
-                (None, false) => project.reference(&own_ref, Advance, Content::Files(files))?,
+                (Some(branch), true) => project.branch(Some(branch), Advance, RefContent::Files(files))?,
+                (None, false) => project.reference(&own_ref, Advance, RefContent::Files(files))?,
                 _ => return Err(malformed("name the branch by its id or by its name, and not by both")),
             }
         }
         "mergeBranch" => {
-            project.branch(Some(input.required("base")?), Advance, Content::Of(input.required("head")?))?
+            project.branch(Some(input.required("base")?), Advance, RefContent::Of(input.required("head")?))?
         }
         "mergePullRequest" | "enablePullRequestAutoMerge" | "enqueuePullRequest" => {
             let stack = stack_of(subject, input.required("pullRequestId")?)?;
-            project.merge(pull.map(|pull| Pull { stack, ..pull }), false)?
+            project.merge(pull.map(|pull| PullRequest { stack, ..pull }), false)?
         }
         "createLinkedBranch" => linked_branch(subject, project, input)?,
         "updatePullRequestBranch" => {
@@ -250,8 +246,10 @@ fn on_a_ref(subject: &Subject<'_>, project: &Project<'_>, name: &str, input: &In
             gitlab::merge(project, input.required("iid")?, input.flag("shouldRemoveSourceBranch")?)?
         }
         "commitCreate" => gitlab::actions(project, input, ["filePath", "previousPath"])?,
-        "createBranch" => project.branch(Some(input.required("name")?), Create, Content::Of(input.required("ref")?))?,
-        "branchDelete" => project.branch(Some(input.required("name")?), Delete, NOTHING)?,
+        "createBranch" => {
+            project.branch(Some(input.required("name")?), Create, RefContent::Of(input.required("ref")?))?
+        }
+        "branchDelete" => project.branch(Some(input.required("name")?), Delete, NO_FILES)?,
         _ => return Ok(None),
     }))
 }

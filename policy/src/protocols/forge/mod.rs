@@ -1,23 +1,23 @@
-//! The APIs of GitHub, Gitea and GitLab. Each road to a ref gets the verdict of the same push.
+//! The APIs of GitHub, Gitea and GitLab. A call that changes a ref gets the verdict of a push that does the same.
 //!
-//! A table for each forge classes its paths, `graphql` does so for mutations, and `project` derives the operations.
+//! A table for each forge classes its paths, `graphql` does so for mutations, and `repository` derives the operations.
 
 mod document;
 mod github;
 mod gitlab;
 mod graphql;
 mod input;
-mod project;
+mod repository;
 mod secrets;
-mod stack;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use profiles::ResourceKind::{Data, Host, IamPolicy, Secret};
 use profiles::Verb;
 
 use self::input::Input;
-use self::project::Project;
-use super::{Derived, RequiredInput, Subject, lists};
+use self::repository::ForgeRepository;
+use super::forge_detection::{is_forge, is_surely_api};
+use super::{Derived, HttpProtocol, RequiredInput, Subject, contains_word};
 use crate::Operation;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,45 +27,27 @@ enum Forge {
     Gitlab,
 }
 
-type Deeds = Result<Vec<Operation>, RequiredInput>;
+type Operations = Result<Vec<Operation>, RequiredInput>;
 
 #[derive(Clone, Copy)]
-enum Meaning {
+enum EndpointClass {
     /// It says something, and changes no code, setting or permission.
     Free,
     Control,
     Deploy,
     Destroy,
     /// It gets what the wildcards of its path stood for.
-    Road(fn(&Project<'_>, &[String], &Input) -> Deeds),
+    Ref(fn(&ForgeRepository<'_>, &[String], &Input) -> Operations),
 }
 
 /// Methods or `*`, a path in which `*` is one segment and `**` any number, and what that means. The first match counts.
-type Table = &'static [(&'static str, &'static str, Meaning)];
+type EndpointTable = &'static [(&'static str, &'static str, EndpointClass)];
 
-fn has_label(subject: &Subject<'_>, labels: &str) -> bool {
-    subject.call.host.as_str().split('.').any(|label| lists(labels, label))
-}
+pub(super) const PROTOCOL: HttpProtocol = HttpProtocol { derive, is_exclusive: |_| false, is_fallback: true };
 
-fn is_forge(subject: &Subject<'_>) -> bool {
-    let (host, port) = (subject.call.host, subject.call.port);
-    has_label(subject, "github gitlab gitea forgejo codeberg")
-        || subject.bounds.has_repository_on(host, port)
-        || subject.bounds.has_repository_on(&project::web_host(host), port)
-}
-
-/// Whether it surely goes to a forge's API. `/repos/` alone is also where plain git servers keep repositories.
-pub(super) fn is_api(subject: &Subject<'_>) -> bool {
-    let (host, outline) = (subject.call.host, subject.http.path.outline());
-    let roots = ["/api/v4/projects/", "/api/v1/repos/", "/api/v3/repos/", "/api/v3/repositories/"];
-    roots.iter().any(|root| outline.contains(root))
-        || (["/api/v1/", "/api/v3/", "/api/v4/"].iter().any(|root| outline.starts_with(root)) && is_forge(subject))
-        || (project::web_host(host) != *host && has_label(subject, "github ghe"))
-}
-
-pub(super) fn derive(subject: &Subject<'_>) -> Derived {
-    let (host, outline, is_forge) = (subject.call.host, subject.http.path.outline(), is_forge(subject));
-    let starts = |start: &str| outline.starts_with(start);
+fn derive(subject: &Subject<'_>) -> Derived {
+    let (host, normalized, is_forge) = (subject.call.host, subject.http.path.normalized(), is_forge(subject));
+    let starts = |start: &str| normalized.starts_with(start);
     let api = match () {
         () if starts("/api/v4/") && (is_forge || starts("/api/v4/projects/")) => Some((Forge::Gitlab, "/api/v4")),
         () if starts("/api/v1/") && (is_forge || starts("/api/v1/repos/")) => Some((Forge::Gitea, "/api/v1")),
@@ -74,8 +56,8 @@ pub(super) fn derive(subject: &Subject<'_>) -> Derived {
         () => None,
     };
     // GitLab takes a format after a dot, and may be served beneath a folder of its host.
-    let bare = outline.rsplit_once("/graphql.").filter(|(_, format)| format.matches('/').count() == 1);
-    let endpoint = bare.map_or_else(|| outline.clone(), |(start, _)| format!("{start}/graphql/"));
+    let bare = normalized.rsplit_once("/graphql.").filter(|(_, format)| format.matches('/').count() == 1);
+    let endpoint = bare.map_or_else(|| normalized.clone(), |(start, _)| format!("{start}/graphql/"));
     let is_beneath = is_forge && api.is_none() && endpoint.matches('/').count() == 4;
     if (["/graphql/", "/api/graphql/"].contains(&endpoint.as_str())
         || (is_beneath && endpoint.ends_with("/api/graphql/")))
@@ -84,23 +66,23 @@ pub(super) fn derive(subject: &Subject<'_>) -> Derived {
         return Ok(Some(operations));
     }
     let Some((forge, root)) = api.or(is_forge.then_some((Forge::Github, "/-"))) else { return Ok(None) };
-    let is_in_api = api.is_some() || ["/api/", "/manage/"].iter().any(|part| outline.contains(part));
+    let is_in_api = api.is_some() || ["/api/", "/manage/"].iter().any(|part| normalized.contains(part));
     let mut operations = if subject.is_read() { Vec::new() } else { writes(subject, forge, root, api.is_some())? };
     // A plain file server may have a folder called `repos`.
-    let may_hold_secrets = is_forge || is_api(subject) || subject.call.credential().is_some();
+    let may_hold_secrets = is_forge || is_surely_api(subject) || subject.call.credential().is_some();
     if is_in_api && may_hold_secrets && secrets::are_returned_by(subject) {
         operations.push(Operation::new(forge.name(), &subject.http.method, Verb::Read, Secret, subject.url()));
     }
     Ok(Some(operations).filter(|operations| !operations.is_empty()))
 }
 
-fn writes(subject: &Subject<'_>, forge: Forge, root: &str, is_api: bool) -> Deeds {
+fn writes(subject: &Subject<'_>, forge: Forge, root: &str, is_api: bool) -> Operations {
     let segments = subject.http.path.plain_segments().unwrap_or_default();
     let path = segments.get(root.matches('/').count()..).filter(|_| is_api).unwrap_or_default();
     let (project, rest, table) = match (forge, path) {
         (Forge::Gitlab, ["projects", id, rest @ ..]) => (gitlab::project(subject, id)?, rest, gitlab::IN_PROJECT),
         (Forge::Github | Forge::Gitea, ["repos", owner, name, rest @ ..]) => {
-            (Some(Project::new(subject, forge, root, &format!("{owner}/{name}"))), rest, github::IN_REPOSITORY)
+            (Some(ForgeRepository::new(subject, forge, root, &format!("{owner}/{name}"))), rest, github::IN_REPOSITORY)
         }
         (Forge::Github | Forge::Gitea, ["repositories", id, rest @ ..]) => {
             (github::by_id(subject, forge, root, id)?, rest, github::IN_REPOSITORY)
@@ -108,37 +90,37 @@ fn writes(subject: &Subject<'_>, forge: Forge, root: &str, is_api: bool) -> Deed
         _ => (None, path, ELSEWHERE),
     };
     let method = subject.http.method.as_str();
-    let found = table.iter().filter(|(methods, ..)| *methods == "*" || lists(methods, method));
-    let (meaning, captures) =
-        found.filter_map(|(_, pattern, meaning)| Some((*meaning, captures(pattern, rest)?))).next().unzip();
+    let found = table.iter().filter(|(methods, ..)| *methods == "*" || contains_word(methods, method));
+    let (class, captures) =
+        found.filter_map(|(_, pattern, class)| Some((*class, captures(pattern, rest)?))).next().unzip();
     let is_placed = project.is_some() || rest.len() == path.len();
-    let operations = match (meaning.filter(|_| is_placed), &project) {
-        (Some(Meaning::Road(road)), Some(project)) => {
-            road(project, &captures.unwrap_or_default(), &Input::of(subject, forge)?)?
+    let operations = match (class.filter(|_| is_placed), &project) {
+        (Some(EndpointClass::Ref(derive_ref)), Some(project)) => {
+            derive_ref(project, &captures.unwrap_or_default(), &Input::of(subject, forge)?)?
         }
         // Rails lets a form give a POST another method.
-        (Some(Meaning::Free), _) if forge == Forge::Gitlab && method == "POST" => {
+        (Some(EndpointClass::Free), _) if forge == Forge::Gitlab && method == "POST" => {
             Input::of(subject, forge)?;
-            vec![forge.plain(method, subject.url(), Some(Meaning::Free))]
+            vec![forge.plain(method, subject.url(), Some(EndpointClass::Free))]
         }
-        (meaning, _) => vec![forge.plain(method, subject.url(), meaning)],
+        (class, _) => vec![forge.plain(method, subject.url(), class)],
     };
     Ok(project.iter().fold(operations, |operations, project| project.bound(operations)))
 }
 
 /// What belongs to no one repository.
 #[rustfmt::skip]
-const ELSEWHERE: Table = &[
-    ("POST", "markdown/**", Meaning::Free), ("*", "notifications/**", Meaning::Free),
-    ("*", "user/keys/**", Meaning::Control), ("*", "user/gpg_keys/**", Meaning::Control),
-    ("*", "user/hooks/**", Meaning::Control), ("*", "user/actions/secrets/**", Meaning::Control),
-    ("DELETE", "orgs/*", Meaning::Destroy), ("DELETE", "groups/*", Meaning::Destroy),
-    ("DELETE", "packages/**", Meaning::Destroy), ("DELETE", "admin/users/*", Meaning::Destroy),
-    ("*", "orgs/*/members/**", Meaning::Control), ("*", "orgs/*/memberships/**", Meaning::Control),
-    ("*", "orgs/*/teams/**", Meaning::Control), ("*", "orgs/*/hooks/**", Meaning::Control),
-    ("*", "orgs/*/rulesets/**", Meaning::Control), ("*", "orgs/*/actions/secrets/**", Meaning::Control),
-    ("*", "teams/**", Meaning::Control), ("*", "groups/*/members/**", Meaning::Control),
-    ("*", "groups/*/variables/**", Meaning::Control), ("*", "groups/*/hooks/**", Meaning::Control),
+const ELSEWHERE: EndpointTable = &[
+    ("POST", "markdown/**", EndpointClass::Free), ("*", "notifications/**", EndpointClass::Free),
+    ("*", "user/keys/**", EndpointClass::Control), ("*", "user/gpg_keys/**", EndpointClass::Control),
+    ("*", "user/hooks/**", EndpointClass::Control), ("*", "user/actions/secrets/**", EndpointClass::Control),
+    ("DELETE", "orgs/*", EndpointClass::Destroy), ("DELETE", "groups/*", EndpointClass::Destroy),
+    ("DELETE", "packages/**", EndpointClass::Destroy), ("DELETE", "admin/users/*", EndpointClass::Destroy),
+    ("*", "orgs/*/members/**", EndpointClass::Control), ("*", "orgs/*/memberships/**", EndpointClass::Control),
+    ("*", "orgs/*/teams/**", EndpointClass::Control), ("*", "orgs/*/hooks/**", EndpointClass::Control),
+    ("*", "orgs/*/rulesets/**", EndpointClass::Control), ("*", "orgs/*/actions/secrets/**", EndpointClass::Control),
+    ("*", "teams/**", EndpointClass::Control), ("*", "groups/*/members/**", EndpointClass::Control),
+    ("*", "groups/*/variables/**", EndpointClass::Control), ("*", "groups/*/hooks/**", EndpointClass::Control),
 ];
 
 impl Forge {
@@ -150,14 +132,14 @@ impl Forge {
         }
     }
 
-    fn plain(self, operation_name: &str, resource: String, meaning: Option<Meaning>) -> Operation {
+    fn plain(self, operation_name: &str, resource: String, class: Option<EndpointClass>) -> Operation {
         let operation = |verb, kind| Operation::new(self.name(), operation_name, verb, kind, resource);
-        match meaning {
-            Some(Meaning::Free) => operation(Verb::Write, Data).reversible(),
-            Some(Meaning::Control) => operation(Verb::Write, IamPolicy),
-            Some(Meaning::Deploy) => operation(Verb::Deploy, Data),
-            Some(Meaning::Destroy) => operation(Verb::Delete, Data),
-            Some(Meaning::Road(_)) | None => {
+        match class {
+            Some(EndpointClass::Free) => operation(Verb::Write, Data).reversible(),
+            Some(EndpointClass::Control) => operation(Verb::Write, IamPolicy),
+            Some(EndpointClass::Deploy) => operation(Verb::Deploy, Data),
+            Some(EndpointClass::Destroy) => operation(Verb::Delete, Data),
+            Some(EndpointClass::Ref(_)) | None => {
                 operation(if operation_name == "DELETE" { Verb::Delete } else { Verb::Write }, Host).unknown()
             }
         }

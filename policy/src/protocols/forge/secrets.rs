@@ -1,9 +1,9 @@
 //! The calls of a forge's REST API whose reply holds a credential, or a secret that it stores.
 
 use super::captures;
-use crate::protocols::{Subject, lists};
+use crate::protocols::{Subject, contains_word};
 
-/// Methods, and a path as in a [`super::Table`]. `GET` stands for any read.
+/// Methods, and a path as in a [`super::EndpointTable`]. `GET` stands for any read.
 type Calls = &'static [(&'static str, &'static str)];
 
 /// Beneath a repository, an organisation or the root. A webhook's address and headers often are its credential.
@@ -35,14 +35,14 @@ pub const FIELDS: &str = "tempCloneToken recoveryCodes ciVariables manualVariabl
 
 pub fn are_returned_by(subject: &Subject<'_>) -> bool {
     let method = if subject.is_read() { "GET" } else { subject.http.method.as_str() };
-    let outline = subject.http.path.outline();
-    if MANAGEMENT.contains(&outline.as_str()) {
+    let normalized = subject.http.path.normalized();
+    if MANAGEMENT.contains(&normalized.as_str()) {
         return true;
     }
     let is_listed = |calls: Calls, path: &[&str]| {
-        calls.iter().any(|(methods, pattern)| lists(methods, method) && captures(pattern, path).is_some())
+        calls.iter().any(|(methods, pattern)| contains_word(methods, method) && captures(pattern, path).is_some())
     };
-    let loose: Vec<_> = outline.split('/').filter(|segment| !segment.is_empty()).collect();
+    let loose: Vec<_> = normalized.split('/').filter(|segment| !segment.is_empty()).collect();
     let (version, loose) = beneath_root(&loose);
     if version != Some("v4") {
         let path = match loose {

@@ -6,22 +6,22 @@ use gix_hash::ObjectId;
 use gix_object::tree::EntryMode;
 use gix_object::{Kind, TreeRefIter};
 
-use super::objects::{Commit, Objects};
+use super::objects::{Commit, ObjectStore};
 
-const DEEPEST_FOLDER: usize = 128;
+const MAX_FOLDER_DEPTH: usize = 128;
 const MAX_ENTRIES: usize = 50_000_000;
 const MAX_FOLDERS_AT_ONCE: usize = 100_000;
 const COMMITS_AT_ONCE: usize = 128;
 const MAX_SHOWN: usize = 256 << 10;
 
-type Version = Option<(ObjectId, EntryMode)>;
+type TreeEntry = Option<(ObjectId, EntryMode)>;
 
 pub struct Changed {
     pub commit: ObjectId,
     pub path: String,
     pub is_added: bool,
     /// In the first parent, and then in the commit.
-    versions: [Version; 2],
+    versions: [TreeEntry; 2],
 }
 
 pub enum Unseen {
@@ -39,7 +39,7 @@ struct Folder {
 
 /// Level by level, so that the session is asked once for each level and not for each tree.
 pub fn find(
-    objects: &mut Objects<'_>,
+    objects: &mut ObjectStore<'_>,
     commits: &[(ObjectId, Commit)],
     mut visit: impl FnMut(Changed),
 ) -> Result<(), Unseen> {
@@ -69,7 +69,7 @@ pub fn find(
                     let parents = commits.iter().flat_map(|(_, commit)| &commit.parents);
                     return Err(Unseen::Missing(parents.filter(|id| !own.contains(id)).copied().collect()));
                 };
-                let is_bounded = depth < DEEPEST_FOLDER && level.len() <= MAX_FOLDERS_AT_ONCE;
+                let is_bounded = depth < MAX_FOLDER_DEPTH && level.len() <= MAX_FOLDERS_AT_ONCE;
                 entries_left = entries_left.checked_sub(count).filter(|_| is_bounded).ok_or(Unseen::TooLarge)?;
             }
         }
@@ -79,23 +79,31 @@ pub fn find(
 
 impl Folder {
     /// Returns how many entries it looked at.
-    fn compare(&self, objects: &Objects<'_>, deeper: &mut Vec<Self>, visit: &mut impl FnMut(Changed)) -> Option<usize> {
+    fn compare(
+        &self,
+        objects: &ObjectStore<'_>,
+        deeper: &mut Vec<Self>,
+        visit: &mut impl FnMut(Changed),
+    ) -> Option<usize> {
         let read = |id: &Option<ObjectId>| {
             id.map_or(Some(None), |id| {
                 objects.get(&id).filter(|tree| tree.kind == Kind::Tree).map(|tree| Some((id, tree)))
             })
         };
         let trees = self.trees.iter().map(read).collect::<Option<Vec<_>>>()?;
-        let lists =
+        let contains_word =
             trees.iter().map(|tree| tree.as_ref().map_or(Some(BTreeMap::new()), |(id, tree)| entries(&tree.data, id)));
-        let lists = lists.collect::<Option<Vec<_>>>()?;
-        let differs = |name: &&&[u8]| lists[1..].iter().all(|parent| parent.get(*name) != lists[0].get(*name));
-        for name in lists[0].keys().chain(lists[1].keys()).filter(differs).collect::<BTreeSet<_>>() {
+        let contains_word = contains_word.collect::<Option<Vec<_>>>()?;
+        let differs =
+            |name: &&&[u8]| contains_word[1..].iter().all(|parent| parent.get(*name) != contains_word[0].get(*name));
+        for name in contains_word[0].keys().chain(contains_word[1].keys()).filter(differs).collect::<BTreeSet<_>>() {
             let path = format!("{}{}", self.path, String::from_utf8_lossy(name));
             let of_kind = |is_tree| {
-                lists.iter().map(move |list| list.get(name).copied().filter(|(_, mode)| mode.is_tree() == is_tree))
+                contains_word
+                    .iter()
+                    .map(move |list| list.get(name).copied().filter(|(_, mode)| mode.is_tree() == is_tree))
             };
-            let files: Vec<Version> = of_kind(false).collect();
+            let files: Vec<TreeEntry> = of_kind(false).collect();
             if !files[1..].contains(&files[0]) {
                 let is_added = files[1..].iter().all(Option::is_none);
                 visit(Changed { commit: self.commit, path: path.clone(), is_added, versions: [files[1], files[0]] });
@@ -107,7 +115,7 @@ impl Folder {
                 trees,
             }));
         }
-        Some(lists.iter().map(BTreeMap::len).sum())
+        Some(contains_word.iter().map(BTreeMap::len).sum())
     }
 }
 
@@ -128,9 +136,9 @@ fn entries<'t>(tree: &'t [u8], id: &ObjectId) -> Option<BTreeMap<&'t [u8], (Obje
 }
 
 impl Changed {
-    pub fn diff(&self, objects: &mut Objects<'_>) -> String {
+    pub fn diff(&self, objects: &mut ObjectStore<'_>) -> String {
         objects.load(self.versions.iter().flatten().map(|(id, _)| *id));
-        let text = |version: &Version| match version {
+        let text = |version: &TreeEntry| match version {
             None => Some(String::new()),
             Some((id, _)) => {
                 String::from_utf8(objects.get(id).filter(|file| file.data.len() <= MAX_SHOWN)?.data.clone()).ok()

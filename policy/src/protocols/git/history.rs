@@ -6,7 +6,7 @@ use std::collections::{BinaryHeap, HashMap, HashSet};
 
 use gix_hash::ObjectId;
 
-use super::objects::{Commit, Objects};
+use super::objects::{Commit, ObjectStore};
 
 pub const MAX_COMMITS: usize = 200_000;
 
@@ -14,7 +14,7 @@ pub const MAX_COMMITS: usize = 200_000;
 const SKEW: i64 = 24 * 60 * 60;
 
 #[derive(Default)]
-pub struct Walk {
+pub struct CommitWalk {
     /// Those that the start reaches and no known tip does, newest first.
     pub new: Vec<(ObjectId, Commit)>,
     /// Likewise, but not to be had.
@@ -44,7 +44,7 @@ struct Frontier {
 }
 
 impl Frontier {
-    fn reach(&mut self, objects: &mut Objects<'_>, id: ObjectId, is_known: bool) {
+    fn reach(&mut self, objects: &mut ObjectStore<'_>, id: ObjectId, is_known: bool) {
         if self.is_known.get(&id).is_some_and(|was_known| *was_known || !is_known) {
             return;
         }
@@ -56,9 +56,10 @@ impl Frontier {
     }
 }
 
-pub fn walk(objects: &mut Objects<'_>, start: ObjectId, tips: &[ObjectId], until: Until) -> Walk {
+pub fn walk(objects: &mut ObjectStore<'_>, start: ObjectId, tips: &[ObjectId], until: Until) -> CommitWalk {
     let (queue, is_known, open, missing) = Default::default();
-    let (mut frontier, mut walk, mut oldest) = (Frontier { queue, is_known, open, missing }, Walk::default(), i64::MAX);
+    let (mut frontier, mut walk, mut oldest) =
+        (Frontier { queue, is_known, open, missing }, CommitWalk::default(), i64::MAX);
     let ends: HashSet<_> = tips.iter().collect();
     objects.load(tips.iter().copied().chain([start]));
     tips.iter().for_each(|tip| frontier.reach(objects, *tip, true));
@@ -84,13 +85,13 @@ pub fn walk(objects: &mut Objects<'_>, start: ObjectId, tips: &[ObjectId], until
         }
     }
     walk.new.retain(|(id, _)| frontier.is_known.get(id) == Some(&false));
-    Walk { missing: frontier.missing.into_iter().collect(), ..walk }
+    CommitWalk { missing: frontier.missing.into_iter().collect(), ..walk }
 }
 
 /// Whether `new` is proved to reach `old`. No commit between them is an ancestor of `old`, so the walk misses none.
-pub fn is_fast_forward(objects: &mut Objects<'_>, old: ObjectId, new: ObjectId) -> bool {
+pub fn is_fast_forward(objects: &mut ObjectStore<'_>, old: ObjectId, new: ObjectId) -> bool {
     loop {
-        let Walk { meets_a_tip, missing, .. } = walk(objects, new, &[old], Until::Met);
+        let CommitWalk { meets_a_tip, missing, .. } = walk(objects, new, &[old], Until::Met);
         if meets_a_tip || missing.is_empty() || !(objects.read_push() || objects.fetch(&missing, &[old], false)) {
             return meets_a_tip;
         }

@@ -19,11 +19,12 @@ use http::header::LOCATION;
 use http::{Response, Uri};
 use profiles::{Repository, ResourceKind, Verb};
 
-pub use self::objects::{Object, Sources, read_batch};
-pub use self::pack::Pack;
-pub use self::push::judge;
+pub use self::objects::{SourceError, Sources, read_batch};
+pub use self::pack::{Object, Pack};
+pub use self::push::{PushError, push_operations};
 pub use self::ssh_command::{Service, SshCommand, SshPath};
-use super::{Derived, RequiredInput, Subject, forge, lists, malformed};
+use super::forge_detection::{is_surely_api, may_be_api};
+use super::{Derived, HttpProtocol, RequiredInput, Subject, contains_word, malformed};
 pub use crate::bounds::{BranchPatterns, ssh_config};
 use crate::{Bounds, Call, Operation, RequestPath};
 
@@ -34,18 +35,21 @@ const OPENING: &str = "open for a push";
 const BATCH_KEYS: &str = "operation transfers ref objects hash_algo";
 const VERIFY_KEYS: &str = "ref cursor limit";
 
-/// The steps of a push over HTTP, and of LFS. The gate goes on to [`judge`] a call that [`Call::is_push`].
-pub(super) fn derive(subject: &Subject<'_>) -> Derived {
-    let (outline, http) = (subject.http.path.outline(), subject.http);
+pub(super) const PROTOCOL: HttpProtocol =
+    HttpProtocol { derive, is_exclusive: |subject| !may_be_api(subject), is_fallback: false };
+
+/// The steps of a push over HTTP, and of LFS. The gate goes on to [`push_operations`] a call that [`Call::is_push`].
+fn derive(subject: &Subject<'_>) -> Derived {
+    let (normalized, http) = (subject.http.path.normalized(), subject.http);
     let names_push = |text: &str| text.to_lowercase().contains("receive-pack");
     // A file or a branch may have any name, so in a forge's API a path that ends like git's is not git's.
-    if forge::is_api(subject) && (subject.is_read() || !names_push(subject.header("content-type")?)) {
+    if is_surely_api(subject) && (subject.is_read() || !names_push(subject.header("content-type")?)) {
         return Ok(None);
     }
     let is_push = !subject.is_read()
-        && (outline.contains(RECEIVE) || names_push(subject.header("content-type")?) && outline.contains("git-"));
-    let starts_push = outline.ends_with("/info/refs/") && subject.query().any(|(_, value)| names_push(&value));
-    let is_lfs = !subject.is_read() && (outline.contains("/info/lfs/") || outline.contains("/gitlab-lfs/"));
+        && (normalized.contains(RECEIVE) || names_push(subject.header("content-type")?) && normalized.contains("git-"));
+    let starts_push = normalized.ends_with("/info/refs/") && subject.query().any(|(_, value)| names_push(&value));
+    let is_lfs = !subject.is_read() && (normalized.contains("/info/lfs/") || normalized.contains("/gitlab-lfs/"));
     if !is_push && !starts_push && !is_lfs {
         let is_fetch = http.verb() == Verb::Read && !subject.is_read();
         if is_fetch && !starts_with_packet(subject)? {
@@ -81,7 +85,7 @@ fn starts_with_packet(subject: &Subject<'_>) -> Result<bool, RequiredInput> {
 }
 
 /// A server answers the first step of a push to a renamed repository with its new address, and git pushes there.
-pub fn note_redirect<B>(call: &Call<'_>, response: &Response<B>, bounds: &Bounds) {
+pub fn record_redirect<B>(call: &Call<'_>, response: &Response<B>, bounds: &Bounds) {
     let repository_at = |path: &RequestPath| {
         Some(Repository::at(call.host, path.plain_segments()?.join("/").strip_suffix("/info/refs")?))
     };
@@ -97,7 +101,7 @@ pub fn note_redirect<B>(call: &Call<'_>, response: &Response<B>, bounds: &Bounds
         && call.operations.iter().any(|operation| operation.protocol == "git" && operation.name == OPENING)
         && let Some((old, new)) = rename()
     {
-        bounds.note_rename(&old, new);
+        bounds.record_rename(&old, new);
     }
 }
 
@@ -127,7 +131,7 @@ fn large_files(subject: &Subject<'_>, repository: &Repository, rest: &str) -> Re
     // A server that is not LFS's could find a write in any other key or parameter.
     let has_only = |keys: &str| {
         let is_plain = subject.http.query.is_none() && subject.header("content-type")?.contains("json");
-        let is_known = |fields: &serde_json::Map<_, _>| fields.keys().all(|key| lists(keys, key));
+        let is_known = |fields: &serde_json::Map<_, _>| fields.keys().all(|key| contains_word(keys, key));
         Ok::<_, RequiredInput>(is_plain && subject.json()?.as_object().is_some_and(is_known))
     };
     let write = match (subject.http.method.as_str(), &rest.split('/').collect::<Vec<_>>()[..]) {

@@ -3,11 +3,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use gix_hash::{Kind as Hash, ObjectId};
 use gix_object::{CommitRef, Kind, TagRefIter};
 
-use super::Pack;
+use super::pack::{Object, Pack};
 use super::wire::Advertisement;
 
 const MAX_FETCHES: usize = 6;
@@ -16,9 +17,17 @@ const MAX_HELD: usize = 256 << 20;
 const FIRST_BATCH: usize = 32;
 const MAX_BATCH: usize = 8192;
 
-pub struct Object {
-    pub kind: Kind,
-    pub data: Vec<u8>,
+/// Why a source gave nothing. Only its text is used.
+pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ObjectError {
+    #[error("its pack cannot be read: {0}")]
+    Pushed(SourceError),
+    #[error("the server did not send what they build on: {0}")]
+    Fetch(Arc<SourceError>),
+    #[error(transparent)]
+    Delta(std::io::Error),
 }
 
 /// Each may block. An error is a cause, for the reviewer.
@@ -28,12 +37,12 @@ pub trait Sources {
     /// Up to `most` commits, newest first, from `tips` down.
     fn ancestors_in_session(&mut self, tips: &[ObjectId], most: usize) -> Vec<ObjectId>;
 
-    fn pushed(&mut self) -> Result<Pack, String>;
+    fn pushed(&mut self) -> Result<Pack, SourceError>;
 
-    fn advertisement(&mut self) -> Result<Advertisement, String>;
+    fn advertisement(&mut self) -> Result<Advertisement, SourceError>;
 
     /// Sends what [`Advertisement::request`] made.
-    fn fetch(&mut self, request: Vec<u8>) -> Result<Pack, String>;
+    fn fetch(&mut self, request: Vec<u8>) -> Result<Pack, SourceError>;
 }
 
 #[derive(Clone)]
@@ -43,7 +52,7 @@ pub struct Commit {
     pub time: i64,
 }
 
-pub struct Objects<'a> {
+pub struct ObjectStore<'a> {
     sources: &'a mut dyn Sources,
     hash: Hash,
     commits: HashMap<ObjectId, Commit>,
@@ -53,17 +62,11 @@ pub struct Objects<'a> {
     asked: HashSet<ObjectId>,
     packs: Vec<Pack>,
     has_read_push: bool,
-    advertisement: Option<Result<Rc<Advertisement>, String>>,
+    advertisement: Option<Result<Rc<Advertisement>, Arc<SourceError>>>,
     fetches: usize,
     batch: usize,
     /// Why a source failed.
-    pub trouble: Option<String>,
-}
-
-impl Object {
-    pub(super) fn id(&self, hash: Hash) -> Option<ObjectId> {
-        gix_object::compute_hash(hash, self.kind, &self.data).ok()
-    }
+    pub last_error: Option<ObjectError>,
 }
 
 /// Reads what `git cat-file --batch` prints.
@@ -80,23 +83,21 @@ pub fn read_batch(mut output: &[u8]) -> Vec<Object> {
     objects
 }
 
-impl<'a> Objects<'a> {
+impl<'a> ObjectStore<'a> {
     pub fn new(sources: &'a mut dyn Sources, hash: Hash) -> Self {
-        let (commits, held, asked, packs) = Default::default();
-        let (advertisement, trouble, batch) = (None, None, FIRST_BATCH);
         Self {
             sources,
             hash,
-            commits,
-            held,
+            commits: HashMap::new(),
+            held: HashMap::new(),
             size_held: 0,
-            asked,
-            packs,
+            asked: HashSet::new(),
+            packs: Vec::new(),
             has_read_push: false,
-            advertisement,
+            advertisement: None,
             fetches: 0,
-            batch,
-            trouble,
+            batch: FIRST_BATCH,
+            last_error: None,
         }
     }
 
@@ -155,11 +156,11 @@ impl<'a> Objects<'a> {
     /// Most pushes never need this, and stream on unread. Returns whether it brought anything.
     pub fn read_push(&mut self) -> bool {
         let pack = (!std::mem::replace(&mut self.has_read_push, true)).then(|| self.sources.pushed());
-        pack.is_some_and(|pack| self.add(pack.map_err(|cause| format!("its pack cannot be read: {cause}"))))
+        pack.is_some_and(|pack| self.add(pack.map_err(ObjectError::Pushed)))
     }
 
-    pub fn advertisement(&mut self) -> Result<Rc<Advertisement>, String> {
-        self.advertisement.get_or_insert_with(|| self.sources.advertisement().map(Rc::new)).clone()
+    pub fn advertisement(&mut self) -> Result<Rc<Advertisement>, Arc<SourceError>> {
+        self.advertisement.get_or_insert_with(|| self.sources.advertisement().map(Rc::new).map_err(Arc::new)).clone()
     }
 
     /// Returns whether it brought anything.
@@ -168,20 +169,21 @@ impl<'a> Objects<'a> {
             return false;
         }
         self.fetches += 1;
-        let pack =
-            self.advertisement().and_then(|listing| self.sources.fetch(listing.request(wants, haves, is_snapshot)));
-        self.add(pack.map_err(|cause| format!("the server did not send what they build on: {cause}")))
+        let pack = self
+            .advertisement()
+            .and_then(|listing| self.sources.fetch(listing.request(wants, haves, is_snapshot)).map_err(Arc::new));
+        self.add(pack.map_err(ObjectError::Fetch))
     }
 
-    fn add(&mut self, pack: Result<Pack, String>) -> bool {
-        let Ok(pack) = pack.map_err(|cause| self.trouble = Some(cause)) else { return false };
+    fn add(&mut self, pack: Result<Pack, ObjectError>) -> bool {
+        let Ok(pack) = pack.map_err(|cause| self.last_error = Some(cause)) else { return false };
         self.packs.push(pack);
         for index in 0..self.packs.len() {
             let bases = self.packs[index].missing_bases();
             self.load(bases.iter().copied());
             let found = bases.iter().filter_map(|id| Some((None, self.get(id)?))).collect();
             if let Err(cause) = self.packs[index].resolve(found, self.hash) {
-                self.trouble = Some(cause.to_string());
+                self.last_error = Some(ObjectError::Delta(cause));
             }
         }
         true

@@ -1,6 +1,6 @@
 //! The options of a push: those of `git push -o`, and those that Gerrit reads after a `%` in a ref's name.
 
-use crate::protocols::lists;
+use crate::protocols::contains_word;
 
 /// Of GitLab, Gitea and Gerrit. None votes, merges, or changes a setting.
 const HARMLESS: &str = "ci.skip topic title description merge_request.create merge_request.target
@@ -23,8 +23,8 @@ pub fn classify(option: &str) -> OptionClass {
     // GitLab obeys a line that starts with a slash, and Gerrit hands its options to a parser of command lines.
     let hides_more = option.contains("\\n/") || option.contains("=/") || value.starts_with("--");
     match name.trim_start_matches('-') {
-        name if lists(MERGING, name) => OptionClass::Merges,
-        _ if lists(HARMLESS, name) && !hides_more => OptionClass::Harmless,
+        name if contains_word(MERGING, name) => OptionClass::Merges,
+        _ if contains_word(HARMLESS, name) && !hides_more => OptionClass::Harmless,
         _ => OptionClass::Unknown,
     }
 }

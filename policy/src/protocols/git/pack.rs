@@ -10,8 +10,6 @@ use gix_object::Kind;
 use gix_pack::data::entry::Header;
 use gix_pack::data::{Entry, header};
 
-use super::Object;
-
 const MAX_OBJECTS: u32 = 2_000_000;
 pub const MAX_OBJECT: u64 = 16 << 20;
 const MAX_KEPT_FILE: u64 = 64 << 10;
@@ -20,6 +18,17 @@ const KEPT_IN_ALL: u64 = 256 << 20;
 /// Zlib alone allows a thousandfold.
 const MAX_EXPANSION: u64 = 200;
 const FREE_EXPANSION: u64 = 1 << 30;
+
+pub struct Object {
+    pub kind: Kind,
+    pub data: Vec<u8>,
+}
+
+impl Object {
+    pub(super) fn id(&self, hash: Hash) -> Option<ObjectId> {
+        gix_object::compute_hash(hash, self.kind, &self.data).ok()
+    }
+}
 
 #[derive(Default)]
 pub struct Pack {

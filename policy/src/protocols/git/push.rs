@@ -1,16 +1,16 @@
 //! The operations of one push. An ordinary one is judged with no word to the server, and with its pack unread.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use gix_hash::ObjectId;
 use profiles::{Repository, ResourceKind, Verb};
 
-use super::Sources;
 use super::changes::{self, Changed, Unseen};
-use super::history::{Until, Walk, is_fast_forward, walk};
-use super::objects::Objects;
+use super::history::{CommitWalk, Until, is_fast_forward, walk};
+use super::objects::{ObjectStore, SourceError, Sources};
 use super::options::{self, OptionClass};
-use super::refs::{Change, Remote};
+use super::refs::{RefChange, RemoteRefs};
 use super::wire::{Push, Update};
 use crate::{Bounds, Memory, Operation, OperationFinding, PostAction};
 
@@ -21,36 +21,48 @@ const MAX_FILES: usize = 200;
 const MAX_DIFFS: usize = 40;
 
 /// Each file that matters, with the commits that change it.
-type Files = BTreeMap<String, (Operation, Vec<Changed>)>;
+type ChangedFiles = BTreeMap<String, (Operation, Vec<Changed>)>;
 
-/// An error says why the push is faulty.
-pub fn judge(
+#[derive(Debug, thiserror::Error)]
+pub enum PushError {
+    #[error("{name} is not at {old} on the server; fetch, and look again")]
+    StaleRef { name: String, old: ObjectId },
+    #[error("{0}")]
+    Advertisement(Arc<SourceError>),
+}
+
+pub fn push_operations(
     push: &Push,
     repository: &Repository,
     bounds: &Bounds,
     memory: &dyn Memory,
     sources: &mut dyn Sources,
-) -> Result<Vec<Operation>, String> {
-    let (remote, mut objects) = (Remote { protocol: "git", repository, bounds }, Objects::new(sources, push.hash()));
+) -> Result<Vec<Operation>, PushError> {
+    let (remote, mut objects) =
+        (RemoteRefs { protocol: "git", repository, bounds }, ObjectStore::new(sources, push.hash()));
     let mut operations: Vec<_> = push.options.iter().filter_map(|option| of_option(option, repository)).collect();
     let at_first_sight = |Update { name, old, new }: &Update| match (old.is_null(), new.is_null()) {
-        (_, true) => remote.change(name, Change::Delete),
-        (true, _) => remote.change(name, Change::Create),
-        _ => remote.change(name, Change::Advance),
+        (_, true) => remote.change(name, RefChange::Delete),
+        (true, _) => remote.change(name, RefChange::Create),
+        _ => remote.change(name, RefChange::Advance),
     };
     let is_barred = push.updates.iter().any(|update| at_first_sight(update).is_barred());
     for update @ Update { name, old, new } in &push.updates {
         let mut operation = at_first_sight(update);
         // A server deletes a ref without comparing it, if the old id is of no object that it has.
-        if !is_barred && new.is_null() && !old.is_null() && objects.advertisement()?.refs.get(name) != Some(old) {
-            return Err(format!("{name} is not at {old} on the server; fetch, and look again"));
+        if !is_barred
+            && new.is_null()
+            && !old.is_null()
+            && objects.advertisement().map_err(PushError::Advertisement)?.refs.get(name) != Some(old)
+        {
+            return Err(PushError::StaleRef { name: name.clone(), old: *old });
         }
         if !is_barred
             && operation.name == "advance"
             && operation.finding != Some(OperationFinding::MoveTag)
             && !is_fast_forward(&mut objects, *old, *new)
         {
-            operation = remote.change(name, Change::Rewrite);
+            operation = remote.change(name, RefChange::Rewrite);
         }
         let files =
             if is_barred || new.is_null() { Vec::new() } else { of_files(&remote, &mut objects, update, &operation) };
@@ -77,10 +89,11 @@ fn of_option(option: &str, repository: &Repository) -> Option<Operation> {
     }
 }
 
-fn of_files(remote: &Remote<'_>, objects: &mut Objects<'_>, update: &Update, of: &Operation) -> Vec<Operation> {
+fn of_files(remote: &RemoteRefs<'_>, objects: &mut ObjectStore<'_>, update: &Update, of: &Operation) -> Vec<Operation> {
     let start = if update.name.starts_with("refs/tags/") { objects.peel(update.new) } else { update.new };
-    let is_clean =
-        |objects: &mut Objects<'_>, walk: &Walk| examine(remote, objects, walk, of).is_ok_and(|files| files.is_empty());
+    let is_clean = |objects: &mut ObjectStore<'_>, walk: &CommitWalk| {
+        examine(remote, objects, walk, of).is_ok_and(|files| files.is_empty())
+    };
     let mut tips = Vec::from_iter((!update.old.is_null()).then_some(update.old));
     if !tips.is_empty() {
         let walked = walk(objects, start, &tips, Until::Roughly(QUICK_WALK));
@@ -108,7 +121,11 @@ fn of_files(remote: &Remote<'_>, objects: &mut Objects<'_>, update: &Update, of:
             Err(Unseen::Missing(_)) if objects.read_push() => {}
             Err(Unseen::Missing(commits)) if objects.fetch(&commits, &[], true) => {}
             Err(Unseen::Missing(_)) => {
-                break objects.trouble.clone().unwrap_or("its commits or trees are missing or unsound".into());
+                break objects
+                    .last_error
+                    .as_ref()
+                    .map(ToString::to_string)
+                    .unwrap_or("its commits or trees are missing or unsound".into());
             }
         }
     };
@@ -116,7 +133,7 @@ fn of_files(remote: &Remote<'_>, objects: &mut Objects<'_>, update: &Update, of:
 }
 
 /// What they reach has been judged before: the default and protected branches, and for a new ref any branch.
-fn settled_tips(remote: &Remote<'_>, objects: &mut Objects<'_>, is_new: bool) -> Vec<ObjectId> {
+fn settled_tips(remote: &RemoteRefs<'_>, objects: &mut ObjectStore<'_>, is_new: bool) -> Vec<ObjectId> {
     let Ok(listing) = objects.advertisement() else { return Vec::new() };
     let branches = listing.refs.iter().filter_map(|(name, id)| Some((name.strip_prefix("refs/heads/")?, *id)));
     let (protected, others): (Vec<_>, Vec<_>) = branches.partition(|(name, _)| remote.bounds.protects(name));
@@ -126,14 +143,19 @@ fn settled_tips(remote: &Remote<'_>, objects: &mut Objects<'_>, is_new: bool) ->
     tips
 }
 
-fn examine(remote: &Remote<'_>, objects: &mut Objects<'_>, walk: &Walk, of: &Operation) -> Result<Files, Unseen> {
+fn examine(
+    remote: &RemoteRefs<'_>,
+    objects: &mut ObjectStore<'_>,
+    walk: &CommitWalk,
+    of: &Operation,
+) -> Result<ChangedFiles, Unseen> {
     if walk.is_cut_short {
         return Err(Unseen::TooLarge);
     }
     if !walk.missing.is_empty() {
         return Err(Unseen::Missing(walk.missing.clone()));
     }
-    let (mut files, mut are_too_many) = (Files::new(), false);
+    let (mut files, mut are_too_many) = (ChangedFiles::new(), false);
     changes::find(objects, &walk.new, |changed| {
         let Some(operation) = remote.file(of, &changed.path, changed.is_added) else { return };
         // No number of guarded files may hide a secret one.
@@ -151,7 +173,7 @@ fn examine(remote: &Remote<'_>, objects: &mut Objects<'_>, walk: &Walk, of: &Ope
     Ok(files)
 }
 
-fn with_diffs(objects: &mut Objects<'_>, files: Files) -> Vec<Operation> {
+fn with_diffs(objects: &mut ObjectStore<'_>, files: ChangedFiles) -> Vec<Operation> {
     let mut diffs_left = MAX_DIFFS;
     let mut operations = Vec::new();
     for (mut operation, changes) in files.into_values() {

@@ -1,4 +1,4 @@
-//! What a change to a ref is, by whichever road it comes: a push, or a forge's API.
+//! What a change to a ref is, whether it comes by a push or by a forge's API.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use super::options::{self, OptionClass};
 use crate::{Bounds, Operation, OperationFinding};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Change {
+pub enum RefChange {
     Create,
     Advance,
     /// Or not proved to be anything less.
@@ -16,27 +16,27 @@ pub enum Change {
     Delete,
 }
 
-pub struct Remote<'a> {
+pub struct RemoteRefs<'a> {
     pub protocol: &'a str,
     pub repository: &'a Repository,
     pub bounds: &'a Bounds,
 }
 
 pub fn within(operation: Operation, repository: &Repository, bounds: &Bounds) -> Operation {
-    match bounds.bars(repository) {
+    match bounds.remedy_if_unlisted(repository) {
         Some(remedy) => operation.found(OperationFinding::UnlistedRepository, remedy),
         None => operation,
     }
 }
 
-impl Remote<'_> {
+impl RemoteRefs<'_> {
     /// `name` starts with `refs/`.
-    pub fn change(&self, name: &str, change: Change) -> Operation {
+    pub fn change(&self, name: &str, change: RefChange) -> Operation {
         let (operation_name, verb) = match change {
-            Change::Create => ("create", Verb::Write),
-            Change::Advance => ("advance", Verb::Write),
-            Change::Rewrite => ("rewrite", Verb::Write),
-            Change::Delete => ("delete", Verb::Delete),
+            RefChange::Create => ("create", Verb::Write),
+            RefChange::Advance => ("advance", Verb::Write),
+            RefChange::Rewrite => ("rewrite", Verb::Write),
+            RefChange::Delete => ("delete", Verb::Delete),
         };
         let mut operation = Operation::new(
             self.protocol,
@@ -57,8 +57,8 @@ impl Remote<'_> {
         let is_ambiguous =
             tag.is_some_and(protects) || branch.or(tag).is_some_and(|short| shadows_another(short, protects));
         let review = options::classify_review(name);
-        let is_aside = name.starts_with("refs/notes/") || review == Some(OptionClass::Harmless);
-        let tier = if matches!(change, Change::Rewrite | Change::Delete) { 3 } else { 2 };
+        let is_auxiliary = name.starts_with("refs/notes/") || review == Some(OptionClass::Harmless);
+        let tier = if matches!(change, RefChange::Rewrite | RefChange::Delete) { 3 } else { 2 };
         let operation = match change {
             _ if is_protected => {
                 operation.at_tier(tier).found(OperationFinding::ProtectedBranch, "Push a feature branch, and open a pull request for a person to merge.")
@@ -69,13 +69,13 @@ impl Remote<'_> {
             _ if let Some(patterns) = branch.and_then(|branch| self.bounds.excludes_branch(branch)) => {
                 operation.found(OperationFinding::UnlistedBranch, format!("Use a branch whose name fits: {patterns}"))
             }
-            Change::Delete => operation.found(OperationFinding::DeleteRef, ""),
-            Change::Advance | Change::Rewrite if is_tag => operation.at_tier(2).found(OperationFinding::MoveTag, ""),
-            Change::Rewrite => operation.at_tier(3).found(OperationFinding::ForcePush,
+            RefChange::Delete => operation.found(OperationFinding::DeleteRef, ""),
+            RefChange::Advance | RefChange::Rewrite if is_tag => operation.at_tier(2).found(OperationFinding::MoveTag, ""),
+            RefChange::Rewrite => operation.at_tier(3).found(OperationFinding::ForcePush,
                 "Fetch, merge and push again, or push to a new branch. To be asked instead, put \"force-push\" in `ask` under [review].",
             ),
             _ if is_ambiguous => operation.at_tier(2).found(OperationFinding::AmbiguousRef, ""),
-            _ if branch.is_some() || is_tag || is_aside => operation.reversible(),
+            _ if branch.is_some() || is_tag || is_auxiliary => operation.reversible(),
             _ => operation.unknown(),
         };
         within(operation, self.repository, self.bounds)

@@ -26,21 +26,49 @@ pub struct Push {
     shallow: Vec<ObjectId>,
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum WireError {
+    #[error("it is not in git's packet lines")]
+    NotPacketLines,
+    #[error("it has a name that is not UTF-8")]
+    NotUtf8,
+    #[error("its list of refs is past the limit of 4 MiB")]
+    HeadTooLarge,
+    #[error("its ids are not of its object format")]
+    MixedObjectFormats,
+    #[error("it names a ref twice")]
+    DuplicateRef,
+    #[error("a push option is empty, or has a control character")]
+    InvalidOption,
+    #[error("{hex:.80?} is no object's id")]
+    InvalidId { hex: String },
+    #[error("the gate cannot read a signed push; leave out --signed")]
+    SignedPush,
+    #[error("it has over {MAX_UPDATES} refs; push fewer at a time")]
+    TooManyRefs,
+    #[error("\"{name:.80}\" is no ref's name")]
+    InvalidRefName { name: String },
+    #[error("it has a line that is no update of a ref")]
+    NotAnUpdate,
+    #[error("its capabilities are not plain words")]
+    InvalidCapabilities,
+    #[error("its list of refs is cut short")]
+    TruncatedAdvertisement,
+}
+
 pub fn line(data: &[u8]) -> Vec<u8> {
     [format!("{:04x}", data.len() + 4).as_bytes(), data].concat()
 }
 
 /// The length that these four bytes give their line, themselves included. 0 is a flush.
-pub fn length(prefix: &[u8]) -> Result<usize, String> {
+pub fn length(prefix: &[u8]) -> Result<usize, WireError> {
     let digits = str::from_utf8(prefix).ok().filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
     let length = digits.and_then(|digits| usize::from_str_radix(digits, 16).ok());
-    length
-        .filter(|length| *length == 0 || (4..=MAX_LINE).contains(length))
-        .ok_or_else(|| "it is not in git's packet lines".into())
+    length.filter(|length| *length == 0 || (4..=MAX_LINE).contains(length)).ok_or(WireError::NotPacketLines)
 }
 
 /// Takes the lines up to a flush. `None` if that has not come yet.
-fn section<'b>(bytes: &mut &'b [u8]) -> Result<Option<Vec<&'b [u8]>>, String> {
+fn section<'b>(bytes: &mut &'b [u8]) -> Result<Option<Vec<&'b [u8]>>, WireError> {
     let mut lines = Vec::new();
     while let Some(length) = bytes.get(..4).map(length).transpose()? {
         let Some((line, rest)) = bytes.split_at_checked(length.max(4)) else { break };
@@ -53,16 +81,16 @@ fn section<'b>(bytes: &mut &'b [u8]) -> Result<Option<Vec<&'b [u8]>>, String> {
     Ok(None)
 }
 
-fn text(line: &[u8]) -> Result<&str, String> {
-    str::from_utf8(line.strip_suffix(b"\n").unwrap_or(line)).map_err(|_| "it has a name that is not UTF-8".into())
+fn text(line: &[u8]) -> Result<&str, WireError> {
+    str::from_utf8(line.strip_suffix(b"\n").unwrap_or(line)).map_err(|_| WireError::NotUtf8)
 }
 
 impl Push {
     /// With the number of bytes that it took. `None` if more are needed.
-    pub fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, String> {
+    pub fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, WireError> {
         let (mut rest, mut push) = (bytes, Self::default());
         let wait = || {
-            if bytes.len() > MAX_HEAD { Err("its list of refs is past the limit of 4 MiB".into()) } else { Ok(None) }
+            if bytes.len() > MAX_HEAD { Err(WireError::HeadTooLarge) } else { Ok(None) }
         };
         let Some(lines) = section(&mut rest)? else { return wait() };
         for line in lines {
@@ -70,45 +98,45 @@ impl Push {
         }
         let ids = push.updates.iter().flat_map(|update| [&update.old, &update.new]);
         if ids.chain(&push.shallow).any(|id| id.kind() != push.hash()) && !push.updates.is_empty() {
-            return Err("its ids are not of its object format".into());
+            return Err(WireError::MixedObjectFormats);
         }
         if push.updates.iter().map(|update| &update.name).collect::<HashSet<_>>().len() < push.updates.len() {
-            return Err("it names a ref twice".into());
+            return Err(WireError::DuplicateRef);
         }
         if push.asks("push-options") {
             let Some(lines) = section(&mut rest)? else { return wait() };
             push.options = lines.into_iter().map(|line| text(line).map(str::to_owned)).collect::<Result<_, _>>()?;
             if push.options.iter().any(|option| option.is_empty() || option.contains(char::is_control)) {
-                return Err("a push option is empty, or has a control character".into());
+                return Err(WireError::InvalidOption);
             }
         }
         Ok(Some((push, bytes.len() - rest.len())))
     }
 
-    fn add(&mut self, line: &str) -> Result<(), String> {
-        let id = |hex: &str| ObjectId::from_hex(hex.as_bytes()).map_err(|_| format!("{hex:.80?} is no object's id"));
+    fn add(&mut self, line: &str) -> Result<(), WireError> {
+        let id = |hex: &str| ObjectId::from_hex(hex.as_bytes()).map_err(|_| WireError::InvalidId { hex: hex.into() });
         let (command, capabilities) = line.split_once('\0').filter(|_| self.updates.is_empty()).unwrap_or((line, ""));
         match command.split(' ').collect::<Vec<_>>()[..] {
-            ["push-cert"] => return Err("the gate cannot read a signed push; leave out --signed".into()),
+            ["push-cert"] => return Err(WireError::SignedPush),
             ["shallow", hex] if self.updates.is_empty() && command == line => self.shallow.push(id(hex)?),
             [..] if self.updates.len() >= MAX_UPDATES => {
-                return Err(format!("it has over {MAX_UPDATES} refs; push fewer at a time"));
+                return Err(WireError::TooManyRefs);
             }
             [old, new, name] => {
                 if !name.starts_with("refs/")
                     || name.len() > MAX_NAME
                     || gix_validate::reference::name(name.into()).is_err()
                 {
-                    return Err(format!("\"{:.80}\" is no ref's name", name.escape_debug()));
+                    return Err(WireError::InvalidRefName { name: name.escape_debug().to_string() });
                 }
                 self.updates.push(Update { name: name.into(), old: id(old)?, new: id(new)? });
                 self.capabilities.extend(capabilities.split(' ').filter(|word| !word.is_empty()).map(str::to_owned));
             }
-            _ => return Err("it has a line that is no update of a ref".into()),
+            _ => return Err(WireError::NotAnUpdate),
         }
         match self.capabilities.iter().all(|word| word.bytes().all(|byte| byte.is_ascii_graphic())) {
             true => Ok(()),
-            false => Err("its capabilities are not plain words".into()),
+            false => Err(WireError::InvalidCapabilities),
         }
     }
 
@@ -181,8 +209,8 @@ pub struct Advertisement {
 }
 
 impl Advertisement {
-    pub fn parse(mut bytes: &[u8]) -> Result<Self, String> {
-        let mut next = || section(&mut bytes)?.ok_or_else(|| "its list of refs is cut short".to_owned());
+    pub fn parse(mut bytes: &[u8]) -> Result<Self, WireError> {
+        let mut next = || section(&mut bytes)?.ok_or(WireError::TruncatedAdvertisement);
         let first = next()?;
         let lines = if first.first().is_some_and(|line| line.starts_with(b"# service")) { next()? } else { first };
         let mut listing = Self::default();

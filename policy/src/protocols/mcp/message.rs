@@ -18,28 +18,48 @@ const ANSWER_KEYS: [&str; 2] = ["inputResponses", "requestState"];
 
 pub struct Message(pub Value);
 
+#[derive(Debug, thiserror::Error)]
+pub enum MessageError {
+    #[error("send one JSON-RPC message at a time, as an object")]
+    NotAnObject,
+    #[error("a JSON-RPC message has no key \"{key:.80}\"")]
+    UnknownKey { key: String },
+    #[error("it lacks \"jsonrpc\": \"2.0\"")]
+    NoVersion,
+    #[error("ids that start with {OWN_ID} are Stockade's")]
+    ReservedId,
+    #[error("it has no method, and is no reply")]
+    NoMethod,
+    #[error("its method is not a text")]
+    MethodNotText,
+    #[error("it names no tool")]
+    NoTool,
+    #[error(transparent)]
+    Json(#[from] strict_json::JsonError),
+}
+
 impl Message {
-    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, MessageError> {
         let message = Self(strict_json::parse(bytes)?);
-        let object = message.0.as_object().ok_or("send one JSON-RPC message at a time, as an object")?;
+        let object = message.0.as_object().ok_or(MessageError::NotAnObject)?;
         if let Some(key) = object.keys().find(|key| !KEYS.contains(&key.as_str())) {
-            return Err(format!("a JSON-RPC message has no key \"{key:.80}\""));
+            return Err(MessageError::UnknownKey { key: key.clone() });
         }
         if message.0["jsonrpc"] != "2.0" {
-            return Err("it lacks \"jsonrpc\": \"2.0\"".into());
+            return Err(MessageError::NoVersion);
         }
         for key in ["name", "arguments", "_meta"] {
             strict_json::field(&message.0["params"], key)?;
         }
         if message.0["id"].as_str().is_some_and(|id| id.starts_with(OWN_ID)) {
-            return Err(format!("ids that start with {OWN_ID} are Stockade's"));
+            return Err(MessageError::ReservedId);
         }
         let is_reply = object.contains_key("result") || object.contains_key("error");
         match object.get("method").map(Value::as_str) {
             None if is_reply => Ok(message),
-            None | Some(Some("")) => Err("it has no method, and is no reply".into()),
-            Some(None) => Err("its method is not a text".into()),
-            Some(Some("tools/call")) if message.tool().is_none() => Err("it names no tool".into()),
+            None | Some(Some("")) => Err(MessageError::NoMethod),
+            Some(None) => Err(MessageError::MethodNotText),
+            Some(Some("tools/call")) if message.tool().is_none() => Err(MessageError::NoTool),
             Some(Some(_)) => Ok(message),
         }
     }

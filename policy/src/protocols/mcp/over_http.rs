@@ -9,9 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use profiles::{Mcp, ResourceKind, Verb};
 
 use super::{Message, OWN_ID, Server, list_tools};
+use crate::network::request_path::PathReading;
 use crate::network::secrets;
-use crate::protocols::{Lookup, RequiredInput, Subject, lists, malformed};
-use crate::request_path::Reading;
+use crate::protocols::{Lookup, RequiredInput, Subject, contains_word, malformed};
 use crate::{Http, Operation, strict_json};
 
 /// The last segments of the paths where a client logs in.
@@ -52,7 +52,7 @@ pub(in crate::protocols) fn derive(subject: &Subject<'_>, settings: &Mcp) -> Res
         return beside_endpoint(subject, &server);
     }
     Ok(vec![match subject.http.method.as_str() {
-        "POST" => message_deed(subject, &server, true)?,
+        "POST" => message_operation(subject, &server, true)?,
         "DELETE" if !subject.header("mcp-session-id")?.is_empty() => server.operation("end of session", Verb::Read),
         method => server.operation(method, Verb::Write).unknown(),
     }])
@@ -81,17 +81,17 @@ fn beside_endpoint(subject: &Subject<'_>, server: &Server<'_>) -> Result<Vec<Ope
         let remedy = format!(
             "The gate does not know this path for the MCP server's own. If it is, put this in its host's entry:\n\
              mcp.paths = [\"{}\"]",
-            http.path.canonical(Reading::Strict)
+            http.path.canonical(PathReading::Strict)
         );
         let request = match request.action.kind {
             ResourceKind::Host if may_be_endpoint => Operation { remedy, ..request },
             ResourceKind::Host => Operation { remedy, ..request.unknown() },
             _ => request,
         };
-        return Ok([vec![message_deed(subject, server, may_be_endpoint)?, request], others].concat());
+        return Ok([vec![message_operation(subject, server, may_be_endpoint)?, request], others].concat());
     }
     let last_segment = http.path.plain_segments().and_then(|segments| segments.last().copied());
-    let is_login = http.method == "POST" && last_segment.is_some_and(|last| lists(OAUTH, last));
+    let is_login = http.method == "POST" && last_segment.is_some_and(|last| contains_word(OAUTH, last));
     // Any request can carry an AWS signature, so that alone does not explain one.
     let is_explained =
         is_login || http.verb() == Verb::Read || others.iter().any(|operation| operation.protocol != "aws");
@@ -122,7 +122,7 @@ fn may_be_json_rpc(subject: &Subject<'_>) -> Result<bool, RequiredInput> {
     })
 }
 
-fn message_deed(subject: &Subject<'_>, server: &Server<'_>, may_list: bool) -> Result<Operation, RequiredInput> {
+fn message_operation(subject: &Subject<'_>, server: &Server<'_>, may_list: bool) -> Result<Operation, RequiredInput> {
     let message = Message::parse(subject.body()?).map_err(malformed)?;
     let agrees = |header, value: &str| {
         subject.header(header).map(|said| {
@@ -138,7 +138,7 @@ fn message_deed(subject: &Subject<'_>, server: &Server<'_>, may_list: bool) -> R
     if message.tool().is_none() {
         return Ok(server.other(&message));
     }
-    let path = subject.http.path.canonical(Reading::Strict);
+    let path = subject.http.path.canonical(PathReading::Strict);
     let target = subject.http.query.iter().fold(path, |path, query| format!("{path}?{query}"));
     let page = |cursor: &_| {
         let mut lookup = Lookup::post(target.clone(), &message.listing(OWN_ID, cursor));

@@ -1,9 +1,9 @@
-//! CREATE, ALTER, DROP and TRUNCATE.
+//! What CREATE, ALTER, DROP and TRUNCATE do to the schema and to stored data.
 
 use super::counts::Count;
 use super::names::{Tokens, has, has_clause, starts, take, take_name, take_names};
 use super::ownership::{EVERY_BARE_NAME, EVERY_TABLE};
-use super::{Act, Effect, Life, Statement};
+use super::{Persistence, SqlAction, SqlEffect, SqlError, Statement};
 
 const CONTROLS: &str = "role|user|group|policy|default|system|server|publication|subscription|event";
 const HOLD_DATA: &str = "table|database|owned|tablespace|large";
@@ -59,17 +59,17 @@ impl Statement {
             format!("{verb} {:.40}", rest.first().and_then(|token| token.name()).unwrap_or_default().to_uppercase());
         let is_control = starts(rest, CONTROLS) || starts(rest, "foreign data");
         if is_control && has(rest, "password") {
-            self.add(Effect::SetsSecret, &operation_name, String::new());
+            self.add(SqlEffect::SetsSecret, &operation_name, String::new());
         }
         if is_control || changes_access(verb, rest) {
             let name = take_name(&mut rest.get(1..).unwrap_or_default()).filter(|_| !is_control);
-            self.add(Effect::Control, &operation_name, name.unwrap_or_default());
+            self.add(SqlEffect::Control, &operation_name, name.unwrap_or_default());
         }
         take(&mut rest, "materialized|foreign");
         (operation_name, rest.get(1..).unwrap_or_default())
     }
 
-    pub(super) fn create(&mut self, tokens: Tokens<'_, '_>) -> Result<(), String> {
+    pub(super) fn create(&mut self, tokens: Tokens<'_, '_>) -> Result<(), SqlError> {
         let (operation_name, mut rest) = self.define("CREATE", tokens);
         let head = &tokens[..tokens.len() - rest.len()];
         take(&mut rest, "concurrently");
@@ -82,7 +82,8 @@ impl Statement {
         }
         if is_table && !may_exist && !has(rest, "on commit") {
             let is_temporary = has(head, "temp|temporary") || name.starts_with("pg_temp.");
-            self.creates = Some((name.clone(), if is_temporary { Life::Temporary } else { Life::Lasting }));
+            self.creates =
+                Some((name.clone(), if is_temporary { Persistence::Temporary } else { Persistence::Lasting }));
         } else {
             // It may hide a table of the same name.
             self.unsettles.extend((!is_table || has(head, "temp|temporary")).then(|| name.clone()));
@@ -94,7 +95,7 @@ impl Statement {
             "CREATE DOMAIN" | "CREATE TYPE" => self.unsettles.extend(every_name(rest)),
             _ => {}
         }
-        self.add(Effect::Migration, &operation_name, name);
+        self.add(SqlEffect::Migration, &operation_name, name);
         Ok(())
     }
 
@@ -109,15 +110,15 @@ impl Statement {
         if drops && (is_table || operation_name == "ALTER TYPE") {
             self.counts.push(Count::of_table(&name));
             let operation_name = format!("{operation_name} DROP");
-            self.acts.push(Act {
-                effect: Effect::Deletion,
+            self.actions.push(SqlAction {
+                effect: SqlEffect::Deletion,
                 operation_name,
                 target: name.clone(),
                 is_contained: is_table,
             });
         }
         if actions().any(|action| starts(action, "disable trigger") || starts(action, "enable replica trigger")) {
-            self.add(Effect::Control, "DISABLE TRIGGER", name.clone());
+            self.add(SqlEffect::Control, "DISABLE TRIGGER", name.clone());
         }
         // After these a name stands for another table.
         if has(rest, "rename to") || has(rest, "set schema") {
@@ -135,7 +136,7 @@ impl Statement {
             let is_plain = is_table && !may_be_absent && !name.contains('.');
             self.renames = take_name(&mut rest).filter(|_| is_plain).map(|new| (name.clone(), new));
         }
-        self.add(Effect::Migration, &operation_name, name);
+        self.add(SqlEffect::Migration, &operation_name, name);
     }
 
     pub(super) fn drop(&mut self, mut tokens: Tokens<'_, '_>) {
@@ -148,7 +149,7 @@ impl Statement {
             self.unsettles.extend(starts(tokens, "schema|owned").then(|| EVERY_TABLE.into()));
             return self.destroy(&operation_name, rest, starts(tokens, "table"));
         }
-        self.add(Effect::Migration, &operation_name, take_name(&mut rest).unwrap_or_default());
+        self.add(SqlEffect::Migration, &operation_name, take_name(&mut rest).unwrap_or_default());
     }
 
     pub(super) fn destroy(&mut self, operation_name: &str, mut rest: Tokens<'_, '_>, are_tables: bool) {
@@ -161,8 +162,8 @@ impl Statement {
         for target in names {
             self.counts.extend(are_tables.then(|| Count::of_table(&target)));
             self.unsettles.extend(is_drop.then(|| target.clone()));
-            self.acts.push(Act {
-                effect: Effect::Deletion,
+            self.actions.push(SqlAction {
+                effect: SqlEffect::Deletion,
                 operation_name: operation_name.into(),
                 target,
                 is_contained,

@@ -1,7 +1,7 @@
 //! The server's functions that do more than read. Any other is taken for a read.
 
-use super::Effect;
-use crate::protocols::lists;
+use super::SqlEffect;
+use crate::protocols::contains_word;
 
 /// They run SQL from a text, read a table that a text names, or reach past the transaction.
 const REACHING: &str = "dblink dblink_connect dblink_connect_u dblink_exec dblink_open dblink_send_query
@@ -42,12 +42,13 @@ pub fn function_by_oid(oid: u32) -> Option<&'static str> {
     BY_OID.iter().find(|(known, _)| *known == oid).map(|(_, name)| *name)
 }
 
-pub(super) fn effect_of(name: &str) -> Option<Effect> {
-    if lists(REACHING, name) || REACHING_FAMILIES.split_ascii_whitespace().any(|start| name.starts_with(start)) {
-        Some(Effect::Opaque)
+pub(super) fn effect_of(name: &str) -> Option<SqlEffect> {
+    if contains_word(REACHING, name) || REACHING_FAMILIES.split_ascii_whitespace().any(|start| name.starts_with(start))
+    {
+        Some(SqlEffect::Opaque)
     } else if name == "lo_unlink" {
-        Some(Effect::Deletion)
+        Some(SqlEffect::Deletion)
     } else {
-        lists(CHANGING, name).then_some(Effect::Change)
+        contains_word(CHANGING, name).then_some(SqlEffect::Change)
     }
 }

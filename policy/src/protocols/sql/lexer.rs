@@ -2,14 +2,15 @@
 //!
 //! That holds with `standard_conforming_strings` on, in an encoding that keeps ASCII to itself. The gate sees to both.
 
+use super::SqlError;
 use std::ops::Range;
 
 const MAX_TOKENS: usize = 4_000_000;
 const MAX_STATEMENTS: usize = 10_000;
-const DEEPEST: u16 = 1000;
+const MAX_DEPTH: u16 = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum TokenKind {
     Word,
     /// A name in double quotes.
     Quoted,
@@ -20,7 +21,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy)]
 pub struct Token<'s> {
-    pub kind: Kind,
+    pub kind: TokenKind,
     /// How many parentheses are open around it.
     pub depth: u16,
     pub start: u32,
@@ -30,22 +31,22 @@ pub struct Token<'s> {
 impl Token<'_> {
     /// `words` has spaces between its choices.
     pub fn is(&self, words: &str) -> bool {
-        matches!(self.kind, Kind::Word | Kind::Other)
+        matches!(self.kind, TokenKind::Word | TokenKind::Other)
             && words.split_ascii_whitespace().any(|word| word.eq_ignore_ascii_case(self.text))
     }
 
     /// As the server folds it.
     pub fn name(&self) -> Option<String> {
         match self.kind {
-            Kind::Word => Some(self.text.to_ascii_lowercase()),
-            Kind::Quoted => Some(self.text[1..self.text.len() - 1].replace("\"\"", "\"")),
-            Kind::Text | Kind::Other => None,
+            TokenKind::Word => Some(self.text.to_ascii_lowercase()),
+            TokenKind::Quoted => Some(self.text[1..self.text.len() - 1].replace("\"\"", "\"")),
+            TokenKind::Text | TokenKind::Other => None,
         }
     }
 
     /// The content of a string that has no escapes.
     pub fn plain_text(&self) -> Option<&str> {
-        let inner = self.text.strip_prefix('\'')?.strip_suffix('\'').filter(|_| self.kind == Kind::Text);
+        let inner = self.text.strip_prefix('\'')?.strip_suffix('\'').filter(|_| self.kind == TokenKind::Text);
         inner.filter(|inner| !inner.contains('\''))
     }
 
@@ -55,7 +56,7 @@ impl Token<'_> {
 }
 
 /// Empty ones are left out.
-pub fn statements(sql: &str) -> Result<Vec<Vec<Token<'_>>>, String> {
+pub fn statements(sql: &str) -> Result<Vec<Vec<Token<'_>>>, SqlError> {
     let (bytes, mut at, mut count) = (sql.as_bytes(), 0, 0);
     let (mut statements, mut tokens, mut depth) = (Vec::new(), Vec::new(), 0u16);
     while at < bytes.len() {
@@ -67,17 +68,17 @@ pub fn statements(sql: &str) -> Result<Vec<Vec<Token<'_>>>, String> {
             // A function's body in SQL's own syntax has semicolons. Each part of it is judged as a statement.
             statements.extend((!tokens.is_empty()).then(|| std::mem::take(&mut tokens)));
         } else {
-            depth = depth.checked_sub((text == ")").into()).ok_or("it closes a parenthesis that is not open")?;
+            depth = depth.checked_sub((text == ")").into()).ok_or(SqlError::UnopenedParenthesis)?;
             tokens.push(Token { kind, depth, start, text });
             depth += u16::from(text == "(");
         }
         count += 1;
-        if count > MAX_TOKENS || statements.len() >= MAX_STATEMENTS || depth > DEEPEST {
-            return Err("it is past the limit of 4,000,000 tokens, 10,000 statements or 1,000 levels".into());
+        if count > MAX_TOKENS || statements.len() >= MAX_STATEMENTS || depth > MAX_DEPTH {
+            return Err(SqlError::TooLarge);
         }
     }
     statements.extend((!tokens.is_empty()).then_some(tokens));
-    if depth == 0 { Ok(statements) } else { Err("it leaves a parenthesis open".into()) }
+    if depth == 0 { Ok(statements) } else { Err(SqlError::UnclosedParenthesis) }
 }
 
 fn starts_word(byte: u8) -> bool {
@@ -85,36 +86,38 @@ fn starts_word(byte: u8) -> bool {
 }
 
 /// With no kind, it is white space or a comment.
-fn next(rest: &[u8]) -> Result<(Option<Kind>, usize), &'static str> {
+fn next(rest: &[u8]) -> Result<(Option<TokenKind>, usize), SqlError> {
     let run = |from: usize, holds: fn(u8) -> bool| from + rest[from..].iter().take_while(|byte| holds(**byte)).count();
     Ok(match rest {
         [b' ' | b'\t' | b'\n' | b'\r' | 0x0c, ..] => (None, 1),
         [b'-', b'-', ..] => (None, run(2, |byte| !b"\n\r".contains(&byte))),
-        [b'/', b'*', ..] => (None, comment(rest).ok_or("it leaves a comment open")?),
-        [b'u' | b'U', b'&', b'"', ..] => return Err("it has a name in Unicode escapes"),
-        [b'e' | b'E', b'\'', ..] => (Some(Kind::Text), 1 + string(&rest[1..], true)?),
-        [b'\'', ..] => (Some(Kind::Text), string(rest, false)?),
-        [b'"', ..] => (Some(Kind::Quoted), quoted(rest, false).ok_or("it leaves a name open")?),
+        [b'/', b'*', ..] => (None, comment(rest).ok_or(SqlError::UnclosedComment)?),
+        [b'u' | b'U', b'&', b'"', ..] => return Err(SqlError::UnicodeEscapes),
+        [b'e' | b'E', b'\'', ..] => (Some(TokenKind::Text), 1 + string(&rest[1..], true)?),
+        [b'\'', ..] => (Some(TokenKind::Text), string(rest, false)?),
+        [b'"', ..] => (Some(TokenKind::Quoted), quoted(rest, false).ok_or(SqlError::UnclosedName)?),
         [b'$', second, ..] if *second == b'$' || starts_word(*second) => {
             let end = run(1, |byte| starts_word(byte) || byte.is_ascii_digit());
-            let mark =
-                rest.get(..=end).filter(|mark| mark.ends_with(b"$") && mark.len() <= 256).ok_or("it has a stray $")?;
+            let mark = rest
+                .get(..=end)
+                .filter(|mark| mark.ends_with(b"$") && mark.len() <= 256)
+                .ok_or(SqlError::StrayDollar)?;
             let length = rest[mark.len()..].windows(mark.len()).position(|window| window == mark);
-            (Some(Kind::Text), 2 * mark.len() + length.ok_or("it leaves a string open")?)
+            (Some(TokenKind::Text), 2 * mark.len() + length.ok_or(SqlError::UnclosedString)?)
         }
         [first, ..] if starts_word(*first) => {
-            (Some(Kind::Word), run(1, |byte| starts_word(byte) || byte.is_ascii_digit() || byte == b'$'))
+            (Some(TokenKind::Word), run(1, |byte| starts_word(byte) || byte.is_ascii_digit() || byte == b'$'))
         }
-        [b'0'..=b'9', ..] | [b'$' | b'.', b'0'..=b'9', ..] => (Some(Kind::Other), number(rest)?),
+        [b'0'..=b'9', ..] | [b'$' | b'.', b'0'..=b'9', ..] => (Some(TokenKind::Other), number(rest)?),
         [byte, ..] if byte.is_ascii_control() || *byte == b'\\' => {
-            return Err("it has a control character or a backslash outside a string");
+            return Err(SqlError::ControlCharacter);
         }
-        _ => (Some(Kind::Other), 1),
+        _ => (Some(TokenKind::Other), 1),
     })
 }
 
 /// Older servers end a number at a letter, and read on from there. Newer ones do not, so neither is risked.
-fn number(rest: &[u8]) -> Result<usize, &'static str> {
+fn number(rest: &[u8]) -> Result<usize, SqlError> {
     let length = 1 + rest[1..]
         .iter()
         .take_while(|byte| starts_word(**byte) || byte.is_ascii_digit() || b".$".contains(byte))
@@ -125,7 +128,7 @@ fn number(rest: &[u8]) -> Result<usize, &'static str> {
     if (is_based || is_decimal) && rest.get(length) != Some(&b'\'') {
         Ok(length)
     } else {
-        Err("it has a number with no space after it")
+        Err(SqlError::JunkAfterNumber)
     }
 }
 
@@ -155,10 +158,10 @@ fn quoted(rest: &[u8], has_escapes: bool) -> Option<usize> {
 }
 
 /// A string goes on, with the same escapes, if the next one starts on a later line.
-fn string(rest: &[u8], has_escapes: bool) -> Result<usize, &'static str> {
+fn string(rest: &[u8], has_escapes: bool) -> Result<usize, SqlError> {
     let mut end = 0;
     loop {
-        end += quoted(&rest[end..], has_escapes).ok_or("it leaves a string open")?;
+        end += quoted(&rest[end..], has_escapes).ok_or(SqlError::UnclosedString)?;
         let mut gap = end;
         while let Some(b' ' | b'\t' | b'\n' | b'\r' | 0x0c) | Some(b'-') = rest.get(gap)
             && let (None, length) = next(&rest[gap..])?

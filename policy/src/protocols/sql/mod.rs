@@ -21,7 +21,7 @@ use profiles::{ResourceKind, Verb};
 pub use self::counts::Count;
 pub use self::functions::function_by_oid;
 pub use self::ownership::Tables;
-use self::search_path::Move;
+use self::search_path::PathChange;
 pub use self::search_path::SearchPath;
 use crate::{Operation, OperationFinding};
 
@@ -36,7 +36,7 @@ pub const MAX_NAME: usize = 63;
 const EXECUTE: &str = "EXECUTE";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Effect {
+enum SqlEffect {
     Read,
     /// An insert or an update.
     Change,
@@ -51,8 +51,8 @@ enum Effect {
 }
 
 #[derive(Clone)]
-struct Act {
-    effect: Effect,
+struct SqlAction {
+    effect: SqlEffect,
     operation_name: String,
     /// A table or another object. Empty for the whole database.
     target: String,
@@ -62,15 +62,15 @@ struct Act {
 
 #[derive(Clone, Default)]
 pub struct Statement {
-    acts: Vec<Act>,
+    actions: Vec<SqlAction>,
     counts: Vec<Count>,
     /// The table that it makes, and fails to make if that is there already.
-    creates: Option<(String, Life)>,
+    creates: Option<(String, Persistence)>,
     /// After it, these names may stand for other tables.
     unsettles: Vec<String>,
     /// A table's old name and its new one.
     renames: Option<(String, String)>,
-    moves: Vec<Move>,
+    moves: Vec<PathChange>,
     rolls_back: bool,
     pub commits: bool,
     /// Where it is in its query.
@@ -98,13 +98,60 @@ pub enum Command {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Life {
+enum Persistence {
     Lasting,
     Temporary,
 }
 
-/// The statements of one query. An error says why one cannot be read.
-pub fn parse(sql: &str) -> Result<Vec<Statement>, String> {
+/// Why the gate cannot tell what a query does.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum SqlError {
+    #[error("it closes a parenthesis that is not open")]
+    UnopenedParenthesis,
+    #[error("it is past the limit of 4,000,000 tokens, 10,000 statements or 1,000 levels")]
+    TooLarge,
+    #[error("it leaves a parenthesis open")]
+    UnclosedParenthesis,
+    #[error("it leaves a comment open")]
+    UnclosedComment,
+    #[error("it has a name in Unicode escapes")]
+    UnicodeEscapes,
+    #[error("it leaves a name open")]
+    UnclosedName,
+    #[error("it has a stray $")]
+    StrayDollar,
+    #[error("it leaves a string open")]
+    UnclosedString,
+    #[error("it has a control character or a backslash outside a string")]
+    ControlCharacter,
+    #[error("it has a number with no space after it")]
+    JunkAfterNumber,
+    #[error("it ends too soon")]
+    UnexpectedEnd,
+    #[error("DELETE is not followed by FROM")]
+    DeleteWithoutFrom,
+    #[error("{operation_name} is not followed by INTO")]
+    MissingInto { operation_name: String },
+    #[error("UPDATE has no SET")]
+    UpdateWithoutSet,
+    #[error("no statement starts with \"{word:.40}\"")]
+    UnknownStatement { word: String },
+    #[error("COPY has no TO or FROM")]
+    CopyWithoutDirection,
+    #[error("it names no statement")]
+    NoStatementName,
+    #[error("its statement's name is over 63 bytes")]
+    StatementNameTooLong,
+    #[error("names that start with {HELD_PREFIX} are the gate's")]
+    ReservedName,
+    #[error("it names no setting")]
+    NoSettingName,
+    #[error("{name} must stay as it is: `on`, or UTF8")]
+    FixedSetting { name: String },
+}
+
+/// The statements of one query.
+pub fn parse(sql: &str) -> Result<Vec<Statement>, SqlError> {
     let (mut statements, mut is_in_body) = (Vec::new(), false);
     for tokens in lexer::statements(sql)? {
         let mut statement = statement::read(&tokens, sql)?;
@@ -137,7 +184,7 @@ impl Database {
         Some(self.operation("SET", Verb::Write, ResourceKind::IamPolicy, setting))
     }
 
-    pub fn unread(&self, cause: &str) -> Operation {
+    pub fn unread(&self, cause: impl std::fmt::Display) -> Operation {
         let remedy = format!("Mend the statement: {cause}.");
         self.operation("unread", Verb::Execute, ResourceKind::Database, "")
             .at_tier(2)
@@ -149,26 +196,28 @@ impl Database {
         use ResourceKind::{Database, IamPolicy, Secret};
         let mut operations: Vec<Operation> = Vec::new();
         for statement in statements {
-            for Act { effect, operation_name, target, is_contained } in &statement.acts {
+            for SqlAction { effect, operation_name, target, is_contained } in &statement.actions {
                 let operation = |verb, kind| self.operation(operation_name, verb, kind, target);
                 let operation = match effect {
-                    Effect::Read => operation(Verb::Read, Database),
-                    Effect::Change => operation(Verb::Write, Database).owned(tables.is_own(target)),
-                    Effect::Migration => operation(Verb::Write, Database).at_tier(2).owned(tables.is_own(target)),
-                    Effect::Deletion => operation(Verb::Delete, Database).owned(*is_contained && tables.is_own(target)),
-                    Effect::Control => operation(Verb::Write, IamPolicy),
-                    Effect::ReadsSecret => Operation {
+                    SqlEffect::Read => operation(Verb::Read, Database),
+                    SqlEffect::Change => operation(Verb::Write, Database).owned(tables.is_own(target)),
+                    SqlEffect::Migration => operation(Verb::Write, Database).at_tier(2).owned(tables.is_own(target)),
+                    SqlEffect::Deletion => {
+                        operation(Verb::Delete, Database).owned(*is_contained && tables.is_own(target))
+                    }
+                    SqlEffect::Control => operation(Verb::Write, IamPolicy),
+                    SqlEffect::ReadsSecret => Operation {
                         remedy: "Ask a person to do this outside the session.".into(),
                         ..operation(Verb::Read, Secret)
                     },
-                    Effect::SetsSecret => operation(Verb::Write, Secret),
-                    Effect::Opaque => operation(Verb::Execute, Database).unknown(),
+                    SqlEffect::SetsSecret => operation(Verb::Write, Secret),
+                    SqlEffect::Opaque => operation(Verb::Execute, Database).unknown(),
                 };
                 if operations.last() != Some(&operation) {
                     operations.push(operation);
                 }
             }
-            tables.note(statement);
+            tables.record(statement);
         }
         operations
     }
@@ -183,7 +232,7 @@ impl Statement {
             || self.commits
             || self.rolls_back
             || self.command.is_some()
-            || self.acts.iter().any(|act| act.effect == Effect::Deletion)
+            || self.actions.iter().any(|action| action.effect == SqlEffect::Deletion)
     }
 
     /// The statement that this PREPARE prepares.
@@ -194,17 +243,17 @@ impl Statement {
     /// This EXECUTE, now that it is known what it runs. With `None`, the server will find no such statement.
     pub fn executing(&self, prepared: Option<&Self>) -> Self {
         let mut whole = self.clone();
-        whole.acts.retain(|act| act.operation_name != EXECUTE);
+        whole.actions.retain(|action| action.operation_name != EXECUTE);
         if let Some(prepared) = prepared {
-            whole.acts.extend_from_slice(&prepared.acts);
+            whole.actions.extend_from_slice(&prepared.actions);
             whole.counts.extend_from_slice(&prepared.counts);
-            whole.moves.extend(prepared.moves_the_path().then_some(Move::UNKNOWN));
+            whole.moves.extend(prepared.moves_the_path().then_some(PathChange::UNKNOWN));
         }
-        for act in whole.acts.iter_mut().filter(|act| act.operation_name == "PREPARE") {
-            act.operation_name = EXECUTE.into();
+        for action in whole.actions.iter_mut().filter(|action| action.operation_name == "PREPARE") {
+            action.operation_name = EXECUTE.into();
         }
-        if whole.acts.is_empty() {
-            whole.add(Effect::Read, EXECUTE, String::new());
+        if whole.actions.is_empty() {
+            whole.add(SqlEffect::Read, EXECUTE, String::new());
         }
         whole
     }

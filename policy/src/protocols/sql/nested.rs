@@ -1,9 +1,9 @@
 //! What a statement does beyond what its first words say. It may find too much, and never too little.
 
 use super::counts::Count;
-use super::lexer::{Kind, Token};
+use super::lexer::{Token, TokenKind};
 use super::names::{Tokens, has, starts, take, take_name};
-use super::{Act, Effect, HELD_PREFIX, Statement, functions};
+use super::{HELD_PREFIX, SqlAction, SqlEffect, SqlError, Statement, functions};
 
 /// In one statement. Each holds a copy of its text.
 const MAX_COUNTS: usize = 4;
@@ -23,7 +23,7 @@ const SECRETS: &[&str] = &[
 ];
 
 impl Statement {
-    pub(super) fn search(&mut self, tokens: Tokens<'_, '_>, sql: &str) -> Result<(), String> {
+    pub(super) fn search(&mut self, tokens: Tokens<'_, '_>, sql: &str) -> Result<(), SqlError> {
         let defines_function = starts(tokens, "create|alter") && has(tokens, "function|procedure|routine");
         // After a dot or an AS, any keyword is only a name. That holds for AS itself.
         let mut next_is_label = false;
@@ -37,18 +37,21 @@ impl Statement {
             let is_call = (starts(rest, "(") || follows(".")) && !follows("into table references");
             match name.as_str() {
                 _ if name.starts_with(HELD_PREFIX) => {
-                    return Err(format!("names that start with {HELD_PREFIX} are the gate's"));
+                    return Err(SqlError::ReservedName);
                 }
-                _ if SECRETS.contains(&name.as_str()) => self.add(Effect::ReadsSecret, "SELECT", name),
+                _ if SECRETS.contains(&name.as_str()) => self.add(SqlEffect::ReadsSecret, "SELECT", name),
                 "set_config" if starts(rest, "(") => self.set_by_function(tokens, at, sql)?,
-                _ if is_call && let Some(effect) = functions::effect_of(&name) => {
-                    self.acts.push(Act { effect, operation_name: "SELECT".into(), target: name, is_contained: false })
-                }
+                _ if is_call && let Some(effect) = functions::effect_of(&name) => self.actions.push(SqlAction {
+                    effect,
+                    operation_name: "SELECT".into(),
+                    target: name,
+                    is_contained: false,
+                }),
                 "into" | "grant" if is_label => {}
                 "delete" if is_label && !starts(tokens, "prepare") => {}
                 "update" if starts(&tokens[at.saturating_sub(3)..], "for no key update") => {}
                 "set" if defines_function => self.set_for_function(rest),
-                _ if token.kind == Kind::Word => self.search_at(&name, before, &tokens[at..], sql),
+                _ if token.kind == TokenKind::Word => self.search_at(&name, before, &tokens[at..], sql),
                 _ => {}
             }
         }
@@ -60,23 +63,27 @@ impl Statement {
         let (mut rest, follows) = (&tokens[1..], |words| before.is_some_and(|token| token.is(words)));
         match word {
             "delete" if !follows("select , .") && take(&mut rest, "from") => {
-                self.touch(Effect::Deletion, "DELETE", rest, self.count(tokens, sql))
+                self.touch(SqlEffect::Deletion, "DELETE", rest, self.count(tokens, sql))
             }
             // In a MERGE. Its target is the last that was seen.
             "delete" if follows("then") => {
-                let target = self.acts.iter().rfind(|act| act.operation_name == "MERGE").map(|act| act.target.clone());
-                self.add(Effect::Deletion, "MERGE", target.unwrap_or_default());
+                let target = self
+                    .actions
+                    .iter()
+                    .rfind(|action| action.operation_name == "MERGE")
+                    .map(|action| action.target.clone());
+                self.add(SqlEffect::Deletion, "MERGE", target.unwrap_or_default());
             }
             "update" if !follows("for do then on or , grant") && Self::sets(rest) => {
-                self.touch(Effect::Change, "UPDATE", rest, self.count(tokens, sql))
+                self.touch(SqlEffect::Change, "UPDATE", rest, self.count(tokens, sql))
             }
-            "into" if follows("insert") => self.touch(Effect::Change, "INSERT", rest, None),
-            "into" if follows("merge") => self.touch(Effect::Change, "MERGE", rest, None),
+            "into" if follows("insert") => self.touch(SqlEffect::Change, "INSERT", rest, None),
+            "into" if follows("merge") => self.touch(SqlEffect::Change, "MERGE", rest, None),
             "into" => {
                 while take(&mut rest, "temp|temporary|unlogged|local|global|table") {}
-                self.touch(Effect::Migration, "SELECT INTO", rest, None)
+                self.touch(SqlEffect::Migration, "SELECT INTO", rest, None)
             }
-            "grant" if !follows("with") => self.add(Effect::Control, "GRANT", granted_on(tokens)),
+            "grant" if !follows("with") => self.add(SqlEffect::Control, "GRANT", granted_on(tokens)),
             _ => {}
         }
     }
@@ -90,15 +97,19 @@ impl Statement {
         take_name(&mut rest).is_some() && has(&rest[..rest.len().min(3)], "set")
     }
 
-    fn touch(&mut self, effect: Effect, operation_name: &str, mut rest: Tokens<'_, '_>, count: Option<Count>) {
+    fn touch(&mut self, effect: SqlEffect, operation_name: &str, mut rest: Tokens<'_, '_>, count: Option<Count>) {
         let target = take_name(&mut rest).unwrap_or_default();
         // The catalogs hold the roles and the grants, and `pg_settings` can change any setting.
         let is_catalog =
             target.starts_with("pg_catalog.") || (target.starts_with("pg_") && !target.starts_with("pg_temp"));
-        if is_catalog && effect == Effect::Deletion {
-            self.add(Effect::Control, operation_name, target.clone());
+        if is_catalog && effect == SqlEffect::Deletion {
+            self.add(SqlEffect::Control, operation_name, target.clone());
         }
-        self.add(if is_catalog && effect == Effect::Change { Effect::Control } else { effect }, operation_name, target);
+        self.add(
+            if is_catalog && effect == SqlEffect::Change { SqlEffect::Control } else { effect },
+            operation_name,
+            target,
+        );
         self.counts.extend(count);
     }
 }

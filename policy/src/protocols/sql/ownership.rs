@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{Life, Move, SearchPath, Statement};
+use super::{PathChange, Persistence, SearchPath, Statement};
 
 const MAX_TABLES: usize = 100_000;
 
@@ -14,17 +14,17 @@ pub(super) const EVERY_TABLE: &str = "*";
 pub(super) const EVERY_BARE_NAME: &str = "*bare";
 
 /// A name, and where it was looked for.
-type Table = (String, String);
+type TableKey = (String, String);
 
 /// One connection's view of one user's tables in one database.
 #[derive(Clone, Default)]
 pub struct Tables {
-    committed: Arc<Mutex<HashSet<Table>>>,
+    committed: Arc<Mutex<HashSet<TableKey>>>,
     /// A connection has left its search path in a pool, where any other may meet it.
     is_pool_disturbed: Arc<AtomicBool>,
-    temporary: HashSet<Table>,
+    temporary: HashSet<TableKey>,
     /// In the transaction that is open.
-    tentative: Vec<(Table, Life)>,
+    tentative: Vec<(TableKey, Persistence)>,
     pub path: SearchPath,
     /// It is for trying a statement out, and changes nothing that others see.
     forgotten: Option<Vec<String>>,
@@ -45,7 +45,7 @@ impl Tables {
         Self { forgotten: Some(Vec::new()), ..self.clone() }
     }
 
-    fn committed(&self) -> MutexGuard<'_, HashSet<Table>> {
+    fn committed(&self) -> MutexGuard<'_, HashSet<TableKey>> {
         self.committed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -53,35 +53,35 @@ impl Tables {
         self.life_of(name).is_some()
     }
 
-    fn life_of(&self, name: &str) -> Option<Life> {
+    fn life_of(&self, name: &str) -> Option<Persistence> {
         let life = self.recorded_life_of(name)?;
         // The catalogs come first on every path. Temporary tables do too, unless the path gives them another place.
         let is_doubtful = name.starts_with("pg_")
             || self.path.names_temporary_schema()
-            || (life == Life::Temporary && self.path.statements().is_none());
+            || (life == Persistence::Temporary && self.path.statements().is_none());
         (name.contains('.') || !is_doubtful).then_some(life)
     }
 
-    fn recorded_life_of(&self, name: &str) -> Option<Life> {
+    fn recorded_life_of(&self, name: &str) -> Option<Persistence> {
         let table = (name.to_owned(), self.path.key());
         if self.temporary.contains(&table) {
-            return Some(Life::Temporary);
+            return Some(Persistence::Temporary);
         }
         let is_forgotten = self.is_pool_disturbed.load(Ordering::SeqCst)
             || self.forgotten.iter().flatten().any(|other| shares_a_part(name, other));
         // A temporary table hides a lasting one.
         let tentative = self.tentative.iter().filter(|(made, _)| *made == table).map(|(_, life)| *life);
-        let committed = (!is_forgotten && self.committed().contains(&table)).then_some(Life::Lasting);
-        tentative.chain(committed).max_by_key(|life| *life == Life::Temporary)
+        let committed = (!is_forgotten && self.committed().contains(&table)).then_some(Persistence::Lasting);
+        tentative.chain(committed).max_by_key(|life| *life == Persistence::Temporary)
     }
 
     /// For a statement that may or may not be what runs next.
-    pub fn note_uncertain(&mut self, statement: &Statement) {
+    pub fn record_uncertain(&mut self, statement: &Statement) {
         let mut moves = Vec::new();
         if statement.moves_the_path() || statement.commits || statement.rolls_back {
-            moves.push(Move::UNKNOWN);
+            moves.push(PathChange::UNKNOWN);
         }
-        self.note(&Statement { creates: None, renames: None, moves, ..statement.clone() });
+        self.record(&Statement { creates: None, renames: None, moves, ..statement.clone() });
     }
 
     /// A pooler has taken the server's connection back, with its settings and its temporary tables.
@@ -89,15 +89,15 @@ impl Tables {
         self.temporary.clear();
         if self.path.has_moved() {
             self.is_pool_disturbed.store(true, Ordering::SeqCst);
-            self.path.note(&Move::UNKNOWN);
+            self.path.record(&PathChange::UNKNOWN);
         }
     }
 
     /// For a statement that is about to run.
-    pub fn note(&mut self, statement: &Statement) {
+    pub fn record(&mut self, statement: &Statement) {
         let renamed = statement.renames.as_ref().and_then(|(old, new)| Some((new.clone(), self.life_of(old)?)));
         for name in &statement.unsettles {
-            let is_kept = |(known, _): &Table| !shares_a_part(known, name);
+            let is_kept = |(known, _): &TableKey| !shares_a_part(known, name);
             self.temporary.retain(is_kept);
             self.tentative.retain(|(table, _)| is_kept(table));
             match &mut self.forgotten {
@@ -106,7 +106,7 @@ impl Tables {
             }
         }
         for step in &statement.moves {
-            self.path.note(step);
+            self.path.record(step);
             self.temporary.clear();
         }
         if statement.rolls_back {
@@ -131,7 +131,7 @@ impl Tables {
         }
         self.path.confirm(has_failed);
         for (table, life) in if is_in_transaction { Vec::new() } else { std::mem::take(&mut self.tentative) } {
-            if life == Life::Temporary {
+            if life == Persistence::Temporary {
                 self.temporary.insert(table);
             } else if self.committed().len() < MAX_TABLES {
                 self.committed().insert(table);

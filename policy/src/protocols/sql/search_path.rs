@@ -8,14 +8,14 @@ static UNKNOWNS: AtomicU64 = AtomicU64::new(0);
 
 /// A statement after which any name may stand for another table.
 #[derive(Clone)]
-pub(super) struct Move {
+pub(super) struct PathChange {
     /// One that has the same effect for good. `None` if its effect cannot be told.
     pub sql: Option<String>,
     /// It lasts for its transaction only.
     pub is_local: bool,
 }
 
-impl Move {
+impl PathChange {
     pub const UNKNOWN: Self = Self { sql: None, is_local: false };
 }
 
@@ -23,7 +23,7 @@ impl Move {
 pub struct SearchPath {
     /// Those of the login.
     options: String,
-    moves: Vec<Move>,
+    moves: Vec<PathChange>,
     /// How many of the moves are from transactions that have ended.
     settled: usize,
     /// Sets it apart from every other path, once it cannot be told.
@@ -60,7 +60,7 @@ impl SearchPath {
             || texts.any(|sql| sql.to_lowercase().contains("pg_temp") || sql.contains(['\\', '&', '\n', '\r']))
     }
 
-    pub(super) fn note(&mut self, step: &Move) {
+    pub(super) fn record(&mut self, step: &PathChange) {
         if step.sql.is_none() || self.unknown.is_some() || self.moves.len() == MAX_MOVES {
             self.lose_track();
         }
@@ -97,7 +97,7 @@ impl SearchPath {
 
     fn lose_track(&mut self) {
         // One move stays, for the end of the transaction to find.
-        (self.moves, self.settled) = (vec![Move { sql: None, is_local: true }], 0);
+        (self.moves, self.settled) = (vec![PathChange { sql: None, is_local: true }], 0);
         self.unknown = Some(UNKNOWNS.fetch_add(1, Ordering::Relaxed));
     }
 }

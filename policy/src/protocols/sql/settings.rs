@@ -2,7 +2,7 @@
 
 use super::lexer::Token;
 use super::names::{Tokens, starts, take, take_name, text};
-use super::{Effect, Move, Statement};
+use super::{PathChange, SqlEffect, SqlError, Statement};
 
 /// A change to one of these would have the server read SQL otherwise than the gate does.
 const READING: &[&str] = &["standard_conforming_strings", "client_encoding", "names"];
@@ -35,11 +35,11 @@ impl Statement {
         operation_name: &str,
         mut rest: Tokens<'_, '_>,
         sql: &str,
-    ) -> Result<(), String> {
+    ) -> Result<(), SqlError> {
         let is_local = !starts(rest, "local .") && take(&mut rest, "local");
-        let step = Move { sql: text(rest, sql).map(|setting| format!("{operation_name} {setting}")), is_local };
+        let step = PathChange { sql: text(rest, sql).map(|setting| format!("{operation_name} {setting}")), is_local };
         while !starts(rest, "session .|to|=") && rest.len() > 1 && take(&mut rest, "session") {}
-        let name = take_name(&mut rest).ok_or("it names no setting")?.replace('"', "").to_lowercase();
+        let name = take_name(&mut rest).ok_or(SqlError::NoSettingName)?.replace('"', "").to_lowercase();
         if operation_name == "RESET" && (READING.contains(&name.as_str()) || CONTROLLING.contains(&name.as_str())) {
             return Ok(());
         }
@@ -48,7 +48,7 @@ impl Statement {
     }
 
     /// `tokens[at]` is the function's name.
-    pub(super) fn set_by_function(&mut self, tokens: Tokens<'_, '_>, at: usize, sql: &str) -> Result<(), String> {
+    pub(super) fn set_by_function(&mut self, tokens: Tokens<'_, '_>, at: usize, sql: &str) -> Result<(), SqlError> {
         let rest = &tokens[at + 1..];
         match rest {
             [_, name, comma, value, end, last @ ..]
@@ -61,7 +61,7 @@ impl Statement {
                 let is_plain = is_alone && value.plain_text().is_some() && end.is(",") && starts(last, "true|false )");
                 let sql =
                     text(&rest[..5], sql).filter(|_| is_plain).map(|start| format!("SELECT set_config{start} false)"));
-                let step = Move { sql, is_local: starts(last, "true") };
+                let step = PathChange { sql, is_local: starts(last, "true") };
                 return self.set(&name.to_lowercase(), Some(value).filter(|_| end.is(",")), step);
             }
             // As pg_dump has it. No setting that the gate relies on takes these values.
@@ -69,9 +69,9 @@ impl Statement {
                 if comma.is(",")
                     && end.is(",")
                     && matches!(value.plain_text(), Some("view" | "view, foreign-table")) => {}
-            _ => self.add(Effect::Control, "SET", "any setting".into()),
+            _ => self.add(SqlEffect::Control, "SET", "any setting".into()),
         }
-        self.moves.push(Move::UNKNOWN);
+        self.moves.push(PathChange::UNKNOWN);
         Ok(())
     }
 
@@ -79,24 +79,24 @@ impl Statement {
     pub(super) fn set_for_function(&mut self, mut rest: Tokens<'_, '_>) {
         let name = take_name(&mut rest).unwrap_or_default().replace('"', "").to_lowercase();
         if CONTROLLING.contains(&name.as_str()) {
-            self.add(Effect::Control, "SET", name);
+            self.add(SqlEffect::Control, "SET", name);
         }
     }
 
     /// With no `value` it is one that the gate cannot tell.
-    fn set(&mut self, name: &str, value: Option<&Token<'_>>, step: Move) -> Result<(), String> {
+    fn set(&mut self, name: &str, value: Option<&Token<'_>>, step: PathChange) -> Result<(), SqlError> {
         let value = value
             .and_then(|token| token.plain_text().map(str::to_lowercase).or_else(|| token.name()))
             .unwrap_or_default();
         let is_kept = ["on", "true", "utf8", "utf-8", "unicode", "sql_ascii", "latin1"].contains(&value.as_str());
         if READING.contains(&name) && !is_kept && value != "default" {
-            return Err(format!("{name} must stay as it is: `on`, or UTF8"));
+            return Err(SqlError::FixedSetting { name: name.into() });
         }
         if ENFORCING.contains(&name) && !is_kept {
-            self.add(Effect::Change, "SET", name.into());
+            self.add(SqlEffect::Change, "SET", name.into());
         }
         if CONTROLLING.contains(&name) && !["origin", "default"].contains(&value.as_str()) {
-            self.add(Effect::Control, "SET", name.into());
+            self.add(SqlEffect::Control, "SET", name.into());
         }
         self.moves.extend(MOVING.contains(&name).then_some(step));
         Ok(())

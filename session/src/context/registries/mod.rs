@@ -54,13 +54,13 @@ impl PackageTool {
 pub struct Registries<'a>(pub &'a Context);
 
 impl Learner for Registries<'_> {
-    fn registries(&self, tool: Tool) -> Result<Option<String>, String> {
+    fn registries(&self, tool: Tool) -> Result<Option<String>, profiles::BoxError> {
         let (tool, host_environment) = (PackageTool::of(tool), HostEnvironment(self.0));
         let Some(program) = tool.programs.iter().find_map(|name| host_environment.program(name)) else {
             return Ok(None);
         };
         let cache = RegistryCache::of(tool, &program, &host_environment);
-        cache.read().map_or_else(|| learn(tool, program, &host_environment, &cache), Ok).map(Some)
+        cache.read().map_or_else(|| learn(tool, program, &host_environment, &cache), Ok).map(Some).map_err(Into::into)
     }
 
     fn missing(&self, profile: &str, tools: &[Tool]) {

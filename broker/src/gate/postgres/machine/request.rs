@@ -106,7 +106,9 @@ impl Query {
 impl<'b> Request<'b> {
     pub fn decode(tag: u8, body: &'b [u8], is_read_only: bool, budget: &Budget) -> io::Result<Self> {
         let read = |text: &[u8], types| {
-            let statements = str::from_utf8(text).map_err(|_| "it is not in UTF-8".to_owned()).and_then(sql::parse);
+            let statements = str::from_utf8(text)
+                .map_err(|_| "it is not in UTF-8".to_owned())
+                .and_then(|text| sql::parse(text).map_err(|error| error.to_string()));
             let mut text = text.to_vec();
             // Some drivers ask for READ WRITE in every transaction. The length stays, and so each error's position.
             for span in statements.iter().flatten().flat_map(|statement| &statement.read_write) {
@@ -145,8 +147,10 @@ impl<'b> Request<'b> {
 /// The SELECT that a call by number stands for.
 fn function_call(oid: u32, budget: &Budget) -> Arc<Query> {
     let known = sql::function_by_oid(oid).map(|name| format!("SELECT {name}()"));
-    let statements =
-        known.as_deref().map_or_else(|| Err("call the function with SELECT, and not by its number".into()), sql::parse);
+    let statements = known.as_deref().map_or_else(
+        || Err("call the function with SELECT, and not by its number".into()),
+        |text| sql::parse(text).map_err(|error| error.to_string()),
+    );
     budget.query(known.unwrap_or_else(|| format!("-- The function with the OID {oid}")).into(), statements, NO_TYPES)
 }
 

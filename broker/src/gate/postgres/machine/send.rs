@@ -153,9 +153,9 @@ impl<G> Machine<G> {
         }
         for statement in query.each() {
             if is_certain {
-                self.tables.note(statement);
+                self.tables.record(statement);
             } else {
-                self.tables.note_uncertain(statement);
+                self.tables.record_uncertain(statement);
             }
             self.has_committed |= statement.commits;
             entry.may_copy |= statement.command == Some(Command::CopyIn);

@@ -8,10 +8,10 @@ use cedar_policy::{
 };
 use profiles::Access;
 
-use crate::request_path::Reading;
+use crate::network::request_path::PathReading;
 use crate::{Action, Actor, Call, Fields, LocalCall, Operation, RuleId, WatchFinding, word};
 
-pub(crate) struct Question {
+pub(crate) struct CedarRequest {
     pub request: Request,
     pub entities: Entities,
     /// The id of each finding in the request, and the rule that must fire for it, if this version knows one.
@@ -19,7 +19,7 @@ pub(crate) struct Question {
 }
 
 /// Parsing a type's name is slow, so it is done once.
-pub(crate) struct Vocabulary {
+pub(crate) struct RequestBuilder {
     session: Entity,
     action: EntityTypeName,
     resource: EntityTypeName,
@@ -27,13 +27,14 @@ pub(crate) struct Vocabulary {
     fields: Option<[EntityTypeName; 2]>,
 }
 
-type Fallible<T> = Result<T, Box<dyn Error>>;
+/// Cedar has an error type for each thing that it builds.
+type Built<T> = Result<T, Box<dyn Error>>;
 
 /// A set of fields, by the attribute that holds it.
 type Tagged = (&'static str, Entity);
 
-impl Vocabulary {
-    pub fn new(actor: &Actor, with_fields: bool) -> Fallible<Self> {
+impl RequestBuilder {
+    pub fn new(actor: &Actor, with_fields: bool) -> Built<Self> {
         let profiles = Value::new_set(actor.profiles.iter().map(text));
         let attributes = [("user", text(&actor.user)), ("workspace", text(&actor.workspace)), ("profiles", profiles)];
         let session = EntityUid::from_type_name_and_id("Session".parse()?, EntityId::new(&actor.session));
@@ -45,37 +46,37 @@ impl Vocabulary {
         })
     }
 
-    pub fn question(
+    pub fn request(
         &self,
         call: &Call<'_>,
         action: &Action,
         operation: Option<&Operation>,
-        reading: Reading,
-    ) -> Fallible<Question> {
+        reading: PathReading,
+    ) -> Built<CedarRequest> {
         let name = operation.map_or_else(|| call.resource(reading), |_| action.resource.clone());
-        self.named_question(name, call, action, operation, reading)
+        self.named_request(name, call, action, operation, reading)
     }
 
-    pub fn named_question(
+    pub fn named_request(
         &self,
         name: String,
         call: &Call<'_>,
         action: &Action,
         operation: Option<&Operation>,
-        reading: Reading,
-    ) -> Fallible<Question> {
+        reading: PathReading,
+    ) -> Built<CedarRequest> {
         let mut fields = self.fields(call, reading)?;
         let mut pairs = context(call, reading, &fields)?;
         pairs.extend(operation.map(|operation| self.operation(operation, &mut fields)).transpose()?);
         let on_network = call.finding.as_ref().map(|finding| (finding.rule().to_string(), Some(finding.rule())));
         let findings = on_network.into_iter().chain(operation.and_then(finding_of)).collect();
-        Ok(Question { findings, ..self.about(name, action, Context::from_pairs(named(pairs))?, fields)? })
+        Ok(CedarRequest { findings, ..self.build(name, action, Context::from_pairs(named(pairs))?, fields)? })
     }
 
-    pub fn local_question(
+    pub fn local_request(
         &self,
         LocalCall { action, finding, command, operation, .. }: &LocalCall,
-    ) -> Fallible<Question> {
+    ) -> Built<CedarRequest> {
         let watch = Value::new_record(named([("finding", text(finding.as_ref().map_or("", WatchFinding::as_str)))]))?;
         let mut pairs = vec![("watch", watch)];
         let mut fields = Vec::new();
@@ -87,10 +88,10 @@ impl Vocabulary {
         let on_watch = finding.as_ref().map(|finding| (finding.to_string(), finding.rule().cloned()));
         let findings = on_watch.into_iter().chain(operation.as_deref().and_then(finding_of)).collect();
         let context = Context::from_pairs(named(pairs))?;
-        Ok(Question { findings, ..self.about(action.resource.clone(), action, context, fields)? })
+        Ok(CedarRequest { findings, ..self.build(action.resource.clone(), action, context, fields)? })
     }
 
-    fn operation(&self, operation: &Operation, entities: &mut Vec<Tagged>) -> Fallible<(&'static str, Value)> {
+    fn operation(&self, operation: &Operation, entities: &mut Vec<Tagged>) -> Built<(&'static str, Value)> {
         let mut record = vec![
             ("protocol", text(&operation.protocol)),
             ("name", text(&operation.name)),
@@ -109,7 +110,7 @@ impl Vocabulary {
         Ok(("operation", Value::new_record(named(record))?))
     }
 
-    fn about(&self, name: String, action: &Action, context: Context, fields: Vec<Tagged>) -> Fallible<Question> {
+    fn build(&self, name: String, action: &Action, context: Context, fields: Vec<Tagged>) -> Built<CedarRequest> {
         let id = EntityUid::from_type_name_and_id(self.resource.clone(), EntityId::new(&name));
         let attributes = [
             ("name", text(name)),
@@ -123,7 +124,7 @@ impl Vocabulary {
         let resource = Entity::new(id.clone(), named(attributes.into_iter().chain(branch)).collect(), HashSet::new())?;
         let verb = EntityUid::from_type_name_and_id(self.action.clone(), EntityId::new(word(action.verb)));
         let entities = [self.session.clone(), resource].into_iter().chain(fields.into_iter().map(|(_, entity)| entity));
-        Ok(Question {
+        Ok(CedarRequest {
             request: Request::new(self.session.uid(), verb, id, context, None)?,
             entities: Entities::from_entities(entities, None)?,
             findings: Vec::new(),
@@ -131,7 +132,7 @@ impl Vocabulary {
     }
 
     /// By their attribute of `http`. A body that is unread is left out, so that a rule which needs it fails.
-    fn fields(&self, call: &Call<'_>, reading: Reading) -> Fallible<Vec<Tagged>> {
+    fn fields(&self, call: &Call<'_>, reading: PathReading) -> Built<Vec<Tagged>> {
         let (Some([texts, numbers]), Some(http)) = (&self.fields, &call.http) else { return Ok(Vec::new()) };
         let parameters = call.route(reading).map(|(_, parameters)| parameters).unwrap_or_default();
         let mut sets = vec![
@@ -149,7 +150,7 @@ fn finding_of(operation: &Operation) -> Option<(String, Option<RuleId>)> {
     operation.finding.as_ref().map(|finding| (finding.to_string(), finding.rule().cloned()))
 }
 
-fn tagged(name: &'static str, kind: &EntityTypeName, tags: Vec<(String, Value)>) -> Fallible<Tagged> {
+fn tagged(name: &'static str, kind: &EntityTypeName, tags: Vec<(String, Value)>) -> Built<Tagged> {
     let id = EntityUid::from_type_name_and_id(kind.clone(), EntityId::new(name));
     Ok((name, Entity::new_with_tags(id, [], [], tags)?))
 }
@@ -174,7 +175,7 @@ fn number(values: &BTreeSet<String>) -> Option<Value> {
     only.parse().ok().or_else(rounded).map(Value::new_long)
 }
 
-fn context(call: &Call<'_>, reading: Reading, fields: &[Tagged]) -> Fallible<Vec<(&'static str, Value)>> {
+fn context(call: &Call<'_>, reading: PathReading, fields: &[Tagged]) -> Built<Vec<(&'static str, Value)>> {
     let access = match call.grant.map(|(_, host)| host.access) {
         None => "none",
         Some(Access::Read) => "read",

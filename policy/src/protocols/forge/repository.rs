@@ -1,21 +1,21 @@
-//! One repository of a forge: the operations of each road to its refs, and the reads that those need.
+//! One repository of a forge: the operations of each way to change its refs, and the reads that those need.
 
 use percent_encoding::utf8_percent_encode;
-use profiles::{HostName, Repository};
+use profiles::Repository;
 use serde_json::Value;
 
-use super::stack::Stack;
-use super::{Deeds, Forge, Meaning};
-use crate::protocols::git::refs::{Change, Remote, within};
+use super::{EndpointClass, Forge, Operations};
+use crate::network::request_path::ESCAPED;
+use crate::protocols::forge_detection::web_host;
+use crate::protocols::git::refs::{RefChange, RemoteRefs, within};
 use crate::protocols::{Lookup, RequiredInput, Subject, malformed};
-use crate::request_path::ESCAPED;
 use crate::{Operation, OperationFinding};
 
 /// GitHub lists no more in one comparison.
 const MAX_COMPARED: usize = 300;
 const MAX_FILES: usize = 1000;
 
-pub struct Project<'a> {
+pub struct ForgeRepository<'a> {
     subject: &'a Subject<'a>,
     pub(super) forge: Forge,
     repository: Repository,
@@ -32,26 +32,22 @@ pub struct File {
 }
 
 /// What a change brings to its ref.
-pub enum Content<'c> {
+pub enum RefContent<'c> {
     Files(Vec<File>),
     /// All that this revision has and the ref lacks.
     Of(&'c str),
     Unseen,
 }
 
+pub const NO_FILES: RefContent<'static> = RefContent::Files(Vec::new());
+
 /// A pull request or a merge request.
-pub struct Pull {
+pub struct PullRequest {
     pub base: String,
     pub head: String,
     pub commit: String,
     pub is_from_fork: bool,
     pub stack: Option<Stack>,
-}
-
-/// GitHub serves its API from hosts of its own.
-pub fn web_host(host: &HostName) -> HostName {
-    let parent = ["api.", "uploads."].iter().find_map(|start| host.as_str().strip_prefix(start)?.parse().ok());
-    parent.unwrap_or_else(|| host.clone())
 }
 
 pub fn encoded(text: &str) -> String {
@@ -64,14 +60,14 @@ impl File {
     }
 }
 
-impl<'a> Project<'a> {
+impl<'a> ForgeRepository<'a> {
     pub(super) fn new(subject: &'a Subject<'a>, forge: Forge, root: &str, name: &str) -> Self {
         let base = match forge {
             Forge::Gitlab => format!("{root}/projects/{}", encoded(name)),
             _ => format!("{root}/repos/{}", encoded(name).replace("%2F", "/")),
         };
         let (own, web) = (Repository::at(subject.call.host, name), Repository::at(&web_host(subject.call.host), name));
-        let repository = if subject.bounds.bars(&own).is_none() { own } else { web };
+        let repository = if subject.bounds.remedy_if_unlisted(&own).is_none() { own } else { web };
         Self { subject, forge, repository, base, operation_name: subject.http.method.clone() }
     }
 
@@ -79,23 +75,23 @@ impl<'a> Project<'a> {
         operations.into_iter().map(|operation| within(operation, &self.repository, self.subject.bounds)).collect()
     }
 
-    pub(super) fn plain(&self, meaning: Option<Meaning>) -> Operation {
+    pub(super) fn plain(&self, class: Option<EndpointClass>) -> Operation {
         let is_graphql = self.operation_name != self.subject.http.method;
         let resource =
             if is_graphql { format!("{} {}", self.repository, self.operation_name) } else { self.subject.url() };
-        self.forge.plain(&self.operation_name, resource, meaning)
+        self.forge.plain(&self.operation_name, resource, class)
     }
 
     /// Null if that fails. Nothing is read about a repository that may not be changed.
     pub fn read(&self, path: &str) -> Result<Value, RequiredInput> {
-        match self.subject.bounds.bars(&self.repository) {
+        match self.subject.bounds.remedy_if_unlisted(&self.repository) {
             Some(_) => Ok(Value::Null),
             None => Ok(self.subject.ask(Lookup::get(format!("{}{path}", self.base)))?.json()),
         }
     }
 
-    fn remote(&self) -> Remote<'_> {
-        Remote { protocol: self.forge.name(), repository: &self.repository, bounds: self.subject.bounds }
+    fn remote(&self) -> RemoteRefs<'_> {
+        RemoteRefs { protocol: self.forge.name(), repository: &self.repository, bounds: self.subject.bounds }
     }
 
     fn default_branch(&self) -> Result<Option<String>, RequiredInput> {
@@ -103,20 +99,20 @@ impl<'a> Project<'a> {
     }
 
     /// For a ref that the request does not name, and that the forge did not tell.
-    pub fn unnamed(&self, what: &str) -> Deeds {
+    pub fn unnamed(&self, what: &str) -> Operations {
         let remedy = format!(
             "The gate could not read {what} from the forge, so that branch may be a protected one. Check that it exists, and that the token may read it."
         );
         Ok(vec![
             self.remote()
-                .change("refs/heads/?", Change::Advance)
+                .change("refs/heads/?", RefChange::Advance)
                 .at_tier(2)
                 .found(OperationFinding::ProtectedBranch, remedy),
         ])
     }
 
     /// With none, the default branch. The forges also take a branch by its longer names.
-    pub fn branch(&self, name: Option<&str>, change: Change, content: Content<'_>) -> Deeds {
+    pub fn branch(&self, name: Option<&str>, change: RefChange, content: RefContent<'_>) -> Operations {
         let Some(name) = name.map_or_else(|| self.default_branch(), |name| Ok(Some(name.to_owned())))? else {
             return self.unnamed("its default branch");
         };
@@ -124,16 +120,16 @@ impl<'a> Project<'a> {
         match short {
             "HEAD" | "@" => Err(malformed("name the branch itself, and not HEAD")),
             // A new branch may get the long name as it stands. GitHub alone makes none with a commit.
-            _ if short != name && (change == Change::Create || self.forge != Forge::Github) => Ok([
+            _ if short != name && (change == RefChange::Create || self.forge != Forge::Github) => Ok([
                 self.reference(&format!("refs/heads/{short}"), change, content)?,
-                self.reference(&format!("refs/heads/{name}"), change, Content::Files(Vec::new()))?,
+                self.reference(&format!("refs/heads/{name}"), change, RefContent::Files(Vec::new()))?,
             ]
             .concat()),
             _ => self.reference(&format!("refs/heads/{short}"), change, content),
         }
     }
 
-    pub fn reference(&self, name: &str, change: Change, content: Content<'_>) -> Deeds {
+    pub fn reference(&self, name: &str, change: RefChange, content: RefContent<'_>) -> Operations {
         if !name.starts_with("refs/")
             || name.contains(char::is_whitespace)
             || gix_validate::reference::name(name.into()).is_err()
@@ -152,11 +148,11 @@ impl<'a> Project<'a> {
             );
         }
         let files = match content {
-            Content::Files(files) => Some(files).filter(|files| files.len() <= MAX_FILES),
-            Content::Of(revision) => {
-                self.brought_by(revision, operation.action.branch.as_deref().filter(|_| change != Change::Create))?
+            RefContent::Files(files) => Some(files).filter(|files| files.len() <= MAX_FILES),
+            RefContent::Of(revision) => {
+                self.brought_by(revision, operation.action.branch.as_deref().filter(|_| change != RefChange::Create))?
             }
-            Content::Unseen => None,
+            RefContent::Unseen => None,
         };
         let Some(files) = files else {
             let unseen =
@@ -180,7 +176,7 @@ impl<'a> Project<'a> {
         Ok([vec![operation], operations].concat())
     }
 
-    pub fn merge(&self, pull: Option<Pull>, deletes_head: bool) -> Deeds {
+    pub fn merge(&self, pull: Option<PullRequest>, deletes_head: bool) -> Operations {
         let Some(pull) = pull else { return self.unnamed("the pull request's base") };
         let mut operations = match &pull.stack {
             Some(stack) => stack.merge(self, &pull)?,
@@ -193,26 +189,28 @@ impl<'a> Project<'a> {
             }
         }
         if deletes_head && !pull.is_from_fork {
-            operations.extend(self.branch(Some(&pull.head), Change::Delete, Content::Files(Vec::new()))?);
+            operations.extend(self.branch(Some(&pull.head), RefChange::Delete, RefContent::Files(Vec::new()))?);
         }
         Ok(operations)
     }
 
     /// An approval is of this commit.
-    pub fn land(&self, base: &str, commit: &str) -> Deeds {
-        let mut operations = self.branch(Some(base), Change::Advance, Content::Of(commit))?;
+    pub fn land(&self, base: &str, commit: &str) -> Operations {
+        let mut operations = self.branch(Some(base), RefChange::Advance, RefContent::Of(commit))?;
         operations.iter_mut().for_each(|operation| operation.state += commit);
         Ok(operations)
     }
 
     /// Brings a pull request's base into its head.
-    pub fn update(&self, pull: Option<Pull>, rebases: bool) -> Deeds {
+    pub fn update(&self, pull: Option<PullRequest>, rebases: bool) -> Operations {
         match pull {
             None => self.unnamed("the pull request's head"),
-            Some(Pull { is_from_fork: true, .. }) => Ok(vec![self.plain(None)]),
-            Some(Pull { base, head, .. }) => {
-                self.branch(Some(&head), if rebases { Change::Rewrite } else { Change::Advance }, Content::Of(&base))
-            }
+            Some(PullRequest { is_from_fork: true, .. }) => Ok(vec![self.plain(None)]),
+            Some(PullRequest { base, head, .. }) => self.branch(
+                Some(&head),
+                if rebases { RefChange::Rewrite } else { RefChange::Advance },
+                RefContent::Of(&base),
+            ),
         }
     }
 
@@ -251,18 +249,20 @@ impl<'a> Project<'a> {
             Forge::Gitlab => format!("/repository/compare?from={base}&to={head}"),
             _ => format!("/compare/{base}...{head}").replace("%2F", "/"),
         })?;
-        let lists = match self.forge {
+        let contains_word = match self.forge {
             Forge::Github => Some(vec![found["files"].as_array()]),
             Forge::Gitea => found["commits"]
                 .as_array()
                 .map(|commits| commits.iter().map(|commit| commit["files"].as_array()).collect()),
             Forge::Gitlab => Some(vec![found["diffs"].as_array().filter(|_| found["compare_timeout"] != true)]),
         };
-        let Some(lists) = lists.and_then(|lists| lists.into_iter().collect::<Option<Vec<_>>>()) else {
+        let Some(contains_word) =
+            contains_word.and_then(|contains_word| contains_word.into_iter().collect::<Option<Vec<_>>>())
+        else {
             return Ok(None);
         };
         let mut files = Vec::new();
-        for entry in lists.into_iter().flatten() {
+        for entry in contains_word.into_iter().flatten() {
             let text = |names: &[&str]| names.iter().find_map(|name| entry[*name].as_str());
             let (Some(path), patch) =
                 (text(&["filename", "new_path"]), text(&["patch", "diff", "status"]).unwrap_or_default())
@@ -278,5 +278,51 @@ impl<'a> Project<'a> {
             );
         }
         Ok(Some(files).filter(|files| files.len() < MAX_COMPARED))
+    }
+}
+
+/// GitHub's stacked pull requests. To merge one lands it, and each open one below it, on the base of the stack.
+pub struct Stack {
+    /// Empty if the forge did not tell.
+    base: String,
+    number: Option<u64>,
+}
+
+impl Stack {
+    /// `stack` is that field of a pull request, from REST or from GraphQL.
+    pub fn of(stack: &Value) -> Option<Self> {
+        let base = stack["base"]["ref"].as_str().or(stack["baseRefName"].as_str()).unwrap_or_default();
+        (!stack.is_null()).then(|| Self { base: base.into(), number: stack["number"].as_u64() })
+    }
+
+    pub fn unknown() -> Self {
+        Self { base: String::new(), number: None }
+    }
+
+    /// An approval is of the commits that the layers have now.
+    fn merge(&self, project: &ForgeRepository<'_>, pull: &PullRequest) -> Operations {
+        if self.base.is_empty() {
+            return project.unnamed("the base of the pull request's stack");
+        }
+        let mut operations = project.land(&self.base, &pull.commit)?;
+        if operations.iter().any(Operation::is_barred) {
+            return Ok(operations);
+        }
+        let found = self.number.map(|number| project.read(&format!("/stacks/{number}"))).transpose()?;
+        let layers = found.as_ref().and_then(|found| found["pull_requests"].as_array()).map_or(&[][..], Vec::as_slice);
+        let heads = layers.iter().filter(|layer| layer["state"] != "closed").map(|layer| &layer["head"]);
+        let heads: Option<Vec<_>> = heads.map(|head| head["ref"].as_str().zip(head["sha"].as_str())).collect();
+        let heads = heads.unwrap_or_default();
+        let Some(own) = heads.iter().position(|(name, _)| *name == pull.head) else {
+            return project.branch(Some(&self.base), RefChange::Advance, RefContent::Unseen);
+        };
+        for (_, commit) in &heads[..own] {
+            operations.extend(project.land(&self.base, commit)?);
+        }
+        // GitHub then rebases the layers that are left.
+        for (name, _) in &heads[own + 1..] {
+            operations.extend(project.branch(Some(name), RefChange::Rewrite, NO_FILES)?);
+        }
+        Ok(operations)
     }
 }

@@ -31,7 +31,7 @@ pub struct RequestPath {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reading {
+pub(crate) enum PathReading {
     Strict,
     Loose,
 }
@@ -75,11 +75,11 @@ impl RequestPath {
         Ok(Self { raw: raw.to_owned(), strict: relative.split(|&byte| byte == b'/').map(decode).collect(), loose })
     }
 
-    pub(crate) fn canonical(&self, reading: Reading) -> String {
+    pub(crate) fn canonical(&self, reading: PathReading) -> String {
         let segments: Vec<_> =
             self.segments(reading).iter().map(|part| percent_encode(part, ESCAPED).to_string()).collect();
         let ends_in_slash = self.strict.last().is_some_and(Vec::is_empty);
-        let slash = if reading == Reading::Loose && ends_in_slash && !segments.is_empty() { "/" } else { "" };
+        let slash = if reading == PathReading::Loose && ends_in_slash && !segments.is_empty() { "/" } else { "" };
         format!("/{}{slash}", segments.join("/"))
     }
 
@@ -91,7 +91,7 @@ impl RequestPath {
     }
 
     /// As the laxest server would read it, in lower case, with a slash at each end.
-    pub(crate) fn outline(&self) -> String {
+    pub(crate) fn normalized(&self) -> String {
         format!("/{}/", String::from_utf8_lossy(&self.loose.join(&b'/')).to_lowercase())
     }
 
@@ -100,8 +100,8 @@ impl RequestPath {
     }
 
     /// The value of each `{name}`, if the path matches. Read loosely, letter case does not count either.
-    pub(crate) fn parameters(&self, route: &RouteMatch, reading: Reading) -> Option<Fields> {
-        let fold = |bytes: Vec<u8>| if reading == Reading::Loose { bytes.to_ascii_lowercase() } else { bytes };
+    pub(crate) fn parameters(&self, route: &RouteMatch, reading: PathReading) -> Option<Fields> {
+        let fold = |bytes: Vec<u8>| if reading == PathReading::Loose { bytes.to_ascii_lowercase() } else { bytes };
         let (mut segments, mut parameters) = (self.segments(reading).iter().cloned(), Fields::default());
         for pattern in &route.segments {
             let parts = match pattern {
@@ -113,7 +113,7 @@ impl RequestPath {
                 Segment::Parts(parts) => parts,
             };
             // A literal is read as the path is, or a route could never match the path that it spells out.
-            if let (Reading::Loose, [literal]) = (reading, &parts[..]) {
+            if let (PathReading::Loose, [literal]) = (reading, &parts[..]) {
                 let fits = |wanted: Vec<u8>| segments.next().map(fold) == Some(fold(wanted));
                 if read_loosely(literal.as_bytes()).is_some_and(|wanted| wanted.into_iter().all(fits)) {
                     continue;
@@ -122,7 +122,8 @@ impl RequestPath {
             }
             let parts: Vec<_> = parts.iter().map(|part| fold(decode(part.as_bytes()))).collect();
             // An encoded slash in the route itself is a separator in the loose reading.
-            let width = if reading == Reading::Loose { parts.concat().split(|&byte| byte == b'/').count() } else { 1 };
+            let width =
+                if reading == PathReading::Loose { parts.concat().split(|&byte| byte == b'/').count() } else { 1 };
             let taken: Vec<_> = segments.by_ref().take(width).map(fold).collect();
             if taken.len() < width || !glob(&parts, &taken.join(&b'/')) {
                 return None;
@@ -131,10 +132,10 @@ impl RequestPath {
         segments.next().is_none().then_some(parameters)
     }
 
-    fn segments(&self, reading: Reading) -> &[Vec<u8>] {
+    fn segments(&self, reading: PathReading) -> &[Vec<u8>] {
         match reading {
-            Reading::Strict => &self.strict,
-            Reading::Loose => &self.loose,
+            PathReading::Strict => &self.strict,
+            PathReading::Loose => &self.loose,
         }
     }
 }
@@ -203,7 +204,8 @@ mod tests {
             ("/", "/", true, true),
         ] {
             let (route, parsed) = (format!("GET {route}").parse().unwrap(), RequestPath::parse(path).unwrap());
-            let found = [Reading::Strict, Reading::Loose].map(|reading| parsed.parameters(&route, reading).is_some());
+            let found =
+                [PathReading::Strict, PathReading::Loose].map(|reading| parsed.parameters(&route, reading).is_some());
             assert_eq!(found, [strict, loose], "{route:?} against {path}");
         }
     }

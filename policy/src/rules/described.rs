@@ -2,8 +2,8 @@
 
 use profiles::{Access, Host, HostName, HostPattern, Verb};
 
-use crate::cedar::Vocabulary;
-use crate::request_path::Reading;
+use super::cedar::RequestBuilder;
+use crate::network::request_path::PathReading;
 use crate::{Action, Actor, Call, Decision, Finding, Http, LocalCall, RequestPath, RuleId, Rules};
 
 pub struct Described {
@@ -16,14 +16,14 @@ pub struct Described {
 impl Rules {
     /// No profile is known here, so any host counts as granted. A body is not known, so a rule that reads one denies.
     pub fn decide_described(&self, actor: &Actor, Described { action, host, method }: &Described) -> Decision {
-        let vocabulary = match Vocabulary::new(actor, true) {
-            Ok(vocabulary) => vocabulary,
+        let builder = match RequestBuilder::new(actor, true) {
+            Ok(builder) => builder,
             Err(cause) => return Decision::broken(RuleId::RuleFailed, &cause, action),
         };
-        let answer = |question| self.answer(question, action, |_| String::new());
+        let decide_request = |request| self.decide_request(request, action, |_| String::new());
         let Some(host) = host else {
             let local = LocalCall::new(action.verb, action.kind, String::new(), action.tier);
-            return answer(vocabulary.local_question(&LocalCall { action: action.clone(), ..local }));
+            return decide_request(builder.local_request(&LocalCall { action: action.clone(), ..local }));
         };
         let url: http::Uri = action.resource.parse().unwrap_or_default();
         let (tls, path) = (url.scheme_str() == Some("https"), RequestPath::parse(url.path()));
@@ -44,8 +44,8 @@ impl Rules {
         let name = |reading| {
             if url.scheme().is_some() && call.http.is_some() { call.resource(reading) } else { action.resource.clone() }
         };
-        let [strict, loose] = [Reading::Strict, Reading::Loose]
-            .map(|reading| answer(vocabulary.named_question(name(reading), &call, action, None, reading)));
+        let [strict, loose] = [PathReading::Strict, PathReading::Loose]
+            .map(|reading| decide_request(builder.named_request(name(reading), &call, action, None, reading)));
         if loose.verdict > strict.verdict { loose } else { strict }
     }
 }

@@ -3,7 +3,7 @@
 use profiles::{Conditions, Route};
 
 use crate::fields::Ambiguous;
-use crate::request_path::Reading;
+use crate::network::request_path::PathReading;
 use crate::{Call, Fields, Http};
 
 impl Call<'_> {
@@ -12,7 +12,7 @@ impl Call<'_> {
         let has_conditions =
             |route: &Route| [&route.params, &route.query, &route.body].iter().any(|set| !set.is_empty());
         self.http.as_ref().zip(self.routes()).is_some_and(|(http, routes)| {
-            http.candidates(routes, Reading::Strict).any(|(route, _)| has_conditions(route))
+            http.candidates(routes, PathReading::Strict).any(|(route, _)| has_conditions(route))
         })
     }
 }
@@ -20,11 +20,11 @@ impl Call<'_> {
 impl Http {
     /// Both readings of the path need a route.
     pub(crate) fn matching<'r>(&self, routes: &'r [Route]) -> Option<[&'r Route; 2]> {
-        Some([self.route(routes, Reading::Strict)?.0, self.route(routes, Reading::Loose)?.0])
+        Some([self.route(routes, PathReading::Strict)?.0, self.route(routes, PathReading::Loose)?.0])
     }
 
     /// With the values of its `{parameters}`. A field that could be read two ways matches no route, not even a later one.
-    pub(crate) fn route<'r>(&self, routes: &'r [Route], reading: Reading) -> Option<(&'r Route, Fields)> {
+    pub(crate) fn route<'r>(&self, routes: &'r [Route], reading: PathReading) -> Option<(&'r Route, Fields)> {
         let no_body = Fields::default();
         for (route, parameters) in self.candidates(routes, reading) {
             let query = if route.query.is_empty() { Fields::default() } else { self.query_fields() };
@@ -39,7 +39,7 @@ impl Http {
 
     pub(crate) fn has_route_on_body(&self, routes: &[Route]) -> bool {
         routes.iter().any(|route| !route.body.is_empty())
-            && [Reading::Strict, Reading::Loose]
+            && [PathReading::Strict, PathReading::Loose]
                 .into_iter()
                 .any(|reading| self.candidates(routes, reading).any(|(route, _)| !route.body.is_empty()))
     }
@@ -48,7 +48,7 @@ impl Http {
         Fields::of_query(self.query.as_deref().unwrap_or_default().as_bytes())
     }
 
-    fn candidates<'r>(&self, routes: &'r [Route], reading: Reading) -> impl Iterator<Item = (&'r Route, Fields)> {
+    fn candidates<'r>(&self, routes: &'r [Route], reading: PathReading) -> impl Iterator<Item = (&'r Route, Fields)> {
         let for_method =
             routes.iter().filter(|route| route.matcher.method.as_ref().is_none_or(|method| *method == self.method));
         for_method.filter_map(move |route| Some((route, self.path.parameters(&route.matcher, reading)?)))

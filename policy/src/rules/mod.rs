@@ -1,5 +1,10 @@
 //! Loads Cedar rules and decides with them: deny beats review, and review beats allow.
 
+mod cedar;
+mod depth;
+mod described;
+mod remedy;
+
 use std::cmp::Reverse;
 use std::error::Error;
 use std::str::FromStr;
@@ -10,14 +15,16 @@ use profiles::{ResourceKind, Verb};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::cedar::{Question, Vocabulary};
-use crate::remedy::remedy;
-use crate::request_path::Reading;
-use crate::rule_depth::Depth;
+use self::cedar::{CedarRequest, RequestBuilder};
+use self::depth::Depth;
+pub use self::described::Described;
+pub use self::remedy::Addition;
+use self::remedy::remedy;
+use crate::network::request_path::PathReading;
 use crate::{Action, Actor, Call, Decision, LocalCall, Operation, Other, RuleId, Verdict};
 
-pub const SCHEMA: &str = include_str!("../rules/schema.cedarschema");
-pub const BUILT_IN_RULES: &str = include_str!("../rules/default.cedar");
+pub const SCHEMA: &str = include_str!("../../rules/schema.cedarschema");
+pub const BUILT_IN_RULES: &str = include_str!("../../rules/default.cedar");
 
 const ANNOTATIONS: [&str; 3] = ["id", "why", "review"];
 
@@ -30,15 +37,15 @@ pub struct RuleFile {
 pub struct Rules {
     policies: PolicySet,
     /// In the order written, the built-in ones first.
-    rules: Vec<Rule>,
-    vocabulary: Vocabulary,
+    rules: Vec<LoadedRule>,
+    builder: RequestBuilder,
     idle_permits: Vec<String>,
     mentions_body: bool,
     depth: Depth,
     warnings: Vec<String>,
 }
 
-struct Rule {
+struct LoadedRule {
     id: RuleId,
     /// The same, as Cedar reports it.
     cedar_id: PolicyId,
@@ -66,7 +73,7 @@ impl Rules {
         let mut rules = Self {
             policies: PolicySet::new(),
             rules: Vec::new(),
-            vocabulary: Vocabulary::new(actor, !files.is_empty()).map_err(|cause| internal(&*cause))?,
+            builder: RequestBuilder::new(actor, !files.is_empty()).map_err(|cause| internal(&*cause))?,
             idle_permits: Vec::new(),
             mentions_body: files.iter().any(|file| file.text.contains("body")),
             depth,
@@ -125,7 +132,7 @@ impl Rules {
             }
             let taken = |_| refuse(format!("the id `{id}` belongs to another rule\nChoose a new one."));
             // A team may take up a rule that someone's profile has, and neither can edit the other's file.
-            let is_elsewhere = |rule: &&Rule| {
+            let is_elsewhere = |rule: &&LoadedRule| {
                 rule.file.as_ref().is_some_and(|other| *other != file.name)
                     && rule.id.as_str().split('#').next() == Some(id)
             };
@@ -137,7 +144,7 @@ impl Rules {
             if validator.is_some() && verdict == Verdict::Allow {
                 self.idle_permits.push(id.to_owned());
             }
-            self.rules.push(Rule {
+            self.rules.push(LoadedRule {
                 id: id.as_str().into(),
                 cedar_id: PolicyId::new(id),
                 verdict,
@@ -161,38 +168,38 @@ impl Rules {
 
     /// The id and the file of a user's rule that only the watch could enforce.
     pub fn about_commands(&self) -> Option<(&str, &str)> {
-        let fired = |question: Result<Question, _>| {
-            let response = question.ok().map(|question| self.evaluate(&question));
+        let fired = |request: Result<CedarRequest, _>| {
+            let response = request.ok().map(|request| self.evaluate(&request));
             Vec::from_iter(response.iter().flat_map(|response| response.diagnostics().reason()).cloned())
         };
         // A rule can also pick out commands with no word of them, as by `unless { context has network }`.
         let command = LocalCall::new(Verb::Execute, ResourceKind::Command, "true".into(), 1);
         let (name, hosts) = ("localhost".parse().ok()?, Default::default());
         let call = Call::new(&name, 443, &hosts, true);
-        let on_a_command = fired(self.vocabulary.local_question(&command));
-        let on_a_call = fired(self.vocabulary.question(&call, &call.action(), None, Reading::Strict));
-        let is_one = |rule: &&Rule| {
+        let on_a_command = fired(self.builder.local_request(&command));
+        let on_a_call = fired(self.builder.request(&call, &call.action(), None, PathReading::Strict));
+        let is_one = |rule: &&LoadedRule| {
             let picks_them_out = on_a_command.contains(&rule.cedar_id) && !on_a_call.contains(&rule.cedar_id);
             rule.verdict != Verdict::Allow && (rule.names_the_watch || picks_them_out)
         };
         self.rules.iter().filter(is_one).find_map(|rule| Some((rule.id.as_str(), rule.file.as_deref()?)))
     }
 
-    fn evaluate(&self, Question { request, entities, .. }: &Question) -> cedar_policy::Response {
+    fn evaluate(&self, CedarRequest { request, entities, .. }: &CedarRequest) -> cedar_policy::Response {
         self.depth.with_stack(|| Authorizer::new().is_authorized(request, &self.policies, entities))
     }
 
     /// Whether the verdict turns on a body that has not been read. Other bodies stream.
     pub fn needs_body(&self, call: &Call<'_>) -> bool {
         let fails = |reading, (action, operation)| {
-            let question = self.vocabulary.question(call, &action, operation, reading);
-            question.is_ok_and(|question| self.evaluate(&question).diagnostics().errors().next().is_some())
+            let request = self.builder.request(call, &action, operation, reading);
+            request.is_ok_and(|request| self.evaluate(&request).diagnostics().errors().next().is_some())
         };
         let any_fails = |reading| call.parts().into_iter().any(|part| fails(reading, part));
         call.has_route_on_body()
             || (call.http.is_some()
                 && self.mentions_body
-                && [Reading::Strict, Reading::Loose].into_iter().any(any_fails))
+                && [PathReading::Strict, PathReading::Loose].into_iter().any(any_fails))
     }
 
     /// The gravest of its actions decides for the whole call.
@@ -216,14 +223,14 @@ impl Rules {
 
     fn decide_part(&self, call: &Call<'_>, action: &Action, operation: Option<&Operation>) -> Decision {
         let decide_as = |reading| {
-            self.answer(self.vocabulary.question(call, action, operation, reading), action, |rule| {
+            self.decide_request(self.builder.request(call, action, operation, reading), action, |rule| {
                 remedy(rule, call, action, operation)
             })
         };
-        let strict = decide_as(Reading::Strict);
+        let strict = decide_as(PathReading::Strict);
         // A rule about `/admin` must also catch `//admin` and `/admin;x`.
-        let loose =
-            (call.resource(Reading::Loose) != call.resource(Reading::Strict)).then(|| decide_as(Reading::Loose));
+        let loose = (call.resource(PathReading::Loose) != call.resource(PathReading::Strict))
+            .then(|| decide_as(PathReading::Loose));
         let graver = loose.filter(|loose| loose.verdict > strict.verdict).unwrap_or(strict);
         Decision { operation: operation.map(|operation| operation.name.clone()), ..graver }
     }
@@ -236,21 +243,21 @@ impl Rules {
         let operation_name = local.operation.as_ref().map(|operation| operation.name.clone());
         Decision {
             operation: operation_name,
-            ..self.answer(self.vocabulary.local_question(local), &local.action, remedy)
+            ..self.decide_request(self.builder.local_request(local), &local.action, remedy)
         }
     }
 
-    pub(crate) fn answer(
+    fn decide_request(
         &self,
-        question: Result<Question, Box<dyn Error>>,
+        request: Result<CedarRequest, Box<dyn Error>>,
         action: &Action,
         remedy: impl Fn(&RuleId) -> String,
     ) -> Decision {
-        let question = match question {
-            Ok(question) => question,
+        let request = match request {
+            Ok(request) => request,
             Err(cause) => return Decision::broken(RuleId::RuleFailed, &cause, action),
         };
-        let response = self.evaluate(&question);
+        let response = self.evaluate(&request);
         // Cedar alone would skip such a rule, and it may have been the one that forbids.
         if let Some(AuthorizationError::PolicyEvaluationError(error)) = response.diagnostics().errors().next() {
             return Decision::broken(AsRef::<str>::as_ref(error.policy_id()).into(), error.inner(), action);
@@ -261,7 +268,7 @@ impl Rules {
         };
         let has_fired = |id: &RuleId| fired.clone().any(|rule| rule.id == *id);
         if rule.verdict != Verdict::Deny
-            && let Some((finding, _)) = question.findings.iter().find(|(_, id)| !id.as_ref().is_some_and(has_fired))
+            && let Some((finding, _)) = request.findings.iter().find(|(_, id)| !id.as_ref().is_some_and(has_fired))
         {
             let why = format!("No rule names the finding `{finding:.80}`, so it is denied.");
             return Decision::denial(RuleId::NoRule, why, "Make the call again, in a new session.", action);

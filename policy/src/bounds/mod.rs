@@ -1,4 +1,4 @@
-//! What the profile and the workspace say about repositories.
+//! Which repositories, branches and files a session may change on a server, by its profile and its remotes.
 
 mod branch_patterns;
 pub mod ssh_config;
@@ -109,7 +109,7 @@ impl Bounds {
     }
 
     /// What to do, if it may not be changed.
-    pub(crate) fn bars(&self, repository: &Repository) -> Option<String> {
+    pub(crate) fn remedy_if_unlisted(&self, repository: &Repository) -> Option<String> {
         let known = if self.is_listed { "that list" } else { "the workspace's remotes, which that list replaces" };
         let is_renamed = || self.renamed.lock().unwrap_or_else(PoisonError::into_inner).contains(repository);
         (!self.repositories.iter().any(|listed| listed.covers(repository)) && !is_renamed()).then(|| {
@@ -120,8 +120,8 @@ impl Bounds {
     }
 
     /// What may be done to `old` may now be done to `new`.
-    pub(crate) fn note_rename(&self, old: &Repository, new: Repository) {
-        if self.bars(old).is_none() && self.bars(&new).is_some() {
+    pub(crate) fn record_rename(&self, old: &Repository, new: Repository) {
+        if self.remedy_if_unlisted(old).is_none() && self.remedy_if_unlisted(&new).is_some() {
             let mut renamed = self.renamed.lock().unwrap_or_else(PoisonError::into_inner);
             if renamed.len() < MAX_RENAMED {
                 renamed.push(new);

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashSet};
 use profiles::{Mcp, ResourceKind, Verb};
 use serde_json::Value;
 
-pub use self::message::{Message, OWN_ID};
+pub use self::message::{Message, MessageError, OWN_ID};
 pub use self::over_http::{Announced, is_endpoint};
 use crate::{Operation, OperationFinding, PostAction};
 
@@ -60,7 +60,7 @@ impl Server<'_> {
         )
     }
 
-    pub fn unread(&self, cause: &str) -> Operation {
+    pub fn unread(&self, cause: impl std::fmt::Display) -> Operation {
         self.operation("unread", Verb::Execute)
             .found(OperationFinding::MalformedRequest, format!("Mend the message: {cause}."))
     }

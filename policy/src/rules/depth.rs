@@ -17,6 +17,14 @@ pub struct Depth {
     levels: usize,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum DepthError {
+    #[error("a rule is nested more than {MAX_NESTING} deep\nSplit it into several rules.")]
+    TooNested,
+    #[error("a rule joins more than 10,000 conditions\nSplit it, or use a set: [\"a\", \"b\"].contains(value).")]
+    TooManyConditions,
+}
+
 /// What lies within one pair of brackets.
 #[derive(Default)]
 struct Group {
@@ -45,7 +53,7 @@ impl Group {
 
 impl Depth {
     /// An error gives the line, and what is wrong.
-    pub fn of(text: &str) -> Result<Self, (usize, String)> {
+    pub fn of(text: &str) -> Result<Self, (usize, DepthError)> {
         let (mut outer, mut group, mut deepest) = (Vec::<Group>::new(), Group::default(), Self::default());
         let (mut rest, mut open_ifs) = (text, 0);
         while !rest.is_empty() {
@@ -72,10 +80,9 @@ impl Depth {
             }
             deepest = deepest.max(group.depth()).max(Self { nesting: outer.len() + open_ifs, levels: 0 });
             let problem = if deepest.nesting > MAX_NESTING {
-                format!("a rule is nested more than {MAX_NESTING} deep\nSplit it into several rules.")
+                DepthError::TooNested
             } else if deepest.levels > MAX_DEPTH {
-                "a rule joins more than 10,000 conditions\nSplit it, or use a set: [\"a\", \"b\"].contains(value)."
-                    .into()
+                DepthError::TooManyConditions
             } else {
                 continue;
             };

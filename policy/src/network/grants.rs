@@ -2,7 +2,7 @@
 
 use profiles::{Access, HostPattern, Hosts, Route, Verb};
 
-use crate::request_path::Reading;
+use crate::network::request_path::PathReading;
 use crate::{Action, Call};
 
 pub fn grants_of(hosts: &Hosts) -> Vec<String> {
@@ -15,7 +15,7 @@ pub fn grants_of(hosts: &Hosts) -> Vec<String> {
 impl Call<'_> {
     pub fn grants_used(&self, action: &Action) -> Vec<String> {
         let Some((pattern, _)) = self.grant else { return Vec::new() };
-        let route = self.route(Reading::Strict).map(|(route, _)| route);
+        let route = self.route(PathReading::Strict).map(|(route, _)| route);
         names(pattern, action.verb != Verb::Read, route.into_iter(), self.credential())
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use profiles::{HostPattern, Verb};
 use serde::{Deserialize, Serialize};
 
-use crate::request_path::Reading;
+use crate::network::request_path::PathReading;
 use crate::{Action, Call, Decision, Finding, Operation, RuleId};
 
 /// The least that a host's entry needs for one refused call to pass.
@@ -44,7 +44,7 @@ fn entry(call: &Call<'_>) -> HostPattern {
 }
 
 fn route(call: &Call<'_>) -> Option<String> {
-    call.http.as_ref().map(|http| format!("{} {}", http.method, http.path.canonical(Reading::Strict)))
+    call.http.as_ref().map(|http| format!("{} {}", http.method, http.path.canonical(PathReading::Strict)))
 }
 
 pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation: Option<&Operation>) -> String {
