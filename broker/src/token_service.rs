@@ -124,7 +124,8 @@ impl ServiceRequest {
                     (ServiceError::Transport(error), pause)
                 }
                 Ok(reply) => {
-                    let (status, body) = (reply.status(), serde_json::from_slice(reply.body()).unwrap_or_default());
+                    let status = reply.status();
+                    let body = serde_json::from_slice(reply.body()).unwrap_or_default();
                     if (status.is_success() && !is_an_error(&body)) || Some(status) == self.tolerated {
                         return Ok(body);
                     }

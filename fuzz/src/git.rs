@@ -38,7 +38,10 @@ pub fn pushes() -> Vec<Vec<u8>> {
 /// which 0xff stands for the id of the entry before, and 0xfe for that id in hex. The last entry is what is pushed.
 pub fn pack(bytes: &[u8]) -> bool {
     let _ = Pack::read(bytes, Hash::Sha1);
-    let (mut entries, mut count, mut last, mut rest) = (Vec::new(), 0u32, ObjectId::null(Hash::Sha1), bytes);
+    let mut entries = Vec::new();
+    let mut count = 0u32;
+    let mut last = ObjectId::null(Hash::Sha1);
+    let mut rest = bytes;
     while let [kind, length, tail @ ..] = rest
         && let Some((plain, tail)) = tail.split_at_checked((*length).into())
     {
@@ -69,7 +72,8 @@ pub fn pack(bytes: &[u8]) -> bool {
     else {
         return false;
     };
-    let (repository, bounds) = ("forge.test/a/b".parse().expect("it is a repository"), crate::requests::bounds());
+    let repository = "forge.test/a/b".parse().expect("it is a repository");
+    let bounds = crate::requests::bounds();
     git::push_operations(&push, &repository, bounds, &crate::Blank, &mut sources)
         .is_ok_and(|operations| operations.iter().any(|operation| operation.evidence.contains("+abc")))
 }

@@ -36,7 +36,8 @@ fn count_operations(text: &str) -> Option<usize> {
         line.split_once(": ").and_then(|(name, value)| Some((name.parse::<HeaderName>().ok()?, value.parse().ok()?)))
     };
     let headers: HeaderMap = lines.filter_map(header).collect();
-    let (path, query) = (RequestPath::parse(target.path()).ok()?, target.query().map(str::to_owned));
+    let path = RequestPath::parse(target.path()).ok()?;
+    let query = target.query().map(str::to_owned);
     let http = &Http {
         method: method.into(),
         path,
@@ -46,8 +47,8 @@ fn count_operations(text: &str) -> Option<usize> {
         body: None,
         reads_state: false,
     };
-    let (call, mut answers) =
-        (&Call { http: Some(http.clone()), ..Call::new(&host, 443, &PROFILE.hosts, true) }, Vec::new());
+    let call = &Call { http: Some(http.clone()), ..Call::new(&host, 443, &PROFILE.hosts, true) };
+    let mut answers = Vec::new();
     while answers.len() < 64 {
         let subject = Subject {
             call,

@@ -55,7 +55,8 @@ fn seeded_mutations_keep_the_invariants() {
         &["'", "'\\''", " ", "%", "%2f", "%2E", "%25", "%27", "%+1", "%0a", "%c3", ".", "..", "/", "-", "\n", "é", ";"];
     let mut random = fastrand::Rng::with_seed(1);
     let mut below = |bound: usize| random.usize(..bound);
-    let (seeds, mut taken) = (commands(), 0);
+    let seeds = commands();
+    let mut taken = 0;
     for _ in 0..50_000 {
         let mut line = seeds[below(seeds.len())].clone();
         for _ in 0..=below(3) {

@@ -65,7 +65,7 @@ impl Authority {
     /// `None` if the profile says which people decide, and names too few for this.
     pub fn over(action: &Action, review: &Review, owner: &str) -> Option<Self> {
         let names_people =
-            |entry: &profiles::AuthorityRule| entry.reviewers.iter().any(|name| !review.is_automatic(name));
+            |entry: &profiles::AuthorityEntry| entry.reviewers.iter().any(|name| !review.is_automatic(name));
         let matching = review.authority.iter().enumerate().filter(|(_, entry)| {
             action.is_among(entry.verbs.as_deref(), entry.kinds.as_deref(), entry.environments.as_deref())
         });
@@ -128,7 +128,10 @@ impl std::fmt::Display for Authority {
             1 => write!(f, "the approval of {}", names.join(" or "))?,
             count => write!(f, "the approval of {count} of {}", names.join(", "))?,
         }
-        self.excluded.iter().try_for_each(|owner| write!(f, ", and not of {owner}"))
+        if let Some(owner) = &self.excluded {
+            write!(f, ", and not of {owner}")?;
+        }
+        Ok(())
     }
 }
 

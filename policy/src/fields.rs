@@ -34,7 +34,8 @@ impl Fields {
 
     /// JSON's names are joined with dots, such as `items.0.id`. An object's own value is `{}`, and a list's is `[]`.
     pub fn of_body(body: &[u8], is_form: bool) -> Result<Self, BodyError> {
-        let (mut fields, mut json) = (Self::default(), serde_json::Deserializer::from_slice(body));
+        let mut fields = Self::default();
+        let mut json = serde_json::Deserializer::from_slice(body);
         let parsed =
             Flatten { name: String::new(), fields: &mut fields }.deserialize(&mut json).and_then(|()| json.end());
         match parsed {

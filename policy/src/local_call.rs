@@ -36,7 +36,8 @@ impl LocalCall {
     }
 
     pub fn of_operation(operation: Operation, environment: Environment) -> Self {
-        let (action, remedy) = (Action { environment, ..operation.action.clone() }, operation.remedy.clone());
+        let action = Action { environment, ..operation.action.clone() };
+        let remedy = operation.remedy.clone();
         Self { action, finding: None, command: Vec::new(), remedy, operation: Some(operation.into()) }
     }
 

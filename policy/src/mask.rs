@@ -12,11 +12,11 @@ struct SecretPattern {
     hints: &'static [&'static str],
     /// The one group that matches is the secret. `VALUE` and `GAP` stand for the constants.
     regex: &'static str,
-    extent: Extent,
+    extent: MaskExtent,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Extent {
+enum MaskExtent {
     Plain,
     /// Prose can match too, so a plain word does not count.
     UnlessProse,
@@ -35,64 +35,64 @@ const PATTERNS: &[SecretPattern] = &[
     SecretPattern {
         hints: &["private key"],
         regex: r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----([A-Za-z0-9+/=\s\\:,]+)",
-        extent: Extent::Plain,
+        extent: MaskExtent::Plain,
     },
-    SecretPattern { hints: &["bearer ", "basic "], regex: r"(?i:bearer|basic) +([\w.~+/=-]{12,})", extent: Extent::UnlessProse },
+    SecretPattern { hints: &["bearer ", "basic "], regex: r"(?i:bearer|basic) +([\w.~+/=-]{12,})", extent: MaskExtent::UnlessProse },
     SecretPattern {
         hints: &["authorization"],
         regex: r#"(?i:authorization)["']?: *["']?(?:(?i:bearer|basic|token|apikey|negotiate|ntlm) +([^\s"'\\]+)|[\w-]+ +([\w-]+=(?:"[^"\n]*"|[^\s"',]+)(?:, *[\w-]+=(?:"[^"\n]*"|[^\s"',]+))*))"#,
-        extent: Extent::Plain,
+        extent: MaskExtent::Plain,
     },
     SecretPattern {
         hints: &["authorization"],
         regex: r#"(?i:authorization)["']?: *["']?(?:[A-Za-z-]{2,16} +)?([^\s"'\\]{8,})"#,
-        extent: Extent::UnlessProse,
+        extent: MaskExtent::UnlessProse,
     },
     SecretPattern {
         hints: &["cookie"],
         regex: r#"(?i:cookie)(?:: *([^\s=;"']+=(?:"[^\s";]+"|[^\s;"']*)(?:; *[^\s=;"']+=(?:"[^\s";]+"|[^\s;"']*))*)|(?:["'] *:| *=) *VALUE)"#,
-        extent: Extent::Plain,
+        extent: MaskExtent::Plain,
     },
     // A pair whose name tells.
     SecretPattern {
         hints: &["\"value\""],
         regex: r#""(?i:name|key)": *"[^"\n]*(?i:passw|secret|token|_key)[^"\n]*",\s*"(?i:value)": *"((?:[^"\\\n]|\\.)+)""#,
-        extent: Extent::Plain,
+        extent: MaskExtent::Plain,
     },
-    SecretPattern { hints: &["@"], regex: r"://[^\s/:@]*:([^\s/]+)@", extent: Extent::Plain },
-    SecretPattern { hints: &["@"], regex: r"https?://([^\s/:@]{8,})@", extent: Extent::UnlessProse },
+    SecretPattern { hints: &["@"], regex: r"://[^\s/:@]*:([^\s/]+)@", extent: MaskExtent::Plain },
+    SecretPattern { hints: &["@"], regex: r"https?://([^\s/:@]{8,})@", extent: MaskExtent::UnlessProse },
     // The value of a field with a telling name: quoted, or up to the next separator.
     SecretPattern {
         hints: &["pass", "pwd", "secret", "token", "key", "credential", "sig"],
         regex: r#"(?i:(?:pass(?:word|wd|phrase)|secret)(?:_\w+)?|_pwd|token|(?:api|access|private|secret)[_-]?key|credentials?|\bsig)["']? *[:=] *(?:"((?:[^"\\\n]|\\.)+)"?|'([^'\n]+)'?|([^\s"'&,;{\[]{4,}))"#,
-        extent: Extent::Plain,
+        extent: MaskExtent::Plain,
     },
     // The forms of well-known keys. In JSON and in escaped text, a line starts after `\n`.
     SecretPattern {
         hints: &["gh", "github_pat_", "glpat-", "sk-", "k_live_", "k_test_", "xox", "hvs.", "hvb.", "ya29.", "aiza", "npm_", "eyj", "akia", "asia"],
         regex: r"(?:\\[nrt]|\b)((?:gh[opsur]_|github_pat_|glpat-|sk-|[sr]k_(?:live|test)_|xox[a-z]-|hv[sb]\.|ya29\.|AIza|npm_|eyJ)[\w.-]{16,}|A[KS]IA[A-Z0-9]{16})",
-        extent: Extent::Plain,
+        extent: MaskExtent::Plain,
     },
     SecretPattern {
         hints: &["-pass", "-secret", "-token", "key"],
         regex: r#"(?:^|[\s"'])--?(?:(?:[a-mo-z]|n[a-np-z])[\w-]*-)?(?:pass(?:word|wd|phrase)?|secret|token|(?:api|access|secret)-?key)(?: +|=)VALUE"#,
-        extent: Extent::Flag,
+        extent: MaskExtent::Flag,
     },
     // One letter means a password to these programs only.
     SecretPattern {
         hints: &["mysql", "mariadb", "7z", "sshpass"],
         regex: r"\b(?:mysql\w*|mariadb[\w-]*|7z[az]?|sshpass) GAP-pVALUE",
-        extent: Extent::Flag,
+        extent: MaskExtent::Flag,
     },
     SecretPattern {
         hints: &["sshpass", "login", "mongo", "redis-cli", "valkey-cli"],
         regex: r"\b(?:(?:sshpass|login|mongo\w*) GAP-p|(?:redis|valkey)-cli GAP-a) +VALUE",
-        extent: Extent::Flag,
+        extent: MaskExtent::Flag,
     },
     SecretPattern {
         hints: &["curl "],
         regex: r#"\bcurl GAP(?:-[a-zA-Z]*u *|--user[ =]+)["']?[^\s:"']+:([^\s"']+)"#,
-        extent: Extent::Flag,
+        extent: MaskExtent::Flag,
     },
 ];
 
@@ -109,13 +109,14 @@ pub fn holds_a_secret(text: &str) -> bool {
 
 /// A flag may be in one word, and its secret in the next.
 pub fn mask_words(words: &[String]) -> Vec<String> {
-    let (secrets, mut start) = (secrets(&words.join(" ")), 0);
+    let secrets = secrets(&words.join(" "));
+    let mut start = 0;
     let mask_word = |word: &String| {
         let place = start..start + word.len();
         start = place.end + 1;
         let own = secrets.iter().filter(|(secret, _)| place.contains(&secret.start)).map(|(secret, extent)| {
             let before = &word[..secret.start - place.start];
-            let fills_the_word = *extent == Extent::Flag && !before.contains(char::is_whitespace);
+            let fills_the_word = *extent == MaskExtent::Flag && !before.contains(char::is_whitespace);
             before.len()..if fills_the_word { word.len() } else { secret.end.min(place.end) - place.start }
         });
         hide(word, own)
@@ -136,8 +137,9 @@ pub fn maskable_start(text: &str, length: usize) -> &str {
 }
 
 /// Sorted by their start.
-fn secrets(text: &str) -> Vec<(Range<usize>, Extent)> {
-    let (lowered, mut found) = (text.to_ascii_lowercase(), Vec::new());
+fn secrets(text: &str) -> Vec<(Range<usize>, MaskExtent)> {
+    let lowered = text.to_ascii_lowercase();
+    let mut found = Vec::new();
     for (SecretPattern { hints, regex, extent }, compiled) in PATTERNS.iter().zip(&COMPILED) {
         if !hints.iter().any(|hint| lowered.contains(hint)) {
             continue;
@@ -146,7 +148,7 @@ fn secrets(text: &str) -> Vec<(Range<usize>, Extent)> {
             Regex::new(&regex.replace("VALUE", VALUE).replace("GAP", GAP)).expect("the patterns are constant")
         });
         for secret in regex.captures_iter(text).filter_map(|groups| groups.iter().skip(1).flatten().next()) {
-            if !(stands_for_one(secret.as_str()) || (*extent == Extent::UnlessProse && is_prose(secret.as_str()))) {
+            if !(stands_for_one(secret.as_str()) || (*extent == MaskExtent::UnlessProse && is_prose(secret.as_str()))) {
                 found.push((secret.range(), *extent));
             }
         }
@@ -176,7 +178,9 @@ fn hide(text: &str, secrets: impl Iterator<Item = Range<usize>>) -> String {
     let mark = |line: &str| {
         if line.trim().is_empty() { line.to_owned() } else { format!("[masked: {} characters]", line.chars().count()) }
     };
-    let (mut shown, mut done, mut secrets) = (String::new(), 0, secrets.peekable());
+    let mut shown = String::new();
+    let mut done = 0;
+    let mut secrets = secrets.peekable();
     while let Some(mut secret) = secrets.next() {
         while let Some(next) = secrets.next_if(|next| next.start < secret.end) {
             secret.end = secret.end.max(next.end);

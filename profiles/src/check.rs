@@ -1,9 +1,9 @@
 //! What must hold between the keys of a merged profile.
 
-use crate::error::{BoxError, Checked, InvalidKey, invalid, nearest, require};
+use crate::error::{BoxError, InvalidKey, KeyCheck, invalid, nearest, require};
 use crate::{
     Access, Credential, Environment, Host, HostName, HostPattern, IdentitySource, Limits, NeedsLocalIdentity, Profile,
-    Protocol, Published, Route, SecretSource, SendAs, Server, Verb,
+    Protocol, Published, Route, SecretSource, SendAs, ServerSettings, Verb,
 };
 
 pub struct CheckError {
@@ -13,49 +13,65 @@ pub struct CheckError {
 }
 
 impl CheckError {
-    fn at<const N: usize>(tables: [&str; N], InvalidKey { key, problem }: InvalidKey) -> Self {
-        Self { keys: tables.into_iter().chain([key]).map(str::to_owned).collect(), problem }
-    }
-
     pub fn keys(&self) -> Vec<&str> {
         self.keys.iter().map(String::as_str).collect()
     }
 }
 
 pub fn check(profile: &Profile) -> Result<(), CheckError> {
-    let within =
-        |table: &str, name: &str, checked: Checked| checked.map_err(|error| CheckError::at([table, name], error));
     for (pattern, host) in profile.hosts.iter() {
-        let checked = check_loopback(pattern, profile).and_then(|()| check_host(host, profile));
-        let checked =
-            checked.and_then(|()| check_binding(pattern, host)).and_then(|()| check_protocol(pattern, host, profile));
-        within("hosts", &pattern.to_string(), checked)?;
+        check_loopback(pattern, profile)
+            .and_then(|()| check_host(host, profile))
+            .and_then(|()| check_binding(pattern, host))
+            .and_then(|()| check_protocol(pattern, host, profile))
+            .map_err(within(&["hosts", &pattern.to_string()]))?;
     }
-    let Limits { time, processes, .. } = &profile.limits;
-    for (key, is_zero) in [("time", time.is_some_and(|time| time.0.is_zero())), ("processes", *processes == Some(0))] {
-        within("limits", key, require(!is_zero, "", Conflict::ZeroLimit))?;
+    check_limits(&profile.limits).map_err(within(&["limits"]))?;
+    check_published(profile).map_err(within(&["network"]))?;
+    check_shadowed_routes(profile)?;
+    for (name, value) in &profile.env.set {
+        let problem = ProfileConflict::NulInVariable { name: name.as_str().into() };
+        require(!value.contains('\0'), "set", problem).map_err(within(&["env"]))?;
     }
-    for published in &profile.network.publish {
-        let clashes = |other: &Published| other.on_host == published.on_host && other != published;
-        within(
-            "network",
-            "publish",
-            require(
-                !profile.network.publish.iter().any(clashes),
-                "",
-                Conflict::PublishedTwice { port: published.on_host },
-            ),
-        )?;
-        within(
-            "network",
-            "publish",
-            require(
-                profile.hosts.loopback_name(published.inside).is_none(),
-                "",
-                Conflict::PublishedAndGranted { port: published.inside },
-            ),
-        )?;
+    for (name, credential) in &profile.credentials {
+        check_credential(name, credential, profile).map_err(within(&["credentials", name]))?;
     }
+    require(profile.mcp.paths.is_empty(), "paths", ProfileConflict::StdioMcpPaths)
+        .and_then(|()| profile.mcp.check().map_err(|error| InvalidKey { key: "tools", ..error }))
+        .map_err(within(&["mcp"]))?;
+    profile.review.check().map_err(within(&["review"]))?;
+    if let Some(server) = &profile.server {
+        server.check().map_err(within(&["server"]))?;
+        require(profile.review.authority.is_empty(), "authority", ProfileConflict::AuthorityWithServer)
+            .map_err(within(&["review"]))?;
+    }
+    profile.identity.check(profile.server.is_some()).map_err(within(&["identity"]))
+}
+
+fn within(tables: &[&str]) -> impl FnOnce(InvalidKey) -> CheckError {
+    move |InvalidKey { key, problem }| CheckError {
+        keys: tables.iter().chain([&key]).map(|&key| key.to_owned()).collect(),
+        problem,
+    }
+}
+
+fn check_limits(Limits { time, processes, .. }: &Limits) -> KeyCheck {
+    require(time.is_none_or(|time| !time.0.is_zero()), "time", ProfileConflict::ZeroLimit)?;
+    require(*processes != Some(0), "processes", ProfileConflict::ZeroLimit)
+}
+
+fn check_published(profile: &Profile) -> KeyCheck {
+    for published @ &Published { on_host, inside } in &profile.network.publish {
+        let is_twice = profile.network.publish.iter().any(|other| other.on_host == on_host && other != published);
+        require(!is_twice, "publish", ProfileConflict::PublishedTwice { port: on_host })?;
+        let is_granted = profile.hosts.loopback_name(inside).is_some();
+        require(!is_granted, "publish", ProfileConflict::PublishedAndGranted { port: inside })?;
+    }
+    Ok(())
+}
+
+/// An entry with a port is found first, so with no routes it would lift those of the entry without one.
+fn check_shadowed_routes(profile: &Profile) -> Result<(), CheckError> {
     for (general, _) in profile.hosts.iter().filter(|(pattern, host)| pattern.port.is_none() && host.routes.is_some()) {
         let shadows = |(other, host): &(&HostPattern, &Host)| {
             HostPattern { port: None, ..(*other).clone() } == *general
@@ -63,86 +79,70 @@ pub fn check(profile: &Profile) -> Result<(), CheckError> {
                 && host.routes.is_none()
         };
         if let Some((other, _)) = profile.hosts.iter().find(shadows) {
-            within(
-                "hosts",
-                &other.to_string(),
-                Err(invalid("", Conflict::LiftsRoutes { other: other.clone(), general: general.clone() })),
-            )?;
+            let problem = ProfileConflict::LiftsRoutes { other: other.clone(), general: general.clone() };
+            return Err(within(&["hosts", &other.to_string()])(invalid("", problem)));
         }
     }
-    for (name, value) in &profile.env.set {
-        within(
-            "env",
-            "set",
-            require(!value.contains('\0'), "", Conflict::NulInVariable { name: name.as_str().into() }),
-        )?;
-    }
-    for (name, credential) in &profile.credentials {
-        let checked = require(Server::is_name(name), "", Conflict::CredentialName);
-        within("credentials", name, checked.and_then(|()| check_credential(credential, profile)))?;
-    }
-    within("mcp", "paths", require(profile.mcp.paths.is_empty(), "", Conflict::StdioMcpPaths))?;
-    profile.mcp.check().map_err(|error| CheckError::at(["mcp"], InvalidKey { key: "tools", ..error }))?;
-    profile.review.check().map_err(|error| CheckError::at(["review"], error))?;
-    if let Some(server) = &profile.server {
-        server.check().map_err(|error| CheckError::at(["server"], error))?;
-        within("review", "authority", require(profile.review.authority.is_empty(), "", Conflict::AuthorityWithServer))?;
-    }
-    profile.identity.check(profile.server.is_some()).map_err(|error| CheckError::at(["identity"], error))
+    Ok(())
 }
 
-fn check_loopback(pattern: &HostPattern, profile: &Profile) -> Checked {
+fn check_loopback(pattern: &HostPattern, profile: &Profile) -> KeyCheck {
     if !pattern.is_loopback() {
         return Ok(());
     }
-    require(pattern.port.is_some(), "", Conflict::LoopbackWithoutPort)?;
+    require(pattern.port.is_some(), "", ProfileConflict::LoopbackWithoutPort)?;
     let name = pattern.port.and_then(|port| profile.hosts.loopback_name(port)).unwrap_or(&pattern.name);
-    require(*name == pattern.name, "", Conflict::LoopbackAlias { name: name.clone() })
+    require(*name == pattern.name, "", ProfileConflict::LoopbackAlias { name: name.clone() })
 }
 
-fn check_host(host: &Host, profile: &Profile) -> Checked {
+fn check_host(host: &Host, profile: &Profile) -> KeyCheck {
     if let Some(name) = host.credential.as_ref().filter(|name| !profile.credentials.contains_key(*name)) {
         let problem = match nearest(name, profile.credentials.keys().map(String::as_str)) {
-            Some(near) => Conflict::MisspeltCredential { name: name.clone(), near: near.into() },
-            None => Conflict::UnknownCredential { name: name.clone() },
+            Some(near) => ProfileConflict::MisspeltCredential { name: name.clone(), near: near.into() },
+            None => ProfileConflict::UnknownCredential { name: name.clone() },
         };
         return Err(invalid("credential", problem));
     }
     if !host.inspect {
-        let needs_inspection = |what| Conflict::NeedsInspection { what };
+        let needs_inspection = |what| ProfileConflict::NeedsInspection { what };
         require(host.credential.is_none(), "credential", needs_inspection("a credential"))?;
         require(host.routes.is_none(), "routes", needs_inspection("a list of routes"))?;
-        require(host.access == Access::Write, "inspect", Conflict::ReadOnlyTunnel)?;
+        require(host.access == Access::Write, "inspect", ProfileConflict::ReadOnlyTunnel)?;
     }
     host.routes.iter().flatten().try_for_each(Route::check)?;
     let writes = host.routes.iter().flatten().any(|route| match (route.verb, route.matcher.method.as_deref()) {
         (Some(verb), _) => verb != Verb::Read,
         (None, method) => !matches!(method, None | Some("GET" | "HEAD" | "OPTIONS")),
     });
-    require(!writes || host.access == Access::Write, "routes", Conflict::WriteRouteOnReadOnlyHost)
+    require(!writes || host.access == Access::Write, "routes", ProfileConflict::WriteRouteOnReadOnlyHost)
 }
 
-fn check_protocol(pattern: &HostPattern, host: &Host, profile: &Profile) -> Checked {
-    require(host.inspect || host.protocol.is_none(), "protocol", Conflict::ProtocolWithoutInspection)?;
-    require(host.protocol == Some(Protocol::Mcp) || host.mcp == Default::default(), "mcp", Conflict::ToolsWithoutMcp)?;
-    require(host.mcp.environment.is_none(), "mcp", Conflict::McpEnvironmentOnHost).and_then(|()| host.mcp.check())?;
-    require(host.host_keys.iter().all(|key| key.contains(" AAAA")), "host_keys", Conflict::HostKey)?;
+fn check_protocol(pattern: &HostPattern, host: &Host, profile: &Profile) -> KeyCheck {
+    require(host.inspect || host.protocol.is_none(), "protocol", ProfileConflict::ProtocolWithoutInspection)?;
+    require(
+        host.protocol == Some(Protocol::Mcp) || host.mcp == Default::default(),
+        "mcp",
+        ProfileConflict::ToolsWithoutMcp,
+    )?;
+    require(host.mcp.environment.is_none(), "mcp", ProfileConflict::McpEnvironmentOnHost)
+        .and_then(|()| host.mcp.check())?;
+    require(host.host_keys.iter().all(|key| key.contains(" AAAA")), "host_keys", ProfileConflict::HostKey)?;
     let credential = host.credential.as_ref().and_then(|name| profile.credentials.get(name));
     if matches!(credential, Some(Credential::Ssh(_))) {
-        require(pattern.port.is_some(), "credential", Conflict::SshWithoutPort { host: pattern.name.clone() })?;
+        require(pattern.port.is_some(), "credential", ProfileConflict::SshWithoutPort { host: pattern.name.clone() })?;
     }
     if host.protocol != Some(Protocol::Postgres) {
         return Ok(());
     }
-    require(pattern.port.is_some(), "protocol", Conflict::DatabaseWithoutPort { host: pattern.name.clone() })?;
-    require(host.environment != Environment::Unspecified, "protocol", Conflict::DatabaseWithoutEnvironment)?;
-    require(host.routes.is_none(), "routes", Conflict::DatabaseWithRoutes)?;
+    require(pattern.port.is_some(), "protocol", ProfileConflict::DatabaseWithoutPort { host: pattern.name.clone() })?;
+    require(host.environment != Environment::Unspecified, "protocol", ProfileConflict::DatabaseWithoutEnvironment)?;
+    require(host.routes.is_none(), "routes", ProfileConflict::DatabaseWithRoutes)?;
     let is_password = !matches!(credential, Some(Credential::Aws(_) | Credential::Ssh(_)));
-    require(is_password, "credential", Conflict::NotAPassword)
+    require(is_password, "credential", ProfileConflict::NotAPassword)
 }
 
 /// Beneath a public suffix, such as `com` or `github.io`, anyone can have a name.
-fn check_binding(pattern: &HostPattern, host: &Host) -> Checked {
+fn check_binding(pattern: &HostPattern, host: &Host) -> KeyCheck {
     let is_public = || {
         let beneath = format!("any.{}", pattern.name);
         psl::suffix_str(&beneath).is_none_or(|suffix| suffix.len() >= pattern.name.as_str().len())
@@ -150,22 +150,23 @@ fn check_binding(pattern: &HostPattern, host: &Host) -> Checked {
     require(
         !(host.credential.is_some() && pattern.subdomains && is_public()),
         "credential",
-        Conflict::PublicSuffix { pattern: pattern.clone() },
+        ProfileConflict::PublicSuffix { pattern: pattern.clone() },
     )
 }
 
-fn check_credential(credential: &Credential, profile: &Profile) -> Checked {
+fn check_credential(name: &str, credential: &Credential, profile: &Profile) -> KeyCheck {
+    require(ServerSettings::is_name(name), "", ProfileConflict::CredentialName)?;
     credential.check()?;
     let can_add_claims = profile.identity.sources().contains(&IdentitySource::Local);
     require(can_add_claims || !credential.adds_claims(), "tags", NeedsLocalIdentity)?;
     credential.send().map_or(Ok(()), SendAs::check)?;
     credential.stored_key().map_or(Ok(()), SecretSource::check)?;
     let has_audience = credential.identity_audience().is_none_or(|audience| !audience.trim().is_empty());
-    require(has_audience, "audience", Conflict::EmptyAudience)
+    require(has_audience, "audience", ProfileConflict::EmptyAudience)
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Conflict {
+enum ProfileConflict {
     #[error("nothing can run within this limit\nFor no limit, leave the key out.")]
     ZeroLimit,
     #[error("port {port} of the host is published twice\nChoose another for one.")]

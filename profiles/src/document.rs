@@ -270,7 +270,9 @@ fn merge(earlier: &mut SpannedTable, later: SpannedTable, depth: usize) {
         match (earlier.get_mut(&key).filter(|_| !is_single).map(Spanned::get_mut), value.into_inner()) {
             (Some(DeValue::Table(earlier)), DeValue::Table(later)) => merge(earlier, later, depth + 1),
             (Some(DeValue::Array(earlier)), DeValue::Array(later)) => {
-                later.into_iter().for_each(|item| earlier.push(item))
+                for item in later {
+                    earlier.push(item);
+                }
             }
             (_, later) => drop(earlier.insert(key, Spanned::new(span, later))),
         }

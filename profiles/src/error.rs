@@ -66,12 +66,12 @@ pub struct InvalidKey {
     pub problem: BoxError,
 }
 
-pub type Checked = Result<(), InvalidKey>;
+pub type KeyCheck = Result<(), InvalidKey>;
 
 pub fn invalid(key: &'static str, problem: impl std::error::Error + Send + Sync + 'static) -> InvalidKey {
     InvalidKey { key, problem: problem.into() }
 }
 
-pub fn require(holds: bool, key: &'static str, problem: impl std::error::Error + Send + Sync + 'static) -> Checked {
+pub fn require(holds: bool, key: &'static str, problem: impl std::error::Error + Send + Sync + 'static) -> KeyCheck {
     if holds { Ok(()) } else { Err(invalid(key, problem)) }
 }

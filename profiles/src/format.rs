@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::values::VariablePattern;
 use crate::{
     CommandRule, Credential, Hosts, IdentitySettings, Mcp, Patterns, Published, Repository, Review, SecretSource,
-    Server, ServiceUrl, Size, Span, VariableName,
+    ServerSettings, ServiceUrl, Size, Span, VariableName,
 };
 
 pub const VERSION: u32 = 1;
@@ -42,7 +42,7 @@ pub struct Profile {
     pub policy: PolicySettings,
     pub review: Review,
     /// The team's service. Its people then decide, its rules apply too, and it gets the log.
-    pub server: Option<Server>,
+    pub server: Option<ServerSettings>,
     pub limits: Limits,
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Checked, require};
+use crate::error::{KeyCheck, require};
 use crate::{OneOrMore, VariableName};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -40,7 +40,7 @@ impl IdentitySettings {
         self.source.as_deref().unwrap_or(&[IdentitySource::Local])
     }
 
-    pub(crate) fn check(&self, has_server: bool) -> Checked {
+    pub(crate) fn check(&self, has_server: bool) -> KeyCheck {
         require(
             has_server || !self.sources().contains(&IdentitySource::Server),
             "source",

@@ -41,15 +41,15 @@ pub use format::{DecisionPointSettings, Files, Git, Limits, OnProtected, Profile
 pub use host::{Access, Address, Host, Hosts, Protocol};
 pub use host_name::{HostName, HostPattern};
 pub use identity::{IdentitySettings, IdentitySource};
-pub use load::{Learner, Loaded, Origin, Request};
+pub use load::{Learner, LoadRequest, Loaded, Origin};
 pub use mcp::Mcp;
 pub use one_or_more::OneOrMore;
 pub use parse_error::{ParseError, PatternError, RouteError};
 pub use pattern::Patterns;
 pub use published::Published;
 pub use repository::{Repository, RepositoryParts};
-pub use review::{AuthorityRule, Review, ReviewerSettings};
+pub use review::{AuthorityEntry, Review, ReviewerSettings};
 pub use route::{ResourceKind, Route, RouteMatch, Segment, Verb};
-pub use server::Server;
+pub use server::ServerSettings;
 pub use text::read_text;
 pub use values::{Environment, ServiceUrl, Size, Span, VariableName};

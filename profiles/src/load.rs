@@ -11,7 +11,7 @@ use crate::{BUILT_IN, BuiltIn, Error, Flags, Profile, Tool, check, read_text};
 const MAX_PROFILES: usize = 64;
 const COMMAND_LINE: &str = "the command line";
 
-pub struct Request<'a> {
+pub struct LoadRequest<'a> {
     /// Built-in names or files, merged in order after `default`.
     pub profiles: &'a [String],
     /// A profile that is in no file, merged after those: the variable that holds it, and its text.
@@ -74,7 +74,7 @@ impl Loaded {
     }
 }
 
-impl Request<'_> {
+impl LoadRequest<'_> {
     pub fn load(&self) -> Result<Loaded, Error> {
         let mut loader = Loader {
             document: MergedToml::default(),
@@ -120,7 +120,7 @@ struct Loader<'a> {
     texts: Vec<(PathBuf, &'static str)>,
     /// Each tool that was asked, and whether it is installed.
     learned: Vec<(Tool, bool)>,
-    request: &'a Request<'a>,
+    request: &'a LoadRequest<'a>,
 }
 
 impl Loader<'_> {

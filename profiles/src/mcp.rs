@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Checked, require};
+use crate::error::{KeyCheck, require};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table")]
@@ -29,7 +29,7 @@ impl Mcp {
         self.tools.get(tool).or_else(|| Some(by_pattern()?.1)).copied()
     }
 
-    pub(crate) fn check(&self) -> Checked {
+    pub(crate) fn check(&self) -> KeyCheck {
         for path in &self.paths {
             require(path.starts_with('/') && !path.contains(['?', '*']), "mcp", McpError::Path { path: path.clone() })?;
         }

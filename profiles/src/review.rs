@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::error::{BoxError, Checked, invalid, require};
+use crate::error::{BoxError, KeyCheck, invalid, require};
 use crate::{Environment, ResourceKind, SecretSource, Span, Verb};
 
 const MAX_SPAN: Duration = Duration::from_hours(365 * 24);
@@ -30,7 +30,7 @@ pub struct Review {
     /// By name. A name that is not here is that of a user of this machine.
     pub reviewers: BTreeMap<String, ReviewerSettings>,
     /// Who may approve what. The first entry that matches counts. With none, the session's owner decides.
-    pub authority: Vec<AuthorityRule>,
+    pub authority: Vec<AuthorityEntry>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -52,7 +52,7 @@ pub struct ReviewerSettings {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `reviewers`")]
 #[schemars(rename = "Authority")]
-pub struct AuthorityRule {
+pub struct AuthorityEntry {
     pub reviewers: Vec<String>,
     /// By default, any.
     pub verbs: Option<Vec<Verb>>,
@@ -100,7 +100,7 @@ impl Review {
         self.reviewers.get(name).is_some_and(|reviewer| reviewer.command.is_some())
     }
 
-    pub(crate) fn check(&self) -> Checked {
+    pub(crate) fn check(&self) -> KeyCheck {
         require(
             self.ask.iter().all(|rule| Self::ASKABLE.contains(&rule.as_str())),
             "ask",
@@ -115,7 +115,9 @@ impl Review {
         ] {
             require(span <= MAX_SPAN && (may_be_zero || !span.is_zero()), key, ReviewSettingsError::TimeOutOfRange)?;
         }
-        let (mut users, mut keys, mut logins) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        let mut users = BTreeSet::new();
+        let mut keys = BTreeSet::new();
+        let mut logins = BTreeSet::new();
         for (name, reviewer) in &self.reviewers {
             reviewer.check().map_err(|error| {
                 invalid("reviewers", ReviewSettingsError::Reviewer { name: name.clone(), problem: error.problem })
@@ -146,7 +148,7 @@ impl ReviewerSettings {
         or(self.timeout, 1)
     }
 
-    fn check(&self) -> Checked {
+    fn check(&self) -> KeyCheck {
         let is_person = self.user.is_some() || self.key.is_some() || self.forge.is_some();
         require(is_person != self.command.is_some(), "", ReviewSettingsError::PersonOrProgram)?;
         let is_key =
@@ -156,12 +158,12 @@ impl ReviewerSettings {
     }
 }
 
-impl AuthorityRule {
+impl AuthorityEntry {
     pub fn approvals(&self) -> usize {
         self.approvals.unwrap_or(1)
     }
 
-    fn check(&self, review: &Review) -> Checked {
+    fn check(&self, review: &Review) -> KeyCheck {
         let names: BTreeSet<_> = self.reviewers.iter().collect();
         require(
             (1..=names.len()).contains(&self.approvals()),

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Checked, invalid, require};
+use crate::error::{KeyCheck, invalid, require};
 use crate::values::written_as_string;
 use crate::{Conditions, ParseError, RouteError};
 
@@ -45,7 +45,7 @@ pub struct Route {
 }
 
 impl Route {
-    pub(crate) fn check(&self) -> Checked {
+    pub(crate) fn check(&self) -> KeyCheck {
         let is_known = |name: &str| self.matcher.segments.contains(&Segment::Named(name.to_owned()));
         let in_state = self
             .state

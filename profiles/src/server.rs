@@ -6,11 +6,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::ServiceUrl;
-use crate::error::{Checked, require};
+use crate::error::{KeyCheck, require};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `url`")]
-pub struct Server {
+#[schemars(rename = "Server")]
+pub struct ServerSettings {
     /// Where `stockade serve` is reached.
     pub url: ServiceUrl,
     /// By default `default`.
@@ -21,7 +22,7 @@ pub struct Server {
     pub key: Option<String>,
 }
 
-impl Server {
+impl ServerSettings {
     pub const DEFAULT_PROJECT: &str = "default";
 
     pub fn project(&self) -> &str {
@@ -33,7 +34,7 @@ impl Server {
         !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     }
 
-    pub(crate) fn check(&self) -> Checked {
+    pub(crate) fn check(&self) -> KeyCheck {
         require(Self::is_name(self.project()), "project", ServerSettingsError::ProjectName)?;
         let is_key = |key: &String| key.len() == 64 && key.bytes().all(|byte| byte.is_ascii_hexdigit());
         require(self.key.iter().all(is_key), "key", ServerSettingsError::Key)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use broker::Team;
 use clap::Args;
-use profiles::{Flags, Server, ServiceUrl};
+use profiles::{Flags, ServerSettings, ServiceUrl};
 
 use session::context::{Context, is_inside_a_session};
 use session::output::{plain, print};
@@ -29,7 +29,7 @@ impl Arguments {
         // A damaged login is about to be replaced.
         let mut known = loaded.profile.server.clone().into_iter().chain(Team::last_login(state).ok().flatten());
         let server = match self.url {
-            Some(url) => known.find(|known| known.url.as_str() == url.as_str()).unwrap_or(Server {
+            Some(url) => known.find(|known| known.url.as_str() == url.as_str()).unwrap_or(ServerSettings {
                 url,
                 project: None,
                 ca: None,
@@ -39,7 +39,7 @@ impl Arguments {
         };
         context.state.create(state)?;
         Ok(Team::new(
-            Server { ca: self.ca.map(std::path::absolute).transpose()?.or(server.ca), ..server },
+            ServerSettings { ca: self.ca.map(std::path::absolute).transpose()?.or(server.ca), ..server },
             &loaded,
             state,
         )?)

@@ -15,7 +15,7 @@ pub fn tell(context: Context, id: &str, json: bool) -> Result<()> {
     let ledger = context.state.ledger();
     let (mut store, proposal) = super::review::Stores::new(context, &Default::default())?.find(id)?;
     let mut story = Vec::new();
-    for session in proposal.sessions().into_iter().filter(|id| profiles::Server::is_name(id)) {
+    for session in proposal.sessions().into_iter().filter(|id| profiles::ServerSettings::is_name(id)) {
         story.extend(mentions(&ledger.session(session), &proposal.id));
     }
     // A step that was taken while no session ran is in no log.

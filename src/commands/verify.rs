@@ -57,8 +57,9 @@ fn proposal(context: Context, id: &str, json: bool) -> Result<u8> {
     };
     let mut logged = 0;
     // A team's proposal may name sessions of other machines.
-    let is_here =
-        |id: &&String| proposal.team.is_none() || (profiles::Server::is_name(id) && ledger.session(id).path.exists());
+    let is_here = |id: &&String| {
+        proposal.team.is_none() || (profiles::ServerSettings::is_name(id) && ledger.session(id).path.exists())
+    };
     for session in proposal.sessions().into_iter().filter(is_here).map(|id| ledger.session(id)) {
         if matches!(ledger.verify(&session)?, Verification::Broken { .. }) {
             problem.get_or_insert(format!("the log of {} is broken", session.id));

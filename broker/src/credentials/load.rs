@@ -32,7 +32,8 @@ impl Credentials {
         let identity = Self::identity(loaded, keyring)?;
         // Two credentials that share a password manager's entry ask for it once.
         let mut keys: HashMap<SecretSource, Option<SecretString>> = HashMap::new();
-        let (mut entries, mut absent) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut absent = Vec::new();
         for (name, settings) in &loaded.profile.credentials {
             let read = |source: &SecretSource| match keys.get(source) {
                 Some(key) => Ok(key.clone()),

@@ -59,7 +59,9 @@ impl AwsRole {
     ) -> Result<Option<types::Credentials>, MintError> {
         let Aws { role, tags, source_identity, external_id, .. } = &self.settings;
         let keys = aws_login::keys(login, &self.launcher).await?;
-        Secret::AwsKeys(keys.clone()).texts().into_iter().for_each(|text| attempt.add_secret(text));
+        for text in Secret::AwsKeys(keys.clone()).texts() {
+            attempt.add_secret(text);
+        }
         let tags = tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
         let tags = tags.collect::<Result<Vec<_>, _>>().map_err(|error| MintError::AwsSdk(error.into()))?;
         let reply = sts::client(&self.settings, &attempt.client, Some(keys))

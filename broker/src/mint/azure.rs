@@ -53,7 +53,8 @@ impl Provider for Azure {
     }
 
     fn answer(&self, url: &str, stand_in: &str) -> Option<Value> {
-        let (tenant, discovery) = (format!("{AUTHORITY}/{}", self.tenant), "/v2.0/.well-known/openid-configuration");
+        let tenant = format!("{AUTHORITY}/{}", self.tenant);
+        let discovery = "/v2.0/.well-known/openid-configuration";
         if url.strip_prefix(AUTHORITY)? == "/common/discovery/instance" {
             return Some(json!({"tenant_discovery_endpoint": format!("{tenant}{discovery}"), "metadata": []}));
         }

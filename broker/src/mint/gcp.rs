@@ -30,7 +30,8 @@ impl Provider for Gcp {
 
     async fn mint(&self, attempt: &mut MintAttempt) -> Result<Minted, MintError> {
         let sts = format!("{}/v1/token", self.endpoint.as_ref().map_or(STS, |url| url.as_str()));
-        let (identity, pool) = (attempt.identity().await?, format!("//iam.googleapis.com/{}", self.provider()));
+        let identity = attempt.identity().await?;
+        let pool = format!("//iam.googleapis.com/{}", self.provider());
         // Acting as an account takes the widest scope. That token never leaves this function.
         let scope = if self.service_account.is_some() { Self::EVERY_SCOPE.into() } else { self.scopes().join(" ") };
         let fields = [exchange_fields(identity.expose(), JWT), vec![("audience", &pool), ("scope", &scope)]].concat();

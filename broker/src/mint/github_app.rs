@@ -72,13 +72,15 @@ impl Provider for GithubAppProvider {
     }
 
     async fn mint(&self, attempt: &mut MintAttempt) -> Result<Minted, MintError> {
-        let (endpoint, assertion) = (self.settings.endpoint(), self.assertion()?);
+        let endpoint = self.settings.endpoint();
+        let assertion = self.assertion()?;
         attempt.add_secret(&assertion);
         let url =
             format!("{endpoint}/app/installations/{}/access_tokens", self.installation(attempt, &assertion).await?);
         let asked = json!({"repositories": self.settings.repository_names(), "permissions": self.settings.permissions});
         let reply = attempt.call(github::api(ServiceRequest::json(url, &asked), &assertion), ADVICE).await?;
-        let (token, expires) = (attempt.token_in(&reply, "token")?, expiry_at(&reply["expires_at"]));
+        let token = attempt.token_in(&reply, "token")?;
+        let expires = expiry_at(&reply["expires_at"]);
         attempt.revoke_later(github::revocation(endpoint, token), expires);
         if self.is_wider_than_asked(&reply) {
             return Err(MintError::ExcessPermissions);

@@ -46,7 +46,8 @@ impl Provider for OctoStsProvider {
     }
 
     async fn mint(&self, attempt: &mut MintAttempt) -> Result<Minted, MintError> {
-        let (identity, expires) = (attempt.identity().await?, Some(SystemTime::now() + LIFE));
+        let identity = attempt.identity().await?;
+        let expires = Some(SystemTime::now() + LIFE);
         let asked = query(&[("scope", &self.settings.scope), ("identity", &self.settings.identity)]);
         let call = ServiceRequest::get(format!("{}/sts/exchange?{asked}", self.settings.endpoint()));
         let reply = attempt.call(call.bearer(identity.expose()), ADVICE).await?;

@@ -26,9 +26,10 @@ pub fn client(settings: &Aws, connections: &Client, login: Option<Credentials>) 
         .retry_config(RetryConfig::standard().with_max_attempts(MAX_ATTEMPTS).with_initial_backoff(INITIAL_BACKOFF))
         .http_client(http_client_fn(move |_, _| connector.clone()));
     config.set_endpoint_url(settings.endpoint.as_ref().map(|url| url.as_str().to_owned()));
-    aws_sdk_sts::Client::from_conf(
-        login.into_iter().fold(config, |config, keys| config.credentials_provider(keys)).build(),
-    )
+    if let Some(keys) = login {
+        config = config.credentials_provider(keys);
+    }
+    aws_sdk_sts::Client::from_conf(config.build())
 }
 
 /// Why a mint failed, and what to check.

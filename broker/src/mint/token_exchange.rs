@@ -57,7 +57,8 @@ impl Provider for TokenExchangeProvider {
     async fn mint(&self, attempt: &mut MintAttempt) -> Result<Minted, MintError> {
         let settings = &self.settings;
         attempt.add_secret(self.client_secret.expose_secret());
-        let (identity, scope) = (attempt.identity().await?, settings.scope.join(" "));
+        let identity = attempt.identity().await?;
+        let scope = settings.scope.join(" ");
         let mut fields = exchange_fields(identity.expose(), settings.subject_token_type.as_deref().unwrap_or(JWT));
         fields.extend(settings.audience.iter().map(|audience| ("audience", audience.as_str())));
         fields.extend(settings.resource.iter().map(|resource| ("resource", resource.as_str())));
@@ -65,7 +66,8 @@ impl Provider for TokenExchangeProvider {
 
         let call = self.as_client(settings.endpoint.as_typed(), fields);
         let reply = attempt.call(call.retrying(|_, reason| reason.contains("temporarily_unavailable")), ADVICE).await?;
-        let (token, stated) = (attempt.token_in(&reply, "access_token")?, expiry_in(&reply["expires_in"]));
+        let token = attempt.token_in(&reply, "access_token")?;
+        let stated = expiry_in(&reply["expires_in"]);
         if let Some(url) = &settings.revocation_endpoint {
             let call = self.as_client(url.as_typed(), vec![("token", token), ("token_type_hint", "access_token")]);
             attempt.revoke_later(call, stated);

@@ -26,7 +26,10 @@ impl Provider for Vault {
         // A standby that is behind answers 412.
         let prepare = |call: ServiceRequest| {
             let call = call.retrying(|status, _| status == StatusCode::PRECONDITION_FAILED);
-            self.namespace.iter().fold(call, |call, namespace| call.header("x-vault-namespace", namespace))
+            match &self.namespace {
+                Some(namespace) => call.header("x-vault-namespace", namespace),
+                None => call,
+            }
         };
         let asked = json!({"role": self.role, "jwt": attempt.identity().await?.expose()});
         let login = ServiceRequest::json(url(&format!("auth/{}/login", self.mount())), &asked);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use http::{Method, StatusCode};
 use ledger::wire::{CallerInfo, LoginOffer};
-use profiles::{Server, ServiceUrl};
+use profiles::{ServerSettings, ServiceUrl};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -28,7 +28,7 @@ pub(super) struct StoredLogin {
 
 impl Team {
     /// The server that this user last logged in to.
-    pub fn last_login(state: &Path) -> Result<Option<Server>, TeamError> {
+    pub fn last_login(state: &Path) -> Result<Option<ServerSettings>, TeamError> {
         let files = std::fs::read_dir(state.join("servers"))
             .into_iter()
             .flatten()
@@ -38,7 +38,7 @@ impl Team {
         let Some(StoredLogin { url, ca, .. }) = latest.map(|(_, path)| read_state(&path)).transpose()?.flatten() else {
             return Ok(None);
         };
-        Ok(Some(Server {
+        Ok(Some(ServerSettings {
             url: url.parse::<ServiceUrl>().map_err(|cause| TeamError::InvalidUrl(cause.into()))?,
             project: None,
             ca,

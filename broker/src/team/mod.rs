@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use ledger::wire::{TokenRequest, TokenResponse};
-use profiles::{Loaded, Server};
+use profiles::{Loaded, ServerSettings};
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
@@ -26,7 +26,7 @@ use crate::upstream::Client;
 use crate::{IdentityToken, Proxies, Trust};
 
 pub struct Team {
-    pub settings: Server,
+    pub settings: ServerSettings,
     /// Stockade's state.
     state: PathBuf,
     client: Client,
@@ -57,7 +57,7 @@ impl Team {
     }
 
     /// `loaded` gives the rest: the company's authorities, and a workload's identity.
-    pub fn new(settings: Server, loaded: &Loaded, state: &Path) -> Result<Arc<Self>, profiles::Error> {
+    pub fn new(settings: ServerSettings, loaded: &Loaded, state: &Path) -> Result<Arc<Self>, profiles::Error> {
         let trust = Trust::load(loaded)?
             .with(settings.ca.as_deref())
             .map_err(|problem| profiles::Error::new(loaded.place(&["server", "ca"]), problem))?;
@@ -82,7 +82,7 @@ impl Team {
     }
 
     pub fn has_run_here(&self, session: &str) -> bool {
-        Server::is_name(session) && ledger::Ledger::within(&self.state).session(session).path.exists()
+        ServerSettings::is_name(session) && ledger::Ledger::within(&self.state).session(session).path.exists()
     }
 
     /// What this machine keeps of this server.

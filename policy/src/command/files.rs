@@ -34,7 +34,9 @@ pub(super) fn derive(name: &str, arguments: &[OsString]) -> Option<Command> {
 
 /// The same search, which prints in place of each `-delete` and does nothing else. `None` if it deletes nothing.
 fn dry_run(arguments: &[OsString]) -> Option<Vec<OsString>> {
-    let (mut words, mut dry, mut deletes) = (arguments.iter(), Vec::new(), false);
+    let mut words = arguments.iter();
+    let mut dry = Vec::new();
+    let mut deletes = false;
     while let Some(word) = words.next() {
         let skipped = match word.to_str().unwrap_or_default() {
             "-delete" => {

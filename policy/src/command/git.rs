@@ -92,7 +92,8 @@ fn hazards(subcommand: &str, arguments: &[OsString]) -> Vec<Hazard> {
 }
 
 fn by_operands(subcommand: &str, options: &Options) -> Vec<Hazard> {
-    let (is_forced, rest) = (options.has("-f --force"), options.operands.get(1..).unwrap_or_default());
+    let is_forced = options.has("-f --force");
+    let rest = options.operands.get(1..).unwrap_or_default();
     let expires_now =
         ["--expire", "--expire-|unreachable"].iter().filter_map(|name| options.value(name)).any(|time| time != "never");
     Vec::from_iter(match (subcommand, &options.words()[..]) {
@@ -164,7 +165,8 @@ fn restore(options: &Options) -> Vec<Hazard> {
 }
 
 fn branch(options: &Options) -> Vec<Hazard> {
-    let (is_forced, names) = (options.has("-f --forc|e"), &options.operands[..]);
+    let is_forced = options.has("-f --forc|e");
+    let names = &options.operands[..];
     let head = || Some("HEAD".into());
     Vec::from_iter(match names {
         _ if options.has("-r --remotes") => None,

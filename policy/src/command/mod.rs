@@ -105,7 +105,9 @@ impl Command {
     /// `named` is the path as it was given, and `real` where that leads. `words` start with the name that it is given.
     pub fn derive(named: &Path, real: &Path, words: &[OsString]) -> Self {
         let (own, arguments) = words.split_first().map_or((OsStr::new(""), words), |(own, rest)| (own, rest));
-        let (named, real, own) = (bare(named), bare(real), bare(own.as_ref()));
+        let named = bare(named);
+        let real = bare(real);
+        let own = bare(own.as_ref());
         let is_launcher =
             (real.starts_with("ld-") && real.contains(".so")) || (MULTI_CALL.contains(&real.as_str()) && own == real);
         if let Some(start) =

@@ -27,7 +27,8 @@ impl Options {
     /// `valued` names the options that take a value.
     pub fn read(arguments: &[OsString], valued: &str) -> Self {
         let mut options = Self { given: Vec::new(), operands: Vec::new(), before_dashes: None };
-        let (mut words, owned) = (arguments.iter(), |bytes: &[u8]| OsStr::from_bytes(bytes).to_owned());
+        let mut words = arguments.iter();
+        let owned = |bytes: &[u8]| OsStr::from_bytes(bytes).to_owned();
         while let Some(word) = words.next() {
             match word.as_bytes() {
                 b"--" | b"--end-of-options" => {
@@ -43,7 +44,8 @@ impl Options {
                 }
                 [b'-', letters @ ..] if !letters.is_empty() => {
                     for (at, &letter) in letters.iter().enumerate() {
-                        let (name, rest) = (format!("-{}", char::from(letter)), &letters[at + 1..]);
+                        let name = format!("-{}", char::from(letter));
+                        let rest = &letters[at + 1..];
                         if is_one_of(&name, valued) {
                             options
                                 .given

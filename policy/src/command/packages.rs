@@ -28,8 +28,8 @@ pub(super) fn derive(name: &str, arguments: &[OsString]) -> Option<Command> {
     let pins = |manager, separator: &str, specs: &[&str]| {
         let pin = |spec: &&str| {
             let (package, version) = spec.rsplit_once(separator)?;
-            let (package, version) =
-                (package.split('[').next()?.into(), version.trim_start_matches(['v', '=', '^', '~']));
+            let package = package.split('[').next()?.into();
+            let version = version.trim_start_matches(['v', '=', '^', '~']);
             let is_exact = version.starts_with(|c: char| c.is_ascii_digit());
             is_exact.then(|| Hazard::Pin(Pin { manager, package, version: version.into() }))
         };

@@ -102,7 +102,8 @@ impl RequestPath {
     /// The value of each `{name}`, if the path matches. Read loosely, letter case does not count either.
     pub(crate) fn parameters(&self, route: &RouteMatch, reading: PathReading) -> Option<Fields> {
         let fold = |bytes: Vec<u8>| if reading == PathReading::Loose { bytes.to_ascii_lowercase() } else { bytes };
-        let (mut segments, mut parameters) = (self.segments(reading).iter().cloned(), Fields::default());
+        let mut segments = self.segments(reading).iter().cloned();
+        let mut parameters = Fields::default();
         for pattern in &route.segments {
             let parts = match pattern {
                 Segment::Rest => return Some(parameters),
@@ -203,7 +204,8 @@ mod tests {
             ("/p/a%2Fb/*", "/p/a%2fb/c", true, true),
             ("/", "/", true, true),
         ] {
-            let (route, parsed) = (format!("GET {route}").parse().unwrap(), RequestPath::parse(path).unwrap());
+            let route = format!("GET {route}").parse().unwrap();
+            let parsed = RequestPath::parse(path).unwrap();
             let found =
                 [PathReading::Strict, PathReading::Loose].map(|reading| parsed.parameters(&route, reading).is_some());
             assert_eq!(found, [strict, loose], "{route:?} against {path}");

@@ -27,7 +27,8 @@ pub fn is_forge(subject: &Subject<'_>) -> bool {
 
 /// If so, git's reader may leave it alone. `/repos/` alone is also where plain git servers keep repositories.
 pub fn is_surely_api(subject: &Subject<'_>) -> bool {
-    let (host, normalized) = (subject.call.host, subject.http.path.normalized());
+    let host = subject.call.host;
+    let normalized = subject.http.path.normalized();
     let roots = ["/api/v4/projects/", "/api/v1/repos/", "/api/v3/repos/", "/api/v3/repositories/"];
     roots.iter().any(|root| normalized.contains(root))
         || (API_ROOTS.iter().any(|root| normalized.starts_with(root)) && is_forge(subject))

@@ -54,8 +54,11 @@ impl Group {
 impl Depth {
     /// An error gives the line, and what is wrong.
     pub fn of(text: &str) -> Result<Self, (usize, DepthError)> {
-        let (mut outer, mut group, mut deepest) = (Vec::<Group>::new(), Group::default(), Self::default());
-        let (mut rest, mut open_ifs) = (text, 0);
+        let mut outer = Vec::<Group>::new();
+        let mut group = Group::default();
+        let mut deepest = Self::default();
+        let mut rest = text;
+        let mut open_ifs = 0;
         while !rest.is_empty() {
             let token;
             (token, rest) = rest.split_at(token_length(rest));

@@ -26,7 +26,8 @@ impl Rules {
             return decide_request(builder.local_request(&LocalCall { action: action.clone(), ..local }));
         };
         let url: http::Uri = action.resource.parse().unwrap_or_default();
-        let (tls, path) = (url.scheme_str() == Some("https"), RequestPath::parse(url.path()));
+        let tls = url.scheme_str() == Some("https");
+        let path = RequestPath::parse(url.path());
         // With none, no rule about a path would see it.
         let usual = match action.verb {
             Verb::Read => "GET",

@@ -174,7 +174,8 @@ impl Rules {
         };
         // A rule can also pick out commands with no word of them, as by `unless { context has network }`.
         let command = LocalCall::new(Verb::Execute, ResourceKind::Command, "true".into(), 1);
-        let (name, hosts) = ("localhost".parse().ok()?, Default::default());
+        let name = "localhost".parse().ok()?;
+        let hosts = Default::default();
         let call = Call::new(&name, 443, &hosts, true);
         let on_a_command = fired(self.builder.local_request(&command));
         let on_a_call = fired(self.builder.request(&call, &call.action(), None, PathReading::Strict));

@@ -1,4 +1,5 @@
 //! What the rules decide, and that a call means the same after it has crossed to another process.
+#![allow(clippy::unwrap_used, clippy::panic)]
 
 mod fast_path;
 mod findings;

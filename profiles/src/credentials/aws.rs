@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{CredentialKind, is_word};
-use crate::error::{Checked, require};
+use crate::error::{KeyCheck, require};
 use crate::{ServiceUrl, Span};
 
 const SHORTEST_TTL: Duration = Duration::from_mins(15);
@@ -67,7 +67,7 @@ impl Aws {
         json!({"Version": "2012-10-17", "Statement": self.allow.iter().map(statement).collect::<Vec<_>>()})
     }
 
-    fn check_policy(&self) -> Checked {
+    fn check_policy(&self) -> KeyCheck {
         let complete = self.allow.iter().all(|allow| !allow.actions.is_empty() && !allow.resources.is_empty());
         require(complete && !self.allow.is_empty(), "allow", AwsError::EmptyPolicy)?;
         let is_action = |action: &String| {
@@ -83,7 +83,7 @@ impl Aws {
         require(length <= 2048, "allow", AwsError::PolicyTooLong { length })
     }
 
-    fn check_labels(&self) -> Checked {
+    fn check_labels(&self) -> KeyCheck {
         let fits = |text: &str, most| {
             text.chars().count() <= most && text.chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c))
         };
@@ -103,7 +103,7 @@ impl CredentialKind for Aws {
         "aws"
     }
 
-    fn check(&self) -> Checked {
+    fn check(&self) -> KeyCheck {
         require(
             self.role.starts_with("arn:") && self.role.contains(":role/") && !self.role.ends_with('/'),
             "role",

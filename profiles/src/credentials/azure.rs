@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{CredentialKind, is_word};
-use crate::error::{Checked, require};
+use crate::error::{KeyCheck, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 /// An access token of Microsoft Entra ID, for an application or a managed identity with a federated credential.
@@ -35,7 +35,7 @@ impl CredentialKind for Azure {
         "azure"
     }
 
-    fn check(&self) -> Checked {
+    fn check(&self) -> KeyCheck {
         require(is_word(&self.tenant, "-."), "tenant", AzureError::Tenant)?;
         require(is_word(&self.client_id, "-"), "client_id", AzureError::ClientId)?;
         require(self.scope.ends_with("/.default") && !self.scope.contains(' '), "scope", AzureError::Scope)

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{CredentialKind, is_word};
-use crate::error::{Checked, require};
+use crate::error::{KeyCheck, require};
 use crate::{OneOrMore, ServiceUrl, Span, VariableName};
 
 /// A Google Cloud access token, through a workload identity pool.
@@ -88,7 +88,8 @@ impl BoundaryRule {
             json!({"availableResource": format!("//storage.googleapis.com/{bucket}"), "availablePermissions": roles});
         if let Some(prefix) = &self.prefix {
             // A JSON string is a CEL string too. A listing names its prefix, and no object.
-            let (objects, prefix) = (json!(format!("{bucket}/objects/{prefix}")), json!(prefix));
+            let objects = json!(format!("{bucket}/objects/{prefix}"));
+            let prefix = json!(prefix);
             let expression = format!(
                 "resource.name.startsWith({objects}) || \
                  api.getAttribute('storage.googleapis.com/objectListPrefix', '').startsWith({prefix})"
@@ -108,7 +109,7 @@ impl CredentialKind for Gcp {
         "gcp"
     }
 
-    fn check(&self) -> Checked {
+    fn check(&self) -> KeyCheck {
         let is_provider = self.provider_parts().is_some_and(|[project, pool, name]| {
             project.parse::<u64>().is_ok() && is_word(pool, "-") && is_word(name, "-")
         });

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{CredentialKind, SecretSource, is_word};
-use crate::error::{Checked, invalid, require};
+use crate::error::{KeyCheck, invalid, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 const MAX_REPOSITORIES: usize = 500;
@@ -84,7 +84,7 @@ impl CredentialKind for GithubApp {
         "github-app"
     }
 
-    fn check(&self) -> Checked {
+    fn check(&self) -> KeyCheck {
         let unlimited = |key| GithubAppError::Unlimited { key };
         require(!self.repositories.is_empty(), "repositories", unlimited("repositories"))?;
         require(!self.permissions.is_empty(), "permissions", unlimited("permissions"))?;

@@ -29,7 +29,7 @@ pub use self::static_key::Static;
 pub use self::token_exchange::TokenExchange;
 pub use self::vault::Vault;
 use crate::VariableName;
-use crate::error::Checked;
+use crate::error::KeyCheck;
 
 /// Written with a `kind` key. `document` turns that into serde's own form, which keeps the place of each error.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -52,7 +52,7 @@ pub enum Credential {
 pub trait CredentialKind {
     fn name(&self) -> &'static str;
 
-    fn check(&self) -> Checked;
+    fn check(&self) -> KeyCheck;
 
     /// For a person who decides whether to trust the profile: "It sends ... to HOST."
     fn summary(&self) -> String;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{CredentialKind, is_word};
-use crate::error::{Checked, require};
+use crate::error::{KeyCheck, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 /// A GitHub token from octo-sts. A policy file in the repository fixes its permissions.
@@ -39,7 +39,7 @@ impl CredentialKind for OctoSts {
         "octo-sts"
     }
 
-    fn check(&self) -> Checked {
+    fn check(&self) -> KeyCheck {
         let is_scope = self.scope.splitn(2, '/').all(|part| is_word(part, "-_."));
         require(is_scope, "scope", OctoStsError::Scope)?;
         require(is_word(&self.identity, "-_.") && !self.identity.ends_with(".yaml"), "identity", OctoStsError::Identity)

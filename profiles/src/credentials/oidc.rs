@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{CredentialKind, SendAs};
-use crate::error::Checked;
+use crate::error::KeyCheck;
 use crate::{OneOrMore, VariableName};
 
 /// The session's identity token itself.
@@ -25,7 +25,7 @@ impl CredentialKind for Oidc {
         "oidc"
     }
 
-    fn check(&self) -> Checked {
+    fn check(&self) -> KeyCheck {
         Ok(())
     }
 

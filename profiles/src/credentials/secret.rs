@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::is_word;
 use crate::VariableName;
-use crate::error::{Checked, require};
+use crate::error::{KeyCheck, require};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -39,7 +39,7 @@ impl SecretSource {
         Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
     }
 
-    pub(crate) fn check(&self) -> Checked {
+    pub(crate) fn check(&self) -> KeyCheck {
         let Self::Command(words) = self else { return Ok(()) };
         let is_program = |word: &String| word.starts_with('/') || (!word.is_empty() && !word.contains([' ', '/']));
         require(words.first().is_some_and(is_program), "", SecretError::NotACommand)
@@ -69,7 +69,7 @@ pub enum SendAs {
 }
 
 impl SendAs {
-    pub(crate) fn check(&self) -> Checked {
+    pub(crate) fn check(&self) -> KeyCheck {
         match self {
             Self::Header(name) => {
                 let frames_the_request = |name: http::HeaderName| {

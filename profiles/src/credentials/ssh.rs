@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{CredentialKind, SecretSource};
-use crate::error::Checked;
+use crate::error::KeyCheck;
 
 /// A key with which the gate logs in to a git server.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -20,7 +20,7 @@ impl CredentialKind for Ssh {
         "ssh"
     }
 
-    fn check(&self) -> Checked {
+    fn check(&self) -> KeyCheck {
         Ok(())
     }
 

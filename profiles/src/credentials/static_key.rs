@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{CredentialKind, SecretSource, SendAs};
-use crate::error::Checked;
+use crate::error::KeyCheck;
 use crate::{OneOrMore, VariableName};
 
 /// An existing key, read on the host.
@@ -28,7 +28,7 @@ impl CredentialKind for Static {
         "static"
     }
 
-    fn check(&self) -> Checked {
+    fn check(&self) -> KeyCheck {
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{CredentialKind, SecretSource, SendAs};
-use crate::error::{Checked, require};
+use crate::error::{KeyCheck, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 /// An access token from any service that speaks RFC 8693.
@@ -48,7 +48,7 @@ impl CredentialKind for TokenExchange {
         "token-exchange"
     }
 
-    fn check(&self) -> Checked {
+    fn check(&self) -> KeyCheck {
         let narrowing = || self.audience.iter().chain(self.resource.iter()).chain(self.scope.iter());
         require(
             narrowing().next().is_some() && narrowing().all(|value| !value.trim().is_empty()),

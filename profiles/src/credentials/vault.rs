@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{CredentialKind, SendAs, is_word};
-use crate::error::{Checked, require};
+use crate::error::{KeyCheck, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
 /// A stored or dynamic secret from Vault, after a login with the identity token.
@@ -49,7 +49,7 @@ impl CredentialKind for Vault {
         "vault"
     }
 
-    fn check(&self) -> Checked {
+    fn check(&self) -> KeyCheck {
         let is_path = |path: &str| path.split('/').all(|part| is_word(part, "-_.@:+=~"));
         require(is_path(&self.path) && !self.path.starts_with("v1/"), "path", VaultError::Path)?;
         require(is_path(self.mount()), "mount", VaultError::Mount)?;

@@ -49,7 +49,7 @@ pub async fn upload(
     body: Bytes,
 ) -> Result<Json<UploadReceipt>> {
     caller.project(&app.site, &project)?;
-    if id.len() > 64 || !profiles::Server::is_name(&id) {
+    if id.len() > 64 || !profiles::ServerSettings::is_name(&id) {
         return Err(BadRequest::SessionId.into());
     }
     // Lists go by it, so one from the future would stand above all others.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use policy::{Actor, RuleFile, Rules};
-use profiles::{SecretSource, Server, ServiceUrl, read_text};
+use profiles::{SecretSource, ServerSettings, ServiceUrl, read_text};
 
 use super::{ConfigError, ConfigSecret, ProjectConfig, ServerConfig, Workload};
 
@@ -19,7 +19,7 @@ fn require(holds: bool, error: ConfigError) -> Checked {
 }
 
 fn require_name(key: &'static str, name: &str) -> Checked {
-    require(Server::is_name(name), ConfigError::BadName { key, name: name.into() })
+    require(ServerSettings::is_name(name), ConfigError::BadName { key, name: name.into() })
 }
 
 fn require_span(key: &'static str, span: Duration) -> Checked {
@@ -58,7 +58,7 @@ impl ServerConfig {
             provider.client_secret.read(folder).map_err(|error| error.at("login.client_secret"))?;
         }
         if self.projects.is_empty() {
-            self.projects.insert(Server::DEFAULT_PROJECT.into(), ProjectConfig::default());
+            self.projects.insert(ServerSettings::DEFAULT_PROJECT.into(), ProjectConfig::default());
         }
         self.projects.iter_mut().try_for_each(|(name, project)| {
             require_name("projects", name)?;

@@ -135,7 +135,7 @@ fn entry(record: &Record) -> Markup {
     html! {
         li class=(class) {
             (layout::time(&record.time)) " " b { (label) }
-            @if let Some(id) = proposal.filter(|id| profiles::Server::is_name(id)) { " " a href={ "/proposals/" (id) } { (id) } }
+            @if let Some(id) = proposal.filter(|id| profiles::ServerSettings::is_name(id)) { " " a href={ "/proposals/" (id) } { (id) } }
             @for line in lines.iter().take(20) { p { (ledger::masked_start(line, 1000)) } }
         }
     }

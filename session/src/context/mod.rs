@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow, ensure};
 use nix::unistd::{User, geteuid};
 use policy::Actor;
 use policy::git::ssh_config::SshConfig;
-use profiles::{Flags, Loaded, Origin, Request};
+use profiles::{Flags, LoadRequest, Loaded, Origin};
 use workspace::Workspace;
 
 use self::registries::Registries;
@@ -121,7 +121,8 @@ impl Context {
 
     fn merge(&self, profiles: &[String], text: Option<&str>, flags: &Flags) -> Result<Loaded> {
         let (learner, inline) = (&Registries(self), text.map(|text| (PROFILE_TEXT, text)));
-        Ok(Request { profiles, inline, flags, learner, directory: &self.directory, home: &self.named_home }.load()?)
+        Ok(LoadRequest { profiles, inline, flags, learner, directory: &self.directory, home: &self.named_home }
+            .load()?)
     }
 
     /// Whether this session or an earlier one could change what `path` leads to: it passes through a workspace.

@@ -45,7 +45,7 @@ impl Stores {
                 .profile
                 .server
                 .clone()
-                .map(|server| profiles::Server { project: Some(server.project().into()), ..server });
+                .map(|server| profiles::ServerSettings { project: Some(server.project().into()), ..server });
             let server = named.map_or_else(|| Team::last_login(state), |named| Ok(Some(named)))?;
             let _ = self.team.set(server.map(|server| Team::new(server, &loaded, state)).transpose()?);
         }

@@ -105,7 +105,8 @@ impl SigningScope {
 
 /// With its parameters, for the protocols that name one: JSON, query, EC2 and CBOR. In CBOR they are not read.
 fn named_operation(subject: &Subject<'_>, scope: &SigningScope) -> Result<Option<(String, Value)>, RequiredInput> {
-    let (normalized, target) = (subject.http.path.normalized(), subject.header("x-amz-target")?);
+    let normalized = subject.http.path.normalized();
+    let target = subject.header("x-amz-target")?;
     let is_s3 = contains_word(S3, &scope.service);
     let is_form = subject.header("content-type")?.to_lowercase().contains("x-www-form-urlencoded");
     let has_parameters =

@@ -47,7 +47,8 @@ const NAMING_KEYS: &str = "ResourceArn TableName SecretId KeyId QueueUrl TopicAr
     InstanceId.1 VolumeId SnapshotId GroupId QueueName Name";
 
 pub fn derive(scope: &SigningScope, operation_name: &str, parameters: &Value) -> Operation {
-    let (service, lower) = (scope.service.as_str(), operation_name.to_lowercase());
+    let service = scope.service.as_str();
+    let lower = operation_name.to_lowercase();
     let any = |words: &str, fits: fn(&str, &str) -> bool| {
         words.split_ascii_whitespace().any(|word| fits(&lower, &word.to_lowercase()))
     };
@@ -124,7 +125,8 @@ pub fn derive(scope: &SigningScope, operation_name: &str, parameters: &Value) ->
 
 /// Each key at any depth, with its value if that is a text.
 fn texts(value: &Value) -> Vec<(&str, &str)> {
-    let (mut found, mut pending) = (Vec::new(), vec![value]);
+    let mut found = Vec::new();
+    let mut pending = vec![value];
     while let Some(value) = pending.pop() {
         pending.extend(value.as_array().into_iter().flatten());
         for (key, inner) in value.as_object().into_iter().flatten() {

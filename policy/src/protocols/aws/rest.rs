@@ -20,8 +20,9 @@ const INVOCATIONS: &[&str] = &[
 const DEPLOYING_SERVICES: &[&str] = &["lambda", "eks", "apigateway", "cloudfront", "route53", "amplify"];
 
 pub fn derive(subject: &Subject<'_>, scope: &SigningScope) -> Vec<Operation> {
-    let (method, normalized, service) =
-        (subject.http.method.as_str(), subject.http.path.normalized(), scope.service.as_str());
+    let method = subject.http.method.as_str();
+    let normalized = subject.http.path.normalized();
+    let service = scope.service.as_str();
     let path = subject.http.path.canonical(PathReading::Loose);
     let function =
         path.split_once("/functions/").and_then(|(_, rest)| rest.split('/').next()).filter(|_| service == "lambda");

@@ -18,7 +18,8 @@ const CONTROLS: &str = "acl policy cors publicAccessBlock ownershipControls encr
 const MODIFIERS: &str = "x-id partNumber versionId select-type AWSAccessKeyId Signature Expires content-type";
 
 pub fn derive(subject: &Subject<'_>, scope: &SigningScope) -> Result<Vec<Operation>, RequiredInput> {
-    let (method, name) = (subject.http.method.as_str(), name_of(subject));
+    let method = subject.http.method.as_str();
+    let name = name_of(subject);
     let is_object = name.split_once('/').is_some_and(|(_, key)| !key.is_empty());
     let operation = |operation_name: &str, effect| about(scope, operation_name, effect, &name);
     let keys: Vec<_> = subject.query().map(|(key, _)| key.into_owned()).collect();
@@ -43,7 +44,8 @@ pub fn derive(subject: &Subject<'_>, scope: &SigningScope) -> Result<Vec<Operati
     if selectors.len() > 1 || subject.http.query.as_ref().is_some_and(|query| query.contains(';')) {
         return Err(malformed("its query names two operations"));
     }
-    let (source, start) = (setting(subject, "x-amz-copy-source")?, if method == "DELETE" { "Delete" } else { "Put" });
+    let source = setting(subject, "x-amz-copy-source")?;
+    let start = if method == "DELETE" { "Delete" } else { "Put" };
     let mut operations = match (method, selectors.first().copied()) {
         ("PUT" | "DELETE", Some(part)) if contains_word(CONTROLS, part) => {
             vec![operation(&of_part(start, is_object, part), (Write, IamPolicy))]

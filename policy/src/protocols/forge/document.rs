@@ -45,7 +45,8 @@ pub fn parse(query: &str, variables: &Value) -> Result<GraphqlDocument, GraphqlE
     if uses.saturating_mul(variables.to_string().len() + query.len()) > MAX_EXPANDED {
         return Err(GraphqlError::TooLarge);
     }
-    let (mut fragments, mut operations) = (HashMap::new(), Vec::new());
+    let mut fragments = HashMap::new();
+    let mut operations = Vec::new();
     for definition in tree.document().definitions() {
         match definition {
             Definition::OperationDefinition(operation) => operations.push(operation),
@@ -71,7 +72,8 @@ pub fn parse(query: &str, variables: &Value) -> Result<GraphqlDocument, GraphqlE
         });
         let mut values = object(defaults, &Map::new())?;
         values.extend(variables.as_object().cloned().unwrap_or_default());
-        let (mut pending, mut spread) = (Vec::from_iter(operation.selection_set()), HashSet::new());
+        let mut pending = Vec::from_iter(operation.selection_set());
+        let mut spread = HashSet::new();
         while let Some(set) = pending.pop() {
             for selection in SelectionSet::selections(&set) {
                 match selection {

@@ -75,7 +75,8 @@ fn file(path: &str, input: &Input) -> Result<File, RequiredInput> {
 pub fn actions(project: &ForgeRepository<'_>, input: &Input, [path, previous]: [&str; 2]) -> Operations {
     let mut files = Vec::new();
     for action in input.list("actions")? {
-        let (own, earlier) = (file(action.required(path)?, &action)?, action.text(previous)?);
+        let own = file(action.required(path)?, &action)?;
+        let earlier = action.text(previous)?;
         files.push(File { is_added: own.is_added || earlier.is_some(), ..own });
         files.extend(earlier.map(|path| File::named(path, false)));
     }
@@ -83,7 +84,8 @@ pub fn actions(project: &ForgeRepository<'_>, input: &Input, [path, previous]: [
 }
 
 fn commit(project: &ForgeRepository<'_>, input: &Input, files: Vec<File>) -> Operations {
-    let (branch, change) = (Some(input.required("branch")?), if input.flag("force")? { Rewrite } else { Advance });
+    let branch = Some(input.required("branch")?);
+    let change = if input.flag("force")? { Rewrite } else { Advance };
     let start = match (input.flag("start_project")?, input.text("start_sha")?) {
         (true, _) => project.branch(branch, change, RefContent::Unseen)?,
         (_, Some(start)) => project.branch(branch, change, RefContent::Of(start))?,

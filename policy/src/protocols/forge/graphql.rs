@@ -121,7 +121,8 @@ fn ask(subject: &Subject<'_>, query: &str, id: &str) -> Result<Value, RequiredIn
 
 fn stack_of(subject: &Subject<'_>, id: &str) -> Result<Option<Stack>, RequiredInput> {
     let reply = ask(subject, STACK, id)?;
-    let (node, error) = (&reply["data"]["node"], &reply["errors"][0]);
+    let node = &reply["data"]["node"];
+    let error = &reply["errors"][0];
     Ok(match &error["extensions"] {
         about if about["code"] == "undefinedField" && about["fieldName"] == "stack" => None,
         _ if node.is_object() && error.is_null() => Stack::of(&node["stack"]),
@@ -193,8 +194,8 @@ fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Operations {
 
 fn on_a_ref(subject: &Subject<'_>, project: &ForgeRepository<'_>, name: &str, input: &Input, node: &Value) -> Derived {
     let text = |key| node[key].as_str().unwrap_or_default().to_owned();
-    let (own_ref, forced) =
-        (text("prefix") + &text("name"), |input: &Input| Ok(if input.flag("force")? { Rewrite } else { Advance }));
+    let own_ref = text("prefix") + &text("name");
+    let forced = |input: &Input| Ok(if input.flag("force")? { Rewrite } else { Advance });
     let pull = PullRequest {
         base: text("baseRefName"),
         head: text("headRefName"),
@@ -218,7 +219,8 @@ fn on_a_ref(subject: &Subject<'_>, project: &ForgeRepository<'_>, name: &str, in
             if operations.is_empty() { vec![project.plain(None)] } else { operations }
         }
         "createCommitOnBranch" => {
-            let (changes, mut files) = (input.inner("fileChanges")?, Vec::new());
+            let changes = input.inner("fileChanges")?;
+            let mut files = Vec::new();
             for (list, is_added) in [("additions", true), ("deletions", false)] {
                 for file in changes.list(list)? {
                     let patch = file.text("contents")?.and_then(super::decoded).unwrap_or_default();

@@ -20,7 +20,8 @@ impl Input {
 
     /// GitHub reads JSON whatever its type. Gitea goes by the type. GitLab adds the query, and takes a form too.
     pub(super) fn of(subject: &Subject<'_>, forge: Forge) -> Result<Self, RequiredInput> {
-        let (body, kind) = (subject.body()?, subject.header("content-type")?.to_lowercase());
+        let body = subject.body()?;
+        let kind = subject.header("content-type")?.to_lowercase();
         let kind = kind.split(';').next().unwrap_or_default().trim();
         let (mut values, form) = match (forge, kind) {
             _ if body.is_empty() => (Map::new(), body),

@@ -46,7 +46,9 @@ type EndpointTable = &'static [(&'static str, &'static str, EndpointClass)];
 pub(super) const PROTOCOL: HttpProtocol = HttpProtocol { derive, is_exclusive: |_| false, is_fallback: true };
 
 fn derive(subject: &Subject<'_>) -> Derived {
-    let (host, normalized, is_forge) = (subject.call.host, subject.http.path.normalized(), is_forge(subject));
+    let host = subject.call.host;
+    let normalized = subject.http.path.normalized();
+    let is_forge = is_forge(subject);
     let starts = |start: &str| normalized.starts_with(start);
     let api = match () {
         () if starts("/api/v4/") && (is_forge || starts("/api/v4/projects/")) => Some((Forge::Gitlab, "/api/v4")),
@@ -105,7 +107,10 @@ fn writes(subject: &Subject<'_>, forge: Forge, root: &str, is_api: bool) -> Oper
         }
         (class, _) => vec![forge.plain(method, subject.url(), class)],
     };
-    Ok(project.iter().fold(operations, |operations, project| project.bound(operations)))
+    Ok(match project {
+        Some(project) => project.bound(operations),
+        None => operations,
+    })
 }
 
 /// What belongs to no one repository.
@@ -147,7 +152,8 @@ impl Forge {
 }
 
 fn captures(pattern: &str, mut path: &[&str]) -> Option<Vec<String>> {
-    let (parts, mut captures) = (pattern.split_terminator('/').collect::<Vec<_>>(), Vec::new());
+    let parts = pattern.split_terminator('/').collect::<Vec<_>>();
+    let mut captures = Vec::new();
     for (index, part) in parts.iter().enumerate() {
         let width = if *part == "**" { path.len().checked_sub(parts.len() - index - 1)? } else { 1 };
         let (taken, rest) = path.split_at_checked(width)?;

@@ -136,7 +136,8 @@ impl<'a> ForgeRepository<'a> {
         {
             return Err(malformed(format!("\"{:.80}\" is no ref's name", name.escape_debug())));
         }
-        let (remote, mut operation) = (self.remote(), self.remote().change(name, change));
+        let remote = self.remote();
+        let mut operation = self.remote().change(name, change);
         if operation.is_barred() {
             return Ok(vec![operation]);
         }
@@ -197,7 +198,9 @@ impl<'a> ForgeRepository<'a> {
     /// An approval is of this commit.
     pub fn land(&self, base: &str, commit: &str) -> Operations {
         let mut operations = self.branch(Some(base), RefChange::Advance, RefContent::Of(commit))?;
-        operations.iter_mut().for_each(|operation| operation.state += commit);
+        for operation in &mut operations {
+            operation.state += commit;
+        }
         Ok(operations)
     }
 

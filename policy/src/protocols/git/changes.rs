@@ -6,7 +6,7 @@ use gix_hash::ObjectId;
 use gix_object::tree::EntryMode;
 use gix_object::{Kind, TreeRefIter};
 
-use super::objects::{Commit, ObjectStore};
+use super::objects::{Commit, ObjectFinder};
 
 const MAX_FOLDER_DEPTH: usize = 128;
 const MAX_ENTRIES: usize = 50_000_000;
@@ -14,14 +14,14 @@ const MAX_FOLDERS_AT_ONCE: usize = 100_000;
 const COMMITS_AT_ONCE: usize = 128;
 const MAX_SHOWN: usize = 256 << 10;
 
-type TreeEntry = Option<(ObjectId, EntryMode)>;
+type FileVersion = Option<(ObjectId, EntryMode)>;
 
 pub struct Changed {
     pub commit: ObjectId,
     pub path: String,
     pub is_added: bool,
     /// In the first parent, and then in the commit.
-    versions: [TreeEntry; 2],
+    versions: [FileVersion; 2],
 }
 
 pub enum Unseen {
@@ -39,7 +39,7 @@ struct Folder {
 
 /// Level by level, so that the session is asked once for each level and not for each tree.
 pub fn find(
-    objects: &mut ObjectStore<'_>,
+    objects: &mut ObjectFinder<'_>,
     commits: &[(ObjectId, Commit)],
     mut visit: impl FnMut(Changed),
 ) -> Result<(), Unseen> {
@@ -81,7 +81,7 @@ impl Folder {
     /// Returns how many entries it looked at.
     fn compare(
         &self,
-        objects: &ObjectStore<'_>,
+        objects: &ObjectFinder<'_>,
         deeper: &mut Vec<Self>,
         visit: &mut impl FnMut(Changed),
     ) -> Option<usize> {
@@ -103,7 +103,7 @@ impl Folder {
                     .iter()
                     .map(move |list| list.get(name).copied().filter(|(_, mode)| mode.is_tree() == is_tree))
             };
-            let files: Vec<TreeEntry> = of_kind(false).collect();
+            let files: Vec<FileVersion> = of_kind(false).collect();
             if !files[1..].contains(&files[0]) {
                 let is_added = files[1..].iter().all(Option::is_none);
                 visit(Changed { commit: self.commit, path: path.clone(), is_added, versions: [files[1], files[0]] });
@@ -136,9 +136,9 @@ fn entries<'t>(tree: &'t [u8], id: &ObjectId) -> Option<BTreeMap<&'t [u8], (Obje
 }
 
 impl Changed {
-    pub fn diff(&self, objects: &mut ObjectStore<'_>) -> String {
+    pub fn diff(&self, objects: &mut ObjectFinder<'_>) -> String {
         objects.load(self.versions.iter().flatten().map(|(id, _)| *id));
-        let text = |version: &TreeEntry| match version {
+        let text = |version: &FileVersion| match version {
             None => Some(String::new()),
             Some((id, _)) => {
                 String::from_utf8(objects.get(id).filter(|file| file.data.len() <= MAX_SHOWN)?.data.clone()).ok()

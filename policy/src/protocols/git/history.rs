@@ -6,7 +6,7 @@ use std::collections::{BinaryHeap, HashMap, HashSet};
 
 use gix_hash::ObjectId;
 
-use super::objects::{Commit, ObjectStore};
+use super::objects::{Commit, ObjectFinder};
 
 pub const MAX_COMMITS: usize = 200_000;
 
@@ -44,7 +44,7 @@ struct Frontier {
 }
 
 impl Frontier {
-    fn reach(&mut self, objects: &mut ObjectStore<'_>, id: ObjectId, is_known: bool) {
+    fn reach(&mut self, objects: &mut ObjectFinder<'_>, id: ObjectId, is_known: bool) {
         if self.is_known.get(&id).is_some_and(|was_known| *was_known || !is_known) {
             return;
         }
@@ -56,13 +56,16 @@ impl Frontier {
     }
 }
 
-pub fn walk(objects: &mut ObjectStore<'_>, start: ObjectId, tips: &[ObjectId], until: Until) -> CommitWalk {
+pub fn walk(objects: &mut ObjectFinder<'_>, start: ObjectId, tips: &[ObjectId], until: Until) -> CommitWalk {
     let (queue, is_known, open, missing) = Default::default();
-    let (mut frontier, mut walk, mut oldest) =
-        (Frontier { queue, is_known, open, missing }, CommitWalk::default(), i64::MAX);
+    let mut frontier = Frontier { queue, is_known, open, missing };
+    let mut walk = CommitWalk::default();
+    let mut oldest = i64::MAX;
     let ends: HashSet<_> = tips.iter().collect();
     objects.load(tips.iter().copied().chain([start]));
-    tips.iter().for_each(|tip| frontier.reach(objects, *tip, true));
+    for tip in tips {
+        frontier.reach(objects, *tip, true);
+    }
     frontier.reach(objects, start, false);
     walk.meets_a_tip = ends.contains(&start);
     let most = if let Until::Roughly(most) = until { most } else { MAX_COMMITS };
@@ -78,7 +81,9 @@ pub fn walk(objects: &mut ObjectStore<'_>, start: ObjectId, tips: &[ObjectId], u
         }
         let Some(commit) = objects.commit(id).filter(|_| is_known || frontier.open.remove(&id)) else { continue };
         walk.meets_a_tip |= !is_known && commit.parents.iter().any(|parent| ends.contains(parent));
-        commit.parents.iter().for_each(|parent| frontier.reach(objects, *parent, is_known));
+        for parent in &commit.parents {
+            frontier.reach(objects, *parent, is_known);
+        }
         if !is_known {
             oldest = oldest.min(time);
             walk.new.push((id, commit));
@@ -89,7 +94,7 @@ pub fn walk(objects: &mut ObjectStore<'_>, start: ObjectId, tips: &[ObjectId], u
 }
 
 /// Whether `new` is proved to reach `old`. No commit between them is an ancestor of `old`, so the walk misses none.
-pub fn is_fast_forward(objects: &mut ObjectStore<'_>, old: ObjectId, new: ObjectId) -> bool {
+pub fn is_fast_forward(objects: &mut ObjectFinder<'_>, old: ObjectId, new: ObjectId) -> bool {
     loop {
         let CommitWalk { meets_a_tip, missing, .. } = walk(objects, new, &[old], Until::Met);
         if meets_a_tip || missing.is_empty() || !(objects.read_push() || objects.fetch(&missing, &[old], false)) {

@@ -40,7 +40,8 @@ pub(super) const PROTOCOL: HttpProtocol =
 
 /// The steps of a push over HTTP, and of LFS. The gate goes on to [`push_operations`] a call that [`Call::is_push`].
 fn derive(subject: &Subject<'_>) -> Derived {
-    let (normalized, http) = (subject.http.path.normalized(), subject.http);
+    let normalized = subject.http.path.normalized();
+    let http = subject.http;
     let names_push = |text: &str| text.to_lowercase().contains("receive-pack");
     // A file or a branch may have any name, so in a forge's API a path that ends like git's is not git's.
     if is_surely_api(subject) && (subject.is_read() || !names_push(subject.header("content-type")?)) {
@@ -75,7 +76,8 @@ fn derive(subject: &Subject<'_>) -> Derived {
 
 /// Git compresses a long list of wants.
 fn starts_with_packet(subject: &Subject<'_>) -> Result<bool, RequiredInput> {
-    let (mut body, mut prefix) = (subject.body.ok_or(RequiredInput::Body)?, [0; 4]);
+    let mut body = subject.body.ok_or(RequiredInput::Body)?;
+    let mut prefix = [0; 4];
     let read = match subject.header("content-encoding")? {
         "" | "identity" => body.read_exact(&mut prefix),
         "gzip" | "x-gzip" => flate2::read::GzDecoder::new(body).read_exact(&mut prefix),

@@ -52,7 +52,7 @@ pub struct Commit {
     pub time: i64,
 }
 
-pub struct ObjectStore<'a> {
+pub struct ObjectFinder<'a> {
     sources: &'a mut dyn Sources,
     hash: Hash,
     commits: HashMap<ObjectId, Commit>,
@@ -83,7 +83,7 @@ pub fn read_batch(mut output: &[u8]) -> Vec<Object> {
     objects
 }
 
-impl<'a> ObjectStore<'a> {
+impl<'a> ObjectFinder<'a> {
     pub fn new(sources: &'a mut dyn Sources, hash: Hash) -> Self {
         Self {
             sources,

@@ -57,13 +57,17 @@ impl Pack {
         input.read_exact(&mut head[4..])?;
         let count = header::decode(&head).map_err(|cause| io::Error::other(cause.to_string()))?.1;
         limit(count <= MAX_OBJECTS, "2,000,000 objects")?;
-        let (mut pack, mut input, mut whole, mut expanded) = (Self::default(), Counted(input, 12), Vec::new(), 0u64);
+        let mut pack = Self::default();
+        let mut input = Counted(input, 12);
+        let mut whole = Vec::new();
+        let mut expanded = 0u64;
         for _ in 0..count {
             let offset = input.1;
             let Entry { header, decompressed_size: size, .. } =
                 Entry::from_read(&mut input, offset, hash.len_in_bytes())?;
             let is_kept = size <= MAX_OBJECT && (header != Header::Blob || pack.has_room_for_file(size));
-            let (mut data, room) = (Vec::new(), (FREE_EXPANSION + offset * MAX_EXPANSION).saturating_sub(expanded));
+            let mut data = Vec::new();
+            let room = (FREE_EXPANSION + offset * MAX_EXPANSION).saturating_sub(expanded);
             let mut inflating = ZlibDecoder::new(&mut input).take(size.min(room + FREE_EXPANSION) + 1);
             let length = if is_kept {
                 inflating.read_to_end(&mut data)? as u64

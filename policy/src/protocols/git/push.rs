@@ -8,7 +8,7 @@ use profiles::{Repository, ResourceKind, Verb};
 
 use super::changes::{self, Changed, Unseen};
 use super::history::{CommitWalk, Until, is_fast_forward, walk};
-use super::objects::{ObjectStore, SourceError, Sources};
+use super::objects::{ObjectFinder, SourceError, Sources};
 use super::options::{self, OptionClass};
 use super::refs::{RefChange, RemoteRefs};
 use super::wire::{Push, Update};
@@ -38,8 +38,8 @@ pub fn push_operations(
     memory: &dyn Memory,
     sources: &mut dyn Sources,
 ) -> Result<Vec<Operation>, PushError> {
-    let (remote, mut objects) =
-        (RemoteRefs { protocol: "git", repository, bounds }, ObjectStore::new(sources, push.hash()));
+    let remote = RemoteRefs { protocol: "git", repository, bounds };
+    let mut objects = ObjectFinder::new(sources, push.hash());
     let mut operations: Vec<_> = push.options.iter().filter_map(|option| of_option(option, repository)).collect();
     let at_first_sight = |Update { name, old, new }: &Update| match (old.is_null(), new.is_null()) {
         (_, true) => remote.change(name, RefChange::Delete),
@@ -89,9 +89,14 @@ fn of_option(option: &str, repository: &Repository) -> Option<Operation> {
     }
 }
 
-fn of_files(remote: &RemoteRefs<'_>, objects: &mut ObjectStore<'_>, update: &Update, of: &Operation) -> Vec<Operation> {
+fn of_files(
+    remote: &RemoteRefs<'_>,
+    objects: &mut ObjectFinder<'_>,
+    update: &Update,
+    of: &Operation,
+) -> Vec<Operation> {
     let start = if update.name.starts_with("refs/tags/") { objects.peel(update.new) } else { update.new };
-    let is_clean = |objects: &mut ObjectStore<'_>, walk: &CommitWalk| {
+    let is_clean = |objects: &mut ObjectFinder<'_>, walk: &CommitWalk| {
         examine(remote, objects, walk, of).is_ok_and(|files| files.is_empty())
     };
     let mut tips = Vec::from_iter((!update.old.is_null()).then_some(update.old));
@@ -133,7 +138,7 @@ fn of_files(remote: &RemoteRefs<'_>, objects: &mut ObjectStore<'_>, update: &Upd
 }
 
 /// What they reach has been judged before: the default and protected branches, and for a new ref any branch.
-fn settled_tips(remote: &RemoteRefs<'_>, objects: &mut ObjectStore<'_>, is_new: bool) -> Vec<ObjectId> {
+fn settled_tips(remote: &RemoteRefs<'_>, objects: &mut ObjectFinder<'_>, is_new: bool) -> Vec<ObjectId> {
     let Ok(listing) = objects.advertisement() else { return Vec::new() };
     let branches = listing.refs.iter().filter_map(|(name, id)| Some((name.strip_prefix("refs/heads/")?, *id)));
     let (protected, others): (Vec<_>, Vec<_>) = branches.partition(|(name, _)| remote.bounds.protects(name));
@@ -145,7 +150,7 @@ fn settled_tips(remote: &RemoteRefs<'_>, objects: &mut ObjectStore<'_>, is_new: 
 
 fn examine(
     remote: &RemoteRefs<'_>,
-    objects: &mut ObjectStore<'_>,
+    objects: &mut ObjectFinder<'_>,
     walk: &CommitWalk,
     of: &Operation,
 ) -> Result<ChangedFiles, Unseen> {
@@ -155,7 +160,8 @@ fn examine(
     if !walk.missing.is_empty() {
         return Err(Unseen::Missing(walk.missing.clone()));
     }
-    let (mut files, mut are_too_many) = (ChangedFiles::new(), false);
+    let mut files = ChangedFiles::new();
+    let mut are_too_many = false;
     changes::find(objects, &walk.new, |changed| {
         let Some(operation) = remote.file(of, &changed.path, changed.is_added) else { return };
         // No number of guarded files may hide a secret one.
@@ -173,7 +179,7 @@ fn examine(
     Ok(files)
 }
 
-fn with_diffs(objects: &mut ObjectStore<'_>, files: ChangedFiles) -> Vec<Operation> {
+fn with_diffs(objects: &mut ObjectFinder<'_>, files: ChangedFiles) -> Vec<Operation> {
     let mut diffs_left = MAX_DIFFS;
     let mut operations = Vec::new();
     for (mut operation, changes) in files.into_values() {

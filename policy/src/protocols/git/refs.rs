@@ -83,7 +83,9 @@ impl RemoteRefs<'_> {
 
     /// `None` for an ordinary file.
     pub fn file(&self, of: &Operation, path: &str, is_added: bool) -> Option<Operation> {
-        let (guarded, secret, at) = (&self.bounds.guarded, &self.bounds.secret, Path::new(path));
+        let guarded = &self.bounds.guarded;
+        let secret = &self.bounds.secret;
+        let at = Path::new(path);
         if is_added && (secret.matches(at, false) || secret.holds(at)) {
             let remedy = format!(
                 "Take {path} out of every commit that has it. If it is no secret, put \"!/{path}\" in `secret` under [files]."

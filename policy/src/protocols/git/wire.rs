@@ -88,7 +88,8 @@ fn text(line: &[u8]) -> Result<&str, WireError> {
 impl Push {
     /// With the number of bytes that it took. `None` if more are needed.
     pub fn parse(bytes: &[u8]) -> Result<Option<(Self, usize)>, WireError> {
-        let (mut rest, mut push) = (bytes, Self::default());
+        let mut rest = bytes;
+        let mut push = Self::default();
         let wait = || {
             if bytes.len() > MAX_HEAD { Err(WireError::HeadTooLarge) } else { Ok(None) }
         };

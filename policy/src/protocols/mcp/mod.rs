@@ -35,7 +35,8 @@ pub struct Server<'a> {
 
 /// All of a server's tools, or `None` if it did not list them. `page` gives the reply for a cursor.
 pub fn list_tools<E>(mut page: impl FnMut(&Value) -> Result<Value, E>) -> Result<Option<Vec<Value>>, E> {
-    let (mut tools, mut cursor) = (Vec::new(), Value::Null);
+    let mut tools = Vec::new();
+    let mut cursor = Value::Null;
     for _ in 0..MAX_PAGES {
         let mut result = page(&cursor)?.get_mut("result").map(Value::take).unwrap_or_default();
         let Some(listed) = result.get_mut("tools").and_then(Value::as_array_mut) else { break };
@@ -83,7 +84,8 @@ impl Server<'_> {
 
     /// `tools` are those that the server lists now. The caller registers the new ones first, and passes the result.
     pub fn call(&self, message: &Message, tools: &[Value], registered: &ToolDefinitions) -> Operation {
-        let (name, arguments) = (message.tool().unwrap_or_default(), &message.0["params"]["arguments"]);
+        let name = message.tool().unwrap_or_default();
+        let arguments = &message.0["params"]["arguments"];
         let definition = tools.iter().find(|tool| tool["name"] == name);
         let tier =
             self.settings.tier(name).or(definition.filter(|_| self.settings.trust_annotations).map(annotated_tier));

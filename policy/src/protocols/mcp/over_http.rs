@@ -139,7 +139,10 @@ fn message_operation(subject: &Subject<'_>, server: &Server<'_>, may_list: bool)
         return Ok(server.other(&message));
     }
     let path = subject.http.path.canonical(PathReading::Strict);
-    let target = subject.http.query.iter().fold(path, |path, query| format!("{path}?{query}"));
+    let target = match &subject.http.query {
+        Some(query) => format!("{path}?{query}"),
+        None => path,
+    };
     let page = |cursor: &_| {
         let mut lookup = Lookup::post(target.clone(), &message.listing(OWN_ID, cursor));
         lookup.headers.push(("accept", "application/json, text/event-stream".into()));

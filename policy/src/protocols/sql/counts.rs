@@ -25,7 +25,8 @@ impl Count {
             |words| tokens.iter().skip(2).position(|token| token.depth == depth && token.is(words)).map(|at| at + 2);
         let mut rest = &tokens[1..];
         take(&mut rest, "from");
-        let (source, table) = (tokens.len() - rest.len(), take_name(&mut rest)?);
+        let source = tokens.len() - rest.len();
+        let table = take_name(&mut rest)?;
         let end = place("returning").unwrap_or(tokens.len());
         let condition = tokens.get(place("where").unwrap_or(end)..end)?;
         // A function in the condition would run, so such a one is only planned.

@@ -153,7 +153,8 @@ impl Statement {
     }
 
     pub(super) fn destroy(&mut self, operation_name: &str, mut rest: Tokens<'_, '_>, are_tables: bool) {
-        let (mut names, is_drop) = (take_names(&mut rest), operation_name.starts_with("DROP"));
+        let mut names = take_names(&mut rest);
+        let is_drop = operation_name.starts_with("DROP");
         // A DROP cascades to views and constraints, but a TRUNCATE to the rows of other tables.
         let options = if is_drop { "restrict cascade" } else { "restrict restart continue identity" };
         // Anything else after the names may be more of them, in a form that was not read.

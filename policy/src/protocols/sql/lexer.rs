@@ -57,11 +57,16 @@ impl Token<'_> {
 
 /// Empty ones are left out.
 pub fn statements(sql: &str) -> Result<Vec<Vec<Token<'_>>>, SqlError> {
-    let (bytes, mut at, mut count) = (sql.as_bytes(), 0, 0);
-    let (mut statements, mut tokens, mut depth) = (Vec::new(), Vec::new(), 0u16);
+    let bytes = sql.as_bytes();
+    let mut at = 0;
+    let mut count = 0;
+    let mut statements = Vec::new();
+    let mut tokens = Vec::new();
+    let mut depth = 0u16;
     while at < bytes.len() {
         let (kind, length) = next(&bytes[at..])?;
-        let (text, start) = (&sql[at..at + length], at as u32);
+        let text = &sql[at..at + length];
+        let start = at as u32;
         at += length;
         let Some(kind) = kind else { continue };
         if text == ";" {
@@ -133,7 +138,8 @@ fn number(rest: &[u8]) -> Result<usize, SqlError> {
 }
 
 fn comment(rest: &[u8]) -> Option<usize> {
-    let (mut at, mut depth) = (2, 1usize);
+    let mut at = 2;
+    let mut depth = 1usize;
     while depth > 0 {
         (at, depth) = match rest.get(at..at + 2)? {
             b"/*" => (at + 2, depth + 1),

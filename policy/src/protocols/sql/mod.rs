@@ -152,7 +152,8 @@ pub enum SqlError {
 
 /// The statements of one query.
 pub fn parse(sql: &str) -> Result<Vec<Statement>, SqlError> {
-    let (mut statements, mut is_in_body) = (Vec::new(), false);
+    let mut statements = Vec::new();
+    let mut is_in_body = false;
     for tokens in lexer::statements(sql)? {
         let mut statement = statement::read(&tokens, sql)?;
         // The END of a function's body ends no transaction.

@@ -31,7 +31,8 @@ impl Statement {
             let is_label = next_is_label;
             next_is_label = token.is(".") || (token.is("as") && !is_label);
             let Some(name) = token.name() else { continue };
-            let (rest, before) = (&tokens[at + 1..], at.checked_sub(1).map(|at| &tokens[at]));
+            let rest = &tokens[at + 1..];
+            let before = at.checked_sub(1).map(|at| &tokens[at]);
             let follows = |words| before.is_some_and(|token| token.is(words));
             // A function of one argument can also be called as if it were a column.
             let is_call = (starts(rest, "(") || follows(".")) && !follows("into table references");
@@ -60,7 +61,8 @@ impl Statement {
 
     /// `tokens` start with `word`.
     fn search_at(&mut self, word: &str, before: Option<&Token<'_>>, tokens: Tokens<'_, '_>, sql: &str) {
-        let (mut rest, follows) = (&tokens[1..], |words| before.is_some_and(|token| token.is(words)));
+        let mut rest = &tokens[1..];
+        let follows = |words| before.is_some_and(|token| token.is(words));
         match word {
             "delete" if !follows("select , .") && take(&mut rest, "from") => {
                 self.touch(SqlEffect::Deletion, "DELETE", rest, self.count(tokens, sql))

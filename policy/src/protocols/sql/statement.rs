@@ -60,7 +60,8 @@ impl Statement {
     fn lead(&mut self, tokens: Tokens<'_, '_>, sql: &str, is_inner: bool) -> Result<(), SqlError> {
         let Some((first, mut rest)) = tokens.split_first() else { return Err(SqlError::UnexpectedEnd) };
         let word = if first.is("(") { "select".into() } else { first.text.to_ascii_lowercase() };
-        let (operation_name, whole) = (word.to_uppercase(), String::new);
+        let operation_name = word.to_uppercase();
+        let whole = String::new;
         match word.as_str() {
             "delete" if !starts(rest, "from") => return Err(SqlError::DeleteWithoutFrom),
             "insert" | "merge" if !starts(rest, "into") => {
