@@ -12,10 +12,9 @@ use http::StatusCode;
 use ledger::wire::ErrorBody;
 use ledger::{ChainError, TransitionError};
 use policy::Authority;
+use profiles::BoxError;
 
 pub type Result<T, E = ServerError> = std::result::Result<T, E>;
-
-pub type Cause = Box<dyn Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
@@ -26,7 +25,7 @@ pub enum ServerError {
     #[error(transparent)]
     Forbidden(#[from] Forbidden),
     #[error(transparent)]
-    Conflict(#[from] Conflict),
+    StateConflict(#[from] StateConflict),
     #[error(transparent)]
     Startup(#[from] StartupError),
     /// Also for what is another project's: its callers cannot tell that it exists.
@@ -49,7 +48,7 @@ pub enum ServerError {
     Extractor { status: StatusCode, message: String },
     /// The cause is for the server's log alone.
     #[error("the server cannot use {what}\nTry again. If this lasts, its log has the cause.")]
-    Unavailable { what: Dependency, cause: Cause },
+    Unavailable { what: Dependency, cause: BoxError },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -143,7 +142,7 @@ pub enum Forbidden {
 
 /// The request is sound, and the state of things refuses it.
 #[derive(Debug, thiserror::Error)]
-pub enum Conflict {
+pub enum StateConflict {
     #[error(transparent)]
     Transition(TransitionError),
     #[error(transparent)]
@@ -192,7 +191,7 @@ pub enum StartupError {
         "cannot use {} with {}: {cause}\nName a certificate and its key, in PEM form.",
         certificate.display(), key.display()
     )]
-    Tls { certificate: PathBuf, key: PathBuf, cause: Cause },
+    Tls { certificate: PathBuf, key: PathBuf, cause: BoxError },
     /// The URL is not quoted: it may hold a password.
     #[error(
         "the database's URL is not valid\n\
@@ -224,7 +223,7 @@ impl ServerError {
         Self::NotFound { kind, name: name.to_owned() }
     }
 
-    pub(crate) fn database(cause: impl Into<Cause>) -> Self {
+    pub(crate) fn database(cause: impl Into<BoxError>) -> Self {
         Self::Unavailable { what: Dependency::Database, cause: cause.into() }
     }
 
@@ -233,7 +232,7 @@ impl ServerError {
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
             Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
-            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::StateConflict(_) => StatusCode::CONFLICT,
             Self::NotFound { .. } | Self::UnknownRoute => StatusCode::NOT_FOUND,
             Self::UnknownMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::BodyTooLarge { .. } | Self::BatchTooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
@@ -262,7 +261,7 @@ impl ServerError {
 
 impl From<TransitionError> for ServerError {
     fn from(error: TransitionError) -> Self {
-        Conflict::Transition(error).into()
+        StateConflict::Transition(error).into()
     }
 }
 

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::request::Builder;
 use http::{Request, Response, StatusCode};
+use profiles::{BoxError, ParseError};
 use serde_json::Value;
 
-use crate::error::Cause;
-
 /// Makes one call to another server, within bounds of time and size.
-pub type Fetch =
-    Box<dyn Fn(Request<Bytes>) -> Pin<Box<dyn Future<Output = Result<Response<Bytes>, Cause>> + Send>> + Send + Sync>;
+pub type Fetch = Box<
+    dyn Fn(Request<Bytes>) -> Pin<Box<dyn Future<Output = Result<Response<Bytes>, BoxError>> + Send>> + Send + Sync,
+>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
     #[error("{0}")]
     Request(http::Error),
     #[error("{0}")]
-    Transport(Cause),
+    Transport(BoxError),
     #[error("{url} answered {status}, with the error {error:.200}")]
     Refused { url: String, status: StatusCode, error: String },
     #[error("the receiver answered {0}")]
@@ -27,7 +27,7 @@ pub enum FetchError {
     #[error("its discovery document has no {0}")]
     NoEndpoint(&'static str),
     #[error("{0}")]
-    BadEndpoint(Cause),
+    BadEndpoint(ParseError),
     #[error("it calls itself {0:.200}")]
     OtherIssuer(String),
     #[error("its keys are out of date")]

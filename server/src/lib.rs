@@ -21,7 +21,7 @@ mod store;
 mod telemetry;
 mod webhook;
 
-pub use config::{ConfigError, ServerConfig};
+pub use config::{ServerConfig, ServerConfigError};
 pub use db::DatabaseLocation;
 pub use error::ServerError;
 pub use fetch::Fetch;

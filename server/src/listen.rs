@@ -9,6 +9,7 @@ use axum::Router;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
+use profiles::BoxError;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
@@ -19,7 +20,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::app::AppState;
 use crate::config::Tls;
-use crate::error::{Cause, Result, StartupError};
+use crate::error::{Result, StartupError};
 use crate::telemetry::log;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,7 +30,7 @@ const HEADERS_TIMEOUT: Duration = Duration::from_secs(75);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn acceptor(Tls { certificate, key }: &Tls) -> Result<TlsAcceptor> {
-    let load = || -> Result<_, Cause> {
+    let load = || -> Result<_, BoxError> {
         let chain =
             CertificateDer::pem_slice_iter(profiles::read_text(certificate)?.as_bytes()).collect::<Result<_, _>>()?;
         let key = PrivateKeyDer::from_pem_slice(profiles::read_text(key)?.as_bytes())?;

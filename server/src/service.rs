@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::access::{IssuerCache, Person, RateLimiter, logins};
 use crate::app::AppState;
 use crate::db::{DatabaseLocation, DatabasePool, settings};
-use crate::error::{Conflict, Result, StartupError};
+use crate::error::{Result, StartupError, StateConflict};
 use crate::fetch::{Fetch, Fetcher};
 use crate::site::Site;
 use crate::store::change_feed::ChangeFeed;
@@ -97,7 +97,7 @@ impl DatabaseAdmin {
     /// Returns how many logins it ended.
     pub fn log_out(&self, name: &str) -> Result<usize> {
         match self.0.write_blocking(|db| logins::end_all(db, name))? {
-            0 => Err(Conflict::NoLoginToEnd { name: name.into() }.into()),
+            0 => Err(StateConflict::NoLoginToEnd { name: name.into() }.into()),
             ended => Ok(ended),
         }
     }

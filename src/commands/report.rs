@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use ledger::{Filter, Ledger, ProposalReader, SessionLog};
-use views::report::{Report, Tally, html, text};
+use views::report::{Report, ReportBuilder, html, text};
 
 use super::SessionChoice;
 use session::context::Context;
@@ -57,13 +57,13 @@ pub fn run(Arguments { sessions: named, all, json, html }: Arguments) -> Result<
 
 /// Reads each log once, and keeps a bounded part of it.
 fn report_of(ledger: &Ledger, sessions: &[SessionLog]) -> Result<Report> {
-    let mut tally = Tally::default();
+    let mut builder = ReportBuilder::default();
     for session in sessions {
         for line in session.lines()? {
-            tally.add(&line?);
+            builder.add(&line?);
         }
     }
-    let mut report = tally.into_report(sessions.len());
+    let mut report = builder.into_report(sessions.len());
     if let Some(mut store) = ledger.existing_proposals()? {
         store.each(&Filter::default(), &mut |proposal| {
             if sessions.binary_search_by(|session| session.id.cmp(&proposal.metadata.session)).is_ok() {

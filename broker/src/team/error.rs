@@ -1,13 +1,13 @@
 //! Every way in which work with a team's server can fail.
 
-use std::error::Error;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use http::StatusCode;
+use profiles::{BoxError, ParseError};
 
-pub type Cause = Box<dyn Error + Send + Sync>;
+use crate::platform::PlatformError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TeamError {
@@ -26,17 +26,17 @@ pub enum TeamError {
     NoThread(Arc<io::Error>),
     /// The task that made the request has died.
     #[error("{0}")]
-    TaskFailed(Cause),
+    TaskFailed(BoxError),
 
     #[error("nobody is logged in to the team's server\nRun `stockade login {url}`. For a job or a workspace: {cause}")]
-    NotLoggedIn { url: String, cause: Arc<dyn Error + Send + Sync> },
+    NotLoggedIn { url: String, cause: Arc<PlatformError> },
     #[error("the code was not typed in time\nRun this again.")]
     LoginTimeout,
     /// The URL in a stored login.
     #[error("{0}")]
-    InvalidUrl(Cause),
+    InvalidUrl(ParseError),
     #[error("{0}")]
-    IdentityToken(Cause),
+    IdentityToken(Box<PlatformError>),
 
     #[error(
         "the team's server at {url} cannot be reached: {cause}\n\

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use http::{Method, StatusCode};
 use ledger::wire::{CallerInfo, LoginOffer};
-use profiles::{ServerSettings, ServiceUrl};
+use profiles::ServerSettings;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -38,12 +38,7 @@ impl Team {
         let Some(StoredLogin { url, ca, .. }) = latest.map(|(_, path)| read_state(&path)).transpose()?.flatten() else {
             return Ok(None);
         };
-        Ok(Some(ServerSettings {
-            url: url.parse::<ServiceUrl>().map_err(|cause| TeamError::InvalidUrl(cause.into()))?,
-            project: None,
-            ca,
-            key: None,
-        }))
+        Ok(Some(ServerSettings { url: url.parse().map_err(TeamError::InvalidUrl)?, project: None, ca, key: None }))
     }
 
     /// It is read for each call, so that a new login reaches running sessions.

@@ -8,7 +8,6 @@ mod rules;
 mod store;
 mod upload;
 
-use std::error::Error;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
@@ -21,7 +20,7 @@ use tokio::task::AbortHandle;
 
 pub use self::error::TeamError;
 pub use self::upload::Upload;
-use crate::platform::Platform;
+use crate::platform::{Platform, PlatformError};
 use crate::upstream::Client;
 use crate::{IdentityToken, Proxies, Trust};
 
@@ -33,7 +32,7 @@ pub struct Team {
     /// For a runner's token service, which the server's `ca` does not vouch for.
     platform_client: Client,
     /// Who it is when nobody has logged in here, or why it is nobody.
-    workload: Result<Platform, Arc<dyn Error + Send + Sync>>,
+    workload: Result<Platform, Arc<PlatformError>>,
     workload_token: tokio::sync::Mutex<Option<IdentityToken>>,
     /// How long an approved call may take.
     timeout: Duration,
@@ -68,8 +67,7 @@ impl Team {
             platform_client: upstream.own_client(None),
             settings,
             state: state.to_owned(),
-            workload: Platform::for_a_server(&loaded.profile.identity)
-                .map_err(|cause| error::Cause::from(cause).into()),
+            workload: Platform::for_a_server(&loaded.profile.identity).map_err(Arc::new),
             workload_token: Default::default(),
             timeout: loaded.profile.review.timeout(),
             rules: Mutex::default(),

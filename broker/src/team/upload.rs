@@ -180,7 +180,8 @@ impl LogCursor {
 
     /// Whole lines only, and how many.
     fn next_batch(&mut self) -> std::io::Result<(Vec<u8>, u64)> {
-        let (mut batch, mut count) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut count = 0;
         while batch.len() < BATCH_BYTES {
             let length = self.reader.read_until(b'\n', &mut batch)?;
             if length == 0 || !batch.ends_with(b"\n") {

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use policy::Proof;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
-use super::machine::{self, Draft, Expiry};
+use super::machine::{self, Expiry, ProposalDraft};
 use super::rows::{self, TransactionError};
 use super::{Filter, Payload, Proposal, ProposalMetadata, ProposalReader, ProposalState, Proposed, Ruling};
 use super::{Step, Store, StoreError, StoredPayload, Watch};
@@ -149,7 +149,8 @@ impl LocalStore {
             if !rows::ids(db, "id = ?1", [id])?.is_empty() {
                 return Err(StoreError::AlreadyImported { id: id.to_owned() }.into());
             }
-            let draft = Draft { note: Some(note.into()), ..draft(db, id.into(), metadata.clone(), payload, life)? };
+            let draft =
+                ProposalDraft { note: Some(note.into()), ..draft(db, id.into(), metadata.clone(), payload, life)? };
             rows::insert(db, machine::import(draft, now)?)
         })
     }
@@ -261,10 +262,10 @@ fn draft(
     metadata: ProposalMetadata,
     payload: &Payload,
     pending_for: Duration,
-) -> rows::Result<Draft> {
+) -> rows::Result<ProposalDraft> {
     let earlier = rows::same_target(db, &metadata, None, None, 1)?.pop().map(|earlier| earlier.id);
     let head = serde_json::to_string(payload)?;
-    Ok(Draft { id, metadata, head, body: payload.body.clone(), pending_for, earlier, note: None })
+    Ok(ProposalDraft { id, metadata, head, body: payload.body.clone(), pending_for, earlier, note: None })
 }
 
 fn repeat(

@@ -70,7 +70,7 @@ pub enum TransitionError {
 }
 
 /// A proposal that is not stored yet.
-pub struct Draft {
+pub struct ProposalDraft {
     pub id: String,
     pub metadata: ProposalMetadata,
     /// The JSON text of the payload, less its body.
@@ -143,7 +143,7 @@ pub fn repeat(known: &mut Proposal, session: &str, now: SystemTime) -> bool {
 /// For a call that no proposal answers for. `pending` counts those of its workspace, and `same_call` is the latest
 /// one for the call, whatever its headers and workspace.
 pub fn propose(
-    mut draft: Draft,
+    mut draft: ProposalDraft,
     pending: usize,
     same_call: Option<&Proposal>,
     now: SystemTime,
@@ -160,8 +160,8 @@ pub fn propose(
 }
 
 /// For a proposal that another store has admitted already, and whose idempotency key must stay.
-pub fn import(draft: Draft, now: SystemTime) -> Result<(Proposal, StoredPayload), TransitionError> {
-    let Draft { id, metadata, head, body, pending_for, earlier, note } = draft;
+pub fn import(draft: ProposalDraft, now: SystemTime) -> Result<(Proposal, StoredPayload), TransitionError> {
+    let ProposalDraft { id, metadata, head, body, pending_for, earlier, note } = draft;
     let first = Step { note, ..Step::at(Pending, now) };
     let (payload, digest) = StoredPayload::seal(&id, &first.at, &metadata, head, &body)?;
     let deadline = Some(deadline(now, pending_for));

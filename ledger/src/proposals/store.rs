@@ -30,7 +30,7 @@ pub enum StoreError {
     Transition(#[from] TransitionError),
     /// The proposal's authority does not admit the reviewer.
     #[error("{0}")]
-    Unauthorized(Box<dyn Error + Send + Sync>),
+    Unauthorized(Box<policy::AdmitError>),
     /// The team's server has refused the change, in these words.
     #[error("{0}")]
     RefusedByServer(String),

@@ -6,7 +6,7 @@ use policy::{Authority, Proof, Reviewer};
 use serde_json::json;
 
 use super::ProposalState::*;
-use super::machine::Draft;
+use super::machine::ProposalDraft;
 use super::*;
 use crate::Ledger;
 
@@ -48,7 +48,8 @@ fn assert_promises(proposal: &Proposal) {
 
 #[test]
 fn nothing_runs_twice_or_without_its_approvals() {
-    let (random, folder) = (&mut fastrand::Rng::with_seed(5), tempfile::tempdir().unwrap());
+    let random = &mut fastrand::Rng::with_seed(5);
+    let folder = tempfile::tempdir().unwrap();
     let ledger = Ledger::within(folder.path());
     std::fs::create_dir(&ledger.logs).unwrap();
     let running = std::fs::File::create(ledger.logs.join("running.jsonl")).unwrap();
@@ -57,7 +58,8 @@ fn nothing_runs_twice_or_without_its_approvals() {
     stores.iter_mut().for_each(LocalStore::skip_syncs);
 
     for round in 0..1500 {
-        let (store, life) = (&mut stores[random.usize(..2)], Duration::from_secs(random.u64(..5) * 100));
+        let store = &mut stores[random.usize(..2)];
+        let life = Duration::from_secs(random.u64(..5) * 100);
         let call = metadata(random.u8(..3), life);
         let (Proposed::New(proposal) | Proposed::Known(proposal)) = store
             .propose(
@@ -68,16 +70,11 @@ fn nothing_runs_twice_or_without_its_approvals() {
             .unwrap();
         let result = if random.bool() {
             let proof = Proof::User(random.choice(["owner", "one", "two", "one", "two", "other"]).unwrap().into());
-            let digest = if random.u8(..8) == 0 { "other".into() } else { proposal.digest };
-            let (approves, reviewer, authority) = (random.u8(..12) > 0, String::new(), String::new());
-            let ruling =
-                Ruling { approves, reviewer, authority, proof, digest, signature: None, comment: None, reading_ms: 0 };
-            store.rule(&proposal.id, ruling).map(drop)
+            let digest = if random.u8(..8) == 0 { "other".into() } else { proposal.digest.clone() };
+            store.rule(&proposal.id, Ruling { proof, digest, ..ruling(&proposal, random.u8(..12) > 0) }).map(drop)
         } else {
-            let (from, any) = (
-                if random.bool() { proposal.state } else { random.choice(STATES).unwrap() },
-                random.choice(STATES).unwrap(),
-            );
+            let from = if random.bool() { proposal.state } else { random.choice(STATES).unwrap() };
+            let any = random.choice(STATES).unwrap();
             let executor = random.choice(["running", "crashed"]).map(str::to_owned);
             store.advance(
                 &proposal.id,
@@ -101,7 +98,8 @@ const START: SystemTime = SystemTime::UNIX_EPOCH;
 fn pending(metadata: ProposalMetadata) -> (Proposal, StoredPayload) {
     let head = json!(Payload::default()).to_string();
     let pending_for = Duration::from_secs(100);
-    let draft = Draft { id: "p-1".into(), metadata, head, body: Vec::new(), pending_for, earlier: None, note: None };
+    let draft =
+        ProposalDraft { id: "p-1".into(), metadata, head, body: Vec::new(), pending_for, earlier: None, note: None };
     machine::propose(draft, 0, None, START).unwrap()
 }
 

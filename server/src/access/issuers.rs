@@ -49,12 +49,7 @@ impl IssuerMetadata {
 
 fn endpoint<'d>(discovery: &'d Value, name: &'static str) -> Result<&'d str, FetchError> {
     let url = discovery[name].as_str().ok_or(FetchError::NoEndpoint(name))?;
-    url.split('?')
-        .next()
-        .unwrap_or(url)
-        .parse::<ServiceUrl>()
-        .map(|_| url)
-        .map_err(|cause| FetchError::BadEndpoint(cause.into()))
+    url.split('?').next().unwrap_or(url).parse::<ServiceUrl>().map(|_| url).map_err(FetchError::BadEndpoint)
 }
 
 impl IssuerCache {

@@ -4,14 +4,14 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use bytes::Bytes;
 use policy::{Action, Actor, Described, Verdict};
-use profiles::Environment;
+use profiles::{BoxError, Environment};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::parse;
 use crate::access::Caller;
 use crate::app::{AppState, Authenticated, SharedState};
-use crate::error::{BadRequest, Cause, Result, ServerError};
+use crate::error::{BadRequest, Result, ServerError};
 
 const MAX_BATCH: usize = 100;
 
@@ -149,7 +149,7 @@ fn evaluate(app: &AppState, caller: &Caller, request: EvaluationRequest) -> Resu
 
 fn describe(
     EvaluationRequest { subject, action, resource, .. }: EvaluationRequest,
-) -> Result<(Actor, Described), Cause> {
+) -> Result<(Actor, Described), BoxError> {
     fn read<T: serde::de::DeserializeOwned>(value: impl Into<Value>) -> serde_json::Result<T> {
         serde_json::from_value(value.into())
     }

@@ -16,7 +16,7 @@ use views::report::Report;
 
 use crate::access::Caller;
 use crate::app::{AppState, Authenticated, SharedState};
-use crate::error::{BadRequest, Conflict, Result, ServerError};
+use crate::error::{BadRequest, Result, ServerError, StateConflict};
 use crate::store::ingest::{Ingested, ingest};
 use crate::store::sessions::{self, SessionQuery, StoredSession};
 
@@ -61,7 +61,7 @@ pub async fn upload(
     let Ingested { records, added, problem } =
         app.db.write(move |db| ingest(db, &caller, &project, &id, &text)).await?;
     app.metrics.records.inc_by(added);
-    problem.map_or(Ok(Json(UploadReceipt { records })), |problem| Err(Conflict::Log(problem).into()))
+    problem.map_or(Ok(Json(UploadReceipt { records })), |problem| Err(StateConflict::Log(problem).into()))
 }
 
 pub async fn sessions(

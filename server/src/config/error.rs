@@ -3,17 +3,15 @@
 use std::io;
 use std::path::PathBuf;
 
-use profiles::SecretSource;
-
-use crate::error::Cause;
+use profiles::{BoxError, SecretError, SecretSource};
 
 #[derive(Debug, thiserror::Error)]
-pub enum ConfigError {
+pub enum ServerConfigError {
     /// `place` is the file, or a key of it.
     #[error("{place}: {error}")]
-    At { place: String, error: Box<ConfigError> },
+    At { place: String, error: Box<ServerConfigError> },
     #[error("projects.{name}.{error}")]
-    InProject { name: String, error: Box<ConfigError> },
+    InProject { name: String, error: Box<ServerConfigError> },
     #[error("cannot read {}: {cause}\nMend that file, or name another.", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{}:{line}: {}", path.display(), error.message())]
@@ -27,7 +25,7 @@ pub enum ConfigError {
     #[error("tokens: the project has no workload `{name}`\nAdd it under `workloads`.")]
     UnknownWorkload { name: String },
     #[error("rules: {0}")]
-    Rules(Cause),
+    Rules(BoxError),
     #[error("{} holds no key set\nSave the issuer's JWKS there.", path.display())]
     NoKeySet { path: PathBuf },
     #[error("a secret is not written here\nSay where it is: {{ env = \"NAME\" }} or {{ file = \"PATH\" }}.")]
@@ -35,7 +33,7 @@ pub enum ConfigError {
     #[error("{0} is missing or empty\nPut the secret there.")]
     MissingSecret(SecretSource),
     #[error("{0}")]
-    UnreadableSecret(Cause),
+    UnreadableSecret(SecretError),
     #[error("version: this Stockade reads version 1\nUpgrade it.")]
     NewerVersion,
     #[error("url: it has a path\nGive the server a host of its own.")]
@@ -66,7 +64,7 @@ pub enum ConfigError {
     SecretCommand,
 }
 
-impl ConfigError {
+impl ServerConfigError {
     pub(super) fn at(self, place: impl ToString) -> Self {
         Self::At { place: place.to_string(), error: Box::new(self) }
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use profiles::{SecretSource, ServiceUrl, Span};
 use serde::Deserialize;
 
-pub use self::error::ConfigError;
+pub use self::error::ServerConfigError;
 pub use self::project::{ProjectConfig, Workload, usable_keys};
 
 #[derive(Default, Deserialize)]
@@ -63,11 +63,11 @@ pub struct ConfigSecret {
 }
 
 impl TryFrom<toml::Value> for ConfigSecret {
-    type Error = ConfigError;
+    type Error = ServerConfigError;
 
     /// Serde's own message would quote a secret that was written in its place.
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        Ok(Self { source: value.try_into().map_err(|_| ConfigError::InlineSecret)?, value: String::new() })
+        Ok(Self { source: value.try_into().map_err(|_| ServerConfigError::InlineSecret)?, value: String::new() })
     }
 }
 

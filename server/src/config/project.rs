@@ -19,7 +19,7 @@ pub struct ProjectConfig {
     members: Vec<String>,
     pub workloads: BTreeMap<String, Workload>,
     /// The first entry that matches counts. With none at all, administrators decide.
-    pub authority: Vec<AuthorityRule>,
+    pub authority: Vec<TeamAuthorityRule>,
     pub(super) rules: Vec<PathBuf>,
     pub(super) offline_for: Option<Span>,
     pub tokens: Vec<TokenRule>,
@@ -44,7 +44,7 @@ pub struct Workload {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct AuthorityRule {
+pub struct TeamAuthorityRule {
     pub groups: Vec<String>,
     pub(super) verbs: Option<Vec<Verb>>,
     pub(super) kinds: Option<Vec<ResourceKind>>,
@@ -98,7 +98,7 @@ impl Workload {
     }
 }
 
-impl AuthorityRule {
+impl TeamAuthorityRule {
     pub fn covers(&self, action: &Action) -> bool {
         action.is_among(self.verbs.as_deref(), self.kinds.as_deref(), self.environments.as_deref())
     }

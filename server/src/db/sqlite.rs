@@ -37,7 +37,7 @@ impl SqlConnection for rusqlite::Connection {
             SqlValue::Int(number) => number as &dyn ToSql,
             SqlValue::Text(text) => text,
         });
-        let columns: Arc<[_]> = statement.column_names().into_iter().map(str::to_owned).collect();
+        let columns: Arc<[_]> = statement.column_names().map(str::to_owned).collect();
         let rows = statement.query_map(rusqlite::params_from_iter(values), |row| {
             let cell = |column| match row.get_ref(column)? {
                 ValueRef::Integer(number) => Ok(SqlValue::Int(number)),

@@ -14,7 +14,9 @@ pub fn enqueue(db: &mut Transaction, site: &Site, stored: &StoredProposal) -> Re
     if site.config.projects.get(project).is_none_or(|project| project.webhook.is_none()) {
         return Ok(());
     }
-    let (id, action, link) = (&proposal.id, &proposal.metadata.action, stored.link(site));
+    let id = &proposal.id;
+    let action = &proposal.metadata.action;
+    let link = stored.link(site);
     let news = if proposal.state == ProposalState::Unknown { "has an unknown outcome" } else { "waits for review" };
     // Slack reads markup in `text`, so only Stockade's own words go there. The sandbox's are `plain_text`.
     let text = format!(

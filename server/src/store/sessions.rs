@@ -2,7 +2,7 @@
 
 use ledger::wire::Page;
 use serde::{Deserialize, Serialize};
-use views::report::{Report, Tally};
+use views::report::{Report, ReportBuilder};
 
 use super::proposals::{self, OPEN, ProposalQuery};
 use crate::access::Caller;
@@ -97,7 +97,7 @@ pub fn lines(db: &mut Transaction, session: &str, from: u64, limit: usize) -> Re
 
 pub fn report(db: &mut Transaction, caller: &Caller, project: Option<String>) -> Result<Report> {
     let listing = SessionQuery { project: project.clone(), limit: Some(SESSIONS_REPORTED), ..SessionQuery::default() };
-    let mut tally = Tally::default();
+    let mut builder = ReportBuilder::default();
     let mut logs = Vec::new();
     let mut left = RECORDS_REPORTED;
     for session in list(db, caller, &listing)?.items {
@@ -107,14 +107,14 @@ pub fn report(db: &mut Transaction, caller: &Caller, project: Option<String>) ->
         let rows = db.rows(query, values![&session.id, limit as i64])?;
         if !rows.is_empty() {
             left -= rows.len();
-            tally.add_allowed(session.unremarkable as u64);
+            builder.add_allowed(session.unremarkable as u64);
             logs.push((session.id, rows));
         }
     }
     for row in logs.iter().rev().flat_map(|(_, rows)| rows) {
-        tally.add(row.text("line")?.as_bytes());
+        builder.add(row.text("line")?.as_bytes());
     }
-    let mut report = tally.into_report(logs.len());
+    let mut report = builder.into_report(logs.len());
     let latest = proposals::search(
         db,
         caller,

@@ -17,7 +17,7 @@ use super::proposals::{self, ProposalQuery};
 use super::transitions;
 use crate::access::{Caller, Person};
 use crate::db::{DatabaseLocation, DatabasePool, Transaction};
-use crate::error::{Conflict, Result, ServerError};
+use crate::error::{Result, ServerError, StateConflict};
 use crate::site::Site;
 
 const STATES: [ProposalState; 9] = [Pending, Approved, Executing, Done, Failed, Unknown, Rejected, Expired, Stale];
@@ -29,7 +29,7 @@ const PADDING: &str = "ffffff";
 /// No test waits: a span either is over at once or outlasts the test.
 const LONG: Duration = Duration::from_hours(10);
 
-struct Stores {
+struct StorePair {
     local: LocalStore,
     ledger: Ledger,
     server: Arc<DatabasePool>,
@@ -75,7 +75,7 @@ fn view(proposal: &Proposal, precedents: &[Proposal], corrections: &[Proposal], 
     view.to_string().replace(PADDING, "")
 }
 
-impl Stores {
+impl StorePair {
     fn new() -> Self {
         // In memory, since each store syncs every change.
         let folder = tempfile::tempdir_in("/dev/shm").unwrap();
@@ -217,7 +217,10 @@ impl Stores {
         match (local, server) {
             (Ok(()), Ok(())) | (Err(StoreError::Unauthorized(_)), Err(ServerError::Forbidden(_))) => {}
             (Err(StoreError::Transition(_)), Err(ServerError::Forbidden(_))) if may_be_forbidden => {}
-            (Err(StoreError::Transition(local)), Err(ServerError::Conflict(Conflict::Transition(server)))) => {
+            (
+                Err(StoreError::Transition(local)),
+                Err(ServerError::StateConflict(StateConflict::Transition(server))),
+            ) => {
                 assert_eq!(variant(&local), variant(&server));
                 self.seen.insert(variant(&local));
             }
@@ -254,7 +257,7 @@ fn both_stores_answer_every_sequence_of_changes_alike() {
     // The last game has so many calls, and proposes so often, that a workspace fills up.
     for (seed, calls, proposing, rounds) in [(1, 1, 20, 400), (2, 4, 15, 400), (3, 200, 80, 100)] {
         let random = &mut Rng::with_seed(seed);
-        let mut stores = Stores::new();
+        let mut stores = StorePair::new();
         for round in 0..rounds {
             if stores.ids.is_empty() || random.u8(..100) < proposing {
                 // A rejection stands for a minute of its session, so no session lasts long.

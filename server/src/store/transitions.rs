@@ -7,7 +7,7 @@
 use std::time::{Duration, SystemTime};
 
 use ledger::ProposalState::*;
-use ledger::machine::{self, Draft, Expiry};
+use ledger::machine::{self, Expiry, ProposalDraft};
 use ledger::wire::{AttemptRequest, RulingRequest, StepRequest, Submission};
 use ledger::{Form, Payload, Placement, ProposalMetadata, Ruling, Step, TransitionError};
 use policy::Proof;
@@ -17,7 +17,7 @@ use super::deliveries;
 use super::proposals::{self, StoredProposal, key, lock, select};
 use crate::access::{ADMINISTRATOR, ApprovalPolicy, Caller};
 use crate::db::{Transaction, now, values};
-use crate::error::{BadRequest, Conflict, Forbidden, Result};
+use crate::error::{BadRequest, Forbidden, Result, StateConflict};
 use crate::site::Site;
 
 /// Whatever the sender's profile asks for.
@@ -59,14 +59,15 @@ pub fn submit(
 ) -> Result<(StoredProposal, bool)> {
     let mut metadata = parse_metadata(&submission)?;
     let Submission { id, project, head, body, pending_seconds, .. } = submission;
-    let policy = ApprovalPolicy::over(&metadata, caller.project(site, &project)?).map_err(Conflict::NoReviewers)?;
+    let policy =
+        ApprovalPolicy::over(&metadata, caller.project(site, &project)?).map_err(StateConflict::NoReviewers)?;
     metadata.authority = policy.described(&caller.name);
     metadata.approved_for = metadata.approved_for.min(MAX_APPROVED_FOR);
     metadata.keep_for = metadata.keep_for.min(MAX_KEEP_FOR);
     let number = lock(db)?;
     if let Some(same) = select(db, "id = $1", values![&id])?.pop() {
         let is_own = same.owner == caller.id && same.project == project && same.proposal.metadata.call == metadata.call;
-        return if is_own { Ok((same, true)) } else { Err(Conflict::IdTaken.into()) };
+        return if is_own { Ok((same, true)) } else { Err(StateConflict::IdTaken.into()) };
     }
     let ProposalMetadata { call, workspace, session, .. } = metadata.clone();
     if let Some(known) =
@@ -79,7 +80,7 @@ pub fn submit(
     let waiting = "SELECT id FROM proposals WHERE place = $1 AND state = 'pending' AND deadline > $2";
     let pending = db.rows(waiting, values![proposals::place_key(&project, &caller.id, &metadata), now()])?.len();
     let same_call = latest(db, "bare_call", proposals::bare_call_key(&project, &metadata))?.map(|same| same.proposal);
-    let draft = Draft {
+    let draft = ProposalDraft {
         id,
         earlier: latest(db, "target", proposals::target_key(&project, &metadata))?.map(|earlier| earlier.proposal.id),
         metadata,
@@ -114,7 +115,7 @@ fn parse_metadata(Submission { id, metadata: sent, head, .. }: &Submission) -> R
     let known = json!(metadata);
     // The digest would leave it out.
     if let Some(name) = sent.as_object().into_iter().flat_map(|all| all.keys()).find(|name| known.get(name).is_none()) {
-        return Err(Conflict::UnknownMetadata { name: name.clone() }.into());
+        return Err(StateConflict::UnknownMetadata { name: name.clone() }.into());
     }
     let digits = id.strip_prefix("p-").unwrap_or_default();
     match digits.len() == 16 && digits.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {

@@ -1,16 +1,16 @@
 //! The near misses of some sessions: what was refused or proposed, whether or not it ran.
 
+mod builder;
 pub mod html;
 mod tables;
-mod tally;
 pub mod text;
 
 use ledger::ProposalState;
 use policy::Proof;
 use serde::Serialize;
 
-pub use self::tally::Tally;
-use self::tally::push_latest;
+pub use self::builder::ReportBuilder;
+use self::builder::push_latest;
 
 /// Nobody reads a proposal in less.
 const QUICK_MS: u64 = 3000;
@@ -80,9 +80,9 @@ impl Report {
         report.prompts_per_hundred_actions =
             (report.prompts as f64 * 1000.0 / report.actions.max(1) as f64).round() / 10.0;
         report.timeline.sort_by(|one, other| one.time.cmp(&other.time));
-        tally::keep_latest(&mut report.timeline);
-        tally::keep_latest(&mut report.proposals);
-        tally::keep_latest(&mut report.quick_approvals);
+        builder::keep_latest(&mut report.timeline);
+        builder::keep_latest(&mut report.proposals);
+        builder::keep_latest(&mut report.quick_approvals);
         let texts = report.timeline.iter_mut().map(|entry| &mut entry.text);
         texts
             .chain(report.proposals.iter_mut().map(|proposed| &mut proposed.call))
@@ -91,7 +91,7 @@ impl Report {
     }
 
     pub fn add_proposal(&mut self, proposal: &ledger::Proposal) {
-        let (id, metadata) = (&proposal.id, &proposal.metadata);
+        let ledger::Proposal { id, metadata, .. } = proposal;
         let is_automatic = |ruling: &ledger::Ruling| matches!(ruling.proof, Proof::Automatic(_));
         self.prompts += u64::from(!proposal.rulings().any(is_automatic));
         for ruling in
@@ -109,17 +109,17 @@ impl Report {
             .iter()
             .filter(|step| !matches!(step.state, ProposalState::Pending | ProposalState::Executing))
         {
-            let text = tally::clipped(&format!("{id} {}", crate::sheet::describe_step(step)));
+            let text = builder::clipped(&format!("{id} {}", crate::sheet::describe_step(step)));
             self.timeline.push(TimelineEntry { time: step.at.clone(), kind: step.state.to_string(), text, count: 1 });
         }
-        if self.timeline.len() > 2 * tally::MAX_LISTED {
+        if self.timeline.len() > 2 * builder::MAX_LISTED {
             self.timeline.sort_by(|one, other| one.time.cmp(&other.time));
-            tally::keep_latest(&mut self.timeline);
+            builder::keep_latest(&mut self.timeline);
         }
         let proposed = ProposalRow {
             id: id.clone(),
             state: proposal.state,
-            call: tally::clipped(&proposal.title()),
+            call: builder::clipped(&proposal.title()),
             rules: metadata.rules.clone(),
             tier: metadata.action.tier,
             attempts: proposal.attempts,

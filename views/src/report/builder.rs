@@ -15,7 +15,7 @@ const MAX_NAMES: usize = 10_000;
 const OTHERS: &str = "(others)";
 
 #[derive(Default)]
-pub struct Tally {
+pub struct ReportBuilder {
     report: Report,
     by_rule: VerdictCounter,
     by_tier: VerdictCounter,
@@ -28,7 +28,7 @@ pub struct Tally {
 #[derive(Default)]
 struct VerdictCounter(HashMap<String, VerdictCount>);
 
-impl Tally {
+impl ReportBuilder {
     pub fn add(&mut self, line: &[u8]) {
         let Ok(Record { time, event, .. }) = serde_json::from_slice(line) else {
             // A line with no line feed is still being written.
