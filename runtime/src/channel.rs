@@ -38,7 +38,7 @@ pub enum Order {
 pub enum InitEvent {
     /// Carries the socket. These come before `Built`.
     Opened(SocketRole),
-    /// Carries the channels on which to ask for services and probes, and the terminal's master if there is one.
+    /// Carries the channels on which to ask for services and processes, and the terminal's master if there is one.
     Built,
     /// Carries the seccomp listener.
     Confined,
@@ -61,6 +61,13 @@ pub enum SocketRole {
     LookupsByTcp,
     /// The folder of copies.
     Copies,
+}
+
+/// A process for init to start. Carries the channel for its events, and then its standard input, output and error.
+#[derive(Serialize, Deserialize)]
+pub enum Spawn {
+    Command(CommandSpec),
+    Probe(CommandSpec),
 }
 
 /// What the supervisor cannot do from outside. The answer is bytes or an errno.

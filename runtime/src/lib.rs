@@ -24,8 +24,8 @@ pub use exit_reason::{ExitReason, Limit};
 pub use inside::network::{Resolver, gate_address};
 pub use inside::{CONTAINER_FOLDER, init_of_container};
 pub use outside::{
-    GateSockets, Prober, Prompt, PromptReceiver, PromptReply, PromptSender, Ready, RunOutcome, Sandbox, Screen,
-    can_copy_descriptors, interrupt_job, prompt_channel,
+    GateSockets, Launcher, Prober, Prompt, PromptReceiver, PromptReply, PromptSender, Ready, RunOutcome,
+    RunningCommand, Sandbox, Screen, can_copy_descriptors, interrupt_job, prompt_channel,
 };
 pub use sys::process::use_built_in_name_services;
 pub use walls::{

@@ -37,9 +37,7 @@ pub fn landlock(walls: &Walls, listable: Option<&Path>) -> Result<(), Error> {
             Content::File(_) if walls.isolation == Isolation::Full => Access::Read,
             Content::File(_) | Content::Link(_) => continue,
         };
-        // An image may have links on the way.
-        let at = if walls.isolation == Isolation::Container { mount.at.canonicalize() } else { Ok(mount.at.clone()) };
-        at.and_then(|at| allow_path(&mut ruleset, &at, rights(access, abi))).during_on(Step::Landlock, &mount.at)?;
+        allow_path(&mut ruleset, &mount.at, rights(access, abi)).during_on(Step::Landlock, &mount.at)?;
     }
     if let Some(folder) = listable {
         allow_path(&mut ruleset, folder, AccessFs::ReadDir.into()).during(Step::Landlock)?;

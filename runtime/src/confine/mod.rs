@@ -24,6 +24,7 @@ pub type Confinement = fn(&Walls) -> Result<Option<OwnedFd>, Error>;
 /// Every layer. They are also offered one by one, so that each can be tested with the others off.
 pub fn fully(walls: &Walls) -> Result<Option<OwnedFd>, Error> {
     landlock(walls, listable(walls))?;
+    tracing::debug!("enforced Landlock");
     drop_capabilities(walls)?;
     seccomp(walls)
 }

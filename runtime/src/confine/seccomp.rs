@@ -27,8 +27,7 @@ pub fn seccomp(walls: &Walls) -> Result<Option<OwnedFd>, Error> {
 
 /// Nobody answers for a probe, so it may do nothing that the watch would have to carry out.
 pub(super) fn for_probe(walls: &Walls) -> Result<(), Error> {
-    let of_files = if walls.shares_the_host() { on_the_host::MODES_AND_TIMES } else { &[] };
-    let refused = always(&[&[libc::SYS_connect, libc::SYS_listen], of_files].concat());
+    let refused = always(&[libc::SYS_connect, libc::SYS_listen]);
     sys::seccomp::install(&prepare(walls, refused, errno(libc::EPERM))?).during(Step::Seccomp)
 }
 
@@ -41,14 +40,27 @@ pub(super) fn errno(number: i32) -> u32 {
     SECCOMP_RET_ERRNO | number as u32
 }
 
-fn compile(walls: &Walls, watched: Vec<Rule>, answer: u32) -> Result<BpfProgram, BackendError> {
-    let mut program = section(syscalls::forbidden(walls), errno(libc::EPERM))?;
-    program.extend(section(syscalls::absent(walls), errno(libc::ENOSYS))?);
-    program.extend(section(syscalls::foreign_sockets(), errno(libc::EAFNOSUPPORT))?);
-    program.extend(section(syscalls::ignored(walls), errno(0))?);
+/// The `watched` calls get `answer`. With no namespaces, so do those that set modes and times.
+fn compile(walls: &Walls, mut watched: Vec<Rule>, answer: u32) -> Result<BpfProgram, BackendError> {
+    let mut sections = vec![
+        (syscalls::forbidden(walls), libc::EPERM),
+        (syscalls::absent(walls), libc::ENOSYS),
+        (syscalls::foreign_sockets(), libc::EAFNOSUPPORT),
+        (syscalls::ignored(walls), 0),
+    ];
     if walls.shares_the_host() {
-        program.extend(section(on_the_host::foreign_sockets(walls), errno(libc::EAFNOSUPPORT))?);
-        program.extend(section(on_the_host::unsupported(), errno(libc::EOPNOTSUPP))?);
+        sections.extend([
+            (on_the_host::forbidden(walls), libc::EPERM),
+            (on_the_host::absent(walls), libc::ENOSYS),
+            (on_the_host::ignored(walls), 0),
+            (on_the_host::foreign_sockets(walls), libc::EAFNOSUPPORT),
+            (on_the_host::unsupported(), libc::EOPNOTSUPP),
+        ]);
+        watched.extend(always(on_the_host::MODES_AND_TIMES));
+    }
+    let mut program = Vec::new();
+    for (rules, error) in sections {
+        program.extend(section(rules, errno(error))?);
     }
     program.extend(section(watched, answer)?);
     program.extend([

@@ -3,7 +3,7 @@
 use libc::*;
 
 use super::file_calls::{FCHMODAT2, FILE_CALLS, FileOperation, WRITING};
-use super::{on_the_host, watch_makes_connections};
+use super::watch_makes_connections;
 use crate::{Isolation, Walls, Watching};
 
 /// A call, and the tests on its arguments that must all hold.
@@ -67,13 +67,12 @@ pub fn forbidden(walls: &Walls) -> Vec<Rule> {
             rules.extend([S_ISUID, S_ISGID].map(|bit| (call, vec![has_bits(mode, bit)])));
         }
     }
-    rules.extend(if walls.shares_the_host() { on_the_host::forbidden(walls) } else { Vec::new() });
     rules
 }
 
 /// They succeed, and do nothing.
 pub fn ignored(walls: &Walls) -> Vec<Rule> {
-    let mut rules = if walls.shares_the_host() { on_the_host::ignored(walls) } else { Vec::new() };
+    let mut rules = Vec::new();
     // Unless it owns their user namespace, the supervisor cannot read the calls of a process that is not dumpable.
     if walls.isolation != Isolation::Full && walls.is_watched() {
         rules.push((SYS_prctl, vec![Test::Is(0, PR_SET_DUMPABLE as u32), Test::Is(1, 0)]));
@@ -98,7 +97,6 @@ pub fn absent(walls: &Walls) -> Vec<Rule> {
     if walls.user.replaces_root {
         rules.push((SYS_openat2, Vec::new()));
     }
-    rules.extend(if walls.shares_the_host() { on_the_host::absent(walls) } else { Vec::new() });
     rules
 }
 
@@ -133,7 +131,6 @@ pub fn watched(walls: &Walls) -> Vec<Rule> {
             false => rules.extend((family != AF_UNIX).then(|| (SYS_socket, vec![is_family, socket_type(SOCK_STREAM)]))),
         }
     }
-    rules.extend(always(if walls.shares_the_host() { on_the_host::MODES_AND_TIMES } else { &[] }));
     for call in FILE_CALLS {
         match call.does {
             _ if walls.watch == Watching::Reads => rules.push((call.number, Vec::new())),

@@ -65,29 +65,34 @@ fn replace_streams(with: &impl AsFd, which: [bool; 3]) -> nix::Result<()> {
     replacers.into_iter().zip(which).filter(|(_, chosen)| *chosen).try_for_each(|(replace, _)| replace(with.as_fd()))
 }
 
+/// What every command of a session starts with.
 pub struct Launch<'a> {
     pub walls: &'a Walls,
-    pub command: &'a CommandSpec,
-    pub terminal: Option<&'a Terminal>,
+    pub confinement: Confinement,
     pub inherited: Inherited,
 }
 
 impl Launch<'_> {
     /// Returns once the child is about to call `exec`, or has given up. Until then the channel is the child's.
-    pub fn spawn(&self, channel: &Channel, confinement: Confinement) -> io::Result<Pid> {
+    pub fn start_first(
+        &self,
+        command: &CommandSpec,
+        terminal: Option<&Terminal>,
+        channel: &Channel,
+    ) -> io::Result<Pid> {
         let (mut until_ready, held_by_child) = io::pipe()?;
         // The closure owns the pipe's end, so init's copy closes as soon as the child exists.
         let pid = sys::process::fork_from_init(move || {
-            let report = match self.prepare(channel, confinement) {
+            let event = match enter(command, terminal).and_then(|()| self.confine_and_wait(channel)) {
                 Ok(()) => {
                     // The watch may hold this `exec`, and need init meanwhile.
                     drop(held_by_child);
-                    InitEvent::Ended(exec(self.command))
+                    InitEvent::Ended(exec(command))
                 }
                 Err(error) => InitEvent::Failed(error),
             };
             // If the supervisor has gone, there is nobody left to tell.
-            let _ = channel.send(&report, &[]);
+            let _ = channel.send(&event, &[]);
         })?;
         until_ready.read_to_end(&mut Vec::new())?;
         // A pipe must reach its end when the command closes it.
@@ -95,24 +100,29 @@ impl Launch<'_> {
         Ok(pid)
     }
 
-    fn prepare(&self, channel: &Channel, confinement: Confinement) -> Result<(), Error> {
-        setpgid(Pid::from_raw(0), Pid::from_raw(0)).during(Step::Supervise)?;
-        if let Some(terminal) = self.terminal.filter(|terminal| terminal.streams.foreground) {
-            tcsetpgrp(&terminal.device, getpid()).during(Step::OpenTerminal)?;
-        }
-        chdir(&self.command.directory).during_on(Step::EnterDirectory, &self.command.directory)?;
+    /// In init's child: confines it, sends the supervisor its seccomp listener, and waits for the order to start.
+    pub fn confine_and_wait(&self, channel: &Channel) -> Result<(), Error> {
         limit_processes(self.walls).during(Step::Supervise)?;
         // From here until the start, a watched call would wait for ever.
-        let listener = confinement(self.walls)?;
+        let listener = (self.confinement)(self.walls)?;
         let listener: Vec<_> = listener.iter().map(AsFd::as_fd).collect();
         channel.send(&InitEvent::Confined, &listener).during(Step::Supervise)?;
         let (Order::Start, _) = channel.receive().during(Step::Supervise)? else {
             return Err(Step::Supervise.failed(out_of_turn()));
         };
-        // So that the watch can read its `exec`. No other process of the session exists yet.
+        // So that the watch can read its `exec`. Landlock keeps any earlier command from tracing it.
         nix::sys::prctl::set_dumpable(true).during(Step::Supervise)?;
         self.inherited.restore().during(Step::Supervise)
     }
+}
+
+/// Its own process group, the terminal's foreground, and its folder.
+fn enter(command: &CommandSpec, terminal: Option<&Terminal>) -> Result<(), Error> {
+    setpgid(Pid::from_raw(0), Pid::from_raw(0)).during(Step::Supervise)?;
+    if let Some(terminal) = terminal.filter(|terminal| terminal.streams.foreground) {
+        tcsetpgrp(&terminal.device, getpid()).during(Step::OpenTerminal)?;
+    }
+    chdir(&command.directory).during_on(Step::EnterDirectory, &command.directory)
 }
 
 pub fn exec(CommandSpec { program, arguments, environment, .. }: &CommandSpec) -> ExitReason {

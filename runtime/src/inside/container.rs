@@ -12,24 +12,23 @@ use nix::sys::stat::Mode;
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, getpid};
 
 use crate::channel::{Channel, Order, out_of_turn};
-use crate::confine::Confinement;
 use crate::error::During;
 use crate::sys::mount;
 use crate::walls::FileId;
-use crate::{Error, ExpectedMount, Isolation, Step};
+use crate::{Error, ExpectedMount, Step};
 
 /// Where the session's own folder of the host is mounted.
 pub const CONTAINER_FOLDER: &str = "/run/stockade";
 /// In that folder.
 pub const SOCKET: &str = "socket";
 
-pub fn init_of_container(confinement: Confinement) -> io::Result<()> {
+/// Connects to the supervisor, and takes its standard streams.
+pub fn call_supervisor() -> io::Result<Channel> {
     let channel = Channel::from(OwnedFd::from(UnixStream::connect(Path::new(CONTAINER_FOLDER).join(SOCKET))?));
     let (Order::Streams, streams) = channel.receive()? else { return Err(out_of_turn()) };
     let [input, output, error] = <[_; 3]>::try_from(streams).map_err(|_| out_of_turn())?;
     dup2_stdin(input).and_then(|()| dup2_stdout(output)).and_then(|()| dup2_stderr(error))?;
-    super::init(&channel, confinement, Isolation::Container);
-    Ok(())
+    Ok(channel)
 }
 
 /// An engine's settings can override its flags.
@@ -52,7 +51,7 @@ pub struct MountMonitor {
 }
 
 impl MountMonitor {
-    pub fn post(expected_mounts: &[ExpectedMount]) -> Result<Self, Error> {
+    pub fn start(expected_mounts: &[ExpectedMount]) -> Result<Self, Error> {
         let overmounts: Vec<_> = expected_mounts.iter().filter(|expected| expected.is_overmount).cloned().collect();
         let mut folders = BTreeMap::new();
         for folder in overmounts.iter().filter_map(|overmount| overmount.at.parent()) {

@@ -7,21 +7,20 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal;
 use nix::sys::statvfs::statvfs;
-use nix::unistd::Pid;
 
-use super::process_tree;
+use super::backends::InitBackend;
 use crate::{Content, Limit, ResourceLimits, Walls};
 
 const BETWEEN_SAMPLES: Duration = Duration::from_millis(100);
 
-pub struct LimitMonitor {
+pub struct LimitMonitor<'a> {
     limits: ResourceLimits,
     deadline: Option<Instant>,
     end_of_grace: Option<Instant>,
     next_sample: Option<Instant>,
-    shares_the_host: bool,
+    backend: &'a dyn InitBackend,
     pub out_of_time: bool,
     temporary: Vec<PathBuf>,
     /// At the last sample.
@@ -30,15 +29,16 @@ pub struct LimitMonitor {
     ran_out_of_processes: bool,
 }
 
-impl LimitMonitor {
-    pub fn start(walls: &Walls) -> Self {
-        let (limits, now) = (walls.limits, Instant::now());
+impl<'a> LimitMonitor<'a> {
+    pub fn start(walls: &Walls, backend: &'a dyn InitBackend) -> Self {
+        let limits = walls.limits;
+        let now = Instant::now();
         let temporary = walls.mounts.iter().filter(|mount| matches!(mount.content, Content::Temporary { .. }));
         Self {
             limits,
             deadline: limits.time.and_then(|time| now.checked_add(time)),
             end_of_grace: None,
-            shares_the_host: walls.shares_the_host(),
+            backend,
             next_sample: (limits.memory.is_some() || limits.processes.is_some()).then_some(now),
             out_of_time: false,
             temporary: temporary.map(|mount| mount.at.clone()).collect(),
@@ -66,10 +66,8 @@ impl LimitMonitor {
         if self.deadline.take_if(|deadline| now >= *deadline).is_some() {
             self.out_of_time = true;
             self.start_grace();
-            for process in if self.shares_the_host { process_tree::descendants() } else { vec![Pid::from_raw(-1)] } {
-                // There may be nobody left to signal.
-                let _ = [Signal::SIGTERM, Signal::SIGCONT].map(|signal| kill(process, signal));
-            }
+            self.backend.signal_all(Signal::SIGTERM);
+            self.backend.signal_all(Signal::SIGCONT);
         }
         if self.next_sample.is_some_and(|due| now >= due) {
             self.count_processes();
@@ -105,9 +103,7 @@ impl LimitMonitor {
 
     /// The folder of each in /proc.
     fn processes(&self) -> Vec<PathBuf> {
-        let others = || process_tree::all_processes().filter(|process| process.as_raw() > 1).collect();
-        let all = if self.shares_the_host { process_tree::descendants() } else { others() };
-        all.iter().map(|process| format!("/proc/{process}").into()).collect()
+        self.backend.processes().iter().map(|process| format!("/proc/{process}").into()).collect()
     }
 }
 

@@ -26,20 +26,15 @@ pub struct Resolver {
     pub tcp: TcpListener,
 }
 
-pub fn open(isolation: Isolation) -> io::Result<Vec<(SocketRole, OwnedFd)>> {
+/// In a new network namespace.
+pub fn raise_loopback() -> io::Result<()> {
+    let handle = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+    sys::socket::raise_interface(handle.as_fd(), "lo")?;
+    Ok(sys::socket::set_interface_address(handle.as_fd(), "lo:gate", *gate_address(Isolation::Full).ip(), NETMASK)?)
+}
+
+pub fn bind_gate(isolation: Isolation) -> io::Result<Vec<(SocketRole, OwnedFd)>> {
     let gate = gate_address(isolation);
-    match isolation {
-        // The watch takes from it only the connections that it has made itself.
-        Isolation::Landlock => {
-            return Ok(vec![(SocketRole::Gate, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.into())]);
-        }
-        Isolation::Container => {}
-        Isolation::Full => {
-            let handle = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-            sys::socket::raise_interface(handle.as_fd(), "lo")?;
-            sys::socket::set_interface_address(handle.as_fd(), "lo:gate", *gate.ip(), NETMASK)?;
-        }
-    }
     Ok(vec![
         (SocketRole::Gate, TcpListener::bind(gate)?.into()),
         (SocketRole::LookupsByUdp, UdpSocket::bind((*gate.ip(), LOOKUP_PORT))?.into()),

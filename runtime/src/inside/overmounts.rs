@@ -10,11 +10,12 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, openat};
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 
-use super::root::FILE_MODE;
 use crate::error::During;
 use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::{Error, Overmount, Step, Treatment, Walls, is_within};
+
+pub const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
 
 pub struct Overmounts {
     /// A file and a folder with no permissions, on the read-only root.

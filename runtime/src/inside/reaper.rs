@@ -1,6 +1,6 @@
-//! Init's life while the command runs: reap children, pass on signals, keep the covers and the limits.
+//! Init's life while the command runs: reap children, pass on signals, keep the masks, the seals and the limits.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Instant;
@@ -11,11 +11,10 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgid, getpgrp, tcsetpgrp};
 
+use super::backends::MountKeeper;
+use super::children::Children;
 use super::command::Terminal;
-use super::container::MountMonitor;
 use super::limits::LimitMonitor;
-use super::overmounts::Overmounts;
-use super::probes::Probes;
 use super::services;
 use crate::channel::{Channel, InitEvent, Order, out_of_turn};
 use crate::error::During;
@@ -26,54 +25,34 @@ pub fn signals() -> nix::Result<SignalFd> {
     SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
-pub enum Keeper {
-    Overmounts(Overmounts),
-    MountMonitor(MountMonitor),
-}
-
-impl Keeper {
-    pub fn copies(&self) -> Option<BorrowedFd<'_>> {
-        if let Self::Overmounts(overmounts) = self { Some(overmounts.copies.as_fd()) } else { None }
-    }
-
-    fn keep(&self) -> Result<(), Error> {
-        match self {
-            Self::Overmounts(overmounts) => overmounts.restore(),
-            Self::MountMonitor(monitor) => monitor.check(),
-        }
-    }
-}
-
 pub struct Reaper<'a> {
     pub channel: &'a Channel,
     /// Until the supervisor closes it.
     pub service_requests: Option<Channel>,
-    pub probes: Probes<'a>,
+    pub children: Children<'a>,
     pub signals: SignalFd,
     pub command: Pid,
     pub terminal: Option<Terminal>,
-    pub keeper: Keeper,
-    pub limits: LimitMonitor,
+    pub keeper: MountKeeper,
+    pub limits: LimitMonitor<'a>,
 }
 
 impl Reaper<'_> {
     pub fn run(mut self) -> Result<ExitReason, Error> {
         loop {
-            let [ordered, service_wanted, probe_wanted] = self.wait().during(Step::Supervise)?;
+            let [ordered, service_wanted, child_wanted] = self.wait().during(Step::Supervise)?;
             if ordered {
                 self.handle_order().during(Step::Supervise)?;
             }
             self.service_requests.take_if(|requests| service_wanted && services::answer(requests).is_err());
-            if probe_wanted {
-                self.probes.start_next();
+            if child_wanted {
+                self.children.start_next();
             }
             if let Some(signal) = self.signals.read_signal().during(Step::Supervise)? {
                 if signal.ssi_signo == Signal::SIGIO as u32 {
-                    self.keeper.keep()?;
+                    self.keeper.on_new_name()?;
                 } else if let Some(exit_reason) = self.reap().during(Step::Supervise)? {
-                    if let Keeper::MountMonitor(monitor) = &self.keeper {
-                        monitor.check()?;
-                    }
+                    self.keeper.on_exit()?;
                     return self.conclude(exit_reason).during(Step::Supervise);
                 }
             }
@@ -85,7 +64,7 @@ impl Reaper<'_> {
 
     fn wait(&self) -> nix::Result<[bool; 3]> {
         // One that is closed keeps its place, and asks for nothing.
-        let channels = [Some(self.channel), self.service_requests.as_ref(), self.probes.requests.as_ref()];
+        let channels = [Some(self.channel), self.service_requests.as_ref(), self.children.requests.as_ref()];
         let idle = PollFd::new(self.signals.as_fd(), PollFlags::empty());
         let mut sources = channels
             .map(|channel| channel.map_or(idle.clone(), |open| PollFd::new(open.as_fd(), PollFlags::POLLIN)))
@@ -116,16 +95,13 @@ impl Reaper<'_> {
 
     fn reap(&mut self) -> std::io::Result<Option<ExitReason>> {
         while let Some((pid, status)) = sys::process::changed_child() {
-            self.probes.ended(pid, status);
             let status = ExitStatus::from_raw(status);
-            if pid != self.command {
-                continue;
-            }
-            match status.stopped_signal() {
-                Some(signal) => self.channel.send(&InitEvent::Stopped { signal }, &[])?,
-                None => {
-                    return Ok(status.code().map(ExitReason::Exited).or(status.signal().map(ExitReason::Signalled)));
-                }
+            let reason = status.code().map(ExitReason::Exited).or(status.signal().map(ExitReason::Signalled));
+            match (pid == self.command, reason, status.stopped_signal()) {
+                (true, None, Some(signal)) => self.channel.send(&InitEvent::Stopped { signal }, &[])?,
+                (true, ..) => return Ok(reason),
+                (false, Some(reason), _) => self.children.ended(pid, reason),
+                (false, None, _) => {}
             }
         }
         Ok(None)

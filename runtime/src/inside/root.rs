@@ -13,15 +13,15 @@ use nix::fcntl::{AT_FDCWD, OFlag, openat, readlinkat, renameat};
 use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use nix::unistd::{fchdir, pivot_root, symlinkat};
+use tracing::debug;
 
-use super::overmounts::Overmounts;
+use super::overmounts::{FILE_MODE, Overmounts};
 use crate::error::During;
 use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::{Access, Content, Error, Mount, Owner, Step, Walls, is_within};
 
 const FOLDER_MODE: Mode = Mode::from_bits_truncate(0o755);
-pub const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
 
 /// `trees` holds one detached tree for each host mount, in order.
 pub fn build(walls: &Walls, trees: Vec<OwnedFd>) -> Result<Overmounts, Error> {
@@ -49,7 +49,9 @@ pub fn build(walls: &Walls, trees: Vec<OwnedFd>) -> Result<Overmounts, Error> {
         place(&mut points, mount, tree, walls, &overmounts).during_on(step, &mount.at)?;
         above.push(mount);
     }
+    debug!("placed the mounts");
     enter(root.as_fd()).during(Step::EnterRoot)?;
+    debug!("entered the root");
     overmounts.apply(walls)?;
     Ok(overmounts)
 }

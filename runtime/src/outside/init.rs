@@ -33,6 +33,10 @@ pub struct Init {
     pub channel: Channel,
     isolation: Isolation,
     engine: Option<Engine>,
+    /// It has said that it has ended every other process of the session.
+    pub is_alone: bool,
+    /// An overlay's folders may be read only once it is unmounted.
+    pub has_overlay: bool,
 }
 
 struct Engine {
@@ -53,7 +57,7 @@ impl Init {
             _ => (CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID, Step::CreateNamespaces),
         };
         let pid = sys::process::fork_into(namespaces, || inside::init(&inner, confinement, isolation)).during(step)?;
-        Ok(Self { pid, channel, isolation, engine: None })
+        Ok(Self { pid, channel, isolation, engine: None, is_alone: false, has_overlay: false })
     }
 
     /// Runs `engine`, and waits for the container's init to call at a socket in `folder`.
@@ -82,7 +86,14 @@ impl Init {
             fs::remove_file(path)?;
             let peer = getsockopt(&stream, sockopt::PeerCredentials)?;
             let (pid, channel) = (Pid::from_raw(peer.pid()), OwnedFd::from(stream).into());
-            let init = Self { pid, channel, isolation: Isolation::Container, engine: Some(engine) };
+            let init = Self {
+                pid,
+                channel,
+                isolation: Isolation::Container,
+                engine: Some(engine),
+                is_alone: false,
+                has_overlay: false,
+            };
             if peer.uid() != user.uid || peer.pid() == 0 {
                 return Err(io::Error::other(format!(
                     "it runs as user {}, or out of this process's sight",
@@ -124,6 +135,10 @@ impl Init {
 
 impl Drop for Init {
     fn drop(&mut self) {
+        // It is exiting. The kernel takes milliseconds to tear down its mounts, and nothing here depends on that.
+        if self.isolation == Isolation::Full && self.is_alone && !self.has_overlay {
+            return;
+        }
         // The kernel lets PID 1 finish only after every other process in its namespace.
         let _ = match self.isolation {
             Isolation::Full => kill(self.pid, Signal::SIGKILL),

@@ -53,7 +53,9 @@ impl<'a> Job<'a> {
         let signals = SignalFd::with_flags(&passed_on(), SfdFlags::SFD_CLOEXEC)?;
         let wants_keyboard = relay.as_ref().is_some_and(TerminalRelay::starts_with_keyboard);
         relay.as_mut().filter(|_| wants_keyboard).map(TerminalRelay::take_keyboard).transpose()?;
-        relay.iter_mut().filter(|_| prompts.is_some()).for_each(TerminalRelay::expect_questions);
+        if let Some(relay) = relay.as_mut().filter(|_| prompts.is_some()) {
+            relay.expect_prompts();
+        }
         Ok(Self {
             init,
             relay,

@@ -4,8 +4,8 @@ mod dialog;
 mod ids;
 mod init;
 mod job;
+mod launcher;
 mod overlay;
-mod prober;
 mod prompt;
 mod publish;
 mod screen;
@@ -26,7 +26,7 @@ use nix::unistd::getpid;
 
 use self::init::Init;
 pub use self::job::interrupt_job;
-pub use self::prober::Prober;
+pub use self::launcher::{Launcher, Prober, RunningCommand};
 pub use self::prompt::{Prompt, PromptReceiver, PromptReply, PromptSender, prompt_channel};
 use self::publish::Publisher;
 pub use self::screen::Screen;
@@ -68,7 +68,9 @@ pub struct GateSockets {
 /// The walls are up, and the command waits for the order to start.
 pub struct Ready {
     init: Init,
-    watch: Option<Watch>,
+    /// The first command's seccomp listener.
+    listener: Option<OwnedFd>,
+    pub launcher: Launcher,
     copies: Arc<Copies>,
     publisher: Publisher,
     pub prober: Arc<Prober>,
@@ -89,7 +91,7 @@ impl Sandbox {
     }
 
     fn around(start: impl FnOnce() -> Result<Init, Error>) -> Result<Self, Error> {
-        streams::check()?;
+        streams::check([io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
         // The kernel would discard exit statuses.
         sys::process::stop_ignoring(Signal::SIGCHLD).during(Step::Supervise)?;
         let init = start()?;
@@ -114,7 +116,7 @@ impl Sandbox {
         let terminal = self.terminal.as_ref().map(UserTerminal::streams);
         self.init.order(&Order::Build { walls: walls.clone().into(), command: command.clone(), terminal }, None)?;
         if walls.user.replaces_root {
-            streams::share_pipes(walls.user);
+            streams::share_pipes([io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()], walls.user);
             for tree in if is_full { ids::trees_for_stand_in(walls)? } else { Vec::new() } {
                 self.init.order(&Order::Tree, Some(&tree))?;
             }
@@ -124,7 +126,9 @@ impl Sandbox {
 
     /// Waits until every layer is in force.
     pub fn ready(self, walls: &Walls) -> Result<(Ready, GateSockets), Error> {
-        let (Self { init, terminal, copies }, mut opened) = (self, Vec::new());
+        let Self { mut init, terminal, copies } = self;
+        init.has_overlay = walls.stage.is_some();
+        let mut opened = Vec::new();
         let unexpected = || Step::Supervise.failed(out_of_turn());
         let mut built = loop {
             match init.report()? {
@@ -143,21 +147,19 @@ impl Sandbox {
             terminal.map(|terminal| TerminalRelay::new(terminal, next()?).during(Step::OpenTerminal)).transpose()?;
         let copies = Arc::new(Copies::new(copies.or(take(SocketRole::Copies)), walls));
         let gate = TcpListener::from(take(SocketRole::Gate).ok_or_else(unexpected)?);
-        let (watch, proxy) = match listener.pop() {
-            Some(listener) => (
-                Some(
-                    Watch::new(listener, gate, Arc::clone(&copies), Arc::clone(&services), walls)
-                        .during(Step::Seccomp)?,
-                ),
-                None,
-            ),
+        let listener = listener.pop();
+        let (watch, proxy) = match listener {
+            Some(_) => {
+                (Some(Watch::new(gate, Arc::clone(&copies), Arc::clone(&services), walls).during(Step::Seccomp)?), None)
+            }
             // Any user of the host could reach that listener.
             None => (None, Some(gate).filter(|_| !walls.shares_the_host())),
         };
         let lookups = take(SocketRole::LookupsByUdp).zip(take(SocketRole::LookupsByTcp));
         let resolver = lookups.map(|(udp, tcp)| Resolver { udp: udp.into(), tcp: tcp.into() });
         let ports = std::iter::from_fn(|| take(SocketRole::Port)).map(Into::into).collect();
-        let ready = Ready { init, watch, copies, publisher: Publisher::new(services), prober, relay };
+        let launcher = Launcher { requests: Arc::clone(&prober), watch, user: walls.user };
+        let ready = Ready { init, listener, launcher, copies, publisher: Publisher::new(services), prober, relay };
         Ok((ready, GateSockets { resolver, proxy, ports }))
     }
 }
@@ -170,10 +172,12 @@ impl Ready {
 
     /// Starts the command, and returns when no process of the session is left.
     pub fn run(self, watcher: impl Watcher, prompts: Option<PromptReceiver>) -> RunOutcome {
-        let Self { init, watch, copies, publisher, relay, .. } = self;
+        let Self { mut init, listener, launcher, copies, publisher, relay, .. } = self;
         let start = || {
             let job = job::Job::new(&init, relay, prompts).during(Step::OpenTerminal)?;
-            watch.map(|watch| watch.spawn(watcher)).transpose().during(Step::Supervise)?;
+            if let Some((watch, listener)) = launcher.watch.zip(listener) {
+                watch.serve(listener, watcher).during(Step::Supervise)?;
+            }
             init.order(&Order::Start, None).map(|()| job)
         };
         let (exit_reason, saw_ctrl_c, reached, mut screen) = match start() {
@@ -185,6 +189,9 @@ impl Ready {
             ),
             Err(error) => (Err(error), false, Vec::new(), None),
         };
+        // Init says so only when it has no process left. Its child says `NotStarted`.
+        init.is_alone =
+            matches!(exit_reason, Ok(ExitReason::Exited(_) | ExitReason::Signalled(_) | ExitReason::Exceeded(_)));
         drop(init);
         if let Some(Screen { relay, .. }) = &mut screen {
             relay.drain();

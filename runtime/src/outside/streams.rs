@@ -11,12 +11,12 @@ use crate::sys::file::{is_pipe, kind};
 use crate::{Error, Step, User, sys};
 
 /// A folder would show the host's files, and a socket that can be connected again its network.
-pub fn check() -> Result<(), Error> {
+pub fn check(streams: [BorrowedFd<'_>; 3]) -> Result<(), Error> {
     let is_way_out = |stream| match kind(stream) {
         Ok(SFlag::S_IFSOCK) => !is_fixed_pair(stream),
         kind => kind == Ok(SFlag::S_IFDIR),
     };
-    if [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()].into_iter().any(is_way_out) {
+    if streams.into_iter().any(is_way_out) {
         return Err(
             Step::CheckStreams.failed("one is a folder or a network socket, which would lead out of the sandbox")
         );
@@ -30,8 +30,8 @@ fn is_fixed_pair(socket: BorrowedFd<'_>) -> bool {
 }
 
 /// Opening `/dev/stdout` checks the owner of the pipe behind it. Without this, only that would fail.
-pub fn share_pipes(user: User) {
-    for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
+pub fn share_pipes(streams: [BorrowedFd<'_>; 3], user: User) {
+    for stream in streams {
         if is_pipe(stream) {
             let _ = fchown(stream, Some(Uid::from_raw(user.uid)), None);
         }

@@ -140,12 +140,14 @@ impl TerminalRelay {
         let size = sys::terminal::copy_size(self.user.screen.as_fd(), self.master.as_fd()).ok();
         let real = |cells| NonZeroU16::new(cells).filter(|cells| (2..=2000).contains(&cells.get()));
         self.size = size.and_then(|(rows, columns)| real(rows).zip(real(columns))).unwrap_or(USUAL_SIZE);
-        self.mirror.iter_mut().for_each(|mirror| mirror.resize(self.size));
+        if let Some(mirror) = &mut self.mirror {
+            mirror.resize(self.size);
+        }
         self.draw_dialog();
     }
 
     /// Unless the session could draw over a question, through a pipe that leads to this terminal.
-    pub fn expect_questions(&mut self) {
+    pub fn expect_prompts(&mut self) {
         self.mirror = (!streams::output_is_piped()).then(|| ScreenMirror::new(self.size));
     }
 
@@ -157,7 +159,9 @@ impl TerminalRelay {
             return drop(answer.send(PromptReply::NotAsked));
         }
         self.drain();
-        self.mirror.iter().for_each(|mirror| self.write(DialogOverlay::opening(mirror).as_bytes()));
+        if let Some(mirror) = &self.mirror {
+            self.write(DialogOverlay::opening(mirror).as_bytes());
+        }
         self.overlay = Some(DialogOverlay { dialog: Dialog::new(prompt), answer, borrows_keyboard });
         self.draw_dialog();
     }
@@ -173,7 +177,9 @@ impl TerminalRelay {
 
     fn close_dialog(&mut self, answer: PromptReply) {
         let Some(overlay) = self.overlay.take() else { return };
-        self.mirror.iter().for_each(|mirror| self.write(DialogOverlay::closing(mirror).as_bytes()));
+        if let Some(mirror) = &self.mirror {
+            self.write(DialogOverlay::closing(mirror).as_bytes());
+        }
         if overlay.borrows_keyboard {
             self.release_keyboard();
         }
@@ -249,7 +255,9 @@ impl TerminalRelay {
         let mut buffer = [0; 16 << 10];
         let count = self.master.read(&mut buffer).unwrap_or(0);
         self.write(&buffer[..count]);
-        self.mirror.iter_mut().for_each(|mirror| mirror.feed(&buffer[..count]));
+        if let Some(mirror) = &mut self.mirror {
+            mirror.feed(&buffer[..count]);
+        }
         count > 0
     }
 

@@ -2,11 +2,17 @@
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat, readlink};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::stat::{SFlag, fstat};
+use nix::sys::stat::{Mode, SFlag, fstat};
 use nix::sys::statfs::{FsType, fstatfs};
+
+use super::{errno, path_of};
 
 pub fn kind(file: BorrowedFd<'_>) -> nix::Result<SFlag> {
     Ok(SFlag::from_bits_truncate(fstat(file)?.st_mode) & SFlag::S_IFMT)
@@ -21,4 +27,26 @@ pub fn is_pipe(file: BorrowedFd<'_>) -> bool {
 pub fn in_memory(bytes: &[u8]) -> io::Result<File> {
     let mut file = File::from(memfd_create("stockade", MFdFlags::MFD_CLOEXEC)?);
     file.write_all(bytes).and_then(|()| file.rewind()).map(|()| file)
+}
+
+/// The path of an open file. The kernel names nothing deeper than 4,096 bytes.
+/// Such a folder is found by its inode in the one above.
+pub fn path_behind(mut file: OwnedFd) -> nix::Result<PathBuf> {
+    let mut below = Vec::new();
+    loop {
+        match readlink(path_of(&file).as_str()) {
+            Err(Errno::ENAMETOOLONG) => {}
+            start => return Ok([start?].into_iter().chain(below.into_iter().rev()).collect()),
+        }
+        let (inode, above) =
+            (fstat(&file)?.st_ino, openat(&file, "..", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?);
+        let mut entries = std::fs::read_dir(path_of(&above)).map_err(errno)?.flatten();
+        below.push(
+            entries
+                .find(|entry| entry.metadata().is_ok_and(|status| status.ino() == inode))
+                .ok_or(Errno::ENOENT)?
+                .file_name(),
+        );
+        file = above;
+    }
 }

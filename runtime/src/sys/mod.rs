@@ -24,3 +24,7 @@ unsafe fn new_descriptor(result: libc::c_long) -> nix::Result<OwnedFd> {
 pub fn path_of(file: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
+
+pub fn errno(error: std::io::Error) -> Errno {
+    Errno::try_from(error).unwrap_or(Errno::EIO)
+}

@@ -81,12 +81,12 @@ pub fn erase_environment() {
     }
 }
 
-/// Closes every descriptor above standard error but `keep`. For the start of init only.
+/// Closes every descriptor above standard error but `keep`. Only for a process that has just been forked or started.
 pub fn close_descriptors_except(keep: BorrowedFd<'_>) -> nix::Result<()> {
     let keep = keep.as_raw_fd() as u32;
     for (first, last) in [(3, keep - 1), (keep + 1, u32::MAX)] {
         if first <= last {
-            // SAFETY: they were inherited, or their owners live in frames to which init never returns.
+            // SAFETY: they were inherited, or their owners live in frames to which this process never returns.
             Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
         }
     }

@@ -1,7 +1,6 @@
 //! One held call: its arguments, the caller's memory and descriptors, and the answer.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -13,10 +12,10 @@ use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
 use super::services::Services;
-use super::{metadata, real_path};
 use crate::confine::file_calls::PathArgument;
 use crate::confine::on_the_host::MODES_AND_TIMES;
 use crate::inside::services::{memory, memory_by_any_means};
+use crate::sys::file::path_behind;
 use crate::sys::process::related;
 use crate::{Access, Content, Isolation, User, Walls, sys};
 
@@ -31,7 +30,6 @@ const LOOKUP_ATTEMPTS: usize = 100;
 
 /// What all the calls of one session share.
 pub struct WatchContext {
-    pub listener: OwnedFd,
     pub services: Arc<Services>,
     pub user: User,
     pub writable: Vec<PathBuf>,
@@ -39,7 +37,7 @@ pub struct WatchContext {
 }
 
 impl WatchContext {
-    pub fn new(listener: OwnedFd, services: Arc<Services>, walls: &Walls) -> Self {
+    pub fn new(services: Arc<Services>, walls: &Walls) -> Self {
         let writable = walls.mounts.iter().filter(|mount| {
             matches!(
                 mount.content,
@@ -47,13 +45,14 @@ impl WatchContext {
             )
         });
         let writable = writable.map(|mount| mount.at.clone()).collect();
-        Self { listener, services, user: walls.user, writable, isolation: walls.isolation }
+        Self { services, user: walls.user, writable, isolation: walls.isolation }
     }
 }
 
 #[derive(Clone)]
 pub struct Syscall {
-    pub source: Arc<WatchContext>,
+    pub context: Arc<WatchContext>,
+    listener: Arc<OwnedFd>,
     notification: libc::seccomp_notif,
 }
 
@@ -67,8 +66,9 @@ pub enum Response {
 }
 
 impl Syscall {
-    pub fn receive(source: &Arc<WatchContext>) -> nix::Result<Self> {
-        Ok(Self { notification: sys::seccomp::receive(source.listener.as_fd())?, source: Arc::clone(source) })
+    pub fn receive(listener: &Arc<OwnedFd>, context: &Arc<WatchContext>) -> nix::Result<Self> {
+        let notification = sys::seccomp::receive(listener.as_fd())?;
+        Ok(Self { notification, listener: Arc::clone(listener), context: Arc::clone(context) })
     }
 
     pub fn number(&self) -> libc::c_long {
@@ -80,12 +80,12 @@ impl Syscall {
     }
 
     pub fn read(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
-        let read = if self.source.isolation == Isolation::Landlock { memory_by_any_means } else { memory };
+        let read = if self.context.isolation == Isolation::Landlock { memory_by_any_means } else { memory };
         let bytes = match read(self.thread(), address, length) {
             // Yama lets only an ancestor read it, and a daemon has started this container.
-            Err(Errno::EPERM) if self.source.isolation == Isolation::Container => {
+            Err(Errno::EPERM) if self.context.isolation == Isolation::Container => {
                 let inside = related(self.thread(), "NSpid:").ok_or(Errno::ESRCH)?;
-                self.source.services.memory(inside.as_raw(), address, length)?
+                self.context.services.memory(inside.as_raw(), address, length)?
             }
             bytes => bytes?,
         };
@@ -155,9 +155,9 @@ impl Syscall {
         let start =
             match (readlink(&in_proc), link.strip_prefix("fd").ok().and_then(|number| number.to_str()?.parse().ok())) {
                 // A process that is not dumpable keeps its list of descriptors closed.
-                (Err(Errno::EACCES), Some(number)) => real_path::of(self.copy(number)?)?,
+                (Err(Errno::EACCES), Some(number)) => path_behind(self.copy(number)?)?,
                 (Err(Errno::ENAMETOOLONG), _) => {
-                    real_path::of(open(&in_proc, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?)?
+                    path_behind(open(&in_proc, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?)?
                 }
                 (start, _) => PathBuf::from(start?),
             };
@@ -199,24 +199,25 @@ impl Syscall {
 
     /// Of `flags`, only close-on-exec counts.
     pub fn answer_with(&self, file: &impl AsFd, flags: i32) -> nix::Result<RawFd> {
-        sys::seccomp::respond_with(self.source.listener.as_fd(), self.notification.id, file.as_fd(), flags)
+        sys::seccomp::respond_with(self.listener.as_fd(), self.notification.id, file.as_fd(), flags)
+    }
+
+    /// It sets a mode or a time, and there is no read-only mount to bound that.
+    pub fn must_not_continue(&self) -> bool {
+        self.context.isolation == Isolation::Landlock && MODES_AND_TIMES.contains(&self.number())
     }
 
     pub fn answer(&self, answer: nix::Result<Response>) {
         let (error, flags) = match answer {
             Ok(Response::Later) => return,
-            Ok(Response::Continue)
-                if self.source.isolation == Isolation::Landlock && MODES_AND_TIMES.contains(&self.number()) =>
-            {
-                return self.answer(metadata::carry_out(self));
-            }
+            Ok(Response::Continue) if self.must_not_continue() => (-libc::EPERM, 0),
             Ok(Response::Continue) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Ok(Response::Done) => (0, 0),
             Err(errno) => (-(errno as i32), 0),
         };
         let response = libc::seccomp_notif_resp { id: self.notification.id, val: 0, error, flags };
         // This fails only when the caller has gone.
-        let _ = sys::seccomp::respond(self.source.listener.as_fd(), response);
+        let _ = sys::seccomp::respond(self.listener.as_fd(), response);
     }
 
     pub fn thread(&self) -> Pid {
@@ -229,7 +230,7 @@ impl Syscall {
 
     /// What was fetched by process id is the caller's only if the caller is still there.
     pub fn confirmed<T>(&self, fetched: T) -> nix::Result<T> {
-        sys::seccomp::still_waiting(self.source.listener.as_fd(), self.notification.id).map(|()| fetched)
+        sys::seccomp::still_waiting(self.listener.as_fd(), self.notification.id).map(|()| fetched)
     }
 }
 
@@ -244,8 +245,4 @@ fn through_own_link(path: &Path) -> Option<(PathBuf, &Path)> {
         return Some((Path::new("fd").join(number), names.as_path()));
     }
     Some(("cwd".into(), beneath(&["/proc/self/cwd", "/proc/thread-self/cwd"])?))
-}
-
-pub fn errno(error: io::Error) -> Errno {
-    Errno::try_from(error).unwrap_or(Errno::EIO)
 }

@@ -66,13 +66,12 @@ impl Sockets {
             }
             return result.map(|()| Response::Done);
         }
-        dialled
-            .iter()
-            .filter(|dialled| dialled.ip().is_loopback())
-            .for_each(|dialled| watcher.dials_loopback(dialled.port()));
-        path.and_then(|path| call.absolute(None, path.as_ref()).ok())
-            .iter()
-            .for_each(|path| watcher.uses(path, Intent::Connect));
+        if let Some(dialled) = dialled.filter(|dialled| dialled.ip().is_loopback()) {
+            watcher.dials_loopback(dialled.port());
+        }
+        if let Some(path) = path.and_then(|path| call.absolute(None, path.as_ref()).ok()) {
+            watcher.uses(&path, Intent::Connect);
+        }
         match (&mut self.local, copy) {
             (Some(local), Some(copy)) => local.connect(call, socket, copy, address),
             (Some(_), None) => socket.connect_again().map(|()| Response::Done),

@@ -13,7 +13,8 @@ use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use super::call::{Syscall, errno};
+use super::call::Syscall;
+use crate::sys::errno;
 use crate::sys::{mount, path_of};
 use crate::{Overmount, Treatment, Walls};
 

@@ -10,8 +10,8 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{setsockopt, sockopt};
 
-use super::call::errno;
 use crate::sys;
+use crate::sys::errno;
 
 /// A handshake on loopback is over at once, unless the command has sabotaged its own socket.
 const HANDSHAKE_MILLISECONDS: u16 = 1000;

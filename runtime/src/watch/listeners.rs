@@ -11,9 +11,9 @@ use nix::errno::Errno;
 use nix::sys::socket::{SockaddrStorage, UnixAddr, bind, getsockname, getsockopt, setsockopt, sockopt};
 use nix::sys::stat::fstat;
 
-use super::call::errno;
 use super::divert;
 use crate::sys;
+use crate::sys::errno;
 
 const MAX_REMEMBERED: usize = 4096;
 const LISTENING: &str = "0A";

@@ -11,7 +11,8 @@ use nix::sys::socket::{SockaddrStorage, getsockname};
 use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 
-use super::call::{Response, Syscall, errno};
+use super::call::{Response, Syscall};
+use crate::sys::errno;
 
 const MAX_LOANS: usize = 4096;
 /// A socket that has moved to another descriptor or process is still found while it is among this many.
@@ -87,7 +88,7 @@ impl LentSockets {
     pub fn lend(&mut self, call: &Syscall) -> nix::Result<Response> {
         self.forget_closed();
         let arguments = [0, 1, 2].map(|index| call.argument(index) as i32);
-        let (socket, borrower) = (call.source.services.socket(arguments)?, call.leader()?);
+        let (socket, borrower) = (call.context.services.socket(arguments)?, call.leader()?);
         let name = format!("socket:[{}]", fstat(&socket)?.st_ino);
         let descriptor = call.answer_with(&socket, arguments[1])?;
         self.0.push_back(LentSocket {

@@ -111,7 +111,7 @@ fn bound_file(call: &Syscall, socket: &OwnedFd) -> Option<OwnedFd> {
         let file = call.locate(getsockname::<UnixAddr>(socket.as_raw_fd()).ok()?.path()?.as_os_str()).ok()?;
         // The name could lead to another file by now, so the kernel is asked which one it bound.
         let (device, inode) = identity(&file).ok()?;
-        (sys::socket::bound_inode(socket.as_fd(), call.source.services.socket(sys::socket::DIAGNOSTICS).ok()?).ok()?
+        (sys::socket::bound_inode(socket.as_fd(), call.context.services.socket(sys::socket::DIAGNOSTICS).ok()?).ok()?
             == (major(device), minor(device), inode as u32))
             .then_some(file)
     })

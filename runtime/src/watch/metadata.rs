@@ -11,9 +11,15 @@ use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, fstat, utime
 use nix::sys::time::TimeSpec;
 
 use super::call::{Response, Syscall};
-use super::real_path;
 use crate::confine::file_calls::{FCHMODAT2, FILE_CALLS, PathArgument};
+use crate::sys::file::path_behind;
 use crate::sys::path_of;
+
+/// Answers any call. One that is allowed, and that the kernel must not carry out, is carried out here.
+pub fn answer(call: &Syscall, response: nix::Result<Response>) {
+    let is_left_to_do = matches!(response, Ok(Response::Continue)) && call.must_not_continue();
+    call.answer(if is_left_to_do { carry_out(call) } else { response });
+}
 
 pub fn carry_out(call: &Syscall) -> nix::Result<Response> {
     let number = call.number();
@@ -43,12 +49,12 @@ pub fn carry_out(call: &Syscall) -> nix::Result<Response> {
 /// It lies in what the session may write, or has no name at all.
 pub fn may_change(call: &Syscall, file: &OwnedFd) -> nix::Result<bool> {
     let (status, real, user) =
-        (fstat(file)?, real_path::of(file.try_clone().map_err(|_| Errno::EMFILE)?)?, call.source.user);
+        (fstat(file)?, path_behind(file.try_clone().map_err(|_| Errno::EMFILE)?)?, call.context.user);
     // A grant of a device or a socket is the right to use it, and no more.
     let is_plain = [libc::S_IFREG, libc::S_IFDIR].contains(&(status.st_mode & libc::S_IFMT));
     let is_device = [libc::S_IFCHR, libc::S_IFBLK].contains(&(status.st_mode & libc::S_IFMT));
     let holds = |grant: &Path| real.starts_with(grant) && (is_plain || real != grant);
-    let is_writable = call.source.writable.iter().any(|grant| holds(grant)) || (status.st_nlink == 0 && is_plain);
+    let is_writable = call.context.writable.iter().any(|grant| holds(grant)) || (status.st_nlink == 0 && is_plain);
     // The supervisor is root then, and the kernel would ask nothing.
     Ok(is_writable && !is_device && (!user.replaces_root || user.uid == 0 || status.st_uid == user.uid))
 }

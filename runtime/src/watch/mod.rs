@@ -19,13 +19,13 @@ mod verdict;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::{io, thread};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use self::call::{Syscall, WatchContext};
+use self::call::{Response, Syscall, WatchContext};
 use self::connect::Sockets;
 pub use self::copies::Copies;
 pub use self::services::Services;
@@ -80,31 +80,27 @@ pub enum Intent {
     Connect,
 }
 
+/// What the session's commands share. Each has a listener, and a thread that serves it.
+#[derive(Clone)]
 pub struct Watch {
-    source: Arc<WatchContext>,
-    sockets: Sockets,
+    context: Arc<WatchContext>,
+    sockets: Arc<Mutex<Sockets>>,
     copies: Arc<Copies>,
-    /// The session's, from the first call on.
-    root: Option<OwnedFd>,
 }
 
 impl Watch {
-    pub fn new(
-        listener: OwnedFd,
-        gate: TcpListener,
-        copies: Arc<Copies>,
-        services: Arc<Services>,
-        walls: &Walls,
-    ) -> io::Result<Self> {
-        // Only a matter of speed, which older kernels do without.
-        let _ = sys::seccomp::wake_synchronously(listener.as_fd());
-        let source = Arc::new(WatchContext::new(listener, services, walls));
-        Ok(Self { source, sockets: Sockets::new(gate, walls)?, copies, root: None })
+    pub fn new(gate: TcpListener, copies: Arc<Copies>, services: Arc<Services>, walls: &Walls) -> io::Result<Self> {
+        let sockets = Arc::new(Mutex::new(Sockets::new(gate, walls)?));
+        Ok(Self { context: Arc::new(WatchContext::new(services, walls)), sockets, copies })
     }
 
-    pub fn spawn(mut self, watcher: impl Watcher) -> io::Result<()> {
+    /// Answers the calls on `listener`, from a new thread, until no process has its filter.
+    pub fn serve(&self, listener: OwnedFd, watcher: impl Watcher) -> io::Result<()> {
+        // Only a matter of speed, which older kernels do without.
+        let _ = sys::seccomp::wake_synchronously(listener.as_fd());
+        let watch = self.clone();
         let serve = move || {
-            if let Err(error) = self.serve(&watcher) {
+            if let Err(error) = watch.answer_each(&Arc::new(listener), &watcher) {
                 watcher.warn(&format!(
                     "the watch has stopped, so the session can start no program and change no file: {error}"
                 ));
@@ -113,13 +109,15 @@ impl Watch {
         thread::Builder::new().name("watch".into()).spawn(serve).map(drop)
     }
 
-    fn serve(&mut self, watcher: &impl Watcher) -> nix::Result<()> {
+    fn answer_each(&self, listener: &Arc<OwnedFd>, watcher: &impl Watcher) -> nix::Result<()> {
+        // The session's, from the first call on.
+        let mut root = None;
         loop {
-            match Syscall::receive(&self.source) {
-                Ok(call) => self.answer(call, watcher),
+            match Syscall::receive(listener, &self.context) {
+                Ok(call) => metadata::answer(&call, self.decide(&call, &mut root, watcher)),
                 // The caller was killed or interrupted first, or no process is left.
                 Err(Errno::ENOENT | Errno::EINTR) => {
-                    let mut source = [PollFd::new(self.source.listener.as_fd(), PollFlags::POLLIN)];
+                    let mut source = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
                     if poll(&mut source, PollTimeout::NONE).is_ok() && source[0].revents() == Some(PollFlags::POLLHUP) {
                         return Ok(());
                     }
@@ -129,19 +127,18 @@ impl Watch {
         }
     }
 
-    fn answer(&mut self, call: Syscall, watcher: &impl Watcher) {
-        let answer = match call.number() {
-            libc::SYS_socket => self.sockets.create(&call),
-            libc::SYS_connect => self.sockets.connect(&call, watcher),
-            libc::SYS_listen => self.sockets.listen(&call),
-            libc::SYS_utimensat => metadata::carry_out(&call),
-            number => match FILE_CALLS.iter().find(|shape| shape.number == number) {
-                Some(shape) => self.root.take().map_or_else(|| call.root(), Ok).and_then(|root| {
-                    files::answer(&call, shape, OwnedFd::as_fd(self.root.insert(root)), &self.copies, watcher)
-                }),
-                None => Err(Errno::ENOSYS),
-            },
-        };
-        call.answer(answer);
+    fn decide(&self, call: &Syscall, root: &mut Option<OwnedFd>, watcher: &impl Watcher) -> nix::Result<Response> {
+        let sockets = || self.sockets.lock().unwrap_or_else(PoisonError::into_inner);
+        match call.number() {
+            libc::SYS_socket => sockets().create(call),
+            libc::SYS_connect => sockets().connect(call, watcher),
+            libc::SYS_listen => sockets().listen(call),
+            libc::SYS_utimensat => metadata::carry_out(call),
+            number => {
+                let shape = FILE_CALLS.iter().find(|shape| shape.number == number).ok_or(Errno::ENOSYS)?;
+                let opened = root.take().map_or_else(|| call.root(), Ok)?;
+                files::answer(call, shape, OwnedFd::as_fd(root.insert(opened)), &self.copies, watcher)
+            }
+        }
     }
 }

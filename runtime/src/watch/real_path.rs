@@ -2,17 +2,15 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat, openat2, readlink, readlinkat};
-use nix::sys::stat::{Mode, fstat};
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2, readlinkat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
-use super::call::{Syscall, errno};
+use super::call::Syscall;
+use crate::sys::mount;
 use crate::sys::process::related;
-use crate::sys::{mount, path_of};
 
 const MAX_LINKS: usize = 40;
 
@@ -67,26 +65,5 @@ fn link_target(call: &Syscall, link: &OwnedFd, name: &OsStr) -> Option<OsString>
         b"self" if is_in_proc() => Some(own("NStgid:")?.to_string().into()),
         b"thread-self" if is_in_proc() => Some(format!("{}/task/{}", own("NStgid:")?, own("NSpid:")?).into()),
         _ => readlinkat(link, "").ok(),
-    }
-}
-
-/// The kernel names nothing deeper than 4,096 bytes. Such a folder is found by its inode in the one above.
-pub fn of(mut file: OwnedFd) -> nix::Result<PathBuf> {
-    let mut below = Vec::new();
-    loop {
-        match readlink(path_of(&file).as_str()) {
-            Err(Errno::ENAMETOOLONG) => {}
-            start => return Ok([start?].into_iter().chain(below.into_iter().rev()).collect()),
-        }
-        let (inode, above) =
-            (fstat(&file)?.st_ino, openat(&file, "..", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?);
-        let mut entries = std::fs::read_dir(path_of(&above)).map_err(errno)?.flatten();
-        below.push(
-            entries
-                .find(|entry| entry.metadata().is_ok_and(|status| status.ino() == inode))
-                .ok_or(Errno::ENOENT)?
-                .file_name(),
-        );
-        file = above;
     }
 }

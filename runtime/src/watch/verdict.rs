@@ -13,8 +13,9 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::Pid;
 
-use super::call::{Response, Syscall, errno};
+use super::call::{Response, Syscall};
 use super::metadata;
+use crate::sys::errno;
 use crate::sys::file::in_memory;
 use crate::sys::file::is_pipe;
 use crate::sys::path_of;
@@ -117,7 +118,10 @@ impl CallingProcess {
             // Whatever may block must not hold up the watch.
             verdict => {
                 let thread = std::thread::Builder::new().name("ruling".into());
-                thread.spawn(move || self.0.answer(self.carry_out(verdict))).map(|_| Response::Later).map_err(errno)
+                thread
+                    .spawn(move || metadata::answer(&self.0, self.carry_out(verdict)))
+                    .map(|_| Response::Later)
+                    .map_err(errno)
             }
         }
     }

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod attempt;
+mod commands;
 mod files;
 mod probe;
 mod scene;
@@ -96,6 +97,18 @@ fn main() -> ExitCode {
         seccomp::no_user_namespace_can_be_made,
         seccomp::mounts_and_keyrings_are_forbidden,
         seccomp::foreign_socket_families_are_refused,
+    ));
+    let second = |on_host| [1, newest].map(|abi| Layer::Second { abi, on_host });
+    all.extend(trials!(program, second(false), files::masks_and_seals_hold));
+    all.extend(trials!(
+        program,
+        [second(false), second(true)].concat(),
+        commands::each_command_has_its_own_streams_watcher_and_status,
+        files::only_what_is_granted_can_be_read,
+        files::only_write_grants_can_be_changed,
+        files::only_in_write_grants_can_modes_and_times_be_set,
+        sockets::loopback_is_the_sessions_own,
+        sockets::a_hosts_stream_socket_is_out_of_reach_unless_granted,
     ));
     libtest_mimic::run(&Arguments::from_args(), all).exit_code()
 }

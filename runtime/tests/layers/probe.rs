@@ -1,19 +1,24 @@
 //! The probe's side: raise one layer, print a line, wait for the end of input, try one thing, print its errno.
 
 use std::net::TcpStream;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::{env, io};
+use std::{env, io, thread};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::getpid;
 use serde::{Deserialize, Serialize};
 use stockade_runtime::confine::{self, Confinement};
 use stockade_runtime::{
-    Access, CommandSpec, Content, Destination, Error, ExitReason, Isolation, Mount, Overmount, Owner, Sandbox,
-    Treatment, User, Walls, Watcher, Watching,
+    Access, CommandSpec, Content, Destination, Error, ExitReason, Isolation, Launcher, Mount, Overmount, Owner, Ready,
+    Sandbox, Treatment, User, Walls, Watcher, Watching,
 };
 
 use crate::attempt::Attempt;
+use crate::commands;
 
 /// A number is the Landlock ABI that the walls are told of.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -30,12 +35,18 @@ pub enum Layer {
     },
     Unwatched(u8),
     HostUnwatched(u8),
+    /// As `Full` or `Host`, in a command that is started after the first.
+    Second {
+        abi: u8,
+        on_host: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub layer: Layer,
-    pub attempt: Attempt,
+    /// With none, the supervisor runs the checks of `commands`.
+    pub attempt: Option<Attempt>,
 }
 
 const FLAG: &str = "--probe";
@@ -55,6 +66,7 @@ pub fn run_if_asked() -> Option<ExitCode> {
 }
 
 fn run(Request { layer, attempt }: Request) -> Result<(), Error> {
+    let Some(attempt) = attempt else { return check_several_commands(layer) };
     attempt.before_confinement();
     match layer {
         Layer::None => {}
@@ -69,6 +81,7 @@ fn run(Request { layer, attempt }: Request) -> Result<(), Error> {
         }
         Layer::Unwatched(abi) => return in_sandbox(confine::fully, unwatched(walls(abi)), attempt),
         Layer::HostUnwatched(abi) => return in_sandbox(confine::fully, on_the_host(unwatched(walls(abi))), attempt),
+        Layer::Second { .. } => return as_second_command(layer, attempt),
     }
     println!("ready");
     io::read_to_string(io::stdin()).unwrap();
@@ -76,20 +89,74 @@ fn run(Request { layer, attempt }: Request) -> Result<(), Error> {
     Ok(())
 }
 
-fn in_sandbox(confinement: Confinement, mut walls: Walls, attempt: Attempt) -> Result<(), Error> {
-    let sandbox = Sandbox::prepare(confinement, walls.isolation)?;
-    let program = env::current_exe().unwrap();
-    walls.mounts.push(host(&program, Access::Read, Owner::System));
-    let command = CommandSpec {
-        program: program.into(),
-        arguments: Request { layer: Layer::None, attempt }.arguments().into_iter().map(Into::into).collect(),
-        environment: Vec::new(),
-        directory: env::current_dir().unwrap(),
-    };
-    sandbox.build(&walls, &command)?;
-    let (ready, _resolver) = sandbox.ready(&walls)?;
+fn in_sandbox(confinement: Confinement, walls: Walls, attempt: Attempt) -> Result<(), Error> {
+    let ready = prepare(confinement, walls, &own_program(attempt))?;
     assert_eq!(ready.run(NoGate, None).exit_reason?, ExitReason::Exited(0));
     Ok(())
+}
+
+fn as_second_command(layer: Layer, attempt: Attempt) -> Result<(), Error> {
+    let (_, reason) = beside_first_command(layer, |launcher| {
+        let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
+        launcher.start(&own_program(attempt), [input.as_fd(), output.as_fd(), errors.as_fd()], NoGate)?.wait()
+    })?;
+    assert_eq!(reason?, ExitReason::Exited(0));
+    Ok(())
+}
+
+fn check_several_commands(layer: Layer) -> Result<(), Error> {
+    let (launcher, left_running) = beside_first_command(layer, commands::start_several)?;
+    assert_eq!(left_running.wait()?, ExitReason::Signalled(libc::SIGKILL));
+    let (input, output) = io::pipe().unwrap();
+    assert!(launcher.start(&shell(""), [input.as_fd(), output.as_fd(), output.as_fd()], NoGate).is_err());
+    Ok(())
+}
+
+/// The first command sleeps until `work` is done, and the session then ends.
+fn beside_first_command<T: Send>(
+    layer: Layer,
+    work: impl FnOnce(&Launcher) -> T + Send,
+) -> Result<(Launcher, T), Error> {
+    let Layer::Second { abi, on_host } = layer else { panic!("{layer:?} has one command") };
+    let walls = if on_host { on_the_host(walls(abi)) } else { walls(abi) };
+    let ready = prepare(confine::fully, walls, &shell("exec /usr/bin/sleep infinity"))?;
+    let launcher = ready.launcher.clone();
+    let result = thread::scope(|scope| {
+        let worker = scope.spawn(|| {
+            let result = catch_unwind(AssertUnwindSafe(|| work(&launcher)));
+            // The supervisor passes it on to the first command.
+            kill(getpid(), Signal::SIGUSR2).unwrap();
+            result.unwrap()
+        });
+        assert_eq!(ready.run(NoGate, None).exit_reason.unwrap(), ExitReason::Signalled(libc::SIGUSR2));
+        worker.join().unwrap()
+    });
+    Ok((launcher, result))
+}
+
+fn prepare(confinement: Confinement, mut walls: Walls, first: &CommandSpec) -> Result<Ready, Error> {
+    let sandbox = Sandbox::prepare(confinement, walls.isolation)?;
+    walls.mounts.push(host(&env::current_exe().unwrap(), Access::Read, Owner::System));
+    sandbox.build(&walls, first)?;
+    Ok(sandbox.ready(&walls)?.0)
+}
+
+fn own_program(attempt: Attempt) -> CommandSpec {
+    let arguments = Request { layer: Layer::None, attempt: Some(attempt) }.arguments();
+    CommandSpec {
+        program: env::current_exe().unwrap().into(),
+        arguments: arguments.into_iter().map(Into::into).collect(),
+        ..shell("")
+    }
+}
+
+pub fn shell(script: &str) -> CommandSpec {
+    CommandSpec {
+        program: "/usr/bin/sh".into(),
+        arguments: vec!["-c".into(), script.into()],
+        environment: Vec::new(),
+        directory: env::current_dir().unwrap(),
+    }
 }
 
 fn walls(landlock_abi: u8) -> Walls {
@@ -126,7 +193,7 @@ fn host(path: &Path, access: Access, owner: Owner) -> Mount {
     Mount { at: PathBuf::from(path), content: Content::Host { source: path.into(), access, owner } }
 }
 
-struct NoGate;
+pub struct NoGate;
 
 impl Watcher for NoGate {
     fn connected(&self, _: TcpStream, destination: Destination) {

@@ -91,12 +91,22 @@ impl Scene {
         assert_eq!(self.attempt(attempt.clone()), Ok(()), "{attempt:?}");
     }
 
-    fn launch(&self, layer: Layer, attempt: Attempt, meanwhile: impl FnOnce()) -> Result<nix::Result<()>, String> {
+    pub fn passes_as_supervisor(&self) {
+        let output = self.probe(Request { layer: self.layer, attempt: None }).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    fn probe(&self, request: Request) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(Request { layer, attempt }.arguments()).current_dir(self.path(""));
+        command.args(request.arguments()).current_dir(self.path(""));
         if let Some(uid) = test_user() {
             command.uid(uid).gid(uid);
         }
+        command
+    }
+
+    fn launch(&self, layer: Layer, attempt: Attempt, meanwhile: impl FnOnce()) -> Result<nix::Result<()>, String> {
+        let mut command = self.probe(Request { layer, attempt: Some(attempt) });
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
         if lines.next().is_some() {

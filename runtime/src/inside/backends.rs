@@ -1,0 +1,179 @@
+//! What init does differently under each [`Isolation`].
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::{Gid, Pid, Uid, getpid, setgroups, sethostname, setresgid, setresuid};
+use tracing::debug;
+
+use super::container::{self, MountMonitor};
+use super::overmounts::Overmounts;
+use super::trees::HostTree;
+use super::{network, process_tree, root};
+use crate::channel::{Channel, Order, SocketRole, out_of_turn};
+use crate::error::During;
+use crate::{Content, Error, Isolation, Step, User, Walls, confine};
+
+/// The defaults are those for an init that is PID 1.
+pub trait InitBackend {
+    /// What needs no walls yet, and so is done while the supervisor reads the profile. Returns the gate's sockets.
+    fn isolate(&self) -> Result<Vec<(SocketRole, OwnedFd)>, Error>;
+
+    /// Builds the file system that the walls describe, or checks the one that is there.
+    fn build(&self, channel: &Channel, walls: &mut Walls) -> Result<MountKeeper, Error>;
+
+    /// Every process of the session but init.
+    fn processes(&self) -> Vec<Pid> {
+        process_tree::all_processes().filter(|process| process.as_raw() > 1).collect()
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        // For any other process, -1 would mean all of the user's.
+        if getpid().as_raw() == 1 {
+            let _ = kill(Pid::from_raw(-1), signal);
+        }
+    }
+
+    /// Returns when no process of the session but init is left.
+    fn end_all(&self) {
+        // No process can fork past this signal, and each orphan comes to init.
+        self.signal_all(Signal::SIGKILL);
+        while waitpid(None, Some(WaitPidFlag::__WALL)) != Err(nix::Error::ECHILD) {}
+    }
+}
+
+pub fn of(isolation: Isolation) -> &'static dyn InitBackend {
+    match isolation {
+        Isolation::Full => &Namespaces,
+        Isolation::Container => &Container,
+        Isolation::Landlock => &Landlock,
+    }
+}
+
+/// Acts when the host replaces a file that is masked or sealed.
+pub enum MountKeeper {
+    /// It is mounted over again.
+    Overmounts(Overmounts),
+    /// The session ends.
+    Monitor(MountMonitor),
+}
+
+impl MountKeeper {
+    pub fn copies(&self) -> Option<BorrowedFd<'_>> {
+        if let Self::Overmounts(overmounts) = self { Some(overmounts.copies.as_fd()) } else { None }
+    }
+
+    pub fn on_new_name(&self) -> Result<(), Error> {
+        match self {
+            Self::Overmounts(overmounts) => overmounts.restore(),
+            Self::Monitor(monitor) => monitor.check(),
+        }
+    }
+
+    pub fn on_exit(&self) -> Result<(), Error> {
+        if let Self::Monitor(monitor) = self { monitor.check() } else { Ok(()) }
+    }
+}
+
+struct Namespaces;
+
+impl InitBackend for Namespaces {
+    fn isolate(&self) -> Result<Vec<(SocketRole, OwnedFd)>, Error> {
+        let namespaces =
+            CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
+        unshare(namespaces).and_then(|()| sethostname("stockade")).during(Step::CreateNamespaces)?;
+        debug!("created the namespaces");
+        network::raise_loopback().and_then(|()| network::bind_gate(Isolation::Full)).during(Step::RaiseLoopback)
+    }
+
+    fn build(&self, channel: &Channel, walls: &mut Walls) -> Result<MountKeeper, Error> {
+        let trees = host_trees(channel, walls)?;
+        debug!("cloned the host's trees");
+        become_user(walls.user).during(Step::MapUser)?;
+        // A change of user resets both. Had the supervisor died by now, the next message would fail.
+        prctl::set_pdeathsig(Signal::SIGKILL).and_then(|()| prctl::set_dumpable(false)).during(Step::MapUser)?;
+        root::build(walls, trees).map(MountKeeper::Overmounts)
+    }
+}
+
+fn host_trees(channel: &Channel, walls: &Walls) -> Result<Vec<OwnedFd>, Error> {
+    let receive = || match channel.receive()? {
+        (Order::Tree, mut descriptors) => descriptors.pop().ok_or_else(out_of_turn),
+        _ => Err(out_of_turn()),
+    };
+    HostTree::all(walls)
+        .map(|tree| if tree.needs_root(walls) { receive().during(Step::Supervise) } else { tree.clone_tree() })
+        .collect()
+}
+
+fn become_user(user: User) -> nix::Result<()> {
+    if user.replaces_root {
+        let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+        setgroups(&[])?;
+        setresgid(gid, gid, gid)?;
+        setresuid(uid, uid, uid)?;
+    }
+    Ok(())
+}
+
+struct Container;
+
+impl InitBackend for Container {
+    fn isolate(&self) -> Result<Vec<(SocketRole, OwnedFd)>, Error> {
+        container::check_bounds()?;
+        network::bind_gate(Isolation::Container).during(Step::Supervise)
+    }
+
+    fn build(&self, _: &Channel, walls: &mut Walls) -> Result<MountKeeper, Error> {
+        let keeper = use_present_root(walls)?;
+        // An image may have links on the way. They are followed only now, before any command could have changed one.
+        for mount in
+            walls.mounts.iter_mut().filter(|mount| !matches!(mount.content, Content::File(_) | Content::Link(_)))
+        {
+            mount.at = mount.at.canonicalize().during_on(Step::Landlock, &mount.at)?;
+        }
+        Ok(keeper)
+    }
+}
+
+/// Init is an ordinary child of the supervisor, and the subreaper of the session's processes.
+struct Landlock;
+
+impl InitBackend for Landlock {
+    fn isolate(&self) -> Result<Vec<(SocketRole, OwnedFd)>, Error> {
+        prctl::set_child_subreaper(true).during(Step::Supervise)?;
+        // The watch takes from it only the connections that it has made itself.
+        let gate = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).during(Step::Supervise)?;
+        Ok(vec![(SocketRole::Gate, gate.into())])
+    }
+
+    fn build(&self, _: &Channel, walls: &mut Walls) -> Result<MountKeeper, Error> {
+        use_present_root(walls)
+    }
+
+    fn processes(&self) -> Vec<Pid> {
+        process_tree::descendants()
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        for process in self.processes() {
+            let _ = kill(process, signal);
+        }
+    }
+
+    fn end_all(&self) {
+        process_tree::end_all();
+    }
+}
+
+/// Here init needs no capability. It outlives the supervisor, until it finds the channel closed.
+fn use_present_root(walls: &Walls) -> Result<MountKeeper, Error> {
+    confine::drop_capabilities(walls)?;
+    prctl::set_dumpable(false).during(Step::Supervise)?;
+    root::link_in_place(walls)?;
+    MountMonitor::start(&walls.expected_mounts).map(MountKeeper::Monitor)
+}
