@@ -2,10 +2,12 @@
 //!
 //! `run` lists the steps. The command line is only a caller of this crate.
 
+pub mod authoring;
 pub mod backends;
 mod brokering;
 pub mod changes;
 pub mod context;
+pub mod doctor;
 pub mod guard;
 pub mod headless;
 pub mod keyring;

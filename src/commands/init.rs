@@ -1,67 +1,12 @@
-//! `stockade init`: writes a first `stockade.toml` from what the repository holds.
+//! `stockade init`.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-
-use anyhow::{Result, anyhow};
-use profiles::Flags;
-
+use anyhow::Result;
+use session::authoring::init::write_first_profile;
 use session::context::Context;
-use session::context::trusted::FILE;
 use session::output::{plain, print};
-use session::plan::Grants;
-
-/// Each built-in profile, with the files that call for it.
-const MARKERS: &[(&str, &[&str])] = &[
-    ("rust", &["Cargo.toml"]),
-    ("node", &["package.json"]),
-    ("python", &["pyproject.toml", "requirements.txt", "setup.py", "Pipfile"]),
-    ("go", &["go.mod", "go.work"]),
-    ("java", &["pom.xml", "build.gradle", "build.gradle.kts"]),
-];
-
-/// Deep enough for `services/api/go.mod`.
-const DEPTH: usize = 2;
-const NOT_THE_PROJECT: &[&str] = &["vendor", "third_party", "examples", "tests", "test", "testdata", "fixtures"];
-
-const HINTS: &str = "\
-# `stockade learn -- COMMAND` prints what a command still lacks. For example:
-# [hosts.\"docs.example.com\"]
-";
 
 pub fn run() -> Result<()> {
-    let context = Context::current()?;
-    let default = context.load_only(&[], &Flags::default())?;
-    Grants::check(&context, &default)?;
-    let root = &context.workspace.root;
-
-    let is_searched = |name: &Path| {
-        let is_foreign =
-            name.as_os_str().as_encoded_bytes().starts_with(b".") || NOT_THE_PROJECT.iter().any(|other| name == *other);
-        !is_foreign && !default.profile.files.scratch.matches(name, true)
-    };
-    let folders = folders(root, DEPTH, &is_searched);
-    let has = |marker: &&str| folders.iter().any(|folder| folder.join(marker).is_file());
-    let mut names: Vec<&str> =
-        MARKERS.iter().filter(|(_, markers)| markers.iter().any(has)).map(|(name, _)| *name).collect();
-    let is_github = |url: &String| url.split(['/', ':', '@']).any(|part| part.eq_ignore_ascii_case("github.com"));
-    names.extend(context.workspace.remote_urls().iter().any(is_github).then_some("github"));
-
-    let path = root.join(FILE);
-    let text = format!(
-        "# What Stockade sessions in this repository may reach. It counts after `stockade trust`.\n\
-         version = 1\nextends = {}\n\n{HINTS}",
-        toml::Value::from(names.clone())
-    );
-    File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|cause| {
-        match cause.kind() {
-            io::ErrorKind::AlreadyExists => {
-                anyhow!("{} is already there\nEdit it, or remove it to start again.", path.display())
-            }
-            _ => anyhow!("cannot write {}: {cause}\nCheck the folder's permissions.", path.display()),
-        }
-    })?;
+    let (path, names) = write_first_profile(&Context::current()?)?;
     let found = if names.is_empty() {
         "no toolchain was recognised".into()
     } else {
@@ -71,11 +16,4 @@ pub fn run() -> Result<()> {
         "Wrote {}: {found}.\nNext, run `stockade trust`, and then for example `stockade run -p claude-code -- claude`.",
         plain(&path.to_string_lossy())
     ))?)
-}
-
-fn folders(top: &Path, depth: usize, is_searched: &dyn Fn(&Path) -> bool) -> Vec<PathBuf> {
-    let entries = (depth > 0).then(|| fs::read_dir(top)).into_iter().flatten().flatten().flatten();
-    let inner = entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()) && is_searched(entry.file_name().as_ref()));
-    inner.flat_map(|entry| folders(&entry.path(), depth - 1, is_searched)).chain([top.to_owned()]).collect()
 }

@@ -1,17 +1,14 @@
 //! `stockade profile`: list, show, check, schema.
 
 use anyhow::Result;
-use broker::{Credentials, Trust};
 use clap::{Args, Subcommand};
 use profiles::{BUILT_IN, Loaded};
 use serde_json::json;
 
 use super::GrantChoice;
+use session::authoring;
 use session::context::Context;
-use session::keyring::keyring;
-use session::output::{plain, plain_lines, print, say};
-use session::plan::Grants;
-use session::plan::rules::SessionRules;
+use session::output::{plain, plain_lines, print};
 
 #[derive(Subcommand)]
 pub enum Arguments {
@@ -75,26 +72,6 @@ pub fn run(arguments: Arguments) -> Result<()> {
 fn check(choice: Choice) -> Result<()> {
     let context = Context::current()?;
     let loaded = choice.load(&context)?;
-    let actor = context.actor(&loaded)?;
-    Grants::named(&context, &loaded)?;
-    Trust::load(&loaded)?;
-    let rules = SessionRules::read(&loaded, &actor, None)?.into_rules()?;
-    let keyring = keyring(&context, &loaded)?;
-    Credentials::check(&loaded, &keyring)?;
-
-    // The identity is the machine's, and the profile may be meant for another.
-    if let Err(error) = Credentials::identity(&loaded, &keyring) {
-        say(&format!("note: `run` would stop here and now, at {error}"));
-    }
-    for id in rules.idle_permits() {
-        say(&format!("note: the rule `{id}` is a permit, which widens nothing\nGrants belong in the profile."));
-    }
-    for name in loaded.profile.credentials.keys() {
-        if !loaded.profile.hosts.iter().any(|(_, host)| host.credential.as_ref() == Some(name)) {
-            say(&format!(
-                "note: no host uses the credential `{name}`\nAdd credential = \"{name}\" to a table of [hosts]."
-            ));
-        }
-    }
-    Ok(print(format!("{}: valid", plain(&actor.profiles.join(", "))))?)
+    let names = authoring::check(&context, &loaded)?;
+    Ok(print(format!("{}: valid", plain(&names.join(", "))))?)
 }

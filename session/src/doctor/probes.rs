@@ -3,10 +3,10 @@
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpStream;
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use clap::ValueEnum;
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use runtime::{User, Walls, confine};
@@ -19,7 +19,7 @@ pub const LISTED_HOST: &str = "doctor.test";
 
 const UNEXPECTED: &str = "No setting explains this. Do not rely on Stockade here, and please report it.";
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy)]
 pub enum Probe {
     Landlock,
     Seccomp,
@@ -31,8 +31,27 @@ pub enum Probe {
     Offline,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("there is no such probe")]
+pub struct UnknownProbe;
+
+impl FromStr for Probe {
+    type Err = UnknownProbe;
+
+    fn from_str(name: &str) -> Result<Self, UnknownProbe> {
+        match name {
+            "landlock" => Ok(Self::Landlock),
+            "seccomp" => Ok(Self::Seccomp),
+            "session" => Ok(Self::Session),
+            "weaker" => Ok(Self::Weaker),
+            "offline" => Ok(Self::Offline),
+            _ => Err(UnknownProbe),
+        }
+    }
+}
+
 impl Probe {
-    pub(super) fn run(self) -> Vec<Check> {
+    pub fn run(self) -> Vec<Check> {
         match self {
             Self::Landlock => vec![Check::new("landlock", landlock())],
             Self::Seccomp => vec![Check::new("seccomp", seccomp())],

@@ -1,4 +1,4 @@
-//! `stockade doctor`: tries each layer for real, and prints the fix for each that fails.
+//! Tries each layer for real on this machine, and gives the fix for each that fails.
 
 mod probes;
 
@@ -10,36 +10,21 @@ use std::{env, fs, thread};
 
 use anyhow::{Context as _, Result, anyhow};
 use broker::{Credentials, Proxies};
-use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use self::probes::Probe;
-use super::ProfileChoice;
-use session::context::Context;
-use session::context::host_environment::HostEnvironment;
-use session::keyring::{keyring, trial};
-use session::output::{plain_lines, print};
-use session::plan::Grants;
-use session::plan::rules::SessionRules;
-
-#[derive(Args)]
-pub struct Arguments {
-    #[command(flatten)]
-    profile: ProfileChoice,
-    /// Print one JSON object a line
-    #[arg(long)]
-    json: bool,
-    /// A layer cannot be taken down again, so each is tried in a process of its own.
-    #[arg(long, hide = true)]
-    probe: Option<Probe>,
-}
+pub use self::probes::Probe;
+use crate::context::Context;
+use crate::context::host_environment::HostEnvironment;
+use crate::keyring::{keyring, trial};
+use crate::plan::Grants;
+use crate::plan::rules::SessionRules;
 
 #[derive(Serialize, Deserialize)]
-struct Check {
-    check: String,
-    ok: bool,
+pub struct Check {
+    pub check: String,
+    pub ok: bool,
     /// What was found. For a failure, the fix follows on further lines.
-    detail: String,
+    pub detail: String,
 }
 
 impl Check {
@@ -48,22 +33,10 @@ impl Check {
     }
 }
 
-/// Exits with 1 if any check fails.
-pub fn run(arguments: &Arguments) -> Result<u8> {
-    let checks = arguments.probe.map_or_else(|| examine(&arguments.profile), |probe| Ok(probe.run()))?;
-    for check in &checks {
-        if arguments.json {
-            print(serde_json::to_string(check)?)?;
-        } else {
-            let detail = plain_lines(&check.detail).replace('\n', &format!("\n{:18}", ""));
-            print(format!("{:<6}{:<12}{detail}", if check.ok { "ok" } else { "FAIL" }, check.check))?;
-        }
-    }
-    Ok(u8::from(checks.iter().any(|check| !check.ok)))
-}
-
-fn examine(choice: &ProfileChoice) -> Result<Vec<Check>> {
-    let (context, binary) = (Context::current()?, env::current_exe()?);
+/// A failure to name the `profiles` fails only their own check.
+pub fn examine(profiles: Result<Vec<String>>) -> Result<Vec<Check>> {
+    let context = Context::current()?;
+    let binary = env::current_exe()?;
     let probe = |name: &str| {
         let mut command = Command::new(&binary);
         command.args(["doctor", "--json", "--probe", name]);
@@ -75,7 +48,11 @@ fn examine(choice: &ProfileChoice) -> Result<Vec<Check>> {
         .extend(try_a_session(&binary, &[], "session").unwrap_or_else(|error| vec![Check::new("session", Err(error))]));
     checks.push(modes(&binary, checks.iter().all(|check| check.ok), &context));
     checks.push(Check::new("state", state(&context)));
-    checks.extend(profile(&context, choice).unwrap_or_else(|error| vec![Check::new("profile", Err(error))]));
+    checks.extend(
+        profiles
+            .and_then(|names| profile(&context, &names))
+            .unwrap_or_else(|error| vec![Check::new("profile", Err(error))]),
+    );
     Ok(checks)
 }
 
@@ -160,8 +137,8 @@ fn state(context: &Context) -> Result<String> {
 }
 
 /// Each of its credentials is really minted, and revoked again.
-fn profile(context: &Context, choice: &ProfileChoice) -> Result<Vec<Check>> {
-    let loaded = context.load(&choice.names()?, &profiles::Flags::default())?;
+fn profile(context: &Context, names: &[String]) -> Result<Vec<Check>> {
+    let loaded = context.load(names, &profiles::Flags::default())?;
     let actor = context.actor(&loaded)?;
     Grants::named(context, &loaded)?;
     let trial = trial(context, &loaded)?;
