@@ -9,6 +9,7 @@ mod azure;
 mod bad_profiles;
 mod binding;
 mod commands;
+mod diagnostics;
 mod exchange;
 mod gcp;
 mod gitea;
