@@ -5,36 +5,49 @@ use crate::support::{Finish, Run, binary, wait_until};
 
 const STARTED: &str = r#"["stockade", "git-reader"]"#;
 
-fn traced(project: &Project, flags: &[&str], script: &str) -> (Run, String) {
+/// It plans a session as `run` does, and unlike `run` lets an unprivileged strace read its calls.
+const EXPLAIN: &[&str] = &["explain", "--", "true"];
+
+fn traced(project: &Project, flags: &[&str], arguments: &[&str]) -> (Run, String) {
     let mut strace = project.command("strace");
-    strace.args(["-fy", "-o", "../trace"]).args(flags).arg(binary()).args(["run", "--", "sh", "-ec", script]);
+    strace.args(["-f", "-s200", "-o", "../trace"]).args(flags).arg(binary()).args(arguments);
     (strace.finish(), project.read("../trace"))
 }
 
-/// Runs sessions until the cache has all that it needs, which waits for the files' times to settle.
+fn parses_anything(project: &Project, arguments: &[&str]) -> bool {
+    let (run, trace) = traced(project, &["--seccomp-bpf", "--trace=execve,openat2"], arguments);
+    run.succeeds();
+    trace.contains(STARTED) || trace.lines().any(|line| line.contains("logs/HEAD") && !line.contains("O_PATH"))
+}
+
+/// The cache takes a file only once its change time has settled.
 fn warm_up(project: &Project) {
-    wait_until("a session needs neither the reader nor the reflog", || {
-        let (run, trace) = traced(project, &["--seccomp-bpf", "--trace=execve,openat2"], "true");
-        run.succeeds();
-        !trace.contains(STARTED) && trace.lines().all(|line| !line.contains("logs/HEAD") || line.contains("O_PATH"))
-    });
+    assert!(parses_anything(project, EXPLAIN));
+    wait_until("planning needs neither the reader nor the reflog", || !parses_anything(project, EXPLAIN));
+    assert!(!parses_anything(project, &["run", "--", "true"]));
 }
 
 #[test]
-fn objects_are_opened_only_by_a_confined_process() {
+fn packs_are_read_only_by_a_confined_process() {
     let project = Project::clean();
-    project.outside("echo own > prod.tfvars; git add .; git commit -qm own; git gc -q");
-    let calls = "--trace=execve,landlock_restrict_self,seccomp,openat,openat2";
-    let (run, trace) = traced(&project, &[calls], "echo edited >> prod.tfvars");
-    run.succeeds().says("set aside");
-    let opens: Vec<_> = trace.lines().filter(|line| line.contains(" = ") && line.ends_with(".pack>")).collect();
-    assert!(!opens.is_empty(), "{trace}");
-    for open in opens {
-        let process = open.split(' ').next();
-        let earlier = trace.lines().take_while(|line| *line != open).filter(|line| line.split(' ').next() == process);
-        let earlier: String = earlier.collect();
-        for step in [STARTED, "/* 0 vars */", "landlock_restrict_self(", "seccomp("] {
-            assert!(earlier.contains(step), "no {step} before {open}");
+    project.outside("git gc -q");
+    project.inside(&["--staged"], "echo replaced > README.md").succeeds();
+    let calls = "--trace=execve,landlock_restrict_self,seccomp,openat,openat2,getdents64";
+    let (run, trace) = traced(&project, &[calls], &["apply"]);
+    // Only the pack shows that the old content is committed, and so no loss.
+    run.succeeds().says("Applied");
+    let calls_of = |line: &str| {
+        let own = trace.lines().filter(|other| other.split(' ').next() == line.split(' ').next());
+        own.collect::<String>()
+    };
+    let supervisor = calls_of(&trace);
+    assert!(supervisor.contains(".git/HEAD") && !supervisor.contains(".pack"), "{supervisor}");
+    let readers = trace.lines().filter(|line| line.contains(STARTED)).map(calls_of);
+    let before_packs: Vec<_> = readers.filter_map(|calls| Some(calls.split_once("getdents64")?.0.to_owned())).collect();
+    assert!(!before_packs.is_empty(), "{trace}");
+    for calls in before_packs {
+        for step in ["/* 0 vars */", "landlock_restrict_self(", "seccomp("] {
+            assert!(calls.contains(step), "no {step} in {calls}");
         }
     }
 }
@@ -42,9 +55,9 @@ fn objects_are_opened_only_by_a_confined_process() {
 #[test]
 fn nothing_runs_if_the_reader_cannot_be_confined() {
     let project = Project::clean();
-    for call in ["landlock_restrict_self", "seccomp", "capset"] {
+    for call in ["landlock_restrict_self", "seccomp", "capset", "close_range"] {
         let flags = [format!("--trace={call}"), format!("--inject={call}:error=EPERM")];
-        let (run, _) = traced(&project, &[&flags[0], &flags[1]], "touch marker");
+        let (run, _) = traced(&project, &[&flags[0], &flags[1]], &["run", "--", "touch", "marker"]);
         run.exits(125).says("the git reader could not be confined");
         assert!(!project.has("marker"));
     }
@@ -77,7 +90,6 @@ fn a_damaged_cache_is_only_slower() {
     project.write(".env", "KEY=fake-secret\n");
     warm_up(&project);
     project.outside(&format!("find '{}' -name git.bin -exec truncate -s 40 {{}} +", project.state.display()));
-    let (run, trace) = traced(&project, &["--seccomp-bpf", "--trace=execve"], "git config user.name; cat .env");
-    run.fails("Permission denied").says("Test");
-    assert!(trace.contains(STARTED), "{trace}");
+    assert!(parses_anything(&project, EXPLAIN));
+    project.run("git config user.name; cat .env").fails("Permission denied").says("Test");
 }

@@ -2,8 +2,7 @@
 //!
 //! It keeps one socket, and can read beneath a few folders. It cannot write, connect, start a program or send a signal.
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 
 use caps::{CapSet, Capability};
 use landlock::{ABI, AccessFs, PathBeneath, RulesetCreatedAttr, RulesetError, RulesetStatus};
@@ -20,11 +19,9 @@ use crate::{Error, Step, sys};
 /// Packs are mapped read-only, and do not count.
 const MAX_MEMORY: u64 = 2 << 30;
 
-/// The first step: takes the socket that is standard input, and closes every other inherited descriptor.
-pub fn take_socket() -> io::Result<OwnedFd> {
-    let socket = io::stdin().as_fd().try_clone_to_owned()?;
-    sys::process::close_descriptors_except(socket.as_fd())?;
-    Ok(socket)
+/// The first step, before the process opens anything but `socket`.
+pub fn close_inherited(socket: BorrowedFd<'_>) -> Result<(), Error> {
+    sys::process::close_descriptors_except(socket).during(Step::CloseDescriptors)
 }
 
 /// Confines the calling process, which must have one thread.

@@ -1,6 +1,7 @@
 //! The git reader's own side: it confines itself, and then answers queries with gitoxide's parsers.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -10,7 +11,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use gix_hash::ObjectId;
 use gix_object::{CommitRef, TreeRef};
 use gix_ref::file::{log, loose};
-use runtime::confine::reader::{confine, take_socket};
+use runtime::confine::reader::{close_inherited, confine};
 
 use super::objects::ObjectStore;
 use super::protocol::{
@@ -21,10 +22,11 @@ use crate::git::setting::Setting;
 
 /// Serves the socket on standard input until the supervisor closes it.
 pub fn serve_as_git_reader() -> io::Result<()> {
-    let socket = UnixStream::from(take_socket()?);
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let closed = close_inherited(socket.as_fd());
     let receive = || read_frame(&socket, u32::MAX);
     let objects = ObjectStore::open(&decode::<Setup>(&receive()?)?);
-    let confined = confine(&objects.folders());
+    let confined = closed.and_then(|()| confine(&objects.folders()));
     write_frame(&socket, &encode(&confined)?)?;
     confined.map_err(io::Error::other)?;
     while let Ok(query) = receive() {
