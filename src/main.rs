@@ -76,6 +76,8 @@ enum Command {
     Contained(commands::contained::Arguments),
     #[command(hide = true, name = workspace::GIT_READER_COMMAND)]
     GitReader,
+    #[command(hide = true, name = session::gate_process::GATE_COMMAND)]
+    Gate,
 }
 
 fn main() -> ExitCode {
@@ -125,6 +127,7 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Verify(arguments) => commands::verify::run(&arguments),
         Command::Completions { shell } => commands::manual::completions(shell, CommandLine::command()).map(|()| 0),
         Command::Manual { folder } => commands::manual::pages(&folder, CommandLine::command()).map(|()| 0),
+        Command::Gate => session::gate_process::serve_as_gate().map(|()| 0),
         Command::GitReader => workspace::serve_as_git_reader().map(|()| 0).map_err(Into::into),
         Command::Contained(arguments) => commands::contained::run(&arguments).map(|()| 0),
     }

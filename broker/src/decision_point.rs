@@ -1,5 +1,6 @@
 //! An AuthZEN decision point. It is asked after the rules, and can only narrow what they decided.
 
+use net::BoxError;
 use policy::{Actor, Call, Decision, RuleId, Verdict};
 use profiles::Loaded;
 use secrecy::{ExposeSecret, SecretString};
@@ -38,7 +39,7 @@ impl DecisionPoint {
             Err(cause) => {
                 let why = format!(
                     "The decision point gave no answer, so this is denied: {}",
-                    cause.lines().next().unwrap_or_default()
+                    cause.to_string().lines().next().unwrap_or_default()
                 );
                 return Decision::denial(
                     RuleId::DecisionPointFailed,
@@ -70,7 +71,7 @@ impl DecisionPoint {
         local
     }
 
-    async fn ask(&self, question: &Value, upstream: &Upstream) -> Result<Value, String> {
+    async fn ask(&self, question: &Value, upstream: &Upstream) -> Result<Value, BoxError> {
         let mut call = token_service::ServiceRequest::json(
             format!("{}/access/v1/evaluation", self.settings.endpoint.as_str()),
             question,
@@ -79,7 +80,7 @@ impl DecisionPoint {
         if let Some(token) = token {
             call = call.bearer(token);
         }
-        let scrubber = crate::scrub::Scrubber::new(token.as_slice())?;
+        let scrubber = net::scrub::Scrubber::new(token.as_slice())?;
         let client = self.client.get_or_init(|| upstream.own_client(self.settings.ca.clone()));
         let reply = call.send(client, "").await.map_err(|problem| scrubber.text(&problem.to_string()))?;
         if reply["decision"].is_boolean() { Ok(reply) } else { Err("its reply holds no `decision`".into()) }

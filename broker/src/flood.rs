@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use ledger::{Decided, Omitted};
-
-use crate::lock;
+use net::lock;
 
 /// In bytes: some 15,000 usual records.
 const ROOM: usize = 8 << 20;

@@ -1,68 +1,54 @@
-//! The gate, the identity and the credentials: all that stands between a session and the network.
+//! The trusted side of a session's dealings with the world. It runs in the supervisor, and holds the long-lived keys.
 //! Internal to Stockade: no interface here is stable.
 //!
-//! One request: `gate::connection` reads the protocol, `gate::request` and `gate::operations` derive the call, `permit` decides
-//! and records it, and `gate::forward` spends the permit through `credentials`, `upstream` and `scrub`.
-//! One that a rule asks about goes by way of `gate::review`.
+//! `authorize` is the one road to a [`Permit`], by way of `decide`, `review` and `recorder`. `monitor` answers the gate,
+//! which is another process and is not trusted. With a permit, the gate can have `upstream` dial a host, and
+//! `credentials` and `mint` give it a token. `team` is the client of a team's server.
 
+mod async_thread;
+mod authorize;
 mod credentials;
+mod decide;
 mod decision_point;
 mod flood;
-mod gate;
+mod gate_channel;
 mod identity;
+mod java_key_store;
 mod mint;
-mod notices;
-mod permit;
+mod monitor;
 mod platform;
-mod rulebook;
-mod scrub;
+mod policy_set;
+mod recorder;
+mod request;
+mod review;
 mod service;
+mod session_keys;
+mod ssh;
 mod stored_key;
 mod team;
 mod token_service;
+mod tool_registry;
 mod trial;
 mod upstream;
 
+pub use authorize::{Authorizer, Escalation, Permit, Receipt};
 pub use credentials::Credentials;
 pub use decision_point::DecisionPoint;
-pub use gate::{
-    Authority, Door, Hold, Inquiry, Office, ReviewSettings, RunGit, SessionGit, StoreBackend, Terms, explain,
-    java_key_store,
-};
 pub use identity::{Identity, Issuer, IssuerError, Keyring};
+pub use java_key_store::java_key_store;
 pub use mint::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Placeholders};
-pub use notices::Notice;
+pub use monitor::{GateLauncher, SessionGit};
 pub use platform::IdentityToken;
-pub use rulebook::PolicySet;
-pub use service::{Broker, Settings, ShutdownReport};
+pub use policy_set::PolicySet;
+pub use recorder::Notice;
+pub use request::Request;
+pub use review::{
+    Approval, Draft, Hold, Requester, ReviewError, ReviewHost, ReviewSettings, Staleness, StoreBackend, Terms,
+};
+pub use service::{Broker, GateHandle, Settings, ShutdownReport};
+pub use session_keys::SessionAuthority;
 pub use stored_key::Launcher;
 pub use team::{Team, TeamError, Upload};
 pub use token_service::HttpClient;
 pub use trial::Trial;
 pub use upstream::{Proxies, Trust, is_public};
-
-const MAX_BUFFERED_BODY: usize = 16 << 20;
-
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
-fn crypto() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::aws_lc_rs::default_provider().into()
-}
-
-/// Rustls asks for 4 KiB at a time, which would make a system call of each.
-fn for_tls<S: tokio::io::AsyncRead>(stream: S) -> tokio::io::BufReader<S> {
-    tokio::io::BufReader::with_capacity(64 << 10, stream)
-}
-
-/// An error with all its causes, outermost first.
-fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut causes: Vec<_> =
-        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
-    causes.dedup();
-    causes.join(": ")
-}
-
-/// No state here is left half-changed by a panic.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

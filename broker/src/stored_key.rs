@@ -4,10 +4,9 @@ use std::io::{self, Read};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use net::BoxError;
 use profiles::SecretSource;
 use secrecy::SecretString;
-
-use crate::BoxError;
 
 const MAX_OUTPUT: u64 = 1 << 20;
 

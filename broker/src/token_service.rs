@@ -8,11 +8,11 @@ use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use net::{Body, BoxError, DialError, whole};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use crate::BoxError;
-use crate::upstream::{Body, Client, DialError, Proxies, Trust, Upstream, explain, whole};
+use crate::upstream::{Client, Proxies, Trust, Upstream};
 
 pub const MAX_ATTEMPTS: u32 = 4;
 pub const INITIAL_BACKOFF: Duration = Duration::from_millis(200);
@@ -50,7 +50,7 @@ pub enum ServiceError {
 pub enum TransportError {
     #[error("the call to {host} failed: {cause}")]
     Dial { host: String, cause: DialError },
-    #[error("the call to {host} failed: {}", crate::describe(cause.as_ref()))]
+    #[error("the call to {host} failed: {}", net::describe(cause.as_ref()))]
     Body { host: String, cause: BoxError },
     #[error("the call to {host} failed: its reply is larger than the limit of 1 MiB\nCheck `endpoint`.")]
     TooLarge { host: String },
@@ -171,8 +171,9 @@ pub async fn exchange(client: &Client, request: Request<Body>) -> Result<Respons
     let host = || authority.clone();
     let exchange = async {
         let reply = client.request(request).await;
-        let (head, body) =
-            reply.map_err(|error| TransportError::Dial { host: host(), cause: explain(&error) })?.into_parts();
+        let (head, body) = reply
+            .map_err(|error| TransportError::Dial { host: host(), cause: net::DialError::from(&error) })?
+            .into_parts();
         match Limited::new(body, MAX_REPLY).collect().await {
             Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
             Err(cause) if cause.is::<LengthLimitError>() => Err(TransportError::TooLarge { host: host() }),

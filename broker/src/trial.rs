@@ -24,21 +24,21 @@ impl Trial {
         Ok(Self { actor, upstream: Arc::new(Upstream::new(Arc::new(hosts), trust, proxies)), runtime })
     }
 
-    pub fn identity_token(&self, identity: Identity, audience: &str) -> Result<IdentityToken, String> {
-        let means =
+    pub fn identity_token(&self, identity: Identity, audience: &str) -> Result<IdentityToken, net::BoxError> {
+        let context =
             MintContext { actor: self.actor.clone(), identity: Some(identity), upstream: Arc::clone(&self.upstream) };
-        self.runtime.block_on(means.identity_token(audience, serde_json::Map::new())).map_err(|error| error.to_string())
+        self.runtime.block_on(context.identity_token(audience, serde_json::Map::new())).map_err(Into::into)
     }
 
     /// Mints each credential, and revokes it again.
-    pub fn mint_each(&self, credentials: Credentials) -> Vec<(String, Result<Mint, String>)> {
-        let wallet = CredentialStore::open(credentials, self.actor.clone(), Arc::clone(&self.upstream), None);
+    pub fn mint_each(&self, credentials: Credentials) -> Vec<(String, Result<Mint, net::BoxError>)> {
+        let store = CredentialStore::open(credentials, self.actor.clone(), Arc::clone(&self.upstream), None);
         self.runtime.block_on(async {
             let mut results = Vec::new();
-            for (name, slot) in wallet.slots() {
-                results.push((name.clone(), slot.ready().await.map(|ready| ready.record.clone())));
+            for (name, slot) in store.slots() {
+                results.push((name.clone(), slot.ready().await.map(|ready| ready.record.clone()).map_err(Into::into)));
             }
-            results.extend(wallet.revoke().await.into_iter().map(|(name, problem)| (name, Err(problem))));
+            results.extend(store.revoke().await.into_iter().map(|(name, problem)| (name, Err(problem.into()))));
             results
         })
     }

@@ -7,7 +7,7 @@ mod requests;
 mod scrub;
 mod ssh;
 #[allow(dead_code)]
-#[path = "../../broker/src/gate/postgres/wire.rs"]
+#[path = "../../gate/src/protocols/postgres/wire.rs"]
 mod wire;
 
 use policy::sql::{self, Database, Tables};

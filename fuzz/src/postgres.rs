@@ -4,7 +4,7 @@
 //! `RAW` in the mode, the rest is what the client sends, a 0xff, and what the server sends.
 
 #[allow(dead_code, unused_imports)]
-#[path = "../../broker/src/gate/postgres/machine/mod.rs"]
+#[path = "../../gate/src/protocols/postgres/machine/mod.rs"]
 mod machine;
 mod server;
 
@@ -14,7 +14,7 @@ use bytes::BytesMut;
 use policy::sql::{Database, Tables};
 use profiles::Verb;
 
-use self::machine::{Machine, Mode, Question};
+use self::machine::{Machine, Mode, StatementCheck};
 use self::server::{FORBIDDEN, Server};
 use crate::wire;
 
@@ -87,7 +87,7 @@ impl Gate {
     }
 }
 
-fn is_refused(question: &Question, mode: Mode) -> bool {
+fn is_refused(question: &StatementCheck, mode: Mode) -> bool {
     let Ok(statements) = &question.query.statements else { return true };
     let operations = Database(String::new()).operations(statements, &mut Tables::default());
     let is_denied = operations.iter().map(|operation| &operation.action).any(|action| {

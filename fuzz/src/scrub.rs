@@ -4,12 +4,12 @@
 //! NUL. The encoders here are written apart from the scrubber's own tables.
 
 #[allow(dead_code)]
-#[path = "../../broker/src/scrub/forms.rs"]
+#[path = "../../net/src/scrub/forms.rs"]
 mod forms;
 #[allow(dead_code)]
-#[path = "../../broker/src/scrub/search.rs"]
+#[path = "../../net/src/scrub/search.rs"]
 mod search;
-#[path = "../../broker/src/scrub/stream.rs"]
+#[path = "../../net/src/scrub/stream.rs"]
 mod stream;
 
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use self::search::Scrubber;
-use self::stream::{SENT_AT_ONCE, Stream};
+use self::stream::{SENT_AT_ONCE, StreamScrubber};
 
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'\'');
 
@@ -61,7 +61,7 @@ pub fn echo(input: &[u8]) -> bool {
 }
 
 fn in_pieces(scrubber: &Arc<Scrubber>, mut text: &[u8], cuts: &[u8], is_live: bool) -> Vec<u8> {
-    let mut stream = Stream::new(Arc::clone(scrubber), is_live);
+    let mut stream = StreamScrubber::new(Arc::clone(scrubber), is_live);
     let mut output = Vec::new();
     for &cut in cuts.iter().cycle() {
         let (piece, rest) = text.split_at(text.len().min(cut.into()));

@@ -105,6 +105,8 @@ rule_ids! {
         RuleFailed = "rule-failed",
         /// No rule permits the call, or no rule names its finding.
         NoRule = "no-rule",
+        /// The gate has died, so the session has no network.
+        GateFailed = "gate-failed",
         /// Only `stockade explain` says this: the verdict depends on what the command would destroy.
         LookFirst = "look-first",
     }

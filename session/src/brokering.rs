@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use broker::{
-    Authority, Broker, Credentials, DecisionPoint, Door, Keyring, Placeholders, PolicySet, Proxies, Settings,
-    ShutdownReport, StoreBackend, Team, Trust, Upload,
+    Authorizer, Broker, Credentials, DecisionPoint, GateHandle, Keyring, Placeholders, PolicySet, Proxies,
+    SessionAuthority, Settings, ShutdownReport, StoreBackend, Team, Trust, Upload,
 };
+use ipc::Entrance;
 use ledger::{Layers, Log};
 use policy::Actor;
 use profiles::{Hosts, Loaded};
@@ -20,7 +21,7 @@ use crate::keyring::keyring;
 use crate::lifecycle::{finish_upload, start_record};
 use crate::output::say;
 use crate::plan::{KNOWN_HOSTS, trusted_authorities};
-use crate::review::office::Office;
+use crate::review::host::LocalReviewHost;
 use crate::review::origin::Source;
 
 /// The keys and certificates of a broker that has not started. The plan needs their public parts.
@@ -31,7 +32,7 @@ pub struct BrokerKeys {
     hosts: Hosts,
     trust: Trust,
     decision_point: Option<DecisionPoint>,
-    authority: Authority,
+    authority: SessionAuthority,
 }
 
 /// What else a broker starts with.
@@ -82,7 +83,7 @@ impl BrokerKeys {
         let decision_point = DecisionPoint::load(loaded, keyring)?;
         let mut hosts = loaded.profile.hosts.clone();
         credentials.absent.iter().for_each(|credential| hosts.unbind(credential));
-        let authority = Authority::new(&actor.session)?;
+        let authority = SessionAuthority::new(&actor.session)?;
         Ok(Self { team: keyring.team.clone(), credentials, hosts, trust, decision_point, authority })
     }
 
@@ -107,7 +108,7 @@ impl BrokerKeys {
         let Self { team, credentials, hosts, trust, decision_point, authority } = self;
         let BrokerOptions { actor, source, rules, bounds, layers, command, asker } = options;
         let proxies = Proxies::for_profile(&loaded.profile)?;
-        let review = Office::open(context, loaded, source, &credentials.absent, team.as_ref(), asker);
+        let review = LocalReviewHost::open(context, loaded, source, &credentials.absent, team.as_ref(), asker);
         let proposals = review.backend.clone();
 
         let ledger = context.state.ledger();
@@ -129,6 +130,7 @@ impl BrokerKeys {
             bounds,
             state: context.state.root.clone(),
             log,
+            gate: crate::gate_process::launcher,
         };
         let broker = Broker::start(settings).inspect_err(|_| open.log.discard())?;
         Ok(RunningBroker { broker, proposals, log: open })
@@ -136,19 +138,23 @@ impl BrokerKeys {
 }
 
 impl RunningBroker {
-    pub fn door(&self) -> Door {
-        self.broker.door()
+    pub fn authorizer(&self) -> &Arc<Authorizer> {
+        self.broker.authorizer()
     }
 
-    /// Serves the sockets that init has bound inside the sandbox.
+    pub fn gate(&self) -> GateHandle {
+        self.broker.gate()
+    }
+
+    /// The gate starts when the sandbox first uses one of these sockets, which init has bound, or first connects.
     pub fn serve(&self, GateSockets { resolver, proxy, ports }: GateSockets) -> Result<()> {
+        let mut entrances = Vec::from_iter(ports.into_iter().map(|port| (Entrance::PortListener, port.into())));
+        entrances.extend(proxy.map(|listener| (Entrance::ProxyListener, listener.into())));
         if let Some(resolver) = resolver {
-            self.broker.answer_lookups(resolver.udp, resolver.tcp)?;
+            entrances
+                .extend([(Entrance::DnsDatagrams, resolver.udp.into()), (Entrance::DnsListener, resolver.tcp.into())]);
         }
-        if let Some(listener) = proxy {
-            self.broker.serve_as_proxy(listener)?;
-        }
-        Ok(ports.into_iter().try_for_each(|listener| self.broker.serve_port(listener))?)
+        Ok(self.broker.open_gate(entrances)?)
     }
 
     /// Starts sending the log to the team's server, if there is one. Call it once the start can no longer fail.

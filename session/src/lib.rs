@@ -8,6 +8,7 @@ mod brokering;
 pub mod changes;
 pub mod context;
 pub mod doctor;
+pub mod gate_process;
 pub mod guard;
 pub mod headless;
 pub mod keyring;

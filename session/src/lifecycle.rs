@@ -65,7 +65,7 @@ pub fn report_open_proposals(open: &[Proposal]) {
 /// Once the log has its end.
 pub fn finish_upload(upload: Option<broker::Upload>) {
     if let Some(Err(failure)) = upload.map(broker::Upload::finish) {
-        let cause = crate::review::office::first_line(failure.into());
+        let cause = crate::output::first_line(failure.into());
         say(&format!(
             "the team's server lacks part of this log: {cause}\nThe next session on this machine sends the rest, and so does `stockade upload`."
         ));

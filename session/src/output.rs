@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::io::{self, Write};
 
-pub use views::{command_line, plain, plain_lines};
+pub use views::{command_line, framed, plain, plain_lines};
 
 thread_local!(static IS_QUIET: Cell<bool> = const { Cell::new(false) });
 
@@ -22,10 +22,6 @@ pub fn say(message: &str) {
     }
     // With standard error gone there is nowhere left to complain.
     let _ = io::stderr().write_all(framed(message).as_bytes());
-}
-
-pub fn framed(message: &str) -> String {
-    format!("stockade: {}\n", message.lines().map(plain).collect::<Vec<_>>().join("\n  "))
 }
 
 /// To standard output, as it is.
@@ -51,4 +47,8 @@ pub fn counted(count: usize, noun: &str) -> String {
 pub fn bulleted(items: impl ExactSizeIterator<Item = String>, most: usize) -> String {
     let more = (items.len() > most).then(|| format!("- and {} more\n", items.len() - most));
     items.take(most).map(|item| format!("- {item}\n")).chain(more).collect()
+}
+
+pub fn first_line(error: anyhow::Error) -> String {
+    format!("{error:#}").lines().next().unwrap_or_default().to_owned()
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
-use broker::Door;
+use broker::{Authorizer, Request};
 use clap::Args;
 use profiles::Loaded;
 use workspace::{ApplyFilter, Edits, Finished, Header, Journal, Role, SnapshotEntry, WorkspaceScan};
@@ -93,9 +93,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let known_seals = changes::names(present.iter().chain(&survey.secret).chain(&survey.tracked_settings));
     let header = Header { role: Role::Apply, known_seals, absent_seals: Vec::new(), ..stage.header.clone() };
     let headless = HeadlessSession::without_credentials(context, &loaded, source, &["apply", id])?;
-    let (door, mut journal) = (headless.broker().door(), context.journals().begin(&headless.id, header, u64::MAX));
-    left_out.iter().for_each(|(path, class)| door.note_refusal(&barred(path, *class)));
-    let applied = apply(context, &door, &mut journal, &stage, &changes, &edits);
+    let (authorizer, mut journal) =
+        (headless.broker().authorizer(), context.journals().begin(&headless.id, header, u64::MAX));
+    left_out.iter().for_each(|(path, class)| authorizer.record_denial(&Request::Local(barred(path, *class))));
+    let applied = apply(context, authorizer, &mut journal, &stage, &changes, &edits);
     changes::sweep(context, &mut journal, None);
     journal.finish(None)?;
     headless.end(applied.is_ok(), true)?;
@@ -149,17 +150,17 @@ fn may_go_on(
 /// If the guarded part can be neither proposed nor allowed, nothing is applied.
 fn apply(
     context: &Context,
-    door: &Door,
+    authorizer: &Authorizer,
     journal: &mut Journal,
     stage: &Finished,
     changes: &[(PathBuf, SnapshotEntry)],
     edits: &Edits,
 ) -> Result<String> {
-    let proposal = guarded::propose(context, door, edits)
+    let proposal = guarded::propose(context, authorizer, edits)
         .map_err(|refusal| anyhow::anyhow!("{refusal}\nOr name only the other paths."))?;
     let applied = restore(context, journal, stage, changes)?;
     match proposal {
-        Some(id) => drop(guarded::apply_if_approved(context, door, &id, journal)?),
+        Some(id) => drop(guarded::apply_if_approved(context, authorizer, &id, journal)?),
         None => edits.put(|edit| &edit.new, journal)?,
     }
     Ok(applied)

@@ -112,16 +112,9 @@ impl Asker<'_> {
         Credentials::absent(loaded).for_each(|credential| hosts.unbind(credential));
         let is_for_aws =
             |name: &str| matches!(loaded.profile.credentials.get(name), Some(profiles::Credential::Aws(_)));
-        let (decision, credential) = broker::explain(
-            &hosts,
-            &rules,
-            &self.context.bounds(loaded),
-            is_for_aws,
-            &method.to_uppercase(),
-            &url,
-            body,
-        )
-        .map_err(|cause| unreadable(&cause))?;
+        let (decision, credential) =
+            gate::explain(&hosts, &rules, &self.context.bounds(loaded), is_for_aws, &method.to_uppercase(), &url, body)
+                .map_err(|cause| unreadable(&cause))?;
         let credential = credential.filter(|_| decision.verdict == Verdict::Allow);
         Ok(Answer { credential, ..self.answer(decision) })
     }

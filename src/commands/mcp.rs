@@ -23,9 +23,10 @@ pub fn run(Arguments { confinement, server }: Arguments) -> Result<u8> {
     let name = command_line(&server.iter().map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>());
     let request = confinement.request(server)?;
     let (pipes, mut relay) = (Pipes::interpose().context("cannot take over standard input and output")?, None);
-    let ended =
-        session::run::run(&request, |door, loaded| relay = Some(pipes.relay(door, name, loaded.profile.mcp.clone())))?;
-    relay.map(|relay| relay?.finish()).transpose().context("cannot relay the server's messages")?;
+    let ended = session::run::run(&request, |gate, loaded| {
+        relay = Some(pipes.hand_over(&gate, name, loaded.profile.mcp.clone()))
+    })?;
+    relay.transpose().context("cannot relay the server's messages")?;
     if ended.status != 0 {
         advice::explain_failure(&ended);
     }

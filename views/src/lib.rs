@@ -7,4 +7,4 @@ pub mod report;
 pub mod sheet;
 mod text;
 
-pub use text::{command_line, is_unseen, plain, plain_lines};
+pub use text::{command_line, framed, is_unseen, plain, plain_lines};

@@ -13,6 +13,11 @@ pub fn plain(text: &str) -> String {
     shown
 }
 
+/// As Stockade says it on standard error. Further lines are indented beneath the first.
+pub fn framed(message: &str) -> String {
+    format!("stockade: {}\n", message.lines().map(plain).collect::<Vec<_>>().join("\n  "))
+}
+
 /// It reorders text, or hides in it.
 pub fn is_unseen(character: char) -> bool {
     matches!(

@@ -3,9 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
+use net::{BoxError, lock};
 use tokio::time::timeout;
-
-use crate::{BoxError, lock};
 
 /// It is renewed when a third of its life is left, or this much.
 const MAX_MARGIN: Duration = Duration::from_mins(5);
@@ -91,6 +90,11 @@ impl<T: Clone + Send + 'static> Lease<T> {
             }
         }
         self.current()
+    }
+
+    /// The value that `get` would return at once.
+    pub fn fresh(&self) -> Option<T> {
+        (!self.is_due()).then(|| self.current().ok())?
     }
 
     /// Valid or not.

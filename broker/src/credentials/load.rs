@@ -4,10 +4,10 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
+use ipc::PLACEHOLDER;
 use profiles::{Credential, Loaded, NeedsLocalIdentity, SecretSource};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::PLACEHOLDER;
 use crate::mint::{self, Placeholders, Provider, ProviderInputs};
 use crate::stored_key::{self, KeyError};
 use crate::{Identity, Keyring};

@@ -6,6 +6,7 @@ use std::{fs, io};
 use jsonwebtoken::EncodingKey;
 use jsonwebtoken::jwk::{Jwk, JwkSet};
 use ledger::TokenKey;
+use net::BoxError;
 use policy::Actor;
 use profiles::ServiceUrl;
 use secrecy::SecretString;
@@ -13,7 +14,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::claims;
-use crate::BoxError;
 
 const VERSION: u32 = 1;
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use net::BoxError;
 use policy::Actor;
 use profiles::{IdentitySource, Loaded};
 use secrecy::ExposeSecret;
@@ -11,7 +12,7 @@ use serde_json::{Map, Value};
 use super::{Issuer, IssuerError};
 use crate::platform::{self, IdentityToken, Platform, PlatformError};
 use crate::upstream::Client;
-use crate::{BoxError, Launcher, Team};
+use crate::{Launcher, Team};
 
 /// Where keys and identities are found on this machine.
 pub struct Keyring {

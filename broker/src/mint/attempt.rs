@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use ledger::Claims;
+use net::{lock, scrub::Scrubber};
 use policy::Actor;
 use profiles::Credential;
 use secrecy::{ExposeSecret, SecretString};
@@ -13,9 +14,7 @@ use serde_json::{Map, Value};
 use super::MintError;
 use super::error::ScrubbedError;
 use crate::identity::{Identity, IdentityError};
-use crate::lock;
 use crate::platform::IdentityToken;
-use crate::scrub::Scrubber;
 use crate::stored_key::is_one_line;
 use crate::token_service::ServiceRequest;
 use crate::upstream::{Client, Upstream};

@@ -5,13 +5,12 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use aws_credential_types::Credentials;
 use aws_sdk_sts::types::{self, Tag};
+use ipc::PLACEHOLDER_KEY_ID;
 use profiles::Aws;
 use serde_json::{Map, Value, json};
 
 use super::{MintAttempt, MintError, Minted, Placeholders, Provider, ProviderInputs, Secret, aws_login, sts};
 use crate::stored_key::{Launcher, is_one_line};
-
-pub const PLACEHOLDER_KEY_ID: &str = "STOCKADEPLACEHOLDER0";
 
 const IDENTITY_ADVICE: &str = "Check that the role trusts the identity token, and that the exported keys are \
     published. `stockade identity setup` prints the trust policy.";

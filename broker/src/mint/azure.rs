@@ -52,21 +52,21 @@ impl Provider for Azure {
         Placeholders::of(&variables).with_file(&file, stand_in)
     }
 
-    fn answer(&self, url: &str, stand_in: &str) -> Option<Value> {
+    fn placeholder_replies(&self, stand_in: &str) -> Vec<(String, Value)> {
         let tenant = format!("{AUTHORITY}/{}", self.tenant);
-        let discovery = "/v2.0/.well-known/openid-configuration";
-        if url.strip_prefix(AUTHORITY)? == "/common/discovery/instance" {
-            return Some(json!({"tenant_discovery_endpoint": format!("{tenant}{discovery}"), "metadata": []}));
-        }
-        match url.to_lowercase().strip_prefix(&tenant.to_lowercase())? {
-            "/oauth2/v2.0/token" => Some(json!({"access_token": stand_in, "token_type": "Bearer", "expires_in": 3600})),
-            path if path == discovery => Some(json!({
-                "issuer": format!("{tenant}/v2.0"),
-                "token_endpoint": format!("{tenant}/oauth2/v2.0/token"),
-                "authorization_endpoint": format!("{tenant}/oauth2/v2.0/authorize"),
-                "jwks_uri": format!("{tenant}/discovery/v2.0/keys"),
-            })),
-            _ => None,
-        }
+        let discovery = format!("{tenant}/v2.0/.well-known/openid-configuration");
+        let token_endpoint = format!("{tenant}/oauth2/v2.0/token");
+        let instance = json!({"tenant_discovery_endpoint": discovery, "metadata": []});
+        let configuration = json!({
+            "issuer": format!("{tenant}/v2.0"),
+            "token_endpoint": token_endpoint,
+            "authorization_endpoint": format!("{tenant}/oauth2/v2.0/authorize"),
+            "jwks_uri": format!("{tenant}/discovery/v2.0/keys"),
+        });
+        vec![
+            (format!("{AUTHORITY}/common/discovery/instance"), instance),
+            (discovery, configuration),
+            (token_endpoint, json!({"access_token": stand_in, "token_type": "Bearer", "expires_in": 3600})),
+        ]
     }
 }

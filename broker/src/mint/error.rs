@@ -3,9 +3,9 @@
 use std::fmt::{self, Display};
 
 use ledger::Claims;
+use net::BoxError;
 use profiles::SecretSource;
 
-use crate::BoxError;
 use crate::identity::IdentityError;
 use crate::stored_key::KeyError;
 use crate::token_service::ServiceError;

@@ -74,9 +74,8 @@ impl Provider for Gcp {
         Placeholders::of(&variables).with_file(&account, description).with_file(&subject, stand_in)
     }
 
-    fn answer(&self, url: &str, stand_in: &str) -> Option<Value> {
-        (url.strip_prefix(STS)? == "/v1/token").then(|| {
-            json!({"access_token": stand_in, "issued_token_type": ACCESS_TOKEN, "token_type": "Bearer", "expires_in": 3600})
-        })
+    fn placeholder_replies(&self, stand_in: &str) -> Vec<(String, Value)> {
+        let token = json!({"access_token": stand_in, "issued_token_type": ACCESS_TOKEN, "token_type": "Bearer", "expires_in": 3600});
+        vec![(format!("{STS}/v1/token"), token)]
     }
 }

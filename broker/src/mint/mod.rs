@@ -24,7 +24,6 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 pub use self::attempt::{MintAttempt, MintContext, Revocations};
-pub use self::aws::PLACEHOLDER_KEY_ID;
 pub use self::aws_login::{FILE_VARIABLES as AWS_FILE_VARIABLES, VARIABLES as AWS_LOGIN_VARIABLES};
 pub use self::error::MintError;
 use crate::stored_key::{KeyError, Launcher};
@@ -41,9 +40,9 @@ pub trait Provider: Send + Sync {
         Placeholders::default()
     }
 
-    /// For clients that fetch a token before they use it: the gate's own reply at this URL, if it has one.
-    fn answer(&self, _url: &str, _stand_in: &str) -> Option<Value> {
-        None
+    /// For clients that fetch a token before they use it: the gate's own reply at each URL.
+    fn placeholder_replies(&self, _stand_in: &str) -> Vec<(String, Value)> {
+        Vec::new()
     }
 
     /// Whether git gets it as a Basic password, and not as a bearer token.

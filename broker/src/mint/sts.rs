@@ -11,11 +11,12 @@ use aws_smithy_runtime_api::client::http::{HttpConnector, HttpConnectorFuture, S
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
+use net::whole;
 use profiles::Aws;
 
 use super::MintError;
 use crate::token_service::{INITIAL_BACKOFF, MAX_ATTEMPTS, exchange};
-use crate::upstream::{Client, whole};
+use crate::upstream::Client;
 
 /// It knows which of the service's errors will pass.
 pub fn client(settings: &Aws, connections: &Client, login: Option<Credentials>) -> aws_sdk_sts::Client {

@@ -1,9 +1,9 @@
 //! Why a platform gave no usable identity token.
 
+use net::BoxError;
 use policy::word;
 use profiles::{IdentitySource, ParseError, SecretSource};
 
-use crate::BoxError;
 use crate::stored_key::KeyError;
 
 pub const ACTIONS_ADVICE: &str = "Give the job `permissions: id-token: write`.";

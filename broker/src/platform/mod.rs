@@ -6,6 +6,7 @@ mod token;
 
 use std::time::SystemTime;
 
+use net::BoxError;
 use profiles::{IdentitySource, SecretSource};
 use secrecy::ExposeSecret;
 
@@ -13,8 +14,8 @@ use self::actions::Runner;
 pub use self::actions::VARIABLES as RUNNER_VARIABLES;
 pub use self::error::PlatformError;
 pub use self::token::IdentityToken;
+use crate::stored_key;
 use crate::upstream::Client;
-use crate::{BoxError, stored_key};
 
 pub enum Platform {
     GithubActions(Runner),

@@ -8,11 +8,11 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Method, Request};
 use http_body_util::{BodyExt, Limited};
 use ledger::wire::{ErrorBody, MAX_UPLOAD};
+use net::whole;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Team, TeamError};
-use crate::upstream::{explain, whole};
 
 /// For one answer.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
@@ -91,12 +91,12 @@ impl Team {
                 .client
                 .request(request)
                 .await
-                .map_err(|error| unreachable(&explain(&error).to_string()))?
+                .map_err(|error| unreachable(&net::DialError::from(&error).to_string()))?
                 .into_parts();
             let body = Limited::new(body, 4 * MAX_UPLOAD)
                 .collect()
                 .await
-                .map_err(|cause| unreachable(&crate::describe(&*cause)))?;
+                .map_err(|cause| unreachable(&net::describe(&*cause)))?;
             Ok::<_, TeamError>((head.status, body.to_bytes()))
         };
         let too_slow = |_| unreachable(&format!("no answer in {} seconds", call.timeout.as_secs()));

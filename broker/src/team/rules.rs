@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ledger::wire::TeamRules;
 use ledger::{Proposal, ProposalState, Step, after};
+use net::lock;
 use policy::RuleFile;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -13,7 +14,6 @@ use tokio::task::AbortHandle;
 
 use super::request::ApiRequest;
 use super::{Team, TeamError, read_state, write_state};
-use crate::lock;
 use crate::platform::Platform;
 
 /// A session's start waits no longer for a server whose rules it has.

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+use net::{DialError, with_dial_timeout};
 use profiles::{Address, HostName, Hosts};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
@@ -10,27 +11,8 @@ use tokio::time::timeout;
 
 use super::address::{is_network, is_public};
 
-const TIMEOUT: Duration = Duration::from_secs(20);
-
 /// How long one address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum DialError {
-    #[error("its address {0} is private")]
-    Private(IpAddr),
-    #[error("its name does not resolve: {0}\nCheck the name, or give the host an `address` in the profile.")]
-    Resolve(String),
-    #[error("{0}\nCheck that the server is up, and that this machine can reach it.")]
-    Connect(String),
-    #[error(
-        "TLS failed: {0}\nIf a private authority signed its certificate, name that PEM file as the host's `ca` in the profile, \
-         or as `ca` under [network] if it is a company's."
-    )]
-    Tls(String),
-    #[error("{0}")]
-    Exchange(String),
-}
 
 pub struct Target<'a> {
     pub host: &'a HostName,
@@ -51,6 +33,11 @@ impl<'a> Target<'a> {
         Ok(Self { host, port, address: entry.address, admits: if entry.private { is_network } else { is_public } })
     }
 
+    /// The profile or the user's SSH config names it, and no session does. So it need not be listed, and may be private.
+    pub fn configured(hosts: &Hosts, host: &'a HostName, port: u16) -> Self {
+        Self { host, port, address: hosts.find(host, port).and_then(|(_, entry)| entry.address), admits: |_| true }
+    }
+
     /// What a parent proxy is asked for: the name, unless the profile gives an address.
     pub fn for_proxy(&self) -> (HostName, u16) {
         let given = |Address { ip, port }| (HostName::from(ip), port.unwrap_or(self.port));
@@ -58,7 +45,7 @@ impl<'a> Target<'a> {
     }
 
     pub async fn dial(&self) -> Result<TcpStream, DialError> {
-        let stream = with_timeout(async { first_to_answer(self.addresses().await?).await }).await?;
+        let stream = with_dial_timeout(async { first_to_answer(self.addresses().await?).await }).await?;
         stream.set_nodelay(true).map_err(|error| DialError::Connect(error.to_string()))?;
         Ok(stream)
     }
@@ -81,12 +68,6 @@ impl<'a> Target<'a> {
     }
 }
 
-pub async fn with_timeout<T>(step: impl Future<Output = Result<T, DialError>>) -> Result<T, DialError> {
-    timeout(TIMEOUT, step)
-        .await
-        .map_err(|_| DialError::Connect(format!("no answer in {} seconds", TIMEOUT.as_secs())))?
-}
-
 async fn first_to_answer(addresses: Vec<SocketAddr>) -> Result<TcpStream, DialError> {
     let (mut waiting, mut attempts) = (addresses.into_iter(), JoinSet::new());
     let mut last_failure = "it has no address".to_owned();
@@ -105,7 +86,7 @@ async fn first_to_answer(addresses: Vec<SocketAddr>) -> Result<TcpStream, DialEr
 }
 
 #[cfg(test)]
-mod unlisted {
+mod tests {
     use super::*;
 
     #[test]

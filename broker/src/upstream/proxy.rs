@@ -2,16 +2,15 @@
 
 use std::env;
 
-use http::header::{HOST, PROXY_AUTHORIZATION};
-use http::{Request, StatusCode, Uri};
+use http::{StatusCode, Uri};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use hyper_util::rt::TokioIo;
+use net::DialError;
 use profiles::{HostName, Profile};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::connector::Duplex;
 use super::dial::Target;
-use super::{DialError, whole};
-use crate::describe;
+
+const MAX_REPLY_HEAD: usize = 64 << 10;
 
 pub struct Proxies {
     matcher: Matcher,
@@ -90,41 +89,44 @@ fn url_of((name, value): &(String, String)) -> Result<String, profiles::Error> {
 }
 
 /// Asks the proxy at the end of `stream` for a connection to `authority`.
-pub(super) async fn tunnel(
-    stream: Box<dyn Duplex>,
+pub(super) async fn open_tunnel(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     proxy: &Intercept,
     authority: &str,
-) -> Result<Box<dyn Duplex>, DialError> {
-    let broken = |error: &(dyn std::error::Error + 'static)| unreachable(proxy, &describe(error));
-    let mut request = Request::connect(authority).header(HOST, authority);
+) -> Result<(), DialError> {
+    let broken = |cause: &dyn std::fmt::Display| unreachable(proxy, cause);
+    let mut request = format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n").into_bytes();
     if let Some(login) = proxy.basic_auth() {
-        request = request.header(PROXY_AUTHORIZATION, login);
+        request.extend([b"Proxy-Authorization: ", login.as_bytes(), b"\r\n"].concat());
     }
-    let handshake = hyper::client::conn::http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
-    let (mut sender, connection) = handshake.await.map_err(|error| broken(&error))?;
-    tokio::spawn(connection.with_upgrades());
-    let request = request.body(whole("")).map_err(|error| broken(&error))?;
-    let response = sender.send_request(request).await.map_err(|error| broken(&error))?;
-    if !response.status().is_success() {
-        return Err(refused(proxy, response.status()));
+    request.extend(b"\r\n");
+    stream.write_all(&request).await.map_err(|error| broken(&error))?;
+    stream.flush().await.map_err(|error| broken(&error))?;
+    // A byte at a time, since what follows the head is the server's, and the socket goes to the gate.
+    let mut head = Vec::new();
+    while !(head.ends_with(b"\n\r\n") || head.ends_with(b"\n\n") || head.len() == MAX_REPLY_HEAD) {
+        head.push(stream.read_u8().await.map_err(|error| broken(&error))?);
     }
-    Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(|error| broken(&error))?)))
+    let mut headers = [httparse::EMPTY_HEADER; 100];
+    let mut reply = httparse::Response::new(&mut headers);
+    let parsed = reply.parse(&head).map_err(|error| broken(&error))?;
+    match reply.code.filter(|_| parsed.is_complete()).map(StatusCode::from_u16) {
+        Some(Ok(status)) if status.is_success() => Ok(()),
+        Some(Ok(status)) => Err(refused(proxy, status)),
+        _ => Err(broken(&"its reply is not HTTP")),
+    }
 }
 
-pub(super) fn unreachable(proxy: &Intercept, cause: &str) -> DialError {
-    DialError::Exchange(format!(
-        "the parent proxy {} cannot be reached: {cause}\n\
-         Start it, or mend HTTPS_PROXY, HTTP_PROXY or NO_PROXY on the host. Stockade does not dial round it.",
-        proxy.uri()
-    ))
+pub(super) fn unreachable(proxy: &Intercept, cause: &dyn std::fmt::Display) -> DialError {
+    DialError::ProxyUnreachable { proxy: proxy.uri().to_string(), cause: cause.to_string() }
 }
 
 pub(super) fn refused(proxy: &Intercept, status: StatusCode) -> DialError {
-    let next = match status {
-        StatusCode::PROXY_AUTHENTICATION_REQUIRED => "Check the user and password in HTTPS_PROXY and HTTP_PROXY.",
-        _ => "Check that it allows this host and port and can reach them, or list the host in NO_PROXY.",
-    };
-    DialError::Exchange(format!("the parent proxy {} answered {status}\n{next}", proxy.uri()))
+    let proxy = proxy.uri().to_string();
+    match status {
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => DialError::ProxyLogin { proxy },
+        _ => DialError::ProxyRefused { proxy, status: status.to_string() },
+    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! What the command does to itself just before `exec`. None of it can be undone.
 
 pub(crate) mod file_calls;
+pub mod gate;
 mod landlock;
 pub(crate) mod on_the_host;
 pub mod reader;

@@ -1,8 +1,9 @@
 //! The finished change to guarded files is one proposal. Until that is approved, the files are as they were.
 
-use anyhow::Result;
-use broker::{Door, Inquiry};
-use ledger::{Form, Payload, ProposalState};
+use anyhow::{Context as _, Result, anyhow, ensure};
+use broker::{Authorizer, Draft, Escalation, Request, Requester, Staleness};
+use ipc::{Presence, Refusal};
+use ledger::{Form, Payload, Proposal, ProposalState};
 use policy::LocalCall;
 use profiles::{Environment, Loaded, ResourceKind, Verb};
 use workspace::{Edits, Journal, Role};
@@ -31,20 +32,20 @@ pub fn tell_of_commits(context: &Context, edits: &Edits) {
 /// Proposes them, and leaves the files as they were, unless an approval comes by the time that `ask` returns.
 pub fn settle(
     context: &Context,
-    door: &Door,
+    authorizer: &Authorizer,
     edits: &Edits,
     journal: &mut Journal,
     ask: impl FnOnce(&str),
 ) -> Result<()> {
-    let id = match propose(context, door, edits) {
+    let id = match propose(context, authorizer, edits) {
         Ok(None) => return Ok(()),
         Ok(Some(id)) => id,
-        Err(refusal) => return put_beside(context, edits, journal, &refusal),
+        Err(refusal) => return put_beside(context, edits, journal, &format!("{refusal:#}")),
     };
     edits.put(|edit| &edit.old, journal)?;
     ask(&id);
     let added = edits.added(&context.workspace);
-    if !apply_if_approved(context, door, &id, journal)? && !added.is_empty() {
+    if !apply_if_approved(context, authorizer, &id, journal)? && !added.is_empty() {
         say(&format!(
             "git's index still holds the unreviewed edit of\n{}`git restore --staged` takes it out.",
             context.listed(&added)
@@ -54,11 +55,11 @@ pub fn settle(
 }
 
 /// `None` if it needs no review.
-pub fn propose(context: &Context, door: &Door, edits: &Edits) -> Result<Option<String>, String> {
+pub fn propose(context: &Context, authorizer: &Authorizer, edits: &Edits) -> Result<Option<String>> {
     if edits.open.is_empty() {
         return Ok(None);
     }
-    let body = edits.to_bytes().map_err(|cause| format!("the edit cannot be proposed: {cause}"))?;
+    let body = edits.to_bytes().context("the edit cannot be proposed")?;
     let names: Vec<_> = edits.open.iter().map(|edit| context.shown(edit.path())).collect();
     let is_iam = names.iter().any(|name| name.split(['/', '.', '-']).any(|word| word == "iam" || word == "policy"));
     let kind = if is_iam { ResourceKind::IamPolicy } else { ResourceKind::CiConfig };
@@ -75,14 +76,19 @@ pub fn propose(context: &Context, door: &Door, edits: &Edits) -> Result<Option<S
         );
     }
     let effect = format!("{} in the workspace, as below", counted(names.len(), "guarded file") + " changed");
-    let inquiry = Inquiry { local, form: Form::Edit, effect, call: body.clone(), evidence, state_digest: None, body };
-    Ok(door.propose(inquiry)?.map(|(_, proposal)| proposal.id))
+    let draft = Draft::local(Form::Edit, effect, &body, evidence).with_body(body);
+    match authorizer.authorize(Request::Local(local), Escalation::Propose(draft, &SetAside(context))) {
+        Ok(_) => Ok(None),
+        Err(Refusal::Denied { proposal: Some(id), .. }) => Ok(Some(id)),
+        Err(refusal) => Err(anyhow!(refusal.brief())),
+    }
 }
 
 /// Whether it did.
-pub fn apply_if_approved(context: &Context, door: &Door, id: &str, journal: &mut Journal) -> Result<bool> {
-    let is_approved = door.proposal(id).map_err(anyhow::Error::msg)?.state == ProposalState::Approved;
-    Ok(is_approved && apply(context, door, id, journal).inspect_err(|problem| say(problem)).is_ok())
+pub fn apply_if_approved(context: &Context, authorizer: &Authorizer, id: &str, journal: &mut Journal) -> Result<bool> {
+    let is_approved = authorizer.proposal(id)?.state == ProposalState::Approved;
+    Ok(is_approved
+        && apply(context, authorizer, id, journal).inspect_err(|problem| say(&format!("{problem:#}"))).is_ok())
 }
 
 /// In a session of its own, so that it can be undone. Returns the problem, if any.
@@ -90,24 +96,43 @@ pub fn apply_later(id: &str, (context, loaded, source): (Context, Loaded, Source
     let header = super::header(&context, &loaded, &source, Role::Restore);
     let headless = HeadlessSession::without_credentials(&context, &loaded, source, &["review", "execute", id])?;
     let mut journal = context.journals().begin(&headless.id, header, u64::MAX);
-    let problem = apply(&context, &headless.broker().door(), id, &mut journal).err();
+    let problem =
+        apply(&context, headless.broker().authorizer(), id, &mut journal).err().map(|error| format!("{error:#}"));
     journal.finish(None)?;
     headless.end(problem.is_none(), false).map(|()| problem)
 }
 
-fn apply(context: &Context, door: &Door, id: &str, journal: &mut Journal) -> Result<(), String> {
-    let edits = |payload: &Payload| {
-        Edits::from_bytes(&payload.body).map_err(|cause| format!("its edit cannot be read: {cause}"))
-    };
-    let is_same = |payload: &Payload| {
-        edits(payload)?.changed_file().map_or(Ok(()), |path| Err(format!("{} has changed since", context.shown(path))))
-    };
-    door.carry_out(id, is_same, |payload| {
-        edits(payload)?
-            .put(|edit| &edit.new, journal)
-            .map(|()| "the edit is applied".into())
-            .map_err(|error| error.to_string())
-    })
+fn apply(context: &Context, authorizer: &Authorizer, id: &str, journal: &mut Journal) -> Result<()> {
+    let mut permit = authorizer.redeem(id, &SetAside(context))?;
+    let approval = permit.take_approval().context("its approval is missing")?;
+    let applied = edits_in(approval.payload()).and_then(|edits| Ok(edits.put(|edit| &edit.new, journal)?));
+    match &applied {
+        Ok(()) => approval.settle(ProposalState::Done, "the edit is applied"),
+        Err(error) => approval.settle(ProposalState::Failed, &error.to_string()),
+    }
+    applied
+}
+
+fn edits_in(payload: &Payload) -> Result<Edits> {
+    Edits::from_bytes(&payload.body).map_err(|cause| anyhow!("its edit cannot be read: {cause}"))
+}
+
+/// An edit never waits for its reviewer. It is set aside, and applied if an approval comes.
+struct SetAside<'a>(&'a Context);
+
+impl Requester for SetAside<'_> {
+    fn presence(&self) -> Presence {
+        Presence::Gone
+    }
+
+    fn check_state(&self, _: &Proposal, payload: &Payload) -> Result<(), Staleness> {
+        let check = || {
+            let changed = edits_in(payload)?.changed_file().map(|path| self.0.shown(path));
+            ensure!(changed.is_none(), "{} has changed since", changed.unwrap_or_default());
+            Ok(())
+        };
+        check().map_err(|error| Staleness::Reported(error.into()))
+    }
 }
 
 /// With no proposal to keep the edit in, each file's new version goes beside it.

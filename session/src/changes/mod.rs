@@ -129,7 +129,7 @@ fn recover_edits(context: &Context, edits: &Edits, journal: &mut Journal) -> Res
         |(_, loaded, source)| HeadlessSession::without_credentials(context, &loaded, source, &["recover", &journal.id]);
     match profile_of(&journal.header).and_then(start) {
         Ok(headless) => {
-            guarded::settle(context, &headless.broker().door(), edits, journal, |_| {})?;
+            guarded::settle(context, headless.broker().authorizer(), edits, journal, |_| {})?;
             headless.end(true, true)
         }
         Err(error) => guarded::put_beside(context, edits, journal, &format!("{error:#}")),

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use broker::Inquiry;
+use broker::{Draft, Escalation, Request};
 use ledger::Form;
 use policy::{Command, LocalCall, Verdict, WatchFinding};
 use profiles::{CommandRule, CommandVerdict, Environment, ResourceKind, Verb};
@@ -13,7 +13,7 @@ use runtime::{CallingProcess, Exec, SyscallVerdict};
 use workspace::{Fingerprint, Loss, LossKind, Preflight};
 
 use super::wrappers::{Invocation, Program};
-use super::{Branches, Guard, lock, refusal};
+use super::{Branches, Guard, WaitingCall, lock, verdict};
 use crate::output::{bulleted, command_line, counted, plain};
 
 const MAX_LOSSES_TOLD: usize = 5;
@@ -73,7 +73,7 @@ impl Guard {
         let mut program = (exec.real_program.clone(), None);
         let real_path = |named: &Path| caller.real_path(&exec.directory.join(named), true).ok();
         if let Some((script, its_own, real)) =
-            overriding_script((&command, &local), &self.rules, real_path, |local| self.door.verdict_on(local))
+            overriding_script((&command, &local), &self.rules, real_path, |local| self.authorizer.verdict(local))
         {
             (command, local, program.1) = (script, its_own, Some(real));
         }
@@ -102,8 +102,8 @@ impl Guard {
                 local = Branches::objection(local);
             }
         }
-        if command.hazards.is_empty() && self.door.allows_at_once(&local, &command.summary) {
-            return SyscallVerdict::Allow;
+        if command.hazards.is_empty() && self.authorizer.is_routine(&local) {
+            return verdict(self.authorizer.authorize(as_request(local, &command), Escalation::Deny));
         }
         let (guard, caller) = (Arc::clone(self), caller.clone());
         SyscallVerdict::Later(Box::new(move || guard.examine(&command, local, program, &exec, &caller)))
@@ -122,8 +122,8 @@ impl Guard {
         }
         let is_denied = matches!(local.finding, Some(WatchFinding::DeniedCommand | WatchFinding::ProtectedBranch));
         let losses = if is_denied { Vec::new() } else { self.look(command, exec, caller) };
-        if losses.is_empty() && self.door.allows_at_once(&local, &command.summary) {
-            return SyscallVerdict::Allow;
+        if losses.is_empty() && self.authorizer.is_routine(&local) {
+            return verdict(self.authorizer.authorize(as_request(local, command), Escalation::Deny));
         }
         let mut effect = format!("`{}` runs once, inside the walls", command.summary);
         if let Some(Loss { kind: finding, .. }) = losses.first() {
@@ -142,8 +142,8 @@ impl Guard {
             state_digest: digest(&losses),
         };
         let passed_on = lock(&self.answers).pass_on(caller, &invocation, &program);
-        if let Some(proposal) = passed_on {
-            return self.door.pass_on(&local, &proposal).map_or_else(|text| refusal(&text), |()| SyscallVerdict::Allow);
+        if let Some(receipt) = passed_on {
+            return verdict(self.authorizer.authorize(as_request(local, command), Escalation::Resume(&receipt)));
         }
         let typed: Vec<_> = exec.arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let (folder, file) = (plain(&exec.directory.to_string_lossy()), plain(&exec.real_program.to_string_lossy()));
@@ -158,17 +158,15 @@ impl Guard {
             (losses, None) => losses,
             (losses, Some(program)) => Some(ledger::digest((losses.unwrap_or_default() + &program).as_bytes())),
         };
-        let state_digest = stakes(&losses);
-        let inquiry = Inquiry { local, form: Form::Command, effect, call, evidence, state_digest, body: Vec::new() };
-        match self.door.authorize(inquiry, || caller.is_waiting(), || stakes(&self.look(command, exec, caller))) {
+        let draft = Draft::local(Form::Command, effect, &call, evidence).resting_on(stakes(&losses));
+        let requester = WaitingCall { caller, state_digest: &|| stakes(&self.look(command, exec, caller)) };
+        let authorized = self.authorizer.authorize(as_request(local, command), Escalation::Propose(draft, &requester));
+        match authorized.as_ref().map(|permit| permit.receipt()) {
             Ok(None) => {}
-            Ok(Some((proposal, _))) => lock(&self.answers).note_approval(caller, invocation, proposal, program),
-            Err(text) => {
-                lock(&self.answers).note_refusal(caller, invocation);
-                return refusal(&text);
-            }
+            Ok(Some(receipt)) => lock(&self.answers).note_approval(caller, invocation, receipt, program),
+            Err(_) => lock(&self.answers).note_refusal(caller, invocation),
         }
-        SyscallVerdict::Allow
+        verdict(authorized)
     }
 
     /// The session can change a program of the workspace between its approval and its run.
@@ -209,6 +207,10 @@ impl Guard {
         let work_tree = resolved.real.ancestors().find(|folder| folder.join(".git").exists());
         work_tree.is_some_and(|top| self.classes.scope.relative(top) == Some(Path::new("")))
     }
+}
+
+fn as_request(call: LocalCall, command: &Command) -> Request {
+    Request::Command { call, summary: command.summary.clone() }
 }
 
 fn has_careful_parent(caller: &CallingProcess) -> bool {

@@ -3,12 +3,13 @@
 use std::io;
 use std::path::Path;
 
+use broker::{Escalation, Request};
 use policy::{LocalCall, WatchFinding};
 use profiles::{ResourceKind, Verb};
 use runtime::{CallingProcess, Change, ChangeKind, SyscallVerdict, Treatment};
 use workspace::{Class, Journal};
 
-use super::{Branches, Guard, refusal};
+use super::{Branches, Guard, verdict};
 
 pub fn barred(path: &Path, class: Class) -> LocalCall {
     match class {
@@ -40,9 +41,9 @@ impl Guard {
                 None => continue,
             };
             if self.holds_covers_alone {
-                return refusal(&self.door.turn_away(&barred(path, class)));
+                return self.authorize_change(barred(path, class));
             }
-            self.door.note_refusal(&barred(path, class));
+            self.authorizer.record_denial(&Request::Local(barred(path, class)));
             // The walls answer.
             return SyscallVerdict::Allow;
         }
@@ -51,7 +52,12 @@ impl Guard {
             let cause = (!self.is_staged).then(|| self.save(change, &mut journal))?.err()?;
             Some(writing(&change.path, ResourceKind::Source).found(WatchFinding::NotSaved, on_failed_save(&cause)))
         });
-        objection.map_or(SyscallVerdict::Allow, |local| refusal(&self.door.turn_away(&local)))
+        objection.map_or(SyscallVerdict::Allow, |local| self.authorize_change(local))
+    }
+
+    /// Nobody is asked about a single write. An edit of guarded files is reviewed whole, at the end.
+    fn authorize_change(&self, change: LocalCall) -> SyscallVerdict {
+        verdict(self.authorizer.authorize(Request::Local(change), Escalation::Deny))
     }
 
     fn objection(

@@ -11,9 +11,11 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use broker::Door;
+use broker::{Authorizer, Permit, Requester, Staleness};
+use ipc::{Presence, Refusal};
+use ledger::{Payload, Proposal};
 use profiles::{CommandRule, Loaded, Patterns, Repository};
-use runtime::{Isolation, Overmount, Prober, SyscallVerdict, Treatment};
+use runtime::{CallingProcess, Isolation, Overmount, Prober, SyscallVerdict, Treatment};
 use workspace::{Classes, Journal};
 
 pub use self::branch::Branches;
@@ -24,7 +26,7 @@ use crate::output::framed;
 use crate::plan::{Plan, treatment_of};
 
 pub struct Guard {
-    door: Door,
+    authorizer: Arc<Authorizer>,
     prober: Arc<Prober>,
     journal: Mutex<Journal>,
     pub branches: Branches,
@@ -41,14 +43,14 @@ pub struct Guard {
     generated: Patterns,
     /// The workspace is not touched, so nothing is saved, and the rules wait for `apply`.
     is_staged: bool,
-    answers: Mutex<wrappers::Answers>,
+    answers: Mutex<wrappers::RecentRulings>,
     /// The masked files whose refusal is in the log.
     named_secrets: Mutex<HashSet<PathBuf>>,
 }
 
 impl Guard {
     pub fn new(
-        door: Door,
+        authorizer: Arc<Authorizer>,
         prober: Arc<Prober>,
         journal: Journal,
         plan: &Plan,
@@ -56,7 +58,7 @@ impl Guard {
         loaded: &Loaded,
     ) -> Self {
         Self {
-            door,
+            authorizer,
             pushers: pushers::Pushers::new(Arc::clone(&prober), &plan.command).into(),
             gate_sees_pushes: gate_sees_pushes(context, loaded),
             prober,
@@ -94,8 +96,32 @@ fn gate_sees_pushes(context: &Context, Loaded { profile, .. }: &Loaded) -> bool 
         && context.workspace.remote_urls().iter().all(|url| url.parse().is_ok_and(|remote| !is_tunnelled(remote)))
 }
 
-fn refusal(text: &str) -> SyscallVerdict {
-    SyscallVerdict::Refuse(Some(framed(text)))
+/// A process that waits in a system call for a reviewer.
+struct WaitingCall<'a> {
+    caller: &'a CallingProcess,
+    /// Looks again at what the call would destroy, since the wait may have been long.
+    state_digest: &'a dyn Fn() -> Option<String>,
+}
+
+impl Requester for WaitingCall<'_> {
+    fn presence(&self) -> Presence {
+        if self.caller.is_waiting() { Presence::Waiting } else { Presence::Gone }
+    }
+
+    fn check_state(&self, proposal: &Proposal, _: &Payload) -> Result<(), Staleness> {
+        ((self.state_digest)() == proposal.metadata.state_digest).then_some(()).ok_or(Staleness::LocalState)
+    }
+}
+
+/// What the held system call is told.
+fn verdict(authorized: Result<Permit, Refusal>) -> SyscallVerdict {
+    match authorized {
+        Ok(permit) => {
+            permit.let_through();
+            SyscallVerdict::Allow
+        }
+        Err(refusal) => SyscallVerdict::Refuse(Some(framed(&refusal.brief()))),
+    }
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

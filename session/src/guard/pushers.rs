@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::sync::{Arc, Mutex};
 
-use broker::{RunGit, SessionGit};
+use broker::SessionGit;
 use runtime::{CommandSpec, Prober};
 
 use super::lock;
@@ -37,16 +37,10 @@ impl Pushers {
 }
 
 impl SessionGit for Pushers {
-    fn repositories(&self) -> Vec<Box<RunGit>> {
-        let runner = |git: &CommandSpec| {
-            let (prober, git) = (Arc::clone(&self.prober), git.clone());
-            Box::new(move |arguments: &[&str], input: &[u8]| {
-                let mut git = git.clone();
-                git.arguments.extend(arguments.iter().map(OsString::from));
-                git.environment.splice(..0, SETTINGS.map(|(name, value)| (name.into(), value.into())));
-                prober.run(&git, input).map(|(_, output)| output).unwrap_or_default()
-            }) as Box<_>
-        };
-        lock(&self.recent).iter().chain([&self.in_workspace]).map(runner).collect()
+    fn run(&self, repository: usize, arguments: &[&str], input: &[u8]) -> Option<Vec<u8>> {
+        let mut git = lock(&self.recent).iter().chain([&self.in_workspace]).nth(repository)?.clone();
+        git.arguments.extend(arguments.iter().map(OsString::from));
+        git.environment.splice(..0, SETTINGS.map(|(name, value)| (name.into(), value.into())));
+        Some(self.prober.run(&git, input).map(|(_, output)| output).unwrap_or_default())
     }
 }

@@ -4,14 +4,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use broker::Inquiry;
+use broker::{Draft, Escalation, Request};
 use ledger::Form;
 use policy::LocalCall;
 use profiles::{ResourceKind, Verb};
 use runtime::{CallingProcess, SyscallVerdict};
 
-use super::{Guard, lock, refusal};
-use crate::output::command_line;
+use super::{Guard, WaitingCall, lock, verdict};
+use crate::output::{command_line, framed};
 
 const MAX_SECRET: u64 = 1 << 20;
 
@@ -25,7 +25,7 @@ impl Guard {
     /// Once for each file. Where a reviewer may show it, the read itself is logged.
     pub fn note_secret(&self, path: &Path) {
         if !self.is_askable(path) && lock(&self.named_secrets).insert(path.to_owned()) {
-            self.door.note_refusal(&reading(path));
+            self.authorizer.record_denial(&Request::Local(reading(path)));
         }
     }
 
@@ -35,31 +35,30 @@ impl Guard {
             return SyscallVerdict::Allow;
         };
         let (guard, caller) = (Arc::clone(self), caller.clone());
-        SyscallVerdict::Later(Box::new(move || {
-            guard.ask_for(&path, &caller).map_or_else(|text| refusal(&text), SyscallVerdict::Give)
-        }))
+        SyscallVerdict::Later(Box::new(move || guard.ask_for(&path, &caller)))
     }
 
     fn is_askable(&self, path: &Path) -> bool {
         self.askable_secrets.iter().any(|secret| path.starts_with(secret))
     }
 
-    fn ask_for(&self, path: &Path, caller: &CallingProcess) -> Result<Vec<u8>, String> {
-        let content =
-            workspace::read(path, MAX_SECRET).map_err(|cause| format!("cannot ask for {}: {cause}", path.display()))?;
-        let words: Vec<_> = caller.arguments().iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        let inquiry = Inquiry {
-            local: reading(path),
-            form: Form::Secret,
-            effect: "the session gets this file's content, and can keep it".into(),
-            call: path.as_os_str().as_bytes().to_vec(),
-            evidence: format!(
-                "The program that reads it calls itself: {}",
-                ledger::maskable_start(&command_line(&words), 500)
-            ),
-            state_digest: None,
-            body: Vec::new(),
+    fn ask_for(&self, path: &Path, caller: &CallingProcess) -> SyscallVerdict {
+        let content = match workspace::read(path, MAX_SECRET) {
+            Ok(content) => content,
+            Err(cause) => {
+                return SyscallVerdict::Refuse(Some(framed(&format!("cannot ask for {}: {cause}", path.display()))));
+            }
         };
-        self.door.authorize(inquiry, || caller.is_waiting(), || None).map(|_| content)
+        let words: Vec<_> = caller.arguments().iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let evidence =
+            format!("The program that reads it calls itself: {}", ledger::maskable_start(&command_line(&words), 500));
+        let effect = "the session gets this file's content, and can keep it".into();
+        let draft = Draft::local(Form::Secret, effect, path.as_os_str().as_bytes(), evidence);
+        let requester = WaitingCall { caller, state_digest: &|| None };
+        match verdict(self.authorizer.authorize(Request::Local(reading(path)), Escalation::Propose(draft, &requester)))
+        {
+            SyscallVerdict::Allow => SyscallVerdict::Give(content),
+            refused => refused,
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::Result;
-use broker::{Authority, Trust, java_key_store};
+use broker::{SessionAuthority, Trust, java_key_store};
 use profiles::Hosts;
 use runtime::{Content, Mount, gate_address};
 use workspace::{GitSettings, WorkspaceScan};
@@ -36,7 +36,7 @@ const SYSTEM_BUNDLES: &[(&str, &str)] = &[
 ];
 
 /// The session's own authority, and those of the hosts that clients meet through a tunnel.
-pub fn trusted_authorities(authority: &Authority, trust: &Trust, hosts: &Hosts) -> String {
+pub fn trusted_authorities(authority: &SessionAuthority, trust: &Trust, hosts: &Hosts) -> String {
     let tunnelled: BTreeSet<_> =
         hosts.iter().filter(|(_, host)| !host.inspect).map(|(_, host)| host.ca.as_deref()).collect();
     tunnelled.into_iter().fold(authority.certificate_pem().to_owned(), |bundle, ca| bundle + &trust.pem(ca))

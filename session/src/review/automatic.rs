@@ -11,9 +11,12 @@ use ledger::{Proposal, ProposalState, Proposals, Step};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use policy::Proof;
+use profiles::Review;
 use serde::Deserialize;
 
-use super::office::{Office, first_line};
+use super::origin::Source;
+use crate::keyring::host_command;
+use crate::output::first_line;
 use views::sheet::Sheet;
 
 const MAX_OUTPUT: u64 = 64 << 10;
@@ -33,8 +36,7 @@ enum Decision {
 }
 
 /// In turn, until one decides. Whatever goes wrong, the proposal stays pending, and a person sees why.
-pub fn ask_each(office: &Office, proposal: &Proposal) {
-    let Ok(mut store) = office.backend.open() else { return };
+pub fn ask_each(mut store: Proposals, review: &Review, source: &Source, proposal: &Proposal) {
     let is_a_persons = |earlier: &Proposal| match earlier.state {
         ProposalState::Rejected => {
             earlier.rulings().any(|ruling| !ruling.approves && !matches!(ruling.proof, Proof::Automatic(_)))
@@ -46,18 +48,22 @@ pub fn ask_each(office: &Office, proposal: &Proposal) {
         return drop(store.advance(&proposal.id, ProposalState::Pending, Step::noting(ProposalState::Pending, note)));
     }
     for reviewer in proposal.metadata.authority.reviewers.iter().filter(|reviewer| reviewer.is_automatic()) {
-        let Err(error) = ask(office, &mut store, &proposal.id, &reviewer.name) else { return };
+        let Err(error) = ask(review, source, &mut store, &proposal.id, &reviewer.name) else { return };
         let note =
             format!("the automatic reviewer {} passed it on: {:.500}", reviewer.name, ledger::mask(&first_line(error)));
         let _ = store.advance(&proposal.id, ProposalState::Pending, Step::noting(ProposalState::Pending, note));
     }
 }
 
-fn ask(office: &Office, store: &mut Proposals, id: &str, name: &str) -> Result<()> {
-    let settings = office.review.reviewers.get(name).context("it is not in the profile")?;
+fn ask(review: &Review, source: &Source, store: &mut Proposals, id: &str, name: &str) -> Result<()> {
+    let settings = review.reviewers.get(name).context("it is not in the profile")?;
     let (proposal, started) = (store.get(id)?, Instant::now());
     let input = Sheet::of(store, proposal.clone(), false)?.json().to_string() + "\n";
-    let output = run(office.command(settings.command.as_deref().unwrap_or_default())?, &input, settings.timeout())?;
+    let output = run(
+        host_command(settings.command.as_deref().unwrap_or_default(), source.workspace(), &source.writable)?,
+        &input,
+        settings.timeout(),
+    )?;
     let Reply { decision, comment } = serde_json::from_str(&output).context("its output is no decision")?;
     let comment = comment.map(|text| format!("{:.1000}", ledger::mask(&text)));
     ensure!(decision != Decision::Pass, comment.unwrap_or_else(|| "it gave no reason".into()));

@@ -1,7 +1,7 @@
 //! The host's side of review: showing a proposal, and getting a decision on it from a person or a program.
 
 mod automatic;
-pub mod office;
+pub mod host;
 pub mod origin;
 pub mod prompt;
 pub mod signature;

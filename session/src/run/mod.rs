@@ -13,7 +13,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use broker::{Door, Notice};
+use broker::{GateHandle, Notice};
 use profiles::{Flags, Loaded};
 use runtime::Limit;
 use tracing::debug;
@@ -54,7 +54,7 @@ pub struct SessionReport {
 }
 
 /// `on_start` is called just before the command is.
-pub fn run(request: &SessionRequest, on_start: impl FnOnce(Door, &Loaded)) -> Result<SessionReport> {
+pub fn run(request: &SessionRequest, on_start: impl FnOnce(GateHandle, &Loaded)) -> Result<SessionReport> {
     ensure!(!request.command.is_empty() || !request.mode.needs_a_command(), NO_COMMAND);
     let forked = request.mode.fork_init()?;
     debug!("forked init");
@@ -70,8 +70,8 @@ pub fn run(request: &SessionRequest, on_start: impl FnOnce(Door, &Loaded)) -> Re
     };
     let Started { sandbox, prompts, session } = start::start(&setup, keys, plan, sandbox)?;
 
-    let handler = SyscallHandler::new(&setup, session.broker.door(), Arc::clone(&session.guard), &session.plan.walls);
-    on_start(session.broker.door(), &setup.loaded);
+    let handler = SyscallHandler::new(&setup, &session.broker, Arc::clone(&session.guard), &session.plan.walls);
+    on_start(session.broker.gate(), &setup.loaded);
     debug!("starting the command");
     let outcome = sandbox.run(handler.clone(), prompts);
     debug!("every process has ended");

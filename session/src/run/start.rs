@@ -61,8 +61,15 @@ pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, sandbox: Sandb
     // If this fails, the next start finishes it.
     let (sandbox, broker) = connected.inspect_err(|_| drop(journal.finish(None)))?;
 
-    let guard = Guard::new(broker.door(), Arc::clone(&sandbox.prober), journal, &plan, &setup.context, &setup.loaded);
-    broker.door().lend(guard.pushers.clone());
+    let guard = Guard::new(
+        Arc::clone(broker.authorizer()),
+        Arc::clone(&sandbox.prober),
+        journal,
+        &plan,
+        &setup.context,
+        &setup.loaded,
+    );
+    broker.gate().lend(guard.pushers.clone());
     setup.request.mode.report_degradations(&given_up);
     Ok(Started {
         sandbox,

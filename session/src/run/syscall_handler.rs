@@ -5,25 +5,33 @@ use std::net::TcpStream;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use broker::Door;
+use broker::{Authorizer, GateHandle};
+use ipc::Entrance;
 use profiles::Loaded;
 use runtime::{CallingProcess, Change, Destination, Exec, Intent, SyscallVerdict, Walls, Watcher};
 
 use super::denials::{DenialTracker, Denials};
 use super::setup::Setup;
+use crate::brokering::RunningBroker;
 use crate::guard::Guard;
 
 #[derive(Clone)]
 pub struct SyscallHandler {
-    door: Door,
+    gate: GateHandle,
+    authorizer: Arc<Authorizer>,
     guard: Arc<Guard>,
     tracker: Arc<Mutex<DenialTracker>>,
 }
 
 impl SyscallHandler {
-    pub fn new(setup: &Setup<'_>, door: Door, guard: Arc<Guard>, walls: &Walls) -> Self {
+    pub fn new(setup: &Setup<'_>, broker: &RunningBroker, guard: Arc<Guard>, walls: &Walls) -> Self {
         let tracker = DenialTracker::new(walls, &setup.context.named_home, &setup.loaded, setup.request.learns);
-        Self { door, guard, tracker: Arc::new(Mutex::new(tracker)) }
+        Self {
+            gate: broker.gate(),
+            authorizer: Arc::clone(broker.authorizer()),
+            guard,
+            tracker: Arc::new(Mutex::new(tracker)),
+        }
     }
 
     pub fn denials(&self, loaded: &Loaded) -> Denials {
@@ -37,11 +45,12 @@ impl SyscallHandler {
 
 impl Watcher for SyscallHandler {
     fn connected(&self, stream: TcpStream, destination: Destination) {
-        match destination {
-            Destination::Address(address) => self.door.admit(stream, address),
-            Destination::Proxy => self.door.admit_to_proxy(stream),
-            Destination::Resolver => self.door.admit_to_resolver(stream),
-        }
+        let entrance = match destination {
+            Destination::Address(address) => Entrance::Connection(address),
+            Destination::Proxy => Entrance::ProxyConnection,
+            Destination::Resolver => Entrance::DnsConnection,
+        };
+        self.gate.admit(stream, entrance);
     }
 
     fn dials_loopback(&self, port: u16) {
@@ -74,6 +83,6 @@ impl Watcher for SyscallHandler {
     }
 
     fn warn(&self, message: &str) {
-        self.door.report(message);
+        self.authorizer.report(message);
     }
 }

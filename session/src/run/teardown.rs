@@ -78,7 +78,7 @@ fn close_journal(setup: &Setup<'_>, session: &LiveSession, screen: Option<&mut S
     let journal = &mut *session.guard.journal();
     if journal.header.role == Role::Run {
         changes::sweep(context, journal, None);
-        guarded::settle(context, &session.broker.door(), &guarded::find(context, journal, None)?, journal, ask)?;
+        guarded::settle(context, session.broker.authorizer(), &guarded::find(context, journal, None)?, journal, ask)?;
     }
     journal.finish(None)?;
     if context.journals().has(&journal.id) {

@@ -14,8 +14,8 @@ use session::changes::guarded;
 use session::context::Context;
 use session::headless::HeadlessSession;
 use session::keyring::keyring;
+use session::output::first_line;
 use session::output::{plain, plain_lines, print, say};
-use session::review::office::first_line;
 use session::review::origin::{Source, reload};
 use views::sheet::describe_step;
 
@@ -105,9 +105,9 @@ pub fn resolve(stores: &Stores, Resolution { id, done, failed, key, comment }: R
         store.advance(id, *state, Step::noting(settled, note))?;
     } else {
         store.payload(&proposal)?;
-        if let Some(problem) = in_own_session("resolve", &proposal, profile_for(stores, &proposal)?, |broker| {
-            broker.check_destination(id)
-        })? {
+        if let Some(problem) =
+            in_own_session("resolve", &proposal, profile_for(stores, &proposal)?, |broker| broker.resolve_unknown(id))?
+        {
             say(&format!(
                 "{id} is still unknown: {problem}\nLook at the destination yourself, then add --done or --failed."
             ));
@@ -156,7 +156,7 @@ fn in_own_session(
     task: &str,
     proposal: &Proposal,
     (context, loaded, source): (Context, Loaded, Source),
-    work: impl FnOnce(&Broker) -> Result<(), String>,
+    work: impl FnOnce(&Broker) -> Result<(), broker::ReviewError>,
 ) -> Result<Option<String>> {
     let keyring = keyring(&context, &loaded)?;
     let credentials = Credentials::load(&loaded, &keyring)?;
@@ -166,6 +166,6 @@ fn in_own_session(
     }
     let headless =
         HeadlessSession::start(&context, &loaded, source, &keyring, credentials, &["review", task, &proposal.id])?;
-    let problem = work(headless.broker()).err();
+    let problem = work(headless.broker()).err().map(|error| error.to_string());
     headless.end(problem.is_none(), false).map(|()| problem)
 }

@@ -1,0 +1,164 @@
+//! The one road to any effect: decide, ask a reviewer if a rule says so, record, and only then make a [`Permit`].
+//!
+//! Commands, changes to files, calls to tools and network calls all take it. It runs in the supervisor, and may block.
+
+use std::sync::Arc;
+
+use ipc::Refusal;
+use ledger::{Proposal, ProposalState};
+use policy::{Decision, LocalCall, Verdict};
+
+use crate::decide::{Decider, is_routine};
+use crate::recorder::Recorder;
+use crate::request::Request;
+use crate::review::{Approval, Draft, Redeemed, Requester, ReviewError, ReviewService};
+
+pub struct Authorizer {
+    pub(crate) decider: Arc<Decider>,
+    pub(crate) recorder: Arc<Recorder>,
+    pub(crate) review: ReviewService,
+}
+
+/// What to do if a rule asks for review.
+pub enum Escalation<'a> {
+    /// Return [`Refusal::NeedsReview`], since a proposal is costly to prepare.
+    Return,
+    /// Nobody can be asked about this.
+    Deny,
+    /// Store a proposal, and wait for a decision for as long as the requester does.
+    Propose(Box<Draft>, &'a dyn Requester),
+    /// It is the next step of a call that was approved, such as the real program behind a wrapper.
+    Resume(&'a Receipt),
+}
+
+/// Leave for one request, which is on the record. Only this module makes one.
+pub struct Permit {
+    request: Request,
+    /// Of its record.
+    seq: u64,
+    approval: Option<Approval>,
+}
+
+/// Shows that this session has spent an approval.
+#[derive(Clone)]
+pub struct Receipt {
+    proposal: String,
+}
+
+impl Authorizer {
+    pub fn authorize(&self, request: Request, escalation: Escalation<'_>) -> Result<Permit, Refusal> {
+        let decision = self.decider.decide(&request);
+        match (decision.verdict, escalation) {
+            (Verdict::Allow, _) => self.permit(request, decision, None, None),
+            (Verdict::Deny, _) | (Verdict::Review, Escalation::Deny) => {
+                Err(self.recorder.deny(&request, Decision { verdict: Verdict::Deny, ..decision }))
+            }
+            (Verdict::Review, Escalation::Return) => Err(Refusal::NeedsReview(decision.into())),
+            (Verdict::Review, Escalation::Propose(draft, requester)) => {
+                self.spend(self.review.seek_approval(&request, decision, *draft, requester)?)
+            }
+            (Verdict::Review, Escalation::Resume(Receipt { proposal })) => {
+                let approved = Decision::approved(proposal, decision.action.clone());
+                let approved = Decision { operation: decision.operation, others: decision.others, ..approved };
+                self.permit(request, approved, Some(proposal), None)
+            }
+        }
+    }
+
+    /// For a proposal that was approved after its requester had gone. It gets the same checks as one that was held.
+    pub fn redeem(&self, id: &str, requester: &dyn Requester) -> Result<Permit, ReviewError> {
+        Ok(self.spend(self.review.redeem(id, requester)?)?)
+    }
+
+    fn spend(&self, Redeemed { request, decision, approval }: Redeemed) -> Result<Permit, Refusal> {
+        let id = approval.proposal().id.clone();
+        self.permit(request, decision, Some(&id), Some(approval))
+    }
+
+    fn permit(
+        &self,
+        request: Request,
+        decision: Decision,
+        proposal: Option<&str>,
+        approval: Option<Approval>,
+    ) -> Result<Permit, Refusal> {
+        // A command that only reads would bury the rest.
+        let is_unlogged = matches!(request, Request::Command { .. }) && decision.action.tier == 0 && proposal.is_none();
+        let recorded = if is_unlogged { Ok(0) } else { self.recorder.record(&request, decision, proposal) };
+        match recorded {
+            Ok(seq) => Ok(Permit { request, seq, approval }),
+            Err(refusal) => {
+                if let Some(approval) = approval {
+                    approval.settle(ProposalState::Failed, "it was not sent, because that could not be recorded");
+                }
+                Err(refusal)
+            }
+        }
+    }
+
+    /// What the rules alone say. It records nothing, and never blocks.
+    pub fn verdict(&self, call: &LocalCall) -> Verdict {
+        self.decider.rules.decide_local(call).verdict
+    }
+
+    /// Whether `authorize` would permit this command with no wait.
+    pub fn is_routine(&self, command: &LocalCall) -> bool {
+        is_routine(&self.decider.rules.decide_local(command))
+    }
+
+    /// For a request that is faulty, or that never came whole. It is denied whatever the rules say.
+    pub(crate) fn refuse(&self, request: &Request) -> Refusal {
+        self.recorder.deny(request, self.denial(request))
+    }
+
+    /// For what the walls refuse by themselves.
+    pub fn record_denial(&self, request: &Request) {
+        // If this fails, the user hears of it.
+        let _ = self.recorder.record(request, self.denial(request), None);
+    }
+
+    fn denial(&self, request: &Request) -> Decision {
+        Decision { verdict: Verdict::Deny, ..self.decider.by_rules(request) }
+    }
+
+    pub fn proposal(&self, id: &str) -> Result<Proposal, ReviewError> {
+        self.review.store.get(id)
+    }
+
+    /// For the user, if the command fails.
+    pub fn report(&self, problem: &str) {
+        self.recorder.failed(&problem);
+    }
+}
+
+impl Permit {
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+
+    pub(crate) fn seq(&self) -> u64 {
+        self.seq
+    }
+
+    pub fn receipt(&self) -> Option<Receipt> {
+        self.approval.as_ref().map(|approval| Receipt { proposal: approval.proposal().id.clone() })
+    }
+
+    /// Whoever takes it must settle it.
+    pub fn take_approval(&mut self) -> Option<Approval> {
+        self.approval.take()
+    }
+
+    /// For a request whose effect is out of Stockade's sight from here on.
+    pub fn let_through(self) {
+        if let Some(approval) = self.approval {
+            approval.settle(ProposalState::Done, "it was let through");
+        }
+    }
+}
+
+impl Receipt {
+    pub fn proposal(&self) -> &str {
+        &self.proposal
+    }
+}

@@ -1,0 +1,68 @@
+//! Puts a request to the rules, and then to the decision point if there is one. Nothing is recorded here.
+
+use std::sync::Arc;
+
+use policy::{Actor, Decision, LocalCall, RuleId, Verdict};
+use profiles::Hosts;
+
+use crate::async_thread;
+use crate::decision_point::DecisionPoint;
+use crate::policy_set::PolicySet;
+use crate::request::Request;
+use crate::upstream::Upstream;
+
+/// In characters, of a command line or a path.
+const SHOWN_LENGTH: usize = 500;
+
+pub struct Decider {
+    pub actor: Actor,
+    pub hosts: Arc<Hosts>,
+    pub rules: PolicySet,
+    pub decision_point: Option<DecisionPoint>,
+    pub upstream: Arc<Upstream>,
+}
+
+impl Decider {
+    /// It never blocks.
+    pub fn by_rules(&self, request: &Request) -> Decision {
+        match request {
+            Request::Network(call) => self.rules.decide(&call.under(&self.hosts)),
+            Request::Command { call, .. } | Request::Local(call) => self.rules.decide_local(call),
+        }
+    }
+
+    /// It blocks while a decision point is asked.
+    pub fn decide(&self, request: &Request) -> Decision {
+        let mut decision = self.by_rules(request);
+        match request {
+            Request::Command { summary, .. } if is_routine(&decision) => {
+                decision.action.resource.clone_from(summary);
+                return decision;
+            }
+            Request::Command { call, .. } | Request::Local(call) => decision.action.resource = shown(call),
+            Request::Network(_) => {}
+        }
+        let Some(point) = self.decision_point.as_ref().filter(|_| decision.verdict != Verdict::Deny) else {
+            return decision;
+        };
+        let call = request.network().map(|call| call.under(&self.hosts));
+        let action = decision.action.clone();
+        async_thread::block_on(point.narrow(decision, call.as_ref(), &self.actor, &self.upstream))
+            .unwrap_or_else(|cause| Decision::broken(RuleId::DecisionPointFailed, &cause, &action))
+    }
+}
+
+/// Of a command. No decision point is asked about such a one, so it is answered at once.
+pub fn is_routine(decision: &Decision) -> bool {
+    decision.verdict == Verdict::Allow && decision.action.tier < 2
+}
+
+/// The rules see the whole command line. Everyone else sees it masked, and not too long.
+fn shown(call: &LocalCall) -> String {
+    let words = call.command.iter().take(SHOWN_LENGTH).map(|word| ledger::maskable_start(word, 8000).to_owned());
+    let masked = match call.command.is_empty() {
+        true => ledger::masked_start(&call.action.resource, SHOWN_LENGTH),
+        false => ledger::mask_words(&Vec::from_iter(words)).join(" "),
+    };
+    format!("{:.SHOWN_LENGTH$}", masked.replace('\n', "\\n"))
+}

@@ -1,0 +1,231 @@
+//! Answers the gate, as if it were hostile. OpenSSH's monitor is the model.
+//!
+//! [`Monitor::serve`] lists every request with its check. The gate derives what a call does, and the supervisor alone
+//! decides, records, dials, mints and spends approvals. `permits` is what the gate holds, and `process` is its life.
+
+mod authorization;
+mod permits;
+mod process;
+mod resources;
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use ipc::{GateRequest, OnReview, Presence, RemoteError};
+use ledger::Event;
+use net::lock;
+use policy::Bounds;
+use profiles::Mcp;
+use serde::Serialize;
+use tokio::sync::Semaphore;
+
+use self::authorization::SpentTool;
+use self::permits::PermitTable;
+pub use self::process::{GateLauncher, GateProcess};
+pub use self::resources::SessionGit;
+use crate::async_thread;
+use crate::authorize::Authorizer;
+use crate::credentials::CredentialStore;
+use crate::gate_channel::{GateChannel, PendingReply};
+use crate::tool_registry::ToolRegistry;
+
+/// Of those that take a thread or a task.
+const MAX_REQUESTS_UNDER_WAY: usize = 4096;
+const MAX_PROBLEM: usize = 4000;
+
+pub struct Monitor {
+    pub authorizer: Arc<Authorizer>,
+    pub channel: Arc<GateChannel>,
+    pub credentials: Arc<CredentialStore>,
+    pub session_git: OnceLock<Arc<dyn SessionGit>>,
+    /// The name and the settings of the server of `stockade mcp`.
+    pub stdio_server: OnceLock<(String, Mcp)>,
+    /// It is answered when that server's output has ended.
+    pub stdio_relay: Mutex<Option<PendingReply>>,
+    bounds: Arc<Bounds>,
+    /// A folder that no session can reach.
+    state: PathBuf,
+    tools: ToolRegistry,
+    permits: PermitTable,
+    /// Of each request that may be held, by its id.
+    presence: Mutex<HashMap<u64, Presence>>,
+    /// By proposal.
+    spent_tools: Mutex<HashMap<String, SpentTool>>,
+    under_way: Arc<Semaphore>,
+}
+
+/// A result, and the descriptor that goes with it.
+type WithDescriptor<T> = Result<(T, Option<OwnedFd>), RemoteError>;
+
+impl Monitor {
+    pub fn new(
+        authorizer: Arc<Authorizer>,
+        channel: Arc<GateChannel>,
+        credentials: Arc<CredentialStore>,
+        bounds: Arc<Bounds>,
+        state: PathBuf,
+    ) -> Self {
+        Self {
+            authorizer,
+            channel,
+            credentials,
+            session_git: OnceLock::new(),
+            stdio_server: OnceLock::new(),
+            stdio_relay: Mutex::default(),
+            bounds,
+            tools: ToolRegistry::within(&state),
+            state,
+            permits: PermitTable::default(),
+            presence: Mutex::default(),
+            spent_tools: Mutex::default(),
+            under_way: Arc::new(Semaphore::new(MAX_REQUESTS_UNDER_WAY)),
+        }
+    }
+
+    fn receive(self: &Arc<Self>, id: u64, body: &[u8]) {
+        let request = serde_json::from_slice(body).map_err(|error| RemoteError::Malformed(format!("{error:.200}")));
+        if let Err(error) = request.and_then(|request| self.serve(id, request)) {
+            self.channel.reply(id, &Err::<(), _>(error), &[]);
+        }
+    }
+
+    /// On the one thread that reads the gate's requests, so whatever may block goes elsewhere.
+    fn serve(self: &Arc<Self>, id: u64, request: GateRequest) -> Result<(), RemoteError> {
+        let decides_at_once = self.authorizer.decider.decision_point.is_none();
+        match request {
+            GateRequest::Authorize { call, on_review: OnReview::Return } if decides_at_once => {
+                self.reply(id, self.authorize(id, call, OnReview::Return))
+            }
+            GateRequest::Authorize { call, on_review } => {
+                self.while_present(id, move |monitor| monitor.authorize(id, call, on_review))
+            }
+            GateRequest::AuthorizeTool { operation, on_review } => {
+                self.while_present(id, move |monitor| monitor.authorize_tool(id, operation, on_review))
+            }
+            GateRequest::Check { call, records_denial } if decides_at_once => {
+                self.reply(id, Ok(self.check(call, records_denial)))
+            }
+            GateRequest::Check { call, records_denial } => {
+                self.on_thread(id, move |monitor| Ok(monitor.check(call, records_denial)))
+            }
+            GateRequest::NeedsBody { call } => {
+                let decider = &self.authorizer.decider;
+                self.reply(id, Ok(decider.rules.needs_body(&call.under(&decider.hosts))))
+            }
+            GateRequest::Refuse { call, misuse } => self.reply(id, Ok(self.refuse(call, misuse))),
+            GateRequest::HangUp { request, presence } => {
+                lock(&self.presence).entry(request).and_modify(|known| *known = presence);
+                Ok(())
+            }
+
+            GateRequest::Connect { host, port, is_plain_http } => {
+                self.permits.check_host(&host, port)?;
+                self.on_task(id, move |monitor| async move {
+                    let upstream = &monitor.authorizer.decider.upstream;
+                    let (connected, socket) = upstream.dial_for_gate(&host, port, is_plain_http).await?;
+                    Ok((connected, Some(socket)))
+                })
+            }
+            GateRequest::StartGitOverSsh { permit, user, command, version } => {
+                let call = self.permits.call(permit)?;
+                self.on_task(id, move |monitor| async move { monitor.start_git(&call, &user, &command, version).await })
+            }
+            GateRequest::Credential { permit } => {
+                let call = self.permits.call(permit)?;
+                self.on_task(id, move |monitor| async move { Ok((monitor.credential(&call).await?, None)) })
+            }
+            GateRequest::TrustRoots { host, port } => self.reply(id, Ok(self.trust_roots(&host, port))),
+
+            GateRequest::Settle { permit, state, note } => {
+                let approval = self.permits.take_approval(permit)?;
+                self.on_thread(id, move |_| authorization::settle(approval, state, &note))
+            }
+            GateRequest::Finish { permit, outcome } => {
+                self.authorizer.recorder.append(Event::Outcome(self.permits.finish(permit, outcome)?));
+                Ok(())
+            }
+            GateRequest::Report { problem } => {
+                self.authorizer.report(&format!("{problem:.MAX_PROBLEM$}"));
+                Ok(())
+            }
+
+            GateRequest::Proposal { id: proposal, statement } => {
+                self.on_thread(id, move |monitor| monitor.proposal_status(&proposal, statement))
+            }
+            GateRequest::RegisterTools { server, tools } => {
+                self.check_mcp_server(&server)?;
+                self.on_thread(id, move |monitor| monitor.tools.register(&server, &tools).map_err(RemoteError::failed))
+            }
+            GateRequest::ReadGit { repository, query } => {
+                self.spawn_thread(move |monitor| monitor.read_git(id, repository, query))
+            }
+            GateRequest::TemporaryFile => {
+                let file = tempfile::tempfile_in(&self.state).map_err(RemoteError::failed)?;
+                self.reply_with(id, Ok(((), Some(file.into()))));
+                Ok(())
+            }
+        }
+    }
+
+    fn reply(&self, id: u64, result: Result<impl Serialize, RemoteError>) -> Result<(), RemoteError> {
+        self.channel.reply(id, &Ok(result?), &[]);
+        Ok(())
+    }
+
+    fn reply_with(&self, id: u64, result: WithDescriptor<impl Serialize>) {
+        let descriptor = result.as_ref().ok().and_then(|(_, descriptor)| descriptor.as_ref()).map(AsFd::as_fd);
+        self.channel.reply(id, &result.as_ref().map(|(value, _)| value).map_err(Clone::clone), descriptor.as_slice());
+    }
+
+    fn spawn_thread(self: &Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) -> Result<(), RemoteError> {
+        let place = Arc::clone(&self.under_way).try_acquire_owned().map_err(|_| RemoteError::Busy)?;
+        let monitor = Arc::clone(self);
+        let work = move || {
+            work(&monitor);
+            drop(place);
+        };
+        std::thread::Builder::new().name("request".into()).spawn(work).map(drop).map_err(|_| RemoteError::Busy)
+    }
+
+    fn on_thread<T: Serialize>(
+        self: &Arc<Self>,
+        id: u64,
+        work: impl FnOnce(&Self) -> Result<T, RemoteError> + Send + 'static,
+    ) -> Result<(), RemoteError> {
+        self.spawn_thread(move |monitor| monitor.channel.reply(id, &work(monitor), &[]))
+    }
+
+    /// As `on_thread`, and the gate can say meanwhile that its client has gone.
+    fn while_present<T: Serialize>(
+        self: &Arc<Self>,
+        id: u64,
+        work: impl FnOnce(&Self) -> Result<T, RemoteError> + Send + 'static,
+    ) -> Result<(), RemoteError> {
+        lock(&self.presence).insert(id, Presence::Waiting);
+        let started = self.on_thread(id, move |monitor| {
+            let result = work(monitor);
+            lock(&monitor.presence).remove(&id);
+            result
+        });
+        started.inspect_err(|_| {
+            lock(&self.presence).remove(&id);
+        })
+    }
+
+    fn on_task<T: Serialize, F: Future<Output = WithDescriptor<T>> + Send + 'static>(
+        self: &Arc<Self>,
+        id: u64,
+        work: impl FnOnce(Arc<Self>) -> F,
+    ) -> Result<(), RemoteError> {
+        let place = Arc::clone(&self.under_way).try_acquire_owned().map_err(|_| RemoteError::Busy)?;
+        let monitor = Arc::clone(self);
+        let work = work(Arc::clone(self));
+        async_thread::handle().map_err(RemoteError::failed)?.spawn(async move {
+            monitor.reply_with(id, work.await);
+            drop(place);
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,197 @@
+//! The gate's life. It is started when a socket first has something for it, and it is never started again: once it has
+//! gone, the session has no network.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use ipc::{Entrance, NetworkCall, Order};
+use ledger::{Event, ProposalState};
+use net::lock;
+use policy::{Decision, RuleId};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use super::Monitor;
+use crate::request::Request;
+
+/// For the gate to report its open calls, before it is killed.
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_DIAGNOSTICS: u64 = 1 << 20;
+
+/// Makes the command that confines itself and runs `gate::run`. Its standard input brings a [`ipc::GateConfig`] in JSON, and
+/// its standard output is the socket to the supervisor.
+pub type GateLauncher = fn() -> Command;
+
+pub struct GateProcess {
+    monitor: Arc<Monitor>,
+    life: Arc<Life>,
+    launcher: GateLauncher,
+    /// Its end of the socket, and what makes its configuration, until a thread has taken those.
+    unused: Mutex<Option<(UnixStream, Configure)>>,
+}
+
+type Configure = Box<dyn FnOnce() -> io::Result<Vec<u8>> + Send>;
+
+#[derive(Default)]
+struct Life {
+    phase: Mutex<Phase>,
+    ended: Condvar,
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Idle,
+    /// With its pidfd.
+    Running(OwnedFd),
+    Stopping(OwnedFd),
+    Ended,
+}
+
+impl GateProcess {
+    pub fn new(monitor: Arc<Monitor>, launcher: GateLauncher, socket: UnixStream, config: Configure) -> Self {
+        Self { monitor, life: Arc::default(), launcher, unused: Mutex::new(Some((socket, config))) }
+    }
+
+    /// Only the first call counts.
+    pub fn start_on_demand(&self, entrances: Vec<(Entrance, OwnedFd)>) -> io::Result<()> {
+        let Some((socket, config)) = lock(&self.unused).take() else { return Ok(()) };
+        let monitor = Arc::clone(&self.monitor);
+        let life = Arc::clone(&self.life);
+        let launcher = self.launcher;
+        thread::Builder::new().name("monitor".into()).spawn(move || {
+            let started = wait_for_work(&socket, &entrances).and_then(|()| life.start(launcher, socket));
+            let cause = match started {
+                Ok(Some(child)) => supervise(&monitor, &life, child, entrances, config),
+                Ok(None) => return,
+                Err(error) => format!("it cannot be started: {error}"),
+            };
+            let was_asked = matches!(*lock(&life.phase), Phase::Stopping(_));
+            monitor.gate_has_gone((!was_asked).then_some(&cause));
+            *lock(&life.phase) = Phase::Ended;
+            life.ended.notify_all();
+        })?;
+        Ok(())
+    }
+
+    /// Returns when the gate has gone, and the outcome of each call is on the record.
+    pub fn stop(self) {
+        let mut phase = lock(&self.life.phase);
+        let Phase::Running(process) = std::mem::replace(&mut *phase, Phase::Ended) else { return };
+        *phase = Phase::Stopping(process);
+        // A gate that has stopped reading must not hold up the end.
+        let channel = Arc::clone(&self.monitor.channel);
+        let _ = thread::Builder::new().spawn(move || channel.tell(&Order::Stop, &[]));
+        let lasts = |phase: &mut Phase| !matches!(phase, Phase::Ended);
+        drop(self.life.ended.wait_timeout_while(phase, STOP_TIMEOUT, lasts));
+        self.life.kill();
+        drop(self.life.ended.wait_while(lock(&self.life.phase), lasts));
+    }
+}
+
+impl Life {
+    /// `None` if the session has ended meanwhile.
+    fn start(&self, launcher: GateLauncher, socket: UnixStream) -> io::Result<Option<Child>> {
+        let mut phase = lock(&self.phase);
+        if !matches!(*phase, Phase::Idle) {
+            return Ok(None);
+        }
+        let mut command = launcher();
+        // In a group of its own, it does not get the user's Ctrl-C.
+        command.env_clear().current_dir("/").process_group(0);
+        let child = command.stdin(Stdio::piped()).stdout(OwnedFd::from(socket)).stderr(Stdio::piped()).spawn()?;
+        *phase = Phase::Running(pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?);
+        tracing::debug!(process = child.id(), "started the gate");
+        Ok(Some(child))
+    }
+
+    fn kill(&self) {
+        if let Phase::Running(process) | Phase::Stopping(process) = &*lock(&self.phase) {
+            // It may have ended by itself.
+            let _ = pidfd_send_signal(process, Signal::KILL);
+        }
+    }
+}
+
+/// An order in the gate's socket, or a client at an entrance.
+fn wait_for_work(socket: &UnixStream, entrances: &[(Entrance, OwnedFd)]) -> io::Result<()> {
+    let sources = entrances.iter().map(|(_, socket)| socket.as_fd()).chain([socket.as_fd()]);
+    let mut sources: Vec<_> = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+    Ok(rustix::io::retry_on_intr(|| poll(&mut sources, None)).map(drop)?)
+}
+
+/// Serves the gate for as long as it lives. Returns what ended it.
+fn supervise(
+    monitor: &Arc<Monitor>,
+    life: &Life,
+    mut child: Child,
+    entrances: Vec<(Entrance, OwnedFd)>,
+    config: Configure,
+) -> String {
+    let last_words = child.stderr.take().map(read_diagnostics);
+    let configured =
+        config().and_then(|config| child.stdin.take().map_or(Ok(()), |mut input| input.write_all(&config)));
+    for (entrance, socket) in entrances {
+        // If this fails, so does the reading below.
+        let _ = monitor.channel.tell(&Order::Serve(entrance), &[socket.as_fd()]);
+    }
+    let broken =
+        configured.err().unwrap_or_else(|| monitor.channel.read_requests(|id, body| monitor.receive(id, body)));
+    life.kill();
+    let status = child.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
+    let last_words = last_words.and_then(|reader| reader.ok()?.join().ok()?);
+    match broken.kind() {
+        io::ErrorKind::InvalidData => format!("it sent a message that cannot be read: {broken}"),
+        _ => last_words.unwrap_or(format!("it ended with {status}")),
+    }
+}
+
+/// The gate has no way to the user's terminal. This thread returns the last line of its standard error.
+fn read_diagnostics(stream: impl Read + Send + 'static) -> io::Result<JoinHandle<Option<String>>> {
+    thread::Builder::new().name("gate-stderr".into()).spawn(|| {
+        let lines = BufReader::new(stream.take(MAX_DIAGNOSTICS)).lines().map_while(Result::ok);
+        lines.last().map(|line| ledger::masked_start(line.trim_start_matches("stockade: "), 500))
+    })
+}
+
+impl Monitor {
+    /// `cause` is there if nobody asked it to go.
+    fn gate_has_gone(&self, cause: Option<&String>) {
+        let recorder = &self.authorizer.recorder;
+        lock(&self.presence).clear();
+        if let Some(cause) = cause {
+            let remedy = "Start a new session.";
+            recorder
+                .problem(format!("the gate failed, and the session had no network from then on: {cause}\n{remedy}"));
+            self.record_failure(
+                format!("The gate failed, so every connection is refused from now on: {cause}."),
+                remedy,
+            );
+        }
+        self.channel.close();
+        let note = if cause.is_some() { "the gate failed" } else { "the session ended" };
+        let note = format!("{note} before the reply came");
+        let (outcomes, approvals) = self.permits.close(&note);
+        for outcome in outcomes {
+            recorder.append(Event::Outcome(outcome));
+        }
+        for approval in approvals {
+            approval.settle(ProposalState::Unknown, &note);
+        }
+    }
+
+    fn record_failure(&self, why: String, remedy: &str) {
+        let Ok(host) = ipc::INTERNAL_HOST.parse() else { return };
+        let call = NetworkCall { host, port: 0, tls: false, http: None, finding: None, operations: Vec::new() };
+        let action = policy::Action { resource: "the network".into(), ..call.under(&Default::default()).action() };
+        let denial = Decision::denial(RuleId::GateFailed, why, remedy, &action);
+        // If this fails, the user hears of it.
+        let _ = self.authorizer.recorder.record(&Request::Network(call), denial, None);
+    }
+}

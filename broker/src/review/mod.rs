@@ -1,0 +1,123 @@
+//! The one review engine. A request that a rule asks about becomes a proposal, is held for a decision, and is carried
+//! out once. Every step blocks its caller's thread.
+//!
+//! `propose` stores it and waits. `redeem` checks an approval afresh, and claims it as an [`Approval`]. `target_state`
+//! has the gate read what a network call would change.
+
+mod approval;
+mod draft;
+mod error;
+mod propose;
+mod redeem;
+mod store;
+mod target_state;
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use ipc::Presence;
+use ledger::{Origin, Payload, Proposal, ProposalMetadata};
+use net::BoxError;
+use policy::{Bounds, Decision, Rules};
+use profiles::{Hosts, Review};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+pub use self::approval::Approval;
+use self::approval::Unsettled;
+pub use self::draft::Draft;
+pub use self::error::{ReviewError, Staleness};
+use self::store::LoggedStore;
+pub use self::store::StoreBackend;
+use crate::credentials::CredentialStore;
+use crate::decide::Decider;
+use crate::gate_channel::GateChannel;
+use crate::recorder::Recorder;
+use crate::request::Request;
+
+/// Further calls are refused at once, with their proposal's id.
+const MAX_HELD: usize = 64;
+
+/// Whoever wants a reviewed request carried out.
+pub trait Requester {
+    fn presence(&self) -> Presence;
+    /// For a request that is not a network call: whether what it would affect is still as the reviewer saw it.
+    fn check_state(&self, proposal: &Proposal, payload: &Payload) -> Result<(), Staleness>;
+}
+
+/// What review needs from the session around it. All but `announce` may block.
+pub trait ReviewHost: Send + Sync {
+    fn origin(&self) -> Result<Origin, BoxError>;
+    /// What a session like the proposal's would be granted if it started now.
+    fn current_terms(&self, metadata: &ProposalMetadata) -> Result<Terms, BoxError>;
+    fn verify_signature(&self, key: &str, text: &str, signature: &str) -> Result<(), BoxError>;
+    /// Returns when each automatic reviewer has had its say.
+    fn ask_programs(&self, proposal: &Proposal);
+    /// A call is being held for it.
+    fn announce(&self, proposal: &Proposal, hold: Hold);
+}
+
+pub struct Terms {
+    pub hosts: Hosts,
+    pub rules: Arc<Rules>,
+    pub bounds: Bounds,
+    pub review: Review,
+    /// The profile's `[credentials]`.
+    pub scopes: Value,
+}
+
+pub struct ReviewSettings {
+    pub backend: StoreBackend,
+    pub review: Review,
+    pub scopes: Value,
+    /// How long a call is held.
+    pub wait: Duration,
+    pub host: Arc<dyn ReviewHost>,
+}
+
+/// Says whether a call is still being held.
+pub struct Hold(Weak<()>);
+
+impl Hold {
+    pub fn lasts(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
+
+/// An approval that has passed every check, with the stored request that it covers.
+pub struct Redeemed {
+    pub request: Request,
+    pub decision: Decision,
+    pub approval: Approval,
+}
+
+pub struct ReviewService {
+    pub settings: ReviewSettings,
+    pub store: Arc<LoggedStore>,
+    decider: Arc<Decider>,
+    bounds: Arc<Bounds>,
+    credentials: Arc<CredentialStore>,
+    gate: Arc<GateChannel>,
+    held: Semaphore,
+    unsettled: Arc<Unsettled>,
+}
+
+impl ReviewService {
+    pub fn new(
+        settings: ReviewSettings,
+        decider: Arc<Decider>,
+        recorder: Arc<Recorder>,
+        bounds: Arc<Bounds>,
+        credentials: Arc<CredentialStore>,
+        gate: Arc<GateChannel>,
+    ) -> Self {
+        let store = Arc::new(LoggedStore::new(settings.backend.clone(), recorder));
+        let held = Semaphore::new(MAX_HELD);
+        Self { settings, store, decider, bounds, credentials, gate, held, unsettled: Arc::default() }
+    }
+
+    /// Waits a little for approved calls that are under way. No approval is claimed after this.
+    pub fn close(&self) {
+        self.unsettled.close();
+    }
+}

@@ -1,0 +1,144 @@
+//! Puts the session's credential in a permitted request, in place of the placeholder that the client sent.
+//! The gate gets a token from the supervisor only with a permit for that token's host.
+
+mod foreign;
+mod signature;
+mod sigv4;
+mod token;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use http::{HeaderMap, Request};
+use ipc::{CredentialInfo, CredentialKind, CredentialSecret, GateRequest, LiveCredential};
+use net::scrub::Scrubber;
+use net::{Body, BoxError, lock};
+use policy::{Call, Finding};
+use profiles::SendAs;
+use secrecy::SecretString;
+
+pub use self::foreign::is_form;
+use self::signature::Signature;
+use crate::permit::Ticket;
+use crate::supervisor::Supervisor;
+
+pub struct Credentials {
+    known: BTreeMap<String, CredentialInfo>,
+    fetched: Mutex<HashMap<String, Arc<Fetched>>>,
+}
+
+struct Fetched {
+    version: u64,
+    secret: CredentialSecret,
+    scrubber: Arc<Scrubber>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AttachError {
+    #[error("cannot mint the credential `{name}`: {cause}")]
+    Mint { name: String, cause: BoxError },
+    #[error("cannot attach the credential: `{0}` cannot be used here")]
+    WrongPlace(String),
+    /// With the credential scrubbed from its cause.
+    #[error("cannot attach the credential: {0}")]
+    Request(String),
+}
+
+impl Credentials {
+    pub fn new(known: BTreeMap<String, CredentialInfo>) -> Self {
+        Self { known, fetched: Mutex::default() }
+    }
+
+    pub fn of(&self, call: &Call<'_>) -> Option<&CredentialInfo> {
+        self.known.get(call.credential()?)
+    }
+
+    /// Returns the scrubber for the reply, if the request's host has a credential.
+    pub async fn attach(
+        &self,
+        supervisor: &Supervisor,
+        ticket: &Ticket,
+        request: &mut Request<Body>,
+        body: Option<&[u8]>,
+    ) -> Result<Option<Arc<Scrubber>>, AttachError> {
+        let Some((name, info)) = self.named_by(ticket) else { return Ok(None) };
+        // The rules refuse this first. A credential is worth the second check.
+        if request.uri().scheme_str() != Some("https") {
+            return Err(AttachError::WrongPlace(name.clone()));
+        }
+        let fetched = self.fetch(supervisor, ticket, name).await?;
+        let attached = match (&fetched.secret, &info.kind) {
+            (CredentialSecret::Aws { key_id, key, session_token }, CredentialKind::Aws { region }) => {
+                let keys = aws_credential_types::Credentials::new(key_id, key, session_token.clone(), None, "stockade");
+                sigv4::sign_again(request, body, keys, region)
+            }
+            (CredentialSecret::Token { value, user }, CredentialKind::Token { is_a_git_password }) => token::attach(
+                request,
+                &token::form(request, info.send.as_ref(), user.as_deref(), *is_a_git_password),
+                value,
+            ),
+            _ => return Err(AttachError::WrongPlace(name.clone())),
+        };
+        attached.map_err(|cause| AttachError::Request(fetched.scrubber.text(&cause.to_string())))?;
+        Ok(Some(Arc::clone(&fetched.scrubber)))
+    }
+
+    /// For a database's login: its user's name, if the credential has one, and the password.
+    pub async fn password(
+        &self,
+        supervisor: &Supervisor,
+        ticket: &Ticket,
+    ) -> Result<Option<(Option<String>, SecretString)>, AttachError> {
+        let Some((name, info)) = self.named_by(ticket) else { return Ok(None) };
+        let named = if let Some(SendAs::Basic(user)) = &info.send { Some(user) } else { None };
+        match &self.fetch(supervisor, ticket, name).await?.secret {
+            CredentialSecret::Token { value, user } => {
+                Ok(Some((user.as_ref().or(named).cloned(), value.as_str().into())))
+            }
+            CredentialSecret::Aws { .. } => Err(AttachError::WrongPlace(name.clone())),
+        }
+    }
+
+    fn named_by(&self, ticket: &Ticket) -> Option<(&String, &CredentialInfo)> {
+        self.known.get_key_value(ticket.credential.as_ref()?)
+    }
+
+    async fn fetch(&self, supervisor: &Supervisor, ticket: &Ticket, name: &str) -> Result<Arc<Fetched>, AttachError> {
+        let kept = |version| lock(&self.fetched).get(name).filter(|kept| kept.version == version).cloned();
+        if let Some(current) = ticket.credential_version.and_then(kept) {
+            return Ok(current);
+        }
+        let failed = |cause: BoxError| AttachError::Mint { name: name.into(), cause };
+        let asked = supervisor.ask(&GateRequest::Credential { permit: ticket.id }).await;
+        let LiveCredential { version, secret, texts } = asked.map_err(|error| failed(error.into()))?;
+        if let Some(same) = kept(version) {
+            return Ok(same);
+        }
+        let texts: Vec<_> = texts.iter().map(String::as_str).collect();
+        let scrubber = Scrubber::new(&texts).map_err(|error| failed(error.into()))?.into();
+        let fetched = Arc::new(Fetched { version, secret, scrubber });
+        lock(&self.fetched).insert(name.into(), Arc::clone(&fetched));
+        Ok(fetched)
+    }
+}
+
+/// Looks for another credential in the request's head. `routed` are the parameters that its route vouches for.
+/// Returns whether the body must be read whole as well, to search or to sign it.
+pub fn screen_head<B: hyper::body::Body>(
+    info: &CredentialInfo,
+    request: &Request<B>,
+    routed: &[String],
+) -> Result<bool, Finding> {
+    match &info.kind {
+        CredentialKind::Aws { region } => Ok(Signature::read(request, region)?.needs_body(request)),
+        _ => foreign::in_head(request, info.send.as_ref(), routed).map(|()| foreign::may_hide_in_body(request)),
+    }
+}
+
+pub async fn screen_body(info: &CredentialInfo, headers: &HeaderMap, body: &Bytes) -> Result<(), Finding> {
+    match info.kind {
+        CredentialKind::Aws { .. } => Signature::screen_form(body),
+        _ => foreign::in_form(foreign::boundary(headers), body, info.send.as_ref()).await,
+    }
+}

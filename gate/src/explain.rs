@@ -1,0 +1,106 @@
+//! What the gate would decide about a request, by the steps of a real one. Nothing is resolved or sent.
+
+use std::collections::BTreeMap;
+
+use http::header::CONTENT_TYPE;
+use http::{Request, Uri};
+use net::BoxError;
+use policy::{Bounds, Call, Decision, Finding, LookupReply, Memory, RequiredInput, Rules, Subject, sql};
+use profiles::{Hosts, Protocol};
+
+use crate::request::{Endpoint, derive, fields_of};
+
+/// With the credential that the request would get.
+pub fn explain(
+    hosts: &Hosts,
+    rules: &Rules,
+    bounds: &Bounds,
+    is_for_aws: impl Fn(&str) -> bool,
+    method: &str,
+    url: &Uri,
+    body: &str,
+) -> Result<(Decision, Option<String>), BoxError> {
+    let endpoint = Endpoint::of(url, hosts)?;
+    let mut call = endpoint.call(hosts);
+    if call.is_tunnelled() {
+        call.tls = false;
+    } else if call.grant.is_some_and(|(_, host)| host.protocol == Some(Protocol::Postgres)) {
+        let database =
+            sql::Database(format!("postgres://{}:{}{}", call.host, call.port, url.path().trim_end_matches('/')));
+        call.operations = match sql::parse(body) {
+            Ok(statements) if statements.is_empty() => vec![database.connecting()],
+            Ok(statements) => database.operations(&statements, &mut sql::Tables::default()),
+            Err(cause) => vec![database.unread(&cause.to_string())],
+        };
+    } else if !endpoint.is_http {
+        call.finding = Some(Finding::NotHttp);
+    } else {
+        let mut request = Request::builder().method(method).uri(url);
+        if url.scheme_str().is_some_and(|scheme| scheme.starts_with("ws")) {
+            request = request.header(http::header::UPGRADE, "websocket");
+        }
+        if url.path().ends_with("/git-upload-pack") {
+            request = request.header(CONTENT_TYPE, "application/x-git-upload-pack-request");
+        } else if !body.trim_start().starts_with(['{', '[']) {
+            request = request.header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        } else {
+            request = request.header(CONTENT_TYPE, "application/json");
+        }
+        let request = request.body(())?;
+        derive(&request, &mut call);
+        let is_bare_fetch = body.is_empty() && url.path().ends_with("/git-upload-pack");
+        let has_aws_credential = call.credential().is_some_and(is_for_aws);
+        add_operations(
+            &mut call,
+            request.headers(),
+            if is_bare_fetch { "0000" } else { body },
+            bounds,
+            has_aws_credential,
+        );
+        match fields_of(&request, body.as_bytes()) {
+            Ok(fields) => call.http.iter_mut().for_each(|http| http.body = Some(fields.clone())),
+            Err(finding) if rules.needs_body(&call) => call.finding = Some(finding),
+            Err(_) => {}
+        }
+    }
+    Ok((rules.decide(&call), call.credential().map(str::to_owned)))
+}
+
+/// Each read that a real call would need counts as unanswered.
+fn add_operations(
+    call: &mut Call<'_>,
+    headers: &http::HeaderMap,
+    body: &str,
+    bounds: &Bounds,
+    has_aws_credential: bool,
+) {
+    let (mut answers, body) = (Vec::new(), Some(body.as_bytes()));
+    while let Some(http) = &call.http {
+        let subject = Subject {
+            call,
+            http,
+            headers,
+            body,
+            answers: &answers,
+            registered_tools: Some(&BTreeMap::new()),
+            bounds,
+            memory: &Blank,
+            has_aws_credential,
+            announced: None,
+        };
+        match subject.operations() {
+            Ok(operations) => return call.operations = operations,
+            Err(RequiredInput::LookupReply(lookup)) => answers.push((lookup, LookupReply::default())),
+            Err(RequiredInput::Refusal(finding)) => return call.finding = Some(finding),
+            Err(RequiredInput::Body | RequiredInput::RegisteredTools { .. }) => return,
+        }
+    }
+}
+
+struct Blank;
+
+impl Memory for Blank {
+    fn made(&self, _: &str) -> Option<String> {
+        None
+    }
+}

@@ -1,0 +1,127 @@
+//! One HTTP request: derives the call from it, has that authorized, and forwards or refuses it.
+
+use http::header::HOST;
+use http::{Method, Request, Response, StatusCode, Version};
+use hyper::body::Incoming;
+use ipc::{INTERNAL_HOST, Refusal};
+use net::{Body, whole};
+use policy::{Call, Finding};
+
+use super::{Exchange, Forwarded, internal, receive_pack, tool};
+use crate::approved::Replay;
+use crate::body::RequestBody;
+use crate::forward::{ForwardError, forward};
+use crate::inspect::{add_precondition, inspect, record_made};
+use crate::mcp::Opening;
+use crate::reply::{self, Dialect};
+use crate::request::{HttpRequest, derive, malformed};
+use crate::{Gate, permit};
+
+impl Exchange {
+    /// `finding` is what the connection has already shown to be wrong.
+    pub async fn answer(self, request: Request<Incoming>, finding: Option<Finding>) -> Response<Body> {
+        // Hyper leaves out the body of a reply to HEAD only in HTTP/1.1, and clients reject one that has it.
+        let head_only = request.method() == Method::HEAD && request.version() == Version::HTTP_2;
+        let request = HttpRequest { inner: RequestBody::wrap(request), buffered: None };
+        self.forward_or_refuse(request, finding).await.map(|body| if head_only { whole("") } else { body })
+    }
+
+    async fn forward_or_refuse(&self, mut request: HttpRequest, finding: Option<Finding>) -> Response<Body> {
+        let gate = &self.gate;
+        let mut call =
+            self.connection.call(&gate.hosts, self.tls, finding.or_else(|| self.check_names(&request.inner)));
+        derive(&request.inner, &mut call);
+        // Nothing leaves, so there is nothing to permit.
+        if let Some(reply) = placeholder_reply(gate, &call, &request) {
+            return reply::json(reply);
+        }
+        if call.host.as_str() == INTERNAL_HOST && call.finding.is_none() {
+            return Box::pin(internal::answer(gate, &call, request)).await;
+        }
+        inspect(gate, &mut request, &mut call).await;
+        let stream = gate.mcp.stream_for(&call, request.inner.uri());
+        let dialect = Dialect::of(request.inner.headers(), &call, request.buffered.as_ref(), stream);
+        let forwarded = match call.is_push() {
+            true => Box::pin(self.push(&mut call, request)).await,
+            false => self.authorize_and_send(&mut call, request).await,
+        };
+        match forwarded {
+            Ok(Ok(response)) => {
+                policy::git::record_redirect(&call, &response, &gate.bounds);
+                response
+            }
+            Ok(Err(ForwardError::Unsent(status, problem))) => dialect.fail(status, &problem),
+            Ok(Err(ForwardError::Unanswered(problem))) => dialect.fail(StatusCode::BAD_GATEWAY, &problem),
+            // A name is resolved only after it is allowed, so its address is decided afterwards.
+            Ok(Err(ForwardError::PrivateAddress(ip))) => {
+                dialect.refuse(&permit::refuse_for(gate, &mut call, Finding::PrivateAddress(ip)).await, None)
+            }
+            Err(refusal) => dialect.refuse(&refusal, call.finding.as_ref()),
+        }
+    }
+
+    async fn push(&self, call: &mut Call<'_>, request: HttpRequest) -> Forwarded {
+        match receive_pack::open(&self.gate, request).await {
+            Err(cause) => Err(permit::refuse_for(&self.gate, call, malformed(cause)).await),
+            // Before a large push, git tries its login with an empty one.
+            Ok(opened) if opened.is_empty() => self.authorize_and_send(call, opened.into_request()).await,
+            Ok(opened) => opened.authorize_and_send(self, call).await,
+        }
+    }
+
+    async fn authorize_and_send(&self, call: &mut Call<'_>, request: HttpRequest) -> Forwarded {
+        let permitted = match permit::authorize(&self.gate, call, request).await {
+            Ok(permitted) => permitted,
+            Err((Refusal::NeedsReview(_), request)) => return Box::pin(self.review(call, request)).await,
+            Err((refusal, _)) => return Err(refusal),
+        };
+        let (mut made, mut opening) = (None, None);
+        let permitted = permitted.map(|mut request| {
+            made = add_precondition(request.inner.headers_mut(), &call.operations);
+            opening = Opening::of(call, &mut request.inner);
+            request
+        });
+        let mut forwarded = forward(&self.gate, Some(&self.connection), permitted).await;
+        if let Some(opening) = opening {
+            forwarded = forwarded.map(|response| opening.follow(&self.gate, response));
+        }
+        Ok(match (forwarded, made) {
+            (Ok(response), Some(resource)) => record_made(&self.gate, resource, response).await,
+            (forwarded, _) => forwarded,
+        })
+    }
+
+    async fn review(&self, call: &mut Call<'_>, mut request: HttpRequest) -> Forwarded {
+        let Self { gate, connection, .. } = self;
+        let draft = match request.draft(&call.origin()).await {
+            Ok(draft) => draft,
+            Err(finding) => return Err(permit::refuse_for(gate, call, finding).await),
+        };
+        let tool_call = tool::ToolCall::of(call, &request);
+        let (client, _) = request.inner.into_parts();
+        if let Some(tool_call) = tool_call {
+            return tool_call.review(self, call, draft, client).await;
+        }
+        let permitted = permit::propose(gate, connection, call, draft).await?;
+        Ok(async {
+            Replay::of(permitted, client.method.clone().as_str()).await?.send_for(gate, connection, client).await
+        }
+        .await)
+    }
+
+    fn check_names(&self, request: &Request<RequestBody>) -> Option<Finding> {
+        let headers: Vec<_> =
+            request.headers().get_all(HOST).iter().map(|host| String::from_utf8_lossy(host.as_bytes())).collect();
+        let target = request.uri().authority().map(http::uri::Authority::as_str);
+        match (&headers[..], target) {
+            ([_, _, ..], _) => Some(malformed("it has several Host headers")),
+            ([], None) if request.version() != Version::HTTP_10 => Some(malformed("it has no Host header")),
+            _ => headers.iter().map(AsRef::as_ref).chain(target).find_map(|name| self.connection.disagrees_with(name)),
+        }
+    }
+}
+
+fn placeholder_reply<'g>(gate: &'g Gate, call: &Call<'_>, request: &HttpRequest) -> Option<&'g serde_json::Value> {
+    let url = || call.origin() + request.inner.uri().path();
+    gate.placeholder_replies.iter().find(|(known, _)| known.eq_ignore_ascii_case(&url())).map(|(_, reply)| reply)
+}

@@ -1,0 +1,123 @@
+//! Puts each statement of one connection to the rules, and to a reviewer if they ask for one.
+
+use std::collections::HashSet;
+
+use ipc::{ProposalDraft, Refusal};
+use ledger::{Form, Payload};
+use policy::sql::{Command, SearchPath, Tables};
+use policy::{Call, Operation, Verdict};
+use profiles::{ResourceKind, Verb};
+
+use super::machine::{Query, StatementCheck};
+use super::{PostgresSession, counts};
+use crate::body::STORED;
+use crate::permit::{self, Permitted, Ticket};
+use crate::request::malformed;
+
+const MAX_READS_KNOWN: usize = 10_000;
+
+pub struct StatementAuthorizer<'a> {
+    session: &'a PostgresSession<'a>,
+    ticket: &'a Ticket,
+    /// Each was allowed and logged under `rules_version`, and is not logged again.
+    allowed_reads: HashSet<(String, String)>,
+    rules_version: u64,
+}
+
+impl<'a> StatementAuthorizer<'a> {
+    pub fn new(session: &'a PostgresSession<'a>, ticket: &'a Ticket) -> Self {
+        Self { session, ticket, allowed_reads: HashSet::new(), rules_version: 0 }
+    }
+
+    /// `tables` gives a copy to try the statements on. With no permit, there is no outcome to record.
+    pub async fn authorize(
+        &mut self,
+        question: &StatementCheck,
+        tables: impl Fn() -> Tables,
+    ) -> Result<Option<Permitted<()>>, Refusal> {
+        let PostgresSession { gate, connection, .. } = self.session;
+        let query = &question.query;
+        let mut call = self.call(query, &mut Tables::default());
+        if !call.operations.iter().all(is_plain_read) {
+            call = self.call(query, &mut tables());
+        }
+        if let Some(fault) = question.fault {
+            return Err(permit::refuse_for(gate, &mut call, malformed(fault)).await);
+        }
+        if self.is_still_allowed(&call).await {
+            return Ok(None);
+        }
+        if question.is_parse {
+            return permit::check(gate, &call, true).await.refusal.map_or(Ok(None), Err);
+        }
+        let text = Some(&query.text)
+            .filter(|text| text.len() <= STORED.bytes)
+            .filter(|_| !query.commands().any(|command| matches!(command, Command::Prepare(_))))
+            .and_then(|text| str::from_utf8(text).ok());
+        if text.is_none() && permit::check(gate, &call, false).await.verdict == Verdict::Review {
+            let fault = "it needs review, so send it by itself with no PREPARE, and within 1 MiB";
+            return Err(permit::refuse_for(gate, &mut call, malformed(fault)).await);
+        }
+        let draft = async { self.proposal(question, text.unwrap_or_default(), &call, tables().path).await };
+        let permitted = permit::authorize_or_propose(gate, connection, &call, draft).await?;
+        if permitted.approval().is_none() && self.allowed_reads.len() < MAX_READS_KNOWN {
+            let reads = call.operations.into_iter().filter(is_plain_read);
+            self.allowed_reads.extend(reads.map(|operation| (operation.name, operation.action.resource)));
+        }
+        Ok(Some(permitted))
+    }
+
+    fn call(&self, query: &Query, tables: &mut Tables) -> Call<'a> {
+        let database = &self.session.database;
+        self.session.call(match &query.statements {
+            Ok(statements) => database.operations(statements, tables),
+            Err(cause) => vec![database.unread(&cause.to_string())],
+        })
+    }
+
+    /// Whether it only repeats reads that were logged, and nothing has withdrawn them since.
+    async fn is_still_allowed(&mut self, call: &Call<'_>) -> bool {
+        let gate = self.session.gate;
+        if !call.operations.iter().all(is_plain_read) {
+            return false;
+        }
+        // A team's rules can change or lapse, and a decision point does not say when its policy changes.
+        if !gate.has_fixed_verdicts && !call.operations.is_empty() {
+            let check = permit::check(gate, call, false).await;
+            if std::mem::replace(&mut self.rules_version, check.rules_version) != check.rules_version
+                || check.verdict != Verdict::Allow
+            {
+                self.allowed_reads.clear();
+            }
+        }
+        call.operations
+            .iter()
+            .all(|read| self.allowed_reads.contains(&(read.name.clone(), read.action.resource.clone())))
+    }
+
+    async fn proposal(
+        &self,
+        question: &StatementCheck,
+        text: &str,
+        call: &Call<'_>,
+        path: SearchPath,
+    ) -> ProposalDraft {
+        let (StatementCheck { query, values, .. }, PostgresSession { login, database, .. }) = (question, self.session);
+        let evidence = counts::evidence(self.session, self.ticket, &path, query, values).await;
+        // With other tables or another number of rows, it is another call.
+        let counted: Vec<_> = evidence.lines().filter(|line| line.ends_with(counts::COUNTED)).collect();
+        let identity = (&login.user, path.history(), counted, &query.types, ledger::digest(values), text);
+        let dedup_key = Some(serde_json::json!(identity).to_string());
+        let mut operations = call.operations.clone();
+        if let Some(first) = operations.first_mut() {
+            first.evidence = evidence;
+        }
+        let url = database.0.clone();
+        let payload = Payload { url, body: text.into(), operations, needs_client: true, ..Payload::default() };
+        ProposalDraft { dedup_key, ..ProposalDraft::new(Form::Statement, payload) }
+    }
+}
+
+fn is_plain_read(operation: &Operation) -> bool {
+    (operation.action.verb, operation.action.kind) == (Verb::Read, ResourceKind::Database)
+}

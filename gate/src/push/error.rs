@@ -1,0 +1,41 @@
+//! Why a push could not be read, or its server's refs not be.
+
+use net::BoxError;
+
+use crate::body::ReadError;
+use crate::lookup::LookupError;
+use crate::request::UrlError;
+use crate::ssh_remote::SshRemoteError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum PushError {
+    #[error("send a push uncompressed, or with gzip")]
+    Encoding,
+    #[error("its list of refs is cut short")]
+    CutShort,
+    #[error("git has no such path")]
+    Path,
+    #[error("its payload is no push")]
+    NoPush,
+    #[error("the server's refs cannot be read: {0}")]
+    Refs(Box<PushError>),
+    #[error("its objects cannot be read: {0}")]
+    Crashed(tokio::task::JoinError),
+    /// From the readers of git's formats.
+    #[error("{0}")]
+    Format(BoxError),
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Url(#[from] UrlError),
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
+    #[error(transparent)]
+    Ssh(#[from] SshRemoteError),
+}
+
+impl PushError {
+    pub fn format(error: impl Into<BoxError>) -> Self {
+        Self::Format(error.into())
+    }
+}

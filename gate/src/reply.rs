@@ -1,0 +1,119 @@
+//! The gate's own replies. An agent reads them, and must be able to act on them.
+
+use std::sync::Arc;
+
+use http::header::{AUTHORIZATION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use ipc::Refusal;
+use net::{Body, whole};
+use policy::{Call, Finding, mcp};
+
+use crate::body::Buffered;
+use crate::mcp::EventStream;
+
+pub const PROPOSAL: &str = "stockade-proposal";
+
+/// The form of error that the client will show to its user.
+pub enum Dialect {
+    Text,
+    /// Of a forge, or of LFS.
+    Json,
+    /// With the stream that its client reads replies from, if that is not the response.
+    Mcp(mcp::Message, Option<Arc<EventStream>>),
+    S3,
+    AwsQuery,
+    AwsJson,
+}
+
+impl Dialect {
+    pub fn of(headers: &HeaderMap, call: &Call<'_>, body: Option<&Buffered>, stream: Option<Arc<EventStream>>) -> Self {
+        let protocol = call
+            .operations
+            .iter()
+            .map(|operation| operation.protocol.as_str())
+            .find(|name| *name != "http")
+            .unwrap_or_default();
+        let message = body.filter(|_| protocol == "mcp").and_then(|body| mcp::Message::parse(&body.bytes).ok());
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        match header(AUTHORIZATION) {
+            _ if let Some(message) = message => Self::Mcp(message, stream),
+            _ if ["github", "gitea", "gitlab"].contains(&protocol) || header(CONTENT_TYPE).contains("git-lfs") => {
+                Self::Json
+            }
+            signature if !signature.starts_with("AWS4-") => Self::Text,
+            signature if signature.contains("/s3/aws4_request") => Self::S3,
+            _ if header(CONTENT_TYPE).starts_with("application/x-www-form-urlencoded") => Self::AwsQuery,
+            _ => Self::AwsJson,
+        }
+    }
+
+    pub fn refuse(&self, refusal: &Refusal, finding: Option<&Finding>) -> Response<Body> {
+        let status = match finding {
+            Some(Finding::Malformed(_)) => StatusCode::BAD_REQUEST,
+            Some(Finding::TooLarge(_)) => StatusCode::PAYLOAD_TOO_LARGE,
+            _ => StatusCode::FORBIDDEN,
+        };
+        let mut response = self.reply(status, "StockadeRefused", refusal.to_string());
+        mark_refusal(&mut response, refusal);
+        response
+    }
+
+    pub fn fail(&self, status: StatusCode, problem: &str) -> Response<Body> {
+        self.reply(status, "StockadeFailed", format!("Stockade allowed this request, but it failed: {problem}\n"))
+    }
+
+    fn reply(&self, status: StatusCode, code: &str, text: String) -> Response<Body> {
+        let xml = || {
+            let escaped = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            format!("<Error><Code>{code}</Code><Message>{escaped}</Message></Error>")
+        };
+        let (content_type, body) = match self {
+            Self::Text => ("text/plain; charset=utf-8", text),
+            Self::Json => ("application/json", serde_json::json!({"message": text}).to_string()),
+            Self::Mcp(message, stream) => {
+                let refusal = message.refusal(&text);
+                return match stream {
+                    Some(stream) if message.expects_reply() && stream.send(&refusal) => {
+                        self::text(StatusCode::ACCEPTED, "Accepted")
+                    }
+                    _ => json(&refusal),
+                };
+            }
+            Self::S3 => ("application/xml", xml()),
+            Self::AwsQuery => ("text/xml", format!("<ErrorResponse>{}</ErrorResponse>", xml())),
+            Self::AwsJson => ("application/json", serde_json::json!({"__type": code, "message": text}).to_string()),
+        };
+        respond(status, content_type, body)
+    }
+}
+
+pub fn mark_refusal<B>(response: &mut Response<B>, refusal: &Refusal) {
+    if let Some(decision) = refusal.decision() {
+        mark(response, "stockade-rule", decision.rule.as_str());
+    }
+    if let Some(id) = refusal.proposal() {
+        mark(response, PROPOSAL, id);
+    }
+}
+
+pub fn mark<B>(response: &mut Response<B>, header: &'static str, value: &str) {
+    if let Ok(value) = value.parse() {
+        response.headers_mut().insert(header, value);
+    }
+}
+
+pub fn text(status: StatusCode, text: &str) -> Response<Body> {
+    respond(status, "text/plain; charset=utf-8", format!("{text}\n"))
+}
+
+pub fn json(value: &serde_json::Value) -> Response<Body> {
+    respond(StatusCode::OK, "application/json", value.to_string())
+}
+
+pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<bytes::Bytes>) -> Response<Body> {
+    let mut response = Response::new(whole(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}

@@ -1,0 +1,59 @@
+//! All that the gate is told when it starts.
+
+use std::collections::BTreeMap;
+
+use policy::Bounds;
+use profiles::{Hosts, SendAs};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::values::Base64;
+
+/// Every stand-in for a token starts like this.
+pub const PLACEHOLDER: &str = "stockade-placeholder";
+/// The AWS access key id that a session's clients sign with.
+pub const PLACEHOLDER_KEY_ID: &str = "STOCKADEPLACEHOLDER0";
+
+#[derive(Serialize, Deserialize)]
+pub struct GateConfig {
+    pub hosts: Hosts,
+    pub bounds: Bounds,
+    pub keys: SessionKeys,
+    /// By name, and with no secret.
+    pub credentials: BTreeMap<String, CredentialInfo>,
+    /// For clients that fetch a token before they use it: the gate's own reply at each URL, which holds a placeholder.
+    pub placeholder_replies: Vec<(String, Value)>,
+    /// There are rules beside the built-in ones, and those may test a request's body.
+    pub has_custom_rules: bool,
+    /// No team's server and no decision point can change a verdict while the session runs.
+    pub has_fixed_verdicts: bool,
+}
+
+/// Made for this session, and trusted only inside it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SessionKeys {
+    /// The common name of the certificate authority.
+    pub ca_name: String,
+    /// In PKCS #8.
+    pub ca_key: Base64,
+    /// Of the Ed25519 key that the gate shows to SSH clients.
+    pub ssh_seed: [u8; 32],
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CredentialInfo {
+    pub kind: CredentialKind,
+    pub send: Option<SendAs>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum CredentialKind {
+    Token {
+        is_a_git_password: bool,
+    },
+    Aws {
+        region: String,
+    },
+    /// Its key never leaves the supervisor.
+    Ssh,
+}
