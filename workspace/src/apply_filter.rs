@@ -1,5 +1,5 @@
-//! Checks a staged session's changes before `stockade apply` makes them: which are forbidden, and which would lose work.
-//! It goes by the changes alone, and not by what the watch saw.
+//! Checks a staged session's changes before `stockade apply` makes them: which are forbidden, and which would lose
+//! work. It goes by the changes alone, and not by what the watch saw.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};

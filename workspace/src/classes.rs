@@ -1,4 +1,5 @@
-//! Tells whether a path that a session wants to create would be sealed or secret. The walls cover only those that exist.
+//! Tells whether a path that a session wants to create would be sealed or secret. The walls cover only those that
+//! exist.
 
 use std::path::{Path, PathBuf};
 

@@ -1,5 +1,5 @@
-//! Edits to guarded files, such as a CI workflow. A session may make them, but they are taken out of the workspace at its
-//! end, and put back once a person has approved.
+//! Edits to guarded files, such as a CI workflow. A session may make them, but they are taken out of the workspace at
+//! its end, and put back once a person has approved.
 
 use std::ffi::OsString;
 use std::io;

@@ -1,4 +1,5 @@
-//! A repository's refs and commits: as they are, as they were before a session, or as a staged session would leave them.
+//! A repository's refs and commits: as they are, as they were before a session, or as a staged session would leave
+//! them.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
@@ -156,7 +157,8 @@ impl<'a> History<'a> {
         found
     }
 
-    /// Those of `paths` that one of the new commits changes. A stash is none, and a merge changes only what no parent has.
+    /// Those of `paths` that one of the new commits changes. A stash is none, and a merge changes only what no parent
+    /// has.
     pub fn changed_by(&self, is_new: impl Fn(&Path) -> bool, paths: &[&PathBuf]) -> Vec<PathBuf> {
         let mut commits = self.walk(|commit| is_new(&self.repository.loose(&commit.to_string())));
         let stashed: HashSet<_> = self.stashed().collect();

@@ -6,9 +6,9 @@
 //! command would lose. At the end, [`sweep`] quarantines what the host would run, and [`Edits`] sets changes to guarded
 //! files aside for review. [`ApplyFilter`] checks a staged session's changes before they are applied.
 //!
-//! An earlier session may have written anything here. So git is never run on the host, its files are parsed by a confined
-//! process (`git::reader`), no link is followed unchecked (`nofollow`), and what a file says counts only as far as its
-//! writer could already reach.
+//! An earlier session may have written anything here. So git is never run on the host, its files are parsed by a
+//! confined process (`git::reader`), no link is followed unchecked (`nofollow`), and what a file says counts only as
+//! far as its writer could already reach.
 
 mod apply_filter;
 mod classes;

@@ -1,7 +1,8 @@
-//! File access for trees that a sandbox controls. No link or `..` is followed, no pipe waited on, and no huge file read.
+//! File access for trees that a sandbox controls. No link or `..` is followed, no pipe waited on, and no huge file
+//! read.
 //!
-//! Paths may be of any depth. Where a session has taken the owner's own rights away, most functions here restore them for
-//! the moment.
+//! Paths may be of any depth. Where a session has taken the owner's own rights away, most functions here restore them
+//! for the moment.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata, Permissions};

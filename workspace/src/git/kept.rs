@@ -1,4 +1,5 @@
-//! Backups of git's configs, restored at the end of a session that has no mounts, and so cannot be given private copies.
+//! Backups of git's configs, restored at the end of a session that has no mounts, and so cannot be given private
+//! copies.
 //!
 //! Sessions that overlap share one file of originals, under a shared lock. If it holds any and is unlocked, the last
 //! of them has crashed.

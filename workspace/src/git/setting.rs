@@ -1,5 +1,5 @@
-//! One setting of a git config, and the allow-list of those that enter a session. People and tools keep tokens under any
-//! key, so only known ones do.
+//! One setting of a git config, and the allow-list of those that enter a session. People and tools keep tokens under
+//! any key, so only known ones do.
 
 use std::io;
 

@@ -1,4 +1,5 @@
-//! A finished journal. To undo it and to apply it are one thing: put its entries in place of what its fingerprints describe.
+//! A finished journal. To undo it and to apply it are one thing: put its entries in place of what its fingerprints
+//! describe.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

@@ -99,7 +99,8 @@ impl Journal {
         self.snapshot.is_none()
     }
 
-    /// Call this before a command starts. The watch may miss all that it does, and it must still be swept, even after a crash.
+    /// Call this before a command starts. The watch may miss all that it does, and it must still be swept, even after a
+    /// crash.
     pub fn expect_changes(&mut self) -> Result<(), Error> {
         let open = self.open_folder();
         self.snapshot().map(drop).map_err(failed("begin the journal", &open))

@@ -1,4 +1,5 @@
-//! Checks a destructive command before it runs: what would go that git cannot restore, and that the session did not make?
+//! Checks a destructive command before it runs: what would go that git cannot restore, and that the session did not
+//! make?
 //!
 //! Only git knows what its own arguments mean, so it is asked through a probe: a process inside the walls that cannot
 //! write to the workspace.

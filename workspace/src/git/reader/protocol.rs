@@ -1,7 +1,7 @@
 //! All that is said between the supervisor and a git reader.
 //!
-//! The supervisor sends a [`Setup`], and the reader reports whether it is confined. Then each [`ReaderQuery`] is followed by
-//! the content of the file that it is about, and gets one reply. A frame is a length and that many bytes.
+//! The supervisor sends a [`Setup`], and the reader reports whether it is confined. Then each [`ReaderQuery`] is
+//! followed by the content of the file that it is about, and gets one reply. A frame is a length and that many bytes.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
