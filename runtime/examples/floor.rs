@@ -27,7 +27,7 @@ fn main() -> Outcome {
 }
 
 fn walls(paths: &[String]) -> Outcome {
-    let sandbox = Sandbox::prepare(confine::fully, Isolation::Full)?;
+    let mut sandbox = Sandbox::prepare(confine::fully, Isolation::Full)?;
     let shown = paths.iter().map(PathBuf::from).map(|at| {
         let host = Content::Host { source: at.clone(), access: Access::Read, owner: Owner::System };
         Mount { content: at.read_link().map_or(host, Content::Link), at }

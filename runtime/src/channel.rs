@@ -8,13 +8,15 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{CommandSpec, Error, ExitReason, Limit, Walls, sys};
+use crate::{CommandSpec, Error, ExitReason, Limit, Mount, Walls, sys};
 
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     /// To a container, first of all. Carries standard input, output and error.
     Streams,
+    /// Mounts that the walls will most likely have.
+    MountEarly(Vec<Mount>),
     /// One `Tree` follows for each host mount that needs root.
     Build {
         walls: Box<Walls>,

@@ -114,14 +114,14 @@ pub struct User {
     pub replaces_root: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
     #[serde(with = "path_bytes")]
     pub at: PathBuf,
     pub content: Content,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Content {
     /// A file, folder, device or socket of the host.
     Host {

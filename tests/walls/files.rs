@@ -123,3 +123,18 @@ fn a_past_grant_leaves_no_empty_double_in_the_home() {
     machine.inside(&[], "test -e ~/own -a ! -e ~/data -a ! -e ~/out").succeeds();
     machine.stockade(&["run", "--", "cat", "../data/set.csv"]).finish().fails("--read");
 }
+
+#[test]
+fn a_grant_above_the_systems_mounts_shows_that_folder_and_no_more() {
+    let machine = Machine::new();
+    machine.write("../outside", "canary");
+    let script = "ls /sys/devices/system | wc -l; ls / /..; grep -c ' / / ' /proc/self/mountinfo; ! test -e ../outside";
+    let [usual, granted] = [&[][..], &["--read", "/sys/devices/system"]].map(|flags| {
+        let output = machine.inside(flags, script).succeeds().stdout;
+        let (count, rest) = output.split_once('\n').unwrap();
+        (count.parse::<usize>().unwrap(), rest.to_owned())
+    });
+    assert_eq!(usual.0, 1);
+    assert_eq!(granted.0, std::fs::read_dir("/sys/devices/system").unwrap().count());
+    assert_eq!(granted.1, usual.1);
+}

@@ -12,8 +12,9 @@ use tracing::debug;
 
 use super::container::{self, MountMonitor};
 use super::overmounts::Overmounts;
+use super::root::{self, NewRoot};
 use super::trees::HostTree;
-use super::{network, process_tree, root};
+use super::{network, process_tree};
 use crate::channel::{Channel, Order, SocketRole, out_of_turn};
 use crate::error::During;
 use crate::{Content, Error, Isolation, Step, User, Walls, confine};
@@ -24,7 +25,7 @@ pub trait InitBackend {
     fn isolate(&self) -> Result<Vec<(SocketRole, OwnedFd)>, Error>;
 
     /// Builds the file system that the walls describe, or checks the one that is there.
-    fn build(&self, channel: &Channel, walls: &mut Walls) -> Result<MountKeeper, Error>;
+    fn build(&self, channel: &Channel, walls: &mut Walls, early: Option<NewRoot>) -> Result<MountKeeper, Error>;
 
     /// Every process of the session but init.
     fn processes(&self) -> Vec<Pid> {
@@ -90,22 +91,23 @@ impl InitBackend for Namespaces {
         network::raise_loopback().and_then(|()| network::bind_gate(Isolation::Full)).during(Step::RaiseLoopback)
     }
 
-    fn build(&self, channel: &Channel, walls: &mut Walls) -> Result<MountKeeper, Error> {
-        let trees = host_trees(channel, walls)?;
+    fn build(&self, channel: &Channel, walls: &mut Walls, early: Option<NewRoot>) -> Result<MountKeeper, Error> {
+        let early = early.map(|root| root.keep_for(walls)).transpose()?.flatten();
+        let trees = host_trees(channel, walls, early.as_ref())?;
         debug!("cloned the host's trees");
         become_user(walls.user).during(Step::MapUser)?;
         // A change of user resets both. Had the supervisor died by now, the next message would fail.
         prctl::set_pdeathsig(Signal::SIGKILL).and_then(|()| prctl::set_dumpable(false)).during(Step::MapUser)?;
-        root::build(walls, trees).map(MountKeeper::Overmounts)
+        early.map_or_else(NewRoot::empty, Ok)?.finish(walls, trees).map(MountKeeper::Overmounts)
     }
 }
 
-fn host_trees(channel: &Channel, walls: &Walls) -> Result<Vec<OwnedFd>, Error> {
+fn host_trees(channel: &Channel, walls: &Walls, early: Option<&NewRoot>) -> Result<Vec<OwnedFd>, Error> {
     let receive = || match channel.receive()? {
         (Order::Tree, mut descriptors) => descriptors.pop().ok_or_else(out_of_turn),
         _ => Err(out_of_turn()),
     };
-    HostTree::all(walls)
+    HostTree::except(walls, |mount| early.is_some_and(|root| root.has(mount)))
         .map(|tree| if tree.needs_root(walls) { receive().during(Step::Supervise) } else { tree.clone_tree() })
         .collect()
 }
@@ -128,7 +130,7 @@ impl InitBackend for Container {
         network::bind_gate(Isolation::Container).during(Step::Supervise)
     }
 
-    fn build(&self, _: &Channel, walls: &mut Walls) -> Result<MountKeeper, Error> {
+    fn build(&self, _: &Channel, walls: &mut Walls, _: Option<NewRoot>) -> Result<MountKeeper, Error> {
         let keeper = use_present_root(walls)?;
         // An image may have links on the way. They are followed only now, before any command could have changed one.
         for mount in
@@ -151,7 +153,7 @@ impl InitBackend for Landlock {
         Ok(vec![(SocketRole::Gate, gate.into())])
     }
 
-    fn build(&self, _: &Channel, walls: &mut Walls) -> Result<MountKeeper, Error> {
+    fn build(&self, _: &Channel, walls: &mut Walls, _: Option<NewRoot>) -> Result<MountKeeper, Error> {
         use_present_root(walls)
     }
 

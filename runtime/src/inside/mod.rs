@@ -29,6 +29,7 @@ use self::command::{Inherited, Launch, Terminal};
 pub use self::container::CONTAINER_FOLDER;
 use self::limits::LimitMonitor;
 use self::reaper::Reaper;
+use self::root::NewRoot;
 use crate::channel::{Channel, InitEvent, Order, SocketRole, Streams, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
@@ -51,14 +52,14 @@ fn run(channel: &Channel, confinement: Confinement, backend: &dyn InitBackend) -
     sys::process::erase_environment();
     sys::process::close_descriptors_except(channel.as_fd()).during(Step::CloseDescriptors)?;
     let mut sockets = backend.isolate()?;
-    debug!("waiting for the walls");
+    let inherited = Inherited::lift().during(Step::Supervise)?;
 
-    let (Order::Build { mut walls, command, terminal }, _) = channel.receive().during(Step::Supervise)? else {
+    let (early_root, order) = place_early_mounts(channel)?;
+    let Order::Build { mut walls, command, terminal } = order else {
         return Err(Step::Supervise.failed(out_of_turn()));
     };
-    let inherited = Inherited::lift().during(Step::Supervise)?;
     sockets.extend(network::open_ports(&walls).during(Step::Supervise)?);
-    let keeper = backend.build(channel, &mut walls)?;
+    let keeper = backend.build(channel, &mut walls, early_root)?;
     debug!("built the file system");
 
     let (master, terminal) = open_terminal(terminal)?.unzip();
@@ -71,6 +72,19 @@ fn run(channel: &Channel, confinement: Confinement, backend: &dyn InitBackend) -
     let limits = LimitMonitor::start(&walls, backend);
     Reaper { channel, service_requests: Some(service_requests), children, signals, command, terminal, keeper, limits }
         .run()
+}
+
+/// If the supervisor sends any. Returns the order that follows.
+fn place_early_mounts(channel: &Channel) -> Result<(Option<NewRoot>, Order), Error> {
+    let next = || channel.receive().map(|(order, _)| order).during(Step::Supervise);
+    match next()? {
+        Order::MountEarly(mounts) => {
+            let root = NewRoot::with(mounts)?;
+            debug!("placed the system's mounts");
+            Ok((Some(root), next()?))
+        }
+        order => Ok((None, order)),
+    }
 }
 
 /// Leaves the user's terminal, and opens the session's own if it is to have one.

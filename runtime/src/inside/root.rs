@@ -1,4 +1,6 @@
 //! The new root: an empty file system that receives the mounts, parents first.
+//!
+//! The system's mounts are the same for every profile, so they can be placed while the supervisor still reads it.
 
 use std::ffi::{CString, OsStr};
 use std::fs::File;
@@ -12,10 +14,11 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, openat, readlinkat, renameat};
 use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
-use nix::unistd::{fchdir, pivot_root, symlinkat};
+use nix::unistd::{chdir, fchdir, pivot_root, symlinkat};
 use tracing::debug;
 
 use super::overmounts::{FILE_MODE, Overmounts};
+use super::trees::HostTree;
 use crate::error::During;
 use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
@@ -23,37 +26,80 @@ use crate::{Access, Content, Error, Mount, Owner, Step, Walls, is_within};
 
 const FOLDER_MODE: Mode = Mode::from_bits_truncate(0o755);
 
-/// `trees` holds one detached tree for each host mount, in order.
-pub fn build(walls: &Walls, trees: Vec<OwnedFd>) -> Result<Overmounts, Error> {
-    let root = empty_root().during_on(Step::Mount, Path::new("/"))?;
-    let mut overmounts = Overmounts::new(root.as_fd()).during(Step::Overmount)?;
+pub struct NewRoot {
+    root: OwnedFd,
+    overmounts: Overmounts,
+    /// Placed before the walls were known.
+    early: Vec<Mount>,
+}
 
-    let mut trees = trees.into_iter();
-    let mut mounts: Vec<_> = (walls.mounts.iter())
-        .map(|mount| (mount, if matches!(mount.content, Content::Host { .. }) { trees.next() } else { None }))
-        .collect();
-    let staged = |(mount, _): &&mut (&Mount, _)| walls.stage.as_ref().is_some_and(|stage| stage.at == mount.at);
-    if let (Some((mount, Some(tree))), Some(folder)) = (mounts.iter_mut().find(staged), trees.next()) {
-        *tree = overlay(root.as_fd(), tree, &folder).during_on(Step::Stage, &mount.at)?;
+impl NewRoot {
+    pub fn empty() -> Result<Self, Error> {
+        let root = empty_root().during_on(Step::Mount, Path::new("/"))?;
+        let overmounts = Overmounts::new(root.as_fd()).during(Step::Overmount)?;
+        Ok(Self { root, overmounts, early: Vec::new() })
     }
-    mounts.sort_by(|(one, _), (other, _)| one.at.cmp(&other.at));
 
-    let mut points = MountPoints { root: root.as_fd(), ours: true, last_parent: None };
-    let mut above: Vec<&Mount> = Vec::new();
-    for (mount, tree) in mounts {
-        while above.pop_if(|outer| !is_within(&mount.at, &outer.at)).is_some() {}
-        // Nothing may be created among the host's own files.
-        let nearest = above.iter().rfind(|outer| outer.at != mount.at).map(|outer| &outer.content);
-        points.ours = !matches!(nearest, Some(Content::Host { owner: Owner::System | Owner::User, .. }));
-        let step = if matches!(mount.content, Content::Processes) { Step::MountProc } else { Step::Mount };
-        place(&mut points, mount, tree, walls, &overmounts).during_on(step, &mount.at)?;
-        above.push(mount);
+    pub fn with(mounts: Vec<Mount>) -> Result<Self, Error> {
+        let walls = Walls { mounts, ..Walls::default() };
+        let trees = HostTree::all(&walls).map(|tree| tree.clone_tree()).collect::<Result<_, _>>()?;
+        let root = Self::empty()?;
+        root.place_rest(&walls, trees)?;
+        Ok(Self { early: walls.mounts, ..root })
     }
-    debug!("placed the mounts");
-    enter(root.as_fd()).during(Step::EnterRoot)?;
-    debug!("entered the root");
-    overmounts.apply(walls)?;
-    Ok(overmounts)
+
+    /// Keeps it only if it is a beginning of these walls: they have each of its mounts, and no other at or above one.
+    pub fn keep_for(self, walls: &Walls) -> Result<Option<Self>, Error> {
+        let (kept, late): (Vec<_>, Vec<_>) = walls.mounts.iter().partition(|mount| self.has(mount));
+        let is_beneath_another = |early: &Mount| late.iter().any(|mount| is_within(&early.at, &mount.at));
+        if kept.into_iter().eq(&self.early) && !self.early.iter().any(is_beneath_another) {
+            return Ok(Some(self));
+        }
+        let discarded = fchdir(&self.root).and_then(|()| umount2(".", MntFlags::MNT_DETACH)).and_then(|()| chdir("/"));
+        debug!("discarded the early mounts");
+        discarded.map(|()| None).during_on(Step::Mount, Path::new("/"))
+    }
+
+    pub fn has(&self, mount: &Mount) -> bool {
+        self.early.iter().any(|early| early.at.as_os_str() == mount.at.as_os_str() && early.content == mount.content)
+    }
+
+    /// `trees` holds one detached tree for each host mount that it lacks, in order, and then the stage's folder.
+    pub fn finish(mut self, walls: &Walls, trees: Vec<OwnedFd>) -> Result<Overmounts, Error> {
+        self.place_rest(walls, trees)?;
+        debug!("placed the mounts");
+        enter(self.root.as_fd()).during(Step::EnterRoot)?;
+        debug!("entered the root");
+        self.overmounts.apply(walls)?;
+        Ok(self.overmounts)
+    }
+
+    fn place_rest(&self, walls: &Walls, trees: Vec<OwnedFd>) -> Result<(), Error> {
+        let mut trees = trees.into_iter();
+        let needs_tree = |mount: &Mount| matches!(mount.content, Content::Host { .. }) && !self.has(mount);
+        let mut mounts: Vec<_> =
+            walls.mounts.iter().map(|mount| (mount, if needs_tree(mount) { trees.next() } else { None })).collect();
+        let staged = |(mount, _): &&mut (&Mount, _)| walls.stage.as_ref().is_some_and(|stage| stage.at == mount.at);
+        if let (Some((mount, Some(tree))), Some(folder)) = (mounts.iter_mut().find(staged), trees.next()) {
+            *tree = overlay(self.root.as_fd(), tree, &folder).during_on(Step::Stage, &mount.at)?;
+        }
+        mounts.sort_by(|(one, _), (other, _)| one.at.cmp(&other.at));
+
+        let mut points = MountPoints { root: self.root.as_fd(), ours: true, last_parent: None };
+        let mut above: Vec<&Mount> = Vec::new();
+        for (mount, tree) in mounts {
+            while above.pop_if(|outer| !is_within(&mount.at, &outer.at)).is_some() {}
+            if !self.has(mount) {
+                // Nothing may be created among the host's own files.
+                let nearest = above.iter().rfind(|outer| outer.at != mount.at).map(|outer| &outer.content);
+                points.ours = !matches!(nearest, Some(Content::Host { owner: Owner::System | Owner::User, .. }));
+                let step = if matches!(mount.content, Content::Processes) { Step::MountProc } else { Step::Mount };
+                place(&mut points, mount, tree, walls, &self.overmounts).during_on(step, &mount.at)?;
+            }
+            above.push(mount);
+        }
+        Ok(())
+    }
 }
 
 /// With no root of its own to build, init makes only the links, which all lie in a writable folder.

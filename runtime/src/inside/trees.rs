@@ -10,7 +10,7 @@ use nix::sys::stat::SFlag;
 use crate::error::During;
 use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
-use crate::{Access, Content, Error, Owner, Step, Walls, is_within};
+use crate::{Access, Content, Error, Mount, Owner, Step, Walls, is_within};
 
 pub struct HostTree<'a> {
     pub source: &'a Path,
@@ -21,15 +21,20 @@ pub struct HostTree<'a> {
 impl<'a> HostTree<'a> {
     /// In the order of `walls.mounts`, and then the stage's folder.
     pub fn all(walls: &'a Walls) -> impl Iterator<Item = Self> {
+        Self::except(walls, |_| false)
+    }
+
+    pub fn except(walls: &'a Walls, is_placed: impl Fn(&Mount) -> bool) -> impl Iterator<Item = Self> {
         let stage = walls.stage.iter().map(|stage| Self {
             source: &stage.folder,
             access: Access::Write,
             owner: Owner::Session,
         });
-        let mounts = walls.mounts.iter().filter_map(|mount| match &mount.content {
-            Content::Host { source, access, owner } => Some(Self { source, access: *access, owner: *owner }),
-            _ => None,
-        });
+        let mounts =
+            walls.mounts.iter().filter(move |mount| !is_placed(mount)).filter_map(|mount| match &mount.content {
+                Content::Host { source, access, owner } => Some(Self { source, access: *access, owner: *owner }),
+                _ => None,
+            });
         mounts.chain(stage)
     }
 

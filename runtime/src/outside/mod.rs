@@ -35,7 +35,7 @@ use crate::channel::{Channel, InitEvent, Order, SocketRole, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
 use crate::watch::{Copies, Services, Watch};
-use crate::{CommandSpec, Error, ExitReason, Isolation, Limit, Resolver, Step, User, Walls, Watcher, sys};
+use crate::{CommandSpec, Error, ExitReason, Isolation, Limit, Mount, Resolver, Step, User, Walls, Watcher, sys};
 
 pub struct RunOutcome {
     pub exit_reason: Result<ExitReason, Error>,
@@ -54,6 +54,8 @@ pub struct Sandbox {
     terminal: Option<UserTerminal>,
     /// A container's folder of copies.
     copies: Option<OwnedFd>,
+    /// How the mapping of the user went, if it was made early.
+    mapped: Option<Result<(), Error>>,
 }
 
 /// What the gate is to serve, beside the connections that the watch hands it.
@@ -102,16 +104,27 @@ impl Sandbox {
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).during(Step::Supervise)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).during(Step::Supervise)?;
         let terminal = UserTerminal::find().during(Step::OpenTerminal)?;
-        Ok(Self { init, terminal, copies: None })
+        Ok(Self { init, terminal, copies: None, mapped: None })
+    }
+
+    /// Has init place the system's `mounts` while the walls are still being planned. It discards them unless the walls
+    /// have them too. Any failure is reported later. Only for [`Isolation::Full`].
+    pub fn mount_early(&mut self, mounts: &[Mount]) {
+        // Who stands in for root depends on the workspace.
+        let user = User::for_workspace(0, 0);
+        if !user.replaces_root && self.mapped.insert(ids::map(self.init.pid, user).during(Step::MapUser)).is_ok() {
+            let _ = self.init.channel.send(&Order::MountEarly(mounts.to_vec()), &[]);
+        }
     }
 
     /// Has init start on the walls, and returns without waiting for it.
     /// Call this before starting a lasting thread: from here on, signals to the process wait for the command.
-    pub fn build(&self, walls: &Walls, command: &CommandSpec) -> Result<(), Error> {
+    pub fn build(&mut self, walls: &Walls, command: &CommandSpec) -> Result<(), Error> {
         job::hold_signals().during(Step::Supervise)?;
         let is_full = walls.isolation == Isolation::Full;
         if is_full {
-            ids::map(self.init.pid, walls.user).during(Step::MapUser).map_err(|error| self.init.own_error_or(error))?;
+            let map = || ids::map(self.init.pid, walls.user).during(Step::MapUser);
+            self.mapped.take().unwrap_or_else(map).map_err(|error| self.init.own_error_or(error))?;
         }
         let terminal = self.terminal.as_ref().map(UserTerminal::streams);
         self.init.order(&Order::Build { walls: walls.clone().into(), command: command.clone(), terminal }, None)?;
@@ -126,7 +139,7 @@ impl Sandbox {
 
     /// Waits until every layer is in force.
     pub fn ready(self, walls: &Walls) -> Result<(Ready, GateSockets), Error> {
-        let Self { mut init, terminal, copies } = self;
+        let Self { mut init, terminal, copies, .. } = self;
         init.has_overlay = walls.stage.is_some();
         let mut opened = Vec::new();
         let unexpected = || Step::Supervise.failed(out_of_turn());

@@ -135,7 +135,7 @@ fn beside_first_command<T: Send>(
 }
 
 fn prepare(confinement: Confinement, mut walls: Walls, first: &CommandSpec) -> Result<Ready, Error> {
-    let sandbox = Sandbox::prepare(confinement, walls.isolation)?;
+    let mut sandbox = Sandbox::prepare(confinement, walls.isolation)?;
     walls.mounts.push(host(&env::current_exe().unwrap(), Access::Read, Owner::System));
     sandbox.build(&walls, first)?;
     Ok(sandbox.ready(&walls)?.0)

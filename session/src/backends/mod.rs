@@ -23,7 +23,7 @@ use self::namespaces::Namespaces;
 use crate::context::Context;
 use crate::output::{plain, say};
 use crate::plan::rules::SessionRules;
-use crate::plan::{Backend, Grants, Plan};
+use crate::plan::{Backend, Grants, Plan, system};
 
 /// Which layers a session is to have.
 pub struct Mode {
@@ -46,12 +46,16 @@ impl Mode {
     /// Call this before anything is read, so that init is a copy of a process that knows nothing yet.
     /// A container's init is started later, by its engine.
     pub fn fork_init(&self) -> Result<Option<Sandbox>> {
-        let isolation = match self.backend {
-            BackendChoice::Namespaces => Isolation::Full,
-            BackendChoice::Landlock => Isolation::Landlock,
-            BackendChoice::Container(_) => return Ok(None),
-        };
-        Ok(Some(Sandbox::prepare(runtime::confine::fully, isolation)?))
+        let fork = |isolation| Sandbox::prepare(runtime::confine::fully, isolation);
+        Ok(match self.backend {
+            BackendChoice::Namespaces => {
+                let mut sandbox = fork(Isolation::Full)?;
+                sandbox.mount_early(&system::HOST_MOUNTS);
+                Some(sandbox)
+            }
+            BackendChoice::Landlock => Some(fork(Isolation::Landlock)?),
+            BackendChoice::Container(_) => None,
+        })
     }
 
     /// Finds or makes what the backend needs on the host, and takes out of `grants` what it has no use for.

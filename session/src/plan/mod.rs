@@ -192,7 +192,7 @@ impl PlanInputs<'_> {
             view.0.extend(granted);
             return view;
         };
-        view.0.extend(system::of_the_host());
+        view.0.extend(system::HOST_MOUNTS.iter().cloned());
         let home = Content::Host { source: private_home.to_owned(), access: Access::Write, owner: Owner::Session };
         view.0.extend([Mount { at: context.home.clone(), content: home }].into_iter().chain(granted));
         let toolchains = toolchains::find(self, environment, &view);

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use runtime::{Access, Content, Mount, Owner};
 
@@ -54,7 +55,10 @@ pub fn own_folders(temporary_bytes: u64) -> Vec<Mount> {
     mounts
 }
 
-pub fn of_the_host() -> Vec<Mount> {
+/// The host's devices, programs and settings. They do not depend on the profile, so init can place them early.
+pub static HOST_MOUNTS: LazyLock<Vec<Mount>> = LazyLock::new(of_the_host);
+
+fn of_the_host() -> Vec<Mount> {
     let mut mounts = Vec::from_iter(LINKS.iter().map(|(path, target)| at(path, Content::Link(target.into()))));
     mounts.extend(
         DEVICES

@@ -45,7 +45,7 @@ struct Attachments {
     given_up: BTreeMap<String, String>,
 }
 
-pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, sandbox: Sandbox) -> Result<Started> {
+pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, mut sandbox: Sandbox) -> Result<Started> {
     let kept_configs = journal::keep_configs(setup, &plan)?;
     let mut journal = journal::begin(setup, &mut plan)?;
     sandbox.build(&plan.walls, &plan.command)?;
