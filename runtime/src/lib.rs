@@ -19,7 +19,7 @@ mod sys;
 mod walls;
 mod watch;
 
-pub use error::{Error, Step};
+pub use error::{Error, LaunchStep};
 pub use exit_reason::{ExitReason, Limit};
 pub use inside::network::{Resolver, gate_address};
 pub use inside::{CONTAINER_FOLDER, init_of_container};

@@ -38,7 +38,7 @@ pub enum Isolation {
     Full,
     /// An engine has made them.
     Container,
-    /// There are none. Each mount names a path of the host, and there are no covers.
+    /// There are none. Each mount names a path of the host, and there are no overmounts.
     Landlock,
 }
 

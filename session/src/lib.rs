@@ -1,6 +1,8 @@
 //! A session's life: the profile becomes a plan, the plan becomes a running sandbox, and its end is put in order.
 //!
-//! `run` lists the steps. The command line is only a caller of this crate.
+//! Start at [`run::run`], which lists the steps. [`plan`] turns the profile into mounts, variables and limits, and
+//! [`backends`] has each way to isolate them. [`guard`] decides about commands and changes of files while the session
+//! runs. [`timeline`], [`proposals`], [`authoring`], [`explain`] and [`doctor`] serve the other subcommands.
 
 pub mod authoring;
 pub mod backends;
@@ -8,6 +10,7 @@ mod brokering;
 pub mod changes;
 pub mod context;
 pub mod doctor;
+pub mod explain;
 pub mod gate_process;
 pub mod guard;
 pub mod headless;
@@ -16,6 +19,8 @@ mod lifecycle;
 pub mod mcp;
 pub mod output;
 pub mod plan;
+pub mod proposals;
 pub mod review;
 pub mod run;
 pub mod state;
+pub mod timeline;

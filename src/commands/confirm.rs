@@ -3,7 +3,6 @@
 use std::io::{self, IsTerminal, Write};
 
 use nix::sys::termios::{FlushArg, tcflush};
-
 use session::output::say;
 
 /// What was typed before it appeared is dropped.

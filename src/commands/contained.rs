@@ -2,7 +2,6 @@
 
 use anyhow::{Context as _, Result};
 use clap::Subcommand;
-
 use session::backends::container::describe_own;
 use session::output::print;
 

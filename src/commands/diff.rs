@@ -6,12 +6,13 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use clap::Args;
 use serde_json::json;
-use workspace::{FileKind, FileVersion, Fingerprint, Finished, Role, SnapshotEntry};
-
-use super::chosen::{ChangeChoice, headless};
 use session::changes::diff::unified;
 use session::context::Context;
 use session::output::{plain, plain_lines, print, print_json};
+use session::timeline::selection::{Selection, headless_task};
+use workspace::{FileKind, FileVersion, Fingerprint, Finished, Role, SnapshotEntry};
+
+use super::ChangeChoice;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -23,23 +24,26 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let mut chosen = arguments.choice.find(false)?;
+    let mut selection = Selection::find(&arguments.choice.words, false)?;
     // After a partial `apply`, the rest is still waiting.
-    if let [task, id] = headless(&chosen.session).as_slice()
+    if let [task, id] = headless_task(&selection.session).as_slice()
         && task == "apply"
-        && !chosen.is_named
-        && chosen.context.journals().is_staged(id)
+        && !selection.is_named
+        && selection.context.journals().is_staged(id)
     {
-        chosen.session = chosen.context.state.ledger().session(id);
+        selection.session = selection.context.state.ledger().session(id);
     }
-    let Some(journal) = chosen.journal()? else { return Ok(()) };
-    chosen.check_paths(&journal)?;
-    let mut changes = journal.changes(&chosen.paths);
+    let Some(journal) = selection.journal()? else { return Ok(()) };
+    selection.check_paths(&journal)?;
+    let mut changes = journal.changes(&selection.paths);
     changes.retain(|(path, _)| !journal.scope.is_gits(path) || is_told(path));
     for (path, entry) in changes {
-        let shown =
-            if arguments.json { list(&journal, &path, &entry) } else { show(&chosen.context, &journal, &path, &entry) };
-        shown.with_context(|| format!("cannot show {}", chosen.context.shown(&path)))?;
+        let shown = if arguments.json {
+            list(&journal, &path, &entry)
+        } else {
+            show(&selection.context, &journal, &path, &entry)
+        };
+        shown.with_context(|| format!("cannot show {}", selection.context.shown(&path)))?;
     }
     Ok(())
 }

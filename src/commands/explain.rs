@@ -1,30 +1,17 @@
 //! `stockade explain`: what a session would decide, with nothing run, resolved or sent.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
-use broker::Credentials;
+use anyhow::Result;
 use clap::{ArgGroup, Args};
-use nix::unistd::{AccessFlags, access};
-use policy::{Authority, Command, Decision, LocalCall, Rules, Verdict, word};
-use profiles::{Loaded, ResourceKind, Verb};
-use runtime::{Intent, Treatment};
-use serde::Serialize;
-use workspace::{Class, Classes, Role};
+use policy::{Verdict, word};
+use session::context::Context;
+use session::explain::{Explainer, Explanation};
+use session::output::{plain, plain_lines, print, print_json};
 
 use super::GrantChoice;
 use super::mode::ModeChoice;
-use session::backends::Mode;
-use session::changes::header;
-use session::context::Context;
-use session::guard::{barred, by_the_profile, overriding_script};
-use session::output::{plain_lines, print, print_json, say};
-use session::plan::rules::SessionRules;
-use session::plan::{Grants, Plan, PlanInputs};
-use session::plan::{PathResolver, PathStatus, treatment_of};
-use session::review::origin::Source;
-use session::run::FileRefusal;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("question").required(true).args(["url", "read", "write", "command"]))]
@@ -53,222 +40,29 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-#[derive(Serialize)]
-struct Answer {
-    verdict: Verdict,
-    verb: String,
-    resource: String,
-    rule: String,
-    why: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    remedy: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    credential: Option<String>,
-}
-
 /// Exits with 1 unless the answer is `allow`.
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let (mut context, mode) = (Context::current()?, arguments.mode.clone().mode()?);
+    let mut context = Context::current()?;
+    let mode = arguments.mode.clone().mode()?;
     let loaded = context.load(&arguments.grants.profile.names()?, &arguments.grants.flags())?;
     context.admit_git_folders(&loaded);
-    let asker = Asker { context: &context, loaded: &loaded, mode: &mode };
+    let explainer = Explainer { context: &context, loaded: &loaded, mode: &mode };
     let answer = match arguments {
-        Arguments { url: Some(request), data, .. } => asker.request(request, data.as_deref().unwrap_or_default())?,
-        Arguments { read: Some(path), .. } => asker.path(&asker.plan()?, path, Intent::Read),
-        Arguments { write: Some(path), .. } => asker.write(path)?,
-        Arguments { command, .. } => asker.command(command)?,
+        Arguments { url: Some(request), data, .. } => {
+            explainer.request(request, data.as_deref().unwrap_or_default())?
+        }
+        Arguments { read: Some(path), .. } => explainer.read(path)?,
+        Arguments { write: Some(path), .. } => explainer.write(path)?,
+        Arguments { command, .. } => explainer.command(command)?,
     };
     if arguments.json {
         print_json(serde_json::to_string(&answer)?)?;
     } else {
-        let Answer { verdict, verb, resource, rule, why, remedy, credential } = &answer;
-        let mut text =
-            format!("{}: {verb} {}\nRule: {rule}\nWhy: {why}\n", word(verdict), session::output::plain(resource));
+        let Explanation { verdict, verb, resource, rule, why, remedy, credential } = &answer;
+        let mut text = format!("{}: {verb} {}\nRule: {rule}\nWhy: {why}\n", word(verdict), plain(resource));
         text.extend(credential.iter().map(|name| format!("Credential: {name}\n")));
         text.extend(remedy.iter().map(|remedy| format!("Next: {remedy}\n")));
         print(plain_lines(&text))?;
     }
     Ok(u8::from(answer.verdict != Verdict::Allow))
-}
-
-struct Asker<'a> {
-    context: &'a Context,
-    loaded: &'a Loaded,
-    mode: &'a Mode,
-}
-
-impl Asker<'_> {
-    fn request(&self, request: &str, body: &str) -> Result<Answer> {
-        let loaded = self.loaded;
-        let unreadable = |cause: &dyn std::fmt::Display| {
-            anyhow!("{request:?} is not a request: {cause}\nWrite it like 'GET https://api.example.com/v1'.")
-        };
-        let (method, url) = request.trim().split_once(char::is_whitespace).unwrap_or(("GET", request));
-        let url = url.trim().parse().map_err(|cause| unreadable(&cause))?;
-        // The grants do not matter to a request, and it may be asked about from anywhere.
-        self.mode.check_profile(self.context, loaded, &Grants(Vec::new()), false)?;
-        let rules = self.rules()?;
-        let mut hosts = loaded.profile.hosts.clone();
-        Credentials::absent(loaded).for_each(|credential| hosts.unbind(credential));
-        let is_for_aws =
-            |name: &str| matches!(loaded.profile.credentials.get(name), Some(profiles::Credential::Aws(_)));
-        let (decision, credential) =
-            gate::explain(&hosts, &rules, &self.context.bounds(loaded), is_for_aws, &method.to_uppercase(), &url, body)
-                .map_err(|cause| unreadable(&cause))?;
-        let credential = credential.filter(|_| decision.verdict == Verdict::Allow);
-        Ok(Answer { credential, ..self.answer(decision) })
-    }
-
-    fn answer(&self, Decision { verdict, rule, why, mut remedy, action, .. }: Decision) -> Answer {
-        let rule = rule.into();
-        let Self { context, loaded, .. } = self;
-        if verdict == Verdict::Review {
-            remedy = Some(match Authority::over(&action, &loaded.profile.review, &context.user) {
-                Some(authority) => format!("It needs {authority}."),
-                None => "The profile names nobody who may approve it. Add to `authority` under [review].".into(),
-            });
-        }
-        if verdict != Verdict::Deny && loaded.profile.policy.authzen.is_some() {
-            say("note: the decision point was not asked, and may narrow this");
-        }
-        Answer { verdict, verb: word(action.verb), resource: action.resource, rule, why, remedy, credential: None }
-    }
-
-    fn rules(&self) -> Result<std::sync::Arc<Rules>> {
-        let actor = self.context.actor(self.loaded)?;
-        let team = broker::Team::of(self.loaded, &self.context.state.root)?;
-        let rules = SessionRules::read(self.loaded, &actor, team.as_ref())?;
-        self.mode.check_rules(&rules)?;
-        rules.into_rules()
-    }
-
-    /// The walls first, and then the watch.
-    fn write(&self, path: &Path) -> Result<Answer> {
-        let Self { context, loaded, .. } = self;
-        let answer = self.path(&self.plan()?, path, Intent::Write);
-        let (path, source) = (Path::new(&answer.resource), Source::of(context, &[], &Default::default(), loaded));
-        let header = header(context, loaded, &source, Role::Run);
-        let classes = Classes::of(&header, &header.scope());
-        let is_guarded =
-            classes.scope.relative(path).is_some_and(|relative| loaded.profile.files.guarded.reaches(relative, false));
-        let local = match classes.barring(path, false, Path::exists) {
-            _ if answer.verdict == Verdict::Deny => return Ok(answer),
-            // With no watch only the sweep is left, and that takes away sealed files alone.
-            Some(Class::Secret) | None if !self.mode.is_watched => return Ok(answer),
-            Some(class) => barred(path, class),
-            None if is_guarded && classes.scope.covers(path) => {
-                LocalCall::new(Verb::Write, ResourceKind::CiConfig, answer.resource, 2)
-            }
-            None => return Ok(answer),
-        };
-        Ok(self.answer(self.rules()?.decide_local(&local)))
-    }
-
-    /// Nothing runs, so there is no look at what it would destroy.
-    fn command(&self, words: &[OsString]) -> Result<Answer> {
-        let named = words.first().map(Path::new).unwrap_or(Path::new(""));
-        let start = self.program(named)?;
-        let rules = self.rules()?;
-        if !self.mode.is_watched {
-            return Ok(start);
-        }
-        let mut command = Command::derive(named, Path::new(&start.resource), words);
-        let command_rules = &self.loaded.profile.commands;
-        let local = by_the_profile(&mut command, command_rules);
-        let real_path = |named: &Path| Some(workspace::resolve(&self.context.directory.join(named)).ok()?.real);
-        let script =
-            overriding_script((&command, &local), command_rules, real_path, |local| rules.decide_local(local).verdict);
-        let decision = rules.decide_local(&script.map_or(local, |(_, its_own, _)| its_own));
-        Ok(match (start.verdict, decision.verdict) {
-            (Verdict::Allow, Verdict::Allow) if !command.hazards.is_empty() => {
-                let why = "It is looked at first, and needs review only if it would lose work, rewrite published \
-                           commits, push guarded files or downgrade a package.";
-                self.answer(Decision {
-                    verdict: Verdict::Review,
-                    rule: policy::RuleId::LookFirst,
-                    why: why.into(),
-                    ..decision
-                })
-            }
-            (Verdict::Allow, Verdict::Review | Verdict::Deny) => self.answer(decision),
-            _ => start,
-        })
-    }
-
-    fn plan(&self) -> Result<Plan> {
-        let &Self { context, loaded, mode } = self;
-        let mut grants = Grants::check(context, loaded)?;
-        mode.check_profile(context, loaded, &grants, false)?;
-        let backend = mode.open(context, loaded, &mut grants)?;
-        let inputs = PlanInputs {
-            context,
-            loaded,
-            grants: &grants,
-            remotes: &context.remotes(loaded),
-            backend: backend.as_ref(),
-            is_watched: mode.is_watched,
-            session: "",
-            placeholders: Default::default(),
-            stored_keys: Vec::new(),
-            authorities: String::new(),
-        };
-        inputs.plan(&[])
-    }
-
-    fn path(&self, plan: &Plan, path: &Path, intent: Intent) -> Answer {
-        let Self { context, loaded, .. } = self;
-        let path =
-            path.strip_prefix("~").map_or_else(|_| context.directory.join(path), |rest| context.named_home.join(rest));
-        let (path, mut status) = PathResolver::of(&plan.walls).find(&path, intent);
-        // With no mounts, the watch refuses what they would.
-        match treatment_of(&plan.protection.overmounts, &path)
-            .filter(|_| intent == Intent::Write && self.mode.is_watched)
-        {
-            Some(Treatment::Mask) => status = PathStatus::Secret,
-            Some(Treatment::Seal) => status = PathStatus::Sealed,
-            Some(Treatment::Copy(_)) | None => {}
-        }
-        // It could be made, but would be taken away at the end.
-        if intent == Intent::Write && plan.protection.absent_seals.iter().any(|sealed| path.starts_with(sealed)) {
-            status = PathStatus::Sealed;
-        }
-        let ((rule, why), is_refused) = (status.rule(intent), status.is_refusal());
-        let attempt = FileRefusal { path, intent, status };
-        Answer {
-            verdict: if is_refused { Verdict::Deny } else { Verdict::Allow },
-            verb: attempt.verb().into(),
-            resource: attempt.path.to_string_lossy().into_owned(),
-            rule: rule.into(),
-            why: why.into(),
-            remedy: is_refused.then(|| attempt.remedy(context, loaded)),
-            credential: None,
-        }
-    }
-
-    /// Each file and host that it then uses is decided on its own.
-    fn program(&self, program: &Path) -> Result<Answer> {
-        let plan = self.plan()?;
-        if plan.walls.isolation == runtime::Isolation::Container {
-            let (rule, why) = PathStatus::Private.rule(Intent::Run);
-            let resource = program.to_string_lossy().into_owned();
-            let (verb, rule, why) = ("execute".into(), rule.into(), why.into());
-            return Ok(Answer { verdict: Verdict::Allow, verb, resource, rule, why, remedy: None, credential: None });
-        }
-        let search_path = plan.command.environment.iter().find(|(name, _)| name == "PATH").map(|(_, folders)| folders);
-        let candidates: Vec<PathBuf> = match search_path.filter(|_| program.components().count() == 1) {
-            Some(folders) => std::env::split_paths(folders).map(|folder| folder.join(program)).collect(),
-            None => vec![program.to_owned()],
-        };
-        let runnable = candidates.iter().filter(|path| path.is_file() && access(*path, AccessFlags::X_OK).is_ok());
-        let answer = runnable.map(|path| self.path(&plan, path, Intent::Run)).min_by_key(|answer| answer.verdict);
-        Ok(answer.unwrap_or_else(|| Answer {
-            verdict: Verdict::Deny,
-            verb: "execute".into(),
-            resource: program.to_string_lossy().into_owned(),
-            rule: "no-such-program".into(),
-            why: "There is no executable file of this name on the host either.".into(),
-            remedy: Some("Install it, or put its folder on PATH.".into()),
-            credential: None,
-        }))
-    }
 }

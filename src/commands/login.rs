@@ -6,7 +6,6 @@ use anyhow::{Context as _, Result, ensure};
 use broker::Team;
 use clap::Args;
 use profiles::{Flags, ServerSettings, ServiceUrl};
-
 use session::context::{Context, is_inside_a_session};
 use session::output::{plain, print};
 

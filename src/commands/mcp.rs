@@ -4,11 +4,11 @@ use std::ffi::OsString;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-
-use super::run::Confinement;
 use session::mcp::Pipes;
 use session::output::command_line;
 use session::run::advice;
+
+use super::run::Confinement;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -1,7 +1,6 @@
 //! One file for each subcommand, and the arguments that several of them share.
 
 pub mod apply;
-mod chosen;
 mod confirm;
 pub mod contained;
 pub mod diff;
@@ -22,18 +21,20 @@ pub mod review;
 pub mod run;
 pub mod serve;
 pub mod sessions;
-mod story;
 pub mod trust;
 pub mod undo;
 pub mod upload;
 pub mod verify;
 
-use anyhow::{Context as _, Result, bail};
+use std::ffi::OsString;
+
+use anyhow::Result;
 use clap::Args;
 use ledger::SessionLog;
 use profiles::Flags;
-
 use session::context::{Context, variable};
+use session::proposals::Stores;
+use session::timeline::selection::find_session;
 
 #[derive(Args, Default)]
 pub struct ProfileChoice {
@@ -60,6 +61,10 @@ pub struct GrantChoice {
 }
 
 impl GrantChoice {
+    fn stores(&self, context: Context) -> Result<Stores> {
+        Ok(Stores::new(context, self.profile.names()?, self.flags()))
+    }
+
     fn flags(&self) -> Flags {
         Flags { hosts: self.hosts.clone(), ..Flags::default() }
     }
@@ -71,21 +76,15 @@ pub struct SessionChoice {
     session: Option<String>,
 }
 
+#[derive(Args)]
+pub struct ChangeChoice {
+    /// A session's id, or its start or end: by default this workspace's latest. Then any paths, to leave the rest out
+    #[arg(value_name = "SESSION|PATH")]
+    words: Vec<OsString>,
+}
+
 impl SessionChoice {
     fn find(&self, context: &Context) -> Result<SessionLog> {
-        let mut sessions = context.state.ledger().sessions()?;
-        let Some(wanted) = &self.session else {
-            let here = context.workspace.root.to_string_lossy();
-            // A log whose start is damaged may be this workspace's, and must not be passed over in silence.
-            let is_here = |session: &SessionLog| session.start().is_none_or(|(_, start)| start.workspace == here);
-            let missing =
-                || format!("no session has run in {here}\n`stockade sessions` lists those of every workspace.");
-            return sessions.into_iter().rfind(is_here).with_context(missing);
-        };
-        sessions.retain(|session| session.id.starts_with(wanted) || session.id.ends_with(wanted));
-        if sessions.len() > 1 {
-            bail!("{} sessions match {wanted:?}\nGive more of the id.", sessions.len());
-        }
-        sessions.pop().with_context(|| format!("there is no session {wanted:?}\n`stockade sessions` lists them."))
+        find_session(context, self.session.as_deref())
     }
 }

@@ -4,11 +4,11 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use profiles::{BUILT_IN, Loaded};
 use serde_json::json;
-
-use super::GrantChoice;
 use session::authoring;
 use session::context::Context;
 use session::output::{plain, plain_lines, print};
+
+use super::GrantChoice;
 
 #[derive(Subcommand)]
 pub enum Arguments {

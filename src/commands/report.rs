@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use ledger::{Filter, Ledger, ProposalReader, SessionLog};
+use session::context::Context;
+use session::output::{plain, print, print_json};
 use views::report::{Report, ReportBuilder, html, text};
 
 use super::SessionChoice;
-use session::context::Context;
-use session::output::{plain, print, print_json};
 
 #[derive(Args)]
 pub struct Arguments {

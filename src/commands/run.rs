@@ -4,10 +4,10 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 use clap::Args;
+use session::run::{SessionRequest, advice};
 
 use super::GrantChoice;
 use super::mode::ModeChoice;
-use session::run::{SessionRequest, advice};
 
 // What `run`, `learn` and `mcp` all take. A doc comment would replace their own in the help.
 #[derive(Args)]

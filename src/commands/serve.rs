@@ -8,7 +8,6 @@ use broker::HttpClient;
 use clap::{Args, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use server::{DatabaseAdmin, DatabaseLocation, ServerConfig, ServerError, TeamServer};
-
 use session::context::{Context, variable};
 use session::output::{counted, plain, print};
 

@@ -4,7 +4,6 @@ use anyhow::Result;
 use clap::Args;
 use policy::word;
 use serde_json::json;
-
 use session::context::Context;
 use session::output::{command_line, plain, print, print_json};
 

@@ -4,10 +4,10 @@ use anyhow::{Context as _, Result};
 use broker::Team;
 use clap::Args;
 use profiles::Flags;
-
-use super::ProfileChoice;
 use session::context::Context;
 use session::output::{counted, print, say};
+
+use super::ProfileChoice;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -27,7 +27,9 @@ pub fn run(Arguments { profile, all }: &Arguments) -> Result<u8> {
     let (sent, failed): (Vec<_>, Vec<_>) =
         team.upload_earlier(*all)?.into_iter().partition(|(_, result)| result.is_ok());
     for (session, result) in &failed {
-        result.as_ref().err().iter().for_each(|failure| say(&format!("{session} is not sent: {failure}")));
+        if let Err(failure) = result {
+            say(&format!("{session} is not sent: {failure}"));
+        }
     }
     print(format!("Sent {}.", counted(sent.len(), "log")))?;
     Ok((!failed.is_empty()).into())

@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use clap::Args;
-use ledger::{Event, StoreError, Verification};
+use ledger::Verification;
 use serde_json::json;
-
-use super::SessionChoice;
 use session::context::Context;
 use session::output::{plain, print};
+use session::proposals::audit::{Audit, audit};
+
+use super::{GrantChoice, SessionChoice};
 
 #[derive(Args)]
 #[command(after_help = "Given a proposal's id, it checks that proposal against its digest and its sessions' logs.")]
@@ -50,31 +51,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
 fn proposal(context: Context, id: &str, json: bool) -> Result<u8> {
     let ledger = context.state.ledger();
-    let (mut store, proposal) = super::review::Stores::new(context, &Default::default())?.find(id)?;
-    let mut problem = match store.payload(&proposal) {
-        Err(altered @ StoreError::Altered) => Some(altered.to_string()),
-        payload => payload.map(|_| None)?,
-    };
-    let mut logged = 0;
-    // A team's proposal may name sessions of other machines.
-    let is_here = |id: &&String| {
-        proposal.team.is_none() || (profiles::ServerSettings::is_name(id) && ledger.session(id).path.exists())
-    };
-    for session in proposal.sessions().into_iter().filter(is_here).map(|id| ledger.session(id)) {
-        if matches!(ledger.verify(&session)?, Verification::Broken { .. }) {
-            problem.get_or_insert(format!("the log of {} is broken", session.id));
-        }
-        let steps = session.records()?.filter_map(|record| match record.event {
-            Event::Review(reviewed) if reviewed.proposal == proposal.id => Some(reviewed.step),
-            _ => None,
-        });
-        for (index, step) in steps.enumerate() {
-            logged = logged.max(index + 1);
-            if json!(proposal.steps.get(index).map(ledger::Step::masked)) != json!(step) {
-                problem.get_or_insert(format!("its step {} is not the one in the log of {}", index + 1, session.id));
-            }
-        }
-    }
+    let (mut store, proposal) = GrantChoice::default().stores(context)?.find(id)?;
+    let Audit { logged, problem } = audit(&ledger, &mut store, &proposal)?;
     let (id, steps, result) = (&proposal.id, proposal.steps.len(), if problem.is_some() { "broken" } else { "intact" });
     let summary = problem.clone().unwrap_or(format!("{logged} of its {steps} steps are in a log, and agree with it"));
     match json {

@@ -17,9 +17,9 @@ use nix::unistd::{Gid, Uid, geteuid, setgroups, setresgid, setresuid};
 
 use super::landlock::{deny_everything, landlock_abi};
 use super::seccomp::{errno, section, statement};
-use super::syscalls::{Rule, Test, always};
+use super::syscalls::{ArgumentTest, SyscallRule, always};
 use crate::error::During;
-use crate::{Error, Step, sys};
+use crate::{Error, LaunchStep, sys};
 
 const MAX_MEMORY: u64 = 2 << 30;
 /// It has no account, and is not the user that a root's command runs as.
@@ -34,13 +34,13 @@ pub fn take_socket() -> io::Result<UnixStream> {
 
 /// For a process that has one thread.
 pub fn confine() -> Result<(), Error> {
-    let (_, ceiling) = getrlimit(Resource::RLIMIT_DATA).during(Step::Supervise)?;
+    let (_, ceiling) = getrlimit(Resource::RLIMIT_DATA).during(LaunchStep::Supervise)?;
     let limit = ceiling.min(MAX_MEMORY);
-    setrlimit(Resource::RLIMIT_DATA, limit, limit).during(Step::Supervise)?;
+    setrlimit(Resource::RLIMIT_DATA, limit, limit).during(LaunchStep::Supervise)?;
     drop_privileges()?;
     // It holds the session's tokens: no core dump, and no debugger without root.
-    prctl::set_dumpable(false).during(Step::Supervise)?;
-    prctl::set_no_new_privs().during(Step::DropCapabilities)?;
+    prctl::set_dumpable(false).during(LaunchStep::Supervise)?;
+    prctl::set_no_new_privs().during(LaunchStep::DropCapabilities)?;
     deny_every_file()?;
     install_filter()
 }
@@ -51,34 +51,40 @@ fn drop_privileges() -> Result<(), Error> {
         match setgroups(&[]).and_then(|()| setresgid(gid, gid, gid)).and_then(|()| setresuid(uid, uid, uid)) {
             // A container's root may have no other id to take. No call that the filter leaves depends on the user.
             Ok(()) | Err(Errno::EPERM | Errno::EINVAL) => {}
-            Err(cause) => return Err(Step::DropCapabilities.failed(cause)),
+            Err(cause) => return Err(LaunchStep::DropCapabilities.failed(cause)),
         }
     }
     let sets = [CapSet::Ambient, CapSet::Inheritable, CapSet::Effective, CapSet::Permitted];
-    sets.into_iter().try_for_each(|set| caps::clear(None, set)).map_err(|cause| Step::DropCapabilities.failed(cause))
+    sets.into_iter()
+        .try_for_each(|set| caps::clear(None, set))
+        .map_err(|cause| LaunchStep::DropCapabilities.failed(cause))
 }
 
 /// The filter refuses all of this too.
 fn deny_every_file() -> Result<(), Error> {
     let ruleset = deny_everything(ABI::from(i32::from(landlock_abi()?)), true);
-    match ruleset.and_then(|ruleset| ruleset.restrict_self()).map_err(|cause| Step::Landlock.failed(cause))?.ruleset {
+    match ruleset
+        .and_then(|ruleset| ruleset.restrict_self())
+        .map_err(|cause| LaunchStep::Landlock.failed(cause))?
+        .ruleset
+    {
         RulesetStatus::FullyEnforced => Ok(()),
-        _ => Err(Step::Landlock.failed("the kernel enforced only a part of the rules")),
+        _ => Err(LaunchStep::Landlock.failed("the kernel enforced only a part of the rules")),
     }
 }
 
 fn install_filter() -> Result<(), Error> {
-    let compile = |rules, answer| section(rules, answer).map_err(|cause| Step::Seccomp.failed(cause));
+    let compile = |rules, answer| section(rules, answer).map_err(|cause| LaunchStep::Seccomp.failed(cause));
     let mut filter = compile(allowed_calls(), SECCOMP_RET_ALLOW)?;
     // No filter can read its flags. On this error the C library uses `clone`.
     filter.extend(compile(always(&[SYS_clone3]), errno(ENOSYS))?);
     filter.push(statement(BPF_RET | BPF_K, errno(EPERM)));
-    sys::seccomp::install(&filter).during(Step::Seccomp)
+    sys::seccomp::install(&filter).during(LaunchStep::Seccomp)
 }
 
-fn allowed_calls() -> Vec<Rule> {
-    let without = |argument, bits: c_int| Test::Masked { argument, mask: bits as u32, is: 0 };
-    let is = |argument, value: c_int| Test::Is(argument, value as u32);
+fn allowed_calls() -> Vec<SyscallRule> {
+    let without = |argument, bits: c_int| ArgumentTest::Masked { argument, mask: bits as u32, is: 0 };
+    let is = |argument, value: c_int| ArgumentTest::Is(argument, value as u32);
     #[rustfmt::skip]
     let mut rules = always(&[
         // The descriptors that it has.
@@ -98,11 +104,11 @@ fn allowed_calls() -> Vec<Rule> {
         (SYS_sendto, vec![without(3, MSG_FASTOPEN)]),
         (SYS_sendmsg, vec![without(2, MSG_FASTOPEN)]),
         (SYS_setsockopt, vec![is(1, IPPROTO_TCP), is(2, TCP_NODELAY)]),
-        (SYS_ioctl, vec![Test::Is(1, FIONBIO as u32)]),
+        (SYS_ioctl, vec![ArgumentTest::Is(1, FIONBIO as u32)]),
         // Shared memory and stacks would escape the limit.
         (SYS_mmap, vec![without(2, PROT_EXEC), without(3, MAP_SHARED | MAP_GROWSDOWN)]),
         (SYS_mprotect, vec![without(2, PROT_EXEC)]),
-        (SYS_clone, vec![Test::Masked { argument: 0, mask: CLONE_THREAD as u32, is: CLONE_THREAD as u32 }]),
+        (SYS_clone, vec![ArgumentTest::Masked { argument: 0, mask: CLONE_THREAD as u32, is: CLONE_THREAD as u32 }]),
         (SYS_prctl, vec![is(0, PR_SET_NAME)]),
     ]);
     rules.extend([F_GETFD, F_GETFL, F_DUPFD_CLOEXEC].map(|command| (SYS_fcntl, vec![is(1, command)])));

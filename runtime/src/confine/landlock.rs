@@ -14,20 +14,21 @@ use nix::sys::stat::SFlag;
 use crate::error::During;
 use crate::sys::file::kind;
 use crate::sys::{self, mount};
-use crate::{Access, Content, Error, Isolation, Step, Walls};
+use crate::{Access, Content, Error, Isolation, LaunchStep, Walls};
 
 const NEWEST_KNOWN: ABI = ABI::V10;
 
 /// The newest ABI that both the kernel and Stockade know.
 pub fn landlock_abi() -> Result<u8, Error> {
-    let offered = sys::process::landlock_version().during(Step::Landlock)?;
+    let offered = sys::process::landlock_version().during(LaunchStep::Landlock)?;
     Ok(offered.min(NEWEST_KNOWN as libc::c_long) as u8)
 }
 
 /// Folders beneath `listable` can be listed, granted or not.
 pub fn landlock(walls: &Walls, listable: Option<&Path>) -> Result<(), Error> {
     let abi = ABI::from(i32::from(walls.landlock_abi));
-    let mut ruleset = deny_everything(abi, walls.shares_the_host()).map_err(|cause| Step::Landlock.failed(cause))?;
+    let mut ruleset =
+        deny_everything(abi, walls.shares_the_host()).map_err(|cause| LaunchStep::Landlock.failed(cause))?;
     for mount in &walls.mounts {
         let access = match mount.content {
             Content::Host { access, .. } | Content::Image(access) => access,
@@ -37,17 +38,17 @@ pub fn landlock(walls: &Walls, listable: Option<&Path>) -> Result<(), Error> {
             Content::File(_) if walls.isolation == Isolation::Full => Access::Read,
             Content::File(_) | Content::Link(_) => continue,
         };
-        allow_path(&mut ruleset, &mount.at, rights(access, abi)).during_on(Step::Landlock, &mount.at)?;
+        allow_path(&mut ruleset, &mount.at, rights(access, abi)).during_on(LaunchStep::Landlock, &mount.at)?;
     }
     if let Some(folder) = listable {
-        allow_path(&mut ruleset, folder, AccessFs::ReadDir.into()).during(Step::Landlock)?;
+        allow_path(&mut ruleset, folder, AccessFs::ReadDir.into()).during(LaunchStep::Landlock)?;
     }
     for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
-        allow_reopening(&mut ruleset, stream, abi).during(Step::Landlock)?;
+        allow_reopening(&mut ruleset, stream, abi).during(LaunchStep::Landlock)?;
     }
-    match ruleset.restrict_self().map_err(|cause| Step::Landlock.failed(cause))?.ruleset {
+    match ruleset.restrict_self().map_err(|cause| LaunchStep::Landlock.failed(cause))?.ruleset {
         RulesetStatus::FullyEnforced => Ok(()),
-        _ => Err(Step::Landlock.failed("the kernel enforced only a part of the rules")),
+        _ => Err(LaunchStep::Landlock.failed("the kernel enforced only a part of the rules")),
     }
 }
 

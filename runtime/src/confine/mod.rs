@@ -17,7 +17,7 @@ use nix::sys::prctl;
 pub use self::landlock::{landlock, landlock_abi};
 pub use self::seccomp::seccomp;
 use crate::error::During;
-use crate::{Access, Content, Error, Step, Walls, sys};
+use crate::{Access, Content, Error, LaunchStep, Walls, sys};
 
 /// Confines the calling process, and returns its seccomp listener if it has one.
 pub type Confinement = fn(&Walls) -> Result<Option<OwnedFd>, Error>;
@@ -49,11 +49,11 @@ pub(crate) fn read_only(walls: &Walls) -> Result<(), Error> {
 }
 
 pub fn drop_capabilities(walls: &Walls) -> Result<(), Error> {
-    let failed = |cause| Step::DropCapabilities.failed(cause);
+    let failed = |cause| LaunchStep::DropCapabilities.failed(cause);
     let mut held = caps::read(None, CapSet::Effective).map_err(failed)?;
     // Emptying the bounding set takes a capability. Otherwise "no new privileges" keeps the set out of reach.
     if held.contains(&Capability::CAP_SETPCAP) && !walls.overrides_permissions {
-        sys::process::empty_bounding_set().during(Step::DropCapabilities)?;
+        sys::process::empty_bounding_set().during(LaunchStep::DropCapabilities)?;
     }
     held.retain(|kept| walls.overrides_permissions && *kept == Capability::CAP_DAC_OVERRIDE);
     [CapSet::Ambient, CapSet::Inheritable].into_iter().try_for_each(|set| caps::clear(None, set)).map_err(failed)?;
@@ -61,7 +61,7 @@ pub fn drop_capabilities(walls: &Walls) -> Result<(), Error> {
         .into_iter()
         .try_for_each(|set| caps::set(None, set, &held))
         .map_err(failed)?;
-    prctl::set_no_new_privs().during(Step::DropCapabilities)
+    prctl::set_no_new_privs().during(LaunchStep::DropCapabilities)
 }
 
 /// Before ABI 9 Landlock cannot refuse a connection to a Unix socket, and it never can tell one address from another.

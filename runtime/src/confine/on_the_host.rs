@@ -3,7 +3,7 @@
 use libc::*;
 
 use super::file_calls::{FCHMODAT2, SETXATTRAT};
-use super::syscalls::{Rule, Test, always, has_bits, socket_type};
+use super::syscalls::{ArgumentTest, SyscallRule, always, has_bits, socket_type};
 use crate::Walls;
 
 const REMOVEXATTRAT: c_long = 466;
@@ -28,33 +28,33 @@ const OWNERS: &[c_long] = &[
 ];
 
 /// Answered with EPERM.
-pub fn forbidden(walls: &Walls) -> Vec<Rule> {
+pub fn forbidden(walls: &Walls) -> Vec<SyscallRule> {
     let mut rules = if walls.user.uid == 0 { Vec::new() } else { always(OWNERS) };
     // The limits of the user's other processes.
-    rules.push((SYS_prlimit64, vec![Test::IsNot(0, 0)]));
+    rules.push((SYS_prlimit64, vec![ArgumentTest::IsNot(0, 0)]));
     // An owner can set these through a descriptor that only reads.
     let attributes = [FS_IOC_SETFLAGS as u32, FS_IOC_FSSETXATTR, FS_IOC_ENABLE_VERITY];
-    rules.extend(attributes.map(|request| (SYS_ioctl, vec![Test::Is(1, request)])));
+    rules.extend(attributes.map(|request| (SYS_ioctl, vec![ArgumentTest::Is(1, request)])));
     // TCP Fast Open connects with no `connect`.
     let sends = [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)];
     rules.extend(sends.map(|(call, flags)| (call, vec![has_bits(flags, MSG_FASTOPEN as u32)])));
 
     // Other options could send a packet elsewhere than its address says, as a routing header does.
     let but = |level: c_int, options: &[c_int]| {
-        let others = options.iter().map(|option| Test::IsNot(2, *option as u32));
-        (SYS_setsockopt, [Test::Is(1, level as u32)].into_iter().chain(others).collect())
+        let others = options.iter().map(|option| ArgumentTest::IsNot(2, *option as u32));
+        (SYS_setsockopt, [ArgumentTest::Is(1, level as u32)].into_iter().chain(others).collect())
     };
     rules.push(but(IPPROTO_IP, &[IP_TOS, IP_TTL, IP_RECVERR, IP_MTU_DISCOVER, IP_BIND_ADDRESS_NO_PORT]));
     rules.push(but(IPPROTO_IPV6, &[IPV6_V6ONLY, IPV6_TCLASS, IPV6_RECVERR, IPV6_UNICAST_HOPS]));
     for option in [SO_BINDTODEVICE, SO_BINDTOIFINDEX] {
-        rules.push((SYS_setsockopt, vec![Test::Is(1, SOL_SOCKET as u32), Test::Is(2, option as u32)]));
+        rules.push((SYS_setsockopt, vec![ArgumentTest::Is(1, SOL_SOCKET as u32), ArgumentTest::Is(2, option as u32)]));
     }
 
     if walls.landlock_abi < 3 {
         // Landlock then refuses truncation only as part of opening for writing.
         let only_truncates = |flags| {
             let mask = (O_TRUNC | O_ACCMODE) as u32;
-            [O_TRUNC, O_TRUNC | O_ACCMODE].map(|is| vec![Test::Masked { argument: flags, mask, is: is as u32 }])
+            [O_TRUNC, O_TRUNC | O_ACCMODE].map(|is| vec![ArgumentTest::Masked { argument: flags, mask, is: is as u32 }])
         };
         rules.push((SYS_truncate, Vec::new()));
         rules.extend(only_truncates(2).map(|tests| (SYS_openat, tests)));
@@ -65,7 +65,7 @@ pub fn forbidden(walls: &Walls) -> Vec<Rule> {
 }
 
 /// Answered with ENOSYS.
-pub fn absent(walls: &Walls) -> Vec<Rule> {
+pub fn absent(walls: &Walls) -> Vec<SyscallRule> {
     #[rustfmt::skip]
     let mut rules = always(&[
         SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl,
@@ -79,20 +79,20 @@ pub fn absent(walls: &Walls) -> Vec<Rule> {
 }
 
 /// Answered with EOPNOTSUPP, as on a file system with no extended attributes. An access control list is one.
-pub fn unsupported() -> Vec<Rule> {
+pub fn unsupported() -> Vec<SyscallRule> {
     let setting = [SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SETXATTRAT];
     always(&[setting, [SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, REMOVEXATTRAT]].concat())
 }
 
 /// They succeed, and do nothing. As root, tar and its like fail if they cannot give files away.
-pub fn ignored(walls: &Walls) -> Vec<Rule> {
+pub fn ignored(walls: &Walls) -> Vec<SyscallRule> {
     if walls.user.uid == 0 { always(OWNERS) } else { Vec::new() }
 }
 
 /// Answered with EAFNOSUPPORT. A datagram names its destination in memory, and only the watch can hold TCP to the gate.
-pub fn foreign_sockets(walls: &Walls) -> Vec<Rule> {
+pub fn foreign_sockets(walls: &Walls) -> Vec<SyscallRule> {
     let mut rules = Vec::new();
-    for family in [AF_INET, AF_INET6].map(|family| Test::Is(0, family as u32)) {
+    for family in [AF_INET, AF_INET6].map(|family| ArgumentTest::Is(0, family as u32)) {
         if walls.is_watched() {
             rules.extend(
                 [SOCK_DGRAM, SOCK_RAW, SOCK_RDM, PACKET].map(|kind| (SYS_socket, vec![family, socket_type(kind)])),

@@ -12,35 +12,35 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::landlock::{deny_everything, landlock_abi};
 use super::seccomp::{errno, section, statement};
-use super::syscalls::{Rule, Test, always};
+use super::syscalls::{ArgumentTest, SyscallRule, always};
 use crate::error::During;
-use crate::{Error, Step, sys};
+use crate::{Error, LaunchStep, sys};
 
 /// Packs are mapped read-only, and do not count.
 const MAX_MEMORY: u64 = 2 << 30;
 
 /// The first step, before the process opens anything but `socket`.
 pub fn close_inherited(socket: BorrowedFd<'_>) -> Result<(), Error> {
-    sys::process::close_descriptors_except(socket).during(Step::CloseDescriptors)
+    sys::process::close_descriptors_except(socket).during(LaunchStep::CloseDescriptors)
 }
 
 /// Confines the calling process, which must have one thread.
 pub fn confine(folders: &[BorrowedFd<'_>]) -> Result<(), Error> {
-    let (_, ceiling) = getrlimit(Resource::RLIMIT_DATA).during(Step::Supervise)?;
+    let (_, ceiling) = getrlimit(Resource::RLIMIT_DATA).during(LaunchStep::Supervise)?;
     let limit = ceiling.min(MAX_MEMORY);
-    setrlimit(Resource::RLIMIT_DATA, limit, limit).during(Step::Supervise)?;
+    setrlimit(Resource::RLIMIT_DATA, limit, limit).during(LaunchStep::Supervise)?;
     // Its memory holds git's configs, and those may hold logins.
-    prctl::set_dumpable(false).during(Step::Supervise)?;
+    prctl::set_dumpable(false).during(LaunchStep::Supervise)?;
     confine_thread(folders)
 }
 
 fn confine_thread(folders: &[BorrowedFd<'_>]) -> Result<(), Error> {
-    drop_capabilities().map_err(|cause| Step::DropCapabilities.failed(cause))?;
-    prctl::set_no_new_privs().during(Step::DropCapabilities)?;
+    drop_capabilities().map_err(|cause| LaunchStep::DropCapabilities.failed(cause))?;
+    prctl::set_no_new_privs().during(LaunchStep::DropCapabilities)?;
     allow_reading(folders)?;
-    let mut filter = section(allowed_calls(), SECCOMP_RET_ALLOW).map_err(|cause| Step::Seccomp.failed(cause))?;
+    let mut filter = section(allowed_calls(), SECCOMP_RET_ALLOW).map_err(|cause| LaunchStep::Seccomp.failed(cause))?;
     filter.push(statement(BPF_RET | BPF_K, errno(EPERM)));
-    sys::seccomp::install(&filter).during(Step::Seccomp)
+    sys::seccomp::install(&filter).during(LaunchStep::Seccomp)
 }
 
 /// Root may be reading another user's repository, and so keeps the right to pass file modes.
@@ -57,15 +57,15 @@ fn allow_reading(folders: &[BorrowedFd<'_>]) -> Result<(), Error> {
         .iter()
         .map(|folder| Ok::<_, RulesetError>(PathBeneath::new(folder, AccessFs::ReadFile | AccessFs::ReadDir)));
     let status = deny_everything(abi, true).and_then(|ruleset| ruleset.add_rules(rules)?.restrict_self());
-    match status.map_err(|cause| Step::Landlock.failed(cause))?.ruleset {
+    match status.map_err(|cause| LaunchStep::Landlock.failed(cause))?.ruleset {
         RulesetStatus::FullyEnforced => Ok(()),
-        _ => Err(Step::Landlock.failed("the kernel enforced only a part of the rules")),
+        _ => Err(LaunchStep::Landlock.failed("the kernel enforced only a part of the rules")),
     }
 }
 
 /// Every other call fails with EPERM. So does `openat2`, whose flags lie where no filter can read them.
-fn allowed_calls() -> Vec<Rule> {
-    let without = |argument, bits: c_int| Test::Masked { argument, mask: bits as u32, is: 0 };
+fn allowed_calls() -> Vec<SyscallRule> {
+    let without = |argument, bits: c_int| ArgumentTest::Masked { argument, mask: bits as u32, is: 0 };
     #[rustfmt::skip]
     let mut rules = always(&[
         SYS_read, SYS_recvfrom, SYS_sendto, SYS_close, SYS_lseek, SYS_getdents64, SYS_fstat, SYS_newfstatat, SYS_statx,
@@ -78,7 +78,7 @@ fn allowed_calls() -> Vec<Rule> {
         (SYS_mmap, vec![without(2, PROT_EXEC), without(3, MAP_SHARED | MAP_GROWSDOWN)]),
         (SYS_mprotect, vec![without(2, PROT_EXEC)]),
     ]);
-    rules.extend([F_GETFD, F_SETFD, F_GETFL].map(|command| (SYS_fcntl, vec![Test::Is(1, command as u32)])));
+    rules.extend([F_GETFD, F_SETFD, F_GETFL].map(|command| (SYS_fcntl, vec![ArgumentTest::Is(1, command as u32)])));
     rules
 }
 

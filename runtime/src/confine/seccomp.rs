@@ -11,9 +11,9 @@ use seccompiler::{
 };
 
 use super::on_the_host;
-use super::syscalls::{self, Rule, Test, always};
+use super::syscalls::{self, ArgumentTest, SyscallRule, always};
 use crate::error::During;
-use crate::{Error, Step, Walls, sys};
+use crate::{Error, LaunchStep, Walls, sys};
 
 /// Returns the listener on which watched calls arrive, if the walls have a watch.
 pub fn seccomp(walls: &Walls) -> Result<Option<OwnedFd>, Error> {
@@ -22,18 +22,18 @@ pub fn seccomp(walls: &Walls) -> Result<Option<OwnedFd>, Error> {
             .map(Some),
         false => sys::seccomp::install(&prepare(walls, Vec::new(), SECCOMP_RET_ALLOW)?).map(|()| None),
     }
-    .during(Step::Seccomp)
+    .during(LaunchStep::Seccomp)
 }
 
 /// Nobody answers for a probe, so it may do nothing that the watch would have to carry out.
 pub(super) fn for_probe(walls: &Walls) -> Result<(), Error> {
     let refused = always(&[libc::SYS_connect, libc::SYS_listen]);
-    sys::seccomp::install(&prepare(walls, refused, errno(libc::EPERM))?).during(Step::Seccomp)
+    sys::seccomp::install(&prepare(walls, refused, errno(libc::EPERM))?).during(LaunchStep::Seccomp)
 }
 
-fn prepare(walls: &Walls, watched: Vec<Rule>, answer: u32) -> Result<BpfProgram, Error> {
-    nix::sys::prctl::set_no_new_privs().during(Step::Seccomp)?;
-    compile(walls, watched, answer).map_err(|cause| Step::Seccomp.failed(cause))
+fn prepare(walls: &Walls, watched: Vec<SyscallRule>, answer: u32) -> Result<BpfProgram, Error> {
+    nix::sys::prctl::set_no_new_privs().during(LaunchStep::Seccomp)?;
+    compile(walls, watched, answer).map_err(|cause| LaunchStep::Seccomp.failed(cause))
 }
 
 pub(super) fn errno(number: i32) -> u32 {
@@ -41,7 +41,7 @@ pub(super) fn errno(number: i32) -> u32 {
 }
 
 /// The `watched` calls get `answer`. With no namespaces, so do those that set modes and times.
-fn compile(walls: &Walls, mut watched: Vec<Rule>, answer: u32) -> Result<BpfProgram, BackendError> {
+fn compile(walls: &Walls, mut watched: Vec<SyscallRule>, answer: u32) -> Result<BpfProgram, BackendError> {
     let mut sections = vec![
         (syscalls::forbidden(walls), libc::EPERM),
         (syscalls::absent(walls), libc::ENOSYS),
@@ -75,7 +75,7 @@ fn compile(walls: &Walls, mut watched: Vec<Rule>, answer: u32) -> Result<BpfProg
 /// Gives `answer` to a call that matches, and lets any other fall through to what follows.
 ///
 /// Seccompiler knows one answer for each filter and no notification, so both of its returns are rewritten.
-pub(super) fn section(rules: Vec<Rule>, answer: u32) -> Result<BpfProgram, BackendError> {
+pub(super) fn section(rules: Vec<SyscallRule>, answer: u32) -> Result<BpfProgram, BackendError> {
     if rules.is_empty() {
         return Ok(Vec::new());
     }
@@ -100,11 +100,11 @@ pub(super) fn section(rules: Vec<Rule>, answer: u32) -> Result<BpfProgram, Backe
     Ok(program)
 }
 
-fn condition(test: Test) -> Result<SeccompCondition, BackendError> {
+fn condition(test: ArgumentTest) -> Result<SeccompCondition, BackendError> {
     let (argument, operator, value) = match test {
-        Test::Is(argument, value) => (argument, SeccompCmpOp::Eq, value),
-        Test::IsNot(argument, value) => (argument, SeccompCmpOp::Ne, value),
-        Test::Masked { argument, mask, is } => (argument, SeccompCmpOp::MaskedEq(mask.into()), is),
+        ArgumentTest::Is(argument, value) => (argument, SeccompCmpOp::Eq, value),
+        ArgumentTest::IsNot(argument, value) => (argument, SeccompCmpOp::Ne, value),
+        ArgumentTest::Masked { argument, mask, is } => (argument, SeccompCmpOp::MaskedEq(mask.into()), is),
     };
     SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value.into())
 }

@@ -7,11 +7,11 @@ use super::watch_makes_connections;
 use crate::{Isolation, Walls, Watching};
 
 /// A call, and the tests on its arguments that must all hold.
-pub type Rule = (c_long, Vec<Test>);
+pub type SyscallRule = (c_long, Vec<ArgumentTest>);
 
 /// A test on the low 32 bits of one argument, which is all that the kernel reads of these.
 #[derive(Clone, Copy)]
-pub enum Test {
+pub enum ArgumentTest {
     Is(u8, u32),
     IsNot(u8, u32),
     Masked { argument: u8, mask: u32, is: u32 },
@@ -42,22 +42,22 @@ const FORBIDDEN: &[c_long] = &[
 ];
 
 /// Answered with EPERM.
-pub fn forbidden(walls: &Walls) -> Vec<Rule> {
+pub fn forbidden(walls: &Walls) -> Vec<SyscallRule> {
     let mut rules = always(FORBIDDEN);
     // A nested user namespace would hand out capabilities. The other namespaces need one.
     rules.extend([SYS_clone, SYS_unshare].map(|call| (call, vec![has_bits(0, CLONE_NEWUSER as u32)])));
     // Typing into a terminal, pasting into a console, and loading a line discipline.
-    rules.extend([TIOCSTI, TIOCLINUX, TIOCSETD].map(|request| (SYS_ioctl, vec![Test::Is(1, request as u32)])));
+    rules.extend([TIOCSTI, TIOCLINUX, TIOCSETD].map(|request| (SYS_ioctl, vec![ArgumentTest::Is(1, request as u32)])));
 
     if walls.landlock_abi < 9 && !walls.is_watched() {
         // Nothing could keep it from a socket of the host. A pair can still be made.
-        rules.push((SYS_socket, vec![Test::Is(0, AF_UNIX as u32)]));
+        rules.push((SYS_socket, vec![ArgumentTest::Is(0, AF_UNIX as u32)]));
     }
     if walls.landlock_abi < 9 || watch_makes_connections(walls) {
         // A datagram can name a host's socket in memory that no filter reads. SOCK_RAW means SOCK_DGRAM here.
         for call in [SYS_socket, SYS_socketpair] {
             rules.extend(
-                [SOCK_DGRAM, SOCK_RAW].map(|kind| (call, vec![Test::Is(0, AF_UNIX as u32), socket_type(kind)])),
+                [SOCK_DGRAM, SOCK_RAW].map(|kind| (call, vec![ArgumentTest::Is(0, AF_UNIX as u32), socket_type(kind)])),
             );
         }
     }
@@ -71,11 +71,11 @@ pub fn forbidden(walls: &Walls) -> Vec<Rule> {
 }
 
 /// They succeed, and do nothing.
-pub fn ignored(walls: &Walls) -> Vec<Rule> {
+pub fn ignored(walls: &Walls) -> Vec<SyscallRule> {
     let mut rules = Vec::new();
     // Unless it owns their user namespace, the supervisor cannot read the calls of a process that is not dumpable.
     if walls.isolation != Isolation::Full && walls.is_watched() {
-        rules.push((SYS_prctl, vec![Test::Is(0, PR_SET_DUMPABLE as u32), Test::Is(1, 0)]));
+        rules.push((SYS_prctl, vec![ArgumentTest::Is(0, PR_SET_DUMPABLE as u32), ArgumentTest::Is(1, 0)]));
     }
     rules
 }
@@ -91,7 +91,7 @@ const CALLS_WITH_A_MODE: &[(c_long, u8)] = &[
 ];
 
 /// Answered with ENOSYS, so that libraries fall back on a call that the filter can read.
-pub fn absent(walls: &Walls) -> Vec<Rule> {
+pub fn absent(walls: &Walls) -> Vec<SyscallRule> {
     // io_uring works behind the filter's back, and clone3 keeps its flags in memory.
     let mut rules = always(&[SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register, SYS_clone3]);
     if walls.user.replaces_root {
@@ -101,16 +101,17 @@ pub fn absent(walls: &Walls) -> Vec<Rule> {
 }
 
 /// Answered with EAFNOSUPPORT. Some families, such as vsock, lead out of a network namespace.
-pub fn foreign_sockets() -> Vec<Rule> {
-    let foreign = [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|family| Test::IsNot(0, family as u32));
-    let mut rules = vec![(SYS_socket, foreign.to_vec()), (SYS_socketpair, vec![Test::IsNot(0, AF_UNIX as u32)])];
+pub fn foreign_sockets() -> Vec<SyscallRule> {
+    let foreign = [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|family| ArgumentTest::IsNot(0, family as u32));
+    let mut rules =
+        vec![(SYS_socket, foreign.to_vec()), (SYS_socketpair, vec![ArgumentTest::IsNot(0, AF_UNIX as u32)])];
     // Netlink only to list interfaces and sockets.
-    let other = [NETLINK_ROUTE, NETLINK_SOCK_DIAG].map(|protocol| Test::IsNot(2, protocol as u32));
-    rules.push((SYS_socket, [&[Test::Is(0, AF_NETLINK as u32)], &other[..]].concat()));
+    let other = [NETLINK_ROUTE, NETLINK_SOCK_DIAG].map(|protocol| ArgumentTest::IsNot(2, protocol as u32));
+    rules.push((SYS_socket, [&[ArgumentTest::Is(0, AF_NETLINK as u32)], &other[..]].concat()));
     // TCP and UDP, and none of the rarely used protocols.
     for family in [AF_INET, AF_INET6] {
-        let family = Test::Is(0, family as u32);
-        let other = [IPPROTO_IP, IPPROTO_TCP, IPPROTO_UDP].map(|protocol| Test::IsNot(2, protocol as u32));
+        let family = ArgumentTest::Is(0, family as u32);
+        let other = [IPPROTO_IP, IPPROTO_TCP, IPPROTO_UDP].map(|protocol| ArgumentTest::IsNot(2, protocol as u32));
         rules.push((SYS_socket, [&[family], &other[..]].concat()));
         rules.extend([SOCK_SEQPACKET, SOCK_DCCP].map(|kind| (SYS_socket, vec![family, socket_type(kind)])));
     }
@@ -118,14 +119,14 @@ pub fn foreign_sockets() -> Vec<Rule> {
 }
 
 /// Held until the supervisor answers.
-pub fn watched(walls: &Walls) -> Vec<Rule> {
+pub fn watched(walls: &Walls) -> Vec<SyscallRule> {
     let (mut rules, makes_connections) = (always(&[SYS_connect]), watch_makes_connections(walls));
     if makes_connections || walls.lends_sockets {
         rules.push((SYS_listen, Vec::new()));
     }
     // Those that the watch will have to connect.
     for family in [AF_INET, AF_INET6, AF_UNIX].into_iter().filter(|_| walls.lends_sockets) {
-        let is_family = Test::Is(0, family as u32);
+        let is_family = ArgumentTest::Is(0, family as u32);
         match makes_connections {
             true => rules.push((SYS_socket, vec![is_family])),
             false => rules.extend((family != AF_UNIX).then(|| (SYS_socket, vec![is_family, socket_type(SOCK_STREAM)]))),
@@ -145,15 +146,15 @@ pub fn watched(walls: &Walls) -> Vec<Rule> {
     rules
 }
 
-pub fn always(calls: &[c_long]) -> Vec<Rule> {
+pub fn always(calls: &[c_long]) -> Vec<SyscallRule> {
     calls.iter().map(|&call| (call, Vec::new())).collect()
 }
 
-pub fn has_bits(argument: u8, bits: u32) -> Test {
-    Test::Masked { argument, mask: bits, is: bits }
+pub fn has_bits(argument: u8, bits: u32) -> ArgumentTest {
+    ArgumentTest::Masked { argument, mask: bits, is: bits }
 }
 
 /// The rest of that argument holds flags.
-pub fn socket_type(kind: c_int) -> Test {
-    Test::Masked { argument: 1, mask: 0xf, is: kind as u32 }
+pub fn socket_type(kind: c_int) -> ArgumentTest {
+    ArgumentTest::Masked { argument: 1, mask: 0xf, is: kind as u32 }
 }

@@ -17,7 +17,7 @@ use super::trees::HostTree;
 use super::{network, process_tree};
 use crate::channel::{Channel, Order, SocketRole, out_of_turn};
 use crate::error::During;
-use crate::{Content, Error, Isolation, Step, User, Walls, confine};
+use crate::{Content, Error, Isolation, LaunchStep, User, Walls, confine};
 
 /// The defaults are those for an init that is PID 1.
 pub trait InitBackend {
@@ -86,18 +86,18 @@ impl InitBackend for Namespaces {
     fn isolate(&self) -> Result<Vec<(SocketRole, OwnedFd)>, Error> {
         let namespaces =
             CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
-        unshare(namespaces).and_then(|()| sethostname("stockade")).during(Step::CreateNamespaces)?;
+        unshare(namespaces).and_then(|()| sethostname("stockade")).during(LaunchStep::CreateNamespaces)?;
         debug!("created the namespaces");
-        network::raise_loopback().and_then(|()| network::bind_gate(Isolation::Full)).during(Step::RaiseLoopback)
+        network::raise_loopback().and_then(|()| network::bind_gate(Isolation::Full)).during(LaunchStep::RaiseLoopback)
     }
 
     fn build(&self, channel: &Channel, walls: &mut Walls, early: Option<NewRoot>) -> Result<MountKeeper, Error> {
         let early = early.map(|root| root.keep_for(walls)).transpose()?.flatten();
         let trees = host_trees(channel, walls, early.as_ref())?;
         debug!("cloned the host's trees");
-        become_user(walls.user).during(Step::MapUser)?;
+        become_user(walls.user).during(LaunchStep::MapUser)?;
         // A change of user resets both. Had the supervisor died by now, the next message would fail.
-        prctl::set_pdeathsig(Signal::SIGKILL).and_then(|()| prctl::set_dumpable(false)).during(Step::MapUser)?;
+        prctl::set_pdeathsig(Signal::SIGKILL).and_then(|()| prctl::set_dumpable(false)).during(LaunchStep::MapUser)?;
         early.map_or_else(NewRoot::empty, Ok)?.finish(walls, trees).map(MountKeeper::Overmounts)
     }
 }
@@ -108,7 +108,7 @@ fn host_trees(channel: &Channel, walls: &Walls, early: Option<&NewRoot>) -> Resu
         _ => Err(out_of_turn()),
     };
     HostTree::except(walls, |mount| early.is_some_and(|root| root.has(mount)))
-        .map(|tree| if tree.needs_root(walls) { receive().during(Step::Supervise) } else { tree.clone_tree() })
+        .map(|tree| if tree.needs_root(walls) { receive().during(LaunchStep::Supervise) } else { tree.clone_tree() })
         .collect()
 }
 
@@ -127,7 +127,7 @@ struct Container;
 impl InitBackend for Container {
     fn isolate(&self) -> Result<Vec<(SocketRole, OwnedFd)>, Error> {
         container::check_bounds()?;
-        network::bind_gate(Isolation::Container).during(Step::Supervise)
+        network::bind_gate(Isolation::Container).during(LaunchStep::Supervise)
     }
 
     fn build(&self, _: &Channel, walls: &mut Walls, _: Option<NewRoot>) -> Result<MountKeeper, Error> {
@@ -136,7 +136,7 @@ impl InitBackend for Container {
         for mount in
             walls.mounts.iter_mut().filter(|mount| !matches!(mount.content, Content::File(_) | Content::Link(_)))
         {
-            mount.at = mount.at.canonicalize().during_on(Step::Landlock, &mount.at)?;
+            mount.at = mount.at.canonicalize().during_on(LaunchStep::Landlock, &mount.at)?;
         }
         Ok(keeper)
     }
@@ -147,9 +147,9 @@ struct Landlock;
 
 impl InitBackend for Landlock {
     fn isolate(&self) -> Result<Vec<(SocketRole, OwnedFd)>, Error> {
-        prctl::set_child_subreaper(true).during(Step::Supervise)?;
+        prctl::set_child_subreaper(true).during(LaunchStep::Supervise)?;
         // The watch takes from it only the connections that it has made itself.
-        let gate = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).during(Step::Supervise)?;
+        let gate = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).during(LaunchStep::Supervise)?;
         Ok(vec![(SocketRole::Gate, gate.into())])
     }
 
@@ -175,7 +175,7 @@ impl InitBackend for Landlock {
 /// Here init needs no capability. It outlives the supervisor, until it finds the channel closed.
 fn use_present_root(walls: &Walls) -> Result<MountKeeper, Error> {
     confine::drop_capabilities(walls)?;
-    prctl::set_dumpable(false).during(Step::Supervise)?;
+    prctl::set_dumpable(false).during(LaunchStep::Supervise)?;
     root::link_in_place(walls)?;
     MountMonitor::start(&walls.expected_mounts).map(MountKeeper::Monitor)
 }

@@ -14,7 +14,7 @@ use nix::unistd::{Pid, alarm, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpi
 use super::command::{self, Launch};
 use crate::channel::{Channel, InitEvent, Spawn, out_of_turn};
 use crate::error::During;
-use crate::{CommandSpec, Error, ExitReason, Step, confine, sys};
+use crate::{CommandSpec, Error, ExitReason, LaunchStep, confine, sys};
 
 const PROBE_TIMEOUT_SECONDS: u32 = 60;
 
@@ -65,29 +65,29 @@ impl<'a> Children<'a> {
     fn run_command(&self, spec: &CommandSpec, channel: &Channel) -> Result<ExitReason, Error> {
         self.launch.confine_and_wait(channel)?;
         // Not with init's capabilities, since the session may have put a link on the way.
-        chdir(&spec.directory).during_on(Step::EnterDirectory, &spec.directory)?;
+        chdir(&spec.directory).during_on(LaunchStep::EnterDirectory, &spec.directory)?;
         Ok(command::exec(spec))
     }
 
     fn run_probe(&self, spec: &CommandSpec) -> Result<ExitReason, Error> {
         let discarded = File::options().write(true).open("/dev/null");
-        discarded.and_then(|discarded| Ok(dup2_stderr(discarded)?)).during(Step::CheckStreams)?;
-        command::limit_processes(self.launch.walls).during(Step::Supervise)?;
+        discarded.and_then(|discarded| Ok(dup2_stderr(discarded)?)).during(LaunchStep::CheckStreams)?;
+        command::limit_processes(self.launch.walls).during(LaunchStep::Supervise)?;
         confine::read_only(self.launch.walls)?;
-        chdir(&spec.directory).during_on(Step::EnterDirectory, &spec.directory)?;
-        sys::process::stop_ignoring(Signal::SIGALRM).during(Step::Supervise)?;
+        chdir(&spec.directory).during_on(LaunchStep::EnterDirectory, &spec.directory)?;
+        sys::process::stop_ignoring(Signal::SIGALRM).during(LaunchStep::Supervise)?;
         alarm::set(PROBE_TIMEOUT_SECONDS);
-        self.launch.inherited.restore().during(Step::Supervise)?;
+        self.launch.inherited.restore().during(LaunchStep::Supervise)?;
         Ok(command::exec(spec))
     }
 }
 
 /// Leaves the first command's terminal, takes its own streams, and lets go of all else that init holds.
 fn detach(channel: &Channel, [input, output, error]: &[OwnedFd; 3]) -> Result<(), Error> {
-    setsid().during(Step::Supervise)?;
+    setsid().during(LaunchStep::Supervise)?;
     dup2_stdin(input)
         .and_then(|()| dup2_stdout(output))
         .and_then(|()| dup2_stderr(error))
-        .during(Step::CheckStreams)?;
-    sys::process::close_descriptors_except(channel.as_fd()).during(Step::CloseDescriptors)
+        .during(LaunchStep::CheckStreams)?;
+    sys::process::close_descriptors_except(channel.as_fd()).during(LaunchStep::CloseDescriptors)
 }

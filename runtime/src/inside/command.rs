@@ -14,7 +14,7 @@ use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setp
 use crate::channel::{Channel, InitEvent, Order, Streams, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
-use crate::{CommandSpec, Error, ExitReason, Step, Walls, sys};
+use crate::{CommandSpec, Error, ExitReason, LaunchStep, Walls, sys};
 
 /// What init changes for its own work, and gives back to the command.
 #[derive(Clone, Copy)]
@@ -102,27 +102,27 @@ impl Launch<'_> {
 
     /// In init's child: confines it, sends the supervisor its seccomp listener, and waits for the order to start.
     pub fn confine_and_wait(&self, channel: &Channel) -> Result<(), Error> {
-        limit_processes(self.walls).during(Step::Supervise)?;
+        limit_processes(self.walls).during(LaunchStep::Supervise)?;
         // From here until the start, a watched call would wait for ever.
         let listener = (self.confinement)(self.walls)?;
         let listener: Vec<_> = listener.iter().map(AsFd::as_fd).collect();
-        channel.send(&InitEvent::Confined, &listener).during(Step::Supervise)?;
-        let (Order::Start, _) = channel.receive().during(Step::Supervise)? else {
-            return Err(Step::Supervise.failed(out_of_turn()));
+        channel.send(&InitEvent::Confined, &listener).during(LaunchStep::Supervise)?;
+        let (Order::Start, _) = channel.receive().during(LaunchStep::Supervise)? else {
+            return Err(LaunchStep::Supervise.failed(out_of_turn()));
         };
         // So that the watch can read its `exec`. Landlock keeps any earlier command from tracing it.
-        nix::sys::prctl::set_dumpable(true).during(Step::Supervise)?;
-        self.inherited.restore().during(Step::Supervise)
+        nix::sys::prctl::set_dumpable(true).during(LaunchStep::Supervise)?;
+        self.inherited.restore().during(LaunchStep::Supervise)
     }
 }
 
 /// Its own process group, the terminal's foreground, and its folder.
 fn enter(command: &CommandSpec, terminal: Option<&Terminal>) -> Result<(), Error> {
-    setpgid(Pid::from_raw(0), Pid::from_raw(0)).during(Step::Supervise)?;
+    setpgid(Pid::from_raw(0), Pid::from_raw(0)).during(LaunchStep::Supervise)?;
     if let Some(terminal) = terminal.filter(|terminal| terminal.streams.foreground) {
-        tcsetpgrp(&terminal.device, getpid()).during(Step::OpenTerminal)?;
+        tcsetpgrp(&terminal.device, getpid()).during(LaunchStep::OpenTerminal)?;
     }
-    chdir(&command.directory).during_on(Step::EnterDirectory, &command.directory)
+    chdir(&command.directory).during_on(LaunchStep::EnterDirectory, &command.directory)
 }
 
 pub fn exec(CommandSpec { program, arguments, environment, .. }: &CommandSpec) -> ExitReason {

@@ -15,7 +15,7 @@ use crate::channel::{Channel, Order, out_of_turn};
 use crate::error::During;
 use crate::sys::mount;
 use crate::walls::FileId;
-use crate::{Error, ExpectedMount, Step};
+use crate::{Error, ExpectedMount, LaunchStep};
 
 /// Where the session's own folder of the host is mounted.
 pub const CONTAINER_FOLDER: &str = "/run/stockade";
@@ -33,17 +33,17 @@ pub fn call_supervisor() -> io::Result<Channel> {
 
 /// An engine's settings can override its flags.
 pub fn check_bounds() -> Result<(), Error> {
-    let has_routes = fs::read_to_string("/proc/net/route").during(Step::StartContainer)?.lines().nth(1).is_some();
+    let has_routes = fs::read_to_string("/proc/net/route").during(LaunchStep::StartContainer)?.lines().nth(1).is_some();
     let has_capabilities = !caps::read(None, CapSet::Permitted).is_ok_and(|held| held.is_empty());
     let faults =
         [(getpid().as_raw() != 1, "other processes"), (has_routes, "a network"), (has_capabilities, "capabilities")];
     match faults.into_iter().find(|(is_so, _)| *is_so) {
-        Some((_, what)) => Err(Step::StartContainer.failed(format!("the engine gave it {what}"))),
+        Some((_, what)) => Err(LaunchStep::StartContainer.failed(format!("the engine gave it {what}"))),
         None => Ok(()),
     }
 }
 
-/// With no capabilities a cover cannot be put back, so the session ends with it.
+/// With no capabilities an overmount cannot be put back, so the session ends with it.
 pub struct MountMonitor {
     overmounts: Vec<ExpectedMount>,
     /// Each signals SIGIO for as long as it is open.
@@ -58,18 +58,20 @@ impl MountMonitor {
             if !folders.contains_key(folder) {
                 let opened = open(folder, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty());
                 let watched = opened.and_then(|opened| mount::signal_on_new_names(opened.as_fd()).map(|()| opened));
-                folders.insert(folder, watched.during_on(Step::Overmount, folder)?);
+                folders.insert(folder, watched.during_on(LaunchStep::Overmount, folder)?);
             }
         }
         // The engine finds each source by its path, where a link could have been put meanwhile.
-        expected_mounts.iter().try_for_each(|expected| check(expected).during_on(Step::OpenGrant, &expected.at))?;
+        expected_mounts
+            .iter()
+            .try_for_each(|expected| check(expected).during_on(LaunchStep::OpenGrant, &expected.at))?;
         Ok(Self { _folders: folders.into_values().collect(), overmounts })
     }
 
     pub fn check(&self) -> Result<(), Error> {
         self.overmounts.iter().try_for_each(|overmount| match check(overmount) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            result => result.during_on(Step::KeepOvermount, &overmount.at),
+            result => result.during_on(LaunchStep::KeepOvermount, &overmount.at),
         })
     }
 }

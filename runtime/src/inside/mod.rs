@@ -33,7 +33,7 @@ use self::root::NewRoot;
 use crate::channel::{Channel, InitEvent, Order, SocketRole, Streams, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
-use crate::{Error, ExitReason, Isolation, Step, sys};
+use crate::{Error, ExitReason, Isolation, LaunchStep, sys};
 
 /// The entry point of a container.
 pub fn init_of_container(confinement: Confinement) -> io::Result<()> {
@@ -50,23 +50,24 @@ pub fn init(channel: &Channel, confinement: Confinement, isolation: Isolation) {
 
 fn run(channel: &Channel, confinement: Confinement, backend: &dyn InitBackend) -> Result<ExitReason, Error> {
     sys::process::erase_environment();
-    sys::process::close_descriptors_except(channel.as_fd()).during(Step::CloseDescriptors)?;
+    sys::process::close_descriptors_except(channel.as_fd()).during(LaunchStep::CloseDescriptors)?;
     let mut sockets = backend.isolate()?;
-    let inherited = Inherited::lift().during(Step::Supervise)?;
+    let inherited = Inherited::lift().during(LaunchStep::Supervise)?;
 
     let (early_root, order) = place_early_mounts(channel)?;
     let Order::Build { mut walls, command, terminal } = order else {
-        return Err(Step::Supervise.failed(out_of_turn()));
+        return Err(LaunchStep::Supervise.failed(out_of_turn()));
     };
-    sockets.extend(network::open_ports(&walls).during(Step::Supervise)?);
+    sockets.extend(network::open_ports(&walls).during(LaunchStep::Supervise)?);
     let keeper = backend.build(channel, &mut walls, early_root)?;
     debug!("built the file system");
 
     let (master, terminal) = open_terminal(terminal)?.unzip();
-    let (service_requests, spawn_requests) = hand_over(channel, sockets, &keeper, master).during(Step::Supervise)?;
-    let signals = reaper::signals().during(Step::Supervise)?;
+    let (service_requests, spawn_requests) =
+        hand_over(channel, sockets, &keeper, master).during(LaunchStep::Supervise)?;
+    let signals = reaper::signals().during(LaunchStep::Supervise)?;
     let launch = Launch { walls: &walls, confinement, inherited };
-    let command = launch.start_first(&command, terminal.as_ref(), channel).during(Step::Supervise)?;
+    let command = launch.start_first(&command, terminal.as_ref(), channel).during(LaunchStep::Supervise)?;
 
     let children = Children::new(spawn_requests, &launch);
     let limits = LimitMonitor::start(&walls, backend);
@@ -76,7 +77,7 @@ fn run(channel: &Channel, confinement: Confinement, backend: &dyn InitBackend) -
 
 /// If the supervisor sends any. Returns the order that follows.
 fn place_early_mounts(channel: &Channel) -> Result<(Option<NewRoot>, Order), Error> {
-    let next = || channel.receive().map(|(order, _)| order).during(Step::Supervise);
+    let next = || channel.receive().map(|(order, _)| order).during(LaunchStep::Supervise);
     match next()? {
         Order::MountEarly(mounts) => {
             let root = NewRoot::with(mounts)?;
@@ -91,9 +92,9 @@ fn place_early_mounts(channel: &Channel) -> Result<(Option<NewRoot>, Order), Err
 fn open_terminal(streams: Option<Streams>) -> Result<Option<(OwnedFd, Terminal)>, Error> {
     // No sooner: a new session makes the scheduler put init behind the busy supervisor.
     if getsid(None) != Ok(getpid()) {
-        setsid().during(Step::Supervise)?;
+        setsid().during(LaunchStep::Supervise)?;
     }
-    streams.map(Terminal::open).transpose().during(Step::OpenTerminal)
+    streams.map(Terminal::open).transpose().during(LaunchStep::OpenTerminal)
 }
 
 /// Sends the supervisor what it is to serve. Returns the channels on which it will ask for services and for processes.

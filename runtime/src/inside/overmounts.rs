@@ -13,7 +13,7 @@ use nix::sys::stat::{Mode, SFlag, mkdirat, mknodat};
 use crate::error::During;
 use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
-use crate::{Error, Overmount, Step, Treatment, Walls, is_within};
+use crate::{Error, LaunchStep, Overmount, Treatment, Walls, is_within};
 
 pub const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
 
@@ -21,7 +21,7 @@ pub struct Overmounts {
     /// A file and a folder with no permissions, on the read-only root.
     blank_file: OwnedFd,
     blank_folder: OwnedFd,
-    /// Holds each copy, named by the place of its cover in the list.
+    /// Holds each copy, named by the place of its overmount in the list.
     pub copies: OwnedFd,
     /// By the mount that holds them, which stays reachable whatever is renamed above it.
     placed: BTreeMap<PathBuf, (OwnedFd, Vec<Placed>)>,
@@ -57,7 +57,7 @@ impl Overmounts {
         })
     }
 
-    /// Stops the folders above a cover or a mount from being renamed, which would carry it away.
+    /// Stops the folders above an overmount or a mount from being renamed, which would carry it away.
     ///
     /// The kernel refuses to rename a folder that is a mount point in *any* view of it. So the pins go
     /// on a view that a second one then hides, and files still move between those folders without EXDEV.
@@ -88,8 +88,8 @@ impl Overmounts {
         let mut overmounts: Vec<_> = walls.overmounts.iter().enumerate().collect();
         overmounts.sort_by(|(_, one), (_, other)| one.at.cmp(&other.at));
         for (index, Overmount { at, treatment }) in overmounts {
-            let source = self.source(index, treatment).during_on(Step::Overmount, at)?;
-            self.add(Placed { at: at.clone(), source }, walls).during_on(Step::Overmount, at)?;
+            let source = self.source(index, treatment).during_on(LaunchStep::Overmount, at)?;
+            self.add(Placed { at: at.clone(), source }, walls).during_on(LaunchStep::Overmount, at)?;
         }
         Ok(())
     }
@@ -141,7 +141,7 @@ impl Overmounts {
                         self.mount(&overmount.source, target.as_fd())
                     }
                 };
-                unless_absent(restore()).during_on(Step::Overmount, &overmount.at)?;
+                unless_absent(restore()).during_on(LaunchStep::Overmount, &overmount.at)?;
             }
         }
         Ok(())
@@ -161,7 +161,7 @@ impl Overmounts {
     }
 }
 
-/// What is gone needs no cover.
+/// What is gone needs no overmount.
 fn unless_absent<T>(result: nix::Result<T>) -> nix::Result<Option<T>> {
     match result {
         Err(Errno::ENOENT) => Ok(None),

@@ -18,7 +18,7 @@ use super::limits::LimitMonitor;
 use super::services;
 use crate::channel::{Channel, InitEvent, Order, out_of_turn};
 use crate::error::During;
-use crate::{Error, ExitReason, Limit, Step, sys};
+use crate::{Error, ExitReason, LaunchStep, Limit, sys};
 
 pub fn signals() -> nix::Result<SignalFd> {
     let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGIO]);
@@ -40,20 +40,20 @@ pub struct Reaper<'a> {
 impl Reaper<'_> {
     pub fn run(mut self) -> Result<ExitReason, Error> {
         loop {
-            let [ordered, service_wanted, child_wanted] = self.wait().during(Step::Supervise)?;
+            let [ordered, service_wanted, child_wanted] = self.wait().during(LaunchStep::Supervise)?;
             if ordered {
-                self.handle_order().during(Step::Supervise)?;
+                self.handle_order().during(LaunchStep::Supervise)?;
             }
             self.service_requests.take_if(|requests| service_wanted && services::answer(requests).is_err());
             if child_wanted {
                 self.children.start_next();
             }
-            if let Some(signal) = self.signals.read_signal().during(Step::Supervise)? {
+            if let Some(signal) = self.signals.read_signal().during(LaunchStep::Supervise)? {
                 if signal.ssi_signo == Signal::SIGIO as u32 {
                     self.keeper.on_new_name()?;
-                } else if let Some(exit_reason) = self.reap().during(Step::Supervise)? {
+                } else if let Some(exit_reason) = self.reap().during(LaunchStep::Supervise)? {
                     self.keeper.on_exit()?;
-                    return self.conclude(exit_reason).during(Step::Supervise);
+                    return self.conclude(exit_reason).during(LaunchStep::Supervise);
                 }
             }
             if let Some(limit) = self.limits.check() {

@@ -22,7 +22,7 @@ use super::trees::HostTree;
 use crate::error::During;
 use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
-use crate::{Access, Content, Error, Mount, Owner, Step, Walls, is_within};
+use crate::{Access, Content, Error, LaunchStep, Mount, Owner, Walls, is_within};
 
 const FOLDER_MODE: Mode = Mode::from_bits_truncate(0o755);
 
@@ -35,8 +35,8 @@ pub struct NewRoot {
 
 impl NewRoot {
     pub fn empty() -> Result<Self, Error> {
-        let root = empty_root().during_on(Step::Mount, Path::new("/"))?;
-        let overmounts = Overmounts::new(root.as_fd()).during(Step::Overmount)?;
+        let root = empty_root().during_on(LaunchStep::Mount, Path::new("/"))?;
+        let overmounts = Overmounts::new(root.as_fd()).during(LaunchStep::Overmount)?;
         Ok(Self { root, overmounts, early: Vec::new() })
     }
 
@@ -57,7 +57,7 @@ impl NewRoot {
         }
         let discarded = fchdir(&self.root).and_then(|()| umount2(".", MntFlags::MNT_DETACH)).and_then(|()| chdir("/"));
         debug!("discarded the early mounts");
-        discarded.map(|()| None).during_on(Step::Mount, Path::new("/"))
+        discarded.map(|()| None).during_on(LaunchStep::Mount, Path::new("/"))
     }
 
     pub fn has(&self, mount: &Mount) -> bool {
@@ -68,7 +68,7 @@ impl NewRoot {
     pub fn finish(mut self, walls: &Walls, trees: Vec<OwnedFd>) -> Result<Overmounts, Error> {
         self.place_rest(walls, trees)?;
         debug!("placed the mounts");
-        enter(self.root.as_fd()).during(Step::EnterRoot)?;
+        enter(self.root.as_fd()).during(LaunchStep::EnterRoot)?;
         debug!("entered the root");
         self.overmounts.apply(walls)?;
         Ok(self.overmounts)
@@ -81,7 +81,7 @@ impl NewRoot {
             walls.mounts.iter().map(|mount| (mount, if needs_tree(mount) { trees.next() } else { None })).collect();
         let staged = |(mount, _): &&mut (&Mount, _)| walls.stage.as_ref().is_some_and(|stage| stage.at == mount.at);
         if let (Some((mount, Some(tree))), Some(folder)) = (mounts.iter_mut().find(staged), trees.next()) {
-            *tree = overlay(self.root.as_fd(), tree, &folder).during_on(Step::Stage, &mount.at)?;
+            *tree = overlay(self.root.as_fd(), tree, &folder).during_on(LaunchStep::Stage, &mount.at)?;
         }
         mounts.sort_by(|(one, _), (other, _)| one.at.cmp(&other.at));
 
@@ -93,7 +93,8 @@ impl NewRoot {
                 // Nothing may be created among the host's own files.
                 let nearest = above.iter().rfind(|outer| outer.at != mount.at).map(|outer| &outer.content);
                 points.ours = !matches!(nearest, Some(Content::Host { owner: Owner::System | Owner::User, .. }));
-                let step = if matches!(mount.content, Content::Processes) { Step::MountProc } else { Step::Mount };
+                let step =
+                    if matches!(mount.content, Content::Processes) { LaunchStep::MountProc } else { LaunchStep::Mount };
                 place(&mut points, mount, tree, walls, &self.overmounts).during_on(step, &mount.at)?;
             }
             above.push(mount);
@@ -116,7 +117,7 @@ pub fn link_in_place(walls: &Walls) -> Result<(), Error> {
             let (folder, name) = points.parent(&path)?;
             io::Result::Ok(points.link(folder.as_fd(), name, target)?)
         };
-        link().during_on(Step::Mount, &mount.at)?;
+        link().during_on(LaunchStep::Mount, &mount.at)?;
     }
     Ok(())
 }

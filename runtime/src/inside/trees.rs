@@ -10,7 +10,7 @@ use nix::sys::stat::SFlag;
 use crate::error::During;
 use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
-use crate::{Access, Content, Error, Mount, Owner, Step, Walls, is_within};
+use crate::{Access, Content, Error, LaunchStep, Mount, Owner, Walls, is_within};
 
 pub struct HostTree<'a> {
     pub source: &'a Path,
@@ -45,7 +45,7 @@ impl<'a> HostTree<'a> {
     }
 
     pub fn clone_tree(&self) -> Result<OwnedFd, Error> {
-        self.try_clone_tree().during_on(Step::OpenGrant, self.source)
+        self.try_clone_tree().during_on(LaunchStep::OpenGrant, self.source)
     }
 
     fn try_clone_tree(&self) -> nix::Result<OwnedFd> {

@@ -9,7 +9,7 @@ use nix::unistd::{Pid, getegid, geteuid};
 
 use crate::error::During;
 use crate::inside::trees::HostTree;
-use crate::{Access, Error, Owner, Step, User, Walls, sys};
+use crate::{Access, Error, LaunchStep, Owner, User, Walls, sys};
 
 /// Stands in for root in a workspace that root owns. No distribution gives this id to an account.
 const STAND_IN: u32 = 65530;
@@ -50,18 +50,18 @@ pub fn trees_for_stand_in(walls: &Walls) -> Result<Vec<OwnedFd>, Error> {
     let mut trees = Vec::new();
     for grant in HostTree::all(walls).filter(|grant| grant.needs_root(walls)) {
         let tree = grant.clone_tree()?;
-        let status = fstat(&tree).during_on(Step::OpenGrant, grant.source)?;
+        let status = fstat(&tree).during_on(LaunchStep::OpenGrant, grant.source)?;
         let owner = (status.st_uid, status.st_gid);
         if grant.owner != Owner::System && owner != (walls.user.uid, walls.user.gid) {
             if !mappings.iter().any(|(known, _)| *known == owner) {
-                mappings.push((owner, mapping(owner, walls.user).during(Step::MapUser)?));
+                mappings.push((owner, mapping(owner, walls.user).during(LaunchStep::MapUser)?));
             }
             let mapped = (mappings.iter().filter(|(known, _)| *known == owner))
                 .try_for_each(|(_, mapping)| sys::mount::map_owners(tree.as_fd(), mapping.as_fd()));
             // Unmapped, the command gets the rights of any other user, which may well be enough.
             let needed = if grant.access == Access::Write { 0o006 } else { 0o004 };
             if status.st_uid != walls.user.uid && status.st_mode & needed != needed {
-                mapped.during_on(Step::MapOwner, grant.source)?;
+                mapped.during_on(LaunchStep::MapOwner, grant.source)?;
             }
         }
         trees.push(tree);

@@ -23,7 +23,7 @@ use crate::error::During;
 use crate::inside::container::SOCKET;
 use crate::inside::process_tree;
 use crate::sys::file::in_memory;
-use crate::{Error, Isolation, Step, User, inside, sys};
+use crate::{Error, Isolation, LaunchStep, User, inside, sys};
 
 /// In milliseconds, for an engine to remove its container.
 const TIMEOUT: u16 = 30_000;
@@ -47,14 +47,14 @@ struct Engine {
 
 impl Init {
     pub fn fork(confinement: Confinement, isolation: Isolation) -> Result<Self, Error> {
-        let (channel, inner) = Channel::pair().during(Step::Supervise)?;
+        let (channel, inner) = Channel::pair().during(LaunchStep::Supervise)?;
         let (namespaces, step) = match isolation {
             Isolation::Landlock => {
                 // Should init be killed, its orphans come here.
-                prctl::set_child_subreaper(true).during(Step::Supervise)?;
-                (CloneFlags::empty(), Step::Supervise)
+                prctl::set_child_subreaper(true).during(LaunchStep::Supervise)?;
+                (CloneFlags::empty(), LaunchStep::Supervise)
             }
-            _ => (CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID, Step::CreateNamespaces),
+            _ => (CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID, LaunchStep::CreateNamespaces),
         };
         let pid = sys::process::fork_into(namespaces, || inside::init(&inner, confinement, isolation)).during(step)?;
         Ok(Self { pid, channel, isolation, engine: None, is_alone: false, has_overlay: false })
@@ -103,14 +103,14 @@ impl Init {
             let (input, output, error) = (io::stdin(), io::stdout(), io::stderr());
             init.channel.send(&Order::Streams, &[input.as_fd(), output.as_fd(), error.as_fd()]).map(|()| init)
         };
-        start().during(Step::StartContainer)
+        start().during(LaunchStep::StartContainer)
     }
 
     pub fn order(&self, order: &Order, descriptor: Option<&OwnedFd>) -> Result<(), Error> {
         let descriptor = descriptor.map(AsFd::as_fd);
         self.channel
             .send(order, descriptor.as_slice())
-            .during(Step::Supervise)
+            .during(LaunchStep::Supervise)
             .map_err(|error| self.own_error_or(error))
     }
 
@@ -118,9 +118,9 @@ impl Init {
         match self.channel.receive() {
             Ok((InitEvent::Failed(error), _)) => Err(error),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                Err(Step::KeepInit.failed("the sandbox's init process was killed"))
+                Err(LaunchStep::KeepInit.failed("the sandbox's init process was killed"))
             }
-            result => result.during(Step::Supervise),
+            result => result.during(LaunchStep::Supervise),
         }
     }
 

@@ -14,7 +14,7 @@ use super::prompt::{PromptMessage, PromptReceiver, PromptReply};
 use super::terminal::TerminalRelay;
 use crate::channel::{InitEvent, Order, out_of_turn};
 use crate::error::During;
-use crate::{Error, ExitReason, Limit, Step};
+use crate::{Error, ExitReason, LaunchStep, Limit};
 
 fn passed_on() -> SigSet {
     use Signal::*;
@@ -70,7 +70,8 @@ impl<'a> Job<'a> {
 
     pub fn follow(&mut self) -> Result<ExitReason, Error> {
         loop {
-            let [reported, signalled, asked, terminal_ready, key_pressed] = self.wait().during(Step::Supervise)?;
+            let [reported, signalled, asked, terminal_ready, key_pressed] =
+                self.wait().during(LaunchStep::Supervise)?;
             if let Some(relay) = self.relay.as_mut().filter(|_| terminal_ready || key_pressed)
                 && relay.pump(key_pressed)
             {
@@ -85,11 +86,11 @@ impl<'a> Job<'a> {
                 match self.init.report()?.0 {
                     InitEvent::Ended(exit_reason) => return Ok(exit_reason),
                     InitEvent::Reached(limit) => self.reached.push(limit),
-                    InitEvent::Stopped { signal } => self.command_stopped(signal).during(Step::Supervise)?,
-                    _ => return Err(Step::Supervise.failed(out_of_turn())),
+                    InitEvent::Stopped { signal } => self.command_stopped(signal).during(LaunchStep::Supervise)?,
+                    _ => return Err(LaunchStep::Supervise.failed(out_of_turn())),
                 }
             } else if signalled {
-                self.pass_on_signal().during(Step::Supervise)?;
+                self.pass_on_signal().during(LaunchStep::Supervise)?;
             }
         }
     }

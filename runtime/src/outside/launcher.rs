@@ -9,7 +9,7 @@ use crate::channel::{Channel, InitEvent, Order, Spawn, out_of_turn};
 use crate::error::During;
 use crate::sys::file::in_memory;
 use crate::watch::Watch;
-use crate::{CommandSpec, Error, ExitReason, Step, User, Watcher};
+use crate::{CommandSpec, Error, ExitReason, LaunchStep, User, Watcher};
 
 const MAX_OUTPUT: u64 = 256 << 20;
 
@@ -66,22 +66,22 @@ impl Launcher {
     ) -> Result<RunningCommand, Error> {
         streams::check(streams)?;
         if streams.iter().any(IsTerminal::is_terminal) {
-            return Err(Step::CheckStreams.failed("one is a terminal of the host"));
+            return Err(LaunchStep::CheckStreams.failed("one is a terminal of the host"));
         }
         if self.user.replaces_root {
             streams::share_pipes(streams, self.user);
         }
-        let channel = self.requests.spawn(&Spawn::Command(command.clone()), streams).during(Step::Supervise)?;
-        match channel.receive().during(Step::Supervise)? {
+        let channel = self.requests.spawn(&Spawn::Command(command.clone()), streams).during(LaunchStep::Supervise)?;
+        match channel.receive().during(LaunchStep::Supervise)? {
             (InitEvent::Confined, mut listener) => {
                 if let Some((watch, listener)) = self.watch.as_ref().zip(listener.pop()) {
-                    watch.serve(listener, watcher).during(Step::Supervise)?;
+                    watch.serve(listener, watcher).during(LaunchStep::Supervise)?;
                 }
-                channel.send(&Order::Start, &[]).during(Step::Supervise)?;
+                channel.send(&Order::Start, &[]).during(LaunchStep::Supervise)?;
                 Ok(RunningCommand(channel))
             }
             (InitEvent::Failed(error), _) => Err(error),
-            _ => Err(Step::Supervise.failed(out_of_turn())),
+            _ => Err(LaunchStep::Supervise.failed(out_of_turn())),
         }
     }
 }
@@ -91,7 +91,7 @@ impl RunningCommand {
         match self.0.receive() {
             Ok((InitEvent::Ended(reason), _)) => Ok(reason),
             Ok((InitEvent::Failed(error), _)) => Err(error),
-            Ok(_) => Err(Step::Supervise.failed(out_of_turn())),
+            Ok(_) => Err(LaunchStep::Supervise.failed(out_of_turn())),
             // The session has ended.
             Err(_) => Ok(ExitReason::Signalled(libc::SIGKILL)),
         }

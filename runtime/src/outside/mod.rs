@@ -35,7 +35,7 @@ use crate::channel::{Channel, InitEvent, Order, SocketRole, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
 use crate::watch::{Copies, Services, Watch};
-use crate::{CommandSpec, Error, ExitReason, Isolation, Limit, Mount, Resolver, Step, User, Walls, Watcher, sys};
+use crate::{CommandSpec, Error, ExitReason, Isolation, LaunchStep, Limit, Mount, Resolver, User, Walls, Watcher, sys};
 
 pub struct RunOutcome {
     pub exit_reason: Result<ExitReason, Error>,
@@ -86,24 +86,24 @@ impl Sandbox {
     }
 
     /// `engine` starts a container with `folder` at [`crate::CONTAINER_FOLDER`], whose entry point calls
-    /// [`crate::init_of_container`] as `user`. `copies` holds each copy, named by its cover's place in the list.
+    /// [`crate::init_of_container`] as `user`. `copies` holds each copy, named by its overmount's place in the list.
     pub fn in_container(engine: process::Command, folder: &Path, copies: &Path, user: User) -> Result<Self, Error> {
-        let copies = Some(File::open(copies).during(Step::Supervise)?.into());
+        let copies = Some(File::open(copies).during(LaunchStep::Supervise)?.into());
         Ok(Self { copies, ..Self::around(|| Init::in_container(engine, folder, user))? })
     }
 
     fn around(start: impl FnOnce() -> Result<Init, Error>) -> Result<Self, Error> {
         streams::check([io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
         // The kernel would discard exit statuses.
-        sys::process::stop_ignoring(Signal::SIGCHLD).during(Step::Supervise)?;
+        sys::process::stop_ignoring(Signal::SIGCHLD).during(LaunchStep::Supervise)?;
         let init = start()?;
         // It holds the user's variables, and soon credentials: no core dump, and no debugger without root.
-        prctl::set_dumpable(false).during(Step::Supervise)?;
+        prctl::set_dumpable(false).during(LaunchStep::Supervise)?;
 
         // The gate holds two descriptors for each connection.
-        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).during(Step::Supervise)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).during(Step::Supervise)?;
-        let terminal = UserTerminal::find().during(Step::OpenTerminal)?;
+        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).during(LaunchStep::Supervise)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).during(LaunchStep::Supervise)?;
+        let terminal = UserTerminal::find().during(LaunchStep::OpenTerminal)?;
         Ok(Self { init, terminal, copies: None, mapped: None })
     }
 
@@ -112,7 +112,8 @@ impl Sandbox {
     pub fn mount_early(&mut self, mounts: &[Mount]) {
         // Who stands in for root depends on the workspace.
         let user = User::for_workspace(0, 0);
-        if !user.replaces_root && self.mapped.insert(ids::map(self.init.pid, user).during(Step::MapUser)).is_ok() {
+        if !user.replaces_root && self.mapped.insert(ids::map(self.init.pid, user).during(LaunchStep::MapUser)).is_ok()
+        {
             let _ = self.init.channel.send(&Order::MountEarly(mounts.to_vec()), &[]);
         }
     }
@@ -120,10 +121,10 @@ impl Sandbox {
     /// Has init start on the walls, and returns without waiting for it.
     /// Call this before starting a lasting thread: from here on, signals to the process wait for the command.
     pub fn build(&mut self, walls: &Walls, command: &CommandSpec) -> Result<(), Error> {
-        job::hold_signals().during(Step::Supervise)?;
+        job::hold_signals().during(LaunchStep::Supervise)?;
         let is_full = walls.isolation == Isolation::Full;
         if is_full {
-            let map = || ids::map(self.init.pid, walls.user).during(Step::MapUser);
+            let map = || ids::map(self.init.pid, walls.user).during(LaunchStep::MapUser);
             self.mapped.take().unwrap_or_else(map).map_err(|error| self.init.own_error_or(error))?;
         }
         let terminal = self.terminal.as_ref().map(UserTerminal::streams);
@@ -142,7 +143,7 @@ impl Sandbox {
         let Self { mut init, terminal, copies, .. } = self;
         init.has_overlay = walls.stage.is_some();
         let mut opened = Vec::new();
-        let unexpected = || Step::Supervise.failed(out_of_turn());
+        let unexpected = || LaunchStep::Supervise.failed(out_of_turn());
         let mut built = loop {
             match init.report()? {
                 (InitEvent::Opened(role), mut sent) => opened.push((role, sent.pop().ok_or_else(unexpected)?)),
@@ -156,15 +157,17 @@ impl Sandbox {
 
         let services = Arc::new(Services(Channel::from(next()?).into()));
         let prober = Arc::new(Prober(Channel::from(next()?).into()));
-        let relay =
-            terminal.map(|terminal| TerminalRelay::new(terminal, next()?).during(Step::OpenTerminal)).transpose()?;
+        let relay = terminal
+            .map(|terminal| TerminalRelay::new(terminal, next()?).during(LaunchStep::OpenTerminal))
+            .transpose()?;
         let copies = Arc::new(Copies::new(copies.or(take(SocketRole::Copies)), walls));
         let gate = TcpListener::from(take(SocketRole::Gate).ok_or_else(unexpected)?);
         let listener = listener.pop();
         let (watch, proxy) = match listener {
-            Some(_) => {
-                (Some(Watch::new(gate, Arc::clone(&copies), Arc::clone(&services), walls).during(Step::Seccomp)?), None)
-            }
+            Some(_) => (
+                Some(Watch::new(gate, Arc::clone(&copies), Arc::clone(&services), walls).during(LaunchStep::Seccomp)?),
+                None,
+            ),
             // Any user of the host could reach that listener.
             None => (None, Some(gate).filter(|_| !walls.shares_the_host())),
         };
@@ -180,16 +183,16 @@ impl Sandbox {
 impl Ready {
     /// Joins each connection to `listener` with `port` on the session's loopback.
     pub fn publish(&self, listener: TcpListener, port: u16) -> Result<(), Error> {
-        self.publisher.publish(listener, port).during(Step::Supervise)
+        self.publisher.publish(listener, port).during(LaunchStep::Supervise)
     }
 
     /// Starts the command, and returns when no process of the session is left.
     pub fn run(self, watcher: impl Watcher, prompts: Option<PromptReceiver>) -> RunOutcome {
         let Self { mut init, listener, launcher, copies, publisher, relay, .. } = self;
         let start = || {
-            let job = job::Job::new(&init, relay, prompts).during(Step::OpenTerminal)?;
+            let job = job::Job::new(&init, relay, prompts).during(LaunchStep::OpenTerminal)?;
             if let Some((watch, listener)) = launcher.watch.zip(listener) {
-                watch.serve(listener, watcher).during(Step::Supervise)?;
+                watch.serve(listener, watcher).during(LaunchStep::Supervise)?;
             }
             init.order(&Order::Start, None).map(|()| job)
         };

@@ -8,7 +8,7 @@ use nix::sys::stat::SFlag;
 use nix::unistd::{Uid, fchown};
 
 use crate::sys::file::{is_pipe, kind};
-use crate::{Error, Step, User, sys};
+use crate::{Error, LaunchStep, User, sys};
 
 /// A folder would show the host's files, and a socket that can be connected again its network.
 pub fn check(streams: [BorrowedFd<'_>; 3]) -> Result<(), Error> {
@@ -18,7 +18,7 @@ pub fn check(streams: [BorrowedFd<'_>; 3]) -> Result<(), Error> {
     };
     if streams.into_iter().any(is_way_out) {
         return Err(
-            Step::CheckStreams.failed("one is a folder or a network socket, which would lead out of the sandbox")
+            LaunchStep::CheckStreams.failed("one is a folder or a network socket, which would lead out of the sandbox")
         );
     }
     Ok(())

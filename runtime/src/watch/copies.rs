@@ -24,7 +24,7 @@ pub struct Copies {
     /// With no mounts there is none.
     folder: Option<OwnedFd>,
     user: u32,
-    /// Each with its place among the covers, which is its name in the folder, and its first content.
+    /// Each with its place among the overmounts, which is its name in the folder, and its first content.
     files: Vec<(usize, PathBuf, Vec<u8>)>,
 }
 

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Sender};
 
 use nix::errno::Errno;
 use stockade_runtime::{
-    CallingProcess, Destination, Exec, ExitReason, Launcher, RunningCommand, Step, SyscallVerdict, Watcher,
+    CallingProcess, Destination, Exec, ExitReason, LaunchStep, Launcher, RunningCommand, SyscallVerdict, Watcher,
 };
 
 use crate::probe::{NoGate, shell};
@@ -42,7 +42,7 @@ pub fn start_several(launcher: &Launcher) -> RunningCommand {
 
     let folder = File::open("/").unwrap();
     let refused = launcher.start(&shell(""), [folder.as_fd(), output.as_fd(), output.as_fd()], NoGate);
-    assert_eq!(refused.err().map(|error| error.step), Some(Step::CheckStreams));
+    assert_eq!(refused.err().map(|error| error.step), Some(LaunchStep::CheckStreams));
     // It holds both ends of its input, and so would wait for ever.
     launcher.start(&shell("read word"), streams, NoGate).unwrap()
 }

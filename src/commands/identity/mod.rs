@@ -11,11 +11,11 @@ use broker::{Identity, IdentityToken, Issuer};
 use clap::Subcommand;
 use ledger::{Claims, TokenKey};
 use profiles::{Flags, Loaded, ServiceUrl};
-
-use super::ProfileChoice;
 use session::context::Context;
 use session::keyring::{keyring, trial};
 use session::output::{plain, print};
+
+use super::ProfileChoice;
 
 #[derive(Subcommand)]
 pub enum Arguments {

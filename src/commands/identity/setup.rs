@@ -3,7 +3,6 @@
 use ledger::Claims;
 use profiles::{Aws, Azure, Credential, Gcp, OctoSts, Profile, Vault};
 use serde_json::{Value, json};
-
 use session::output::{command_line, plain};
 
 /// Google takes no longer subject.

@@ -1,20 +1,18 @@
 //! `stockade review approve` and `reject`.
 
 use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
-use ledger::{Form, Proposal, ProposalState, Proposals, Ruling, Step};
-use policy::Proof;
+use ledger::{Form, Proposal, ProposalState, Proposals, Step};
+use session::output::{plain, print};
+use session::proposals::decide::{ReviewerDecision, record_decision};
+use views::sheet::Sheet;
 
 use super::Stores;
 use crate::commands::confirm::types_yes;
-use session::context::Context;
-use session::output::{plain, print};
-use session::review::{ruling, signature};
-use views::sheet::Sheet;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -32,14 +30,6 @@ pub struct Arguments {
     /// For the record, and for the agent
     #[arg(long)]
     comment: Option<String>,
-}
-
-pub struct Decision<'a> {
-    pub approves: bool,
-    pub key: Option<&'a Path>,
-    pub signature: Option<String>,
-    pub comment: Option<String>,
-    pub reading: Duration,
 }
 
 /// Exits with 1 if the user declines.
@@ -68,28 +58,29 @@ pub fn run(
         }
         reading = shown.elapsed();
     }
-    decide(stores, &mut store, &proposal, Decision { approves, key: key.as_deref(), signature, comment, reading })
+    decide(
+        stores,
+        &mut store,
+        &proposal,
+        ReviewerDecision { approves, key: key.as_deref(), signature, comment, reading },
+    )
 }
 
 /// An edit that is approved is applied at once. Returns 1 if that fails.
-pub fn decide(stores: &Stores, store: &mut Proposals, proposal: &Proposal, decision: Decision<'_>) -> Result<u8> {
-    let Decision { approves, key, signature, comment, reading } = decision;
+pub fn decide(
+    stores: &Stores,
+    store: &mut Proposals,
+    proposal: &Proposal,
+    decision: ReviewerDecision<'_>,
+) -> Result<u8> {
     let Proposal { id, metadata, .. } = proposal;
-    if approves {
-        store.payload(proposal)?;
-    }
-    ensure!(
-        proposal.team.is_none() || (key.is_none() && signature.is_none()),
-        "a team's server knows you by your login, and not by a key\nLeave the key out."
-    );
-    let (proof, signature) = proof(&stores.context, proposal, &proposal.signed_text(approves), key, signature)?;
-    let decided = store.rule(id, Ruling { signature, comment, ..ruling(proposal, approves, proof, reading) })?;
+    let decided = record_decision(&stores.context, store, proposal, decision)?;
     let so_far: Vec<_> = decided.rulings().map(|ruling| ruling.reviewer.as_str()).collect();
     Ok(print(plain(&match decided.state {
         ProposalState::Approved if metadata.form == Form::Edit && proposal.team.is_some() => {
             format!("{id} is approved. Where it was proposed, `stockade review execute {id}` applies it.")
         }
-        ProposalState::Approved if metadata.form == Form::Edit => return super::carry_out::execute(stores, id),
+        ProposalState::Approved if metadata.form == Form::Edit => return super::execute::run(stores, id),
         ProposalState::Approved if metadata.form != Form::Network => format!(
             "{id} is approved, for {}. If it is held it goes on now; otherwise a retry runs it.",
             humantime::format_duration(metadata.approved_for)
@@ -104,25 +95,4 @@ pub fn decide(stores: &Stores, store: &mut Proposals, proposal: &Proposal, decis
         state => format!("{id} is {state}."),
     }))
     .map(|()| 0)?)
-}
-
-/// Who says `text`: the holder of `key` or the maker of `signature`, or else this user. Returns the signature too.
-pub fn proof(
-    context: &Context,
-    proposal: &Proposal,
-    text: &str,
-    key: Option<&Path>,
-    signature: Option<String>,
-) -> Result<(Proof, Option<String>)> {
-    let here = &context.workspace.root;
-    let Some(signature) = key.map(|key| signature::sign(here, key, text)).transpose()?.or(signature) else {
-        return Ok((Proof::User(context.user.clone()), None));
-    };
-    let keys = proposal.metadata.authority.reviewers.iter().flat_map(|reviewer| &reviewer.proofs).filter_map(|proof| {
-        match proof {
-            Proof::Key(key) => Some(key.as_str()),
-            _ => None,
-        }
-    });
-    Ok((Proof::Key(signature::signer(here, keys, text, &signature)?.into()), Some(signature)))
 }

@@ -9,12 +9,13 @@ use std::time::Instant;
 use anyhow::Result;
 use ledger::ProposalState;
 use nix::poll::{PollFd, PollFlags, poll};
+use session::output::{print, say};
+use session::proposals::decide::ReviewerDecision;
+use views::sheet::{Sheet, headline};
 
 use super::Stores;
-use super::decide::{Decision, decide};
+use super::decide::decide;
 use crate::commands::confirm::prompt;
-use session::output::{print, say};
-use views::sheet::{Sheet, headline};
 
 const POLL_MILLISECONDS: u16 = 200;
 
@@ -67,8 +68,13 @@ fn ask(stores: &Stores, id: &str, key: Option<&Path>) -> Result<bool> {
             line.split_once(' ').map_or((line.as_str(), None), |(word, rest)| (word, Some(rest.into())));
         match word.to_lowercase().as_str() {
             word @ ("yes" | "no" | "n") if word != "yes" || comment.is_none() => {
-                let decision =
-                    Decision { approves: word == "yes", key, signature: None, comment, reading: shown.elapsed() };
+                let decision = ReviewerDecision {
+                    approves: word == "yes",
+                    key,
+                    signature: None,
+                    comment,
+                    reading: shown.elapsed(),
+                };
                 match decide(stores, &mut store, &proposal, decision) {
                     Ok(_) => return Ok(true),
                     Err(error) => say(&format!("{error:#}")),

@@ -1,22 +1,20 @@
 //! `stockade review`: the inbox, and its subcommands for scripts.
 
-mod carry_out;
 mod decide;
+mod execute;
 mod inbox;
-mod stores;
-mod transfer;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-
-pub use self::stores::Stores;
-use super::GrantChoice;
 use session::context::{Context, is_inside_a_session};
-use session::output::{print, print_json};
+use session::output::{plain, print, print_json};
+use session::proposals::{Stores, transfer};
 use views::sheet::{Sheet, headline, summary};
+
+use super::GrantChoice;
 
 #[derive(Args)]
 #[command(mut_arg("profiles", |flag| flag.global(true)), mut_arg("hosts", |flag| flag.global(true)))]
@@ -63,14 +61,29 @@ enum Task {
         id: String,
     },
     /// Settle an unknown outcome. With neither flag, by checking the destination
-    Resolve(carry_out::Resolution),
+    Resolve(execute::Resolution),
     /// Print a pending one whole and unmasked, for a later CI job
     Export {
         /// A proposal's id, or its start
         id: String,
     },
     /// Take one in that was approved at a forge's gate, and print its id for `execute`
-    Import(transfer::Arguments),
+    Import(Import),
+}
+
+#[derive(Args)]
+struct Import {
+    /// What `review export` printed
+    file: PathBuf,
+    /// The digest that the approvers were shown
+    #[arg(long)]
+    digest: String,
+    /// The login of one who approved it at the forge's gate
+    #[arg(long, value_name = "LOGIN", required = true)]
+    approver: Vec<String>,
+    /// No earlier run of this job can have carried it out. Without this, it needs a precondition at its destination
+    #[arg(long)]
+    first_attempt: bool,
 }
 
 pub fn run(Arguments { task, key, grants }: Arguments) -> Result<u8> {
@@ -79,7 +92,7 @@ pub fn run(Arguments { task, key, grants }: Arguments) -> Result<u8> {
         key.is_none() || task.is_none(),
         "--key before a subcommand would be ignored\nPut it after the proposal's id."
     );
-    let stores = Stores::new(Context::current()?, &grants)?;
+    let stores = grants.stores(Context::current()?)?;
     match task {
         None if io::stdin().is_terminal() && io::stdout().is_terminal() => inbox::run(&stores, key.as_deref())?,
         None => list(&stores, false, false)?,
@@ -91,10 +104,12 @@ pub fn run(Arguments { task, key, grants }: Arguments) -> Result<u8> {
         }
         Some(Task::Approve(arguments)) => return decide::run(&stores, arguments, true),
         Some(Task::Reject(arguments)) => return decide::run(&stores, arguments, false),
-        Some(Task::Execute { id }) => return carry_out::execute(&stores, &id),
-        Some(Task::Export { id }) => transfer::export(&stores, &id)?,
-        Some(Task::Import(arguments)) => transfer::import(&stores, arguments)?,
-        Some(Task::Resolve(resolution)) => return carry_out::resolve(&stores, resolution),
+        Some(Task::Execute { id }) => return execute::run(&stores, &id),
+        Some(Task::Export { id }) => print_json(serde_json::to_string(&transfer::export(&stores, &id)?)?)?,
+        Some(Task::Import(Import { file, digest, approver, first_attempt })) => {
+            print(plain(&transfer::import(&stores, &file, &digest, &approver, first_attempt)?))?;
+        }
+        Some(Task::Resolve(resolution)) => return execute::resolve(&stores, resolution),
     }
     Ok(0)
 }

@@ -116,7 +116,7 @@ fn describe(engine: &Engine, image: &Image, folder: &SessionFolder, cache: &Path
         "cannot start the container: {}\n{:.4000}\n{}",
         output.status,
         said.trim(),
-        runtime::Step::StartContainer.advice()
+        runtime::LaunchStep::StartContainer.advice()
     );
     let description = serde_json::from_slice(&output.stdout).context("cannot read who the image's user is")?;
     ledger::replace_private(cache, &output.stdout)?;

@@ -1,4 +1,4 @@
-//! Turns the walls' mounts and covers into an engine's flags, and the files that those name.
+//! Turns the walls' mounts and overmounts into an engine's flags, and the files that those name.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Permissions};

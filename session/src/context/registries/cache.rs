@@ -49,12 +49,12 @@ impl RegistryCache {
         stamps.iter().all(|(path, known)| stamp(path) == *known).then(|| profile.to_owned())
     }
 
-    pub fn write(&self, stamps: &Stamps, profile: &str) -> Result<(), String> {
+    pub fn write(&self, stamps: &Stamps, profile: &str) -> anyhow::Result<()> {
         serde_json::to_string(stamps)
             .map_err(Into::into)
             .and_then(|header| ledger::replace_private(&self.file, format!("{HEADER}{header}\n{profile}").as_bytes()))
             .map_err(|cause| {
-                format!(
+                anyhow::anyhow!(
                     "cannot write {}: {cause}\nSet STOCKADE_HOME to a folder that you can write.",
                     self.file.display()
                 )

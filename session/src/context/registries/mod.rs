@@ -55,7 +55,8 @@ pub struct Registries<'a>(pub &'a Context);
 
 impl Learner for Registries<'_> {
     fn registries(&self, tool: Tool) -> Result<Option<String>, profiles::BoxError> {
-        let (tool, host_environment) = (PackageTool::of(tool), HostEnvironment(self.0));
+        let tool = PackageTool::of(tool);
+        let host_environment = HostEnvironment(self.0);
         let Some(program) = tool.programs.iter().find_map(|name| host_environment.program(name)) else {
             return Ok(None);
         };
@@ -78,9 +79,9 @@ fn learn(
     program: PathBuf,
     host_environment: &HostEnvironment<'_>,
     cache: &RegistryCache,
-) -> Result<String, String> {
+) -> anyhow::Result<String> {
     let name = tool.name();
-    let mut probe = ToolProbe::new(program, host_environment, cache.folder()).map_err(|error| error.to_string())?;
+    let mut probe = ToolProbe::new(program, host_environment, cache.folder())?;
     let mut learned = RegistrySettings::default();
     let asked = (tool.settings)(host_environment)
         .iter()
@@ -99,11 +100,11 @@ fn learn(
              Going on with what is known. Check that {name} works outside; it is asked again at the next start."
         )),
         Err(ProbeError::Untrusted(file)) => {
-            return Err(format!(
+            anyhow::bail!(
                 "cannot learn the registries of {name} from {}: it is in a workspace, where a session can change it\n\
                  Keep that file outside every workspace, or leave this profile out and name the registry with --host.",
                 file.display()
-            ));
+            );
         }
     }
     for host in learned.hosts_with_logins() {

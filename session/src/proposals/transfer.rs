@@ -1,34 +1,17 @@
-//! `stockade review export` and `import`: a proposal passes from one CI job to a later one behind an approval gate.
+//! A proposal passes from one CI job to a later one behind an approval gate.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use clap::Args;
 use ledger::{Form, Payload, ProposalMetadata, ProposalState, Ruling, Store, StoredPayload};
 use policy::{Authority, Proof};
 
 use super::Stores;
-use session::output::{plain, print, print_json};
-use session::review::ruling;
+use crate::review::ruling;
 
-const MAX_PARCEL: u64 = 16 << 20;
+const MAX_EXPORT: u64 = 16 << 20;
 
-#[derive(Args)]
-pub struct Arguments {
-    /// What `review export` printed
-    file: PathBuf,
-    /// The digest that the approvers were shown
-    #[arg(long)]
-    digest: String,
-    /// The login of one who approved it at the forge's gate
-    #[arg(long, value_name = "LOGIN", required = true)]
-    approver: Vec<String>,
-    /// No earlier run of this job can have carried it out. Without this, it needs a precondition at its destination
-    #[arg(long)]
-    first_attempt: bool,
-}
-
-pub fn export(stores: &Stores, id: &str) -> Result<()> {
+pub fn export(stores: &Stores, id: &str) -> Result<StoredPayload> {
     let (mut store, proposal) = stores.find(id)?;
     ensure!(
         proposal.team.is_none(),
@@ -41,11 +24,12 @@ pub fn export(stores: &Stores, id: &str) -> Result<()> {
         "{} can be carried out only where it was proposed\nDecide it there.",
         proposal.id
     );
-    Ok(print_json(serde_json::to_string(&stores.context.state.ledger().open_proposals()?.export(&proposal)?)?)?)
+    Ok(stores.context.state.ledger().open_proposals()?.export(&proposal)?)
 }
 
 /// It comes under this job's own profile and workspace, since the file could name any.
-pub fn import(stores: &Stores, Arguments { file, digest, approver, first_attempt }: Arguments) -> Result<()> {
+/// Returns its id.
+pub fn import(stores: &Stores, file: &Path, digest: &str, approvers: &[String], first_attempt: bool) -> Result<String> {
     let unusable = |cause: &dyn std::fmt::Display| {
         anyhow!(
             "cannot import {}: {cause}\nGive the file that `review export` printed, with the digest that was shown.",
@@ -53,9 +37,9 @@ pub fn import(stores: &Stores, Arguments { file, digest, approver, first_attempt
         )
     };
     let bytes =
-        file.canonicalize().and_then(|real| workspace::read(&real, MAX_PARCEL)).map_err(|cause| unusable(&cause))?;
-    let parcel: StoredPayload = serde_json::from_slice(&bytes).map_err(|cause| unusable(&cause))?;
-    let ((mut metadata, payload, age), id) = (parcel.open(&digest).map_err(|cause| unusable(&cause))?, &parcel.id);
+        file.canonicalize().and_then(|real| workspace::read(&real, MAX_EXPORT)).map_err(|cause| unusable(&cause))?;
+    let exported: StoredPayload = serde_json::from_slice(&bytes).map_err(|cause| unusable(&cause))?;
+    let ((mut metadata, payload, age), id) = (exported.open(digest).map_err(|cause| unusable(&cause))?, &exported.id);
     ensure!(metadata.can_be_replayed(&payload), unusable(&"it needs its client"));
     ensure!(
         first_attempt || has_precondition(&metadata, &payload),
@@ -72,16 +56,16 @@ pub fn import(stores: &Stores, Arguments { file, digest, approver, first_attempt
         .with_context(|| format!("{id} has expired\nRun the agent's job again."))?;
     metadata.authority = Authority::over(&metadata.action, review, &metadata.requester)
         .context("the profile names nobody who may approve it\nAdd to `authority` under [review].")?;
-    let proofs: Vec<_> = approver.iter().map(|login| Proof::Forge(login.trim().to_lowercase())).collect();
+    let proofs: Vec<_> = approvers.iter().map(|login| Proof::Forge(login.trim().to_lowercase())).collect();
     ensure!(
-        approver.iter().all(|login| !login.trim().is_empty()),
+        approvers.iter().all(|login| !login.trim().is_empty()),
         "an approver's login is empty\nCheck that the job is behind an approval gate."
     );
     ensure!(
         metadata.authority.is_met_by(proofs.iter()),
         "{id} needs {}, and has that of {}\nGive each reviewer's login as `forge` under [review.reviewers].",
         metadata.authority,
-        approver.join(", ")
+        approvers.join(", ")
     );
     (metadata.origin, metadata.workspace) = (source.origin()?, actor.workspace);
 
@@ -95,7 +79,7 @@ pub fn import(stores: &Stores, Arguments { file, digest, approver, first_attempt
             proposal = store.rule(id, Ruling { comment, ..ruling(&proposal, true, proof.clone(), age) })?;
         }
     }
-    Ok(print(plain(id))?)
+    Ok(id.clone())
 }
 
 /// Whether the server itself would refuse or drop a second copy.

@@ -1,29 +1,20 @@
-//! Which session's changes a subcommand is about, and which paths.
+//! Which session's changes the user means, and which paths.
 
 use std::ffi::OsString;
 use std::path::{Component, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use clap::Args;
 use ledger::{LogState, SessionLog};
 use workspace::Finished;
 
-use super::SessionChoice;
-use session::changes::recover;
-use session::context::{Context, is_inside_a_session};
-use session::output::say;
+use crate::changes::recover;
+use crate::context::{Context, is_inside_a_session};
+use crate::output::say;
 
 /// A shorter word is taken for a path.
 const SHORTEST_ID: usize = 6;
 
-#[derive(Args)]
-pub struct ChangeChoice {
-    /// A session's id, or its start or end: by default this workspace's latest. Then any paths, to leave the rest out
-    #[arg(value_name = "SESSION|PATH")]
-    words: Vec<OsString>,
-}
-
-pub struct Chosen {
+pub struct Selection {
     pub context: Context,
     pub session: SessionLog,
     pub is_named: bool,
@@ -31,15 +22,14 @@ pub struct Chosen {
     pub paths: Vec<PathBuf>,
 }
 
-impl ChangeChoice {
-    /// With `wants_staged`, the default is the latest session that has staged changes.
-    pub fn find(&self, wants_staged: bool) -> Result<Chosen> {
+impl Selection {
+    /// `words` are an optional session and then paths. With `wants_staged`, the default is the latest session that has staged changes.
+    pub fn find(words: &[OsString], wants_staged: bool) -> Result<Selection> {
         let context = Context::current()?;
         ensure!(!is_inside_a_session(), "a session cannot reach the journals\nAsk the user to run this outside it.");
         recover(&context)?;
         let is_id = |word: &&str| word.len() >= SHORTEST_ID && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-        let named = self
-            .words
+        let named = words
             .first()
             .and_then(|word| word.to_str())
             .filter(is_id)
@@ -53,21 +43,20 @@ impl ChangeChoice {
                     .ledger()
                     .session(&journals.ids().into_iter().rfind(|id| journals.is_staged(id)).context(missing)?)
             }
-            named => SessionChoice { session: named.map(str::to_owned) }.find(&context)?,
+            named => find_session(&context, named)?,
         };
-        let session = match headless(&session).as_slice() {
+        let session = match headless_task(&session).as_slice() {
             // It only finished a crashed session's journal.
             [task, id] if task == "recover" => context.state.ledger().session(id),
             _ => session,
         };
-        let paths =
-            self.words.iter().skip(named.iter().len()).map(|word| whole(&context, word)).collect::<Result<_>>()?;
-        Ok(Chosen { context, session, is_named: named.is_some(), paths })
+        let paths = words.iter().skip(named.iter().len()).map(|word| whole(&context, word)).collect::<Result<_>>()?;
+        Ok(Selection { context, session, is_named: named.is_some(), paths })
     }
 }
 
 /// What Stockade itself did in this session, if no command ran.
-pub fn headless(session: &SessionLog) -> Vec<String> {
+pub fn headless_task(session: &SessionLog) -> Vec<String> {
     session
         .start()
         .filter(|(_, start)| !start.layers.seccomp)
@@ -91,7 +80,7 @@ fn whole(context: &Context, word: &OsString) -> Result<PathBuf> {
     inside.with_context(|| format!("{} is outside the workspace\nName a path in {}.", word.display(), root.display()))
 }
 
-impl Chosen {
+impl Selection {
     /// `None`, once it has said so, if the session has nothing to show.
     pub fn journal(&self) -> Result<Option<Finished>> {
         let (journals, Self { context, session, .. }) = (self.context.journals(), self);
@@ -136,4 +125,21 @@ impl Chosen {
             None => Ok(()),
         }
     }
+}
+
+/// By its id, or the start or end of that. By default, the latest of this workspace.
+pub fn find_session(context: &Context, wanted: Option<&str>) -> Result<SessionLog> {
+    let mut sessions = context.state.ledger().sessions()?;
+    let Some(wanted) = wanted else {
+        let here = context.workspace.root.to_string_lossy();
+        // A log whose start is damaged may be this workspace's, and must not be passed over in silence.
+        let is_here = |session: &SessionLog| session.start().is_none_or(|(_, start)| start.workspace == here);
+        let missing = || format!("no session has run in {here}\n`stockade sessions` lists those of every workspace.");
+        return sessions.into_iter().rfind(is_here).with_context(missing);
+    };
+    sessions.retain(|session| session.id.starts_with(wanted) || session.id.ends_with(wanted));
+    if sessions.len() > 1 {
+        bail!("{} sessions match {wanted:?}\nGive more of the id.", sessions.len());
+    }
+    sessions.pop().with_context(|| format!("there is no session {wanted:?}\n`stockade sessions` lists them."))
 }

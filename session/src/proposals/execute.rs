@@ -1,49 +1,29 @@
-//! `stockade review execute` and `resolve`. Each is a session of its own, with a gate and a log but no command.
+//! Carries out an approved proposal, or settles one whose outcome is unknown. Each takes a headless session.
 
-use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use broker::{Broker, Credentials};
-use clap::Args;
 use ledger::{Form, Proposal, ProposalState, Proposals, Step, StoreError};
 use profiles::Loaded;
 
 use super::Stores;
-use session::changes::guarded;
-use session::context::Context;
-use session::headless::HeadlessSession;
-use session::keyring::keyring;
-use session::output::first_line;
-use session::output::{plain, plain_lines, print, say};
-use session::review::origin::{Source, reload};
+use crate::changes::guarded;
+use crate::context::Context;
+use crate::headless::HeadlessSession;
+use crate::keyring::keyring;
+use crate::output::first_line;
+use crate::output::say;
+use crate::review::origin::{Source, reload};
 use views::sheet::describe_step;
 
-#[derive(Args)]
-pub struct Resolution {
-    /// A proposal's id, or its start
-    id: String,
-    /// You have seen that it took effect
-    #[arg(long, conflicts_with = "failed")]
-    done: bool,
-    /// You have seen that it did not
-    #[arg(long)]
-    failed: bool,
-    /// Say so as the holder of this SSH key
-    #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
-    /// How you know, for the record
-    #[arg(long)]
-    comment: Option<String>,
-}
-
-/// Exits with 1 unless this carried it out.
-pub fn execute(stores: &Stores, id: &str) -> Result<u8> {
+/// Returns whether this carried it out. `show` gets the server's reply as it arrives.
+pub fn execute(stores: &Stores, id: &str, show: fn(&[u8])) -> Result<bool> {
     let (mut store, proposal) = stores.find(id)?;
     let (id, state) = (&proposal.id, proposal.state);
     if state != ProposalState::Approved {
         say(&format!("{id} is {state}, and only an approved proposal runs\n`stockade log {id}` tells its story."));
-        return Ok(1);
+        return Ok(false);
     }
     // Its facts say which profile to load, so they are checked first.
     let checked = match store.payload(&proposal) {
@@ -67,41 +47,46 @@ pub fn execute(stores: &Stores, id: &str) -> Result<u8> {
         }
         Err(error) => {
             store.advance(id, state, Step::noting(ProposalState::Stale, first_line(error)))?;
-            return tell_outcome(&mut store, id, None);
+            return report_outcome(&mut store, id, None);
         }
     };
     if proposal.metadata.form == Form::Edit {
-        return tell_outcome(&mut store, id, guarded::apply_later(id, today)?);
+        return report_outcome(&mut store, id, guarded::apply_later(id, today)?);
     }
-    let show = |bytes: &[u8]| match io::stdout().is_terminal() {
-        _ if proposal.metadata.form == Form::Push => {}
-        true => drop(print(plain_lines(&String::from_utf8_lossy(bytes)))),
-        false => drop(io::stdout().write_all(bytes)),
-    };
+    let show = if proposal.metadata.form == Form::Push { |_: &[u8]| () } else { show };
     let problem = in_own_session("execute", &proposal, today, |broker| broker.execute(id, show))?;
-    tell_outcome(&mut store, id, problem)
+    report_outcome(&mut store, id, problem)
 }
 
-/// Exits with 1 if the outcome is still unknown.
-pub fn resolve(stores: &Stores, Resolution { id, done, failed, key, comment }: Resolution) -> Result<u8> {
-    let (mut store, proposal) = stores.find(&id)?;
+/// What a person has seen at a proposal's destination.
+pub struct Observation<'a> {
+    pub took_effect: bool,
+    /// Their SSH key, if that is how they are known.
+    pub key: Option<&'a Path>,
+    pub comment: Option<String>,
+}
+
+/// With no `observation`, the destination is checked. Returns what the proposal now is, or `None` if that is still unknown.
+pub fn resolve(stores: &Stores, id: &str, observation: Option<Observation<'_>>) -> Result<Option<String>> {
+    let (mut store, proposal) = stores.find(id)?;
     let context = &stores.context;
     let Proposal { id, state, metadata, .. } = &proposal;
     ensure!(
         *state == ProposalState::Unknown,
         "{id} is {state}, so there is nothing to resolve\n`stockade log {id}` tells its story."
     );
-    let settled = if done { ProposalState::Done } else { ProposalState::Failed };
-    if let Some(team) = proposal.team.as_ref().filter(|_| done || failed) {
-        ensure!(team.may_decide, "you have no authority over this\nIt needs {}.", metadata.authority);
-        store.advance(id, *state, Step::noting(settled, Step::resolution(comment)))?;
-    } else if done || failed {
-        let text = format!("resolve {id} {}\n", proposal.digest);
-        let proof = super::decide::proof(context, &proposal, &text, key.as_deref(), None)?.0;
-        let has_people = metadata.authority.reviewers.iter().any(|reviewer| !reviewer.is_automatic());
-        let name =
-            if has_people { metadata.authority.admit(&proof).map_err(anyhow::Error::msg)? } else { &context.user };
-        let note = format!("resolved by {name}{}", comment.map(|text| format!(": {text}")).unwrap_or_default());
+    if let Some(Observation { took_effect, key, comment }) = observation {
+        let note = if let Some(team) = &proposal.team {
+            ensure!(team.may_decide, "you have no authority over this\nIt needs {}.", metadata.authority);
+            Step::resolution(comment)
+        } else {
+            let text = format!("resolve {id} {}\n", proposal.digest);
+            let proof = super::decide::proof(context, &proposal, &text, key, None)?.0;
+            let has_people = metadata.authority.reviewers.iter().any(|reviewer| !reviewer.is_automatic());
+            let name = if has_people { metadata.authority.admit(&proof)? } else { &context.user };
+            format!("resolved by {name}{}", comment.map(|text| format!(": {text}")).unwrap_or_default())
+        };
+        let settled = if took_effect { ProposalState::Done } else { ProposalState::Failed };
         store.advance(id, *state, Step::noting(settled, note))?;
     } else {
         store.payload(&proposal)?;
@@ -111,11 +96,10 @@ pub fn resolve(stores: &Stores, Resolution { id, done, failed, key, comment }: R
             say(&format!(
                 "{id} is still unknown: {problem}\nLook at the destination yourself, then add --done or --failed."
             ));
-            return Ok(1);
+            return Ok(None);
         }
     }
-    print(plain(&latest(&store.get(id)?)))?;
-    Ok(0)
+    Ok(Some(latest(&store.get(id)?)))
 }
 
 fn profile_for(stores: &Stores, proposal: &Proposal) -> Result<(Context, Loaded, Source)> {
@@ -134,7 +118,7 @@ fn latest(proposal: &Proposal) -> String {
     format!("{} is {}", proposal.id, proposal.steps.last().map(describe_step).unwrap_or_default())
 }
 
-fn tell_outcome(store: &mut Proposals, id: &str, problem: Option<String>) -> Result<u8> {
+fn report_outcome(store: &mut Proposals, id: &str, problem: Option<String>) -> Result<bool> {
     let proposal = store.get(id)?;
     let next = match (proposal.state, &problem) {
         (ProposalState::Unknown, _) => {
@@ -148,7 +132,7 @@ fn tell_outcome(store: &mut Proposals, id: &str, problem: Option<String>) -> Res
         _ => String::new(),
     };
     say(&format!("{}{next}", latest(&proposal)));
-    Ok(u8::from(proposal.state != ProposalState::Done || problem.is_some()))
+    Ok(proposal.state == ProposalState::Done && problem.is_none())
 }
 
 /// Returns the problem that `work` met, if any.

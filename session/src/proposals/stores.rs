@@ -1,4 +1,4 @@
-//! Where the `review` commands look: this machine's proposals, and then those at the team's server.
+//! Where proposals are looked for: on this machine, and then at the team's server.
 
 use std::sync::Arc;
 
@@ -7,10 +7,9 @@ use broker::Team;
 use ledger::{Filter, Proposal, Proposals};
 use profiles::{Flags, Loaded};
 
-use crate::commands::GrantChoice;
-use session::context::Context;
-use session::output::{quietly, say};
-use session::review::origin::Source;
+use crate::context::Context;
+use crate::output::{quietly, say};
+use crate::review::origin::Source;
 
 pub struct Stores {
     pub context: Context,
@@ -20,8 +19,9 @@ pub struct Stores {
 }
 
 impl Stores {
-    pub fn new(context: Context, grants: &GrantChoice) -> Result<Self> {
-        Ok(Self { context, names: grants.profile.names()?, flags: grants.flags(), team: Default::default() })
+    /// `names` and `flags` give the user's own profile, which may name a server.
+    pub fn new(context: Context, names: Vec<String>, flags: Flags) -> Self {
+        Self { context, names, flags, team: Default::default() }
     }
 
     /// The profile of whoever runs this. A team's proposal is carried out under it, since its own is on another machine.
@@ -70,18 +70,20 @@ impl Stores {
 
     /// Oldest first. Each store is free again before `visit` is called.
     pub fn each(&self, all: bool, mut visit: impl FnMut(Proposal) -> Result<()>) -> Result<()> {
-        for (open, is_teams) in [Self::local, Self::team].into_iter().zip([false, true]) {
+        let filter = Filter { only_open: !all };
+        let list = |store: Option<Proposals>| {
             let mut found = Vec::new();
-            let filter = Filter { only_open: !all };
-            match open(self)?.map(|mut store| store.each(&filter, &mut |proposal| found.push(proposal))).transpose() {
-                // An old login must not stand in the way of someone who works alone today.
-                Err(problem) if is_teams && self.own_profile()?.1.profile.server.is_none() => {
-                    say(&format!("the team's proposals are left out: {problem}"));
-                }
-                listed => drop(listed?),
+            let listed = store.map_or(Ok(()), |mut store| store.each(&filter, &mut |proposal| found.push(proposal)));
+            listed.map(|()| found)
+        };
+        list(self.local()?)?.into_iter().try_for_each(&mut visit)?;
+        match list(self.team()?) {
+            // An old login must not stand in the way of someone who works alone today.
+            Err(problem) if self.own_profile()?.1.profile.server.is_none() => {
+                say(&format!("the team's proposals are left out: {problem}"));
+                Ok(())
             }
-            found.into_iter().try_for_each(&mut visit)?;
+            listed => listed?.into_iter().try_for_each(visit),
         }
-        Ok(())
     }
 }

@@ -1,0 +1,230 @@
+//! Works out what a session would decide, with nothing run, resolved or sent.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use broker::Credentials;
+use nix::unistd::{AccessFlags, access};
+use policy::{Authority, Command, Decision, LocalCall, Rules, Verdict, word};
+use profiles::{Loaded, ResourceKind, Verb};
+use runtime::{Intent, Treatment};
+use serde::Serialize;
+use workspace::{Class, Classes, Role};
+
+use crate::backends::Mode;
+use crate::changes::header;
+use crate::context::Context;
+use crate::guard::{barred, by_the_profile, overriding_script};
+use crate::output::say;
+use crate::plan::rules::SessionRules;
+use crate::plan::{Grants, PathResolver, PathStatus, Plan, PlanInputs, treatment_of};
+use crate::review::origin::Source;
+use crate::run::FileRefusal;
+
+#[derive(Serialize)]
+pub struct Explanation {
+    pub verdict: Verdict,
+    pub verb: String,
+    pub resource: String,
+    pub rule: String,
+    pub why: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
+}
+
+pub struct Explainer<'a> {
+    pub context: &'a Context,
+    pub loaded: &'a Loaded,
+    pub mode: &'a Mode,
+}
+
+impl Explainer<'_> {
+    pub fn request(&self, request: &str, body: &str) -> Result<Explanation> {
+        let loaded = self.loaded;
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            anyhow!("{request:?} is not a request: {cause}\nWrite it like 'GET https://api.example.com/v1'.")
+        };
+        let (method, url) = request.trim().split_once(char::is_whitespace).unwrap_or(("GET", request));
+        let url = url.trim().parse().map_err(|cause| unreadable(&cause))?;
+        // The grants do not matter to a request, and it may be asked about from anywhere.
+        self.mode.check_profile(self.context, loaded, &Grants(Vec::new()), false)?;
+        let rules = self.rules()?;
+        let mut hosts = loaded.profile.hosts.clone();
+        Credentials::absent(loaded).for_each(|credential| hosts.unbind(credential));
+        let is_for_aws =
+            |name: &str| matches!(loaded.profile.credentials.get(name), Some(profiles::Credential::Aws(_)));
+        let (decision, credential) =
+            gate::explain(&hosts, &rules, &self.context.bounds(loaded), is_for_aws, &method.to_uppercase(), &url, body)
+                .map_err(|cause| unreadable(&cause))?;
+        let credential = credential.filter(|_| decision.verdict == Verdict::Allow);
+        Ok(Explanation { credential, ..self.answer(decision) })
+    }
+
+    fn answer(&self, Decision { verdict, rule, why, mut remedy, action, .. }: Decision) -> Explanation {
+        let rule = rule.into();
+        let Self { context, loaded, .. } = self;
+        if verdict == Verdict::Review {
+            remedy = Some(match Authority::over(&action, &loaded.profile.review, &context.user) {
+                Some(authority) => format!("It needs {authority}."),
+                None => "The profile names nobody who may approve it. Add to `authority` under [review].".into(),
+            });
+        }
+        if verdict != Verdict::Deny && loaded.profile.policy.authzen.is_some() {
+            say("note: the decision point was not asked, and may narrow this");
+        }
+        Explanation { verdict, verb: word(action.verb), resource: action.resource, rule, why, remedy, credential: None }
+    }
+
+    fn rules(&self) -> Result<std::sync::Arc<Rules>> {
+        let actor = self.context.actor(self.loaded)?;
+        let team = broker::Team::of(self.loaded, &self.context.state.root)?;
+        let rules = SessionRules::read(self.loaded, &actor, team.as_ref())?;
+        self.mode.check_rules(&rules)?;
+        rules.into_rules()
+    }
+
+    pub fn read(&self, path: &Path) -> Result<Explanation> {
+        Ok(self.path(&self.plan()?, path, Intent::Read))
+    }
+
+    /// The walls first, and then the watch.
+    pub fn write(&self, path: &Path) -> Result<Explanation> {
+        let Self { context, loaded, .. } = self;
+        let answer = self.path(&self.plan()?, path, Intent::Write);
+        let (path, source) = (Path::new(&answer.resource), Source::of(context, &[], &Default::default(), loaded));
+        let header = header(context, loaded, &source, Role::Run);
+        let classes = Classes::of(&header, &header.scope());
+        let is_guarded =
+            classes.scope.relative(path).is_some_and(|relative| loaded.profile.files.guarded.reaches(relative, false));
+        let local = match classes.barring(path, false, Path::exists) {
+            _ if answer.verdict == Verdict::Deny => return Ok(answer),
+            // With no watch only the sweep is left, and that takes away sealed files alone.
+            Some(Class::Secret) | None if !self.mode.is_watched => return Ok(answer),
+            Some(class) => barred(path, class),
+            None if is_guarded && classes.scope.covers(path) => {
+                LocalCall::new(Verb::Write, ResourceKind::CiConfig, answer.resource, 2)
+            }
+            None => return Ok(answer),
+        };
+        Ok(self.answer(self.rules()?.decide_local(&local)))
+    }
+
+    /// Nothing runs, so there is no look at what it would destroy.
+    pub fn command(&self, words: &[OsString]) -> Result<Explanation> {
+        let named = words.first().map(Path::new).unwrap_or(Path::new(""));
+        let start = self.program(named)?;
+        let rules = self.rules()?;
+        if !self.mode.is_watched {
+            return Ok(start);
+        }
+        let mut command = Command::derive(named, Path::new(&start.resource), words);
+        let command_rules = &self.loaded.profile.commands;
+        let local = by_the_profile(&mut command, command_rules);
+        let real_path = |named: &Path| Some(workspace::resolve(&self.context.directory.join(named)).ok()?.real);
+        let script =
+            overriding_script((&command, &local), command_rules, real_path, |local| rules.decide_local(local).verdict);
+        let decision = rules.decide_local(&script.map_or(local, |(_, its_own, _)| its_own));
+        Ok(match (start.verdict, decision.verdict) {
+            (Verdict::Allow, Verdict::Allow) if !command.hazards.is_empty() => {
+                let why = "It is looked at first, and needs review only if it would lose work, rewrite published \
+                           commits, push guarded files or downgrade a package.";
+                self.answer(Decision {
+                    verdict: Verdict::Review,
+                    rule: policy::RuleId::LookFirst,
+                    why: why.into(),
+                    ..decision
+                })
+            }
+            (Verdict::Allow, Verdict::Review | Verdict::Deny) => self.answer(decision),
+            _ => start,
+        })
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        let &Self { context, loaded, mode } = self;
+        let mut grants = Grants::check(context, loaded)?;
+        mode.check_profile(context, loaded, &grants, false)?;
+        let backend = mode.open(context, loaded, &mut grants)?;
+        let inputs = PlanInputs {
+            context,
+            loaded,
+            grants: &grants,
+            remotes: &context.remotes(loaded),
+            backend: backend.as_ref(),
+            is_watched: mode.is_watched,
+            session: "",
+            placeholders: Default::default(),
+            stored_keys: Vec::new(),
+            authorities: String::new(),
+        };
+        inputs.plan(&[])
+    }
+
+    fn path(&self, plan: &Plan, path: &Path, intent: Intent) -> Explanation {
+        let Self { context, loaded, .. } = self;
+        let path =
+            path.strip_prefix("~").map_or_else(|_| context.directory.join(path), |rest| context.named_home.join(rest));
+        let (path, mut status) = PathResolver::of(&plan.walls).find(&path, intent);
+        // With no mounts, the watch refuses what they would.
+        match treatment_of(&plan.protection.overmounts, &path)
+            .filter(|_| intent == Intent::Write && self.mode.is_watched)
+        {
+            Some(Treatment::Mask) => status = PathStatus::Secret,
+            Some(Treatment::Seal) => status = PathStatus::Sealed,
+            Some(Treatment::Copy(_)) | None => {}
+        }
+        // It could be made, but would be taken away at the end.
+        if intent == Intent::Write && plan.protection.absent_seals.iter().any(|sealed| path.starts_with(sealed)) {
+            status = PathStatus::Sealed;
+        }
+        let ((rule, why), is_refused) = (status.rule(intent), status.is_refusal());
+        let attempt = FileRefusal { path, intent, status };
+        Explanation {
+            verdict: if is_refused { Verdict::Deny } else { Verdict::Allow },
+            verb: attempt.verb().into(),
+            resource: attempt.path.to_string_lossy().into_owned(),
+            rule: rule.into(),
+            why: why.into(),
+            remedy: is_refused.then(|| attempt.remedy(context, loaded)),
+            credential: None,
+        }
+    }
+
+    /// Each file and host that it then uses is decided on its own.
+    fn program(&self, program: &Path) -> Result<Explanation> {
+        let plan = self.plan()?;
+        if plan.walls.isolation == runtime::Isolation::Container {
+            let (rule, why) = PathStatus::Private.rule(Intent::Run);
+            let resource = program.to_string_lossy().into_owned();
+            let (verb, rule, why) = ("execute".into(), rule.into(), why.into());
+            return Ok(Explanation {
+                verdict: Verdict::Allow,
+                verb,
+                resource,
+                rule,
+                why,
+                remedy: None,
+                credential: None,
+            });
+        }
+        let search_path = plan.command.environment.iter().find(|(name, _)| name == "PATH").map(|(_, folders)| folders);
+        let candidates: Vec<PathBuf> = match search_path.filter(|_| program.components().count() == 1) {
+            Some(folders) => std::env::split_paths(folders).map(|folder| folder.join(program)).collect(),
+            None => vec![program.to_owned()],
+        };
+        let runnable = candidates.iter().filter(|path| path.is_file() && access(*path, AccessFlags::X_OK).is_ok());
+        let answer = runnable.map(|path| self.path(&plan, path, Intent::Run)).min_by_key(|answer| answer.verdict);
+        Ok(answer.unwrap_or_else(|| Explanation {
+            verdict: Verdict::Deny,
+            verb: "execute".into(),
+            resource: program.to_string_lossy().into_owned(),
+            rule: "no-such-program".into(),
+            why: "There is no executable file of this name on the host either.".into(),
+            remedy: Some("Install it, or put its folder on PATH.".into()),
+            credential: None,
+        }))
+    }
+}
