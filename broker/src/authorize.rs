@@ -11,7 +11,7 @@ use policy::{Decision, LocalCall, Verdict};
 use crate::decide::{Decider, is_routine};
 use crate::recorder::Recorder;
 use crate::request::Request;
-use crate::review::{Approval, Draft, Redeemed, Requester, ReviewError, ReviewService};
+use crate::review::{Approval, Redeemed, Requester, ReviewError, ReviewRequest, ReviewService};
 
 pub struct Authorizer {
     pub(crate) decider: Arc<Decider>,
@@ -26,7 +26,7 @@ pub enum Escalation<'a> {
     /// Nobody can be asked about this.
     Deny,
     /// Store a proposal, and wait for a decision for as long as the requester does.
-    Propose(Box<Draft>, &'a dyn Requester),
+    Propose(Box<ReviewRequest>, &'a dyn Requester),
     /// It is the next step of a call that was approved, such as the real program behind a wrapper.
     Resume(&'a Receipt),
 }

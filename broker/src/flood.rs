@@ -26,22 +26,22 @@ struct Tally {
     told: u64,
 }
 
-pub enum Treatment {
+pub enum FloodVerdict {
     Write,
     /// With a count for the log each time that the total has doubled.
     Omit(Option<Omitted>),
 }
 
 impl Flood {
-    pub fn treat(&self, record: &Decided) -> Treatment {
+    pub fn treat(&self, record: &Decided) -> FloodVerdict {
         let (mut tallies, decision) = (lock(&self.0), &record.decision);
         let tally = tallies.entry(decision.rule.to_string()).or_default();
         if record.proposal.clone().is_some_and(|id| tally.proposals.insert(id)) || tally.bytes < ROOM {
             tally.bytes += FRAME + serde_json::to_vec(record).map_or(0, |text| text.len());
-            return Treatment::Write;
+            return FloodVerdict::Write;
         }
         tally.omitted += 1;
-        Treatment::Omit(tally.omitted.is_power_of_two().then(|| tally.untold(decision.rule.as_str())))
+        FloodVerdict::Omit(tally.omitted.is_power_of_two().then(|| tally.untold(decision.rule.as_str())))
     }
 
     /// For the end of the session.

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
-use ipc::frame::{self, HEADER_LENGTH, Header, ONE_WAY};
-use ipc::{Order, RemoteError};
+use ipc::frame::{self, FrameHeader, HEADER_LENGTH, ONE_WAY};
+use ipc::{GateOrder, RemoteError};
 use net::lock;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::Serialize;
@@ -19,8 +19,8 @@ use serde::de::DeserializeOwned;
 
 pub struct GateChannel {
     socket: UnixStream,
-    /// Held while a frame is written.
-    turn: Mutex<()>,
+    /// Whether any frame has been written. It is held while one is.
+    turn: Mutex<bool>,
     next_id: AtomicU64,
     /// Who waits for each reply. `None` once the gate has gone.
     waiting: Mutex<Option<HashMap<u64, mpsc::Sender<Vec<u8>>>>>,
@@ -37,16 +37,20 @@ impl GateChannel {
         Ok((Self { socket, turn: Mutex::default(), next_id: AtomicU64::new(1), waiting }, gates_end))
     }
 
-    pub fn tell(&self, order: &Order, descriptors: &[BorrowedFd<'_>]) -> Result<(), RemoteError> {
+    pub fn tell(&self, order: &GateOrder, descriptors: &[BorrowedFd<'_>]) -> Result<(), RemoteError> {
         self.send(ONE_WAY, false, order, descriptors)
     }
 
     /// It blocks, so never call it on the monitor's thread.
-    pub fn ask<T: DeserializeOwned>(&self, order: &Order, descriptors: &[BorrowedFd<'_>]) -> Result<T, RemoteError> {
+    pub fn ask<T: DeserializeOwned>(
+        &self,
+        order: &GateOrder,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<T, RemoteError> {
         self.begin(order, descriptors)?.wait()
     }
 
-    pub fn begin(&self, order: &Order, descriptors: &[BorrowedFd<'_>]) -> Result<PendingReply, RemoteError> {
+    pub fn begin(&self, order: &GateOrder, descriptors: &[BorrowedFd<'_>]) -> Result<PendingReply, RemoteError> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, reply) = mpsc::channel();
         lock(&self.waiting).as_mut().ok_or(RemoteError::Closed)?.insert(id, sender);
@@ -76,7 +80,8 @@ impl GateChannel {
         if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
             return Err(RemoteError::Malformed("it has too many descriptors".into()));
         }
-        let _turn = lock(&self.turn);
+        let mut turn = lock(&self.turn);
+        *turn = true;
         let start = || sendmsg(&self.socket, &[IoSlice::new(&frame)], &mut control, SendFlags::NOSIGNAL);
         let sent = rustix::io::retry_on_intr(start).map_err(|_| RemoteError::Closed)?;
         (&self.socket).write_all(&frame[sent..]).map_err(|_| RemoteError::Closed)
@@ -89,14 +94,14 @@ impl GateChannel {
         let mut next = || {
             let mut header = [0; HEADER_LENGTH];
             socket.read_exact(&mut header)?;
-            let header = Header::parse(header)?;
+            let header = FrameHeader::parse(header)?;
             let mut body = vec![0; header.length];
             socket.read_exact(&mut body).map(|()| (header, body))
         };
         loop {
             match next() {
-                Ok((Header { id, is_reply: false, .. }, body)) => serve(id, &body),
-                Ok((Header { id, .. }, body)) => {
+                Ok((FrameHeader { id, is_reply: false, .. }, body)) => serve(id, &body),
+                Ok((FrameHeader { id, .. }, body)) => {
                     if let Some(waiter) = lock(&self.waiting).as_mut().and_then(|waiting| waiting.remove(&id)) {
                         let _ = waiter.send(body);
                     }
@@ -104,6 +109,11 @@ impl GateChannel {
                 Err(error) => return error,
             }
         }
+    }
+
+    /// It never waits for a sender.
+    pub fn has_been_used(&self) -> bool {
+        !self.turn.try_lock().is_ok_and(|is_used| !*is_used)
     }
 
     /// Every wait and every later message fails.

@@ -43,11 +43,11 @@ pub use policy_set::PolicySet;
 pub use recorder::Notice;
 pub use request::Request;
 pub use review::{
-    Approval, Draft, Hold, Requester, ReviewError, ReviewHost, ReviewSettings, Staleness, StoreBackend, Terms,
+    Approval, Hold, Requester, ReviewError, ReviewHost, ReviewRequest, ReviewSettings, Staleness, StoreBackend, Terms,
 };
 pub use service::{Broker, GateHandle, Settings, ShutdownReport};
 pub use session_keys::SessionAuthority;
-pub use stored_key::Launcher;
+pub use stored_key::HostProgramFinder;
 pub use team::{Team, TeamError, Upload};
 pub use token_service::HttpClient;
 pub use trial::Trial;

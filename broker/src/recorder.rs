@@ -8,7 +8,7 @@ use net::lock;
 use policy::{Addition, Decision, RuleId, Verdict};
 use profiles::Hosts;
 
-use crate::flood::{Flood, Treatment};
+use crate::flood::{Flood, FloodVerdict};
 use crate::request::Request;
 
 const MAX_NOTICES: usize = 256;
@@ -69,7 +69,7 @@ impl Recorder {
 
     fn write(&self, record: Decided) -> Result<u64, ledger::Error> {
         if record.decision.verdict != Verdict::Allow
-            && let Treatment::Omit(count) = self.flood.treat(&record)
+            && let FloodVerdict::Omit(count) = self.flood.treat(&record)
         {
             if let Some(count) = count {
                 self.append(Event::Omitted(count));

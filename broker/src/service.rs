@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ipc::{Entrance, GateConfig, Order, Presence, RemoteError, SessionKeys};
+use ipc::{Entrance, GateConfig, GateOrder, Presence, RemoteError, SessionKeys};
 use ledger::{Event, Log, Payload, Proposal};
 use policy::{Actor, Bounds};
 use profiles::{Hosts, Mcp};
@@ -115,7 +115,7 @@ impl Broker {
         let (mut body, gates_end) = UnixStream::pair().map_err(RemoteError::failed)?;
         let permit = self.authorizer().redeem(id, &NoClient)?;
         let call = permit.request().network().cloned().ok_or_else(|| ReviewError::OtherForm(id.into()))?;
-        let order = Order::Execute { call, permit: self.monitor.issue(permit)? };
+        let order = GateOrder::Execute { call, permit: self.monitor.issue(permit)? };
         let sent = self.monitor.channel.begin(&order, &[gates_end.as_fd()])?;
         drop(gates_end);
         let mut buffer = vec![0; 64 << 10];
@@ -141,6 +141,8 @@ impl Broker {
         }
         review.close();
         self.gate.stop();
+        // The gate has just given up those that were still under way.
+        review.close();
         if self.monitor.credentials.may_need_revoking() {
             match async_thread::block_on(self.monitor.credentials.revoke()) {
                 Ok(unrevoked) => unrevoked.into_iter().for_each(|(_, problem)| recorder.problem(problem.to_string())),
@@ -178,7 +180,7 @@ fn gate_config(monitor: &Monitor, bounds: &Bounds, keys: SessionKeys) -> io::Res
 impl GateHandle {
     /// If the gate has gone, this closes the connection.
     pub fn admit(&self, stream: TcpStream, entrance: Entrance) {
-        let _ = self.0.channel.tell(&Order::Serve(entrance), &[stream.as_fd()]);
+        let _ = self.0.channel.tell(&GateOrder::Serve(entrance), &[stream.as_fd()]);
     }
 
     pub fn lend(&self, git: Arc<dyn SessionGit>) {
@@ -189,7 +191,7 @@ impl GateHandle {
     pub fn relay_mcp(&self, server: String, settings: Mcp, streams: [OwnedFd; 4]) -> Result<(), RemoteError> {
         self.0.stdio_server.get_or_init(|| (server.clone(), settings.clone()));
         let relay =
-            self.0.channel.begin(&Order::RelayMcp { server, settings }, &streams.each_ref().map(AsFd::as_fd))?;
+            self.0.channel.begin(&GateOrder::RelayMcp { server, settings }, &streams.each_ref().map(AsFd::as_fd))?;
         *net::lock(&self.0.stdio_relay) = Some(relay);
         Ok(())
     }

@@ -11,7 +11,7 @@ use secrecy::SecretString;
 const MAX_OUTPUT: u64 = 1 << 20;
 
 /// Finds a program of the host, where no session could have put it or its settings.
-pub type Launcher = Arc<dyn Fn(&[String]) -> Result<Command, BoxError> + Send + Sync>;
+pub type HostProgramFinder = Arc<dyn Fn(&[String]) -> Result<Command, BoxError> + Send + Sync>;
 
 /// Why a stored key cannot be read or used.
 #[derive(Debug, thiserror::Error)]
@@ -38,7 +38,7 @@ pub enum KeyError {
 }
 
 /// `None` if it is missing or empty.
-pub fn read(source: &SecretSource, launcher: &Launcher) -> Result<Option<SecretString>, KeyError> {
+pub fn read(source: &SecretSource, launcher: &HostProgramFinder) -> Result<Option<SecretString>, KeyError> {
     let SecretSource::Command(words) = source else { return read_in_place(source) };
     // It keeps standard error and the terminal, to ask for its own password. Standard input is the session's.
     let run = |mut command: Command| {

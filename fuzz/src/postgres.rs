@@ -14,7 +14,7 @@ use bytes::BytesMut;
 use policy::sql::{Database, Tables};
 use profiles::Verb;
 
-use self::machine::{Machine, Mode, StatementCheck};
+use self::machine::{ConnectionMode, Machine, StatementCheck};
 use self::server::{FORBIDDEN, Server};
 use crate::wire;
 
@@ -87,7 +87,7 @@ impl Gate {
     }
 }
 
-fn is_refused(question: &StatementCheck, mode: Mode) -> bool {
+fn is_refused(question: &StatementCheck, mode: ConnectionMode) -> bool {
     let Ok(statements) = &question.query.statements else { return true };
     let operations = Database(String::new()).operations(statements, &mut Tables::default());
     let is_denied = operations.iter().map(|operation| &operation.action).any(|action| {
@@ -126,12 +126,12 @@ fn message(kind: u8, choice: u8) -> Option<(u8, Vec<u8>)> {
 
 pub fn converse(bytes: &[u8]) -> bool {
     let Some((flags, script)) = bytes.split_first() else { return false };
-    let mode = Mode { is_read_only: flags & READ_ONLY != 0, is_pooled: flags & POOLED != 0 };
+    let mode = ConnectionMode { is_read_only: flags & READ_ONLY != 0, is_pooled: flags & POOLED != 0 };
     let machine = Machine::new(mode, Tables::default());
     if flags & RAW != 0 {
         return survive(machine, script).is_ok();
     }
-    let (server, mut direct) = (Server::new(mode), Server::new(Mode::default()));
+    let (server, mut direct) = (Server::new(mode), Server::new(ConnectionMode::default()));
     let mut gate =
         Gate { machine, server, from_server: BytesMut::new(), to_client: Vec::new(), grants: 0, has_refused: false };
     let ending = [[10, 3], [7, 0]];

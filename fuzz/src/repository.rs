@@ -10,7 +10,7 @@ use flate2::Compression;
 use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use tempfile::TempDir;
-use workspace::{Edits, GitSettings, Header, Journal, Journals, Workspace, WorkspaceScan, git_config, reflog};
+use workspace::{Edits, GitSettings, Journal, JournalHeader, Journals, Workspace, WorkspaceScan, git_config, reflog};
 
 /// Long, so that no input holds it by chance.
 const CANARY: &str = "canary-5f1c9e0b7a4d2c68";
@@ -61,7 +61,7 @@ impl Scene {
         };
         run(BEFORE, &home)?;
         let classes = [vec![], vec![".npmrc".into(), "*.env".into()], vec![], vec!["*.tf".into()], vec![]];
-        let header = Header { roots: vec![root.clone().into()], classes, ..Header::default() };
+        let header = JournalHeader { roots: vec![root.clone().into()], classes, ..JournalHeader::default() };
         let mut journal = Journals(home.join("journals")).begin("fuzz", header, u64::MAX);
         ["main.tf", ".git/refs/heads/main"].iter().try_for_each(|name| journal.save(&root.join(name), true))?;
         let paths = Vec::from_iter(run(SESSION, &root)?.lines().map(|name| root.join(name)));

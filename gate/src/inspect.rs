@@ -3,7 +3,7 @@
 
 use http::header::{IF_MATCH, IF_NONE_MATCH};
 use http::{HeaderMap, HeaderValue, Response, Uri};
-use ipc::{CredentialKind, GateRequest};
+use ipc::{AuthScheme, GateRequest};
 use net::{Body, whole};
 use policy::{Call, Finding, Lookup, LookupReply, Operation, PostAction, RequiredInput, SizeLimit, Subject};
 use profiles::Access;
@@ -34,8 +34,7 @@ pub async fn inspect(gate: &Gate, request: &mut HttpRequest, call: &mut Call<'_>
 
 async fn operations(gate: &Gate, request: &mut HttpRequest, call: &Call<'_>) -> Result<Vec<Operation>, Finding> {
     let Some(http) = &call.http else { return Ok(Vec::new()) };
-    let has_aws_credential =
-        gate.credentials.of(call).is_some_and(|info| matches!(info.kind, CredentialKind::Aws { .. }));
+    let has_aws_credential = gate.credentials.of(call).is_some_and(|info| matches!(info.kind, AuthScheme::Aws { .. }));
     let announced = gate.mcp.announced(call, request.inner.uri());
     let mut answers: Vec<(Lookup, LookupReply)> = Vec::new();
     let mut registered = None;

@@ -58,8 +58,8 @@ struct Gate {
     has_fixed_verdicts: bool,
     placeholder_replies: Vec<(String, Value)>,
     certificates: certificates::Certificates,
-    credentials: credentials::Credentials,
-    upstream: upstream::Upstream,
+    credentials: credentials::CredentialCache,
+    upstream: upstream::ServerPool,
     names: Mutex<dns::Names>,
     memory: memory::SessionMemory,
     mcp: mcp::Endpoints,
@@ -69,21 +69,21 @@ struct Gate {
 }
 
 /// What the gate must have before it is confined. It starts no thread.
-pub struct Prepared(tokio::runtime::Runtime);
+pub struct GateRuntime(tokio::runtime::Runtime);
 
-pub fn prepare() -> io::Result<Prepared> {
+pub fn prepare() -> io::Result<GateRuntime> {
     // The generator probes a few files at its first use.
     net::crypto_provider().secure_random.fill(&mut [0]).map_err(|_| io::Error::other("there are no random numbers"))?;
-    tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build().map(Prepared)
+    tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build().map(GateRuntime)
 }
 
 /// Serves until the supervisor says to stop, or goes. The caller has confined this process already.
-pub fn run(Prepared(runtime): Prepared, config: impl io::Read, socket: UnixStream) -> io::Result<()> {
+pub fn run(GateRuntime(runtime): GateRuntime, config: impl io::Read, socket: UnixStream) -> io::Result<()> {
     let config: GateConfig = serde_json::from_reader(io::BufReader::new(config))?;
     let supervisor = Arc::new(runtime.block_on(async { supervisor::Supervisor::new(socket) })?);
     let hosts = Arc::new(config.hosts);
     let gate = Arc::new(Gate {
-        upstream: upstream::Upstream::new(Arc::clone(&supervisor), Arc::clone(&hosts)),
+        upstream: upstream::ServerPool::new(Arc::clone(&supervisor), Arc::clone(&hosts)),
         supervisor: Arc::clone(&supervisor),
         hosts,
         bounds: config.bounds,
@@ -91,7 +91,7 @@ pub fn run(Prepared(runtime): Prepared, config: impl io::Read, socket: UnixStrea
         has_fixed_verdicts: config.has_fixed_verdicts,
         placeholder_replies: config.placeholder_replies,
         certificates: certificates::Certificates::new(&config.keys).map_err(io::Error::other)?,
-        credentials: credentials::Credentials::new(config.credentials),
+        credentials: credentials::CredentialCache::new(config.credentials),
         names: Mutex::default(),
         memory: Default::default(),
         mcp: Default::default(),

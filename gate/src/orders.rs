@@ -3,11 +3,12 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use http::Version;
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
-use ipc::{Base64, Inspection, IssuedPermit, NetworkCall, Order, RemoteError};
+use ipc::{Base64, GateOrder, Inspection, IssuedPermit, NetworkCall, RemoteError};
 use ledger::Payload;
 use net::BoxError;
 use serde::Serialize;
@@ -18,7 +19,9 @@ use crate::inspect::inspect;
 use crate::protocols::McpProxy;
 use crate::request::{Endpoint, HttpRequest, derive, fields_of};
 use crate::supervisor::{Inbox, Received, into_stream};
-use crate::{Gate, entrances, lookup, permit, push};
+use crate::{Gate, MAX_CONNECTIONS, entrances, lookup, permit, push};
+
+const LINGER: Duration = Duration::from_millis(100);
 
 pub async fn obey(gate: Arc<Gate>) -> io::Result<()> {
     let supervisor = Arc::clone(&gate.supervisor);
@@ -28,32 +31,47 @@ pub async fn obey(gate: Arc<Gate>) -> io::Result<()> {
         let own = Arc::clone(&gate);
         match order {
             Err(error) => gate.supervisor.reply(id, &Err::<(), _>(error)),
-            Ok(Order::Serve(entrance)) => {
+            Ok(GateOrder::Serve(entrance)) => {
                 if let Err(error) = entrances::serve(own, entrance, descriptors.pop()) {
                     gate.supervisor.report(&format!("a connection was closed: {error}"));
                 }
             }
-            Ok(Order::RelayMcp { server, settings }) => {
+            Ok(GateOrder::RelayMcp { server, settings }) => {
                 answer(&gate, id, async move { Ok(McpProxy::relay(&own, server, settings, descriptors).await?) })
             }
-            Ok(Order::Inspect { method, payload, derives_operations }) => {
+            Ok(GateOrder::Inspect { method, payload, derives_operations }) => {
                 answer(&gate, id, inspect_stored(own, method, payload.into(), derives_operations))
             }
-            Ok(Order::InspectTool { message: Base64(message) }) => answer(&gate, id, async move {
+            Ok(GateOrder::InspectTool { message: Base64(message) }) => answer(&gate, id, async move {
                 let proxy = own.stdio.get().cloned().ok_or(RemoteError::NotPermitted)?;
                 tokio::task::spawn_blocking(move || proxy.inspect(&message)).await?
             }),
-            Ok(Order::Observe { url, headers }) => {
+            Ok(GateOrder::Observe { url, headers }) => {
                 answer(&gate, id, async move { Ok(lookup::observe(&own, url, &headers).await?) })
             }
-            Ok(Order::CheckPush { payload }) => {
+            Ok(GateOrder::CheckPush { payload }) => {
                 answer(&gate, id, async move { Ok(push::compare_refs(&own, &payload.into()).await?) })
             }
-            Ok(Order::Execute { call, permit }) => answer(&gate, id, execute(own, call, permit, descriptors.pop())),
-            Ok(Order::Stop) => break,
+            Ok(GateOrder::Execute { call, permit }) => answer(&gate, id, execute(own, call, permit, descriptors.pop())),
+            Ok(GateOrder::Stop) => {
+                tokio::select! {
+                    () = connections_end(&gate) => break,
+                    // Their calls still need the supervisor's replies.
+                    _ = gate.supervisor.next_order(&mut inbox) => break,
+                }
+            }
         }
     }
     Ok(())
+}
+
+/// Every client has gone by now. A connection that one left behind gets a moment to reach its record.
+async fn connections_end(gate: &Gate) {
+    let since = Instant::now();
+    tokio::task::yield_now().await;
+    while gate.connections.available_permits() < MAX_CONNECTIONS && since.elapsed() < LINGER {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
 }
 
 fn answer<T: Serialize>(gate: &Gate, id: u64, work: impl Future<Output = Result<T, BoxError>> + Send + 'static) {

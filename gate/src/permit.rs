@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use ipc::{
-    CallOutcome, GateRequest, IssuedPermit, NetworkCall, OnReview, PermitId, Presence, ProposalDraft, Refusal,
-    RemoteError, RuleCheck,
+    CallDraft, CallOutcome, GateRequest, IssuedPermit, NetworkCall, OnReview, PermitId, Presence, Refusal, RemoteError,
+    RuleCheck,
 };
 use ledger::{Form, Payload, ProposalState};
 use policy::{Call, Finding, Verdict};
@@ -71,7 +71,7 @@ pub async fn propose(
     gate: &Gate,
     client: &Connection,
     call: &Call<'_>,
-    draft: ProposalDraft,
+    draft: CallDraft,
 ) -> Result<Permitted<Payload>, Refusal> {
     let own = draft.payload.clone();
     let issued = ask(gate, Some(client), call, OnReview::Propose(draft.into())).await?;
@@ -89,7 +89,7 @@ pub async fn authorize_or_propose(
     gate: &Gate,
     client: &Connection,
     call: &Call<'_>,
-    draft: impl Future<Output = ProposalDraft>,
+    draft: impl Future<Output = CallDraft>,
 ) -> Result<Permitted<()>, Refusal> {
     match authorize(gate, call, ()).await {
         Err((Refusal::NeedsReview(_), ())) => {

@@ -2,7 +2,7 @@
 
 use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
-use ipc::{GateRequest, ProposalDraft};
+use ipc::{CallDraft, GateRequest};
 use ledger::{Form, Payload, Statement};
 use net::whole;
 use policy::{Call, Fields, Finding, Http, RequestPath, SizeLimit};
@@ -102,11 +102,11 @@ impl HttpRequest {
     }
 
     /// With its whole body.
-    pub async fn draft(&mut self, origin: &str) -> Result<ProposalDraft, Finding> {
+    pub async fn draft(&mut self, origin: &str) -> Result<CallDraft, Finding> {
         let body = self.body(STORED).await?.bytes.to_vec();
         let statement = statement_in(self.inner.headers())?;
         let payload = Payload { body, ..payload_head(&self.inner, origin) };
-        Ok(ProposalDraft { statement, ..ProposalDraft::new(Form::Network, payload) })
+        Ok(CallDraft { statement, ..CallDraft::new(Form::Network, payload) })
     }
 }
 

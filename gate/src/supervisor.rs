@@ -9,8 +9,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::{Buf, BytesMut};
-use ipc::frame::{self, HEADER_LENGTH, Header, ONE_WAY};
-use ipc::{GateRequest, Order, RemoteError};
+use ipc::frame::{self, FrameHeader, HEADER_LENGTH, ONE_WAY};
+use ipc::{GateOrder, GateRequest, RemoteError};
 use net::lock;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, recvmsg};
 use serde::Serialize;
@@ -44,7 +44,7 @@ pub struct Inbox {
 
 pub struct Received {
     pub id: u64,
-    pub order: Result<Order, RemoteError>,
+    pub order: Result<GateOrder, RemoteError>,
     pub descriptors: Vec<OwnedFd>,
 }
 
@@ -153,7 +153,7 @@ impl Supervisor {
     /// Hands each reply to whoever waits for it, until an order comes. `None` if the supervisor has gone.
     pub async fn next_order(&self, inbox: &mut Inbox) -> io::Result<Option<Received>> {
         loop {
-            while let Some((Header { id, is_reply, .. }, body, descriptors)) = inbox.take()? {
+            while let Some((FrameHeader { id, is_reply, .. }, body, descriptors)) = inbox.take()? {
                 if !is_reply {
                     return Ok(Some(Received { id, order: parse(&body), descriptors }));
                 }
@@ -186,8 +186,8 @@ impl Inbox {
         Ok(received.bytes)
     }
 
-    fn take(&mut self) -> io::Result<Option<(Header, BytesMut, Vec<OwnedFd>)>> {
-        let header = self.bytes.first_chunk().map(|header| Header::parse(*header)).transpose()?;
+    fn take(&mut self) -> io::Result<Option<(FrameHeader, BytesMut, Vec<OwnedFd>)>> {
+        let header = self.bytes.first_chunk().map(|header| FrameHeader::parse(*header)).transpose()?;
         let Some(header) = header.filter(|header| self.bytes.len() >= HEADER_LENGTH + header.length) else {
             return Ok(None);
         };

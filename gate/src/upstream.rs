@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 use crate::permit::Ticket;
 use crate::supervisor::{Supervisor, into_stream};
 
-pub struct Upstream {
+pub struct ServerPool {
     dialler: Arc<Dialler>,
     /// A client gets the version that it spoke, where the server has it.
     http1: Client<PoolConnector, Body>,
@@ -37,7 +37,7 @@ struct PoolConnector {
     wants_http2: bool,
 }
 
-impl Upstream {
+impl ServerPool {
     pub fn new(supervisor: Arc<Supervisor>, hosts: Arc<Hosts>) -> Self {
         let dialler = Arc::new(Dialler { supervisor, hosts, tls: Mutex::default() });
         let [http1, http2] =

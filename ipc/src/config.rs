@@ -42,12 +42,12 @@ pub struct SessionKeys {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CredentialInfo {
-    pub kind: CredentialKind,
+    pub kind: AuthScheme,
     pub send: Option<SendAs>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub enum CredentialKind {
+pub enum AuthScheme {
     Token {
         is_a_git_password: bool,
     },

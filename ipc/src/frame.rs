@@ -13,7 +13,7 @@ pub const MAX_BODY: usize = 128 << 20;
 pub const ONE_WAY: u64 = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Header {
+pub struct FrameHeader {
     pub length: usize,
     /// Each side numbers its own messages, and a reply repeats the number.
     pub id: u64,
@@ -21,7 +21,7 @@ pub struct Header {
     pub has_descriptors: bool,
 }
 
-impl Header {
+impl FrameHeader {
     pub fn parse(bytes: [u8; HEADER_LENGTH]) -> io::Result<Self> {
         let [a, b, c, d, id @ .., is_reply, has_descriptors] = bytes;
         let length = u32::from_le_bytes([a, b, c, d]) as usize;
@@ -52,8 +52,8 @@ mod tests {
     #[test]
     fn a_header_reads_as_it_was_written_and_a_huge_length_is_refused() {
         let frame = encode(7, true, false, &"text").unwrap();
-        let header = Header::parse(*frame.first_chunk().unwrap()).unwrap();
-        assert_eq!(header, Header { length: 6, id: 7, is_reply: true, has_descriptors: false });
-        assert!(Header::parse([0xff; HEADER_LENGTH]).is_err());
+        let header = FrameHeader::parse(*frame.first_chunk().unwrap()).unwrap();
+        assert_eq!(header, FrameHeader { length: 6, id: 7, is_reply: true, has_descriptors: false });
+        assert!(FrameHeader::parse([0xff; HEADER_LENGTH]).is_err());
     }
 }

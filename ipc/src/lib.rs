@@ -1,7 +1,7 @@
 //! The whole interface between the gate and the supervisor. Internal to Stockade: no interface here is stable.
 //!
 //! The gate is a confined process that parses what the sandbox and servers send, so the supervisor treats it as hostile.
-//! The two share one Unix socket. [`GateRequest`] lists all that the gate can ask for, and [`Order`] all that it is told.
+//! The two share one Unix socket. [`GateRequest`] lists all that the gate can ask for, and [`GateOrder`] all that it is told.
 //! Descriptors travel only from the supervisor to the gate.
 
 mod config;
@@ -11,11 +11,11 @@ mod orders;
 mod requests;
 mod values;
 
-pub use config::{CredentialInfo, CredentialKind, GateConfig, PLACEHOLDER, PLACEHOLDER_KEY_ID, SessionKeys};
+pub use config::{AuthScheme, CredentialInfo, GateConfig, PLACEHOLDER, PLACEHOLDER_KEY_ID, SessionKeys};
 pub use internal_host::{INTERNAL_HOST, INTERNAL_USAGE, MAX_STATEMENT, StatementError, check_statement};
-pub use orders::{Entrance, Inspection, Order, PushState, TargetState};
+pub use orders::{Entrance, GateOrder, Inspection, PushState, TargetState};
 pub use requests::{
-    ApprovedCall, CallOutcome, Connected, CredentialSecret, GateRequest, GitQuery, IssuedPermit, LiveCredential,
-    OnReview, PermitId, Presence, ProposalDraft, ProposalStatus, RootCertificates, RuleCheck, SshOutput,
+    ApprovedCall, CallDraft, CallOutcome, Connected, CredentialSecret, GateRequest, GitQuery, IssuedPermit,
+    LiveCredential, OnReview, PermitId, Presence, ProposalStatus, RootCertificates, RuleCheck, SshOutput,
 };
 pub use values::{Base64, NetworkCall, Refusal, RemoteError, WholePayload};

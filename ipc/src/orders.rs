@@ -12,7 +12,7 @@ use crate::values::{Base64, NetworkCall, WholePayload};
 
 /// Each comment ends with the type of the reply.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum GateOrder {
     /// Carries a socket from the sandbox. No reply.
     Serve(Entrance),
     /// Carries the input and output of an MCP client, and then of its server. `()`, once the server's output has ended.

@@ -60,13 +60,13 @@ pub struct PermitId(pub u64);
 pub enum OnReview {
     /// Say so, since a proposal is costly to prepare.
     Return,
-    Propose(Box<ProposalDraft>),
+    Propose(Box<CallDraft>),
     /// It answers a question that a tool asked about the approved call of this proposal.
     Resume(String),
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ProposalDraft {
+pub struct CallDraft {
     pub form: Form,
     pub payload: WholePayload,
     pub statement: Option<Statement>,
@@ -78,7 +78,7 @@ pub struct ProposalDraft {
     pub definition: Option<(String, Value)>,
 }
 
-impl ProposalDraft {
+impl CallDraft {
     pub fn new(form: Form, payload: Payload) -> Self {
         Self { form, payload: payload.into(), statement: None, dedup_key: None, dedup_url: None, definition: None }
     }

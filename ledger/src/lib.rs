@@ -27,8 +27,8 @@ pub use policy::{mask, mask_words, maskable_start, masked_start};
 pub use private_file::{create_private, replace_private};
 pub use proposals::{
     Altered, Delivery, Filter, Form, LocalStore, Observed, Origin, Payload, PayloadError, Placement, Proposal,
-    ProposalMetadata, ProposalReader, Proposals, Proposed, Store, StoreError, StoredPayload, TransitionError, Watch,
-    machine,
+    ProposalMetadata, ProposalReader, ProposalWatch, Proposals, Proposed, Store, StoreError, StoredPayload,
+    TransitionError, machine,
 };
 pub use record::{
     Claims, Decided, End, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke, Start, digest,

@@ -265,11 +265,11 @@ fn a_server_that_is_down_gives_502_and_harms_no_other_host() {
 fn the_gate_recovers_after_its_descriptors_run_out() {
     let site = Site::without_tls().with("");
     // Each process inside stays under the limit that their connections together exceed.
-    let flood = "import os, socket
+    let flood = "import os, select, socket
 address = (socket.gethostbyname('api.test'), 80)
 def hold(depth):
     links = [socket.socket() for _ in range(40)]
-    failed = any([link.connect_ex(address) for link in links])
+    failed = any([link.connect_ex(address) for link in links]) or select.select(links, [], [], 0.5)[0]
     if failed: print('ran out', flush=True)
     elif depth and os.fork(): os.wait()
     elif depth: [link.close() for link in links]; hold(depth - 1)

@@ -5,6 +5,7 @@ mod authority;
 mod deciders;
 mod executor;
 mod fields;
+mod gate_process;
 mod outcomes;
 mod proposing;
 mod reports;

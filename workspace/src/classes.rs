@@ -8,7 +8,7 @@ use profiles::Files;
 use crate::journal::beneath;
 use crate::stand_in::is_settings;
 use crate::sweep::is_hook;
-use crate::{Header, JournalScope};
+use crate::{JournalHeader, JournalScope};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Class {
@@ -23,7 +23,7 @@ pub struct Classes {
 }
 
 impl Classes {
-    pub fn of(header: &Header, scope: &JournalScope) -> Self {
+    pub fn of(header: &JournalHeader, scope: &JournalScope) -> Self {
         Self {
             scope: scope.clone(),
             files: header.files(),

@@ -43,8 +43,8 @@ pub use git::reflog;
 pub use git::user_settings::GitSettings;
 pub use guarded::{Edit, Edits};
 pub use journal::{
-    ContentOrigin, FileKind, FileVersion, Fingerprint, Finished, Header, Journal, JournalScope, Journals, Role, Saved,
-    Snapshot, SnapshotEntry,
+    ContentOrigin, FileKind, FileVersion, Fingerprint, Finished, Journal, JournalHeader, JournalScope, Journals, Role,
+    Saved, Snapshot, SnapshotEntry,
 };
 pub use links::{Resolved, resolve};
 pub use nofollow::{MAX_STEP, read, remove_tree};

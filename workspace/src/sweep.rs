@@ -15,7 +15,9 @@ use crate::git::copy::harmless_part;
 use crate::git::{GitRepository, is_closed};
 use crate::history::History;
 use crate::nofollow::{self, EntryHandle, is_later, is_there, read};
-use crate::{Error, FileVersion, Header, Journal, JournalScope, Resolved, Workspace, WorkspaceScan, failed, resolve};
+use crate::{
+    Error, FileVersion, Journal, JournalHeader, JournalScope, Resolved, Workspace, WorkspaceScan, failed, resolve,
+};
 
 const QUARANTINE_SUFFIX: &str = ".quarantined-";
 const READ_AND_SEARCH: u32 = 0o500;
@@ -75,7 +77,7 @@ pub fn sweep(
 }
 
 impl Sweep<'_> {
-    fn absent_seals(&mut self, header: &Header) {
+    fn absent_seals(&mut self, header: &JournalHeader) {
         let is_still_absent = |path: &Path| resolve(path).is_ok_and(|way| !way.exists && way.links.is_empty());
         for absent in header.absent_seals.iter().map(Path::new).filter(|path| !is_still_absent(path)) {
             // Whatever stands there, or a link on the way.

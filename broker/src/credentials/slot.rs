@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use ipc::{CredentialInfo, CredentialKind, CredentialSecret, LiveCredential};
+use ipc::{AuthScheme, CredentialInfo, CredentialSecret, LiveCredential};
 use ledger::{Event, Log, Mint};
 use net::BoxError;
 use profiles::Credential;
@@ -25,11 +25,11 @@ pub struct Slot {
     entry: Entry,
     context: Arc<MintContext>,
     log: Option<Arc<Log>>,
-    lease: Arc<Lease<Arc<Ready>>>,
+    lease: Arc<Lease<Arc<LiveSecret>>>,
     revocations: Revocations,
 }
 
-pub struct Ready {
+pub struct LiveSecret {
     secret: Secret,
     pub record: Mint,
     /// Newest first.
@@ -50,9 +50,9 @@ impl Slot {
     /// What the gate knows of it beforehand.
     pub fn info(&self) -> CredentialInfo {
         let kind = match &self.entry.settings {
-            Credential::Aws(aws) => CredentialKind::Aws { region: aws.region().into() },
-            Credential::Ssh(_) => CredentialKind::Ssh,
-            _ => CredentialKind::Token { is_a_git_password: self.entry.provider.is_a_git_password() },
+            Credential::Aws(aws) => AuthScheme::Aws { region: aws.region().into() },
+            Credential::Ssh(_) => AuthScheme::Ssh,
+            _ => AuthScheme::Token { is_a_git_password: self.entry.provider.is_a_git_password() },
         };
         CredentialInfo { kind, send: self.entry.settings.send().cloned() }
     }
@@ -92,11 +92,11 @@ impl Slot {
         }
     }
 
-    pub async fn ready(self: &Arc<Self>) -> Result<Arc<Ready>, LeaseError> {
+    pub async fn ready(self: &Arc<Self>) -> Result<Arc<LiveSecret>, LeaseError> {
         self.lease.get(|| Arc::clone(self).mint()).await
     }
 
-    async fn mint(self: Arc<Self>) -> Result<Held<Arc<Ready>>, BoxError> {
+    async fn mint(self: Arc<Self>) -> Result<Held<Arc<LiveSecret>>, BoxError> {
         let Entry { name, settings, provider } = &self.entry;
         let mut attempt = self.attempt();
         let minted = provider.mint(&mut attempt).await;
@@ -124,7 +124,8 @@ impl Slot {
             expires: expires.map(|end| humantime::format_rfc3339_seconds(end).to_string()),
             identity: attempt.claims,
         };
-        let held = Held::new(Arc::new(Ready { secret, record: record.clone(), texts, version }), expires, is_volatile)?;
+        let held =
+            Held::new(Arc::new(LiveSecret { secret, record: record.clone(), texts, version }), expires, is_volatile)?;
         self.log.as_ref().map(|log| log.append(Event::Mint(record))).transpose()?;
         Ok(held)
     }

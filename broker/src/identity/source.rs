@@ -12,12 +12,12 @@ use serde_json::{Map, Value};
 use super::{Issuer, IssuerError};
 use crate::platform::{self, IdentityToken, Platform, PlatformError};
 use crate::upstream::Client;
-use crate::{Launcher, Team};
+use crate::{HostProgramFinder, Team};
 
 /// Where keys and identities are found on this machine.
 pub struct Keyring {
     pub issuer: PathBuf,
-    pub launcher: Launcher,
+    pub launcher: HostProgramFinder,
     pub team: Option<Arc<Team>>,
 }
 

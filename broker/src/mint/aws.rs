@@ -10,7 +10,7 @@ use profiles::Aws;
 use serde_json::{Map, Value, json};
 
 use super::{MintAttempt, MintError, Minted, Placeholders, Provider, ProviderInputs, Secret, aws_login, sts};
-use crate::stored_key::{Launcher, is_one_line};
+use crate::stored_key::{HostProgramFinder, is_one_line};
 
 const IDENTITY_ADVICE: &str = "Check that the role trusts the identity token, and that the exported keys are \
     published. `stockade identity setup` prints the trust policy.";
@@ -19,7 +19,7 @@ const LOGIN_ADVICE: &str = "Check that your login is current, and that the role 
 
 pub struct AwsRole {
     settings: Aws,
-    launcher: Launcher,
+    launcher: HostProgramFinder,
 }
 
 impl AwsRole {

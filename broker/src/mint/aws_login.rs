@@ -7,7 +7,7 @@ use aws_credential_types::Credentials;
 use serde_json::Value;
 
 use super::MintError;
-use crate::stored_key::{KeyError, Launcher};
+use crate::stored_key::{HostProgramFinder, KeyError};
 
 /// Each holds a part of a login.
 #[rustfmt::skip]
@@ -25,7 +25,7 @@ pub const FILE_VARIABLES: &[&str] = &[
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub async fn keys(profile: &str, launcher: &Launcher) -> Result<Credentials, MintError> {
+pub async fn keys(profile: &str, launcher: &HostProgramFinder) -> Result<Credentials, MintError> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     if let ("default", Some(id), Some(key)) = (profile, variable(VARIABLES[0]), variable(VARIABLES[1])) {
         return Ok(Credentials::new(id, key, variable(VARIABLES[2]), None, "login"));

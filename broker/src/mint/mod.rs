@@ -26,7 +26,7 @@ use serde_json::Value;
 pub use self::attempt::{MintAttempt, MintContext, Revocations};
 pub use self::aws_login::{FILE_VARIABLES as AWS_FILE_VARIABLES, VARIABLES as AWS_LOGIN_VARIABLES};
 pub use self::error::MintError;
-use crate::stored_key::{KeyError, Launcher};
+use crate::stored_key::{HostProgramFinder, KeyError};
 
 #[async_trait]
 pub trait Provider: Send + Sync {
@@ -62,7 +62,7 @@ pub struct ProviderInputs<'a> {
     pub hosts: &'a Hosts,
     /// Its stored key, or an empty one if it has none.
     pub key: SecretString,
-    pub launcher: &'a Launcher,
+    pub launcher: &'a HostProgramFinder,
 }
 
 pub fn provider(credential: &Credential, inputs: ProviderInputs<'_>) -> Result<Box<dyn Provider>, KeyError> {

@@ -3,27 +3,27 @@
 use std::time::Instant;
 
 use ipc::{
-    ApprovedCall, Base64, INTERNAL_USAGE, IssuedPermit, NetworkCall, OnReview, Order, Presence, ProposalDraft,
+    ApprovedCall, Base64, CallDraft, GateOrder, INTERNAL_USAGE, IssuedPermit, NetworkCall, OnReview, Presence,
     ProposalStatus, Refusal, RemoteError, RuleCheck,
 };
 use ledger::ProposalState::{self, Done, Failed, Stale, Unknown};
 use ledger::{Form, Payload, Proposal, Statement, StoreError};
 use net::lock;
-use policy::{Decision, LocalCall, Operation, RuleId, Verdict};
+use policy::{Decision, LocalCall, Operation, OperationFinding, RuleId, Verdict};
 use profiles::{Environment, ResourceKind};
 use serde_json::Value;
 
 use super::Monitor;
 use crate::authorize::{Escalation, Permit, Receipt};
 use crate::request::Request;
-use crate::review::{Approval, Draft, Requester, Staleness};
+use crate::review::{Approval, Requester, ReviewRequest, Staleness};
 
 const MAX_NOTE: usize = 2000;
 
 /// An approved call to a tool, whose server may still ask the client for input.
 pub struct SpentTool {
     receipt: Receipt,
-    request: Request,
+    tool: String,
     at: Instant,
 }
 
@@ -35,15 +35,15 @@ struct GateClient<'a> {
     message: Option<Vec<u8>>,
 }
 
-type Ruling<T> = Result<Result<T, Refusal>, RemoteError>;
+type Authorized<T> = Result<Result<T, Refusal>, RemoteError>;
 
 impl Monitor {
-    pub(super) fn authorize(&self, id: u64, call: NetworkCall, on_review: OnReview) -> Ruling<IssuedPermit> {
+    pub(super) fn authorize(&self, id: u64, call: NetworkCall, on_review: OnReview) -> Authorized<IssuedPermit> {
         if !self.permits.has_room() {
             return Err(RemoteError::Busy);
         }
         let hosts = &self.authorizer.decider.hosts;
-        let prepare = |request: &Request, draft| Draft::network(&request.network()?.under(hosts), draft);
+        let prepare = |request: &Request, draft| ReviewRequest::network(&request.network()?.under(hosts), draft);
         let client = GateClient { monitor: self, request: id, message: None };
         match self.escalate(Request::Network(call), on_review, prepare, &client)? {
             Ok(permit) => self.issue(permit).map(Ok),
@@ -53,7 +53,7 @@ impl Monitor {
 
     /// From here on the gate holds it.
     pub fn issue(&self, mut permit: Permit) -> Result<IssuedPermit, RemoteError> {
-        let slot = permit.request().network().and_then(|call| self.slot(call));
+        let slot = permit.request().network().and_then(|call| self.slot(&call.host, call.port));
         let credential_version = slot.and_then(|slot| slot.current_version());
         let approval = permit.take_approval();
         let approved = approval.as_ref().map(|approval| self.approved_call(approval));
@@ -66,7 +66,7 @@ impl Monitor {
         id: u64,
         operation: Operation,
         on_review: OnReview,
-    ) -> Ruling<Option<ApprovedCall>> {
+    ) -> Authorized<Option<ApprovedCall>> {
         let (server, settings) = self.stdio_server.get().ok_or(RemoteError::NotPermitted)?;
         if operation.action.kind != ResourceKind::Tool {
             return Err(RemoteError::NotPermitted);
@@ -75,11 +75,11 @@ impl Monitor {
             OnReview::Propose(draft) => Some(Payload::from(draft.payload.clone()).body),
             _ => None,
         };
-        let prepare = |_: &Request, draft: ProposalDraft| {
+        let prepare = |_: &Request, draft: CallDraft| {
             let dedup_key = format!("{server} {}", draft.dedup_key?);
             let effect = format!("the server gets one call to {}", operation.name);
-            let local = Draft::local(Form::Tool, effect, dedup_key.as_bytes(), operation.evidence.clone());
-            Some(local.resting_on(tool_digest(&operation)).with_body(Payload::from(draft.payload).body))
+            let local = ReviewRequest::local(Form::Tool, effect, dedup_key.as_bytes(), operation.evidence.clone());
+            Some(local.resting_on(state_digest(&operation)).with_body(Payload::from(draft.payload).body))
         };
         let call = LocalCall::of_operation(operation.clone(), settings.environment.unwrap_or(Environment::Local));
         let client = GateClient { monitor: self, request: id, message };
@@ -95,9 +95,9 @@ impl Monitor {
         &self,
         request: Request,
         on_review: OnReview,
-        prepare: impl FnOnce(&Request, ProposalDraft) -> Option<Box<Draft>>,
+        prepare: impl FnOnce(&Request, CallDraft) -> Option<Box<ReviewRequest>>,
         client: &GateClient<'_>,
-    ) -> Ruling<Permit> {
+    ) -> Authorized<Permit> {
         Ok(match on_review {
             OnReview::Return => self.authorizer.authorize(request, Escalation::Return),
             OnReview::Resume(proposal) => match self.receipt_for(&proposal, &request) {
@@ -120,10 +120,19 @@ impl Monitor {
 
     fn remember_tool_approval(&self, permit: &Permit, definition: Option<(String, Value)>) {
         let Some(receipt) = permit.receipt() else { return };
-        // The approval covers each operation's `state`, which is the tool's definition.
+        let request = permit.request();
+        let is_its_server = |server: &str| match request.network() {
+            Some(call) => server
+                .parse()
+                .is_ok_and(|url| net::destination(&url).is_ok_and(|at| at == (call.host.clone(), call.port))),
+            None => self.stdio_server.get().is_some_and(|(own, _)| own == server),
+        };
+        // The approval covers the operation's `state`, which is the tool's definition.
         let was_reviewed = |(server, definition): &(String, Value)| {
-            let text = definition.to_string();
-            self.check_mcp_server(server).is_ok() && tools_of(permit.request()).any(|(_, state)| state == text)
+            let is_its_change = |tool: &Operation| {
+                tool.finding == Some(OperationFinding::ChangedTool) && tool.state == definition.to_string().as_str()
+            };
+            is_its_server(server) && operations_of(request).any(is_its_change)
         };
         if let Some((server, definition)) = definition.filter(was_reviewed)
             && let Err(error) = self.tools.accept_change(&server, definition)
@@ -133,16 +142,14 @@ impl Monitor {
         let mut spent = lock(&self.spent_tools);
         spent.retain(|_, spent| self.is_recent(spent));
         let proposal = receipt.proposal().to_owned();
-        spent.insert(proposal, SpentTool { receipt, request: permit.request().clone(), at: Instant::now() });
+        spent.insert(proposal, SpentTool { receipt, tool: digest_of_tool(request), at: Instant::now() });
     }
 
     /// Only for the very tool that was approved, on the same host, and only while the approval would have lasted.
     fn receipt_for(&self, proposal: &str, request: &Request) -> Option<Receipt> {
         let spent = lock(&self.spent_tools);
         let spent = spent.get(proposal).filter(|spent| self.is_recent(spent))?;
-        let [then, now] =
-            [&spent.request, request].map(|request| request.network().map(|call| (&call.host, call.port)));
-        (then == now && tools_of(&spent.request).eq(tools_of(request))).then(|| spent.receipt.clone())
+        (spent.tool == digest_of_tool(request)).then(|| spent.receipt.clone())
     }
 
     fn is_recent(&self, spent: &SpentTool) -> bool {
@@ -224,14 +231,19 @@ pub fn settle(approval: Approval, state: ProposalState, note: &str) -> Result<()
     Ok(())
 }
 
-/// Each operation's resource and state.
-fn tools_of(request: &Request) -> impl Iterator<Item = (&str, &str)> {
+fn operations_of(request: &Request) -> impl Iterator<Item = &Operation> {
     let over_http = request.network().into_iter().flat_map(|call| &call.operations);
-    let over_stdio = request.local().and_then(|call| call.operation.as_deref());
-    over_http.chain(over_stdio).map(|operation| (operation.action.resource.as_str(), operation.state.as_str()))
+    over_http.chain(request.local().and_then(|call| call.operation.as_deref()))
 }
 
-fn tool_digest(operation: &Operation) -> Option<String> {
+/// Of where a call goes, and of each tool that it names, with its definition.
+fn digest_of_tool(request: &Request) -> String {
+    let destination = request.network().map(|call| (&call.host, call.port));
+    let tools: Vec<_> = operations_of(request).map(|tool| (&tool.action.resource, &tool.state)).collect();
+    ledger::digest(serde_json::json!([destination, request.method(), tools]).to_string().as_bytes())
+}
+
+fn state_digest(operation: &Operation) -> Option<String> {
     let finding = operation.finding_id();
     Some(ledger::digest(format!("{finding} {}", operation.state).as_bytes()))
 }
@@ -243,8 +255,9 @@ impl Requester for GateClient<'_> {
 
     fn check_state(&self, proposal: &Proposal, _: &Payload) -> Result<(), Staleness> {
         let message = self.message.clone().ok_or(Staleness::LocalState)?;
-        let now: Result<Operation, _> = self.monitor.channel.ask(&Order::InspectTool { message: Base64(message) }, &[]);
-        let is_same = now.is_ok_and(|operation| tool_digest(&operation) == proposal.metadata.state_digest);
+        let now: Result<Operation, _> =
+            self.monitor.channel.ask(&GateOrder::InspectTool { message: Base64(message) }, &[]);
+        let is_same = now.is_ok_and(|operation| state_digest(&operation) == proposal.metadata.state_digest);
         is_same.then_some(()).ok_or(Staleness::LocalState)
     }
 }

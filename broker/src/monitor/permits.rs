@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use ipc::{CallOutcome, NetworkCall, PermitId, RemoteError};
+use ipc::{CallOutcome, PermitId, RemoteError};
 use ledger::Outcome;
 use net::lock;
+use policy::Operation;
 use profiles::{HostName, ResourceKind};
 
 use crate::authorize::Permit;
@@ -18,10 +19,10 @@ const MAX_EXCERPT: usize = 500;
 const MAX_ERROR: usize = 4000;
 
 #[derive(Default)]
-pub struct PermitTable(Mutex<Entries>);
+pub struct PermitTable(Mutex<OpenPermits>);
 
 #[derive(Default)]
-struct Entries {
+struct OpenPermits {
     last_id: u64,
     open: HashMap<PermitId, OpenPermit>,
     /// Each may be settled before its permit ends, or after.
@@ -29,8 +30,14 @@ struct Entries {
     is_closed: bool,
 }
 
+/// No more of its request is kept than later checks need, so a gate cannot fill this process's memory.
 struct OpenPermit {
-    permit: Permit,
+    /// Of its record.
+    seq: u64,
+    host: HostName,
+    port: u16,
+    /// The digest of its only operation, until an SSH login has used that.
+    operation: Option<String>,
     issued: Instant,
     keeps_excerpt: bool,
 }
@@ -41,6 +48,8 @@ impl PermitTable {
     }
 
     pub fn add(&self, permit: Permit, approval: Option<Approval>) -> Result<PermitId, RemoteError> {
+        let call = permit.request().network().ok_or(RemoteError::NotPermitted)?;
+        let operation = if let [only] = &call.operations[..] { Some(digest_of(only)) } else { None };
         let mut entries = lock(&self.0);
         if entries.is_closed {
             return Err(RemoteError::Closed);
@@ -49,21 +58,35 @@ impl PermitTable {
         let id = PermitId(entries.last_id);
         let keeps_excerpt =
             approval.as_ref().is_some_and(|approval| approval.proposal().metadata.action.kind != ResourceKind::Secret);
-        entries.open.insert(id, OpenPermit { permit, issued: Instant::now(), keeps_excerpt });
+        let open = OpenPermit {
+            seq: permit.seq(),
+            host: call.host.clone(),
+            port: call.port,
+            operation,
+            issued: Instant::now(),
+            keeps_excerpt,
+        };
+        entries.open.insert(id, open);
         entries.approvals.extend(approval.map(|approval| (id, approval)));
         Ok(id)
     }
 
-    pub fn call(&self, id: PermitId) -> Result<NetworkCall, RemoteError> {
-        let entries = lock(&self.0);
-        entries.open.get(&id).and_then(|open| open.permit.request().network()).cloned().ok_or(RemoteError::NotPermitted)
+    pub fn destination(&self, id: PermitId) -> Result<(HostName, u16), RemoteError> {
+        lock(&self.0).open.get(&id).map(|open| (open.host.clone(), open.port)).ok_or(RemoteError::NotPermitted)
+    }
+
+    /// It succeeds once, and only if this is the very operation that was decided.
+    pub fn use_operation(&self, id: PermitId, operation: &Operation) -> Result<(), RemoteError> {
+        let needed = digest_of(operation);
+        let mut entries = lock(&self.0);
+        let used = entries.open.get_mut(&id).and_then(|open| open.operation.take_if(|decided| *decided == needed));
+        used.map(drop).ok_or(RemoteError::NotPermitted)
     }
 
     /// A connection is pooled, so it belongs to a host and not to one permit.
     pub fn check_host(&self, host: &HostName, port: u16) -> Result<(), RemoteError> {
-        let entries = lock(&self.0);
-        let mut calls = entries.open.values().filter_map(|open| open.permit.request().network());
-        calls.any(|call| call.host == *host && call.port == port).then_some(()).ok_or(RemoteError::NotPermitted)
+        let is_covered = lock(&self.0).open.values().any(|open| open.host == *host && open.port == port);
+        is_covered.then_some(()).ok_or(RemoteError::NotPermitted)
     }
 
     pub fn take_approval(&self, id: PermitId) -> Result<Approval, RemoteError> {
@@ -77,8 +100,8 @@ impl PermitTable {
 
     /// For when the gate has gone. Returns a record for each permit that it left open, and the unsettled approvals.
     pub fn close(&self, error: &str) -> (Vec<Outcome>, Vec<Approval>) {
-        let Entries { open, approvals, .. } =
-            std::mem::replace(&mut *lock(&self.0), Entries { is_closed: true, ..Entries::default() });
+        let OpenPermits { open, approvals, .. } =
+            std::mem::replace(&mut *lock(&self.0), OpenPermits { is_closed: true, ..OpenPermits::default() });
         let record =
             |open: OpenPermit| open.record(CallOutcome { error: Some(error.into()), ..CallOutcome::default() });
         let mut outcomes: Vec<_> = open.into_values().map(record).collect();
@@ -87,11 +110,17 @@ impl PermitTable {
     }
 }
 
+/// Of all that the rules see of it.
+fn digest_of(operation: &Operation) -> String {
+    let seen = serde_json::json!([operation.protocol, operation.name, operation.action, operation.finding_id()]);
+    ledger::digest(seen.to_string().as_bytes())
+}
+
 impl OpenPermit {
     fn record(self, CallOutcome { status, bytes_sent, bytes_received, excerpt, error }: CallOutcome) -> Outcome {
         let excerpt = excerpt.filter(|_| self.keeps_excerpt);
         Outcome {
-            decision: self.permit.seq(),
+            decision: self.seq,
             status,
             bytes_sent,
             bytes_received,

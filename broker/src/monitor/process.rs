@@ -5,12 +5,13 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use ipc::{Entrance, NetworkCall, Order};
+use ipc::{Entrance, GateOrder, NetworkCall};
 use ledger::{Event, ProposalState};
 use net::lock;
 use policy::{Decision, RuleId};
@@ -41,7 +42,7 @@ type Configure = Box<dyn FnOnce() -> io::Result<Vec<u8>> + Send>;
 #[derive(Default)]
 struct Life {
     phase: Mutex<Phase>,
-    ended: Condvar,
+    changed: Condvar,
 }
 
 #[derive(Default)]
@@ -68,30 +69,40 @@ impl GateProcess {
         thread::Builder::new().name("monitor".into()).spawn(move || {
             let started = wait_for_work(&socket, &entrances).and_then(|()| life.start(launcher, socket));
             let cause = match started {
-                Ok(Some(child)) => supervise(&monitor, &life, child, entrances, config),
+                Ok(Some(child)) => {
+                    let supervised =
+                        catch_unwind(AssertUnwindSafe(|| supervise(&monitor, &life, child, entrances, config)));
+                    life.kill();
+                    supervised.unwrap_or_else(|_| "the thread that serves it crashed".into())
+                }
                 Ok(None) => return,
                 Err(error) => format!("it cannot be started: {error}"),
             };
             let was_asked = matches!(*lock(&life.phase), Phase::Stopping(_));
             monitor.gate_has_gone((!was_asked).then_some(&cause));
             *lock(&life.phase) = Phase::Ended;
-            life.ended.notify_all();
+            life.changed.notify_all();
         })?;
         Ok(())
     }
 
     /// Returns when the gate has gone, and the outcome of each call is on the record.
     pub fn stop(self) {
-        let mut phase = lock(&self.life.phase);
+        // A command can connect and exit before the gate has started, and that attempt belongs on the record too.
+        let is_due = lock(&self.unused).is_none() && self.monitor.channel.has_been_used();
+        let phase =
+            self.life.changed.wait_while(lock(&self.life.phase), |phase| is_due && matches!(phase, Phase::Idle));
+        let mut phase = phase.unwrap_or_else(PoisonError::into_inner);
         let Phase::Running(process) = std::mem::replace(&mut *phase, Phase::Ended) else { return };
         *phase = Phase::Stopping(process);
         // A gate that has stopped reading must not hold up the end.
         let channel = Arc::clone(&self.monitor.channel);
-        let _ = thread::Builder::new().spawn(move || channel.tell(&Order::Stop, &[]));
+        let _ = thread::Builder::new().spawn(move || channel.tell(&GateOrder::Stop, &[]));
         let lasts = |phase: &mut Phase| !matches!(phase, Phase::Ended);
-        drop(self.life.ended.wait_timeout_while(phase, STOP_TIMEOUT, lasts));
+        drop(self.life.changed.wait_timeout_while(phase, STOP_TIMEOUT, lasts));
         self.life.kill();
-        drop(self.life.ended.wait_while(lock(&self.life.phase), lasts));
+        self.monitor.channel.close();
+        drop(self.life.changed.wait_while(lock(&self.life.phase), lasts));
     }
 }
 
@@ -107,6 +118,7 @@ impl Life {
         command.env_clear().current_dir("/").process_group(0);
         let child = command.stdin(Stdio::piped()).stdout(OwnedFd::from(socket)).stderr(Stdio::piped()).spawn()?;
         *phase = Phase::Running(pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?);
+        self.changed.notify_all();
         tracing::debug!(process = child.id(), "started the gate");
         Ok(Some(child))
     }
@@ -139,7 +151,7 @@ fn supervise(
         config().and_then(|config| child.stdin.take().map_or(Ok(()), |mut input| input.write_all(&config)));
     for (entrance, socket) in entrances {
         // If this fails, so does the reading below.
-        let _ = monitor.channel.tell(&Order::Serve(entrance), &[socket.as_fd()]);
+        let _ = monitor.channel.tell(&GateOrder::Serve(entrance), &[socket.as_fd()]);
     }
     let broken =
         configured.err().unwrap_or_else(|| monitor.channel.read_requests(|id, body| monitor.receive(id, body)));

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use gix_hash::ObjectId;
-use ipc::{Base64, GitQuery, LiveCredential, NetworkCall, RemoteError, RootCertificates};
+use ipc::{Base64, GitQuery, LiveCredential, PermitId, RemoteError, RootCertificates};
 use policy::git::ssh_config::is_plain_name;
 use policy::git::{self, Service, SshCommand};
 use profiles::{HostName, Protocol};
@@ -13,6 +13,7 @@ use profiles::{HostName, Protocol};
 use super::{Monitor, WithDescriptor};
 use crate::async_thread::socket_pair;
 use crate::credentials::Slot;
+use crate::decide::Decider;
 use crate::ssh::{SshClient, SshError};
 
 /// Runs git inside the walls, unable to write, so that the host never opens a repository that the session can write.
@@ -23,44 +24,36 @@ pub trait SessionGit: Send + Sync {
 }
 
 impl Monitor {
-    pub(super) fn slot(&self, call: &NetworkCall) -> Option<&Arc<Slot>> {
-        let (_, entry) = self.authorizer.decider.hosts.find(&call.host, call.port)?;
+    pub(super) fn slot(&self, host: &HostName, port: u16) -> Option<&Arc<Slot>> {
+        let (_, entry) = self.authorizer.decider.hosts.find(host, port)?;
         self.credentials.slots().get(entry.credential.as_ref()?)
     }
 
-    pub(super) async fn credential(&self, call: &NetworkCall) -> Result<LiveCredential, RemoteError> {
-        let slot = self.slot(call).ok_or(RemoteError::NotPermitted)?;
+    pub(super) async fn credential(&self, host: &HostName, port: u16) -> Result<LiveCredential, RemoteError> {
+        let slot = self.slot(host, port).ok_or(RemoteError::NotPermitted)?;
         slot.for_gate().await.map_err(RemoteError::failed)?.ok_or(RemoteError::NotPermitted)
     }
 
-    /// The command must be the one whose operation the rules allowed.
+    /// The supervisor derives the command's operation itself, and that must be the one that the rules allowed.
     pub(super) async fn start_git(
         &self,
-        call: &NetworkCall,
+        permit: PermitId,
         user: &str,
         command: &str,
         version: Option<u8>,
     ) -> WithDescriptor<()> {
+        let (host, port) = self.permits.destination(permit)?;
+        let key = self.slot(&host, port).filter(|slot| slot.is_for_ssh()).ok_or(RemoteError::NotPermitted)?;
         let command = SshCommand::parse(command.as_bytes()).filter(|_| is_plain_name(user));
         let command = command.ok_or(RemoteError::NotPermitted)?;
-        let repository = command.path.repository(&call.host);
-        let needed = match command.service {
+        let repository = command.path.repository(&host);
+        let operation = match command.service {
             Service::UploadPack => git::fetching(&repository),
             Service::ReceivePack => git::opening(&repository, &self.bounds),
         };
-        let is_permitted =
-            |permitted: &policy::Operation| permitted.name == needed.name && permitted.action == needed.action;
-        let key = self.slot(call).filter(|slot| slot.is_for_ssh() && call.operations.iter().any(is_permitted));
-        let decider = &self.authorizer.decider;
-        let client = SshClient {
-            user,
-            host: &call.host,
-            port: call.port,
-            key: key.ok_or(RemoteError::NotPermitted)?,
-            config: &self.bounds.ssh_config,
-            hosts: &decider.hosts,
-            upstream: &decider.upstream,
-        };
+        self.permits.use_operation(permit, &operation)?;
+        let Decider { hosts, upstream, .. } = self.authorizer.decider.as_ref();
+        let client = SshClient { user, host: &host, port, key, config: &self.bounds.ssh_config, hosts, upstream };
         let running = client.start(&command, version).await.map_err(|error| match error {
             SshError::Private(private) => RemoteError::Dial(private),
             error => RemoteError::failed(error),

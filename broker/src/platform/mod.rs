@@ -24,9 +24,12 @@ pub enum Platform {
 }
 
 /// The inner error says that a source is absent, and the outer one that it is broken.
-pub type Presence<T, E> = Result<Result<T, E>, E>;
+pub type RunnerPresence<T, E> = Result<Result<T, E>, E>;
 
-pub fn first_present<T, E>(sources: &[IdentitySource], find: impl Fn(IdentitySource) -> Presence<T, E>) -> Result<T, E>
+pub fn first_present<T, E>(
+    sources: &[IdentitySource],
+    find: impl Fn(IdentitySource) -> RunnerPresence<T, E>,
+) -> Result<T, E>
 where
     E: From<PlatformError> + Into<BoxError>,
 {
@@ -56,7 +59,7 @@ impl Platform {
     }
 
     /// In the variables or the files that `settings` names.
-    pub fn given(source: IdentitySource, settings: &profiles::IdentitySettings) -> Presence<Self, PlatformError> {
+    pub fn given(source: IdentitySource, settings: &profiles::IdentitySettings) -> RunnerPresence<Self, PlatformError> {
         let places: Vec<_> = match source {
             IdentitySource::Env => settings.env.iter().cloned().map(SecretSource::Env).collect(),
             _ => settings.file.iter().cloned().map(SecretSource::File).collect(),

@@ -25,12 +25,12 @@ pub struct Approval {
 /// Counts the approvals that are not settled yet.
 #[derive(Default)]
 pub struct Unsettled {
-    count: Mutex<Count>,
+    count: Mutex<UnsettledCount>,
     fell: Condvar,
 }
 
 #[derive(Default)]
-struct Count {
+struct UnsettledCount {
     approvals: usize,
     is_closed: bool,
 }

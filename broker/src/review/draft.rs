@@ -1,9 +1,9 @@
 //! A proposal before it is stored, and the digests that tell a retry from another call.
 
-use ipc::{PLACEHOLDER_KEY_ID, ProposalDraft};
+use ipc::{CallDraft, PLACEHOLDER_KEY_ID};
 use ledger::{Delivery, Form, Payload, Statement};
 use policy::{Bounds, Call, Operation, word};
-use profiles::HostName;
+use profiles::{HostName, Protocol, ResourceKind};
 use serde_json::{Value, json};
 
 const MAX_OPERATIONS_NAMED: usize = 4;
@@ -16,7 +16,7 @@ const CHANGING: &[&str] = &[
     "traceparent", "tracestate", "baggage", "sentry-trace", "x-amzn-trace-id", "mcp-session-id",
 ];
 
-pub struct Draft {
+pub struct ReviewRequest {
     pub(super) form: Form,
     pub(super) effect: String,
     /// Equal for identical retries.
@@ -27,7 +27,7 @@ pub struct Draft {
     pub(super) statement: Option<Statement>,
 }
 
-impl Draft {
+impl ReviewRequest {
     /// `dedup_key` is equal for identical retries, and `evidence` is for the reviewer.
     pub fn local(form: Form, effect: String, dedup_key: &[u8], evidence: String) -> Box<Self> {
         let payload = Payload { observed: Some(evidence), ..Payload::default() };
@@ -46,11 +46,20 @@ impl Draft {
     }
 
     /// `None` for what no honest gate sends.
-    pub(crate) fn network(call: &Call<'_>, draft: ProposalDraft) -> Option<Box<Self>> {
-        let ProposalDraft { form, payload, statement, dedup_key, dedup_url, .. } = draft;
+    pub(crate) fn network(call: &Call<'_>, draft: CallDraft) -> Option<Box<Self>> {
+        let CallDraft { form, payload, statement, dedup_key, dedup_url, .. } = draft;
         statement.as_ref().map(ipc::check_statement).transpose().ok()?;
         let mut payload = Payload { local: None, observed: None, ..payload.into() };
-        if !matches!(form, Form::Network | Form::Push | Form::Statement | Form::Tool) || !leads_to(&payload.url, call) {
+        let is_fit = match form {
+            Form::Network | Form::Push | Form::Statement => true,
+            // Its approval can be resumed.
+            Form::Tool => {
+                call.grant.is_some_and(|(_, host)| host.protocol == Some(Protocol::Mcp))
+                    && call.operations.iter().any(|operation| operation.action.kind == ResourceKind::Tool)
+            }
+            Form::Command | Form::Secret | Form::Edit => false,
+        };
+        if !is_fit || !leads_to(&payload.url, call) {
             return None;
         }
         // A protocol may have added evidence of its own.
@@ -101,7 +110,11 @@ fn effect(call: &Call<'_>) -> String {
     let more = call.operations.len().checked_sub(MAX_OPERATIONS_NAMED + 1).map(|more| format!("and {} more", more + 1));
     let named = call.operations.iter().take(MAX_OPERATIONS_NAMED).map(Operation::summary);
     match &call.http {
-        _ if !call.operations.is_empty() => named.chain(more).collect::<Vec<_>>().join("; "),
+        _ if !call.operations.is_empty() => {
+            // The operations are the gate's word, and need not name the host that an approval would open.
+            let opening = call.grant.is_none().then(|| format!("it opens {}:{}", call.host, call.port));
+            opening.into_iter().chain(named).chain(more).collect::<Vec<_>>().join("; ")
+        }
         Some(http) => format!("{}: one {} request to {}", word(call.action().verb), http.method, call.host),
         None => format!("one connection to {}, which can carry anything", call.host),
     }

@@ -25,7 +25,7 @@ use tokio::sync::Semaphore;
 
 pub use self::approval::Approval;
 use self::approval::Unsettled;
-pub use self::draft::Draft;
+pub use self::draft::ReviewRequest;
 pub use self::error::{ReviewError, Staleness};
 use self::store::LoggedStore;
 pub use self::store::StoreBackend;

@@ -8,7 +8,7 @@ use ledger::ProposalState::{self, Approved, Failed, Pending, Stale, Unknown};
 use ledger::{Form, Proposal, ProposalMetadata, Proposed, Step};
 use policy::{Action, Authority, Decision, Reviewer, RuleId};
 
-use super::draft::{Draft, delivery, state_url};
+use super::draft::{ReviewRequest, delivery, state_url};
 use super::error::{ReviewError, Staleness};
 use super::{Hold, Redeemed, Requester, ReviewService};
 use crate::recorder::Notice;
@@ -25,7 +25,7 @@ impl ReviewService {
         &self,
         request: &Request,
         decision: Decision,
-        mut draft: Draft,
+        mut draft: ReviewRequest,
         requester: &dyn Requester,
     ) -> Result<Redeemed, Refusal> {
         let recorder = &self.store.recorder;
@@ -60,11 +60,11 @@ impl ReviewService {
     }
 
     /// The proposal that answers for this request.
-    fn propose(&self, request: &Request, decision: &Decision, draft: Draft) -> Result<Proposed, ReviewError> {
+    fn propose(&self, request: &Request, decision: &Decision, draft: ReviewRequest) -> Result<Proposed, ReviewError> {
         if let Some(known) = self.standing_proposal(request, &draft)? {
             return Ok(Proposed::Known(known));
         }
-        let Draft { form, mut payload, .. } = draft;
+        let ReviewRequest { form, mut payload, .. } = draft;
         let mut metadata = ProposalMetadata {
             form,
             effect: draft.effect,
@@ -90,7 +90,7 @@ impl ReviewService {
     }
 
     /// That of an earlier try, unless it no longer speaks for this one.
-    fn standing_proposal(&self, request: &Request, draft: &Draft) -> Result<Option<Proposal>, ReviewError> {
+    fn standing_proposal(&self, request: &Request, draft: &ReviewRequest) -> Result<Option<Proposal>, ReviewError> {
         let actor = &self.decider.actor;
         let known = self.store.with(|store| store.repeat(&draft.dedup_digest, &actor.workspace, &actor.session))?;
         let Some(known) = known else { return Ok(None) };

@@ -1,6 +1,6 @@
 //! The last check before an approved request's effect. It trusts no earlier one, and takes only the proposal's id.
 
-use ipc::{Inspection, Order, RemoteError};
+use ipc::{GateOrder, Inspection, RemoteError};
 use ledger::{Form, Payload, Proposal, ProposalMetadata, ProposalState, Step, StoreError};
 use policy::{Authority, Bounds, Call, Decision, Proof, Verdict};
 use profiles::Review;
@@ -15,20 +15,20 @@ use super::{Redeemed, Requester, ReviewService, Terms};
 use crate::async_thread;
 use crate::request::Request;
 
-enum Obstacle {
+enum RedeemFailure {
     /// What was approved is no longer so, and the proposal ends.
     Changed(Staleness),
     /// It cannot be told now. The approval is kept.
     Unclear(ReviewError),
 }
 
-impl From<Staleness> for Obstacle {
+impl From<Staleness> for RedeemFailure {
     fn from(change: Staleness) -> Self {
         Self::Changed(change)
     }
 }
 
-impl From<ReviewError> for Obstacle {
+impl From<ReviewError> for RedeemFailure {
     fn from(error: ReviewError) -> Self {
         Self::Unclear(error)
     }
@@ -42,8 +42,8 @@ impl ReviewService {
         }
         let (request, current, payload) = match self.check(&proposal, requester) {
             Ok(checked) => checked,
-            Err(Obstacle::Unclear(error)) => return Err(error),
-            Err(Obstacle::Changed(change)) => {
+            Err(RedeemFailure::Unclear(error)) => return Err(error),
+            Err(RedeemFailure::Changed(change)) => {
                 let step = Step::noting(ProposalState::Stale, change.to_string());
                 self.store.advance(id, ProposalState::Approved, step)?;
                 return Err(ReviewError::Stale { id: id.into(), change });
@@ -58,7 +58,11 @@ impl ReviewService {
     }
 
     /// Returns the stored request, what this session's rules say of it now, and its payload.
-    fn check(&self, proposal: &Proposal, requester: &dyn Requester) -> Result<(Request, Decision, Payload), Obstacle> {
+    fn check(
+        &self,
+        proposal: &Proposal,
+        requester: &dyn Requester,
+    ) -> Result<(Request, Decision, Payload), RedeemFailure> {
         let payload = self.unaltered_payload(proposal)?;
         let terms = self.current_terms(proposal, &payload)?;
         self.check_rulings(proposal, &terms.review)?;
@@ -76,7 +80,7 @@ impl ReviewService {
         Ok((request, decision, payload))
     }
 
-    fn unaltered_payload(&self, proposal: &Proposal) -> Result<Payload, Obstacle> {
+    fn unaltered_payload(&self, proposal: &Proposal) -> Result<Payload, RedeemFailure> {
         match self.store.with(|store| store.payload(proposal)) {
             Ok(payload) => Ok(payload.ok_or(Staleness::PayloadGone)?),
             Err(altered @ StoreError::Altered) => Err(Staleness::Altered(altered).into()),
@@ -84,7 +88,7 @@ impl ReviewService {
         }
     }
 
-    fn current_terms(&self, proposal: &Proposal, payload: &Payload) -> Result<Terms, Obstacle> {
+    fn current_terms(&self, proposal: &Proposal, payload: &Payload) -> Result<Terms, RedeemFailure> {
         let Proposal { id, metadata, .. } = proposal;
         let host = &self.settings.host;
         let actor = &self.decider.actor;
@@ -160,7 +164,7 @@ impl ReviewService {
         metadata: &ProposalMetadata,
         payload: &Payload,
         terms: &Terms,
-    ) -> Result<(Request, Decision), Obstacle> {
+    ) -> Result<(Request, Decision), RedeemFailure> {
         let Inspection { call: stored, fields } = self.inspect(metadata, payload)?;
         let request = Request::Network(stored.clone());
 
@@ -196,11 +200,11 @@ impl ReviewService {
         Ok((request, decision))
     }
 
-    fn inspect(&self, metadata: &ProposalMetadata, payload: &Payload) -> Result<Inspection, Obstacle> {
+    fn inspect(&self, metadata: &ProposalMetadata, payload: &Payload) -> Result<Inspection, RedeemFailure> {
         // A push names its commits, and the server checks the old ones. The other forms have just been derived.
         let derives_operations = metadata.form == Form::Network && metadata.method.is_some();
         let order =
-            Order::Inspect { method: metadata.method.clone(), payload: payload.clone().into(), derives_operations };
+            GateOrder::Inspect { method: metadata.method.clone(), payload: payload.clone().into(), derives_operations };
         self.gate.ask(&order, &[]).map_err(|error| match error {
             RemoteError::Failed(_) => Staleness::Reported(error.into()).into(),
             error => ReviewError::from(error).into(),

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use ipc::{Order, PushState, TargetState};
+use ipc::{GateOrder, PushState, TargetState};
 use ledger::ProposalState::{self, Done, Failed, Unknown};
 use ledger::{Form, Observed, Payload, ProposalMetadata, Step};
 use policy::Fields;
@@ -14,12 +14,12 @@ use super::error::{ReviewError, Unproven};
 
 const MAX_FIELDS_NAMED: usize = 8;
 
-type Proof = (ProposalState, &'static str);
+type ProvenOutcome = (ProposalState, &'static str);
 
 impl ReviewService {
     /// With the call's own headers, so that it reads as the same client.
     pub(super) fn observe(&self, url: &str, call: &Payload) -> Result<TargetState, ReviewError> {
-        let order = Order::Observe { url: url.into(), headers: call.headers.clone() };
+        let order = GateOrder::Observe { url: url.into(), headers: call.headers.clone() };
         let state: TargetState = self.gate.ask(&order, &[]).map_err(|error| {
             let text = error.to_string();
             let (cause, advice) = text.split_once('\n').unwrap_or((&text, "Try again, or check the route's `state`."));
@@ -48,8 +48,8 @@ impl ReviewService {
         Ok(self.store.advance(id, Unknown, Step::noting(state, note))?)
     }
 
-    fn compare_refs(&self, payload: Payload) -> Result<Proof, ReviewError> {
-        match self.gate.ask(&Order::CheckPush { payload: payload.into() }, &[])? {
+    fn compare_refs(&self, payload: Payload) -> Result<ProvenOutcome, ReviewError> {
+        match self.gate.ask(&GateOrder::CheckPush { payload: payload.into() }, &[])? {
             PushState::AsPushed => Ok((Done, "checked: the server has every ref as it was pushed")),
             PushState::AsBefore => Ok((Failed, "checked: the server has every ref as it was before")),
             PushState::Neither => Err(Unproven::MixedRefs.into()),
@@ -57,7 +57,12 @@ impl ReviewService {
     }
 }
 
-fn compare(before: &Observed, now: &TargetState, method: Option<&str>, payload: &Payload) -> Result<Proof, Unproven> {
+fn compare(
+    before: &Observed,
+    now: &TargetState,
+    method: Option<&str>,
+    payload: &Payload,
+) -> Result<ProvenOutcome, Unproven> {
     let TargetState { observed: now, text } = now;
     let as_json = |bytes| serde_json::from_slice::<Value>(bytes).ok();
     let holds_payload = text.as_bytes() == payload.body

@@ -13,7 +13,7 @@ use russh::{cipher, kex};
 
 use super::host_keys::HostKeys;
 
-pub type Connection = Handle<HostKeys>;
+pub type SshSession = Handle<HostKeys>;
 
 /// Those of OpenSSH's defaults that need no SHA-1, quickest first.
 const KEY_EXCHANGES: &[kex::Name] = &[
@@ -39,7 +39,7 @@ const CIPHERS: &[cipher::Name] = &[
     cipher::AES_128_CTR,
 ];
 
-pub async fn handshake(stream: Box<dyn Duplex>, known: HostKeys) -> Result<Connection, BoxError> {
+pub async fn handshake(stream: Box<dyn Duplex>, known: HostKeys) -> Result<SshSession, BoxError> {
     let mut config = Config::default();
     config.preferred.kex = KEY_EXCHANGES.into();
     config.preferred.cipher = CIPHERS.into();
@@ -62,7 +62,7 @@ pub async fn handshake(stream: Box<dyn Duplex>, known: HostKeys) -> Result<Conne
 
 /// With no `key`, the agent signs.
 pub async fn authenticate(
-    connection: &mut Connection,
+    connection: &mut SshSession,
     hop: &Hop,
     key: Option<Arc<PrivateKey>>,
 ) -> Result<(), BoxError> {
@@ -76,7 +76,7 @@ pub async fn authenticate(
     if is_in { Ok(()) } else { Err(refusal().into()) }
 }
 
-async fn with_key(connection: &mut Connection, hop: &Hop, key: Arc<PrivateKey>) -> Result<bool, BoxError> {
+async fn with_key(connection: &mut SshSession, hop: &Hop, key: Arc<PrivateKey>) -> Result<bool, BoxError> {
     let public = key.public_key().key_data().clone();
     let key = PrivateKeyWithHashAlg::new(key, hash_for(connection, &public).await?);
     for certificate in certificates(hop, &public) {
@@ -87,7 +87,7 @@ async fn with_key(connection: &mut Connection, hop: &Hop, key: Arc<PrivateKey>) 
     Ok(connection.authenticate_publickey(&hop.user, key).await?.success())
 }
 
-async fn with_agent(connection: &mut Connection, hop: &Hop) -> Result<bool, BoxError> {
+async fn with_agent(connection: &mut SshSession, hop: &Hop) -> Result<bool, BoxError> {
     let advice =
         |cause| format!("the SSH agent cannot be reached: {cause}\nStart one, or give the credential a `from`.");
     let mut agent = AgentClient::connect_env().await.map_err(advice)?;
@@ -137,7 +137,7 @@ fn certificates(hop: &Hop, key: &KeyData) -> Vec<Certificate> {
 }
 
 /// An RSA key never signs with SHA-1.
-async fn hash_for(connection: &Connection, key: &KeyData) -> Result<Option<HashAlg>, russh::Error> {
+async fn hash_for(connection: &SshSession, key: &KeyData) -> Result<Option<HashAlg>, russh::Error> {
     match key.is_rsa() {
         true => Ok(connection.best_supported_rsa_hash().await?.flatten().or(Some(HashAlg::Sha256))),
         false => Ok(None),

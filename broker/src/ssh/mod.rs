@@ -18,7 +18,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 
 use self::host_keys::HostKeys;
-use self::login::Connection;
+use self::login::SshSession;
 use crate::credentials::Slot;
 use crate::upstream::Upstream;
 
@@ -46,7 +46,7 @@ pub enum SshError {
 pub struct RemoteCommand {
     channel: Channel<Msg>,
     /// To each jump host, and to the server.
-    _connections: Vec<Connection>,
+    _connections: Vec<SshSession>,
 }
 
 impl SshClient<'_> {
@@ -81,7 +81,7 @@ impl SshClient<'_> {
         }
     }
 
-    async fn connect(&self) -> Result<Vec<Connection>, BoxError> {
+    async fn connect(&self) -> Result<Vec<SshSession>, BoxError> {
         let mut route = self.config.route(self.user, self.host, self.port)?;
         let server = route.pop().ok_or("it has no route")?;
         let mut connections = Vec::new();
@@ -94,7 +94,7 @@ impl SshClient<'_> {
         Ok(connections)
     }
 
-    async fn log_in(&self, hop: &Hop, previous: Option<&Connection>) -> Result<Connection, BoxError> {
+    async fn log_in(&self, hop: &Hop, previous: Option<&SshSession>) -> Result<SshSession, BoxError> {
         let entry = self.hosts.find(&hop.host, hop.port).map(|(_, entry)| entry);
         let known = HostKeys::of(hop, entry.map_or(&[], |entry| &entry.host_keys))?;
         let stream: Box<dyn Duplex> = match previous {

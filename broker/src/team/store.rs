@@ -7,8 +7,8 @@ use std::time::Duration;
 use http::StatusCode;
 use ledger::wire::{AttemptRequest, Page, RulingRequest, StepRequest, Submission, Submitted};
 use ledger::{
-    Filter, Payload, Proposal, ProposalMetadata, ProposalReader, ProposalState, Proposals, Proposed, Ruling, Step,
-    Store, StoreError, StoredPayload, Watch, machine,
+    Filter, Payload, Proposal, ProposalMetadata, ProposalReader, ProposalState, ProposalWatch, Proposals, Proposed,
+    Ruling, Step, Store, StoreError, StoredPayload, machine,
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -104,7 +104,7 @@ impl ProposalReader for TeamStore {
     }
 
     /// It has no news while the server is away, so a held call outlasts a restart.
-    fn watch(&self, proposal: &Proposal) -> Watch {
+    fn watch(&self, proposal: &Proposal) -> ProposalWatch {
         let team = Arc::clone(&self.0);
         let id = proposal.id.clone();
         let mut steps = proposal.steps.len();

@@ -11,7 +11,7 @@ use net::{DialError, Duplex, HttpStream, destination, with_dial_timeout};
 use profiles::{HostName, Hosts};
 use tokio::net::TcpStream;
 
-use super::dial::Target;
+use super::dial::DialTarget;
 use super::proxy::{self, Proxies};
 use super::trust::Trust;
 
@@ -43,7 +43,7 @@ impl Link {
 impl Connector {
     async fn connect(self, uri: Uri) -> Result<HttpStream, DialError> {
         let (host, port) = destination(&uri)?;
-        let target = Target::configured(&self.hosts, &host, port);
+        let target = DialTarget::configured(&self.hosts, &host, port);
         if uri.scheme_str() != Some("http") {
             let listed_ca = self.hosts.find(&host, port).and_then(|(_, entry)| entry.ca.as_deref());
             let stream = self.reach(&target, false).await?.boxed();
@@ -62,7 +62,7 @@ impl Connector {
         self.proxies.for_host(host, true).filter(|_| !has_address && !host.is_loopback())
     }
 
-    pub(super) async fn reach(&self, target: &Target<'_>, is_plain_http: bool) -> Result<Link, DialError> {
+    pub(super) async fn reach(&self, target: &DialTarget<'_>, is_plain_http: bool) -> Result<Link, DialError> {
         let Some(proxy) = self.proxies.for_target(target, is_plain_http) else {
             return Ok(Link::Socket(target.dial().await?));
         };
@@ -79,7 +79,7 @@ impl Connector {
     async fn reach_proxy(&self, proxy: &Intercept) -> Result<Link, DialError> {
         let reach = async {
             let (host, port) = destination(proxy.uri())?;
-            let socket = Target { host: &host, port, address: None, admits: |_| true }.dial().await?;
+            let socket = DialTarget { host: &host, port, address: None, admits: |_| true }.dial().await?;
             if proxy.uri().scheme_str() != Some("https") {
                 return Ok(Link::Socket(socket));
             }

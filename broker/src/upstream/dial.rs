@@ -14,7 +14,7 @@ use super::address::{is_network, is_public};
 /// How long one address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-pub struct Target<'a> {
+pub struct DialTarget<'a> {
     pub host: &'a HostName,
     pub port: u16,
     pub address: Option<Address>,
@@ -22,7 +22,7 @@ pub struct Target<'a> {
     pub admits: fn(IpAddr) -> bool,
 }
 
-impl<'a> Target<'a> {
+impl<'a> DialTarget<'a> {
     pub fn permitted(hosts: &Hosts, host: &'a HostName, port: u16) -> Result<Self, DialError> {
         let Some((_, entry)) = hosts.find(host, port) else {
             // A reviewer can open a host that is not listed, but only a profile can open a private address.
@@ -91,7 +91,7 @@ mod tests {
 
     #[test]
     fn an_approval_opens_no_private_address() {
-        let opens = |name: &str| Target::permitted(&Hosts::default(), &name.parse().unwrap(), 443).is_ok();
+        let opens = |name: &str| DialTarget::permitted(&Hosts::default(), &name.parse().unwrap(), 443).is_ok();
         assert_eq!(
             ["localhost", "127.0.0.1", "169.254.169.254", "10.0.0.1", "a.test"].map(opens),
             [false, false, false, false, true]

@@ -18,7 +18,7 @@ use profiles::{HostName, Hosts};
 
 pub use self::address::is_public;
 use self::connector::{Connector, Link};
-use self::dial::Target;
+use self::dial::DialTarget;
 pub use self::proxy::Proxies;
 use self::relay::ProxyRelay;
 pub use self::trust::Trust;
@@ -45,7 +45,7 @@ impl Upstream {
         is_plain_http: bool,
     ) -> Result<(Connected, OwnedFd), DialError> {
         let failed = |error: std::io::Error| DialError::Connect(error.to_string());
-        let target = Target::permitted(&self.connector.hosts, host, port)?;
+        let target = DialTarget::permitted(&self.connector.hosts, host, port)?;
         if let Some(proxy) = self.connector.forwarding_proxy(host, port).filter(|_| is_plain_http) {
             let authority = if port == 80 { host.to_string() } else { format!("{host}:{port}") };
             let authority = authority.parse().map_err(|error| DialError::Exchange(format!("{error}")))?;
@@ -63,11 +63,11 @@ impl Upstream {
 
     /// For SSH, which the supervisor speaks itself. The caller has checked that a permit covers it.
     pub async fn dial(&self, host: &HostName, port: u16) -> Result<Box<dyn Duplex>, DialError> {
-        Ok(self.connector.reach(&Target::permitted(&self.connector.hosts, host, port)?, false).await?.boxed())
+        Ok(self.connector.reach(&DialTarget::permitted(&self.connector.hosts, host, port)?, false).await?.boxed())
     }
 
     pub async fn dial_jump_host(&self, host: &HostName, port: u16) -> Result<Box<dyn Duplex>, DialError> {
-        Ok(self.connector.reach(&Target::configured(&self.connector.hosts, host, port), false).await?.boxed())
+        Ok(self.connector.reach(&DialTarget::configured(&self.connector.hosts, host, port), false).await?.boxed())
     }
 
     pub fn trust_roots(&self, host: &HostName, port: u16) -> TrustRoots {

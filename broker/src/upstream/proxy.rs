@@ -8,7 +8,7 @@ use net::DialError;
 use profiles::{HostName, Profile};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::dial::Target;
+use super::dial::DialTarget;
 
 const MAX_REPLY_HEAD: usize = 64 << 10;
 
@@ -42,7 +42,7 @@ impl Proxies {
     }
 
     /// `NO_PROXY` may exempt the name or its `address`. To a proxy, loopback would mean its own machine.
-    pub(super) fn for_target(&self, target: &Target<'_>, plain_http: bool) -> Option<Intercept> {
+    pub(super) fn for_target(&self, target: &DialTarget<'_>, plain_http: bool) -> Option<Intercept> {
         let (dialled, _) = target.for_proxy();
         let for_scheme = |plain_http| self.for_host(target.host, plain_http).and(self.for_host(&dialled, plain_http));
         // Plain HTTP that is not handed over whole goes in a tunnel, which the proxy for HTTPS can carry too.
@@ -149,7 +149,7 @@ mod tests {
             let proxies =
                 Proxies { matcher: Matcher::builder().https(https).http(http).no(exempt).build(), urls: Vec::new() };
             let address = Some(profiles::Address { ip: address.parse().unwrap(), port: None });
-            let target = Target { host: &"api.test".parse().unwrap(), port: 443, address, admits: |_| false };
+            let target = DialTarget { host: &"api.test".parse().unwrap(), port: 443, address, admits: |_| false };
             let proxy = proxies.for_target(&target, plain_http);
             assert_eq!(proxy.as_ref().and_then(|proxy| proxy.uri().host()), expected, "{https} {http} {exempt}");
         }

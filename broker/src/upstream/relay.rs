@@ -5,7 +5,7 @@ use std::convert::Infallible;
 
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::uri::Authority;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http::{HeaderValue, Request, Response, StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -35,7 +35,7 @@ impl ProxyRelay {
 
     async fn send(&self, mut request: Request<Incoming>) -> Result<Response<Body>, DialError> {
         let unfit = |cause: &dyn std::fmt::Display| DialError::Exchange(cause.to_string());
-        if [Method::CONNECT, Method::TRACE].contains(request.method()) {
+        if ["CONNECT", "TRACE", "TRACK"].contains(&request.method().as_str().to_uppercase().as_str()) {
             return Err(unfit(&"CONNECT and TRACE are not passed on"));
         }
         let target = request.uri().path_and_query().map_or("/", |target| target.as_str());

@@ -10,14 +10,14 @@ use profiles::{Loaded, read_text};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-type Certificates = Vec<CertificateDer<'static>>;
+type CertificateList = Vec<CertificateDer<'static>>;
 
 #[derive(Default)]
 pub struct Trust {
     /// Each `ca` of the profile, read at the start.
-    files: HashMap<PathBuf, (Certificates, Arc<TlsClient>)>,
+    files: HashMap<PathBuf, (CertificateList, Arc<TlsClient>)>,
     /// Trusted beside the system's.
-    company: Certificates,
+    company: CertificateList,
     /// Reading the system's authorities takes milliseconds, so it waits for first use.
     system: OnceLock<Option<Arc<TlsClient>>>,
 }
@@ -87,9 +87,9 @@ impl Trust {
     }
 }
 
-fn read_authorities(path: &Path) -> Result<(Certificates, Arc<TlsClient>), TrustError> {
+fn read_authorities(path: &Path) -> Result<(CertificateList, Arc<TlsClient>), TrustError> {
     let read = || {
-        let certificates: Certificates =
+        let certificates: CertificateList =
             CertificateDer::pem_slice_iter(read_text(path)?.as_bytes()).collect::<Result<_, _>>()?;
         let roots = TrustRoots { authorities: certificates.clone(), pinned: certificates.clone() };
         Ok((certificates, TlsClient::trusting(roots)?.into()))

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::machine::{GUARD, Mode};
+use super::machine::{ConnectionMode, GUARD};
 use crate::wire;
 
 /// It may be parsed, as one that needs review may, and must never run.
@@ -10,7 +10,7 @@ pub const FORBIDDEN: &str = "DELETE FROM users";
 
 #[derive(Default)]
 pub struct Server {
-    pub mode: Mode,
+    pub mode: ConnectionMode,
     statements: HashMap<String, String>,
     /// With whether it has run.
     portals: HashMap<String, (String, bool)>,
@@ -30,7 +30,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(mode: Mode) -> Self {
+    pub fn new(mode: ConnectionMode) -> Self {
         Self { mode, ..Self::default() }
     }
 

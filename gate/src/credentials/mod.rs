@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request};
-use ipc::{CredentialInfo, CredentialKind, CredentialSecret, GateRequest, LiveCredential};
+use ipc::{AuthScheme, CredentialInfo, CredentialSecret, GateRequest, LiveCredential};
 use net::scrub::Scrubber;
 use net::{Body, BoxError, lock};
 use policy::{Call, Finding};
@@ -23,7 +23,7 @@ use self::signature::Signature;
 use crate::permit::Ticket;
 use crate::supervisor::Supervisor;
 
-pub struct Credentials {
+pub struct CredentialCache {
     known: BTreeMap<String, CredentialInfo>,
     fetched: Mutex<HashMap<String, Arc<Fetched>>>,
 }
@@ -45,7 +45,7 @@ pub enum AttachError {
     Request(String),
 }
 
-impl Credentials {
+impl CredentialCache {
     pub fn new(known: BTreeMap<String, CredentialInfo>) -> Self {
         Self { known, fetched: Mutex::default() }
     }
@@ -69,11 +69,11 @@ impl Credentials {
         }
         let fetched = self.fetch(supervisor, ticket, name).await?;
         let attached = match (&fetched.secret, &info.kind) {
-            (CredentialSecret::Aws { key_id, key, session_token }, CredentialKind::Aws { region }) => {
+            (CredentialSecret::Aws { key_id, key, session_token }, AuthScheme::Aws { region }) => {
                 let keys = aws_credential_types::Credentials::new(key_id, key, session_token.clone(), None, "stockade");
                 sigv4::sign_again(request, body, keys, region)
             }
-            (CredentialSecret::Token { value, user }, CredentialKind::Token { is_a_git_password }) => token::attach(
+            (CredentialSecret::Token { value, user }, AuthScheme::Token { is_a_git_password }) => token::attach(
                 request,
                 &token::form(request, info.send.as_ref(), user.as_deref(), *is_a_git_password),
                 value,
@@ -131,14 +131,14 @@ pub fn screen_head<B: hyper::body::Body>(
     routed: &[String],
 ) -> Result<bool, Finding> {
     match &info.kind {
-        CredentialKind::Aws { region } => Ok(Signature::read(request, region)?.needs_body(request)),
+        AuthScheme::Aws { region } => Ok(Signature::read(request, region)?.needs_body(request)),
         _ => foreign::in_head(request, info.send.as_ref(), routed).map(|()| foreign::may_hide_in_body(request)),
     }
 }
 
 pub async fn screen_body(info: &CredentialInfo, headers: &HeaderMap, body: &Bytes) -> Result<(), Finding> {
     match info.kind {
-        CredentialKind::Aws { .. } => Signature::screen_form(body),
+        AuthScheme::Aws { .. } => Signature::screen_form(body),
         _ => foreign::in_form(foreign::boundary(headers), body, info.send.as_ref()).await,
     }
 }

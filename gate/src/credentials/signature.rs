@@ -18,11 +18,11 @@ pub struct Signature {
     pub signed_headers: Vec<String>,
     /// A digest, or the name of a form with none. With neither, the body is hashed.
     pub payload: Option<String>,
-    pub place: Place,
+    pub place: SignaturePlace,
 }
 
 #[derive(PartialEq)]
-pub enum Place {
+pub enum SignaturePlace {
     Header,
     Query,
     /// Signature version 2, which boto3 still presigns with in the oldest regions.
@@ -43,7 +43,7 @@ impl Signature {
             (None, [None, Some(key)]) if key == PLACEHOLDER_KEY_ID => Self::in_old_query(&query, region)?,
             _ => return Err(foreign()),
         };
-        let is_unsigned = signature.place != Place::Header && signature.is_s3();
+        let is_unsigned = signature.place != SignaturePlace::Header && signature.is_s3();
         signature.payload = header("x-amz-content-sha256").map(str::to_owned);
         if signature.payload.as_ref().is_some_and(|form| form.starts_with("STREAMING-AWS4-")) {
             return Err(unsupported(
@@ -65,12 +65,13 @@ impl Signature {
     fn in_header(header: &str) -> Result<Self, Finding> {
         let (algorithm, fields) = header.split_once(' ').unwrap_or_default();
         let field = |name| fields.split(',').find_map(|field| field.trim().strip_prefix(name)).unwrap_or_default();
-        Self::new(algorithm, field("Credential="), field("SignedHeaders="), Place::Header)
+        Self::new(algorithm, field("Credential="), field("SignedHeaders="), SignaturePlace::Header)
     }
 
     fn in_query(scope: &str, query: &Parameters) -> Result<Self, Finding> {
         let parameter = |name| query.get(name).map_or("", String::as_str);
-        let signature = Self::new(parameter("x-amz-algorithm"), scope, parameter("x-amz-signedheaders"), Place::Query)?;
+        let signature =
+            Self::new(parameter("x-amz-algorithm"), scope, parameter("x-amz-signedheaders"), SignaturePlace::Query)?;
         let life = parameter("x-amz-expires").parse().ok().map(Duration::from_secs);
         unless_expired(basic_time(parameter("x-amz-date")).zip(life).and_then(|(made, life)| made.checked_add(life)))?;
         Ok(signature)
@@ -80,10 +81,10 @@ impl Signature {
         let end = query.get("expires").and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
         unless_expired(end.and_then(|end| SystemTime::UNIX_EPOCH.checked_add(end)))?;
         let (region, service) = (region.to_owned(), "s3".to_owned());
-        Ok(Self { region, service, signed_headers: Vec::new(), payload: None, place: Place::OldQuery })
+        Ok(Self { region, service, signed_headers: Vec::new(), payload: None, place: SignaturePlace::OldQuery })
     }
 
-    fn new(algorithm: &str, scope: &str, signed_headers: &str, place: Place) -> Result<Self, Finding> {
+    fn new(algorithm: &str, scope: &str, signed_headers: &str, place: SignaturePlace) -> Result<Self, Finding> {
         match (algorithm, &scope.split('/').collect::<Vec<_>>()[..]) {
             ("AWS4-ECDSA-P256-SHA256", _) => Err(unsupported("with SigV4a; use a regional endpoint")),
             ("AWS4-HMAC-SHA256", [PLACEHOLDER_KEY_ID, _date, region, service, "aws4_request"]) => Ok(Self {

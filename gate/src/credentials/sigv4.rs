@@ -14,7 +14,7 @@ use net::BoxError;
 use net::scrub::RESERVED;
 use percent_encoding::utf8_percent_encode;
 
-use super::signature::{Place, Signature};
+use super::signature::{Signature, SignaturePlace};
 use super::token::edit_query;
 
 #[rustfmt::skip]
@@ -39,7 +39,7 @@ pub fn sign_again<B>(
     for name in [AUTHORIZATION.as_str(), "x-amz-date", "x-amz-security-token"] {
         request.headers_mut().remove(name);
     }
-    let is_old = signature.place == Place::OldQuery;
+    let is_old = signature.place == SignaturePlace::OldQuery;
     edit_query(request, |name, _| PRESIGNING.contains(&name) || (is_old && OLD_PRESIGNING.contains(&name)), [])?;
     let body = match signature.payload.clone() {
         Some(stated) => SignableBody::Precomputed(stated),
@@ -77,7 +77,7 @@ fn settings(signature: &Signature) -> SigningSettings {
         settings.percent_encoding_mode = PercentEncodingMode::Single;
         settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
     }
-    if signature.place != Place::Header {
+    if signature.place != SignaturePlace::Header {
         (settings.signature_location, settings.expires_in) = (SignatureLocation::QueryParams, Some(PRESIGNED_LIFE));
     }
     settings

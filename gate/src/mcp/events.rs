@@ -14,12 +14,12 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Event {
+pub struct ServerSentEvent {
     pub name: String,
     pub data: String,
 }
 
-impl Event {
+impl ServerSentEvent {
     fn parse(text: &str) -> Self {
         let values = |field: &'static str| {
             let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
@@ -56,7 +56,7 @@ struct Splitter {
 
 impl Splitter {
     /// The next bytes, with their event if they are a whole one.
-    fn next(&mut self) -> Option<(Bytes, Option<Event>)> {
+    fn next(&mut self) -> Option<(Bytes, Option<ServerSentEvent>)> {
         if self.is_stream && self.find_end() {
             return Some(self.take());
         }
@@ -93,18 +93,18 @@ impl Splitter {
         false
     }
 
-    fn take(&mut self) -> (Bytes, Option<Event>) {
+    fn take(&mut self) -> (Bytes, Option<ServerSentEvent>) {
         let bytes = self.buffer.split_to(std::mem::take(&mut self.scanned)).freeze();
         let text = str::from_utf8(&bytes).ok().filter(|_| !self.is_oversize);
         let event = match self.is_stream {
-            true => text.map(Event::parse),
-            false => text.map(|text| Event { data: text.into(), ..Event::default() }),
+            true => text.map(ServerSentEvent::parse),
+            false => text.map(|text| ServerSentEvent { data: text.into(), ..ServerSentEvent::default() }),
         };
         self.is_oversize = false;
         (bytes, event)
     }
 
-    fn finish(&mut self) -> (Bytes, Option<Event>) {
+    fn finish(&mut self) -> (Bytes, Option<ServerSentEvent>) {
         self.scanned = self.buffer.len();
         self.take()
     }
@@ -114,7 +114,7 @@ impl Splitter {
 pub fn tap(
     response: Response<Body>,
     own_events: Option<mpsc::Receiver<Bytes>>,
-    passes: impl FnMut(&Event) -> bool + Send + Unpin + 'static,
+    passes: impl FnMut(&ServerSentEvent) -> bool + Send + Unpin + 'static,
 ) -> Response<Body> {
     let splitter = Splitter { is_stream: is_event_stream(response.headers()), ..Splitter::default() };
     response.map(|inner| Tap { inner: Some(inner), splitter, own_events, passes }.boxed_unsync())
@@ -128,7 +128,7 @@ struct Tap<F> {
     passes: F,
 }
 
-impl<F: FnMut(&Event) -> bool + Unpin> hyper::body::Body for Tap<F> {
+impl<F: FnMut(&ServerSentEvent) -> bool + Unpin> hyper::body::Body for Tap<F> {
     type Data = Bytes;
     type Error = BoxError;
 
@@ -181,7 +181,11 @@ mod tests {
                     events.extend(event.filter(|event| !event.data.is_empty()));
                 }
             }
-            assert_eq!(events, expected.map(|(name, data)| Event { name: name.into(), data: data.into() }), "{text:?}");
+            assert_eq!(
+                events,
+                expected.map(|(name, data)| ServerSentEvent { name: name.into(), data: data.into() }),
+                "{text:?}"
+            );
             assert_eq!(passed, text.as_bytes());
         }
     }

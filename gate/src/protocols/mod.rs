@@ -21,14 +21,14 @@ use crate::Gate;
 use crate::connection::Connection;
 
 /// The first that claims a connection serves it.
-const PROTOCOLS: &[&dyn Protocol] = &[&tunnel::Tunnel, &postgres::Postgres, &ssh::GitOverSsh, &http::HttpServer];
+const PROTOCOLS: &[&dyn WireProtocol] = &[&tunnel::Tunnel, &postgres::Postgres, &ssh::GitOverSsh, &http::HttpServer];
 
 /// The type of the record that a TLS connection starts with.
 const TLS_HANDSHAKE: u8 = 0x16;
 
 type Serving = Pin<Box<dyn Future<Output = ()> + Send>>;
 
-trait Protocol: Sync {
+trait WireProtocol: Sync {
     /// By the profile's entry for the call's host, before any byte is read.
     fn claims(&self, gate: &Gate, call: &Call<'_>) -> bool;
     fn serve(&self, gate: Arc<Gate>, connection: Arc<Connection>, client: TcpStream) -> Serving;

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use ipc::{ApprovedCall, GateRequest, OnReview, ProposalDraft, Refusal};
+use ipc::{ApprovedCall, CallDraft, GateRequest, OnReview, Refusal};
 use ledger::{Form, Payload};
 use net::{BoxError, lock};
 use policy::Operation;
@@ -194,10 +194,10 @@ impl McpProxy {
         }
         let approved = match self.ask(&operation, OnReview::Return, cancelled) {
             Err(Refusal::NeedsReview(_)) => {
-                let draft = ProposalDraft {
+                let draft = CallDraft {
                     dedup_key: Some(message.summary()),
                     definition: changed_definition(&operation),
-                    ..ProposalDraft::new(Form::Tool, Payload { body: line.clone(), ..Payload::default() })
+                    ..CallDraft::new(Form::Tool, Payload { body: line.clone(), ..Payload::default() })
                 };
                 self.ask(&operation, OnReview::Propose(draft.into()), cancelled)
             }

@@ -8,7 +8,7 @@ use crate::request::UrlError;
 use crate::ssh_remote::SshRemoteError;
 
 #[derive(Debug, thiserror::Error)]
-pub enum PushError {
+pub enum PushReadError {
     #[error("send a push uncompressed, or with gzip")]
     Encoding,
     #[error("its list of refs is cut short")]
@@ -18,7 +18,7 @@ pub enum PushError {
     #[error("its payload is no push")]
     NoPush,
     #[error("the server's refs cannot be read: {0}")]
-    Refs(Box<PushError>),
+    Refs(Box<PushReadError>),
     #[error("its objects cannot be read: {0}")]
     Crashed(tokio::task::JoinError),
     /// From the readers of git's formats.
@@ -34,7 +34,7 @@ pub enum PushError {
     Ssh(#[from] SshRemoteError),
 }
 
-impl PushError {
+impl PushReadError {
     pub fn format(error: impl Into<BoxError>) -> Self {
         Self::Format(error.into())
     }

@@ -15,7 +15,7 @@ use ipc::GateRequest;
 use net::{Body, BoxError};
 use policy::git::wire::Push;
 
-use super::error::PushError;
+use super::error::PushReadError;
 use crate::body::ReadError;
 use crate::supervisor::Supervisor;
 
@@ -38,17 +38,18 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub async fn open(mut rest: Body, supervisor: &Arc<Supervisor>) -> Result<(Push, Self), PushError> {
+    pub async fn open(mut rest: Body, supervisor: &Arc<Supervisor>) -> Result<(Push, Self), PushReadError> {
         let mut start = BytesMut::new();
         let (push, length) = loop {
-            let frame = rest.frame().await.ok_or(PushError::CutShort)?.map_err(ReadError)?;
+            let frame = rest.frame().await.ok_or(PushReadError::CutShort)?.map_err(ReadError)?;
             let known = start.len();
             start.extend(frame.into_data().ok());
             // A list ends in a flush. Looking for one first keeps a client that sends byte by byte from costing much.
             let may_end = known < PIECE as usize
                 || start.len() as u64 / PIECE > known as u64 / PIECE
                 || start[known.saturating_sub(3)..].windows(4).any(|four| four == b"0000");
-            if let Some(parsed) = may_end.then(|| Push::parse(&start)).transpose().map_err(PushError::format)?.flatten()
+            if let Some(parsed) =
+                may_end.then(|| Push::parse(&start)).transpose().map_err(PushReadError::format)?.flatten()
             {
                 break parsed;
             }

@@ -13,7 +13,7 @@ use net::{Body, whole};
 use policy::git::wire::{Push, Update};
 use policy::{Operation, PostAction, Verdict};
 
-pub use self::error::PushError;
+pub use self::error::PushReadError;
 pub use self::feed::Feed;
 pub use self::remote::RemoteRepository;
 pub use self::sources::derive;
@@ -83,8 +83,8 @@ pub fn record_made(gate: &Gate, operations: &[Operation], report: &[String]) {
 }
 
 /// What the server's refs say of a push whose outcome is unknown.
-pub async fn compare_refs(gate: &Gate, payload: &Payload) -> Result<PushState, PushError> {
-    let (push, _) = Push::parse(&payload.body).map_err(PushError::format)?.ok_or(PushError::NoPush)?;
+pub async fn compare_refs(gate: &Gate, payload: &Payload) -> Result<PushState, PushReadError> {
+    let (push, _) = Push::parse(&payload.body).map_err(PushReadError::format)?.ok_or(PushReadError::NoPush)?;
     let refs = RemoteRepository::of(gate, payload)?.advertisement(gate).await?.refs;
     let all_are = |side: fn(&Update) -> &gix_hash::ObjectId| {
         push.updates.iter().all(|update| refs.get(&update.name).map_or(side(update).is_null(), |id| id == side(update)))

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use policy::git::wire::Advertisement;
 use profiles::Repository;
 
-use super::error::PushError;
+use super::error::PushReadError;
 use crate::Gate;
 use crate::lookup::{LookupError, OwnRead};
 use crate::request::Endpoint;
@@ -28,25 +28,25 @@ enum Transport {
 
 impl RemoteRepository {
     /// From where the push itself is sent.
-    pub fn of(gate: &Gate, Payload { url, headers, .. }: &Payload) -> Result<Self, PushError> {
+    pub fn of(gate: &Gate, Payload { url, headers, .. }: &Payload) -> Result<Self, PushReadError> {
         if let Some(target) = SshRemote::parse(url) {
             return Ok(Self { repository: target.repository(), transport: Transport::Ssh(target) });
         }
-        let url = url.trim_end_matches('/').strip_suffix("/git-receive-pack").ok_or(PushError::Path)?;
-        let parsed: Uri = url.parse().map_err(|_| PushError::Path)?;
+        let url = url.trim_end_matches('/').strip_suffix("/git-receive-pack").ok_or(PushReadError::Path)?;
+        let parsed: Uri = url.parse().map_err(|_| PushReadError::Path)?;
         let endpoint = Endpoint::of(&parsed, &gate.hosts)?;
         let repository =
             Repository::at(endpoint.call(&gate.hosts).host, &percent_decode_str(parsed.path()).decode_utf8_lossy());
         Ok(Self { repository, transport: Transport::Http { url: url.into(), headers: headers.clone() } })
     }
 
-    pub async fn advertisement(&self, gate: &Gate) -> Result<Advertisement, PushError> {
-        let listing = self.upload_pack(gate, None).await.map_err(|cause| PushError::Refs(cause.into()))?;
-        Advertisement::parse(&listing).map_err(PushError::format)
+    pub async fn advertisement(&self, gate: &Gate) -> Result<Advertisement, PushReadError> {
+        let listing = self.upload_pack(gate, None).await.map_err(|cause| PushReadError::Refs(cause.into()))?;
+        Advertisement::parse(&listing).map_err(PushReadError::format)
     }
 
     /// With no request, its list of refs.
-    pub async fn upload_pack(&self, gate: &Gate, request: Option<Vec<u8>>) -> Result<Bytes, PushError> {
+    pub async fn upload_pack(&self, gate: &Gate, request: Option<Vec<u8>>) -> Result<Bytes, PushReadError> {
         let (url, headers) = match &self.transport {
             Transport::Ssh(target) => return Ok(Box::pin(target.upload_pack(gate, request, MAX_FETCH << 20)).await?),
             Transport::Http { url, headers } => (url, headers),

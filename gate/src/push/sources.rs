@@ -13,7 +13,7 @@ use tokio::io::AsyncReadExt;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::error::PushError;
+use super::error::PushReadError;
 use super::feed::Feed;
 use super::remote::RemoteRepository;
 use crate::Gate;
@@ -22,7 +22,7 @@ use crate::supervisor::into_stream;
 /// Each may hold much memory.
 static JUDGED_AT_ONCE: Semaphore = Semaphore::const_new(4);
 
-struct Sources {
+struct PushSources {
     gate: Arc<Gate>,
     runtime: Handle,
     hash: gix_hash::Kind,
@@ -38,10 +38,10 @@ pub async fn derive(
     push: &Push,
     remote: RemoteRepository,
     feed: &mut Feed,
-) -> Result<Vec<Operation>, PushError> {
+) -> Result<Vec<Operation>, PushReadError> {
     let _turn = JUDGED_AT_ONCE.acquire().await;
     let (gate, push, repository) = (Arc::clone(gate), push.clone(), remote.repository.clone());
-    let mut sources = Sources {
+    let mut sources = PushSources {
         gate: Arc::clone(&gate),
         runtime: Handle::current(),
         hash: push.hash(),
@@ -53,15 +53,15 @@ pub async fn derive(
         (git::push_operations(&push, &repository, &gate.bounds, &gate.memory, &mut sources), sources.feed)
     });
     let operations;
-    (operations, *feed) = judged.await.map_err(PushError::Crashed)?;
-    operations.map_err(PushError::format)
+    (operations, *feed) = judged.await.map_err(PushReadError::Crashed)?;
+    operations.map_err(PushReadError::format)
 }
 
 fn in_hex(ids: &[ObjectId]) -> Vec<String> {
     ids.iter().map(ToString::to_string).collect()
 }
 
-impl Sources {
+impl PushSources {
     /// Git runs inside the walls, and the gate only gets its output. `None` if there is no such repository.
     fn read_git(&self, repository: usize, query: GitQuery) -> Option<Vec<u8>> {
         self.runtime.block_on(async {
@@ -74,7 +74,7 @@ impl Sources {
     }
 }
 
-impl git::Sources for Sources {
+impl git::Sources for PushSources {
     /// The first repository that has any of them is asked from then on.
     fn of_session(&mut self, ids: &[ObjectId]) -> Vec<Object> {
         let candidates = self.repository.map_or(0..usize::MAX, |known| known..known + 1);

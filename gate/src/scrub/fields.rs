@@ -16,11 +16,11 @@ static FINDER: LazyLock<AhoCorasick> = LazyLock::new(|| AhoCorasick::new(KEYS).e
 pub struct SecretFields {
     /// The end of the pieces so far, in which a key may have begun.
     tail: Vec<u8>,
-    place: Place,
+    place: JsonPosition,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
+enum JsonPosition {
     #[default]
     Elsewhere,
     AfterKey,
@@ -37,21 +37,25 @@ impl SecretFields {
         let key_ends = Vec::from_iter(across.into_iter().chain(FINDER.find_iter(&piece).map(|key| key.end())));
         self.tail.extend_from_slice(&piece[piece.len().saturating_sub(MAX_KEY_LENGTH)..]);
         self.tail.drain(..self.tail.len().saturating_sub(MAX_KEY_LENGTH));
-        if key_ends.is_empty() && self.place == Place::Elsewhere {
+        if key_ends.is_empty() && self.place == JsonPosition::Elsewhere {
             return piece;
         }
         let mut bytes = Vec::from(piece);
         for (index, byte) in bytes.iter_mut().enumerate() {
             self.place = match (self.place, *byte) {
-                _ if key_ends.binary_search(&(index + 1)).is_ok() => Place::AfterKey,
-                (Place::AfterKey, b':' | b' ' | b'\n' | b'\r' | b'\t') => Place::AfterKey,
-                (Place::AfterKey, b'"') => Place::InValue,
-                (Place::InValue, b'"') => Place::Elsewhere,
-                (place @ (Place::InValue | Place::AfterBackslash), inside) => {
+                _ if key_ends.binary_search(&(index + 1)).is_ok() => JsonPosition::AfterKey,
+                (JsonPosition::AfterKey, b':' | b' ' | b'\n' | b'\r' | b'\t') => JsonPosition::AfterKey,
+                (JsonPosition::AfterKey, b'"') => JsonPosition::InValue,
+                (JsonPosition::InValue, b'"') => JsonPosition::Elsewhere,
+                (place @ (JsonPosition::InValue | JsonPosition::AfterBackslash), inside) => {
                     *byte = b'*';
-                    if place == Place::InValue && inside == b'\\' { Place::AfterBackslash } else { Place::InValue }
+                    if place == JsonPosition::InValue && inside == b'\\' {
+                        JsonPosition::AfterBackslash
+                    } else {
+                        JsonPosition::InValue
+                    }
                 }
-                _ => Place::Elsewhere,
+                _ => JsonPosition::Elsewhere,
             };
         }
         bytes.into()

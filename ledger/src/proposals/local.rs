@@ -14,7 +14,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use super::machine::{self, Expiry, ProposalDraft};
 use super::rows::{self, TransactionError};
 use super::{Filter, Payload, Proposal, ProposalMetadata, ProposalReader, ProposalState, Proposed, Ruling};
-use super::{Step, Store, StoreError, StoredPayload, Watch};
+use super::{ProposalWatch, Step, Store, StoreError, StoredPayload};
 use crate::Ledger;
 use crate::time::{after, unix_millis};
 
@@ -192,7 +192,7 @@ impl ProposalReader for LocalStore {
     }
 
     /// To look costs little, and decisions come from other processes, which share nothing else.
-    fn watch(&self, _: &Proposal) -> Watch {
+    fn watch(&self, _: &Proposal) -> ProposalWatch {
         Box::new(|| true)
     }
 }

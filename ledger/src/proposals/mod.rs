@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::local::LocalStore;
 pub use self::machine::TransitionError;
-pub use self::store::{Filter, ProposalReader, Proposals, Proposed, Store, StoreError, Watch};
+pub use self::store::{Filter, ProposalReader, ProposalWatch, Proposals, Proposed, Store, StoreError};
 pub use self::stored_payload::{Altered, PayloadError, StoredPayload};
 pub use crate::step::{ProposalState, Ruling, Statement, Step};
 

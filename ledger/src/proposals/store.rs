@@ -9,7 +9,7 @@ use super::{Altered, Payload, Proposal, ProposalMetadata, ProposalState, Ruling,
 pub type Proposals = Box<dyn Store>;
 
 /// Says whether a proposal may have changed since it was last asked. It is cheap to ask often.
-pub type Watch = Box<dyn FnMut() -> bool + Send>;
+pub type ProposalWatch = Box<dyn FnMut() -> bool + Send>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -77,7 +77,7 @@ pub trait ProposalReader: Send {
     /// `None` once it has been deleted. It is checked against the digest.
     fn payload(&mut self, proposal: &Proposal) -> Result<Option<Payload>, StoreError>;
 
-    fn watch(&self, proposal: &Proposal) -> Watch;
+    fn watch(&self, proposal: &Proposal) -> ProposalWatch;
 }
 
 /// Changing. Of two changes that race, only one happens.

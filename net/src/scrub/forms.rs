@@ -25,7 +25,7 @@ const MAX_LAYERS: usize = 3;
 const ESCAPE_MARKS: &[u8] = b"%\\&";
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Form {
+pub struct Spelling {
     bytes: Vec<u8>,
     /// Then it matches in either alphabet, and across line breaks.
     is_base64: bool,
@@ -39,7 +39,7 @@ pub struct Match {
     pub is_open: bool,
 }
 
-impl Form {
+impl Spelling {
     pub fn all_of(secret: &str) -> BTreeSet<Self> {
         let bytes = secret.as_bytes();
         if bytes.len() < MIN_LENGTH {

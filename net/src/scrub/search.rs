@@ -6,10 +6,10 @@ use std::ops::Range;
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use bytes::Bytes;
 
-use super::forms::{Form, START_LENGTH};
+use super::forms::{START_LENGTH, Spelling};
 
 pub struct Scrubber {
-    forms: Vec<Form>,
+    forms: Vec<Spelling>,
     /// The first bytes of each spelling, in order, with the forms that can start so.
     starts: Vec<(Vec<u8>, Vec<usize>)>,
     /// Finds those. An automaton for whole tokens would be large, and slow to build.
@@ -30,7 +30,7 @@ pub(super) struct Found {
 
 impl Scrubber {
     pub fn new(secrets: &[&str]) -> Result<Self, ScrubberError> {
-        let forms: Vec<_> = secrets.iter().flat_map(|secret| Form::all_of(secret)).collect();
+        let forms: Vec<_> = secrets.iter().flat_map(|secret| Spelling::all_of(secret)).collect();
         let mut starts = BTreeMap::<_, Vec<_>>::new();
         for (index, form) in forms.iter().enumerate() {
             for start in form.starts() {

@@ -40,12 +40,12 @@ pub enum Directive {
 #[derive(Clone, Debug)]
 pub struct Criterion {
     pub is_negated: bool,
-    pub test: Test,
+    pub test: MatchCriterion,
 }
 
 /// Each holds a list of patterns, with commas between them.
 #[derive(Clone, Debug)]
-pub enum Test {
+pub enum MatchCriterion {
     All,
     Host(String),
     OriginalHost(String),
@@ -187,11 +187,13 @@ impl SshConfig {
     fn holds(&self, criterion: &Criterion, to: &Destination, settings: &HostSettings) -> bool {
         let is_host = |list: &str, name: &str| matches_any(list.to_lowercase().split(','), &name.to_lowercase());
         let fits = match &criterion.test {
-            Test::All => true,
-            Test::Host(list) => is_host(list, settings.host_name.as_ref().unwrap_or(&to.name)),
-            Test::OriginalHost(list) => is_host(list, &to.name),
-            Test::User(list) => matches_any(list.split(','), settings.user.as_ref().unwrap_or(&self.local_user)),
-            Test::LocalUser(list) => matches_any(list.split(','), &self.local_user),
+            MatchCriterion::All => true,
+            MatchCriterion::Host(list) => is_host(list, settings.host_name.as_ref().unwrap_or(&to.name)),
+            MatchCriterion::OriginalHost(list) => is_host(list, &to.name),
+            MatchCriterion::User(list) => {
+                matches_any(list.split(','), settings.user.as_ref().unwrap_or(&self.local_user))
+            }
+            MatchCriterion::LocalUser(list) => matches_any(list.split(','), &self.local_user),
         };
         fits != criterion.is_negated
     }

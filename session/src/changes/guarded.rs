@@ -1,7 +1,7 @@
 //! The finished change to guarded files is one proposal. Until that is approved, the files are as they were.
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use broker::{Authorizer, Draft, Escalation, Request, Requester, Staleness};
+use broker::{Authorizer, Escalation, Request, Requester, ReviewRequest, Staleness};
 use ipc::{Presence, Refusal};
 use ledger::{Form, Payload, Proposal, ProposalState};
 use policy::LocalCall;
@@ -76,7 +76,7 @@ pub fn propose(context: &Context, authorizer: &Authorizer, edits: &Edits) -> Res
         );
     }
     let effect = format!("{} in the workspace, as below", counted(names.len(), "guarded file") + " changed");
-    let draft = Draft::local(Form::Edit, effect, &body, evidence).with_body(body);
+    let draft = ReviewRequest::local(Form::Edit, effect, &body, evidence).with_body(body);
     match authorizer.authorize(Request::Local(local), Escalation::Propose(draft, &SetAside(context))) {
         Ok(_) => Ok(None),
         Err(Refusal::Denied { proposal: Some(id), .. }) => Ok(Some(id)),

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use profiles::{Loaded, Patterns};
-use workspace::{Edits, Header, Journal, Journals, KeptConfigs, Role, Swept};
+use workspace::{Edits, Journal, JournalHeader, Journals, KeptConfigs, Role, Swept};
 
 use crate::context::Context;
 use crate::headless::HeadlessSession;
@@ -33,15 +33,15 @@ impl Context {
     }
 }
 
-pub fn header(context: &Context, loaded: &Loaded, source: &Source, role: Role) -> Header {
+pub fn header(context: &Context, loaded: &Loaded, source: &Source, role: Role) -> JournalHeader {
     let (workspace, files) = (&context.workspace, &loaded.profile.files);
-    Header {
+    JournalHeader {
         roots: [workspace.root.as_path()].into_iter().chain(workspace.outside_git_folder()).map(Into::into).collect(),
         classes: [&files.scratch, &files.secret, &files.sealed, &files.guarded, &files.generated].map(Patterns::texts),
         // With none, its edits cannot be proposed after a crash, and are only set aside.
         origin: source.origin().and_then(|origin| Ok(serde_json::to_string(&origin)?)).unwrap_or_default(),
         role,
-        ..Header::default()
+        ..JournalHeader::default()
     }
 }
 
@@ -50,7 +50,7 @@ pub fn names<'p>(paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<OsString> 
 }
 
 /// The profile that its session ran under, as that is today.
-pub fn profile_of(header: &Header) -> Result<(Context, Loaded, Source)> {
+pub fn profile_of(header: &JournalHeader) -> Result<(Context, Loaded, Source)> {
     reload(&serde_json::from_str(&header.origin)?)
 }
 

@@ -5,7 +5,9 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use policy::git::ssh_config::{Criterion, Destination, Directive, SshConfig, Test, is_plain_name, matches_any};
+use policy::git::ssh_config::{
+    Criterion, Destination, Directive, MatchCriterion, SshConfig, is_plain_name, matches_any,
+};
 use profiles::{Credential, HostName, Profile, SecretSource};
 
 use super::Context;
@@ -202,11 +204,11 @@ fn criteria(words: &[String]) -> Option<Vec<Criterion>> {
     let mut criteria = Vec::new();
     while let Some(word) = words.next() {
         let test = match word.trim_start_matches('!').to_lowercase().as_str() {
-            "all" => Test::All,
-            "host" => Test::Host(words.next()?.into()),
-            "originalhost" => Test::OriginalHost(words.next()?.into()),
-            "user" => Test::User(words.next()?.into()),
-            "localuser" => Test::LocalUser(words.next()?.into()),
+            "all" => MatchCriterion::All,
+            "host" => MatchCriterion::Host(words.next()?.into()),
+            "originalhost" => MatchCriterion::OriginalHost(words.next()?.into()),
+            "user" => MatchCriterion::User(words.next()?.into()),
+            "localuser" => MatchCriterion::LocalUser(words.next()?.into()),
             _ => return None,
         };
         criteria.push(Criterion { is_negated: word.starts_with('!'), test });

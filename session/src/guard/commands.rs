@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use broker::{Draft, Escalation, Request};
+use broker::{Escalation, Request, ReviewRequest};
 use ledger::Form;
 use policy::{Command, LocalCall, Verdict, WatchFinding};
 use profiles::{CommandRule, CommandVerdict, Environment, ResourceKind, Verb};
@@ -158,7 +158,7 @@ impl Guard {
             (losses, None) => losses,
             (losses, Some(program)) => Some(ledger::digest((losses.unwrap_or_default() + &program).as_bytes())),
         };
-        let draft = Draft::local(Form::Command, effect, &call, evidence).resting_on(stakes(&losses));
+        let draft = ReviewRequest::local(Form::Command, effect, &call, evidence).resting_on(stakes(&losses));
         let requester = WaitingCall { caller, state_digest: &|| stakes(&self.look(command, exec, caller)) };
         let authorized = self.authorizer.authorize(as_request(local, command), Escalation::Propose(draft, &requester));
         match authorized.as_ref().map(|permit| permit.receipt()) {

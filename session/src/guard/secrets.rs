@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use broker::{Draft, Escalation, Request};
+use broker::{Escalation, Request, ReviewRequest};
 use ledger::Form;
 use policy::LocalCall;
 use profiles::{ResourceKind, Verb};
@@ -53,7 +53,7 @@ impl Guard {
         let evidence =
             format!("The program that reads it calls itself: {}", ledger::maskable_start(&command_line(&words), 500));
         let effect = "the session gets this file's content, and can keep it".into();
-        let draft = Draft::local(Form::Secret, effect, path.as_os_str().as_bytes(), evidence);
+        let draft = ReviewRequest::local(Form::Secret, effect, path.as_os_str().as_bytes(), evidence);
         let requester = WaitingCall { caller, state_digest: &|| None };
         match verdict(self.authorizer.authorize(Request::Local(reading(path)), Escalation::Propose(draft, &requester)))
         {

@@ -23,13 +23,13 @@ const MAX_OUTPUT: u64 = 64 << 10;
 
 #[derive(Deserialize)]
 struct Reply {
-    decision: Decision,
+    decision: ProgramVerdict,
     comment: Option<String>,
 }
 
 #[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Decision {
+enum ProgramVerdict {
     Approve,
     Reject,
     Pass,
@@ -66,9 +66,9 @@ fn ask(review: &Review, source: &Source, store: &mut Proposals, id: &str, name: 
     )?;
     let Reply { decision, comment } = serde_json::from_str(&output).context("its output is no decision")?;
     let comment = comment.map(|text| format!("{:.1000}", ledger::mask(&text)));
-    ensure!(decision != Decision::Pass, comment.unwrap_or_else(|| "it gave no reason".into()));
+    ensure!(decision != ProgramVerdict::Pass, comment.unwrap_or_else(|| "it gave no reason".into()));
     let ruling =
-        super::ruling(&proposal, decision == Decision::Approve, Proof::Automatic(name.into()), started.elapsed());
+        super::ruling(&proposal, decision == ProgramVerdict::Approve, Proof::Automatic(name.into()), started.elapsed());
     Ok(store.rule(id, ledger::Ruling { comment, ..ruling }).map(drop)?)
 }
 

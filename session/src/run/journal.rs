@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use runtime::{Access, Stage, Treatment};
-use workspace::{Header, Journal, KeptConfigs, Role};
+use workspace::{Journal, JournalHeader, KeptConfigs, Role};
 
 use super::setup::Setup;
 use crate::changes::{header, names};
@@ -17,7 +17,7 @@ pub fn begin(setup: &Setup<'_>, plan: &mut Plan) -> Result<Journal> {
     // `apply` finds the masks and the tracked settings anew, and tells them from seals.
     let tracked_settings = tracked_settings.iter().filter(|_| !is_staged);
     let overmounts = overmounts.iter().filter(|overmount| !is_staged || overmount.treatment != Treatment::Mask);
-    let header = Header {
+    let header = JournalHeader {
         known_seals: names(overmounts.map(|overmount| &overmount.at).chain(read_only_seals).chain(tracked_settings)),
         absent_seals: names(absent_seals),
         ..header(context, loaded, source, if is_staged { Role::Staged } else { Role::Run })

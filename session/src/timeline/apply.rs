@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use broker::{Authorizer, Request};
 use profiles::Loaded;
-use workspace::{ApplyFilter, Edits, Finished, Header, Journal, Role, SnapshotEntry, WorkspaceScan};
+use workspace::{ApplyFilter, Edits, Finished, Journal, JournalHeader, Role, SnapshotEntry, WorkspaceScan};
 
 use super::Confirm;
 use super::selection::Selection;
@@ -66,7 +66,7 @@ pub fn apply(selection: &Selection, overwrites: bool, confirm: Confirm<'_>) -> R
     let ways = scan.sealed.iter().filter_map(|path| workspace::resolve(path).ok());
     let present = Vec::from_iter(ways.flat_map(|way| way.links.into_iter().chain(way.exists.then_some(way.real))));
     let known_seals = changes::names(present.iter().chain(&scan.secret).chain(&scan.tracked_settings));
-    let header = Header { role: Role::Apply, known_seals, absent_seals: Vec::new(), ..stage.header.clone() };
+    let header = JournalHeader { role: Role::Apply, known_seals, absent_seals: Vec::new(), ..stage.header.clone() };
     let headless = HeadlessSession::without_credentials(context, &loaded, source, &["apply", id])?;
     let authorizer = headless.broker().authorizer();
     let mut journal = context.journals().begin(&headless.id, header, u64::MAX);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use ledger::LogState;
 use profiles::Flags;
-use workspace::{Finished, Header, Journal, Role, SnapshotEntry};
+use workspace::{Finished, Journal, JournalHeader, Role, SnapshotEntry};
 
 use super::Confirm;
 use super::selection::{Selection, headless_task};
@@ -62,8 +62,11 @@ pub fn undo(selection: Selection, is_forced: bool, confirm: Confirm<'_>) -> Resu
     let paths = Vec::from_iter(selection.paths.iter().map(|path| path.to_string_lossy()));
     let words: Vec<_> = ["undo", id].into_iter().chain(paths.iter().map(AsRef::as_ref)).collect();
     let headless = HeadlessSession::without_credentials(context, &loaded, source, &words)?;
-    let mut journal =
-        context.journals().begin(&headless.id, Header { role: Role::Restore, ..undone.header.clone() }, u64::MAX);
+    let mut journal = context.journals().begin(
+        &headless.id,
+        JournalHeader { role: Role::Restore, ..undone.header.clone() },
+        u64::MAX,
+    );
     let restored = restore(context, &mut journal, &undone, &changes);
     journal.finish(None)?;
     headless.end(restored.is_ok(), false)?;

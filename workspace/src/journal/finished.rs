@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::snapshot::kind;
-use super::{FileKind, Fingerprint, Header, JournalScope, Snapshot, SnapshotEntry};
+use super::{FileKind, Fingerprint, JournalHeader, JournalScope, Snapshot, SnapshotEntry};
 use crate::{Error, failed, nofollow};
 
 pub struct Finished {
     pub id: String,
-    pub header: Header,
+    pub header: JournalHeader,
     pub scope: JournalScope,
     pub snapshot: Snapshot,
     /// A path that is missing here may hold later work.

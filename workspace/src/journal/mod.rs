@@ -35,7 +35,7 @@ const VERSION: u32 = 1;
 
 /// All that is needed to finish a journal when its session has crashed.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Header {
+pub struct JournalHeader {
     pub roots: Vec<OsString>,
     /// The profile's `scratch`, `secret`, `sealed`, `guarded` and `generated`.
     pub classes: [Vec<String>; 5],
@@ -58,7 +58,7 @@ pub enum Role {
     Restore,
 }
 
-impl Header {
+impl JournalHeader {
     pub fn scope(&self) -> JournalScope {
         JournalScope::new(self.roots.iter().map(PathBuf::from).collect(), Patterns::from_texts(&self.classes[0]))
     }
@@ -72,7 +72,7 @@ impl Header {
 
 pub struct Journal {
     pub id: String,
-    pub header: Header,
+    pub header: JournalHeader,
     pub scope: JournalScope,
     /// Where it will be once it is finished.
     folder: PathBuf,

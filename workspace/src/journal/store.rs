@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Finished, Header, Journal, JournalScope, Role, Snapshot, VERSION};
+use super::{Finished, Journal, JournalHeader, JournalScope, Role, Snapshot, VERSION};
 use crate::{Error, failed, nofollow, stored};
 
 /// Whatever their size.
@@ -15,7 +15,7 @@ pub struct Journals(pub PathBuf);
 
 impl Journals {
     /// It may save `cap` bytes.
-    pub fn begin(&self, id: &str, header: Header, cap: u64) -> Journal {
+    pub fn begin(&self, id: &str, header: JournalHeader, cap: u64) -> Journal {
         Journal {
             id: id.into(),
             scope: header.scope(),
@@ -133,12 +133,12 @@ pub(super) fn remove(folder: &Path) -> io::Result<()> {
     fs::rename(folder, &doomed).and_then(|()| nofollow::remove_tree(&doomed))
 }
 
-fn scope_of(header: &Header, snapshot: &Snapshot) -> JournalScope {
+fn scope_of(header: &JournalHeader, snapshot: &Snapshot) -> JournalScope {
     let scope = header.scope();
     snapshot.entries.keys().for_each(|path| scope.keep_covered(path));
     scope
 }
 
-fn header(folder: &Path) -> io::Result<Header> {
+fn header(folder: &Path) -> io::Result<JournalHeader> {
     stored::decode(VERSION, &fs::read(folder.join("header"))?)
 }

@@ -31,7 +31,7 @@ use tokio_rustls::LazyConfigAcceptor;
 
 pub use self::escape::escape_target;
 use self::framing::HeadTap;
-use super::{Protocol, Serving, TLS_HANDSHAKE};
+use super::{Serving, TLS_HANDSHAKE, WireProtocol};
 use crate::connection::Connection;
 use crate::forward::ForwardError;
 use crate::{Gate, MAX_HEAD, permit};
@@ -52,7 +52,7 @@ struct Exchange {
 
 type Forwarded = Result<Result<Response<Body>, ForwardError>, Refusal>;
 
-impl Protocol for HttpServer {
+impl WireProtocol for HttpServer {
     fn claims(&self, _: &Gate, _: &Call<'_>) -> bool {
         true
     }

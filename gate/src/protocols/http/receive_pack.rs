@@ -5,7 +5,7 @@ use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
-use ipc::{ProposalDraft, Refusal};
+use ipc::{CallDraft, Refusal};
 use ledger::{Form, Payload};
 use net::{Body, whole};
 use policy::git::wire::Push;
@@ -16,7 +16,7 @@ use crate::approved::Replay;
 use crate::body::{RequestBody, STORED};
 use crate::forward::{ForwardError, forward};
 use crate::permit::Permitted;
-use crate::push::{self, Feed, PushError, RemoteRepository};
+use crate::push::{self, Feed, PushReadError, RemoteRepository};
 use crate::request::{HttpRequest, malformed, payload_head, statement_in};
 use crate::scrub::Decoder;
 use crate::{Gate, permit, reply};
@@ -28,7 +28,7 @@ pub struct OpenedPush {
     feed: Feed,
 }
 
-pub async fn open(gate: &Gate, HttpRequest { inner, buffered }: HttpRequest) -> Result<OpenedPush, PushError> {
+pub async fn open(gate: &Gate, HttpRequest { inner, buffered }: HttpRequest) -> Result<OpenedPush, PushReadError> {
     let (mut head, upload) = inner.into_parts();
     let body = buffered.map_or_else(|| upload.boxed_unsync(), |buffered| whole(buffered.bytes));
     // JGit compresses a push. The server gets what the gate has read.
@@ -36,7 +36,7 @@ pub async fn open(gate: &Gate, HttpRequest { inner, buffered }: HttpRequest) -> 
         [] => body,
         [coding] if coding == "identity" => body,
         [coding] if coding == "gzip" || coding == "x-gzip" => Decoder::gzip().decode(body),
-        _ => return Err(PushError::Encoding),
+        _ => return Err(PushReadError::Encoding),
     };
     head.headers.remove(CONTENT_ENCODING);
     let (push, feed) = Feed::open(body, &gate.supervisor).await?;
@@ -94,10 +94,10 @@ impl OpenedPush {
         let needs_client = small.is_none();
         let body = small.unwrap_or_else(|| self.push.encode());
         let payload = Payload { body, needs_client, ..payload_head(&self.head, &call.origin()) };
-        let draft = ProposalDraft {
+        let draft = CallDraft {
             statement: statement_in(self.head.headers()).unwrap_or_default(),
             dedup_key: Some(self.push.summary()),
-            ..ProposalDraft::new(Form::Push, payload)
+            ..CallDraft::new(Form::Push, payload)
         };
         match permit::propose(gate, connection, call, draft).await {
             Ok(permitted) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::header::CONTENT_LENGTH;
 use http::request::Parts;
 use http::{Method, StatusCode, Uri};
-use ipc::ProposalDraft;
+use ipc::{CallDraft, Refusal};
 use ledger::{Form, Payload, ProposalState};
 use net::whole;
 use policy::mcp::Message;
@@ -32,14 +32,20 @@ impl ToolCall {
         Some(Self { operation, message: Message::parse(&body.bytes).ok()?.into() })
     }
 
-    pub async fn review(self, exchange: &Exchange, call: &Call<'_>, draft: ProposalDraft, client: Parts) -> Forwarded {
+    pub async fn review(self, exchange: &Exchange, call: &Call<'_>, draft: CallDraft, client: Parts) -> Forwarded {
         let Exchange { gate, connection, .. } = exchange;
         let stream = gate.mcp.stream_for(call, &client.uri);
-        let answered = gate.input_requests.answered_by(&self.operation, &self.message);
-        let mut permitted = match &answered {
-            Some(tool) => permit::resume(gate, call, &tool.proposal, tool.payload.clone()).await?,
-            None => {
-                let draft = ProposalDraft {
+        let mut answered = gate.input_requests.answered_by(&self.operation, &self.message);
+        let resumed = match &answered {
+            Some(tool) => Some(permit::resume(gate, call, &tool.proposal, tool.payload.clone()).await),
+            None => None,
+        };
+        let mut permitted = match resumed {
+            Some(resumed) if !matches!(resumed, Err(Refusal::NeedsReview(_))) => resumed?,
+            // An answer that comes after its approval has lapsed is a new call.
+            _ => {
+                answered = None;
+                let draft = CallDraft {
                     form: Form::Tool,
                     payload: Payload { needs_client: true, ..draft.payload.into() }.into(),
                     dedup_key: Some(self.message.summary()),

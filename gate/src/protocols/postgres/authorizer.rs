@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ipc::{ProposalDraft, Refusal};
+use ipc::{CallDraft, Refusal};
 use ledger::{Form, Payload};
 use policy::sql::{Command, SearchPath, Tables};
 use policy::{Call, Operation, Verdict};
@@ -95,13 +95,7 @@ impl<'a> StatementAuthorizer<'a> {
             .all(|read| self.allowed_reads.contains(&(read.name.clone(), read.action.resource.clone())))
     }
 
-    async fn proposal(
-        &self,
-        question: &StatementCheck,
-        text: &str,
-        call: &Call<'_>,
-        path: SearchPath,
-    ) -> ProposalDraft {
+    async fn proposal(&self, question: &StatementCheck, text: &str, call: &Call<'_>, path: SearchPath) -> CallDraft {
         let (StatementCheck { query, values, .. }, PostgresSession { login, database, .. }) = (question, self.session);
         let evidence = counts::evidence(self.session, self.ticket, &path, query, values).await;
         // With other tables or another number of rows, it is another call.
@@ -114,7 +108,7 @@ impl<'a> StatementAuthorizer<'a> {
         }
         let url = database.0.clone();
         let payload = Payload { url, body: text.into(), operations, needs_client: true, ..Payload::default() };
-        ProposalDraft { dedup_key, ..ProposalDraft::new(Form::Statement, payload) }
+        CallDraft { dedup_key, ..CallDraft::new(Form::Statement, payload) }
     }
 }
 

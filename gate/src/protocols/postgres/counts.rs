@@ -7,7 +7,7 @@ use net::BoxError;
 use policy::sql::{Count, SearchPath, Statement};
 use serde_json::Value;
 
-use super::login::{Backend, send};
+use super::login::{ServerConnection, send};
 use super::machine::Query;
 use super::{PostgresSession, wire};
 use crate::permit::Ticket;
@@ -60,7 +60,7 @@ pub async fn evidence(
     lines.join("\n")
 }
 
-async fn rows(server: &mut Backend, count: &Count, query: &Query, values: &[u8]) -> Result<String, BoxError> {
+async fn rows(server: &mut ServerConnection, count: &Count, query: &Query, values: &[u8]) -> Result<String, BoxError> {
     let (types, values) = if count.plan.is_some() { (&query.types[..], values) } else { (&[0; 2][..], &[0; 4][..]) };
     let ask = |sql: &str| {
         let parse = wire::message(b'P', &[b"\0", sql.as_bytes(), b"\0", types]);
@@ -88,7 +88,7 @@ async fn rows(server: &mut Backend, count: &Count, query: &Query, values: &[u8])
 }
 
 /// The transaction stays usable after an error.
-async fn answer(server: &mut Backend, messages: Vec<u8>) -> Result<String, BoxError> {
+async fn answer(server: &mut ServerConnection, messages: Vec<u8>) -> Result<String, BoxError> {
     let answer = server.answer(messages).await?;
     server.answer(wire::message(b'Q', &[b"ROLLBACK TO counting\0"])).await??;
     Ok(answer?)

@@ -27,7 +27,7 @@ pub struct BackendLogin {
     pub is_read_only: bool,
 }
 
-pub struct Backend {
+pub struct ServerConnection {
     pub stream: Box<dyn Duplex>,
     /// What it said between the login and being ready, to pass on.
     pub greeting: Vec<u8>,
@@ -71,13 +71,13 @@ impl BackendLogin {
         ticket: &Ticket,
         entry: &Host,
         mut client: Option<&mut Box<dyn Duplex>>,
-    ) -> Result<Backend, BoxError> {
+    ) -> Result<ServerConnection, BoxError> {
         let mut server = match self.start(gate, ticket, entry, client.as_deref_mut(), self.is_read_only).await {
             // A pooler refuses a parameter that it does not track.
             Err(error)
                 if self.is_read_only && error.is::<Refused>() && error.to_string().contains(READ_ONLY_DEFAULT) =>
             {
-                Backend { is_pooled: true, ..self.start(gate, ticket, entry, client, false).await? }
+                ServerConnection { is_pooled: true, ..self.start(gate, ticket, entry, client, false).await? }
             }
             server => server?,
         };
@@ -106,7 +106,7 @@ impl BackendLogin {
         entry: &Host,
         client: Option<&mut Box<dyn Duplex>>,
         asks_read_only: bool,
-    ) -> Result<Backend, BoxError> {
+    ) -> Result<ServerConnection, BoxError> {
         let (mut stream, is_private) = connect(gate, ticket, entry).await?;
         // The last of a name counts, also over `options`.
         let own = [("user", self.user.as_str())].into_iter().chain(asks_read_only.then_some((READ_ONLY_DEFAULT, "on")));
@@ -115,8 +115,13 @@ impl BackendLogin {
         send(&mut stream, wire::untagged(&[&wire::VERSION.to_be_bytes(), pairs.as_bytes(), b"\0"])).await?;
         self.authenticate(&mut stream, is_private, client).await?;
 
-        let mut server =
-            Backend { stream, greeting: Vec::new(), cancel_key: Vec::new(), is_pooled: false, is_read_only: None };
+        let mut server = ServerConnection {
+            stream,
+            greeting: Vec::new(),
+            cancel_key: Vec::new(),
+            is_pooled: false,
+            is_read_only: None,
+        };
         for _ in 0..MAX_GREETINGS {
             match receive(&mut server.stream).await? {
                 (b'Z', _) => return Ok(server),
@@ -167,7 +172,7 @@ impl BackendLogin {
     }
 }
 
-impl Backend {
+impl ServerConnection {
     fn note_greeting(&mut self, tag: u8, body: Vec<u8>) -> Result<(), BoxError> {
         if self.greeting.len() > MAX_GREETING_BYTES {
             return Err("its greeting has no end".into());

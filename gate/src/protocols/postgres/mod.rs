@@ -12,7 +12,7 @@ mod wire;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ipc::ProposalDraft;
+use ipc::CallDraft;
 use ledger::{Form, ProposalState};
 use net::{BoxError, DialError, Duplex, lock};
 use policy::{Call, Finding, Operation, sql};
@@ -23,10 +23,10 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use self::authorizer::StatementAuthorizer;
-use self::login::{Backend, BackendLogin, Refused, send};
-use self::machine::{Machine, Mode};
+use self::login::{BackendLogin, Refused, ServerConnection, send};
+use self::machine::{ConnectionMode, Machine};
 use self::relay::WireRelay;
-use super::{Protocol, Serving};
+use super::{Serving, WireProtocol};
 use crate::connection::Connection;
 use crate::permit::Ticket;
 use crate::request::malformed;
@@ -47,7 +47,7 @@ struct PostgresSession<'a> {
 
 pub struct Postgres;
 
-impl Protocol for Postgres {
+impl WireProtocol for Postgres {
     fn claims(&self, _: &Gate, call: &Call<'_>) -> bool {
         call.grant.is_some_and(|(_, host)| host.protocol == Some(profiles::Protocol::Postgres))
     }
@@ -89,7 +89,7 @@ async fn converse(gate: &Arc<Gate>, connection: &Connection, client: &mut Box<dy
         settings.iter().map(|(_, name, value)| format!("-- At the login: {name} = {value}\n")).collect();
     let operations = [database.connecting()].into_iter().chain(settings.into_iter().map(|(operation, ..)| operation));
     let call = session.call(operations.collect());
-    let draft = async { ProposalDraft::held(Form::Statement, database.0.clone(), shown.into()) };
+    let draft = async { CallDraft::held(Form::Statement, database.0.clone(), shown.into()) };
     let mut permitted = permit::authorize_or_propose(gate, connection, &call, draft).await?;
     if code == wire::CANCEL_REQUEST {
         let (mut server, _) = login::connect(gate, permitted.ticket(), session.entry).await?;
@@ -194,7 +194,7 @@ impl<'a> PostgresSession<'a> {
         Call { operations, ..self.connection.call(&self.gate.hosts, false, None) }
     }
 
-    async fn log_in(&mut self, ticket: &Ticket, client: &mut Box<dyn Duplex>) -> Result<Backend, BoxError> {
+    async fn log_in(&mut self, ticket: &Ticket, client: &mut Box<dyn Duplex>) -> Result<ServerConnection, BoxError> {
         if let Some((user, password)) = self.gate.credentials.password(&self.gate.supervisor, ticket).await? {
             self.login.user = user.unwrap_or_else(|| self.login.user.clone());
             self.login.password = Some(password);
@@ -205,7 +205,7 @@ impl<'a> PostgresSession<'a> {
     async fn relay(
         &self,
         client: &mut Box<dyn Duplex>,
-        Backend { stream, greeting, cancel_key, is_pooled, .. }: Backend,
+        ServerConnection { stream, greeting, cancel_key, is_pooled, .. }: ServerConnection,
         ticket: &mut Ticket,
     ) -> Result<(), BoxError> {
         send(client, [wire::message(b'R', &[&0u32.to_be_bytes()]), greeting, wire::message(b'Z', &[b"I"])].concat())
@@ -216,8 +216,10 @@ impl<'a> PostgresSession<'a> {
             ["options", "search_path", "role"].iter().any(|known| name.eq_ignore_ascii_case(known))
         });
         let tables = memory.tables(&self.database.0, &self.login.user, format!("{:?}", Vec::from_iter(path)));
-        let relay =
-            WireRelay::new(Machine::new(Mode { is_read_only: self.login.is_read_only, is_pooled }, tables), ticket);
+        let relay = WireRelay::new(
+            Machine::new(ConnectionMode { is_read_only: self.login.is_read_only, is_pooled }, tables),
+            ticket,
+        );
         let ((from_client, to_client), (from_server, to_server)) = (tokio::io::split(client), tokio::io::split(stream));
         let ended = tokio::select! {
             ended = relay.requests(StatementAuthorizer::new(self, ticket), from_client, to_server) => ended,

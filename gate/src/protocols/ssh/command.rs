@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use ipc::{ProposalDraft, Refusal};
+use ipc::{CallDraft, Refusal};
 use ledger::{Form, Payload, ProposalState};
 use net::{Body, BoxError};
 use policy::Call;
@@ -45,7 +45,7 @@ enum CommandError {
 }
 
 /// The server's standard input, and its output.
-type Streams = (OwnedWriteHalf, CommandOutput);
+type RemoteStreams = (OwnedWriteHalf, CommandOutput);
 
 pub async fn serve(gate: Arc<Gate>, connection: Arc<Connection>, user: String, channel: Channel<server::Msg>) {
     let ((mut from_client, client), mut version) = (channel.split(), None);
@@ -110,7 +110,7 @@ impl GitCommand<'_> {
             Service::ReceivePack => git::opening(&remote.repository(), &gate.bounds),
         };
         let mut call = remote.call(&gate.hosts, operation);
-        let draft = async { ProposalDraft::held(Form::Network, remote.url(), service.program().into()) };
+        let draft = async { CallDraft::held(Form::Network, remote.url(), service.program().into()) };
         let mut permitted = permit::authorize_or_propose(gate, connection, &call, draft).await?;
         let started =
             remote.start(gate, permitted.ticket(), service, version.filter(|_| service == Service::UploadPack)).await;
@@ -137,7 +137,7 @@ impl GitCommand<'_> {
         }
     }
 
-    async fn push(&self, mut call: Call<'_>, push: Push, mut feed: Feed, mut server: Streams) -> u32 {
+    async fn push(&self, mut call: Call<'_>, push: Push, mut feed: Feed, mut server: RemoteStreams) -> u32 {
         let Self { gate, connection, remote, client } = self;
         let derived = async {
             let repository = RemoteRepository::of(gate, &Payload { url: remote.url(), ..Payload::default() })?;
@@ -148,7 +148,7 @@ impl GitCommand<'_> {
                 call.operations = operations;
                 // Only the client can send its pack, so the approval must cover all else that decides the effect.
                 let dedup_key = Some(push.summary() + if push.asks("atomic") { "atomic\n" } else { "" });
-                let draft = ProposalDraft { dedup_key, ..ProposalDraft::held(Form::Push, remote.url(), push.encode()) };
+                let draft = CallDraft { dedup_key, ..CallDraft::held(Form::Push, remote.url(), push.encode()) };
                 permit::authorize_or_propose(gate, connection, &call, async { draft }).await
             }
             Err(cause) => Err(permit::refuse_for(gate, &mut call, malformed(cause)).await),
@@ -171,7 +171,12 @@ impl GitCommand<'_> {
     }
 
     /// Until the server's command has ended. Returns its status, and the start of its output.
-    async fn exchange(&self, mut input: Body, (mut server, mut output): Streams, ticket: &Ticket) -> (u32, Vec<u8>) {
+    async fn exchange(
+        &self,
+        mut input: Body,
+        (mut server, mut output): RemoteStreams,
+        ticket: &Ticket,
+    ) -> (u32, Vec<u8>) {
         let send = async {
             while let Some(Ok(frame)) = input.frame().await {
                 let data = frame.into_data().unwrap_or_default();

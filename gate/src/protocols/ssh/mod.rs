@@ -6,14 +6,14 @@ mod command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ipc::CredentialKind;
+use ipc::AuthScheme;
 use policy::Call;
 use russh::Channel;
 use russh::server::{Auth, ChannelOpenHandle, Config, Handler, Msg, Session, VerifiedPublicKey};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use super::{Protocol, Serving};
+use super::{Serving, WireProtocol};
 use crate::Gate;
 use crate::connection::Connection;
 
@@ -29,9 +29,9 @@ struct SshServer {
 
 pub struct GitOverSsh;
 
-impl Protocol for GitOverSsh {
+impl WireProtocol for GitOverSsh {
     fn claims(&self, gate: &Gate, call: &Call<'_>) -> bool {
-        gate.credentials.of(call).is_some_and(|info| info.kind == CredentialKind::Ssh)
+        gate.credentials.of(call).is_some_and(|info| info.kind == AuthScheme::Ssh)
     }
 
     fn serve(&self, gate: Arc<Gate>, connection: Arc<Connection>, client: TcpStream) -> Serving {

@@ -16,7 +16,7 @@ const MAX_RECORD: usize = 1 << 14;
 const POSTGRES_REQUEST: [u8; 5] = [0, 0, 0, 8, 4];
 
 #[derive(Debug, PartialEq)]
-pub enum Start {
+pub enum StreamStart {
     NotTls,
     Hello { server_name: Option<String> },
     Unreadable,
@@ -33,15 +33,15 @@ pub struct HelloScanner {
 
 impl HelloScanner {
     /// `None` until it can tell.
-    pub fn feed(&mut self, bytes: &[u8]) -> Option<Start> {
+    pub fn feed(&mut self, bytes: &[u8]) -> Option<StreamStart> {
         bytes.iter().find_map(|&byte| if self.remaining == 0 { self.in_header(byte) } else { self.in_record(byte) })
     }
 
-    fn in_header(&mut self, byte: u8) -> Option<Start> {
+    fn in_header(&mut self, byte: u8) -> Option<StreamStart> {
         self.record_header.push(byte);
         let is_postgres = self.message.is_empty() && POSTGRES_REQUEST.starts_with(&self.record_header);
         if !is_postgres && !RECORD_TYPES.contains(&self.record_header[0]) {
-            return Some(if self.message.is_empty() { Start::NotTls } else { Start::Unreadable });
+            return Some(if self.message.is_empty() { StreamStart::NotTls } else { StreamStart::Unreadable });
         }
         if let [kind, _, _, high, low] = self.record_header[..] {
             self.remaining = if is_postgres { 3 } else { u16::from_be_bytes([high, low]).into() };
@@ -51,7 +51,7 @@ impl HelloScanner {
         None
     }
 
-    fn in_record(&mut self, byte: u8) -> Option<Start> {
+    fn in_record(&mut self, byte: u8) -> Option<StreamStart> {
         self.remaining -= 1;
         // Some servers skip a HelloRequest, which is all zeros.
         if !self.is_handshake || (self.message.is_empty() && byte == 0) {
@@ -59,17 +59,17 @@ impl HelloScanner {
         }
         self.message.push(byte);
         match self.message[..] {
-            [kind] if kind != CLIENT_HELLO => Some(Start::NotTls),
+            [kind] if kind != CLIENT_HELLO => Some(StreamStart::NotTls),
             [_, high, middle, low, ref body @ ..] => match u32::from_be_bytes([0, high, middle, low]) as usize {
-                length if length > MAX_HEAD => Some(Start::Unreadable),
-                length => (body.len() == length).then(|| parse(&self.message).unwrap_or(Start::Unreadable)),
+                length if length > MAX_HEAD => Some(StreamStart::Unreadable),
+                length => (body.len() == length).then(|| parse(&self.message).unwrap_or(StreamStart::Unreadable)),
             },
             _ => None,
         }
     }
 }
 
-fn parse(hello: &[u8]) -> Option<Start> {
+fn parse(hello: &[u8]) -> Option<StreamStart> {
     let mut acceptor = Acceptor::default();
     for fragment in hello.chunks(MAX_RECORD) {
         let record = [&[TLS_HANDSHAKE, 3, 1][..], &(fragment.len() as u16).to_be_bytes(), fragment].concat();
@@ -77,7 +77,9 @@ fn parse(hello: &[u8]) -> Option<Start> {
         while !unread.is_empty() {
             acceptor.read_tls(&mut unread).ok().filter(|&count| count > 0)?;
             if let Some(accepted) = acceptor.accept().ok()? {
-                return Some(Start::Hello { server_name: accepted.client_hello().server_name().map(str::to_owned) });
+                return Some(StreamStart::Hello {
+                    server_name: accepted.client_hello().server_name().map(str::to_owned),
+                });
             }
         }
     }
@@ -121,18 +123,18 @@ mod tests {
             }
             let (mut scanner, (most, last)) = (HelloScanner::default(), stream.split_at(stream.len() - 1));
             assert_eq!(most.chunks(random.usize(1..50)).find_map(|piece| scanner.feed(piece)), None);
-            assert_eq!(scanner.feed(last), Some(Start::Hello { server_name: Some("a.test".into()) }));
+            assert_eq!(scanner.feed(last), Some(StreamStart::Hello { server_name: Some("a.test".into()) }));
         }
     }
 
     #[test]
     fn what_starts_as_a_hello_must_be_one() {
         let start = |bytes: &[u8]| HelloScanner::default().feed(bytes);
-        assert_eq!(start(b"\x16\x03\x01\x00\x05\x01\x00\x00\x01x"), Some(Start::Unreadable));
-        assert_eq!(start(b"\x16\x03\x01\x00\x04\x01\x02\x00\x00"), Some(Start::Unreadable));
-        assert_eq!(start(b"\x16\x03\x01\x00\x01\x01G"), Some(Start::Unreadable));
-        assert_eq!(start(b"\x16\x03\x01\x00\x09\x00\x00\x00\x00\x01\x00\x00\x01x"), Some(Start::Unreadable));
-        assert_eq!(start(b"\x16\x03\x00\x00\x07\x00\x00\x00\x00\x00\x00\x00\xdd"), Some(Start::NotTls));
-        assert_eq!(start(b"GET"), Some(Start::NotTls));
+        assert_eq!(start(b"\x16\x03\x01\x00\x05\x01\x00\x00\x01x"), Some(StreamStart::Unreadable));
+        assert_eq!(start(b"\x16\x03\x01\x00\x04\x01\x02\x00\x00"), Some(StreamStart::Unreadable));
+        assert_eq!(start(b"\x16\x03\x01\x00\x01\x01G"), Some(StreamStart::Unreadable));
+        assert_eq!(start(b"\x16\x03\x01\x00\x09\x00\x00\x00\x00\x01\x00\x00\x01x"), Some(StreamStart::Unreadable));
+        assert_eq!(start(b"\x16\x03\x00\x00\x07\x00\x00\x00\x00\x00\x00\x00\xdd"), Some(StreamStart::NotTls));
+        assert_eq!(start(b"GET"), Some(StreamStart::NotTls));
     }
 }

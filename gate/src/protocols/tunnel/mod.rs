@@ -5,15 +5,15 @@ mod client_hello;
 use std::io;
 use std::sync::Arc;
 
-use ipc::ProposalDraft;
+use ipc::CallDraft;
 use ledger::{Form, ProposalState};
 use net::DialError;
 use policy::{Call, Finding};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use self::client_hello::{HelloScanner, Start};
-use super::{Protocol, Serving};
+use self::client_hello::{HelloScanner, StreamStart};
+use super::{Serving, WireProtocol};
 use crate::connection::Connection;
 use crate::permit::ByteCounter;
 use crate::splice::{BUFFER, pump};
@@ -21,7 +21,7 @@ use crate::{Gate, permit};
 
 pub struct Tunnel;
 
-impl Protocol for Tunnel {
+impl WireProtocol for Tunnel {
     fn claims(&self, _: &Gate, call: &Call<'_>) -> bool {
         call.is_tunnelled()
     }
@@ -33,7 +33,7 @@ impl Protocol for Tunnel {
 
 async fn serve(gate: &Gate, connection: &Connection, mut client: TcpStream) {
     let mut call = connection.call(&gate.hosts, false, None);
-    let draft = async { ProposalDraft::held(Form::Network, call.action().resource, Vec::new()) };
+    let draft = async { CallDraft::held(Form::Network, call.action().resource, Vec::new()) };
     let Ok(mut permitted) = permit::authorize_or_propose(gate, connection, &call, draft).await else { return };
     // The server is dialled first, since in many protocols it speaks first.
     let server = gate.upstream.dial(permitted.ticket()).await;
@@ -75,8 +75,8 @@ async fn pass_start(
     while client.read_buf(&mut buffer).await? > 0 {
         let start = scanner.feed(&buffer);
         let finding = match &start {
-            Some(Start::Hello { server_name: Some(name) }) => connection.disagrees_with(name),
-            Some(Start::Unreadable) => Some(Finding::Malformed("its TLS hello cannot be read".into())),
+            Some(StreamStart::Hello { server_name: Some(name) }) => connection.disagrees_with(name),
+            Some(StreamStart::Unreadable) => Some(Finding::Malformed("its TLS hello cannot be read".into())),
             _ => None,
         };
         if finding.is_some() {

@@ -14,14 +14,14 @@ const MAX_FOLDERS_AT_ONCE: usize = 100_000;
 const COMMITS_AT_ONCE: usize = 128;
 const MAX_SHOWN: usize = 256 << 10;
 
-type FileVersion = Option<(ObjectId, EntryMode)>;
+type TreeFile = Option<(ObjectId, EntryMode)>;
 
 pub struct Changed {
     pub commit: ObjectId,
     pub path: String,
     pub is_added: bool,
     /// In the first parent, and then in the commit.
-    versions: [FileVersion; 2],
+    versions: [TreeFile; 2],
 }
 
 pub enum Unseen {
@@ -103,7 +103,7 @@ impl Folder {
                     .iter()
                     .map(move |list| list.get(name).copied().filter(|(_, mode)| mode.is_tree() == is_tree))
             };
-            let files: Vec<FileVersion> = of_kind(false).collect();
+            let files: Vec<TreeFile> = of_kind(false).collect();
             if !files[1..].contains(&files[0]) {
                 let is_added = files[1..].iter().all(Option::is_none);
                 visit(Changed { commit: self.commit, path: path.clone(), is_added, versions: [files[1], files[0]] });
@@ -138,7 +138,7 @@ fn entries<'t>(tree: &'t [u8], id: &ObjectId) -> Option<BTreeMap<&'t [u8], (Obje
 impl Changed {
     pub fn diff(&self, objects: &mut ObjectFinder<'_>) -> String {
         objects.load(self.versions.iter().flatten().map(|(id, _)| *id));
-        let text = |version: &FileVersion| match version {
+        let text = |version: &TreeFile| match version {
             None => Some(String::new()),
             Some((id, _)) => {
                 String::from_utf8(objects.get(id).filter(|file| file.data.len() <= MAX_SHOWN)?.data.clone()).ok()

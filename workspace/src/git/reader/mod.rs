@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 
 use self::objects::ObjectStore;
 pub use self::parsers::serve_as_git_reader;
-use self::protocol::{ReaderQuery, Setup, decode, encode, read_frame, write_frame};
+use self::protocol::{ReaderQuery, ReaderSetup, decode, encode, read_frame, write_frame};
 
 /// The hidden subcommand under which the binary calls [`serve_as_git_reader`].
 pub const GIT_READER_COMMAND: &str = "git-reader";
@@ -65,7 +65,7 @@ impl GitReader {
 
     /// `T` is the reply that the query names.
     pub fn ask<T: DeserializeOwned>(&mut self, query: &ReaderQuery, content: &[u8]) -> Result<T, ReaderError> {
-        let setup = || Setup::from_iter(self.object_folders.iter().map(Into::into));
+        let setup = || ReaderSetup::from_iter(self.object_folders.iter().map(Into::into));
         if IS_IN_PROCESS.load(Ordering::Relaxed) {
             let reply = parsers::reply(query, content, &ObjectStore::open(&setup()));
             return reply.and_then(|reply| decode(&reply)).map_err(ReaderError::Reply);
@@ -83,7 +83,7 @@ struct ReaderProcess {
 }
 
 impl ReaderProcess {
-    fn start(setup: &Setup) -> Result<Self, ReaderError> {
+    fn start(setup: &ReaderSetup) -> Result<Self, ReaderError> {
         let process = Self::spawn().map_err(ReaderError::Start)?;
         let sent = encode(setup).and_then(|setup| write_frame(&process.socket, &setup));
         let confined: Result<(), runtime::Error> = sent.and_then(|()| process.receive()).map_err(ReaderError::Start)?;

@@ -15,8 +15,8 @@ use runtime::confine::reader::{close_inherited, confine};
 
 use super::objects::ObjectStore;
 use super::protocol::{
-    BranchEdit, HashKind, IndexEntry, ParsedConfig, RawId, ReaderQuery, RefTarget, Setup, TreeEntry, decode, encode,
-    read_frame, write_frame,
+    BranchEdit, HashKind, IndexEntry, ParsedConfig, RawId, ReaderQuery, ReaderSetup, RefTarget, TreeEntry, decode,
+    encode, read_frame, write_frame,
 };
 use crate::git::setting::Setting;
 
@@ -25,7 +25,7 @@ pub fn serve_as_git_reader() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let closed = close_inherited(socket.as_fd());
     let receive = || read_frame(&socket, u32::MAX);
-    let objects = ObjectStore::open(&decode::<Setup>(&receive()?)?);
+    let objects = ObjectStore::open(&decode::<ReaderSetup>(&receive()?)?);
     let confined = closed.and_then(|()| confine(&objects.folders()));
     write_frame(&socket, &encode(&confined)?)?;
     confined.map_err(io::Error::other)?;

@@ -1,6 +1,6 @@
 //! All that is said between the supervisor and a git reader.
 //!
-//! The supervisor sends a [`Setup`], and the reader reports whether it is confined. Then each [`ReaderQuery`] is
+//! The supervisor sends a [`ReaderSetup`], and the reader reports whether it is confined. Then each [`ReaderQuery`] is
 //! followed by the content of the file that it is about, and gets one reply. A frame is a length and that many bytes.
 
 use std::ffi::OsString;
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::git::setting::Setting;
 
 /// The object folders that the reader may read. It can open nothing else.
-pub type Setup = Vec<OsString>;
+pub type ReaderSetup = Vec<OsString>;
 
 /// Each names its reply.
 #[derive(Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 
-use super::{Next, SKIP_ALL, Target};
+use super::{Next, RequestTarget, SKIP_ALL};
 use crate::MAX_HEAD;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -15,17 +15,17 @@ enum Line {
 }
 
 #[derive(Default)]
-pub struct Reader {
+pub struct Http1Reader {
     expected: Line,
     line: Vec<u8>,
     /// From the space after the method on.
-    target: Option<Target>,
+    target: Option<RequestTarget>,
     length: u64,
     is_chunked: bool,
     is_websocket: bool,
 }
 
-impl Reader {
+impl Http1Reader {
     /// Takes up to one line, and holds none of it back.
     pub fn read(&mut self, input: &mut &[u8], output: &mut BytesMut) -> Next {
         let end = input.iter().position(|&byte| byte == b'\n');
@@ -55,7 +55,7 @@ impl Reader {
             match &mut self.target {
                 Some(target) => target.push(byte, output),
                 None => {
-                    self.target = (byte == b' ').then(Target::default);
+                    self.target = (byte == b' ').then(RequestTarget::default);
                     output.extend([byte]);
                 }
             }

@@ -25,7 +25,7 @@ const TABLE_SIZE: usize = 4096;
 const MAX_ENTRIES: usize = TABLE_SIZE / 32;
 
 #[derive(Default)]
-pub struct Reader {
+pub struct Http2Reader {
     /// The frames of a header block so far, or else the start of a frame's header.
     held: Vec<u8>,
     /// Where the last of those frames starts.
@@ -38,7 +38,7 @@ fn payload_length(header: &[u8]) -> usize {
     u32::from_be_bytes([0, header[0], header[1], header[2]]) as usize
 }
 
-impl Reader {
+impl Http2Reader {
     pub fn read(&mut self, input: &mut &[u8], output: &mut BytesMut) -> Next {
         if !self.fill(input, FRAME_HEADER) {
             return Next::Read;

@@ -15,11 +15,11 @@ use tokio::io::{AsyncRead, ReadBuf};
 
 /// Escapes one target, a byte at a time.
 #[derive(Default)]
-struct Target {
+struct RequestTarget {
     is_in_query: bool,
 }
 
-impl Target {
+impl RequestTarget {
     fn push(&mut self, byte: u8, output: &mut impl Extend<u8>) {
         self.is_in_query |= byte == b'?';
         match (byte, self.is_in_query) {
@@ -33,7 +33,7 @@ impl Target {
 }
 
 pub fn escape_target(raw: &[u8]) -> Vec<u8> {
-    let mut target = Target::default();
+    let mut target = RequestTarget::default();
     let mut escaped = Vec::with_capacity(raw.len());
     for &byte in raw {
         target.push(byte, &mut escaped);
@@ -55,8 +55,8 @@ enum Next {
 const SKIP_ALL: Next = Next::Skip(u64::MAX);
 
 enum Version {
-    Http1(http1::Reader),
-    Http2(http2::Reader),
+    Http1(http1::Http1Reader),
+    Http2(http2::Http2Reader),
 }
 
 struct Escaper {
@@ -66,7 +66,7 @@ struct Escaper {
 
 impl Escaper {
     fn new() -> Self {
-        Self { version: Version::Http1(http1::Reader::default()), skip: 0 }
+        Self { version: Version::Http1(http1::Http1Reader::default()), skip: 0 }
     }
 
     fn feed(&mut self, mut input: &[u8], output: &mut BytesMut) {
@@ -86,7 +86,7 @@ impl Escaper {
                 Next::Read => {}
                 Next::Skip(count) => self.skip = count,
                 Next::Http2 => {
-                    self.version = Version::Http2(http2::Reader::default());
+                    self.version = Version::Http2(http2::Http2Reader::default());
                     self.skip = b"\r\nSM\r\n\r\n".len() as u64;
                 }
             }

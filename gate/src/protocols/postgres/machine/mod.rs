@@ -22,13 +22,13 @@ use policy::sql::Tables;
 pub use self::plan::StatementCheck;
 pub use self::replies::{READ_ONLY_DEFAULT, check_setting};
 use self::request::{Budget, Charge};
-pub use self::request::{Query, Request};
+pub use self::request::{ClientRequest, Query};
 pub use self::rewrite::GUARD;
 use self::rewrite::Rewording;
 use super::wire;
 
 #[derive(Clone, Copy, Default)]
-pub struct Mode {
+pub struct ConnectionMode {
     pub is_read_only: bool,
     /// Each transaction may get another connection to the server, which other clients use too.
     pub is_pooled: bool,
@@ -36,14 +36,14 @@ pub struct Mode {
 
 /// `G` is a grant: whatever the caller attaches to a statement that it allows, and gets back with the outcome.
 pub struct Machine<G> {
-    mode: Mode,
+    mode: ConnectionMode,
     pub tables: Tables,
     pub to_server: Vec<u8>,
     /// Those that have ended, for the caller to take.
     pub finished: Vec<Batch<G>>,
     budget: Budget,
     /// The server has each name as this statement, or not at all. No other name is ever run.
-    statements: HashMap<Vec<u8>, Prepared>,
+    statements: HashMap<Vec<u8>, PreparedStatement>,
     /// Those that have not run yet, and whose verdict depends on when they do.
     portals: HashMap<Vec<u8>, Arc<Portal>>,
     pending: VecDeque<Pending<G>>,
@@ -73,7 +73,7 @@ pub struct Batch<G> {
 }
 
 #[derive(Clone)]
-struct Prepared {
+struct PreparedStatement {
     query: Arc<Query>,
     /// For one from SQL's PREPARE, how many transactions had ended before it.
     by_sql: Option<u64>,
@@ -86,8 +86,8 @@ struct Portal {
 }
 
 /// What a message does to the server's names. `None` removes one.
-enum Change {
-    Statement(Vec<u8>, Option<Prepared>),
+enum StateChange {
+    Statement(Vec<u8>, Option<PreparedStatement>),
     Portal(Vec<u8>, Option<Arc<Portal>>),
     AllStatements,
 }
@@ -98,9 +98,9 @@ struct Pending<G> {
     /// The client did not send it, and gets no reply to it but an error.
     is_own: bool,
     /// If it succeeds.
-    change: Option<Change>,
+    change: Option<StateChange>,
     /// Those of its PREPARE, DEALLOCATE and DISCARD statements, in order.
-    changes_by_sql: VecDeque<Change>,
+    changes_by_sql: VecDeque<StateChange>,
     /// It may start a COPY FROM STDIN, which changes how the server takes the next message.
     may_copy: bool,
     grant: Option<G>,
@@ -132,7 +132,7 @@ impl<G> Pending<G> {
 }
 
 impl<G> Machine<G> {
-    pub fn new(mode: Mode, tables: Tables) -> Self {
+    pub fn new(mode: ConnectionMode, tables: Tables) -> Self {
         Self {
             mode,
             tables,
@@ -153,8 +153,8 @@ impl<G> Machine<G> {
         }
     }
 
-    pub fn decode<'b>(&self, tag: u8, body: &'b [u8]) -> io::Result<Request<'b>> {
-        Request::decode(tag, body, self.mode.is_read_only, &self.budget)
+    pub fn decode<'b>(&self, tag: u8, body: &'b [u8]) -> io::Result<ClientRequest<'b>> {
+        ClientRequest::decode(tag, body, self.mode.is_read_only, &self.budget)
     }
 
     /// A pooled connection can keep no setting, so there each transaction is made read-only by itself.

@@ -10,15 +10,15 @@ use std::sync::Arc;
 
 use policy::sql::{Command, MAX_QUERY, Statement};
 
-use super::request::{Message, key};
+use super::request::{ClientMessage, key};
 use super::wire::{self, broken};
-use super::{Change, Machine, Portal, Prepared, Query, Request};
+use super::{ClientRequest, Machine, Portal, PreparedStatement, Query, StateChange};
 
 const MAX_PENDING: usize = 4096;
 const MAX_HELD_BYTES: usize = 3 * MAX_QUERY;
 
 #[derive(Default)]
-pub struct Plan {
+pub struct SendPlan {
     /// With none, the message needs no verdict.
     pub question: Option<StatementCheck>,
     /// For a Bind, its statement as the client gave it.
@@ -51,7 +51,7 @@ fn wait_if(condition: bool) -> Result<(), Stop> {
 
 impl<G> Machine<G> {
     /// With `None`, pass on `to_server`, wait for a reply, and ask again.
-    pub fn plan(&mut self, request: &Request<'_>) -> io::Result<Option<Plan>> {
+    pub fn plan(&mut self, request: &ClientRequest<'_>) -> io::Result<Option<SendPlan>> {
         match self.try_plan(&request.message) {
             Ok(plan) => Ok(Some(plan)),
             Err(Stop::Broken(problem)) => Err(broken(problem)),
@@ -64,13 +64,15 @@ impl<G> Machine<G> {
         }
     }
 
-    fn try_plan(&self, message: &Message<'_>) -> Result<Plan, Stop> {
+    fn try_plan(&self, message: &ClientMessage<'_>) -> Result<SendPlan, Stop> {
         wait_if(!self.is_copying && self.pending.back().is_some_and(|last| last.may_copy))?;
         match message {
-            Message::CopyData | Message::CopyEnd | Message::Flush | Message::Terminate => return Ok(Plan::default()),
-            Message::Sync if self.is_copying => return Ok(Plan::default()),
+            ClientMessage::CopyData | ClientMessage::CopyEnd | ClientMessage::Flush | ClientMessage::Terminate => {
+                return Ok(SendPlan::default());
+            }
+            ClientMessage::Sync if self.is_copying => return Ok(SendPlan::default()),
             _ if self.is_copying => return Err(Stop::Broken("the client sent a statement in the middle of a COPY")),
-            _ if self.is_skipping => return Ok(Plan::default()),
+            _ if self.is_skipping => return Ok(SendPlan::default()),
             _ => {}
         }
         // If a function lifts the read-only default, the server says so at the end of that batch.
@@ -84,15 +86,17 @@ impl<G> Machine<G> {
             ));
         }
         match message {
-            Message::Query { query, .. } => self.plan_run(query, &[0; 6]),
-            Message::FunctionCall { query, values } => self.plan_run(query, values),
-            Message::Parse { query, .. } => self.plan_parse(query),
-            Message::Bind { portal, name, values } => self.plan_bind(portal, name, values),
-            Message::Execute { portal } if self.just_bound.as_ref().is_none_or(|(bound, _)| bound != key(portal)) => {
+            ClientMessage::Query { query, .. } => self.plan_run(query, &[0; 6]),
+            ClientMessage::FunctionCall { query, values } => self.plan_run(query, values),
+            ClientMessage::Parse { query, .. } => self.plan_parse(query),
+            ClientMessage::Bind { portal, name, values } => self.plan_bind(portal, name, values),
+            ClientMessage::Execute { portal }
+                if self.just_bound.as_ref().is_none_or(|(bound, _)| bound != key(portal)) =>
+            {
                 self.portal(key(portal))?
-                    .map_or(Ok(Plan::default()), |portal| self.plan_run(&portal.query, &portal.values))
+                    .map_or(Ok(SendPlan::default()), |portal| self.plan_run(&portal.query, &portal.values))
             }
-            _ => Ok(Plan::default()),
+            _ => Ok(SendPlan::default()),
         }
     }
 
@@ -100,7 +104,7 @@ impl<G> Machine<G> {
         self.pending.iter().any(|entry| entry.ends_batch())
     }
 
-    fn plan_parse(&self, query: &Arc<Query>) -> Result<Plan, Stop> {
+    fn plan_parse(&self, query: &Arc<Query>) -> Result<SendPlan, Stop> {
         wait_if(query.depends_on_order() && self.has_open_batches())?;
         let mut query = Arc::clone(query);
         // What an EXECUTE runs is known only when it does.
@@ -108,18 +112,18 @@ impl<G> Machine<G> {
             let statements = query.each().map(|statement| statement.executing(None)).collect();
             query = self.budget.query(query.text.clone(), Ok(statements), &query.types);
         }
-        Ok(Plan {
+        Ok(SendPlan {
             question: Some(StatementCheck { query, values: Vec::new(), is_parse: true, fault: None }),
-            ..Plan::default()
+            ..SendPlan::default()
         })
     }
 
-    fn plan_bind(&self, portal: &[u8], name: &[u8], values: &[u8]) -> Result<Plan, Stop> {
-        let Some((prepared, is_of_this_batch)) = self.statement(key(name))? else { return Ok(Plan::default()) };
+    fn plan_bind(&self, portal: &[u8], name: &[u8], values: &[u8]) -> Result<SendPlan, Stop> {
+        let Some((prepared, is_of_this_batch)) = self.statement(key(name))? else { return Ok(SendPlan::default()) };
         // Another encoding can spell the same name with other bytes, unless it is ASCII.
         let is_certain = if self.mode.is_pooled { name.is_empty() && is_of_this_batch } else { name.is_ascii() };
         if !is_certain && prepared.by_sql.is_some() {
-            return Ok(Plan::default());
+            return Ok(SendPlan::default());
         }
         let mut plan = self.plan_run(&prepared.query, values)?;
         if let Some(question) = &mut plan.question
@@ -128,10 +132,10 @@ impl<G> Machine<G> {
         {
             question.fault = Some("give its portal a name in ASCII");
         }
-        Ok(Plan { source: Some(Arc::clone(&prepared.query)), must_parse_again: !is_certain, ..plan })
+        Ok(SendPlan { source: Some(Arc::clone(&prepared.query)), must_parse_again: !is_certain, ..plan })
     }
 
-    fn plan_run(&self, query: &Arc<Query>, values: &[u8]) -> Result<Plan, Stop> {
+    fn plan_run(&self, query: &Arc<Query>, values: &[u8]) -> Result<SendPlan, Stop> {
         // What is the session's own depends on how the batches before this one end.
         wait_if(query.depends_on_order() && self.has_open_batches())?;
         let (mut fault, mut has_committed) = (None, self.has_committed);
@@ -146,17 +150,17 @@ impl<G> Machine<G> {
                 fault = Some("start this portal with Execute, and not with FETCH or MOVE");
             }
         }
-        let mut plan = Plan::default();
+        let mut plan = SendPlan::default();
         let query = if query.commands().any(|command| matches!(command, Command::Execute(..))) {
             self.resolve(query, &mut plan)?
         } else {
             Arc::clone(query)
         };
-        Ok(Plan { question: Some(StatementCheck { query, values: values.into(), is_parse: false, fault }), ..plan })
+        Ok(SendPlan { question: Some(StatementCheck { query, values: values.into(), is_parse: false, fault }), ..plan })
     }
 
     /// Joins each EXECUTE with what it runs. One whose statement is uncertain stays opaque.
-    fn resolve(&self, query: &Query, plan: &mut Plan) -> Result<Arc<Query>, Stop> {
+    fn resolve(&self, query: &Query, plan: &mut SendPlan) -> Result<Arc<Query>, Stop> {
         let (mut text, mut statements) = (query.text.clone(), Vec::new());
         let mut earlier: HashMap<&str, &Statement> = HashMap::new();
         let mut size = text.len();
@@ -192,17 +196,17 @@ impl<G> Machine<G> {
     }
 
     /// What the name will stand for, if the next message runs. With it, whether it was parsed in this batch.
-    fn statement(&self, name: &[u8]) -> Result<Option<(&Prepared, bool)>, Stop> {
-        let touches = |change: &Change| match change {
-            Change::Statement(changed, _) => changed == name,
-            Change::AllStatements => true,
-            Change::Portal(..) => false,
+    fn statement(&self, name: &[u8]) -> Result<Option<(&PreparedStatement, bool)>, Stop> {
+        let touches = |change: &StateChange| match change {
+            StateChange::Statement(changed, _) => changed == name,
+            StateChange::AllStatements => true,
+            StateChange::Portal(..) => false,
         };
         let mut is_of_this_batch = true;
         for entry in self.pending.iter().rev() {
             is_of_this_batch &= !entry.ends_batch();
             wait_if(entry.changes_by_sql.iter().any(touches))?;
-            if let Some(Change::Statement(changed, prepared)) = &entry.change
+            if let Some(StateChange::Statement(changed, prepared)) = &entry.change
                 && changed == name
             {
                 // Within a batch, if that message fails then the next is skipped.
@@ -215,7 +219,7 @@ impl<G> Machine<G> {
 
     fn portal(&self, name: &[u8]) -> Result<Option<&Arc<Portal>>, Stop> {
         let mut changes = self.pending.iter().filter_map(|entry| match &entry.change {
-            Some(Change::Portal(changed, portal)) if changed == name => Some(portal),
+            Some(StateChange::Portal(changed, portal)) if changed == name => Some(portal),
             _ => None,
         });
         let known = self.portals.get(name);

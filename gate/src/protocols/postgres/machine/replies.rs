@@ -5,7 +5,7 @@ use std::io;
 use bytes::BytesMut;
 
 use super::wire::{self, broken};
-use super::{Change, Machine, Pending};
+use super::{Machine, Pending, StateChange};
 
 pub const READ_ONLY_DEFAULT: &str = "default_transaction_read_only";
 
@@ -93,9 +93,10 @@ impl<G> Machine<G> {
     fn follow_command(&mut self, tag: &[u8]) {
         if let b"PREPARE\0" | b"DEALLOCATE\0" | b"DEALLOCATE ALL\0" | b"DISCARD ALL\0" = tag {
             let change = self.pending.front_mut().and_then(|entry| entry.changes_by_sql.pop_front());
-            let fits = |change: &Change| matches!(change, Change::Statement(_, Some(_))) == (tag == b"PREPARE\0");
+            let fits =
+                |change: &StateChange| matches!(change, StateChange::Statement(_, Some(_))) == (tag == b"PREPARE\0");
             // To forget a statement is always safe.
-            self.apply(change.filter(fits).unwrap_or(Change::AllStatements));
+            self.apply(change.filter(fits).unwrap_or(StateChange::AllStatements));
         }
     }
 
@@ -108,20 +109,20 @@ impl<G> Machine<G> {
         }
     }
 
-    fn apply(&mut self, change: Change) {
+    fn apply(&mut self, change: StateChange) {
         match change {
-            Change::Statement(name, Some(prepared)) => drop(self.statements.insert(name, prepared)),
-            Change::Statement(name, None) => drop(self.statements.remove(&name)),
-            Change::Portal(name, Some(portal)) => drop(self.portals.insert(name, portal)),
-            Change::Portal(name, None) => drop(self.portals.remove(&name)),
-            Change::AllStatements => self.statements.retain(|name, _| name.is_empty()),
+            StateChange::Statement(name, Some(prepared)) => drop(self.statements.insert(name, prepared)),
+            StateChange::Statement(name, None) => drop(self.statements.remove(&name)),
+            StateChange::Portal(name, Some(portal)) => drop(self.portals.insert(name, portal)),
+            StateChange::Portal(name, None) => drop(self.portals.remove(&name)),
+            StateChange::AllStatements => self.statements.retain(|name, _| name.is_empty()),
         }
     }
 
     fn fail(&mut self, error: String) {
         (self.batch.error, self.is_copying) = (Some(error), false);
         let Some(failed) = self.pending.front().filter(|entry| !entry.ends_batch()) else { return };
-        if failed.tag == b'P' && matches!(&failed.change, Some(Change::Statement(name, _)) if name.is_empty()) {
+        if failed.tag == b'P' && matches!(&failed.change, Some(StateChange::Statement(name, _)) if name.is_empty()) {
             self.statements.remove(&b""[..]);
         }
         // The server skips all up to the next Sync, even a Query.

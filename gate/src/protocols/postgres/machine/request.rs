@@ -26,13 +26,13 @@ fn parse(text: &str) -> Result<Vec<Statement>, Unreadable> {
     sql::parse(text).map_err(Unreadable::Sql)
 }
 
-pub struct Request<'b> {
+pub struct ClientRequest<'b> {
     pub tag: u8,
     pub body: &'b [u8],
-    pub message: Message<'b>,
+    pub message: ClientMessage<'b>,
 }
 
-pub enum Message<'b> {
+pub enum ClientMessage<'b> {
     /// `rest` follows the text, and is empty unless the message is faulty.
     Query {
         query: Arc<Query>,
@@ -117,7 +117,7 @@ impl Query {
     }
 }
 
-impl<'b> Request<'b> {
+impl<'b> ClientRequest<'b> {
     pub fn decode(tag: u8, body: &'b [u8], is_read_only: bool, budget: &Budget) -> io::Result<Self> {
         let read = |text: &[u8], types| {
             let statements = str::from_utf8(text).map_err(|_| Unreadable::Encoding).and_then(parse);
@@ -132,24 +132,24 @@ impl<'b> Request<'b> {
         };
         let (mut rest, cut_short) = (body, || broken("a message is cut short"));
         let message = match tag {
-            b'Q' => Message::Query { query: read(wire::string(&mut rest)?, NO_TYPES), rest },
+            b'Q' => ClientMessage::Query { query: read(wire::string(&mut rest)?, NO_TYPES), rest },
             b'F' => {
                 let (oid, values) = body.split_first_chunk().ok_or_else(cut_short)?;
-                Message::FunctionCall { query: function_call(u32::from_be_bytes(*oid), budget), values }
+                ClientMessage::FunctionCall { query: function_call(u32::from_be_bytes(*oid), budget), values }
             }
-            b'P' => Message::Parse { name: name(&mut rest)?, query: read(wire::string(&mut rest)?, rest) },
-            b'B' => Message::Bind { portal: name(&mut rest)?, name: name(&mut rest)?, values: rest },
-            b'E' => Message::Execute { portal: name(&mut rest)? },
+            b'P' => ClientMessage::Parse { name: name(&mut rest)?, query: read(wire::string(&mut rest)?, rest) },
+            b'B' => ClientMessage::Bind { portal: name(&mut rest)?, name: name(&mut rest)?, values: rest },
+            b'E' => ClientMessage::Execute { portal: name(&mut rest)? },
             b'D' | b'C' => {
                 let kind = *rest.split_off_first().ok_or_else(cut_short)?;
                 let name = name(&mut rest)?;
-                if tag == b'D' { Message::Describe } else { Message::Close { kind, name } }
+                if tag == b'D' { ClientMessage::Describe } else { ClientMessage::Close { kind, name } }
             }
-            b'S' => Message::Sync,
-            b'H' => Message::Flush,
-            b'd' => Message::CopyData,
-            b'c' | b'f' => Message::CopyEnd,
-            b'X' => Message::Terminate,
+            b'S' => ClientMessage::Sync,
+            b'H' => ClientMessage::Flush,
+            b'd' => ClientMessage::CopyData,
+            b'c' | b'f' => ClientMessage::CopyEnd,
+            b'X' => ClientMessage::Terminate,
             _ => return Err(broken("the client sent a message that the gate does not know")),
         };
         Ok(Self { tag, body, message })

@@ -4,21 +4,24 @@ use std::sync::Arc;
 
 use policy::sql::{Command, Statement};
 
-use super::plan::Plan;
-use super::request::{Message, NO_TYPES, key};
+use super::plan::SendPlan;
+use super::request::{ClientMessage, NO_TYPES, key};
 use super::rewrite::{self, ABSENT, GUARD, OWN, REFUSED, Rewording};
-use super::{Change, Machine, Pending, Portal, Prepared, Query, Request, wire};
+use super::{ClientRequest, Machine, Pending, Portal, PreparedStatement, Query, StateChange, wire};
 
 impl<G> Machine<G> {
     /// `verdict` answers the plan's question: a grant if it needs one, or the ErrorResponse that refuses it.
-    pub fn send(&mut self, request: &Request<'_>, plan: Plan, verdict: Result<Option<G>, Vec<u8>>) {
-        let Request { tag, body, message } = request;
-        let just_bound =
-            if matches!(message, Message::Describe | Message::Flush) { None } else { self.just_bound.take() };
+    pub fn send(&mut self, request: &ClientRequest<'_>, plan: SendPlan, verdict: Result<Option<G>, Vec<u8>>) {
+        let ClientRequest { tag, body, message } = request;
+        let just_bound = if matches!(message, ClientMessage::Describe | ClientMessage::Flush) {
+            None
+        } else {
+            self.just_bound.take()
+        };
         match (message, verdict) {
-            (Message::Terminate, _) => self.write(*tag, &[]),
-            (Message::CopyData, _) if self.is_copying => self.write(*tag, &[body]),
-            (Message::CopyEnd, _) if self.is_copying => {
+            (ClientMessage::Terminate, _) => self.write(*tag, &[]),
+            (ClientMessage::CopyData, _) if self.is_copying => self.write(*tag, &[body]),
+            (ClientMessage::CopyEnd, _) if self.is_copying => {
                 self.write(*tag, &[body]);
                 self.is_copying = false;
                 // A Query may have another COPY.
@@ -27,13 +30,13 @@ impl<G> Machine<G> {
                 }
             }
             // The server would ignore these. If its COPY had just failed, it would answer a Sync that is not expected.
-            (Message::Sync | Message::Flush, _) if self.is_copying => {}
-            (Message::CopyData | Message::CopyEnd, _) => {}
-            (Message::Flush, _) => {
+            (ClientMessage::Sync | ClientMessage::Flush, _) if self.is_copying => {}
+            (ClientMessage::CopyData | ClientMessage::CopyEnd, _) => {}
+            (ClientMessage::Flush, _) => {
                 self.write(*tag, &[]);
                 self.needs_flush = false;
             }
-            (Message::Sync, _) => {
+            (ClientMessage::Sync, _) => {
                 self.is_skipping = false;
                 self.push(Pending::new(*tag), &[]);
             }
@@ -45,27 +48,27 @@ impl<G> Machine<G> {
 
     fn pass(
         &mut self,
-        request: &Request<'_>,
-        plan: Plan,
+        request: &ClientRequest<'_>,
+        plan: SendPlan,
         mut entry: Pending<G>,
         just_bound: Option<(Vec<u8>, Arc<Query>)>,
     ) {
         let judged = plan.question.as_ref().map(|question| Arc::clone(&question.query));
         match &request.message {
-            Message::Query { query, rest } => {
+            ClientMessage::Query { query, rest } => {
                 self.note_run(judged.as_deref().unwrap_or(query), &mut entry, true);
                 let text;
                 (text, entry.rewording) = rewrite::query(query, &plan.absent, self.needs_guard());
-                entry.change = Some(Change::Statement(Vec::new(), None));
+                entry.change = Some(StateChange::Statement(Vec::new(), None));
                 return self.push(entry, &[&text, b"\0", rest]);
             }
-            Message::Parse { name, query } => {
-                let prepared = Prepared { query: Arc::clone(query), by_sql: None };
-                entry.change = Some(Change::Statement(key(name).into(), Some(prepared)));
+            ClientMessage::Parse { name, query } => {
+                let prepared = PreparedStatement { query: Arc::clone(query), by_sql: None };
+                entry.change = Some(StateChange::Statement(key(name).into(), Some(prepared)));
                 return self.push(entry, &[name, b"\0", &query.text, b"\0", &query.types]);
             }
-            Message::Bind { portal, name, values } => return self.bind([portal, name, values], plan, entry),
-            Message::Execute { portal } => {
+            ClientMessage::Bind { portal, name, values } => return self.bind([portal, name, values], plan, entry),
+            ClientMessage::Execute { portal } => {
                 if let Some((name, _)) = plan.absent.first() {
                     if self.mode.is_pooled || !name.is_ascii() {
                         return self.bind_absent(name.as_bytes(), entry);
@@ -79,16 +82,20 @@ impl<G> Machine<G> {
                     (None, Some((bound, query))) if bound == key(portal) => self.note_run(&query, &mut entry, true),
                     _ => {}
                 }
-                entry.change = Some(Change::Portal(key(portal).into(), None));
+                entry.change = Some(StateChange::Portal(key(portal).into(), None));
             }
-            Message::Close { kind: b'S', name } => entry.change = Some(Change::Statement(key(name).into(), None)),
-            Message::Close { kind: b'P', name } => entry.change = Some(Change::Portal(key(name).into(), None)),
+            ClientMessage::Close { kind: b'S', name } => {
+                entry.change = Some(StateChange::Statement(key(name).into(), None))
+            }
+            ClientMessage::Close { kind: b'P', name } => {
+                entry.change = Some(StateChange::Portal(key(name).into(), None))
+            }
             _ => {}
         }
         self.push(entry, &[request.body]);
     }
 
-    fn bind(&mut self, [portal, name, values]: [&[u8]; 3], plan: Plan, mut entry: Pending<G>) {
+    fn bind(&mut self, [portal, name, values]: [&[u8]; 3], plan: SendPlan, mut entry: Pending<G>) {
         let Some((source, question)) = plan.source.zip(plan.question) else { return self.bind_absent(name, entry) };
         if self.needs_guard() && source.each().any(|statement| !statement.is_inert) {
             self.parse_own(GUARD.as_bytes(), NO_TYPES);
@@ -101,7 +108,7 @@ impl<G> Machine<G> {
             let _charge = self.budget.charge(values.len());
             Arc::new(Portal { query: Arc::clone(&source), values: question.values, _charge })
         });
-        entry.change = Some(Change::Portal(key(portal).into(), kept));
+        entry.change = Some(StateChange::Portal(key(portal).into(), kept));
         if plan.must_parse_again {
             self.parse_own(&source.text, &source.types);
             entry.rewording.alias = Some((OWN, name.into()));
@@ -127,18 +134,18 @@ impl<G> Machine<G> {
         self.is_skipping = true;
     }
 
-    fn refuse(&mut self, message: &Message<'_>, refusal: Vec<u8>) {
+    fn refuse(&mut self, message: &ClientMessage<'_>, refusal: Vec<u8>) {
         let entry = |tag, name: Option<&[u8]>| Pending {
             rewording: Rewording { refusal: Some(refusal), ..Rewording::default() },
-            change: name.map(|name| Change::Statement(name.into(), None)),
+            change: name.map(|name| StateChange::Statement(name.into(), None)),
             ..Pending::new(tag)
         };
         let name = match message {
-            Message::Query { .. } | Message::FunctionCall { .. } => {
+            ClientMessage::Query { .. } | ClientMessage::FunctionCall { .. } => {
                 return self.push(entry(b'Q', Some(b"")), &[REFUSED.as_bytes(), b"\0"]);
             }
             // A Parse that fails still drops the unnamed statement.
-            Message::Parse { name: b"", .. } => b"",
+            ClientMessage::Parse { name: b"", .. } => b"",
             _ => OWN,
         };
         self.push(entry(b'P', Some(name)), &[name, b"\0", REFUSED.as_bytes(), b"\0", NO_TYPES]);
@@ -149,7 +156,7 @@ impl<G> Machine<G> {
     fn note_run(&mut self, query: &Query, entry: &mut Pending<G>, is_certain: bool) {
         if query.statements.is_err() {
             entry.may_copy = true;
-            entry.changes_by_sql.push_back(Change::AllStatements);
+            entry.changes_by_sql.push_back(StateChange::AllStatements);
         }
         for statement in query.each() {
             if is_certain {
@@ -163,15 +170,18 @@ impl<G> Machine<G> {
         }
     }
 
-    fn change_of(&self, statement: &Statement, query: &Query) -> Option<Change> {
+    fn change_of(&self, statement: &Statement, query: &Query) -> Option<StateChange> {
         match statement.command.as_ref()? {
             Command::Prepare(name) => {
                 let text = query.text.get(statement.span.clone()).unwrap_or_default();
                 let query = self.budget.query(text.into(), Ok(vec![statement.prepared()]), NO_TYPES);
-                Some(Change::Statement(name.clone().into(), Some(Prepared { query, by_sql: Some(self.transactions) })))
+                Some(StateChange::Statement(
+                    name.clone().into(),
+                    Some(PreparedStatement { query, by_sql: Some(self.transactions) }),
+                ))
             }
-            Command::Deallocate(name) => Some(Change::Statement(name.clone().into(), None)),
-            Command::DeallocateAll => Some(Change::AllStatements),
+            Command::Deallocate(name) => Some(StateChange::Statement(name.clone().into(), None)),
+            Command::DeallocateAll => Some(StateChange::AllStatements),
             Command::Execute(..) | Command::Fetch(_) | Command::CopyIn => None,
         }
     }
