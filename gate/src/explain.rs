@@ -58,7 +58,7 @@ pub fn explain(
             has_aws_credential,
         );
         match fields_of(&request, body.as_bytes()) {
-            Ok(fields) => call.http.iter_mut().for_each(|http| http.body = Some(fields.clone())),
+            Ok(fields) => call.http = call.http.map(|http| policy::Http { body: Some(fields), ..http }),
             Err(finding) if rules.needs_body(&call) => call.finding = Some(finding),
             Err(_) => {}
         }

@@ -109,7 +109,9 @@ impl Scrubbed {
             Some(Ok(data)) => self.stream.feed(data),
             end => {
                 self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
-                self.trailers.iter_mut().for_each(|trailers| scrub_headers(trailers, &self.scrubber));
+                if let Some(trailers) = &mut self.trailers {
+                    scrub_headers(trailers, &self.scrubber);
+                }
                 self.has_ended = true;
                 self.stream.finish()
             }
