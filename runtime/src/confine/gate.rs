@@ -35,7 +35,7 @@ pub fn take_socket() -> io::Result<UnixStream> {
 /// For a process that has one thread.
 pub fn confine() -> Result<(), Error> {
     // It would otherwise be listed as `exe`.
-    prctl::set_name(c"stockade-gate").during(Step::Supervise)?;
+    prctl::set_name(c"stockade-gate").during(LaunchStep::Supervise)?;
     let (_, ceiling) = getrlimit(Resource::RLIMIT_DATA).during(LaunchStep::Supervise)?;
     let limit = ceiling.min(MAX_MEMORY);
     setrlimit(Resource::RLIMIT_DATA, limit, limit).during(LaunchStep::Supervise)?;
