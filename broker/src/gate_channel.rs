@@ -11,11 +11,14 @@ use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use ipc::frame::{self, FrameHeader, HEADER_LENGTH, ONE_WAY};
-use ipc::{GateOrder, RemoteError};
+use ipc::{BusyPoll, GateOrder, RemoteError};
 use net::lock;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+/// About as long as a request to a server on this machine takes.
+const NEXT_REQUEST_POLL: Duration = Duration::from_micros(300);
 
 pub struct GateChannel {
     socket: UnixStream,
@@ -91,7 +94,11 @@ impl GateChannel {
     /// A plain read discards any descriptor that the gate sends.
     pub fn read_requests(&self, mut serve: impl FnMut(u64, &[u8])) -> io::Error {
         let mut socket = io::BufReader::with_capacity(16 << 10, &self.socket);
+        let mut busy_poll = BusyPoll::default();
         let mut next = || {
+            if socket.buffer().is_empty() {
+                busy_poll.wait(&self.socket, NEXT_REQUEST_POLL);
+            }
             let mut header = [0; HEADER_LENGTH];
             socket.read_exact(&mut header)?;
             let header = FrameHeader::parse(header)?;

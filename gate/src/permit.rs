@@ -143,7 +143,10 @@ async fn ask(
     let request = GateRequest::Authorize { call: call.into(), on_review };
     let (id, reply) = gate.supervisor.begin(&request, |ruled: Result<IssuedPermit, Refusal>, _| ruled.map(accept));
     let reply = match client {
-        None => reply.await,
+        None => {
+            gate.supervisor.expect_reply();
+            reply.await
+        }
         Some(client) => {
             let held = HeldRequest::new(&gate.supervisor, id);
             let leaves = async {

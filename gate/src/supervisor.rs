@@ -7,10 +7,11 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use ipc::frame::{self, FrameHeader, HEADER_LENGTH, ONE_WAY};
-use ipc::{GateOrder, GateRequest, RemoteError};
+use ipc::{BusyPoll, GateOrder, GateRequest, RemoteError};
 use net::lock;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, recvmsg};
 use serde::Serialize;
@@ -19,6 +20,8 @@ use tokio::io::Interest;
 use tokio::sync::{Notify, oneshot};
 
 const READ_SIZE: usize = 16 << 10;
+/// Longer than the supervisor takes to decide and record an ordinary call.
+const REPLY_POLL: Duration = Duration::from_micros(100);
 
 type ReplyHandler = Box<dyn FnOnce(&[u8], Vec<OwnedFd>) + Send>;
 
@@ -31,6 +34,7 @@ pub struct Supervisor {
     has_backlog: Notify,
     next_id: AtomicU64,
     waiting: Mutex<HashMap<u64, ReplyHandler>>,
+    busy_poll: Mutex<BusyPoll>,
 }
 
 /// What has arrived, and is not a whole message yet.
@@ -58,6 +62,7 @@ impl Supervisor {
             has_backlog: Notify::new(),
             next_id: AtomicU64::new(1),
             waiting: Mutex::default(),
+            busy_poll: Mutex::default(),
         })
     }
 
@@ -103,6 +108,11 @@ impl Supervisor {
             sent?;
             reply.await.map_err(|_| RemoteError::Closed)?
         })
+    }
+
+    /// For a request that has just been sent, and that the supervisor usually answers at once.
+    pub fn expect_reply(&self) {
+        lock(&self.busy_poll).wait(&self.socket, REPLY_POLL);
     }
 
     pub fn reply(&self, id: u64, reply: &Result<impl Serialize, RemoteError>) {

@@ -4,6 +4,7 @@
 //! The two share one Unix socket. [`GateRequest`] lists all that the gate can ask for, and [`GateOrder`] all that it is told.
 //! Descriptors travel only from the supervisor to the gate.
 
+mod busy_poll;
 mod config;
 pub mod frame;
 mod internal_host;
@@ -11,6 +12,7 @@ mod orders;
 mod requests;
 mod values;
 
+pub use busy_poll::BusyPoll;
 pub use config::{AuthScheme, CredentialInfo, GateConfig, PLACEHOLDER, PLACEHOLDER_KEY_ID, SessionKeys};
 pub use internal_host::{INTERNAL_HOST, INTERNAL_USAGE, MAX_STATEMENT, StatementError, check_statement};
 pub use orders::{Entrance, GateOrder, Inspection, PushState, TargetState};
