@@ -44,6 +44,8 @@ pub struct Settings {
     pub state: PathBuf,
     pub log: Arc<Log>,
     pub gate: GateLauncher,
+    /// For what the user must hear of at once.
+    pub warn: fn(&str),
 }
 
 /// What is left when the broker has stopped.
@@ -88,7 +90,14 @@ impl Broker {
             Arc::clone(&channel),
         );
         let authorizer = Arc::new(Authorizer { decider, recorder, review });
-        let monitor = Arc::new(Monitor::new(authorizer, channel, credentials, Arc::clone(&bounds), settings.state));
+        let monitor = Arc::new(Monitor::new(
+            authorizer,
+            channel,
+            credentials,
+            Arc::clone(&bounds),
+            settings.state,
+            settings.warn,
+        ));
         let configured = Arc::clone(&monitor);
         let config = move || gate_config(&configured, &bounds, settings.authority.keys);
         let gate = GateProcess::new(Arc::clone(&monitor), settings.gate, gates_end, Box::new(config));
@@ -115,7 +124,7 @@ impl Broker {
         let (mut body, gates_end) = UnixStream::pair().map_err(RemoteError::failed)?;
         let permit = self.authorizer().redeem(id, &NoClient)?;
         let call = permit.request().network().cloned().ok_or_else(|| ReviewError::OtherForm(id.into()))?;
-        let order = GateOrder::Execute { call, permit: self.monitor.issue(permit)? };
+        let order = GateOrder::Execute { call: call.into(), permit: self.monitor.issue(permit)?.into() };
         let sent = self.monitor.channel.begin(&order, &[gates_end.as_fd()])?;
         drop(gates_end);
         let mut buffer = vec![0; 64 << 10];
@@ -136,6 +145,8 @@ impl Broker {
         let Authorizer { review, recorder, .. } = self.monitor.authorizer.as_ref();
         if let Some(relay) = net::lock(&self.monitor.stdio_relay).take()
             && let Err(error) = relay.wait_at_most::<()>(LAST_WORDS_TIMEOUT)
+            // The gate's death has a message of its own.
+            && !matches!(error, RemoteError::Closed)
         {
             recorder.problem(format!("cannot relay the server's messages: {error}"));
         }

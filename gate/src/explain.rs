@@ -30,7 +30,7 @@ pub fn explain(
         call.operations = match sql::parse(body) {
             Ok(statements) if statements.is_empty() => vec![database.connecting()],
             Ok(statements) => database.operations(&statements, &mut sql::Tables::default()),
-            Err(cause) => vec![database.unread(&cause.to_string())],
+            Err(cause) => vec![database.unread(cause)],
         };
     } else if !endpoint.is_http {
         call.finding = Some(Finding::NotHttp);

@@ -52,7 +52,9 @@ pub async fn obey(gate: Arc<Gate>) -> io::Result<()> {
             Ok(GateOrder::CheckPush { payload }) => {
                 answer(&gate, id, async move { Ok(push::compare_refs(&own, &payload.into()).await?) })
             }
-            Ok(GateOrder::Execute { call, permit }) => answer(&gate, id, execute(own, call, permit, descriptors.pop())),
+            Ok(GateOrder::Execute { call, permit }) => {
+                answer(&gate, id, execute(own, *call, *permit, descriptors.pop()))
+            }
             Ok(GateOrder::Stop) => {
                 tokio::select! {
                     () = connections_end(&gate) => break,

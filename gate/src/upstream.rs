@@ -24,11 +24,13 @@ pub struct ServerPool {
     http2: Client<PoolConnector, Body>,
 }
 
+type LazyTlsClient = OnceCell<Arc<TlsClient>>;
+
 struct Dialler {
     supervisor: Arc<Supervisor>,
     hosts: Arc<Hosts>,
     /// By the `ca` of a host's entry.
-    tls: Mutex<HashMap<Option<PathBuf>, Arc<OnceCell<Arc<TlsClient>>>>>,
+    tls: Mutex<HashMap<Option<PathBuf>, Arc<LazyTlsClient>>>,
 }
 
 #[derive(Clone)]

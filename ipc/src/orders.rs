@@ -26,7 +26,7 @@ pub enum GateOrder {
     /// Compares a stored push with the server's refs. [`PushState`]
     CheckPush { payload: WholePayload },
     /// Sends an approved call that has no client. Carries a socket for the reply's body. `()`
-    Execute { call: NetworkCall, permit: IssuedPermit },
+    Execute { call: Box<NetworkCall>, permit: Box<IssuedPermit> },
     /// The gate reports each open call's outcome, and exits. No reply.
     Stop,
 }

@@ -144,18 +144,18 @@ impl<'de> Deserialize<'de> for Base64 {
 /// A payload with its body, which its stored form keeps apart.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct WholePayload {
-    head: Payload,
+    head: Box<Payload>,
     body: Base64,
 }
 
 impl From<Payload> for WholePayload {
     fn from(mut head: Payload) -> Self {
-        Self { body: Base64(std::mem::take(&mut head.body)), head }
+        Self { body: Base64(std::mem::take(&mut head.body)), head: head.into() }
     }
 }
 
 impl From<WholePayload> for Payload {
     fn from(WholePayload { head, body }: WholePayload) -> Self {
-        Self { body: body.0, ..head }
+        Self { body: body.0, ..*head }
     }
 }

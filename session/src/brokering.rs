@@ -131,6 +131,7 @@ impl BrokerKeys {
             state: context.state.root.clone(),
             log,
             gate: crate::gate_process::launcher,
+            warn: say,
         };
         let broker = Broker::start(settings).inspect_err(|_| open.log.discard())?;
         Ok(RunningBroker { broker, proposals, log: open })

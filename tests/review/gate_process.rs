@@ -58,3 +58,15 @@ fn if_it_dies_the_network_is_refused_and_a_call_in_flight_is_unknown() {
     assert_eq!(scene.server.seen().len(), 1);
     scene.run(READ).succeeds().says("no-route");
 }
+
+#[test]
+fn its_death_is_on_the_record_even_if_that_ends_the_command() {
+    let scene = Scene::new("");
+    let holds_a_connection = "exec 3<>/dev/tcp/api.test/443; echo ready; cat <&3";
+    for _ in 0..8 {
+        let session = Live::start(&mut scene.session(&format!("bash -c '{holds_a_connection}'")));
+        kill(gate_of(&session).unwrap(), Signal::SIGKILL).unwrap();
+        session.finish().says("the gate has failed");
+        assert!(scene.machine.verdicts().iter().any(|verdict| verdict.contains("gate-failed")));
+    }
+}

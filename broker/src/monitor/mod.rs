@@ -48,6 +48,7 @@ pub struct Monitor {
     bounds: Arc<Bounds>,
     /// A folder that no session can reach.
     state: PathBuf,
+    warn: fn(&str),
     tools: ToolRegistry,
     permits: PermitTable,
     /// Of each request that may be held, by its id.
@@ -73,6 +74,7 @@ impl Monitor {
         credentials: Arc<CredentialStore>,
         bounds: Arc<Bounds>,
         state: PathBuf,
+        warn: fn(&str),
     ) -> Self {
         Self {
             authorizer,
@@ -84,6 +86,7 @@ impl Monitor {
             bounds,
             tools: ToolRegistry::within(&state),
             state,
+            warn,
             permits: PermitTable::default(),
             presence: Mutex::default(),
             spent_tools: Mutex::default(),

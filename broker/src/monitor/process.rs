@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -43,6 +44,7 @@ type Configure = Box<dyn FnOnce() -> io::Result<Vec<u8>> + Send>;
 struct Life {
     phase: Mutex<Phase>,
     changed: Condvar,
+    was_told_to_stop: AtomicBool,
 }
 
 #[derive(Default)]
@@ -51,7 +53,8 @@ enum Phase {
     Idle,
     /// With its pidfd.
     Running(OwnedFd),
-    Stopping(OwnedFd),
+    /// It was told to stop, and is being killed for taking too long.
+    Overdue(OwnedFd),
     Ended,
 }
 
@@ -73,13 +76,13 @@ impl GateProcess {
                     let supervised =
                         catch_unwind(AssertUnwindSafe(|| supervise(&monitor, &life, child, entrances, config)));
                     life.kill();
-                    supervised.unwrap_or_else(|_| "the thread that serves it crashed".into())
+                    supervised.unwrap_or_else(|_| Some("the thread that serves it crashed".into()))
                 }
                 Ok(None) => return,
-                Err(error) => format!("it cannot be started: {error}"),
+                Err(error) => Some(format!("it cannot be started: {error}")),
             };
-            let was_asked = matches!(*lock(&life.phase), Phase::Stopping(_));
-            monitor.gate_has_gone((!was_asked).then_some(&cause));
+            let was_overdue = matches!(*lock(&life.phase), Phase::Overdue(_));
+            monitor.gate_has_gone(cause.filter(|_| !was_overdue));
             *lock(&life.phase) = Phase::Ended;
             life.changed.notify_all();
         })?;
@@ -93,13 +96,21 @@ impl GateProcess {
         let phase =
             self.life.changed.wait_while(lock(&self.life.phase), |phase| is_due && matches!(phase, Phase::Idle));
         let mut phase = phase.unwrap_or_else(PoisonError::into_inner);
-        let Phase::Running(process) = std::mem::replace(&mut *phase, Phase::Ended) else { return };
-        *phase = Phase::Stopping(process);
+        if !matches!(*phase, Phase::Running(_)) {
+            *phase = Phase::Ended;
+            return;
+        }
+        self.life.was_told_to_stop.store(true, Ordering::SeqCst);
         // A gate that has stopped reading must not hold up the end.
         let channel = Arc::clone(&self.monitor.channel);
         let _ = thread::Builder::new().spawn(move || channel.tell(&GateOrder::Stop, &[]));
         let lasts = |phase: &mut Phase| !matches!(phase, Phase::Ended);
-        drop(self.life.changed.wait_timeout_while(phase, STOP_TIMEOUT, lasts));
+        let waited = self.life.changed.wait_timeout_while(phase, STOP_TIMEOUT, lasts);
+        let (mut phase, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if let Phase::Running(process) = std::mem::replace(&mut *phase, Phase::Ended) {
+            *phase = Phase::Overdue(process);
+        }
+        drop(phase);
         self.life.kill();
         self.monitor.channel.close();
         drop(self.life.changed.wait_while(lock(&self.life.phase), lasts));
@@ -124,7 +135,7 @@ impl Life {
     }
 
     fn kill(&self) {
-        if let Phase::Running(process) | Phase::Stopping(process) = &*lock(&self.phase) {
+        if let Phase::Running(process) | Phase::Overdue(process) = &*lock(&self.phase) {
             // It may have ended by itself.
             let _ = pidfd_send_signal(process, Signal::KILL);
         }
@@ -138,14 +149,14 @@ fn wait_for_work(socket: &UnixStream, entrances: &[(Entrance, OwnedFd)]) -> io::
     Ok(rustix::io::retry_on_intr(|| poll(&mut sources, None)).map(drop)?)
 }
 
-/// Serves the gate for as long as it lives. Returns what ended it.
+/// Serves the gate for as long as it lives. Returns what ended it, unless it obeyed an order to stop.
 fn supervise(
     monitor: &Arc<Monitor>,
     life: &Life,
     mut child: Child,
     entrances: Vec<(Entrance, OwnedFd)>,
     config: Configure,
-) -> String {
+) -> Option<String> {
     let last_words = child.stderr.take().map(read_diagnostics);
     let configured =
         config().and_then(|config| child.stdin.take().map_or(Ok(()), |mut input| input.write_all(&config)));
@@ -156,11 +167,16 @@ fn supervise(
     let broken =
         configured.err().unwrap_or_else(|| monitor.channel.read_requests(|id, body| monitor.receive(id, body)));
     life.kill();
-    let status = child.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
+    let status = child.wait();
     let last_words = last_words.and_then(|reader| reader.ok()?.join().ok()?);
-    match broken.kind() {
-        io::ErrorKind::InvalidData => format!("it sent a message that cannot be read: {broken}"),
-        _ => last_words.unwrap_or(format!("it ended with {status}")),
+    match status {
+        _ if broken.kind() == io::ErrorKind::InvalidData => {
+            Some(format!("it sent a message that cannot be read: {broken}"))
+        }
+        // The session may end because the gate has died, so to have been told is not enough.
+        Ok(status) if status.success() && life.was_told_to_stop.load(Ordering::SeqCst) => None,
+        Ok(status) => last_words.or(Some(format!("it ended with {status}"))),
+        Err(error) => last_words.or(Some(format!("it ended: {error}"))),
     }
 }
 
@@ -174,11 +190,12 @@ fn read_diagnostics(stream: impl Read + Send + 'static) -> io::Result<JoinHandle
 
 impl Monitor {
     /// `cause` is there if nobody asked it to go.
-    fn gate_has_gone(&self, cause: Option<&String>) {
+    fn gate_has_gone(&self, cause: Option<String>) {
         let recorder = &self.authorizer.recorder;
         lock(&self.presence).clear();
-        if let Some(cause) = cause {
+        if let Some(cause) = &cause {
             let remedy = "Start a new session.";
+            (self.warn)("the gate has failed, so this session has no network from now on");
             recorder
                 .problem(format!("the gate failed, and the session had no network from then on: {cause}\n{remedy}"));
             self.record_failure(

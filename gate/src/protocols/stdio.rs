@@ -95,7 +95,10 @@ impl McpProxy {
         let own = Arc::clone(gate.stdio.get_or_init(|| Arc::clone(&proxy)));
         let (ended, has_ended) = oneshot::channel();
         thread::Builder::new().spawn(move || own.read_client(from_client))?;
-        thread::Builder::new().spawn(move || ended.send(proxy.read_server(from_server)))?;
+        thread::Builder::new().spawn(move || {
+            proxy.read_server(from_server);
+            ended.send(())
+        })?;
         has_ended.await.map_err(|_| io::Error::other("the relay crashed"))
     }
 
@@ -239,7 +242,7 @@ impl McpProxy {
 
     /// The rules deny every message that could not be read.
     fn refuse_unread(&self, cause: &dyn std::fmt::Display) -> Refusal {
-        let unread = self.tools().unread(&cause.to_string());
+        let unread = self.tools().unread(cause);
         let refusal = self.ask(&unread, OnReview::Return, &watch::channel(false).1).err();
         refusal.unwrap_or(Refusal::Unrecorded { cause: cause.to_string() })
     }
@@ -256,7 +259,7 @@ impl McpProxy {
         let request = GateRequest::RegisterTools { server: self.name.clone(), tools: listed.clone() };
         match self.runtime.block_on(self.gate.supervisor.ask(&request)) {
             Ok(registered) => self.tools().call(message, &listed, &registered),
-            Err(cause) => self.tools().unread(&cause.to_string()),
+            Err(cause) => self.tools().unread(cause),
         }
     }
 

@@ -71,7 +71,7 @@ impl<'a> StatementAuthorizer<'a> {
         let database = &self.session.database;
         self.session.call(match &query.statements {
             Ok(statements) => database.operations(statements, tables),
-            Err(cause) => vec![database.unread(&cause.to_string())],
+            Err(cause) => vec![database.unread(cause)],
         })
     }
 
