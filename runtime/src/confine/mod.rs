@@ -13,6 +13,7 @@ use std::path::Path;
 
 use caps::{CapSet, Capability};
 use nix::sys::prctl;
+use tracing::debug;
 
 pub use self::landlock::{landlock, landlock_abi};
 pub use self::seccomp::seccomp;
@@ -25,7 +26,7 @@ pub type Confinement = fn(&Walls) -> Result<Option<OwnedFd>, Error>;
 /// Every layer. They are also offered one by one, so that each can be tested with the others off.
 pub fn fully(walls: &Walls) -> Result<Option<OwnedFd>, Error> {
     landlock(walls, listable(walls))?;
-    tracing::debug!("enforced Landlock");
+    debug!("enforced Landlock");
     drop_capabilities(walls)?;
     seccomp(walls)
 }

@@ -9,6 +9,7 @@ use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, sock_filter,
 };
+use tracing::debug;
 
 use super::on_the_host;
 use super::syscalls::{self, ArgumentTest, SyscallRule, always};
@@ -33,7 +34,9 @@ pub(super) fn for_probe(walls: &Walls) -> Result<(), Error> {
 
 fn prepare(walls: &Walls, watched: Vec<SyscallRule>, answer: u32) -> Result<BpfProgram, Error> {
     nix::sys::prctl::set_no_new_privs().during(LaunchStep::Seccomp)?;
-    compile(walls, watched, answer).map_err(|cause| LaunchStep::Seccomp.failed(cause))
+    compile(walls, watched, answer)
+        .inspect(|filter| debug!(length = filter.len(), "compiled the filter"))
+        .map_err(|cause| LaunchStep::Seccomp.failed(cause))
 }
 
 pub(super) fn errno(number: i32) -> u32 {

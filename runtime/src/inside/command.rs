@@ -10,6 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setpgid, tcsetpgrp};
+use tracing::debug;
 
 use crate::channel::{Channel, InitEvent, Order, Streams, out_of_turn};
 use crate::confine::Confinement;
@@ -102,9 +103,11 @@ impl Launch<'_> {
 
     /// In init's child: confines it, sends the supervisor its seccomp listener, and waits for the order to start.
     pub fn confine_and_wait(&self, channel: &Channel) -> Result<(), Error> {
+        debug!("forked the command");
         limit_processes(self.walls).during(LaunchStep::Supervise)?;
         // From here until the start, a watched call would wait for ever.
         let listener = (self.confinement)(self.walls)?;
+        debug!("confined the command");
         let listener: Vec<_> = listener.iter().map(AsFd::as_fd).collect();
         channel.send(&InitEvent::Confined, &listener).during(LaunchStep::Supervise)?;
         let (Order::Start, _) = channel.receive().during(LaunchStep::Supervise)? else {
