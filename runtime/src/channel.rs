@@ -38,8 +38,8 @@ pub enum Order {
 /// From inside.
 #[derive(Serialize, Deserialize)]
 pub enum InitEvent {
-    /// Carries the socket. These come before `Built`.
-    Opened(SocketRole),
+    /// Carries a descriptor for each. These come before `Built`.
+    Opened(Vec<SocketRole>),
     /// Carries the channels on which to ask for services and processes, and the terminal's master if there is one.
     Built,
     /// Carries the seccomp listener.
@@ -89,6 +89,8 @@ pub struct Streams {
     pub foreground: bool,
 }
 
+/// Each message starts with its length.
+const HEADER: usize = size_of::<usize>();
 const MAX_MESSAGE: usize = 64 << 20;
 
 pub struct Channel(UnixStream);
@@ -103,13 +105,16 @@ impl Channel {
     }
 
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
-        sys::socket::send_with(self.as_fd(), &body.len().to_ne_bytes(), descriptors)?;
-        (&self.0).write_all(&body)
+        // In one piece, so that the receiver wakes once.
+        let mut bytes = postcard::to_extend(message, vec![0; HEADER]).map_err(io::Error::other)?;
+        let length = bytes.len() - HEADER;
+        bytes[..HEADER].copy_from_slice(&length.to_ne_bytes());
+        let sent = sys::socket::send_with(self.as_fd(), &bytes, descriptors)?;
+        (&self.0).write_all(&bytes[sent..])
     }
 
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
-        let mut length = [0; size_of::<usize>()];
+        let mut length = [0; HEADER];
         let (received, descriptors) = sys::socket::receive_with(self.as_fd(), &mut length)?;
         (&self.0).read_exact(&mut length[received..])?;
         let length = usize::from_ne_bytes(length);

@@ -24,7 +24,7 @@ pub use exit_reason::{ExitReason, Limit};
 pub use inside::network::{Resolver, gate_address};
 pub use inside::{CONTAINER_FOLDER, init_of_container};
 pub use outside::{
-    GateSockets, Launcher, Prober, Prompt, PromptReceiver, PromptReply, PromptSender, Ready, RunOutcome,
+    Built, GateSockets, Launcher, Prober, Prompt, PromptReceiver, PromptReply, PromptSender, Ready, RunOutcome,
     RunningCommand, Sandbox, Screen, can_copy_descriptors, interrupt_job, prompt_channel,
 };
 pub use sys::process::use_built_in_name_services;

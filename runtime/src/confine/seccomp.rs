@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 
-use libc::{BPF_ABS, BPF_JA, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_TRAP, SECCOMP_RET_USER_NOTIF};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
@@ -83,12 +83,16 @@ pub(super) fn section(rules: Vec<SyscallRule>, answer: u32) -> Result<BpfProgram
         return Ok(Vec::new());
     }
     let mut by_call = BTreeMap::<_, Vec<SeccompRule>>::new();
+    let mut unconditional = Vec::new();
     for (call, tests) in rules {
-        let alternatives = by_call.entry(call).or_default();
-        if !tests.is_empty() {
-            alternatives.push(SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?)?);
+        if tests.is_empty() {
+            unconditional.push(call);
+        } else {
+            let rule = SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?)?;
+            by_call.entry(call).or_default().push(rule);
         }
     }
+    // Even with no rule, this begins by killing a caller of another architecture.
     let architecture = std::env::consts::ARCH.try_into()?;
     let mut program: BpfProgram =
         SeccompFilter::new(by_call, SeccompAction::Allow, SeccompAction::Trap, architecture)?.try_into()?;
@@ -100,7 +104,21 @@ pub(super) fn section(rules: Vec<SyscallRule>, answer: u32) -> Result<BpfProgram
             _ => {}
         }
     }
+    for calls in unconditional.chunks(u8::MAX.into()) {
+        program.extend(any_of(calls, answer));
+    }
     Ok(program)
+}
+
+/// One instruction for each call, where seccompiler takes five. The kernel's time to install a filter goes by its length.
+fn any_of(calls: &[libc::c_long], answer: u32) -> BpfProgram {
+    let mut program = vec![statement(BPF_LD | BPF_W | BPF_ABS, 0)];
+    for (index, call) in calls.iter().enumerate() {
+        let to_answer = (calls.len() - index) as u8;
+        program.push(sock_filter { jt: to_answer, ..statement(BPF_JMP | BPF_JEQ | BPF_K, *call as u32) });
+    }
+    program.extend([statement(BPF_JMP | BPF_JA, 1), statement(BPF_RET | BPF_K, answer)]);
+    program
 }
 
 fn condition(test: ArgumentTest) -> Result<SeccompCondition, BackendError> {

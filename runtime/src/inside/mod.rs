@@ -33,6 +33,7 @@ use self::root::NewRoot;
 use crate::channel::{Channel, InitEvent, Order, SocketRole, Streams, out_of_turn};
 use crate::confine::Confinement;
 use crate::error::During;
+use crate::sys::socket::MAX_DESCRIPTORS;
 use crate::{Error, ExitReason, Isolation, LaunchStep, sys};
 
 /// The entry point of a container.
@@ -107,8 +108,10 @@ fn hand_over(
     let (service_requests, services) = Channel::pair()?;
     let (spawn_requests, spawner) = Channel::pair()?;
     let copies = keeper.copies().map(|folder| (SocketRole::Copies, folder));
-    for (role, descriptor) in sockets.iter().map(|(role, socket)| (*role, socket.as_fd())).chain(copies) {
-        channel.send(&InitEvent::Opened(role), &[descriptor])?;
+    let (roles, descriptors): (Vec<_>, Vec<_>) =
+        sockets.iter().map(|(role, socket)| (*role, socket.as_fd())).chain(copies).unzip();
+    for (roles, descriptors) in roles.chunks(MAX_DESCRIPTORS).zip(descriptors.chunks(MAX_DESCRIPTORS)) {
+        channel.send(&InitEvent::Opened(roles.to_vec()), descriptors)?;
     }
     let rest: Vec<_> = [services.as_fd(), spawner.as_fd()].into_iter().chain(master.iter().map(AsFd::as_fd)).collect();
     channel.send(&InitEvent::Built, &rest).map(|()| (service_requests, spawn_requests))

@@ -1,4 +1,5 @@
-//! The supervisor's side of a launch: [`Sandbox::prepare`], [`Sandbox::build`], [`Sandbox::ready`], [`Ready::run`].
+//! The supervisor's side of a launch, in order: [`Sandbox::prepare`], [`Sandbox::build`], [`Sandbox::built`],
+//! [`Built::confined`] and [`Ready::run`].
 
 mod dialog;
 mod ids;
@@ -67,12 +68,17 @@ pub struct GateSockets {
     pub ports: Vec<TcpListener>,
 }
 
-/// The walls are up, and the command waits for the order to start.
+/// Every layer is in force, and the command waits for the order to start.
 pub struct Ready {
-    init: Init,
+    built: Built,
     /// The first command's seccomp listener.
     listener: Option<OwnedFd>,
-    pub launcher: Launcher,
+}
+
+/// The file system and the network are there, and the command is confining itself.
+pub struct Built {
+    init: Init,
+    launcher: Launcher,
     copies: Arc<Copies>,
     publisher: Publisher,
     pub prober: Arc<Prober>,
@@ -138,20 +144,19 @@ impl Sandbox {
         Ok(())
     }
 
-    /// Waits until every layer is in force.
-    pub fn ready(self, walls: &Walls) -> Result<(Ready, GateSockets), Error> {
+    /// Waits until init has built the walls.
+    pub fn built(self, walls: &Walls) -> Result<(Built, GateSockets), Error> {
         let Self { mut init, terminal, copies, .. } = self;
         init.has_overlay = walls.stage.is_some();
         let mut opened = Vec::new();
         let unexpected = || LaunchStep::Supervise.failed(out_of_turn());
         let mut built = loop {
             match init.report()? {
-                (InitEvent::Opened(role), mut sent) => opened.push((role, sent.pop().ok_or_else(unexpected)?)),
+                (InitEvent::Opened(roles), sent) => opened.extend(roles.into_iter().zip(sent)),
                 (InitEvent::Built, sent) => break sent.into_iter(),
                 _ => return Err(unexpected()),
             }
         };
-        let (InitEvent::Confined, mut listener) = init.report()? else { return Err(unexpected()) };
         let mut next = || built.next().ok_or_else(unexpected);
         let mut take = |wanted| opened.extract_if(.., |(role, _)| *role == wanted).next().map(|(_, found)| found);
 
@@ -162,36 +167,49 @@ impl Sandbox {
             .transpose()?;
         let copies = Arc::new(Copies::new(copies.or(take(SocketRole::Copies)), walls));
         let gate = TcpListener::from(take(SocketRole::Gate).ok_or_else(unexpected)?);
-        let listener = listener.pop();
-        let (watch, proxy) = match listener {
-            Some(_) => (
+        let (watch, proxy) = match walls.is_watched() {
+            true => (
                 Some(Watch::new(gate, Arc::clone(&copies), Arc::clone(&services), walls).during(LaunchStep::Seccomp)?),
                 None,
             ),
             // Any user of the host could reach that listener.
-            None => (None, Some(gate).filter(|_| !walls.shares_the_host())),
+            false => (None, Some(gate).filter(|_| !walls.shares_the_host())),
         };
         let lookups = take(SocketRole::LookupsByUdp).zip(take(SocketRole::LookupsByTcp));
         let resolver = lookups.map(|(udp, tcp)| Resolver { udp: udp.into(), tcp: tcp.into() });
         let ports = std::iter::from_fn(|| take(SocketRole::Port)).map(Into::into).collect();
         let launcher = Launcher { requests: Arc::clone(&prober), watch, user: walls.user };
-        let ready = Ready { init, listener, launcher, copies, publisher: Publisher::new(services), prober, relay };
-        Ok((ready, GateSockets { resolver, proxy, ports }))
+        let built = Built { init, launcher, copies, publisher: Publisher::new(services), prober, relay };
+        Ok((built, GateSockets { resolver, proxy, ports }))
     }
 }
 
-impl Ready {
+impl Built {
     /// Joins each connection to `listener` with `port` on the session's loopback.
     pub fn publish(&self, listener: TcpListener, port: u16) -> Result<(), Error> {
         self.publisher.publish(listener, port).during(LaunchStep::Supervise)
     }
 
+    /// Waits until every layer is in force.
+    pub fn confined(self) -> Result<Ready, Error> {
+        match self.init.report()? {
+            (InitEvent::Confined, mut listener) => Ok(Ready { built: self, listener: listener.pop() }),
+            _ => Err(LaunchStep::Supervise.failed(out_of_turn())),
+        }
+    }
+}
+
+impl Ready {
+    pub fn launcher(&self) -> Launcher {
+        self.built.launcher.clone()
+    }
+
     /// Starts the command, and returns when no process of the session is left.
     pub fn run(self, watcher: impl Watcher, prompts: Option<PromptReceiver>) -> RunOutcome {
-        let Self { mut init, listener, launcher, copies, publisher, relay, .. } = self;
+        let Built { mut init, launcher, copies, publisher, relay, .. } = self.built;
         let start = || {
             let job = job::Job::new(&init, relay, prompts).during(LaunchStep::OpenTerminal)?;
-            if let Some((watch, listener)) = launcher.watch.zip(listener) {
+            if let Some((watch, listener)) = launcher.watch.zip(self.listener) {
                 watch.serve(listener, watcher).during(LaunchStep::Supervise)?;
             }
             init.order(&Order::Start, None).map(|()| job)

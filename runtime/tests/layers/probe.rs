@@ -120,7 +120,7 @@ fn beside_first_command<T: Send>(
     let Layer::Second { abi, on_host } = layer else { panic!("{layer:?} has one command") };
     let walls = if on_host { on_the_host(walls(abi)) } else { walls(abi) };
     let ready = prepare(confine::fully, walls, &shell("exec /usr/bin/sleep infinity"))?;
-    let launcher = ready.launcher.clone();
+    let launcher = ready.launcher();
     let result = thread::scope(|scope| {
         let worker = scope.spawn(|| {
             let result = catch_unwind(AssertUnwindSafe(|| work(&launcher)));
@@ -138,7 +138,7 @@ fn prepare(confinement: Confinement, mut walls: Walls, first: &CommandSpec) -> R
     let mut sandbox = Sandbox::prepare(confinement, walls.isolation)?;
     walls.mounts.push(host(&env::current_exe().unwrap(), Access::Read, Owner::System));
     sandbox.build(&walls, first)?;
-    Ok(sandbox.ready(&walls)?.0)
+    sandbox.built(&walls)?.0.confined()
 }
 
 fn own_program(attempt: Attempt) -> CommandSpec {

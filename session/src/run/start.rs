@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use runtime::{PromptReceiver, Ready, Sandbox};
+use runtime::{Built, PromptReceiver, Ready, Sandbox};
 use tracing::debug;
 use workspace::{Journal, KeptConfigs};
 
@@ -53,13 +53,13 @@ pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, mut sandbox: S
 
     // While the walls go up.
     let (options, Attachments { published, prompts, review_wait, given_up }) = broker_options(setup, &keys, &plan)?;
-    let connected = keys.start(&setup.context, &setup.loaded, options).and_then(|mut broker| {
+    let connected = keys.start(&setup.context, &setup.loaded, options).and_then(|broker| {
         debug!("started the broker");
-        let sandbox = connect(setup, &plan, sandbox, &mut broker, &mut journal, published);
+        let sandbox = connect(setup, &plan, sandbox, &broker, &mut journal, published);
         Ok((sandbox.inspect_err(|_| broker.discard_log())?, broker))
     });
     // If this fails, the next start finishes it.
-    let (sandbox, broker) = connected.inspect_err(|_| drop(journal.finish(None)))?;
+    let (sandbox, mut broker) = connected.inspect_err(|_| drop(journal.finish(None)))?;
 
     let guard = Guard::new(
         Arc::clone(broker.authorizer()),
@@ -70,6 +70,10 @@ pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, mut sandbox: S
         &setup.loaded,
     );
     broker.gate().lend(guard.pushers.clone());
+    let sandbox = await_confinement(sandbox, &mut broker).inspect_err(|_| {
+        broker.discard_log();
+        let _ = guard.journal().finish(None);
+    })?;
     setup.request.mode.report_degradations(&given_up);
     Ok(Started {
         sandbox,
@@ -106,16 +110,21 @@ fn connect(
     setup: &Setup<'_>,
     plan: &Plan,
     sandbox: Sandbox,
-    broker: &mut RunningBroker,
+    broker: &RunningBroker,
     journal: &mut Journal,
     published: Vec<(TcpListener, u16)>,
-) -> Result<Ready> {
+) -> Result<Built> {
     journal::open_if_writable(journal, &setup.grants)?;
     debug!("opened the journal");
-    let (sandbox, sockets) = sandbox.ready(&plan.walls)?;
+    let (sandbox, sockets) = sandbox.built(&plan.walls)?;
     debug!("the walls are up");
     broker.serve(sockets)?;
     published.into_iter().try_for_each(|(listener, port)| sandbox.publish(listener, port))?;
-    broker.start_upload()?;
     Ok(sandbox)
+}
+
+/// The last step that can fail. Only a log that will stay is uploaded.
+fn await_confinement(sandbox: Built, broker: &mut RunningBroker) -> Result<Ready> {
+    let sandbox = sandbox.confined()?;
+    broker.start_upload().map(|()| sandbox)
 }
