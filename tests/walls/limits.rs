@@ -55,3 +55,10 @@ fn a_limit_that_has_lost_its_unit_is_refused() {
         within(limit, "true").exits(125).says("limits.toml:2");
     }
 }
+
+#[test]
+fn the_command_may_use_the_processors_that_stockade_was_given() {
+    let machine = Machine::new();
+    let script = "grep Cpus_allowed_list /proc/self/status";
+    assert_eq!(machine.inside(&[], script).succeeds().stdout, machine.outside(script).succeeds().stdout);
+}
