@@ -12,7 +12,7 @@ use std::{env, mem, process, thread};
 
 use nix::unistd::{getgid, getuid};
 use stockade_runtime::{
-    Access, CommandSpec, Content, Destination, ExitReason, Isolation, Mount, Owner, Sandbox, User, Walls, Watcher,
+    Access, CommandSpec, Content, ExitReason, GateDestination, Isolation, Mount, Owner, Sandbox, User, Walls, Watcher,
     confine,
 };
 
@@ -50,7 +50,7 @@ fn walls(paths: &[String]) -> Outcome {
 struct Nobody;
 
 impl Watcher for Nobody {
-    fn connected(&self, _: TcpStream, _: Destination) {}
+    fn connected(&self, _: TcpStream, _: GateDestination) {}
 
     fn warn(&self, _: &str) {}
 }

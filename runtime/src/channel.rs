@@ -74,7 +74,7 @@ pub enum Spawn {
 
 /// What the supervisor cannot do from outside. The answer is bytes or an errno.
 #[derive(Serialize, Deserialize)]
-pub enum Service {
+pub enum InitService {
     /// The answer carries a socket of the session's network.
     Socket([i32; 3]),
     /// Of a process, by its id inside.

@@ -32,4 +32,4 @@ pub use walls::{
     Access, CommandSpec, Content, ExpectedMount, Isolation, Mount, Overmount, Owner, ResourceLimits, Stage, Treatment,
     User, Walls, Watching, is_within,
 };
-pub use watch::{CallingProcess, Change, ChangeKind, Destination, Exec, Intent, Process, SyscallVerdict, Watcher};
+pub use watch::{CallingProcess, Change, ChangeKind, Exec, GateDestination, Intent, Process, SyscallVerdict, Watcher};

@@ -8,12 +8,12 @@ use session::mcp::Pipes;
 use session::output::command_line;
 use session::run::advice;
 
-use super::run::Confinement;
+use super::run::SandboxOptions;
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    confinement: Confinement,
+    confinement: SandboxOptions,
     /// The server and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     server: Vec<OsString>,

@@ -11,7 +11,7 @@ use super::mode::ModeChoice;
 
 // What `run`, `learn` and `mcp` all take. A doc comment would replace their own in the help.
 #[derive(Args)]
-pub struct Confinement {
+pub struct SandboxOptions {
     #[command(flatten)]
     grants: GrantChoice,
     /// Show a file or folder, read-only
@@ -27,7 +27,7 @@ pub struct Confinement {
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    confinement: Confinement,
+    confinement: SandboxOptions,
     /// Offer a port of the session on the host's 127.0.0.1
     #[arg(long, value_name = "[HOST_PORT:]PORT")]
     publish: Vec<String>,
@@ -39,7 +39,7 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-impl Confinement {
+impl SandboxOptions {
     pub fn request(self, command: Vec<OsString>) -> Result<SessionRequest> {
         let Self { grants, read, write, mode } = self;
         let (flags, mode) = (profiles::Flags { read, write, ..grants.flags() }, mode.mode()?);

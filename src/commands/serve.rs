@@ -14,7 +14,7 @@ use session::output::{counted, plain, print};
 #[derive(Args)]
 pub struct Arguments {
     #[command(subcommand)]
-    task: Option<Task>,
+    task: Option<ServeTask>,
     /// An address and a port. Off loopback it needs TLS, or a proxy that has it
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7380")]
     listen: String,
@@ -27,7 +27,7 @@ pub struct Arguments {
 }
 
 #[derive(Subcommand)]
-enum Task {
+enum ServeTask {
     /// Print a link that logs one person in, once, with no provider
     Link {
         /// By default, an administrator
@@ -79,14 +79,18 @@ pub fn run(Arguments { task, listen, config, database }: Arguments) -> Result<()
     }
     let admin = DatabaseAdmin::open(location).map_err(explain)?;
     let told = match task {
-        Task::Link { name, groups } => admin.link(name.as_deref().unwrap_or("administrator"), groups, name.is_none()),
-        Task::Revoke { name } => {
+        ServeTask::Link { name, groups } => {
+            admin.link(name.as_deref().unwrap_or("administrator"), groups, name.is_none())
+        }
+        ServeTask::Revoke { name } => {
             admin.log_out(&name).map(|count| format!("Ended {} of {name}.", counted(count, "login")))
         }
-        Task::Restored => {
+        ServeTask::Restored => {
             admin.restored().map(|count| format!("Ended every login, and withdrew {}.", counted(count, "proposal")))
         }
-        Task::Rotate { drop_old } => admin.rotate(drop_old).map(|()| "Tokens are now signed with a new key.".into()),
+        ServeTask::Rotate { drop_old } => {
+            admin.rotate(drop_old).map(|()| "Tokens are now signed with a new key.".into())
+        }
     };
     Ok(print(plain(&told.map_err(explain)?))?)
 }

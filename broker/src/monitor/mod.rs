@@ -59,7 +59,7 @@ pub struct Monitor {
 }
 
 #[derive(Clone, Copy)]
-struct Envelope {
+struct RequestHeader {
     id: u64,
     size: usize,
 }
@@ -96,30 +96,30 @@ impl Monitor {
 
     fn receive(self: &Arc<Self>, id: u64, body: &[u8]) {
         let request = serde_json::from_slice(body).map_err(|error| RemoteError::Malformed(format!("{error:.200}")));
-        if let Err(error) = request.and_then(|request| self.serve(Envelope { id, size: body.len() }, request)) {
+        if let Err(error) = request.and_then(|request| self.serve(RequestHeader { id, size: body.len() }, request)) {
             self.channel.reply(id, &Err::<(), _>(error), &[]);
         }
     }
 
     /// On the one thread that reads the gate's requests, so whatever may block goes elsewhere.
-    fn serve(self: &Arc<Self>, envelope: Envelope, request: GateRequest) -> Result<(), RemoteError> {
-        let id = envelope.id;
+    fn serve(self: &Arc<Self>, header: RequestHeader, request: GateRequest) -> Result<(), RemoteError> {
+        let id = header.id;
         let decides_at_once = self.authorizer.decider.decision_point.is_none();
         match request {
             GateRequest::Authorize { call, on_review: OnReview::Return } if decides_at_once => {
                 self.reply(id, self.authorize(id, call, OnReview::Return))
             }
             GateRequest::Authorize { call, on_review } => {
-                self.while_present(envelope, move |monitor| monitor.authorize(id, call, on_review))
+                self.while_present(header, move |monitor| monitor.authorize(id, call, on_review))
             }
             GateRequest::AuthorizeTool { operation, on_review } => {
-                self.while_present(envelope, move |monitor| monitor.authorize_tool(id, operation, on_review))
+                self.while_present(header, move |monitor| monitor.authorize_tool(id, operation, on_review))
             }
             GateRequest::Check { call, records_denial } if decides_at_once => {
                 self.reply(id, Ok(self.check(call, records_denial)))
             }
             GateRequest::Check { call, records_denial } => {
-                self.on_thread(envelope, move |monitor| Ok(monitor.check(call, records_denial)))
+                self.on_thread(header, move |monitor| Ok(monitor.check(call, records_denial)))
             }
             GateRequest::NeedsBody { call } => {
                 let decider = &self.authorizer.decider;
@@ -133,26 +133,25 @@ impl Monitor {
 
             GateRequest::Connect { host, port, is_plain_http } => {
                 self.permits.check_host(&host, port)?;
-                self.on_task(envelope, move |monitor| async move {
+                self.on_task(header, move |monitor| async move {
                     let upstream = &monitor.authorizer.decider.upstream;
                     let (connected, socket) = upstream.dial_for_gate(&host, port, is_plain_http).await?;
                     Ok((connected, Some(socket)))
                 })
             }
-            GateRequest::StartGitOverSsh { permit, user, command, version } => {
-                self.on_task(envelope, move |monitor| async move {
-                    monitor.start_git(permit, &user, &command, version).await
-                })
-            }
+            GateRequest::StartGitOverSsh { permit, user, command, version } => self.on_task(
+                header,
+                move |monitor| async move { monitor.start_git(permit, &user, &command, version).await },
+            ),
             GateRequest::Credential { permit } => {
                 let (host, port) = self.permits.destination(permit)?;
-                self.on_task(envelope, move |monitor| async move { Ok((monitor.credential(&host, port).await?, None)) })
+                self.on_task(header, move |monitor| async move { Ok((monitor.credential(&host, port).await?, None)) })
             }
             GateRequest::TrustRoots { host, port } => self.reply(id, Ok(self.trust_roots(&host, port))),
 
             GateRequest::Settle { permit, state, note } => {
                 let approval = self.permits.take_approval(permit)?;
-                self.on_thread(envelope, move |_| authorization::settle(approval, state, &note))
+                self.on_thread(header, move |_| authorization::settle(approval, state, &note))
             }
             GateRequest::Finish { permit, outcome } => {
                 self.authorizer.recorder.append(Event::Outcome(self.permits.finish(permit, outcome)?));
@@ -164,16 +163,16 @@ impl Monitor {
             }
 
             GateRequest::Proposal { id: proposal, statement } => {
-                self.on_thread(envelope, move |monitor| monitor.proposal_status(&proposal, statement))
+                self.on_thread(header, move |monitor| monitor.proposal_status(&proposal, statement))
             }
             GateRequest::RegisterTools { server, tools } => {
                 self.check_mcp_server(&server)?;
-                self.on_thread(envelope, move |monitor| {
+                self.on_thread(header, move |monitor| {
                     monitor.tools.register(&server, &tools).map_err(RemoteError::failed)
                 })
             }
             GateRequest::ReadGit { repository, query } => {
-                self.spawn_thread(envelope, move |monitor| monitor.read_git(id, repository, query))
+                self.spawn_thread(header, move |monitor| monitor.read_git(id, repository, query))
             }
             GateRequest::TemporaryFile => {
                 let file = tempfile::tempfile_in(&self.state).map_err(RemoteError::failed)?;
@@ -193,17 +192,17 @@ impl Monitor {
         self.channel.reply(id, &result.as_ref().map(|(value, _)| value).map_err(Clone::clone), descriptor.as_slice());
     }
 
-    fn take_place(&self, Envelope { size, .. }: Envelope) -> Result<OwnedSemaphorePermit, RemoteError> {
+    fn take_place(&self, RequestHeader { size, .. }: RequestHeader) -> Result<OwnedSemaphorePermit, RemoteError> {
         let places = 1 + (size / BYTES_PER_PLACE) as u32;
         Arc::clone(&self.under_way).try_acquire_many_owned(places).map_err(|_| RemoteError::Busy)
     }
 
     fn spawn_thread(
         self: &Arc<Self>,
-        envelope: Envelope,
+        header: RequestHeader,
         work: impl FnOnce(&Self) + Send + 'static,
     ) -> Result<(), RemoteError> {
-        let place = self.take_place(envelope)?;
+        let place = self.take_place(header)?;
         let monitor = Arc::clone(self);
         let work = move || {
             work(&monitor);
@@ -214,20 +213,20 @@ impl Monitor {
 
     fn on_thread<T: Serialize>(
         self: &Arc<Self>,
-        envelope @ Envelope { id, .. }: Envelope,
+        header @ RequestHeader { id, .. }: RequestHeader,
         work: impl FnOnce(&Self) -> Result<T, RemoteError> + Send + 'static,
     ) -> Result<(), RemoteError> {
-        self.spawn_thread(envelope, move |monitor| monitor.channel.reply(id, &work(monitor), &[]))
+        self.spawn_thread(header, move |monitor| monitor.channel.reply(id, &work(monitor), &[]))
     }
 
     /// As `on_thread`, and the gate can say meanwhile that its client has gone.
     fn while_present<T: Serialize>(
         self: &Arc<Self>,
-        envelope @ Envelope { id, .. }: Envelope,
+        header @ RequestHeader { id, .. }: RequestHeader,
         work: impl FnOnce(&Self) -> Result<T, RemoteError> + Send + 'static,
     ) -> Result<(), RemoteError> {
         lock(&self.presence).insert(id, Presence::Waiting);
-        let started = self.on_thread(envelope, move |monitor| {
+        let started = self.on_thread(header, move |monitor| {
             let result = work(monitor);
             lock(&monitor.presence).remove(&id);
             result
@@ -239,10 +238,10 @@ impl Monitor {
 
     fn on_task<T: Serialize, F: Future<Output = WithDescriptor<T>> + Send + 'static>(
         self: &Arc<Self>,
-        envelope @ Envelope { id, .. }: Envelope,
+        header @ RequestHeader { id, .. }: RequestHeader,
         work: impl FnOnce(Arc<Self>) -> F,
     ) -> Result<(), RemoteError> {
-        let place = self.take_place(envelope)?;
+        let place = self.take_place(header)?;
         let monitor = Arc::clone(self);
         let work = work(Arc::clone(self));
         async_thread::handle().map_err(RemoteError::failed)?.spawn(async move {

@@ -49,9 +49,9 @@ pub trait InitBackend {
 
 pub fn of(isolation: Isolation) -> &'static dyn InitBackend {
     match isolation {
-        Isolation::Full => &Namespaces,
-        Isolation::Container => &Container,
-        Isolation::Landlock => &Landlock,
+        Isolation::Full => &NamespacesInit,
+        Isolation::Container => &ContainerInit,
+        Isolation::Landlock => &LandlockInit,
     }
 }
 
@@ -80,9 +80,9 @@ impl MountKeeper {
     }
 }
 
-struct Namespaces;
+struct NamespacesInit;
 
-impl InitBackend for Namespaces {
+impl InitBackend for NamespacesInit {
     fn isolate(&self) -> Result<Vec<(SocketRole, OwnedFd)>, Error> {
         let namespaces =
             CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
@@ -122,9 +122,9 @@ fn become_user(user: User) -> nix::Result<()> {
     Ok(())
 }
 
-struct Container;
+struct ContainerInit;
 
-impl InitBackend for Container {
+impl InitBackend for ContainerInit {
     fn isolate(&self) -> Result<Vec<(SocketRole, OwnedFd)>, Error> {
         container::check_bounds()?;
         network::bind_gate(Isolation::Container).during(LaunchStep::Supervise)
@@ -143,9 +143,9 @@ impl InitBackend for Container {
 }
 
 /// Init is an ordinary child of the supervisor, and the subreaper of the session's processes.
-struct Landlock;
+struct LandlockInit;
 
-impl InitBackend for Landlock {
+impl InitBackend for LandlockInit {
     fn isolate(&self) -> Result<Vec<(SocketRole, OwnedFd)>, Error> {
         prctl::set_child_subreaper(true).during(LaunchStep::Supervise)?;
         // The watch takes from it only the connections that it has made itself.

@@ -9,16 +9,16 @@ use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use crate::channel::{Channel, Service};
+use crate::channel::{Channel, InitService};
 use crate::sys;
 
 pub fn answer(requests: &Channel) -> io::Result<()> {
     let (answer, socket) = match requests.receive()?.0 {
-        Service::Socket(arguments) => match sys::socket::create(arguments) {
+        InitService::Socket(arguments) => match sys::socket::create(arguments) {
             Ok(socket) => (Ok(Vec::new()), Some(socket)),
             Err(error) => (Err(error), None),
         },
-        Service::Memory { process, address, length } => {
+        InitService::Memory { process, address, length } => {
             (memory_by_any_means(Pid::from_raw(process), address, length), None)
         }
     };

@@ -32,14 +32,14 @@ pub struct Init {
     pub pid: Pid,
     pub channel: Channel,
     isolation: Isolation,
-    engine: Option<Engine>,
+    engine: Option<EngineProcess>,
     /// It has said that it has ended every other process of the session.
     pub is_alone: bool,
     /// An overlay's folders may be read only once it is unmounted.
     pub has_overlay: bool,
 }
 
-struct Engine {
+struct EngineProcess {
     child: Child,
     /// Readable once it has ended.
     end: OwnedFd,
@@ -74,7 +74,8 @@ impl Init {
             let mut complaints = in_memory(&[])?;
             engine.stdin(Stdio::null()).stdout(Stdio::null()).stderr(complaints.try_clone()?).process_group(0);
             let child = engine.spawn()?;
-            let mut engine = Engine { end: sys::process::open_process(Pid::from_raw(child.id() as i32))?, child };
+            let mut engine =
+                EngineProcess { end: sys::process::open_process(Pid::from_raw(child.id() as i32))?, child };
 
             let mut sources =
                 [listener.as_fd(), engine.end.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
@@ -157,7 +158,7 @@ impl Drop for Init {
             Isolation::Full => kill(self.pid, Signal::SIGKILL),
             _ => shutdown(self.channel.as_fd().as_raw_fd(), Shutdown::Both),
         };
-        if let Some(Engine { child, end }) = &mut self.engine {
+        if let Some(EngineProcess { child, end }) = &mut self.engine {
             let _ = poll(&mut [PollFd::new(end.as_fd(), PollFlags::POLLIN)], TIMEOUT);
             let _ = child.kill().and_then(|()| child.wait());
         } else if !matches!(waitpid(self.pid, None), Ok(WaitStatus::Exited(_, 0)))

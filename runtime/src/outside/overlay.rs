@@ -14,14 +14,14 @@ const PLAIN_KEYS: [&str; 2] = ["\x1b[>0u", "\x1b[<u"];
 pub struct ScreenMirror(vt100::Parser);
 
 /// Rows and columns.
-pub type Size = (NonZeroU16, NonZeroU16);
+pub type WindowSize = (NonZeroU16, NonZeroU16);
 
 impl ScreenMirror {
-    pub fn new((rows, columns): Size) -> Self {
+    pub fn new((rows, columns): WindowSize) -> Self {
         Self(vt100::Parser::new(rows, columns, 0))
     }
 
-    pub fn resize(&mut self, (rows, columns): Size) {
+    pub fn resize(&mut self, (rows, columns): WindowSize) {
         self.guarded(|parser| parser.screen_mut().set_size(rows, columns));
     }
 

@@ -11,7 +11,7 @@ use nix::sys::termios::{SetArg, SpecialCharacterIndices, Termios, cfmakeraw, tcg
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::dialog::{Dialog, KeyEffect};
-use super::overlay::{DialogOverlay, ScreenMirror, Size};
+use super::overlay::{DialogOverlay, ScreenMirror, WindowSize};
 use super::prompt::{PromptMessage, PromptReply};
 use super::streams;
 use crate::channel::Streams;
@@ -22,7 +22,7 @@ use crate::sys;
 const MARK: (usize, u8) = (SpecialCharacterIndices::VREPRINT as usize, 0xfe);
 
 /// For a terminal that gives none, or one that is absurd.
-const USUAL_SIZE: Size = (NonZeroU16::new(24).unwrap(), NonZeroU16::new(80).unwrap());
+const USUAL_SIZE: WindowSize = (NonZeroU16::new(24).unwrap(), NonZeroU16::new(80).unwrap());
 
 fn is_a_sessions(modes: &Termios) -> bool {
     modes.control_chars[MARK.0] == MARK.1
@@ -70,7 +70,7 @@ pub struct TerminalRelay {
     hung_up: bool,
     /// The user has pressed Ctrl-C.
     pub interrupted: bool,
-    size: Size,
+    size: WindowSize,
     /// Only in a session that may be asked about.
     mirror: Option<ScreenMirror>,
     /// While there is one, nothing passes either way.

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use super::call::{Response, Syscall};
 use super::loans::{CallersSocket, LentSockets, SocketState};
 use super::local::{self, LocalSockets};
-use super::{Destination, Intent, Watcher, divert};
+use super::{GateDestination, Intent, Watcher, divert};
 use crate::confine::watch_makes_connections;
 use crate::inside::network::LOOKUP_PORT;
 use crate::{Isolation, Walls, gate_address, sys};
@@ -82,17 +82,19 @@ impl Sockets {
         }
     }
 
-    fn beyond_the_session(&self, dialled: SocketAddr) -> Option<Destination> {
+    fn beyond_the_session(&self, dialled: SocketAddr) -> Option<GateDestination> {
         let (gate, ip) = (gate_address(self.isolation), dialled.ip());
         match () {
-            () if dialled == gate.into() => Some(Destination::Proxy),
+            () if dialled == gate.into() => Some(GateDestination::Proxy),
             // With no namespace the session has no resolv.conf of its own, so any name server stands for its resolver.
-            () if self.isolation == Isolation::Landlock && dialled.port() == LOOKUP_PORT => Some(Destination::Resolver),
+            () if self.isolation == Isolation::Landlock && dialled.port() == LOOKUP_PORT => {
+                Some(GateDestination::Resolver)
+            }
             () if ip == *gate.ip() => None,
             () if ip.is_loopback() || ip.is_unspecified() => {
-                self.host_ports.contains(&dialled.port()).then_some(Destination::Address(dialled))
+                self.host_ports.contains(&dialled.port()).then_some(GateDestination::Address(dialled))
             }
-            () => Some(Destination::Address(dialled)),
+            () => Some(GateDestination::Address(dialled)),
         }
     }
 

@@ -35,7 +35,7 @@ use crate::{Walls, sys};
 
 /// Where the command believes a connection to lead.
 #[derive(Clone, Copy, Debug)]
-pub enum Destination {
+pub enum GateDestination {
     Address(SocketAddr),
     Proxy,
     Resolver,
@@ -43,7 +43,7 @@ pub enum Destination {
 
 /// Whoever decides about the session's calls.
 pub trait Watcher: Send + 'static {
-    fn connected(&self, stream: TcpStream, destination: Destination);
+    fn connected(&self, stream: TcpStream, destination: GateDestination);
 
     /// The command is connecting to this port of the session's own loopback.
     fn dials_loopback(&self, _port: u16) {}

@@ -5,21 +5,21 @@ use std::sync::{Mutex, PoisonError};
 
 use nix::errno::Errno;
 
-use crate::channel::{Channel, Service};
+use crate::channel::{Channel, InitService};
 
 pub struct Services(pub Mutex<Channel>);
 
 impl Services {
     /// From the arguments of `socket`.
     pub fn socket(&self, arguments: [i32; 3]) -> nix::Result<OwnedFd> {
-        self.ask(&Service::Socket(arguments))?.1.pop().ok_or(Errno::EMFILE)
+        self.ask(&InitService::Socket(arguments))?.1.pop().ok_or(Errno::EMFILE)
     }
 
     pub fn memory(&self, process: i32, address: u64, length: usize) -> nix::Result<Vec<u8>> {
-        self.ask(&Service::Memory { process, address, length }).map(|(bytes, _)| bytes)
+        self.ask(&InitService::Memory { process, address, length }).map(|(bytes, _)| bytes)
     }
 
-    fn ask(&self, service: &Service) -> nix::Result<(Vec<u8>, Vec<OwnedFd>)> {
+    fn ask(&self, service: &InitService) -> nix::Result<(Vec<u8>, Vec<OwnedFd>)> {
         let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let answered = channel.send(service, &[]).and_then(|()| channel.receive::<Result<Vec<u8>, i32>>());
         let (answer, descriptors) = answered.map_err(|_| Errno::EIO)?;

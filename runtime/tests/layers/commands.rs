@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Sender};
 
 use nix::errno::Errno;
 use stockade_runtime::{
-    CallingProcess, Destination, Exec, ExitReason, LaunchStep, Launcher, RunningCommand, SyscallVerdict, Watcher,
+    CallingProcess, Exec, ExitReason, GateDestination, LaunchStep, Launcher, RunningCommand, SyscallVerdict, Watcher,
 };
 
 use crate::probe::{NoGate, shell};
@@ -74,7 +74,7 @@ impl Piped {
 struct Recorder(Sender<PathBuf>);
 
 impl Watcher for Recorder {
-    fn connected(&self, _: TcpStream, destination: Destination) {
+    fn connected(&self, _: TcpStream, destination: GateDestination) {
         panic!("no command dials {destination:?}");
     }
 

@@ -13,8 +13,8 @@ use nix::unistd::getpid;
 use serde::{Deserialize, Serialize};
 use stockade_runtime::confine::{self, Confinement};
 use stockade_runtime::{
-    Access, CommandSpec, Content, Destination, Error, ExitReason, Isolation, Launcher, Mount, Overmount, Owner, Ready,
-    Sandbox, Treatment, User, Walls, Watcher, Watching,
+    Access, CommandSpec, Content, Error, ExitReason, GateDestination, Isolation, Launcher, Mount, Overmount, Owner,
+    Ready, Sandbox, Treatment, User, Walls, Watcher, Watching,
 };
 
 use crate::attempt::Attempt;
@@ -196,7 +196,7 @@ fn host(path: &Path, access: Access, owner: Owner) -> Mount {
 pub struct NoGate;
 
 impl Watcher for NoGate {
-    fn connected(&self, _: TcpStream, destination: Destination) {
+    fn connected(&self, _: TcpStream, destination: GateDestination) {
         panic!("no probe dials {destination:?}");
     }
 

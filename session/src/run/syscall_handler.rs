@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use broker::{Authorizer, GateHandle};
 use ipc::Entrance;
 use profiles::Loaded;
-use runtime::{CallingProcess, Change, Destination, Exec, Intent, SyscallVerdict, Walls, Watcher};
+use runtime::{CallingProcess, Change, Exec, GateDestination, Intent, SyscallVerdict, Walls, Watcher};
 
 use super::denials::{DenialTracker, Denials};
 use super::setup::Setup;
@@ -44,11 +44,11 @@ impl SyscallHandler {
 }
 
 impl Watcher for SyscallHandler {
-    fn connected(&self, stream: TcpStream, destination: Destination) {
+    fn connected(&self, stream: TcpStream, destination: GateDestination) {
         let entrance = match destination {
-            Destination::Address(address) => Entrance::Connection(address),
-            Destination::Proxy => Entrance::ProxyConnection,
-            Destination::Resolver => Entrance::DnsConnection,
+            GateDestination::Address(address) => Entrance::Connection(address),
+            GateDestination::Proxy => Entrance::ProxyConnection,
+            GateDestination::Resolver => Entrance::DnsConnection,
         };
         self.gate.admit(stream, entrance);
     }

@@ -13,13 +13,13 @@ use super::engine::Engine;
 use crate::context::Context;
 use crate::output::command_line;
 
-pub struct Lookup {
+pub struct ImageLookup {
     cache: PathBuf,
     /// Present until the last answer has been checked.
     check: Option<Child>,
 }
 
-impl Lookup {
+impl ImageLookup {
     pub fn start(mut engines: Vec<Engine>, wanted: &WantedImage, context: &Context) -> Result<(Engine, Image, Self)> {
         let cache = |engine: &Engine| engine.cache(context, &wanted.name);
         let recall = |(index, engine)| Some((index, Image::parse(&fs::read(cache(engine)).ok()?, wanted).ok()?));
@@ -56,7 +56,7 @@ impl Lookup {
     }
 }
 
-impl Drop for Lookup {
+impl Drop for ImageLookup {
     /// The start has failed, and an old answer may be why.
     fn drop(&mut self) {
         if let Some(check) = self.check.take() {

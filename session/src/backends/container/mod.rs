@@ -23,7 +23,7 @@ use self::identity::ContainerUser;
 pub use self::identity::describe_own;
 use self::image::Image;
 use self::layout::Layout;
-use self::lookup::Lookup;
+use self::lookup::ImageLookup;
 use crate::backends::session_folder::SessionFolder;
 use crate::context::Context;
 use crate::plan::{Account, Backend, Draft, PlanInputs};
@@ -44,7 +44,7 @@ pub struct Container {
     engine: Engine,
     image: Image,
     identity: ContainerUser,
-    lookup: RefCell<Lookup>,
+    lookup: RefCell<ImageLookup>,
     folder: SessionFolder,
 }
 
@@ -53,7 +53,7 @@ impl Container {
         let [parent, caches] = ["containers", "images"].map(|name| context.state.root.join(name));
         context.state.create(&parent).and_then(|()| context.state.create(&caches))?;
         let (engine, image, lookup) =
-            Lookup::start(Engine::installed(wanted.engine, context, loaded)?, wanted, context)?;
+            ImageLookup::start(Engine::installed(wanted.engine, context, loaded)?, wanted, context)?;
         let folder = SessionFolder::within(&parent, "STOCKADE_HOME")?;
         let identity =
             ContainerUser::find(&engine, &image, &folder, context, loaded.profile.limits.processes.is_some())?;

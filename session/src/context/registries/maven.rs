@@ -18,7 +18,7 @@ fn settings(host_environment: &HostEnvironment<'_>) -> Vec<PathBuf> {
     vec![host_environment.home(".m2/settings.xml"), host_environment.home(".mavenrc"), "/etc/mavenrc".into()]
 }
 
-struct Repository<'a> {
+struct MavenRepository<'a> {
     id: &'a str,
     url: Url,
     has_snapshots: bool,
@@ -35,7 +35,7 @@ fn ask(probe: &mut ToolProbe<'_>, learned: &mut RegistrySettings) -> Result<(), 
 
     let lists = after("Repositories (dependencies)").chain(after("Repositories (plugins)"));
     let entries = lists.filter_map(|list| list.split_once('[')).flat_map(|(_, list)| list.split("), "));
-    let mut used: Vec<Repository<'_>> = Vec::new();
+    let mut used: Vec<MavenRepository<'_>> = Vec::new();
     for found in entries.filter(|entry| !entry.contains(", blocked")).filter_map(repository) {
         if found.id != STRANGER && used.iter().all(|known| known.id != found.id) {
             used.push(found);
@@ -94,17 +94,17 @@ fn debug_log(probe: &ToolProbe<'_>) -> Result<String, ProbeError> {
 }
 
 /// Reads `ID (URL, default, releases+snapshots)` or `ID (URL)`.
-fn repository(text: &str) -> Option<Repository<'_>> {
+fn repository(text: &str) -> Option<MavenRepository<'_>> {
     let (id, rest) = text.split_once(" (")?;
     let url = rest.split([',', ')']).next()?;
-    Some(Repository { id, url: Url::parse(url)?, has_snapshots: rest[url.len()..].contains("snapshots") })
+    Some(MavenRepository { id, url: Url::parse(url)?, has_snapshots: rest[url.len()..].contains("snapshots") })
 }
 
 fn names_server(from_server: &str, id: &str) -> bool {
     from_server.split("</server>").next().is_some_and(|server| server.contains(&format!("<id>{id}</id>")))
 }
 
-impl Repository<'_> {
+impl MavenRepository<'_> {
     fn id_and_url(&self) -> String {
         format!("<id>{}</id><url>{}</url>", escape(self.id), escape(&self.url.to_string()))
     }
@@ -118,7 +118,7 @@ impl Repository<'_> {
     }
 }
 
-fn settings_xml(mirrors: &str, repositories: &[&Repository<'_>]) -> String {
+fn settings_xml(mirrors: &str, repositories: &[&MavenRepository<'_>]) -> String {
     let list = |tag| repositories.iter().map(|repository| repository.as_element(tag)).collect::<String>();
     format!(
         "<settings>\n<mirrors>{mirrors}</mirrors>\n<profiles><profile><id>stockade</id>\n\
