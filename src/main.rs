@@ -18,7 +18,9 @@ struct CommandLine {
     command: Command,
 }
 
+// Deferred, so that a start describes only its own subcommand.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run a command in a sandbox
     Run(commands::run::Arguments),

@@ -1,6 +1,6 @@
 //! The second wall: the same grants as the mounts, enforced again by Landlock.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
@@ -24,32 +24,79 @@ pub fn landlock_abi() -> Result<u8, Error> {
     Ok(offered.min(NEWEST_KNOWN as libc::c_long) as u8)
 }
 
-/// Folders beneath `listable` can be listed, granted or not.
-pub fn landlock(walls: &Walls, listable: Option<&Path>) -> Result<(), Error> {
-    let abi = ABI::from(i32::from(walls.landlock_abi));
-    let mut ruleset =
-        deny_everything(abi, walls.shares_the_host()).map_err(|cause| LaunchStep::Landlock.failed(cause))?;
-    for mount in &walls.mounts {
-        let access = match mount.content {
-            Content::Host { access, .. } | Content::Image(access) => access,
-            // Root owns the kernel's settings there, even with no capabilities.
-            Content::Processes if walls.isolation != Isolation::Full => Access::Read,
-            Content::Temporary { .. } | Content::Processes | Content::Terminals => Access::Write,
-            Content::File(_) if walls.isolation == Isolation::Full => Access::Read,
-            Content::File(_) | Content::Link(_) => continue,
-        };
-        allow_path(&mut ruleset, &mount.at, rights(access, abi)).during_on(LaunchStep::Landlock, &mount.at)?;
+/// Confines the calling process to the grants of `walls`.
+pub fn landlock(walls: &Walls) -> Result<(), Error> {
+    let mut rules = LandlockRules::empty(walls)?;
+    rules.allow_grants(walls, None)?;
+    rules.enforce()
+}
+
+/// A ruleset that is not yet in force. It lives in the kernel, so a process shares it with the children that it forks.
+pub struct LandlockRules {
+    ruleset: RulesetCreated,
+    /// Another process is adding the rules, and writes a byte here when it has added all of them.
+    completion: Option<PipeReader>,
+}
+
+impl LandlockRules {
+    /// Denies everything.
+    pub(crate) fn empty(walls: &Walls) -> Result<Self, Error> {
+        let ruleset = deny_everything(abi_of(walls), walls.shares_the_host());
+        Ok(Self { ruleset: ruleset.map_err(|cause| LaunchStep::Landlock.failed(cause))?, completion: None })
     }
-    if let Some(folder) = listable {
-        allow_path(&mut ruleset, folder, AccessFs::ReadDir.into()).during(LaunchStep::Landlock)?;
+
+    /// For a process with the caller's standard streams, in the session's root.
+    pub(crate) fn for_command(walls: &Walls) -> Result<Self, Error> {
+        let mut rules = Self::empty(walls)?;
+        rules.allow_command(walls).map(|()| rules)
     }
-    for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
-        allow_reopening(&mut ruleset, stream, abi).during(LaunchStep::Landlock)?;
+
+    /// The same ruleset, for a child. It is enforced only once a byte has arrived on `completion`.
+    pub(crate) fn shared(&self, completion: PipeReader) -> io::Result<Self> {
+        Ok(Self { ruleset: self.ruleset.try_clone()?, completion: Some(completion) })
     }
-    match ruleset.restrict_self().map_err(|cause| LaunchStep::Landlock.failed(cause))?.ruleset {
-        RulesetStatus::FullyEnforced => Ok(()),
-        _ => Err(LaunchStep::Landlock.failed("the kernel enforced only a part of the rules")),
+
+    pub(crate) fn allow_command(&mut self, walls: &Walls) -> Result<(), Error> {
+        // The bare folders of a new root are no grant, but `ls /` should work.
+        self.allow_grants(walls, (!walls.shares_the_host()).then_some(Path::new("/")))
     }
+
+    /// Folders beneath `listable` can be listed, granted or not.
+    fn allow_grants(&mut self, walls: &Walls, listable: Option<&Path>) -> Result<(), Error> {
+        let (ruleset, abi) = (&mut self.ruleset, abi_of(walls));
+        for mount in &walls.mounts {
+            let access = match mount.content {
+                Content::Host { access, .. } | Content::Image(access) => access,
+                // Root owns the kernel's settings there, even with no capabilities.
+                Content::Processes if walls.isolation != Isolation::Full => Access::Read,
+                Content::Temporary { .. } | Content::Processes | Content::Terminals => Access::Write,
+                Content::File(_) if walls.isolation == Isolation::Full => Access::Read,
+                Content::File(_) | Content::Link(_) => continue,
+            };
+            allow_path(ruleset, &mount.at, rights(access, abi)).during_on(LaunchStep::Landlock, &mount.at)?;
+        }
+        if let Some(folder) = listable {
+            allow_path(ruleset, folder, AccessFs::ReadDir.into()).during(LaunchStep::Landlock)?;
+        }
+        for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
+            allow_reopening(ruleset, stream, abi).during(LaunchStep::Landlock)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn enforce(self) -> Result<(), Error> {
+        if let Some(mut completion) = self.completion {
+            completion.read_exact(&mut [0]).during(LaunchStep::Landlock)?;
+        }
+        match self.ruleset.restrict_self().map_err(|cause| LaunchStep::Landlock.failed(cause))?.ruleset {
+            RulesetStatus::FullyEnforced => Ok(()),
+            _ => Err(LaunchStep::Landlock.failed("the kernel enforced only a part of the rules")),
+        }
+    }
+}
+
+fn abi_of(walls: &Walls) -> ABI {
+    ABI::from(i32::from(walls.landlock_abi))
 }
 
 pub(super) fn deny_everything(abi: ABI, denies_tcp: bool) -> Result<RulesetCreated, landlock::RulesetError> {

@@ -13,27 +13,20 @@ use std::path::Path;
 
 use caps::{CapSet, Capability};
 use nix::sys::prctl;
-use tracing::debug;
 
-pub use self::landlock::{landlock, landlock_abi};
+pub use self::landlock::{LandlockRules, landlock, landlock_abi};
 pub use self::seccomp::seccomp;
 use crate::error::During;
 use crate::{Access, Content, Error, LaunchStep, Walls, sys};
 
 /// Confines the calling process, and returns its seccomp listener if it has one.
-pub type Confinement = fn(&Walls) -> Result<Option<OwnedFd>, Error>;
+pub type Confinement = fn(&Walls, LandlockRules) -> Result<Option<OwnedFd>, Error>;
 
 /// Every layer. They are also offered one by one, so that each can be tested with the others off.
-pub fn fully(walls: &Walls) -> Result<Option<OwnedFd>, Error> {
-    landlock(walls, listable(walls))?;
-    debug!("enforced Landlock");
+pub fn fully(walls: &Walls, rules: LandlockRules) -> Result<Option<OwnedFd>, Error> {
     drop_capabilities(walls)?;
-    seccomp(walls)
-}
-
-/// The bare folders of a new root are no grant, but `ls /` should work.
-fn listable(walls: &Walls) -> Option<&'static Path> {
-    (!walls.shares_the_host()).then_some(Path::new("/"))
+    let listener = seccomp(walls)?;
+    rules.enforce().map(|()| listener)
 }
 
 /// For a probe: it sees what the command sees, and can write only to the temporary folders.
@@ -44,7 +37,7 @@ pub(crate) fn read_only(walls: &Walls) -> Result<(), Error> {
             *access = Access::Read;
         }
     }
-    landlock(&walls, listable(&walls))?;
+    LandlockRules::for_command(&walls)?.enforce()?;
     drop_capabilities(&walls)?;
     seccomp::for_probe(&walls)
 }

@@ -13,6 +13,7 @@ use nix::unistd::{Pid, alarm, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpi
 
 use super::command::{self, Launch};
 use crate::channel::{Channel, InitEvent, Spawn, out_of_turn};
+use crate::confine::LandlockRules;
 use crate::error::During;
 use crate::{CommandSpec, Error, ExitReason, LaunchStep, confine, sys};
 
@@ -63,7 +64,7 @@ impl<'a> Children<'a> {
 
     /// Returns only if `exec` fails, as does `run_probe`.
     fn run_command(&self, spec: &CommandSpec, channel: &Channel) -> Result<ExitReason, Error> {
-        self.launch.confine_and_wait(channel)?;
+        self.launch.confine_and_wait(LandlockRules::for_command(self.launch.walls)?, channel)?;
         // Not with init's capabilities, since the session may have put a link on the way.
         chdir(&spec.directory).during_on(LaunchStep::EnterDirectory, &spec.directory)?;
         Ok(command::exec(spec))

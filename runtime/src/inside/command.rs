@@ -1,7 +1,7 @@
 //! From init's child to the user's command: terminal, confinement, the order to start, `exec`.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 
@@ -13,7 +13,7 @@ use nix::unistd::{Pid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setp
 use tracing::debug;
 
 use crate::channel::{Channel, InitEvent, Order, Streams, out_of_turn};
-use crate::confine::Confinement;
+use crate::confine::{Confinement, LandlockRules};
 use crate::error::During;
 use crate::{CommandSpec, Error, ExitReason, LaunchStep, Walls, sys};
 
@@ -80,11 +80,15 @@ impl Launch<'_> {
         command: &CommandSpec,
         terminal: Option<&Terminal>,
         channel: &Channel,
-    ) -> io::Result<Pid> {
-        let (mut until_ready, held_by_child) = io::pipe()?;
-        // The closure owns the pipe's end, so init's copy closes as soon as the child exists.
-        let pid = sys::process::fork_from_init(move || {
-            let event = match enter(command, terminal).and_then(|()| self.confine_and_wait(channel)) {
+    ) -> Result<Pid, Error> {
+        let (mut until_ready, held_by_child) = io::pipe().during(LaunchStep::Supervise)?;
+        // Init adds the Landlock rules while the child installs its filter.
+        let (until_complete, mut completion) = io::pipe().during(LaunchStep::Supervise)?;
+        let mut rules = LandlockRules::empty(self.walls)?;
+        let childs_rules = rules.shared(until_complete).during(LaunchStep::Landlock)?;
+        // The closure owns the child's ends of the pipes, so init's copies close as soon as the child exists.
+        let child = move || {
+            let event = match enter(command, terminal).and_then(|()| self.confine_and_wait(childs_rules, channel)) {
                 Ok(()) => {
                     // The watch may hold this `exec`, and need init meanwhile.
                     drop(held_by_child);
@@ -94,19 +98,24 @@ impl Launch<'_> {
             };
             // If the supervisor has gone, there is nobody left to tell.
             let _ = channel.send(&event, &[]);
-        })?;
-        until_ready.read_to_end(&mut Vec::new())?;
+        };
+        let pid = sys::process::fork_from_init(child).during(LaunchStep::Supervise)?;
+        rules.allow_command(self.walls)?;
+        debug!("added the Landlock rules");
+        // A child that has given up reports its own reason.
+        let _ = completion.write_all(&[0]);
+        until_ready.read_to_end(&mut Vec::new()).during(LaunchStep::Supervise)?;
         // A pipe must reach its end when the command closes it.
-        replace_streams(&File::open("/")?, [true; 3])?;
+        File::open("/").and_then(|root| Ok(replace_streams(&root, [true; 3])?)).during(LaunchStep::Supervise)?;
         Ok(pid)
     }
 
     /// In init's child: confines it, sends the supervisor its seccomp listener, and waits for the order to start.
-    pub fn confine_and_wait(&self, channel: &Channel) -> Result<(), Error> {
+    pub fn confine_and_wait(&self, rules: LandlockRules, channel: &Channel) -> Result<(), Error> {
         debug!("forked the command");
         limit_processes(self.walls).during(LaunchStep::Supervise)?;
         // From here until the start, a watched call would wait for ever.
-        let listener = (self.confinement)(self.walls)?;
+        let listener = (self.confinement)(self.walls, rules)?;
         debug!("confined the command");
         let listener: Vec<_> = listener.iter().map(AsFd::as_fd).collect();
         channel.send(&InitEvent::Confined, &listener).during(LaunchStep::Supervise)?;

@@ -68,7 +68,7 @@ fn run(channel: &Channel, confinement: Confinement, backend: &dyn InitBackend) -
         hand_over(channel, sockets, &keeper, master).during(LaunchStep::Supervise)?;
     let signals = reaper::signals().during(LaunchStep::Supervise)?;
     let launch = Launch { walls: &walls, confinement, inherited };
-    let command = launch.start_first(&command, terminal.as_ref(), channel).during(LaunchStep::Supervise)?;
+    let command = launch.start_first(&command, terminal.as_ref(), channel)?;
 
     let children = Children::new(spawn_requests, &launch);
     let limits = LimitMonitor::start(&walls, backend);

@@ -2,11 +2,11 @@
 //!
 //! The system's mounts are the same for every profile, so they can be placed while the supervisor still reads it.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -85,7 +85,7 @@ impl NewRoot {
         }
         mounts.sort_by(|(one, _), (other, _)| one.at.cmp(&other.at));
 
-        let mut points = MountPoints { root: self.root.as_fd(), ours: true, last_parent: None };
+        let mut points = MountPoints { root: self.root.as_fd(), ours: true, entered: Vec::new() };
         let mut above: Vec<&Mount> = Vec::new();
         for (mount, tree) in mounts {
             while above.pop_if(|outer| !is_within(&mount.at, &outer.at)).is_some() {}
@@ -113,7 +113,7 @@ pub fn link_in_place(walls: &Walls) -> Result<(), Error> {
             let holder = holders.max_by_key(|at| at.as_os_str().len()).ok_or(Errno::EINVAL)?;
             let (root, path) =
                 (File::open(holder)?, Path::new("/").join(mount.at.strip_prefix(holder).unwrap_or(&mount.at)));
-            let mut points = MountPoints { root: root.as_fd(), ours: true, last_parent: None };
+            let mut points = MountPoints { root: root.as_fd(), ours: true, entered: Vec::new() };
             let (folder, name) = points.parent(&path)?;
             io::Result::Ok(points.link(folder.as_fd(), name, target)?)
         };
@@ -184,22 +184,24 @@ fn place(
 struct MountPoints<'a> {
     root: BorrowedFd<'a>,
     ours: bool,
-    /// Sorted mounts often share a folder, and none is mounted over once it has been entered.
-    last_parent: Option<(PathBuf, Rc<OwnedFd>)>,
+    /// The folders down to the last parent. Sorted mounts often share some, and none is mounted over once it is entered.
+    entered: Vec<(OsString, Rc<OwnedFd>)>,
 }
 
 impl MountPoints<'_> {
     fn parent<'p>(&mut self, path: &'p Path) -> io::Result<(Rc<OwnedFd>, &'p OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
-        if let Some((_, folder)) = self.last_parent.as_ref().filter(|(last, _)| last == parent) {
-            return Ok((Rc::clone(folder), name));
+        let shared = parent.iter().skip(1).zip(&self.entered).take_while(|(name, (known, _))| name == known).count();
+        self.entered.truncate(shared);
+        let mut folder = match self.entered.last() {
+            Some((_, folder)) => Rc::clone(folder),
+            None => Rc::new(self.root.try_clone_to_owned()?),
+        };
+        for name in parent.iter().skip(1 + shared) {
+            folder = Rc::new(self.entry(folder.as_fd(), name, true)?);
+            self.entered.push((name.to_owned(), Rc::clone(&folder)));
         }
-        let mut folder = self.root.try_clone_to_owned()?;
-        for name in parent.iter().skip(1) {
-            folder = self.entry(folder.as_fd(), name, true)?;
-        }
-        let (_, folder) = self.last_parent.insert((parent.to_owned(), Rc::new(folder)));
-        Ok((Rc::clone(folder), name))
+        Ok((folder, name))
     }
 
     fn entry(&self, folder: BorrowedFd<'_>, name: &OsStr, is_folder: bool) -> nix::Result<OwnedFd> {

@@ -70,10 +70,10 @@ fn run(Request { layer, attempt }: Request) -> Result<(), Error> {
     attempt.before_confinement();
     match layer {
         Layer::None => {}
-        Layer::Landlock(abi) => confine::landlock(&walls(abi), None)?,
+        Layer::Landlock(abi) => confine::landlock(&walls(abi))?,
         Layer::Seccomp(abi) => drop(confine::seccomp(&walls(abi))?),
         Layer::Namespaces => {
-            return in_sandbox(|walls| confine::drop_capabilities(walls).map(|()| None), walls(0), attempt);
+            return in_sandbox(|walls, _| confine::drop_capabilities(walls).map(|()| None), walls(1), attempt);
         }
         Layer::Full(abi) => return in_sandbox(confine::fully, walls(abi), attempt),
         Layer::Host { abi, lends } => {

@@ -50,7 +50,7 @@ impl Mode {
         Ok(match self.backend {
             BackendChoice::Namespaces => {
                 let mut sandbox = fork(Isolation::Full)?;
-                sandbox.mount_early(&system::HOST_MOUNTS);
+                sandbox.mount_early(&system::early_mounts());
                 Some(sandbox)
             }
             BackendChoice::Landlock => Some(fork(Isolation::Landlock)?),

@@ -70,7 +70,7 @@ fn empty_walls(landlock_abi: u8) -> Walls {
 
 fn landlock() -> Result<String> {
     let abi = confine::landlock_abi()?;
-    confine::landlock(&empty_walls(abi), None)?;
+    confine::landlock(&empty_walls(abi))?;
     let is_refused = fs::read_dir("/").is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
     ensure!(is_refused, "it let a folder be read that was not granted\n{UNEXPECTED}");
     let lacking = match abi {

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use profiles::Limits;
 use runtime::{Access, Content, Mount, Owner};
 
 use super::host_mount;
@@ -55,7 +56,12 @@ pub fn own_folders(temporary_bytes: u64) -> Vec<Mount> {
     mounts
 }
 
-/// The host's devices, programs and settings. They do not depend on the profile, so init can place them early.
+/// What init can place before the profile is known, in the order that the plan lists it. Few profiles set that limit.
+pub fn early_mounts() -> Vec<Mount> {
+    [&own_folders(Limits::default().temporary().0), &HOST_MOUNTS[..]].concat()
+}
+
+/// The host's devices, programs and settings. They do not depend on the profile.
 pub static HOST_MOUNTS: LazyLock<Vec<Mount>> = LazyLock::new(of_the_host);
 
 fn of_the_host() -> Vec<Mount> {
