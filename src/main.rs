@@ -24,6 +24,20 @@ struct CommandLine {
 enum Command {
     /// Run a command in a sandbox
     Run(commands::run::Arguments),
+    /// List the running sessions
+    Ps(commands::live::Ps),
+    /// Run a further command in a running session
+    Exec(commands::exec::Arguments),
+    /// Show a detached session in this terminal. Ctrl-\ detaches again
+    Attach(commands::RunningChoice),
+    /// Freeze a session's processes, and hold its network
+    Pause(commands::RunningChoice),
+    /// Let a paused session go on
+    Resume(commands::RunningChoice),
+    /// End a running session, and wait until its log is signed
+    Stop(commands::RunningChoice),
+    /// Print a running session's records as they happen, one JSON object a line
+    Events(commands::live::Events),
     /// Run an MCP server in a sandbox, and judge each call to its tools
     Mcp(commands::mcp::Arguments),
     /// Write a stockade.toml for this repository
@@ -31,7 +45,7 @@ enum Command {
     /// Show what this repository's stockade.toml grants, and let it count
     Trust(commands::trust::Arguments),
     /// Run a command in a sandbox, and print the grants that it lacked
-    Learn(commands::run::Arguments),
+    Learn(commands::run::SessionOptions),
     /// Say whether a request, a path or a command would be allowed, and why
     Explain(commands::explain::Arguments),
     /// Try each layer on this machine, and say how to mend any that fails
@@ -105,6 +119,13 @@ fn main() -> ExitCode {
 fn dispatch(command: Command) -> anyhow::Result<u8> {
     match command {
         Command::Run(arguments) => commands::run::run(arguments),
+        Command::Ps(arguments) => commands::live::ps(&arguments).map(|()| 0),
+        Command::Exec(arguments) => commands::exec::run(arguments),
+        Command::Attach(session) => commands::attach::run(&session),
+        Command::Pause(session) => commands::live::pause(&session).map(|()| 0),
+        Command::Resume(session) => commands::live::resume(&session).map(|()| 0),
+        Command::Stop(session) => commands::live::stop(&session).map(|()| 0),
+        Command::Events(arguments) => commands::live::events(&arguments).map(|()| 0),
         Command::Mcp(arguments) => commands::mcp::run(arguments),
         Command::Init => commands::init::run().map(|()| 0),
         Command::Trust(arguments) => commands::trust::run(&arguments),

@@ -31,13 +31,14 @@ pub use proposals::{
     TransitionError, machine,
 };
 pub use record::{
-    Claims, Decided, End, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke, Start, digest,
+    Caller, Claims, Control, Decided, End, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke, Start,
+    digest,
 };
 pub use step::{ProposalState, Ruling, Statement, Step};
 pub use time::{after, unix_millis};
 pub use token_key::TokenKey;
 pub use verify::{Chain, ChainError, Verification};
-pub use writer::Log;
+pub use writer::{Log, LogPosition};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {task} {}: {cause}\nCheck that the disk has room, and that this file and its folder are yours and whole.", path.display())]

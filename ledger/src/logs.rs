@@ -1,7 +1,7 @@
 //! The folder of logs: starting one, and finding and reading the others.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -49,6 +49,28 @@ impl Ledger {
         self.session(session).is_running().unwrap_or(false)
     }
 
+    /// Also if its log is there and cannot be opened, as when descriptors have run out.
+    pub fn may_be_running(&self, session: &str) -> bool {
+        let log = self.session(session);
+        log.is_running().unwrap_or_else(|_| log.path.exists())
+    }
+
+    /// The latest session of this name, or else each whose id starts or ends so.
+    pub fn matching(&self, wanted: &str) -> Result<Vec<SessionLog>, Error> {
+        let mut sessions = self.sessions()?;
+        let has_id = |session: &SessionLog| session.id.starts_with(wanted) || session.id.ends_with(wanted);
+        let has_name =
+            |session: &SessionLog| session.start().is_some_and(|(_, start)| start.name.as_deref() == Some(wanted));
+        // A whole id spares reading every log.
+        if !sessions.iter().any(|session| session.id == wanted)
+            && let Some(named) = sessions.iter().rposition(has_name)
+        {
+            return Ok(vec![sessions.swap_remove(named)]);
+        }
+        sessions.retain(has_id);
+        Ok(sessions)
+    }
+
     /// Such as `20261225-203852-417-9f3a1c`: the time in UTC, so that ids sort by age.
     pub fn new_session_id() -> io::Result<String> {
         let now = crate::time::rfc3339(SystemTime::now());
@@ -79,7 +101,13 @@ impl SessionLog {
 
     /// Each line, with its line feed if it has one.
     pub fn lines(&self) -> Result<impl Iterator<Item = Result<Vec<u8>, Error>>, Error> {
+        self.lines_from(0)
+    }
+
+    /// Likewise, from the line that starts at this byte.
+    pub fn lines_from(&self, offset: u64) -> Result<impl Iterator<Item = Result<Vec<u8>, Error>>, Error> {
         let mut reader = BufReader::new(self.open()?);
+        reader.seek(SeekFrom::Start(offset)).map_err(failed("read", &self.path))?;
         Ok(std::iter::from_fn(move || {
             let mut line = Vec::new();
             let read = reader.by_ref().take(MAX_LINE).read_until(b'\n', &mut line);

@@ -32,6 +32,7 @@ pub enum Event {
     Rules {
         digest: String,
     },
+    Control(Control),
     End(End),
     #[serde(other)]
     Unknown,
@@ -41,6 +42,8 @@ pub enum Event {
 pub struct Start {
     pub version: u32,
     pub stockade: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub actor: String,
     pub workspace: String,
     pub command: Vec<String>,
@@ -110,6 +113,25 @@ impl Decided {
 pub struct Omitted {
     pub rule: String,
     pub count: u64,
+}
+
+/// A call on the session's control socket.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Control {
+    pub call: String,
+    pub by: Caller,
+    /// Such as the command of an `exec`, with secrets masked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Caller {
+    pub uid: u32,
+    pub pid: i32,
+    /// As the process names itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
 }
 
 /// One step of a proposal.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::SystemTime;
 
 use crate::key::SigningKey;
@@ -19,9 +19,18 @@ pub struct Log {
     file: File,
     log_head: LogHead,
     position: Mutex<WritePosition>,
+    grown: Condvar,
     /// In bytes. Past it, only the end is written.
     limit: u64,
     follower: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+/// Where a record starts.
+#[derive(Clone, Copy, Default)]
+pub struct LogPosition {
+    pub seq: u64,
+    /// In bytes.
+    pub offset: u64,
 }
 
 struct WritePosition {
@@ -29,6 +38,12 @@ struct WritePosition {
     digest: String,
     length: u64,
     ended: bool,
+}
+
+impl WritePosition {
+    fn public(&self) -> LogPosition {
+        LogPosition { seq: self.seq, offset: self.length }
+    }
 }
 
 impl Log {
@@ -47,7 +62,17 @@ impl Log {
         let (log_head, file) =
             open().inspect_err(|_| LogHead::remove(&path)).map_err(failed("create the log", &path))?;
         let position = Mutex::new(WritePosition { seq: 0, digest: digest(b""), length: 0, ended: false });
-        let log = Self { path, session, key, file, log_head, position, limit, follower: OnceLock::new() };
+        let log = Self {
+            path,
+            session,
+            key,
+            file,
+            log_head,
+            position,
+            grown: Condvar::new(),
+            limit,
+            follower: OnceLock::new(),
+        };
         log.append(Event::Start(start)).inspect_err(|_| log.discard())?;
         Ok(log)
     }
@@ -65,13 +90,28 @@ impl Log {
 
     /// Returns the record's `seq`.
     pub fn append(&self, event: Event) -> Result<u64, Error> {
+        self.append_at(event).map(|position| position.seq)
+    }
+
+    pub fn append_at(&self, event: Event) -> Result<LogPosition, Error> {
         let mut position = self.position();
+        let start = position.public();
         if position.length >= self.limit {
             let full = io::Error::other("it has reached its limit. Start a new session, or raise `log` under [limits]");
             return Err(failed("write the log", &self.path)(full));
         }
         let record = self.record(&position, event);
-        self.write(&mut position, &record).map(|()| record.seq).map_err(failed("write the log", &self.path))
+        self.write(&mut position, &record).map(|()| start).map_err(failed("write the log", &self.path))
+    }
+
+    pub fn next_position(&self) -> LogPosition {
+        self.position().public()
+    }
+
+    /// Waits until the record `seq` is written, and returns the position after the last one. `None` if it never will be.
+    pub fn await_record(&self, seq: u64) -> Option<LogPosition> {
+        let waited = self.grown.wait_while(self.position(), |position| position.seq <= seq && !position.ended);
+        Some(waited.unwrap_or_else(PoisonError::into_inner).public()).filter(|written| written.seq > seq)
     }
 
     pub fn sync(&self) -> Result<(), Error> {
@@ -113,6 +153,7 @@ impl Log {
         self.file.write_all_at(&line, position.length).inspect_err(|_| drop(self.file.set_len(position.length)))?;
         *position =
             WritePosition { seq: position.seq + 1, digest, length: position.length + line.len() as u64, ended: false };
+        self.grown.notify_all();
         if let Some(notify) = self.follower.get() {
             notify();
         }

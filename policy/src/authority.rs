@@ -139,7 +139,7 @@ impl Reviewer {
     fn named(name: &str, review: &Review) -> Self {
         let proofs = match review.reviewers.get(name) {
             None => vec![Proof::User(name.to_owned())],
-            Some(known) if known.command.is_some() => vec![Proof::Automatic(name.to_owned())],
+            Some(known) if known.is_automatic() => vec![Proof::Automatic(name.to_owned())],
             Some(known) => {
                 let login = known.forge.as_ref().map(|login| Proof::Forge(login.to_lowercase()));
                 [known.user.clone().map(Proof::User), known.key().map(Proof::Key), login]

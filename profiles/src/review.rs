@@ -14,7 +14,7 @@ const MAX_SPAN: Duration = Duration::from_hours(365 * 24);
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default, expecting = "a table")]
 pub struct Review {
-    /// How long a call is held for a decision. By default `5m`, or `0s` with no terminal and no [server].
+    /// How long a call is held for a decision. By default `5m`, or `0s` with no terminal, no [server] and no `sdk` reviewer.
     wait: Option<Span>,
     /// Built-in rules that ask instead of denying: `unlisted-host`, `read-only-host`, `no-route`, `read-secret`,
     /// `force-push`, `delete-data`, `unread-statement`.
@@ -45,6 +45,8 @@ pub struct ReviewerSettings {
     key: Option<String>,
     /// An automatic reviewer: a program that reads a proposal and prints a decision.
     pub command: Option<Vec<String>>,
+    /// An automatic reviewer that decides through the control socket, as with an SDK.
+    pub sdk: bool,
     /// How long that program may take. By default `1m`.
     timeout: Option<Span>,
 }
@@ -77,7 +79,8 @@ impl Review {
         ["unlisted-host", "read-only-host", "no-route", "read-secret", "force-push", "delete-data", "unread-statement"];
 
     pub fn wait(&self, is_attended: bool) -> Duration {
-        or(self.wait, if is_attended { 5 } else { 0 })
+        let has_client = self.reviewers.values().any(|reviewer| reviewer.sdk);
+        or(self.wait, if is_attended || has_client { 5 } else { 0 })
     }
 
     pub fn pending_for(&self) -> Duration {
@@ -97,7 +100,7 @@ impl Review {
     }
 
     pub fn is_automatic(&self, name: &str) -> bool {
-        self.reviewers.get(name).is_some_and(|reviewer| reviewer.command.is_some())
+        self.reviewers.get(name).is_some_and(ReviewerSettings::is_automatic)
     }
 
     pub(crate) fn check(&self) -> KeyCheck {
@@ -144,13 +147,18 @@ impl ReviewerSettings {
         Some(self.key.as_ref()?.split_whitespace().take(2).collect::<Vec<_>>().join(" "))
     }
 
+    pub fn is_automatic(&self) -> bool {
+        self.command.is_some() || self.sdk
+    }
+
     pub fn timeout(&self) -> Duration {
         or(self.timeout, 1)
     }
 
     fn check(&self) -> KeyCheck {
         let is_person = self.user.is_some() || self.key.is_some() || self.forge.is_some();
-        require(is_person != self.command.is_some(), "", ReviewSettingsError::PersonOrProgram)?;
+        let kinds = [is_person, self.command.is_some(), self.sdk];
+        require(kinds.into_iter().filter(|is| *is).count() == 1, "", ReviewSettingsError::PersonOrProgram)?;
         let is_key =
             |key: String| ["ssh-", "ecdsa-", "sk-"].iter().any(|kind| key.starts_with(kind)) && key.contains(" AAAA");
         require(self.key().is_none_or(is_key), "", ReviewSettingsError::PublicKey)?;
@@ -194,7 +202,7 @@ enum ReviewSettingsError {
     TimeOutOfRange,
     #[error("`{name}` has the user, key or login of another reviewer, and would count twice\nKeep one name.")]
     DuplicateReviewer { name: String },
-    #[error("it is a person or a program\nGive `user`, `key` or `forge`, or else `command`.")]
+    #[error("it is a person or a program\nGive `user`, `key` or `forge`, or else `command`, or else `sdk = true`.")]
     PersonOrProgram,
     #[error("this is not a public SSH key\nPaste the line from its .pub file.")]
     PublicKey,

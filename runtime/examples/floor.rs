@@ -40,8 +40,8 @@ fn walls(paths: &[String]) -> Outcome {
     };
     let command =
         CommandSpec { program: "/usr/bin/true".into(), arguments: vec![], environment: vec![], directory: "/".into() };
-    sandbox.build(&walls, &command)?;
-    match sandbox.built(&walls)?.0.confined()?.run(Nobody, None).exit_reason? {
+    sandbox.build(&walls, Some(&command))?;
+    match sandbox.built(&walls)?.0.confined()?.run(Nobody, None, || ()).exit_reason? {
         ExitReason::Exited(0) => Ok(()),
         ending => Err(format!("{ending:?}").into()),
     }

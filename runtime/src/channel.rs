@@ -8,7 +8,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{CommandSpec, Error, ExitReason, Limit, Mount, Walls, sys};
+use crate::{CommandSpec, Error, ExitReason, Limit, Mount, Task, Walls, sys};
 
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
@@ -20,7 +20,8 @@ pub enum Order {
     /// One `Tree` follows for each host mount that needs root.
     Build {
         walls: Box<Walls>,
-        command: CommandSpec,
+        /// With none, the session lasts until it is stopped.
+        command: Option<CommandSpec>,
         terminal: Option<Streams>,
     },
     /// Carries a detached mount.
@@ -40,10 +41,15 @@ pub enum Order {
 pub enum InitEvent {
     /// Carries a descriptor for each. These come before `Built`.
     Opened(Vec<SocketRole>),
-    /// Carries the channels on which to ask for services and processes, and the terminal's master if there is one.
+    /// Carries the channels for an [`InitService`], an [`InitRequest`] and a [`SpawnRequest`], and then the terminal's
+    /// master if there is one.
     Built,
     /// Carries the seccomp listener.
     Confined,
+    /// The first command has been executed, or a further one has been forked.
+    Started,
+    /// Answers an [`InitRequest`]. For a terminal, it carries the master and the device.
+    Done,
     Stopped {
         signal: i32,
     },
@@ -65,11 +71,25 @@ pub enum SocketRole {
     Copies,
 }
 
-/// A process for init to start. Carries the channel for its events, and then its standard input, output and error.
+/// For init, once the session runs. Carries the channel for the answer.
 #[derive(Serialize, Deserialize)]
-pub enum Spawn {
-    Command(CommandSpec),
+pub enum InitRequest {
+    /// Also carries its standard input, output and error.
     Probe(CommandSpec),
+    /// In place of one that was killed. The channel then takes each [`SpawnRequest`].
+    Spawner,
+    Terminal,
+    Pause,
+    Resume,
+    Stop,
+}
+
+/// For the spawner. Carries the channel for the command's events and signals, and then its standard streams.
+#[derive(Serialize, Deserialize)]
+pub struct SpawnRequest {
+    pub task: Task,
+    /// The streams are a terminal, which becomes its controlling one.
+    pub has_terminal: bool,
 }
 
 /// What the supervisor cannot do from outside. The answer is bytes or an errno.

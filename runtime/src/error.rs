@@ -36,6 +36,7 @@ pub enum LaunchStep {
     Seccomp,
     Supervise,
     KeepInit,
+    Spawn,
 }
 
 const USER_NAMESPACE_ADVICE: &str = "Stockade needs unprivileged user namespaces. Where they cannot be had, as in most \
@@ -68,6 +69,7 @@ impl LaunchStep {
             LaunchStep::Seccomp => "install the seccomp filter",
             LaunchStep::Supervise => "supervise the sandbox",
             LaunchStep::KeepInit => "go on",
+            LaunchStep::Spawn => "reach the sandbox",
         }
     }
 
@@ -114,6 +116,7 @@ impl LaunchStep {
                 "A process can have one seccomp listener only. Run Stockade outside any other sandbox that uses one, \
                  or choose the weaker --no-watch."
             }
+            LaunchStep::Spawn => "The session may be ending. If `stockade ps` still lists it, try again.",
             LaunchStep::KeepInit => {
                 "The kernel does that when memory runs out. `stockade diff` shows what was done so far."
             }

@@ -1,5 +1,8 @@
 //! How a command can end.
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,6 +15,13 @@ pub enum ExitReason {
     },
     /// The session was ended for this.
     Exceeded(Limit),
+}
+
+impl ExitReason {
+    /// `None` for a process that has only stopped.
+    pub(crate) fn of(status: ExitStatus) -> Option<Self> {
+        status.code().map(Self::Exited).or(status.signal().map(Self::Signalled))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,8 @@
 //!
 //! A session is three processes. The *supervisor* (`outside`) stays on the host. *Init* (`inside`) is
 //! PID 1 of the new namespaces and builds the root. The *command* confines itself (`confine`) just
-//! before `exec`, and the supervisor answers the calls that its filter holds (`watch`).
+//! before `exec`, and the supervisor answers the calls that its filter holds (`watch`). A confined copy of it, the
+//! *spawner*, forks any further commands.
 //!
 //! In a container, init is the entry point, and an engine has built the root. With Landlock alone there is no new
 //! root: init is an ordinary child, and the watch stands in for the network namespace.
@@ -21,15 +22,17 @@ mod watch;
 
 pub use error::{Error, LaunchStep};
 pub use exit_reason::{ExitReason, Limit};
+pub use inside::command::OWN_PROCESSES;
 pub use inside::network::{Resolver, gate_address};
 pub use inside::{CONTAINER_FOLDER, init_of_container};
 pub use outside::{
-    Built, GateSockets, Launcher, Prober, Prompt, PromptReceiver, PromptReply, PromptSender, Ready, RunOutcome,
-    RunningCommand, Sandbox, Screen, can_copy_descriptors, interrupt_job, prompt_channel,
+    Built, Console, GateSockets, Launcher, Notes, Prober, Prompt, PromptReceiver, PromptReply, PromptSender,
+    RESET_TERMINAL, Ready, RunOutcome, RunningCommand, Sandbox, Screen, Viewer, ViewerEvent, WindowSize,
+    can_copy_descriptors, interrupt_job, prompt_channel,
 };
-pub use sys::process::use_built_in_name_services;
+pub use sys::process::{fork_into_background, open_process, use_built_in_name_services};
 pub use walls::{
-    Access, CommandSpec, Content, ExpectedMount, Isolation, Mount, Overmount, Owner, ResourceLimits, Stage, Treatment,
-    User, Walls, Watching, is_within,
+    Access, CommandSpec, Content, ExpectedMount, Isolation, Mount, Overmount, Owner, ResourceLimits, Stage, Task,
+    Treatment, User, Walls, Watching, is_within,
 };
 pub use watch::{CallingProcess, Change, ChangeKind, Exec, GateDestination, Intent, Process, SyscallVerdict, Watcher};

@@ -200,6 +200,16 @@ pub struct CommandSpec {
     pub directory: PathBuf,
 }
 
+/// What a further process of a running session does.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Task {
+    Run(CommandSpec),
+    /// Copies the file to standard output. Here and below, the exit code is an errno.
+    ReadFile(#[serde(with = "path_bytes")] PathBuf),
+    /// Copies standard input to the file.
+    WriteFile(#[serde(with = "path_bytes")] PathBuf),
+}
+
 /// `Path::starts_with` for real paths other than `/`, at a fraction of its cost. A start makes thousands of these.
 pub fn is_within(path: &Path, folder: &Path) -> bool {
     let rest = path.as_os_str().as_bytes().strip_prefix(folder.as_os_str().as_bytes());

@@ -11,7 +11,7 @@ use broker::{
     SessionAuthority, Settings, ShutdownReport, StoreBackend, Team, Trust, Upload,
 };
 use ipc::Entrance;
-use ledger::{Layers, Log};
+use ledger::{Layers, Log, Start};
 use policy::Actor;
 use profiles::{Hosts, Loaded};
 use runtime::{GateSockets, PromptSender};
@@ -41,9 +41,10 @@ pub struct BrokerOptions {
     pub source: Source,
     pub rules: PolicySet,
     pub bounds: policy::Bounds,
-    /// For the log's first record, as is `command`.
+    /// For the log's first record, as are `command` and `name`.
     pub layers: Layers,
     pub command: Vec<String>,
+    pub name: Option<String>,
     /// Who is asked about a held call, and for how long it is held.
     pub asker: Option<(PromptSender, Duration)>,
 }
@@ -106,14 +107,14 @@ impl BrokerKeys {
     /// Writes the log's first record, and starts the broker.
     pub fn start(self, context: &Context, loaded: &Loaded, options: BrokerOptions) -> Result<RunningBroker> {
         let Self { team, credentials, hosts, trust, decision_point, authority } = self;
-        let BrokerOptions { actor, source, rules, bounds, layers, command, asker } = options;
+        let BrokerOptions { actor, source, rules, bounds, layers, command, name, asker } = options;
         let proxies = Proxies::for_profile(&loaded.profile)?;
         let review = LocalReviewHost::open(context, loaded, source, &credentials.absent, team.as_ref(), asker);
         let proposals = review.backend.clone();
 
         let ledger = context.state.ledger();
         context.state.create(&ledger.logs)?;
-        let start = start_record(&actor, loaded, layers, command, rules.digest.clone(), &proxies);
+        let start = Start { name, ..start_record(&actor, loaded, layers, command, rules.digest.clone(), &proxies) };
         let log = Arc::new(ledger.begin(&actor.session, start, loaded.profile.limits.log().0)?);
         let open = OpenLog { id: actor.session.clone(), log: Arc::clone(&log), team, upload: None };
 
@@ -141,6 +142,10 @@ impl BrokerKeys {
 impl RunningBroker {
     pub fn authorizer(&self) -> &Arc<Authorizer> {
         self.broker.authorizer()
+    }
+
+    pub fn log(&self) -> Arc<Log> {
+        Arc::clone(&self.log.log)
     }
 
     pub fn gate(&self) -> GateHandle {

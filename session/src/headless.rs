@@ -42,6 +42,7 @@ impl HeadlessSession {
             bounds: context.bounds(loaded),
             layers: Layers { gate: true, ..Layers::default() },
             command: ["stockade"].iter().chain(words).map(ToString::to_string).collect(),
+            name: None,
             asker: None,
         };
         let mut running = keys.start(context, loaded, options)?;

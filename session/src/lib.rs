@@ -2,20 +2,23 @@
 //!
 //! Start at [`run::run`], which lists the steps. [`plan`] turns the profile into mounts, variables and limits, and
 //! [`backends`] has each way to isolate them. [`guard`] decides about commands and changes of files while the session
-//! runs. [`timeline`], [`proposals`], [`authoring`], [`explain`] and [`doctor`] serve the other subcommands.
+//! runs, and [`live`] serves its [`control`] socket. [`timeline`], [`proposals`], [`authoring`], [`explain`] and [`doctor`] serve the other subcommands.
 
 pub mod authoring;
 pub mod backends;
 mod brokering;
 pub mod changes;
 pub mod context;
+pub mod control;
 pub mod doctor;
 pub mod explain;
 pub mod gate_process;
+mod grants;
 pub mod guard;
 pub mod headless;
 pub mod keyring;
 mod lifecycle;
+pub mod live;
 pub mod mcp;
 pub mod output;
 pub mod plan;

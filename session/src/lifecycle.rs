@@ -1,11 +1,18 @@
 //! How every session begins and ends, with a command or without: its first record, and its last words.
 
+use std::ffi::OsStr;
+
 use broker::Proxies;
 use ledger::{Form, Layers, Proposal, ProposalState, Start};
+use nix::errno::Errno;
 use policy::Actor;
 use profiles::Loaded;
 
 use crate::output::say;
+
+pub const OUT_OF_TIME: u8 = 124;
+const REFUSED: u8 = 126;
+const NOT_FOUND: u8 = 127;
 
 const MAX_PROPOSALS_TOLD: usize = 5;
 
@@ -20,6 +27,7 @@ pub fn start_record(
     Start {
         version: Start::VERSION,
         stockade: env!("CARGO_PKG_VERSION").into(),
+        name: None,
         actor: actor.user.clone(),
         workspace: actor.workspace.clone(),
         command: ledger::mask_words(&command),
@@ -30,6 +38,30 @@ pub fn start_record(
         grants: policy::grants_of(&loaded.profile.hosts),
         parent_proxies: proxies.urls.clone(),
         published: loaded.profile.network.publish.iter().map(|port| port.on_host).collect(),
+    }
+}
+
+/// The exit status of a command whose `exec` failed, and why, unless the watch has said so.
+pub fn not_started(program: &OsStr, errno: i32) -> (u8, Option<String>) {
+    let name = program.display();
+    match Errno::from_raw(errno) {
+        Errno::ENOENT => {
+            let next = if program.to_string_lossy().contains([' ', '=']) {
+                "No shell reads the command. For shell syntax, use `sh -c '...'`."
+            } else {
+                "Check that it is installed and on PATH. If it or its interpreter lies elsewhere, grant that folder \
+                 with --read. If it is a script, check its #! line, and that its lines do not end in CRLF."
+            };
+            (NOT_FOUND, Some(format!("{name}: not found in the sandbox\n{next}")))
+        }
+        Errno::EPERM => (REFUSED, None),
+        Errno::EAGAIN => {
+            let next = "Wait for some to end, or start a session with a higher `processes` under [limits].";
+            (REFUSED, Some(format!("{name}: cannot be run: there are too many processes\n{next}")))
+        }
+        cause => {
+            (REFUSED, Some(format!("{name}: cannot be run: {}\nCheck that it is an executable file.", cause.desc())))
+        }
     }
 }
 

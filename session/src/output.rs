@@ -2,8 +2,18 @@
 
 use std::cell::Cell;
 use std::io::{self, Write};
+use std::sync::Mutex;
 
+use net::lock;
+use runtime::Notes;
 pub use views::{command_line, framed, plain, plain_lines};
+
+const MAX_KEPT: usize = 100;
+
+/// While a command has the terminal, only its relay knows when it is safe to write there.
+static RELAY: Mutex<Option<Notes>> = Mutex::new(None);
+/// Copies for a client of the control socket, which does not see this process's standard error.
+static KEPT: Mutex<Option<Vec<String>>> = Mutex::new(None);
 
 thread_local!(static IS_QUIET: Cell<bool> = const { Cell::new(false) });
 
@@ -20,8 +30,38 @@ pub fn say(message: &str) {
     if IS_QUIET.get() {
         return;
     }
-    // With standard error gone there is nowhere left to complain.
-    let _ = io::stderr().write_all(framed(message).as_bytes());
+    if let Some(kept) = lock(&KEPT).as_mut() {
+        kept.drain(..(kept.len() + 1).saturating_sub(MAX_KEPT));
+        kept.push(message.to_owned());
+    }
+    say_here(message);
+}
+
+/// Likewise, for what a client of the control socket knows already.
+pub fn say_here(message: &str) {
+    let text = framed(message);
+    if !lock(&RELAY).as_ref().is_some_and(|relay| relay.post(&text)) {
+        // With standard error gone there is nowhere left to complain.
+        let _ = io::stderr().write_all(text.as_bytes());
+    }
+}
+
+pub(crate) fn say_through(relay: Option<Notes>) {
+    *lock(&RELAY) = relay;
+}
+
+/// From now on, the latest messages are kept as well as printed.
+pub(crate) fn keep_notes() {
+    lock(&KEPT).get_or_insert_default();
+}
+
+pub(crate) fn kept_notes() -> Vec<String> {
+    lock(&KEPT).clone().unwrap_or_default()
+}
+
+/// No more are kept after this.
+pub(crate) fn take_notes() -> Vec<String> {
+    lock(&KEPT).take().unwrap_or_default()
 }
 
 /// To standard output, as it is.

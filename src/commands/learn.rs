@@ -9,9 +9,9 @@ use session::authoring::learn::missing_grants;
 use session::output::{plain_lines, say};
 use session::run::{SessionRequest, advice};
 
-use super::run::Arguments;
+use super::run::SessionOptions;
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(arguments: SessionOptions) -> Result<()> {
     // Standard output is for the addition alone, so that it can be saved.
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdout(io::stderr())?;

@@ -1,14 +1,17 @@
 //! One file for each subcommand, and the arguments that several of them share.
 
 pub mod apply;
+pub mod attach;
 mod confirm;
 pub mod contained;
 pub mod diff;
 pub mod doctor;
+pub mod exec;
 pub mod explain;
 pub mod identity;
 pub mod init;
 pub mod learn;
+pub mod live;
 pub mod log;
 pub mod login;
 pub mod manual;
@@ -33,6 +36,7 @@ use clap::Args;
 use ledger::SessionLog;
 use profiles::Flags;
 use session::context::{Context, variable};
+use session::control::{Client, ControlCall, Registry, RunningSession};
 use session::proposals::Stores;
 use session::timeline::selection::find_session;
 
@@ -72,13 +76,13 @@ impl GrantChoice {
 
 #[derive(Args)]
 pub struct SessionChoice {
-    /// A session's id, or its start or end. By default, this workspace's latest
+    /// A session's name, its id, or the start or end of that. By default, this workspace's latest
     session: Option<String>,
 }
 
 #[derive(Args)]
 pub struct ChangeChoice {
-    /// A session's id, or its start or end: by default this workspace's latest. Then any paths, to leave the rest out
+    /// A session's name, its id, or the start or end of that: by default this workspace's latest. Then any paths, to leave the rest out
     #[arg(value_name = "SESSION|PATH")]
     words: Vec<OsString>,
 }
@@ -86,5 +90,21 @@ pub struct ChangeChoice {
 impl SessionChoice {
     fn find(&self, context: &Context) -> Result<SessionLog> {
         find_session(context, self.session.as_deref())
+    }
+}
+
+#[derive(Args)]
+pub struct RunningChoice {
+    /// A running session's name, its id, or the start or end of that. By default, this workspace's only one
+    session: Option<String>,
+}
+
+impl RunningChoice {
+    fn find(&self, context: &Context) -> Result<RunningSession> {
+        Registry::find(context, self.session.as_deref())
+    }
+
+    fn call(&self, call: &ControlCall) -> Result<Client> {
+        Client::call(&self.find(&Context::current()?)?, call)
     }
 }

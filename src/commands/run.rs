@@ -1,10 +1,14 @@
 //! `stockade run`.
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
-use session::run::{SessionRequest, advice};
+use session::live::{Background, Detached, Owner};
+use session::output::{print, print_json, say};
+use session::run::{FAILED, LiveOptions, SessionRequest, advice};
 
 use super::GrantChoice;
 use super::mode::ModeChoice;
@@ -26,6 +30,25 @@ pub struct SandboxOptions {
 
 #[derive(Args)]
 pub struct Arguments {
+    /// A name by which other commands can find the session
+    #[arg(long, value_parser = session::control::valid_name)]
+    name: Option<String>,
+    /// Run in the background, and print the session's id once it is ready
+    #[arg(short, long)]
+    detach: bool,
+    /// With --detach, print what `ps --json` would in place of the id
+    #[arg(long, requires = "detach")]
+    json: bool,
+    /// Stop the session when this process ends
+    #[arg(long, value_name = "PID")]
+    end_with: Option<i32>,
+    #[command(flatten)]
+    session: SessionOptions,
+}
+
+// What `run` and `learn` both take.
+#[derive(Args)]
+pub struct SessionOptions {
     #[command(flatten)]
     confinement: SandboxOptions,
     /// Offer a port of the session on the host's 127.0.0.1
@@ -43,11 +66,19 @@ impl SandboxOptions {
     pub fn request(self, command: Vec<OsString>) -> Result<SessionRequest> {
         let Self { grants, read, write, mode } = self;
         let (flags, mode) = (profiles::Flags { read, write, ..grants.flags() }, mode.mode()?);
-        Ok(SessionRequest { profiles: grants.profile.names()?, flags, mode, command, learns: false, is_staged: false })
+        Ok(SessionRequest {
+            profiles: grants.profile.names()?,
+            flags,
+            mode,
+            command,
+            learns: false,
+            is_staged: false,
+            live: LiveOptions::default(),
+        })
     }
 }
 
-impl Arguments {
+impl SessionOptions {
     pub fn request(self) -> Result<SessionRequest> {
         let mut request = self.confinement.request(self.command)?;
         (request.flags.publish, request.is_staged) = (self.publish, self.staged);
@@ -55,8 +86,38 @@ impl Arguments {
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<u8> {
-    let ended = session::run::run(&arguments.request()?, |_, _| ())?;
+pub fn run(Arguments { name, detach, json, end_with, session }: Arguments) -> Result<u8> {
+    let owner = end_with.map(Owner::watch).transpose()?.map(Arc::new);
+    let live = LiveOptions { may_be_idle: detach || name.is_some(), name, owner, background: None };
+    let mut request = SessionRequest { live, ..session.request()? };
+    if !detach {
+        return run_here(&request);
+    }
+    match Background::fork(!request.is_idle())? {
+        Detached::Caller(Ok(session)) if json => Ok(print_json(session).map(|()| 0)?),
+        Detached::Caller(Ok(session)) => {
+            let id = session["session"].as_str().unwrap_or_default();
+            print(id)?;
+            if io::stdout().is_terminal() {
+                let name = request.live.name.as_deref().unwrap_or(id);
+                let enter =
+                    if request.is_idle() { format!("exec {name} -- COMMAND") } else { format!("attach {name}") };
+                say(&format!("enter it with `stockade {enter}`, and end it with `stockade stop {name}`"));
+            }
+            Ok(0)
+        }
+        Detached::Caller(Err(status)) => Ok(status),
+        Detached::Supervisor(background) => {
+            let background = Arc::clone(request.live.background.insert(background.into()));
+            let status = run_here(&request).inspect_err(|error| say(&format!("{error:#}"))).unwrap_or(FAILED);
+            background.finish(status);
+            Ok(status)
+        }
+    }
+}
+
+fn run_here(request: &SessionRequest) -> Result<u8> {
+    let ended = session::run::run(request, |_, _| ())?;
     if ended.status != 0 {
         advice::explain_failure(&ended);
     }

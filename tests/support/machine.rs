@@ -12,6 +12,13 @@ use tempfile::TempDir;
 
 use super::{Finish, Run};
 
+/// Takes the binary, a script and the flags. It exits and speaks as `stockade run` would.
+const THROUGH_EXEC: &str = r#"script=$1; shift
+id=$("$0" run --detach --end-with $$ "$@" </dev/null) || exit
+"$0" exec "$id" -- sh -ec "$script"; status=$?
+"$0" stop "$id" 2>&1 | grep -v 'has ended, with status' >&2
+exit $status"#;
+
 pub fn binary() -> PathBuf {
     env::var_os("STOCKADE_TEST_BINARY").map_or_else(|| env!("CARGO_BIN_EXE_stockade").into(), PathBuf::from)
 }
@@ -115,6 +122,11 @@ impl Machine {
 
     /// `stockade run FLAGS -- sh -ec SCRIPT`.
     pub fn session(&self, flags: &[&str], script: &str) -> Command {
+        if env!("CARGO_CRATE_NAME") == "walls_through_exec" {
+            let mut command = self.command("sh");
+            command.args(["-c", THROUGH_EXEC]).arg(binary()).arg(script).args(flags);
+            return command;
+        }
         self.stockade(&[&["run"], flags, &["--", "sh", "-ec", script]].concat())
     }
 

@@ -7,6 +7,7 @@
 #![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::panic)]
 
 mod daemon;
+mod detached;
 mod gitea;
 mod live;
 mod machine;
@@ -16,6 +17,7 @@ mod server;
 mod terminal;
 
 pub use daemon::{Daemon, publish_identity, vault_server};
+pub use detached::Detached;
 pub use gitea::{Gitea, NOBODY, start_gitea, start_gitea_on_loopback};
 pub use live::Live;
 pub use machine::{Machine, binary, past_the_watch, with_clock};

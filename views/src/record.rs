@@ -1,6 +1,6 @@
 //! Describes one record of a session's log in plain lines, for `stockade log` and for a team's pages.
 
-use ledger::{Decided, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke};
+use ledger::{Control, Decided, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke};
 use policy::{Other, Verdict, word};
 
 use crate::{command_line, plain, sheet};
@@ -9,7 +9,8 @@ use crate::{command_line, plain, sheet};
 pub fn describe_record(record: &Record) -> (String, Vec<String>) {
     let (label, lines) = match &record.event {
         Event::Start(start) => {
-            let place = format!("session {} of {} in {}", record.session, start.actor, start.workspace);
+            let name = start.name.as_ref().map(|name| format!(", named {name},")).unwrap_or_default();
+            let place = format!("session {}{name} of {} in {}", record.session, start.actor, start.workspace);
             let Layers { isolation, image, given_up, landlock_abi, watch, .. } = &start.layers;
             let around = match (isolation.as_str(), image) {
                 (_, Some(image)) => format!("a container of {image:.19}"),
@@ -47,6 +48,11 @@ pub fn describe_record(record: &Record) -> (String, Vec<String>) {
         Event::Rules { digest } => ("rules".into(), vec![format!("the team's rules changed: {digest}")]),
         Event::Omitted(Omitted { rule, count }) => {
             ("deny".into(), vec![format!("{count} more refusals by the rule {rule}, only counted")])
+        }
+        Event::Control(Control { call, by, detail }) => {
+            let detail = detail.as_ref().map(|detail| format!(" {detail}")).unwrap_or_default();
+            let program = by.program.as_deref().unwrap_or("a process");
+            ("control".into(), vec![format!("{call}{detail} (by {program}, pid {}, user {})", by.pid, by.uid)])
         }
         Event::End(end) => ("end".into(), vec![format!("exit {}", end.status)]),
         Event::Unknown => ("?".into(), vec!["an event that needs a newer Stockade".into()]),

@@ -1,4 +1,4 @@
-//! What init starts beside the first command, when the supervisor asks: further commands, and probes.
+//! What init starts beside the first command, when the supervisor asks: probes, and a spawner in place of a dead one.
 //!
 //! A probe is a program that says what a command would do, such as `git status`. It reads the session's files and obeys
 //! its settings, so it is as confined as the session is, and cannot write.
@@ -6,13 +6,14 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, alarm, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpid, setsid};
+use nix::unistd::{Pid, alarm, chdir, dup2_stderr, getpid};
 
-use super::command::{self, Launch};
-use crate::channel::{Channel, InitEvent, Spawn, out_of_turn};
+use super::launch::Launch;
+use super::{command, spawner};
+use crate::channel::{Channel, InitEvent, out_of_turn};
 use crate::confine::LandlockRules;
 use crate::error::During;
 use crate::{CommandSpec, Error, ExitReason, LaunchStep, confine, sys};
@@ -20,56 +21,50 @@ use crate::{CommandSpec, Error, ExitReason, LaunchStep, confine, sys};
 const PROBE_TIMEOUT_SECONDS: u32 = 60;
 
 pub struct Children<'a> {
-    /// Until the supervisor closes it.
-    pub requests: Option<Channel>,
     launch: &'a Launch<'a>,
+    pub spawner: Option<Pid>,
     /// Where to report each one's end.
-    running: HashMap<Pid, Channel>,
+    probes: HashMap<Pid, Channel>,
 }
 
 impl<'a> Children<'a> {
-    pub fn new(requests: Channel, launch: &'a Launch<'a>) -> Self {
-        Self { requests: Some(requests), launch, running: HashMap::new() }
-    }
-
-    pub fn start_next(&mut self) {
-        match self.requests.as_ref().map(Channel::receive) {
-            // If it cannot start, the supervisor sees its channel close.
-            Some(Ok((request, descriptors))) => drop(self.start(&request, descriptors)),
-            _ => self.requests = None,
-        }
+    pub fn new(launch: &'a Launch<'a>, spawner: Option<Pid>) -> Self {
+        Self { launch, spawner, probes: HashMap::new() }
     }
 
     pub fn ended(&mut self, pid: Pid, reason: ExitReason) {
-        if let Some(channel) = self.running.remove(&pid) {
+        self.spawner.take_if(|spawner| *spawner == pid);
+        if let Some(channel) = self.probes.remove(&pid) {
             let _ = channel.send(&InitEvent::Ended(reason), &[]);
         }
     }
 
-    fn start(&mut self, request: &Spawn, descriptors: Vec<OwnedFd>) -> io::Result<()> {
-        let [channel, streams @ ..] = <[_; 4]>::try_from(descriptors).map_err(|_| out_of_turn())?;
-        let channel = Channel::from(channel);
+    /// It has the same walls as the first, in a Landlock domain of its own.
+    pub fn start_spawner(&mut self, channel: &Channel) -> io::Result<()> {
+        let launch = self.launch;
         let pid = sys::process::fork_from_init(|| {
-            let started = detach(&channel, &streams).and_then(|()| match request {
-                Spawn::Command(spec) => self.run_command(spec, &channel),
-                Spawn::Probe(spec) => self.run_probe(spec),
-            });
+            match LandlockRules::for_command(launch.walls).and_then(|rules| launch.confine(rules, channel)) {
+                Ok(()) => spawner::serve(channel, launch.inherited),
+                Err(error) => drop(channel.send(&InitEvent::Failed(error), &[])),
+            }
+        })?;
+        self.spawner = Some(pid);
+        Ok(())
+    }
+
+    pub fn start_probe(&mut self, spec: &CommandSpec, channel: Channel, streams: Vec<OwnedFd>) -> io::Result<()> {
+        let streams = <[_; 3]>::try_from(streams).map_err(|_| out_of_turn())?;
+        let pid = sys::process::fork_from_init(|| {
+            let started = command::isolate(&channel, streams.each_ref()).and_then(|()| self.run_probe(spec));
             let _ = channel.send(&started.map_or_else(InitEvent::Failed, InitEvent::Ended), &[]);
             // No status that the program itself could give.
             let _ = kill(getpid(), Signal::SIGKILL);
         })?;
-        self.running.insert(pid, channel);
+        self.probes.insert(pid, channel);
         Ok(())
     }
 
-    /// Returns only if `exec` fails, as does `run_probe`.
-    fn run_command(&self, spec: &CommandSpec, channel: &Channel) -> Result<ExitReason, Error> {
-        self.launch.confine_and_wait(LandlockRules::for_command(self.launch.walls)?, channel)?;
-        // Not with init's capabilities, since the session may have put a link on the way.
-        chdir(&spec.directory).during_on(LaunchStep::EnterDirectory, &spec.directory)?;
-        Ok(command::exec(spec))
-    }
-
+    /// Returns only if `exec` fails.
     fn run_probe(&self, spec: &CommandSpec) -> Result<ExitReason, Error> {
         let discarded = File::options().write(true).open("/dev/null");
         discarded.and_then(|discarded| Ok(dup2_stderr(discarded)?)).during(LaunchStep::CheckStreams)?;
@@ -81,14 +76,4 @@ impl<'a> Children<'a> {
         self.launch.inherited.restore().during(LaunchStep::Supervise)?;
         Ok(command::exec(spec))
     }
-}
-
-/// Leaves the first command's terminal, takes its own streams, and lets go of all else that init holds.
-fn detach(channel: &Channel, [input, output, error]: &[OwnedFd; 3]) -> Result<(), Error> {
-    setsid().during(LaunchStep::Supervise)?;
-    dup2_stdin(input)
-        .and_then(|()| dup2_stdout(output))
-        .and_then(|()| dup2_stderr(error))
-        .during(LaunchStep::CheckStreams)?;
-    sys::process::close_descriptors_except(channel.as_fd()).during(LaunchStep::CloseDescriptors)
 }

@@ -94,7 +94,8 @@ impl<'a> LimitMonitor<'a> {
         let Some(most) = self.limits.processes else { return };
         let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
         let last_pid = load.split_whitespace().last().and_then(|pid| pid.parse().ok()).unwrap_or(self.last_pid);
-        self.ran_out_of_processes |= self.tasks + last_pid.saturating_sub(self.last_pid) >= u64::from(most);
+        // One of them is the spawner.
+        self.ran_out_of_processes |= self.tasks + last_pid.saturating_sub(self.last_pid) > u64::from(most);
         // That folder has two links of its own, and one for each thread.
         let threads =
             |process: PathBuf| process.join("task").metadata().map_or(0, |task| task.nlink().saturating_sub(2));

@@ -1,4 +1,4 @@
-//! Init: PID 1 of the session. It builds the walls, starts the commands, and ends every process when the first command
+//! Init: PID 1 of the session. It builds the walls, starts the first command, and ends every process when that
 //! ends. `run` lists the steps, and `backends` has what differs in a container or with no namespaces.
 //!
 //! Init keeps its capabilities in the user namespace, to put masks and seals back. The command cannot reach
@@ -6,8 +6,10 @@
 
 mod backends;
 mod children;
-mod command;
+pub mod command;
 pub mod container;
+mod freezer;
+mod launch;
 mod limits;
 pub mod network;
 mod overmounts;
@@ -15,6 +17,7 @@ pub mod process_tree;
 mod reaper;
 mod root;
 pub mod services;
+mod spawner;
 pub mod trees;
 
 use std::io;
@@ -25,10 +28,11 @@ use tracing::debug;
 
 use self::backends::{InitBackend, MountKeeper};
 use self::children::Children;
-use self::command::{Inherited, Launch, Terminal};
+use self::command::{Inherited, Terminal};
 pub use self::container::CONTAINER_FOLDER;
+use self::launch::Launch;
 use self::limits::LimitMonitor;
-use self::reaper::Reaper;
+use self::reaper::{Channels, Reaper};
 use self::root::NewRoot;
 use crate::channel::{Channel, InitEvent, Order, SocketRole, Streams, out_of_turn};
 use crate::confine::Confinement;
@@ -64,16 +68,15 @@ fn run(channel: &Channel, confinement: Confinement, backend: &dyn InitBackend) -
     debug!("built the file system");
 
     let (master, terminal) = open_terminal(terminal)?.unzip();
-    let (service_requests, spawn_requests) =
+    let [service_requests, requests, spawn_requests] =
         hand_over(channel, sockets, &keeper, master).during(LaunchStep::Supervise)?;
-    let signals = reaper::signals().during(LaunchStep::Supervise)?;
     let launch = Launch { walls: &walls, confinement, inherited };
-    let command = launch.start_first(&command, terminal.as_ref(), channel)?;
+    let first = launch.start_first(command.as_ref(), terminal, channel, spawn_requests)?;
 
-    let children = Children::new(spawn_requests, &launch);
+    let children = Children::new(&launch, first.spawner);
     let limits = LimitMonitor::start(&walls, backend);
-    Reaper { channel, service_requests: Some(service_requests), children, signals, command, terminal, keeper, limits }
-        .run()
+    let channels = Channels { main: channel, services: Some(service_requests), requests: Some(requests) };
+    Reaper::new(channels, first, children, keeper, limits, backend).during(LaunchStep::Supervise)?.run()
 }
 
 /// If the supervisor sends any. Returns the order that follows.
@@ -98,14 +101,15 @@ fn open_terminal(streams: Option<Streams>) -> Result<Option<(OwnedFd, Terminal)>
     streams.map(Terminal::open).transpose().during(LaunchStep::OpenTerminal)
 }
 
-/// Sends the supervisor what it is to serve. Returns the channels on which it will ask for services and for processes.
+/// Sends the supervisor what it is to serve. Returns the channels on which it will ask for services, for init and for the spawner.
 fn hand_over(
     channel: &Channel,
     sockets: Vec<(SocketRole, OwnedFd)>,
     keeper: &MountKeeper,
     master: Option<OwnedFd>,
-) -> io::Result<(Channel, Channel)> {
+) -> io::Result<[Channel; 3]> {
     let (service_requests, services) = Channel::pair()?;
+    let (requests, init) = Channel::pair()?;
     let (spawn_requests, spawner) = Channel::pair()?;
     let copies = keeper.copies().map(|folder| (SocketRole::Copies, folder));
     let (roles, descriptors): (Vec<_>, Vec<_>) =
@@ -113,6 +117,7 @@ fn hand_over(
     for (roles, descriptors) in roles.chunks(MAX_DESCRIPTORS).zip(descriptors.chunks(MAX_DESCRIPTORS)) {
         channel.send(&InitEvent::Opened(roles.to_vec()), descriptors)?;
     }
-    let rest: Vec<_> = [services.as_fd(), spawner.as_fd()].into_iter().chain(master.iter().map(AsFd::as_fd)).collect();
-    channel.send(&InitEvent::Built, &rest).map(|()| (service_requests, spawn_requests))
+    let rest: Vec<_> =
+        [services.as_fd(), init.as_fd(), spawner.as_fd()].into_iter().chain(master.iter().map(AsFd::as_fd)).collect();
+    channel.send(&InitEvent::Built, &rest).map(|()| [service_requests, requests, spawn_requests])
 }

@@ -68,9 +68,11 @@ impl<'a> Job<'a> {
         })
     }
 
-    pub fn follow(&mut self) -> Result<ExitReason, Error> {
+    /// `on_started` is called once the command has been executed.
+    pub fn follow(&mut self, on_started: impl FnOnce()) -> Result<ExitReason, Error> {
+        let mut on_started = Some(on_started);
         loop {
-            let [reported, signalled, asked, terminal_ready, key_pressed] =
+            let [reported, signalled, asked, noted, terminal_ready, key_pressed] =
                 self.wait().during(LaunchStep::Supervise)?;
             if let Some(relay) = self.relay.as_mut().filter(|_| terminal_ready || key_pressed)
                 && relay.pump(key_pressed)
@@ -82,9 +84,13 @@ impl<'a> Job<'a> {
                 (Some(PromptMessage::Ask(_, answer)), None) => drop(answer.send(PromptReply::NotAsked)),
                 _ => {}
             }
+            if let Some(relay) = self.relay.as_mut().filter(|_| noted) {
+                relay.receive_notes();
+            }
             if reported {
                 match self.init.report()?.0 {
                     InitEvent::Ended(exit_reason) => return Ok(exit_reason),
+                    InitEvent::Started => on_started.take().map_or((), |notify| notify()),
                     InitEvent::Reached(limit) => self.reached.push(limit),
                     InitEvent::Stopped { signal } => self.command_stopped(signal).during(LaunchStep::Supervise)?,
                     _ => return Err(LaunchStep::Supervise.failed(out_of_turn())),
@@ -99,13 +105,15 @@ impl<'a> Job<'a> {
         self.interrupted || self.relay.as_ref().is_some_and(|relay| relay.interrupted)
     }
 
-    fn wait(&self) -> nix::Result<[bool; 5]> {
+    fn wait(&self) -> nix::Result<[bool; 6]> {
         let bell = self.prompts.as_ref().map_or(self.signals.as_fd(), PromptReceiver::bell);
-        let own = [self.init.channel.as_fd(), self.signals.as_fd(), bell].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let notes = self.relay.as_ref().map_or(self.signals.as_fd(), |relay| relay.notes.bell());
+        let own =
+            [self.init.channel.as_fd(), self.signals.as_fd(), bell, notes].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let mut sources: Vec<_> = own.into_iter().chain(self.relay.iter().flat_map(TerminalRelay::interests)).collect();
         match poll(&mut sources, PollTimeout::NONE) {
             Ok(_) | Err(Errno::EINTR) => {
-                Ok([0, 1, 2, 3, 4].map(|at| sources.get(at).and_then(PollFd::any) == Some(true)))
+                Ok([0, 1, 2, 3, 4, 5].map(|at| sources.get(at).and_then(PollFd::any) == Some(true)))
             }
             Err(error) => Err(error),
         }

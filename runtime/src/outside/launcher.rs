@@ -1,15 +1,15 @@
-//! Has init start more processes in a running sandbox: further commands, and probes that can change nothing.
+//! The supervisor's hold on a running sandbox, from any thread: further commands, probes, pausing and stopping.
 
-use std::io::{self, IsTerminal, Read};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::streams;
-use crate::channel::{Channel, InitEvent, Order, Spawn, out_of_turn};
+use crate::channel::{Channel, InitEvent, InitRequest, Order, SpawnRequest, out_of_turn};
 use crate::error::During;
 use crate::sys::file::in_memory;
-use crate::watch::Watch;
-use crate::{CommandSpec, Error, ExitReason, LaunchStep, User, Watcher};
+use crate::{CommandSpec, Error, ExitReason, LaunchStep, Task, User};
 
 const MAX_OUTPUT: u64 = 256 << 20;
 
@@ -21,7 +21,8 @@ impl Prober {
     pub fn run(&self, command: &CommandSpec, input: &[u8]) -> io::Result<(i32, Vec<u8>)> {
         let (output, written) = io::pipe()?;
         let input = in_memory(input)?;
-        let channel = self.spawn(&Spawn::Probe(command.clone()), [input.as_fd(), written.as_fd(), written.as_fd()])?;
+        let streams = [input.as_fd(), written.as_fd(), written.as_fd()];
+        let channel = self.request(&InitRequest::Probe(command.clone()), &streams)?;
         drop(written);
 
         let mut bytes = Vec::new();
@@ -34,52 +35,91 @@ impl Prober {
         }
     }
 
-    /// Returns the channel on which the child and init report about it.
-    fn spawn(&self, request: &Spawn, [input, output, error]: [BorrowedFd<'_>; 3]) -> io::Result<Channel> {
-        let (own, childs) = Channel::pair()?;
+    /// Returns the channel on which the answer comes.
+    fn request(&self, request: &InitRequest, descriptors: &[BorrowedFd<'_>]) -> io::Result<Channel> {
+        let (own, inits) = Channel::pair()?;
         let requests = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        requests.send(request, &[childs.as_fd(), input, output, error]).map(|()| own)
+        requests.send(request, &[&[inits.as_fd()], descriptors].concat()).map(|()| own)
     }
 }
 
-/// Starts further commands behind the same walls as the first. They are killed when the first one ends.
-///
-/// Each has its own seccomp listener and its own Landlock domain. So it shares the session's files and network, but
-/// cannot trace another command. Where Landlock is new enough, it cannot signal one or reach its Unix sockets either.
-#[derive(Clone)]
+/// Starts further commands behind the very walls of the first, and pauses or stops them all.
 pub struct Launcher {
-    pub(super) requests: Arc<Prober>,
-    pub(super) watch: Option<Watch>,
+    pub(super) init: Arc<Prober>,
+    pub(super) spawner: Arc<Mutex<Channel>>,
+    /// Has the watch answer the seccomp listener of a new spawner.
+    pub(super) serve_listener: Box<dyn Fn(OwnedFd) -> io::Result<()> + Send + Sync>,
     pub(super) user: User,
+    /// Set when the first command has been executed, or never will be.
+    pub(super) first_started: Arc<OnceLock<bool>>,
 }
 
-pub struct RunningCommand(Channel);
+/// Dropping this kills the command, unless it has ended.
+pub struct RunningCommand {
+    channel: Channel,
+    /// If it could not even be forked.
+    ended: Option<ExitReason>,
+}
 
 impl Launcher {
-    /// `streams` become its standard input, output and error. `watcher` hears of its calls, and of its children's.
-    /// This waits until the first command has started, and fails once that has ended.
-    pub fn start(
-        &self,
-        command: &CommandSpec,
-        streams: [BorrowedFd<'_>; 3],
-        watcher: impl Watcher,
-    ) -> Result<RunningCommand, Error> {
-        streams::check(streams)?;
-        if streams.iter().any(IsTerminal::is_terminal) {
-            return Err(LaunchStep::CheckStreams.failed("one is a terminal of the host"));
+    /// `streams` become its standard input, output and error. With `has_terminal`, they are a device from
+    /// [`Self::open_terminal`].
+    pub fn start(&self, task: Task, streams: [BorrowedFd<'_>; 3], has_terminal: bool) -> Result<RunningCommand, Error> {
+        // Until its `exec` the first command holds init's descriptors, and a further one could trace it.
+        if !self.first_started.wait() {
+            return Err(LaunchStep::Spawn.failed("its first command did not start"));
         }
+        streams::check(streams)?;
         if self.user.replaces_root {
             streams::share_pipes(streams, self.user);
         }
-        let channel = self.requests.spawn(&Spawn::Command(command.clone()), streams).during(LaunchStep::Supervise)?;
-        match channel.receive().during(LaunchStep::Supervise)? {
-            (InitEvent::Confined, mut listener) => {
-                if let Some((watch, listener)) = self.watch.as_ref().zip(listener.pop()) {
-                    watch.serve(listener, watcher).during(LaunchStep::Supervise)?;
-                }
-                channel.send(&Order::Start, &[]).during(LaunchStep::Supervise)?;
-                Ok(RunningCommand(channel))
-            }
+        let (channel, spawners) = Channel::pair().during(LaunchStep::Supervise)?;
+        self.send(&SpawnRequest { task, has_terminal }, &[&[spawners.as_fd()], &streams[..]].concat())?;
+        drop(spawners);
+        match channel.receive().during(LaunchStep::Spawn)?.0 {
+            InitEvent::Started => Ok(RunningCommand { channel, ended: None }),
+            InitEvent::Ended(reason) => Ok(RunningCommand { channel, ended: Some(reason) }),
+            InitEvent::Failed(error) => Err(error),
+            _ => Err(LaunchStep::Supervise.failed(out_of_turn())),
+        }
+    }
+
+    fn send(&self, request: &SpawnRequest, descriptors: &[BorrowedFd<'_>]) -> Result<(), Error> {
+        let mut spawner = self.spawner.lock().unwrap_or_else(PoisonError::into_inner);
+        if spawner.send(request, descriptors).is_ok() {
+            return Ok(());
+        }
+        // A command has killed it.
+        let (channel, listener) = self.ask(&InitRequest::Spawner)?;
+        listener.into_iter().try_for_each(&self.serve_listener).during(LaunchStep::Supervise)?;
+        *spawner = channel;
+        spawner.send(request, descriptors).during(LaunchStep::Spawn)
+    }
+
+    /// The master and the device of a new terminal of the session's.
+    pub fn open_terminal(&self) -> Result<(File, OwnedFd), Error> {
+        let sent = <[_; 2]>::try_from(self.ask(&InitRequest::Terminal)?.1);
+        sent.map(|[master, device]| (master.into(), device)).map_err(|_| LaunchStep::Supervise.failed(out_of_turn()))
+    }
+
+    /// Returns when every process has stopped.
+    pub fn pause(&self) -> Result<(), Error> {
+        self.ask(&InitRequest::Pause).map(drop)
+    }
+
+    pub fn resume(&self) -> Result<(), Error> {
+        self.ask(&InitRequest::Resume).map(drop)
+    }
+
+    /// Sends every process SIGTERM, and returns at once. What is left after the grace period is killed.
+    pub fn stop(&self) -> Result<(), Error> {
+        self.ask(&InitRequest::Stop).map(drop)
+    }
+
+    fn ask(&self, request: &InitRequest) -> Result<(Channel, Vec<OwnedFd>), Error> {
+        let channel = self.init.request(request, &[]).during(LaunchStep::Spawn)?;
+        match channel.receive().during(LaunchStep::Spawn)? {
+            (InitEvent::Done | InitEvent::Confined, descriptors) => Ok((channel, descriptors)),
             (InitEvent::Failed(error), _) => Err(error),
             _ => Err(LaunchStep::Supervise.failed(out_of_turn())),
         }
@@ -87,8 +127,22 @@ impl Launcher {
 }
 
 impl RunningCommand {
-    pub fn wait(self) -> Result<ExitReason, Error> {
-        match self.0.receive() {
+    /// To its process group. SIGKILL goes to all that it has started, but for daemons.
+    pub fn signal(&self, number: i32) {
+        // This fails only if it has ended.
+        let _ = self.channel.send(&Order::Signal { number, whole_group: true }, &[]);
+    }
+
+    /// Readable once [`Self::wait`] would not block.
+    pub fn end(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+
+    pub fn wait(&self) -> Result<ExitReason, Error> {
+        if let Some(reason) = self.ended {
+            return Ok(reason);
+        }
+        match self.channel.receive() {
             Ok((InitEvent::Ended(reason), _)) => Ok(reason),
             Ok((InitEvent::Failed(error), _)) => Err(error),
             Ok(_) => Err(LaunchStep::Supervise.failed(out_of_turn())),

@@ -1,11 +1,14 @@
 //! The supervisor's side of a launch, in order: [`Sandbox::prepare`], [`Sandbox::build`], [`Sandbox::built`],
 //! [`Built::confined`] and [`Ready::run`].
 
+mod console;
 mod dialog;
 mod ids;
 mod init;
 mod job;
 mod launcher;
+mod mirror;
+mod notes;
 mod overlay;
 mod prompt;
 mod publish;
@@ -17,7 +20,7 @@ use std::fs::File;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{io, process};
 
 use nix::sys::prctl;
@@ -25,9 +28,12 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use nix::unistd::getpid;
 
+pub use self::console::{Console, Viewer, ViewerEvent};
 use self::init::Init;
 pub use self::job::interrupt_job;
 pub use self::launcher::{Launcher, Prober, RunningCommand};
+pub use self::mirror::{RESET as RESET_TERMINAL, WindowSize};
+pub use self::notes::Notes;
 pub use self::prompt::{Prompt, PromptReceiver, PromptReply, PromptSender, prompt_channel};
 use self::publish::Publisher;
 pub use self::screen::Screen;
@@ -78,7 +84,10 @@ pub struct Ready {
 /// The file system and the network are there, and the command is confining itself.
 pub struct Built {
     init: Init,
-    launcher: Launcher,
+    spawner: Arc<Mutex<Channel>>,
+    watch: Option<Watch>,
+    user: User,
+    first_started: Arc<OnceLock<bool>>,
     copies: Arc<Copies>,
     publisher: Publisher,
     pub prober: Arc<Prober>,
@@ -124,9 +133,11 @@ impl Sandbox {
         }
     }
 
-    /// Has init start on the walls, and returns without waiting for it.
+    /// Has init start on the walls, and returns without waiting for it. With no `command`, the session lasts until it
+    /// is stopped.
     /// Call this before starting a lasting thread: from here on, signals to the process wait for the command.
-    pub fn build(&mut self, walls: &Walls, command: &CommandSpec) -> Result<(), Error> {
+    pub fn build(&mut self, walls: &Walls, command: Option<&CommandSpec>) -> Result<(), Error> {
+        self.terminal.take_if(|_| command.is_none());
         job::hold_signals().during(LaunchStep::Supervise)?;
         let is_full = walls.isolation == Isolation::Full;
         if is_full {
@@ -134,7 +145,7 @@ impl Sandbox {
             self.mapped.take().unwrap_or_else(map).map_err(|error| self.init.own_error_or(error))?;
         }
         let terminal = self.terminal.as_ref().map(UserTerminal::streams);
-        self.init.order(&Order::Build { walls: walls.clone().into(), command: command.clone(), terminal }, None)?;
+        self.init.order(&Order::Build { walls: walls.clone().into(), command: command.cloned(), terminal }, None)?;
         if walls.user.replaces_root {
             streams::share_pipes([io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()], walls.user);
             for tree in if is_full { ids::trees_for_stand_in(walls)? } else { Vec::new() } {
@@ -162,6 +173,7 @@ impl Sandbox {
 
         let services = Arc::new(Services(Channel::from(next()?).into()));
         let prober = Arc::new(Prober(Channel::from(next()?).into()));
+        let spawner = Arc::new(Channel::from(next()?).into());
         let relay = terminal
             .map(|terminal| TerminalRelay::new(terminal, next()?).during(LaunchStep::OpenTerminal))
             .transpose()?;
@@ -178,8 +190,18 @@ impl Sandbox {
         let lookups = take(SocketRole::LookupsByUdp).zip(take(SocketRole::LookupsByTcp));
         let resolver = lookups.map(|(udp, tcp)| Resolver { udp: udp.into(), tcp: tcp.into() });
         let ports = std::iter::from_fn(|| take(SocketRole::Port)).map(Into::into).collect();
-        let launcher = Launcher { requests: Arc::clone(&prober), watch, user: walls.user };
-        let built = Built { init, launcher, copies, publisher: Publisher::new(services), prober, relay };
+        let publisher = Publisher::new(services);
+        let built = Built {
+            init,
+            spawner,
+            watch,
+            user: walls.user,
+            first_started: Arc::default(),
+            copies,
+            publisher,
+            prober,
+            relay,
+        };
         Ok((built, GateSockets { resolver, proxy, ports }))
     }
 }
@@ -188,6 +210,20 @@ impl Built {
     /// Joins each connection to `listener` with `port` on the session's loopback.
     pub fn publish(&self, listener: TcpListener, port: u16) -> Result<(), Error> {
         self.publisher.publish(listener, port).during(LaunchStep::Supervise)
+    }
+
+    /// `watcher` hears of a further command's calls if the one that [`Ready::run`] is given cannot.
+    pub fn launcher(&self, watcher: impl Watcher + Clone + Sync) -> Launcher {
+        let Built { prober, spawner, watch, user, .. } = self;
+        let watch = watch.clone();
+        let serve = move |listener| watch.as_ref().map_or(Ok(()), |watch| watch.serve(listener, watcher.clone()));
+        Launcher {
+            init: Arc::clone(prober),
+            spawner: Arc::clone(spawner),
+            serve_listener: Box::new(serve),
+            user: *user,
+            first_started: Arc::clone(&self.first_started),
+        }
     }
 
     /// Waits until every layer is in force.
@@ -200,29 +236,31 @@ impl Built {
 }
 
 impl Ready {
-    pub fn launcher(&self) -> Launcher {
-        self.built.launcher.clone()
+    /// Where Stockade's messages go while the command has the terminal that they would be written to.
+    pub fn notes(&self) -> Option<Notes> {
+        self.built.relay.as_ref().and_then(TerminalRelay::notes)
     }
 
-    /// Starts the command, and returns when no process of the session is left.
-    pub fn run(self, watcher: impl Watcher, prompts: Option<PromptReceiver>) -> RunOutcome {
-        let Built { mut init, launcher, copies, publisher, relay, .. } = self.built;
+    /// Starts the command, calls `on_started` once it is executed, and returns when no process of the session is left.
+    pub fn run(self, watcher: impl Watcher, prompts: Option<PromptReceiver>, on_started: impl FnOnce()) -> RunOutcome {
+        let Built { mut init, watch, first_started, copies, publisher, relay, .. } = self.built;
         let start = || {
             let job = job::Job::new(&init, relay, prompts).during(LaunchStep::OpenTerminal)?;
-            if let Some((watch, listener)) = launcher.watch.zip(self.listener) {
+            if let Some((watch, listener)) = watch.zip(self.listener) {
                 watch.serve(listener, watcher).during(LaunchStep::Supervise)?;
             }
             init.order(&Order::Start, None).map(|()| job)
         };
         let (exit_reason, saw_ctrl_c, reached, mut screen) = match start() {
             Ok(mut job) => (
-                job.follow(),
+                job.follow(|| first_started.set(true).map_or((), |()| on_started())),
                 job.saw_ctrl_c(),
                 job.reached,
                 job.relay.map(|relay| Screen { relay, signals: job.signals }),
             ),
             Err(error) => (Err(error), false, Vec::new(), None),
         };
+        let _ = first_started.set(false);
         // Init says so only when it has no process left. Its child says `NotStarted`.
         init.is_alone =
             matches!(exit_reason, Ok(ExitReason::Exited(_) | ExitReason::Signalled(_) | ExitReason::Exceeded(_)));
@@ -236,6 +274,7 @@ impl Ready {
                 relay.reset_screen();
             }
             relay.release_keyboard();
+            relay.close_notes();
         }
         publisher.finish();
         let interrupted = saw_ctrl_c && matches!(exit_reason, Ok(ExitReason::Signalled(libc::SIGINT)));

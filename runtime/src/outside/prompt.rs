@@ -1,10 +1,13 @@
 //! Questions for the user, from any thread to the one that has the terminal.
 
-use std::io::{self, Read, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
+
+use super::console::Console;
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -33,6 +36,9 @@ pub(super) enum PromptMessage {
 pub struct PromptSender {
     messages: Sender<PromptMessage>,
     bell: UnixStream,
+    /// That of a detached session.
+    console: Option<Arc<Console>>,
+    has_terminal: bool,
 }
 
 pub struct PromptReceiver {
@@ -42,13 +48,18 @@ pub struct PromptReceiver {
     _other_end: UnixStream,
 }
 
-pub fn prompt_channel() -> io::Result<(PromptSender, PromptReceiver)> {
+pub fn prompt_channel(console: Option<Arc<Console>>) -> io::Result<(PromptSender, PromptReceiver)> {
     let ((sender, messages), (rung, heard)) = (mpsc::channel(), UnixStream::pair()?);
     let prompts = PromptReceiver { messages, bell: heard, _other_end: rung.try_clone()? };
-    Ok((PromptSender { messages: sender, bell: rung }, prompts))
+    Ok((PromptSender { messages: sender, bell: rung, console, has_terminal: io::stdin().is_terminal() }, prompts))
 }
 
 impl PromptSender {
+    /// Whether a person could see a question now.
+    pub fn is_attended(&self) -> bool {
+        self.console.as_ref().map_or(self.has_terminal, |console| console.is_attached())
+    }
+
     /// Waits for the answer for as long as the question `stands`.
     pub fn ask(&mut self, prompt: Prompt, mut stands: impl FnMut() -> bool) -> PromptReply {
         let (sender, answer) = mpsc::channel();

@@ -2,16 +2,17 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
-use std::num::NonZeroU16;
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::termios::{SetArg, SpecialCharacterIndices, Termios, cfmakeraw, tcgetattr, tcsetattr};
+use nix::sys::termios::{LocalFlags, SetArg, SpecialCharacterIndices, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::dialog::{Dialog, KeyEffect};
-use super::overlay::{DialogOverlay, ScreenMirror, WindowSize};
+use super::mirror::{RESET, ScreenMirror, WindowSize};
+use super::notes::{self, Notes};
+use super::overlay::DialogOverlay;
 use super::prompt::{PromptMessage, PromptReply};
 use super::streams;
 use crate::channel::Streams;
@@ -21,8 +22,8 @@ use crate::sys;
 /// would otherwise take each other's modes for the user's.
 const MARK: (usize, u8) = (SpecialCharacterIndices::VREPRINT as usize, 0xfe);
 
-/// For a terminal that gives none, or one that is absurd.
-const USUAL_SIZE: WindowSize = (NonZeroU16::new(24).unwrap(), NonZeroU16::new(80).unwrap());
+/// Of the messages that wait for a full-screen program to end.
+const MAX_HELD_NOTES: usize = 100;
 
 fn is_a_sessions(modes: &Termios) -> bool {
     modes.control_chars[MARK.0] == MARK.1
@@ -75,6 +76,9 @@ pub struct TerminalRelay {
     mirror: Option<ScreenMirror>,
     /// While there is one, nothing passes either way.
     overlay: Option<DialogOverlay>,
+    pub notes: Notes,
+    /// Those that would have been written over a full-screen program.
+    held_notes: Vec<String>,
 }
 
 impl TerminalRelay {
@@ -92,9 +96,11 @@ impl TerminalRelay {
             typed: Vec::new(),
             hung_up: false,
             interrupted: false,
-            size: USUAL_SIZE,
+            size: WindowSize::default(),
             mirror: None,
             overlay: None,
+            notes: Notes::new()?,
+            held_notes: Vec::new(),
         };
         relay.resize();
         Ok(relay)
@@ -137,9 +143,10 @@ impl TerminalRelay {
     }
 
     pub fn resize(&mut self) {
-        let size = sys::terminal::copy_size(self.user.screen.as_fd(), self.master.as_fd()).ok();
-        let real = |cells| NonZeroU16::new(cells).filter(|cells| (2..=2000).contains(&cells.get()));
-        self.size = size.and_then(|(rows, columns)| real(rows).zip(real(columns))).unwrap_or(USUAL_SIZE);
+        // This fails only on a terminal that has gone.
+        let _ = sys::terminal::size(self.user.screen.as_fd())
+            .and_then(|size| sys::terminal::set_size(self.master.as_fd(), size));
+        self.size = WindowSize::of(self.master.as_fd());
         if let Some(mirror) = &mut self.mirror {
             mirror.resize(self.size);
         }
@@ -148,7 +155,7 @@ impl TerminalRelay {
 
     /// Unless the session could draw over a question, through a pipe that leads to this terminal.
     pub fn expect_prompts(&mut self) {
-        self.mirror = (!streams::output_is_piped()).then(|| ScreenMirror::new(self.size));
+        self.mirror = (!streams::output_is_piped()).then(|| ScreenMirror::new(self.size, 0));
     }
 
     pub fn receive(&mut self, message: PromptMessage) {
@@ -166,8 +173,52 @@ impl TerminalRelay {
         self.draw_dialog();
     }
 
+    /// Where to post Stockade's messages, if they would otherwise be written to this terminal.
+    pub fn notes(&self) -> Option<Notes> {
+        self.user.is_terminal[2].then(|| self.notes.clone())
+    }
+
+    /// Shows the new messages. While the screen is a program's or a dialog's, they wait, and the bell rings instead.
+    pub fn receive_notes(&mut self) {
+        let new = self.notes.take();
+        if self.overlay.is_none() {
+            // So that nothing lands within a sequence that the session has half written.
+            self.drain();
+        }
+        if let Some(first) = new.first().filter(|_| self.is_screen_taken()) {
+            self.write(notes::alert(first).as_bytes());
+        }
+        let room = MAX_HELD_NOTES.saturating_sub(self.held_notes.len());
+        self.held_notes.extend(new.into_iter().take(room));
+        self.show_notes_if_free();
+    }
+
+    /// Call this when the session has ended, and its last output is shown.
+    pub fn close_notes(&mut self) {
+        self.held_notes.extend(self.notes.close());
+        self.show_notes();
+    }
+
+    /// Every program that draws a screen takes its keys one by one.
+    fn is_screen_taken(&self) -> bool {
+        self.overlay.is_some()
+            || tcgetattr(&self.master).is_ok_and(|modes| !modes.local_flags.contains(LocalFlags::ICANON))
+    }
+
+    fn show_notes_if_free(&mut self) {
+        if !self.held_notes.is_empty() && !self.is_screen_taken() {
+            self.show_notes();
+        }
+    }
+
+    fn show_notes(&mut self) {
+        let text = std::mem::take(&mut self.held_notes).concat();
+        // In raw mode the terminal adds no carriage return.
+        self.write(if self.has_keyboard() { text.replace('\n', "\r\n") } else { text }.as_bytes());
+    }
+
     fn draw_dialog(&mut self) {
-        let (rows, columns) = self.size;
+        let WindowSize { rows, columns } = self.size;
         if let Some(screen) =
             self.overlay.as_mut().map(|overlay| overlay.dialog.draw(rows.get().into(), columns.get().into()))
         {
@@ -202,6 +253,7 @@ impl TerminalRelay {
     pub fn pump(&mut self, key_pressed: bool) -> bool {
         if self.overlay.is_none() {
             self.show();
+            self.show_notes_if_free();
         }
         if key_pressed {
             let mut keys = [0; 4096];
@@ -242,11 +294,8 @@ impl TerminalRelay {
 
     /// For a command that was killed, and that so could not tidy the screen.
     pub fn reset_screen(&mut self) {
-        // Leave the other screen without moving the cursor; show the cursor; no mouse, focus or paste reports; no colour.
-        const RESET: &[u8] =
-            b"\x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[0m";
         if self.user.is_terminal[1] {
-            let _ = self.user.screen.write_all(RESET);
+            let _ = self.user.screen.write_all(RESET.as_bytes());
         }
     }
 
@@ -278,5 +327,6 @@ impl TerminalRelay {
 impl Drop for TerminalRelay {
     fn drop(&mut self) {
         self.release_keyboard();
+        self.close_notes();
     }
 }

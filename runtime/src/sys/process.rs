@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -17,16 +17,52 @@ use super::new_descriptor;
 
 /// Runs `child` in a copy of this process, in new `namespaces`. Refused once a thread has been started.
 pub fn fork_into(namespaces: CloneFlags, child: impl FnOnce()) -> io::Result<Pid> {
-    // Two links of its own, and one for each thread.
-    if std::fs::metadata("/proc/self/task")?.nlink() != 3 {
-        return Err(io::Error::other("the process already has threads"));
-    }
-    let flags = libc::c_long::from(namespaces.bits() | libc::SIGCHLD);
-    // SAFETY: with no stack given this is `fork`, and there is no other thread that could hold a lock.
+    require_one_thread()?;
+    // SAFETY: there is no other thread that could hold a lock.
+    Ok(unsafe { fork_with(namespaces, child) }?)
+}
+
+/// Runs `child` in a copy of a child of init. The copy is init's child too, so a command never sees it as its own.
+pub fn fork_sibling(child: impl FnOnce()) -> nix::Result<Pid> {
+    // SAFETY: neither init nor a copy of it starts a thread.
+    unsafe { fork_with(CloneFlags::CLONE_PARENT, child) }
+}
+
+/// # Safety
+/// The process has no other thread.
+unsafe fn fork_with(flags: CloneFlags, child: impl FnOnce()) -> nix::Result<Pid> {
+    let flags = libc::c_long::from(flags.bits() | libc::SIGCHLD);
+    // SAFETY: with no stack given this is `fork`.
     match Errno::result(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })? {
         0 => run_and_exit(child),
         pid => Ok(Pid::from_raw(pid as libc::pid_t)),
     }
+}
+
+fn require_one_thread() -> io::Result<()> {
+    // Two links of its own, and one for each thread.
+    match std::fs::metadata("/proc/self/task")?.nlink() {
+        3 => Ok(()),
+        _ => Err(io::Error::other("the process already has threads")),
+    }
+}
+
+/// Returns `None` in the caller. Its copy leads a new session, and gets the descriptors that were inherited from the
+/// program before this one, apart from the standard streams.
+pub fn fork_into_background() -> io::Result<Option<Vec<OwnedFd>>> {
+    require_one_thread()?;
+    // SAFETY: there is no other thread that could hold a lock.
+    if unsafe { nix::unistd::fork() }?.is_parent() {
+        return Ok(None);
+    }
+    nix::unistd::setsid()?;
+    let numbers =
+        std::fs::read_dir("/proc/self/fd")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    // SAFETY: no pointers. A descriptor that survived `exec` lacks close-on-exec, which all that Stockade opens have.
+    // So nothing else in this process owns it.
+    let take =
+        |number: RawFd| unsafe { (libc::fcntl(number, libc::F_GETFD) == 0).then(|| OwnedFd::from_raw_fd(number)) };
+    Ok(Some(numbers.filter(|number| *number > 2).filter_map(take).collect()))
 }
 
 /// Lends `work` an idle process in a new user namespace. It shares this one's memory, since a copy is slow to make.
@@ -48,7 +84,7 @@ pub fn with_user_namespace<T>(work: impl FnOnce(Pid) -> T) -> nix::Result<T> {
     waitpid(holder, None).map(|_| result)
 }
 
-/// Runs `child` in a copy of init, which never starts a thread.
+/// Runs `child` in a copy of init or of the spawner, which never start a thread.
 pub fn fork_from_init(child: impl FnOnce()) -> nix::Result<Pid> {
     // SAFETY: there is no other thread that could hold a lock.
     match unsafe { nix::unistd::fork() }? {
@@ -163,3 +199,19 @@ pub fn related(process: Pid, field: &str) -> Option<Pid> {
         .find_map(|line| line.strip_prefix(field)?.split_ascii_whitespace().last()?.parse().ok())
         .map(Pid::from_raw)
 }
+
+/// The fields of a `stat` file of /proc, from the third on. The second is the program's name, which may hold anything.
+pub fn stat_fields(file: impl AsRef<std::path::Path>) -> Option<Vec<String>> {
+    let line = std::fs::read(file).ok()?;
+    Some(String::from_utf8_lossy(&line).rsplit(')').next()?.split_ascii_whitespace().map(Into::into).collect())
+}
+
+/// One of them, as proc(5) numbers it.
+pub fn stat_field(process: Pid, number: usize) -> Option<u64> {
+    stat_fields(format!("/proc/{process}/stat"))?.get(number - 3)?.parse().ok()
+}
+
+pub const STAT_PARENT: usize = 4;
+pub const STAT_SESSION: usize = 6;
+pub const STAT_TERMINAL: usize = 7;
+pub const STAT_START_TIME: usize = 22;

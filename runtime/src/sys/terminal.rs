@@ -1,12 +1,20 @@
 //! The terminal requests that nix lacks.
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
 
 use super::new_descriptor;
 
-pub fn open_peer(master: BorrowedFd<'_>) -> nix::Result<OwnedFd> {
+/// A new terminal's master and device.
+pub fn open() -> nix::Result<(OwnedFd, OwnedFd)> {
+    let master = nix::fcntl::open("/dev/ptmx", OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC, Mode::empty())?;
+    open_peer(master.as_fd()).map(|device| (master, device))
+}
+
+fn open_peer(master: BorrowedFd<'_>) -> nix::Result<OwnedFd> {
     let unlocked: libc::c_int = 0;
     let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
     // SAFETY: the first request reads one integer. The second takes flags and returns a new descriptor.
@@ -21,13 +29,13 @@ pub fn make_controlling(terminal: BorrowedFd<'_>) -> nix::Result<()> {
     Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY, 0) }).map(drop)
 }
 
-/// Returns the rows and the columns.
-pub fn copy_size(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> nix::Result<(u16, u16)> {
+pub fn size(terminal: BorrowedFd<'_>) -> nix::Result<libc::winsize> {
     let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: the first request writes one `winsize`, and the second reads it.
-    unsafe {
-        Errno::result(libc::ioctl(from.as_raw_fd(), libc::TIOCGWINSZ, &raw mut size))?;
-        Errno::result(libc::ioctl(to.as_raw_fd(), libc::TIOCSWINSZ, &raw const size))?;
-    }
-    Ok((size.ws_row, size.ws_col))
+    // SAFETY: the request writes one `winsize`.
+    Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCGWINSZ, &raw mut size) }).map(|_| size)
+}
+
+pub fn set_size(terminal: BorrowedFd<'_>, size: libc::winsize) -> nix::Result<()> {
+    // SAFETY: the request reads one `winsize`.
+    Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSWINSZ, &raw const size) }).map(drop)
 }

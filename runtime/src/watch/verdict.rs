@@ -19,14 +19,10 @@ use crate::sys::errno;
 use crate::sys::file::in_memory;
 use crate::sys::file::is_pipe;
 use crate::sys::path_of;
-use crate::sys::process::related;
+use crate::sys::process::{STAT_START_TIME, STAT_TERMINAL, related, stat_field};
 
 /// A pipe takes this much at once, if it takes anything.
 const MAX_REASON: usize = 4096;
-
-/// Fields of /proc/PID/stat, as proc(5) numbers them.
-const TERMINAL: usize = 7;
-const START_TIME: usize = 22;
 
 /// Its paths are real, as the session sees them.
 pub struct Change {
@@ -108,7 +104,7 @@ impl CallingProcess {
     /// Its process, then that one's parent, and so on.
     pub fn lineage(&self) -> impl Iterator<Item = Process> {
         let ids = std::iter::successors(self.0.leader().ok(), |&process| related(process, "PPid:"));
-        ids.map_while(|id| Some(Process { id, started: stat_field(id, START_TIME)? }))
+        ids.map_while(|id| Some(Process { id, started: stat_field(id, STAT_START_TIME)? }))
     }
 
     pub(super) fn apply(self, verdict: SyscallVerdict) -> nix::Result<Response> {
@@ -152,7 +148,7 @@ impl CallingProcess {
         if (status.st_dev, status.st_ino) == (own_status.st_dev, own_status.st_ino) {
             return own.as_fd().try_clone_to_owned().map_err(errno);
         }
-        let terminal = stat_field(self.0.thread(), TERMINAL);
+        let terminal = stat_field(self.0.thread(), STAT_TERMINAL);
         let is_its_terminal = status.st_rdev != 0 && Some(status.st_rdev) == terminal;
         if !(is_its_terminal || is_pipe(named.as_fd()) || metadata::may_change(&self.0, &named)?) {
             return Err(Errno::EPERM);
@@ -160,10 +156,4 @@ impl CallingProcess {
         let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
         open(path_of(&named).as_str(), flags, Mode::empty())
     }
-}
-
-fn stat_field(process: Pid, number: usize) -> Option<u64> {
-    let line = fs::read(format!("/proc/{process}/stat")).ok()?;
-    // The second is the program's name, which may hold anything.
-    String::from_utf8_lossy(&line).rsplit(')').next()?.split_ascii_whitespace().nth(number - 3)?.parse().ok()
 }

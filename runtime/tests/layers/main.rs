@@ -5,7 +5,6 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod attempt;
-mod commands;
 mod files;
 mod probe;
 mod scene;
@@ -103,7 +102,6 @@ fn main() -> ExitCode {
     all.extend(trials!(
         program,
         [second(false), second(true)].concat(),
-        commands::each_command_has_its_own_streams_watcher_and_status,
         files::only_what_is_granted_can_be_read,
         files::only_write_grants_can_be_changed,
         files::only_in_write_grants_can_modes_and_times_be_set,

@@ -13,12 +13,11 @@ use nix::unistd::getpid;
 use serde::{Deserialize, Serialize};
 use stockade_runtime::confine::{self, Confinement};
 use stockade_runtime::{
-    Access, CommandSpec, Content, Error, ExitReason, GateDestination, Isolation, Launcher, Mount, Overmount, Owner,
-    Ready, Sandbox, Treatment, User, Walls, Watcher, Watching,
+    Access, Built, CommandSpec, Content, Error, ExitReason, GateDestination, Isolation, Launcher, Mount, Overmount,
+    Owner, Sandbox, Task, Treatment, User, Walls, Watcher, Watching,
 };
 
 use crate::attempt::Attempt;
-use crate::commands;
 
 /// A number is the Landlock ABI that the walls are told of.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -45,8 +44,7 @@ pub enum Layer {
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub layer: Layer,
-    /// With none, the supervisor runs the checks of `commands`.
-    pub attempt: Option<Attempt>,
+    pub attempt: Attempt,
 }
 
 const FLAG: &str = "--probe";
@@ -66,7 +64,6 @@ pub fn run_if_asked() -> Option<ExitCode> {
 }
 
 fn run(Request { layer, attempt }: Request) -> Result<(), Error> {
-    let Some(attempt) = attempt else { return check_several_commands(layer) };
     attempt.before_confinement();
     match layer {
         Layer::None => {}
@@ -90,37 +87,27 @@ fn run(Request { layer, attempt }: Request) -> Result<(), Error> {
 }
 
 fn in_sandbox(confinement: Confinement, walls: Walls, attempt: Attempt) -> Result<(), Error> {
-    let ready = prepare(confinement, walls, &own_program(attempt))?;
-    assert_eq!(ready.run(NoGate, None).exit_reason?, ExitReason::Exited(0));
+    let ready = prepare(confinement, walls, &own_program(attempt))?.confined()?;
+    assert_eq!(ready.run(NoGate, None, || ()).exit_reason?, ExitReason::Exited(0));
     Ok(())
 }
 
 fn as_second_command(layer: Layer, attempt: Attempt) -> Result<(), Error> {
-    let (_, reason) = beside_first_command(layer, |launcher| {
+    let reason = beside_first_command(layer, |launcher| {
         let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
-        launcher.start(&own_program(attempt), [input.as_fd(), output.as_fd(), errors.as_fd()], NoGate)?.wait()
+        launcher.start(Task::Run(own_program(attempt)), [input.as_fd(), output.as_fd(), errors.as_fd()], false)?.wait()
     })?;
     assert_eq!(reason?, ExitReason::Exited(0));
     Ok(())
 }
 
-fn check_several_commands(layer: Layer) -> Result<(), Error> {
-    let (launcher, left_running) = beside_first_command(layer, commands::start_several)?;
-    assert_eq!(left_running.wait()?, ExitReason::Signalled(libc::SIGKILL));
-    let (input, output) = io::pipe().unwrap();
-    assert!(launcher.start(&shell(""), [input.as_fd(), output.as_fd(), output.as_fd()], NoGate).is_err());
-    Ok(())
-}
-
 /// The first command sleeps until `work` is done, and the session then ends.
-fn beside_first_command<T: Send>(
-    layer: Layer,
-    work: impl FnOnce(&Launcher) -> T + Send,
-) -> Result<(Launcher, T), Error> {
+fn beside_first_command<T: Send>(layer: Layer, work: impl FnOnce(&Launcher) -> T + Send) -> Result<T, Error> {
     let Layer::Second { abi, on_host } = layer else { panic!("{layer:?} has one command") };
     let walls = if on_host { on_the_host(walls(abi)) } else { walls(abi) };
-    let ready = prepare(confine::fully, walls, &shell("exec /usr/bin/sleep infinity"))?;
-    let launcher = ready.launcher();
+    let built = prepare(confine::fully, walls, &shell("exec /usr/bin/sleep infinity"))?;
+    let launcher = built.launcher(NoGate);
+    let ready = built.confined()?;
     let result = thread::scope(|scope| {
         let worker = scope.spawn(|| {
             let result = catch_unwind(AssertUnwindSafe(|| work(&launcher)));
@@ -128,21 +115,21 @@ fn beside_first_command<T: Send>(
             kill(getpid(), Signal::SIGUSR2).unwrap();
             result.unwrap()
         });
-        assert_eq!(ready.run(NoGate, None).exit_reason.unwrap(), ExitReason::Signalled(libc::SIGUSR2));
+        assert_eq!(ready.run(NoGate, None, || ()).exit_reason.unwrap(), ExitReason::Signalled(libc::SIGUSR2));
         worker.join().unwrap()
     });
-    Ok((launcher, result))
+    Ok(result)
 }
 
-fn prepare(confinement: Confinement, mut walls: Walls, first: &CommandSpec) -> Result<Ready, Error> {
+fn prepare(confinement: Confinement, mut walls: Walls, first: &CommandSpec) -> Result<Built, Error> {
     let mut sandbox = Sandbox::prepare(confinement, walls.isolation)?;
     walls.mounts.push(host(&env::current_exe().unwrap(), Access::Read, Owner::System));
-    sandbox.build(&walls, first)?;
-    sandbox.built(&walls)?.0.confined()
+    sandbox.build(&walls, Some(first))?;
+    Ok(sandbox.built(&walls)?.0)
 }
 
 fn own_program(attempt: Attempt) -> CommandSpec {
-    let arguments = Request { layer: Layer::None, attempt: Some(attempt) }.arguments();
+    let arguments = Request { layer: Layer::None, attempt }.arguments();
     CommandSpec {
         program: env::current_exe().unwrap().into(),
         arguments: arguments.into_iter().map(Into::into).collect(),
@@ -150,7 +137,7 @@ fn own_program(attempt: Attempt) -> CommandSpec {
     }
 }
 
-pub fn shell(script: &str) -> CommandSpec {
+fn shell(script: &str) -> CommandSpec {
     CommandSpec {
         program: "/usr/bin/sh".into(),
         arguments: vec!["-c".into(), script.into()],
@@ -193,7 +180,8 @@ fn host(path: &Path, access: Access, owner: Owner) -> Mount {
     Mount { at: PathBuf::from(path), content: Content::Host { source: path.into(), access, owner } }
 }
 
-pub struct NoGate;
+#[derive(Clone)]
+struct NoGate;
 
 impl Watcher for NoGate {
     fn connected(&self, _: TcpStream, destination: GateDestination) {

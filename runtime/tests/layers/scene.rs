@@ -91,11 +91,6 @@ impl Scene {
         assert_eq!(self.attempt(attempt.clone()), Ok(()), "{attempt:?}");
     }
 
-    pub fn passes_as_supervisor(&self) {
-        let output = self.probe(Request { layer: self.layer, attempt: None }).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    }
-
     fn probe(&self, request: Request) -> Command {
         let mut command = Command::new(&self.program);
         command.args(request.arguments()).current_dir(self.path(""));
@@ -106,7 +101,7 @@ impl Scene {
     }
 
     fn launch(&self, layer: Layer, attempt: Attempt, meanwhile: impl FnOnce()) -> Result<nix::Result<()>, String> {
-        let mut command = self.probe(Request { layer, attempt: Some(attempt) });
+        let mut command = self.probe(Request { layer, attempt });
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
         if lines.next().is_some() {

@@ -43,6 +43,10 @@ impl Mode {
         !matches!(self.backend, BackendChoice::Container(_))
     }
 
+    pub fn has_entrypoint(&self) -> bool {
+        matches!(&self.backend, BackendChoice::Container(WantedImage { entrypoint: Some(program), .. }) if !program.is_empty())
+    }
+
     /// Call this before anything is read, so that init is a copy of a process that knows nothing yet.
     /// A container's init is started later, by its engine.
     pub fn fork_init(&self) -> Result<Option<Sandbox>> {

@@ -10,6 +10,7 @@ use runtime::Access;
 
 use super::generated;
 use crate::context::Context;
+use crate::control::is_control_socket;
 
 /// The session has its own of each, and nothing of the host's can take its place.
 const OWN_FOLDERS: &[&str] = &["/etc", "/dev", "/run", "/sys"];
@@ -66,6 +67,8 @@ enum GrantError {
     Forbidden(Obstacle),
     #[error("a socket carries data both ways\nGrant it with `write`.")]
     ReadOnlySocket,
+    #[error("it is the control socket of a session, which no sandbox may reach\nTake that grant out.")]
+    ControlSocket,
     #[error("{}\nStockade can grant only what you may do yourself.", .0.desc())]
     NotPermitted(nix::Error),
     #[error("{} is a link that a session could have made\nIf you mean {}, name that.", link.display(), real.display())]
@@ -163,6 +166,9 @@ impl Grant {
         let grant = Self { real: resolved.real, links: resolved.links, access: wanted };
         if let Some(obstacle) = obstacle(&grant, context) {
             return Err(GrantError::Forbidden(obstacle));
+        }
+        if is_control_socket(&status) {
+            return Err(GrantError::ControlSocket);
         }
         if status.file_type().is_socket() && wanted == Access::Read {
             return Err(GrantError::ReadOnlySocket);

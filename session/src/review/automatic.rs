@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use ledger::{Proposal, ProposalState, Proposals, Step};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use policy::Proof;
+use policy::{Proof, Reviewer};
 use profiles::Review;
 use serde::Deserialize;
 
@@ -37,22 +37,46 @@ enum ProgramVerdict {
 
 /// In turn, until one decides. Whatever goes wrong, the proposal stays pending, and a person sees why.
 pub fn ask_each(mut store: Proposals, review: &Review, source: &Source, proposal: &Proposal) {
+    if !may_be_asked(&mut store, proposal) {
+        let note = "no program was asked: a call to this target was rejected by a person, or may have run";
+        return drop(store.advance(&proposal.id, ProposalState::Pending, Step::noting(ProposalState::Pending, note)));
+    }
+    let is_a_client = |name: &str| review.reviewers.get(name).is_some_and(|settings| settings.sdk);
+    let is_a_program = |reviewer: &Reviewer| reviewer.is_automatic() && !is_a_client(&reviewer.name);
+    for reviewer in proposal.metadata.authority.reviewers.iter().filter(|reviewer| is_a_program(reviewer)) {
+        let Err(error) = ask(review, source, &mut store, &proposal.id, &reviewer.name) else { return };
+        let note =
+            format!("the automatic reviewer {} passed it on: {:.500}", reviewer.name, ledger::mask(&first_line(error)));
+        let _ = store.advance(&proposal.id, ProposalState::Pending, Step::noting(ProposalState::Pending, note));
+    }
+}
+
+/// Not if a person has rejected a call to the same target, or if one may have run.
+pub fn may_be_asked(store: &mut Proposals, proposal: &Proposal) -> bool {
     let is_a_persons = |earlier: &Proposal| match earlier.state {
         ProposalState::Rejected => {
             earlier.rulings().any(|ruling| !ruling.approves && !matches!(ruling.proof, Proof::Automatic(_)))
         }
         state => state == ProposalState::Unknown,
     };
-    if !store.precedents(proposal).is_ok_and(|earlier| !earlier.iter().any(is_a_persons)) {
-        let note = "no program was asked: a call to this target was rejected by a person, or may have run";
-        return drop(store.advance(&proposal.id, ProposalState::Pending, Step::noting(ProposalState::Pending, note)));
-    }
-    for reviewer in proposal.metadata.authority.reviewers.iter().filter(|reviewer| reviewer.is_automatic()) {
-        let Err(error) = ask(review, source, &mut store, &proposal.id, &reviewer.name) else { return };
-        let note =
-            format!("the automatic reviewer {} passed it on: {:.500}", reviewer.name, ledger::mask(&first_line(error)));
-        let _ = store.advance(&proposal.id, ProposalState::Pending, Step::noting(ProposalState::Pending, note));
-    }
+    store.precedents(proposal).is_ok_and(|earlier| !earlier.iter().any(is_a_persons))
+}
+
+/// Records the decision of the automatic reviewer `name`. Returns the proposal as it then is.
+pub fn rule(
+    store: &mut Proposals,
+    proposal: &Proposal,
+    name: &str,
+    approves: bool,
+    comment: Option<String>,
+    reading: Duration,
+) -> Result<Proposal> {
+    let ruling = super::ruling(proposal, approves, Proof::Automatic(name.into()), reading);
+    Ok(store.rule(&proposal.id, ledger::Ruling { comment: comment.as_deref().map(shortened), ..ruling })?)
+}
+
+fn shortened(comment: &str) -> String {
+    format!("{:.1000}", ledger::mask(comment))
 }
 
 fn ask(review: &Review, source: &Source, store: &mut Proposals, id: &str, name: &str) -> Result<()> {
@@ -65,11 +89,8 @@ fn ask(review: &Review, source: &Source, store: &mut Proposals, id: &str, name: 
         settings.timeout(),
     )?;
     let Reply { decision, comment } = serde_json::from_str(&output).context("its output is no decision")?;
-    let comment = comment.map(|text| format!("{:.1000}", ledger::mask(&text)));
-    ensure!(decision != ProgramVerdict::Pass, comment.unwrap_or_else(|| "it gave no reason".into()));
-    let ruling =
-        super::ruling(&proposal, decision == ProgramVerdict::Approve, Proof::Automatic(name.into()), started.elapsed());
-    Ok(store.rule(id, ledger::Ruling { comment, ..ruling }).map(drop)?)
+    ensure!(decision != ProgramVerdict::Pass, comment.as_deref().map_or_else(|| "it gave no reason".into(), shortened));
+    rule(store, &proposal, name, decision == ProgramVerdict::Approve, comment, started.elapsed()).map(drop)
 }
 
 /// Its streams are files, so that neither side can stall the other.

@@ -1,6 +1,6 @@
 //! The host's side of review: showing a proposal, and getting a decision on it from a person or a program.
 
-mod automatic;
+pub(crate) mod automatic;
 pub mod host;
 pub mod origin;
 pub mod prompt;

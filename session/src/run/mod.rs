@@ -15,21 +15,23 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use broker::{GateHandle, Notice};
 use profiles::{Flags, Loaded};
-use runtime::Limit;
+use runtime::{Console, Limit};
 use tracing::debug;
 
 pub use self::denials::{Denials, FileRefusal};
 use self::setup::Setup;
 use self::start::Started;
-use self::syscall_handler::SyscallHandler;
 use crate::backends::Mode;
 use crate::brokering::BrokerKeys;
 use crate::context::Context;
+use crate::control::Registry;
+use crate::live::{Background, Owner};
+use crate::output;
 
 /// The exit status when Stockade itself failed, or was given something that it cannot use.
 pub const FAILED: u8 = 125;
 
-const NO_COMMAND: &str = "there is no command to run\nGive one after --, as in `stockade run -- make test`.";
+const NO_COMMAND: &str = "there is no command to run\nGive one after --, as in `stockade run -- make test`. With --detach or --name, a session needs none.";
 
 pub struct SessionRequest {
     pub profiles: Vec<String>,
@@ -39,6 +41,29 @@ pub struct SessionRequest {
     /// Note every path that the command reads, too.
     pub learns: bool,
     pub is_staged: bool,
+    pub live: LiveOptions,
+}
+
+#[derive(Default)]
+pub struct LiveOptions {
+    pub name: Option<String>,
+    pub owner: Option<Arc<Owner>>,
+    /// This process has been detached.
+    pub background: Option<Arc<Background>>,
+    /// With no command given, the session has none, and lasts until it is stopped.
+    pub may_be_idle: bool,
+}
+
+impl SessionRequest {
+    pub fn is_idle(&self) -> bool {
+        self.command.is_empty() && self.live.may_be_idle && !self.mode.has_entrypoint()
+    }
+}
+
+impl LiveOptions {
+    fn console(&self) -> Option<Arc<Console>> {
+        self.background.as_ref()?.console.clone()
+    }
 }
 
 /// A session that has ended, and all that may explain its status.
@@ -55,7 +80,7 @@ pub struct SessionReport {
 
 /// `on_start` is called just before the command is.
 pub fn run(request: &SessionRequest, on_start: impl FnOnce(GateHandle, &Loaded)) -> Result<SessionReport> {
-    ensure!(!request.command.is_empty() || !request.mode.needs_a_command(), NO_COMMAND);
+    ensure!(!request.command.is_empty() || !request.mode.needs_a_command() || request.is_idle(), NO_COMMAND);
     let forked = request.mode.fork_init()?;
     debug!("forked init");
     let setup = Setup::load(request)?;
@@ -68,13 +93,34 @@ pub fn run(request: &SessionRequest, on_start: impl FnOnce(GateHandle, &Loaded))
         drop(setup);
         return run(request, on_start);
     };
-    let Started { sandbox, prompts, session } = start::start(&setup, keys, plan, sandbox)?;
+    let Started { sandbox, prompts, handler, control, session } = start::start(&setup, keys, plan, sandbox)?;
 
-    let handler = SyscallHandler::new(&setup, &session.broker, Arc::clone(&session.guard), &session.plan.walls);
     on_start(session.broker.gate(), &setup.loaded);
+    output::say_through(sandbox.notes());
     debug!("starting the command");
-    let outcome = sandbox.run(handler.clone(), prompts);
+    let mut outcome = sandbox.run(handler.clone(), prompts, || announce(&setup));
     debug!("every process has ended");
 
-    teardown::finish(setup, session, outcome, &handler)
+    let was_stopped = control.begin_ending();
+    // A last question would keep the end waiting for a person who is not there.
+    outcome.screen.take_if(|_| was_stopped || request.live.console().is_some_and(|console| !console.is_attached()));
+    let report = teardown::finish(setup, session, outcome, &handler);
+    control.end(report.as_ref().map_or(FAILED, |report| report.status));
+    report
+}
+
+/// The command has started.
+fn announce(Setup { request, context, actor, .. }: &Setup<'_>) {
+    let registry = Registry::of(&context.state);
+    if let Some(background) = &request.live.background {
+        background.ready(
+            &context.state.ledger().session(&actor.session),
+            registry.json_of(&actor.session).unwrap_or_default(),
+        );
+    } else if request.is_idle() {
+        let name = request.live.name.as_deref().unwrap_or(&actor.session);
+        output::say(&format!(
+            "the session is ready, with no command\nUse it with `stockade exec {name} -- COMMAND`. Ctrl-C ends it."
+        ));
+    }
 }

@@ -12,6 +12,7 @@ use super::{NO_COMMAND, SessionRequest};
 use crate::brokering::BrokerKeys;
 use crate::changes;
 use crate::context::{Context, Remotes};
+use crate::control::{NameClaim, Registry};
 use crate::plan::{Backend, Grants, Plan, PlanInputs};
 use crate::review::origin::Source;
 
@@ -25,8 +26,9 @@ pub struct Setup<'a> {
     pub grants: Grants,
     pub remotes: Remotes,
     pub backend: Box<dyn Backend>,
-    /// Not empty.
+    /// Empty if the session lasts until it is stopped.
     pub command: Vec<OsString>,
+    _name: Option<NameClaim>,
 }
 
 impl<'a> Setup<'a> {
@@ -45,11 +47,14 @@ impl<'a> Setup<'a> {
         debug!("checked the grants");
 
         let backend = request.mode.open(&context, &loaded, &mut grants)?;
-        let command = backend.command(&request.command);
-        ensure!(!command.is_empty(), NO_COMMAND);
+        let command = if request.is_idle() { Vec::new() } else { backend.command(&request.command) };
+        ensure!(!command.is_empty() || request.is_idle(), NO_COMMAND);
+        let actor = context.actor(&loaded)?;
+        let claim = |name| Registry::of(&context.state).claim_name(&context.state, name, &actor.session);
         Ok(Self {
             source: Source::of(&context, &request.profiles, &request.flags, &loaded),
-            actor: context.actor(&loaded)?,
+            _name: request.live.name.as_deref().map(claim).transpose()?,
+            actor,
             remotes: context.remotes(&loaded),
             request,
             context,

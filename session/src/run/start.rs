@@ -14,9 +14,13 @@ use tracing::debug;
 use workspace::{Journal, KeptConfigs};
 
 use super::setup::Setup;
+use super::syscall_handler::SyscallHandler;
 use super::{journal, published};
 use crate::brokering::{BrokerKeys, BrokerOptions, RunningBroker};
+use crate::control::Registry;
+use crate::grants::LiveGrants;
 use crate::guard::Guard;
+use crate::live::{ControlServer, SessionHandles};
 use crate::plan::Plan;
 use crate::plan::rules::SessionRules;
 
@@ -24,6 +28,8 @@ use crate::plan::rules::SessionRules;
 pub struct Started {
     pub sandbox: Ready,
     pub prompts: Option<PromptReceiver>,
+    pub handler: SyscallHandler,
+    pub control: ControlServer,
     pub session: LiveSession,
 }
 
@@ -48,7 +54,7 @@ struct Attachments {
 pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, mut sandbox: Sandbox) -> Result<Started> {
     let kept_configs = journal::keep_configs(setup, &plan)?;
     let mut journal = journal::begin(setup, &mut plan)?;
-    sandbox.build(&plan.walls, &plan.command)?;
+    sandbox.build(&plan.walls, Some(&plan.command).filter(|_| !setup.request.is_idle()))?;
     debug!("sent the walls to init");
 
     // While the walls go up.
@@ -70,16 +76,14 @@ pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, mut sandbox: S
         &setup.loaded,
     );
     broker.gate().lend(guard.pushers.clone());
-    let sandbox = await_confinement(sandbox, &mut broker).inspect_err(|_| {
-        broker.discard_log();
-        let _ = guard.journal().finish(None);
+    let mut session = LiveSession { plan, broker, guard: guard.into(), kept_configs, review_wait };
+    let handler = SyscallHandler::new(setup, &session.broker, Arc::clone(&session.guard), &session.plan.walls);
+    let (sandbox, control) = await_confinement(setup, sandbox, &mut session, &handler).inspect_err(|_| {
+        session.broker.discard_log();
+        let _ = session.guard.journal().finish(None);
     })?;
     setup.request.mode.report_degradations(&given_up);
-    Ok(Started {
-        sandbox,
-        prompts,
-        session: LiveSession { plan, broker, guard: guard.into(), kept_configs, review_wait },
-    })
+    Ok(Started { sandbox, prompts, handler, control, session })
 }
 
 fn broker_options(setup: &Setup<'_>, keys: &BrokerKeys, plan: &Plan) -> Result<(BrokerOptions, Attachments)> {
@@ -91,7 +95,8 @@ fn broker_options(setup: &Setup<'_>, keys: &BrokerKeys, plan: &Plan) -> Result<(
     let layers = request.mode.layers(backend.as_ref(), plan, context);
     let published = published::listen(loaded, backend.as_ref())?;
     let review_wait = loaded.profile.review.wait(keys.team.is_some() || io::stdin().is_terminal());
-    let (asker, prompts) = (!review_wait.is_zero()).then(runtime::prompt_channel).transpose()?.unzip();
+    let (asker, prompts) =
+        (!review_wait.is_zero()).then(|| runtime::prompt_channel(request.live.console())).transpose()?.unzip();
     let attachments = Attachments { published, prompts, review_wait, given_up: layers.given_up.clone() };
     let options = BrokerOptions {
         actor: setup.actor.clone(),
@@ -100,6 +105,7 @@ fn broker_options(setup: &Setup<'_>, keys: &BrokerKeys, plan: &Plan) -> Result<(
         bounds: setup.remotes.bounds(loaded),
         layers,
         command: setup.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        name: request.live.name.clone(),
         asker: asker.map(|asker| (asker, review_wait)),
     };
     Ok((options, attachments))
@@ -123,8 +129,33 @@ fn connect(
     Ok(sandbox)
 }
 
-/// The last step that can fail. Only a log that will stay is uploaded.
-fn await_confinement(sandbox: Built, broker: &mut RunningBroker) -> Result<Ready> {
+/// The last steps that can fail. Only a log that will stay is uploaded.
+fn await_confinement(
+    setup: &Setup<'_>,
+    sandbox: Built,
+    session: &mut LiveSession,
+    handler: &SyscallHandler,
+) -> Result<(Ready, ControlServer)> {
+    let Setup { request, context, loaded, actor, .. } = setup;
+    let registry = Registry::of(&context.state);
+    // If this fails, what killed sessions left stays until the next look.
+    let _ = registry.sweep();
+    let socket = registry.listen(&context.state, &actor.session)?;
+    let handles = SessionHandles {
+        name: request.live.name.clone(),
+        workspace: context.workspace.root.clone(),
+        state_folder: context.state.root.clone(),
+        first_command: session.plan.command.clone(),
+        launcher: sandbox.launcher(handler.clone()),
+        grants: Arc::new(LiveGrants),
+        log: session.broker.log(),
+        log_file: context.state.ledger().session(&actor.session),
+        proposals: session.broker.proposals.clone(),
+        review: loaded.profile.review.clone(),
+        console: request.live.console(),
+    };
+    let control = ControlServer::start(handles, socket, request.live.owner.clone())?;
     let sandbox = sandbox.confined()?;
-    broker.start_upload().map(|()| sandbox)
+    request.live.console().map_or(Ok(()), |console| console.start())?;
+    session.broker.start_upload().map(|()| (sandbox, control))
 }

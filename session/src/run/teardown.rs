@@ -6,7 +6,6 @@ use std::time::Instant;
 
 use anyhow::Result;
 use broker::{Notice, ShutdownReport};
-use nix::errno::Errno;
 use profiles::Loaded;
 use runtime::{ExitReason, Limit, RunOutcome, Screen, Treatment};
 use tracing::debug;
@@ -17,13 +16,11 @@ use super::start::LiveSession;
 use super::syscall_handler::SyscallHandler;
 use super::{Denials, FAILED, SessionReport, advice};
 use crate::changes::{self, guarded};
-use crate::lifecycle::report_open_proposals;
+use crate::lifecycle::{OUT_OF_TIME, not_started, report_open_proposals};
 use crate::output::say;
 use crate::plan::{CopiedFile, Plan};
 use crate::review::prompt;
 
-const OUT_OF_TIME: u8 = 124;
-const REFUSED: u8 = 126;
 const KILLED: u8 = 128 + 9;
 const MAX_KEYS_NAMED: usize = 5;
 
@@ -150,7 +147,6 @@ fn carry_back(session: &mut LiveSession, changed: Vec<(PathBuf, io::Result<Vec<u
 
 /// Says why, where the command itself could not.
 fn exit_status(exit_reason: ExitReason, plan: &Plan, loaded: &Loaded) -> u8 {
-    let program = plan.command.program.display();
     match exit_reason {
         ExitReason::Exited(code) => code as u8,
         ExitReason::Signalled(signal) => 128 + signal as u8,
@@ -158,22 +154,10 @@ fn exit_status(exit_reason: ExitReason, plan: &Plan, loaded: &Loaded) -> u8 {
             say(&advice::on_limit(limit, &loaded.profile.limits));
             if limit == Limit::Time { OUT_OF_TIME } else { KILLED }
         }
-        ExitReason::NotStarted { errno } if Errno::from_raw(errno) == Errno::ENOENT => {
-            let next = if plan.command.program.to_string_lossy().contains([' ', '=']) {
-                "No shell reads the command. For shell syntax, use `sh -c '...'`."
-            } else {
-                "Check that it is installed and on PATH. If it or its interpreter lies elsewhere, grant that folder \
-                 with --read. If it is a script, check its #! line, and that its lines do not end in CRLF."
-            };
-            say(&format!("{program}: not found in the sandbox\n{next}"));
-            127
-        }
-        // The watch has said why.
-        ExitReason::NotStarted { errno } if Errno::from_raw(errno) == Errno::EPERM => REFUSED,
         ExitReason::NotStarted { errno } => {
-            let cause = Errno::from_raw(errno).desc();
-            say(&format!("{program}: cannot be run: {cause}\nCheck that it is an executable file."));
-            REFUSED
+            let (status, why) = not_started(&plan.command.program, errno);
+            why.inspect(|why| say(why));
+            status
         }
     }
 }

@@ -29,11 +29,16 @@ impl Selection {
         ensure!(!is_inside_a_session(), "a session cannot reach the journals\nAsk the user to run this outside it.");
         recover(&context)?;
         let is_id = |word: &&str| word.len() >= SHORTEST_ID && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+        let is_name = |word: &&str| {
+            let is_so_named =
+                |session: &SessionLog| session.start().is_some_and(|(_, start)| start.name.as_deref() == Some(word));
+            context.state.ledger().matching(word).is_ok_and(|found| found.iter().any(is_so_named))
+        };
         let named = words
             .first()
             .and_then(|word| word.to_str())
-            .filter(is_id)
-            .filter(|word| !context.directory.join(word).exists());
+            .filter(|word| !context.directory.join(word).exists())
+            .filter(|word| is_id(word) || is_name(word));
         let journals = context.journals();
         let session = match named {
             None if wants_staged => {
@@ -127,17 +132,17 @@ impl Selection {
     }
 }
 
-/// By its id, or the start or end of that. By default, the latest of this workspace.
+/// By its name, its id, or the start or end of that. By default, the latest of this workspace.
 pub fn find_session(context: &Context, wanted: Option<&str>) -> Result<SessionLog> {
-    let mut sessions = context.state.ledger().sessions()?;
+    let ledger = context.state.ledger();
     let Some(wanted) = wanted else {
         let here = context.workspace.root.to_string_lossy();
         // A log whose start is damaged may be this workspace's, and must not be passed over in silence.
         let is_here = |session: &SessionLog| session.start().is_none_or(|(_, start)| start.workspace == here);
         let missing = || format!("no session has run in {here}\n`stockade sessions` lists those of every workspace.");
-        return sessions.into_iter().rfind(is_here).with_context(missing);
+        return ledger.sessions()?.into_iter().rfind(is_here).with_context(missing);
     };
-    sessions.retain(|session| session.id.starts_with(wanted) || session.id.ends_with(wanted));
+    let mut sessions = ledger.matching(wanted)?;
     if sessions.len() > 1 {
         bail!("{} sessions match {wanted:?}\nGive more of the id.", sessions.len());
     }

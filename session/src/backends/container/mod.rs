@@ -122,7 +122,7 @@ impl Backend for Container {
         }
         let layout = Layout::of(walls, &self.folder).context("cannot lay the container's files out")?;
         // Podman has a limit of its own.
-        let processes = walls.limits.processes.map_or(0, |most| most.saturating_add(1));
+        let processes = walls.limits.processes.map_or(0, |most| most.saturating_add(runtime::OWN_PROCESSES));
         let mut flags = vec![format!("--name=stockade-{session}"), format!("--pids-limit={processes}")];
         flags.extend(self.identity.flags.iter().chain(&layout.flags).cloned());
         let engine = self.engine.run(&self.image, &self.folder, &flags, "init")?;

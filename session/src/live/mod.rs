@@ -1,0 +1,17 @@
+//! The session's end of the control socket: it accepts its owner's calls, records each, and carries it out.
+//!
+//! Each connection has a thread, so a slow client holds up nothing else. `dispatch` lists the calls.
+
+mod attach;
+mod background;
+mod events;
+mod exec;
+mod files;
+mod relay;
+mod review;
+mod server;
+mod state;
+
+pub use self::background::{Background, Detached, last_screen};
+pub use self::server::{ControlServer, Owner};
+pub use self::state::SessionHandles;

@@ -1,0 +1,193 @@
+//! What the threads of the control socket share: their hold on the session, and its passage from running to ended.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use broker::StoreBackend;
+use ledger::{Log, SessionLog};
+use profiles::Review;
+use runtime::{CommandSpec, Console, Launcher, RunningCommand};
+
+use crate::control::{ControlError, ErrorCode, SocketFile};
+use crate::grants::LiveGrants;
+use crate::guard::lock;
+use crate::output::{self, say_here};
+
+/// For clients to take the results of their calls, once the session has ended.
+const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The parts of a running session that calls act on.
+pub struct SessionHandles {
+    pub name: Option<String>,
+    pub workspace: PathBuf,
+    pub state_folder: PathBuf,
+    /// Further commands start from its environment and its folder.
+    pub first_command: CommandSpec,
+    pub launcher: Launcher,
+    pub grants: Arc<LiveGrants>,
+    pub log: Arc<Log>,
+    pub log_file: SessionLog,
+    pub proposals: StoreBackend,
+    pub review: Review,
+    /// Only in a detached session that has a command.
+    pub console: Option<Arc<Console>>,
+}
+
+pub struct ControlledSession {
+    pub handles: SessionHandles,
+    pub socket: SocketFile,
+    /// Held while the session is being paused or resumed.
+    is_paused: Mutex<bool>,
+    progress: Mutex<Progress>,
+    changed: Condvar,
+    /// By the `seq` of the call that started each.
+    pub commands: Mutex<HashMap<u64, Arc<RunningCommand>>>,
+}
+
+#[derive(Default)]
+struct Progress {
+    is_ending: bool,
+    /// The exit status, and what Stockade said at the end.
+    end: Option<(u8, Vec<String>)>,
+    open: HashMap<SlotKind, usize>,
+}
+
+/// What there is a limited number of.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum SlotKind {
+    Connection,
+    /// A call whose result the session's end waits for.
+    Call,
+    Command,
+    Subscriber,
+}
+
+pub struct Slot(Arc<ControlledSession>, SlotKind);
+
+impl SlotKind {
+    /// Commands and subscribers leave room for a call to `stop`.
+    fn limit(self) -> (usize, &'static str) {
+        match self {
+            Self::Connection | Self::Call => (512, "connections"),
+            Self::Command => (256, "commands"),
+            Self::Subscriber => (128, "clients of its events"),
+        }
+    }
+}
+
+impl ControlledSession {
+    pub fn new(handles: SessionHandles, socket: SocketFile) -> Self {
+        let (is_paused, progress, commands) = Default::default();
+        Self { handles, socket, is_paused, progress, changed: Condvar::new(), commands }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.handles.log_file.id
+    }
+
+    /// What the user would type for this session.
+    pub fn handle(&self) -> &str {
+        self.handles.name.as_deref().unwrap_or(self.id())
+    }
+
+    pub fn take_slot(self: &Arc<Self>, kind: SlotKind) -> Result<Slot, ControlError> {
+        let (limit, what) = kind.limit();
+        let mut progress = self.progress();
+        let open = progress.open.entry(kind).or_default();
+        if *open >= limit {
+            return Err(ErrorCode::Busy.because(format!(
+                "the session already has {limit} {what}, which is the limit\nTry again when one has ended."
+            )));
+        }
+        *open += 1;
+        Ok(Slot(Arc::clone(self), kind))
+    }
+
+    pub fn is_paused(&self) -> bool {
+        *lock(&self.is_paused)
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.progress().is_ending
+    }
+
+    pub fn require_not_ending(&self) -> Result<(), ControlError> {
+        match self.is_ending() {
+            true => Err(ErrorCode::Ending.because("the session is ending\nStart another with `stockade run`.")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn require_running(&self) -> Result<(), ControlError> {
+        self.require_not_ending()?;
+        match self.is_paused() {
+            true => Err(ErrorCode::Paused
+                .because(format!("the session is paused\nLet it go on with `stockade resume {}`.", self.handle()))),
+            false => Ok(()),
+        }
+    }
+
+    pub fn pause(&self) -> Result<(), ControlError> {
+        let mut is_paused = lock(&self.is_paused);
+        self.require_not_ending()?;
+        if !*is_paused {
+            self.handles.launcher.pause()?;
+            *is_paused = true;
+            self.socket.mark_paused(true);
+            say_here(&format!("the session is paused, until `stockade resume {}`", self.handle()));
+        }
+        Ok(())
+    }
+
+    pub fn resume(&self) -> Result<(), ControlError> {
+        let mut is_paused = lock(&self.is_paused);
+        if std::mem::take(&mut *is_paused) {
+            self.socket.mark_paused(false);
+            self.handles.launcher.resume()?;
+        }
+        Ok(())
+    }
+
+    /// Returns at once.
+    pub fn stop(&self, why: &str) {
+        output::keep_notes();
+        if !self.begin_ending() {
+            say_here(why);
+            // This fails only if the sandbox has just ended by itself.
+            let _ = self.handles.launcher.stop();
+        }
+    }
+
+    /// Returns whether it was ending already. The end needs the network, to finish approved calls and to revoke.
+    pub fn begin_ending(&self) -> bool {
+        let _no_pause_meanwhile = lock(&self.is_paused);
+        std::mem::replace(&mut self.progress().is_ending, true)
+    }
+
+    pub fn await_end(&self) -> (u8, Vec<String>) {
+        let progress = self.changed.wait_while(self.progress(), |progress| progress.end.is_none());
+        progress.unwrap_or_else(PoisonError::into_inner).end.clone().unwrap_or_default()
+    }
+
+    pub fn end(&self, status: u8) {
+        self.socket.remove();
+        let mut progress = self.progress();
+        progress.end = Some((status, output::kept_notes()));
+        self.changed.notify_all();
+        let has_calls = |progress: &mut Progress| progress.open.get(&SlotKind::Call).is_some_and(|open| *open > 0);
+        drop(self.changed.wait_timeout_while(progress, LAST_WORDS_TIMEOUT, has_calls));
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        lock(&self.progress)
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.progress().open.entry(self.1).and_modify(|open| *open -= 1);
+        self.0.changed.notify_all();
+    }
+}

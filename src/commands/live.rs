@@ -1,0 +1,90 @@
+//! `stockade ps`, `pause`, `resume`, `stop` and `events`.
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::Value;
+use session::context::Context;
+use session::control::{Client, ControlCall, FromSession, Registry};
+use session::output::{counted, plain, print, print_json, say};
+
+use super::RunningChoice;
+
+#[derive(Args)]
+pub struct Ps {
+    /// Only this one: its name, its id, or the start or end of that
+    session: Option<String>,
+    /// Those of every workspace
+    #[arg(short, long)]
+    all: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Args)]
+pub struct Events {
+    #[command(flatten)]
+    session: RunningChoice,
+    /// Start with the record of this `seq`. With 0, the whole log comes first
+    #[arg(long, value_name = "SEQ")]
+    from: Option<u64>,
+}
+
+pub fn ps(arguments: &Ps) -> Result<()> {
+    let context = Context::current()?;
+    let found = match &arguments.session {
+        Some(wanted) => vec![Registry::find(&context, Some(wanted))?],
+        None => Registry::of(&context.state).running()?,
+    };
+    let here = context.workspace.root.to_string_lossy();
+    let shows_any = arguments.all || arguments.session.is_some();
+    let (shown, elsewhere): (Vec<_>, Vec<_>) =
+        found.iter().partition(|session| shows_any || session.start.workspace == here);
+    if arguments.json {
+        return Ok(shown.iter().try_for_each(|session| print_json(session.json()))?);
+    }
+    let width = shown.iter().filter_map(|session| session.start.name.as_ref()).map(String::len).max().unwrap_or(1);
+    for session in &shown {
+        let name = plain(session.start.name.as_deref().unwrap_or("-"));
+        let place = if shows_any { format!("{}  ", plain(&session.start.workspace)) } else { String::new() };
+        print(format!(
+            "{}  {name:<width$}  {:<7}  {place}{:.200}",
+            plain(&session.id),
+            session.state(),
+            session.command()
+        ))?;
+    }
+    match (shown.len(), elsewhere.len()) {
+        (0, 0) => say("no session is running"),
+        (0, others) => say(&format!(
+            "no session is running in this workspace. `stockade ps --all` lists {} elsewhere",
+            counted(others, "session")
+        )),
+        _ => {}
+    }
+    Ok(())
+}
+
+pub fn pause(session: &RunningChoice) -> Result<()> {
+    session.call(&ControlCall::Pause {})?.result::<Value>().map(drop)
+}
+
+pub fn resume(session: &RunningChoice) -> Result<()> {
+    session.call(&ControlCall::Resume {})?.result::<Value>().map(drop)
+}
+
+pub fn stop(choice: &RunningChoice) -> Result<()> {
+    let session = choice.find(&Context::current()?)?;
+    let result: Value = Client::call(&session, &ControlCall::Stop {})?.result()?;
+    result["notes"].as_array().into_iter().flatten().filter_map(Value::as_str).for_each(say);
+    say(&format!("the session {} has ended, with status {}", session.handle(), result["status"]));
+    Ok(())
+}
+
+pub fn events(Events { session, from }: &Events) -> Result<()> {
+    let print_record = |message| match message {
+        FromSession::Record { record } => Ok(print_json(record)?),
+        _ => Ok(()),
+    };
+    session.call(&ControlCall::Events { from: *from })?.follow::<Value>(print_record).map(drop)
+}
