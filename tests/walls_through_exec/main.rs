@@ -8,14 +8,19 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-#[path = "../walls"]
-mod walls {
-    mod files;
-    mod git;
-    mod git_settings;
-    mod large;
-    mod leaks;
-    mod linux;
-    mod masks;
-    mod privileges;
-}
+#[path = "../walls/files.rs"]
+mod files;
+#[path = "../walls/git.rs"]
+mod git;
+#[path = "../walls/git_settings.rs"]
+mod git_settings;
+#[path = "../walls/large.rs"]
+mod large;
+#[path = "../walls/leaks.rs"]
+mod leaks;
+#[path = "../walls/linux.rs"]
+mod linux;
+#[path = "../walls/masks.rs"]
+mod masks;
+#[path = "../walls/privileges.rs"]
+mod privileges;

@@ -7,7 +7,7 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::{Gid, Pid, Uid, getpid, setgroups, sethostname, setresgid, setresuid};
+use nix::unistd::{Gid, Pid, Uid, chdir, getpid, setgroups, sethostname, setresgid, setresuid};
 use tracing::debug;
 
 use super::container::{self, MountMonitor};
@@ -17,15 +17,15 @@ use super::trees::HostTree;
 use super::{network, process_tree};
 use crate::channel::{Channel, Order, SocketRole, out_of_turn};
 use crate::error::During;
-use crate::{Content, Error, Isolation, LaunchStep, User, Walls, confine};
+use crate::{Content, Error, Isolation, LaunchStep, User, Walls, confine, sys};
 
 /// The defaults are those for an init that is PID 1.
 pub trait InitBackend {
     /// What needs no walls yet, and so is done while the supervisor reads the profile. Returns the gate's sockets.
     fn isolate(&self) -> Result<Vec<(SocketRole, OwnedFd)>, Error>;
 
-    /// Builds the file system that the walls describe, or checks the one that is there.
-    fn build(&self, channel: &Channel, walls: &mut Walls, early: Option<NewRoot>) -> Result<MountKeeper, Error>;
+    /// Begins the file system that the walls describe, or checks the one that is there. Init is then the session's user.
+    fn prepare_root(&self, channel: &Channel, walls: &mut Walls, early: Option<NewRoot>) -> Result<Root, Error>;
 
     /// Every process of the session but init.
     fn processes(&self) -> Vec<Pid> {
@@ -52,6 +52,28 @@ pub fn of(isolation: Isolation) -> &'static dyn InitBackend {
         Isolation::Full => &NamespacesInit,
         Isolation::Container => &ContainerInit,
         Isolation::Landlock => &LandlockInit,
+    }
+}
+
+pub enum Root {
+    /// With the host's trees that it still lacks.
+    New(NewRoot, Vec<OwnedFd>),
+    Present(MountMonitor),
+}
+
+impl Root {
+    pub fn open_terminal(&self) -> nix::Result<(OwnedFd, OwnedFd)> {
+        match self {
+            Self::New(root, _) => sys::terminal::open_at(root.as_fd(), "dev/pts/ptmx"),
+            Self::Present(_) => sys::terminal::open(),
+        }
+    }
+
+    pub fn finish(self, walls: &Walls) -> Result<MountKeeper, Error> {
+        match self {
+            Self::New(root, trees) => root.finish(walls, trees).map(MountKeeper::Overmounts),
+            Self::Present(monitor) => Ok(MountKeeper::Monitor(monitor)),
+        }
     }
 }
 
@@ -91,14 +113,18 @@ impl InitBackend for NamespacesInit {
         network::raise_loopback().and_then(|()| network::bind_gate(Isolation::Full)).during(LaunchStep::RaiseLoopback)
     }
 
-    fn build(&self, channel: &Channel, walls: &mut Walls, early: Option<NewRoot>) -> Result<MountKeeper, Error> {
+    fn prepare_root(&self, channel: &Channel, walls: &mut Walls, early: Option<NewRoot>) -> Result<Root, Error> {
         let early = early.map(|root| root.keep_for(walls)).transpose()?.flatten();
         let trees = host_trees(channel, walls, early.as_ref())?;
         debug!("cloned the host's trees");
         become_user(walls.user).during(LaunchStep::MapUser)?;
         // A change of user resets both. Had the supervisor died by now, the next message would fail.
         prctl::set_pdeathsig(Signal::SIGKILL).and_then(|()| prctl::set_dumpable(false)).during(LaunchStep::MapUser)?;
-        early.map_or_else(NewRoot::empty, Ok)?.finish(walls, trees).map(MountKeeper::Overmounts)
+        let terminals = || walls.mounts.iter().filter(|mount| mount.content == Content::Terminals).cloned().collect();
+        let root = early.map_or_else(|| NewRoot::with(terminals()), Ok)?;
+        // Entering the new root then takes each child's folder along, so that none stays in the host's files.
+        chdir("/").during(LaunchStep::EnterRoot)?;
+        Ok(Root::New(root, trees))
     }
 }
 
@@ -130,15 +156,15 @@ impl InitBackend for ContainerInit {
         network::bind_gate(Isolation::Container).during(LaunchStep::Supervise)
     }
 
-    fn build(&self, _: &Channel, walls: &mut Walls, _: Option<NewRoot>) -> Result<MountKeeper, Error> {
-        let keeper = use_present_root(walls)?;
+    fn prepare_root(&self, _: &Channel, walls: &mut Walls, _: Option<NewRoot>) -> Result<Root, Error> {
+        let root = use_present_root(walls)?;
         // An image may have links on the way. They are followed only now, before any command could have changed one.
         for mount in
             walls.mounts.iter_mut().filter(|mount| !matches!(mount.content, Content::File(_) | Content::Link(_)))
         {
             mount.at = mount.at.canonicalize().during_on(LaunchStep::Landlock, &mount.at)?;
         }
-        Ok(keeper)
+        Ok(root)
     }
 }
 
@@ -153,7 +179,7 @@ impl InitBackend for LandlockInit {
         Ok(vec![(SocketRole::Gate, gate.into())])
     }
 
-    fn build(&self, _: &Channel, walls: &mut Walls, _: Option<NewRoot>) -> Result<MountKeeper, Error> {
+    fn prepare_root(&self, _: &Channel, walls: &mut Walls, _: Option<NewRoot>) -> Result<Root, Error> {
         use_present_root(walls)
     }
 
@@ -173,9 +199,9 @@ impl InitBackend for LandlockInit {
 }
 
 /// Here init needs no capability. It outlives the supervisor, until it finds the channel closed.
-fn use_present_root(walls: &Walls) -> Result<MountKeeper, Error> {
+fn use_present_root(walls: &Walls) -> Result<Root, Error> {
     confine::drop_capabilities(walls)?;
     prctl::set_dumpable(false).during(LaunchStep::Supervise)?;
     root::link_in_place(walls)?;
-    MountMonitor::start(&walls.expected_mounts).map(MountKeeper::Monitor)
+    MountMonitor::start(&walls.expected_mounts).map(Root::Present)
 }

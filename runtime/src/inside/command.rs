@@ -55,8 +55,7 @@ pub struct Terminal {
 
 impl Terminal {
     /// Returns the master as well.
-    pub fn open(streams: Streams) -> nix::Result<(OwnedFd, Self)> {
-        let (master, device) = sys::terminal::open()?;
+    pub fn adopt((master, device): (OwnedFd, OwnedFd), streams: Streams) -> nix::Result<(OwnedFd, Self)> {
         sys::terminal::make_controlling(device.as_fd())?;
         replace_streams(&device, streams.is_terminal)?;
         heed_job_control()?;

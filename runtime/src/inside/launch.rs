@@ -1,10 +1,10 @@
 //! From init's child to the first command: confinement, the spawner, the order to start, and `exec`.
 
 use std::fs::File;
-use std::io::{self, PipeReader, Read, Write};
-use std::os::fd::AsFd;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
 
-use nix::unistd::{Pid, chdir, getpid, setpgid, tcsetpgrp};
+use nix::unistd::{Pid, chdir, close, getpid, setpgid, tcsetpgrp};
 use tracing::debug;
 
 use super::command::{self, Inherited, Terminal};
@@ -30,56 +30,67 @@ pub struct FirstCommand {
     pub until_started: Option<PipeReader>,
 }
 
+/// Init's child, which has yet to get its Landlock rules.
+pub struct ForkedChild {
+    pid: Pid,
+    has_command: bool,
+    terminal: Option<Terminal>,
+    rules: LandlockRules,
+    completion: PipeWriter,
+    from_child: PipeReader,
+    /// The supervisor's end.
+    pub spawner_channel: Channel,
+}
+
 impl Launch<'_> {
-    /// Returns once the child is about to call `exec`, or has given up. Until then `channel` is the child's.
-    pub fn start_first(
+    /// The child drops its capabilities and installs its filter, and then waits for [`ForkedChild::release`].
+    pub fn fork_first(
         &self,
         command: Option<&CommandSpec>,
         terminal: Option<Terminal>,
         channel: &Channel,
-        spawn_requests: Channel,
-    ) -> Result<FirstCommand, Error> {
-        let (mut from_child, mut to_init) = io::pipe().during(LaunchStep::Supervise)?;
-        // Init adds the Landlock rules while the child installs its filter.
-        let (until_complete, mut completion) = io::pipe().during(LaunchStep::Supervise)?;
-        let mut rules = LandlockRules::empty(self.walls)?;
+    ) -> Result<ForkedChild, Error> {
+        let (from_child, mut to_init) = io::pipe().during(LaunchStep::Supervise)?;
+        let (until_complete, completion) = io::pipe().during(LaunchStep::Supervise)?;
+        let (spawn_requests, spawner_channel) = Channel::pair().during(LaunchStep::Supervise)?;
+        let rules = LandlockRules::empty(self.walls)?;
         let childs_rules = rules.shared(until_complete).during(LaunchStep::Landlock)?;
         let own_terminal = terminal.as_ref();
+        let inits_end = completion.as_raw_fd();
 
         // The closure owns the child's ends, so init's copies close as soon as the child exists.
         let child = move || {
             let start = || {
-                command.map_or(Ok(()), |command| enter(command, own_terminal))?;
+                // So that it does not wait for ever if init is killed.
+                close(inits_end).during(LaunchStep::CloseDescriptors)?;
+                lead_group(own_terminal)?;
                 self.confine(childs_rules, channel)?;
                 let spawner = sys::process::fork_sibling(|| spawner::serve(&spawn_requests, self.inherited));
                 let spawner = spawner.during(LaunchStep::Supervise)?;
                 await_start(channel)?;
-                command.map_or(Ok(()), |_| self.inherited.become_command())?;
-                // The watch may hold the `exec`, and need init meanwhile.
+                // The watch may hold the calls that follow, and need init meanwhile.
                 to_init.write_all(&spawner.as_raw().to_ne_bytes()).during(LaunchStep::Supervise)?;
-                Ok((command.map(command::exec), to_init))
+                let Some(command) = command else { return Ok(None) };
+                self.inherited.become_command()?;
+                chdir(&command.directory).during_on(LaunchStep::EnterDirectory, &command.directory)?;
+                Ok(Some(command::exec(command)))
             };
-            // If the supervisor has gone, there is nobody left to tell.
-            let _ = match start() {
-                Ok((None, _)) => Ok(()),
-                Ok((Some(not_started), _still_open)) => channel.send(&InitEvent::Ended(not_started), &[]),
-                Err(error) => channel.send(&InitEvent::Failed(error), &[]),
-            };
+            if let Some(ended) = start().transpose() {
+                // If the supervisor has gone, there is nobody left to tell.
+                let _ = channel.send(&ended.map_or_else(InitEvent::Failed, InitEvent::Ended), &[]);
+            }
         };
         let pid = sys::process::fork_from_init(child).during(LaunchStep::Supervise)?;
-        rules.allow_command(self.walls)?;
-        debug!("added the Landlock rules");
-        // A child that has given up reports its own reason.
-        let _ = completion.write_all(&[0]);
-
-        let mut spawner = [0; 4];
-        let spawner = from_child.read_exact(&mut spawner).ok().map(|()| Pid::from_raw(i32::from_ne_bytes(spawner)));
-        // A pipe must reach its end when the command closes it.
-        let root = File::open("/").during(LaunchStep::Supervise)?;
-        command::replace_streams(&root, [true; 3]).during(LaunchStep::Supervise)?;
-        // The end of a child that has given up ends the session, with a command or without.
-        let pid = (command.is_some() || spawner.is_none()).then_some(pid);
-        Ok(FirstCommand { pid, terminal, spawner, until_started: spawner.map(|_| from_child) })
+        sys::process::move_to_another_processor(pid).during(LaunchStep::Supervise)?;
+        Ok(ForkedChild {
+            pid,
+            has_command: command.is_some(),
+            terminal,
+            rules,
+            completion,
+            from_child,
+            spawner_channel,
+        })
     }
 
     /// In a child of init: confines it, and sends the supervisor its seccomp listener.
@@ -94,6 +105,27 @@ impl Launch<'_> {
     }
 }
 
+impl ForkedChild {
+    /// Call this in the finished root. It returns once the child has had the order to start, or has given up. Until then
+    /// the main channel is the child's.
+    pub fn release(mut self, walls: &Walls) -> Result<FirstCommand, Error> {
+        self.rules.allow_command(walls)?;
+        debug!("added the Landlock rules");
+        // A child that has given up reports its own reason.
+        let _ = self.completion.write_all(&[0]);
+        // A pipe must reach its end when the command closes it.
+        let root = File::open("/").during(LaunchStep::Supervise)?;
+        command::replace_streams(&root, [true; 3]).and_then(|()| chdir("/")).during(LaunchStep::Supervise)?;
+
+        let mut spawner = [0; 4];
+        let spawner =
+            self.from_child.read_exact(&mut spawner).ok().map(|()| Pid::from_raw(i32::from_ne_bytes(spawner)));
+        // The end of a child that has given up ends the session, with a command or without.
+        let pid = (self.has_command || spawner.is_none()).then_some(self.pid);
+        Ok(FirstCommand { pid, terminal: self.terminal, spawner, until_started: spawner.map(|_| self.from_child) })
+    }
+}
+
 fn await_start(channel: &Channel) -> Result<(), Error> {
     match channel.receive().during(LaunchStep::Supervise)? {
         (Order::Start, _) => Ok(()),
@@ -101,11 +133,11 @@ fn await_start(channel: &Channel) -> Result<(), Error> {
     }
 }
 
-/// Its own process group, the terminal's foreground, and its folder.
-fn enter(command: &CommandSpec, terminal: Option<&Terminal>) -> Result<(), Error> {
+/// A process group of its own, in the terminal's foreground.
+fn lead_group(terminal: Option<&Terminal>) -> Result<(), Error> {
     setpgid(Pid::from_raw(0), Pid::from_raw(0)).during(LaunchStep::Supervise)?;
-    if let Some(terminal) = terminal.filter(|terminal| terminal.streams.foreground) {
-        tcsetpgrp(&terminal.device, getpid()).during(LaunchStep::OpenTerminal)?;
+    match terminal.filter(|terminal| terminal.streams.foreground) {
+        Some(terminal) => tcsetpgrp(&terminal.device, getpid()).during(LaunchStep::OpenTerminal),
+        None => Ok(()),
     }
-    chdir(&command.directory).during_on(LaunchStep::EnterDirectory, &command.directory)
 }

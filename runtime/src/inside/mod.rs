@@ -23,10 +23,10 @@ pub mod trees;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use nix::unistd::{getpid, getsid, setsid};
+use nix::unistd::{chdir, getpid, getsid, setsid};
 use tracing::debug;
 
-use self::backends::{InitBackend, MountKeeper};
+use self::backends::{InitBackend, MountKeeper, Root};
 use self::children::Children;
 use self::command::{Inherited, Terminal};
 pub use self::container::CONTAINER_FOLDER;
@@ -38,7 +38,7 @@ use crate::channel::{Channel, InitEvent, Order, SocketRole, Streams, out_of_turn
 use crate::confine::Confinement;
 use crate::error::During;
 use crate::sys::socket::MAX_DESCRIPTORS;
-use crate::{Error, ExitReason, Isolation, LaunchStep, sys};
+use crate::{CommandSpec, Error, ExitReason, Isolation, LaunchStep, sys};
 
 /// The entry point of a container.
 pub fn init_of_container(confinement: Confinement) -> io::Result<()> {
@@ -64,14 +64,20 @@ fn run(channel: &Channel, confinement: Confinement, backend: &dyn InitBackend) -
         return Err(LaunchStep::Supervise.failed(out_of_turn()));
     };
     sockets.extend(network::open_ports(&walls).during(LaunchStep::Supervise)?);
-    let keeper = backend.build(channel, &mut walls, early_root)?;
-    debug!("built the file system");
+    let root = backend.prepare_root(channel, &mut walls, early_root)?;
+    let (master, terminal) = open_terminal(terminal, &root)?.unzip();
 
-    let (master, terminal) = open_terminal(terminal)?.unzip();
-    let [service_requests, requests, spawn_requests] =
-        hand_over(channel, sockets, &keeper, master).during(LaunchStep::Supervise)?;
+    // The command confines itself while the root is being finished.
     let launch = Launch { walls: &walls, confinement, inherited };
-    let first = launch.start_first(command.as_ref(), terminal, channel, spawn_requests)?;
+    let child = launch.fork_first(command.as_ref(), terminal, channel)?;
+    let keeper = root.finish(&walls)?;
+    debug!("built the file system");
+    if let Some(CommandSpec { directory, .. }) = &command {
+        chdir(directory).during_on(LaunchStep::EnterDirectory, directory)?;
+    }
+    let [service_requests, requests] =
+        hand_over(channel, sockets, &keeper, &child.spawner_channel, master).during(LaunchStep::Supervise)?;
+    let first = child.release(&walls)?;
 
     let children = Children::new(&launch, first.spawner);
     let limits = LimitMonitor::start(&walls, backend);
@@ -93,24 +99,24 @@ fn place_early_mounts(channel: &Channel) -> Result<(Option<NewRoot>, Order), Err
 }
 
 /// Leaves the user's terminal, and opens the session's own if it is to have one.
-fn open_terminal(streams: Option<Streams>) -> Result<Option<(OwnedFd, Terminal)>, Error> {
+fn open_terminal(streams: Option<Streams>, root: &Root) -> Result<Option<(OwnedFd, Terminal)>, Error> {
     // No sooner: a new session makes the scheduler put init behind the busy supervisor.
     if getsid(None) != Ok(getpid()) {
         setsid().during(LaunchStep::Supervise)?;
     }
-    streams.map(Terminal::open).transpose().during(LaunchStep::OpenTerminal)
+    streams.map(|streams| Terminal::adopt(root.open_terminal()?, streams)).transpose().during(LaunchStep::OpenTerminal)
 }
 
-/// Sends the supervisor what it is to serve. Returns the channels on which it will ask for services, for init and for the spawner.
+/// Sends the supervisor what it is to serve. Returns the channels on which its further requests come.
 fn hand_over(
     channel: &Channel,
     sockets: Vec<(SocketRole, OwnedFd)>,
     keeper: &MountKeeper,
+    spawner: &Channel,
     master: Option<OwnedFd>,
-) -> io::Result<[Channel; 3]> {
+) -> io::Result<[Channel; 2]> {
     let (service_requests, services) = Channel::pair()?;
     let (requests, init) = Channel::pair()?;
-    let (spawn_requests, spawner) = Channel::pair()?;
     let copies = keeper.copies().map(|folder| (SocketRole::Copies, folder));
     let (roles, descriptors): (Vec<_>, Vec<_>) =
         sockets.iter().map(|(role, socket)| (*role, socket.as_fd())).chain(copies).unzip();
@@ -119,5 +125,5 @@ fn hand_over(
     }
     let rest: Vec<_> =
         [services.as_fd(), init.as_fd(), spawner.as_fd()].into_iter().chain(master.iter().map(AsFd::as_fd)).collect();
-    channel.send(&InitEvent::Built, &rest).map(|()| [service_requests, requests, spawn_requests])
+    channel.send(&InitEvent::Built, &rest).map(|()| [service_requests, requests])
 }

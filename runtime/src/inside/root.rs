@@ -34,7 +34,7 @@ pub struct NewRoot {
 }
 
 impl NewRoot {
-    pub fn empty() -> Result<Self, Error> {
+    fn empty() -> Result<Self, Error> {
         let root = empty_root().during_on(LaunchStep::Mount, Path::new("/"))?;
         let overmounts = Overmounts::new(root.as_fd()).during(LaunchStep::Overmount)?;
         Ok(Self { root, overmounts, early: Vec::new() })
@@ -100,6 +100,12 @@ impl NewRoot {
             above.push(mount);
         }
         Ok(())
+    }
+}
+
+impl AsFd for NewRoot {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.root.as_fd()
     }
 }
 

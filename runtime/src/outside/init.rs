@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::{self, Child, Stdio};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sched::{CloneFlags, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use nix::sched::CloneFlags;
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{Shutdown, getsockopt, shutdown, sockopt};
@@ -58,7 +58,7 @@ impl Init {
         };
         let pid = sys::process::fork_into(namespaces, || inside::init(&inner, confinement, isolation)).during(step)?;
         let init = Self { pid, channel, isolation, engine: None, is_alone: false, has_overlay: false };
-        move_to_another_processor(pid).during(LaunchStep::Supervise)?;
+        sys::process::move_to_another_processor(pid).during(LaunchStep::Supervise)?;
         Ok(init)
     }
 
@@ -133,17 +133,6 @@ impl Init {
             Some(Ok((InitEvent::Failed(own), _))) => own,
             _ => error,
         }
-    }
-}
-
-/// The kernel often queues a new process behind its busy parent, for milliseconds, while another processor is idle.
-/// This fails only if `process` is left with fewer processors than it had.
-fn move_to_another_processor(process: Pid) -> nix::Result<()> {
-    let Ok(allowed) = sched_getaffinity(process) else { return Ok(()) };
-    let mut others = allowed;
-    match sched_getcpu().and_then(|own| others.unset(own)).and_then(|()| sched_setaffinity(process, &others)) {
-        Ok(()) => sched_setaffinity(process, &allowed),
-        Err(_) => Ok(()),
     }
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::errno::Errno;
-use nix::sched::CloneFlags;
+use nix::sched::{CloneFlags, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::sys::wait::waitpid;
@@ -90,6 +90,17 @@ pub fn fork_from_init(child: impl FnOnce()) -> nix::Result<Pid> {
     match unsafe { nix::unistd::fork() }? {
         ForkResult::Child => run_and_exit(child),
         ForkResult::Parent { child } => Ok(child),
+    }
+}
+
+/// The kernel often queues a new process behind its busy parent, for milliseconds, while another processor is idle.
+/// This fails only if `process` is left with fewer processors than it had.
+pub fn move_to_another_processor(process: Pid) -> nix::Result<()> {
+    let Ok(allowed) = sched_getaffinity(process) else { return Ok(()) };
+    let mut others = allowed;
+    match sched_getcpu().and_then(|own| others.unset(own)).and_then(|()| sched_setaffinity(process, &others)) {
+        Ok(()) => sched_setaffinity(process, &allowed),
+        Err(_) => Ok(()),
     }
 }
 

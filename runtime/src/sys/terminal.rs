@@ -3,14 +3,18 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
+use nix::fcntl::{AT_FDCWD, OFlag, openat};
 use nix::sys::stat::Mode;
 
 use super::new_descriptor;
 
 /// A new terminal's master and device.
 pub fn open() -> nix::Result<(OwnedFd, OwnedFd)> {
-    let master = nix::fcntl::open("/dev/ptmx", OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC, Mode::empty())?;
+    open_at(AT_FDCWD, "/dev/ptmx")
+}
+
+pub fn open_at(folder: BorrowedFd<'_>, multiplexer: &str) -> nix::Result<(OwnedFd, OwnedFd)> {
+    let master = openat(folder, multiplexer, OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC, Mode::empty())?;
     open_peer(master.as_fd()).map(|device| (master, device))
 }
 

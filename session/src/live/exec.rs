@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use ledger::{Event, LogPosition, Record};
 use nix::sys::signal::Signal;
-use policy::{ResourceKind, Verdict};
+use policy::Verdict;
+use profiles::ResourceKind;
 use runtime::{CommandSpec, ExitReason, Launcher, RunningCommand, Task, WindowSize};
 use serde_json::{Value, json};
 

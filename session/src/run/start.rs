@@ -65,7 +65,7 @@ pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, mut sandbox: S
         Ok((sandbox.inspect_err(|_| broker.discard_log())?, broker))
     });
     // If this fails, the next start finishes it.
-    let (sandbox, mut broker) = connected.inspect_err(|_| drop(journal.finish(None)))?;
+    let (sandbox, broker) = connected.inspect_err(|_| drop(journal.finish(None)))?;
 
     let guard = Guard::new(
         Arc::clone(broker.authorizer()),
