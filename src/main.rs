@@ -30,6 +30,10 @@ enum Command {
     Exec(commands::exec::Arguments),
     /// Show a detached session in this terminal. Ctrl-\ detaches again
     Attach(commands::RunningChoice),
+    /// Let a running session reach more hosts, paths or ports
+    Allow(commands::allow::Allow),
+    /// Take hosts, paths or ports from a running session
+    Revoke(commands::allow::Revoke),
     /// Freeze a session's processes, and hold its network
     Pause(commands::RunningChoice),
     /// Let a paused session go on
@@ -94,6 +98,8 @@ enum Command {
     GitReader,
     #[command(hide = true, name = session::gate_process::GATE_COMMAND)]
     Gate,
+    #[command(hide = true, name = runtime::OPEN_TREE_COMMAND)]
+    OpenTree,
 }
 
 fn main() -> ExitCode {
@@ -122,6 +128,8 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Ps(arguments) => commands::live::ps(&arguments).map(|()| 0),
         Command::Exec(arguments) => commands::exec::run(arguments),
         Command::Attach(session) => commands::attach::run(&session),
+        Command::Allow(arguments) => commands::allow::allow(arguments).map(|()| 0),
+        Command::Revoke(arguments) => commands::allow::revoke(arguments).map(|()| 0),
         Command::Pause(session) => commands::live::pause(&session).map(|()| 0),
         Command::Resume(session) => commands::live::resume(&session).map(|()| 0),
         Command::Stop(session) => commands::live::stop(&session).map(|()| 0),
@@ -151,6 +159,7 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Completions { shell } => commands::manual::completions(shell, CommandLine::command()).map(|()| 0),
         Command::Manual { folder } => commands::manual::pages(&folder, CommandLine::command()).map(|()| 0),
         Command::Gate => session::gate_process::serve_as_gate().map(|()| 0),
+        Command::OpenTree => runtime::serve_open_tree().map(|()| 0).map_err(Into::into),
         Command::GitReader => workspace::serve_as_git_reader().map(|()| 0).map_err(Into::into),
         Command::Contained(arguments) => commands::contained::run(&arguments).map(|()| 0),
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ipc::Refusal;
 use ledger::{Proposal, ProposalState};
 use policy::{Decision, LocalCall, Verdict};
+use profiles::Hosts;
 
 use crate::decide::{Decider, is_routine};
 use crate::recorder::Recorder;
@@ -34,6 +35,8 @@ pub enum Escalation<'a> {
 /// Leave for one request, which is on the record. Only this module makes one.
 pub struct Permit {
     request: Request,
+    /// As they were before it was decided.
+    hosts: Arc<Hosts>,
     /// Of its record.
     seq: u64,
     approval: Option<Approval>,
@@ -47,37 +50,41 @@ pub struct Receipt {
 
 impl Authorizer {
     pub fn authorize(&self, request: Request, escalation: Escalation<'_>) -> Result<Permit, Refusal> {
-        let decision = self.decider.decide(&request);
+        let hosts = self.decider.hosts();
+        let mut decision = self.decider.decide(&request);
+        self.review.refuse_if_unaskable(&request, &mut decision);
         match (decision.verdict, escalation) {
-            (Verdict::Allow, _) => self.permit(request, decision, None, None),
+            (Verdict::Allow, _) => self.permit(request, hosts, decision, None, None),
             (Verdict::Deny, _) | (Verdict::Review, Escalation::Deny) => {
                 Err(self.recorder.deny(&request, Decision { verdict: Verdict::Deny, ..decision }))
             }
             (Verdict::Review, Escalation::Return) => Err(Refusal::NeedsReview(decision.into())),
             (Verdict::Review, Escalation::Propose(draft, requester)) => {
-                self.spend(self.review.seek_approval(&request, decision, *draft, requester)?)
+                self.spend(self.review.seek_approval(&request, decision, *draft, requester)?, hosts)
             }
             (Verdict::Review, Escalation::Resume(Receipt { proposal })) => {
                 let approved = Decision::approved(proposal, decision.action.clone());
                 let approved = Decision { operation: decision.operation, others: decision.others, ..approved };
-                self.permit(request, approved, Some(proposal), None)
+                self.permit(request, hosts, approved, Some(proposal), None)
             }
         }
     }
 
     /// For a proposal that was approved after its requester had gone. It gets the same checks as one that was held.
     pub fn redeem(&self, id: &str, requester: &dyn Requester) -> Result<Permit, ReviewError> {
-        Ok(self.spend(self.review.redeem(id, requester)?)?)
+        let hosts = self.decider.hosts();
+        Ok(self.spend(self.review.redeem(id, requester)?, hosts)?)
     }
 
-    fn spend(&self, Redeemed { request, decision, approval }: Redeemed) -> Result<Permit, Refusal> {
+    fn spend(&self, Redeemed { request, decision, approval }: Redeemed, hosts: Arc<Hosts>) -> Result<Permit, Refusal> {
         let id = approval.proposal().id.clone();
-        self.permit(request, decision, Some(&id), Some(approval))
+        self.permit(request, hosts, decision, Some(&id), Some(approval))
     }
 
     fn permit(
         &self,
         request: Request,
+        hosts: Arc<Hosts>,
         decision: Decision,
         proposal: Option<&str>,
         approval: Option<Approval>,
@@ -86,7 +93,7 @@ impl Authorizer {
         let is_unlogged = matches!(request, Request::Command { .. }) && decision.action.tier == 0 && proposal.is_none();
         let recorded = if is_unlogged { Ok(0) } else { self.recorder.record(&request, decision, proposal) };
         match recorded {
-            Ok(seq) => Ok(Permit { request, seq, approval }),
+            Ok(seq) => Ok(Permit { request, hosts, seq, approval }),
             Err(refusal) => {
                 if let Some(approval) = approval {
                     approval.settle(ProposalState::Failed, "it was not sent, because that could not be recorded");
@@ -134,6 +141,10 @@ impl Authorizer {
 impl Permit {
     pub fn request(&self) -> &Request {
         &self.request
+    }
+
+    pub(crate) fn hosts(&self) -> &Hosts {
+        &self.hosts
     }
 
     pub(crate) fn seq(&self) -> u64 {

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use net::Current;
 use policy::{Actor, Decision, LocalCall, RuleId, Verdict};
 use profiles::Hosts;
 
 use crate::async_thread;
 use crate::decision_point::DecisionPoint;
 use crate::policy_set::PolicySet;
+use crate::reach::Reach;
 use crate::request::Request;
 use crate::upstream::Upstream;
 
@@ -16,17 +18,21 @@ const SHOWN_LENGTH: usize = 500;
 
 pub struct Decider {
     pub actor: Actor,
-    pub hosts: Arc<Hosts>,
+    pub reach: Arc<Current<Reach>>,
     pub rules: PolicySet,
     pub decision_point: Option<DecisionPoint>,
     pub upstream: Arc<Upstream>,
 }
 
 impl Decider {
+    pub fn hosts(&self) -> Arc<Hosts> {
+        Arc::clone(&self.reach.get().hosts)
+    }
+
     /// It never blocks.
     pub fn by_rules(&self, request: &Request) -> Decision {
         match request {
-            Request::Network(call) => self.rules.decide(&call.under(&self.hosts)),
+            Request::Network(call) => self.rules.decide(&call.under(&self.hosts())),
             Request::Command { call, .. } | Request::Local(call) => self.rules.decide_local(call),
         }
     }
@@ -45,7 +51,8 @@ impl Decider {
         let Some(point) = self.decision_point.as_ref().filter(|_| decision.verdict != Verdict::Deny) else {
             return decision;
         };
-        let call = request.network().map(|call| call.under(&self.hosts));
+        let hosts = self.hosts();
+        let call = request.network().map(|call| call.under(&hosts));
         let action = decision.action.clone();
         async_thread::block_on(point.narrow(decision, call.as_ref(), &self.actor, &self.upstream))
             .unwrap_or_else(|cause| Decision::broken(RuleId::DecisionPointFailed, &cause, &action))

@@ -3,7 +3,8 @@
 //!
 //! `authorize` is the one road to a [`Permit`], by way of `decide`, `review` and `recorder`. `monitor` answers the gate,
 //! which is another process and is not trusted. With a permit, the gate can have `upstream` dial a host, and
-//! `credentials` and `mint` give it a token. `team` is the client of a team's server.
+//! `credentials` and `mint` give it a token. `team` is the client of a team's server. Through `handle`, a running session's
+//! grants are changed and its network is paused.
 
 mod async_thread;
 mod authorize;
@@ -12,12 +13,15 @@ mod decide;
 mod decision_point;
 mod flood;
 mod gate_channel;
+mod handle;
 mod identity;
 mod java_key_store;
 mod mint;
 mod monitor;
+mod pause;
 mod platform;
 mod policy_set;
+mod reach;
 mod recorder;
 mod request;
 mod review;
@@ -34,6 +38,7 @@ mod upstream;
 pub use authorize::{Authorizer, Escalation, Permit, Receipt};
 pub use credentials::Credentials;
 pub use decision_point::DecisionPoint;
+pub use handle::{GateHandle, NetworkGrants};
 pub use identity::{Identity, Issuer, IssuerError, Keyring};
 pub use java_key_store::java_key_store;
 pub use mint::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Placeholders};
@@ -43,10 +48,11 @@ pub use policy_set::PolicySet;
 pub use recorder::Notice;
 pub use request::Request;
 pub use review::{
-    Approval, Hold, Requester, ReviewError, ReviewHost, ReviewRequest, ReviewSettings, Staleness, StoreBackend, Terms,
+    Approval, Hold, HostQuestion, Requester, ReviewError, ReviewHost, ReviewRequest, ReviewSettings, Staleness,
+    StoreBackend, Terms,
 };
-pub use service::{Broker, GateHandle, Settings, ShutdownReport};
-pub use session_keys::SessionAuthority;
+pub use service::{Broker, Settings, ShutdownReport};
+pub use session_keys::{SessionAuthority, SshHostKey};
 pub use stored_key::HostProgramFinder;
 pub use team::{Team, TeamError, Upload};
 pub use token_service::HttpClient;

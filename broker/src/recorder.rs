@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex};
 
 use ipc::Refusal;
 use ledger::{Decided, Event, Log};
-use net::lock;
+use net::{Current, lock};
 use policy::{Addition, Decision, RuleId, Verdict};
-use profiles::Hosts;
 
 use crate::flood::{Flood, FloodVerdict};
+use crate::reach::Reach;
 use crate::request::Request;
 
 const MAX_NOTICES: usize = 256;
@@ -27,7 +27,7 @@ pub enum Notice {
 
 pub struct Recorder {
     pub log: Arc<Log>,
-    hosts: Arc<Hosts>,
+    reach: Arc<Current<Reach>>,
     flood: Flood,
     notices: Mutex<Vec<Notice>>,
     /// The user must hear of these even if the command succeeds.
@@ -35,13 +35,14 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(log: Arc<Log>, hosts: Arc<Hosts>) -> Self {
-        Self { log, hosts, flood: Flood::default(), notices: Mutex::default(), problems: Mutex::default() }
+    pub fn new(log: Arc<Log>, reach: Arc<Current<Reach>>) -> Self {
+        Self { log, reach, flood: Flood::default(), notices: Mutex::default(), problems: Mutex::default() }
     }
 
     /// Returns the record's `seq`, if it is an allowed request's.
     pub fn record(&self, request: &Request, mut decision: Decision, proposal: Option<&str>) -> Result<u64, Refusal> {
-        let call = request.network().map(|call| call.under(&self.hosts));
+        let reach = self.reach.get();
+        let call = request.network().map(|call| call.under(&reach.hosts));
         let is_allowed = decision.verdict == Verdict::Allow;
         if is_allowed && call.as_ref().and_then(|call| call.http.as_ref()).is_some_and(|http| http.reads_state) {
             decision.rule = RuleId::ReadState;
@@ -61,10 +62,14 @@ impl Recorder {
     /// Records a denial, and keeps it for the user.
     pub fn deny(&self, request: &Request, decision: Decision) -> Refusal {
         let recorded = self.record(request, decision.clone(), None);
-        let addition = request.network().and_then(|call| Addition::that_lifts(&decision, &call.under(&self.hosts)));
-        let decision = Box::new(decision);
-        self.notice(Notice::Refused { method: request.method(), decision: decision.clone(), addition });
-        recorded.err().unwrap_or(Refusal::Denied { decision, proposal: None })
+        self.notice_refusal(request, &decision);
+        recorded.err().unwrap_or(Refusal::Denied { decision: decision.into(), proposal: None })
+    }
+
+    pub fn notice_refusal(&self, request: &Request, decision: &Decision) {
+        let reach = self.reach.get();
+        let addition = request.network().and_then(|call| Addition::that_lifts(decision, &call.under(&reach.hosts)));
+        self.notice(Notice::Refused { method: request.method(), decision: decision.clone().into(), addition });
     }
 
     fn write(&self, record: Decided) -> Result<u64, ledger::Error> {

@@ -1,7 +1,6 @@
 //! The broker of one session: it puts the parts together, and takes them apart in order.
 
 use std::io::{self, Read};
-use std::net::TcpStream;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -10,36 +9,33 @@ use std::time::Duration;
 
 use ipc::{Entrance, GateConfig, GateOrder, Presence, RemoteError, SessionKeys};
 use ledger::{Event, Log, Payload, Proposal};
-use policy::{Actor, Bounds};
-use profiles::{Hosts, Mcp};
+use net::Current;
+use policy::Actor;
 
-use crate::async_thread;
 use crate::authorize::Authorizer;
-use crate::credentials::{CredentialStore, Credentials};
+use crate::credentials::CredentialStore;
 use crate::decide::Decider;
 use crate::decision_point::DecisionPoint;
 use crate::gate_channel::GateChannel;
-use crate::monitor::{GateLauncher, GateProcess, Monitor, SessionGit};
+use crate::handle::{GateHandle, NetworkGrants, gate_grants};
+use crate::monitor::{GateLauncher, GateProcess, Monitor};
 use crate::policy_set::PolicySet;
+use crate::reach::Reach;
 use crate::recorder::{Notice, Recorder};
 use crate::review::{Requester, ReviewError, ReviewService, ReviewSettings, Staleness};
 use crate::session_keys::SessionAuthority;
-use crate::upstream::{Proxies, Trust, Upstream};
+use crate::upstream::Upstream;
 
 /// For the gate to pass on what an MCP server said before it ended.
 const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Settings {
     pub actor: Actor,
-    pub hosts: Hosts,
+    pub grants: NetworkGrants,
     pub rules: PolicySet,
-    pub trust: Trust,
-    pub proxies: Proxies,
-    pub credentials: Credentials,
     pub authority: SessionAuthority,
     pub decision_point: Option<DecisionPoint>,
     pub review: ReviewSettings,
-    pub bounds: Bounds,
     /// A folder that no session can reach.
     pub state: PathBuf,
     pub log: Arc<Log>,
@@ -58,25 +54,23 @@ pub struct ShutdownReport {
 
 pub struct Broker {
     monitor: Arc<Monitor>,
+    handle: GateHandle,
     gate: GateProcess,
     _following: Option<crate::team::AbortOnDrop>,
 }
 
-/// The way to the gate, from any thread.
-#[derive(Clone)]
-pub struct GateHandle(Arc<Monitor>);
-
 impl Broker {
     pub fn start(settings: Settings) -> io::Result<Self> {
         let Settings { actor, rules, decision_point, log, .. } = settings;
-        let hosts = Arc::new(settings.hosts);
-        let bounds = Arc::new(settings.bounds);
-        let upstream = Arc::new(Upstream::new(Arc::clone(&hosts), settings.trust, settings.proxies));
+        let NetworkGrants { hosts, trust, proxies, credentials, bounds, scopes, telemetry } = settings.grants;
+        let hosts = Arc::new(hosts);
+        let upstream = Arc::new(Upstream::new(Arc::clone(&hosts), trust, proxies));
+        let reach = Arc::new(Current::new(Reach { version: 0, hosts, bounds, scopes, telemetry }));
         let credentials =
-            CredentialStore::open(settings.credentials, actor.clone(), Arc::clone(&upstream), Some(Arc::clone(&log)));
+            CredentialStore::open(credentials, actor.clone(), Arc::clone(&upstream), Some(Arc::clone(&log)));
         let credentials = Arc::new(credentials);
-        let recorder = Arc::new(Recorder::new(log, Arc::clone(&hosts)));
-        let decider = Arc::new(Decider { actor, hosts, rules, decision_point, upstream });
+        let recorder = Arc::new(Recorder::new(log, Arc::clone(&reach)));
+        let decider = Arc::new(Decider { actor, reach, rules, decision_point, upstream });
         let _following = follow_team_rules(&decider, &recorder)?;
 
         let (channel, gates_end) = GateChannel::new()?;
@@ -85,23 +79,15 @@ impl Broker {
             settings.review,
             Arc::clone(&decider),
             Arc::clone(&recorder),
-            Arc::clone(&bounds),
             Arc::clone(&credentials),
             Arc::clone(&channel),
         );
         let authorizer = Arc::new(Authorizer { decider, recorder, review });
-        let monitor = Arc::new(Monitor::new(
-            authorizer,
-            channel,
-            credentials,
-            Arc::clone(&bounds),
-            settings.state,
-            settings.warn,
-        ));
+        let monitor = Arc::new(Monitor::new(authorizer, channel, credentials, settings.state, settings.warn));
         let configured = Arc::clone(&monitor);
-        let config = move || gate_config(&configured, &bounds, settings.authority.keys);
+        let config = move || gate_config(&configured, settings.authority.keys);
         let gate = GateProcess::new(Arc::clone(&monitor), settings.gate, gates_end, Box::new(config));
-        Ok(Self { monitor, gate, _following })
+        Ok(Self { handle: GateHandle::new(Arc::clone(&monitor)), monitor, gate, _following })
     }
 
     /// From now on the gate starts when it is first needed. `entrances` are the sandbox's sockets that it serves, beside
@@ -115,7 +101,7 @@ impl Broker {
     }
 
     pub fn gate(&self) -> GateHandle {
-        GateHandle(Arc::clone(&self.monitor))
+        self.handle.clone()
     }
 
     /// Carries out an approved network call that has no client, and writes out the body of its reply.
@@ -142,6 +128,7 @@ impl Broker {
 
     /// Lets approved calls finish, closes every connection, and revokes what it can.
     pub fn stop(self) -> ShutdownReport {
+        self.handle.close();
         let Authorizer { review, recorder, .. } = self.monitor.authorizer.as_ref();
         if let Some(relay) = net::lock(&self.monitor.stdio_relay).take()
             && let Err(error) = relay.wait_at_most::<()>(LAST_WORDS_TIMEOUT)
@@ -154,12 +141,11 @@ impl Broker {
         self.gate.stop();
         // The gate has just given up those that were still under way.
         review.close();
-        if self.monitor.credentials.may_need_revoking() {
-            match async_thread::block_on(self.monitor.credentials.revoke()) {
-                Ok(unrevoked) => unrevoked.into_iter().for_each(|(_, problem)| recorder.problem(problem.to_string())),
-                Err(error) => recorder.problem(format!("cannot revoke the session's credentials: {error}")),
-            }
+        let credentials = &self.monitor.credentials;
+        for problem in credentials.revoke_now(&credentials.slots()) {
+            recorder.problem(problem);
         }
+        review.end_questions_about_listed_hosts();
         let open_proposals = review.store.still_open();
         let (notices, problems) = recorder.finish();
         ShutdownReport { notices, problems, open_proposals }
@@ -174,38 +160,14 @@ fn follow_team_rules(decider: &Arc<Decider>, recorder: &Arc<Recorder>) -> io::Re
     Ok(Some(crate::team::AbortOnDrop(team.follow_rules(replace).map_err(io::Error::other)?)))
 }
 
-fn gate_config(monitor: &Monitor, bounds: &Bounds, keys: SessionKeys) -> io::Result<Vec<u8>> {
-    let Decider { hosts, rules, decision_point, .. } = monitor.authorizer.decider.as_ref();
-    let slots = monitor.credentials.slots();
+fn gate_config(monitor: &Monitor, keys: SessionKeys) -> io::Result<Vec<u8>> {
+    let Decider { rules, decision_point, .. } = monitor.authorizer.decider.as_ref();
     Ok(serde_json::to_vec(&GateConfig {
-        hosts: hosts.as_ref().clone(),
-        bounds: serde_json::from_value(serde_json::to_value(bounds)?)?,
+        grants: gate_grants(monitor)?,
         keys,
-        credentials: slots.iter().map(|(name, slot)| (name.clone(), slot.info())).collect(),
-        placeholder_replies: slots.values().flat_map(|slot| slot.placeholder_replies()).collect(),
         has_custom_rules: !rules.is_built_in(),
         has_fixed_verdicts: rules.team.is_none() && decision_point.is_none(),
     })?)
-}
-
-impl GateHandle {
-    /// If the gate has gone, this closes the connection.
-    pub fn admit(&self, stream: TcpStream, entrance: Entrance) {
-        let _ = self.0.channel.tell(&GateOrder::Serve(entrance), &[stream.as_fd()]);
-    }
-
-    pub fn lend(&self, git: Arc<dyn SessionGit>) {
-        self.0.session_git.get_or_init(|| git);
-    }
-
-    /// `streams` are the input and output of an MCP client, and then of its server.
-    pub fn relay_mcp(&self, server: String, settings: Mcp, streams: [OwnedFd; 4]) -> Result<(), RemoteError> {
-        self.0.stdio_server.get_or_init(|| (server.clone(), settings.clone()));
-        let relay =
-            self.0.channel.begin(&GateOrder::RelayMcp { server, settings }, &streams.each_ref().map(AsFd::as_fd))?;
-        *net::lock(&self.0.stdio_relay) = Some(relay);
-        Ok(())
-    }
 }
 
 /// For `review execute`, which carries out only network calls this way.

@@ -33,6 +33,16 @@ impl SessionAuthority {
         &self.pem
     }
 
+    pub fn ssh_host_key(&self) -> SshHostKey {
+        SshHostKey(self.keys.ssh_seed)
+    }
+}
+
+/// That which the gate shows to SSH clients.
+#[derive(Clone)]
+pub struct SshHostKey([u8; 32]);
+
+impl SshHostKey {
     /// A known_hosts file for the hosts whose SSH the gate answers, if there are any.
     pub fn known_hosts(&self, profile: &Profile) -> Option<String> {
         let is_ssh = |name: &String| matches!(profile.credentials.get(name), Some(Credential::Ssh(_)));
@@ -42,7 +52,7 @@ impl SessionAuthority {
             pattern.port.filter(|port| *port != 22).map_or_else(|| name.clone(), |port| format!("[{name}]:{port}"))
         });
         let names = Some(names.collect::<Vec<_>>().join(",")).filter(|names| !names.is_empty())?;
-        let key = PrivateKey::from(Ed25519Keypair::from_seed(&self.keys.ssh_seed));
+        let key = PrivateKey::from(Ed25519Keypair::from_seed(&self.0));
         Some(format!("{names} {}\n", key.public_key().to_openssh().ok()?))
     }
 }

@@ -35,10 +35,11 @@ impl Trial {
         let store = CredentialStore::open(credentials, self.actor.clone(), Arc::clone(&self.upstream), None);
         self.runtime.block_on(async {
             let mut results = Vec::new();
-            for (name, slot) in store.slots() {
+            let slots = store.slots();
+            for (name, slot) in slots.iter() {
                 results.push((name.clone(), slot.ready().await.map(|ready| ready.record.clone()).map_err(Into::into)));
             }
-            results.extend(store.revoke().await.into_iter().map(|(name, problem)| (name, Err(problem.into()))));
+            results.extend(store.revoke(&slots).await.into_iter().map(|(name, problem)| (name, Err(problem.into()))));
             results
         })
     }

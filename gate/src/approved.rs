@@ -93,7 +93,7 @@ impl Replay {
         let too_slow =
             |_| Err(ForwardError::Unanswered(format!("no answer in {}", humantime::format_duration(timeout))));
         let id = approval.proposal.clone();
-        match tokio::time::timeout(timeout, sent).await.unwrap_or_else(too_slow) {
+        match net::timeout(timeout, sent).await.unwrap_or_else(too_slow) {
             Ok((mut response, (state, note))) => {
                 approval.settle(state, &note).await;
                 reply::mark(&mut response, reply::PROPOSAL, &id);

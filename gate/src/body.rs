@@ -14,7 +14,7 @@ use net::{Body, BoxError, describe};
 use policy::{Finding, SizeLimit};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 
 use crate::MAX_BUFFERED_BODY;
 use crate::permit::{ByteCounter, Ticket};
@@ -100,22 +100,36 @@ impl Buffered {
     pub async fn read(upload: &mut RequestBody, BodyLimit { bytes: most, advice }: BodyLimit) -> Result<Self, Finding> {
         let size = upload.size_hint().exact().unwrap_or(most as u64);
         let size = u32::try_from(size).ok().filter(|&size| size as usize <= most).ok_or(Finding::TooLarge(advice))?;
-        let (mut limited, mut bytes, mut _share) = (Limited::new(upload, most), Vec::new(), None);
-        let mut deadline = Instant::now() + Duration::from_hours(24);
-        let too_slow = |_| Finding::Malformed("its body did not come whole in five minutes".into());
-        while let Some(frame) = timeout_at(deadline, limited.frame()).await.map_err(too_slow)? {
-            let frame = frame.map_err(|error| match error.is::<LengthLimitError>() {
-                true => Finding::TooLarge(advice),
-                false => Finding::Malformed(describe(error.as_ref())),
-            })?;
-            bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-            if bytes.len() > SMALL_BODY && _share.is_none() {
-                _share = Some(BUFFER_BUDGET.acquire_many(size).await.map_err(|_| Finding::TooLarge(advice))?);
-                deadline = Instant::now() + MAX_READ;
-            }
+        let mut limited = Limited::new(upload, most);
+        let mut bytes = Vec::new();
+        let mut _share = None;
+        if read_past(SMALL_BODY, &mut limited, &mut bytes, advice).await? {
+            _share = Some(BUFFER_BUDGET.acquire_many(size).await.map_err(|_| Finding::TooLarge(advice))?);
+            let too_slow = |_| Finding::Malformed("its body did not come whole in five minutes".into());
+            net::timeout(MAX_READ, read_past(usize::MAX, &mut limited, &mut bytes, advice))
+                .await
+                .map_err(too_slow)??;
         }
         Ok(Self { bytes: bytes.into(), _share })
     }
+}
+
+/// Returns whether `bytes` grew past `enough` before the body ended.
+async fn read_past(
+    enough: usize,
+    body: &mut Limited<&mut RequestBody>,
+    bytes: &mut Vec<u8>,
+    advice: SizeLimit,
+) -> Result<bool, Finding> {
+    while bytes.len() <= enough {
+        let Some(frame) = body.frame().await else { return Ok(false) };
+        let frame = frame.map_err(|error| match error.is::<LengthLimitError>() {
+            true => Finding::TooLarge(advice),
+            false => Finding::Malformed(describe(error.as_ref())),
+        })?;
+        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+    }
+    Ok(true)
 }
 
 /// A client that is cut off while it still sends reports a broken connection, and not the reply that says why.

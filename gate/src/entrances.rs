@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use http::Uri;
 use ipc::Entrance;
-use net::lock;
+use net::{lock, timeout};
 use profiles::HostName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::connection::Connection;
 use crate::protocols::{self, escape_target};
@@ -56,7 +56,7 @@ fn accept<F: Future<Output = io::Result<()>> + Send + 'static>(
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(serve(Arc::clone(&gate), stream))),
+                Ok((stream, _)) => drop(tokio::spawn(serve(gate.newest(), stream))),
                 // Such as no descriptors left, which passes.
                 Err(_) => sleep(PAUSE).await,
             }
@@ -89,6 +89,7 @@ async fn serve_as_proxy(gate: Arc<Gate>, mut stream: TcpStream) -> io::Result<()
         stream.read_exact(&mut vec![0; length]).await?;
         stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
     }
+    let gate = gate.newest();
     let connection =
         Connection::new(&stream, (gate.hosts.granted_name(host, port), port), tunnel_head.is_none(), place)?;
     protocols::serve(gate, connection, stream).await;

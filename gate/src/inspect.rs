@@ -46,7 +46,7 @@ async fn operations(gate: &Gate, request: &mut HttpRequest, call: &Call<'_>) -> 
             body: request.buffered.as_ref().map(|buffered| &buffered.bytes[..]),
             answers: &answers,
             bounds: &gate.bounds,
-            memory: &gate.memory,
+            memory: &*gate.memory,
             has_aws_credential,
             announced: announced.as_ref(),
             registered_tools: registered.as_ref(),

@@ -16,6 +16,7 @@ mod dns;
 mod entrances;
 mod explain;
 mod forward;
+mod grants;
 mod inspect;
 mod lookup;
 mod mcp;
@@ -27,6 +28,7 @@ mod push;
 mod reply;
 mod request;
 mod scrub;
+mod server_socket;
 mod splice;
 mod ssh_remote;
 mod supervisor;
@@ -34,13 +36,13 @@ mod upstream;
 
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use ipc::GateConfig;
+use ipc::{GateConfig, GateGrants};
 use policy::Bounds;
 use profiles::Hosts;
 use serde_json::Value;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 pub use crate::explain::explain;
 
@@ -49,22 +51,28 @@ const MAX_BUFFERED_BODY: usize = 16 << 20;
 /// Of a request.
 const MAX_HEAD: usize = 64 << 10;
 
-/// What all connections share.
+/// What a call is derived under and sent with. A change of the session's grants makes a new one: see `grants`.
+#[derive(Clone)]
 struct Gate {
-    supervisor: Arc<supervisor::Supervisor>,
+    // These follow from one version of the grants.
+    grants_version: u64,
     hosts: Arc<Hosts>,
-    bounds: Bounds,
+    bounds: Arc<Bounds>,
+    placeholder_replies: Vec<(String, Value)>,
+    credentials: Arc<credentials::CredentialCache>,
+    upstream: Arc<upstream::ServerPool>,
+
+    // These last for the whole session.
+    newest: watch::Sender<Weak<Gate>>,
+    supervisor: Arc<supervisor::Supervisor>,
     has_custom_rules: bool,
     has_fixed_verdicts: bool,
-    placeholder_replies: Vec<(String, Value)>,
-    certificates: certificates::Certificates,
-    credentials: credentials::CredentialCache,
-    upstream: upstream::ServerPool,
-    names: Mutex<dns::Names>,
-    memory: memory::SessionMemory,
-    mcp: mcp::Endpoints,
-    input_requests: mcp::InputRequests,
-    stdio: OnceLock<Arc<protocols::McpProxy>>,
+    certificates: Arc<certificates::Certificates>,
+    names: Arc<Mutex<dns::Names>>,
+    memory: Arc<memory::SessionMemory>,
+    mcp: Arc<mcp::Endpoints>,
+    input_requests: Arc<mcp::InputRequests>,
+    stdio: Arc<OnceLock<Arc<protocols::McpProxy>>>,
     connections: Arc<Semaphore>,
 }
 
@@ -81,24 +89,28 @@ pub fn prepare() -> io::Result<GateRuntime> {
 pub fn run(GateRuntime(runtime): GateRuntime, config: impl io::Read, socket: UnixStream) -> io::Result<()> {
     let config: GateConfig = serde_json::from_reader(io::BufReader::new(config))?;
     let supervisor = Arc::new(runtime.block_on(async { supervisor::Supervisor::new(socket) })?);
-    let hosts = Arc::new(config.hosts);
-    let gate = Arc::new(Gate {
-        upstream: upstream::ServerPool::new(Arc::clone(&supervisor), Arc::clone(&hosts)),
-        supervisor: Arc::clone(&supervisor),
+    let GateGrants { version, hosts, bounds, credentials, placeholder_replies } = config.grants;
+    let hosts = Arc::new(hosts);
+    let gate = Gate {
+        grants_version: version,
+        upstream: upstream::ServerPool::new(Arc::clone(&supervisor), Arc::clone(&hosts)).into(),
         hosts,
-        bounds: config.bounds,
+        bounds: bounds.into(),
+        placeholder_replies,
+        credentials: credentials::CredentialCache::new(credentials).into(),
+        newest: watch::Sender::default(),
+        supervisor: Arc::clone(&supervisor),
         has_custom_rules: config.has_custom_rules,
         has_fixed_verdicts: config.has_fixed_verdicts,
-        placeholder_replies: config.placeholder_replies,
-        certificates: certificates::Certificates::new(&config.keys).map_err(io::Error::other)?,
-        credentials: credentials::CredentialCache::new(config.credentials),
-        names: Mutex::default(),
-        memory: Default::default(),
-        mcp: Default::default(),
-        input_requests: Default::default(),
-        stdio: OnceLock::new(),
+        certificates: certificates::Certificates::new(&config.keys).map_err(io::Error::other)?.into(),
+        names: Arc::default(),
+        memory: Arc::default(),
+        mcp: Arc::default(),
+        input_requests: Arc::default(),
+        stdio: Arc::default(),
         connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-    });
+    };
+    let gate = gate.into_newest();
     // As a task, since waking the thread's own future takes a system call.
     let served = runtime.block_on(runtime.spawn(orders::obey(gate)))?;
     // This drops every task, and so each open call reports its outcome.

@@ -52,12 +52,14 @@ pub enum LookupError {
     Reply { cause: ReadError, max_mebibytes: usize },
     #[error("{subject} said {status}")]
     Status { subject: String, status: StatusCode },
+    #[error("{}", .0.brief())]
+    Outdated(Refusal),
     #[error("no answer in {} seconds", LOOKUP_TIMEOUT.as_secs())]
     Timeout,
 }
 
 pub async fn within_timeout<T, E: From<LookupError>>(read: impl Future<Output = Result<T, E>>) -> Result<T, E> {
-    tokio::time::timeout(LOOKUP_TIMEOUT, Box::pin(read)).await.map_err(|_| LookupError::Timeout)?
+    net::timeout(LOOKUP_TIMEOUT, Box::pin(read)).await.map_err(|_| LookupError::Timeout)?
 }
 
 pub fn etag_in(headers: &HeaderMap) -> Option<String> {
@@ -105,6 +107,7 @@ impl OwnRead<'_> {
             Ok(permitted) => Ok(forward(gate, None, permitted).await?),
             Err((Refusal::NeedsReview(decision), _)) => Err(LookupError::NeedsReview(decision.rule)),
             Err((Refusal::Denied { decision, .. }, _)) => Err(LookupError::Denied(decision.rule)),
+            Err((outdated @ Refusal::Outdated { .. }, _)) => Err(LookupError::Outdated(outdated)),
             Err((Refusal::Unrecorded { cause }, _)) => Err(LookupError::Unrecorded { cause }),
         }
     }

@@ -23,7 +23,7 @@ use crate::{Gate, MAX_CONNECTIONS, entrances, lookup, permit, push};
 
 const LINGER: Duration = Duration::from_millis(100);
 
-pub async fn obey(gate: Arc<Gate>) -> io::Result<()> {
+pub async fn obey(mut gate: Arc<Gate>) -> io::Result<()> {
     let supervisor = Arc::clone(&gate.supervisor);
     tokio::spawn(async move { supervisor.write_backlog().await });
     let mut inbox = Inbox::default();
@@ -55,6 +55,7 @@ pub async fn obey(gate: Arc<Gate>) -> io::Result<()> {
             Ok(GateOrder::Execute { call, permit }) => {
                 answer(&gate, id, execute(own, *call, *permit, descriptors.pop()))
             }
+            Ok(GateOrder::Regrant(grants)) => gate = own.regrant(*grants),
             Ok(GateOrder::Stop) => {
                 tokio::select! {
                     () = connections_end(&gate) => break,

@@ -29,6 +29,7 @@ pub struct Permitted<R> {
 pub struct Ticket {
     supervisor: Arc<Supervisor>,
     pub id: PermitId,
+    grants_version: u64,
     pub host: HostName,
     pub port: u16,
     pub origin: String,
@@ -139,6 +140,7 @@ async fn ask(
     call: &Call<'_>,
     on_review: OnReview,
 ) -> Result<Issued, Refusal> {
+    gate.check_entry(call)?;
     let accept = acceptor(gate, call);
     let request = GateRequest::Authorize { call: call.into(), on_review };
     let (id, reply) = gate.supervisor.begin(&request, |ruled: Result<IssuedPermit, Refusal>, _| ruled.map(accept));
@@ -159,10 +161,16 @@ async fn ask(
             reply
         }
     };
-    match reply {
-        Ok(ruled) => ruled.map(Permitted::delivered),
-        Err(error) => Err(refuse_unsent(gate, call, error).await),
+    let mut issued = match reply {
+        Ok(ruled) => ruled?,
+        Err(error) => return Err(refuse_unsent(gate, call, error).await),
+    };
+    // An approved call has just been derived again.
+    if issued.approval.is_none() {
+        gate.catch_up(issued.ticket.grants_version).await;
+        gate.check_entry(call).inspect_err(|_| issued.ticket.interrupted("not sent: its grants had changed".into()))?;
     }
+    Ok(issued.delivered())
 }
 
 /// For a permit that comes with an order.
@@ -176,7 +184,7 @@ fn acceptor(gate: &Gate, call: &Call<'_>) -> impl FnOnce(IssuedPermit) -> Issued
     let port = call.port;
     let origin = call.origin();
     let credential = call.credential().map(str::to_owned);
-    move |IssuedPermit { id, credential_version, approved }| {
+    move |IssuedPermit { id, grants_version, credential_version, approved }| {
         let approval = approved.as_ref().map(|approved| ApprovalTicket {
             supervisor: Arc::clone(&supervisor),
             permit: id,
@@ -189,6 +197,7 @@ fn acceptor(gate: &Gate, call: &Call<'_>) -> impl FnOnce(IssuedPermit) -> Issued
         let ticket = Ticket {
             supervisor,
             id,
+            grants_version,
             host,
             port,
             origin,

@@ -17,7 +17,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use crate::Gate;
 use crate::permit::{self, Ticket};
-use crate::supervisor::into_stream;
+use crate::server_socket::{ServerSocket, SupervisorsCopy};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 const ESCAPED_IN_URL: &AsciiSet =
@@ -48,6 +48,7 @@ pub enum SshRemoteError {
 pub struct CommandOutput {
     socket: OwnedReadHalf,
     unread: BytesMut,
+    _copy: SupervisorsCopy,
 }
 
 pub enum OutputPiece {
@@ -88,15 +89,16 @@ impl SshRemote {
     ) -> Result<(OwnedWriteHalf, CommandOutput), SshRemoteError> {
         let command = SshCommand { service, path: self.path.clone() }.to_string();
         let request = GateRequest::StartGitOverSsh { permit: ticket.id, user: self.user.clone(), command, version };
-        let started = match gate.supervisor.ask_with_descriptor(&request).await {
-            Ok(((), socket)) => into_stream(socket).map_err(BoxError::from),
+        let started = match ServerSocket::ask(&gate.supervisor, &request).await {
+            Ok(socket) => Ok::<_, BoxError>(socket),
             Err(RemoteError::Dial(DialError::Private(ip))) => Err(self.refuse_address(gate, ip).await.into()),
             Err(error) => Err(error.into()),
         };
         let unreachable = |cause| SshRemoteError::Unreachable { host: self.host.clone(), port: self.port, cause };
         let socket = started.map_err(unreachable).inspect_err(|error| ticket.failed(&error.to_string()))?;
+        let (socket, _copy) = socket.into_parts();
         let (output, input) = socket.into_split();
-        Ok((input, CommandOutput { socket: output, unread: BytesMut::new() }))
+        Ok((input, CommandOutput { socket: output, unread: BytesMut::new(), _copy }))
     }
 
     async fn refuse_address(&self, gate: &Gate, ip: IpAddr) -> Refusal {
@@ -124,7 +126,7 @@ impl SshRemote {
             }
             Ok(reply)
         };
-        let reply = tokio::time::timeout(FETCH_TIMEOUT, read).await.map_err(|_| SshRemoteError::Timeout)?;
+        let reply = net::timeout(FETCH_TIMEOUT, read).await.map_err(|_| SshRemoteError::Timeout)?;
         let reply = reply.map_err(SshRemoteError::Read)?;
         ticket.received.add(reply.len());
         Ok(reply.into())

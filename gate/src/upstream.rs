@@ -15,7 +15,8 @@ use profiles::{HostName, Hosts};
 use tokio::sync::OnceCell;
 
 use crate::permit::Ticket;
-use crate::supervisor::{Supervisor, into_stream};
+use crate::server_socket::ServerSocket;
+use crate::supervisor::Supervisor;
 
 pub struct ServerPool {
     dialler: Arc<Dialler>,
@@ -61,7 +62,7 @@ impl ServerPool {
     }
 
     pub async fn dial(&self, ticket: &Ticket) -> Result<Box<dyn Duplex>, DialError> {
-        Ok(self.dialler.dial(&ticket.host, ticket.port, false).await?.1)
+        Ok(self.dialler.dial(&ticket.host, ticket.port, false).await?)
     }
 
     /// For a protocol that turns to TLS after its first words.
@@ -76,15 +77,9 @@ impl ServerPool {
 }
 
 impl Dialler {
-    async fn dial(
-        &self,
-        host: &HostName,
-        port: u16,
-        is_plain_http: bool,
-    ) -> Result<(Connected, Box<dyn Duplex>), DialError> {
+    async fn dial(&self, host: &HostName, port: u16, is_plain_http: bool) -> Result<Box<ServerSocket>, DialError> {
         let request = GateRequest::Connect { host: host.clone(), port, is_plain_http };
-        let (connected, socket) = self.supervisor.ask_with_descriptor(&request).await.map_err(as_dial_error)?;
-        Ok((connected, Box::new(into_stream(socket).map_err(|error| DialError::Connect(error.to_string()))?)))
+        ServerSocket::ask(&self.supervisor, &request).await.map(Box::new).map_err(as_dial_error)
     }
 
     async fn tls(&self, host: &HostName, port: u16) -> Result<Arc<TlsClient>, DialError> {
@@ -112,11 +107,9 @@ impl PoolConnector {
         let (host, port) = destination(&uri)?;
         let is_plain = uri.scheme_str() == Some("http");
         match self.dialler.dial(&host, port, is_plain).await? {
-            (Connected { is_relayed: true }, stream) => Ok(HttpStream::relayed(stream)),
-            (_, stream) if is_plain => Ok(HttpStream::plain(stream, self.wants_http2)),
-            (_, stream) => {
-                HttpStream::secure(stream, &*self.dialler.tls(&host, port).await?, &host, self.wants_http2).await
-            }
+            stream if stream.is_relayed => Ok(HttpStream::relayed(stream)),
+            stream if is_plain => Ok(HttpStream::plain(stream, self.wants_http2)),
+            stream => HttpStream::secure(stream, &*self.dialler.tls(&host, port).await?, &host, self.wants_http2).await,
         }
     }
 }

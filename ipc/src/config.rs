@@ -1,4 +1,4 @@
-//! All that the gate is told when it starts.
+//! All that the gate is told when it starts, and the part of that which can change.
 
 use std::collections::BTreeMap;
 
@@ -16,17 +16,24 @@ pub const PLACEHOLDER_KEY_ID: &str = "STOCKADEPLACEHOLDER0";
 
 #[derive(Serialize, Deserialize)]
 pub struct GateConfig {
-    pub hosts: Hosts,
-    pub bounds: Bounds,
+    pub grants: GateGrants,
     pub keys: SessionKeys,
-    /// By name, and with no secret.
-    pub credentials: BTreeMap<String, CredentialInfo>,
-    /// For clients that fetch a token before they use it: the gate's own reply at each URL, which holds a placeholder.
-    pub placeholder_replies: Vec<(String, Value)>,
     /// There are rules beside the built-in ones, and those may test a request's body.
     pub has_custom_rules: bool,
     /// No team's server and no decision point can change a verdict while the session runs.
     pub has_fixed_verdicts: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GateGrants {
+    /// It counts up with each change.
+    pub version: u64,
+    pub hosts: Hosts,
+    pub bounds: Bounds,
+    /// By name, and with no secret.
+    pub credentials: BTreeMap<String, CredentialInfo>,
+    /// For clients that fetch a token before they use it: the gate's own reply at each URL, which holds a placeholder.
+    pub placeholder_replies: Vec<(String, Value)>,
 }
 
 /// Made for this session, and trusted only inside it.

@@ -7,6 +7,7 @@ use policy::{Fields, Finding};
 use profiles::Mcp;
 use serde::{Deserialize, Serialize};
 
+use crate::config::GateGrants;
 use crate::requests::IssuedPermit;
 use crate::values::{Base64, NetworkCall, WholePayload};
 
@@ -27,6 +28,8 @@ pub enum GateOrder {
     CheckPush { payload: WholePayload },
     /// Sends an approved call that has no client. Carries a socket for the reply's body. `()`
     Execute { call: Box<NetworkCall>, permit: Box<IssuedPermit> },
+    /// The session's grants have changed, and the supervisor already enforces these. No reply.
+    Regrant(Box<GateGrants>),
     /// The gate reports each open call's outcome, and exits. No reply.
     Stop,
 }

@@ -28,7 +28,9 @@ pub enum GateRequest {
 
     /// A connection to a host that has a live permit. [`Connected`], with the socket.
     Connect { host: HostName, port: u16, is_plain_http: bool },
-    /// Logs in over SSH, and starts the git command that was permitted. `()`, with a socket that yields [`SshOutput`].
+    /// The gate has closed that socket, so the supervisor can close its own copy. No reply.
+    Disconnect { connection: ConnectionId },
+    /// Logs in over SSH, and starts the git command that was permitted. [`Connected`], with a socket that yields [`SshOutput`].
     StartGitOverSsh { permit: PermitId, user: String, command: String, version: Option<u8> },
     /// The credential of a permit's host. [`LiveCredential`]
     Credential { permit: PermitId },
@@ -54,6 +56,9 @@ pub enum GateRequest {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PermitId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ConnectionId(pub u64);
 
 /// What to do if a rule asks for review.
 #[derive(Serialize, Deserialize)]
@@ -101,6 +106,8 @@ pub enum Presence {
 #[derive(Serialize, Deserialize)]
 pub struct IssuedPermit {
     pub id: PermitId,
+    /// No later grants than these decided it.
+    pub grants_version: u64,
     /// While this stays the same, the gate's copy of the host's credential is current.
     pub credential_version: Option<u64>,
     pub approved: Option<ApprovedCall>,
@@ -129,6 +136,7 @@ pub struct RuleCheck {
 
 #[derive(Serialize, Deserialize)]
 pub struct Connected {
+    pub id: ConnectionId,
     /// The supervisor hands each request of this connection to a parent proxy, whose password the gate lacks.
     pub is_relayed: bool,
 }

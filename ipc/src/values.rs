@@ -52,13 +52,19 @@ pub enum Refusal {
     Unrecorded {
         cause: String,
     },
+    /// The grants of its host changed after the gate had derived the call, so it must be derived again.
+    Outdated {
+        grants_version: u64,
+    },
 }
+
+const OUTDATED: &str = "The session's grants for this host changed while this was being decided. Try it again.";
 
 impl Refusal {
     pub fn decision(&self) -> Option<&Decision> {
         match self {
             Self::NeedsReview(decision) | Self::Denied { decision, .. } => Some(decision),
-            Self::Unrecorded { .. } => None,
+            Self::Unrecorded { .. } | Self::Outdated { .. } => None,
         }
     }
 
@@ -70,6 +76,7 @@ impl Refusal {
     pub fn brief(&self) -> String {
         match self {
             Self::Unrecorded { cause } => cause.clone(),
+            Self::Outdated { .. } => OUTDATED.into(),
             Self::NeedsReview(decision) | Self::Denied { decision, .. } => {
                 let Decision { action, rule, why, remedy, .. } = decision.as_ref();
                 let resource = action.resource.replace('\n', "\\n");
@@ -83,6 +90,7 @@ impl Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unrecorded { cause } => writeln!(f, "Stockade refused this, because it cannot be recorded: {cause}"),
+            Self::Outdated { .. } => writeln!(f, "Stockade did not send this. {OUTDATED}"),
             Self::NeedsReview(decision) | Self::Denied { decision, .. } => {
                 let Decision { rule, why, remedy, action, .. } = decision.as_ref();
                 writeln!(

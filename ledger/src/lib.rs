@@ -31,8 +31,8 @@ pub use proposals::{
     TransitionError, machine,
 };
 pub use record::{
-    Caller, Claims, Control, Decided, End, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke, Start,
-    digest,
+    Caller, Claims, Control, Decided, End, Event, GrantChange, GrantDirection, Layers, Mint, Omitted, Outcome, Record,
+    Reviewed, Revoke, Start, digest,
 };
 pub use step::{ProposalState, Ruling, Statement, Step};
 pub use time::{after, unix_millis};

@@ -26,6 +26,7 @@ pub enum Event {
     Review(Box<Reviewed>),
     Mint(Mint),
     Revoke(Revoke),
+    Grant(GrantChange),
     Outcome(Outcome),
     Omitted(Omitted),
     /// The team's rules have changed, and this is the new `rules_digest`.
@@ -166,6 +167,38 @@ pub struct Revoke {
     pub credential: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+/// A running session is about to be granted more, or less. The lists are spelled as the flags are.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrantChange {
+    pub change: GrantDirection,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub read: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub write: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub publish: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub profiles: Vec<String>,
+    /// It goes into `stockade.toml` too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub save: bool,
+    /// What it adds to the start record's `grants`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<String>,
+    /// With this, the record says that the one before it had no effect, and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GrantDirection {
+    Allow,
+    Revoke,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

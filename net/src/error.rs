@@ -65,5 +65,5 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
 
 pub async fn with_dial_timeout<T>(step: impl Future<Output = Result<T, DialError>>) -> Result<T, DialError> {
     let too_slow = |_| DialError::Connect(format!("no answer in {} seconds", DIAL_TIMEOUT.as_secs()));
-    tokio::time::timeout(DIAL_TIMEOUT, step).await.map_err(too_slow)?
+    crate::time_limit::timeout(DIAL_TIMEOUT, step).await.map_err(too_slow)?
 }

@@ -2,9 +2,11 @@
 //! Nothing here opens a file or a socket. Internal to Stockade: no interface here is stable.
 
 mod client;
+mod current;
 mod error;
 mod pinned;
 pub mod scrub;
+mod time_limit;
 mod tls;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -15,7 +17,9 @@ use http_body_util::{BodyExt, Full};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use client::{HttpStream, Relayed, destination, http_client};
+pub use current::Current;
 pub use error::{DialError, describe, with_dial_timeout};
+pub use time_limit::{TimedOut, timeout};
 pub use tls::{TlsClient, TrustRoots, buffered_for_tls, crypto_provider};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -51,13 +51,14 @@ const SINGLE_VALUES: &[(usize, &str)] = &[
     (3, "command"),
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct MergedToml {
     /// Laid end to end, so that one offset names a source and a place in it.
     sources: Vec<SourceText>,
     merged: SpannedTable,
 }
 
+#[derive(Clone)]
 struct SourceText {
     name: String,
     text: &'static str,

@@ -2,7 +2,7 @@
 
 use toml::{Table, Value};
 
-use crate::{Error, HostPattern, ParseError, Published};
+use crate::{Error, HostAccess, HostFlag, Published};
 
 #[derive(Clone, Default)]
 pub struct Flags {
@@ -11,16 +11,20 @@ pub struct Flags {
     pub read: Vec<String>,
     pub write: Vec<String>,
     pub publish: Vec<String>,
+    /// The hosts that a running session has given up, spelled as `hosts` are. They are taken away last.
+    pub revoked_hosts: Vec<String>,
     /// Any other keys, merged first.
     pub others: Table,
 }
 
 impl Flags {
+    pub fn parse_hosts(flags: &[String]) -> Result<Vec<HostFlag>, Error> {
+        flags.iter().map(|flag| flag.parse().map_err(|problem| Error::new("--host", problem))).collect()
+    }
+
+    /// All but `others`.
     pub(crate) fn as_profiles(&self) -> Result<Vec<Table>, Error> {
-        let mut profiles = vec![self.others.clone()];
-        for flag in &self.hosts {
-            profiles.push(host(flag).map_err(|problem| Error::new("--host", problem))?);
-        }
+        let mut profiles: Vec<_> = Self::parse_hosts(&self.hosts)?.iter().map(host).collect();
         for flag in &self.publish {
             flag.parse::<Published>().map_err(|problem| Error::new("--publish", problem))?;
         }
@@ -33,17 +37,14 @@ impl Flags {
     }
 }
 
-fn host(flag: &str) -> Result<Table, ParseError> {
-    let (host, access) = flag.split_once('=').unwrap_or((flag, "read"));
-    let host: HostPattern = host.parse()?;
+fn host(HostFlag { pattern, access }: &HostFlag) -> Table {
     let settings = match access {
         // A flag only adds, so it leaves a profile's `write` alone.
-        "read" => Table::new(),
-        "write" => nest("access", "write"),
-        "tunnel" => nest("access", "write").into_iter().chain(nest("inspect", false)).collect(),
-        _ => return Err(ParseError::Access { access: access.into(), host: host.to_string() }),
+        HostAccess::Read => Table::new(),
+        HostAccess::Write => nest("access", "write"),
+        HostAccess::Tunnel => nest("access", "write").into_iter().chain(nest("inspect", false)).collect(),
     };
-    Ok(nest("hosts", nest(&host.to_string(), settings)))
+    nest("hosts", nest(&pattern.to_string(), settings))
 }
 
 fn nest(key: &str, value: impl Into<Value>) -> Table {

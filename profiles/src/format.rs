@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use crate::values::VariablePattern;
 use crate::{
-    CommandRule, Credential, Hosts, IdentitySettings, Mcp, Patterns, Published, Repository, Review, SecretSource,
-    ServerSettings, ServiceUrl, Size, Span, VariableName,
+    CommandRule, Credential, HostPattern, Hosts, IdentitySettings, Mcp, Patterns, Published, Repository, Review,
+    SecretSource, ServerSettings, ServiceUrl, Size, Span, VariableName,
 };
 
 pub const VERSION: u32 = 1;
@@ -140,6 +140,8 @@ pub struct Network {
     pub publish: Vec<Published>,
     /// A PEM file of authorities to trust beside the system's, such as that of a company's proxy.
     pub ca: Option<PathBuf>,
+    /// Hosts that a program calls by itself and works without. Unless they are listed, they are refused with no question.
+    pub telemetry: Vec<HostPattern>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

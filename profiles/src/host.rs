@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::values::written_as_string;
-use crate::{Environment, HostName, HostPattern, Mcp, ParseError, Route};
+use crate::{Environment, HostAccess, HostFlag, HostName, HostPattern, Mcp, ParseError, Route};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Hosts(BTreeMap<HostPattern, Host>);
@@ -63,6 +63,31 @@ impl Default for Host {
     }
 }
 
+impl Host {
+    /// Whether `later` is this entry, with at most the right to write or to tunnel added.
+    pub fn is_kept_by(&self, later: &Self) -> bool {
+        !self.loses_access_in(later) && *later == Self { access: later.access, inspect: later.inspect, ..self.clone() }
+    }
+
+    fn loses_access_in(&self, later: &Self) -> bool {
+        (self.access, later.access) == (Access::Write, Access::Read) || (!self.inspect && later.inspect)
+    }
+
+    /// Whether a connection that was made under this entry may go on under `later`.
+    fn connection_outlasts(&self, later: &Self) -> bool {
+        // Each HTTP request is derived afresh, so that its host may gain routes or a credential.
+        let is_http = self.inspect && self.protocol != Some(Protocol::Postgres);
+        let is_same_server = (self.address, self.private, &self.ca) == (later.address, later.private, &later.ca);
+        let keeps_credential = self.credential.is_none() || self.credential == later.credential;
+        self.is_kept_by(later)
+            || (is_http
+                && is_same_server
+                && keeps_credential
+                && self.protocol == later.protocol
+                && !self.loses_access_in(later))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Access {
@@ -111,6 +136,33 @@ impl Hosts {
                 ports.iter().map(move |&port| HostPattern { name: name.clone(), subdomains, port })
             })
             .find_map(|pattern| self.0.get_key_value(&pattern))
+    }
+
+    pub fn get(&self, pattern: &HostPattern) -> Option<&Host> {
+        self.0.get(pattern)
+    }
+
+    /// The entry that serves this port of `pattern`: its own, or a wider one.
+    pub fn serving(&self, pattern: &HostPattern, port: u16) -> Option<(&HostPattern, &Host)> {
+        let name = if pattern.subdomains { format!("_.{}", pattern.name).parse().ok()? } else { pattern.name.clone() };
+        self.find(&name, port)
+    }
+
+    /// Whether the change to `later` ends the permits and the connections of this destination.
+    pub fn is_withdrawn_in(&self, later: &Self, name: &HostName, port: u16) -> bool {
+        let Some((_, before)) = self.find(name, port) else { return false };
+        later.find(name, port).is_none_or(|(_, after)| !before.connection_outlasts(after))
+    }
+
+    pub(crate) fn revoke(&mut self, flag: &HostFlag) {
+        match (flag.access, self.0.get_mut(&flag.pattern)) {
+            (HostAccess::Write, Some(host)) => (host.access, host.inspect) = (Access::Read, true),
+            _ => drop(self.0.remove(&flag.pattern)),
+        }
+    }
+
+    pub fn uses_credential(&self, name: &str) -> bool {
+        self.0.values().any(|host| host.credential.as_deref() == Some(name))
     }
 
     /// The name under which this port of the host's loopback is granted. Inside, any name for loopback reaches it.

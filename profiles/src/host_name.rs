@@ -103,6 +103,12 @@ impl HostPattern {
         self.port.map_or_else(|| Self::WEB_PORTS.into(), |port| vec![port])
     }
 
+    pub fn covers(&self, name: &HostName, port: u16) -> bool {
+        let has_name =
+            if self.subdomains { name.parents().any(|parent| parent == self.name) } else { *name == self.name };
+        has_name && self.ports().contains(&port)
+    }
+
     /// The shortest pattern for just this host.
     pub fn exactly(name: &HostName, port: u16) -> Self {
         let port = Some(port).filter(|port| name.is_loopback() || !Self::WEB_PORTS.contains(port));

@@ -6,7 +6,7 @@ use toml::Table;
 
 use crate::document::{Folders, LEARNED, MergedToml};
 use crate::error::{BoxError, nearest};
-use crate::{BUILT_IN, BuiltIn, Error, Flags, Profile, Tool, check, read_text};
+use crate::{BUILT_IN, BuiltIn, Error, Flags, HostPattern, Profile, Tool, check, read_text};
 
 const MAX_PROFILES: usize = 64;
 const COMMAND_LINE: &str = "the command line";
@@ -47,6 +47,7 @@ impl Origin {
     }
 }
 
+#[derive(Clone)]
 pub struct Loaded {
     pub profile: Profile,
     /// The profiles that were asked for by name, or else `default`.
@@ -56,6 +57,8 @@ pub struct Loaded {
     /// Each file among them, with the text that was read.
     pub texts: Vec<(PathBuf, &'static str)>,
     document: MergedToml,
+    /// As it was before the flags were merged, if there were any.
+    without_flags: Option<MergedToml>,
 }
 
 impl Loaded {
@@ -76,14 +79,7 @@ impl Loaded {
 
 impl LoadRequest<'_> {
     pub fn load(&self) -> Result<Loaded, Error> {
-        let mut loader = Loader {
-            document: MergedToml::default(),
-            merged: Vec::new(),
-            open: Vec::new(),
-            texts: Vec::new(),
-            learned: Vec::new(),
-            request: self,
-        };
+        let mut loader = self.loader();
         let default = loader.add("default", self.directory, COMMAND_LINE)?;
         let named = self.profiles.iter().map(|name| loader.add(name, self.directory, COMMAND_LINE));
         let mut named = named.collect::<Result<Vec<_>, _>>()?;
@@ -100,15 +96,48 @@ impl LoadRequest<'_> {
             named.push(default);
         }
 
-        let Loader { mut document, merged: origins, texts, .. } = loader;
-        for flag in self.flags.as_profiles()? {
-            let folders = Folders { base: self.directory, home: self.home };
-            let layer = document.read(COMMAND_LINE, flag.to_string().leak(), false, &folders)?;
-            document.merge(layer);
+        loader.merge_flag(&self.flags.others)?;
+        loader.finish(named)
+    }
+
+    /// Merges `profiles` into `earlier`, and puts `flags` in place of its own. No other file is read again, so an edit
+    /// that was made meanwhile changes nothing.
+    pub fn amend(&self, earlier: &Loaded) -> Result<Loaded, Error> {
+        let mut loader = Loader {
+            document: earlier.without_flags.as_ref().unwrap_or(&earlier.document).clone(),
+            merged: earlier.origins.clone(),
+            texts: earlier.texts.clone(),
+            ..self.loader()
+        };
+        let mut named = earlier.named.clone();
+        for name in self.profiles {
+            loader.forget_if_edited(name);
+            let origin = loader.add(name, self.directory, COMMAND_LINE)?;
+            if !named.iter().any(|known| same(known, &origin)) {
+                named.push(origin);
+            }
         }
-        let profile = document.profile()?;
-        check::check(&profile).map_err(|error| Error::new(document.place(&error.keys()), &error.problem))?;
-        Ok(Loaded { profile, named, origins, texts, document })
+        loader.finish(named)
+    }
+
+    /// The hosts that `profiles` list, with those of all that they extend.
+    pub fn hosts_listed(&self) -> Result<Vec<HostPattern>, Error> {
+        let mut loader = self.loader();
+        self.profiles.iter().try_for_each(|name| loader.add(name, self.directory, COMMAND_LINE).map(drop))?;
+        let table = loader.document.table();
+        let names = table.get("hosts").and_then(toml::Value::as_table).into_iter().flat_map(Table::keys);
+        Ok(names.filter_map(|name| name.parse().ok()).collect())
+    }
+
+    fn loader(&self) -> Loader<'_> {
+        Loader {
+            document: MergedToml::default(),
+            merged: Vec::new(),
+            open: Vec::new(),
+            texts: Vec::new(),
+            learned: Vec::new(),
+            request: self,
+        }
     }
 }
 
@@ -124,6 +153,38 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
+    /// Merges the flags, and checks the result.
+    fn finish(mut self, named: Vec<Origin>) -> Result<Loaded, Error> {
+        let flags = self.request.flags.as_profiles()?;
+        let without_flags = (!flags.is_empty()).then(|| self.document.clone());
+        flags.iter().try_for_each(|flag| self.merge_flag(flag))?;
+        let Self { document, merged: origins, texts, request, .. } = self;
+        let mut profile = document.profile()?;
+        check::check(&profile).map_err(|error| Error::new(document.place(&error.keys()), &error.problem))?;
+        Flags::parse_hosts(&request.flags.revoked_hosts)?.iter().for_each(|flag| profile.hosts.revoke(flag));
+        Ok(Loaded { profile, named, origins, texts, document, without_flags })
+    }
+
+    fn merge_flag(&mut self, flag: &Table) -> Result<(), Error> {
+        let folders = Folders { base: self.request.directory, home: self.request.home };
+        let layer = self.document.read(COMMAND_LINE, flag.to_string().leak(), false, &folders)?;
+        self.document.merge(layer);
+        Ok(())
+    }
+
+    /// A file that is named again after an edit is merged again.
+    fn forget_if_edited(&mut self, name: &str) {
+        let folders = Folders { base: self.request.directory, home: self.request.home };
+        let Some(path) = folders.resolve(name).ok().filter(|_| BuiltIn::named(name).is_none()) else { return };
+        let now = read_text(Path::new(&path)).ok();
+        let file = Origin::File(path.into());
+        let is_it = |known: &PathBuf| same(&Origin::File(known.clone()), &file);
+        if self.texts.iter().any(|(known, text)| is_it(known) && now.as_deref() != Some(text)) {
+            self.texts.retain(|(known, _)| !is_it(known));
+            self.merged.retain(|known| !same(known, &file));
+        }
+    }
+
     /// Merges `name` after all that it extends, unless it is there already.
     fn add(&mut self, name: &str, base: &Path, named_at: &str) -> Result<Origin, Error> {
         let built_in = BuiltIn::named(name);

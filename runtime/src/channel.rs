@@ -1,5 +1,6 @@
 //! The sockets between the supervisor and init, and all that is said on them.
 
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -8,7 +9,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{CommandSpec, Error, ExitReason, Limit, Mount, Task, Walls, sys};
+use crate::{CommandSpec, Error, ExitReason, Limit, Mount, MountPoint, Overmount, Task, Walls, sys};
 
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
@@ -79,6 +80,8 @@ pub enum InitRequest {
     /// In place of one that was killed. The channel then takes each [`SpawnRequest`].
     Spawner,
     Terminal,
+    /// Answered by a `Reached` for each, and then `Done`.
+    ReachedLimits,
     Pause,
     Resume,
     Stop,
@@ -98,7 +101,40 @@ pub enum InitService {
     /// The answer carries a socket of the session's network.
     Socket([i32; 3]),
     /// Of a process, by its id inside.
-    Memory { process: i32, address: u64, length: usize },
+    Memory {
+        process: i32,
+        address: u64,
+        length: usize,
+    },
+    Mounts(MountChange),
+}
+
+/// A change to the root of a running session. Each overmount has a number of its own, which names its copy.
+#[derive(Serialize, Deserialize)]
+pub enum MountChange {
+    /// Carries a detached tree, to put on top of what is there. With none, the session's own folder is shown again.
+    /// The `nested` mounts stay in sight.
+    Show {
+        point: MountPoint,
+        overmounts: Vec<(usize, Overmount)>,
+        nested: Vec<OsString>,
+    },
+    /// Adds overmounts to the mount at `holder`.
+    Protect {
+        holder: OsString,
+        overmounts: Vec<(usize, Overmount)>,
+    },
+    Link {
+        point: MountPoint,
+        target: OsString,
+    },
+    /// To a file of the root itself.
+    Append {
+        at: OsString,
+        bytes: Vec<u8>,
+    },
+    /// Takes away a link, or all that is mounted there.
+    Remove(MountPoint),
 }
 
 /// How the command meets the session's terminal.

@@ -26,13 +26,14 @@ pub use inside::command::OWN_PROCESSES;
 pub use inside::network::{Resolver, gate_address};
 pub use inside::{CONTAINER_FOLDER, init_of_container};
 pub use outside::{
-    Built, Console, GateSockets, Launcher, Notes, Prober, Prompt, PromptReceiver, PromptReply, PromptSender,
-    RESET_TERMINAL, Ready, RunOutcome, RunningCommand, Sandbox, Screen, Viewer, ViewerEvent, WindowSize,
-    can_copy_descriptors, interrupt_job, prompt_channel,
+    Attendance, Built, Console, GateSockets, Launcher, MountEditor, Notes, OPEN_TREE_COMMAND, Prober, Prompt,
+    PromptReceiver, PromptReply, PromptSender, Publisher, RESET_TERMINAL, Ready, RootFiles, RunOutcome, RunningCommand,
+    Sandbox, Screen, Tree, Viewer, ViewerEvent, WindowSize, can_copy_descriptors, interrupt_job, prompt_channel,
+    serve_open_tree,
 };
 pub use sys::process::{fork_into_background, open_process, use_built_in_name_services};
 pub use walls::{
-    Access, CommandSpec, Content, ExpectedMount, Isolation, Mount, Overmount, Owner, ResourceLimits, Stage, Task,
-    Treatment, User, Walls, Watching, is_within,
+    Access, CommandSpec, Content, ExpectedMount, Isolation, LINKED_GRANTS, Mount, MountPoint, Overmount, Owner,
+    ResourceLimits, Stage, Task, Treatment, User, Walls, Watching, host_path, is_within,
 };
 pub use watch::{CallingProcess, Change, ChangeKind, Exec, GateDestination, Intent, Process, SyscallVerdict, Watcher};

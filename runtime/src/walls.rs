@@ -1,6 +1,6 @@
 //! The plain description of a sandbox. Every path is absolute and free of symbolic links.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -188,6 +188,26 @@ pub enum Treatment {
     Seal,
     /// The session changes a copy in memory, which starts with this content.
     Copy(Vec<u8>),
+}
+
+/// Landlock's rules cannot grow, so this empty folder of the new root has the right to write from the start. A later
+/// write grant that no other rule covers is mounted in it, and a link at its real name leads there.
+pub const LINKED_GRANTS: &str = "/.granted";
+
+/// The host's name for a real path of the session.
+pub fn host_path(inside: &Path) -> &Path {
+    let rest = inside.as_os_str().as_bytes().strip_prefix(LINKED_GRANTS.as_bytes());
+    rest.filter(|rest| rest.starts_with(b"/")).map_or(inside, |rest| Path::new(OsStr::from_bytes(rest)))
+}
+
+/// A path of a running session's root, at which something is put or taken away.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MountPoint {
+    #[serde(with = "path_bytes")]
+    pub at: PathBuf,
+    /// The mount of the session's own in which the entry is made or removed: the root, the home or a temporary folder.
+    /// Without one the entry must be there, and stays.
+    pub own_mount: Option<OsString>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

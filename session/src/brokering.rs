@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use broker::{
-    Authorizer, Broker, Credentials, DecisionPoint, GateHandle, Keyring, Placeholders, PolicySet, Proxies,
-    SessionAuthority, Settings, ShutdownReport, StoreBackend, Team, Trust, Upload,
+    Authorizer, Broker, Credentials, DecisionPoint, GateHandle, Keyring, NetworkGrants, Placeholders, PolicySet,
+    Proxies, SessionAuthority, Settings, ShutdownReport, SshHostKey, StoreBackend, Team, Trust, Upload,
 };
 use ipc::Entrance;
 use ledger::{Layers, Log, Start};
@@ -21,7 +21,7 @@ use crate::keyring::keyring;
 use crate::lifecycle::{finish_upload, start_record};
 use crate::output::say;
 use crate::plan::{KNOWN_HOSTS, trusted_authorities};
-use crate::review::host::LocalReviewHost;
+use crate::review::host::{LocalReviewHost, scopes};
 use crate::review::origin::Source;
 
 /// The keys and certificates of a broker that has not started. The plan needs their public parts.
@@ -52,6 +52,8 @@ pub struct BrokerOptions {
 pub struct RunningBroker {
     pub broker: Broker,
     pub proposals: StoreBackend,
+    pub review_host: Arc<LocalReviewHost>,
+    pub ssh_host_key: SshHostKey,
     log: OpenLog,
 }
 
@@ -91,7 +93,9 @@ impl BrokerKeys {
     /// What the command gets in place of each credential, and the SSH host keys that it will meet.
     pub fn placeholders(&self, loaded: &Loaded) -> Placeholders {
         let mut placeholders = self.credentials.placeholders();
-        placeholders.files.extend(self.authority.known_hosts(&loaded.profile).map(|text| (KNOWN_HOSTS.into(), text)));
+        placeholders
+            .files
+            .extend(self.authority.ssh_host_key().known_hosts(&loaded.profile).map(|text| (KNOWN_HOSTS.into(), text)));
         placeholders
     }
 
@@ -109,7 +113,8 @@ impl BrokerKeys {
         let Self { team, credentials, hosts, trust, decision_point, authority } = self;
         let BrokerOptions { actor, source, rules, bounds, layers, command, name, asker } = options;
         let proxies = Proxies::for_profile(&loaded.profile)?;
-        let review = LocalReviewHost::open(context, loaded, source, &credentials.absent, team.as_ref(), asker);
+        let (review_host, review) =
+            LocalReviewHost::open(context, loaded, source, &credentials.absent, team.as_ref(), asker);
         let proposals = review.backend.clone();
 
         let ledger = context.state.ledger();
@@ -118,24 +123,22 @@ impl BrokerKeys {
         let log = Arc::new(ledger.begin(&actor.session, start, loaded.profile.limits.log().0)?);
         let open = OpenLog { id: actor.session.clone(), log: Arc::clone(&log), team, upload: None };
 
+        let ssh_host_key = authority.ssh_host_key();
+        let telemetry = loaded.profile.network.telemetry.clone();
         let settings = Settings {
             actor,
-            hosts,
+            grants: NetworkGrants { hosts, trust, proxies, credentials, bounds, scopes: scopes(loaded), telemetry },
             rules,
-            trust,
-            proxies,
-            credentials,
             authority,
             decision_point,
             review,
-            bounds,
             state: context.state.root.clone(),
             log,
             gate: crate::gate_process::launcher,
             warn: say,
         };
         let broker = Broker::start(settings).inspect_err(|_| open.log.discard())?;
-        Ok(RunningBroker { broker, proposals, log: open })
+        Ok(RunningBroker { broker, proposals, review_host, ssh_host_key, log: open })
     }
 }
 

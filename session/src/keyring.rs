@@ -13,16 +13,16 @@ use crate::context::host_environment::HostEnvironment;
 use crate::context::trusted::{FILE, TrustRecord};
 
 pub fn keyring(context: &Context, loaded: &Loaded) -> Result<Keyring> {
+    keyring_with(context, loaded, Team::of(loaded, &context.state.root)?)
+}
+
+pub fn keyring_with(context: &Context, loaded: &Loaded, team: Option<Arc<Team>>) -> Result<Keyring> {
     // Keys are about to enter this process: no core dump, and no debugger without root.
     nix::sys::prctl::set_dumpable(false).context("cannot forbid core dumps")?;
     let (workspace, writable) = (context.workspace.root.clone(), loaded.profile.files.write.clone());
     let launcher =
         move |words: &[String]| host_command(words, &workspace, &writable).map_err(|error| format!("{error:#}").into());
-    Ok(Keyring {
-        issuer: context.state.identity(),
-        launcher: Arc::new(launcher),
-        team: Team::of(loaded, &context.state.root)?,
-    })
+    Ok(Keyring { issuer: context.state.identity(), launcher: Arc::new(launcher), team })
 }
 
 /// For minting with no session.

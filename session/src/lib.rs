@@ -12,6 +12,7 @@ pub mod context;
 pub mod control;
 pub mod doctor;
 pub mod explain;
+pub mod follow;
 pub mod gate_process;
 mod grants;
 pub mod guard;

@@ -50,7 +50,7 @@ pub fn not_started(program: &OsStr, errno: i32) -> (u8, Option<String>) {
                 "No shell reads the command. For shell syntax, use `sh -c '...'`."
             } else {
                 "Check that it is installed and on PATH. If it or its interpreter lies elsewhere, grant that folder \
-                 with --read. If it is a script, check its #! line, and that its lines do not end in CRLF."
+                 with --read, given to `stockade run` or `stockade allow`. If it is a script, check its #! line, and that its lines do not end in CRLF."
             };
             (NOT_FOUND, Some(format!("{name}: not found in the sandbox\n{next}")))
         }

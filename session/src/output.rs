@@ -1,6 +1,6 @@
 //! All that Stockade prints. Text from a sandbox or a file never reaches the terminal as control codes.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::io::{self, Write};
 use std::sync::Mutex;
 
@@ -15,19 +15,23 @@ static RELAY: Mutex<Option<Notes>> = Mutex::new(None);
 /// Copies for a client of the control socket, which does not see this process's standard error.
 static KEPT: Mutex<Option<Vec<String>>> = Mutex::new(None);
 
-thread_local!(static IS_QUIET: Cell<bool> = const { Cell::new(false) });
+thread_local!(static CAPTURED: RefCell<Option<Vec<String>>> = const { RefCell::new(None) });
 
 /// For work that is repeated during a session, and that has said its notes at the start.
 pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
-    let before = IS_QUIET.replace(true);
+    with_notes(work).0
+}
+
+/// Returns what `work` says, in place of printing it.
+pub fn with_notes<T>(work: impl FnOnce() -> T) -> (T, Vec<String>) {
+    let outer = CAPTURED.replace(Some(Vec::new()));
     let result = work();
-    IS_QUIET.set(before);
-    result
+    (result, CAPTURED.replace(outer).unwrap_or_default())
 }
 
 /// To standard error. Further lines are indented beneath the first.
 pub fn say(message: &str) {
-    if IS_QUIET.get() {
+    if CAPTURED.with_borrow_mut(|notes| notes.as_mut().map(|notes| notes.push(message.to_owned()))).is_some() {
         return;
     }
     if let Some(kept) = lock(&KEPT).as_mut() {

@@ -18,8 +18,8 @@ use super::RunningChoice;
 const DETACH_KEYS: [&[u8]; 3] = [b"\x1c", b"\x1b[92;5u", b"\x1b[27;5;92~"];
 /// The plain codes again, for the keyboard and the keypad.
 const PLAIN_KEYS: &str = "\x1b[=0;1u\x1b[>4;0m\x1b[?1l\x1b>";
-/// Ends any region of scrolling, and goes to a new line at the bottom.
-const LEAVE_SCREEN: &str = "\x1b[r\x1b[999;1H\r\n";
+/// Leaves the other screen and any region of scrolling, and goes to a new line at the bottom.
+const LEAVE_SCREEN: &str = "\x1b[?1049l\x1b[r\x1b[999;1H\r\n";
 
 static HAS_ASKED_TO_LEAVE: AtomicBool = AtomicBool::new(false);
 

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use nix::sys::signal::Signal;
 use nix::sys::stat::{SFlag, fstat};
@@ -32,6 +32,10 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { session, command }: Arguments) -> Result<u8> {
+    ensure!(
+        !is_of_kind(io::stdin().as_fd(), SFlag::S_IFDIR),
+        "standard input is a folder\nRedirect it from a file, or from /dev/null."
+    );
     let context = Context::current()?;
     let session = session.find(&context)?;
     let has_terminal = streams::has_keyboard() && io::stdout().is_terminal() && io::stderr().is_terminal();
@@ -97,9 +101,11 @@ pub fn run(Arguments { session, command }: Arguments) -> Result<u8> {
 
 /// Earlier in a pipeline the keyboard may be a pager's, and in the background it is the shell's.
 fn takes_input() -> bool {
-    let is_piped =
-        fstat(io::stdout()).is_ok_and(|status| status.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFIFO.bits());
-    !io::stdin().is_terminal() || (streams::has_keyboard() && !is_piped)
+    !io::stdin().is_terminal() || (streams::has_keyboard() && !is_of_kind(io::stdout().as_fd(), SFlag::S_IFIFO))
+}
+
+fn is_of_kind(stream: BorrowedFd<'_>, kind: SFlag) -> bool {
+    fstat(stream).is_ok_and(|status| status.st_mode & SFlag::S_IFMT.bits() == kind.bits())
 }
 
 fn identity(stream: BorrowedFd<'_>) -> Option<(u64, u64)> {

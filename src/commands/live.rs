@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::Value;
 use session::context::Context;
-use session::control::{Client, ControlCall, FromSession, Registry};
+use session::control::{Client, ControlCall, FromSession, Registry, nearest_workspace};
 use session::output::{counted, plain, print, print_json, say};
 
 use super::RunningChoice;
@@ -36,7 +36,7 @@ pub fn ps(arguments: &Ps) -> Result<()> {
         Some(wanted) => vec![Registry::find(&context, Some(wanted))?],
         None => Registry::of(&context.state).running()?,
     };
-    let here = context.workspace.root.to_string_lossy();
+    let here = nearest_workspace(&context, &found);
     let shows_any = arguments.all || arguments.session.is_some();
     let (shown, elsewhere): (Vec<_>, Vec<_>) =
         found.iter().partition(|session| shows_any || session.start.workspace == here);

@@ -1,5 +1,6 @@
 //! One file for each subcommand, and the arguments that several of them share.
 
+pub mod allow;
 pub mod apply;
 pub mod attach;
 mod confirm;

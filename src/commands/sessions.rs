@@ -9,15 +9,24 @@ use session::output::{command_line, plain, print, print_json};
 
 #[derive(Args)]
 pub struct Arguments {
+    /// List only those of this workspace
+    #[arg(long)]
+    here: bool,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    for session in Context::current()?.state.ledger().sessions()? {
-        let (state, status) = session.state()?;
+    let context = Context::current()?;
+    let here = context.workspace.root.to_string_lossy();
+    for session in context.state.ledger().sessions()? {
         let (started, start) = session.start().unzip();
+        // A log whose start is damaged may be this workspace's.
+        if arguments.here && start.as_ref().is_some_and(|start| start.workspace != here) {
+            continue;
+        }
+        let (state, status) = session.state()?;
         if arguments.json {
             let start = start.as_ref();
             print_json(json!({

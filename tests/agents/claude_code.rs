@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::model::{FAREWELL, Model};
 use crate::project;
 use crate::scene::{KEY, Scene};
-use crate::support::{Finish, Run};
+use crate::support::{Detached, Finish, Run, Server, Terminal, binary, reply, wait_until};
 
 fn claude(scene: &Scene, arguments: &str) -> Run {
     let script = format!("timeout 300 claude -p {arguments}");
@@ -66,4 +66,55 @@ fn without_a_key_a_login_in_the_private_home_passes_through() {
     scene.assert_nothing_was_refused();
     assert_eq!(scene.sent("/v1/messages", "authorization"), ["Bearer fake-login"]);
     assert_eq!(scene.sent("/v1/messages", "x-api-key"), [""]);
+}
+
+#[test]
+fn it_goes_on_after_a_grant_and_outlives_its_terminal() {
+    const STEPS: &[&str] = &[
+        "curl -sS http://docs.test/",
+        "touch refused; until test -e allowed; do sleep 0.05; done; curl -sS http://docs.test/ | tee fetched",
+        "until test -e attached; do sleep 0.05; done",
+    ];
+    let (scene, model) = Model::behind("claude-code", STEPS);
+    let (machine, proxy) = (&scene.machine, Server::start(None, |_| async { reply(200, "the-page") }));
+    let settings = json!({
+        "hasCompletedOnboarding": true,
+        "projects": {machine.workspace.to_str().unwrap(): {"hasTrustDialogAccepted": true}},
+    });
+    let script = format!(
+        r#"echo '{settings}' >~/.claude.json
+        export ANTHROPIC_AUTH_TOKEN=$ANTHROPIC_API_KEY; unset ANTHROPIC_API_KEY
+        exec claude look-it-up --permission-mode default --allowedTools Bash"#
+    );
+    let mut start = machine.stockade(&[]);
+    start.args(Detached::flags()).args(["-p", "claude-code", "-p", "../mock.toml", "--", "sh", "-ec", &script]);
+    start
+        .env("ANTHROPIC_API_KEY", KEY)
+        .env("TERM", "xterm-256color")
+        .env("http_proxy", format!("http://{}", proxy.address));
+    let session = Detached::of(machine, &mut start);
+    let attach = || Terminal::start(machine, &[binary().to_str().unwrap(), "attach"]);
+
+    let mut first = attach();
+    first.displays("look-it-up");
+    wait_until("it is refused", || machine.has("refused"));
+    assert!(model.heard("stockade allow --host docs.test") && proxy.seen().is_empty());
+    session.call("allow", &["--host", "docs.test"]).succeeds();
+    machine.write("allowed", "");
+    wait_until("it has the page", || model.heard("the-page"));
+    first.press("\x1c");
+    first.displays("detached");
+    drop(first);
+
+    let mut second = attach();
+    second.displays("look-it-up");
+    machine.write("attached", "");
+    second.displays(FAREWELL);
+    second.press("/exit");
+    second.displays("Exit the");
+    second.press("\r");
+    second.displays("--resume");
+    assert_eq!(second.status(), Some(0));
+    session.call("verify", &[]).succeeds();
+    assert_eq!(machine.stockade(&["sessions", "--json"]).finish().json_lines().len(), 1);
 }

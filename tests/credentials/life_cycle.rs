@@ -7,9 +7,9 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::exchange::{EXCHANGE, REVOKING, exchange, scene};
-use crate::scene::{GET, Scene};
+use crate::scene::{FUNCTIONS, GET, PROFILE, Scene, assert_absent, searched};
 use crate::service::answer;
-use crate::support::{Finish, Live, Reply, reply, trickle};
+use crate::support::{Detached, Finish, Live, Reply, reply, trickle};
 
 fn never_ending() -> Reply {
     reply(200, "").map(|_| trickle(vec!["{".into(), "}".into()], Duration::from_secs(100)).boxed_unsync())
@@ -141,4 +141,23 @@ fn the_process_that_holds_credentials_dumps_no_core() {
     );
     session.signal(Signal::SIGSYS);
     assert!(!session.dumped_core());
+}
+
+#[test]
+fn a_credential_that_is_granted_later_is_minted_then_and_revoked_with_its_host() {
+    let scene = scene(REVOKING);
+    let session = Detached::start(&scene.machine, &[]);
+    let get = || session.exec(&format!("{FUNCTIONS}{}", searched(GET)));
+    get().fails("unlisted-host");
+    session.call("allow", &PROFILE).succeeds();
+    assert_absent(&scene.machine, get().succeeds(), &scene.books().secrets);
+    assert_eq!(scene.books().valid.len(), 1);
+
+    session.call("revoke", &["--host", "api.test"]).succeeds();
+    assert_eq!((scene.books().valid.len(), session.records("revoke").len()), (0, 1));
+    get().fails("unlisted-host");
+    session.call("allow", &["--host", "api.test"]).succeeds();
+    get().succeeds();
+    session.call("stop", &[]).succeeds();
+    assert_eq!((scene.books().valid.len(), session.records("mint").len()), (0, 2));
 }

@@ -121,5 +121,5 @@ pub fn offered_lines(refusal: &str) -> String {
 /// The value of the `--host` flag that a refusal offers.
 #[track_caller]
 pub fn offered_flag(refusal: &str) -> &str {
-    refusal.split_once("--host ").unwrap().1.split(',').next().unwrap().trim_matches('\'')
+    refusal.split_once("--host ").unwrap().1.split('`').next().unwrap().trim_matches('\'')
 }

@@ -7,7 +7,8 @@
 mod puppet;
 mod scene;
 
-use std::io::Read;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 
 use ipc::{
     CallOutcome, Connected, CredentialSecret, GateRequest, GitQuery, LiveCredential, OnReview, PermitId, Refusal,
@@ -28,6 +29,7 @@ fn main() {
     let trials = trials![
         it_can_open_run_or_signal_nothing,
         it_reaches_only_a_host_that_has_a_live_permit,
+        it_cannot_keep_a_connection_that_it_has_given_back,
         it_gets_no_long_lived_key,
         it_spends_an_approval_once,
         it_cannot_send_an_approval_elsewhere,
@@ -75,10 +77,23 @@ fn it_reaches_only_a_host_that_has_a_live_permit() {
     }
     scene.ask::<Connected>(&connect("api.test")).unwrap();
     drop(scene.server.accept().unwrap());
-    assert_eq!(std::net::TcpStream::from(scene.descriptors.pop().unwrap()).read(&mut [0]).unwrap(), 0);
+    assert_eq!(TcpStream::from(scene.descriptors.pop().unwrap()).read(&mut [0]).unwrap(), 0);
 
     scene.tell(&GateRequest::Finish { permit, outcome: CallOutcome::default() });
     is_not_permitted(scene.ask::<Connected>(&connect("api.test")));
+}
+
+/// The supervisor could no longer cut it, were its host revoked.
+fn it_cannot_keep_a_connection_that_it_has_given_back() {
+    let mut scene = Scene::new();
+    scene.authorize(request("GET", "api.test", "/"), OnReview::Return).unwrap();
+    let connection = scene.ask::<Connected>(&connect("api.test")).unwrap().id;
+    let (mut kept, (mut server, _)) =
+        (TcpStream::from(scene.descriptors.pop().unwrap()), scene.server.accept().unwrap());
+    kept.write_all(b"x").unwrap();
+    scene.tell(&GateRequest::Disconnect { connection });
+    assert_eq!(std::io::read_to_string(&mut server).unwrap(), "x");
+    assert!(kept.write_all(b"y").is_err());
 }
 
 fn it_gets_no_long_lived_key() {

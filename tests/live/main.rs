@@ -5,12 +5,20 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod asking;
 mod client;
 mod exec;
 mod finding;
+mod hosts;
 mod kills;
 mod lifecycle;
+mod log;
+mod paths;
+mod ports;
 mod protocol;
 mod reach;
 mod reviewer;
+mod save;
+mod shell;
+mod site;
 mod terminal;

@@ -142,8 +142,8 @@ fn clients_that_do_not_read_or_write_stall_nothing_and_take_no_memory() {
             .find_map(|line| line.strip_prefix("RssAnon:")?.trim_end_matches("kB").trim().parse::<u64>().ok())
             .unwrap()
     };
-    let busy = "i=0; while [ $i -lt 1500 ]; do i=$((i + 1)); /usr/bin/env; done >/dev/null";
-    session.exec("/usr/bin/env").succeeds();
+    let busy = "for _ in $(seq 1500); do ./logged; done";
+    session.exec("cp /bin/true logged; ./logged").succeeds();
     let before = kibibytes();
 
     let _silent = Client::connect(&session);

@@ -16,7 +16,7 @@ use super::{Finish, Run};
 const THROUGH_EXEC: &str = r#"script=$1; shift
 id=$("$0" run --detach --end-with $$ "$@" </dev/null) || exit
 "$0" exec "$id" -- sh -ec "$script"; status=$?
-"$0" stop "$id" 2>&1 | grep -v 'has ended, with status' >&2
+"$0" stop "$id" 2>&1 | grep -v -e 'has ended, with status' -e 'shows what it did' >&2
 exit $status"#;
 
 pub fn binary() -> PathBuf {

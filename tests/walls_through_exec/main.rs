@@ -18,9 +18,13 @@ mod git_settings;
 mod large;
 #[path = "../walls/leaks.rs"]
 mod leaks;
+#[path = "../walls/limits.rs"]
+mod limits;
 #[path = "../walls/linux.rs"]
 mod linux;
 #[path = "../walls/masks.rs"]
 mod masks;
 #[path = "../walls/privileges.rs"]
 mod privileges;
+#[path = "../walls/sockets.rs"]
+mod sockets;

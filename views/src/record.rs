@@ -1,6 +1,6 @@
 //! Describes one record of a session's log in plain lines, for `stockade log` and for a team's pages.
 
-use ledger::{Control, Decided, Event, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke};
+use ledger::{Control, Decided, Event, GrantChange, Layers, Mint, Omitted, Outcome, Record, Reviewed, Revoke};
 use policy::{Other, Verdict, word};
 
 use crate::{command_line, plain, sheet};
@@ -44,6 +44,7 @@ pub fn describe_record(record: &Record) -> (String, Vec<String>) {
             let failure = error.iter().flat_map(|error| error.lines()).map(|line| format!("failed: {line}"));
             ("revoke".into(), [credential.clone()].into_iter().chain(failure).collect())
         }
+        Event::Grant(change) => ("grant".into(), grant(change)),
         Event::Outcome(result) => ("outcome".into(), outcome(result)),
         Event::Rules { digest } => ("rules".into(), vec![format!("the team's rules changed: {digest}")]),
         Event::Omitted(Omitted { rule, count }) => {
@@ -77,6 +78,18 @@ fn decision(Decided { decision, method, credential, proposal, .. }: &Decided) ->
         );
     }
     lines
+}
+
+/// As the command that makes this change.
+pub(crate) fn grant(
+    GrantChange { change, hosts, read, write, publish, profiles, save, error, .. }: &GrantChange,
+) -> Vec<String> {
+    let lists = [("--host", hosts), ("--read", read), ("--write", write), ("--publish", publish), ("-p", profiles)];
+    let flags =
+        lists.into_iter().flat_map(|(flag, values)| values.iter().flat_map(|value| [flag.to_owned(), value.clone()]));
+    let words: Vec<_> = [word(change)].into_iter().chain(flags).chain(save.then(|| "--save".into())).collect();
+    let failure = error.iter().flat_map(|error| error.lines()).map(|line| format!("failed: {line}"));
+    [command_line(&words)].into_iter().chain(failure).collect()
 }
 
 pub fn mint(Mint { credential, kind, scope, expires, identity }: &Mint) -> Vec<String> {

@@ -100,6 +100,17 @@ impl WorkspaceScan {
         Ok(scan)
     }
 
+    /// A copy with only what the host obeys.
+    pub fn without_secrets(&self) -> Self {
+        Self {
+            sealed: self.sealed.clone(),
+            git_configs: self.git_configs.clone(),
+            git_includes: self.git_includes.clone(),
+            git_folders: self.git_folders.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn has_stand_in(&self, path: &Path) -> bool {
         self.stand_ins.iter().any(|(own, _)| own == path)
     }

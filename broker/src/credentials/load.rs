@@ -16,7 +16,7 @@ use crate::{Identity, Keyring};
 pub struct Credentials {
     pub(super) entries: Vec<Entry>,
     pub(super) identity: Option<Identity>,
-    stored_keys: Vec<SecretString>,
+    pub(super) stored_keys: Vec<SecretString>,
     /// The optional credentials that have no key.
     pub absent: Vec<String>,
 }
@@ -29,12 +29,22 @@ pub(super) struct Entry {
 
 impl Credentials {
     pub fn load(loaded: &Loaded, keyring: &Keyring) -> Result<Self, profiles::Error> {
-        let identity = Self::identity(loaded, keyring)?;
+        Self::load_some(loaded, keyring, |_| true)
+    }
+
+    pub fn load_some(
+        loaded: &Loaded,
+        keyring: &Keyring,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Self, profiles::Error> {
+        let wanted = || loaded.profile.credentials.iter().filter(|(name, _)| is_wanted(name));
+        let needs_identity = wanted().any(|(_, kind)| kind.identity_audience().is_some());
+        let identity = if needs_identity { Self::identity(loaded, keyring)? } else { None };
         // Two credentials that share a password manager's entry ask for it once.
         let mut keys: HashMap<SecretSource, Option<SecretString>> = HashMap::new();
         let mut entries = Vec::new();
         let mut absent = Vec::new();
-        for (name, settings) in &loaded.profile.credentials {
+        for (name, settings) in wanted() {
             let read = |source: &SecretSource| match keys.get(source) {
                 Some(key) => Ok(key.clone()),
                 None => stored_key::read(source, &keyring.launcher)

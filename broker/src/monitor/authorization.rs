@@ -42,7 +42,7 @@ impl Monitor {
         if !self.permits.has_room() {
             return Err(RemoteError::Busy);
         }
-        let hosts = &self.authorizer.decider.hosts;
+        let hosts = &self.authorizer.decider.hosts();
         let prepare = |request: &Request, draft| ReviewRequest::network(&request.network()?.under(hosts), draft);
         let client = GateClient { monitor: self, request: id, message: None };
         match self.escalate(Request::Network(call), on_review, prepare, &client)? {
@@ -57,7 +57,9 @@ impl Monitor {
         let credential_version = slot.and_then(|slot| slot.current_version());
         let approval = permit.take_approval();
         let approved = approval.as_ref().map(|approval| self.approved_call(approval));
-        Ok(IssuedPermit { id: self.permits.add(permit, approval)?, credential_version, approved })
+        let reach = &self.authorizer.decider.reach;
+        let id = self.permits.add(permit, approval, reach)?;
+        Ok(IssuedPermit { id, grants_version: reach.get().version, credential_version, approved })
     }
 
     /// The gate can ask about nothing local but a message to the session's own MCP server.
@@ -191,7 +193,7 @@ impl Monitor {
 
     pub(super) fn refuse(&self, call: NetworkCall, misuse: Option<String>) -> Refusal {
         let Some(misuse) = misuse else { return self.authorizer.refuse(&Request::Network(call)) };
-        let action = call.under(&self.authorizer.decider.hosts).action();
+        let action = call.under(&self.authorizer.decider.hosts()).action();
         let why = format!("A session cannot decide a proposal{misuse:.300}.");
         let denial = Decision::denial(RuleId::InsideReview, why, INTERNAL_USAGE, &action);
         self.authorizer.recorder.deny(&Request::Network(call), denial)

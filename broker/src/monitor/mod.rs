@@ -1,9 +1,10 @@
 //! Answers the gate, as if it were hostile. OpenSSH's monitor is the model.
 //!
 //! [`Monitor::serve`] lists every request with its check. The gate derives what a call does, and the supervisor alone
-//! decides, records, dials, mints and spends approvals. `permits` is what the gate holds, and `process` is its life.
+//! decides, records, dials, mints and spends approvals. `permits` and `connections` are what the gate holds, and `process` is its life.
 
 mod authorization;
+mod connections;
 mod permits;
 mod process;
 mod resources;
@@ -16,13 +17,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 use ipc::{GateRequest, OnReview, Presence, RemoteError};
 use ledger::Event;
 use net::lock;
-use policy::Bounds;
-use profiles::Mcp;
+use profiles::{HostName, Mcp};
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::authorization::SpentTool;
+use self::connections::ConnectionTable;
 use self::permits::PermitTable;
+use self::process::Life;
 pub use self::process::{GateLauncher, GateProcess};
 pub use self::resources::SessionGit;
 use crate::async_thread;
@@ -45,12 +47,13 @@ pub struct Monitor {
     pub stdio_server: OnceLock<(String, Mcp)>,
     /// It is answered when that server's output has ended.
     pub stdio_relay: Mutex<Option<PendingReply>>,
-    bounds: Arc<Bounds>,
+    life: Life,
     /// A folder that no session can reach.
     state: PathBuf,
     warn: fn(&str),
     tools: ToolRegistry,
     permits: PermitTable,
+    connections: ConnectionTable,
     /// Of each request that may be held, by its id.
     presence: Mutex<HashMap<u64, Presence>>,
     /// By proposal.
@@ -72,7 +75,6 @@ impl Monitor {
         authorizer: Arc<Authorizer>,
         channel: Arc<GateChannel>,
         credentials: Arc<CredentialStore>,
-        bounds: Arc<Bounds>,
         state: PathBuf,
         warn: fn(&str),
     ) -> Self {
@@ -83,18 +85,27 @@ impl Monitor {
             session_git: OnceLock::new(),
             stdio_server: OnceLock::new(),
             stdio_relay: Mutex::default(),
-            bounds,
+            life: Life::default(),
             tools: ToolRegistry::within(&state),
             state,
             warn,
             permits: PermitTable::default(),
+            connections: ConnectionTable::default(),
             presence: Mutex::default(),
             spent_tools: Mutex::default(),
             under_way: Arc::new(Semaphore::new(MAX_REQUESTS_UNDER_WAY)),
         }
     }
 
+    /// Takes the permits of these destinations from the gate, and cuts their connections. Returns how many it cut.
+    pub fn withdraw(&self, is_withdrawn: impl Fn(&HostName, u16) -> bool) -> usize {
+        // In this order, a connection that is being dialled is either cut here or finds its permit gone.
+        self.permits.withdraw(&is_withdrawn);
+        self.connections.cut(is_withdrawn)
+    }
+
     fn receive(self: &Arc<Self>, id: u64, body: &[u8]) {
+        self.authorizer.review.pause.wait();
         let request = serde_json::from_slice(body).map_err(|error| RemoteError::Malformed(format!("{error:.200}")));
         if let Err(error) = request.and_then(|request| self.serve(RequestHeader { id, size: body.len() }, request)) {
             self.channel.reply(id, &Err::<(), _>(error), &[]);
@@ -123,7 +134,7 @@ impl Monitor {
             }
             GateRequest::NeedsBody { call } => {
                 let decider = &self.authorizer.decider;
-                self.reply(id, Ok(decider.rules.needs_body(&call.under(&decider.hosts))))
+                self.reply(id, Ok(decider.rules.needs_body(&call.under(&decider.hosts()))))
             }
             GateRequest::Refuse { call, misuse } => self.reply(id, Ok(self.refuse(call, misuse))),
             GateRequest::HangUp { request, presence } => {
@@ -135,9 +146,13 @@ impl Monitor {
                 self.permits.check_host(&host, port)?;
                 self.on_task(header, move |monitor| async move {
                     let upstream = &monitor.authorizer.decider.upstream;
-                    let (connected, socket) = upstream.dial_for_gate(&host, port, is_plain_http).await?;
-                    Ok((connected, Some(socket)))
+                    let (socket, is_relayed) = upstream.dial_for_gate(&host, port, is_plain_http).await?;
+                    monitor.hand_over(&host, port, socket, is_relayed)
                 })
+            }
+            GateRequest::Disconnect { connection } => {
+                self.connections.close(connection);
+                Ok(())
             }
             GateRequest::StartGitOverSsh { permit, user, command, version } => self.on_task(
                 header,

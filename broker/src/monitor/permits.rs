@@ -6,11 +6,12 @@ use std::time::Instant;
 
 use ipc::{CallOutcome, PermitId, RemoteError};
 use ledger::Outcome;
-use net::lock;
+use net::{Current, lock};
 use policy::Operation;
-use profiles::{HostName, ResourceKind};
+use profiles::{HostName, Hosts, ResourceKind};
 
 use crate::authorize::Permit;
+use crate::reach::Reach;
 use crate::review::Approval;
 
 const MAX_OPEN_PERMITS: usize = 1 << 17;
@@ -40,6 +41,8 @@ struct OpenPermit {
     operation: Option<String>,
     issued: Instant,
     keeps_excerpt: bool,
+    /// Its host has been revoked. All that is left to do with it is to report its outcome.
+    is_withdrawn: bool,
 }
 
 impl PermitTable {
@@ -47,9 +50,16 @@ impl PermitTable {
         lock(&self.0).open.len() < MAX_OPEN_PERMITS
     }
 
-    pub fn add(&self, permit: Permit, approval: Option<Approval>) -> Result<PermitId, RemoteError> {
+    pub fn add(
+        &self,
+        permit: Permit,
+        approval: Option<Approval>,
+        reach: &Current<Reach>,
+    ) -> Result<PermitId, RemoteError> {
         let call = permit.request().network().ok_or(RemoteError::NotPermitted)?;
         let operation = if let [only] = &call.operations[..] { Some(digest_of(only)) } else { None };
+        let is_withdrawn =
+            |then: &Hosts, now: &Hosts| !std::ptr::eq(then, now) && then.is_withdrawn_in(now, &call.host, call.port);
         let mut entries = lock(&self.0);
         if entries.is_closed {
             return Err(RemoteError::Closed);
@@ -65,6 +75,8 @@ impl PermitTable {
             operation,
             issued: Instant::now(),
             keeps_excerpt,
+            // Under the lock, so that a change of the grants either shows here or finds this permit.
+            is_withdrawn: is_withdrawn(permit.hosts(), &reach.get().hosts),
         };
         entries.open.insert(id, open);
         entries.approvals.extend(approval.map(|approval| (id, approval)));
@@ -72,7 +84,15 @@ impl PermitTable {
     }
 
     pub fn destination(&self, id: PermitId) -> Result<(HostName, u16), RemoteError> {
-        lock(&self.0).open.get(&id).map(|open| (open.host.clone(), open.port)).ok_or(RemoteError::NotPermitted)
+        let entries = lock(&self.0);
+        let open = entries.open.get(&id).filter(|open| !open.is_withdrawn).ok_or(RemoteError::NotPermitted)?;
+        Ok((open.host.clone(), open.port))
+    }
+
+    pub fn withdraw(&self, is_withdrawn: impl Fn(&HostName, u16) -> bool) {
+        for open in lock(&self.0).open.values_mut() {
+            open.is_withdrawn |= is_withdrawn(&open.host, open.port);
+        }
     }
 
     /// It succeeds once, and only if this is the very operation that was decided.
@@ -85,7 +105,8 @@ impl PermitTable {
 
     /// A connection is pooled, so it belongs to a host and not to one permit.
     pub fn check_host(&self, host: &HostName, port: u16) -> Result<(), RemoteError> {
-        let is_covered = lock(&self.0).open.values().any(|open| open.host == *host && open.port == port);
+        let is_covered =
+            lock(&self.0).open.values().any(|open| open.host == *host && open.port == port && !open.is_withdrawn);
         is_covered.then_some(()).ok_or(RemoteError::NotPermitted)
     }
 

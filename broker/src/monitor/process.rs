@@ -17,9 +17,10 @@ use ledger::{Event, ProposalState};
 use net::lock;
 use policy::{Decision, RuleId};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid};
 
 use super::Monitor;
+use crate::pause::Pause;
 use crate::request::Request;
 
 /// For the gate to report its open calls, before it is killed.
@@ -32,7 +33,6 @@ pub type GateLauncher = fn() -> Command;
 
 pub struct GateProcess {
     monitor: Arc<Monitor>,
-    life: Arc<Life>,
     launcher: GateLauncher,
     /// Its end of the socket, and what makes its configuration, until a thread has taken those.
     unused: Mutex<Option<(UnixStream, Configure)>>,
@@ -41,10 +41,12 @@ pub struct GateProcess {
 type Configure = Box<dyn FnOnce() -> io::Result<Vec<u8>> + Send>;
 
 #[derive(Default)]
-struct Life {
+pub struct Life {
     phase: Mutex<Phase>,
     changed: Condvar,
     was_told_to_stop: AtomicBool,
+    /// Whether it has been given grants. Until then, a change of those needs no order.
+    is_configured: AtomicBool,
 }
 
 #[derive(Default)]
@@ -60,21 +62,22 @@ enum Phase {
 
 impl GateProcess {
     pub fn new(monitor: Arc<Monitor>, launcher: GateLauncher, socket: UnixStream, config: Configure) -> Self {
-        Self { monitor, life: Arc::default(), launcher, unused: Mutex::new(Some((socket, config))) }
+        Self { monitor, launcher, unused: Mutex::new(Some((socket, config))) }
     }
 
     /// Only the first call counts.
     pub fn start_on_demand(&self, entrances: Vec<(Entrance, OwnedFd)>) -> io::Result<()> {
         let Some((socket, config)) = lock(&self.unused).take() else { return Ok(()) };
         let monitor = Arc::clone(&self.monitor);
-        let life = Arc::clone(&self.life);
         let launcher = self.launcher;
         thread::Builder::new().name("monitor".into()).spawn(move || {
-            let started = wait_for_work(&socket, &entrances).and_then(|()| life.start(launcher, socket));
+            let life = &monitor.life;
+            let pause = &monitor.authorizer.review.pause;
+            let started = wait_for_work(&socket, &entrances).and_then(|()| life.start(launcher, socket, pause));
             let cause = match started {
                 Ok(Some(child)) => {
                     let supervised =
-                        catch_unwind(AssertUnwindSafe(|| supervise(&monitor, &life, child, entrances, config)));
+                        catch_unwind(AssertUnwindSafe(|| supervise(&monitor, life, child, entrances, config)));
                     life.kill();
                     supervised.unwrap_or_else(|_| Some("the thread that serves it crashed".into()))
                 }
@@ -91,36 +94,41 @@ impl GateProcess {
 
     /// Returns when the gate has gone, and the outcome of each call is on the record.
     pub fn stop(self) {
+        let life = &self.monitor.life;
         // A command can connect and exit before the gate has started, and that attempt belongs on the record too.
         let is_due = lock(&self.unused).is_none() && self.monitor.channel.has_been_used();
-        let phase =
-            self.life.changed.wait_while(lock(&self.life.phase), |phase| is_due && matches!(phase, Phase::Idle));
+        let phase = life.changed.wait_while(lock(&life.phase), |phase| is_due && matches!(phase, Phase::Idle));
         let mut phase = phase.unwrap_or_else(PoisonError::into_inner);
         if !matches!(*phase, Phase::Running(_)) {
             *phase = Phase::Ended;
             return;
         }
-        self.life.was_told_to_stop.store(true, Ordering::SeqCst);
+        life.was_told_to_stop.store(true, Ordering::SeqCst);
         // A gate that has stopped reading must not hold up the end.
         let channel = Arc::clone(&self.monitor.channel);
         let _ = thread::Builder::new().spawn(move || channel.tell(&GateOrder::Stop, &[]));
         let lasts = |phase: &mut Phase| !matches!(phase, Phase::Ended);
-        let waited = self.life.changed.wait_timeout_while(phase, STOP_TIMEOUT, lasts);
+        let waited = life.changed.wait_timeout_while(phase, STOP_TIMEOUT, lasts);
         let (mut phase, _) = waited.unwrap_or_else(PoisonError::into_inner);
         if let Phase::Running(process) = std::mem::replace(&mut *phase, Phase::Ended) {
             *phase = Phase::Overdue(process);
         }
         drop(phase);
-        self.life.kill();
+        life.kill();
         self.monitor.channel.close();
-        drop(self.life.changed.wait_while(lock(&self.life.phase), lasts));
+        drop(life.changed.wait_while(lock(&life.phase), lasts));
     }
 }
 
 impl Life {
     /// `None` if the session has ended meanwhile.
-    fn start(&self, launcher: GateLauncher, socket: UnixStream) -> io::Result<Option<Child>> {
+    fn start(&self, launcher: GateLauncher, socket: UnixStream, pause: &Pause) -> io::Result<Option<Child>> {
         let mut phase = lock(&self.phase);
+        while pause.is_on() {
+            drop(phase);
+            pause.wait();
+            phase = lock(&self.phase);
+        }
         if !matches!(*phase, Phase::Idle) {
             return Ok(None);
         }
@@ -158,6 +166,7 @@ fn supervise(
     config: Configure,
 ) -> Option<String> {
     let last_words = child.stderr.take().map(read_diagnostics);
+    life.is_configured.store(true, Ordering::SeqCst);
     let configured =
         config().and_then(|config| child.stdin.take().map_or(Ok(()), |mut input| input.write_all(&config)));
     for (entrance, socket) in entrances {
@@ -189,6 +198,31 @@ fn read_diagnostics(stream: impl Read + Send + 'static) -> io::Result<JoinHandle
 }
 
 impl Monitor {
+    /// Returns once the gate has stopped. It is the kernel that holds it, so this rests on nothing that the gate does.
+    pub fn pause(&self) {
+        self.authorizer.review.pause.set(true);
+        if let Phase::Running(process) = &*lock(&self.life.phase)
+            && pidfd_send_signal(process, Signal::STOP).is_ok()
+        {
+            let stopped_or_gone = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            // This fails if it has been reaped meanwhile.
+            let _ = rustix::io::retry_on_intr(|| waitid(WaitId::PidFd(process.as_fd()), stopped_or_gone));
+        }
+    }
+
+    pub fn resume(&self) {
+        let phase = lock(&self.life.phase);
+        if let Phase::Running(process) = &*phase {
+            // It may have been killed.
+            let _ = pidfd_send_signal(process, Signal::CONT);
+        }
+        self.authorizer.review.pause.set(false);
+    }
+
+    pub fn gate_is_configured(&self) -> bool {
+        self.life.is_configured.load(Ordering::SeqCst)
+    }
+
     /// `cause` is there if nobody asked it to go.
     fn gate_has_gone(&self, cause: Option<String>) {
         let recorder = &self.authorizer.recorder;
@@ -204,6 +238,7 @@ impl Monitor {
             );
         }
         self.channel.close();
+        self.connections.close_all();
         let note = if cause.is_some() { "the gate failed" } else { "the session ended" };
         let note = format!("{note} before the reply came");
         let (outcomes, approvals) = self.permits.close(&note);

@@ -1,11 +1,12 @@
 //! What the gate cannot reach by itself: credentials, SSH logins, certificates and the session's repositories.
 
 use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use gix_hash::ObjectId;
-use ipc::{Base64, GitQuery, LiveCredential, PermitId, RemoteError, RootCertificates};
+use ipc::{Base64, Connected, GitQuery, LiveCredential, PermitId, RemoteError, RootCertificates};
 use policy::git::ssh_config::is_plain_name;
 use policy::git::{self, Service, SshCommand};
 use profiles::{HostName, Protocol};
@@ -24,9 +25,23 @@ pub trait SessionGit: Send + Sync {
 }
 
 impl Monitor {
-    pub(super) fn slot(&self, host: &HostName, port: u16) -> Option<&Arc<Slot>> {
-        let (_, entry) = self.authorizer.decider.hosts.find(host, port)?;
-        self.credentials.slots().get(entry.credential.as_ref()?)
+    pub(super) fn slot(&self, host: &HostName, port: u16) -> Option<Arc<Slot>> {
+        let hosts = self.authorizer.decider.hosts();
+        let (_, entry) = hosts.find(host, port)?;
+        self.credentials.slots().get(entry.credential.as_ref()?).cloned()
+    }
+
+    /// The host may have been revoked while it was being dialled.
+    pub(super) fn hand_over(
+        &self,
+        host: &HostName,
+        port: u16,
+        socket: OwnedFd,
+        is_relayed: bool,
+    ) -> WithDescriptor<Connected> {
+        let id = self.connections.add(host.clone(), port, &socket)?;
+        self.permits.check_host(host, port).inspect_err(|_| self.connections.close(id))?;
+        Ok((Connected { id, is_relayed }, Some(socket)))
     }
 
     pub(super) async fn credential(&self, host: &HostName, port: u16) -> Result<LiveCredential, RemoteError> {
@@ -41,26 +56,35 @@ impl Monitor {
         user: &str,
         command: &str,
         version: Option<u8>,
-    ) -> WithDescriptor<()> {
+    ) -> WithDescriptor<Connected> {
         let (host, port) = self.permits.destination(permit)?;
         let key = self.slot(&host, port).filter(|slot| slot.is_for_ssh()).ok_or(RemoteError::NotPermitted)?;
         let command = SshCommand::parse(command.as_bytes()).filter(|_| is_plain_name(user));
         let command = command.ok_or(RemoteError::NotPermitted)?;
+        let Decider { reach, upstream, .. } = self.authorizer.decider.as_ref();
+        let reach = reach.get();
         let repository = command.path.repository(&host);
         let operation = match command.service {
             Service::UploadPack => git::fetching(&repository),
-            Service::ReceivePack => git::opening(&repository, &self.bounds),
+            Service::ReceivePack => git::opening(&repository, &reach.bounds),
         };
         self.permits.use_operation(permit, &operation)?;
-        let Decider { hosts, upstream, .. } = self.authorizer.decider.as_ref();
-        let client = SshClient { user, host: &host, port, key, config: &self.bounds.ssh_config, hosts, upstream };
+        let client = SshClient {
+            user,
+            host: &host,
+            port,
+            key: &key,
+            config: &reach.bounds.ssh_config,
+            hosts: &reach.hosts,
+            upstream,
+        };
         let running = client.start(&command, version).await.map_err(|error| match error {
             SshError::Private(private) => RemoteError::Dial(private),
             error => RemoteError::failed(error),
         })?;
         let (own, gates) = socket_pair().map_err(RemoteError::failed)?;
         tokio::spawn(running.relay(own));
-        Ok(((), Some(gates.into())))
+        self.hand_over(&host, port, gates.into(), false)
     }
 
     pub(super) fn trust_roots(&self, host: &HostName, port: u16) -> RootCertificates {
@@ -72,10 +96,9 @@ impl Monitor {
 
     /// A register outlasts the session, so the gate may touch only those of the session's own servers.
     pub(super) fn check_mcp_server(&self, server: &str) -> Result<(), RemoteError> {
-        let entry =
-            server.parse().ok().and_then(|url| net::destination(&url).ok()).and_then(|(host, port)| {
-                self.authorizer.decider.hosts.find(&host, port).map(|(_, entry)| entry.protocol)
-            });
+        let entry = server.parse().ok().and_then(|url| net::destination(&url).ok()).and_then(|(host, port)| {
+            self.authorizer.decider.hosts().find(&host, port).map(|(_, entry)| entry.protocol)
+        });
         let is_own =
             entry == Some(Some(Protocol::Mcp)) || self.stdio_server.get().is_some_and(|(own, _)| own == server);
         is_own.then_some(()).ok_or(RemoteError::NotPermitted)

@@ -2,24 +2,26 @@
 //! out once. Every step blocks its caller's thread.
 //!
 //! `propose` stores it and waits. `redeem` checks an approval afresh, and claims it as an [`Approval`]. `target_state`
-//! has the gate read what a network call would change.
+//! has the gate read what a network call would change. `hosts` is what grants of hosts mean for proposals.
 
 mod approval;
 mod draft;
 mod error;
+mod hosts;
 mod propose;
 mod redeem;
 mod store;
 mod target_state;
 
-use std::sync::{Arc, Weak};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use ipc::Presence;
 use ledger::{Origin, Payload, Proposal, ProposalMetadata};
 use net::BoxError;
 use policy::{Bounds, Decision, Rules};
-use profiles::{Hosts, Review};
+use profiles::{HostName, Hosts, Review};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
@@ -27,16 +29,21 @@ pub use self::approval::Approval;
 use self::approval::Unsettled;
 pub use self::draft::ReviewRequest;
 pub use self::error::{ReviewError, Staleness};
+use self::hosts::DeclinedHosts;
+pub use self::hosts::HostQuestion;
 use self::store::LoggedStore;
 pub use self::store::StoreBackend;
 use crate::credentials::CredentialStore;
 use crate::decide::Decider;
 use crate::gate_channel::GateChannel;
+use crate::pause::Pause;
 use crate::recorder::Recorder;
 use crate::request::Request;
 
 /// Further calls are refused at once, with their proposal's id.
 const MAX_HELD: usize = 64;
+/// The same for calls to hosts that are not listed. A package manager makes many at once, and one answer serves them all.
+const MAX_HELD_FOR_HOSTS: usize = 256;
 
 /// Whoever wants a reviewed request carried out.
 pub trait Requester {
@@ -53,6 +60,8 @@ pub trait ReviewHost: Send + Sync {
     fn verify_signature(&self, key: &str, text: &str, signature: &str) -> Result<(), BoxError>;
     /// Returns when each automatic reviewer has had its say.
     fn ask_programs(&self, proposal: &Proposal);
+    /// Whether anyone could answer about a host that is not listed, while its call waits.
+    fn can_ask_about_hosts(&self) -> bool;
     /// A call is being held for it.
     fn announce(&self, proposal: &Proposal, hold: Hold);
 }
@@ -69,18 +78,21 @@ pub struct Terms {
 pub struct ReviewSettings {
     pub backend: StoreBackend,
     pub review: Review,
-    pub scopes: Value,
     /// How long a call is held.
     pub wait: Duration,
     pub host: Arc<dyn ReviewHost>,
 }
 
 /// Says whether a call is still being held.
-pub struct Hold(Weak<()>);
+pub struct Hold {
+    held: Weak<()>,
+    /// If all that stands in its way is that its host is not listed.
+    pub host: Option<HostQuestion>,
+}
 
 impl Hold {
     pub fn lasts(&self) -> bool {
-        self.0.strong_count() > 0
+        self.held.strong_count() > 0
     }
 }
 
@@ -94,11 +106,15 @@ pub struct Redeemed {
 pub struct ReviewService {
     pub settings: ReviewSettings,
     pub store: Arc<LoggedStore>,
+    pub pause: Pause,
+    pub declined: DeclinedHosts,
     decider: Arc<Decider>,
-    bounds: Arc<Bounds>,
     credentials: Arc<CredentialStore>,
     gate: Arc<GateChannel>,
     held: Semaphore,
+    held_for_hosts: Semaphore,
+    /// Of each proposal for a network call of this session, by its id.
+    destinations: Mutex<BTreeMap<String, (HostName, u16)>>,
     unsettled: Arc<Unsettled>,
 }
 
@@ -107,13 +123,23 @@ impl ReviewService {
         settings: ReviewSettings,
         decider: Arc<Decider>,
         recorder: Arc<Recorder>,
-        bounds: Arc<Bounds>,
         credentials: Arc<CredentialStore>,
         gate: Arc<GateChannel>,
     ) -> Self {
         let store = Arc::new(LoggedStore::new(settings.backend.clone(), recorder));
-        let held = Semaphore::new(MAX_HELD);
-        Self { settings, store, decider, bounds, credentials, gate, held, unsettled: Arc::default() }
+        Self {
+            settings,
+            store,
+            pause: Pause::default(),
+            declined: DeclinedHosts::default(),
+            decider,
+            credentials,
+            gate,
+            held: Semaphore::new(MAX_HELD),
+            held_for_hosts: Semaphore::new(MAX_HELD_FOR_HOSTS),
+            destinations: Mutex::default(),
+            unsettled: Arc::default(),
+        }
     }
 
     /// Waits a little for approved calls that are under way. No approval is claimed after this.

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use ipc::{INTERNAL_HOST, Presence, Refusal};
 use ledger::ProposalState::{self, Approved, Failed, Pending, Stale, Unknown};
 use ledger::{Form, Proposal, ProposalMetadata, Proposed, Step};
+use net::lock;
 use policy::{Action, Authority, Decision, Reviewer, RuleId};
 
 use super::draft::{ReviewRequest, delivery, state_url};
 use super::error::{ReviewError, Staleness};
-use super::{Hold, Redeemed, Requester, ReviewService};
+use super::{Hold, HostQuestion, Redeemed, Requester, ReviewService};
 use crate::recorder::Notice;
 use crate::request::Request;
 
@@ -35,6 +36,9 @@ impl ReviewService {
         let (Proposed::New(proposal) | Proposed::Known(proposal)) = &proposed;
         let ProposalMetadata { authority, .. } = &proposal.metadata;
         let id = &proposal.id;
+        if let Some(call) = request.network() {
+            lock(&self.destinations).insert(id.clone(), (call.host.clone(), call.port));
+        }
         let remedy = Some(format!("It needs {authority}."));
         recorder.record(request, Decision { remedy, ..decision.clone() }, Some(id))?;
         if let Some(statement) = statement {
@@ -45,7 +49,13 @@ impl ReviewService {
             self.settings.host.ask_programs(proposal);
         }
 
-        let mut proposal = self.hold(id, requester).map_err(deny)?;
+        let question = self.host_question(request, &decision);
+        let unlisted = request.network().filter(|_| question.is_some());
+        let has_host_answer = || unlisted.is_some_and(|call| self.has_host_answer(call));
+        let mut proposal = self.hold(id, requester, question, has_host_answer).map_err(deny)?;
+        if proposal.state == Pending && has_host_answer() {
+            return Err(self.follow_host_answer(id, request, decision));
+        }
         if proposal.state == Approved && requester.presence() != Presence::Gone {
             let cause = match self.redeem(id, requester) {
                 Ok(redeemed) => return Ok(redeemed),
@@ -74,13 +84,14 @@ impl ReviewService {
         };
         payload.local = request.local().cloned();
         if let Some(call) = request.network() {
-            let call = call.under(&self.decider.hosts);
+            let reach = self.decider.reach.get();
+            let call = call.under(&reach.hosts);
             if let Some(url) = state_url(&call) {
                 let state = self.observe(&url, &payload)?;
                 metadata.observed = Some(state.observed);
                 payload.observed = Some(state.text);
             }
-            metadata.delivery = delivery(&call, &self.settings.scopes, &self.bounds);
+            metadata.delivery = delivery(&call, &reach.scopes, &reach.bounds);
             let header = call.route_and_state().and_then(|(route, _)| route.idempotency.clone());
             metadata.idempotency = header.map(|header| (header, String::new()));
         }
@@ -148,17 +159,26 @@ impl ReviewService {
     }
 
     /// Returns the proposal as it last was while its requester waited.
-    fn hold(&self, id: &str, requester: &dyn Requester) -> Result<Proposal, ReviewError> {
+    fn hold(
+        &self,
+        id: &str,
+        requester: &dyn Requester,
+        host: Option<HostQuestion>,
+        has_host_answer: impl Fn() -> bool,
+    ) -> Result<Proposal, ReviewError> {
         let mut proposal = self.store.get(id)?;
         let is_waiting = || requester.presence() == Presence::Waiting;
-        let may_wait = proposal.state == Pending && !self.settings.wait.is_zero() && is_waiting();
-        let Some(_place) = self.held.try_acquire().ok().filter(|_| may_wait) else { return Ok(proposal) };
+        let can_ask = || host.is_none() || self.settings.host.can_ask_about_hosts();
+        let may_wait = proposal.state == Pending && !self.settings.wait.is_zero() && is_waiting() && can_ask();
+        let places = if host.is_some() { &self.held_for_hosts } else { &self.held };
+        let Some(_place) = places.try_acquire().ok().filter(|_| may_wait) else { return Ok(proposal) };
         let held = Arc::new(());
-        self.settings.host.announce(&proposal, Hold(Arc::downgrade(&held)));
+        self.settings.host.announce(&proposal, Hold { held: Arc::downgrade(&held), host });
         let mut has_news = self.store.with(|store| Ok(store.watch(&proposal)))?;
-        let since = Instant::now();
-        while proposal.state == Pending && since.elapsed() < self.settings.wait {
+        let mut deadline = Instant::now() + self.settings.wait;
+        while proposal.state == Pending && Instant::now() < deadline && !has_host_answer() {
             std::thread::sleep(POLL_INTERVAL);
+            deadline += self.pause.wait();
             // Its retry will want the approval.
             if !is_waiting() {
                 break;
@@ -173,13 +193,18 @@ impl ReviewService {
     fn refusal(&self, request: &Request, mut decision: Decision, proposal: Proposal) -> Refusal {
         let ProposalMetadata { form, state_digest, .. } = &proposal.metadata;
         let mut advice = next_step(&proposal);
+        // A grant is the other way on.
+        let is_for_host = decision.rule == RuleId::UnlistedHost && proposal.state == Pending;
+        if is_for_host {
+            self.store.recorder.notice_refusal(request, &decision);
+        }
         let safe_way = decision.remedy.replace(advice.clone());
         // The user hears of those that are still open in any case, and of every edit.
         if proposal.state.has_ended() && *form != Form::Edit {
             let decision = decision.clone().into();
             self.store.recorder.notice(Notice::Refused { method: request.method(), decision, addition: None });
         }
-        if let Some(safe_way) = safe_way.filter(|_| *form == Form::Command && state_digest.is_some()) {
+        if let Some(safe_way) = safe_way.filter(|_| is_for_host || (*form == Form::Command && state_digest.is_some())) {
             advice = format!("{advice}\n{safe_way}");
         }
         Refusal::Denied { decision: Decision { remedy: Some(advice), ..decision }.into(), proposal: Some(proposal.id) }

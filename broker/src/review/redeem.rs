@@ -53,6 +53,7 @@ impl ReviewService {
         if request.network().is_some() {
             decision = Decision { operation: current.operation, others: current.others, ..decision };
         }
+        self.pause.wait();
         let approval = Approval::claim(&self.store, &self.unsettled, &self.decider.actor.session, proposal, payload)?;
         Ok(Redeemed { request, decision, approval })
     }
@@ -169,12 +170,13 @@ impl ReviewService {
         let request = Request::Network(stored.clone());
 
         // This session's own grant, and then the one that it would get today.
-        let call = stored.under(&self.decider.hosts);
+        let reach = self.decider.reach.get();
+        let call = stored.under(&reach.hosts);
         if !leads_to(&payload.url, &call) {
             return Err(Staleness::Misdirected.into());
         }
         let decision = self.decide_for_certain(&request)?;
-        check_call(metadata, &call, &decision, &self.settings.scopes, &self.bounds)?;
+        check_call(metadata, &call, &decision, &reach.scopes, &reach.bounds)?;
         let mut today = Call { grant: terms.hosts.find(call.host, call.port), ..call.clone() };
         if terms.rules.needs_body(&today) {
             match (fields, &mut today.http) {
@@ -186,7 +188,7 @@ impl ReviewService {
         check_call(metadata, &today, &terms.rules.decide(&today), &terms.scopes, &terms.bounds)?;
 
         // A mint that fails must not spend the approval.
-        if let Some(slot) = call.credential().and_then(|name| self.credentials.slots().get(name)) {
+        if let Some(slot) = call.credential().and_then(|name| self.credentials.slots().get(name).cloned()) {
             let minted = async_thread::block_on(slot.ready()).map_err(|error| ReviewError::Mint(error.into()))?;
             minted.map_err(|error| ReviewError::Mint(error.into()))?;
         }

@@ -12,8 +12,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use ipc::Connected;
-use net::{Body, DialError, Duplex, TrustRoots};
+use net::{Body, Current, DialError, Duplex, TrustRoots};
 use profiles::{HostName, Hosts};
 
 pub use self::address::is_public;
@@ -26,59 +25,81 @@ use crate::async_thread::socket_pair;
 
 pub type Client = hyper_util::client::legacy::Client<Connector, Body>;
 
-pub struct Upstream {
+pub struct Upstream(Current<Dialler>);
+
+/// For one version of the session's grants.
+struct Dialler {
     connector: Connector,
     to_proxy: OnceLock<Client>,
 }
 
-impl Upstream {
-    pub fn new(hosts: Arc<Hosts>, trust: Trust, proxies: Proxies) -> Self {
+impl Dialler {
+    fn new(hosts: Arc<Hosts>, trust: Trust, proxies: Proxies) -> Self {
         let connector = Connector { hosts, trust: Arc::new(trust), proxies: Arc::new(proxies), ca: None };
         Self { connector, to_proxy: OnceLock::new() }
     }
+}
 
-    /// A socket that leads to this host and nowhere else. The caller has checked that a permit covers it.
+impl Upstream {
+    pub fn new(hosts: Arc<Hosts>, trust: Trust, proxies: Proxies) -> Self {
+        Self(Current::new(Dialler::new(hosts, trust, proxies)))
+    }
+
+    pub fn replace(&self, hosts: Arc<Hosts>, trust: Trust, proxies: Proxies) {
+        self.0.set(Dialler::new(hosts, trust, proxies));
+    }
+
+    pub fn trust(&self) -> Arc<Trust> {
+        Arc::clone(&self.0.get().connector.trust)
+    }
+
+    /// A socket that leads to this host and nowhere else, and whether it does so by way of a [`ProxyRelay`].
+    /// The caller has checked that a permit covers it.
     pub async fn dial_for_gate(
         &self,
         host: &HostName,
         port: u16,
         is_plain_http: bool,
-    ) -> Result<(Connected, OwnedFd), DialError> {
+    ) -> Result<(OwnedFd, bool), DialError> {
+        let dialler = self.0.get();
         let failed = |error: std::io::Error| DialError::Connect(error.to_string());
-        let target = DialTarget::permitted(&self.connector.hosts, host, port)?;
-        if let Some(proxy) = self.connector.forwarding_proxy(host, port).filter(|_| is_plain_http) {
+        let target = DialTarget::permitted(&dialler.connector.hosts, host, port)?;
+        if let Some(proxy) = dialler.connector.forwarding_proxy(host, port).filter(|_| is_plain_http) {
             let authority = if port == 80 { host.to_string() } else { format!("{host}:{port}") };
             let authority = authority.parse().map_err(|error| DialError::Exchange(format!("{error}")))?;
-            let client = self.to_proxy.get_or_init(|| self.own_client(None)).clone();
+            let client = dialler.to_proxy.get_or_init(|| self.own_client(None)).clone();
             let (own, gates) = socket_pair().map_err(failed)?;
             tokio::spawn(ProxyRelay { client, proxy, authority }.serve(own));
-            return Ok((Connected { is_relayed: true }, gates.into()));
+            return Ok((gates.into(), true));
         }
-        let socket = match self.connector.reach(&target, is_plain_http).await? {
+        let socket = match dialler.connector.reach(&target, is_plain_http).await? {
             Link::Socket(socket) => socket.into_std().map_err(failed)?.into(),
             Link::Wrapped(stream) => unwrapped(stream).map_err(failed)?.into(),
         };
-        Ok((Connected { is_relayed: false }, socket))
+        Ok((socket, false))
     }
 
     /// For SSH, which the supervisor speaks itself. The caller has checked that a permit covers it.
     pub async fn dial(&self, host: &HostName, port: u16) -> Result<Box<dyn Duplex>, DialError> {
-        Ok(self.connector.reach(&DialTarget::permitted(&self.connector.hosts, host, port)?, false).await?.boxed())
+        let dialler = self.0.get();
+        Ok(dialler.connector.reach(&DialTarget::permitted(&dialler.connector.hosts, host, port)?, false).await?.boxed())
     }
 
     pub async fn dial_jump_host(&self, host: &HostName, port: u16) -> Result<Box<dyn Duplex>, DialError> {
-        Ok(self.connector.reach(&DialTarget::configured(&self.connector.hosts, host, port), false).await?.boxed())
+        let dialler = self.0.get();
+        Ok(dialler.connector.reach(&DialTarget::configured(&dialler.connector.hosts, host, port), false).await?.boxed())
     }
 
     pub fn trust_roots(&self, host: &HostName, port: u16) -> TrustRoots {
-        let Connector { hosts, trust, .. } = &self.connector;
+        let dialler = self.0.get();
+        let Connector { hosts, trust, .. } = &dialler.connector;
         trust.roots(hosts.find(host, port).and_then(|(_, entry)| entry.ca.as_deref()))
     }
 
     /// For Stockade's own calls, which need no permit: to a token service, a decision point or a team's server that
     /// the profile names. A session chooses none of their destinations.
     pub fn own_client(&self, ca: Option<PathBuf>) -> Client {
-        net::http_client(Connector { ca, ..self.connector.clone() })
+        net::http_client(Connector { ca, ..self.0.get().connector.clone() })
     }
 }
 

@@ -14,7 +14,7 @@ type CertificateList = Vec<CertificateDer<'static>>;
 
 #[derive(Default)]
 pub struct Trust {
-    /// Each `ca` of the profile, read at the start.
+    /// Each `ca` of the profile, read once.
     files: HashMap<PathBuf, (CertificateList, Arc<TlsClient>)>,
     /// Trusted beside the system's.
     company: CertificateList,
@@ -31,13 +31,18 @@ pub struct TrustError {
 
 impl Trust {
     pub fn load(loaded: &Loaded) -> Result<Self, profiles::Error> {
+        Self::default().extended(loaded)
+    }
+
+    /// A file that is known already is not read again, since the session may have changed it.
+    pub fn extended(&self, loaded: &Loaded) -> Result<Self, profiles::Error> {
         let profile = &loaded.profile;
         let keys = |keys: &[&str]| keys.iter().map(|&key| key.to_owned()).collect::<Vec<_>>();
         let of_hosts =
             profile.hosts.iter().map(|(pattern, host)| (keys(&["hosts", &pattern.to_string()]), host.ca.as_ref()));
         let of_credentials = profile.credentials.iter().map(|(name, kind)| (keys(&["credentials", name]), kind.ca()));
         let of_point = profile.policy.authzen.iter().map(|point| (keys(&["policy", "authzen"]), point.ca.as_ref()));
-        let mut files = HashMap::new();
+        let mut files = self.files.clone();
         for (table, path) in
             of_hosts.chain(of_credentials).chain(of_point).chain([(keys(&["network"]), profile.network.ca.as_ref())])
         {

@@ -50,7 +50,7 @@ pub async fn derive(
         repository: None,
     };
     let judged = tokio::task::spawn_blocking(move || {
-        (git::push_operations(&push, &repository, &gate.bounds, &gate.memory, &mut sources), sources.feed)
+        (git::push_operations(&push, &repository, &gate.bounds, &*gate.memory, &mut sources), sources.feed)
     });
     let operations;
     (operations, *feed) = judged.await.map_err(PushReadError::Crashed)?;

@@ -113,6 +113,9 @@ pub struct Origin {
     pub directory: PathBuf,
     pub profiles: Vec<String>,
     pub hosts: Vec<String>,
+    /// Those that the session had given up by then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revoked_hosts: Vec<String>,
     pub write: Vec<String>,
     /// The digest of each of its files that a session could write.
     pub exposed: BTreeMap<PathBuf, String>,

@@ -114,7 +114,8 @@ impl Bounds {
         let is_renamed = || self.renamed.lock().unwrap_or_else(PoisonError::into_inner).contains(repository);
         (!self.repositories.iter().any(|listed| listed.covers(repository)) && !is_renamed()).then(|| {
             format!(
-                "If it is meant, put this in the profile, along with {known}:\n[git]\nrepositories = [\"{repository}\"]"
+                "If it is meant, put this in the profile, along with {known} \
+                 (outside a running session, `stockade allow -p FILE` loads it):\n[git]\nrepositories = [\"{repository}\"]"
             )
         })
     }
@@ -126,6 +127,14 @@ impl Bounds {
             if renamed.len() < MAX_RENAMED {
                 renamed.push(new);
             }
+        }
+    }
+
+    /// For bounds that take the place of `earlier`.
+    pub fn keep_renames_of(&self, earlier: &Self) {
+        if earlier.repositories.iter().all(|known| self.repositories.contains(known)) {
+            let renamed = earlier.renamed.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            *self.renamed.lock().unwrap_or_else(PoisonError::into_inner) = renamed;
         }
     }
 

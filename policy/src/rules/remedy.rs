@@ -2,11 +2,14 @@
 
 use std::net::IpAddr;
 
-use profiles::{HostPattern, Verb};
+use profiles::{HostAccess, HostFlag, HostPattern, Verb};
 use serde::{Deserialize, Serialize};
 
 use crate::network::request_path::PathReading;
 use crate::{Action, Call, Decision, Finding, Operation, RuleId};
+
+/// For what no flag can say.
+const LOAD_IT: &str = " (outside a running session, `stockade allow -p FILE` loads it)";
 
 /// The least that a host's entry needs for one refused call to pass.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,13 +53,18 @@ fn route(call: &Call<'_>) -> Option<String> {
 pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation: Option<&Operation>) -> String {
     let host = entry(call);
     let table = format!("[hosts.\"{host}\"]");
-    let quote = if host.subdomains || host.name.as_str().contains(':') { "'" } else { "" };
-    let flag = |access: &str| format!("--host {quote}{host}{access}{quote}");
+    let allow = |access| format!("`stockade allow --host {}`", HostFlag { pattern: host.clone(), access }.quoted());
+    let grant = |access| {
+        format!(
+            "Outside the session, run {}. For later sessions, give that flag to `stockade run`, or put this in the profile:\n{table}",
+            allow(access)
+        )
+    };
     let route = route(call);
     let tunnel = format!(
-        "For PostgreSQL, give {table} protocol = \"postgres\" and its `environment`. For another protocol, start the session with {}, or put this in the profile:\n\
-         {table}\naccess = \"write\"\ninspect = false",
-        flag("=tunnel")
+        "For PostgreSQL, give {table} protocol = \"postgres\" and its `environment`. Any other protocol needs a tunnel. {}\n\
+         access = \"write\"\ninspect = false",
+        grant(HostAccess::Tunnel)
     );
 
     // A first route would otherwise shut out every other request.
@@ -73,19 +81,17 @@ pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation:
         (_, Some(Finding::Malformed(cause)), _) => format!("Mend the request: {cause}."),
         (_, Some(Finding::TooLarge(limit)), _) => limit.to_string(),
         (RuleId::UnlistedHost | RuleId::NotHttp, Some(Finding::Ssh), _) => format!(
-            "For git over SSH, put this in the profile:\n[hosts.\"{}:{}\"]\naccess = \"write\"\ncredential = \"ssh\"\n\
-             [credentials.ssh]\nkind = \"ssh\"\nFor any other use, start the session with {}.",
+            "For git over SSH, put this in the profile{LOAD_IT}:\n[hosts.\"{}:{}\"]\naccess = \"write\"\ncredential = \"ssh\"\n\
+             [credentials.ssh]\nkind = \"ssh\"\nFor any other use, run {} outside the session.",
             call.host,
             call.port,
-            flag("=tunnel")
+            allow(HostAccess::Tunnel)
         ),
         (RuleId::UnlistedHost, Some(Finding::NotHttp), _) | (RuleId::NotHttp, ..) => tunnel,
         (RuleId::UnlistedHost, _, None) if host.port.is_some() && operation.is_none() => {
-            format!("For HTTP, use {}. {tunnel}", flag(""))
+            format!("For HTTP, run {} outside the session. {tunnel}", allow(HostAccess::Read))
         }
-        (RuleId::UnlistedHost, _, route) if action.verb == Verb::Read || route.is_none() => {
-            format!("Start the session with {}, or put this in the profile:\n{table}", flag(""))
-        }
+        (RuleId::UnlistedHost, _, route) if action.verb == Verb::Read || route.is_none() => grant(HostAccess::Read),
         (RuleId::ReadOnlyHost, ..)
             if let Some(stray) = call
                 .operations
@@ -95,17 +101,14 @@ pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation:
             stray.remedy.clone()
         }
         (RuleId::UnlistedHost | RuleId::ReadOnlyHost, ..) => {
-            format!(
-                "Start the session with {}, or put this in the profile:\n{table}\naccess = \"write\"",
-                flag("=write")
-            )
+            format!("{}\naccess = \"write\"", grant(HostAccess::Write))
         }
         (_, Some(Finding::PrivateAddress(ip)), _) => {
             // An address under a wildcard would serve all its names, and a new entry inherits nothing from it.
             let exact = HostPattern { name: call.host.clone(), subdomains: false, ..host.clone() };
             let rest = if host.subdomains { format!(", along with any keys of {table}") } else { String::new() };
             format!(
-                "It leads to {ip}. If that is meant, put this in the profile{rest}:\n\
+                "It leads to {ip}. If that is meant, put this in the profile{rest}{LOAD_IT}:\n\
                  [hosts.\"{exact}\"]\naddress = \"{ip}\""
             )
         }
@@ -116,7 +119,7 @@ pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation:
         }
         (RuleId::NoRoute, _, Some(route)) => {
             let access = if action.verb == Verb::Read { "" } else { ", which also needs access = \"write\"" };
-            format!("Add this to the routes of {table}{access}:\n{{ match = \"{route}\" }}")
+            format!("Add this to the routes of {table}{access}{LOAD_IT}:\n{{ match = \"{route}\" }}")
         }
         (RuleId::CredentialNeedsTls, ..) => "Use https.".into(),
         (RuleId::ForeignCredential, Some(Finding::ForeignCredential(advice)), _) => advice.clone(),

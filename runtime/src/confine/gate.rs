@@ -13,6 +13,7 @@ use libc::*;
 use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
 use nix::unistd::{Gid, Uid, geteuid, setgroups, setresgid, setresuid};
 
 use super::landlock::{deny_everything, landlock_abi};
@@ -40,6 +41,8 @@ pub fn confine() -> Result<(), Error> {
     let limit = ceiling.min(MAX_MEMORY);
     setrlimit(Resource::RLIMIT_DATA, limit, limit).during(LaunchStep::Supervise)?;
     drop_privileges()?;
+    // While it is stopped for a pause, it would not notice that its socket has closed.
+    prctl::set_pdeathsig(Signal::SIGKILL).during(LaunchStep::Supervise)?;
     // It holds the session's tokens: no core dump, and no debugger without root.
     prctl::set_dumpable(false).during(LaunchStep::Supervise)?;
     prctl::set_no_new_privs().during(LaunchStep::DropCapabilities)?;

@@ -14,7 +14,7 @@ use nix::sys::stat::SFlag;
 use crate::error::During;
 use crate::sys::file::kind;
 use crate::sys::{self, mount};
-use crate::{Access, Content, Error, Isolation, LaunchStep, Walls};
+use crate::{Access, Content, Error, Isolation, LINKED_GRANTS, LaunchStep, Walls};
 
 const NEWEST_KNOWN: ABI = ABI::V10;
 
@@ -27,7 +27,7 @@ pub fn landlock_abi() -> Result<u8, Error> {
 /// Confines the calling process to the grants of `walls`.
 pub fn landlock(walls: &Walls) -> Result<(), Error> {
     let mut rules = LandlockRules::empty(walls)?;
-    rules.allow_grants(walls, None)?;
+    rules.allow_grants(walls)?;
     rules.enforce()
 }
 
@@ -57,12 +57,34 @@ impl LandlockRules {
     }
 
     pub(crate) fn allow_command(&mut self, walls: &Walls) -> Result<(), Error> {
-        // The bare folders of a new root are no grant, but `ls /` should work.
-        self.allow_grants(walls, (!walls.shares_the_host()).then_some(Path::new("/")))
+        self.allow_root(walls)?;
+        if walls.isolation == Isolation::Full {
+            let (folder, rights) = (Path::new(LINKED_GRANTS), rights(Access::Write, abi_of(walls)));
+            allow_path(&mut self.ruleset, folder, rights).during_on(LaunchStep::Landlock, folder)?;
+        }
+        self.allow_grants(walls)
     }
 
-    /// Folders beneath `listable` can be listed, granted or not.
-    fn allow_grants(&mut self, walls: &Walls, listable: Option<&Path>) -> Result<(), Error> {
+    /// As `for_command`, but no later grant can be written.
+    pub(crate) fn for_probe(walls: &Walls) -> Result<Self, Error> {
+        let mut rules = Self::empty(walls)?;
+        rules.allow_root(walls)?;
+        rules.allow_grants(walls).map(|()| rules)
+    }
+
+    fn allow_root(&mut self, walls: &Walls) -> Result<(), Error> {
+        let rights = match walls.isolation {
+            // The rule is on init's own root, which holds only what is granted, now or later. It does not cover the
+            // host's tree, however a process came by that.
+            Isolation::Full => rights(Access::Read, abi_of(walls)),
+            // An image's bare folders are no grant, but `ls /` should work.
+            Isolation::Container => AccessFs::ReadDir.into(),
+            Isolation::Landlock => return Ok(()),
+        };
+        allow_path(&mut self.ruleset, Path::new("/"), rights).during(LaunchStep::Landlock)
+    }
+
+    fn allow_grants(&mut self, walls: &Walls) -> Result<(), Error> {
         let (ruleset, abi) = (&mut self.ruleset, abi_of(walls));
         for mount in &walls.mounts {
             let access = match mount.content {
@@ -75,19 +97,21 @@ impl LandlockRules {
             };
             allow_path(ruleset, &mount.at, rights(access, abi)).during_on(LaunchStep::Landlock, &mount.at)?;
         }
-        if let Some(folder) = listable {
-            allow_path(ruleset, folder, AccessFs::ReadDir.into()).during(LaunchStep::Landlock)?;
-        }
         for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
             allow_reopening(ruleset, stream, abi).during(LaunchStep::Landlock)?;
         }
         Ok(())
     }
 
-    pub(super) fn enforce(self) -> Result<(), Error> {
-        if let Some(mut completion) = self.completion {
-            completion.read_exact(&mut [0]).during(LaunchStep::Landlock)?;
-        }
+    /// The session's root is then finished too.
+    pub fn await_completion(&mut self) -> Result<(), Error> {
+        self.completion
+            .take()
+            .map_or(Ok(()), |mut completion| completion.read_exact(&mut [0]).during(LaunchStep::Landlock))
+    }
+
+    pub(super) fn enforce(mut self) -> Result<(), Error> {
+        self.await_completion()?;
         match self.ruleset.restrict_self().map_err(|cause| LaunchStep::Landlock.failed(cause))?.ruleset {
             RulesetStatus::FullyEnforced => Ok(()),
             _ => Err(LaunchStep::Landlock.failed("the kernel enforced only a part of the rules")),

@@ -17,7 +17,7 @@ use nix::sys::prctl;
 pub use self::landlock::{LandlockRules, landlock, landlock_abi};
 pub use self::seccomp::seccomp;
 use crate::error::During;
-use crate::{Access, Content, Error, LaunchStep, Walls, sys};
+use crate::{Access, Content, Error, Isolation, LaunchStep, Owner, Walls, sys};
 
 /// Confines the calling process, and returns its seccomp listener if it has one.
 pub type Confinement = fn(&Walls, LandlockRules) -> Result<Option<OwnedFd>, Error>;
@@ -32,12 +32,18 @@ pub fn fully(walls: &Walls, rules: LandlockRules) -> Result<Option<OwnedFd>, Err
 /// For a probe: it sees what the command sees, and can write only to the temporary folders.
 pub(crate) fn read_only(walls: &Walls) -> Result<(), Error> {
     let mut walls = walls.clone();
+    if walls.isolation == Isolation::Full {
+        // Any of these may have been revoked. The rule on the root covers those that are there.
+        walls.mounts.retain(|mount| {
+            !matches!(mount.content, Content::Host { owner: Owner::User, .. }) || mount.at == Path::new("/dev/null")
+        });
+    }
     for mount in walls.mounts.iter_mut().filter(|mount| mount.at != Path::new("/dev/null")) {
         if let Content::Host { access, .. } | Content::Image(access) = &mut mount.content {
             *access = Access::Read;
         }
     }
-    LandlockRules::for_command(&walls)?.enforce()?;
+    LandlockRules::for_probe(&walls)?.enforce()?;
     drop_capabilities(&walls)?;
     seccomp::for_probe(&walls)
 }

@@ -11,11 +11,11 @@ use nix::unistd::{Gid, Pid, Uid, chdir, getpid, setgroups, sethostname, setresgi
 use tracing::debug;
 
 use super::container::{self, MountMonitor};
-use super::overmounts::Overmounts;
+use super::live_root::LiveRoot;
 use super::root::{self, NewRoot};
 use super::trees::HostTree;
 use super::{network, process_tree};
-use crate::channel::{Channel, Order, SocketRole, out_of_turn};
+use crate::channel::{Channel, MountChange, Order, SocketRole, out_of_turn};
 use crate::error::During;
 use crate::{Content, Error, Isolation, LaunchStep, User, Walls, confine, sys};
 
@@ -71,7 +71,10 @@ impl Root {
 
     pub fn finish(self, walls: &Walls) -> Result<MountKeeper, Error> {
         match self {
-            Self::New(root, trees) => root.finish(walls, trees).map(MountKeeper::Overmounts),
+            Self::New(root, trees) => {
+                let (overmounts, grants) = root.finish(walls, trees)?;
+                Ok(MountKeeper::Root(LiveRoot::new(overmounts, grants)))
+            }
             Self::Present(monitor) => Ok(MountKeeper::Monitor(monitor)),
         }
     }
@@ -80,19 +83,26 @@ impl Root {
 /// Acts when the host replaces a file that is masked or sealed.
 pub enum MountKeeper {
     /// It is mounted over again.
-    Overmounts(Overmounts),
+    Root(LiveRoot),
     /// The session ends.
     Monitor(MountMonitor),
 }
 
 impl MountKeeper {
     pub fn copies(&self) -> Option<BorrowedFd<'_>> {
-        if let Self::Overmounts(overmounts) = self { Some(overmounts.copies.as_fd()) } else { None }
+        if let Self::Root(root) = self { Some(root.overmounts.copies.as_fd()) } else { None }
+    }
+
+    pub fn change(&mut self, change: MountChange, tree: Option<OwnedFd>) -> nix::Result<()> {
+        match self {
+            Self::Root(root) => root.change(change, tree).map_err(sys::errno),
+            Self::Monitor(_) => Err(nix::Error::EOPNOTSUPP),
+        }
     }
 
     pub fn on_new_name(&self) -> Result<(), Error> {
         match self {
-            Self::Overmounts(overmounts) => overmounts.restore(),
+            Self::Root(root) => root.overmounts.restore(),
             Self::Monitor(monitor) => monitor.check(),
         }
     }

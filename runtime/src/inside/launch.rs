@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd};
 
 use nix::unistd::{Pid, chdir, close, getpid, setpgid, tcsetpgrp};
@@ -36,7 +37,8 @@ pub struct ForkedChild {
     has_command: bool,
     terminal: Option<Terminal>,
     rules: LandlockRules,
-    completion: PipeWriter,
+    /// Init never closes it. If init fails, the child would otherwise report that before init has said why.
+    completion: ManuallyDrop<PipeWriter>,
     from_child: PipeReader,
     /// The supervisor's end.
     pub spawner_channel: Channel,
@@ -87,7 +89,7 @@ impl Launch<'_> {
             has_command: command.is_some(),
             terminal,
             rules,
-            completion,
+            completion: ManuallyDrop::new(completion),
             from_child,
             spawner_channel,
         })

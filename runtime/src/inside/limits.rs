@@ -80,12 +80,15 @@ impl<'a> LimitMonitor<'a> {
         None
     }
 
-    /// The limits that fail a call and end nothing, for a command that has just ended.
+    /// The limits that may explain why a command has just ended, though the session has not.
     pub fn reached(&mut self) -> Vec<Limit> {
         self.count_processes();
         let is_full = |path: &PathBuf| statvfs(path).is_ok_and(|room| room.blocks_available() * 100 < room.blocks());
-        let found =
-            [(self.ran_out_of_processes, Limit::Processes), (self.temporary.iter().any(is_full), Limit::Temporary)];
+        let found = [
+            (self.out_of_time, Limit::Time),
+            (std::mem::take(&mut self.ran_out_of_processes), Limit::Processes),
+            (self.temporary.iter().any(is_full), Limit::Temporary),
+        ];
         found.into_iter().filter(|(reached, _)| *reached).map(|(_, limit)| limit).collect()
     }
 

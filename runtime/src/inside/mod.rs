@@ -11,6 +11,7 @@ pub mod container;
 mod freezer;
 mod launch;
 mod limits;
+mod live_root;
 pub mod network;
 mod overmounts;
 pub mod process_tree;

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, openat};
@@ -23,10 +24,19 @@ pub struct Overmounts {
     blank_folder: OwnedFd,
     /// Holds each copy, named by the place of its overmount in the list.
     pub copies: OwnedFd,
-    /// By the mount that holds them, which stays reachable whatever is renamed above it.
-    placed: BTreeMap<PathBuf, (OwnedFd, Vec<Placed>)>,
+    holders: Vec<Holder>,
     /// Each signals SIGIO for as long as it is open.
     watched_folders: BTreeMap<PathBuf, OwnedFd>,
+}
+
+/// A mount, with the overmounts in it.
+struct Holder {
+    at: PathBuf,
+    /// It stays reachable whatever is renamed above it, and wherever it is moved.
+    base: OwnedFd,
+    overmounts: Rc<[Placed]>,
+    /// It was cloned from another, with its overmounts.
+    is_clone: bool,
 }
 
 struct Placed {
@@ -52,7 +62,7 @@ impl Overmounts {
             copies,
             blank_file: mount::locate(root, Path::new(".masks/file"))?,
             blank_folder: mount::locate(root, Path::new(".masks/folder"))?,
-            placed: BTreeMap::new(),
+            holders: Vec::new(),
             watched_folders: BTreeMap::new(),
         })
     }
@@ -61,9 +71,12 @@ impl Overmounts {
     ///
     /// The kernel refuses to rename a folder that is a mount point in *any* view of it. So the pins go
     /// on a view that a second one then hides, and files still move between those folders without EXDEV.
-    pub fn pin_ancestors(&self, tree: BorrowedFd<'_>, at: &Path, walls: &Walls) -> nix::Result<()> {
-        let held =
-            walls.overmounts.iter().map(|overmount| &overmount.at).chain(walls.mounts.iter().map(|mount| &mount.at));
+    pub fn pin_ancestors<'p>(
+        &self,
+        tree: BorrowedFd<'_>,
+        at: &Path,
+        held: impl Iterator<Item = &'p Path>,
+    ) -> nix::Result<()> {
         let folders: BTreeSet<&Path> =
             (held.filter(|path| is_within(path, at)).filter_map(|path| path.strip_prefix(at).ok()))
                 .flat_map(|path| path.ancestors().skip(1))
@@ -85,13 +98,56 @@ impl Overmounts {
 
     /// Call after entering the new root.
     pub fn apply(&mut self, walls: &Walls) -> Result<(), Error> {
-        let mut overmounts: Vec<_> = walls.overmounts.iter().enumerate().collect();
-        overmounts.sort_by(|(_, one), (_, other)| one.at.cmp(&other.at));
-        for (index, Overmount { at, treatment }) in overmounts {
-            let source = self.source(index, treatment).during_on(LaunchStep::Overmount, at)?;
-            self.add(Placed { at: at.clone(), source }, walls).during_on(LaunchStep::Overmount, at)?;
+        let mut by_holder: BTreeMap<&Path, Vec<_>> = BTreeMap::new();
+        for (index, overmount) in walls.overmounts.iter().enumerate() {
+            let holders = walls.mounts.iter().map(|mount| &mount.at).filter(|at| is_within(&overmount.at, at));
+            if let Some(holder) = holders.max_by_key(|at| at.as_os_str().len()) {
+                by_holder.entry(holder).or_default().push((index, overmount));
+            }
         }
+        by_holder.into_iter().try_for_each(|(holder, overmounts)| {
+            self.protect(holder, holder, overmounts)
+                .or_else(|(at, cause)| Err(cause).during_on(LaunchStep::Overmount, at))
+        })
+    }
+
+    /// Puts `overmounts` in the mount that belongs at `holder`, and that for now is attached at `now_at`.
+    pub fn protect<'p>(
+        &mut self,
+        holder: &'p Path,
+        now_at: &Path,
+        mut overmounts: Vec<(usize, &'p Overmount)>,
+    ) -> Result<(), (&'p Path, io::Error)> {
+        if overmounts.is_empty() {
+            return Ok(());
+        }
+        overmounts.sort_by(|(_, one), (_, other)| one.at.cmp(&other.at));
+        let mut placed = Vec::new();
+        for (index, Overmount { at, treatment }) in overmounts {
+            let source = self.source(index, treatment).map_err(|cause| (at.as_path(), cause))?;
+            self.add(&source, &rebased(at, holder, now_at)).map_err(|cause| (at.as_path(), cause.into()))?;
+            placed.push(Placed { at: at.clone(), source });
+        }
+        let base = mount::locate(AT_FDCWD, now_at).map_err(|cause| (holder, cause.into()))?;
+        self.holders.push(Holder { at: holder.to_owned(), base, overmounts: placed.into(), is_clone: false });
         Ok(())
+    }
+
+    /// The mounts at and beneath `at` have been cloned to `now_at`. The overmounts of the clones are put back too.
+    pub fn keep_in_clone(&mut self, at: &Path, now_at: &Path) -> nix::Result<()> {
+        let mut clones = Vec::new();
+        for holder in self.holders.iter().filter(|holder| !holder.is_clone && is_within(&holder.at, at)) {
+            let base = unless_absent(mount::locate(AT_FDCWD, &rebased(&holder.at, at, now_at)))?;
+            let overmounts = Rc::clone(&holder.overmounts);
+            clones.extend(base.map(|base| Holder { at: holder.at.clone(), base, overmounts, is_clone: true }));
+        }
+        self.holders.append(&mut clones);
+        Ok(())
+    }
+
+    /// Whether anything at or beneath `at` has ever had an overmount.
+    pub fn has_any_within(&self, at: &Path) -> bool {
+        self.holders.iter().any(|holder| is_within(&holder.at, at))
     }
 
     fn source(&self, index: usize, treatment: &Treatment) -> io::Result<OvermountSource> {
@@ -106,10 +162,8 @@ impl Overmounts {
         })
     }
 
-    fn add(&mut self, overmount: Placed, walls: &Walls) -> nix::Result<()> {
-        let holders = walls.mounts.iter().map(|mount| &mount.at).filter(|at| is_within(&overmount.at, at));
-        let Some(holder) = holders.max_by_key(|at| at.as_os_str().len()) else { return Ok(()) };
-        let folder = overmount.at.parent().ok_or(Errno::EINVAL)?;
+    fn add(&mut self, source: &OvermountSource, at: &Path) -> nix::Result<()> {
+        let folder = at.parent().ok_or(Errno::EINVAL)?;
         // Watch first, so that a file replaced in between is not missed.
         if !self.watched_folders.contains_key(folder) {
             let Some(located) = unless_absent(mount::locate(AT_FDCWD, folder))? else { return Ok(()) };
@@ -117,19 +171,12 @@ impl Overmounts {
             mount::signal_on_new_names(opened.as_fd())?;
             self.watched_folders.insert(folder.to_owned(), opened);
         }
-        if let Some(target) = unless_absent(mount::locate(AT_FDCWD, &overmount.at))? {
-            self.mount(&overmount.source, target.as_fd())?;
-        }
-        if !self.placed.contains_key(holder) {
-            self.placed.insert(holder.clone(), (mount::locate(AT_FDCWD, holder)?, Vec::new()));
-        }
-        self.placed.entry(holder.clone()).and_modify(|(_, overmounts)| overmounts.push(overmount));
-        Ok(())
+        unless_absent(mount::locate(AT_FDCWD, at))?.map_or(Ok(()), |target| self.mount(source, target.as_fd()))
     }
 
     /// When the host replaces a file, as editors and `git config` do, the kernel drops the mount on it.
     pub fn restore(&self) -> Result<(), Error> {
-        for (holder, (base, overmounts)) in &self.placed {
+        for Holder { at: holder, base, overmounts, .. } in &self.holders {
             // A mount of its own keeps the old file.
             for overmount in overmounts.iter().filter(|overmount| overmount.at != *holder) {
                 let restore = || {
@@ -159,6 +206,11 @@ impl Overmounts {
         }
         mount::attach(tree.as_fd(), target)
     }
+}
+
+/// Where `path` is while the mount that belongs at `from` is at `to`.
+pub fn rebased(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    to.iter().chain(path.strip_prefix(from).unwrap_or(path)).collect()
 }
 
 /// What is gone needs no overmount.

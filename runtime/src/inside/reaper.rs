@@ -84,7 +84,9 @@ impl<'a> Reaper<'a> {
             if ordered {
                 self.handle_order().during(LaunchStep::Supervise)?;
             }
-            self.channels.services.take_if(|requests| service_wanted && services::answer(requests).is_err());
+            self.channels
+                .services
+                .take_if(|requests| service_wanted && services::answer(requests, &mut self.keeper).is_err());
             if requested {
                 self.handle_request();
             }
@@ -233,6 +235,10 @@ impl<'a> Reaper<'a> {
                 Ok((master, device)) => answer.send(&InitEvent::Done, &[master.as_fd(), device.as_fd()]),
                 Err(error) => answer.send(&InitEvent::Failed(error), &[]),
             },
+            InitRequest::ReachedLimits => {
+                let events = self.limits.reached().into_iter().map(InitEvent::Reached);
+                events.chain([InitEvent::Done]).try_for_each(|event| answer.send(&event, &[]))
+            }
             InitRequest::Pause => {
                 self.freezer.get_or_insert_with(|| Freezer::freeze(self.backend));
                 answer.send(&InitEvent::Done, &[])

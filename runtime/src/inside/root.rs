@@ -6,7 +6,7 @@ use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -22,7 +22,10 @@ use super::trees::HostTree;
 use crate::error::During;
 use crate::sys::file::kind;
 use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
-use crate::{Access, Content, Error, LaunchStep, Mount, Owner, Walls, is_within};
+use crate::{Access, Content, Error, LINKED_GRANTS, LaunchStep, Mount, Owner, Walls, is_within};
+
+/// The mount of each grant, by its path.
+pub type GrantMounts = Vec<(PathBuf, OwnedFd)>;
 
 const FOLDER_MODE: Mode = Mode::from_bits_truncate(0o755);
 
@@ -65,16 +68,16 @@ impl NewRoot {
     }
 
     /// `trees` holds one detached tree for each host mount that it lacks, in order, and then the stage's folder.
-    pub fn finish(mut self, walls: &Walls, trees: Vec<OwnedFd>) -> Result<Overmounts, Error> {
-        self.place_rest(walls, trees)?;
+    pub fn finish(mut self, walls: &Walls, trees: Vec<OwnedFd>) -> Result<(Overmounts, GrantMounts), Error> {
+        let grants = self.place_rest(walls, trees)?;
         debug!("placed the mounts");
         enter(self.root.as_fd()).during(LaunchStep::EnterRoot)?;
         debug!("entered the root");
         self.overmounts.apply(walls)?;
-        Ok(self.overmounts)
+        Ok((self.overmounts, grants))
     }
 
-    fn place_rest(&self, walls: &Walls, trees: Vec<OwnedFd>) -> Result<(), Error> {
+    fn place_rest(&self, walls: &Walls, trees: Vec<OwnedFd>) -> Result<GrantMounts, Error> {
         let mut trees = trees.into_iter();
         let needs_tree = |mount: &Mount| matches!(mount.content, Content::Host { .. }) && !self.has(mount);
         let mut mounts: Vec<_> =
@@ -87,6 +90,7 @@ impl NewRoot {
 
         let mut points = MountPoints { root: self.root.as_fd(), ours: true, entered: Vec::new() };
         let mut above: Vec<&Mount> = Vec::new();
+        let mut grants = Vec::new();
         for (mount, tree) in mounts {
             while above.pop_if(|outer| !is_within(&mount.at, &outer.at)).is_some() {}
             if !self.has(mount) {
@@ -95,11 +99,12 @@ impl NewRoot {
                 points.ours = !matches!(nearest, Some(Content::Host { owner: Owner::System | Owner::User, .. }));
                 let step =
                     if matches!(mount.content, Content::Processes) { LaunchStep::MountProc } else { LaunchStep::Mount };
-                place(&mut points, mount, tree, walls, &self.overmounts).during_on(step, &mount.at)?;
+                let grant = place(&mut points, mount, tree, walls, &self.overmounts).during_on(step, &mount.at)?;
+                grants.extend(grant.map(|tree| (mount.at.clone(), tree)));
             }
             above.push(mount);
         }
-        Ok(())
+        Ok(grants)
     }
 }
 
@@ -119,9 +124,7 @@ pub fn link_in_place(walls: &Walls) -> Result<(), Error> {
             let holder = holders.max_by_key(|at| at.as_os_str().len()).ok_or(Errno::EINVAL)?;
             let (root, path) =
                 (File::open(holder)?, Path::new("/").join(mount.at.strip_prefix(holder).unwrap_or(&mount.at)));
-            let mut points = MountPoints { root: root.as_fd(), ours: true, entered: Vec::new() };
-            let (folder, name) = points.parent(&path)?;
-            io::Result::Ok(points.link(folder.as_fd(), name, target)?)
+            make_link(root.as_fd(), &path, target)
         };
         link().during_on(LaunchStep::Mount, &mount.at)?;
     }
@@ -132,10 +135,11 @@ fn empty_root() -> nix::Result<OwnedFd> {
     nix::mount::mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)?;
     let root = mount::create(c"tmpfs", &[(c"mode", c"755")], NO_SETUID | NO_DEVICES)?;
     mount::attach(root.as_fd(), mount::locate(AT_FDCWD, Path::new("/"))?.as_fd())?;
+    mkdirat(&root, LINKED_GRANTS.trim_start_matches('/'), FOLDER_MODE)?;
     Ok(root)
 }
 
-/// Older kernels take only layers that are attached. They are put where the command cannot reach them.
+/// Older kernels take only layers that are attached. They are taken away again once the overlay has them.
 fn overlay(root: BorrowedFd<'_>, lower: &OwnedFd, stage: &OwnedFd) -> io::Result<OwnedFd> {
     for (name, tree) in [(".masks/lower", lower), (".masks/stage", stage)] {
         mkdirat(root, name, Mode::empty())?;
@@ -145,7 +149,9 @@ fn overlay(root: BorrowedFd<'_>, lower: &OwnedFd, stage: &OwnedFd) -> io::Result
     fchdir(mount::locate(root, Path::new(".masks"))?)?;
     let layers =
         [(c"lowerdir", c"lower"), (c"upperdir", c"stage/upper"), (c"workdir", c"stage/work"), (c"userxattr", c"")];
-    Ok(mount::create(c"overlay", &layers, NO_SETUID | NO_DEVICES)?)
+    let overlay = mount::create(c"overlay", &layers, NO_SETUID | NO_DEVICES)?;
+    ["lower", "stage"].into_iter().try_for_each(|layer| umount2(layer, MntFlags::MNT_DETACH))?;
+    Ok(overlay)
 }
 
 fn enter(root: BorrowedFd<'_>) -> nix::Result<()> {
@@ -155,20 +161,21 @@ fn enter(root: BorrowedFd<'_>) -> nix::Result<()> {
     umount2(".", MntFlags::MNT_DETACH)
 }
 
+/// Returns the mount, if it is a grant.
 fn place(
     points: &mut MountPoints<'_>,
     mount: &Mount,
     tree: Option<OwnedFd>,
     walls: &Walls,
     overmounts: &Overmounts,
-) -> io::Result<()> {
+) -> io::Result<Option<OwnedFd>> {
     let (folder, name) = points.parent(&mount.at)?;
     let tree = match &mount.content {
         Content::File(bytes) => {
             let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-            return File::from(openat(&folder, name, flags, FILE_MODE)?).write_all(bytes);
+            return File::from(openat(&folder, name, flags, FILE_MODE)?).write_all(bytes).map(|()| None);
         }
-        Content::Link(target) => return Ok(points.link(folder.as_fd(), name, target)?),
+        Content::Link(target) => return Ok(points.link(folder.as_fd(), name, target).map(|()| None)?),
         Content::Host { .. } | Content::Image(_) => tree.ok_or(Errno::EBADF)?,
         Content::Temporary { bytes } => {
             let size = CString::new(bytes.to_string())?;
@@ -179,10 +186,35 @@ fn place(
     };
     let point = points.entry(folder.as_fd(), name, kind(tree.as_fd())? == SFlag::S_IFDIR)?;
     mount::attach(tree.as_fd(), point.as_fd())?;
-    if matches!(mount.content, Content::Host { access: Access::Write, owner: Owner::User, .. }) {
-        overmounts.pin_ancestors(tree.as_fd(), &mount.at, walls)?;
+    let Content::Host { access, owner: Owner::User, .. } = mount.content else { return Ok(None) };
+    if access == Access::Write {
+        let overmounted = walls.overmounts.iter().map(|overmount| overmount.at.as_path());
+        let held = overmounted.chain(walls.mounts.iter().map(|mount| mount.at.as_path()));
+        overmounts.pin_ancestors(tree.as_fd(), &mount.at, held)?;
     }
-    Ok(())
+    Ok(Some(tree))
+}
+
+/// Makes a mount point at `path`, which starts with `/`, in the session's own folder `top`.
+pub fn make_point(top: BorrowedFd<'_>, path: &Path, is_folder: bool) -> io::Result<()> {
+    let mut points = MountPoints { root: top, ours: true, entered: Vec::new() };
+    let (folder, name) = points.parent(path)?;
+    Ok(points.entry(folder.as_fd(), name, is_folder).map(drop)?)
+}
+
+/// Likewise, a link.
+pub fn make_link(top: BorrowedFd<'_>, path: &Path, target: &Path) -> io::Result<()> {
+    let mut points = MountPoints { root: top, ours: true, entered: Vec::new() };
+    let (folder, name) = points.parent(path)?;
+    Ok(points.link(folder.as_fd(), name, target)?)
+}
+
+/// Likewise, a file that gains `bytes`.
+pub fn append(top: BorrowedFd<'_>, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut points = MountPoints { root: top, ours: true, entered: Vec::new() };
+    let (folder, name) = points.parent(path)?;
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_APPEND | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    File::from(openat(&folder, name, flags, FILE_MODE)?).write_all(bytes)
 }
 
 /// Makes mount points. An earlier session may have left anything in the private home,

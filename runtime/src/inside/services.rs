@@ -9,11 +9,14 @@ use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
+use super::backends::MountKeeper;
 use crate::channel::{Channel, InitService};
 use crate::sys;
 
-pub fn answer(requests: &Channel) -> io::Result<()> {
-    let (answer, socket) = match requests.receive()?.0 {
+pub fn answer(requests: &Channel, keeper: &mut MountKeeper) -> io::Result<()> {
+    let (request, mut descriptors) = requests.receive()?;
+    let (answer, socket) = match request {
+        InitService::Mounts(change) => (keeper.change(change, descriptors.pop()).map(|()| Vec::new()), None),
         InitService::Socket(arguments) => match sys::socket::create(arguments) {
             Ok(socket) => (Ok(Vec::new()), Some(socket)),
             Err(error) => (Err(error), None),

@@ -9,7 +9,7 @@ use super::streams;
 use crate::channel::{Channel, InitEvent, InitRequest, Order, SpawnRequest, out_of_turn};
 use crate::error::During;
 use crate::sys::file::in_memory;
-use crate::{CommandSpec, Error, ExitReason, LaunchStep, Task, User};
+use crate::{CommandSpec, Error, ExitReason, LaunchStep, Limit, Task, User};
 
 const MAX_OUTPUT: u64 = 256 << 20;
 
@@ -100,6 +100,16 @@ impl Launcher {
     pub fn open_terminal(&self) -> Result<(File, OwnedFd), Error> {
         let sent = <[_; 2]>::try_from(self.ask(&InitRequest::Terminal)?.1);
         sent.map(|[master, device]| (master.into(), device)).map_err(|_| LaunchStep::Supervise.failed(out_of_turn()))
+    }
+
+    /// Those that may explain why a command has just ended. It fails if the whole sandbox has.
+    pub fn reached_limits(&self) -> io::Result<Vec<Limit>> {
+        let channel = self.init.request(&InitRequest::ReachedLimits, &[])?;
+        let mut reached = Vec::new();
+        while let (InitEvent::Reached(limit), _) = channel.receive()? {
+            reached.push(limit);
+        }
+        Ok(reached)
     }
 
     /// Returns when every process has stopped.

@@ -8,6 +8,7 @@ mod init;
 mod job;
 mod launcher;
 mod mirror;
+mod mount_editor;
 mod notes;
 mod overlay;
 mod prompt;
@@ -33,9 +34,10 @@ use self::init::Init;
 pub use self::job::interrupt_job;
 pub use self::launcher::{Launcher, Prober, RunningCommand};
 pub use self::mirror::{RESET as RESET_TERMINAL, WindowSize};
+pub use self::mount_editor::{MountEditor, OPEN_TREE_COMMAND, RootFiles, Tree, serve_open_tree};
 pub use self::notes::Notes;
-pub use self::prompt::{Prompt, PromptReceiver, PromptReply, PromptSender, prompt_channel};
-use self::publish::Publisher;
+pub use self::prompt::{Attendance, Prompt, PromptReceiver, PromptReply, PromptSender, prompt_channel};
+pub use self::publish::Publisher;
 pub use self::screen::Screen;
 use self::terminal::{TerminalRelay, UserTerminal};
 use crate::channel::{Channel, InitEvent, Order, SocketRole, out_of_turn};
@@ -224,6 +226,20 @@ impl Built {
             user: *user,
             first_started: Arc::clone(&self.first_started),
         }
+    }
+
+    pub fn publisher(&self) -> Publisher {
+        self.publisher.clone()
+    }
+
+    /// Only for [`Isolation::Full`] do its changes succeed.
+    pub fn mount_editor(&self, walls: &Walls) -> MountEditor {
+        MountEditor::new(Arc::clone(&self.publisher.services), Arc::clone(&self.copies), walls)
+    }
+
+    /// Likewise.
+    pub fn root_files(&self) -> RootFiles {
+        RootFiles(Arc::clone(&self.publisher.services))
     }
 
     /// Waits until every layer is in force.

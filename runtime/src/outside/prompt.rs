@@ -36,6 +36,11 @@ pub(super) enum PromptMessage {
 pub struct PromptSender {
     messages: Sender<PromptMessage>,
     bell: UnixStream,
+    pub attendance: Attendance,
+}
+
+#[derive(Clone)]
+pub struct Attendance {
     /// That of a detached session.
     console: Option<Arc<Console>>,
     has_terminal: bool,
@@ -51,15 +56,18 @@ pub struct PromptReceiver {
 pub fn prompt_channel(console: Option<Arc<Console>>) -> io::Result<(PromptSender, PromptReceiver)> {
     let ((sender, messages), (rung, heard)) = (mpsc::channel(), UnixStream::pair()?);
     let prompts = PromptReceiver { messages, bell: heard, _other_end: rung.try_clone()? };
-    Ok((PromptSender { messages: sender, bell: rung, console, has_terminal: io::stdin().is_terminal() }, prompts))
+    let attendance = Attendance { console, has_terminal: io::stdin().is_terminal() };
+    Ok((PromptSender { messages: sender, bell: rung, attendance }, prompts))
 }
 
-impl PromptSender {
+impl Attendance {
     /// Whether a person could see a question now.
     pub fn is_attended(&self) -> bool {
         self.console.as_ref().map_or(self.has_terminal, |console| console.is_attached())
     }
+}
 
+impl PromptSender {
     /// Waits for the answer for as long as the question `stands`.
     pub fn ask(&mut self, prompt: Prompt, mut stands: impl FnMut() -> bool) -> PromptReply {
         let (sender, answer) = mpsc::channel();

@@ -1,12 +1,14 @@
 //! Carries connections from a port of the host to a server in the session.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 use std::{io, thread};
 
-use nix::sys::socket::{SockaddrStorage, connect};
+use nix::sys::socket::{SockaddrStorage, connect, shutdown};
 
 use crate::watch::Services;
 
@@ -14,45 +16,103 @@ const MAX_CONNECTIONS: usize = 512;
 const PAUSE: Duration = Duration::from_millis(10);
 const PAUSES_AT_THE_END: usize = 100;
 
+#[derive(Clone)]
 pub struct Publisher {
-    services: Arc<Services>,
-    /// Shared with each open connection, to count them.
-    open: Arc<()>,
+    pub(super) services: Arc<Services>,
+    /// By the host's port.
+    ports: Arc<Mutex<BTreeMap<u16, Arc<Port>>>>,
+    /// How many connections are open, on all of them.
+    open: Arc<AtomicUsize>,
+}
+
+struct Port {
+    listener: TcpListener,
+    inside: u16,
+    /// Both ends of each connection. `None` once the port is withdrawn.
+    streams: Mutex<Option<Vec<Weak<TcpStream>>>>,
+}
+
+/// One of the connections that may be open at once.
+struct Slot(Arc<AtomicUsize>);
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 impl Publisher {
-    pub fn new(services: Arc<Services>) -> Self {
-        Self { services, open: Arc::default() }
+    pub(super) fn new(services: Arc<Services>) -> Self {
+        Self { services, ports: Arc::default(), open: Arc::default() }
     }
 
-    pub fn publish(&self, listener: TcpListener, port: u16) -> io::Result<()> {
-        let (services, open) = (Arc::clone(&self.services), Arc::downgrade(&self.open));
-        let accept = move || {
-            for client in listener.incoming() {
-                let (services, place) = (Arc::clone(&services), open.upgrade());
-                let serve = |client| move || relay(client, &services, port, place);
-                let client = client.ok().filter(|_| open.strong_count() <= MAX_CONNECTIONS);
-                // Descriptors or threads have run out, which passes.
-                if client.is_none_or(|client| thread::Builder::new().spawn(serve(client)).is_err()) {
-                    thread::sleep(PAUSE);
-                }
+    /// Joins each connection to `listener` with the port `inside` on the session's loopback.
+    pub fn publish(&self, listener: TcpListener, inside: u16) -> io::Result<()> {
+        let on_host = listener.local_addr()?.port();
+        let port = Arc::new(Port { listener, inside, streams: Mutex::new(Some(Vec::new())) });
+        let (publisher, served) = (self.clone(), Arc::clone(&port));
+        thread::Builder::new().name("publish".into()).spawn(move || publisher.accept_each(&served))?;
+        lock(&self.ports).insert(on_host, port);
+        Ok(())
+    }
+
+    /// The port inside to which this port of the host leads.
+    pub fn target_of(&self, on_host: u16) -> Option<u16> {
+        lock(&self.ports).get(&on_host).map(|port| port.inside)
+    }
+
+    /// Stops listening on this port of the host, and cuts its connections.
+    pub fn withdraw(&self, on_host: u16) {
+        let Some(port) = lock(&self.ports).remove(&on_host) else { return };
+        let streams = lock(&port.streams).take();
+        // This frees the port, and wakes the thread that accepts. A socket that is shut already needs nothing more.
+        let _ = shutdown(port.listener.as_raw_fd(), nix::sys::socket::Shutdown::Both);
+        for stream in streams.iter().flatten().filter_map(Weak::upgrade) {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+
+    fn accept_each(&self, port: &Arc<Port>) {
+        for client in port.listener.incoming().take_while(|_| lock(&port.streams).is_some()) {
+            let is_within_limit = self.open.fetch_add(1, Ordering::Relaxed) < MAX_CONNECTIONS;
+            let (services, port, slot) = (Arc::clone(&self.services), Arc::clone(port), Slot(Arc::clone(&self.open)));
+            let serve = |client| move || relay(client, &services, &port, slot);
+            let client = client.ok().filter(|_| is_within_limit);
+            // Descriptors or threads have run out, which passes.
+            if client.is_none_or(|client| thread::Builder::new().spawn(serve(client)).is_err()) {
+                thread::sleep(PAUSE);
             }
-        };
-        thread::Builder::new().name("publish".into()).spawn(accept).map(drop)
+        }
     }
 
     /// A server's last reply may still be on its way when the session ends.
-    pub fn finish(self) {
-        for _ in (0..PAUSES_AT_THE_END).take_while(|_| Arc::strong_count(&self.open) > 1) {
+    pub(super) fn finish(self) {
+        for _ in (0..PAUSES_AT_THE_END).take_while(|_| self.open.load(Ordering::Relaxed) > 0) {
             thread::sleep(PAUSE);
         }
     }
 }
 
-fn relay(client: TcpStream, services: &Services, port: u16, _place: Option<Arc<()>>) -> io::Result<()> {
+impl Port {
+    /// So that a withdrawal finds it. Fails if that has come first.
+    fn track(&self, stream: TcpStream) -> io::Result<Arc<TcpStream>> {
+        let (stream, mut streams) = (Arc::new(stream), lock(&self.streams));
+        let streams = streams.as_mut().ok_or(io::ErrorKind::ConnectionAborted)?;
+        streams.retain(|known| known.strong_count() > 0);
+        streams.push(Arc::downgrade(&stream));
+        Ok(stream)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn relay(client: TcpStream, services: &Services, port: &Port, _slot: Slot) -> io::Result<()> {
+    let client = port.track(client)?;
     // A server on `localhost` may have taken either address.
-    let dial = |ip: IpAddr| connect_inside(services, SocketAddr::new(ip, port));
-    let server = dial(Ipv4Addr::LOCALHOST.into()).or_else(|_| dial(Ipv6Addr::LOCALHOST.into()))?;
+    let dial = |ip: IpAddr| connect_inside(services, SocketAddr::new(ip, port.inside));
+    let server = port.track(dial(Ipv4Addr::LOCALHOST.into()).or_else(|_| dial(Ipv6Addr::LOCALHOST.into()))?)?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     thread::scope(|scope| {

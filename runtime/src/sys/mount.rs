@@ -22,7 +22,16 @@ pub fn locate(base: BorrowedFd<'_>, path: &Path) -> nix::Result<OwnedFd> {
 
 /// A detached copy of the tree at `source`, with the mounts beneath it.
 pub fn clone_tree(source: BorrowedFd<'_>) -> nix::Result<OwnedFd> {
-    let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE) as u32;
+    open_tree(source, libc::AT_RECURSIVE)
+}
+
+/// Likewise, without them.
+pub fn clone_mount(source: BorrowedFd<'_>) -> nix::Result<OwnedFd> {
+    open_tree(source, 0)
+}
+
+fn open_tree(source: BorrowedFd<'_>, depth: libc::c_int) -> nix::Result<OwnedFd> {
+    let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | (libc::AT_EMPTY_PATH | depth) as u32;
     // SAFETY: the path is a C string, and the call returns a new descriptor.
     unsafe { new_descriptor(libc::syscall(libc::SYS_open_tree, source.as_raw_fd(), c"".as_ptr(), flags)) }
 }
@@ -63,6 +72,10 @@ pub fn restrict_tree(tree: BorrowedFd<'_>, attributes: u64) -> nix::Result<()> {
 /// Sets `attributes` on one mount, and not on those beneath it.
 pub fn restrict_mount(mount: BorrowedFd<'_>, attributes: u64) -> nix::Result<()> {
     set_attributes(mount, 0, &libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 })
+}
+
+pub fn make_writable(mount: BorrowedFd<'_>) -> nix::Result<()> {
+    set_attributes(mount, 0, &libc::mount_attr { attr_set: 0, attr_clr: READ_ONLY, propagation: 0, userns_fd: 0 })
 }
 
 /// Shows a detached tree's owners as `user_namespace` maps them.

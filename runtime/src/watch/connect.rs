@@ -53,7 +53,7 @@ impl Sockets {
         }
         let address = call.read(call.argument(1), length)?;
         let (dialled, path) = (divert::destination(&address), local::socket_path(&address));
-        let destination = dialled.and_then(|dialled| self.beyond_the_session(dialled));
+        let destination = dialled.and_then(|dialled| self.beyond_the_session(dialled, watcher));
         let is_needed = destination.is_some() || self.local.is_some() || self.loans.is_some();
         let is_tcp = |socket: &OwnedFd| sys::socket::option(socket.as_fd(), libc::SO_PROTOCOL) == Ok(libc::IPPROTO_TCP);
         let socket = if is_needed { self.socket_of(call)? } else { CallersSocket::new(SocketState::Connected) };
@@ -82,7 +82,7 @@ impl Sockets {
         }
     }
 
-    fn beyond_the_session(&self, dialled: SocketAddr) -> Option<GateDestination> {
+    fn beyond_the_session(&self, dialled: SocketAddr, watcher: &impl Watcher) -> Option<GateDestination> {
         let (gate, ip) = (gate_address(self.isolation), dialled.ip());
         match () {
             () if dialled == gate.into() => Some(GateDestination::Proxy),
@@ -92,7 +92,9 @@ impl Sockets {
             }
             () if ip == *gate.ip() => None,
             () if ip.is_loopback() || ip.is_unspecified() => {
-                self.host_ports.contains(&dialled.port()).then_some(GateDestination::Address(dialled))
+                let is_the_hosts =
+                    self.host_ports.contains(&dialled.port()) || watcher.grants_host_port(dialled.port());
+                is_the_hosts.then_some(GateDestination::Address(dialled))
             }
             () => Some(GateDestination::Address(dialled)),
         }

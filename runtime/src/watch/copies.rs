@@ -7,6 +7,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
@@ -16,7 +17,7 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 use super::call::Syscall;
 use crate::sys::errno;
 use crate::sys::{mount, path_of};
-use crate::{Overmount, Treatment, Walls};
+use crate::{Overmount, Treatment, Walls, host_path};
 
 const MAX_COPY: u64 = 4 << 20;
 
@@ -25,17 +26,28 @@ pub struct Copies {
     folder: Option<OwnedFd>,
     user: u32,
     /// Each with its place among the overmounts, which is its name in the folder, and its first content.
-    files: Vec<(usize, PathBuf, Vec<u8>)>,
+    files: Mutex<Vec<CopiedFile>>,
 }
+
+type CopiedFile = (usize, PathBuf, Vec<u8>);
 
 impl Copies {
     pub fn new(folder: Option<OwnedFd>, walls: &Walls) -> Self {
-        let files =
-            walls.overmounts.iter().enumerate().filter_map(|(index, Overmount { at, treatment })| match treatment {
-                Treatment::Copy(content) => Some((index, at.clone(), content.clone())),
-                Treatment::Mask | Treatment::Seal => None,
-            });
-        Self { folder, user: walls.user.uid, files: files.collect() }
+        let copies = Self { folder, user: walls.user.uid, files: Mutex::default() };
+        copies.add(walls.overmounts.iter().enumerate());
+        copies
+    }
+
+    /// Of overmounts that are in place, each with its number.
+    pub(crate) fn add<'o>(&self, overmounts: impl Iterator<Item = (usize, &'o Overmount)>) {
+        self.files().extend(overmounts.filter_map(|(index, Overmount { at, treatment })| match treatment {
+            Treatment::Copy(content) => Some((index, host_path(at).to_owned(), content.clone())),
+            Treatment::Mask | Treatment::Seal => None,
+        }));
+    }
+
+    fn files(&self) -> MutexGuard<'_, Vec<CopiedFile>> {
+        self.files.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn open(&self, index: usize) -> nix::Result<OwnedFd> {
@@ -45,12 +57,12 @@ impl Copies {
 
     /// `None` unless `path` is a copy.
     pub(super) fn replace_from_lock(&self, call: &Syscall, path: &Path) -> Option<nix::Result<()>> {
-        let name = path.file_name().filter(|name| self.files.iter().any(|(_, at, _)| at.ends_with(name)))?;
+        let name = path.file_name().filter(|name| self.files().iter().any(|(_, at, _)| at.ends_with(name)))?;
         let folder = call.locate(path.parent()?.as_os_str()).ok()?;
         let copy = mount::locate(folder.as_fd(), name.as_ref()).ok()?;
         let identity = |file: &OwnedFd| fstat(file).map(|status| (status.st_dev, status.st_ino)).ok();
         (self
-            .files
+            .files()
             .iter()
             .filter_map(|(index, ..)| self.open(*index).ok())
             .any(|own| identity(&own) == identity(&copy)))
@@ -75,7 +87,8 @@ impl Copies {
 
     pub fn changed(&self) -> Vec<(PathBuf, io::Result<Vec<u8>>)> {
         let now = |index: usize| read(self.open(index)?.into());
-        let files = self.files.iter().map(|(index, at, first)| (at, first, now(*index)));
+        let files = self.files();
+        let files = files.iter().map(|(index, at, first)| (at, first, now(*index)));
         files.filter(|(_, first, now)| now.as_ref().ok() != Some(first)).map(|(at, _, now)| (at.clone(), now)).collect()
     }
 }

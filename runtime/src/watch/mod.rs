@@ -45,6 +45,11 @@ pub enum GateDestination {
 pub trait Watcher: Send + 'static {
     fn connected(&self, stream: TcpStream, destination: GateDestination);
 
+    /// Whether this port of the host's loopback is granted now. The walls name those that were at the start.
+    fn grants_host_port(&self, _port: u16) -> bool {
+        false
+    }
+
     /// The command is connecting to this port of the session's own loopback.
     fn dials_loopback(&self, _port: u16) {}
 

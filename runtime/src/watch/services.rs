@@ -1,11 +1,11 @@
 //! Asks init for what only a process inside can do.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 
 use nix::errno::Errno;
 
-use crate::channel::{Channel, InitService};
+use crate::channel::{Channel, InitService, MountChange};
 
 pub struct Services(pub Mutex<Channel>);
 
@@ -19,9 +19,17 @@ impl Services {
         self.ask(&InitService::Memory { process, address, length }).map(|(bytes, _)| bytes)
     }
 
+    pub(crate) fn change_mounts(&self, change: MountChange, tree: Option<BorrowedFd<'_>>) -> nix::Result<()> {
+        self.ask_with(&InitService::Mounts(change), tree.as_slice()).map(drop)
+    }
+
     fn ask(&self, service: &InitService) -> nix::Result<(Vec<u8>, Vec<OwnedFd>)> {
+        self.ask_with(service, &[])
+    }
+
+    fn ask_with(&self, service: &InitService, sent: &[BorrowedFd<'_>]) -> nix::Result<(Vec<u8>, Vec<OwnedFd>)> {
         let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let answered = channel.send(service, &[]).and_then(|()| channel.receive::<Result<Vec<u8>, i32>>());
+        let answered = channel.send(service, sent).and_then(|()| channel.receive::<Result<Vec<u8>, i32>>());
         let (answer, descriptors) = answered.map_err(|_| Errno::EIO)?;
         Ok((answer.map_err(Errno::from_raw)?, descriptors))
     }

@@ -70,7 +70,11 @@ fn run(Request { layer, attempt }: Request) -> Result<(), Error> {
         Layer::Landlock(abi) => confine::landlock(&walls(abi))?,
         Layer::Seccomp(abi) => drop(confine::seccomp(&walls(abi))?),
         Layer::Namespaces => {
-            return in_sandbox(|walls, _| confine::drop_capabilities(walls).map(|()| None), walls(1), attempt);
+            let no_other_layer: Confinement = |walls, mut rules| {
+                rules.await_completion()?;
+                confine::drop_capabilities(walls).map(|()| None)
+            };
+            return in_sandbox(no_other_layer, walls(1), attempt);
         }
         Layer::Full(abi) => return in_sandbox(confine::fully, walls(abi), attempt),
         Layer::Host { abi, lends } => {

@@ -101,6 +101,7 @@ fn extend<'t>(
                 session.unremarkable += i64::from(is_action && !is_notable);
                 is_notable
             }
+            Event::Grant(_) => true,
             Event::Omitted(omitted) => {
                 session.refused = session.refused.saturating_add_unsigned(omitted.count);
                 true

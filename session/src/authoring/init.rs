@@ -25,6 +25,10 @@ const DEPTH: usize = 2;
 const NOT_THE_PROJECT: &[&str] = &["vendor", "third_party", "examples", "tests", "test", "testdata", "fixtures"];
 
 const HINTS: &str = "\
+[review]
+# At a terminal, the first request to a host that is not listed asks you.
+ask = [\"unlisted-host\"]
+
 # `stockade learn -- COMMAND` prints what a command still lacks. For example:
 # [hosts.\"docs.example.com\"]
 ";

@@ -1,5 +1,6 @@
 //! Helps a user to write a profile: a first one, a check of it, what it still lacks, and what trusting it would grant.
 
+pub mod edit;
 pub mod init;
 pub mod learn;
 pub mod trust;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use broker::Trust;
-use profiles::{Flags, Profile, SecretSource};
+use profiles::{Flags, Loaded, Profile, SecretSource};
 use toml::{Table, Value};
 
 use crate::context::Context;
@@ -24,7 +24,10 @@ pub struct TrustPreview {
 impl TrustPreview {
     /// Fails if a session could not start with the file at `path`.
     pub fn of(context: &Context, path: &Path) -> Result<Self> {
-        let loaded = context.load_only(&[path.to_string_lossy().into_owned()], &Flags::default())?;
+        Self::of_loaded(context, context.load_only(&[path.to_string_lossy().into_owned()], &Flags::default())?)
+    }
+
+    pub fn of_loaded(context: &Context, loaded: Loaded) -> Result<Self> {
         Grants::check(context, &loaded)?;
         Trust::load(&loaded)?;
         SessionRules::read(&loaded, &context.actor(&loaded)?, None)?;

@@ -106,6 +106,10 @@ impl Backend for Landlock {
         Some(usual.with_added_extension("landlock"))
     }
 
+    fn own_folder(&self) -> Option<PathBuf> {
+        Some(self.folder.path.join("own"))
+    }
+
     fn adapt(&self, inputs: &PlanInputs<'_>, draft: &mut Draft) -> Result<()> {
         check_keys_are_out_of_reach(inputs, &draft.view)?;
         if let Some(private) = &draft.private_home {

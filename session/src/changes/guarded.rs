@@ -10,12 +10,14 @@ use workspace::{Edits, Journal, Role};
 
 use super::diff::unified;
 use crate::context::Context;
+use crate::context::trusted::TrustRecord;
 use crate::headless::HeadlessSession;
 use crate::output::{counted, say};
 use crate::review::origin::Source;
 
 pub fn find(context: &Context, journal: &Journal, until: Option<i64>) -> Result<Edits> {
-    let edits = Edits::of_session(journal, &context.workspace, until)?;
+    let mut edits = Edits::of_session(journal, &context.workspace, until)?;
+    edits.open.retain(|edit| !TrustRecord::is_own_and_trusted(context, edit.path()));
     tell_of_commits(context, &edits);
     Ok(edits)
 }

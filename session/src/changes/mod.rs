@@ -11,6 +11,7 @@ use profiles::{Loaded, Patterns};
 use workspace::{Edits, Journal, JournalHeader, Journals, KeptConfigs, Role, Swept};
 
 use crate::context::Context;
+use crate::context::trusted::{self, TrustRecord};
 use crate::headless::HeadlessSession;
 use crate::output::{bulleted, plain, say};
 use crate::review::origin::{Source, reload};
@@ -56,6 +57,14 @@ pub fn profile_of(header: &JournalHeader) -> Result<(Context, Loaded, Source)> {
 
 /// After a crash, `until` is the session's last sign of life.
 pub fn sweep(context: &Context, journal: &mut Journal, until: Option<i64>) {
+    let own = context.workspace.root.join(trusted::FILE);
+    // `allow --save` may have made it.
+    if journal.header.files().sealed.reaches(trusted::FILE.as_ref(), false)
+        && TrustRecord::is_own_and_trusted(context, &own)
+    {
+        journal.header.absent_seals.retain(|absent| *absent != own);
+        journal.header.known_seals.push(own.into());
+    }
     let memory = context.state.of_workspace(&context.workspace.root);
     let Swept { renamed, left, committed, failures } =
         workspace::sweep(journal, &context.workspace, &context.home, &memory, until);

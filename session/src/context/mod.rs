@@ -7,12 +7,13 @@ pub mod trusted;
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, anyhow, ensure};
 use nix::unistd::{User, geteuid};
 use policy::Actor;
 use policy::git::ssh_config::SshConfig;
-use profiles::{Flags, LoadRequest, Loaded, Origin};
+use profiles::{Flags, HostPattern, Learner, LoadRequest, Loaded, Origin};
 use workspace::Workspace;
 
 use self::registries::Registries;
@@ -22,6 +23,9 @@ use crate::state::StateFolder;
 
 /// It holds a whole profile, for where no file can be had.
 const PROFILE_TEXT: &str = "STOCKADE_PROFILE_TEXT";
+
+/// What this process's session was let write after its start. A revocation does not take back what it wrote there.
+static LATER_WRITABLE: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 pub struct Context {
     pub directory: PathBuf,
@@ -35,8 +39,10 @@ pub struct Context {
 }
 
 /// Where the workspace's repository pushes to, and what the user's SSH config makes of those names.
+#[derive(Clone)]
 pub struct Remotes {
-    urls: Vec<String>,
+    /// `None` if the profile has no use for them.
+    urls: Option<Vec<String>>,
     pub ssh: SshConfig,
     /// A message for each part of that config that was left out.
     pub ssh_problems: Vec<String>,
@@ -44,7 +50,7 @@ pub struct Remotes {
 
 impl Remotes {
     pub fn bounds(&self, loaded: &Loaded) -> policy::Bounds {
-        policy::Bounds::new(&loaded.profile, &self.urls, self.ssh.clone())
+        policy::Bounds::new(&loaded.profile, self.urls.as_deref().unwrap_or_default(), self.ssh.clone())
     }
 }
 
@@ -119,10 +125,29 @@ impl Context {
         self.merge(profiles, None, flags)
     }
 
+    /// For a running session: see [`LoadRequest::amend`].
+    pub fn amend(&self, earlier: &Loaded, profiles: &[String], flags: &Flags) -> Result<Loaded> {
+        Ok(self.request(profiles, flags, &Registries(self)).amend(earlier)?)
+    }
+
+    pub fn hosts_listed(&self, profiles: &[String]) -> Result<Vec<HostPattern>> {
+        Ok(self.request(profiles, &Flags::default(), &Registries(self)).hosts_listed()?)
+    }
+
+    fn request<'a>(&'a self, profiles: &'a [String], flags: &'a Flags, learner: &'a dyn Learner) -> LoadRequest<'a> {
+        LoadRequest { profiles, inline: None, flags, learner, directory: &self.directory, home: &self.named_home }
+    }
+
+    /// What the workspace's own profile would be, alone, if it had this text.
+    pub fn load_as_own(&self, text: &str) -> Result<Loaded> {
+        let (learner, inline, flags) = (&Registries(self), Some((trusted::FILE, text)), &Flags::default());
+        let (directory, home) = (&self.workspace.root, &self.named_home);
+        Ok(LoadRequest { profiles: &[], inline, flags, learner, directory, home }.load()?)
+    }
+
     fn merge(&self, profiles: &[String], text: Option<&str>, flags: &Flags) -> Result<Loaded> {
-        let (learner, inline) = (&Registries(self), text.map(|text| (PROFILE_TEXT, text)));
-        Ok(LoadRequest { profiles, inline, flags, learner, directory: &self.directory, home: &self.named_home }
-            .load()?)
+        let inline = text.map(|text| (PROFILE_TEXT, text));
+        Ok(LoadRequest { inline, ..self.request(profiles, flags, &Registries(self)) }.load()?)
     }
 
     /// Whether this session or an earlier one could change what `path` leads to: it passes through a workspace.
@@ -152,18 +177,27 @@ impl Context {
         self.workspace = workspace;
     }
 
-    /// Likewise, or through one of the grants `writable`.
+    /// Likewise, or through one of the grants `writable`, or a write grant that came later.
     pub fn is_exposed(&self, path: &Path, writable: &[PathBuf]) -> bool {
         let real = |path: &Path| workspace::resolve(path).map_or_else(|_| path.to_owned(), |resolved| resolved.real);
-        self.sandbox_could_write(path) || writable.iter().any(|grant| real(path).starts_with(real(grant)))
+        let later = LATER_WRITABLE.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        self.sandbox_could_write(path) || writable.iter().chain(&later).any(|grant| real(path).starts_with(real(grant)))
     }
 
     /// It reads the repository's config, so a session calls it before its command starts.
     pub fn remotes(&self, loaded: &Loaded) -> Remotes {
-        let profile = &loaded.profile;
+        self.remotes_with(None, loaded)
+    }
+
+    /// For a running session. It keeps the remotes that it has read, whatever the repository's config says by now.
+    pub fn remotes_after(&self, earlier: &Remotes, loaded: &Loaded) -> Remotes {
+        self.remotes_with(earlier.urls.clone(), loaded)
+    }
+
+    fn remotes_with(&self, urls: Option<Vec<String>>, Loaded { profile, .. }: &Loaded) -> Remotes {
         let is_needed = profile.has_network() || ssh_config::is_needed(profile);
-        let urls = if is_needed { self.workspace.push_urls(&self.named_home) } else { Vec::new() };
-        let (ssh, ssh_problems) = ssh_config::load(self, profile, &urls);
+        let urls = urls.or_else(|| is_needed.then(|| self.workspace.push_urls(&self.named_home)));
+        let (ssh, ssh_problems) = ssh_config::load(self, profile, urls.as_deref().unwrap_or_default());
         Remotes { urls, ssh, ssh_problems }
     }
 
@@ -180,6 +214,11 @@ impl Context {
             profiles: loaded.named.iter().map(Origin::name).collect(),
         })
     }
+}
+
+/// Call this before the running session can write at `path`. From then on the host runs no program from there.
+pub fn note_writable(path: &Path) {
+    LATER_WRITABLE.lock().unwrap_or_else(PoisonError::into_inner).push(path.to_owned());
 }
 
 /// Whether a sandboxed command has started this process.

@@ -65,6 +65,35 @@ impl TrustRecord {
         }
     }
 
+    /// The same, for a profile that is about to be written to `path`.
+    pub fn with_text(mut self, path: &Path, text: &str) -> Self {
+        self.files.insert(path.to_owned(), digest(text));
+        self
+    }
+
+    pub fn has_text(&self, path: &Path, text: &str) -> bool {
+        self.files.get(path) == Some(&digest(text))
+    }
+
+    /// The files that `earlier` does not have with the same content.
+    pub fn files_beyond<'r>(&'r self, earlier: Option<&'r Self>) -> impl Iterator<Item = &'r Path> {
+        let is_new = move |(path, digest): &(&PathBuf, &String)| {
+            earlier.is_none_or(|earlier| earlier.files.get(*path) != Some(digest))
+        };
+        self.files.iter().filter(is_new).map(|(path, _)| path.as_path())
+    }
+
+    pub fn names(&self, path: &Path) -> bool {
+        self.files.contains_key(path)
+    }
+
+    /// Whether `path` is the workspace's own profile, as the user has trusted or saved it. No session made that.
+    pub fn is_own_and_trusted(context: &Context, path: &Path) -> bool {
+        path == context.workspace.root.join(FILE)
+            && path.symlink_metadata().is_ok_and(|status| status.is_file())
+            && Self::read(context).ok().flatten().is_some_and(|trusted| trusted.binds(path))
+    }
+
     pub fn changed_file(&self) -> Option<&Path> {
         let has_changed = |(path, digest): &(&PathBuf, &String)| digest_now(path).ok().as_ref() != Some(digest);
         self.files.iter().find(has_changed).map(|(path, _)| path.as_path())
@@ -73,6 +102,10 @@ impl TrustRecord {
     /// Whether the user has trusted this very content of `path`.
     pub fn binds(&self, path: &Path) -> bool {
         self.files.get(path).is_some_and(|known| digest_now(path).is_ok_and(|now| now == *known))
+    }
+
+    pub fn has(&self, path: &Path, digest: &str) -> bool {
+        self.files.get(path).is_some_and(|known| known == digest)
     }
 
     /// A file can change between being checked and being loaded.

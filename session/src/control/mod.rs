@@ -14,4 +14,6 @@ pub use self::protocol::{
     CommandResult, ControlCall, ControlError, Data, ErrorCode, ExecRequest, FromClient, FromSession, GrantRequest,
     Notes, OsText, ReviewChoice, TerminalSize, VERSION,
 };
-pub use self::registry::{NameClaim, Registry, RunningSession, SocketFile, is_control_socket, valid_name};
+pub use self::registry::{
+    NameClaim, Registry, RunningSession, SocketFile, is_control_socket, nearest_workspace, valid_name,
+};

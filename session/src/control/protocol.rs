@@ -153,6 +153,12 @@ impl ErrorCode {
     }
 }
 
+impl ControlError {
+    pub fn ending() -> Self {
+        ErrorCode::Ending.because("the session is ending\nStart another with `stockade run`.")
+    }
+}
+
 impl From<std::io::Error> for ControlError {
     fn from(cause: std::io::Error) -> Self {
         ErrorCode::Failed.because(format!(

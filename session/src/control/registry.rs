@@ -116,12 +116,12 @@ impl Registry {
             return Ok(found);
         }
         let (alive, stale) = registry.sweep()?;
-        let here = context.workspace.root.to_string_lossy();
+        let mut found: Vec<_> = alive.iter().filter_map(|id| registry.describe(id)).collect();
+        let here = nearest_workspace(context, &found);
         let is_meant = |id: &str, start: &Start| match wanted {
             Some(wanted) => id.starts_with(wanted) || id.ends_with(wanted) || start.name.as_deref() == Some(wanted),
             None => start.workspace == here,
         };
-        let mut found: Vec<_> = alive.iter().filter_map(|id| registry.describe(id)).collect();
         found.retain(|session| wanted != Some("") && is_meant(&session.id, &session.start));
         if found.len() > 1 {
             let which = wanted.map_or("are running in this workspace".into(), |wanted| format!("match {wanted:?}"));
@@ -266,6 +266,17 @@ impl Drop for NameClaim {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }
+}
+
+/// The innermost around the current folder that has one of `sessions`, or else the folder's own. So a command also works
+/// in a submodule, and beneath a workspace that is no repository.
+pub fn nearest_workspace(context: &Context, sessions: &[RunningSession]) -> String {
+    let workspaces = sessions.iter().map(|session| &session.start.workspace);
+    let around = workspaces.filter(|workspace| context.directory.starts_with(workspace));
+    around
+        .max_by_key(|workspace| workspace.len())
+        .cloned()
+        .unwrap_or_else(|| context.workspace.root.to_string_lossy().into())
 }
 
 /// Whether it was there.

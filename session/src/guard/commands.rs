@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use broker::{Escalation, Request, ReviewRequest};
 use ledger::Form;
@@ -85,7 +86,7 @@ impl Guard {
                 environment: caller.environment(&exec),
                 directory: exec.directory.clone(),
             });
-            command.hazards.retain(|_| !self.gate_sees_pushes);
+            command.hazards.retain(|_| !self.gate_sees_pushes.load(Ordering::SeqCst));
         }
         let is_part_of_more =
             command.program == "git" && (command.commits || command.verb == Verb::Delete) && has_careful_parent(caller);

@@ -6,10 +6,10 @@ use std::path::Path;
 use broker::{Escalation, Request};
 use policy::{LocalCall, WatchFinding};
 use profiles::{ResourceKind, Verb};
-use runtime::{CallingProcess, Change, ChangeKind, SyscallVerdict, Treatment};
+use runtime::{CallingProcess, Change, ChangeKind, SyscallVerdict, Treatment, host_path, is_within};
 use workspace::{Class, Journal};
 
-use super::{Branches, Guard, verdict};
+use super::{Branches, Guard, lock, verdict};
 
 pub fn barred(path: &Path, class: Class) -> LocalCall {
     match class {
@@ -33,7 +33,7 @@ impl Guard {
             ChangeKind::MoveFrom(source) | ChangeKind::SwapWith(source) => Some(source.as_path()),
             _ => None,
         };
-        for path in [change.path.as_path()].into_iter().chain(moved) {
+        for path in [change.path.as_path()].into_iter().chain(moved).map(host_path) {
             let class = match self.cover(path) {
                 Some(Treatment::Mask) => Class::Secret,
                 Some(Treatment::Seal) => Class::Sealed,
@@ -67,13 +67,18 @@ impl Guard {
         caller: &CallingProcess,
         journal: &Journal,
     ) -> Option<LocalCall> {
-        let (path, scope) = (change.path.as_path(), &self.classes.scope);
+        let (path, scope) = (host_path(&change.path), &self.classes.scope);
         let is_by = |names: &[&str]| {
             caller.arguments().first().is_some_and(|own| names.iter().any(|name| Path::new(own).ends_with(name)))
         };
         let is_folder = change.effect == ChangeKind::MakeFolder || moved.is_some_and(Path::is_dir);
-        let class = (change.effect != ChangeKind::Remove)
-            .then(|| self.classes.barring(path, is_folder, |path| journal.was_there(path)));
+        let class = (change.effect != ChangeKind::Remove).then(|| {
+            let is_new_seal =
+                lock(&self.later_seals).iter().any(|seal| is_within(path, seal)) && !journal.was_there(path);
+            is_new_seal
+                .then_some(Class::Sealed)
+                .or_else(|| self.classes.barring(path, is_folder, |path| journal.was_there(path)))
+        });
         // A checkout or an archive must not stop half-way. The sweep deals with what it brings.
         let is_excused =
             |class: &Class| is_by(if *class == Class::Sealed { &["git", "tar", "unzip"] } else { &["git"] });

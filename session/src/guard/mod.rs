@@ -9,13 +9,14 @@ mod wrappers;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use broker::{Authorizer, Permit, Requester, Staleness};
 use ipc::{Presence, Refusal};
 use ledger::{Payload, Proposal};
 use profiles::{CommandRule, Loaded, Patterns, Repository};
-use runtime::{CallingProcess, Isolation, Overmount, Prober, SyscallVerdict, Treatment};
+use runtime::{CallingProcess, Isolation, Overmount, Prober, SyscallVerdict, Treatment, Walls};
 use workspace::{Classes, Journal};
 
 pub use self::branch::Branches;
@@ -32,9 +33,14 @@ pub struct Guard {
     pub branches: Branches,
     pub pushers: Arc<pushers::Pushers>,
     /// Every remote is on a host that the gate inspects, so the watch need not look at a push.
-    gate_sees_pushes: bool,
+    gate_sees_pushes: AtomicBool,
     classes: Classes,
-    covers: Vec<Overmount>,
+    /// Sorted.
+    covers: Mutex<Vec<Overmount>>,
+    /// The walls since the last change of the session's grants, until they are taken.
+    new_walls: Mutex<Option<Walls>>,
+    /// The sealed paths with nothing at them yet, in the grants that came after the start.
+    later_seals: Mutex<Vec<PathBuf>>,
     /// No mount stands behind them.
     holds_covers_alone: bool,
     /// The masked files that a reviewer may show.
@@ -60,12 +66,14 @@ impl Guard {
         Self {
             authorizer,
             pushers: pushers::Pushers::new(Arc::clone(&prober), &plan.command).into(),
-            gate_sees_pushes: gate_sees_pushes(context, loaded),
+            gate_sees_pushes: gate_sees_pushes(context, loaded).into(),
             prober,
             classes: Classes::of(&journal.header, &journal.scope),
             journal: Mutex::new(journal),
             branches: Branches::new(&context.workspace, &loaded.profile.git),
-            covers: plan.protection.overmounts.clone(),
+            covers: plan.protection.overmounts.clone().into(),
+            new_walls: Mutex::default(),
+            later_seals: Mutex::default(),
             holds_covers_alone: plan.walls.isolation == Isolation::Landlock,
             askable_secrets: plan.askable_secrets.clone(),
             rules: loaded.profile.commands.clone(),
@@ -76,12 +84,41 @@ impl Guard {
         }
     }
 
+    /// Call it before the session gains hosts: the gate cannot see a push through a tunnel. It never judges less.
+    pub fn expect_hosts(&self, context: &Context, loaded: &Loaded) {
+        if loaded.profile.hosts.iter().any(|(_, host)| !host.inspect) && !gate_sees_pushes(context, loaded) {
+            self.gate_sees_pushes.store(false, Ordering::SeqCst);
+        }
+    }
+
     pub fn journal(&self) -> MutexGuard<'_, Journal> {
         lock(&self.journal)
     }
 
-    fn cover(&self, path: &Path) -> Option<&Treatment> {
-        treatment_of(&self.covers, path)
+    /// The session's paths have changed. `walls` has them by the host's names.
+    pub fn set_walls(&self, walls: Walls) {
+        lock(&self.covers).clone_from(&walls.overmounts);
+        *lock(&self.new_walls) = Some(walls);
+    }
+
+    /// The session is about to be able to make these sealed paths. The watch refuses that, and the sweep looks for them.
+    pub fn expect_absent(&self, seals: Vec<PathBuf>) -> Result<(), workspace::Error> {
+        self.journal().expect_absent(&seals)?;
+        lock(&self.later_seals).extend(seals);
+        Ok(())
+    }
+
+    /// For whoever explains the walls' refusals.
+    pub fn take_new_walls(&self) -> Option<Walls> {
+        lock(&self.new_walls).take()
+    }
+
+    /// A copy comes without its content.
+    fn cover(&self, path: &Path) -> Option<Treatment> {
+        treatment_of(&lock(&self.covers), path).map(|treatment| match treatment {
+            Treatment::Copy(_) => Treatment::Copy(Vec::new()),
+            other => other.clone(),
+        })
     }
 }
 

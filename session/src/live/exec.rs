@@ -12,11 +12,11 @@ use ledger::{Event, LogPosition, Record};
 use nix::sys::signal::Signal;
 use policy::Verdict;
 use profiles::ResourceKind;
-use runtime::{CommandSpec, ExitReason, Launcher, RunningCommand, Task, WindowSize};
+use runtime::{CommandSpec, ExitReason, Launcher, Limit, RunningCommand, Task, WindowSize};
 use serde_json::{Value, json};
 
 use super::relay::{CommandStreams, Leftovers, StreamRelay};
-use super::state::{ControlledSession, SlotKind};
+use super::state::{ControlledSession, FailedCommand, SlotKind};
 use crate::control::{CommandResult, Connection, ControlError, ErrorCode, ExecRequest, FromSession};
 use crate::guard::lock;
 use crate::lifecycle::{OUT_OF_TIME, not_started};
@@ -37,7 +37,8 @@ pub fn run(
     let _slot = session.take_slot(SlotKind::Command)?;
     let spec = command_spec(session, &request)?;
     let program = spec.program.clone();
-    let deadline = request.timeout_ms.and_then(|limit| Instant::now().checked_add(Duration::from_millis(limit)));
+    let start = Instant::now();
+    let deadline = request.timeout_ms.and_then(|limit| start.checked_add(Duration::from_millis(limit)));
     let launcher = &session.handles.launcher;
     let (command, streams) = match request.terminal {
         Some(size) => start_in_terminal(launcher, Task::Run(spec), size.into())?,
@@ -52,22 +53,31 @@ pub fn run(
     lock(&session.commands).remove(&number);
 
     let (reason, timed_out) = ended?;
+    let may_be_limited = reason != ExitReason::Exited(0) || session.handles.has_time_limit;
+    let reached = if may_be_limited { session.reached_limits() } else { Vec::new() };
     let (status, signal, note) = match reason {
+        _ if reached.contains(&Limit::Time) => (OUT_OF_TIME, None, None),
         ExitReason::Signalled(signal) if timed_out => {
             (OUT_OF_TIME, Some(signal), Some("the command ran out of time, and was killed".into()))
         }
         ExitReason::Exited(code) => (code as u8, None, None),
-        ExitReason::Signalled(signal) => {
-            (128 + signal as u8, Some(signal), session.is_ending().then(|| "the session has ended".into()))
-        }
+        ExitReason::Signalled(signal) => (
+            128 + signal as u8,
+            Some(signal),
+            (session.is_ending() && reached.is_empty()).then(|| "the session has ended".into()),
+        ),
         ExitReason::NotStarted { errno } => {
             let (status, note) = not_started(&program, errno);
             (status, None, note)
         }
         ExitReason::Exceeded(_) => (OUT_OF_TIME, None, None),
     };
-    let refusals = (status != 0).then(|| refusals_since(session, recorded)).into_iter().flatten();
-    for text in note.into_iter().chain(refusals) {
+    let mut notes = Vec::from_iter(note);
+    if status != 0 && !matches!(reason, ExitReason::NotStarted { .. }) {
+        notes.extend(refusals_since(session, recorded));
+        notes.extend((session.handles.explain_failure)(FailedCommand { status, started: start, reached }));
+    }
+    for text in notes {
         connection.send(&FromSession::Note { text })?;
     }
     Ok(json!(CommandResult { status, signal, timed_out: timed_out && signal.is_some() }))

@@ -14,4 +14,4 @@ mod state;
 
 pub use self::background::{Background, Detached, last_screen};
 pub use self::server::{ControlServer, Owner};
-pub use self::state::SessionHandles;
+pub use self::state::{FailedCommand, FailureExplainer, SessionHandles};

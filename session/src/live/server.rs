@@ -12,6 +12,7 @@ use ledger::{Caller, Control, Event, LogPosition};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, geteuid};
+use runtime::ExitReason;
 use serde_json::{Value, json};
 
 use super::relay::Leftovers;
@@ -59,8 +60,10 @@ impl ControlServer {
     }
 
     /// Call this when the sandbox's last process has gone. Returns whether a client had stopped the session.
-    pub fn begin_ending(&self) -> bool {
-        self.0.begin_ending()
+    pub fn begin_ending(&self, exit_reason: Option<ExitReason>) -> bool {
+        let was_stopped = self.0.begin_ending();
+        self.0.sandbox_has_ended(if let Some(ExitReason::Exceeded(limit)) = exit_reason { Some(limit) } else { None });
+        was_stopped
     }
 
     /// Takes the session out of the registry, and answers the calls that wait for its end.

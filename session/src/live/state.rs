@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use broker::StoreBackend;
+use broker::{GateHandle, StoreBackend};
 use ledger::{Log, SessionLog};
 use profiles::Review;
-use runtime::{CommandSpec, Console, Launcher, RunningCommand};
+use runtime::{CommandSpec, Console, Launcher, Limit, RunningCommand};
 
 use crate::control::{ControlError, ErrorCode, SocketFile};
 use crate::grants::LiveGrants;
@@ -18,6 +18,15 @@ use crate::output::{self, say_here};
 /// For clients to take the results of their calls, once the session has ended.
 const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Returns a message for each limit, and for what the walls have refused since the command started.
+pub type FailureExplainer = Box<dyn Fn(FailedCommand) -> Vec<String> + Send + Sync>;
+
+pub struct FailedCommand {
+    pub status: u8,
+    pub started: Instant,
+    pub reached: Vec<Limit>,
+}
+
 /// The parts of a running session that calls act on.
 pub struct SessionHandles {
     pub name: Option<String>,
@@ -26,11 +35,14 @@ pub struct SessionHandles {
     /// Further commands start from its environment and its folder.
     pub first_command: CommandSpec,
     pub launcher: Launcher,
+    pub gate: GateHandle,
     pub grants: Arc<LiveGrants>,
+    pub explain_failure: FailureExplainer,
     pub log: Arc<Log>,
     pub log_file: SessionLog,
     pub proposals: StoreBackend,
     pub review: Review,
+    pub has_time_limit: bool,
     /// Only in a detached session that has a command.
     pub console: Option<Arc<Console>>,
 }
@@ -49,6 +61,8 @@ pub struct ControlledSession {
 #[derive(Default)]
 struct Progress {
     is_ending: bool,
+    /// Once the last process has gone: the limit for which they were ended, if any.
+    exceeded: Option<Option<Limit>>,
     /// The exit status, and what Stockade said at the end.
     end: Option<(u8, Vec<String>)>,
     open: HashMap<SlotKind, usize>,
@@ -114,10 +128,7 @@ impl ControlledSession {
     }
 
     pub fn require_not_ending(&self) -> Result<(), ControlError> {
-        match self.is_ending() {
-            true => Err(ErrorCode::Ending.because("the session is ending\nStart another with `stockade run`.")),
-            false => Ok(()),
-        }
+        if self.is_ending() { Err(ControlError::ending()) } else { Ok(()) }
     }
 
     pub fn require_running(&self) -> Result<(), ControlError> {
@@ -134,6 +145,7 @@ impl ControlledSession {
         self.require_not_ending()?;
         if !*is_paused {
             self.handles.launcher.pause()?;
+            self.handles.gate.pause();
             *is_paused = true;
             self.socket.mark_paused(true);
             say_here(&format!("the session is paused, until `stockade resume {}`", self.handle()));
@@ -145,6 +157,7 @@ impl ControlledSession {
         let mut is_paused = lock(&self.is_paused);
         if std::mem::take(&mut *is_paused) {
             self.socket.mark_paused(false);
+            self.handles.gate.resume();
             self.handles.launcher.resume()?;
         }
         Ok(())
@@ -163,7 +176,23 @@ impl ControlledSession {
     /// Returns whether it was ending already. The end needs the network, to finish approved calls and to revoke.
     pub fn begin_ending(&self) -> bool {
         let _no_pause_meanwhile = lock(&self.is_paused);
+        self.handles.gate.resume();
         std::mem::replace(&mut self.progress().is_ending, true)
+    }
+
+    pub fn sandbox_has_ended(&self, exceeded: Option<Limit>) {
+        self.progress().exceeded = Some(exceeded);
+        self.changed.notify_all();
+    }
+
+    /// Those that may explain why a command has just ended.
+    pub fn reached_limits(&self) -> Vec<Limit> {
+        self.handles.launcher.reached_limits().unwrap_or_else(|_| {
+            let waited = self
+                .changed
+                .wait_timeout_while(self.progress(), LAST_WORDS_TIMEOUT, |progress| progress.exceeded.is_none());
+            Vec::from_iter(waited.unwrap_or_else(PoisonError::into_inner).0.exceeded.flatten())
+        })
     }
 
     pub fn await_end(&self) -> (u8, Vec<String>) {

@@ -67,6 +67,11 @@ pub trait Backend {
         Some(usual)
     }
 
+    /// The host's folder that holds the files of `/run/stockade`, unless init writes those into a root of its own.
+    fn own_folder(&self) -> Option<PathBuf> {
+        None
+    }
+
     fn adapt(&self, _inputs: &PlanInputs<'_>, _draft: &mut Draft) -> Result<()> {
         Ok(())
     }

@@ -1,11 +1,13 @@
 //! The command's environment: what the profile passes, then what the session needs, then what it sets.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
-use broker::Proxies;
+use broker::{Placeholders, Proxies};
+use profiles::Profile;
 use runtime::User;
 
-use super::generated::{AUTHORITIES, GIT_CONFIG, GUIDE, JAVA_AUTHORITIES};
+use super::generated::{AUTHORITIES, FOLDER, GIT_CONFIG, GUIDE, JAVA_AUTHORITIES};
 use super::{Environment, PlanInputs, keys, toolchains};
 
 /// Each client has its own name for the file of authorities to trust.
@@ -20,12 +22,14 @@ const TRUST_VARIABLES: &[&str] = &[
 const OF_THE_HOST: &[&str] =
     &["PATH", "SHELL", "EDITOR", "VISUAL", "PAGER", "LANG", "LANGUAGE", "RUSTUP_TOOLCHAIN", "PYENV_VERSION"];
 
+const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+const JAVA_TRUST_OPTION: &str = "-Djavax.net.ssl.trustStore=";
+
 /// A shorter value could be part of another by chance.
 const SHORTEST_KEY: usize = 12;
 
-pub(super) fn build(inputs: &PlanInputs<'_>, user: User) -> Environment {
-    let PlanInputs { context, loaded, session, placeholders, stored_keys, backend, .. } = inputs;
-    let profile = &loaded.profile;
+/// The host's variables that the profile lets in. None holds a key.
+pub fn passed_variables(profile: &Profile, stored_keys: &[&str], has_host_programs: bool) -> Environment {
     let key_variables = keys::variables(profile);
     // A platform may export one secret under several names.
     let keys = key_variables.iter().filter_map(|name| std::env::var(name).ok());
@@ -37,15 +41,67 @@ pub(super) fn build(inputs: &PlanInputs<'_>, user: User) -> Environment {
             && !key_variables.contains(&name)
             && !keys.iter().any(|key| value.to_string_lossy().contains(key))
             && !names_a_proxy(name)
-            && (backend.has_host_programs() || !is_of_the_host(name))
+            && (has_host_programs || !is_of_the_host(name))
     };
+    std::env::vars_os().filter(|(name, value)| name.to_str().is_some_and(|name| passes(name, value))).collect()
+}
 
+/// What must be added to `now` once a running session has the profile `after`, by the same steps as [`build`].
+/// `passed` and `placeholders` are those that it did not have before.
+pub fn added_variables(
+    now: &Environment,
+    (before, after): (&Profile, &Profile),
+    passed: Environment,
+    placeholders: &Placeholders,
+) -> Environment {
+    let mut added: Environment = passed.into_iter().filter(|(name, _)| !now.contains_key(name)).collect();
+    // A backend may have moved the session's own files.
+    let authorities = now.get(OsStr::new("SSL_CERT_FILE")).map_or(Path::new(AUTHORITIES), Path::new);
+    let moved = |path: &str| path.replace(FOLDER, &authorities.parent().unwrap_or(authorities).to_string_lossy());
+    let mut set = |name: &str, value: &str| added.insert(name.into(), value.into());
+    if has_postgres(after) && !has_postgres(before) {
+        set("PGSSLROOTCERT", &moved(AUTHORITIES));
+    }
+    if skips_postgres_tls(after) != skips_postgres_tls(before) {
+        set("PGSSLMODE", if skips_postgres_tls(after) { "disable" } else { "prefer" });
+    }
+    for (name, value) in &placeholders.variables {
+        set(name, &moved(value));
+    }
+    for (name, value) in after.env.set.iter().filter(|(name, value)| before.env.set.get(*name) != Some(*value)) {
+        set(name.as_str(), value);
+    }
+    let options =
+        added.get(OsStr::new(JAVA_OPTIONS)).or(now.get(OsStr::new(JAVA_OPTIONS))).cloned().unwrap_or_default();
+    if after.has_network() && !options.to_string_lossy().contains(JAVA_TRUST_OPTION) {
+        added.insert(JAVA_OPTIONS.into(), with_java_trust(options, &moved(JAVA_AUTHORITIES)));
+    }
+    added.retain(|name, value| now.get(name) != Some(value));
+    added
+}
+
+fn has_postgres(profile: &Profile) -> bool {
+    profile.hosts.iter().any(|(_, host)| host.protocol == Some(profiles::Protocol::Postgres))
+}
+
+/// Nobody can listen in on the way to the gate, which has its own TLS to the server. A tunnel needs the client's.
+fn skips_postgres_tls(profile: &Profile) -> bool {
+    has_postgres(profile) && profile.hosts.iter().all(|(_, host)| host.inspect)
+}
+
+fn with_java_trust(mut options: OsString, authorities: &str) -> OsString {
+    options.push(format!("{}{JAVA_TRUST_OPTION}{authorities}", if options.is_empty() { "" } else { " " }));
+    options
+}
+
+pub(super) fn build(inputs: &PlanInputs<'_>, user: User) -> Environment {
+    let PlanInputs { context, loaded, session, placeholders, stored_keys, backend, .. } = inputs;
+    let profile = &loaded.profile;
     let mut environment = Environment::from([("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into())]);
     let defaults = backend.default_variables().into_iter();
     environment
         .extend(defaults.filter(|(name, _)| !names_a_proxy(name)).map(|(name, value)| (name.into(), value.into())));
-    environment
-        .extend(std::env::vars_os().filter(|(name, value)| name.to_str().is_some_and(|name| passes(name, value))));
+    environment.extend(passed_variables(profile, stored_keys, backend.has_host_programs()));
     let mut set = |name: &str, value: &dyn AsRef<OsStr>| environment.insert(name.into(), value.as_ref().to_owned());
     set("HOME", &context.named_home);
     set("PWD", &context.directory);
@@ -60,12 +116,11 @@ pub(super) fn build(inputs: &PlanInputs<'_>, user: User) -> Environment {
         set(name, &AUTHORITIES);
     }
     // With this set, libpq verifies even a tunnelled server that it was not asked to.
-    if profile.hosts.iter().any(|(_, host)| host.protocol == Some(profiles::Protocol::Postgres)) {
+    if has_postgres(profile) {
         set("PGSSLROOTCERT", &AUTHORITIES);
-        // Nobody can listen in on the way to the gate, which has its own TLS to the server. A tunnel needs the client's.
-        if profile.hosts.iter().all(|(_, host)| host.inspect) {
-            set("PGSSLMODE", &"disable");
-        }
+    }
+    if skips_postgres_tls(profile) {
+        set("PGSSLMODE", &"disable");
     }
     if inputs.needs_proxy_variables() {
         let proxy = format!("http://{}", runtime::gate_address(backend.isolation()));
@@ -85,11 +140,8 @@ pub(super) fn build(inputs: &PlanInputs<'_>, user: User) -> Environment {
     }
     // Nothing else reaches every JDK. Each says so when it starts, so a session with no hosts is spared.
     if profile.has_network() {
-        let options = environment.entry("JAVA_TOOL_OPTIONS".into()).or_default();
-        options.push(format!(
-            "{}-Djavax.net.ssl.trustStore={JAVA_AUTHORITIES}",
-            if options.is_empty() { "" } else { " " }
-        ));
+        let options = environment.remove(OsStr::new(JAVA_OPTIONS)).unwrap_or_default();
+        environment.insert(JAVA_OPTIONS.into(), with_java_trust(options, JAVA_AUTHORITIES));
     }
     environment
 }

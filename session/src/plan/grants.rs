@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use nix::unistd::{AccessFlags, access};
 use profiles::Loaded;
 use runtime::Access;
@@ -14,7 +14,7 @@ use crate::control::is_control_socket;
 
 /// The session has its own of each, and nothing of the host's can take its place.
 const OWN_FOLDERS: &[&str] = &["/etc", "/dev", "/run", "/sys"];
-const OWN_TREES: &[&str] = &["/proc", "/dev/pts", "/.masks", generated::FOLDER];
+const OWN_TREES: &[&str] = &["/proc", "/dev/pts", "/.masks", runtime::LINKED_GRANTS, generated::FOLDER];
 
 /// Whoever writes here owns the machine.
 const NEVER_WRITABLE: &[&str] =
@@ -128,13 +128,7 @@ impl Grants {
             .map(|grant| grant.real.clone())
             .collect();
         for (grant, refuse) in named {
-            let leads_out =
-                |link: &&PathBuf| writable.iter().any(|area| link.starts_with(area) && !grant.real.starts_with(area));
-            if let Some(link) =
-                grant.links.iter().find(leads_out).or_else(|| context.planted_link(&grant.links, &grant.real))
-            {
-                bail!(refuse(GrantError::PlantedLink { link: link.clone(), real: grant.real.clone() }));
-            }
+            grant.check_links(&writable, context).map_err(refuse)?;
             // Named for both, a path is writable. Named for reading, even the workspace is not.
             grants.0.retain(|known| known.real != grant.real);
             grants.0.push(grant);
@@ -160,6 +154,24 @@ impl Grants {
 }
 
 impl Grant {
+    /// The checks of a start, for a path that is named later. `writable` is all that the session has been able to write.
+    pub fn check(path: &Path, access: Access, writable: &[PathBuf], context: &Context) -> Result<Self> {
+        let checked = Self::resolve(path, access, context).and_then(|grant| {
+            let own = (access == Access::Write).then(|| grant.real.clone());
+            grant.check_links(&Vec::from_iter(writable.iter().cloned().chain(own)), context).map(|()| grant)
+        });
+        checked.map_err(|problem| anyhow!("cannot grant {}: {problem}", path.display()))
+    }
+
+    fn check_links(&self, writable: &[PathBuf], context: &Context) -> Result<(), GrantError> {
+        let leads_out =
+            |link: &&PathBuf| writable.iter().any(|area| link.starts_with(area) && !self.real.starts_with(area));
+        match self.links.iter().find(leads_out).or_else(|| context.planted_link(&self.links, &self.real)) {
+            Some(link) => Err(GrantError::PlantedLink { link: link.clone(), real: self.real.clone() }),
+            None => Ok(()),
+        }
+    }
+
     fn resolve(path: &Path, wanted: Access, context: &Context) -> Result<Self, GrantError> {
         let resolved = workspace::resolve(path).map_err(GrantError::Unresolved)?;
         let status = resolved.real.metadata().map_err(|_| GrantError::Absent)?;

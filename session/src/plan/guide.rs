@@ -11,8 +11,12 @@ const MAX_SECRETS_NAMED: usize = 20;
 
 const ADVICE: &str = "\
 Nothing inside can widen this, so do not look for a way round. A refused request gets a 403 that says why.
-If the task needs more, tell the user which flag to start the next session with:
-`--host NAME[:PORT][=write|=tunnel]`, `--read PATH`, `--write PATH` or `--publish PORT`.
+If the task needs more, ask the user to run one of these outside the session, and then try again. No restart is needed.
+
+    stockade allow --host NAME[:PORT][=write|=tunnel]
+    stockade allow --read PATH
+    stockade allow --write PATH
+    stockade allow --publish PORT
 
 Some requests need a person's approval. One is held, or refused with a proposal's id: tell the user, and send the same
 request again once it is approved. The headers `Stockade-Reason` and `Stockade-Evidence` tell the reviewer why.
@@ -55,7 +59,7 @@ pub(super) fn text(inputs: &PlanInputs<'_>, scan: &WorkspaceScan, has_private_ho
     );
 
     let mut network: Vec<String> =
-        profile.hosts.iter().map(|(pattern, host)| format!("{pattern}: {}", allowed(host))).collect();
+        profile.hosts.iter().map(|(pattern, host)| format!("{pattern}: {}", allowed_on(host))).collect();
     network.push(
         if inputs.has_gate() {
             "Any other host: refused. Servers that you start on localhost work"
@@ -77,7 +81,7 @@ pub(super) fn text(inputs: &PlanInputs<'_>, scan: &WorkspaceScan, has_private_ho
     format!("# This session runs in Stockade\n\n{}{ADVICE}\n", sections.concat())
 }
 
-fn allowed(host: &Host) -> String {
+pub fn allowed_on(host: &Host) -> String {
     let mut text = match (&host.routes, host.access) {
         _ if !host.inspect => "any protocol".to_owned(),
         (_, access) if host.protocol == Some(Protocol::Postgres) => {

@@ -8,6 +8,7 @@ pub(crate) mod generated;
 mod grants;
 mod guide;
 pub(crate) mod keys;
+mod layout;
 mod mount_points;
 mod path_status;
 mod protection;
@@ -19,6 +20,7 @@ mod toolchains;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow};
 use broker::Placeholders;
@@ -28,8 +30,12 @@ use tracing::debug;
 use workspace::WorkspaceScan;
 
 pub use self::backend::{Account, Backend};
+pub use self::environment::{added_variables, passed_variables};
 pub use self::generated::{KNOWN_HOSTS, trusted_authorities};
-pub use self::grants::{Grants, Obstacle, objection};
+pub use self::grants::{Grant, Grants, Obstacle, objection};
+pub use self::guide::allowed_on;
+pub use self::layout::{Layout, LayoutInputs, MountEdit, Unsupported, flag};
+pub use self::mount_points::MountPointList;
 pub use self::path_status::{PathResolver, PathStatus, treatment_of};
 pub use self::protection::{CopiedFile, Protection};
 use crate::context::{Context, Remotes};
@@ -43,7 +49,10 @@ pub struct Plan {
     pub unprovided: Vec<PathBuf>,
     /// The masked files that a reviewer may show.
     pub askable_secrets: Vec<PathBuf>,
-    _mount_points: Option<std::fs::File>,
+    /// What the host obeys, for the seals of a path that is granted later.
+    obeyed: Arc<WorkspaceScan>,
+    /// Those in the private home, if there is one.
+    pub mount_points: Option<Arc<MountPointList>>,
 }
 
 pub struct PlanInputs<'a> {
@@ -87,7 +96,8 @@ impl PlanInputs<'_> {
 
         let mut draft = self.draft(user, private_home);
         debug!("listed the mounts");
-        let protection = protection::choose(self, &scan, &mut draft.view)?;
+        let protection =
+            protection::choose(self.context, self.loaded, self.backend.has_mounts(), &scan, &mut draft.view)?;
         debug!("chose the masks and seals");
         let generated = generated::files(self, &draft, &scan)?;
         draft.view.0.extend(generated);
@@ -95,7 +105,7 @@ impl PlanInputs<'_> {
         self.context.workspace.other_work_trees().iter().for_each(|entry| draft.view.add_placeholder(entry));
         self.backend.adapt(self, &mut draft)?;
 
-        let _mount_points = draft.claim_mount_points()?;
+        let mount_points = draft.claim_mount_points()?;
         let askable_secrets = protection::askable_secrets(self, &scan);
         let walls = Walls {
             user,
@@ -113,7 +123,16 @@ impl PlanInputs<'_> {
             directory: self.context.directory.clone(),
         };
         let has_gate = self.has_gate();
-        Ok(Plan { walls, command, protection, has_gate, unprovided: draft.unprovided, askable_secrets, _mount_points })
+        Ok(Plan {
+            walls,
+            command,
+            protection,
+            has_gate,
+            unprovided: draft.unprovided,
+            askable_secrets,
+            obeyed: scan.without_secrets().into(),
+            mount_points,
+        })
     }
 
     fn has_gate(&self) -> bool {
@@ -234,11 +253,13 @@ impl PlanInputs<'_> {
 }
 
 impl Draft {
-    fn claim_mount_points(&self) -> Result<Option<std::fs::File>> {
+    fn claim_mount_points(&self) -> Result<Option<Arc<MountPointList>>> {
         let Some(private) = &self.private_home else { return Ok(None) };
         let in_home = self.view.0.iter().filter_map(|mount| mount.at.strip_prefix(&self.home).ok());
-        let claimed = mount_points::claim(private, in_home.filter(|path| path.file_name().is_some()));
-        claimed.map(Some).with_context(|| format!("cannot keep a list of mount points beside {}", private.display()))
+        let claimed = MountPointList::claim(private, in_home.filter(|path| path.file_name().is_some()));
+        claimed
+            .map(|list| Some(list.into()))
+            .with_context(|| format!("cannot keep a list of mount points beside {}", private.display()))
     }
 }
 

@@ -15,9 +15,29 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 /// The first entry of the list. Each ends in a NUL.
 const VERSION: &[u8] = b"1";
 
-/// Notes `needed`, which are relative to the home. Keep the result for as long as the session runs:
-/// removing a mount point would take the mount away, so only a session that is alone clears any.
-pub(super) fn claim<'a>(private_home: &Path, needed: impl Iterator<Item = &'a Path>) -> io::Result<File> {
+/// The list of a private home's mount points. Keep it for as long as the session runs: removing a mount point would
+/// take the mount away, so only a session that is alone clears any.
+pub struct MountPointList(File);
+
+impl MountPointList {
+    /// Notes `needed`, which are relative to the home.
+    pub(super) fn claim<'a>(private_home: &Path, needed: impl Iterator<Item = &'a Path>) -> io::Result<Self> {
+        open_and_clear(private_home, needed).map(Self)
+    }
+
+    /// Notes one more, before it is made.
+    pub fn add(&self, needed: &Path) -> io::Result<()> {
+        (&self.0).write_all(&[needed.as_os_str().as_bytes(), b"\0"].concat())
+    }
+
+    /// Tells `work` whether no other session uses this home. If so, none starts to meanwhile.
+    pub fn with_sole_use<T>(&self, work: impl FnOnce(bool) -> io::Result<T>) -> io::Result<T> {
+        let done = work(self.0.try_lock().is_ok());
+        self.0.lock_shared().and(done)
+    }
+}
+
+fn open_and_clear<'a>(private_home: &Path, needed: impl Iterator<Item = &'a Path>) -> io::Result<File> {
     let needed: BTreeSet<&[u8]> = needed.map(|path| path.as_os_str().as_bytes()).collect();
     let mut list =
         File::options().read(true).append(true).create(true).open(private_home.with_added_extension("points"))?;

@@ -60,6 +60,11 @@ impl PathResolver {
         }
     }
 
+    /// The session's grants have changed.
+    pub fn update(&mut self, walls: Walls) {
+        (self.mounts, self.overmounts) = (walls.mounts, walls.overmounts);
+    }
+
     /// With no look at the disk, so a link that leads elsewhere is missed.
     pub fn is_plainly_granted(&self, path: &Path, intent: Intent) -> bool {
         let is_granted = match (nearest(&self.mounts, path).map(|mount| &mount.content), intent) {
@@ -83,7 +88,7 @@ impl PathResolver {
     /// With the path as it is inside, once its links are followed.
     pub fn find(&self, path: &Path, intent: Intent) -> (PathBuf, PathStatus) {
         let (mut real, mut links_left) = (PathBuf::from("/"), MAX_LINKS);
-        self.follow(&mut real, path, &mut links_left);
+        self.follow(&mut real, runtime::host_path(path), &mut links_left);
         let status = self.judge(&real, intent);
         (real, status)
     }

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use profiles::Origin;
+use profiles::{Loaded, Origin};
 use runtime::{Access, Overmount, Treatment, is_within};
 use workspace::{WorkspaceScan, git_config, reflog, resolve};
 
 use super::{MountTable, PlanInputs, keys};
+use crate::context::Context;
 
 /// Each is a mount.
 const MAX_OVERMOUNTS: usize = 10_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Protection {
     /// Those of the walls, or with no mounts those that the watch alone stands for. Sorted.
     pub overmounts: Vec<Overmount>,
@@ -36,8 +37,13 @@ pub enum CopiedFile {
     Settings,
 }
 
-pub(super) fn choose(inputs: &PlanInputs<'_>, scan: &WorkspaceScan, view: &mut MountTable) -> Result<Protection> {
-    let PlanInputs { context, loaded, backend, .. } = inputs;
+pub(super) fn choose(
+    context: &Context,
+    loaded: &Loaded,
+    has_mounts: bool,
+    scan: &WorkspaceScan,
+    view: &mut MountTable,
+) -> Result<Protection> {
     let (mut chosen, mut absent, mut read_only_seals) = (BTreeMap::new(), Vec::new(), Vec::new());
     let is_writable = |path: &Path| view.access(path) == Some(Access::Write);
     let look_up = |path: &Path| {
@@ -67,7 +73,7 @@ pub(super) fn choose(inputs: &PlanInputs<'_>, scan: &WorkspaceScan, view: &mut M
     let mut copies = BTreeMap::new();
     let mut copy = |path: PathBuf, original, content: Option<Vec<u8>>| {
         // With no mounts there are no copies. Only a config is kept aside instead, and put back.
-        if backend.has_mounts() || (original == CopiedFile::GitConfig && is_writable(&path)) {
+        if has_mounts || (original == CopiedFile::GitConfig && is_writable(&path)) {
             copies.insert(path.clone(), original);
             chosen.insert(path, content.map_or(Treatment::Mask, Treatment::Copy));
         }

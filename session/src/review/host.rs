@@ -2,18 +2,19 @@
 //! user's terminal.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
 use broker::{Hold, ReviewSettings, StoreBackend, Team, Terms};
 use ledger::{Origin, Proposal, ProposalMetadata};
-use net::BoxError;
+use net::{BoxError, Current};
 use policy::Actor;
 use profiles::{Loaded, Review};
 use runtime::PromptSender;
 use serde_json::{Value, json};
 
+use super::host_prompt::HostGranter;
 use super::origin::{Source, reload};
 use super::prompt::Prompter;
 use super::{automatic, signature};
@@ -25,9 +26,9 @@ pub struct LocalReviewHost {
     backend: StoreBackend,
     team: Option<Arc<Team>>,
     review: Review,
-    source: Source,
+    source: Current<Source>,
     /// The optional credentials that this session lacks.
-    absent: Vec<String>,
+    absent: Current<Vec<String>>,
     prompter: Option<Prompter>,
 }
 
@@ -40,7 +41,7 @@ impl LocalReviewHost {
         absent: &[String],
         team: Option<&Arc<Team>>,
         asker: Option<(PromptSender, Duration)>,
-    ) -> ReviewSettings {
+    ) -> (Arc<Self>, ReviewSettings) {
         let backend = team.cloned().map_or_else(|| StoreBackend::Local(context.state.ledger()), StoreBackend::Team);
         let (review, (asker, wait)) = (loaded.profile.review.clone(), asker.unzip());
         let prompter = asker.map(|asker| Prompter::new(asker, backend.clone(), context.user.clone()));
@@ -48,11 +49,36 @@ impl LocalReviewHost {
             backend: backend.clone(),
             team: team.cloned(),
             review: review.clone(),
-            source,
-            absent: absent.to_vec(),
+            source: Current::new(source),
+            absent: Current::new(absent.to_vec()),
             prompter,
         });
-        ReviewSettings { backend, review, scopes: scopes(loaded), wait: wait.unwrap_or_default(), host }
+        (Arc::clone(&host), ReviewSettings { backend, review, wait: wait.unwrap_or_default(), host })
+    }
+
+    pub fn source(&self) -> Arc<Source> {
+        self.source.get()
+    }
+
+    pub fn absent_credentials(&self) -> Arc<Vec<String>> {
+        self.absent.get()
+    }
+
+    pub fn team(&self) -> Option<Arc<Team>> {
+        self.team.clone()
+    }
+
+    /// The session's grants have changed. Later proposals are checked against these.
+    pub fn regrant(&self, source: Source, absent: Vec<String>) {
+        self.source.set(source);
+        self.absent.set(absent);
+    }
+
+    /// From now on, the question about a host offers to grant it.
+    pub fn offer_grants(&self, granter: Weak<dyn HostGranter>) {
+        if let Some(prompter) = &self.prompter {
+            prompter.offer_grants(granter);
+        }
     }
 
     fn terms(&self, metadata: &ProposalMetadata) -> Result<Terms> {
@@ -64,12 +90,12 @@ impl LocalReviewHost {
             scopes(&loaded),
         );
         let (bounds, mut hosts) = (context.bounds(&loaded), loaded.profile.hosts);
-        self.absent.iter().for_each(|credential| hosts.unbind(credential));
+        self.absent.get().iter().for_each(|credential| hosts.unbind(credential));
         Ok(Terms { hosts, rules, bounds, review: loaded.profile.review, scopes })
     }
 }
 
-fn scopes(loaded: &Loaded) -> Value {
+pub fn scopes(loaded: &Loaded) -> Value {
     let mut scopes = json!((!loaded.profile.credentials.is_empty()).then(|| loaded.table().remove("credentials")));
     respell_paths(&mut scopes);
     scopes
@@ -92,7 +118,7 @@ fn respell_paths(value: &mut Value) {
 
 impl broker::ReviewHost for LocalReviewHost {
     fn origin(&self) -> Result<Origin, BoxError> {
-        self.source.origin().map_err(|error| format!("its profile cannot be read: {error:#}").into())
+        self.source().origin().map_err(|error| format!("its profile cannot be read: {error:#}").into())
     }
 
     fn current_terms(&self, metadata: &ProposalMetadata) -> Result<Terms, BoxError> {
@@ -100,7 +126,7 @@ impl broker::ReviewHost for LocalReviewHost {
     }
 
     fn verify_signature(&self, key: &str, text: &str, signature: &str) -> Result<(), BoxError> {
-        signature::signer(self.source.workspace(), [key].into_iter(), text, signature)
+        signature::signer(self.source().workspace(), [key].into_iter(), text, signature)
             .map(drop)
             .map_err(|error| first_line(error).into())
     }
@@ -108,8 +134,13 @@ impl broker::ReviewHost for LocalReviewHost {
     fn ask_programs(&self, proposal: &Proposal) {
         // With no store, the proposal is left to a person.
         if let Ok(store) = self.backend.open() {
-            automatic::ask_each(store, &self.review, &self.source, proposal);
+            automatic::ask_each(store, &self.review, &self.source(), proposal);
         }
+    }
+
+    fn can_ask_about_hosts(&self) -> bool {
+        let waits_unattended = !self.review.wait(self.team.is_some()).is_zero();
+        waits_unattended || self.prompter.as_ref().is_some_and(|prompter| prompter.attendance.is_attended())
     }
 
     fn announce(&self, proposal: &Proposal, hold: Hold) {

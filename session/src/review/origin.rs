@@ -8,6 +8,7 @@ use ledger::Origin;
 use profiles::{BuiltIn, Flags, Loaded, read_text};
 
 use crate::context::Context;
+use crate::context::trusted::TrustRecord;
 use crate::output::quietly;
 
 /// Most sessions propose nothing, so the files are examined only when one does.
@@ -33,6 +34,7 @@ impl Source {
                 .map(|name| BuiltIn::named(name).map_or_else(|| whole(name), |_| name.clone()))
                 .collect(),
             hosts: flags.hosts.clone(),
+            revoked_hosts: flags.revoked_hosts.clone(),
             write: flags.write.iter().map(whole).collect(),
             exposed: BTreeMap::new(),
         };
@@ -70,17 +72,25 @@ fn without_leading_parents(folder: &Path, path: &Path) -> PathBuf {
     }
 }
 
-/// A file that a session could write counts only as it was then: the host would otherwise obey that session.
+/// A file that a session could write counts only as it was then, or as the user has trusted it since, as `--save` does.
+/// The host would otherwise obey that session.
 pub fn reload(then: &Origin) -> Result<(Context, Loaded, Source)> {
     let mut context = Context::at(then.directory.clone())?;
     ensure!(context.workspace.root == then.directory && then.directory.is_dir(), "its workspace is gone");
-    let flags = Flags { hosts: then.hosts.clone(), write: then.write.clone(), ..Flags::default() };
+    let flags = Flags {
+        hosts: then.hosts.clone(),
+        revoked_hosts: then.revoked_hosts.clone(),
+        write: then.write.clone(),
+        ..Flags::default()
+    };
     let loaded = quietly(|| context.load(&then.profiles, &flags))?;
     context.admit_git_folders(&loaded);
     let source = Source::of(&context, &then.profiles, &flags, &loaded);
+    let trusted = TrustRecord::read(&context)?;
     for (path, digest) in source.origin()?.exposed {
         ensure!(
-            then.exposed.get(&path) == Some(&digest),
+            then.exposed.get(&path) == Some(&digest)
+                || trusted.as_ref().is_some_and(|trusted| trusted.has(&path, &digest)),
             "{} has changed, and a session could have changed it",
             path.display()
         );

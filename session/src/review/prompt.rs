@@ -1,17 +1,18 @@
 //! Asks about held calls at the session's own terminal, one at a time.
 
-use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
-use std::sync::Mutex;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
 use anyhow::Result;
 use broker::{Hold, StoreBackend};
 use ledger::{Proposal, ProposalState};
 use policy::Proof;
-use runtime::{Prompt, PromptReply, PromptSender};
+use profiles::HostPattern;
+use runtime::{Attendance, Prompt, PromptReply, PromptSender};
 
+use super::host_prompt::{self, HostGranter};
 use crate::output::say;
 use views::sheet::Sheet;
 
@@ -19,6 +20,8 @@ pub struct Prompter {
     queue: Sender<(Proposal, Hold)>,
     /// Its thread starts with the first question.
     idle: Mutex<Option<Worker>>,
+    pub attendance: Attendance,
+    granter: Arc<OnceLock<Weak<dyn HostGranter>>>,
 }
 
 struct Worker {
@@ -26,12 +29,20 @@ struct Worker {
     asker: PromptSender,
     backend: StoreBackend,
     user: String,
+    granter: Arc<OnceLock<Weak<dyn HostGranter>>>,
 }
 
 impl Prompter {
     pub fn new(asker: PromptSender, backend: StoreBackend, user: String) -> Self {
         let (sender, queue) = mpsc::channel();
-        Self { queue: sender, idle: Mutex::new(Some(Worker { queue, asker, backend, user })) }
+        let granter = Arc::<OnceLock<_>>::default();
+        let attendance = asker.attendance.clone();
+        let worker = Worker { queue, asker, backend, user, granter: Arc::clone(&granter) };
+        Self { queue: sender, idle: Mutex::new(Some(worker)), attendance, granter }
+    }
+
+    pub fn offer_grants(&self, granter: Weak<dyn HostGranter>) {
+        self.granter.get_or_init(|| granter);
     }
 
     /// If this fails the call is still held, and `stockade review` still lists it.
@@ -46,30 +57,52 @@ impl Prompter {
 impl Worker {
     fn run(mut self) {
         let mut settled = HashSet::new();
+        // Calls that wait for one host share its question, also when that has been put off.
+        let mut put_off: BTreeMap<HostPattern, Hold> = BTreeMap::new();
         while let Ok((proposal, hold)) = self.queue.recv() {
-            let (title, Proposal { id, team, .. }) = (proposal.title(), proposal);
-            if !settled.contains(&id) && hold.lasts() {
-                match ask(
-                    &self.backend,
-                    &self.user,
-                    &id,
-                    || hold.lasts(),
-                    |question, stands| self.asker.ask(question, stands),
-                ) {
-                    Ok(Some(PromptReply::NotAsked)) => {
-                        let way = team.map_or("in another terminal, with `stockade review`.".into(), |team| {
-                            format!("at {}", team.link)
-                        });
-                        say(&format!("{title} is held as {id}\nDecide it {way}"))
-                    }
-                    Ok(_) => {}
-                    Err(error) => say(&format!("{error:#}")),
-                }
-                // If its client gave up first, the user has had no say, and a retry asks again.
-                settled.extend(hold.lasts().then_some(id));
+            put_off.retain(|_, hold| hold.lasts());
+            let host = hold.host.as_ref().map(|question| question.grant.pattern.clone());
+            if settled.contains(&proposal.id)
+                || !hold.lasts()
+                || host.as_ref().is_some_and(|host| put_off.contains_key(host))
+            {
+                continue;
+            }
+            let reply = self.ask(&proposal, &hold).unwrap_or_else(|error| {
+                say(&format!("{error:#}"));
+                None
+            });
+            if reply == Some(PromptReply::NotAsked) {
+                say(&where_to_decide(&proposal, &hold));
+            }
+            // If its client gave up first, the user has had no say, and a retry asks again.
+            settled.extend(hold.lasts().then_some(proposal.id));
+            if let (Some(host), Some(PromptReply::Dismissed | PromptReply::NotAsked)) = (host, reply) {
+                put_off.insert(host, hold);
             }
         }
     }
+
+    fn ask(&mut self, proposal: &Proposal, hold: &Hold) -> Result<Option<PromptReply>> {
+        let Self { asker, backend, user, granter, .. } = self;
+        let put = |question, stands: &mut dyn FnMut() -> bool| asker.ask(question, stands);
+        match hold.host.as_ref().zip(granter.get()).filter(|_| super::may_decide(proposal, user)) {
+            Some((question, granter)) => {
+                host_prompt::ask(backend, user, &proposal.id, question, granter, || hold.lasts(), put)
+            }
+            None => ask(backend, user, &proposal.id, || hold.lasts(), put),
+        }
+    }
+}
+
+fn where_to_decide(proposal: &Proposal, hold: &Hold) -> String {
+    let way = match &proposal.team {
+        Some(team) => format!("at {}", team.link),
+        None => "in another terminal, with `stockade review`.".into(),
+    };
+    let grant =
+        hold.host.as_ref().map(|question| format!("\nOr run `stockade allow --host {}`.", question.grant.quoted()));
+    format!("{} is held as {}\nDecide it {way}{}", proposal.title(), proposal.id, grant.unwrap_or_default())
 }
 
 /// `put` shows a question for as long as it stands, which is at most while this `lasts`.
@@ -85,13 +118,8 @@ pub fn ask(
     if proposal.state != ProposalState::Pending {
         return Ok(None);
     }
-    // The session cannot know it, so neither a look-alike prompt nor a key pressed in advance approves.
-    let code = (10_000 + RandomState::new().hash_one(id) % 90_000).to_string();
-    let may_decide = proposal
-        .team
-        .as_ref()
-        .map_or_else(|| proposal.metadata.authority.admit(&proof).is_ok(), |team| team.may_decide);
-    let (input_line, choices) = match may_decide {
+    let [code] = super::codes();
+    let (input_line, choices) = match super::may_decide(&proposal, user) {
         true => (
             format!("Type {code} to approve or no, then Enter. Esc: later, with `stockade review`."),
             vec!["no".into(), code],

@@ -7,7 +7,7 @@ use broker::Notice;
 use profiles::{Limits, Loaded, ResourceKind};
 use runtime::{Access, Intent, Limit};
 
-use super::{FileRefusal, SessionReport};
+use super::{Denials, FileRefusal, SessionReport};
 use crate::context::Context;
 use crate::output::{command_line, say};
 use crate::plan::{Obstacle, PathStatus, objection};
@@ -18,19 +18,26 @@ const GIT_GAVE_UP: u8 = 128;
 
 /// Many clients hide the text of a refusal, and a path that is not granted simply seems to be missing.
 pub fn explain_failure(ended: &SessionReport) {
-    let SessionReport { notices, denials, context, loaded, id, .. } = ended;
+    let SessionReport { status, notices, denials, context, loaded, id, .. } = ended;
     notices.iter().take(MAX_NOTICES_SHOWN).map(on_notice).for_each(|text| say(&text));
     if notices.len() > MAX_NOTICES_SHOWN {
         say(&format!("there is more in `stockade log {id}`"));
     }
-    for port in denials.host_ports.iter().take(MAX_FILES_SHOWN) {
-        say(&format!(
-            "localhost:{port} is the session's own, so the host's server on that port was not reached\n\
-             For that one, start the session with --host localhost:{port}=tunnel, or without =tunnel to only read HTTP."
-        ));
-    }
-    if ended.status == GIT_GAVE_UP {
-        on_git_folders(ended);
+    on_denials(*status, denials, notices, context, loaded).iter().for_each(|text| say(text));
+    ended.reached.iter().for_each(|limit| say(&on_limit(*limit, &loaded.profile.limits)));
+}
+
+/// For a command that failed with `status`. It leaves out what one of the `notices` says already.
+pub fn on_denials(
+    status: u8,
+    denials: &Denials,
+    notices: &[Notice],
+    context: &Context,
+    loaded: &Loaded,
+) -> Vec<String> {
+    let mut advice = Vec::from_iter(denials.host_ports.iter().take(MAX_FILES_SHOWN).map(|port| on_host_port(*port)));
+    if status == GIT_GAVE_UP {
+        advice.extend(on_git_folders(context, loaded));
     }
     let mut files: Vec<&FileRefusal> = Vec::new();
     // A write says more than the same path's mention on a command line.
@@ -42,26 +49,34 @@ pub fn explain_failure(ended: &SessionReport) {
     }
     for refusal in files.iter().take(MAX_FILES_SHOWN).rev() {
         let (path, (rule, _)) = (refusal.path.display(), refusal.status.rule(refusal.intent));
-        say(&format!("refused {} {path} (rule {rule})\n{}", refusal.verb(), refusal.remedy(context, loaded)));
+        advice.push(format!("refused {} {path} (rule {rule})\n{}", refusal.verb(), refusal.remedy(context, loaded)));
     }
     if files.len() > MAX_FILES_SHOWN {
-        say("more paths were refused. `stockade learn -- COMMAND` lists all that a command needs");
+        advice.push("more paths were refused. `stockade learn -- COMMAND` lists all that a command needs".into());
     }
-    ended.reached.iter().for_each(|limit| say(&on_limit(*limit, &loaded.profile.limits)));
+    advice
+}
+
+fn on_host_port(port: u16) -> String {
+    format!(
+        "localhost:{port} is the session's own, so the host's server on that port was not reached\n\
+         For that one, run `stockade allow --host localhost:{port}=tunnel`, or leave out =tunnel to only read HTTP. \
+         For later sessions, give that flag to `stockade run`."
+    )
 }
 
 /// Git only reads there before it gives up, and reads are not watched.
-fn on_git_folders(SessionReport { context, loaded, .. }: &SessionReport) {
+fn on_git_folders(context: &Context, loaded: &Loaded) -> Vec<String> {
     let files = &loaded.profile.files;
     let granted = || files.read.iter().chain(&files.write).filter_map(|grant| grant.canonicalize().ok());
-    for (path, writes) in context.workspace.borrowed_git_folders().into_iter().take(MAX_FILES_SHOWN) {
-        if !granted().any(|grant| path.starts_with(grant)) {
-            let intent = if writes { Intent::Write } else { Intent::Read };
-            let refusal = FileRefusal { status: PathStatus::Unlisted(Some(path.clone())), path, intent };
-            let (path, remedy) = (refusal.path.display(), refusal.remedy(context, loaded));
-            say(&format!("this repository says that git keeps its data in {path}, which is not granted\n{remedy}"));
-        }
-    }
+    let borrowed = context.workspace.borrowed_git_folders().into_iter().take(MAX_FILES_SHOWN);
+    let advice = |(path, writes): (PathBuf, bool)| {
+        let intent = if writes { Intent::Write } else { Intent::Read };
+        let refusal = FileRefusal { status: PathStatus::Unlisted(Some(path.clone())), path, intent };
+        let (path, remedy) = (refusal.path.display(), refusal.remedy(context, loaded));
+        format!("this repository says that git keeps its data in {path}, which is not granted\n{remedy}")
+    };
+    borrowed.filter(|(path, _)| !granted().any(|grant| path.starts_with(grant))).map(advice).collect()
 }
 
 pub fn on_notice(notice: &Notice) -> String {
@@ -146,7 +161,8 @@ impl FileRefusal {
                 let caution =
                     if is_socket(&path) { " A socket lends the session all the powers of its server." } else { "" };
                 let path = command_line(&[path.to_string_lossy().into_owned()]);
-                format!("Start the session with --{key} {path}, or add it to `{key}` under [files].{caution}")
+                format!("Outside the session, run `stockade allow --{key} {path}`. \
+                     For later sessions, give that flag to `stockade run`, or add the path to `{key}` under [files].{caution}")
             },
         )
     }

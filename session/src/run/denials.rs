@@ -2,10 +2,11 @@
 //!
 //! To watch every read is slow. So in an ordinary run the paths that each command line names stand in for them.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use profiles::{Loaded, Patterns};
 use runtime::{Exec, Intent, Walls};
@@ -28,13 +29,14 @@ const NOT_READERS: &[&str] =
 const SHELLS: &[&str] = &["bash", "dash", "sh", "zsh"];
 
 pub struct DenialTracker {
-    resolver: PathResolver,
+    pub resolver: PathResolver,
     home: PathBuf,
     scratch: Patterns,
     /// Every read is seen, and counts.
     pub learns: bool,
-    refused: VecDeque<(PathBuf, Intent)>,
-    pub loopback_ports: BTreeSet<u16>,
+    /// Each of these has the time of its last use.
+    refused: VecDeque<(PathBuf, Intent, Instant)>,
+    pub loopback_ports: BTreeMap<u16, Instant>,
 }
 
 #[derive(Default)]
@@ -59,14 +61,16 @@ impl DenialTracker {
             scratch: loaded.profile.files.scratch.clone(),
             learns,
             refused: VecDeque::new(),
-            loopback_ports: BTreeSet::new(),
+            loopback_ports: BTreeMap::new(),
         }
     }
 
-    pub fn denials(&self, loaded: &Loaded) -> Denials {
+    pub fn denials(&self, loaded: &Loaded, since: Option<Instant>) -> Denials {
+        let refused = self.refused.iter().filter(|(.., at)| Some(*at) >= since);
         // What the session went on to make for itself was no obstacle after all.
-        let files = self.refused.iter().filter_map(|(path, intent)| self.refusal(path, *intent)).collect();
-        let mut host_ports: Vec<u16> = self.loopback_ports.iter().copied().collect();
+        let files = refused.filter_map(|(path, intent, _)| self.refusal(path, *intent)).collect();
+        let dialled = self.loopback_ports.iter().filter(|(_, at)| Some(**at) >= since);
+        let mut host_ports: Vec<u16> = dialled.map(|(port, _)| *port).collect();
         if !host_ports.is_empty() {
             let listening = published::ports_listening_on_the_host();
             let own = &loaded.profile.network.publish;
@@ -92,9 +96,9 @@ impl DenialTracker {
             }
             return None;
         };
-        self.refused.retain(|(known, known_intent)| (known, *known_intent) != (&path, intent));
+        self.refused.retain(|(known, known_intent, _)| (known, *known_intent) != (&path, intent));
         self.refused.drain(..usize::from(self.refused.len() == MAX_REFUSALS));
-        self.refused.push_back((path.clone(), intent));
+        self.refused.push_back((path.clone(), intent, Instant::now()));
         (status == PathStatus::Secret).then_some(path)
     }
 

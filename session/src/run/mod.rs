@@ -70,8 +70,8 @@ impl LiveOptions {
 pub struct SessionReport {
     pub status: u8,
     pub id: String,
-    pub context: Context,
-    pub loaded: Loaded,
+    pub context: Arc<Context>,
+    pub loaded: Arc<Loaded>,
     pub notices: Vec<Notice>,
     pub denials: Denials,
     pub reached: Vec<Limit>,
@@ -101,7 +101,7 @@ pub fn run(request: &SessionRequest, on_start: impl FnOnce(GateHandle, &Loaded))
     let mut outcome = sandbox.run(handler.clone(), prompts, || announce(&setup));
     debug!("every process has ended");
 
-    let was_stopped = control.begin_ending();
+    let was_stopped = control.begin_ending(outcome.exit_reason.as_ref().ok().copied());
     // A last question would keep the end waiting for a person who is not there.
     outcome.screen.take_if(|_| was_stopped || request.live.console().is_some_and(|console| !console.is_attached()));
     let report = teardown::finish(setup, session, outcome, &handler);

@@ -1,6 +1,7 @@
 //! The first part of a start, which only reads: the profile, the grants and the backend, and from them the plan.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use policy::Actor;
@@ -19,8 +20,8 @@ use crate::review::origin::Source;
 /// What every later step reads. It outlives the sandbox, since the backend's files on the host go with it.
 pub struct Setup<'a> {
     pub request: &'a SessionRequest,
-    pub context: Context,
-    pub loaded: Loaded,
+    pub context: Arc<Context>,
+    pub loaded: Arc<Loaded>,
     pub source: Source,
     pub actor: Actor,
     pub grants: Grants,
@@ -57,8 +58,8 @@ impl<'a> Setup<'a> {
             actor,
             remotes: context.remotes(&loaded),
             request,
-            context,
-            loaded,
+            context: context.into(),
+            loaded: loaded.into(),
             grants,
             backend,
             command,

@@ -15,12 +15,14 @@ use workspace::{Journal, KeptConfigs};
 
 use super::setup::Setup;
 use super::syscall_handler::SyscallHandler;
-use super::{journal, published};
+use super::{advice, journal, published};
 use crate::brokering::{BrokerKeys, BrokerOptions, RunningBroker};
+use crate::context::Context;
 use crate::control::Registry;
-use crate::grants::LiveGrants;
+use crate::grants::ports::PortGrants;
+use crate::grants::{GrantState, Invocation, LiveGrants, LiveNetwork, PathGrants};
 use crate::guard::Guard;
-use crate::live::{ControlServer, SessionHandles};
+use crate::live::{ControlServer, FailedCommand, FailureExplainer, SessionHandles};
 use crate::plan::Plan;
 use crate::plan::rules::SessionRules;
 
@@ -38,6 +40,7 @@ pub struct LiveSession {
     pub plan: Plan,
     pub broker: RunningBroker,
     pub guard: Arc<Guard>,
+    pub grants: Arc<LiveGrants>,
     pub kept_configs: Option<KeptConfigs>,
     /// For how long a call that needs review is held.
     pub review_wait: Duration,
@@ -76,7 +79,9 @@ pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, mut sandbox: S
         &setup.loaded,
     );
     broker.gate().lend(guard.pushers.clone());
-    let mut session = LiveSession { plan, broker, guard: guard.into(), kept_configs, review_wait };
+    let guard = Arc::new(guard);
+    let grants = live_grants(setup, &plan, &sandbox, &broker, &guard);
+    let mut session = LiveSession { plan, broker, guard, grants, kept_configs, review_wait };
     let handler = SyscallHandler::new(setup, &session.broker, Arc::clone(&session.guard), &session.plan.walls);
     let (sandbox, control) = await_confinement(setup, sandbox, &mut session, &handler).inspect_err(|_| {
         session.broker.discard_log();
@@ -129,6 +134,23 @@ fn connect(
     Ok(sandbox)
 }
 
+fn live_grants(
+    setup: &Setup<'_>,
+    plan: &Plan,
+    sandbox: &Built,
+    broker: &RunningBroker,
+    guard: &Arc<Guard>,
+) -> Arc<LiveGrants> {
+    let Setup { request, context, loaded, grants, backend, remotes, .. } = setup;
+    let state = GrantState {
+        invocation: Invocation { profiles: request.profiles.clone(), flags: request.flags.clone() },
+        network: LiveNetwork::new(broker, plan, backend.as_ref(), sandbox.root_files(), remotes.clone()),
+        paths: PathGrants::new(sandbox.mount_editor(&plan.walls), Arc::clone(guard), plan, grants, context),
+        ports: PortGrants::new(sandbox.publisher(), plan),
+    };
+    LiveGrants::new(Arc::clone(context), Arc::clone(loaded), Arc::clone(guard), state)
+}
+
 /// The last steps that can fail. Only a log that will stay is uploaded.
 fn await_confinement(
     setup: &Setup<'_>,
@@ -147,15 +169,28 @@ fn await_confinement(
         state_folder: context.state.root.clone(),
         first_command: session.plan.command.clone(),
         launcher: sandbox.launcher(handler.clone()),
-        grants: Arc::new(LiveGrants),
+        gate: session.broker.gate(),
+        grants: Arc::clone(&session.grants),
+        explain_failure: failure_explainer(context, &session.grants, handler),
         log: session.broker.log(),
         log_file: context.state.ledger().session(&actor.session),
         proposals: session.broker.proposals.clone(),
         review: loaded.profile.review.clone(),
+        has_time_limit: loaded.profile.limits.time.is_some(),
         console: request.live.console(),
     };
     let control = ControlServer::start(handles, socket, request.live.owner.clone())?;
     let sandbox = sandbox.confined()?;
     request.live.console().map_or(Ok(()), |console| console.start())?;
     session.broker.start_upload().map(|()| (sandbox, control))
+}
+
+fn failure_explainer(context: &Arc<Context>, grants: &Arc<LiveGrants>, handler: &SyscallHandler) -> FailureExplainer {
+    let (context, grants, handler) = (Arc::clone(context), Arc::clone(grants), handler.clone());
+    Box::new(move |FailedCommand { status, started, reached }| {
+        let loaded = grants.loaded();
+        let mut notes = advice::on_denials(status, &handler.denials(&loaded, Some(started)), &[], &context, &loaded);
+        notes.extend(reached.into_iter().map(|limit| advice::on_limit(limit, &loaded.profile.limits)));
+        notes
+    })
 }

@@ -4,6 +4,7 @@
 use std::net::TcpStream;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use broker::{Authorizer, GateHandle};
 use ipc::Entrance;
@@ -34,12 +35,16 @@ impl SyscallHandler {
         }
     }
 
-    pub fn denials(&self, loaded: &Loaded) -> Denials {
-        self.tracker().denials(loaded)
+    pub fn denials(&self, loaded: &Loaded, since: Option<Instant>) -> Denials {
+        self.tracker().denials(loaded, since)
     }
 
     fn tracker(&self) -> MutexGuard<'_, DenialTracker> {
-        self.tracker.lock().unwrap_or_else(PoisonError::into_inner)
+        let mut tracker = self.tracker.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(walls) = self.guard.take_new_walls() {
+            tracker.resolver.update(walls);
+        }
+        tracker
     }
 }
 
@@ -53,8 +58,12 @@ impl Watcher for SyscallHandler {
         self.gate.admit(stream, entrance);
     }
 
+    fn grants_host_port(&self, port: u16) -> bool {
+        self.gate.hosts().loopback_name(port).is_some()
+    }
+
     fn dials_loopback(&self, port: u16) {
-        self.tracker().loopback_ports.insert(port);
+        self.tracker().loopback_ports.insert(port, Instant::now());
     }
 
     fn uses(&self, path: &Path, intent: Intent) {

@@ -26,12 +26,14 @@ const MAX_KEYS_NAMED: usize = 5;
 
 /// A step that fails does not stop the later ones, so that credentials are always revoked and the log is always signed.
 pub fn finish(
-    setup: Setup<'_>,
+    mut setup: Setup<'_>,
     mut session: LiveSession,
     outcome: RunOutcome,
     handler: &SyscallHandler,
 ) -> Result<SessionReport> {
     let RunOutcome { exit_reason, reached, interrupted, changed_copies, mut screen } = outcome;
+    session.grants.finish(&mut session.plan);
+    setup.loaded = session.grants.loaded();
     carry_back(&mut session, changed_copies);
     // If this fails the journal stays open, and the next start tries again.
     let journal_closed = close_journal(&setup, &session, screen.as_mut());
@@ -53,7 +55,7 @@ pub fn finish(
         notices.retain(|notice| matches!(notice, Notice::Failed(_)));
     }
     // Only a failure needs explaining.
-    let denials = if status == 0 { Denials::default() } else { handler.denials(&setup.loaded) };
+    let denials = if status == 0 { Denials::default() } else { handler.denials(&setup.loaded, None) };
     let Setup { actor, context, loaded, .. } = setup;
     Ok(SessionReport { status, id: actor.session, context, loaded, notices, denials, reached, interrupted })
 }

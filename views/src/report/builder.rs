@@ -40,6 +40,13 @@ impl ReportBuilder {
                 self.granted.extend(start.grants);
                 self.add_to_timeline(time, "start", clipped(&command_line(&ledger::mask_words(&start.command))));
             }
+            Event::Grant(change) => {
+                self.add_to_timeline(time, "grant", clipped(&crate::record::grant(&change).join(", ")));
+                match change.error {
+                    None => self.granted.extend(change.grants),
+                    Some(_) => self.granted.retain(|name| !change.grants.contains(name)),
+                }
+            }
             Event::Decision(decided) => self.add_decision(time, decided),
             Event::Omitted(Omitted { rule, count }) => {
                 for total in [&mut self.report.actions, &mut self.report.refused, &mut self.by_rule.of(rule).refused] {

@@ -106,6 +106,19 @@ impl Journal {
         self.snapshot().map(drop).map_err(failed("begin the journal", &open))
     }
 
+    /// Adds sealed paths that a new grant could make, so that the sweep looks at them, even after a crash.
+    pub fn expect_absent(&mut self, seals: &[PathBuf]) -> Result<(), Error> {
+        self.header.absent_seals.extend(seals.iter().map(Into::into));
+        self.header.absent_seals.sort();
+        self.header.absent_seals.dedup();
+        let open = self.open_folder();
+        let mut save = || {
+            self.snapshot()?;
+            stored::save(&open.join("header"), &stored::encode(VERSION, &self.header)?)
+        };
+        save().map_err(failed("write the journal", &open))
+    }
+
     /// Call this before `path` is changed, or made if it does not exist.
     pub fn save(&mut self, path: &Path, exists: bool) -> io::Result<()> {
         if let Some(snapshot) = self.snapshot.as_mut().filter(|snapshot| snapshot.entries.contains_key(path)) {

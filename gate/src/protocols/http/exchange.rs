@@ -6,6 +6,7 @@ use hyper::body::Incoming;
 use ipc::{INTERNAL_HOST, Refusal};
 use net::{Body, whole};
 use policy::{Call, Finding};
+use profiles::Protocol;
 
 use super::{Exchange, Forwarded, internal, receive_pack, tool};
 use crate::approved::Replay;
@@ -17,35 +18,60 @@ use crate::reply::{self, Dialect};
 use crate::request::{HttpRequest, derive, malformed};
 use crate::{Gate, permit};
 
+enum Attempt {
+    Answered(Response<Body>),
+    /// Its host's grants have changed, as when the user allows a host that the request was waiting for.
+    Outdated {
+        unsent: Box<HttpRequest>,
+        grants_version: u64,
+    },
+}
+
 impl Exchange {
     /// `finding` is what the connection has already shown to be wrong.
-    pub async fn answer(self, request: Request<Incoming>, finding: Option<Finding>) -> Response<Body> {
+    pub async fn answer(mut self, request: Request<Incoming>, finding: Option<Finding>) -> Response<Body> {
         // Hyper leaves out the body of a reply to HEAD only in HTTP/1.1, and clients reject one that has it.
         let head_only = request.method() == Method::HEAD && request.version() == Version::HTTP_2;
-        let request = HttpRequest { inner: RequestBody::wrap(request), buffered: None };
-        self.forward_or_refuse(request, finding).await.map(|body| if head_only { whole("") } else { body })
+        let mut request = HttpRequest { inner: RequestBody::wrap(request), buffered: None };
+        loop {
+            match self.forward_or_refuse(request, finding.clone()).await {
+                Attempt::Answered(response) => return response.map(|body| if head_only { whole("") } else { body }),
+                Attempt::Outdated { unsent, grants_version } => {
+                    self.gate.catch_up(grants_version).await;
+                    self.gate = self.gate.newest();
+                    request = *unsent;
+                }
+            }
+        }
     }
 
-    async fn forward_or_refuse(&self, mut request: HttpRequest, finding: Option<Finding>) -> Response<Body> {
+    async fn forward_or_refuse(&self, mut request: HttpRequest, finding: Option<Finding>) -> Attempt {
         let gate = &self.gate;
         let mut call =
             self.connection.call(&gate.hosts, self.tls, finding.or_else(|| self.check_names(&request.inner)));
         derive(&request.inner, &mut call);
+        if call.grant.is_some_and(|(_, host)| host.protocol == Some(Protocol::Postgres)) {
+            call.finding.get_or_insert(malformed("its host has become a database, so connect again"));
+        }
         // Nothing leaves, so there is nothing to permit.
         if let Some(reply) = placeholder_reply(gate, &call, &request) {
-            return reply::json(reply);
+            return Attempt::Answered(reply::json(reply));
         }
         if call.host.as_str() == INTERNAL_HOST && call.finding.is_none() {
-            return Box::pin(internal::answer(gate, &call, request)).await;
+            return Attempt::Answered(Box::pin(internal::answer(gate, &call, request)).await);
         }
         inspect(gate, &mut request, &mut call).await;
         let stream = gate.mcp.stream_for(&call, request.inner.uri());
         let dialect = Dialect::of(request.inner.headers(), &call, request.buffered.as_ref(), stream);
+        let mut unsent = None;
         let forwarded = match call.is_push() {
             true => Box::pin(self.push(&mut call, request)).await,
-            false => self.authorize_and_send(&mut call, request).await,
+            false => self.authorize_and_send(&mut call, request, &mut unsent).await,
         };
-        match forwarded {
+        if let (&Err(Refusal::Outdated { grants_version }), Some(unsent)) = (&forwarded, unsent) {
+            return Attempt::Outdated { unsent, grants_version };
+        }
+        Attempt::Answered(match forwarded {
             Ok(Ok(response)) => {
                 policy::git::record_redirect(&call, &response, &gate.bounds);
                 response
@@ -57,23 +83,32 @@ impl Exchange {
                 dialect.refuse(&permit::refuse_for(gate, &mut call, Finding::PrivateAddress(ip)).await, None)
             }
             Err(refusal) => dialect.refuse(&refusal, call.finding.as_ref()),
-        }
+        })
     }
 
     async fn push(&self, call: &mut Call<'_>, request: HttpRequest) -> Forwarded {
         match receive_pack::open(&self.gate, request).await {
             Err(cause) => Err(permit::refuse_for(&self.gate, call, malformed(cause)).await),
             // Before a large push, git tries its login with an empty one.
-            Ok(opened) if opened.is_empty() => self.authorize_and_send(call, opened.into_request()).await,
+            Ok(opened) if opened.is_empty() => self.authorize_and_send(call, opened.into_request(), &mut None).await,
             Ok(opened) => opened.authorize_and_send(self, call).await,
         }
     }
 
-    async fn authorize_and_send(&self, call: &mut Call<'_>, request: HttpRequest) -> Forwarded {
+    /// A request that is refused is left in `unsent`.
+    async fn authorize_and_send(
+        &self,
+        call: &mut Call<'_>,
+        request: HttpRequest,
+        unsent: &mut Option<Box<HttpRequest>>,
+    ) -> Forwarded {
         let permitted = match permit::authorize(&self.gate, call, request).await {
             Ok(permitted) => permitted,
-            Err((Refusal::NeedsReview(_), request)) => return Box::pin(self.review(call, request)).await,
-            Err((refusal, _)) => return Err(refusal),
+            Err((Refusal::NeedsReview(_), request)) => return Box::pin(self.review(call, request, unsent)).await,
+            Err((refusal, request)) => {
+                *unsent = Some(request.into());
+                return Err(refusal);
+            }
         };
         let (mut made, mut opening) = (None, None);
         let permitted = permitted.map(|mut request| {
@@ -91,18 +126,30 @@ impl Exchange {
         })
     }
 
-    async fn review(&self, call: &mut Call<'_>, mut request: HttpRequest) -> Forwarded {
+    async fn review(
+        &self,
+        call: &mut Call<'_>,
+        mut request: HttpRequest,
+        unsent: &mut Option<Box<HttpRequest>>,
+    ) -> Forwarded {
         let Self { gate, connection, .. } = self;
         let draft = match request.draft(&call.origin()).await {
             Ok(draft) => draft,
+            // It cannot be stored, and a grant of its host is the way on.
+            Err(Finding::TooLarge(_)) if call.grant.is_none() => return Err(permit::refuse(gate, call).await),
             Err(finding) => return Err(permit::refuse_for(gate, call, finding).await),
         };
-        let tool_call = tool::ToolCall::of(call, &request);
-        let (client, _) = request.inner.into_parts();
-        if let Some(tool_call) = tool_call {
-            return tool_call.review(self, call, draft, client).await;
+        if let Some(tool_call) = tool::ToolCall::of(call, &request) {
+            return tool_call.review(self, call, draft, request.inner.into_parts().0).await;
         }
-        let permitted = permit::propose(gate, connection, call, draft).await?;
+        let permitted = match permit::propose(gate, connection, call, draft).await {
+            Ok(permitted) => permitted,
+            Err(refusal) => {
+                *unsent = Some(request.into());
+                return Err(refusal);
+            }
+        };
+        let (client, _) = request.inner.into_parts();
         Ok(async {
             Replay::of(permitted, client.method.clone().as_str()).await?.send_for(gate, connection, client).await
         }

@@ -20,13 +20,12 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use ipc::Refusal;
-use net::{Body, BoxError, buffered_for_tls};
+use net::{Body, BoxError, buffered_for_tls, timeout};
 use policy::{Call, Finding};
 use profiles::HostPattern;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
 pub use self::escape::escape_target;
@@ -137,7 +136,7 @@ where
     let service = service_fn(|request| {
         judged.store(true, Ordering::Relaxed);
         let finding = finding.clone().or_else(|| head.finding(&request));
-        let exchange = Exchange { gate: Arc::clone(gate), connection: Arc::clone(connection), tls };
+        let exchange = Exchange { gate: gate.newest(), connection: Arc::clone(connection), tls };
         async move { Ok::<_, Infallible>(exchange.answer(request, finding).await) }
     });
     let mut server = auto::Builder::new(TokioExecutor::new());

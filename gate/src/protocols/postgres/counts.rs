@@ -53,8 +53,7 @@ pub async fn evidence(
         Ok::<_, BoxError>(send(&mut server.stream, wire::message(b'X', &[])).await?)
     };
     let unless_needless = async { if counts.is_empty() { Ok(()) } else { counted.await } };
-    let counted =
-        tokio::time::timeout(TIMEOUT, unless_needless).await.unwrap_or_else(|_| Err("it took too long".into()));
+    let counted = net::timeout(TIMEOUT, unless_needless).await.unwrap_or_else(|_| Err("it took too long".into()));
     lines.extend(counted.err().map(|cause| format!("The rows could not be counted: {cause}")));
     lines.extend((counts.len() > MAX_COUNTS).then(|| format!("{} more are not counted", counts.len() - MAX_COUNTS)));
     lines.join("\n")

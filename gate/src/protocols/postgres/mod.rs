@@ -14,12 +14,11 @@ use std::time::Duration;
 
 use ipc::CallDraft;
 use ledger::{Form, ProposalState};
-use net::{BoxError, DialError, Duplex, lock};
+use net::{BoxError, DialError, Duplex, lock, timeout};
 use policy::{Call, Finding, Operation, sql};
 use profiles::{Access, Environment, Host};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use self::authorizer::StatementAuthorizer;

@@ -102,6 +102,10 @@ impl Backend for Container {
         None
     }
 
+    fn own_folder(&self) -> Option<PathBuf> {
+        Some(self.folder.path.join(layout::SHOWN))
+    }
+
     fn adapt(&self, inputs: &PlanInputs<'_>, draft: &mut Draft) -> Result<()> {
         adapt::adapt(inputs, self, draft);
         // A daemon starts Docker's containers, so the supervisor is no ancestor and may not copy their descriptors.
