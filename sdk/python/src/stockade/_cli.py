@@ -1,0 +1,137 @@
+"""Starts and finds sessions, by running the `stockade` program. All else goes through a session's socket."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypedDict, TypeVar
+
+from ._errors import NotFoundError, StartError, StockadeError
+from ._types import SandboxInfo, StrPath
+
+T = TypeVar("T")
+
+
+class HostOptions(TypedDict, total=False):
+    """How the `stockade` program is run."""
+
+    workspace: StrPath | None
+    """The folder to run it in, where relative paths start. By default, the current one."""
+    binary: StrPath | None
+    """By default `$STOCKADE_BINARY`, or else `stockade` on `PATH`."""
+    host_env: Mapping[str, str] | None
+    """More variables for Stockade itself, such as one that a credential is read from."""
+
+
+class CreateOptions(HostOptions, total=False):
+    """Each is the flag of `stockade run` with that name, and takes the same values."""
+
+    profiles: Sequence[StrPath]
+    hosts: Sequence[str]
+    read: Sequence[StrPath]
+    write: Sequence[StrPath]
+    publish: Sequence[int | str]
+    name: str | None
+    image: str | None
+    engine: Literal["podman", "docker"] | None
+    isolation: Literal["full", "landlock"] | None
+    staged: bool
+    no_watch: bool
+    detached: bool
+    """The sandbox outlives this process and its `with` block, until something stops it."""
+
+
+@dataclass(frozen=True)
+class Session:
+    id: str
+    name: str | None
+    workspace: str
+    socket: str
+    notes: tuple[str, ...] = ()
+    owned: bool = False
+
+
+_LISTS = {"profiles": "profile", "hosts": "host", "read": "read", "write": "write", "publish": "publish"}
+
+
+def listed(values: Sequence[T]) -> Sequence[T | str]:
+    """A lone string counts as one value. A type checker takes it for a sequence, so it cannot warn of one."""
+    return [values] if isinstance(values, str) else values
+
+
+def start(options: CreateOptions) -> Session:
+    _reject_unknown(options, CreateOptions.__optional_keys__)
+    given = dict(options)
+    owned = not options.get("detached")
+    flags = [f"--end-with={os.getpid()}"] if owned else []
+    for key, flag in _LISTS.items():
+        values = given.get(key) or ()
+        if not isinstance(values, Sequence):
+            raise TypeError(f"{key} must be a list")
+        flags += [f"--{flag}={_word(value)}" for value in listed(values)]
+    flags += [f"--{key}={given[key]}" for key in ("name", "image", "engine", "isolation") if given.get(key) is not None]
+    flags += [f"--{key.replace('_', '-')}" for key in ("staged", "no_watch") if given.get(key)]
+    lines, notes = _run(["run", "--detach", "--json", *flags], options, StartError)
+    ready = json.loads(lines[0])
+    return Session(ready["session"], ready.get("name"), ready["workspace"], ready["socket"], notes, owned)
+
+
+def find(session: str, options: HostOptions) -> Session:
+    (found,) = _ps(["--", session], options, NotFoundError)
+    return Session(found.id, found.name, found.workspace, found.socket)
+
+
+def running(everywhere: bool, options: HostOptions) -> list[SandboxInfo]:
+    return _ps(["--all"] if everywhere else [], options, StockadeError)
+
+
+def _ps(arguments: list[str], options: HostOptions, failure: type[StockadeError]) -> list[SandboxInfo]:
+    _reject_unknown(options, HostOptions.__optional_keys__)
+    lines, _ = _run(["ps", "--json", *arguments], options, failure)
+    return [
+        SandboxInfo(
+            id=row["session"],
+            name=row.get("name"),
+            workspace=row["workspace"],
+            socket=row["socket"],
+            started=row["started"],
+            command=tuple(row["command"]),
+            paused=row["state"] == "paused",
+        )
+        for row in map(json.loads, lines)
+    ]
+
+
+def _word(value: object) -> str:
+    return os.fsdecode(value) if isinstance(value, (bytes, os.PathLike)) else str(value)
+
+
+def _reject_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(f"unknown option {unknown[0]!r}. The options are {', '.join(sorted(known))}")
+
+
+def _run(arguments: list[str], options: HostOptions, failure: type[StockadeError]) -> tuple[list[bytes], tuple[str, ...]]:
+    """Returns the lines of its standard output, and those of its standard error."""
+    env = {**os.environ, **(options.get("host_env") or {})}
+    name = os.fspath(options.get("binary") or env.get("STOCKADE_BINARY") or "stockade")
+    binary = shutil.which(name, path=env.get("PATH"))
+    if binary is None:
+        raise StartError(f"cannot find the program {name}. Install Stockade, or set STOCKADE_BINARY to its path")
+    try:
+        done = subprocess.run(
+            [os.path.abspath(binary), *arguments],
+            cwd=options.get("workspace"),
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
+        )
+    except OSError as error:
+        raise StartError(f"cannot run {binary}: {error}") from error
+    said = done.stderr.decode(errors="replace").strip()
+    if done.returncode != 0:
+        raise failure(said or f"{binary} exited with {done.returncode}. Try `stockade doctor`")
+    return done.stdout.splitlines(), tuple(said.splitlines())

@@ -1,0 +1,91 @@
+/** Starts and finds sessions, by running the `stockade` program. All else goes through a session's socket. */
+
+import { execFile } from "node:child_process";
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+
+import { type ErrorCode, rejectUnknown, StockadeError } from "./errors.js";
+import type { CreateOptions, HostOptions, SandboxInfo } from "./types.js";
+
+export interface Session {
+  id: string;
+  name: string | null;
+  workspace: string;
+  socket: string;
+  notes?: string[];
+  owned?: boolean;
+}
+
+interface Row {
+  session: string;
+  name?: string | null;
+  workspace: string;
+  socket: string;
+  started: string;
+  command: string[];
+  state: string;
+}
+
+export async function start(options: CreateOptions): Promise<Session> {
+  const { profiles, hosts, read, write, publish, name, image, engine, isolation, ...rest } = options;
+  const { staged, noWatch, detached, ...host } = rest;
+  const values = { profile: profiles, host: hosts, read, write, publish, name, image, engine, isolation };
+  const flags = Object.entries(values).flatMap(([flag, given]) =>
+    [given ?? []].flat().map((value) => `--${flag}=${value}`),
+  );
+  if (staged) flags.push("--staged");
+  if (noWatch) flags.push("--no-watch");
+  if (!detached) flags.push(`--end-with=${process.pid}`);
+  const { rows, notes } = await run(["run", "--detach", "--json", ...flags], host, "start");
+  return { ...identity(only(rows)), notes, owned: !detached };
+}
+
+export async function find(session: string, options: HostOptions): Promise<Session> {
+  return identity(only((await run(["ps", "--json", "--", session], options, "not_found")).rows));
+}
+
+export async function running(everywhere: boolean, options: HostOptions): Promise<SandboxInfo[]> {
+  const { rows } = await run(["ps", "--json", ...(everywhere ? ["--all"] : [])], options, "failed");
+  return rows.map((row) => ({
+    ...identity(row),
+    started: row.started,
+    command: row.command,
+    paused: row.state === "paused",
+  }));
+}
+
+function identity({ session, name, workspace, socket }: Row): Session {
+  return { id: session, name: name ?? null, workspace, socket };
+}
+
+function only([row]: Row[]): Row {
+  if (!row) throw new StockadeError("start", "the program printed no session. Check that it is Stockade");
+  return row;
+}
+
+async function run(words: string[], options: HostOptions, failure: ErrorCode) {
+  const { workspace, binary, hostEnv, signal, ...rest } = options;
+  rejectUnknown(rest);
+  signal?.throwIfAborted();
+  const env = { ...process.env, ...hostEnv };
+  const name = binary || env.STOCKADE_BINARY || "stockade";
+  // A relative path starts here, and not in the workspace.
+  const program = name.includes("/") ? resolve(name) : name;
+  if (workspace !== undefined && !existsSync(workspace)) {
+    throw new StockadeError("start", `the workspace ${workspace} does not exist. Make that folder first`);
+  }
+  const [stdout, said] = await new Promise<[string, string]>((done, fail) => {
+    const child = execFile(program, words, { cwd: workspace, env, maxBuffer: Infinity }, (error, stdout, stderr) => {
+      if (!error) return done([stdout, stderr.trim()]);
+      if (typeof error.code === "string") {
+        const message = `cannot run ${name} (${error.code}). Install Stockade, or set STOCKADE_BINARY to its path`;
+        return fail(new StockadeError("start", message, { cause: error }));
+      }
+      const ending = `${name} exited with ${error.code ?? error.signal}. Try \`stockade doctor\``;
+      fail(new StockadeError(failure, stderr.trim() || ending));
+    });
+    child.stdin?.end();
+  });
+  const lines = (text: string) => text.split("\n").filter(Boolean);
+  return { rows: lines(stdout).map((line) => JSON.parse(line) as Row), notes: lines(said) };
+}
