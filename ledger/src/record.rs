@@ -189,7 +189,7 @@ pub struct GrantChange {
     /// What it adds to the start record's `grants`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<String>,
-    /// With this, the record says that the one before it had no effect, and why.
+    /// With this, the record says that the call failed. It names any part that took effect.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }

@@ -43,7 +43,7 @@ pub use host::{Access, Address, Host, Hosts, Protocol};
 pub use host_flag::{HostAccess, HostFlag};
 pub use host_name::{HostName, HostPattern};
 pub use identity::{IdentitySettings, IdentitySource};
-pub use load::{Learner, LoadRequest, Loaded, Origin};
+pub use load::{Learner, ListedGrants, LoadRequest, Loaded, Origin};
 pub use mcp::Mcp;
 pub use one_or_more::OneOrMore;
 pub use parse_error::{ParseError, PatternError, RouteError};

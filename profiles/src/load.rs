@@ -1,12 +1,14 @@
 //! From names, files and flags to one checked profile.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use toml::Table;
 
 use crate::document::{Folders, LEARNED, MergedToml};
 use crate::error::{BoxError, nearest};
-use crate::{BUILT_IN, BuiltIn, Error, Flags, HostPattern, Profile, Tool, check, read_text};
+use crate::{BUILT_IN, BuiltIn, Error, Flags, HostPattern, Profile, Published, Tool, check, read_text};
 
 const MAX_PROFILES: usize = 64;
 const COMMAND_LINE: &str = "the command line";
@@ -45,6 +47,14 @@ impl Origin {
             Self::File(path) => path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
         }
     }
+}
+
+#[derive(Default)]
+pub struct ListedGrants {
+    pub hosts: Vec<HostPattern>,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub publish: Vec<Published>,
 }
 
 #[derive(Clone)]
@@ -120,13 +130,13 @@ impl LoadRequest<'_> {
         loader.finish(named)
     }
 
-    /// The hosts that `profiles` list, with those of all that they extend.
-    pub fn hosts_listed(&self) -> Result<Vec<HostPattern>, Error> {
+    /// Those of `profiles`, with those of all that they extend.
+    pub fn grants_listed(&self) -> Result<ListedGrants, Error> {
         let mut loader = self.loader();
         self.profiles.iter().try_for_each(|name| loader.add(name, self.directory, COMMAND_LINE).map(drop))?;
-        let table = loader.document.table();
-        let names = table.get("hosts").and_then(toml::Value::as_table).into_iter().flat_map(Table::keys);
-        Ok(names.filter_map(|name| name.parse().ok()).collect())
+        let Profile { hosts, files, network, .. } = loader.document.profile()?;
+        let hosts = hosts.iter().map(|(pattern, _)| pattern.clone()).collect();
+        Ok(ListedGrants { hosts, read: files.read, write: files.write, publish: network.publish })
     }
 
     fn loader(&self) -> Loader<'_> {
@@ -167,7 +177,7 @@ impl Loader<'_> {
 
     fn merge_flag(&mut self, flag: &Table) -> Result<(), Error> {
         let folders = Folders { base: self.request.directory, home: self.request.home };
-        let layer = self.document.read(COMMAND_LINE, flag.to_string().leak(), false, &folders)?;
+        let layer = self.document.read(COMMAND_LINE, interned(flag.to_string()), false, &folders)?;
         self.document.merge(layer);
         Ok(())
     }
@@ -266,4 +276,13 @@ fn unreadable(name: &str, path: &Path, cause: &std::io::Error, named_at: &str) -
         None => "Name a file, or one of the built-in profiles in `stockade profile list`.".to_owned(),
     };
     Error::new(named_at, format!("cannot read the profile {}: {cause}\n{next}", path.display()))
+}
+
+/// A document borrows its texts for good, and a running session merges all its flags again at each grant.
+fn interned(text: String) -> &'static str {
+    static TEXTS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+    let mut texts = TEXTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let kept = texts.get(text.as_str()).copied().unwrap_or_else(|| text.leak());
+    texts.insert(kept);
+    kept
 }

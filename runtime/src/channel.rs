@@ -79,6 +79,8 @@ pub enum InitRequest {
     Probe(CommandSpec),
     /// In place of one that was killed. The channel then takes each [`SpawnRequest`].
     Spawner,
+    /// Before the first further command. It has no answer.
+    ExpectCommands,
     Terminal,
     /// Answered by a `Reached` for each, and then `Done`.
     ReachedLimits,

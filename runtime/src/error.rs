@@ -93,7 +93,8 @@ impl LaunchStep {
                  replace it, check it. Then start another session."
             }
             LaunchStep::CheckStreams => "Use a file, a pipe or a terminal, for example by piping through `cat`.",
-            LaunchStep::OpenGrant | LaunchStep::Overmount | LaunchStep::EnterDirectory => {
+            LaunchStep::EnterDirectory => "Check that it exists, and that the session has a grant for it.",
+            LaunchStep::OpenGrant | LaunchStep::Overmount => {
                 "Check that the path exists and that you may open it, or take it out of the profile."
             }
             LaunchStep::MapOwner => {

@@ -28,8 +28,8 @@ pub use inside::{CONTAINER_FOLDER, init_of_container};
 pub use outside::{
     Attendance, Built, Console, GateSockets, Launcher, MountEditor, Notes, OPEN_TREE_COMMAND, Prober, Prompt,
     PromptReceiver, PromptReply, PromptSender, Publisher, RESET_TERMINAL, Ready, RootFiles, RunOutcome, RunningCommand,
-    Sandbox, Screen, Tree, Viewer, ViewerEvent, WindowSize, can_copy_descriptors, interrupt_job, prompt_channel,
-    serve_open_tree,
+    Sandbox, Screen, Tree, Viewer, ViewerEvent, WindowSize, alert, can_copy_descriptors, draws_a_screen, interrupt_job,
+    prompt_channel, serve_open_tree,
 };
 pub use sys::process::{fork_into_background, open_process, use_built_in_name_services};
 pub use walls::{

@@ -2,7 +2,7 @@
 
 use std::fs::DirBuilder;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
@@ -44,8 +44,26 @@ impl StateFolder {
             .join(folder_name(workspace.file_name().unwrap_or_default().as_bytes(), &[workspace]))
     }
 
-    /// One for each set of profiles, so that a file planted under one never runs under another.
+    /// One for each set of profiles, so that a file planted under one never runs under another. A set that a session
+    /// grew into keeps the home of that session.
     pub fn private_home(&self, workspace: &Path, profiles: &[Origin]) -> PathBuf {
+        let own = self.own_home(workspace, profiles);
+        own.read_link().map_or_else(|_| own.clone(), |kept| own.with_file_name(kept))
+    }
+
+    /// Has sessions with the `later` profiles use the home of the `earlier` ones, unless they have a home already.
+    pub fn keep_private_home(&self, workspace: &Path, earlier: &[Origin], later: &[Origin]) -> io::Result<bool> {
+        let kept = self.private_home(workspace, earlier);
+        if self.private_home(workspace, later) == kept {
+            return Ok(true);
+        }
+        match symlink(kept.file_name().unwrap_or_default(), self.own_home(workspace, later)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            linked => linked.map(|()| true),
+        }
+    }
+
+    fn own_home(&self, workspace: &Path, profiles: &[Origin]) -> PathBuf {
         let mut profiles: Vec<&Origin> = profiles.iter().collect();
         profiles.sort();
         let names: Vec<PathBuf> = (profiles.iter())

@@ -16,10 +16,6 @@ use super::RunningChoice;
 
 /// Ctrl-\, as a terminal sends it plainly, under kitty's keyboard protocol, and under xterm's `modifyOtherKeys`.
 const DETACH_KEYS: [&[u8]; 3] = [b"\x1c", b"\x1b[92;5u", b"\x1b[27;5;92~"];
-/// The plain codes again, for the keyboard and the keypad.
-const PLAIN_KEYS: &str = "\x1b[=0;1u\x1b[>4;0m\x1b[?1l\x1b>";
-/// Leaves the other screen and any region of scrolling, and goes to a new line at the bottom.
-const LEAVE_SCREEN: &str = "\x1b[?1049l\x1b[r\x1b[999;1H\r\n";
 
 static HAS_ASKED_TO_LEAVE: AtomicBool = AtomicBool::new(false);
 
@@ -49,8 +45,7 @@ pub fn run(choice: &RunningChoice) -> Result<u8> {
     });
     let status = result.as_ref().ok().and_then(|result| u8::try_from(result["status"].as_u64()?).ok());
     if has_drawn && status.is_none() {
-        // The terminal may have gone.
-        let _ = print(format_args!("{}{PLAIN_KEYS}{LEAVE_SCREEN}\x1b[A", runtime::RESET_TERMINAL));
+        streams::reset_terminal(true);
     }
     drop(raw_mode);
     result?;

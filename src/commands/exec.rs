@@ -14,24 +14,35 @@ use serde_json::Value;
 use session::context::Context;
 use session::control::streams::{self, RawMode, Uplink};
 use session::control::{Client, CommandResult, ControlCall, ExecRequest, FromClient, FromSession, OsText};
-use session::output::say;
+use session::output::{framed, say};
 
 use super::RunningChoice;
 
 /// They describe the terminal, which is this one and not that of the session's start.
 const TERMINAL_VARIABLES: [&str; 2] = ["TERM", "COLORTERM"];
+/// The session's, which in an image is not the user's.
+const SHELL: [&str; 3] = ["sh", "-c", r#"exec "${SHELL:-sh}""#];
 const BROKEN_PIPE: u8 = 128 + Signal::SIGPIPE as u8;
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
     session: RunningChoice,
-    /// The command and its arguments
-    #[arg(last = true, required = true)]
+    #[arg(hide = true)]
+    misplaced: Vec<OsString>,
+    /// The command and its arguments. By default, a shell
+    #[arg(last = true)]
     command: Vec<OsString>,
 }
 
-pub fn run(Arguments { session, command }: Arguments) -> Result<u8> {
+pub fn run(Arguments { session, misplaced, mut command }: Arguments) -> Result<u8> {
+    ensure!(
+        misplaced.is_empty(),
+        "the command must come after --\nFor example: `stockade exec -- git status`, or `stockade exec NAME -- git status`."
+    );
+    if command.is_empty() {
+        command = SHELL.map(Into::into).into();
+    }
     ensure!(
         !is_of_kind(io::stdin().as_fd(), SFlag::S_IFDIR),
         "standard input is a folder\nRedirect it from a file, or from /dev/null."
@@ -70,16 +81,22 @@ pub fn run(Arguments { session, command }: Arguments) -> Result<u8> {
     })?;
 
     let mut notes = Vec::new();
+    let mut is_on_other_screen = false;
     let result = client.follow::<CommandResult>(|message| {
         match message {
             FromSession::Started { command } => drop(number.set(command)),
             FromSession::Note { text } => notes.push(text),
-            output => streams::show(&output)?,
+            FromSession::Held { text } if has_terminal => eprint!("{}", framed(&text).replace('\n', "\r\n")),
+            FromSession::Held { text } => say(&text),
+            output => {
+                is_on_other_screen = has_terminal && streams::is_on_other_screen(is_on_other_screen, &output);
+                streams::show(&output)?;
+            }
         }
         Ok(())
     });
     if has_terminal && !result.as_ref().is_ok_and(|result| result.signal.is_none()) {
-        eprint!("{}", runtime::RESET_TERMINAL);
+        streams::reset_terminal(is_on_other_screen);
     }
     drop(raw_mode);
     notes.iter().for_each(|note| say(note));

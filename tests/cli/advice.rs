@@ -10,7 +10,7 @@ fn a_failure_names_what_a_grandchild_was_refused_and_the_flag_works() {
     for (script, flag, path) in [("cat ../data/file", "--read", &file), ("touch ../out/new", "--write", &out)] {
         machine.write("inner.sh", script);
         let nested = "sh -c 'sh inner.sh; exit $?'; exit $?";
-        machine.inside(&[], nested).fails("rule unlisted-path").says(&format!("{flag} {path},"));
+        machine.inside(&[], nested).fails("rule unlisted-path").says(&format!("{flag} {path}`"));
         assert_eq!(machine.inside(&[flag, path], nested).succeeds().stderr, "");
     }
     machine.inside(&[], "sh -c 'curl -fs https://other.test/'").fails("--host other.test");

@@ -4,6 +4,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
+use crate::client::Client;
 use crate::site::{GET, KEY, Site};
 use crate::support::{Detached, Finish, Run, wait_until};
 
@@ -146,7 +147,7 @@ fn a_call_with_one_bad_part_grants_nothing() {
         session.call("allow", &[&["--host", "docs.test"], &flags[..]].concat()).exits(125).says(cause);
     }
     get(&session, "http://docs.test/").fails("unlisted-host");
-    assert!(session.records("grant").is_empty());
+    assert_eq!(Vec::from_iter(session.records("grant").iter().map(|record| record["error"].is_string())), [true; 7]);
     session.call("allow", &[]).exits(125).says("--host");
     session.call("revoke", &["--host", "docs.test"]).exits(125).says("no grant of docs.test");
     session.call("allow", &["--host", "docs.test"]).succeeds();
@@ -179,4 +180,70 @@ fn a_pause_holds_a_call_that_is_approved_meanwhile() {
     assert!(release.wait().unwrap().success());
     assert_eq!(site.secure.seen().len(), 1);
     get(&session, "http://docs.test/").succeeds();
+}
+
+#[test]
+fn a_revocation_that_would_hand_a_port_to_a_wildcard_is_refused() {
+    let site = Site::new();
+    let session = site.session(&["--host", "a.docs.test:8080", "--host", "*.docs.test:8080=write"]);
+    session.call("revoke", &["--host", "a.docs.test"]).exits(125).says("--host '*.docs.test:8080'");
+    get(&session, "-d x http://a.docs.test:8080/").fails("read-only-host");
+}
+
+#[test]
+fn a_host_that_a_wildcard_of_this_session_serves_is_saved_all_the_same() {
+    let site = Site::new();
+    site.session(&["--host", "*.docs.test"]).call("allow", &["--host", "a.docs.test", "--save"]).succeeds();
+    get(&site.session(&[]), "http://a.docs.test/").succeeds();
+}
+
+#[test]
+fn a_remote_that_the_session_added_before_its_first_host_is_not_one_to_push_to() {
+    for mode in MODES {
+        let site = Site::new();
+        site.machine.outside("git init -q; git remote add origin http://git.test/dev/web.git");
+        let session = site.session(mode);
+        session.exec("git config remote.other.url http://git.test/other/loot.git || true").succeeds();
+        session.call("allow", &["--host", "git.test=write"]).succeeds();
+        let open = |name| get(&session, &format!("'http://git.test/{name}.git/info/refs?service=git-receive-pack'"));
+        open("other/loot").fails("unlisted-repository");
+        open("dev/web").succeeds();
+    }
+}
+
+#[test]
+fn a_key_that_a_reviewer_could_show_is_refused_as_a_later_credential() {
+    let site = Site::new();
+    site.machine.write(".env", KEY);
+    site.machine.write("../api.toml", site.machine.read("../api.toml").replace("'key'", "'project/.env'"));
+    site.machine.write("../ask.toml", "review.ask = ['read-secret']");
+    site.session(&["-p", "../ask.toml"]).call("allow", &["-p", "../api.toml"]).exits(125).says("or ask for");
+    site.session(&[]).call("allow", &["-p", "../api.toml"]).succeeds();
+}
+
+#[test]
+fn with_a_full_log_nothing_is_granted_but_the_session_can_be_resumed_and_narrowed() {
+    let site = Site::new();
+    site.machine.write("../data/note", "");
+    site.machine.write("../small.toml", "limits.log = '1MiB'");
+    let session = site.session(&[
+        "-p",
+        "../small.toml",
+        "--read",
+        "../data",
+        "--",
+        "sh",
+        "-c",
+        "while test -e ~/data/note; do sleep 0.02; done; exit 7",
+    ]);
+    // Long records first, and then the shortest.
+    for call in [json!({"call": "proposal", "proposal": "a ".repeat(250)}), json!({"call": "status"})] {
+        let is_full = |_| Client::call(&session, call.clone()).next()["code"] == "failed";
+        assert!((0..10_000).any(is_full));
+    }
+    session.call("allow", &["--host", "docs.test"]).exits(125).says("log");
+    session.call("pause", &[]).succeeds();
+    session.call("revoke", &["--read", "../data"]).succeeds().says("not in the log");
+    session.call("resume", &[]).succeeds();
+    wait_until("it has lost the path", || !session.socket.exists());
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use crate::shell::{Shell, allow, revoke};
-use crate::support::{Finish, Machine, past_the_watch, wait_until};
+use crate::support::{Detached, Finish, Machine, TestCa, past_the_watch, wait_until};
 
 const ABSENT: &str = "No such file";
 const READ_ONLY: &str = "Read-only file system";
@@ -331,4 +331,45 @@ fn grants_and_revocations_leave_no_mount_or_process_behind() {
         }
         assert_eq!((shell.run("wc -l < /proc/self/mountinfo").stdout, children(&shell)), before);
     });
+}
+
+#[test]
+fn a_revocation_finds_a_grant_whose_parent_the_session_has_renamed() {
+    let machine = Machine::new();
+    ["../m/both/note", "../x/outer/note", "../x/outer/inner/note"].map(|path| machine.write(path, "from the host"));
+    let mut shell = Shell::start(&machine, &["--read", "../x/outer", "--read", "../x/outer/inner"]);
+    allow(&machine, &["--read", "~/m/both"]).succeeds();
+    allow(&machine, &["--write", "~/m/both"]).succeeds();
+    shell.run("mv ~/m ~/n && mv ~/x ~/y && mkdir -p ~/m/both ~/x/outer/inner").succeeds();
+    shell.run("touch ~/n/both/before && cat ~/y/outer/note").succeeds();
+
+    revoke(&machine, &["--write", "~/m/both", "--read", "~/x/outer"]).succeeds();
+    shell.run("cat ~/n/both/note ~/y/outer/inner/note").succeeds();
+    shell.run("touch ~/n/both/after").fails("Read-only");
+    shell.run("cat ~/y/outer/note").fails(ABSENT);
+}
+
+#[test]
+fn exec_still_works_after_a_first_grant_has_gone_and_the_spawner_is_killed() {
+    let machine = Machine::new();
+    machine.folder("../data");
+    let session = Detached::start(&machine, &["--read", "../data"]);
+    session.call("revoke", &["--read", "../data"]).succeeds();
+    session.exec("kill -9 $PPID");
+    session.exec("test ! -e ~/data").succeeds();
+}
+
+#[test]
+fn a_profile_that_is_named_again_brings_back_its_paths_and_seals_what_it_has_gained() {
+    let machine = Machine::new();
+    machine.write("../data/note", "from the host");
+    machine.write("ca.crt", TestCa::new().pem);
+    machine.write("../more.toml", "files.read = ['data']\n");
+    let mut shell = Shell::start(&machine, &["-p", "../more.toml"]);
+    revoke(&machine, &["--read", "~/data"]).succeeds();
+    shell.run("echo >>ca.crt").succeeds();
+    machine.write("../more.toml", "files.read = ['data']\nnetwork.ca = 'project/ca.crt'\n");
+    allow(&machine, &["-p", "../more.toml"]).succeeds();
+    shell.run("cat ~/data/note").succeeds();
+    shell.run("echo >>ca.crt").fails_with_one_of(&["Read-only", "not permitted"]);
 }

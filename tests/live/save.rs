@@ -143,3 +143,32 @@ fn saves_at_once_from_two_sessions_all_count() {
     assert_eq!(machine.read(FILE).matches(".test").count(), 8);
     assert_next_session_reads_the_data(&machine);
 }
+
+#[test]
+fn the_next_session_keeps_the_private_home() {
+    for mode in [&[][..], &["--isolation", "landlock"]] {
+        let machine = Machine::new();
+        machine.write("../more.toml", "hosts.'more.test' = {}");
+        for (day, grant) in [["--host", "docs.test"], ["-p", "../more.toml"]].into_iter().enumerate() {
+            let mut shell = Shell::start(&machine, mode);
+            shell.run(&format!("echo day {day} >>~/history")).succeeds();
+            allow(&machine, &[&grant[..], &["--save"]].concat()).succeeds().never_says("private home");
+            shell.exit(0);
+        }
+        assert_eq!(machine.inside(mode, "cat ~/history").succeeds().stdout, "day 0\nday 1\n");
+        machine.inside(&[mode, &["-p", "github"]].concat(), "test ! -e ~/history").succeeds();
+    }
+}
+
+#[test]
+fn a_saved_port_does_not_keep_a_second_session_from_starting_and_revoke_says_that_it_stays_saved() {
+    let machine = Machine::new();
+    let port = format!("{}:3000", crate::support::free_port());
+    let _shell = Shell::start(&machine, &[]);
+    allow(&machine, &["--publish", &port, "--save"]).succeeds();
+    machine.inside(&[], "true").succeeds().says("is in use");
+    machine.inside(&["--publish", &port], "true").exits(125).says("cannot publish");
+    crate::shell::revoke(&machine, &["--publish", "3000"]).exits(125).says(&port);
+    crate::shell::revoke(&machine, &["--publish", &port]).succeeds().says("still grants");
+    assert_eq!(machine.inside(&[], "true").succeeds().stderr, "");
+}

@@ -5,7 +5,7 @@ use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::client::Client;
-use crate::support::{Detached, Finish, Machine, Terminal, binary, wait_until};
+use crate::support::{Detached, Finish, Live, Machine, Terminal, binary, wait_until};
 
 const DETACH: &str = "\x1c";
 
@@ -185,4 +185,34 @@ fn a_proposal_of_a_detached_session_waits_on_its_screen() {
         machine.has("made")
     });
     viewer.displays("went on");
+}
+
+#[test]
+fn exec_says_that_its_command_is_held_and_rings_the_bell_of_a_program_that_has_the_screen() {
+    let machine = Machine::new();
+    machine.write("../review.toml", "commands = [{ match = 'touch *', verdict = 'review' }]");
+    let _session = Detached::start(&machine, &["-p", "../review.toml", "--", "sleep", "300"]);
+    let mut agent = in_terminal(&machine, &["exec", "--", "python3", "-c", FULL_SCREEN]);
+    let before = agent.displays("the agent's screen");
+    let mut shell = in_terminal(&machine, &["exec"]);
+    shell.press("touch made; echo went $?\n");
+    shell.displays("`stockade review`");
+    agent.shows("\x1b]9;stockade: ");
+    assert_eq!(agent.displays("the agent's screen"), before);
+    machine.review_latest("approve").succeeds();
+    shell.displays("went 0");
+}
+
+#[test]
+fn when_the_first_command_ends_the_others_may_save_their_work() {
+    let machine = Machine::new();
+    let first = Live::start(&mut machine.session(&[], "echo ready; read go; exit 3"));
+    let editor =
+        "trap 'trap \"\" TERM HUP; sleep 0.3; echo >saved; exit' TERM HUP; echo editing $((1 + 1)); sleep 300 & wait";
+    let mut shell = in_terminal(&machine, &["exec", "--", "bash", "--norc"]);
+    machine.write("editor", editor);
+    shell.press("sh editor\n");
+    shell.displays("editing 2");
+    first.resume().exits(3);
+    assert!(machine.has("saved"));
 }

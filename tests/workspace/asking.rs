@@ -211,7 +211,7 @@ fn tier_0_is_not_logged_and_tier_1_is_logged_without_its_arguments() {
     );
     project.call("run -- sh s").fails("lost-work");
     project
-        .call("log")
+        .call("log --all")
         .says("write git commit")
         .says("rm notes.txt")
         .never_says("cat")

@@ -45,17 +45,12 @@ impl LandlockRules {
         Ok(Self { ruleset: ruleset.map_err(|cause| LaunchStep::Landlock.failed(cause))?, completion: None })
     }
 
+    /// The same ruleset, for a child. With `completion`, it is enforced only once a byte has arrived there.
+    pub(crate) fn shared(&self, completion: Option<PipeReader>) -> io::Result<Self> {
+        Ok(Self { ruleset: self.ruleset.try_clone()?, completion })
+    }
+
     /// For a process with the caller's standard streams, in the session's root.
-    pub(crate) fn for_command(walls: &Walls) -> Result<Self, Error> {
-        let mut rules = Self::empty(walls)?;
-        rules.allow_command(walls).map(|()| rules)
-    }
-
-    /// The same ruleset, for a child. It is enforced only once a byte has arrived on `completion`.
-    pub(crate) fn shared(&self, completion: PipeReader) -> io::Result<Self> {
-        Ok(Self { ruleset: self.ruleset.try_clone()?, completion: Some(completion) })
-    }
-
     pub(crate) fn allow_command(&mut self, walls: &Walls) -> Result<(), Error> {
         self.allow_root(walls)?;
         if walls.isolation == Isolation::Full {
@@ -65,7 +60,7 @@ impl LandlockRules {
         self.allow_grants(walls)
     }
 
-    /// As `for_command`, but no later grant can be written.
+    /// As those of a command, but no later grant can be written.
     pub(crate) fn for_probe(walls: &Walls) -> Result<Self, Error> {
         let mut rules = Self::empty(walls)?;
         rules.allow_root(walls)?;

@@ -22,14 +22,16 @@ const PROBE_TIMEOUT_SECONDS: u32 = 60;
 
 pub struct Children<'a> {
     launch: &'a Launch<'a>,
+    /// Those of the start. By now the command may have put other files at the granted paths.
+    rules: LandlockRules,
     pub spawner: Option<Pid>,
     /// Where to report each one's end.
     probes: HashMap<Pid, Channel>,
 }
 
 impl<'a> Children<'a> {
-    pub fn new(launch: &'a Launch<'a>, spawner: Option<Pid>) -> Self {
-        Self { launch, spawner, probes: HashMap::new() }
+    pub fn new(launch: &'a Launch<'a>, rules: LandlockRules, spawner: Option<Pid>) -> Self {
+        Self { launch, rules, spawner, probes: HashMap::new() }
     }
 
     pub fn ended(&mut self, pid: Pid, reason: ExitReason) {
@@ -41,12 +43,10 @@ impl<'a> Children<'a> {
 
     /// It has the same walls as the first, in a Landlock domain of its own.
     pub fn start_spawner(&mut self, channel: &Channel) -> io::Result<()> {
-        let launch = self.launch;
-        let pid = sys::process::fork_from_init(|| {
-            match LandlockRules::for_command(launch.walls).and_then(|rules| launch.confine(rules, channel)) {
-                Ok(()) => spawner::serve(channel, launch.inherited),
-                Err(error) => drop(channel.send(&InitEvent::Failed(error), &[])),
-            }
+        let (launch, rules) = (self.launch, self.rules.shared(None)?);
+        let pid = sys::process::fork_from_init(|| match launch.confine(rules, channel) {
+            Ok(()) => spawner::serve(channel, launch.inherited),
+            Err(error) => drop(channel.send(&InitEvent::Failed(error), &[])),
         })?;
         self.spawner = Some(pid);
         Ok(())

@@ -56,7 +56,7 @@ impl Launch<'_> {
         let (until_complete, completion) = io::pipe().during(LaunchStep::Supervise)?;
         let (spawn_requests, spawner_channel) = Channel::pair().during(LaunchStep::Supervise)?;
         let rules = LandlockRules::empty(self.walls)?;
-        let childs_rules = rules.shared(until_complete).during(LaunchStep::Landlock)?;
+        let childs_rules = rules.shared(Some(until_complete)).during(LaunchStep::Landlock)?;
         let own_terminal = terminal.as_ref();
         let inits_end = completion.as_raw_fd();
 
@@ -109,8 +109,8 @@ impl Launch<'_> {
 
 impl ForkedChild {
     /// Call this in the finished root. It returns once the child has had the order to start, or has given up. Until then
-    /// the main channel is the child's.
-    pub fn release(mut self, walls: &Walls) -> Result<FirstCommand, Error> {
+    /// the main channel is the child's. Returns the finished rules too.
+    pub fn release(mut self, walls: &Walls) -> Result<(FirstCommand, LandlockRules), Error> {
         self.rules.allow_command(walls)?;
         debug!("added the Landlock rules");
         // A child that has given up reports its own reason.
@@ -124,7 +124,8 @@ impl ForkedChild {
             self.from_child.read_exact(&mut spawner).ok().map(|()| Pid::from_raw(i32::from_ne_bytes(spawner)));
         // The end of a child that has given up ends the session, with a command or without.
         let pid = (self.has_command || spawner.is_none()).then_some(self.pid);
-        Ok(FirstCommand { pid, terminal: self.terminal, spawner, until_started: spawner.map(|_| self.from_child) })
+        let until_started = spawner.map(|_| self.from_child);
+        Ok((FirstCommand { pid, terminal: self.terminal, spawner, until_started }, self.rules))
     }
 }
 

@@ -2,12 +2,13 @@
 //!
 //! The command may be looking at any moment. So a tree gets its masks and seals in a slot under `/.masks`, which the
 //! command cannot enter, and then moves to its place in one step. It leaves in one step too.
+//! The command may also have renamed a folder above a grant, so a mount is found by its descriptor and not by its path.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags};
@@ -20,6 +21,7 @@ use super::root::{GrantMounts, append, make_link, make_point};
 use crate::channel::MountChange;
 use crate::sys::file::kind;
 use crate::sys::mount::{self, READ_ONLY};
+use crate::sys::path_of;
 use crate::{LINKED_GRANTS, MountPoint, Overmount, is_within};
 
 pub struct LiveRoot {
@@ -66,13 +68,15 @@ impl LiveRoot {
         nested: &[&Path],
     ) -> io::Result<()> {
         let at = point.at.as_path();
-        if let Some((top, path)) = writable_view(point)? {
+        let present = self.stacks.get(at).map(|stack| stack.lowest.try_clone()).transpose()?;
+        if let (None, Some((top, path))) = (&present, writable_view(point)?) {
             make_point(top.as_fd(), &path, is_folder(tree.as_fd())?)?;
         }
-        let target = locate(at)?;
+        let target = self.locate_now(at)?;
         let slot = self.park(tree.as_fd())?;
         let placed = self.prepare(tree.as_fd(), (at, &slot), overmounts, nested).and_then(|moves| {
-            mount::attach(tree.as_fd(), target.as_fd())?;
+            // The kernel puts it on the top of that stack.
+            mount::attach(tree.as_fd(), present.as_ref().unwrap_or(&target).as_fd())?;
             Ok(moves)
         });
         let moves = placed.inspect_err(|_| self.clear_slot(&slot, at))?;
@@ -84,7 +88,7 @@ impl LiveRoot {
             let _ = mount::attach(stack.lowest.as_fd(), top_of_clone.as_fd());
             self.stacks.insert(path.to_path_buf(), stack);
         }
-        if self.stacks.contains_key(at) {
+        if present.is_some() {
             stop_writes(target.as_fd());
         } else {
             self.stacks.insert(at.to_owned(), MountStack { lowest: tree, stand_in: None });
@@ -107,9 +111,9 @@ impl LiveRoot {
         let clone_into_slot = |path: &&Path| {
             let lowest = match self.stacks.get(*path) {
                 Some(stack) => stack.lowest.try_clone()?,
-                None => locate(path)?,
+                None => self.locate_now(path)?,
             };
-            let (clone, place) = (mount::clone_tree(locate(path)?.as_fd())?, rebased(path, at, slot));
+            let (clone, place) = (mount::clone_tree(self.locate_now(path)?.as_fd())?, rebased(path, at, slot));
             mount::attach(clone.as_fd(), locate(&place)?.as_fd())?;
             self.overmounts.keep_in_clone(path, &place)?;
             Ok((MountStack { lowest, stand_in: Some(clone) }, locate(&place)?))
@@ -119,10 +123,11 @@ impl LiveRoot {
 
     fn protect(&mut self, holder: &Path, overmounts: &[(usize, Overmount)]) -> io::Result<()> {
         // A pin holds from any view of its folder.
-        let view = mount::clone_tree(locate(holder)?.as_fd())?;
+        let now_at = self.now_at(holder)?;
+        let view = mount::clone_tree(locate(&now_at)?.as_fd())?;
         self.park(view.as_fd())?;
         self.overmounts.pin_ancestors(view.as_fd(), holder, overmounts.iter().map(|(_, own)| own.at.as_path()))?;
-        self.overmounts.protect(holder, holder, borrowed(overmounts)).map_err(|(_, cause)| cause)
+        self.overmounts.protect(holder, &now_at, borrowed(overmounts)).map_err(|(_, cause)| cause)
     }
 
     fn remove(&mut self, point: &MountPoint) -> io::Result<()> {
@@ -149,6 +154,18 @@ impl LiveRoot {
         while !self.overmounts.has_any_within(at) && umount2(slot, MntFlags::MNT_DETACH).is_ok() {}
     }
 
+    /// Where `path` is now, if it lies in a grant that has moved.
+    fn now_at(&self, path: &Path) -> io::Result<PathBuf> {
+        match path.ancestors().find_map(|grant| self.stacks.get_key_value(grant)) {
+            Some((grant, stack)) => Ok(rebased(path, grant, &fs::read_link(path_of(&stack.lowest))?)),
+            None => Ok(path.to_owned()),
+        }
+    }
+
+    fn locate_now(&self, path: &Path) -> io::Result<OwnedFd> {
+        Ok(locate(&self.now_at(path)?)?)
+    }
+
     /// Moves `tree` to a new slot.
     fn park(&mut self, tree: BorrowedFd<'_>) -> io::Result<PathBuf> {
         self.slots_used += 1;
@@ -162,7 +179,7 @@ impl LiveRoot {
     fn own_folder(&mut self, point: &MountPoint, nested: &[OsString]) -> io::Result<OwnedFd> {
         let (top, path) = writable_view(point)?.ok_or(Errno::EINVAL)?;
         for inner in nested.iter().map(Path::new) {
-            make_point(top.as_fd(), &rebased(inner, &point.at, &path), is_folder(locate(inner)?.as_fd())?)?;
+            make_point(top.as_fd(), &rebased(inner, &point.at, &path), is_folder(self.locate_now(inner)?.as_fd())?)?;
         }
         // Older kernels clone only what is attached.
         let slot = self.park(top.as_fd())?;

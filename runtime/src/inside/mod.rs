@@ -78,9 +78,9 @@ fn run(channel: &Channel, confinement: Confinement, backend: &dyn InitBackend) -
     }
     let [service_requests, requests] =
         hand_over(channel, sockets, &keeper, &child.spawner_channel, master).during(LaunchStep::Supervise)?;
-    let first = child.release(&walls)?;
+    let (first, rules) = child.release(&walls)?;
 
-    let children = Children::new(&launch, first.spawner);
+    let children = Children::new(&launch, rules, first.spawner);
     let limits = LimitMonitor::start(&walls, backend);
     let channels = Channels { main: channel, services: Some(service_requests), requests: Some(requests) };
     Reaper::new(channels, first, children, keeper, limits, backend).during(LaunchStep::Supervise)?.run()

@@ -21,7 +21,7 @@ use super::limits::LimitMonitor;
 use super::services;
 use crate::channel::{Channel, InitEvent, InitRequest, Order, out_of_turn};
 use crate::error::During;
-use crate::sys::process::{STAT_SESSION, STAT_TERMINAL, stat_field};
+use crate::sys::process::{STAT_PARENT, STAT_SESSION, STAT_TERMINAL, stat_field};
 use crate::{Error, ExitReason, LaunchStep, Limit, sys};
 
 /// After SIGTERM, which an interactive shell ignores.
@@ -46,6 +46,10 @@ pub struct Reaper<'a> {
     signals: SignalFd,
     /// While the session is paused.
     freezer: Option<Freezer<'a>>,
+    /// Until then, the first command's end need not look for others.
+    expects_commands: bool,
+    /// How the first command has ended, while further ones have their grace.
+    first_exit: Option<ExitReason>,
     is_stopping: bool,
     hang_up_at: Option<Instant>,
 }
@@ -70,6 +74,8 @@ impl<'a> Reaper<'a> {
             backend,
             signals,
             freezer: None,
+            expects_commands: false,
+            first_exit: None,
             is_stopping: false,
             hang_up_at: None,
         })
@@ -94,19 +100,33 @@ impl<'a> Reaper<'a> {
                 if signal.ssi_signo == Signal::SIGIO as u32 {
                     self.keeper.on_new_name()?;
                 } else if let Some(exit_reason) = self.reap().during(LaunchStep::Supervise)? {
-                    return self.conclude(exit_reason);
+                    if !self.has_further_commands() {
+                        return self.conclude(exit_reason);
+                    }
+                    (self.first.pid, self.first_exit) = (None, Some(exit_reason));
+                    self.stop();
+                    self.hang_up_at = Some(Instant::now());
                 }
             }
-            if let Some(limit) = self.limits.check() {
-                return Ok(ExitReason::Exceeded(limit));
+            match (self.limits.check(), self.first_exit) {
+                (Some(Limit::Grace), Some(exit_reason)) => return self.conclude(exit_reason),
+                (Some(limit), _) => return Ok(ExitReason::Exceeded(limit)),
+                (None, _) => self.check_timers(),
             }
-            self.check_timers();
-            if self.awaits_the_last_command()
-                && self.backend.processes().iter().all(|pid| Some(*pid) == self.children.spawner)
-            {
-                return self.conclude(ExitReason::Exited(0));
+            if self.awaits_the_last_command() && !self.has_processes_to_await() {
+                return self.conclude(self.first_exit.unwrap_or(ExitReason::Exited(0)));
             }
         }
+    }
+
+    fn has_further_commands(&self) -> bool {
+        let spawner = self.children.spawner.map(|pid| pid.as_raw() as u64).filter(|_| self.expects_commands);
+        spawner.is_some() && self.backend.processes().into_iter().any(|pid| stat_field(pid, STAT_PARENT) == spawner)
+    }
+
+    /// A shell that hangs up does not wait for its editor, so it is not enough that the commands have ended.
+    fn has_processes_to_await(&self) -> bool {
+        self.backend.processes().iter().any(|pid| Some(*pid) != self.children.spawner)
     }
 
     fn wait(&self) -> nix::Result<[bool; 4]> {
@@ -153,7 +173,7 @@ impl<'a> Reaper<'a> {
         }
     }
 
-    /// A session with no first command ends when it has been told to, and the others have ended.
+    /// With no first command, or none left, a session that has been told to end waits for its other processes.
     fn awaits_the_last_command(&self) -> bool {
         self.first.pid.is_none() && (self.is_stopping || self.limits.out_of_time)
     }
@@ -231,6 +251,10 @@ impl<'a> Reaper<'a> {
         let _ = match request {
             InitRequest::Probe(spec) => self.children.start_probe(&spec, answer, descriptors),
             InitRequest::Spawner => self.children.start_spawner(&answer),
+            InitRequest::ExpectCommands => {
+                self.expects_commands = true;
+                Ok(())
+            }
             InitRequest::Terminal => match sys::terminal::open().during(LaunchStep::OpenTerminal) {
                 Ok((master, device)) => answer.send(&InitEvent::Done, &[master.as_fd(), device.as_fd()]),
                 Err(error) => answer.send(&InitEvent::Failed(error), &[]),

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError};
 
 use super::streams;
 use crate::channel::{Channel, InitEvent, InitRequest, Order, SpawnRequest, out_of_turn};
@@ -52,6 +52,7 @@ pub struct Launcher {
     pub(super) user: User,
     /// Set when the first command has been executed, or never will be.
     pub(super) first_started: Arc<OnceLock<bool>>,
+    pub(super) has_commands: Once,
 }
 
 /// Dropping this kills the command, unless it has ended.
@@ -70,6 +71,8 @@ impl Launcher {
             return Err(LaunchStep::Spawn.failed("its first command did not start"));
         }
         streams::check(streams)?;
+        // If this fails, so does the start.
+        self.has_commands.call_once(|| drop(self.init.request(&InitRequest::ExpectCommands, &[])));
         if self.user.replaces_root {
             streams::share_pipes(streams, self.user);
         }

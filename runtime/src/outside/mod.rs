@@ -21,7 +21,7 @@ use std::fs::File;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::{io, process};
 
 use nix::sys::prctl;
@@ -35,7 +35,7 @@ pub use self::job::interrupt_job;
 pub use self::launcher::{Launcher, Prober, RunningCommand};
 pub use self::mirror::{RESET as RESET_TERMINAL, WindowSize};
 pub use self::mount_editor::{MountEditor, OPEN_TREE_COMMAND, RootFiles, Tree, serve_open_tree};
-pub use self::notes::Notes;
+pub use self::notes::{Notes, alert, draws_a_screen};
 pub use self::prompt::{Attendance, Prompt, PromptReceiver, PromptReply, PromptSender, prompt_channel};
 pub use self::publish::Publisher;
 pub use self::screen::Screen;
@@ -225,6 +225,7 @@ impl Built {
             serve_listener: Box::new(serve),
             user: *user,
             first_started: Arc::clone(&self.first_started),
+            has_commands: Once::new(),
         }
     }
 

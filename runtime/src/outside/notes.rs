@@ -5,6 +5,8 @@ use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use nix::sys::termios::{LocalFlags, tcgetattr};
+
 /// The log has the rest.
 const MAX_WAITING: usize = 100;
 
@@ -18,7 +20,7 @@ struct Shared {
 }
 
 impl Notes {
-    pub(super) fn new() -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         Ok(Self(Arc::new(Shared { waiting: Mutex::new(Some(Vec::new())), bell: io::pipe()? })))
     }
 
@@ -36,11 +38,11 @@ impl Notes {
     }
 
     /// Readable while some are waiting.
-    pub(super) fn bell(&self) -> BorrowedFd<'_> {
+    pub fn bell(&self) -> BorrowedFd<'_> {
         self.0.bell.0.as_fd()
     }
 
-    pub(super) fn take(&self) -> Vec<String> {
+    pub fn take(&self) -> Vec<String> {
         let mut waiting = self.waiting();
         let taken = waiting.as_mut().map(std::mem::take).unwrap_or_default();
         if !taken.is_empty() {
@@ -57,6 +59,11 @@ impl Notes {
     fn waiting(&self) -> MutexGuard<'_, Option<Vec<String>>> {
         self.0.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Every program that draws a screen takes its keys one by one.
+pub fn draws_a_screen(master: impl AsFd) -> bool {
+    tcgetattr(master).is_ok_and(|modes| !modes.local_flags.contains(LocalFlags::ICANON))
 }
 
 /// Rings the terminal's bell, and asks it for a notification on the desktop. Neither draws anything.

@@ -61,6 +61,11 @@ impl Publisher {
         lock(&self.ports).get(&on_host).map(|port| port.inside)
     }
 
+    /// Each port of the host, with the one inside.
+    pub fn ports(&self) -> Vec<(u16, u16)> {
+        lock(&self.ports).iter().map(|(on_host, port)| (*on_host, port.inside)).collect()
+    }
+
     /// Stops listening on this port of the host, and cuts its connections.
     pub fn withdraw(&self, on_host: u16) {
         let Some(port) = lock(&self.ports).remove(&on_host) else { return };

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::termios::{LocalFlags, SetArg, SpecialCharacterIndices, Termios, cfmakeraw, tcgetattr, tcsetattr};
+use nix::sys::termios::{SetArg, SpecialCharacterIndices, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::dialog::{Dialog, KeyEffect};
@@ -199,10 +199,8 @@ impl TerminalRelay {
         self.show_notes();
     }
 
-    /// Every program that draws a screen takes its keys one by one.
     fn is_screen_taken(&self) -> bool {
-        self.overlay.is_some()
-            || tcgetattr(&self.master).is_ok_and(|modes| !modes.local_flags.contains(LocalFlags::ICANON))
+        self.overlay.is_some() || notes::draws_a_screen(&self.master)
     }
 
     fn show_notes_if_free(&mut self) {

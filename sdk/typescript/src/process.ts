@@ -109,6 +109,7 @@ export class Process implements AsyncIterable<Output>, AsyncDisposable {
         break;
       }
       case "note":
+      case "held":
         this.#notes.push(message.text);
         break;
       case "result":

@@ -13,7 +13,7 @@ export type Lines = Iterable<string>;
 export type Message<Result> =
   | { type: "started"; command: number }
   | { type: "stdout" | "stderr"; data: string }
-  | { type: "note"; text: string }
+  | { type: "note" | "held"; text: string }
   | { type: "record"; record: LogRecord }
   | ({ type: "result" } & Result);
 
@@ -67,7 +67,9 @@ export function execute(command: Command, options: Omit<SpawnOptions, "signal">)
   const fields = {
     command: (typeof command === "string" ? ["sh", "-c", command] : command).map(osString),
     directory: cwd === undefined ? undefined : osString(cwd),
-    environment: env && Object.fromEntries(Object.entries(env).map(([name, value]) => [name, osString(value)])),
+    environment: Object.fromEntries(
+      Object.entries(env ?? {}).flatMap(([name, value]) => (value === undefined ? [] : [[name, osString(value)]])),
+    ),
     timeout_ms: timeoutMs === undefined || timeoutMs === Infinity ? undefined : Math.max(1, Math.ceil(timeoutMs)),
     merge_output: mergeOutput,
     terminal,
@@ -77,7 +79,12 @@ export function execute(command: Command, options: Omit<SpawnOptions, "signal">)
 
 /** The session refuses any field that it does not know. */
 export function changeGrants(call: "allow" | "revoke", grants: AllowOptions): Lines {
-  return request(call, { ...grants, publish: grants.publish?.map(String) });
+  // Plain JavaScript may give a lone value.
+  const lists = (["hosts", "read", "write", "publish", "profiles"] as const).flatMap((key) => {
+    const given = grants[key];
+    return given === undefined ? [] : [[key, [given].flat().map(String)]];
+  });
+  return request(call, { ...grants, ...Object.fromEntries(lists) });
 }
 
 interface Decision extends LogRecord {

@@ -64,7 +64,7 @@ export interface SpawnOptions extends AbortOptions {
   input?: string | Uint8Array;
   cwd?: Argument;
   /** Adds to the session's variables. */
-  env?: Readonly<Record<string, Argument>>;
+  env?: Readonly<Record<string, Argument | undefined>>;
   /** After this the command is killed, and its result says so. */
   timeoutMs?: number;
   /** Sends standard error to standard output, which keeps their order. */

@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow, ensure};
 use nix::unistd::{User, geteuid};
 use policy::Actor;
 use policy::git::ssh_config::SshConfig;
-use profiles::{Flags, HostPattern, Learner, LoadRequest, Loaded, Origin};
+use profiles::{Flags, Learner, ListedGrants, LoadRequest, Loaded, Origin};
 use workspace::Workspace;
 
 use self::registries::Registries;
@@ -41,8 +41,7 @@ pub struct Context {
 /// Where the workspace's repository pushes to, and what the user's SSH config makes of those names.
 #[derive(Clone)]
 pub struct Remotes {
-    /// `None` if the profile has no use for them.
-    urls: Option<Vec<String>>,
+    urls: Vec<String>,
     pub ssh: SshConfig,
     /// A message for each part of that config that was left out.
     pub ssh_problems: Vec<String>,
@@ -50,7 +49,7 @@ pub struct Remotes {
 
 impl Remotes {
     pub fn bounds(&self, loaded: &Loaded) -> policy::Bounds {
-        policy::Bounds::new(&loaded.profile, self.urls.as_deref().unwrap_or_default(), self.ssh.clone())
+        policy::Bounds::new(&loaded.profile, &self.urls, self.ssh.clone())
     }
 }
 
@@ -130,8 +129,8 @@ impl Context {
         Ok(self.request(profiles, flags, &Registries(self)).amend(earlier)?)
     }
 
-    pub fn hosts_listed(&self, profiles: &[String]) -> Result<Vec<HostPattern>> {
-        Ok(self.request(profiles, &Flags::default(), &Registries(self)).hosts_listed()?)
+    pub fn grants_listed(&self, profiles: &[String]) -> Result<ListedGrants> {
+        Ok(self.request(profiles, &Flags::default(), &Registries(self)).grants_listed()?)
     }
 
     fn request<'a>(&'a self, profiles: &'a [String], flags: &'a Flags, learner: &'a dyn Learner) -> LoadRequest<'a> {
@@ -184,20 +183,18 @@ impl Context {
         self.sandbox_could_write(path) || writable.iter().chain(&later).any(|grant| real(path).starts_with(real(grant)))
     }
 
-    /// It reads the repository's config, so a session calls it before its command starts.
+    /// It reads the repository's config, so a session calls it before its command starts, even if it has no host yet.
     pub fn remotes(&self, loaded: &Loaded) -> Remotes {
-        self.remotes_with(None, loaded)
+        self.remotes_with(self.workspace.push_urls(&self.named_home), loaded)
     }
 
-    /// For a running session. It keeps the remotes that it has read, whatever the repository's config says by now.
+    /// For a running session. It keeps the remotes of its start, whatever the repository's config says by now.
     pub fn remotes_after(&self, earlier: &Remotes, loaded: &Loaded) -> Remotes {
         self.remotes_with(earlier.urls.clone(), loaded)
     }
 
-    fn remotes_with(&self, urls: Option<Vec<String>>, Loaded { profile, .. }: &Loaded) -> Remotes {
-        let is_needed = profile.has_network() || ssh_config::is_needed(profile);
-        let urls = urls.or_else(|| is_needed.then(|| self.workspace.push_urls(&self.named_home)));
-        let (ssh, ssh_problems) = ssh_config::load(self, profile, urls.as_deref().unwrap_or_default());
+    fn remotes_with(&self, urls: Vec<String>, loaded: &Loaded) -> Remotes {
+        let (ssh, ssh_problems) = ssh_config::load(self, &loaded.profile, &urls);
         Remotes { urls, ssh, ssh_problems }
     }
 

@@ -97,6 +97,10 @@ pub enum FromSession {
     Note {
         text: String,
     },
+    /// A call of the session waits for review.
+    Held {
+        text: String,
+    },
     Record {
         record: Value,
     },

@@ -18,6 +18,13 @@ use runtime::WindowSize;
 use super::connection::line;
 use super::protocol::{Data, FromClient, FromSession, TerminalSize};
 
+/// The plain codes again, for the keyboard and the keypad.
+const PLAIN_KEYS: &str = "\x1b[=0;1u\x1b[>4;0m\x1b[?1l\x1b>";
+/// Leaves the other screen and any region of scrolling, and goes to a new line at the bottom.
+const LEAVE_SCREEN: &str = "\x1b[?1049l\x1b[r\x1b[999;1H\r\n";
+/// Followed by `h` to enter it, or `l` to leave it.
+const OTHER_SCREEN: &[u8] = b"\x1b[?1049";
+
 /// The way to the session, from any thread.
 #[derive(Clone)]
 pub struct Uplink(Arc<Mutex<UnixStream>>);
@@ -96,6 +103,20 @@ pub fn show(message: &FromSession) -> io::Result<()> {
         rest = &rest[patiently(&mut stream, PollFlags::POLLOUT, |stream| stream.write(rest))?..];
     }
     Ok(())
+}
+
+/// Whether the terminal is, once it has shown `message`.
+pub fn is_on_other_screen(was: bool, message: &FromSession) -> bool {
+    let FromSession::Stdout { data } = message else { return was };
+    let last = data.0.windows(OTHER_SCREEN.len() + 1).rfind(|sequence| sequence.starts_with(OTHER_SCREEN));
+    last.map_or(was, |sequence| sequence.ends_with(b"h"))
+}
+
+/// After a program that could not do it itself. With `leaves_screen`, the cursor may be anywhere.
+pub fn reset_terminal(leaves_screen: bool) {
+    let leave = if leaves_screen { LEAVE_SCREEN } else { "" };
+    // The terminal may have gone.
+    let _ = write!(io::stdout(), "{}{PLAIN_KEYS}{leave}", runtime::RESET_TERMINAL).and_then(|()| io::stdout().flush());
 }
 
 /// Another program may have left the stream non-blocking.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use ledger::{GrantChange, GrantDirection};
-use profiles::{BuiltIn, Flags, HostFlag, Loaded, Published};
+use profiles::{BuiltIn, Flags, HostFlag, ListedGrants, Loaded, Published};
 use runtime::Access;
 
 use super::{hosts, settings};
@@ -26,6 +26,8 @@ pub struct Change<'a> {
     pub before: &'a Loaded,
     /// It has the hosts, paths and profiles of an `allow`, but not its `publish`. Of a `revoke`, it lacks only the hosts.
     pub after: Loaded,
+    /// By its profiles. The session may have had them before, and lost them.
+    listed: ListedGrants,
     pub invocation: Invocation,
     pub notes: Vec<String>,
 }
@@ -36,9 +38,12 @@ impl<'a> Change<'a> {
         let mut invocation = earlier.clone();
         let Invocation { profiles, flags } = &mut invocation;
         let mut wanted = Flags::parse_hosts(&request.hosts)?;
-        let listed =
-            if flags.revoked_hosts.is_empty() { Vec::new() } else { context.hosts_listed(&request.profiles)? };
-        let mut notes = hosts::allow(flags, &mut wanted, &listed, &before.profile.hosts)?;
+        let listed = if request.profiles.is_empty() {
+            ListedGrants::default()
+        } else {
+            context.grants_listed(&request.profiles)?
+        };
+        let mut notes = hosts::allow(flags, (&mut wanted, request.save), &listed.hosts, &before.profile.hosts)?;
         request.hosts = hosts::spelled(&wanted);
 
         add_new(profiles, &request.profiles);
@@ -49,7 +54,7 @@ impl<'a> Change<'a> {
             notes.extend(settings::check(before, &after)?);
         }
         notes.splice(..0, hosts::describe(&before.profile.hosts, &after.profile.hosts));
-        Ok(Self { direction: GrantDirection::Allow, request, before, after, invocation, notes })
+        Ok(Self { direction: GrantDirection::Allow, request, before, after, listed, invocation, notes })
     }
 
     pub fn revoke(context: &Context, before: &'a Loaded, earlier: &Invocation, request: &GrantRequest) -> Result<Self> {
@@ -61,38 +66,52 @@ impl<'a> Change<'a> {
         let mut invocation = earlier.clone();
         let flags = &mut invocation.flags;
         let unwanted = Flags::parse_hosts(&request.hosts)?;
-        request.hosts = hosts::spelled(&hosts::revoke(flags, &unwanted, &before.profile.hosts)?);
+        let revoked = hosts::revoke(flags, &unwanted, &before.profile.hosts)?;
+        request.hosts = hosts::spelled(&revoked);
         let after = context.amend(before, &[], flags)?;
-        hosts::check_revoked(&unwanted, &after.profile.hosts)?;
+        hosts::check_revoked(&[unwanted, revoked].concat(), &after.profile.hosts)?;
         let notes = hosts::describe(&before.profile.hosts, &after.profile.hosts);
-        Ok(Self { direction: GrantDirection::Revoke, request, before, after, invocation, notes })
+        Ok(Self {
+            direction: GrantDirection::Revoke,
+            request,
+            before,
+            after,
+            listed: ListedGrants::default(),
+            invocation,
+            notes,
+        })
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = HostFlag> {
         self.request.hosts.iter().filter_map(|flag| flag.parse().ok())
     }
 
+    /// Those that the call names, and those that its profiles list.
     pub fn paths(&self) -> Vec<(PathBuf, Access)> {
-        let lists = [(&self.request.read, Access::Read), (&self.request.write, Access::Write)];
-        lists.into_iter().flat_map(|(paths, access)| paths.iter().map(move |path| (path.into(), access))).collect()
+        let Self { request, listed, .. } = self;
+        let with = |named: &[String], listed: &[PathBuf], access| {
+            Vec::from_iter(named.iter().map(PathBuf::from).chain(listed.iter().cloned()).map(|path| (path, access)))
+        };
+        [with(&request.read, &listed.read, Access::Read), with(&request.write, &listed.write, Access::Write)].concat()
     }
 
-    /// Those that the call names, and those that its profiles bring.
+    /// Likewise.
     pub fn ports(&self) -> Result<Vec<Published>> {
         let parse = |flag: &String| flag.parse().map_err(|problem| profiles::Error::new("--publish", problem).into());
-        let known = &self.before.profile.network.publish;
-        let of_profiles = self.after.profile.network.publish.iter().filter(|port| !known.contains(port));
-        self.request.publish.iter().map(parse).chain(of_profiles.copied().map(Ok)).collect()
+        self.request.publish.iter().map(parse).chain(self.listed.publish.iter().copied().map(Ok)).collect()
     }
 
-    /// With an `error`, it says that the change was not made after all.
-    pub fn record(&self, error: Option<String>) -> GrantChange {
-        let GrantRequest { hosts, read, write, publish, profiles, save, .. } = self.request.clone();
+    pub fn record(&self) -> GrantChange {
         let known = policy::grants_of(&self.before.profile.hosts);
         let mut grants = policy::grants_of(&self.after.profile.hosts);
         grants.retain(|name| !known.contains(name));
-        GrantChange { change: self.direction, hosts, read, write, publish, profiles, save, grants, error }
+        GrantChange { grants, ..record_of(self.direction, &self.request) }
     }
+}
+
+pub fn record_of(change: GrantDirection, request: &GrantRequest) -> GrantChange {
+    let GrantRequest { hosts, read, write, publish, profiles, save, .. } = request.clone();
+    GrantChange { change, hosts, read, write, publish, profiles, save, grants: Vec::new(), error: None }
 }
 
 fn add_new(list: &mut Vec<String>, entries: &[String]) {

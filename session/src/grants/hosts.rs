@@ -10,10 +10,10 @@ use crate::plan::allowed_on;
 const MAX_HOSTS_NAMED: usize = 12;
 
 /// Adds `wanted` to `flags`, and lifts the revocation of those and of the hosts that new profiles have `listed`.
-/// A flag that a wider entry already serves is taken out of `wanted`, with a note.
+/// A flag that a wider entry already serves is taken out of `wanted`, with a note, unless it `is_saved`.
 pub fn allow(
     flags: &mut Flags,
-    wanted: &mut Vec<HostFlag>,
+    (wanted, is_saved): (&mut Vec<HostFlag>, bool),
     listed: &[HostPattern],
     now: &Hosts,
 ) -> Result<Vec<String>> {
@@ -22,7 +22,7 @@ pub fn allow(
     for flag in std::mem::take(wanted) {
         let has_own_entry =
             now.get(&flag.pattern).is_some() || revoked.iter().any(|known| known.pattern == flag.pattern);
-        match wider_entry(&flag, now).filter(|_| !has_own_entry) {
+        match wider_entry(&flag, now, is_saved).filter(|_| !has_own_entry) {
             Some(WiderEntry::Suffices(wider)) => {
                 notes.push(format!("{} is granted already, through {wider}", flag.pattern))
             }
@@ -56,10 +56,10 @@ enum WiderEntry<'a> {
     WouldBeLost(&'a HostPattern),
 }
 
-fn wider_entry<'a>(flag: &HostFlag, hosts: &'a Hosts) -> Option<WiderEntry<'a>> {
+fn wider_entry<'a>(flag: &HostFlag, hosts: &'a Hosts, needs_own: bool) -> Option<WiderEntry<'a>> {
     let ports = flag.pattern.ports();
     let serving: Vec<_> = ports.iter().filter_map(|port| hosts.serving(&flag.pattern, *port)).collect();
-    if serving.len() == ports.len() && serving.iter().all(|(_, host)| access_of(host) >= flag.access) {
+    if !needs_own && serving.len() == ports.len() && serving.iter().all(|(_, host)| access_of(host) >= flag.access) {
         return serving.first().map(|(pattern, _)| WiderEntry::Suffices(pattern));
     }
     let own = Host {

@@ -13,12 +13,13 @@ mod save;
 mod settings;
 mod wall_facts;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, Result};
 use broker::GateHandle;
-use ledger::GrantDirection;
+use ledger::{GrantChange, GrantDirection};
 use net::lock;
 use profiles::{HostFlag, Loaded};
 
@@ -29,6 +30,7 @@ use self::network::NetworkChange;
 use self::paths::PathChange;
 pub use self::paths::PathGrants;
 use self::ports::{PortChange, PortGrants};
+pub use self::save::FirstProfiles;
 use self::save::PendingSave;
 use self::settings::NeedsRestart;
 use crate::context::Context;
@@ -52,6 +54,7 @@ pub struct LiveGrants {
 }
 
 pub struct GrantState {
+    pub first_profiles: FirstProfiles,
     pub invocation: Invocation,
     pub network: LiveNetwork,
     pub paths: PathGrants,
@@ -113,7 +116,14 @@ impl LiveGrants {
         let mut state = lock(&self.state);
         let state = state.as_mut().ok_or_else(ControlError::ending)?;
         let (changed, said) = with_notes(|| self.check_and_apply(state, direction, request));
-        changed.map(|notes| [notes, said].concat()).map_err(|error| {
+        let mut told = BTreeSet::new();
+        let once_each =
+            |notes: Vec<String>| notes.into_iter().chain(said).filter(|note| told.insert(note.clone())).collect();
+        changed.map(once_each).map_err(|error| {
+            // If the log refuses this, it claims more than was done, which is the safe way round.
+            let _ = self
+                .gate
+                .record(GrantChange { error: Some(format!("{error:#}")), ..change::record_of(direction, request) });
             let needs_restart = error.is::<NeedsRestart>() || error.is::<Unsupported>();
             if needs_restart { ErrorCode::Unsupported } else { ErrorCode::Refused }.because(error)
         })
@@ -132,32 +142,37 @@ impl LiveGrants {
             GrantDirection::Revoke => Change::revoke(context, &before, &state.invocation, request)?,
         };
         let mut notes = std::mem::take(&mut change.notes);
-        let checked = state.check(context, &change)?;
+        let mut checked = state.check(context, &change)?;
 
-        match self.gate.record(change.record(None)) {
+        match self.gate.record(change.record()) {
             // A full log must not keep a grant in force.
             Err(error) if direction == GrantDirection::Revoke => notes.push(format!("this is not in the log: {error}")),
             recorded => recorded.context("nothing was granted, because that cannot be recorded")?,
         }
+        let save = checked.save.take();
         let applied = self.apply(state, &change, checked);
-        // If the log refuses this too, it claims more than the session has, which is the safe way round.
-        notes.extend(applied.inspect_err(|error| drop(self.gate.record(change.record(Some(format!("{error:#}"))))))?);
+        notes.extend(applied?);
+        notes.extend((direction == GrantDirection::Revoke).then(|| save::still_saved(context, &change)).flatten());
         *lock(&self.variables) = state.network.added.clone().into_iter().collect();
         *lock(&self.loaded) = Arc::new(change.after);
         state.invocation = change.invocation;
+        if let Some(save) = save {
+            notes.extend(
+                save.apply(context, &state.first_profiles)
+                    .context("this session has the grants, but they were not saved")?,
+            );
+        }
         Ok(notes)
     }
 
     /// What can still fail comes first. A profile's keys are masked before its hosts are opened.
     fn apply(&self, state: &mut GrantState, change: &Change<'_>, checked: CheckedChange) -> Result<Vec<String>> {
         let context = self.context.as_ref();
-        let saved = checked.save.map(|save| save.apply(context)).transpose()?;
         let mut notes = state.paths.apply(checked.paths)?;
         notes.extend(state.ports.apply(checked.ports)?);
         self.guard.expect_hosts(context, &change.after);
         let source = Source::of(context, &change.invocation.profiles, &change.invocation.flags, &change.after);
         notes.extend(checked.network.apply(&mut state.network, change, source));
-        notes.extend(saved.into_iter().flatten());
         Ok(notes)
     }
 }
@@ -165,16 +180,15 @@ impl LiveGrants {
 impl GrantState {
     fn check(&self, context: &Context, change: &Change<'_>) -> Result<CheckedChange> {
         let (paths, ports) = match change.direction {
-            GrantDirection::Allow => (
-                self.paths.check_allow(context, (change.before, &change.after), &change.paths())?,
-                self.ports.check_allow(&change.ports()?)?,
-            ),
+            GrantDirection::Allow => {
+                (self.paths.check_allow(context, change)?, self.ports.check_allow(&change.ports()?)?)
+            }
             GrantDirection::Revoke => (
                 self.paths.check_revoke(context, change.before, &change.paths())?,
                 self.ports.check_revoke(&change.ports()?)?,
             ),
         };
-        let network = NetworkChange::prepare(&self.network, context, change)?;
+        let network = NetworkChange::prepare(&self.network, context, change, self.paths.ever_granted())?;
         let save = change.request.save.then(|| PendingSave::check(context, &change.request)).transpose()?;
         Ok(CheckedChange { network, paths, ports, save })
     }

@@ -2,6 +2,7 @@
 //! can fail, and `apply` hands the result to the broker.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -17,7 +18,7 @@ use super::wall_facts::WallFacts;
 use crate::brokering::RunningBroker;
 use crate::context::{Context, Remotes};
 use crate::keyring::keyring_with;
-use crate::plan::{Backend, Environment, Plan, added_variables, passed_variables};
+use crate::plan::{Backend, Environment, JAVA_OPTIONS, Plan, added_variables, passed_variables};
 use crate::review::host::{LocalReviewHost, scopes};
 use crate::review::origin::Source;
 
@@ -45,12 +46,13 @@ pub struct NetworkChange {
 }
 
 impl NetworkChange {
-    pub fn prepare(live: &LiveNetwork, context: &Context, change: &Change<'_>) -> Result<Self> {
+    /// `granted` are the paths that the session has been shown since its start.
+    pub fn prepare(live: &LiveNetwork, context: &Context, change: &Change<'_>, granted: &[PathBuf]) -> Result<Self> {
         let Change { before, after, .. } = change;
         let has_profiles = !change.request.profiles.is_empty();
         let mut notes = live.walls.check_hosts(&before.profile.hosts, &after.profile.hosts)?;
         if has_profiles {
-            live.walls.check_keys(context, before, after)?;
+            live.walls.check_keys(context, before, after, granted)?;
         }
         let trust = live.gate.trust().extended(after)?;
         let proxies = Proxies::for_profile(&after.profile)?;
@@ -161,8 +163,10 @@ fn on_absent_credential(loaded: &Loaded, name: &str) -> String {
 const KEYS_OF_THE_SESSION: &str =
     "A key is read from the variables that `stockade run` was started with, or from a file or a command.";
 
+/// Java's comes with the first host of any session, and few need it.
 fn on_variables(variables: &Environment) -> Option<String> {
-    let names: Vec<_> = variables.keys().map(|name| name.to_string_lossy()).collect();
+    let names: Vec<_> =
+        variables.keys().map(|name| name.to_string_lossy()).filter(|name| name != JAVA_OPTIONS).collect();
     (!names.is_empty()).then(|| {
         format!("processes that are already running lack these variables: {}\nCommands that `stockade exec` starts from now on have them.", names.join(", "))
     })

@@ -11,6 +11,7 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use profiles::Loaded;
 use runtime::{Access, LINKED_GRANTS, MountEditor, MountPoint, Overmount, Treatment, Tree};
 
+use super::change::Change;
 use crate::context::{self, Context};
 use crate::guard::Guard;
 use crate::plan::{
@@ -47,32 +48,23 @@ impl PathGrants {
         Self { editor, guard, layout: Layout::of(plan, grants), home, copies: Vec::new() }
     }
 
-    /// For the `named` paths, which are absolute, and for what the profiles of `after` have beyond those of `before`.
-    pub fn check_allow(
-        &self,
-        context: &Context,
-        (before, after): (&Loaded, &Loaded),
-        named: &[(PathBuf, Access)],
-    ) -> Result<PathChange> {
-        let (inputs, mut change) = (LayoutInputs { context, loaded: after }, PathChange::default());
-        if before.origins != after.origins {
+    pub fn check_allow(&self, context: &Context, call: &Change<'_>) -> Result<PathChange> {
+        let (inputs, mut change) = (LayoutInputs { context, loaded: &call.after }, PathChange::default());
+        if !call.request.profiles.is_empty() {
             self.add_step(&mut change, "mask and seal the profile's files".into(), |layout| layout.protect(inputs))?;
         }
-        let (old, new) = (&before.profile.files, &after.profile.files);
-        let added = |old: &[PathBuf], new: &[PathBuf], access| {
-            Vec::from_iter(new.iter().filter(|path| !old.contains(path)).map(|path| (path.clone(), access)))
-        };
-        let mut wanted =
-            [named, &added(&old.read, &new.read, Access::Read), &added(&old.write, &new.write, Access::Write)].concat();
+        let mut wanted = call.paths();
         // The outermost first, so that no mount has to be moved.
         wanted.sort_by_key(|(path, access)| (path.clone(), *access == Access::Read));
         wanted.dedup();
         for (path, access) in wanted {
             self.add_grant(&mut change, inputs, &path, access)?;
         }
-        let optional = added(&old.read_if_present, &new.read_if_present, Access::Read);
-        for (path, access) in optional.into_iter().filter(|(path, _)| path.exists()) {
-            match self.add_grant(&mut change, inputs, &path, access) {
+        let known = &call.before.profile.files.read_if_present;
+        for path in
+            call.after.profile.files.read_if_present.iter().filter(|path| !known.contains(path) && path.exists())
+        {
+            match self.add_grant(&mut change, inputs, path, Access::Read) {
                 Err(error) if error.is::<Unsupported>() => change.notes.push(error.to_string()),
                 added => added?,
             }
@@ -95,7 +87,8 @@ impl PathGrants {
             (Some(Access::Read), Access::Write) if grant.real.is_dir() => {
                 format!("a process whose current folder is in {real} must enter it again to write there")
             }
-            _ => return Ok(()),
+            (_, Access::Read) => format!("{real}: read"),
+            (_, Access::Write) => format!("{real}: read and write"),
         };
         change.notes.push(note);
         Ok(())
@@ -149,6 +142,7 @@ impl PathGrants {
 
     /// No other change may have been applied since it was checked. Returns notes for the user.
     pub fn apply(&mut self, change: PathChange) -> Result<Vec<String>> {
+        let mut done = String::new();
         for Step { task, edits, mut after } in change.steps {
             // Whatever must hold once the session can write comes first.
             after.ever_writable[self.layout.ever_writable.len()..].iter().for_each(|path| context::note_writable(path));
@@ -158,7 +152,9 @@ impl PathGrants {
             }
             for (edit, tree) in edits {
                 self.carry_out(edit, tree.as_ref()).map_err(|cause| {
-                    anyhow!("cannot {task}: {cause}\nTry again, or start a session with the grants that you want.")
+                    anyhow!(
+                        "cannot {task}: {cause}\n{done}Try again, or start a session with the grants that you want."
+                    )
                 })?;
             }
             for (path, original) in std::mem::take(&mut after.protection.copies) {
@@ -167,6 +163,7 @@ impl PathGrants {
             }
             self.guard.set_walls(after.walls());
             self.layout = after;
+            done += &format!("This part was done: {task}.\n");
         }
         Ok(change.notes)
     }
@@ -188,6 +185,11 @@ impl PathGrants {
                 None => self.editor.remove(point),
             },
         }
+    }
+
+    /// All that has been granted since the start, revoked or not.
+    pub fn ever_granted(&self) -> &[PathBuf] {
+        &self.layout.ever_granted
     }
 
     /// So that a later session clears it from the private home.

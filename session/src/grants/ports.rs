@@ -38,6 +38,12 @@ pub struct PortUnavailable {
     cause: io::Error,
 }
 
+impl PortUnavailable {
+    pub fn is_in_use(&self) -> bool {
+        self.cause.kind() == io::ErrorKind::AddrInUse
+    }
+}
+
 /// Takes the host's side of `port`.
 pub fn bind(port: Published) -> Result<TcpListener, PortUnavailable> {
     let other = if port.on_host < 1024 { port.on_host + 8000 } else { port.on_host.checked_add(1).unwrap_or(8000) };
@@ -61,7 +67,10 @@ impl PortGrants {
                 Some(present) if present != inside => bail!(
                     "port {on_host} already leads to port {present} of the session\nRevoke it first, or choose another."
                 ),
-                None if self.has_own_network || on_host != inside => change.opened.push((bind(port)?, inside)),
+                None if self.has_own_network || on_host != inside => {
+                    change.opened.push((bind(port)?, inside));
+                    change.notes.push(format!("127.0.0.1:{on_host} leads to the session's port {inside}"));
+                }
                 _ => change.notes.push(format!("127.0.0.1:{on_host} already leads to the session's port {inside}")),
             }
         }
@@ -89,9 +98,16 @@ impl PortGrants {
                         .into(),
                     remedy: "Stop that server, or start a session without --isolation landlock.".into(),
                 }),
-                None => bail!(
-                    "the session does not publish port {on_host}\nName the host's port, which is 8080 in --publish 8080:3000."
-                ),
+                None => {
+                    let known = Vec::from_iter(
+                        self.publisher.ports().iter().map(|(on_host, inside)| format!("{on_host}:{inside}")),
+                    );
+                    let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+                    bail!(
+                        "the session does not publish port {on_host} of the host
+It publishes {known}."
+                    )
+                }
             }
         }
         Ok(change)

@@ -10,14 +10,15 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
-use profiles::BuiltIn;
+use profiles::{BuiltIn, Flags, Origin, Published};
 
-use super::change::absolute;
+use super::change::{Change, absolute};
 use crate::authoring::edit::ProfileText;
 use crate::authoring::trust::TrustPreview;
 use crate::context::Context;
 use crate::context::trusted::{FILE, TrustRecord};
 use crate::control::GrantRequest;
+use crate::output::{first_line, quietly};
 
 const NEW_FILE: &str = "# What Stockade sessions in this repository may reach.\nversion = 1\n";
 /// Above the limit on a profile, so a longer file is never the trusted one.
@@ -32,6 +33,41 @@ pub struct PendingSave {
     update: Option<(Vec<u8>, TrustRecord)>,
     notes: Vec<String>,
     _turn: File,
+}
+
+/// Those that the session was started with, which chose its private home.
+pub struct FirstProfiles {
+    pub names: Vec<String>,
+    pub origins: Vec<Origin>,
+}
+
+impl FirstProfiles {
+    /// The same command line now has more profiles, and would otherwise find none of its logins and history.
+    fn keep_home(&self, context: &Context) -> Option<String> {
+        let keep = || {
+            let later = quietly(|| context.load(&self.names, &Flags::default()))?.origins;
+            anyhow::Ok(context.state.keep_private_home(&context.workspace.root, &self.origins, &later)?)
+        };
+        let why = match keep() {
+            Ok(true) => return None,
+            Ok(false) => "its profiles have one already".to_owned(),
+            Err(error) => first_line(error),
+        };
+        Some(format!("the next session will have another private home, without this one's logins and history: {why}"))
+    }
+}
+
+/// After a revocation: what the workspace's profile will grant to the next session all the same.
+pub fn still_saved(context: &Context, change: &Change<'_>) -> Option<String> {
+    let path = context.workspace.root.join(FILE);
+    let is_trusted = TrustRecord::is_own_and_trusted(context, &path);
+    let saved = is_trusted.then(|| quietly(|| context.grants_listed(&[path.to_string_lossy().into_owned()])))?.ok()?;
+    let real = |path: &Path| path.canonicalize().ok();
+    let has_path =
+        |(path, _): &(PathBuf, _)| saved.read.iter().chain(&saved.write).any(|listed| real(listed) == real(path));
+    let has_port = |port: &Published| saved.publish.iter().any(|listed| listed.on_host == port.on_host);
+    (change.hosts().any(|flag| saved.hosts.contains(&flag.pattern)) || change.paths().iter().any(has_path) || change.ports().ok()?.iter().any(has_port))
+        .then(|| format!("{FILE} still grants that to later sessions\nTo end that too, take it out of the file, and run `stockade trust`."))
 }
 
 impl PendingSave {
@@ -54,7 +90,6 @@ impl PendingSave {
             return Ok(Self { path, file, update: None, notes, _turn: turn });
         }
         let loaded = context.load_as_own(&after)?;
-        let has_new_profiles = file.is_none() || context.load_as_own(&before)?.origins != loaded.origins;
         let writable = loaded.profile.files.write.clone();
         let record = TrustPreview::of_loaded(context, loaded)?.record;
         for other in record.files_beyond(trusted.as_ref()) {
@@ -65,24 +100,19 @@ impl PendingSave {
             );
         }
         notes.push(format!("saved to {}, which is trusted", path.display()));
-        if has_new_profiles {
-            notes.push(
-                "the next session has other profiles, and so a private home of its own, with none of this one's logins"
-                    .into(),
-            );
-        }
         let update = Some((profile.bytes(), record.with_text(&path, &after)));
         Ok(Self { path, file, update, notes, _turn: turn })
     }
 
     /// Returns notes for the user.
-    pub fn apply(self, context: &Context) -> Result<Vec<String>> {
-        let Self { path, file, update, notes, _turn } = self;
+    pub fn apply(self, context: &Context, first: &FirstProfiles) -> Result<Vec<String>> {
+        let Self { path, file, update, mut notes, _turn } = self;
         if let Some((bytes, record)) = update {
             write(&path, file, &bytes, context).map_err(|cause| {
                 anyhow!("cannot write {}: {cause}\nCheck its permissions, and that the disk has room.", path.display())
             })?;
             record.save(context)?;
+            notes.extend(first.keep_home(context));
         }
         Ok(notes)
     }

@@ -12,6 +12,7 @@ use crate::plan::{Plan, Unsupported, keys};
 pub struct WallFacts {
     /// The host's files and folders that the session was given at its start.
     shown: Vec<PathBuf>,
+    /// Without those that a reviewer may show.
     masked: Vec<PathBuf>,
     /// Without the watch, the only ports at which the gate listens.
     gate_ports: Option<Vec<u16>>,
@@ -22,13 +23,15 @@ pub struct WallFacts {
 }
 
 impl WallFacts {
-    pub fn of(Plan { walls, has_gate, .. }: &Plan, has_host_programs: bool) -> Self {
+    pub fn of(Plan { walls, has_gate, askable_secrets, .. }: &Plan, has_host_programs: bool) -> Self {
         let Walls { mounts, overmounts, watch, host_ports, .. } = walls;
         let shown = mounts.iter().filter_map(|mount| match &mount.content {
             Content::Host { source, owner: Owner::User | Owner::System, .. } => Some(source.clone()),
             _ => None,
         });
-        let masked = overmounts.iter().filter(|overmount| overmount.treatment == Treatment::Mask);
+        let masked = overmounts
+            .iter()
+            .filter(|overmount| overmount.treatment == Treatment::Mask && !askable_secrets.contains(&overmount.at));
         Self {
             shown: shown.collect(),
             masked: masked.map(|overmount| overmount.at.clone()).collect(),
@@ -73,23 +76,16 @@ impl WallFacts {
     }
 
     /// A start would have masked a new credential's key. It is too late for that once the session can read it.
-    pub fn check_keys(&self, context: &Context, before: &Loaded, after: &Loaded) -> Result<()> {
+    pub fn check_keys(&self, context: &Context, before: &Loaded, after: &Loaded, granted: &[PathBuf]) -> Result<()> {
         let known = keys::all_paths(&before.profile, context);
-        let files = &before.profile.files;
-        let granted = files
-            .read
-            .iter()
-            .chain(&files.write)
-            .chain(&files.read_if_present)
-            .filter_map(|path| path.canonicalize().ok());
-        let shown: Vec<_> = granted.chain(self.shown.iter().cloned()).collect();
+        let shown = [&self.shown, granted].concat();
         for key in keys::all_paths(&after.profile, context).into_iter().filter(|key| !known.contains(key)) {
             let key = workspace::resolve(&key).map_or(key, |resolved| resolved.real);
             if shown.iter().any(|path| key.starts_with(path) || path.starts_with(&key))
                 && !self.masked.iter().any(|mask| key.starts_with(mask))
             {
                 bail!(
-                    "the session can already read {}, which holds a key\nMove it out of the workspace and the grants. Or give `stockade run` the profile with -p, which masks it.",
+                    "the session can already read or ask for {}, which holds a key\nMove it out of the workspace and the grants. Or give `stockade run` the profile with -p, which masks it.",
                     key.display()
                 );
             }

@@ -40,6 +40,7 @@ pub fn run(
     let start = Instant::now();
     let deadline = request.timeout_ms.and_then(|limit| start.checked_add(Duration::from_millis(limit)));
     let launcher = &session.handles.launcher;
+    let listener = session.handles.hold_listeners.add(recorded.seq)?;
     let (command, streams) = match request.terminal {
         Some(size) => start_in_terminal(launcher, Task::Run(spec), size.into())?,
         None => start_with_pipes(launcher, Task::Run(spec), request.merge_output)?,
@@ -48,7 +49,7 @@ pub fn run(
     let (number, command) = (recorded.seq, Arc::new(command));
     lock(&session.commands).insert(number, Arc::clone(&command));
     let started = connection.send(&FromSession::Started { command: number });
-    let relay = started.and_then(|()| StreamRelay::new(connection, &command, streams));
+    let relay = started.and_then(|()| StreamRelay::new(connection, &command, streams, Some(&listener.notes)));
     let ended = relay.map_err(Into::into).and_then(|relay| relay.run(deadline, leftovers));
     lock(&session.commands).remove(&number);
 
@@ -103,7 +104,7 @@ fn command_spec(session: &ControlledSession, request: &ExecRequest) -> Result<Co
     }
     let first = &session.handles.first_command;
     let directory =
-        request.directory.as_ref().map_or_else(|| first.directory.clone(), |named| first.directory.join(&named.0));
+        request.directory.as_ref().map_or_else(|| first.directory.clone(), |named| session.path_inside(named));
     let mut environment = Environment::from_iter(first.environment.iter().cloned());
     environment.extend(session.handles.grants.environment());
     environment.insert("PWD".into(), directory.clone().into());
@@ -158,7 +159,10 @@ fn refusals_since(session: &ControlledSession, start: LogPosition) -> Vec<String
         (decision.verdict == Verdict::Deny && is_of_the_gate && told.insert(decision.remedy.clone())).then(|| {
             let (verb, remedy) =
                 (decision.named(decided.method.as_deref()), decision.remedy.as_deref().unwrap_or_default());
-            format!("refused while the command ran: {verb} {}\n{}\n{remedy}", decision.action.resource, decision.why)
+            format!(
+                "refused in this session while the command ran: {verb} {}\n{}\n{remedy}",
+                decision.action.resource, decision.why
+            )
         })
     };
     records.filter_map(describe).take(MAX_REFUSALS_TOLD).collect()

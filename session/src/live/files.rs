@@ -23,7 +23,7 @@ pub fn read(
     path: &OsText,
 ) -> Result<Value, ControlError> {
     let _slot = session.take_slot(SlotKind::Command)?;
-    let path = session.handles.first_command.directory.join(&path.0);
+    let path = session.path_inside(path);
     let (nothing, _) = io::pipe()?;
     copy(session, connection, Task::ReadFile(path.clone()), nothing.as_fd(), ("read", &path))
 }
@@ -34,7 +34,7 @@ pub fn write(
     path: &OsText,
 ) -> Result<Value, ControlError> {
     let _slot = session.take_slot(SlotKind::Command)?;
-    let path = session.handles.first_command.directory.join(&path.0);
+    let path = session.path_inside(path);
     let content = receive(connection, &session.handles.state_folder)?;
     copy(session, connection, Task::WriteFile(path.clone()), content.as_fd(), ("write", &path))
 }
@@ -67,7 +67,7 @@ fn copy(
     drop((its_output, its_errors));
     let streams = CommandStreams { input: None, outputs: [Some(file(output)), None], is_terminal: false };
     let errno =
-        match StreamRelay::new(connection, &process, streams)?.run(None, &mut Leftovers::default())?.0 {
+        match StreamRelay::new(connection, &process, streams, None)?.run(None, &mut Leftovers::default())?.0 {
             ExitReason::Exited(0) => return Ok(json!({})),
             ExitReason::Exited(errno) | ExitReason::NotStarted { errno } => errno,
             _ => {

@@ -8,9 +8,10 @@ use std::time::Instant;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
-use runtime::{ExitReason, RunningCommand, WindowSize};
+use runtime::{ExitReason, Notes, RunningCommand, WindowSize};
 
 use crate::control::{Connection, ControlError, Data, ErrorCode, FromClient, FromSession, line};
+use crate::output::framed;
 
 const CHUNK: usize = 64 << 10;
 /// A pipe holds at most 1 MiB. What comes beyond that was written after the command's end.
@@ -33,9 +34,12 @@ pub struct StreamRelay<'a> {
     connection: &'a mut Connection,
     command: &'a RunningCommand,
     streams: CommandStreams,
+    /// Of calls that are held, with the last that was passed on.
+    holds: Option<(&'a Notes, String)>,
     for_command: Vec<u8>,
     for_client: Vec<u8>,
     input_has_ended: bool,
+    is_within_a_line: bool,
 }
 
 impl<'a> StreamRelay<'a> {
@@ -43,6 +47,7 @@ impl<'a> StreamRelay<'a> {
         connection: &'a mut Connection,
         command: &'a RunningCommand,
         streams: CommandStreams,
+        holds: Option<&'a Notes>,
     ) -> io::Result<Self> {
         for stream in streams.outputs.iter().chain([&streams.input]).flatten() {
             fcntl(stream, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
@@ -51,9 +56,11 @@ impl<'a> StreamRelay<'a> {
             connection,
             command,
             streams,
+            holds: holds.map(|notes| (notes, String::new())),
             for_command: Vec::new(),
             for_client: Vec::new(),
             input_has_ended: false,
+            is_within_a_line: false,
         })
     }
 
@@ -87,7 +94,7 @@ impl<'a> StreamRelay<'a> {
         let mut timed_out = false;
         loop {
             self.take_messages()?;
-            let [client, end, output, errors, _] = self.wait(deadline);
+            let [client, end, output, errors, _, held] = self.wait(deadline);
             if !end.is_empty() {
                 return Ok(timed_out);
             }
@@ -100,6 +107,9 @@ impl<'a> StreamRelay<'a> {
             for (index, _) in [output, errors].iter().enumerate().filter(|(_, events)| !events.is_empty()) {
                 self.read_output(index)?;
             }
+            if !held.is_empty() {
+                self.tell_of_holds()?;
+            }
             if !self.for_client.is_empty() {
                 let sent = self.connection.socket.write(&self.for_client).unwrap_or(0);
                 self.for_client.drain(..sent);
@@ -111,8 +121,8 @@ impl<'a> StreamRelay<'a> {
         }
     }
 
-    /// What has happened on the socket, the command's end, its two outputs and its input.
-    fn wait(&self, deadline: Option<Instant>) -> [PollFlags; 5] {
+    /// What has happened on the socket, the command's end, its two outputs, its input and the holds.
+    fn wait(&self, deadline: Option<Instant>) -> [PollFlags; 6] {
         let mut on_socket = PollFlags::empty();
         on_socket.set(PollFlags::POLLIN, self.for_command.is_empty() && !self.connection.is_at_end);
         on_socket.set(PollFlags::POLLOUT, !self.for_client.is_empty());
@@ -125,6 +135,10 @@ impl<'a> StreamRelay<'a> {
             (output(0), PollFlags::POLLIN),
             (output(1), PollFlags::POLLIN),
             (input, PollFlags::POLLOUT),
+            (
+                self.holds.as_ref().filter(|_| self.for_client.is_empty()).map(|(notes, _)| notes.bell()),
+                PollFlags::POLLIN,
+            ),
         ];
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).as_millis() + 1);
         poll_some(sources, left.map_or(PollTimeout::NONE, |left| left.try_into().unwrap_or(PollTimeout::MAX)))
@@ -142,16 +156,36 @@ impl<'a> StreamRelay<'a> {
                 None => break,
             };
             match (message, &self.streams.input) {
-                (FromClient::Input { data }, _) => self.for_command = data.0,
+                (FromClient::Input { data }, _) => {
+                    self.is_within_a_line = data.0.last().map_or(self.is_within_a_line, |last| !b"\r\n".contains(last));
+                    self.for_command = data.0;
+                }
                 (FromClient::Resize(size), Some(master)) => WindowSize::from(size).apply(master.as_fd()),
                 (FromClient::Resize(_), None) => {}
                 (FromClient::Eof {}, _) => {
                     self.input_has_ended = true;
                     match self.streams.is_terminal {
-                        true => self.for_command = vec![END_OF_FILE_KEY],
+                        // Within a line, the first only hands that line over.
+                        true => self.for_command = vec![END_OF_FILE_KEY; 1 + usize::from(self.is_within_a_line)],
                         false => self.streams.input = None,
                     }
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// A program that draws its screen gets only the bell.
+    fn tell_of_holds(&mut self) -> io::Result<()> {
+        let Some((notes, last)) = &mut self.holds else { return Ok(()) };
+        let is_screen_taken =
+            self.streams.is_terminal && self.streams.input.as_ref().is_some_and(runtime::draws_a_screen);
+        for text in notes.take() {
+            if std::mem::replace(last, text.clone()) != text {
+                self.for_client.extend(line(&match is_screen_taken {
+                    true => FromSession::Stdout { data: Data(runtime::alert(&framed(&text)).into()) },
+                    false => FromSession::Held { text },
+                })?);
             }
         }
         Ok(())

@@ -197,14 +197,23 @@ fn status(session: &ControlledSession) -> Value {
     })
 }
 
-/// A call that cannot be recorded is refused, unless it only takes something away. Returns where its record starts.
+/// A call that cannot be recorded is refused, unless it only takes something away or ends a pause. Returns where its record starts.
 fn record(session: &ControlledSession, call: &ControlCall, by: Caller) -> Result<LogPosition, ControlError> {
     let (name, detail) = describe(call);
     let detail = detail.map(|text| ledger::masked_start(&text, MAX_DETAIL));
     let log = &session.handles.log;
     match log.append_at(Event::Control(Control { call: name.into(), by, detail })) {
         Ok(position) => Ok(position),
-        Err(_) if matches!(call, ControlCall::Stop {} | ControlCall::Pause {} | ControlCall::Signal { .. }) => {
+        Err(_)
+            if matches!(
+                call,
+                ControlCall::Stop {}
+                    | ControlCall::Pause {}
+                    | ControlCall::Resume {}
+                    | ControlCall::Revoke(_)
+                    | ControlCall::Signal { .. }
+            ) =>
+        {
             Ok(log.next_position())
         }
         Err(error) => session.require_not_ending().and(Err(ErrorCode::Failed.because(error))),

@@ -1,7 +1,7 @@
 //! What the threads of the control socket share: their hold on the session, and its passage from running to ended.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -10,10 +10,11 @@ use ledger::{Log, SessionLog};
 use profiles::Review;
 use runtime::{CommandSpec, Console, Launcher, Limit, RunningCommand};
 
-use crate::control::{ControlError, ErrorCode, SocketFile};
+use crate::control::{ControlError, ErrorCode, OsText, SocketFile};
 use crate::grants::LiveGrants;
 use crate::guard::lock;
 use crate::output::{self, say_here};
+use crate::review::listeners::HoldListeners;
 
 /// For clients to take the results of their calls, once the session has ended.
 const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -42,6 +43,7 @@ pub struct SessionHandles {
     pub log_file: SessionLog,
     pub proposals: StoreBackend,
     pub review: Review,
+    pub hold_listeners: Arc<HoldListeners>,
     pub has_time_limit: bool,
     /// Only in a detached session that has a command.
     pub console: Option<Arc<Console>>,
@@ -106,6 +108,14 @@ impl ControlledSession {
         self.handles.name.as_deref().unwrap_or(self.id())
     }
 
+    /// A relative path starts where the session did, and `~` is its home.
+    pub fn path_inside(&self, OsText(named): &OsText) -> PathBuf {
+        let CommandSpec { environment, directory, .. } = &self.handles.first_command;
+        let home = environment.iter().find(|(name, _)| name == "HOME").map(|(_, home)| Path::new(home));
+        let in_home = home.zip(Path::new(named).strip_prefix("~").ok());
+        in_home.map_or_else(|| directory.join(named), |(home, rest)| home.join(rest))
+    }
+
     pub fn take_slot(self: &Arc<Self>, kind: SlotKind) -> Result<Slot, ControlError> {
         let (limit, what) = kind.limit();
         let mut progress = self.progress();
@@ -158,6 +168,7 @@ impl ControlledSession {
         if std::mem::take(&mut *is_paused) {
             self.socket.mark_paused(false);
             self.handles.gate.resume();
+            say_here("the session is resumed");
             self.handles.launcher.resume()?;
         }
         Ok(())

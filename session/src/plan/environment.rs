@@ -22,7 +22,7 @@ const TRUST_VARIABLES: &[&str] = &[
 const OF_THE_HOST: &[&str] =
     &["PATH", "SHELL", "EDITOR", "VISUAL", "PAGER", "LANG", "LANGUAGE", "RUSTUP_TOOLCHAIN", "PYENV_VERSION"];
 
-const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 const JAVA_TRUST_OPTION: &str = "-Djavax.net.ssl.trustStore=";
 
 /// A shorter value could be part of another by chance.

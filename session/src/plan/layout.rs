@@ -70,6 +70,8 @@ pub struct Layout {
     first_writable: Vec<PathBuf>,
     /// All that has been writable at any time.
     pub ever_writable: Vec<PathBuf>,
+    /// All that has been granted since the start.
+    pub ever_granted: Vec<PathBuf>,
     /// The grants that lie behind a link.
     linked: BTreeSet<PathBuf>,
     /// Mounts that are no grant, and only repeat the one around them.
@@ -93,6 +95,7 @@ impl Layout {
             grants: grants.0.iter().map(|grant| (grant.real.clone(), grant.access)).collect(),
             first_writable: writable.clone().collect(),
             ever_writable: writable.collect(),
+            ever_granted: Vec::new(),
             linked: BTreeSet::new(),
             repeats: BTreeSet::new(),
             moved: BTreeSet::new(),
@@ -144,7 +147,10 @@ impl Layout {
             self.obeyed = scan.into();
             edits = self.replace(inputs, path, Some(access), &unsupported)?;
             self.grants.push((path.to_owned(), access));
-            self.ever_writable.extend((access == Access::Write).then(|| path.to_owned()));
+            for (list, belongs) in [(&mut self.ever_granted, true), (&mut self.ever_writable, access == Access::Write)]
+            {
+                list.extend((belongs && !list.iter().any(|known| known == path)).then(|| path.to_owned()));
+            }
         }
         if self.isolation == Isolation::Full {
             edits.extend(grant.links.iter().filter_map(|link| self.repeat_link(link)));

@@ -30,7 +30,7 @@ use tracing::debug;
 use workspace::WorkspaceScan;
 
 pub use self::backend::{Account, Backend};
-pub use self::environment::{added_variables, passed_variables};
+pub use self::environment::{JAVA_OPTIONS, added_variables, passed_variables};
 pub use self::generated::{KNOWN_HOSTS, trusted_authorities};
 pub use self::grants::{Grant, Grants, Obstacle, objection};
 pub use self::guide::allowed_on;

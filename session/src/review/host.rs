@@ -15,8 +15,9 @@ use runtime::PromptSender;
 use serde_json::{Value, json};
 
 use super::host_prompt::HostGranter;
+use super::listeners::HoldListeners;
 use super::origin::{Source, reload};
-use super::prompt::Prompter;
+use super::prompt::{Prompter, where_to_decide};
 use super::{automatic, signature};
 use crate::context::Context;
 use crate::output::first_line;
@@ -30,6 +31,7 @@ pub struct LocalReviewHost {
     /// The optional credentials that this session lacks.
     absent: Current<Vec<String>>,
     prompter: Option<Prompter>,
+    pub listeners: Arc<HoldListeners>,
 }
 
 impl LocalReviewHost {
@@ -52,6 +54,7 @@ impl LocalReviewHost {
             source: Current::new(source),
             absent: Current::new(absent.to_vec()),
             prompter,
+            listeners: Arc::default(),
         });
         (Arc::clone(&host), ReviewSettings { backend, review, wait: wait.unwrap_or_default(), host })
     }
@@ -144,6 +147,7 @@ impl broker::ReviewHost for LocalReviewHost {
     }
 
     fn announce(&self, proposal: &Proposal, hold: Hold) {
+        self.listeners.tell(&where_to_decide(proposal, &hold));
         if let Some(prompter) = &self.prompter {
             prompter.add(proposal, hold);
         }

@@ -3,6 +3,7 @@
 pub(crate) mod automatic;
 pub mod host;
 pub mod host_prompt;
+pub mod listeners;
 pub mod origin;
 pub mod prompt;
 pub mod signature;

@@ -13,7 +13,7 @@ use profiles::HostPattern;
 use runtime::{Attendance, Prompt, PromptReply, PromptSender};
 
 use super::host_prompt::{self, HostGranter};
-use crate::output::say;
+use crate::output::{say, say_here};
 use views::sheet::Sheet;
 
 pub struct Prompter {
@@ -73,7 +73,7 @@ impl Worker {
                 None
             });
             if reply == Some(PromptReply::NotAsked) {
-                say(&where_to_decide(&proposal, &hold));
+                say_here(&where_to_decide(&proposal, &hold));
             }
             // If its client gave up first, the user has had no say, and a retry asks again.
             settled.extend(hold.lasts().then_some(proposal.id));
@@ -95,14 +95,20 @@ impl Worker {
     }
 }
 
-fn where_to_decide(proposal: &Proposal, hold: &Hold) -> String {
+/// Calls that wait for one host get the same text.
+pub fn where_to_decide(proposal: &Proposal, hold: &Hold) -> String {
     let way = match &proposal.team {
         Some(team) => format!("at {}", team.link),
         None => "in another terminal, with `stockade review`.".into(),
     };
-    let grant =
-        hold.host.as_ref().map(|question| format!("\nOr run `stockade allow --host {}`.", question.grant.quoted()));
-    format!("{} is held as {}\nDecide it {way}{}", proposal.title(), proposal.id, grant.unwrap_or_default())
+    match hold.host.as_ref().map(|question| &question.grant) {
+        Some(grant) => format!(
+            "a request to {} is held, since that host is not listed\nRun `stockade allow --host {}`, or decide it {way}",
+            grant.pattern,
+            grant.quoted()
+        ),
+        None => format!("{} is held as {}\nDecide it {way}", proposal.title(), proposal.id),
+    }
 }
 
 /// `put` shows a question for as long as it stands, which is at most while this `lasts`.

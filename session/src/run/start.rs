@@ -20,7 +20,7 @@ use crate::brokering::{BrokerKeys, BrokerOptions, RunningBroker};
 use crate::context::Context;
 use crate::control::Registry;
 use crate::grants::ports::PortGrants;
-use crate::grants::{GrantState, Invocation, LiveGrants, LiveNetwork, PathGrants};
+use crate::grants::{FirstProfiles, GrantState, Invocation, LiveGrants, LiveNetwork, PathGrants};
 use crate::guard::Guard;
 use crate::live::{ControlServer, FailedCommand, FailureExplainer, SessionHandles};
 use crate::plan::Plan;
@@ -98,7 +98,7 @@ fn broker_options(setup: &Setup<'_>, keys: &BrokerKeys, plan: &Plan) -> Result<(
     debug!("read the rules");
 
     let layers = request.mode.layers(backend.as_ref(), plan, context);
-    let published = published::listen(loaded, backend.as_ref())?;
+    let published = published::listen(context, loaded, backend.as_ref())?;
     let review_wait = loaded.profile.review.wait(keys.team.is_some() || io::stdin().is_terminal());
     let (asker, prompts) =
         (!review_wait.is_zero()).then(|| runtime::prompt_channel(request.live.console())).transpose()?.unzip();
@@ -143,6 +143,7 @@ fn live_grants(
 ) -> Arc<LiveGrants> {
     let Setup { request, context, loaded, grants, backend, remotes, .. } = setup;
     let state = GrantState {
+        first_profiles: FirstProfiles { names: request.profiles.clone(), origins: loaded.origins.clone() },
         invocation: Invocation { profiles: request.profiles.clone(), flags: request.flags.clone() },
         network: LiveNetwork::new(broker, plan, backend.as_ref(), sandbox.root_files(), remotes.clone()),
         paths: PathGrants::new(sandbox.mount_editor(&plan.walls), Arc::clone(guard), plan, grants, context),
@@ -176,6 +177,7 @@ fn await_confinement(
         log_file: context.state.ledger().session(&actor.session),
         proposals: session.broker.proposals.clone(),
         review: loaded.profile.review.clone(),
+        hold_listeners: Arc::clone(&session.broker.review_host.listeners),
         has_time_limit: loaded.profile.limits.time.is_some(),
         console: request.live.console(),
     };

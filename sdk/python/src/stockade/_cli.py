@@ -120,6 +120,8 @@ def _run(arguments: list[str], options: HostOptions, failure: type[StockadeError
     binary = shutil.which(name, path=env.get("PATH"))
     if binary is None:
         raise StartError(f"cannot find the program {name}. Install Stockade, or set STOCKADE_BINARY to its path")
+    if (workspace := options.get("workspace")) is not None and not os.path.isdir(workspace):
+        raise StartError(f"the workspace {workspace} does not exist. Make that folder first")
     try:
         done = subprocess.run(
             [os.path.abspath(binary), *arguments],

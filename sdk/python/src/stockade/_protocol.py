@@ -226,7 +226,7 @@ class CommandState:
             case "stdout" | "stderr":
                 data = output_data(message)
                 self.unread.append(Output(kind, self._decoders[kind].decode(data), data))
-            case "note":
+            case "note" | "held":
                 self._notes.append(message["text"])
             case "result":
                 for stream, decoder in self._decoders.items():
