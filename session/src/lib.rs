@@ -18,6 +18,7 @@ mod grants;
 pub mod guard;
 pub mod headless;
 pub mod keyring;
+pub mod learn;
 mod lifecycle;
 pub mod live;
 pub mod mcp;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 
 use anyhow::Result;
-use session::authoring::learn::missing_grants;
+use session::learn::missing_grants;
 use session::output::{plain_lines, say};
 use session::run::{SessionRequest, advice};
 

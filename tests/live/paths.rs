@@ -336,7 +336,9 @@ fn grants_and_revocations_leave_no_mount_or_process_behind() {
 #[test]
 fn a_revocation_finds_a_grant_whose_parent_the_session_has_renamed() {
     let machine = Machine::new();
-    ["../m/both/note", "../x/outer/note", "../x/outer/inner/note"].map(|path| machine.write(path, "from the host"));
+    for path in ["../m/both/note", "../x/outer/note", "../x/outer/inner/note"] {
+        machine.write(path, "from the host");
+    }
     let mut shell = Shell::start(&machine, &["--read", "../x/outer", "--read", "../x/outer/inner"]);
     allow(&machine, &["--read", "~/m/both"]).succeeds();
     allow(&machine, &["--write", "~/m/both"]).succeeds();

@@ -15,10 +15,11 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{InputFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
 
-use super::dialog::INTERRUPT;
 use super::mirror::{ScreenMirror, WindowSize};
 use crate::sys;
 
+/// Ends any sequence that is half sent, and any pause in drawing.
+pub const INTERRUPT: &str = "\x18\x1b\\\x1b[?2026l";
 const HISTORY_LINES: usize = 1000;
 /// A viewer that is further behind is sent the screen instead.
 const MAX_UNSENT: usize = 1 << 20;

@@ -7,9 +7,6 @@ use std::fmt::Write;
 
 use super::prompt::{Prompt, PromptReply};
 
-/// Ends any sequence that is half sent, and any pause in drawing.
-pub const INTERRUPT: &str = "\x18\x1b\\\x1b[?2026l";
-
 /// Plain text in the usual character set, with no origin, margins or insertion.
 const PLAIN: &str = "\x1b[0m\x1b(B\x0f\x1b[?6l\x1b[?69l\x1b[4l";
 

@@ -2,7 +2,8 @@
 
 use std::sync::mpsc::Sender;
 
-use super::dialog::{Dialog, INTERRUPT};
+use super::console::INTERRUPT;
+use super::dialog::Dialog;
 use super::mirror::ScreenMirror;
 use super::notes::alert;
 use super::prompt::PromptReply;

@@ -1,8 +1,7 @@
-//! Helps a user to write a profile: a first one, a check of it, what it still lacks, and what trusting it would grant.
+//! Helps a user to write a profile: a first one, a check of it, and what trusting it would grant.
 
 pub mod edit;
 pub mod init;
-pub mod learn;
 pub mod trust;
 
 use anyhow::Result;

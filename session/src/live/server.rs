@@ -114,7 +114,10 @@ fn admit(socket: UnixStream, session: &Arc<ControlledSession>) -> std::io::Resul
     let slot = match slot {
         Ok(slot) => slot,
         // A new socket has room for this, so it cannot block.
-        Err(error) => return Ok(drop(connection.send(&FromSession::Error(error)))),
+        Err(error) => {
+            let _ = connection.send(&FromSession::Error(error));
+            return Ok(());
+        }
     };
     let session = Arc::clone(session);
     let serve = move || {

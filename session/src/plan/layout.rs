@@ -141,7 +141,9 @@ impl Layout {
         }
         let mut edits = Vec::new();
         if self.access(path).is_none_or(|(present, _)| (present, access) == (Access::Read, Access::Write)) {
-            self.check_changeable(inputs.context, path).map_err(unsupported)?;
+            if let Some(reason) = self.why_fixed(inputs.context, path) {
+                bail!(unsupported(reason));
+            }
             let mut scan = self.obeyed.without_secrets();
             scan.seal_repository_at(path, &inputs.context.home)?;
             self.obeyed = scan.into();
@@ -164,7 +166,9 @@ impl Layout {
             problem: format!("cannot take {} from a running session: {reason}", path.display()),
             remedy: format!("Start a session without {}.", flag(path, access)),
         };
-        self.check_changeable(inputs.context, path).map_err(unsupported)?;
+        if let Some(reason) = self.why_fixed(inputs.context, path) {
+            bail!(unsupported(reason));
+        }
         self.grants.retain(|(granted, own)| granted != path || *own != access);
         let around = path.parent().and_then(|parent| self.access(parent)).map(|(around, _)| around);
         let own = [Access::Write, Access::Read].into_iter().find(|access| self.has_grant(path, *access));
@@ -214,18 +218,21 @@ impl Layout {
         Ok(edits)
     }
 
-    fn check_changeable(&self, context: &Context, path: &Path) -> Result<(), &'static str> {
+    /// Why nothing can change at `path`, if so.
+    fn why_fixed(&self, context: &Context, path: &Path) -> Option<&'static str> {
         let mut roots = [context.workspace.root.as_path()].into_iter().chain(context.workspace.outside_git_folder());
         match self.isolation {
-            Isolation::Container => Err("with --image, the mounts are the engine's"),
-            Isolation::Landlock => Err("with --isolation landlock there are no mounts, and Landlock's rules are final"),
+            Isolation::Container => Some("with --image, the mounts are the engine's"),
+            Isolation::Landlock => {
+                Some("with --isolation landlock there are no mounts, and Landlock's rules are final")
+            }
             _ if roots.any(|root| is_within(path, root)) => {
-                Err("it is part of the workspace, whose journal, stage and seals are laid out at the start")
+                Some("it is part of the workspace, whose journal, stage and seals are laid out at the start")
             }
             _ if path.metadata().is_ok_and(|status| status.file_type().is_socket()) => {
-                Err("Landlock's rule for a socket is final")
+                Some("Landlock's rule for a socket is final")
             }
-            Isolation::Full => Ok(()),
+            Isolation::Full => None,
         }
     }
 
