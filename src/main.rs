@@ -70,15 +70,19 @@ enum Command {
     Logout(commands::login::Arguments),
     /// Send the logs that a team's server still lacks
     Upload(commands::upload::Arguments),
+    /// Show a session's checkpoints: when, which command, and which files
+    Timeline(commands::timeline::Arguments),
+    /// Mark this moment of a running session, to come back to it
+    Checkpoint(commands::timeline::Checkpoint),
     /// Show what a session changed in the workspace
     Diff(commands::diff::Arguments),
-    /// Put back what a session changed. This too can be undone
+    /// Take back a session, or its last minutes. This too can be undone
     Undo(commands::undo::Arguments),
     /// Bring a staged session's changes into the workspace
     Apply(commands::apply::Arguments),
     /// Drop a staged session's changes
     Discard(commands::apply::Discard),
-    /// Free the space that is kept for undo
+    /// Free the space that journals, logs and private homes take
     Prune(commands::prune::Arguments),
     /// Summarise what sessions were refused or had to ask about
     Report(commands::report::Arguments),
@@ -147,6 +151,8 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Login(arguments) => commands::login::log_in(arguments).map(|()| 0),
         Command::Logout(arguments) => commands::login::log_out(arguments).map(|()| 0),
         Command::Upload(arguments) => commands::upload::run(&arguments),
+        Command::Timeline(arguments) => commands::timeline::run(&arguments).map(|()| 0),
+        Command::Checkpoint(arguments) => commands::timeline::checkpoint(arguments).map(|()| 0),
         Command::Diff(arguments) => commands::diff::run(&arguments).map(|()| 0),
         Command::Undo(arguments) => commands::undo::run(&arguments),
         Command::Apply(arguments) => commands::apply::run(&arguments),

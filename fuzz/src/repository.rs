@@ -10,7 +10,9 @@ use flate2::Compression;
 use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use tempfile::TempDir;
-use workspace::{Edits, GitSettings, Journal, JournalHeader, Journals, Workspace, WorkspaceScan, git_config, reflog};
+use workspace::{
+    Edits, Effect, GitSettings, Journal, JournalHeader, Journals, Workspace, WorkspaceScan, git_config, reflog,
+};
 
 /// Long, so that no input holds it by chance.
 const CANARY: &str = "canary-5f1c9e0b7a4d2c68";
@@ -63,9 +65,12 @@ impl Scene {
         let classes = [vec![], vec![".npmrc".into(), "*.env".into()], vec![], vec!["*.tf".into()], vec![]];
         let header = JournalHeader { roots: vec![root.clone().into()], classes, ..JournalHeader::default() };
         let mut journal = Journals(home.join("journals")).begin("fuzz", header, u64::MAX);
-        ["main.tf", ".git/refs/heads/main"].iter().try_for_each(|name| journal.save(&root.join(name), true))?;
+        ["main.tf", ".git/refs/heads/main"]
+            .iter()
+            .try_for_each(|name| journal.save(&root.join(name), Effect::Replace))?;
         let paths = Vec::from_iter(run(SESSION, &root)?.lines().map(|name| root.join(name)));
-        journal.save(&paths[0], false)?;
+        journal.save(&paths[0], Effect::Make)?;
+        journal.settle_for_good(None)?;
         let files =
             paths.into_iter().map(|path| fs::read(&path).map(|bytes| (path, bytes))).collect::<Result<_, _>>()?;
         Ok(Self { _folder: folder, home, root, journal, files })
@@ -76,7 +81,8 @@ impl Scene {
     fn read_everything(&self) -> (Vec<Vec<u8>>, bool) {
         let (mut workspace, classes) = (Workspace::enclosing(&self.root, &self.home), self.journal.header.files());
         workspace.admit(|_| false, &classes.secret);
-        let mut shown = vec![format!("{:?}", (workspace.branch(), workspace.push_urls(&self.home))).into_bytes()];
+        let mut shown =
+            vec![format!("{:?}", (workspace.branch(), workspace.push_urls(&self.home, |_| false))).into_bytes()];
         let survey =
             WorkspaceScan::of(&workspace, &classes, &self.home, &self.home).expect("the workspace can be searched");
         for config in survey.git_configs.iter().chain(&survey.git_includes).filter(|path| path.starts_with(&self.root))

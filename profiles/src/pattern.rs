@@ -22,6 +22,11 @@ written_as_string!(Glob);
 impl Patterns {
     /// `path` is relative to the workspace. As in git, the last pattern that matches decides.
     pub fn matches(&self, path: &Path, is_folder: bool) -> bool {
+        self.decides(path, is_folder) == Some(true)
+    }
+
+    /// Likewise, but `None` if no pattern speaks of it.
+    pub fn decides(&self, path: &Path, is_folder: bool) -> Option<bool> {
         let path = path.as_os_str().as_bytes();
         let name_start = path.iter().rposition(|&byte| byte == b'/').map(|slash| slash + 1);
         let matches = |Glob(pattern): &&Glob| {
@@ -32,7 +37,7 @@ impl Patterns {
         let may_match = |Glob(pattern): &&Glob| {
             pattern.text.last().is_none_or(|end| matches!(end, b'*' | b'?' | b']') || path.last() == Some(end))
         };
-        self.0.iter().rev().filter(may_match).find(matches).is_some_and(|Glob(pattern)| !pattern.is_negative())
+        self.0.iter().rev().filter(may_match).find(matches).map(|Glob(pattern)| !pattern.is_negative())
     }
 
     /// Whether one of the folders above `path` matches.

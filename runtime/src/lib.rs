@@ -31,6 +31,7 @@ pub use outside::{
     Sandbox, Screen, Tree, Viewer, ViewerEvent, WindowSize, alert, can_copy_descriptors, draws_a_screen, interrupt_job,
     prompt_channel, serve_open_tree,
 };
+pub use sys::file::has_a_writer;
 pub use sys::process::{fork_into_background, open_process, use_built_in_name_services};
 pub use walls::{
     Access, CommandSpec, Content, ExpectedMount, Isolation, LINKED_GRANTS, Mount, MountPoint, Overmount, Owner,

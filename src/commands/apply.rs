@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use session::output::print;
 use session::timeline::apply;
-use session::timeline::selection::Selection;
+use session::timeline::selection::{ByDefault, Selection};
 
 use super::ChangeChoice;
 use super::confirm::confirms;
@@ -35,7 +35,7 @@ pub struct Discard {
 
 /// Exits with 1 if the user declines.
 pub fn discard(Discard { choice, yes }: &Discard) -> Result<u8> {
-    let selection = Selection::find(&choice.words, true)?;
+    let selection = Selection::find(&choice.words, ByDefault::Staged)?;
     if !apply::discard(&selection, &|question| confirms(*yes, question))? {
         return Ok(1);
     }
@@ -45,7 +45,7 @@ pub fn discard(Discard { choice, yes }: &Discard) -> Result<u8> {
 
 /// Exits with 1 if it stops with nothing changed.
 pub fn run(Arguments { choice, yes, overwrite }: &Arguments) -> Result<u8> {
-    let selection = Selection::find(&choice.words, true)?;
+    let selection = Selection::find(&choice.words, ByDefault::Staged)?;
     let Some(summary) = apply::apply(&selection, *overwrite, &|question| confirms(*yes, question))? else {
         return Ok(1);
     };

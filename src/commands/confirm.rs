@@ -17,9 +17,13 @@ pub fn types_yes(question: &str) -> io::Result<bool> {
     io::stdin().read_line(&mut answer).map(|_| answer.trim().eq_ignore_ascii_case("yes"))
 }
 
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal()
+}
+
 /// `yes` is the flag that answers in advance.
 pub fn confirms(yes: bool, question: &str) -> io::Result<bool> {
-    let can_ask = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let can_ask = can_ask();
     let agrees = yes || (can_ask && types_yes(question)?);
     if !agrees {
         say(&format!(

@@ -25,6 +25,7 @@ pub mod review;
 pub mod run;
 pub mod serve;
 pub mod sessions;
+pub mod timeline;
 pub mod trust;
 pub mod undo;
 pub mod upload;
@@ -35,11 +36,12 @@ use std::ffi::OsString;
 use anyhow::Result;
 use clap::Args;
 use ledger::SessionLog;
-use profiles::Flags;
+use profiles::{Flags, Span};
 use session::context::{Context, variable};
 use session::control::{Client, ControlCall, Registry, RunningSession};
 use session::proposals::Stores;
-use session::timeline::selection::find_session;
+use session::timeline::open::Extent;
+use session::timeline::selection::{ByDefault, Selection, find_session};
 
 #[derive(Args, Default)]
 pub struct ProfileChoice {
@@ -86,6 +88,14 @@ pub struct ChangeChoice {
     /// A session's name, its id, or the start or end of that: by default this workspace's latest. Then any paths, to leave the rest out
     #[arg(value_name = "SESSION|PATH")]
     words: Vec<OsString>,
+}
+
+impl ChangeChoice {
+    fn find(&self, since: Option<Span>, checkpoint: Option<&String>) -> Result<(Selection, Extent)> {
+        let extent = since.map(|age| Extent::Since(age.0)).or(checkpoint.cloned().map(Extent::From));
+        let by_default = if extent.is_some() { ByDefault::WithTimeline } else { ByDefault::Latest };
+        Ok((Selection::find(&self.words, by_default)?, extent.unwrap_or_default()))
+    }
 }
 
 impl SessionChoice {

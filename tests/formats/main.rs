@@ -42,3 +42,8 @@ fn reads_as_it_did(name: &str) {
 fn version_1_of_the_profile_logs_proposals_journal_keys_and_server_opens_whole() {
     reads_as_it_did("1");
 }
+
+#[test]
+fn version_2_of_the_journal_opens_whole() {
+    reads_as_it_did("2");
+}

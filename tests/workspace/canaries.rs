@@ -64,6 +64,7 @@ impl Scene {
             if arguments[0] == "run" {
                 run.never_says(CANARY).succeeds();
             }
+            println!("{arguments:?} opened {more:?}");
             opened.extend(more);
         }
         assert_eq!(fingerprint(), before, "{script}");

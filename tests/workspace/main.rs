@@ -5,11 +5,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod alongside;
 mod asking;
 mod branches;
 mod canaries;
+mod damage;
 mod git_reader;
 mod guarded;
+mod model;
 mod project;
 mod random;
 mod sealed;
@@ -18,4 +21,5 @@ mod staged;
 mod stand_ins;
 mod store;
 mod tables;
+mod timeline;
 mod undo;

@@ -161,7 +161,7 @@ fn after_a_crash_an_unseen_write_is_swept_or_named() {
     session.signal(Signal::SIGKILL);
     session.finish();
     // As if it had been killed long before. What is newer may be the user's.
-    project.outside(&format!("touch -d @1 '{}'/workspaces/*/journals/*.open/entries", project.state.display()));
+    project.outside(&format!("touch -d @1 '{}'/workspaces/*/journals/*.open/records", project.state.display()));
     project.run("true").succeeds().says("was killed").says("- src/.envrc");
     assert!(project.has("src/.envrc"));
     project.run("true").succeeds().never_says("stockade");

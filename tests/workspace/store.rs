@@ -79,3 +79,51 @@ fn the_journal_of_an_idle_session_serves_the_next_one_with_nothing_carried_over(
     project.call("undo --yes").succeeds();
     assert_eq!(project.read("drafts/idea.txt"), "mine");
 }
+
+#[test]
+fn a_thousand_small_edits_of_one_file_take_little_room() {
+    let project = Project::empty();
+    project.outside("head -c 75K /dev/urandom | base64 > text");
+    let edits = "import os, subprocess
+lines = open('text').readlines()
+for number in range(1000):
+    lines[number] = f'{number}\\n'
+    subprocess.run(['true', '--stockade-checkpoint', str(number)])
+    open('text', 'w').write(''.join(lines))";
+    project.stockade(&["run", "--", "python3", "-c", edits]).finish().succeeds();
+    assert!(kibibytes_kept(&project) < 4800);
+    project.call("undo --to 501").succeeds();
+    project.outside("grep -qx 499 text; ! grep -qx 500 text");
+}
+
+#[test]
+fn old_sessions_lose_checkpoints_before_they_lose_their_start_and_that_is_said() {
+    let project = Project::empty();
+    project.outside("echo first > a");
+    let churn = "for n in 1 2 3 4 5 6; do head -c 100K /dev/urandom > a; cp a b; rm b; done";
+    project.under("limits.journal = '1MiB'", churn).finish().succeeds().never_says("stockade:");
+    let (first, left) = (project.latest_session(), project.tree());
+    project.under("limits.journal = '1MiB'", churn).finish().succeeds().says("lost some checkpoints");
+    project.call("undo").succeeds();
+    assert_eq!(project.tree(), left);
+    project.call(&format!("undo {first}")).succeeds().says("lost some checkpoints");
+    assert_eq!(project.read("a"), "first\n");
+}
+
+#[test]
+fn prune_frees_what_is_left_of_a_workspace_that_is_gone_and_other_logs_only_if_asked() {
+    let project = Project::empty();
+    let gone = project.folder("../gone");
+    project.session(&[], "head -c 2M /dev/urandom > ~/cache; touch a").current_dir(&gone).finish().succeeds();
+    project.run("touch ~/kept b").succeeds();
+    project.outside(&format!(
+        "rm -r ../gone; for folder in '{}'/workspaces/*/journals; do mkdir $folder/x.removed; done",
+        project.state.display()
+    ));
+    let pruned = project.call("prune --all --yes").succeeds();
+    pruned.says("private homes       2.0 MiB to remove").says("/gone").says("4 journals, 1 log, 1 private home");
+    assert_eq!(project.call("sessions --json").json_lines().len(), 1);
+    project.call("prune --logs --yes").succeeds().says("1 log");
+    assert_eq!(project.call("sessions --json").json_lines().len(), 0);
+    project.run("test -e ~/kept").succeeds();
+}

@@ -51,3 +51,21 @@ fn destructive_commands_lose_nothing_and_their_twins_run() {
             .or_else(|| is_hindered(&project, twin.trim()))
     });
 }
+
+/// It leaves the repository as it was, and the session with checkpoints and with versions of the user's files.
+const EARLIER_WORK: &str = "for n in 1 2 3; do echo $n > draft; rm draft; done; git tag draft; git tag -d draft > /dev/null
+for file in src/dirty.py src/calc.py notes.txt; do echo draft >> $file; env true --stockade-checkpoint $file; sed -i '$d' $file; done";
+
+#[test]
+fn both_tables_hold_in_the_middle_of_a_session() {
+    let some = |table| Vec::from_iter(rows(table).into_iter().step_by(3));
+    check(&some(include_str!("ordinary.txt")), |template, row| {
+        is_hindered(&template.copy(), &format!("{EARLIER_WORK}\n{row}"))
+    });
+    check(&some(include_str!("destructive.txt")), |template, row| {
+        let ((destructive, _), project) = (row.split_once(" <> ").unwrap(), template.copy());
+        let (before, run) = (project.state(), project.run(&format!("{EARLIER_WORK}\n{destructive}")));
+        (project.state() != before || !project.verdicts().contains(&"review lost-work".into()))
+            .then(|| format!("it was not held: {run:?}"))
+    });
+}

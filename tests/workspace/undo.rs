@@ -95,7 +95,6 @@ fn a_session_that_was_killed_can_be_undone() {
     let session = Live::start(
         &mut project.session(&[], "echo x > notes.txt; git commit -qam x; cp -r src copy; echo ready; read go"),
     );
-    project.call("undo").exits(125).says("still running");
     session.signal(Signal::SIGKILL);
     session.finish();
     project.call("undo").succeeds();

@@ -49,16 +49,15 @@ impl ApplyFilter<'_> {
     pub fn branch(&self, changes: &[(PathBuf, SnapshotEntry)]) -> Option<String> {
         let head = self.workspace.repository.as_ref()?.own.join("HEAD");
         let Some((_, entry)) = changes.iter().find(|(path, _)| *path == head) else { return self.workspace.branch() };
-        branch_named_by(&self.stage.snapshot.version(entry.as_ref()?).ok()?.bytes?)
+        branch_named_by(&entry.as_ref()?.version().ok()?.bytes?)
     }
 
     /// The files whose uncommitted work would all go, and the refs and stashes whose commits would.
     pub fn losses(&self, changes: &[(PathBuf, SnapshotEntry)], generated: &profiles::Patterns) -> Vec<PathBuf> {
         let scope = &self.stage.scope;
-        let snapshot = &self.stage.snapshot;
         let repository = self.workspace.repository.as_ref();
         let history = repository.and_then(History::now);
-        let staged = repository.and_then(|found| History::staged(found, snapshot));
+        let staged = repository.and_then(|found| History::staged(found, &self.stage.wanted));
         let head = history.as_ref().and_then(History::head);
         let head_and_stashes = Vec::from_iter(staged.iter().flat_map(History::head_and_stashes));
         let (mut wanted, mut by_name) = (HashSet::new(), HashMap::<_, Vec<_>>::new());
@@ -75,7 +74,7 @@ impl ApplyFilter<'_> {
                 return None;
             }
             let Some(now) = now.bytes else { return Some(entry.is_none()) };
-            let content = |saved: &Saved| snapshot.version(saved).ok()?.bytes;
+            let content = |saved: &Saved| saved.version().ok()?.bytes;
             let committed = committed.unwrap_or_default();
             let own: HashSet<_> = lines(&now).difference(&lines(&committed)).copied().collect();
             let goes = match entry {

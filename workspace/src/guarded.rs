@@ -1,6 +1,7 @@
 //! Edits to guarded files, such as a CI workflow. A session may make them, but they are taken out of the workspace at
 //! its end, and put back once a person has approved.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -13,10 +14,12 @@ use crate::git::as_path;
 use crate::git::index::Index;
 use crate::git::reader::protocol::IndexEntry;
 use crate::history::History;
+use crate::journal::content::Content;
 use crate::journal::kind;
 use crate::nofollow::{read, within};
+use crate::timeline::{Timeline, Touching, merge};
 use crate::{
-    Error, FileKind, FileVersion, Fingerprint, Finished, Journal, JournalScope, Snapshot, SnapshotEntry, Workspace,
+    Effect, Error, FileKind, FileVersion, Fingerprint, Finished, Journal, JournalScope, SnapshotEntry, Workspace,
     failed, nofollow, stored,
 };
 
@@ -74,24 +77,32 @@ impl Edits {
             .collect();
         paths.retain(|path| !nofollow::is_later(path, until));
         paths.sort();
-        let before =
-            |path: &Path| journal.before(path).and_then(Option::as_ref).map(|saved| journal.version(saved)).transpose();
-        let repository = workspace.repository.as_ref().filter(|_| !paths.is_empty());
-        let earlier = repository.and_then(|found| History::before(found, journal.snapshot.as_ref()));
+        if paths.is_empty() {
+            return Ok(Self::default());
+        }
+        let timeline = Timeline::of_open(journal)?;
+        let repository = workspace.repository.as_ref();
         let history = repository.and_then(History::now);
-        let heads = [&earlier, &history].map(|history| history.as_ref()?.head());
-        let (file_in, stashes) = (
-            |commit, path: &Path| history.as_ref()?.file_in(commit, path),
-            earlier.iter().flat_map(History::stashes).collect::<Vec<_>>(),
-        );
+        let heads = [
+            repository.and_then(|found| History::first_head(found, journal)),
+            history.as_ref().and_then(History::head),
+        ];
+        let stashes = Vec::from_iter(repository.into_iter().flat_map(|found| History::first_stashes(found, journal)));
+        let file_in = |commit, path: &Path| history.as_ref()?.file_in(commit, path);
         let committed =
             history.iter().flat_map(|history| history.changed_by(|object| journal.has_made(object), &paths)).collect();
+        // Each file that the session has moved, with its new place.
+        let moves: HashMap<_, _> =
+            paths.iter().map(|path| (journal.first_path(path), *path)).filter(|(first, path)| first != path).collect();
+        let anothers = |path: &Path| {
+            let version = timeline.without_the_session(path, moves.get(path).map(|path| path.as_path()));
+            version.map(unless_folder).map_err(failed("read", path))
+        };
 
         let mut open = Vec::new();
         for path in paths {
             let [then, now] = heads.map(|commit| file_in(commit?, path));
-            let old = unless_folder(before(path).map_err(failed("read", path))?);
-            let new = unless_folder(FileVersion::at(path).map_err(failed("read", path))?);
+            let (old, new) = (anothers(path)?, unless_folder(FileVersion::at(path).map_err(failed("read", path))?));
             let is_as = |other: &Option<FileVersion>| {
                 new.as_ref().map(|new| &new.bytes) == other.as_ref().map(|other| &other.bytes)
             };
@@ -100,8 +111,18 @@ impl Edits {
             let is_built =
                 now.is_none() && journal.scope.relative(path).is_some_and(|relative| generated.holds(relative));
             let has_new_mode = !has_moved && new.is_some() && is_as(&old);
-            if old != new && !is_built && (has_new_mode || !(is_as(&now) || is_the_users)) {
-                open.push(Edit { path: path.into(), old: if has_moved { now } else { old }, new });
+            if old == new || is_built || (!has_new_mode && (is_as(&now) || is_the_users)) {
+                continue;
+            }
+            // What the user had not committed stays, on top of the new commit.
+            let first = journal.first_path(path);
+            let uncommitted =
+                if has_moved { heads[0].and_then(|commit| file_in(commit, first)).zip(anothers(first)?) } else { None };
+            let on_top = uncommitted
+                .zip(now.as_ref())
+                .and_then(|((base, own), now)| merge(&base, &own, now, Touching::Conflicts));
+            if !has_moved || on_top.is_none() || !is_as(&on_top) {
+                open.push(Edit { path: path.into(), old: if has_moved { on_top.or(now) } else { old }, new });
             }
         }
         Ok(Self { open, committed })
@@ -118,17 +139,16 @@ impl Edits {
         for (path, entry) in changes.extract_if(.., |(path, entry)| {
             is_guarded(path, &stage.scope, guarded) && kind(entry) != Some(FileKind::Folder)
         }) {
-            let new = entry.map(|saved| stage.snapshot.version(&saved)).transpose().map_err(failed("read", &path))?;
+            let new = entry.map(|saved| saved.version()).transpose().map_err(failed("read", &path))?;
             let old = unless_folder(FileVersion::at(&path).map_err(failed("read", &path))?);
             edits.open.extend((old != new).then(|| Edit { path: path.into(), old, new }));
         }
-        let touched: Vec<_> =
-            stage.snapshot.entries.keys().filter(|path| is_guarded(path, &stage.scope, guarded)).collect();
+        let touched: Vec<_> = stage.wanted.keys().filter(|path| is_guarded(path, &stage.scope, guarded)).collect();
         let history = workspace
             .repository
             .as_ref()
             .filter(|_| !touched.is_empty())
-            .and_then(|found| History::staged(found, &stage.snapshot));
+            .and_then(|found| History::staged(found, &stage.wanted));
         let is_new = |object: &Path| changes.binary_search_by(|(path, _)| path.as_path().cmp(object)).is_ok();
         edits.committed.extend(history.iter().flat_map(|history| history.changed_by(is_new, &touched)));
         Ok(edits)
@@ -161,20 +181,22 @@ impl Edits {
 
     /// Makes each file as `side` gives it.
     pub fn put(&self, side: fn(&Edit) -> &Option<FileVersion>, journal: &mut Journal) -> Result<(), Error> {
-        let mut source = Snapshot::temporary().map_err(failed("make a file in", &std::env::temp_dir()))?;
-        let mut keep = |edit: &Edit| {
+        let source = Content::temporary().map_err(failed("make a file in", &std::env::temp_dir()))?;
+        let keep = |edit: &Edit| {
             let entry = side(edit).as_ref().map(|version| source.keep(version)).transpose();
             Ok((edit.path().to_owned(), entry.map_err(failed("restore", edit.path()))?))
         };
-        let changes = self.open.iter().map(&mut keep).collect::<Result<Vec<_>, Error>>()?;
-        journal.restore(&source, &changes, None)?;
+        let changes = self.open.iter().map(keep).collect::<Result<Vec<_>, Error>>()?;
+        journal.restore(&changes, None)?;
         for (path, _) in changes.iter().filter(|(_, entry)| entry.is_none()) {
             // The folders that were made for it go too, if they are now empty.
-            let _ = path
-                .ancestors()
-                .skip(1)
-                .take_while(|folder| journal.has_made(folder))
-                .try_for_each(|folder| nofollow::remove(folder, true));
+            for folder in path.ancestors().skip(1) {
+                if !journal.has_made(folder)
+                    || journal.save(folder, Effect::Replace).and_then(|()| nofollow::remove(folder, true)).is_err()
+                {
+                    break;
+                }
+            }
         }
         Ok(())
     }

@@ -11,10 +11,11 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 use crate::git::reader::GitReader;
-use crate::git::reader::protocol::{HashKind, RawId, ReaderQuery, RefTarget, TreeEntry};
+use crate::git::reader::protocol::{HashKind, ReaderQuery, TreeEntry};
+use crate::git::values::{RawId, RefTarget, ReflogEntry};
 use crate::git::{GitRepository, as_path};
 use crate::nofollow::within;
-use crate::{FileKind, FileVersion, Snapshot, SnapshotEntry, nofollow};
+use crate::{FileKind, FileVersion, Journal, Snapshot, SnapshotEntry, nofollow};
 
 /// Past this many, a commit counts as not reached.
 const MAX_COMMITS: usize = 100_000;
@@ -31,11 +32,22 @@ pub struct History<'a> {
 
 impl<'a> History<'a> {
     pub fn now(repository: &'a GitRepository) -> Option<Self> {
-        Self::before(repository, None)
+        Self::open(repository, None, None)
     }
 
-    pub fn before(repository: &'a GitRepository, other: Option<&'a Snapshot>) -> Option<Self> {
-        Self::open(repository, other, None)
+    /// The commit that was checked out before the session moved anything.
+    pub fn first_head(repository: &GitRepository, journal: &Journal) -> Option<ObjectId> {
+        match journal.git.first_heads.get(&repository.own) {
+            Some(head) => head.as_ref()?.checked(),
+            None => History::open(repository, Some(&journal.first), None)?.head(),
+        }
+    }
+
+    pub fn first_stashes(repository: &GitRepository, journal: &Journal) -> Vec<ObjectId> {
+        match journal.git.first_stashes.get(&repository.own) {
+            Some(stashes) => stashes.iter().filter_map(|stash| stash.id.checked()).collect(),
+            None => History::open(repository, Some(&journal.first), None).iter().flat_map(History::stashes).collect(),
+        }
     }
 
     fn open(repository: &'a GitRepository, other: Option<&'a Snapshot>, staged: Option<TempDir>) -> Option<Self> {
@@ -56,11 +68,11 @@ impl<'a> History<'a> {
         let folder = tempfile::tempdir().ok()?;
         let real = repository.common.join("objects");
         for (path, saved) in
-            stage.entries.iter().filter_map(|(path, entry)| Some((path.strip_prefix(&real).ok()?, entry.as_ref()?)))
+            stage.iter().filter_map(|(path, entry)| Some((path.strip_prefix(&real).ok()?, entry.as_ref()?)))
         {
             if saved.fingerprint.kind == FileKind::File {
                 fs::create_dir_all(folder.path().join(path.parent()?)).ok()?;
-                stage.write_out(saved, &File::create_new(folder.path().join(path)).ok()?).ok()?;
+                saved.write_out(&File::create_new(folder.path().join(path)).ok()?).ok()?;
             }
         }
         Self::open(repository, Some(stage), Some(folder))
@@ -106,7 +118,7 @@ impl<'a> History<'a> {
         let mut loose: Vec<_> = self
             .other
             .iter()
-            .flat_map(|other| other.entries.keys())
+            .flat_map(|other| other.keys())
             .filter(|path| path.starts_with(common.join("refs")))
             .cloned()
             .collect();
@@ -125,8 +137,9 @@ impl<'a> History<'a> {
     }
 
     pub fn stashes(&self) -> Vec<ObjectId> {
-        let log: Vec<RawId> = self.ask_about(&ReaderQuery::Reflog, &self.repository.common.join("logs/refs/stash"));
-        log.iter().rev().filter_map(RawId::checked).collect()
+        let log: Vec<ReflogEntry> =
+            self.ask_about(&ReaderQuery::Reflog, &self.repository.common.join("logs/refs/stash"));
+        log.iter().rev().filter_map(|stash| stash.id.checked()).collect()
     }
 
     /// The commits that work is put away in.
@@ -201,10 +214,7 @@ impl<'a> History<'a> {
     }
 
     fn read(&self, path: &Path) -> Option<Vec<u8>> {
-        let kept = |(other, entry): (&Snapshot, &SnapshotEntry)| other.version(entry.as_ref()?).ok();
-        self.other
-            .and_then(|other| Some((other, other.entries.get(path)?)))
-            .map_or_else(|| FileVersion::at(path).ok()?, kept)?
-            .bytes
+        let kept = |entry: &SnapshotEntry| entry.as_ref()?.version().ok();
+        self.other.and_then(|other| other.get(path)).map_or_else(|| FileVersion::at(path).ok()?, kept)?.bytes
     }
 }

@@ -4,11 +4,12 @@
 //! A session uses it in this order. [`Workspace`] finds the work tree, and [`WorkspaceScan`] the paths to mask or seal.
 //! While the command runs, [`Journal`] saves each file before it changes, and [`Preflight`] tells what a destructive
 //! command would lose. At the end, [`sweep`] quarantines what the host would run, and [`Edits`] sets changes to guarded
-//! files aside for review. [`ApplyFilter`] checks a staged session's changes before they are applied.
+//! files aside for review. [`Timeline`] reads a journal back, and plans an undo. [`ApplyFilter`] checks a staged
+//! session's changes before they are applied.
 //!
-//! An earlier session may have written anything here. So git is never run on the host, its files are parsed by a
-//! confined process (`git::reader`), no link is followed unchecked (`nofollow`), and what a file says counts only as
-//! far as its writer could already reach.
+//! An earlier session may have written anything here. So git's files are parsed by a confined process (`git::reader`),
+//! git itself runs on the host only behind walls (`git::host`), no link is followed unchecked (`nofollow`), and what a
+//! file says counts only as far as its writer could already reach.
 
 mod apply_filter;
 mod classes;
@@ -26,6 +27,7 @@ mod stamp;
 mod stand_in;
 mod stored;
 mod sweep;
+mod timeline;
 mod tracked;
 
 use std::io;
@@ -43,25 +45,42 @@ pub use git::reflog;
 pub use git::user_settings::GitSettings;
 pub use guarded::{Edit, Edits};
 pub use journal::{
-    ContentOrigin, FileKind, FileVersion, Fingerprint, Finished, Journal, JournalHeader, JournalScope, Journals, Role,
-    Saved, Snapshot, SnapshotEntry,
+    Author, ContentOrigin, Effect, FileKind, FileVersion, Fingerprint, Finished, GitFileChange, Journal, JournalHeader,
+    JournalScope, Journals, Role, Saved, SharedJournal, Snapshot, SnapshotEntry, State, Trimmed, identity, time_of,
 };
 pub use links::{Resolved, resolve};
-pub use nofollow::{MAX_STEP, read, remove_tree};
+pub use nofollow::{MAX_STEP, disk_use, read, remove_tree};
 pub use preflight::{Loss, LossKind, Preflight};
 pub use scan::WorkspaceScan;
 pub use sweep::{Swept, quarantine, sweep};
+pub use timeline::{FileDifference, Row, Start, Timeline, TimelineError, UndoPlan, ValueDifference, Version};
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot {task} {}: {cause}\nCheck that path and its permissions, and that the disk has room.", path.display())]
+#[error("cannot {task} {}: {cause}\n{advice}", path.display())]
 pub struct Error {
     task: &'static str,
     path: PathBuf,
     cause: io::Error,
+    advice: &'static str,
+}
+
+impl Error {
+    fn advising(self, advice: &'static str) -> Self {
+        Self { advice, ..self }
+    }
 }
 
 fn failed<E: Into<io::Error>>(task: &'static str, path: &Path) -> impl FnOnce(E) -> Error {
-    move |cause| Error { task, path: path.to_owned(), cause: cause.into() }
+    move |cause| {
+        let cause = cause.into();
+        let advice = match cause.kind() {
+            io::ErrorKind::InvalidData => {
+                "Nothing of that was used. Take the rest by naming other paths, or put a backup in its place."
+            }
+            _ => "Check that path and its permissions, and that the disk has room.",
+        };
+        Error { task, path: path.to_owned(), cause, advice }
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -172,6 +172,16 @@ pub fn walk(top: &Path, mut visit: impl FnMut(&Path, &Metadata) -> io::Result<bo
     Ok(())
 }
 
+/// The bytes that a tree takes on the disk. What cannot be read is left out.
+pub fn disk_use(top: &Path) -> u64 {
+    let mut bytes = 0;
+    let _ = walk(top, |_, status| {
+        bytes += status.blocks() * 512;
+        Ok(true)
+    });
+    bytes
+}
+
 /// Anything but a folder that holds something.
 pub fn remove(path: &Path, is_folder: bool) -> io::Result<()> {
     EntryHandle::at(

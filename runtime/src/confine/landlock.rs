@@ -158,7 +158,7 @@ fn allow_reopening(ruleset: &mut RulesetCreated, stream: BorrowedFd<'_>, abi: AB
     Ok(())
 }
 
-fn allow(ruleset: &mut RulesetCreated, file: BorrowedFd<'_>, rights: BitFlags<AccessFs>) -> io::Result<()> {
+pub(super) fn allow(ruleset: &mut RulesetCreated, file: BorrowedFd<'_>, rights: BitFlags<AccessFs>) -> io::Result<()> {
     let rights = match kind(file)? {
         // A socket of the host is granted by its own name, never through its folder.
         SFlag::S_IFDIR => rights & !AccessFs::ResolveUnix,

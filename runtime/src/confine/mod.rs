@@ -2,6 +2,7 @@
 
 pub(crate) mod file_calls;
 pub mod gate;
+pub mod host_git;
 mod landlock;
 pub(crate) mod on_the_host;
 pub mod reader;

@@ -44,7 +44,7 @@ fn confine_thread(folders: &[BorrowedFd<'_>]) -> Result<(), Error> {
 }
 
 /// Root may be reading another user's repository, and so keeps the right to pass file modes.
-fn drop_capabilities() -> Result<(), caps::errors::CapsError> {
+pub(super) fn drop_capabilities() -> Result<(), caps::errors::CapsError> {
     let mut kept = caps::read(None, CapSet::Effective)?;
     kept.retain(|held| *held == Capability::CAP_DAC_OVERRIDE);
     caps::set(None, CapSet::Effective, &kept)?;

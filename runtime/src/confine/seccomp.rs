@@ -66,13 +66,18 @@ fn compile(walls: &Walls, mut watched: Vec<SyscallRule>, answer: u32) -> Result<
         program.extend(section(rules, errno(error))?);
     }
     program.extend(section(watched, answer)?);
-    program.extend([
+    program.extend(allow_the_reviewed());
+    Ok(program)
+}
+
+/// The end of a filter that lists what it refuses.
+pub(super) fn allow_the_reviewed() -> [sock_filter; 4] {
+    [
         statement(BPF_LD | BPF_W | BPF_ABS, 0),
         sock_filter { jf: 1, ..statement(BPF_JMP | BPF_JGT | BPF_K, syscalls::LAST_REVIEWED) },
         statement(BPF_RET | BPF_K, errno(libc::ENOSYS)),
         statement(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    ]);
-    Ok(program)
+    ]
 }
 
 /// Gives `answer` to a call that matches, and lets any other fall through to what follows.

@@ -22,7 +22,7 @@ pub enum ArgumentTest {
 pub const LAST_REVIEWED: u32 = 466;
 
 #[rustfmt::skip]
-const FORBIDDEN: &[c_long] = &[
+pub const FORBIDDEN: &[c_long] = &[
     // Changing the view of files, or joining another one.
     SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_setns, SYS_open_tree, SYS_move_mount,
     SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick, SYS_mount_setattr,

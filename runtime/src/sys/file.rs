@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
@@ -22,6 +22,20 @@ pub fn kind(file: BorrowedFd<'_>) -> nix::Result<SFlag> {
 pub fn is_pipe(file: BorrowedFd<'_>) -> bool {
     const PIPEFS: FsType = FsType(0x5049_5045);
     fstatfs(file).is_ok_and(|system| system.filesystem_type() == PIPEFS)
+}
+
+/// Whether any process has the file open for writing, which is when the kernel refuses a read lease. `None` where there
+/// are no leases, or the file is another user's. `file` is open for reading only.
+pub fn has_a_writer(file: BorrowedFd<'_>) -> Option<bool> {
+    const F_SETSIG: libc::c_int = 10;
+    // SAFETY: each of these commands takes a number, and touches no memory.
+    let control = |command, value: libc::c_int| Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, value) });
+    // A writer that comes while the lease is held causes a signal. This one is ignored, and the default would kill.
+    control(F_SETSIG, libc::SIGURG).ok()?;
+    match control(libc::F_SETLEASE, libc::F_RDLCK) {
+        Ok(_) => control(libc::F_SETLEASE, libc::F_UNLCK).ok().map(|_| false),
+        Err(cause) => (cause == Errno::EAGAIN).then_some(true),
+    }
 }
 
 pub fn in_memory(bytes: &[u8]) -> io::Result<File> {

@@ -226,3 +226,20 @@ pub const STAT_PARENT: usize = 4;
 pub const STAT_SESSION: usize = 6;
 pub const STAT_TERMINAL: usize = 7;
 pub const STAT_START_TIME: usize = 22;
+
+/// The kernel ends the child after `seconds`, or when it writes a file past `max_file_size`.
+pub fn limit_child(command: &mut std::process::Command, seconds: u32, max_file_size: u64) {
+    use std::os::unix::process::CommandExt;
+
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+    let limit = move || {
+        nix::sys::signal::SigSet::empty().thread_set_mask()?;
+        nix::unistd::alarm::set(seconds);
+        setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
+        let size = getrlimit(Resource::RLIMIT_FSIZE)?.0.min(max_file_size);
+        Ok(setrlimit(Resource::RLIMIT_FSIZE, size, size)?)
+    };
+    // SAFETY: between the fork and the `exec` it makes only system calls, and takes no lock.
+    unsafe { command.pre_exec(limit) };
+}

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use libc::{O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH};
+use libc::{O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH, O_TRUNC};
 use nix::errno::Errno;
 
 use super::call::{Response, Syscall};
@@ -93,8 +93,11 @@ impl<W: Watcher> FileSyscall<'_, W> {
                     _ => FileSyscall { path: &self.path_in_own_root(shape.path, flags)?, ..*self }.open(flags),
                 }
             }
+            FileOperation::Edit if call.number() == libc::SYS_truncate => {
+                self.change(ChangeKind::Overwrite, true, Precondition::Present)
+            }
             FileOperation::Edit => self.change(ChangeKind::Write, true, Precondition::Present),
-            FileOperation::Write => self.change(ChangeKind::Write, true, Precondition::Either),
+            FileOperation::Write => self.change(ChangeKind::Overwrite, true, Precondition::Either),
             FileOperation::Make => self.change(ChangeKind::Write, false, Precondition::Absent),
             FileOperation::MakeFolder => self.change(ChangeKind::MakeFolder, false, Precondition::Absent),
             FileOperation::Remove => self.change(ChangeKind::Remove, false, Precondition::Present),
@@ -137,7 +140,7 @@ impl<W: Watcher> FileSyscall<'_, W> {
             true if has(O_DIRECTORY) => SyscallVerdict::Allow,
             true if has(O_CREAT | O_EXCL) => self.change(ChangeKind::Write, false, Precondition::Absent),
             true => self.change(
-                ChangeKind::Write,
+                if has(O_TRUNC) { ChangeKind::Overwrite } else { ChangeKind::Write },
                 !has(O_NOFOLLOW),
                 if has(O_CREAT) { Precondition::Either } else { Precondition::Present },
             ),

@@ -35,6 +35,8 @@ pub struct Change {
 pub enum ChangeKind {
     /// To its content or its mode, or it is made.
     Write,
+    /// Likewise, and what it holds is lost.
+    Overwrite,
     MakeFolder,
     Remove,
     /// It becomes another name for this file.
@@ -77,6 +79,11 @@ pub struct CallingProcess(pub(super) Syscall);
 impl CallingProcess {
     pub fn is_waiting(&self) -> bool {
         self.0.confirmed(()).is_ok()
+    }
+
+    /// Of its thread, on the host.
+    pub fn id(&self) -> i32 {
+        self.0.thread().as_raw()
     }
 
     /// That of the program that it is about to start.

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use workspace::{FileKind, FileVersion};
 
+/// After this the hunks are coarser.
+const TIMEOUT: Duration = Duration::from_millis(500);
+
 /// `name` is fit for a terminal. The lines of the file are as they are.
 pub fn unified(name: &str, old: Option<&FileVersion>, new: Option<&FileVersion>) -> String {
     let mode = |version: &FileVersion| {
@@ -25,13 +28,20 @@ pub fn unified(name: &str, old: Option<&FileVersion>, new: Option<&FileVersion>)
         .map(|(side, version)| version.map_or("/dev/null".into(), |_| format!("{side}/{name}")));
     let content = match text(old).zip(text(new)) {
         Some((old, new)) => {
-            let diff = similar::TextDiff::configure().timeout(Duration::from_millis(500)).diff_lines(old, new);
+            let diff = similar::TextDiff::configure().timeout(TIMEOUT).diff_lines(old, new);
             diff.unified_diff().header(&before, &after).to_string()
         }
         None if old.zip(new).is_some_and(|(old, new)| old.bytes.is_some() && old.bytes == new.bytes) => String::new(),
         None => format!("Binary files {before} and {after} differ\n"),
     };
     format!("diff --git a/{name} b/{name}\n{modes}{content}")
+}
+
+/// The lines that it gains and loses. `None` unless both are text.
+pub fn line_counts(old: Option<&FileVersion>, new: Option<&FileVersion>) -> Option<[usize; 2]> {
+    let diff = similar::TextDiff::configure().timeout(TIMEOUT).diff_lines(text(old)?, text(new)?);
+    let count = |tag| diff.iter_all_changes().filter(|change| change.tag() == tag).count();
+    Some([similar::ChangeTag::Insert, similar::ChangeTag::Delete].map(count))
 }
 
 fn text(version: Option<&FileVersion>) -> Option<&str> {

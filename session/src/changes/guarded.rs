@@ -15,7 +15,8 @@ use crate::headless::HeadlessSession;
 use crate::output::{counted, say};
 use crate::review::origin::Source;
 
-pub fn find(context: &Context, journal: &Journal, until: Option<i64>) -> Result<Edits> {
+pub fn find(context: &Context, journal: &mut Journal, until: Option<i64>) -> Result<Edits> {
+    journal.settle_for_good(until).context("cannot write the journal")?;
     let mut edits = Edits::of_session(journal, &context.workspace, until)?;
     edits.open.retain(|edit| !TrustRecord::is_own_and_trusted(context, edit.path()));
     tell_of_commits(context, &edits);

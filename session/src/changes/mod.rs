@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use profiles::{Loaded, Patterns};
-use workspace::{Edits, Journal, JournalHeader, Journals, KeptConfigs, Role, Swept};
+use workspace::{Edits, Journal, JournalHeader, Journals, KeptConfigs, Role, Swept, Trimmed, WorkspaceScan};
 
 use crate::context::Context;
 use crate::context::trusted::{self, TrustRecord};
 use crate::headless::HeadlessSession;
-use crate::output::{bulleted, plain, say};
+use crate::output::{bulleted, counted, first_line, plain, say};
 use crate::review::origin::{Source, reload};
 
 const MAX_PATHS_NAMED: usize = 10;
@@ -48,6 +48,44 @@ pub fn header(context: &Context, loaded: &Loaded, source: &Source, role: Role) -
 
 pub fn names<'p>(paths: impl IntoIterator<Item = &'p PathBuf>) -> Vec<OsString> {
     paths.into_iter().map(Into::into).collect()
+}
+
+pub fn scan(context: &Context, files: &profiles::Files) -> Result<WorkspaceScan> {
+    Ok(WorkspaceScan::of(
+        &context.workspace,
+        files,
+        &context.home,
+        &context.state.of_workspace(&context.workspace.root),
+    )?)
+}
+
+/// What a later sweep must not take for new.
+pub fn present_seals(scan: &WorkspaceScan) -> Vec<OsString> {
+    let ways = scan.sealed.iter().filter_map(|path| workspace::resolve(path).ok());
+    let present = Vec::from_iter(ways.flat_map(|way| way.links.into_iter().chain(way.exists.then_some(way.real))));
+    names(present.iter().chain(&scan.secret).chain(&scan.tracked_settings))
+}
+
+pub fn finish(journal: &mut Journal, until: Option<i64>) -> Result<()> {
+    journal.finish(until)?;
+    journal.git.failure.take().inspect(|failure| say(&failure.to_string()));
+    Ok(())
+}
+
+/// Makes the oldest journals give way, and says so.
+pub fn trim(context: &Context, cap: u64) {
+    let Trimmed { thinned, removed } = context.journals().trim(cap);
+    let next = "`journal` under [limits] sets how much is kept.";
+    if let Some(latest) = thinned.last() {
+        let which = counted(thinned.len(), "earlier session");
+        say(&format!(
+            "to make room, {which} up to {latest} lost some checkpoints. Each can still be undone whole\n{next}"
+        ));
+    }
+    if let Some(latest) = removed.last() {
+        let which = counted(removed.len(), "earlier session");
+        say(&format!("to make room, {which} up to {latest} can no longer be undone\n{next}"));
+    }
 }
 
 /// The profile that its session ran under, as that is today.
@@ -93,22 +131,47 @@ pub fn sweep(context: &Context, journal: &mut Journal, until: Option<i64>) {
 /// Does for each crashed session what its end would have done. A search would take what it planted for the user's.
 pub fn recover(context: &Context) -> Result<()> {
     recover_configs(context)?;
-    for mut journal in context.journals().crashed()? {
-        // Its profile says which of git's folders the host may read.
-        let its_own = profile_of(&journal.header).ok().map(|(context, ..)| context);
-        let context = its_own.as_ref().unwrap_or(context);
-        journal.scope.admit(&context.workspace);
-        let (until, role) = (Some(journal.catch_up()?), journal.header.role);
-        if matches!(role, Role::Run | Role::Apply) {
-            sweep(context, &mut journal, until);
+    for journal in context.journals().crashed() {
+        match journal {
+            Ok(journal) => recover_journal(context, journal)?,
+            Err(damage) => say(&format!(
+                "an earlier session was killed, and its journal is unusable: {}\n\
+                 It cannot be undone, and nothing has checked its changes. Look at them with `git status`.",
+                first_line(damage.into())
+            )),
         }
-        if role == Role::Run {
-            let edits = guarded::find(context, &journal, until)?;
-            recover_edits(context, &edits, &mut journal)?;
-        }
-        journal.finish(until)?;
     }
     Ok(())
+}
+
+fn recover_journal(context: &Context, mut journal: Journal) -> Result<()> {
+    // Its profile says which of git's folders the host may read.
+    let its_own = profile_of(&journal.header).ok().map(|(context, ..)| context);
+    let context = its_own.as_ref().unwrap_or(context);
+    journal.scope.admit(&context.workspace);
+    let (until, role) = (Some(journal.catch_up()?), journal.header.role);
+    match journal.resume_plan() {
+        Ok(false) => {}
+        Ok(true) => say(&format!(
+            "the session {} was killed while it restored files, and the rest of them are now in place",
+            journal.id
+        )),
+        Err(error) => say(&format!("the session {} was killed while it restored files: {error}", journal.id)),
+    }
+    if matches!(role, Role::Run | Role::Apply) {
+        sweep(context, &mut journal, until);
+    }
+    if role == Role::Run {
+        // What is damaged stays so, and must not keep every later session from starting.
+        match guarded::find(context, &mut journal, until) {
+            Ok(edits) => recover_edits(context, &edits, &mut journal)?,
+            Err(error) => say(&format!(
+                "the guarded files that the session {} changed are unchecked, so read them: {error:#}",
+                journal.id
+            )),
+        }
+    }
+    finish(&mut journal, until)
 }
 
 fn recover_configs(context: &Context) -> Result<()> {

@@ -185,7 +185,9 @@ impl Context {
 
     /// It reads the repository's config, so a session calls it before its command starts, even if it has no host yet.
     pub fn remotes(&self, loaded: &Loaded) -> Remotes {
-        self.remotes_with(self.workspace.push_urls(&self.named_home), loaded)
+        let is_diverted =
+            |file: &Path| workspace::resolve(file).is_ok_and(|way| self.planted_link(&way.links, &way.real).is_some());
+        self.remotes_with(self.workspace.push_urls(&self.named_home, is_diverted), loaded)
     }
 
     /// For a running session. It keeps the remotes of its start, whatever the repository's config says by now.

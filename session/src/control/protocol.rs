@@ -18,18 +18,44 @@ pub const VERSION: u64 = 1;
 pub enum ControlCall {
     Status {},
     Exec(ExecRequest),
-    Signal { command: u64, signal: i32 },
-    ReadFile { path: OsText },
-    WriteFile { path: OsText },
-    Attach { terminal: TerminalSize },
+    Signal {
+        command: u64,
+        signal: i32,
+    },
+    ReadFile {
+        path: OsText,
+    },
+    WriteFile {
+        path: OsText,
+    },
+    Attach {
+        terminal: TerminalSize,
+    },
     Pause {},
     Resume {},
     Stop {},
+    Checkpoint {
+        message: Option<String>,
+    },
+    Settle {
+        #[serde(default)]
+        pause: bool,
+    },
     Allow(GrantRequest),
     Revoke(GrantRequest),
-    Events { from: Option<u64> },
-    Proposal { proposal: String },
-    Decide { proposal: String, digest: String, reviewer: String, decision: ReviewChoice, comment: Option<String> },
+    Events {
+        from: Option<u64>,
+    },
+    Proposal {
+        proposal: String,
+    },
+    Decide {
+        proposal: String,
+        digest: String,
+        reviewer: String,
+        decision: ReviewChoice,
+        comment: Option<String>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,6 +1,8 @@
 //! Judges each `exec`, and looks first at one that could destroy something.
 
+use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
+use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,6 +24,8 @@ const MAX_LOSSES_LISTED: usize = 2000;
 
 const FOR_IGNORED_FILES: &str =
     "Safe instead: move them aside with `mv`. The user can name build products in `generated` under [files].";
+
+const FOR_REPOSITORIES: &str = "Safe instead: move it aside with `mv`, or first `git bundle create FILE --all`.";
 
 /// These put the files somewhere safe, or make them anew, before they start `git reset` or `git clean`.
 const CAREFUL_PARENTS: &[&str] = &["git stash", "git rebase", "git merge", "git pull", "git worktree"];
@@ -70,6 +74,7 @@ impl Guard {
     pub fn runs(self: &Arc<Self>, exec: Exec, caller: &CallingProcess) -> SyscallVerdict {
         self.branches.look_again();
         let mut command = Command::derive(&exec.program, &exec.real_program, &exec.arguments);
+        let is_destructive = command.verb == Verb::Delete;
         let mut local = by_the_profile(&mut command, &self.rules);
         let mut program = (exec.real_program.clone(), None);
         let real_path = |named: &Path| caller.real_path(&exec.directory.join(named), true).ok();
@@ -89,7 +94,8 @@ impl Guard {
             command.hazards.retain(|_| !self.gate_sees_pushes.load(Ordering::SeqCst));
         }
         let is_part_of_more =
-            command.program == "git" && (command.commits || command.verb == Verb::Delete) && has_careful_parent(caller);
+            command.program == "git" && (command.commits || is_destructive) && has_careful_parent(caller);
+        self.note_command(&exec, is_destructive && !is_part_of_more);
         if command.verb == Verb::Delete && (is_part_of_more || self.is_staged) {
             command.hazards.clear();
         }
@@ -122,14 +128,22 @@ impl Guard {
             return SyscallVerdict::Refuse(None);
         }
         let is_denied = matches!(local.finding, Some(WatchFinding::DeniedCommand | WatchFinding::ProtectedBranch));
-        let losses = if is_denied { Vec::new() } else { self.look(command, exec, caller) };
+        let doomed = RefCell::default();
+        let losses = if is_denied { Vec::new() } else { self.look(command, exec, caller, &doomed) };
+        // If this fails, each change that cannot be saved is refused, with the reason.
+        let _ = (!self.is_staged).then(|| self.journal().save_ahead(&doomed.take()));
         if losses.is_empty() && self.authorizer.is_routine(&local) {
             return verdict(self.authorizer.authorize(as_request(local, command), Escalation::Deny));
         }
         let mut effect = format!("`{}` runs once, inside the walls", command.summary);
         if let Some(Loss { kind: finding, .. }) = losses.first() {
             let (rule, does, safe_way) = described(*finding, command);
-            let safe_way = if losses.iter().any(|loss| loss.is_ignored) { FOR_IGNORED_FILES } else { safe_way };
+            let safe_way =
+                match losses.iter().find(|loss| loss.is_repository).or(losses.iter().find(|loss| loss.is_ignored)) {
+                    Some(loss) if loss.is_repository => FOR_REPOSITORIES,
+                    Some(_) => FOR_IGNORED_FILES,
+                    None => safe_way,
+                };
             effect = format!("it {does} the {} listed below", counted(losses.len(), "item"));
             (local.action.tier, local.action.reversible) = (command.tier, false);
             if *finding == LossKind::GuardedCommits {
@@ -160,7 +174,8 @@ impl Guard {
             (losses, Some(program)) => Some(ledger::digest((losses.unwrap_or_default() + &program).as_bytes())),
         };
         let draft = ReviewRequest::local(Form::Command, effect, &call, evidence).resting_on(stakes(&losses));
-        let requester = WaitingCall { caller, state_digest: &|| stakes(&self.look(command, exec, caller)) };
+        let requester =
+            WaitingCall { caller, state_digest: &|| stakes(&self.look(command, exec, caller, &RefCell::default())) };
         let authorized = self.authorizer.authorize(as_request(local, command), Escalation::Propose(draft, &requester));
         match authorized.as_ref().map(|permit| permit.receipt()) {
             Ok(None) => {}
@@ -176,7 +191,13 @@ impl Guard {
         is_own.then(|| format!("{:?}", Fingerprint::at(file).ok()))
     }
 
-    fn look(&self, command: &Command, exec: &Exec, caller: &CallingProcess) -> Vec<Loss> {
+    fn look(
+        &self,
+        command: &Command,
+        exec: &Exec,
+        caller: &CallingProcess,
+        doomed: &RefCell<Vec<(PathBuf, Metadata)>>,
+    ) -> Vec<Loss> {
         let probe = |program: &OsStr, arguments: &[OsString], input: &[u8]| {
             let own = [("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0")].map(|(name, value)| (name.into(), value.into()));
             let mut environment = caller.environment(exec);
@@ -186,7 +207,7 @@ impl Guard {
             self.prober.run(&runtime::CommandSpec { program, arguments, environment, directory }, input)
         };
         let (journal, generated, is_covered) =
-            (&self.journal, &self.generated, &|path: &Path| self.cover(path).is_some());
+            (&self.shared_journal.journal, &self.generated, &|path: &Path| self.cover(path).is_some());
         Preflight {
             command,
             program: &exec.program,
@@ -196,6 +217,7 @@ impl Guard {
             journal,
             generated,
             is_covered,
+            doomed,
         }
         .losses()
     }

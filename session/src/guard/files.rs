@@ -47,10 +47,11 @@ impl Guard {
             // The walls answer.
             return SyscallVerdict::Allow;
         }
-        let mut journal = self.journal();
-        let objection = self.objection(change, moved, caller, &journal).or_else(|| {
-            let cause = (!self.is_staged).then(|| self.save(change, &mut journal))?.err()?;
-            Some(writing(&change.path, ResourceKind::Source).found(WatchFinding::NotSaved, on_failed_save(&cause)))
+        let objection = self.shared_journal.announce(|journal| {
+            self.objection(change, moved, caller, journal).or_else(|| {
+                let cause = self.save(change, caller, journal).err()?;
+                Some(writing(&change.path, ResourceKind::Source).found(WatchFinding::NotSaved, on_failed_save(&cause)))
+            })
         });
         objection.map_or(SyscallVerdict::Allow, |local| self.authorize_change(local))
     }
@@ -96,23 +97,6 @@ impl Guard {
             local.action.branch = branch;
             Branches::objection(local)
         })
-    }
-
-    fn save(&self, Change { effect, path, exists }: &Change, journal: &mut Journal) -> io::Result<()> {
-        let is_covered = |path: &Path| self.cover(path).is_some();
-        match effect {
-            ChangeKind::MoveFrom(source) => {
-                journal.save(path, *exists).and_then(|()| journal.save_move(source, path, is_covered))
-            }
-            ChangeKind::SwapWith(other) => {
-                journal.save_move(other, path, is_covered).and_then(|()| journal.save_move(path, other, is_covered))
-            }
-            // It can now be changed by its other name. Git never changes an object.
-            ChangeKind::LinkTo(file) if !is_covered(file) && !journal.scope.is_gits(file) => {
-                journal.save(file, true).and_then(|()| journal.save(path, false))
-            }
-            _ => journal.save(path, *exists),
-        }
     }
 }
 

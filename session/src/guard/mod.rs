@@ -3,11 +3,12 @@
 mod branch;
 mod commands;
 mod files;
+mod journaling;
 mod pushers;
 mod secrets;
 mod wrappers;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,11 +18,12 @@ use ipc::{Presence, Refusal};
 use ledger::{Payload, Proposal};
 use profiles::{CommandRule, Loaded, Patterns, Repository};
 use runtime::{CallingProcess, Isolation, Overmount, Prober, SyscallVerdict, Treatment, Walls};
-use workspace::{Classes, Journal};
+use workspace::{Classes, Journal, SharedJournal};
 
 pub use self::branch::Branches;
 pub use self::commands::{by_the_profile, overriding_script};
 pub use self::files::barred;
+pub use self::journaling::checkpoint_message;
 use crate::context::Context;
 use crate::output::framed;
 use crate::plan::{Plan, treatment_of};
@@ -29,7 +31,9 @@ use crate::plan::{Plan, treatment_of};
 pub struct Guard {
     authorizer: Arc<Authorizer>,
     prober: Arc<Prober>,
-    journal: Mutex<Journal>,
+    pub shared_journal: Arc<SharedJournal>,
+    /// From a path of the workspace to one outside it.
+    moves_out: Mutex<BTreeMap<PathBuf, PathBuf>>,
     pub branches: Branches,
     pub pushers: Arc<pushers::Pushers>,
     /// Every remote is on a host that the gate inspects, so the watch need not look at a push.
@@ -69,7 +73,8 @@ impl Guard {
             gate_sees_pushes: gate_sees_pushes(context, loaded).into(),
             prober,
             classes: Classes::of(&journal.header, &journal.scope),
-            journal: Mutex::new(journal),
+            shared_journal: SharedJournal::new(journal),
+            moves_out: Mutex::default(),
             branches: Branches::new(&context.workspace, &loaded.profile.git),
             covers: plan.protection.overmounts.clone().into(),
             new_walls: Mutex::default(),
@@ -92,7 +97,7 @@ impl Guard {
     }
 
     pub fn journal(&self) -> MutexGuard<'_, Journal> {
-        lock(&self.journal)
+        self.shared_journal.lock()
     }
 
     /// The session's paths have changed. `walls` has them by the host's names.

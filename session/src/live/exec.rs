@@ -53,6 +53,8 @@ pub fn run(
     let ended = relay.map_err(Into::into).and_then(|relay| relay.run(deadline, leftovers));
     lock(&session.commands).remove(&number);
 
+    // Whatever changes once the client has the result is someone else's work. The next change reports a failure.
+    let _ = session.handles.journal.settle();
     let (reason, timed_out) = ended?;
     let may_be_limited = reason != ExitReason::Exited(0) || session.handles.has_time_limit;
     let reached = if may_be_limited { session.reached_limits() } else { Vec::new() };

@@ -11,6 +11,7 @@ mod relay;
 mod review;
 mod server;
 mod state;
+mod timeline;
 
 pub use self::background::{Background, Detached, last_screen};
 pub use self::server::{ControlServer, Owner};

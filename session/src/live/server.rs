@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::relay::Leftovers;
 use super::state::{ControlledSession, SessionHandles, SlotKind};
-use super::{attach, events, exec, files, review};
+use super::{attach, events, exec, files, review, timeline};
 use crate::control::{Connection, ControlCall, ControlError, ErrorCode, FromSession, GrantRequest, SocketFile};
 use crate::guard::lock;
 use crate::output::command_line;
@@ -145,7 +145,7 @@ fn answer(session: &Arc<ControlledSession>, connection: &mut Connection, by: Cal
         dispatch(session, connection, call, recorded, leftovers)
     };
     match carry_out() {
-        // `attach` has sent its own.
+        // The call has sent its own.
         Ok(Value::Null) => {}
         // If the client has gone, there is nobody left to tell.
         result => drop(connection.send(&result.map_or_else(FromSession::Error, FromSession::Result))),
@@ -167,7 +167,11 @@ fn dispatch(
         ControlCall::ReadFile { path } => files::read(session, connection, &path),
         ControlCall::WriteFile { path } => files::write(session, connection, &path),
         ControlCall::Attach { terminal } => attach::serve(session, connection, terminal).map(|()| Value::Null),
-        ControlCall::Pause {} => session.pause().map(|()| json!({})),
+        ControlCall::Checkpoint { message } => timeline::checkpoint(session, &message.unwrap_or_default()),
+        ControlCall::Settle { pause } => timeline::settle(session, connection, pause),
+        ControlCall::Pause {} => {
+            session.pause_until(&format!("`stockade resume {}`", session.handle())).map(|_| json!({}))
+        }
         ControlCall::Resume {} => session.resume().map(|()| json!({})),
         ControlCall::Stop {} => {
             session.stop("the session is being stopped, by `stockade stop` or a client");
@@ -213,6 +217,7 @@ fn record(session: &ControlledSession, call: &ControlCall, by: Caller) -> Result
                 ControlCall::Stop {}
                     | ControlCall::Pause {}
                     | ControlCall::Resume {}
+                    | ControlCall::Settle { .. }
                     | ControlCall::Revoke(_)
                     | ControlCall::Signal { .. }
             ) =>
@@ -238,6 +243,8 @@ fn describe(call: &ControlCall) -> (&'static str, Option<String>) {
         ControlCall::Pause {} => ("pause", None),
         ControlCall::Resume {} => ("resume", None),
         ControlCall::Stop {} => ("stop", None),
+        ControlCall::Checkpoint { message } => ("checkpoint", message.clone()),
+        ControlCall::Settle { pause } => ("settle", pause.then(|| "paused for an undo".into())),
         ControlCall::Allow(request) => ("allow", Some(as_flags(request))),
         ControlCall::Revoke(request) => ("revoke", Some(as_flags(request))),
         ControlCall::Events { .. } => ("events", None),

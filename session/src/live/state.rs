@@ -9,6 +9,7 @@ use broker::{GateHandle, StoreBackend};
 use ledger::{Log, SessionLog};
 use profiles::Review;
 use runtime::{CommandSpec, Console, Launcher, Limit, RunningCommand};
+use workspace::SharedJournal;
 
 use crate::control::{ControlError, ErrorCode, OsText, SocketFile};
 use crate::grants::LiveGrants;
@@ -37,6 +38,8 @@ pub struct SessionHandles {
     pub first_command: CommandSpec,
     pub launcher: Launcher,
     pub gate: GateHandle,
+    pub journal: Arc<SharedJournal>,
+    pub is_watched: bool,
     pub grants: Arc<LiveGrants>,
     pub explain_failure: FailureExplainer,
     pub log: Arc<Log>,
@@ -150,17 +153,19 @@ impl ControlledSession {
         }
     }
 
-    pub fn pause(&self) -> Result<(), ControlError> {
+    /// Returns false if it was paused already.
+    pub fn pause_until(&self, event: &str) -> Result<bool, ControlError> {
         let mut is_paused = lock(&self.is_paused);
         self.require_not_ending()?;
-        if !*is_paused {
-            self.handles.launcher.pause()?;
-            self.handles.gate.pause();
-            *is_paused = true;
-            self.socket.mark_paused(true);
-            say_here(&format!("the session is paused, until `stockade resume {}`", self.handle()));
+        if *is_paused {
+            return Ok(false);
         }
-        Ok(())
+        self.handles.launcher.pause()?;
+        self.handles.gate.pause();
+        *is_paused = true;
+        self.socket.mark_paused(true);
+        say_here(&format!("the session is paused, until {event}"));
+        Ok(true)
     }
 
     pub fn resume(&self) -> Result<(), ControlError> {

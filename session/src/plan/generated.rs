@@ -20,7 +20,7 @@ pub const GIT_CONFIG: &str = "/etc/gitconfig";
 pub const SSH_CONFIG: &str = "/etc/ssh/ssh_config";
 pub const KNOWN_HOSTS: &str = "/etc/ssh/ssh_known_hosts";
 const WORKSPACE_GIT_CONFIG: &str = "/run/stockade/workspace.gitconfig";
-const GIT_EXCLUDES: &str = "/run/stockade/gitignore";
+pub(super) const GIT_EXCLUDES: &str = "/run/stockade/gitignore";
 const WORKSPACE_GIT_EXCLUDES: &str = "/run/stockade/workspace.gitignore";
 const GIT_ATTRIBUTES: &str = "/run/stockade/gitattributes";
 pub const JAVA_AUTHORITIES: &str = "/run/stockade/ca.jks";
@@ -113,9 +113,17 @@ pub fn safe_directory(root: &Path) -> Vec<u8> {
     [b"[safe]\n\tdirectory = \"", &escape(root.as_os_str().as_bytes(), b"\\\"")[..], b"\"\n"].concat()
 }
 
-/// `git add -A` dies on a file that it cannot read, unless that file is ignored.
+/// `git add -A` dies on a file that it cannot read, and `git stash -u` on one that it cannot remove, unless that file is
+/// ignored. To what git tracks this makes no difference.
 fn excludes(root: &Path, scan: &WorkspaceScan) -> Vec<u8> {
-    let relative = scan.secret.iter().filter_map(|path| path.strip_prefix(root).ok());
+    let sealed =
+        scan.sealed.iter().filter(|path| !path.iter().any(|name| name == ".git") && path.symlink_metadata().is_ok());
+    let relative = scan
+        .secret
+        .iter()
+        .chain(sealed)
+        .filter_map(|path| path.strip_prefix(root).ok())
+        .filter(|path| path.file_name().is_some());
     relative.flat_map(|path| [b"/", &escape(path.as_os_str().as_bytes(), b"\\*?[ ")[..], b"\n"].concat()).collect()
 }
 

@@ -317,3 +317,14 @@ fn nearest<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
 pub(crate) fn host_mount(path: &Path, access: Access, owner: Owner) -> Mount {
     Mount { at: path.to_owned(), content: Content::Host { source: path.to_owned(), access, owner } }
 }
+
+impl Plan {
+    /// What the user's own settings have git ignore in every repository.
+    pub fn git_excludes(&self) -> Vec<u8> {
+        let list = self.walls.mounts.iter().find(|mount| mount.at.ends_with(&generated::GIT_EXCLUDES[1..]));
+        match list.map(|mount| &mount.content) {
+            Some(runtime::Content::File(list)) => list.clone(),
+            _ => Vec::new(),
+        }
+    }
+}

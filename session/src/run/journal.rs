@@ -20,10 +20,12 @@ pub fn begin(setup: &Setup<'_>, plan: &mut Plan) -> Result<Journal> {
     let header = JournalHeader {
         known_seals: names(overmounts.map(|overmount| &overmount.at).chain(read_only_seals).chain(tracked_settings)),
         absent_seals: names(absent_seals),
+        identity: is_staged.then(|| context.workspace.root.metadata()).transpose()?.as_ref().map(workspace::identity),
         ..header(context, loaded, source, if is_staged { Role::Staged } else { Role::Run })
     };
     let mut journal = context.journals().begin(&actor.session, header, loaded.profile.limits.journal().0);
     journal.scope.admit(&context.workspace);
+    journal.scope.admit_excludes(plan.git_excludes());
     if is_staged {
         let (root, user) = (&context.workspace.root, plan.walls.user);
         ensure!(

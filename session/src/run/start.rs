@@ -171,6 +171,8 @@ fn await_confinement(
         first_command: session.plan.command.clone(),
         launcher: sandbox.launcher(handler.clone()),
         gate: session.broker.gate(),
+        journal: Arc::clone(&session.guard.shared_journal),
+        is_watched: session.plan.walls.is_watched(),
         grants: Arc::clone(&session.grants),
         explain_failure: failure_explainer(context, &session.grants, handler),
         log: session.broker.log(),

@@ -9,20 +9,22 @@ use broker::{Notice, ShutdownReport};
 use profiles::Loaded;
 use runtime::{ExitReason, Limit, RunOutcome, Screen, Treatment};
 use tracing::debug;
-use workspace::{Role, git_config, reflog};
+use workspace::{Effect, Role, git_config, reflog};
 
 use super::setup::Setup;
 use super::start::LiveSession;
 use super::syscall_handler::SyscallHandler;
 use super::{Denials, FAILED, SessionReport, advice};
 use crate::changes::{self, guarded};
+use crate::context::Context;
 use crate::lifecycle::{OUT_OF_TIME, not_started, report_open_proposals};
-use crate::output::say;
+use crate::output::{bulleted, say};
 use crate::plan::{CopiedFile, Plan};
 use crate::review::prompt;
 
 const KILLED: u8 = 128 + 9;
 const MAX_KEYS_NAMED: usize = 5;
+const MAX_MOVES_NAMED: usize = 10;
 
 /// A step that fails does not stop the later ones, so that credentials are always revoked and the log is always signed.
 pub fn finish(
@@ -74,14 +76,18 @@ fn close_journal(setup: &Setup<'_>, session: &LiveSession, screen: Option<&mut S
             say(&format!("{error:#}"));
         }
     };
+    session.guard.shared_journal.keep_objects();
     let journal = &mut *session.guard.journal();
+    journal.forget_caller();
     if journal.header.role == Role::Run {
         changes::sweep(context, journal, None);
-        guarded::settle(context, session.broker.authorizer(), &guarded::find(context, journal, None)?, journal, ask)?;
+        let edits = guarded::find(context, journal, None)?;
+        guarded::settle(context, session.broker.authorizer(), &edits, journal, ask)?;
     }
-    journal.finish(None)?;
+    changes::finish(journal, None)?;
+    tell_of_moves(context, &session.guard.moved_out());
     if context.journals().has(&journal.id) {
-        context.journals().trim(loaded.profile.limits.journal().0);
+        changes::trim(context, loaded.profile.limits.journal().0);
     }
     if context.journals().is_staged(&journal.id) {
         say(
@@ -89,6 +95,17 @@ fn close_journal(setup: &Setup<'_>, session: &LiveSession, screen: Option<&mut S
         );
     }
     Ok(())
+}
+
+fn tell_of_moves(context: &Context, moves: &[(PathBuf, PathBuf)]) {
+    let line =
+        |(source, target): &(PathBuf, PathBuf)| format!("{}, to {}", context.shown(source), context.shown(target));
+    if !moves.is_empty() {
+        say(&format!(
+            "the session moved these out of the workspace\n{}Its /tmp has ended with it, and its home is not yours. `stockade undo PATH` brings one back.",
+            bulleted(moves.iter().map(line), MAX_MOVES_NAMED)
+        ));
+    }
 }
 
 /// Brings back to the real files those changes to their copies that are safe.
@@ -115,7 +132,7 @@ fn carry_back(session: &mut LiveSession, changed: Vec<(PathBuf, io::Result<Vec<u
     for (path, first, last) in all {
         let name = path.display();
         let original = plan.protection.copies.get(&path).copied().unwrap_or(CopiedFile::GitConfig);
-        let saved = || last.and_then(|last| session.guard.journal().save(&path, true).map(|()| last));
+        let saved = |last| session.guard.journal().save(&path, Effect::Replace).map(|()| last);
         let carried = match original {
             CopiedFile::Reflog if is_staged => continue,
             CopiedFile::GitConfig if is_staged => {
@@ -128,8 +145,8 @@ fn carry_back(session: &mut LiveSession, changed: Vec<(PathBuf, io::Result<Vec<u
                 ));
                 continue;
             }
-            CopiedFile::Reflog => saved().map(|last| reflog::carry_back(&path, first, &last).map(|()| Vec::new())),
-            CopiedFile::GitConfig => saved().map(|last| git_config::carry_back(&path, first, &last)),
+            CopiedFile::Reflog => last.map(|last| reflog::carry_back(&path, first, &last).map(|()| Vec::new())),
+            CopiedFile::GitConfig => last.and_then(saved).map(|last| git_config::carry_back(&path, first, &last)),
         };
         match carried {
             Ok(Ok(dropped)) if dropped.is_empty() => {}

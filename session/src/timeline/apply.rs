@@ -4,31 +4,36 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use broker::{Authorizer, Request};
+use ledger::LogState;
 use profiles::Loaded;
-use workspace::{ApplyFilter, Edits, Finished, Journal, JournalHeader, Role, SnapshotEntry, WorkspaceScan};
+use workspace::{ApplyFilter, Edits, Finished, Journal, JournalHeader, Role, SnapshotEntry};
 
 use super::Confirm;
 use super::selection::Selection;
-use super::undo::restore;
+use super::undo::{summary, tell_of_kept_folders};
 use crate::changes::{self, guarded};
 use crate::context::Context;
 use crate::guard::{Branches, barred};
 use crate::headless::HeadlessSession;
 use crate::output::say;
 
-fn stage_of(selection: &Selection) -> Result<Finished> {
-    let stage = selection.journal()?.filter(|journal| journal.header.role == Role::Staged);
-    stage.with_context(|| {
-        format!(
-            "the session {} has no staged changes\n`stockade undo` puts back those of other sessions.",
-            selection.session.id
-        )
-    })
+fn no_stage(Selection { session, .. }: &Selection) -> String {
+    match session.state() {
+        Ok((LogState::Running, _)) => {
+            format!("the session {} is still running\nEnd it first, or name another.", session.id)
+        }
+        _ => format!(
+            "the session {} has no staged changes here\n`stockade undo` puts back those of other sessions.",
+            session.id
+        ),
+    }
 }
 
 /// Returns whether it did.
 pub fn discard(selection: &Selection, confirm: Confirm<'_>) -> Result<bool> {
-    let Finished { id, .. } = stage_of(selection)?;
+    // One that is damaged can be dropped too.
+    let id = &selection.session.id;
+    ensure!(selection.context.journals().is_staged(id), no_stage(selection));
     ensure!(
         selection.paths.is_empty(),
         "only a whole session can be discarded\nFirst keep what you want, with `stockade apply PATH`."
@@ -36,37 +41,36 @@ pub fn discard(selection: &Selection, confirm: Confirm<'_>) -> Result<bool> {
     if !confirm(&format!("Drop the changes of {id} for good?"))? {
         return Ok(false);
     }
-    selection.context.journals().remove(&id)?;
+    selection.context.journals().remove(id)?;
     Ok(true)
 }
 
 /// Returns how much it did, in words, or `None` if it stopped with nothing changed.
 pub fn apply(selection: &Selection, overwrites: bool, confirm: Confirm<'_>) -> Result<Option<String>> {
-    let stage = stage_of(selection)?;
-    selection.check_paths(&stage)?;
+    let stage = selection.stage()?.with_context(|| no_stage(selection))?;
     let (context, loaded, source) =
         changes::profile_of(&stage.header).context("cannot load the session's profile again")?;
     let context = &context;
     let id = &stage.id;
     let filter = ApplyFilter { stage: &stage, workspace: &context.workspace };
     let files = &loaded.profile.files;
-    let scan = WorkspaceScan::of(
-        &context.workspace,
-        files,
-        &context.home,
-        &context.state.of_workspace(&context.workspace.root),
-    )?;
+    let scan = changes::scan(context, files)?;
     let mut changes = stage.changes(&selection.paths);
+    changes.iter().try_for_each(|(path, entry)| Journal::check_saved(path, entry))?;
     let left_out = filter.bar(&mut changes, &scan);
     if !may_go_on(context, &loaded, &filter, &mut changes, overwrites, confirm)? {
         return Ok(None);
     }
     let edits = Edits::of_stage(&stage, &context.workspace, &mut changes, &files.guarded)?;
 
-    let ways = scan.sealed.iter().filter_map(|path| workspace::resolve(path).ok());
-    let present = Vec::from_iter(ways.flat_map(|way| way.links.into_iter().chain(way.exists.then_some(way.real))));
-    let known_seals = changes::names(present.iter().chain(&scan.secret).chain(&scan.tracked_settings));
-    let header = JournalHeader { role: Role::Apply, known_seals, absent_seals: Vec::new(), ..stage.header.clone() };
+    let known_seals = changes::present_seals(&scan);
+    let header = JournalHeader {
+        role: Role::Apply,
+        known_seals,
+        absent_seals: Vec::new(),
+        identity: None,
+        ..stage.header.clone()
+    };
     let headless = HeadlessSession::without_credentials(context, &loaded, source, &["apply", id])?;
     let authorizer = headless.broker().authorizer();
     let mut journal = context.journals().begin(&headless.id, header, u64::MAX);
@@ -135,10 +139,10 @@ fn write_changes(
 ) -> Result<String> {
     let proposal = guarded::propose(context, authorizer, edits)
         .map_err(|refusal| anyhow::anyhow!("{refusal}\nOr name only the other paths."))?;
-    let applied = restore(context, journal, stage, changes)?;
+    tell_of_kept_folders(context, &journal.restore(changes, None)?);
     match proposal {
         Some(id) => drop(guarded::apply_if_approved(context, authorizer, &id, journal)?),
         None => edits.put(|edit| &edit.new, journal)?,
     }
-    Ok(applied)
+    Ok(summary(&stage.scope, changes, false))
 }

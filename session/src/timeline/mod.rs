@@ -1,7 +1,9 @@
-//! What a user can do with the changes of past sessions: select them, undo them, apply or discard a stage, and prune.
+//! What a user can do with sessions' changes: select them, read or undo them, apply or discard a stage, and prune.
 
 pub mod apply;
+pub mod open;
 pub mod prune;
+mod renamed;
 pub mod selection;
 pub mod undo;
 

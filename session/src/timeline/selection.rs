@@ -4,15 +4,27 @@ use std::ffi::OsString;
 use std::path::{Component, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use ledger::{LogState, SessionLog};
-use workspace::Finished;
+use ledger::SessionLog;
+use workspace::{Finished, Start, Timeline};
 
+use super::renamed::adopt_staged;
 use crate::changes::recover;
 use crate::context::{Context, is_inside_a_session};
+use crate::control::Registry;
 use crate::output::say;
 
 /// A shorter word is taken for a path.
 const SHORTEST_ID: usize = 6;
+
+/// Which of the workspace's sessions is meant when none is named.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ByDefault {
+    /// It may be an undo.
+    Latest,
+    Staged,
+    /// The latest that is running, or else the latest. In place of an undo, the session that it took back.
+    WithTimeline,
+}
 
 pub struct Selection {
     pub context: Context,
@@ -23,11 +35,9 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// `words` are an optional session and then paths. With `wants_staged`, the default is the latest session that has staged changes.
-    pub fn find(words: &[OsString], wants_staged: bool) -> Result<Selection> {
+    /// `words` are an optional session and then paths.
+    pub fn find(words: &[OsString], by_default: ByDefault) -> Result<Selection> {
         let context = Context::current()?;
-        ensure!(!is_inside_a_session(), "a session cannot reach the journals\nAsk the user to run this outside it.");
-        recover(&context)?;
         let is_id = |word: &&str| word.len() >= SHORTEST_ID && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
         let is_name = |word: &&str| {
             let is_so_named =
@@ -39,24 +49,58 @@ impl Selection {
             .and_then(|word| word.to_str())
             .filter(|word| !context.directory.join(word).exists())
             .filter(|word| is_id(word) || is_name(word));
+        Self::of(named, &words[named.iter().len()..], by_default)
+    }
+
+    pub fn of(named: Option<&str>, paths: &[OsString], by_default: ByDefault) -> Result<Selection> {
+        let context = Context::current()?;
+        ensure!(!is_inside_a_session(), "a session cannot reach the journals\nAsk the user to run this outside it.");
+        recover(&context)?;
         let journals = context.journals();
-        let session = match named {
-            None if wants_staged => {
-                let missing = "this workspace has no staged changes\nMake some with `stockade run --staged`.";
-                context
-                    .state
-                    .ledger()
-                    .session(&journals.ids().into_iter().rfind(|id| journals.is_staged(id)).context(missing)?)
-            }
-            named => find_session(&context, named)?,
+        let latest_staged = || {
+            journals.ids().into_iter().rfind(|id| journals.is_staged(id)).map(|id| context.state.ledger().session(&id))
+        };
+        let found = find_session(&context, named);
+        if by_default == ByDefault::Staged
+            || !found.as_ref().is_ok_and(|found| found.start().is_none_or(|(_, start)| context.is_here(&start)))
+        {
+            adopt_staged(&context)?;
+        }
+        let session = match (named, by_default) {
+            (Some(_), _) => found?,
+            (None, ByDefault::Staged) => latest_staged()
+                .context("this workspace has no staged changes\nMake some with `stockade run --staged`.")?,
+            (None, ByDefault::Latest) => found.or_else(|missing| latest_staged().ok_or(missing))?,
+            (None, ByDefault::WithTimeline) => with_timeline(&context, found?)?,
         };
         let session = match headless_task(&session).as_slice() {
             // It only finished a crashed session's journal.
             [task, id] if task == "recover" => context.state.ledger().session(id),
             _ => session,
         };
-        let paths = words.iter().skip(named.iter().len()).map(|word| whole(&context, word)).collect::<Result<_>>()?;
+        let paths = paths.iter().map(|word| whole(&context, word)).collect::<Result<_>>()?;
         Ok(Selection { context, session, is_named: named.is_some(), paths })
+    }
+}
+
+fn with_timeline(context: &Context, latest: SessionLog) -> Result<SessionLog> {
+    let ledger = context.state.ledger();
+    if let Some(running) =
+        Registry::of(&context.state).running()?.into_iter().rfind(|running| context.is_here(&running.start))
+    {
+        return Ok(ledger.session(&running.id));
+    }
+    let undone = |session: &SessionLog| match headless_task(session).as_slice() {
+        // Ids sort by age, so this ends.
+        [task, id, ..] if task == "undo" && *id < session.id => Some(ledger.session(id)),
+        _ => None,
+    };
+    Ok(std::iter::successors(undone(&latest), undone).last().unwrap_or(latest))
+}
+
+impl Context {
+    fn is_here(&self, start: &ledger::Start) -> bool {
+        start.workspace == self.workspace.root.to_string_lossy()
     }
 }
 
@@ -86,26 +130,52 @@ fn whole(context: &Context, word: &OsString) -> Result<PathBuf> {
 }
 
 impl Selection {
-    /// `None`, once it has said so, if the session has nothing to show.
-    pub fn journal(&self) -> Result<Option<Finished>> {
-        let (journals, Self { context, session, .. }) = (self.context.journals(), self);
-        let (id, ids) = (&session.id, journals.ids());
-        if ids.contains(id) {
-            return Ok(Some(journals.open(id)?));
+    /// After `undo a`, `undo b` means the same session, and not that undo.
+    pub(super) fn past_undos_of_other_paths(self) -> Result<Self> {
+        let is_an_undo = headless_task(&self.session).first().is_some_and(|task| task == "undo");
+        let changed_them = || {
+            let undo = Timeline::load(self.context.journals(), &self.session.id, None, &Start::Beginning);
+            undo.is_ok_and(|undo| self.paths.iter().all(|path| undo.has_changed(path)))
+        };
+        match is_an_undo && !self.is_named && !self.paths.is_empty() && !changed_them() {
+            true => Ok(Self { session: with_timeline(&self.context, self.session)?, ..self }),
+            false => Ok(self),
         }
+    }
+
+    /// `None` unless the session has staged changes.
+    pub fn stage(&self) -> Result<Option<Finished>> {
+        let (journals, id) = (self.context.journals(), &self.session.id);
+        let Some(stage) = journals.is_staged(id).then(|| journals.open_stage(id)).transpose()? else { return Ok(None) };
+        // A mistyped path must not pass for one that is in order.
+        let is_changed = |path: &&PathBuf| {
+            stage.changes(std::slice::from_ref(path)).iter().any(|(changed, _)| changed.starts_with(path))
+        };
+        match self.paths.iter().find(|path| !is_changed(path)) {
+            Some(path) => bail!(
+                "the session {id} did not change {}\n`stockade diff {id}` shows what it did.",
+                self.context.shown(path)
+            ),
+            None => Ok(Some(stage)),
+        }
+    }
+
+    pub(super) fn check_watched(&self) -> Result<()> {
         ensure!(
-            session.state()?.0 != LogState::Running,
-            "the session {id} is still running\nEnd it first, or name another."
+            self.session.start().is_none_or(|(_, start)| !start.layers.given_up.contains_key("undo")),
+            "the session {} ran with --no-watch, so its changes are not known\nUse git to see them, and add --staged next time.",
+            self.session.id
         );
-        if let Some((_, start)) =
-            session.start().filter(|(_, start)| start.workspace != context.workspace.root.to_string_lossy())
-        {
+        Ok(())
+    }
+
+    /// For a session with no journal here. That is an error unless it simply changed nothing.
+    pub(super) fn say_why_empty(&self) -> Result<()> {
+        let (id, ids) = (&self.session.id, self.context.journals().ids());
+        if let Some((_, start)) = self.session.start().filter(|(_, start)| !self.context.is_here(start)) {
             bail!("the session {id} ran in {}\nRun this there.", start.workspace);
         }
-        ensure!(
-            session.start().is_none_or(|(_, start)| !start.layers.given_up.contains_key("undo")),
-            "the session {id} ran with --no-watch, so its changes are not known\nUse git to see them, and add --staged next time."
-        );
+        self.check_watched()?;
         let other = ids.last().map(|id| format!("\nThe latest that has changes is {id}.")).unwrap_or_default();
         let nothing = format!(
             "the session {id} changed nothing that is in the workspace, or its journal has been removed{other}"
@@ -113,22 +183,7 @@ impl Selection {
         // As with any path that it did not change.
         ensure!(self.paths.is_empty(), nothing);
         say(&nothing);
-        Ok(None)
-    }
-
-    /// A mistyped path must not pass for one that is in order.
-    pub fn check_paths(&self, journal: &Finished) -> Result<()> {
-        let is_changed = |path: &&PathBuf| {
-            journal.changes(std::slice::from_ref(path)).iter().any(|(changed, _)| changed.starts_with(path))
-        };
-        match self.paths.iter().find(|path| !is_changed(path)) {
-            Some(path) => bail!(
-                "the session {} did not change {}\n`stockade diff {0}` shows what it did.",
-                journal.id,
-                self.context.shown(path)
-            ),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }
 

@@ -16,7 +16,7 @@ use crate::lock;
 use crate::nofollow::open_plain;
 use crate::stamp::{Stamp, has_exact_times};
 
-const MAX_INDEX: u64 = 1 << 30;
+pub const MAX_INDEX: u64 = 1 << 30;
 
 static READER: Mutex<GitReader> = Mutex::new(GitReader::new(Vec::new()));
 
@@ -64,6 +64,15 @@ pub fn staged_digest(path: &Path) -> Option<[u8; 32]> {
     let folder = path.parent().filter(|_| path.ends_with("index"))?;
     let is_gits = folder.ends_with(".git") || folder.join("HEAD").is_file();
     is_gits.then(|| ask(path, &ReaderQuery::IndexDigest, Some(Topic::IndexDigest)).ok()?)?
+}
+
+pub fn staged_digest_of(content: &[u8]) -> Option<[u8; 32]> {
+    parse(&ReaderQuery::IndexDigest, content).ok()?
+}
+
+/// For a query that needs no objects.
+pub fn parse<T: DeserializeOwned>(query: &ReaderQuery, content: &[u8]) -> Result<T, ReaderError> {
+    lock(&READER).ask(query, content)
 }
 
 /// The reply is cached under `topic` for as long as the file and the query stay the same.

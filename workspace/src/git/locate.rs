@@ -48,8 +48,10 @@ impl Workspace {
     }
 
     /// Each place that a push to one of its remotes could go, with and without the user's `insteadOf`.
-    pub fn push_urls(&self, home: &Path) -> Vec<String> {
-        self.repository.iter().flat_map(|repository| repository.push_urls(&user_files(home))).collect()
+    /// `is_diverted` tells a file that a sandbox could have aimed elsewhere, which is not read.
+    pub fn push_urls(&self, home: &Path, is_diverted: impl Fn(&Path) -> bool) -> Vec<String> {
+        let files = || Vec::from_iter(user_files(home).into_iter().filter(|file| !is_diverted(file)));
+        self.repository.iter().flat_map(|repository| repository.push_urls(&files())).collect()
     }
 
     /// The `.git` file of each other work tree of its repository.

@@ -6,14 +6,19 @@
 pub mod cache;
 mod config;
 pub mod copy;
+pub mod host;
+pub mod ignore;
 mod includes;
 pub mod index;
 pub mod kept;
 pub mod locate;
+pub mod packs;
 pub mod reader;
 pub mod reflog;
+pub mod refs;
 mod setting;
 pub mod user_settings;
+pub mod values;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -26,6 +31,7 @@ use self::config::GitConfig;
 use self::index::Index;
 use self::reader::ReaderError;
 use self::reader::protocol::HashKind;
+use self::values::GitChange;
 use crate::nofollow::read;
 use crate::{Error, failed, resolve};
 
@@ -73,6 +79,28 @@ impl GitRepository {
 
     pub fn new(work_tree: &Path, own: PathBuf, common: PathBuf) -> Self {
         Self { work_tree: work_tree.to_owned(), own, common, is_foreign: false, granted_alternates: Vec::new() }
+    }
+
+    /// By the folder that holds its HEAD. Its work tree is known only if that folder is a `.git`.
+    pub fn of_git_folder(own: &Path) -> Self {
+        let list = own.parent().filter(|list| list.ends_with("worktrees") && own.join("commondir").exists());
+        let work_tree = own.parent().filter(|_| own.ends_with(".git")).unwrap_or(own);
+        Self::new(work_tree, own.to_owned(), list.and_then(Path::parent).unwrap_or(own).to_owned())
+    }
+
+    /// The file by which a user knows that value, wherever git really keeps it.
+    pub fn path_of(&self, change: &GitChange) -> PathBuf {
+        match change {
+            GitChange::Ref { name, .. } => self.ref_path(name),
+            GitChange::Index(_) => self.own.join("index"),
+            GitChange::Stash { .. } => self.ref_path(values::STASH),
+        }
+    }
+
+    /// Where git keeps this ref while it is loose.
+    pub fn ref_path(&self, name: &[u8]) -> PathBuf {
+        let is_own = ["HEAD", "refs/bisect/", "refs/worktree/", "refs/rewritten/"].map(str::as_bytes);
+        if is_own.iter().any(|start| name.starts_with(start)) { &self.own } else { &self.common }.join(as_path(name))
     }
 
     /// Where the `.git` of this work tree leads, though nothing may be there.

@@ -10,11 +10,11 @@ use std::path::Path;
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
-use crate::git::index::staged_digest;
+use crate::git::index::{staged_digest, staged_digest_of};
 use crate::nofollow::{self, EntryHandle};
 
 /// A larger file is known by its size and time.
-const MAX_HASHED: u64 = 256 << 20;
+pub const MAX_HASHED: u64 = 256 << 20;
 
 /// A larger one is neither shown nor kept in a proposal.
 pub const MAX_VERSION: u64 = 8 << 20;
@@ -38,7 +38,12 @@ pub struct Fingerprint {
 pub(crate) enum ContentId {
     None,
     Digest([u8; 32]),
-    Large { size: u64, modified: (i64, i64) },
+    Large {
+        size: u64,
+        modified: (i64, i64),
+    },
+    /// It is known only by its stamp.
+    Unread,
 }
 
 /// A file or link with its content, if that is not too large.
@@ -60,6 +65,12 @@ impl Fingerprint {
     /// A socket or a device counts as nothing.
     pub fn at(path: &Path) -> io::Result<Option<Self>> {
         nofollow::status(path)?.map_or(Ok(None), |status| Self::of(path, &status))
+    }
+
+    pub(super) fn has_content(&self, bytes: &[u8]) -> bool {
+        digest(bytes).is_ok_and(|content| content == self.content)
+            || (bytes.starts_with(b"DIRC")
+                && staged_digest_of(bytes).is_some_and(|staged| ContentId::Digest(staged) == self.content))
     }
 
     pub(crate) fn of(path: &Path, status: &Metadata) -> io::Result<Option<Self>> {

@@ -2,19 +2,33 @@
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::JournalScope;
-use super::snapshot::identity;
+use super::file_stamp::identity;
 use crate::nofollow;
 
 #[derive(Default)]
 pub struct HardLinks(Option<HashMap<(u64, u64), Vec<PathBuf>>>);
 
 impl HardLinks {
-    /// Each is given once.
-    pub fn take_names(&mut self, inode: (u64, u64), scope: &JournalScope) -> Vec<PathBuf> {
-        self.0.get_or_insert_with(|| search(scope)).remove(&inode).unwrap_or_default()
+    /// `path` is one of them.
+    pub fn names(&mut self, inode: (u64, u64), path: &Path, scope: &JournalScope) -> Vec<PathBuf> {
+        let names = self.0.get_or_insert_with(|| search(scope)).entry(inode).or_default();
+        names.retain(|name| {
+            name != path && nofollow::status(name).is_ok_and(|now| now.is_some_and(|now| identity(&now) == inode))
+        });
+        names.push(path.to_owned());
+        names.sort();
+        names.dedup();
+        names.clone()
+    }
+
+    /// The file at `path` is about to get another name.
+    pub fn expect(&mut self, inode: (u64, u64), names: [&Path; 2]) {
+        if let Some(known) = &mut self.0 {
+            known.entry(inode).or_default().extend(names.map(Path::to_owned));
+        }
     }
 }
 

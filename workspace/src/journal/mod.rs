@@ -1,74 +1,58 @@
-//! The journal: each path as it was just before a session first changed it.
+//! The journal: each version of a file that a session replaced or left, and each value that it changed in git.
 //!
-//! One is a folder. `header` says what it covers, `entries` and `content` are the snapshot, and `marks`, written last,
-//! says how the session left each path. The folder's name ends in `.open` until then.
+//! One is a folder, with a `header`, its `records` and their `content`. The folder's name ends in `.open` until the
+//! session has ended. `saving` acts before each change, `settling` after it, and `ending` at the end or after a crash.
 
+mod checkpoints;
+pub(crate) mod content;
+mod ending;
+mod file_stamp;
 mod fingerprint;
 mod finished;
+mod git_files;
+mod git_values;
 mod hard_links;
+mod header;
 mod moved_scratch;
+pub(crate) mod record;
 mod restore;
+mod rewrite;
+mod saving;
 mod scope;
-mod snapshot;
+mod settling;
 mod spare;
 mod stage;
+mod state;
 mod store;
+mod version1;
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsString;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs::File;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::sync::Arc;
 use std::{fs, io};
 
 use profiles::Patterns;
-use serde::{Deserialize, Serialize};
 
+use self::checkpoints::Checkpoints;
+use self::content::Content;
+pub use self::content::{Saved, SnapshotEntry};
+pub use self::file_stamp::{FileStamp, Time, identity, time_of};
 pub use self::fingerprint::{FileKind, FileVersion, Fingerprint};
-pub use self::finished::Finished;
+pub use self::finished::{Finished, is_named, work_in_the_way};
+pub use self::git_files::GitFileChange;
+pub use self::header::{JournalHeader, Role};
+pub use self::record::Author;
+use self::record::RecordWriter;
+pub(crate) use self::restore::set_owner;
+pub use self::saving::{ContentOrigin, Effect};
+use self::saving::{Pending, Tracked};
 pub use self::scope::{JournalScope, beneath};
-pub use self::snapshot::{Saved, Snapshot, SnapshotEntry, kind};
-pub use self::store::Journals;
-use crate::{Error, failed, nofollow, stored};
-
-const VERSION: u32 = 1;
-
-/// All that is needed to finish a journal when its session has crashed.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct JournalHeader {
-    pub roots: Vec<OsString>,
-    /// The profile's `scratch`, `secret`, `sealed`, `guarded` and `generated`.
-    pub classes: [Vec<String>; 5],
-    /// The sealed paths that were there at the start, and unless it is staged the masks and tracked settings.
-    pub known_seals: Vec<OsString>,
-    pub absent_seals: Vec<OsString>,
-    /// How to load the session's profile again.
-    pub origin: String,
-    pub role: Role,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub enum Role {
-    #[default]
-    Run,
-    /// Its entries are what the session wants, and its fingerprints what it found.
-    Staged,
-    Apply,
-    /// It wrote only what the user had, or has approved.
-    Restore,
-}
-
-impl JournalHeader {
-    pub fn scope(&self) -> JournalScope {
-        JournalScope::new(self.roots.iter().map(PathBuf::from).collect(), Patterns::from_texts(&self.classes[0]))
-    }
-
-    pub fn files(&self) -> profiles::Files {
-        let [scratch, secret, sealed, guarded, generated] =
-            self.classes.each_ref().map(|texts| Patterns::from_texts(texts));
-        profiles::Files { scratch, secret, sealed, guarded, generated, ..Default::default() }
-    }
-}
+pub use self::settling::SharedJournal;
+pub use self::state::{Snapshot, State, kind};
+pub use self::store::{Journals, Trimmed};
+use crate::{Error, failed, nofollow};
 
 pub struct Journal {
     pub id: String,
@@ -77,33 +61,93 @@ pub struct Journal {
     /// Where it will be once it is finished.
     folder: PathBuf,
     cap: u64,
+    generated: Patterns,
     /// Nothing is made until changes are expected.
-    pub(crate) snapshot: Option<Snapshot>,
+    files: Option<JournalFiles>,
+    /// Each path as it was before the session first changed it.
+    pub(crate) first: Snapshot,
+    tracked: HashMap<PathBuf, Tracked>,
+    /// The changes that were announced, and whose result is not yet recorded.
+    pending: HashMap<PathBuf, Pending>,
+    /// What was saved ahead of a destructive command.
+    doomed: Snapshot,
+    checkpoints: Checkpoints,
+    pub git: git_values::GitTracker,
     /// Where each of the user's files that the session has moved was at first.
     moved: HashMap<PathBuf, PathBuf>,
     hard_links: hard_links::HardLinks,
     /// What Stockade itself has written. After a crash that is late, and still no work of the user's.
     pub(crate) restored: HashSet<PathBuf>,
+    /// For an undo: the paths that hold work of a session whose end has yet to judge it.
+    pub unjudged: HashSet<PathBuf>,
+    /// After a crash: what Stockade itself was about to write.
+    planned: Vec<(PathBuf, State, State)>,
+    /// Without any, the journal is not kept.
+    has_changes: bool,
 }
 
-/// Whose content a file has.
-pub enum ContentOrigin {
-    Untouched,
-    Own,
-    /// The session has changed or moved the user's file, which was like this.
-    Changed(Saved),
+struct JournalFiles {
+    records: RecordWriter,
+    content: Arc<Content>,
+}
+
+impl JournalFiles {
+    /// Fails with `WouldBlock` if another process has them open.
+    fn open(folder: &Path) -> io::Result<Self> {
+        let open = |name| {
+            File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(folder.join(name))
+        };
+        let records = open("records")?;
+        let length = records.metadata()?.len();
+        Ok(Self { records: RecordWriter::new(records, length)?, content: Content::of(open("content")?)? })
+    }
+
+    fn is_unused(&self) -> bool {
+        self.records.is_unused() && self.content.is_empty()
+    }
+
+    /// The content goes first, so that no record on the disk lacks it.
+    fn sync(&mut self) -> io::Result<()> {
+        self.content.sync()?;
+        self.records.flush()?;
+        self.records.file.sync_data()
+    }
 }
 
 impl Journal {
+    fn new(folder: PathBuf, id: &str, header: JournalHeader, cap: u64) -> Self {
+        Self {
+            id: id.into(),
+            scope: header.scope(),
+            generated: Patterns::from_texts(&header.classes[4]),
+            header,
+            folder,
+            cap,
+            files: None,
+            first: Snapshot::new(),
+            tracked: HashMap::new(),
+            pending: HashMap::new(),
+            doomed: Snapshot::new(),
+            checkpoints: Checkpoints::default(),
+            git: git_values::GitTracker::default(),
+            moved: HashMap::new(),
+            hard_links: hard_links::HardLinks::default(),
+            restored: HashSet::new(),
+            unjudged: HashSet::new(),
+            planned: Vec::new(),
+            has_changes: false,
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.snapshot.is_none()
+        self.files.is_none()
     }
 
     /// Call this before a command starts. The watch may miss all that it does, and it must still be swept, even after a
     /// crash.
     pub fn expect_changes(&mut self) -> Result<(), Error> {
         let open = self.open_folder();
-        self.snapshot().map(drop).map_err(failed("begin the journal", &open))
+        self.files().map(drop).map_err(failed("begin the journal", &open))
     }
 
     /// Adds sealed paths that a new grant could make, so that the sweep looks at them, even after a crash.
@@ -111,67 +155,14 @@ impl Journal {
         self.header.absent_seals.extend(seals.iter().map(Into::into));
         self.header.absent_seals.sort();
         self.header.absent_seals.dedup();
+        self.expect_changes()?;
         let open = self.open_folder();
-        let mut save = || {
-            self.snapshot()?;
-            stored::save(&open.join("header"), &stored::encode(VERSION, &self.header)?)
-        };
-        save().map_err(failed("write the journal", &open))
-    }
-
-    /// Call this before `path` is changed, or made if it does not exist.
-    pub fn save(&mut self, path: &Path, exists: bool) -> io::Result<()> {
-        if let Some(snapshot) = self.snapshot.as_mut().filter(|snapshot| snapshot.entries.contains_key(path)) {
-            return snapshot.heartbeat();
-        }
-        if !self.scope.covers(path) {
-            return Ok(());
-        }
-        let cap = self.cap;
-        let snapshot = self.snapshot()?;
-        let entry = if exists { snapshot.take(path, cap)? } else { None };
-        let inode =
-            entry.as_ref().filter(|saved| saved.fingerprint.kind == FileKind::File).and_then(|saved| saved.inode);
-        snapshot.add(path, entry)?;
-        // Its other names change with it. Git never changes an object.
-        let names =
-            inode.filter(|_| !self.scope.is_gits(path)).map(|inode| self.hard_links.take_names(inode, &self.scope));
-        names.into_iter().flatten().try_for_each(|name| self.save(&name, true))
-    }
-
-    /// Call this before `from`, with all that it holds, is renamed. What `stays` is not saved.
-    pub fn save_move(&mut self, from: &Path, to: &Path, stays: impl Fn(&Path) -> bool) -> io::Result<()> {
-        nofollow::walk(from, |source, _| {
-            if stays(source) {
-                return Ok(false);
-            }
-            let target: PathBuf = to.iter().chain(source.strip_prefix(from).map_err(io::Error::other)?).collect();
-            // It may be in a tracked folder that has a scratch folder's name.
-            if self.scope.covers(source) && !self.scope.is_scratch(to) {
-                self.scope.keep_covered(&target);
-            }
-            let is_covered = self.scope.covers(source) || self.scope.covers(&target);
-            self.save(source, true)?;
-            self.save(&target, true)?;
-            let first = self.moved.remove(source).or_else(|| self.before(source)?.as_ref().map(|_| source.to_owned()));
-            self.moved.extend(first.map(|first| (target, first)));
-            Ok(is_covered)
-        })
+        self.header.save(&open).map_err(failed("write the journal", &open))
     }
 
     /// `None` if the session has not touched it.
     pub fn before(&self, path: &Path) -> Option<&SnapshotEntry> {
-        self.snapshot.as_ref()?.entries.get(path)
-    }
-
-    pub fn origin(&self, path: &Path) -> ContentOrigin {
-        // If something has taken a file's place, the moved one is a backup, as `sed -i.bak` makes.
-        let first = self.moved.get(path).filter(|first| !nofollow::is_there(first));
-        match self.before(first.map_or(path, PathBuf::as_path)) {
-            None => ContentOrigin::Untouched,
-            Some(Some(saved)) if saved.fingerprint.kind != FileKind::Folder => ContentOrigin::Changed(saved.clone()),
-            Some(_) => ContentOrigin::Own,
-        }
+        self.first.get(path)
     }
 
     pub fn has_made(&self, path: &Path) -> bool {
@@ -183,104 +174,38 @@ impl Journal {
     }
 
     pub fn touched(&self) -> impl Iterator<Item = &PathBuf> {
-        self.snapshot.iter().flat_map(|snapshot| snapshot.entries.keys())
+        self.first.keys()
     }
 
-    pub fn version(&self, saved: &Saved) -> io::Result<FileVersion> {
-        self.snapshot.as_ref().ok_or(io::ErrorKind::NotFound)?.version(saved)
+    /// All that is written so far.
+    pub(crate) fn records(&self) -> io::Result<Vec<record::Record>> {
+        let Some(JournalFiles { records, content }) = &self.files else { return Ok(Vec::new()) };
+        record::read_backward(&records.file, records.length, content, |_| false)
     }
 
-    /// For a crashed session. Enters what it had not yet written down, and returns a moment after its last sign of
-    /// life. What changed later may be the user's doing.
-    pub fn catch_up(&mut self) -> Result<i64, Error> {
-        let open = self.open_folder();
-        let mut catch_up = || {
-            let until = self.snapshot()?.list.metadata()?.mtime() + 2;
-            let is_top =
-                |path: &&PathBuf| self.has_made(path) && !path.parent().is_some_and(|above| self.has_made(above));
-            for top in Vec::from_iter(self.touched().filter(is_top).cloned()) {
-                nofollow::walk(&top, |path, status| {
-                    (status.is_dir() || status.ctime() <= until).then(|| self.save(path, false)).transpose()?;
-                    Ok(self.scope.covers(path))
-                })?;
-            }
-            // Should this be cut short, the next try must come to the same moment.
-            let snapshot = self.snapshot()?;
-            snapshot.flush()?;
-            snapshot.list.set_modified(UNIX_EPOCH + Duration::from_secs((until - 2).unsigned_abs())).map(|()| until)
-        };
-        io::Result::map_err(catch_up(), failed("read the journal", &open))
-    }
-
-    /// Records how each path was left, unless it has changed after `until`. One that changed nothing is removed.
-    pub fn finish(&mut self, until: Option<i64>) -> Result<(), Error> {
-        let open = self.open_folder();
-        let mut finish = || {
-            let Some(mut snapshot) = self.snapshot.take() else { return Ok(()) };
-            if self.header.role == Role::Run && snapshot.is_unused() && spare::keep(&open).is_ok() {
-                return Ok(());
-            }
-            let fingerprints = match self.header.role {
-                Role::Staged => stage::capture(&open, &self.scope, &mut snapshot)?,
-                _ => snapshot
-                    .entries
-                    .keys()
-                    .filter_map(|path| {
-                        Some((
-                            path.into(),
-                            last_fingerprint(path, until.filter(|_| !self.restored.contains(path))).ok()??,
-                        ))
-                    })
-                    .collect(),
-            };
-            snapshot.flush()?;
-            let is_unchanged = |(path, fingerprint): &(OsString, Option<Fingerprint>)| {
-                snapshot
-                    .entries
-                    .get(Path::new(path))
-                    .is_some_and(|entry| entry.as_ref().map(|saved| &saved.fingerprint) == fingerprint.as_ref())
-            };
-            if fingerprints.len() == snapshot.entries.len() && fingerprints.iter().all(is_unchanged) {
-                return store::remove(&open);
-            }
-            stored::save(&open.join("marks"), &postcard::to_stdvec(&fingerprints).map_err(io::Error::other)?)?;
-            if let Some(until) = until {
-                fs::File::open(open.join("marks"))?
-                    .set_modified(UNIX_EPOCH + Duration::from_secs(until.unsigned_abs() + 1))?;
-            }
-            stage::remove_layers(&open)?;
-            fs::rename(&open, &self.folder)
-        };
-        finish().map_err(failed("finish the journal", &open))
+    /// All journals of its workspace, and how much of this one is written.
+    pub(crate) fn place(&self) -> (Journals, u64) {
+        let length = self.files.as_ref().map_or(0, |files| files.records.length);
+        (Journals(self.folder.parent().unwrap_or(&self.folder).to_owned()), length)
     }
 
     fn open_folder(&self) -> PathBuf {
         self.folder.with_extension("open")
     }
 
-    fn snapshot(&mut self) -> io::Result<&mut Snapshot> {
-        let snapshot = self.snapshot.take().map_or_else(|| self.create(), Ok)?;
-        Ok(self.snapshot.insert(snapshot))
+    fn files(&mut self) -> io::Result<&mut JournalFiles> {
+        let files = self.files.take().map_or_else(|| self.create(), Ok)?;
+        Ok(self.files.insert(files))
     }
 
     /// The header comes last: by then the lock shows that this is no crashed session's.
-    fn create(&self) -> io::Result<Snapshot> {
+    fn create(&self) -> io::Result<JournalFiles> {
         let open = self.open_folder();
-        let header = stored::encode(VERSION, &self.header)?;
-        if let Some(snapshot) = spare::reuse(&open, &header) {
-            return Ok(snapshot);
+        if let Some(files) = spare::reuse(&open, &self.header.encode()?) {
+            return Ok(files);
         }
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&open)?;
-        let snapshot = Snapshot::open(&open)?;
-        stored::save(&open.join("header"), &header)?;
-        Ok(snapshot)
-    }
-}
-
-fn last_fingerprint(path: &Path, until: Option<i64>) -> io::Result<Option<Option<Fingerprint>>> {
-    match nofollow::status(path)? {
-        None => Ok(Some(None)),
-        Some(status) if !status.is_dir() && until.is_some_and(|until| status.ctime() > until) => Ok(None),
-        Some(status) => Fingerprint::of(path, &status).map(Some),
+        let files = JournalFiles::open(&open)?;
+        self.header.save(&open).map(|()| files)
     }
 }

@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::JournalScope;
-use super::snapshot::identity;
+use super::file_stamp::Time;
+use super::file_stamp::identity;
+use super::{FileStamp, JournalScope};
 use crate::nofollow::{self, EntryHandle};
 
-pub type EndTime = Option<(i64, i64)>;
+pub type EndTime = Option<Time>;
 
 pub struct MovedScratch<'a> {
     /// Where each folder was.
@@ -26,9 +26,7 @@ impl MovedScratch<'_> {
         nofollow::walk(top, |path, status| {
             found |= match scope.covers(path) || scope.is_gits(path) {
                 true => status.is_dir() && scope.is_scratch(path) && self.original_path(path, status).is_some(),
-                false => {
-                    !status.is_dir() && self.ended.is_none_or(|ended| (status.ctime(), status.ctime_nsec()) > ended)
-                }
+                false => !status.is_dir() && self.ended.is_none_or(|ended| FileStamp::of(status).time() > ended),
             };
             Ok(!found)
         })?;

@@ -11,46 +11,68 @@ use std::time::{Duration, SystemTime};
 
 use nix::sys::stat::Mode;
 
-use super::fingerprint::ContentId;
+use super::file_stamp::identity;
+use super::fingerprint::{ContentId, MAX_VERSION};
 use super::moved_scratch::{EndTime, MovedScratch};
-use super::snapshot::{identity, kind};
-use super::{FileKind, Fingerprint, Finished, Journal, Role, Saved, Snapshot, SnapshotEntry};
+use super::record::Record;
+use super::state::kind;
+use super::{Effect, FileKind, Fingerprint, Journal, Role, Saved, SnapshotEntry, State};
 use crate::nofollow::{self, EntryHandle};
 use crate::{Error, failed};
 
 const DRAFT: &str = ".stockade-restoring";
 
 impl Journal {
-    /// Puts `changes` of a finished journal in place. Returns the folders that should have gone, and that stay since
-    /// they hold other work.
-    pub fn take_from(
-        &mut self,
-        source: &Finished,
-        changes: &[(PathBuf, SnapshotEntry)],
-    ) -> Result<Vec<PathBuf>, Error> {
-        self.scope = source.scope.clone();
-        // What an overlay's scratch folders held is not kept, so nothing would take the place of the real ones.
-        self.restore(&source.snapshot, changes, (source.header.role != Role::Staged).then_some(source.ended))
+    /// Fails, with nothing changed, if saved content is damaged or something stands in the way.
+    pub fn check_restorable(changes: &[(PathBuf, SnapshotEntry)]) -> Result<(), Error> {
+        for (path, entry) in changes.iter().filter(|(_, entry)| entry.is_some()) {
+            Self::check_saved(path, entry)?;
+            check_way(path, changes).map_err(failed("restore", path))?;
+        }
+        Ok(())
     }
 
-    /// `changes` are sorted, and their content is in `source`. What they replace is saved first. What scratch folders
-    /// hold cannot be, so it goes only if a session made it, and nothing has touched it since that `ended`.
-    pub(crate) fn restore(
-        &mut self,
-        source: &Snapshot,
-        changes: &[(PathBuf, SnapshotEntry)],
-        ended: EndTime,
-    ) -> Result<Vec<PathBuf>, Error> {
+    pub fn check_saved(path: &Path, entry: &SnapshotEntry) -> Result<(), Error> {
+        entry.as_ref().map_or(Ok(()), Saved::verify).map_err(failed("restore", path))
+    }
+
+    /// Saves what `changes` replace, and puts that on the disk along with the plan.
+    fn prepare(&mut self, changes: &[(PathBuf, SnapshotEntry)]) -> Result<(), Error> {
+        Self::check_restorable(changes)?;
         for (path, entry) in changes {
-            if entry.is_some() {
-                check_way(path, changes).map_err(failed("restore", path))?;
-            }
-            self.save(path, true).map_err(failed("save", path))?;
+            self.scope.keep_covered(path);
+            let is_planned =
+                self.header.role == Role::Restore && entry.as_ref().is_none_or(|saved| saved.size <= MAX_VERSION);
+            let mut save = || {
+                self.save(path, Effect::Replace)?;
+                if is_planned {
+                    let files = self.files()?;
+                    let copy = entry.as_ref().map(|saved| files.content.copy(saved)).transpose()?;
+                    files.records.push(&Record::After { path: path.into(), state: State::from(copy) })?;
+                }
+                io::Result::Ok(())
+            };
+            save().map_err(failed("save", path))?;
             self.restored.insert(path.clone());
         }
+        let open = self.open_folder();
+        let is_planned = self.header.role == Role::Restore;
+        let mut sync = || {
+            let files = self.files()?;
+            is_planned.then(|| files.records.push(&Record::Planned)).transpose()?;
+            files.sync()
+        };
+        if changes.is_empty() { Ok(()) } else { sync().map_err(failed("write the journal", &open)) }
+    }
+
+    /// `changes` are sorted. What they replace is saved first. What scratch folders hold cannot be, so it goes only if a
+    /// session made it, and nothing has touched it since that `ended`. Returns the folders that should have gone, and
+    /// that stay since they hold other work.
+    pub fn restore(&mut self, changes: &[(PathBuf, SnapshotEntry)], ended: EndTime) -> Result<Vec<PathBuf>, Error> {
+        self.prepare(changes)?;
         let is_folder = |saved: &&Saved| saved.fingerprint.kind == FileKind::Folder;
         let moved_scratch =
-            source.entries.iter().filter_map(|(path, entry)| Some((entry.as_ref().filter(is_folder)?.inode?, path)));
+            changes.iter().filter_map(|(path, entry)| Some((entry.as_ref().filter(is_folder)?.inode?, path)));
         let moved_scratch = MovedScratch { by_inode: moved_scratch.collect(), ended };
         let mut kept = Vec::new();
         for (path, entry) in changes.iter().rev() {
@@ -65,7 +87,8 @@ impl Journal {
             .collect();
         for (path, saved) in wanted() {
             self.make_way(path)
-                .and_then(|()| put(source, saved, path, &mut linked))
+                .and_then(|()| self.files()?.records.heartbeat())
+                .and_then(|()| put(saved, path, &mut linked))
                 .map_err(failed("restore", path))?;
         }
         // One that cannot go is named to the user.
@@ -96,7 +119,9 @@ impl Journal {
                     "it holds a scratch folder, which cannot be saved, so move that away first",
                 ));
             }
-            false => nofollow::walk(path, |inner, _| self.save(inner, true).map(|()| self.scope.covers(inner)))?,
+            false => {
+                nofollow::walk(path, |inner, _| self.save(inner, Effect::Replace).map(|()| self.scope.covers(inner)))?
+            }
         }
         nofollow::remove_tree(path).map(|()| true)
     }
@@ -106,7 +131,7 @@ impl Journal {
         let missing: Vec<_> =
             path.ancestors().skip(1).take_while(|folder| matches!(nofollow::status(folder), Ok(None))).collect();
         for folder in missing.into_iter().rev() {
-            self.save(folder, false)?;
+            self.save(folder, Effect::Make)?;
             EntryHandle::at(folder, |handle| {
                 fs::create_dir(handle.path()).and_then(|()| set_owner(&handle.path(), None, handle))
             })?;
@@ -144,7 +169,7 @@ fn check_way(path: &Path, changes: &[(PathBuf, SnapshotEntry)]) -> io::Result<()
 }
 
 /// `linked` has a restored name of each file that has several.
-fn put(source: &Snapshot, saved: &Saved, path: &Path, linked: &mut HashMap<(u64, u64), PathBuf>) -> io::Result<()> {
+fn put(saved: &Saved, path: &Path, linked: &mut HashMap<(u64, u64), PathBuf>) -> io::Result<()> {
     let fingerprint = &saved.fingerprint;
     let now = nofollow::status(path)?;
     let shared = saved.inode.filter(|_| fingerprint.kind == FileKind::File);
@@ -155,8 +180,7 @@ fn put(source: &Snapshot, saved: &Saved, path: &Path, linked: &mut HashMap<(u64,
         Some(now) if now.is_dir() => return nofollow::set_mode(path, fingerprint.mode),
         // Its other names must get the content back too.
         Some(_) if is_same_file(path, saved) => {
-            return fill(source, saved, &nofollow::emptied(path)?)
-                .and_then(|()| nofollow::set_mode(path, fingerprint.mode));
+            return fill(saved, &nofollow::emptied(path)?).and_then(|()| nofollow::set_mode(path, fingerprint.mode));
         }
         _ => {}
     }
@@ -166,11 +190,9 @@ fn put(source: &Snapshot, saved: &Saved, path: &Path, linked: &mut HashMap<(u64,
         let at = handle.beside(DRAFT);
         match (fingerprint.kind, &other_name) {
             (_, Some(other)) => EntryHandle::at(other, |other| fs::hard_link(other.path(), &at))?,
-            (FileKind::File, _) => {
-                fill(source, saved, &File::options().write(true).create_new(true).mode(0o600).open(&at)?)?
-            }
+            (FileKind::File, _) => fill(saved, &File::options().write(true).create_new(true).mode(0o600).open(&at)?)?,
             (FileKind::Folder, _) => fs::create_dir(&at)?,
-            (FileKind::Link, _) => symlink(OsStr::from_bytes(&source.version(saved)?.bytes.unwrap_or_default()), &at)?,
+            (FileKind::Link, _) => symlink(OsStr::from_bytes(&saved.version()?.bytes.unwrap_or_default()), &at)?,
             (FileKind::Pipe, _) => nix::unistd::mkfifo(&at, Mode::S_IRUSR)?,
         }
         set_owner(&at, saved.owner, handle)?;
@@ -184,8 +206,8 @@ fn put(source: &Snapshot, saved: &Saved, path: &Path, linked: &mut HashMap<(u64,
 }
 
 /// It gets the present time, so that builds see the change. Only a file too large to hash is known by its old one.
-fn fill(source: &Snapshot, saved: &Saved, file: &File) -> io::Result<()> {
-    source.write_out(saved, file)?;
+fn fill(saved: &Saved, file: &File) -> io::Result<()> {
+    saved.write_out(file)?;
     match saved.fingerprint.content {
         ContentId::Large { modified: (seconds, nanoseconds), .. } => {
             file.set_modified(SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32))
@@ -195,7 +217,7 @@ fn fill(source: &Snapshot, saved: &Saved, file: &File) -> io::Result<()> {
 }
 
 /// What root makes would otherwise be root's.
-fn set_owner(made: &Path, owner: Option<(u32, u32)>, handle: &EntryHandle) -> io::Result<()> {
+pub fn set_owner(made: &Path, owner: Option<(u32, u32)>, handle: &EntryHandle) -> io::Result<()> {
     if !nix::unistd::geteuid().is_root() {
         return Ok(());
     }

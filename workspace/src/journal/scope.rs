@@ -1,6 +1,7 @@
 //! Which paths a journal covers: the workspace and its git folder, less the contents of scratch folders.
 //!
-//! A folder is scratch if the profile names it, such as `node_modules/`, and git tracks nothing in it.
+//! A folder is scratch if the profile names it, such as `node_modules/`, and git ignores it and tracks nothing in it.
+//! Where there is no repository, its name is enough.
 
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use profiles::Patterns;
 
+use crate::git::ignore::is_ignored;
 use crate::git::index::Index;
 use crate::git::{GitRepository, as_path};
 use crate::{Workspace, lock};
@@ -20,6 +22,7 @@ pub struct JournalScope {
     /// The workspace's, as the session's grants have admitted it.
     repository: Arc<OnceLock<GitRepository>>,
     scratch: Patterns,
+    user_excludes: Arc<OnceLock<Vec<u8>>>,
     /// By the folder's path from the top of the workspace.
     is_scratch: Arc<Mutex<HashMap<PathBuf, bool>>>,
     /// By work tree. Each is read when it is first needed, and is `None` if the git reader failed.
@@ -28,7 +31,14 @@ pub struct JournalScope {
 
 impl JournalScope {
     pub(super) fn new(roots: Vec<PathBuf>, scratch: Patterns) -> Self {
-        Self { roots, repository: Arc::default(), scratch, is_scratch: Arc::default(), indexes: Arc::default() }
+        Self {
+            roots,
+            repository: Arc::default(),
+            scratch,
+            user_excludes: Arc::default(),
+            is_scratch: Arc::default(),
+            indexes: Arc::default(),
+        }
     }
 
     /// Without this, a git folder that lies elsewhere is read only if it names the workspace in turn.
@@ -42,7 +52,7 @@ impl JournalScope {
         self.repository.get().filter(|top| top.work_tree == work_tree).cloned().or_else(|| GitRepository::at(work_tree))
     }
 
-    pub(super) fn root(&self) -> &Path {
+    pub(crate) fn root(&self) -> &Path {
         self.roots.first().map_or(Path::new(""), PathBuf::as_path)
     }
 
@@ -68,7 +78,7 @@ impl JournalScope {
     }
 
     /// What was once saved at `path` stays covered there.
-    pub(super) fn keep_covered(&self, path: &Path) {
+    pub(crate) fn keep_covered(&self, path: &Path) {
         if let Some(relative) = self.relative(path) {
             lock(&self.is_scratch).extend(self.scratch.holders(relative).map(|folder| (folder.to_owned(), false)));
         }
@@ -78,16 +88,53 @@ impl JournalScope {
         self.scratch.holders(relative).any(|folder| {
             let mut known = lock(&self.is_scratch);
             known.get(folder).copied().unwrap_or_else(|| {
-                *known.entry(folder.to_owned()).or_insert(!self.tracks_within(&self.root().join(folder)))
+                *known.entry(folder.to_owned()).or_insert(self.is_of_no_use_to_git(&self.root().join(folder)))
             })
         })
     }
 
-    fn tracks_within(&self, folder: &Path) -> bool {
+    /// What git ignores may have changed.
+    pub(super) fn forget_scratch(&self) {
+        lock(&self.is_scratch).retain(|_, is_scratch| !*is_scratch);
+    }
+
+    fn is_of_no_use_to_git(&self, folder: &Path) -> bool {
         let mut above = folder.ancestors().skip(1).take_while(|above| above.starts_with(self.root()));
-        let Some(top) = above.find(|above| above.join(".git").exists()) else { return false };
+        let Some(top) = above.find(|above| above.join(".git").exists()) else { return true };
         let name = beneath(folder, top).unwrap_or(folder).as_os_str().as_bytes();
-        self.index_shows(top, |index| index.beneath(name).next().is_some())
+        let own_list =
+            self.repository_at(top).filter(|found| !found.is_foreign).map(|found| found.common.join("info/exclude"));
+        is_ignored(folder, top, own_list, self.user_excludes.get().map_or(&[], Vec::as_slice))
+            && !self.index_shows(top, |index| index.beneath(name).next().is_some())
+    }
+
+    /// What the user's own git settings ignore in every repository.
+    pub fn admit_excludes(&self, excludes: Vec<u8>) {
+        self.user_excludes.get_or_init(|| excludes);
+    }
+
+    /// The repository that has this git folder. What all work trees share is the workspace's own.
+    pub(crate) fn repository_of(&self, folder: &Path) -> GitRepository {
+        let top = self.repository.get().filter(|top| top.own == folder);
+        top.cloned().unwrap_or_else(|| GitRepository::of_git_folder(folder))
+    }
+
+    /// The folder under which changes to what all work trees of `common` share are recorded.
+    pub(super) fn sharer_of<'p>(&'p self, common: &'p Path) -> &'p Path {
+        self.repository.get().filter(|top| top.common == common).map_or(common, |top| &top.own)
+    }
+
+    /// The innermost folder above `path` that has a HEAD of its own.
+    pub(crate) fn git_folder_of<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let above = || path.ancestors().skip(1);
+        let outer =
+            above().find(|folder| folder.ends_with(".git") || self.roots.iter().skip(1).any(|root| root == folder))?;
+        let rest = beneath(path, outer).filter(|_| self.is_gits(outer))?;
+        let is_inner = |folder: &&Path| {
+            folder.join("HEAD").is_file() && (folder.join("objects").is_dir() || folder.join("commondir").is_file())
+        };
+        let may_be_inner = rest.starts_with("modules") || rest.starts_with("worktrees");
+        Some(above().take_while(|folder| may_be_inner && *folder != outer).find(is_inner).unwrap_or(outer))
     }
 
     /// Whether the top repository has a folder with the name of this one, and this one is new.
@@ -112,7 +159,7 @@ impl JournalScope {
     }
 
     /// The folder of git's objects that holds `path`.
-    pub(super) fn objects_of<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+    pub(crate) fn objects_of<'p>(&self, path: &'p Path) -> Option<&'p Path> {
         let is_objects = |above: &&Path| {
             above.ends_with("objects") && self.is_gits(above) && !above.iter().any(|name| name == "refs")
         };

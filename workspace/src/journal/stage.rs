@@ -1,16 +1,16 @@
 //! A staged session's overlay: making its layers, and turning the upper one into a journal.
 
-use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::{Fingerprint, Journal, JournalScope, Saved, Snapshot};
+use super::content::damaged;
+use super::record::{Author, Record};
+use super::{Effect, Fingerprint, Journal, Saved, Snapshot, SnapshotEntry, State};
 use crate::nofollow::{self, EntryHandle};
 use crate::{Error, failed, stored};
-
-type Fingerprints = Vec<(OsString, Option<Fingerprint>)>;
 
 impl Journal {
     /// Returns the folder that holds `upper` and `work`. If root starts the session, they are `owner`'s.
@@ -19,7 +19,7 @@ impl Journal {
         let root = self.scope.root().to_owned();
         let (layers, (user, group)) = (open.join("layers"), owner.unzip());
         let mut make = || {
-            self.snapshot()?;
+            self.files()?;
             for folder in [layers.clone(), layers.join("upper"), layers.join("work")] {
                 fs::create_dir(&folder).and_then(|()| chown(&folder, user, group))?;
             }
@@ -32,40 +32,62 @@ impl Journal {
         };
         make().map_err(failed("make the overlay in", &open)).map(|()| layers)
     }
+
+    /// Call this before a staged session changes `path`. If the user then takes the real file away, that is known.
+    pub fn note_staged(&mut self, path: &Path, effect: Effect) {
+        if effect != Effect::Make
+            && !self.first.contains_key(path)
+            && self.scope.covers(path)
+            && nofollow::is_there(path)
+        {
+            let record = Record::Before { path: path.into(), time: self.now(), entry: None, author: Author::Earlier };
+            // The memory serves, unless the session crashes too.
+            let _ = self.files().and_then(|files| files.records.write(&record));
+            self.first.insert(path.to_owned(), None);
+        }
+    }
 }
 
-/// Enters what the session left, and returns what the workspace had there, unless that has changed since.
-pub(super) fn capture(folder: &Path, scope: &JournalScope, snapshot: &mut Snapshot) -> io::Result<Fingerprints> {
-    if let Ok(bytes) = fs::read(folder.join("marks")) {
-        return postcard::from_bytes(&bytes).map_err(io::Error::other);
-    }
-    // An earlier try may have been cut short.
-    snapshot.entries.clear();
-    let upper = folder.join("layers/upper");
-    let root = scope.root().to_owned();
-    let Some(start) = nofollow::status(&folder.join("start"))? else { return Ok(Vec::new()) };
+/// Enters what the session left, and what the workspace had there, unless that has changed since.
+pub(super) fn capture(journal: &mut Journal) -> io::Result<()> {
+    journal.pending.clear();
+    let folder = journal.open_folder();
+    let is_captured = journal.records()?.iter().any(|record| matches!(record, Record::End { .. }));
+    let Some(start) = nofollow::status(&folder.join("start"))?.filter(|_| !is_captured) else { return Ok(()) };
     let first_index: Option<Fingerprint> =
-        postcard::from_bytes(&fs::read(folder.join("start"))?).map_err(io::Error::other)?;
+        postcard::from_bytes(&fs::read(folder.join("start"))?).map_err(|_| damaged("its start"))?;
+    let wanted = read_layer(journal, &folder.join("layers/upper"))?;
+    let index = journal.scope.root().join(".git/index");
     let is_older = |status: &Metadata| {
         status.is_dir() || (status.ctime(), status.ctime_nsec()) <= (start.ctime(), start.ctime_nsec())
     };
-    let (mut fingerprints, mut hiding) = (Fingerprints::new(), Vec::new());
-    let mut enter = |path: &Path, entry: Option<Saved>| {
-        match nofollow::status(path)? {
-            _ if path == root.join(".git/index") => fingerprints.push((path.into(), first_index.clone())),
-            Some(status) if is_older(&status) || scope.objects_of(path).is_some() => {
-                fingerprints.push((path.into(), Fingerprint::of(path, &status)?))
-            }
-            None => fingerprints.push((path.into(), None)),
-            _ => {}
-        }
-        // As root the layer is the stand-in's.
-        io::Result::Ok((path.to_owned(), entry.map(|saved| Saved { owner: None, ..saved })))
-    };
 
-    let mut entries = Vec::new();
-    nofollow::walk(&upper, |layer, status| {
-        let path: PathBuf = root.iter().chain(layer.strip_prefix(&upper).map_err(io::Error::other)?).collect();
+    let time = journal.now();
+    journal.files()?.records.push(&Record::Checkpoint { number: 1, time, message: None })?;
+    for (path, entry) in wanted {
+        let found = match nofollow::status(&path)? {
+            _ if path == index => first_index.clone().map_or(State::Absent, |first| State::Seen(first, None)),
+            Some(status) if is_older(&status) || journal.scope.objects_of(&path).is_some() => State::at(&path)?,
+            // The user has removed or renamed it meanwhile.
+            None if entry.is_some() && journal.first.contains_key(&path) => State::Unknown,
+            None => State::Absent,
+            Some(_) => State::Unknown,
+        };
+        journal.has_changes |= !found.is_same_as(&entry.clone().into());
+        let records = &mut journal.files()?.records;
+        records.push(&Record::Before { path: path.clone().into(), time, entry, author: Author::Session })?;
+        records.push(&Record::After { path: path.into(), state: found })?;
+    }
+    Ok(())
+}
+
+/// What the workspace would hold at each path.
+fn read_layer(journal: &mut Journal, upper: &Path) -> io::Result<Snapshot> {
+    let content = Arc::clone(&journal.files()?.content);
+    let scope = &journal.scope;
+    let (mut wanted, mut hiding) = (Snapshot::new(), Vec::new());
+    nofollow::walk(upper, |layer, status| {
+        let path: PathBuf = scope.root().iter().chain(layer.strip_prefix(upper).map_err(io::Error::other)?).collect();
         if !scope.covers(&path) {
             return Ok(false);
         }
@@ -73,24 +95,24 @@ pub(super) fn capture(folder: &Path, scope: &JournalScope, snapshot: &mut Snapsh
         if status.is_dir() && scope.is_scratch(&path) && scope.tracks_a_namesake(&path) {
             scope.keep_covered(&path.join("any"));
         }
-        let is_opaque = |handle: &EntryHandle| {
-            Ok(rustix::fs::lgetxattr(handle.path(), "user.overlay.opaque", &mut [0u8; 0][..]).is_ok())
+        let has_mark = |name| {
+            EntryHandle::at(layer, |handle| Ok(rustix::fs::lgetxattr(handle.path(), name, &mut [0u8; 0][..]).is_ok()))
         };
-        hiding.extend((!status.is_dir() || EntryHandle::at(layer, is_opaque)?).then(|| path.clone()));
-        // A removed file shows as a device, which the snapshot takes for nothing.
-        entries.push(enter(&path, snapshot.take(layer, u64::MAX)?)?);
+        hiding.extend((!status.is_dir() || has_mark("user.overlay.opaque")?).then(|| path.clone()));
+        // A removed file shows as a device, which counts as nothing. As root the layer is the stand-in's.
+        let entry: SnapshotEntry = content.take(layer, status, u64::MAX)?.map(|saved| Saved { owner: None, ..saved });
+        wanted.insert(path, entry);
         Ok(true)
     })?;
-    entries.drain(..).try_for_each(|(path, entry)| snapshot.add(&path, entry))?;
     for top in hiding {
         nofollow::walk(&top, |path, _| {
-            if scope.covers(path) && !snapshot.entries.contains_key(path) {
-                snapshot.add(path, enter(path, None)?.1)?;
+            if scope.covers(path) {
+                wanted.entry(path.to_owned()).or_insert(None);
             }
             Ok(scope.covers(path))
         })?;
     }
-    Ok(fingerprints)
+    Ok(wanted)
 }
 
 pub(super) fn remove_layers(folder: &Path) -> io::Result<()> {

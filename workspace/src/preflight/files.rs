@@ -55,7 +55,8 @@ impl Preflight<'_> {
                 if !scope.covers(path) || (self.is_covered)(path) {
                     return Ok(false);
                 }
-                let is_own = matches!(self.journal().origin(path), ContentOrigin::Own);
+                let is_own = matches!(self.journal().origin_of(path, Some(status)), ContentOrigin::Own);
+                self.doomed.borrow_mut().extend(status.is_file().then(|| (path.to_owned(), status.clone())));
                 if path.ends_with(".git") && status.is_dir() {
                     let is_lost = recursive && !self.journal().has_made(path);
                     let branches = || {
@@ -64,9 +65,8 @@ impl Preflight<'_> {
                             ["HEAD", "index", "logs/HEAD"].map(|name| Fingerprint::at(&path.join(name)).ok())
                         )
                     };
-                    losses.extend(is_lost.then(|| {
-                        lost(format!("{}: a repository, with all its history", self.shown(path)), branches())
-                    }));
+                    let what = format!("{}: a repository, with all its history", self.shown(path));
+                    losses.extend(is_lost.then(|| Loss { is_repository: true, ..lost(what, branches()) }));
                     return Ok(false);
                 }
                 if !is_own && (status.is_file() || status.is_symlink()) && !path.ends_with(".git") {
@@ -187,6 +187,8 @@ impl GitProbe<'_> {
         doomed: &HashSet<String>,
         tips: &[OsString],
     ) -> io::Result<Vec<Loss>> {
+        let present = files.iter().filter_map(|(file, _)| Some((file.clone(), nofollow::status(file).ok()??)));
+        self.preflight.doomed.borrow_mut().extend(present.filter(|(_, status)| status.is_file()));
         files.retain(|(file, _)| match self.preflight.journal().origin(file) {
             ContentOrigin::Untouched => {
                 nofollow::status(file).is_ok_and(|status| status.is_some_and(|status| !status.is_dir()))
@@ -221,7 +223,7 @@ impl GitProbe<'_> {
     fn first_blob(&self, file: &Path) -> Option<String> {
         let origin = self.preflight.journal().origin(file);
         match origin {
-            ContentOrigin::Changed(saved) => self.blob_of(self.preflight.journal().version(&saved).ok()?),
+            ContentOrigin::Changed(saved) => self.blob_of(saved.version().ok()?),
             _ => self.blob_at(file),
         }
     }

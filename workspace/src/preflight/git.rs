@@ -221,8 +221,7 @@ impl<'a> GitProbe<'a> {
 
     /// Those of the index, of HEAD, and of the commit that the session started at.
     pub fn held_blobs(&self) -> io::Result<HashSet<String>> {
-        let first = History::before(&self.repository, self.preflight.journal().snapshot.as_ref())
-            .and_then(|history| history.head());
+        let first = History::first_head(&self.repository, &self.preflight.journal());
         let mut blobs: HashSet<_> = self.index()?.into_values().map(|(blob, _)| blob).collect();
         for commit in first.map(|id| id.to_string()).into_iter().chain(["HEAD".into()]) {
             let tree = self.try_run("ls-tree -r -z --full-tree", &[commit.into()], b"")?.unwrap_or_default();

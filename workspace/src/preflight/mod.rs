@@ -9,7 +9,9 @@ mod files;
 mod git;
 mod packages;
 
+use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -36,6 +38,8 @@ pub struct Preflight<'a> {
     pub generated: &'a Patterns,
     /// Whether the walls keep a path from harm anyway.
     pub is_covered: &'a dyn Fn(&Path) -> bool,
+    /// Gets each file that the command may destroy, whoever made it.
+    pub doomed: &'a RefCell<Vec<(PathBuf, Metadata)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
@@ -54,11 +58,13 @@ pub struct Loss {
     pub digest: String,
     /// Whether it is a file that git ignores, which no stash or commit would keep.
     pub is_ignored: bool,
+    /// Whether it is a git folder, which holds the stash too.
+    pub is_repository: bool,
 }
 
 impl Loss {
     fn new(kind: LossKind, what: String, digest: String) -> Self {
-        Self { kind, what, digest, is_ignored: false }
+        Self { kind, what, digest, is_ignored: false, is_repository: false }
     }
 }
 

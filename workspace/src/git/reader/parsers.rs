@@ -15,10 +15,11 @@ use runtime::confine::reader::{close_inherited, confine};
 
 use super::objects::ObjectStore;
 use super::protocol::{
-    BranchEdit, HashKind, IndexEntry, ParsedConfig, RawId, ReaderQuery, ReaderSetup, RefTarget, TreeEntry, decode,
-    encode, read_frame, write_frame,
+    BranchEdit, HashKind, IndexEntry, ParsedConfig, ReaderQuery, ReaderSetup, TreeEntry, decode, encode, read_frame,
+    write_frame,
 };
 use crate::git::setting::Setting;
+use crate::git::values::{IndexChange, RawId, RefTarget, ReflogEntry, StagedVersion};
 
 /// Serves the socket on standard input until the supervisor closes it.
 pub fn serve_as_git_reader() -> io::Result<()> {
@@ -44,10 +45,13 @@ pub fn reply(query: &ReaderQuery, content: &[u8], objects: &ObjectStore) -> io::
         ReaderQuery::EditBranches(edits) => encode(&edit_branches(content, edits)),
         ReaderQuery::IndexEntries(hash, names) => encode(&index_entries(content, *hash, names.as_deref())),
         ReaderQuery::IndexDigest => encode(&index_digest(content)),
+        ReaderQuery::IndexChanges(hash, length) => encode(&index_changes(content, *hash, *length as usize)),
         ReaderQuery::LooseRef(hash) => encode(&loose_ref(content, *hash)),
         ReaderQuery::PackedRefs(hash) => encode(&packed_refs(content, *hash)),
         ReaderQuery::Reflog => {
-            encode(&Vec::from_iter(log::iter::forward(content).flatten().map(|line| RawId::from(line.new_oid()))))
+            let entry =
+                |line: log::LineRef<'_>| ReflogEntry { id: line.new_oid().into(), message: line.message.to_vec() };
+            encode(&Vec::from_iter(log::iter::forward(content).flatten().map(entry)))
         }
         ReaderQuery::Parents(id) => {
             let parents = read_commit(objects, id, |commit| Vec::from_iter(commit.parents().map(RawId::from)));
@@ -123,6 +127,39 @@ fn index_digest(content: &[u8]) -> Option<[u8; 32]> {
         digest.update(&[entry.path(&index), &b"\0"[..], entry.id.as_bytes(), &mode, &stage].concat());
     }
     digest.finish().as_ref().try_into().ok()
+}
+
+/// `None` too for a split or a sparse index, which does not list every file.
+fn index_changes(both: &[u8], hash: HashKind, length: usize) -> Option<Vec<IndexChange>> {
+    let read = |content: &[u8]| match content.is_empty() {
+        true => Some(gix_index::State::new(hash.into())),
+        false => index(content, hash).filter(|index| index.link().is_none() && !index.is_sparse()),
+    };
+    let (old, new) = both.split_at_checked(length)?;
+    let (old, new) = (read(old)?, read(new)?);
+    let mut files =
+        [&old, &new].map(|index| index.entries().chunk_by(|one, next| one.path(index) == next.path(index)).peekable());
+    let mut changes = Vec::new();
+    loop {
+        let [in_old, in_new] = &mut files;
+        let names =
+            [in_old.peek().map(|stages| stages[0].path(&old)), in_new.peek().map(|stages| stages[0].path(&new))];
+        let Some(name) = names.into_iter().flatten().min() else { return Some(changes) };
+        let [old, new] = [(in_old, names[0]), (in_new, names[1])].map(|(side, next)| {
+            Vec::from_iter(side.next_if(|_| next == Some(name)).into_iter().flatten().map(staged_version))
+        });
+        changes.extend((old != new).then(|| IndexChange { name: name.to_vec(), old, new }));
+    }
+}
+
+fn staged_version(entry: &gix_index::Entry) -> StagedVersion {
+    StagedVersion {
+        stage: entry.stage() as u8,
+        mode: entry.mode.bits(),
+        id: entry.id.into(),
+        is_intended: entry.flags.contains(gix_index::entry::Flags::INTENT_TO_ADD),
+        skips_work_tree: entry.flags.contains(gix_index::entry::Flags::SKIP_WORKTREE),
+    }
 }
 
 /// `None` too for the `HEAD` of a repository that keeps its refs in a reftable.

@@ -6,11 +6,11 @@
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 
-use gix_hash::ObjectId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::git::setting::Setting;
+use crate::git::values::RawId;
 
 /// The object folders that the reader may read. It can open nothing else.
 pub type ReaderSetup = Vec<OsString>;
@@ -26,11 +26,13 @@ pub enum ReaderQuery {
     IndexEntries(HashKind, Option<Vec<Vec<u8>>>),
     /// `Option<[u8; 32]>`: a digest of what is staged, which leaves out the times of the files.
     IndexDigest,
+    /// `Option<Vec<IndexChange>>`. The content is two indexes, and the earlier has this length.
+    IndexChanges(HashKind, u64),
     /// `Option<RefTarget>`
     LooseRef(HashKind),
     /// `Vec<(Vec<u8>, RawId)>`: each ref by its name.
     PackedRefs(HashKind),
-    /// `Vec<RawId>`: where the ref has been, oldest first.
+    /// `Vec<ReflogEntry>`: where the ref has been, oldest first.
     Reflog,
     /// `Vec<RawId>`
     Parents(RawId),
@@ -61,12 +63,6 @@ pub struct IndexEntry {
     pub id: RawId,
 }
 
-#[derive(Serialize, Deserialize)]
-pub enum RefTarget {
-    Object(RawId),
-    Symbolic(Vec<u8>),
-}
-
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct TreeEntry {
     pub id: RawId,
@@ -85,22 +81,6 @@ impl From<HashKind> for gix_hash::Kind {
             HashKind::Sha1 => Self::Sha1,
             HashKind::Sha256 => Self::Sha256,
         }
-    }
-}
-
-/// An object's id, whose length has not been checked.
-#[derive(PartialEq, Serialize, Deserialize)]
-pub struct RawId(Vec<u8>);
-
-impl RawId {
-    pub fn checked(&self) -> Option<ObjectId> {
-        ObjectId::try_from(&self.0[..]).ok()
-    }
-}
-
-impl From<ObjectId> for RawId {
-    fn from(id: ObjectId) -> Self {
-        Self(id.as_bytes().to_vec())
     }
 }
 
