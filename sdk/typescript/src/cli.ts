@@ -1,4 +1,4 @@
-/** Starts and finds sessions, by running the `stockade` program. All else goes through a session's socket. */
+/** Starts and finds sessions, by running the `stockade` program. */
 
 import { execFile } from "node:child_process";
 import { existsSync } from "node:fs";
@@ -14,6 +14,7 @@ export interface Session {
   socket: string;
   notes?: string[];
   owned?: boolean;
+  host?: HostOptions;
 }
 
 interface Row {
@@ -37,11 +38,12 @@ export async function start(options: CreateOptions): Promise<Session> {
   if (noWatch) flags.push("--no-watch");
   if (!detached) flags.push(`--end-with=${process.pid}`);
   const { rows, notes } = await run(["run", "--detach", "--json", ...flags], host, "start");
-  return { ...identity(only(rows)), notes, owned: !detached };
+  return { ...identity(only(rows)), notes, owned: !detached, host: lasting(host) };
 }
 
 export async function find(session: string, options: HostOptions): Promise<Session> {
-  return identity(only((await run(["ps", "--json", "--", session], options, "not_found")).rows));
+  const { rows } = await run(["ps", "--json", "--", session], options, "not_found");
+  return { ...identity(only(rows)), host: lasting(options) };
 }
 
 export async function running(everywhere: boolean, options: HostOptions): Promise<SandboxInfo[]> {
@@ -58,12 +60,24 @@ function identity({ session, name, workspace, socket }: Row): Session {
   return { id: session, name: name ?? null, workspace, socket };
 }
 
+/** Those that later calls need too. */
+function lasting({ binary, hostEnv }: HostOptions): HostOptions {
+  return { binary, hostEnv };
+}
+
 function only([row]: Row[]): Row {
   if (!row) throw new StockadeError("start", "the program printed no session. Check that it is Stockade");
   return row;
 }
 
 async function run(words: string[], options: HostOptions, failure: ErrorCode) {
+  const [stdout, said] = await output(words, options, failure);
+  const lines = (text: string) => text.split("\n").filter(Boolean);
+  return { rows: lines(stdout).map((line) => JSON.parse(line) as Row), notes: lines(said) };
+}
+
+/** Its standard output and its standard error. `refusal` is for an exit code of 1. */
+export async function output(words: string[], options: HostOptions, failure: ErrorCode, refusal = failure) {
   const { workspace, binary, hostEnv, signal, ...rest } = options;
   rejectUnknown(rest);
   signal?.throwIfAborted();
@@ -74,7 +88,7 @@ async function run(words: string[], options: HostOptions, failure: ErrorCode) {
   if (workspace !== undefined && !existsSync(workspace)) {
     throw new StockadeError("start", `the workspace ${workspace} does not exist. Make that folder first`);
   }
-  const [stdout, said] = await new Promise<[string, string]>((done, fail) => {
+  return new Promise<[string, string]>((done, fail) => {
     const child = execFile(program, words, { cwd: workspace, env, maxBuffer: Infinity }, (error, stdout, stderr) => {
       if (!error) return done([stdout, stderr.trim()]);
       if (typeof error.code === "string") {
@@ -82,10 +96,8 @@ async function run(words: string[], options: HostOptions, failure: ErrorCode) {
         return fail(new StockadeError("start", message, { cause: error }));
       }
       const ending = `${name} exited with ${error.code ?? error.signal}. Try \`stockade doctor\``;
-      fail(new StockadeError(failure, stderr.trim() || ending));
+      fail(new StockadeError(error.code === 1 ? refusal : failure, stderr.trim() || ending));
     });
     child.stdin?.end();
   });
-  const lines = (text: string) => text.split("\n").filter(Boolean);
-  return { rows: lines(stdout).map((line) => JSON.parse(line) as Row), notes: lines(said) };
 }

@@ -2,7 +2,7 @@
 
 import type { CommandResult } from "./types.js";
 
-/** The last four come from the client. A later release may add more. */
+/** The last five come from the client. A later release may add more. */
 export type ErrorCode =
   | "version"
   | "invalid"
@@ -18,6 +18,7 @@ export type ErrorCode =
   | "start"
   | "ended"
   | "closed"
+  | "conflict"
   | "command";
 
 export class StockadeError extends Error {

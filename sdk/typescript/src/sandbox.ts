@@ -5,6 +5,7 @@ import { call, Connection } from "./connection.js";
 import { CommandError, ignoring, rejectUnknown } from "./errors.js";
 import { Process } from "./process.js";
 import { changeGrants, execute, type Exit, type Lines, osString, request, toEvent } from "./protocol.js";
+import * as timeline from "./timeline.js";
 import type * as types from "./types.js";
 
 export class Sandbox implements AsyncDisposable {
@@ -15,7 +16,7 @@ export class Sandbox implements AsyncDisposable {
   /** The lines that Stockade printed as `create` started the session, such as what a weaker mode gives up. */
   readonly notes: readonly string[];
   readonly #socket: string;
-  readonly #owned: boolean;
+  readonly #session: cli.Session;
   readonly #commands = new Set<Connection<Exit>>();
   #stopped?: Promise<types.StopResult>;
 
@@ -25,7 +26,7 @@ export class Sandbox implements AsyncDisposable {
     this.workspace = session.workspace;
     this.notes = session.notes ?? [];
     this.#socket = session.socket;
-    this.#owned = session.owned ?? false;
+    this.#session = session;
   }
 
   /** Starts a sandbox. Unless it is `detached`, it ends when it is closed or disposed of, or else with this process. */
@@ -53,7 +54,7 @@ export class Sandbox implements AsyncDisposable {
   /** Cancels this client's commands. Stops the sandbox too, if this client created it and it is not detached. */
   async close(): Promise<void> {
     for (const command of this.#commands) command.close();
-    if (this.#owned) await this.stop().catch(ignoring("ending", "ended"));
+    if (this.#session.owned) await this.stop().catch(ignoring("ending", "ended"));
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -137,6 +138,27 @@ export class Sandbox implements AsyncDisposable {
   /** The opposite of `approve`. The command that made the call gets the comment. */
   reject(proposal: types.Proposal, options: types.DecisionOptions): Promise<string> {
     return this.#decide("reject", proposal, options);
+  }
+
+  /** Marks this moment, and resolves to its id. */
+  checkpoint(message?: string): Promise<string> {
+    return timeline.checkpoint(this.#session, message);
+  }
+
+  /** Oldest first. This, `diff` and `undo` work after the end too. */
+  async timeline({ path, ...rest }: { path?: string } = {}): Promise<types.Checkpoint[]> {
+    rejectUnknown(rest);
+    return timeline.rows(this.#session, path);
+  }
+
+  /** A patch of the session's changes. */
+  diff(options: types.DiffOptions = {}): Promise<string> {
+    return timeline.diff(this.#session, options);
+  }
+
+  /** Takes changes back. Where someone else's work conflicts it rejects with the code `conflict`, unless forced. */
+  undo(options: types.UndoOptions = {}): Promise<types.UndoResult> {
+    return timeline.undo(this.#session, options);
   }
 
   async status(): Promise<types.Status> {

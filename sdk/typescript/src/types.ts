@@ -204,3 +204,35 @@ export interface Proposal {
   /** All that `review show --json` prints. */
   details: Record<string, unknown>;
 }
+
+/** A moment that `undo` can go back to, with the commands and the changed paths that followed it. */
+export interface Checkpoint {
+  id: string;
+  time: string;
+  message: string | null;
+  commands: string[];
+  paths: string[];
+}
+
+export interface DiffOptions {
+  /** From the top of the workspace. By default, all. */
+  paths?: readonly string[];
+  sinceMs?: number;
+  /** A checkpoint's id. */
+  from?: string;
+}
+
+export interface UndoOptions extends Omit<DiffOptions, "from"> {
+  /** A checkpoint's id. */
+  to?: string;
+  dryRun?: boolean;
+  force?: boolean;
+}
+
+export interface UndoResult {
+  paths: string[];
+  /** Those of `paths` that held someone else's work. */
+  conflicts: string[];
+  /** The refs and guarded files that stay as they were. */
+  left: string[];
+}

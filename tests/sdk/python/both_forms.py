@@ -70,6 +70,21 @@ class BothForms:
         self.assertEqual(caught.exception.code, code)
         return caught.exception
 
+    def test_the_timeline_is_marked_read_and_undone_during_the_session_and_after_it(self):
+        sandbox = self.create()
+        sandbox.write_file("a", "good\n")
+        mark = sandbox.checkpoint("it works")
+        sandbox.run("echo bad > a", check=True)
+        self.assertEqual([(row.message, row.paths) for row in sandbox.timeline()], [(None, ("a",)), ("it works", ("a",))])
+        self.assertIn("-good\n+bad", sandbox.diff(start=mark))
+        self.assertEqual(sandbox.undo(to=mark, dry_run=True), stockade.UndoResult(("a",), (), ()))
+        sandbox.undo(to=mark)
+        self.assertEqual((self.workspace / "a").read_text(), "good\n")
+        sandbox.stop()
+        (self.workspace / "a").write_text("mine\n")
+        self.fails(stockade.ConflictError, "conflict", "- a", sandbox.undo)
+        self.assertEqual(sandbox.undo("a", force=True).conflicts, ("a",))
+
     def test_output_and_exit_code_are_captured(self):
         result = self.sandbox.run("echo out; echo err >&2; exit 3")
         self.assertEqual(result, stockade.CommandResult(3, None, False, "out\n", "err\n", (), b"out\n", b"err\n"))

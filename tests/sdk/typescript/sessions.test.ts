@@ -240,3 +240,20 @@ test("what another release may say is understood", async () => {
   await rejects(sandbox.status(), { code: "new", message: "why" });
   await rejects(sandbox.status(), { code: "ended" });
 });
+
+test("the timeline is marked, read and undone, during the session and after it", async () => {
+  const sandbox = await create();
+  await sandbox.writeFile("a", "good\n");
+  const mark = await sandbox.checkpoint("it works");
+  await sandbox.run("echo bad > a", { check: true });
+  const rows = (await sandbox.timeline()).map(({ message, paths }) => [message, ...paths]);
+  deepEqual(rows, [[null, "a"], ["it works", "a"]]);
+  match(await sandbox.diff({ from: mark }), /-good\n\+bad/);
+  deepEqual(await sandbox.undo({ to: mark, dryRun: true }), { paths: ["a"], conflicts: [], left: [] });
+  await sandbox.undo({ to: mark });
+  equal(readFileSync(`${workspace}/a`, "utf8"), "good\n");
+  await sandbox.stop();
+  writeFileSync(`${workspace}/a`, "mine\n");
+  await rejects(sandbox.undo(), { code: "conflict" });
+  deepEqual((await sandbox.undo({ paths: ["a"], force: true })).conflicts, ["a"]);
+});

@@ -7,6 +7,7 @@ from ._errors import (
     BusyError,
     ClosedError,
     CommandError,
+    ConflictError,
     EndedError,
     FileError,
     InvalidError,
@@ -21,6 +22,7 @@ from ._errors import (
 )
 from ._types import (
     Action,
+    Checkpoint,
     CommandResult,
     Event,
     Output,
@@ -32,6 +34,7 @@ from ._types import (
     Status,
     StopResult,
     Terminal,
+    UndoResult,
 )
 
 __all__ = [
@@ -39,9 +42,11 @@ __all__ = [
     "AsyncProcess",
     "AsyncSandbox",
     "BusyError",
+    "Checkpoint",
     "ClosedError",
     "CommandError",
     "CommandResult",
+    "ConflictError",
     "CreateOptions",
     "EndedError",
     "Event",
@@ -66,6 +71,7 @@ __all__ = [
     "StopResult",
     "Terminal",
     "TooLargeError",
+    "UndoResult",
     "UnsupportedError",
     "VersionError",
 ]

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from . import _cli, _protocol
+from . import _cli, _protocol, _timeline
 from ._base import BaseSandbox
 from ._blocking import Sandbox
 from ._cli import CreateOptions, HostOptions
@@ -19,6 +19,7 @@ from ._connections import AsyncConnection
 from ._errors import EndedError, NotFoundError
 from ._types import (
     Argument,
+    Checkpoint,
     Command,
     CommandResult,
     Event,
@@ -29,6 +30,7 @@ from ._types import (
     StopResult,
     StrPath,
     Terminal,
+    UndoResult,
 )
 
 if TYPE_CHECKING:
@@ -185,6 +187,30 @@ class AsyncSandbox(BaseSandbox):
     async def reject(self, proposal: Proposal, *, reviewer: str, comment: str | None = None) -> str:
         """The opposite of `approve`. The command that made the call gets the comment."""
         return await self._call(_protocol.decide("reject", proposal, reviewer, comment))
+
+    async def checkpoint(self, message: str | None = None) -> str:
+        """Marks this moment, and returns its id."""
+        return await asyncio.to_thread(_timeline.checkpoint, self._session, message)
+
+    async def timeline(self, *, path: StrPath | None = None) -> builtins.list[Checkpoint]:
+        """Oldest first. This, `diff` and `undo` work after the end too."""
+        return await asyncio.to_thread(_timeline.timeline, self._session, path)
+
+    async def diff(self, paths: Sequence[StrPath] = (), *, since: float | None = None, start: str | None = None) -> str:
+        """A patch of the session's changes: all, those of the last `since` seconds, or those from a checkpoint."""
+        return await asyncio.to_thread(_timeline.diff, self._session, paths, since, start)
+
+    async def undo(
+        self,
+        paths: Sequence[StrPath] = (),
+        *,
+        since: float | None = None,
+        to: str | None = None,
+        dry_run: bool = False,
+        force: bool = False,
+    ) -> UndoResult:
+        """Takes those changes back. Where someone else's work conflicts it raises ConflictError, unless forced."""
+        return await asyncio.to_thread(_timeline.undo, self._session, paths, since, to, dry_run, force)
 
     async def status(self) -> Status:
         return await self._call(_protocol.status())

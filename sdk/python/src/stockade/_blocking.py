@@ -10,13 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from . import _cli, _protocol
+from . import _cli, _protocol, _timeline
 from ._base import BaseSandbox
 from ._cli import CreateOptions, HostOptions
 from ._connections import Connection
 from ._errors import ClosedError, EndedError, NotFoundError
 from ._types import (
     Argument,
+    Checkpoint,
     Command,
     CommandResult,
     Event,
@@ -27,6 +28,7 @@ from ._types import (
     StopResult,
     StrPath,
     Terminal,
+    UndoResult,
 )
 
 if TYPE_CHECKING:
@@ -169,6 +171,30 @@ class Sandbox(BaseSandbox):
     def reject(self, proposal: Proposal, *, reviewer: str, comment: str | None = None) -> str:
         """The opposite of `approve`. The command that made the call gets the comment."""
         return self._call(_protocol.decide("reject", proposal, reviewer, comment))
+
+    def checkpoint(self, message: str | None = None) -> str:
+        """Marks this moment, and returns its id."""
+        return _timeline.checkpoint(self._session, message)
+
+    def timeline(self, *, path: StrPath | None = None) -> builtins.list[Checkpoint]:
+        """Oldest first. This, `diff` and `undo` work after the end too."""
+        return _timeline.timeline(self._session, path)
+
+    def diff(self, paths: Sequence[StrPath] = (), *, since: float | None = None, start: str | None = None) -> str:
+        """A patch of the session's changes: all, those of the last `since` seconds, or those from a checkpoint."""
+        return _timeline.diff(self._session, paths, since, start)
+
+    def undo(
+        self,
+        paths: Sequence[StrPath] = (),
+        *,
+        since: float | None = None,
+        to: str | None = None,
+        dry_run: bool = False,
+        force: bool = False,
+    ) -> UndoResult:
+        """Takes those changes back. Where someone else's work conflicts it raises ConflictError, unless forced."""
+        return _timeline.undo(self._session, paths, since, to, dry_run, force)
 
     def status(self) -> Status:
         return self._call(_protocol.status())

@@ -1,11 +1,11 @@
-"""Starts and finds sessions, by running the `stockade` program. All else goes through a session's socket."""
+"""Starts and finds sessions, by running the `stockade` program."""
 
 import json
 import os
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypedDict, TypeVar
 
 from ._errors import NotFoundError, StartError, StockadeError
@@ -51,6 +51,7 @@ class Session:
     socket: str
     notes: tuple[str, ...] = ()
     owned: bool = False
+    host: HostOptions = field(default_factory=HostOptions, repr=False)
 
 
 _LISTS = {"profiles": "profile", "hosts": "host", "read": "read", "write": "write", "publish": "publish"}
@@ -73,14 +74,15 @@ def start(options: CreateOptions) -> Session:
         flags += [f"--{flag}={_word(value)}" for value in listed(values)]
     flags += [f"--{key}={given[key]}" for key in ("name", "image", "engine", "isolation") if given.get(key) is not None]
     flags += [f"--{key.replace('_', '-')}" for key in ("staged", "no_watch") if given.get(key)]
-    lines, notes = _run(["run", "--detach", "--json", *flags], options, StartError)
-    ready = json.loads(lines[0])
-    return Session(ready["session"], ready.get("name"), ready["workspace"], ready["socket"], notes, owned)
+    output, notes = run(["run", "--detach", "--json", *flags], options, StartError)
+    ready = json.loads(output)
+    host = HostOptions(binary=options.get("binary"), host_env=options.get("host_env"))
+    return Session(ready["session"], ready.get("name"), ready["workspace"], ready["socket"], notes, owned, host)
 
 
 def find(session: str, options: HostOptions) -> Session:
     (found,) = _ps(["--", session], options, NotFoundError)
-    return Session(found.id, found.name, found.workspace, found.socket)
+    return Session(found.id, found.name, found.workspace, found.socket, host=options)
 
 
 def running(everywhere: bool, options: HostOptions) -> list[SandboxInfo]:
@@ -89,7 +91,7 @@ def running(everywhere: bool, options: HostOptions) -> list[SandboxInfo]:
 
 def _ps(arguments: list[str], options: HostOptions, failure: type[StockadeError]) -> list[SandboxInfo]:
     _reject_unknown(options, HostOptions.__optional_keys__)
-    lines, _ = _run(["ps", "--json", *arguments], options, failure)
+    output, _ = run(["ps", "--json", *arguments], options, failure)
     return [
         SandboxInfo(
             id=row["session"],
@@ -100,7 +102,7 @@ def _ps(arguments: list[str], options: HostOptions, failure: type[StockadeError]
             command=tuple(row["command"]),
             paused=row["state"] == "paused",
         )
-        for row in map(json.loads, lines)
+        for row in map(json.loads, output.splitlines())
     ]
 
 
@@ -113,8 +115,10 @@ def _reject_unknown(options: Mapping[str, object], known: frozenset[str]) -> Non
         raise TypeError(f"unknown option {unknown[0]!r}. The options are {', '.join(sorted(known))}")
 
 
-def _run(arguments: list[str], options: HostOptions, failure: type[StockadeError]) -> tuple[list[bytes], tuple[str, ...]]:
-    """Returns the lines of its standard output, and those of its standard error."""
+def run(
+    arguments: list[str], options: HostOptions, failure: type[StockadeError], refusal: type[StockadeError] | None = None
+) -> tuple[bytes, tuple[str, ...]]:
+    """Returns its standard output, and the lines of its standard error. `refusal` is for an exit code of 1."""
     env = {**os.environ, **(options.get("host_env") or {})}
     name = os.fspath(options.get("binary") or env.get("STOCKADE_BINARY") or "stockade")
     binary = shutil.which(name, path=env.get("PATH"))
@@ -135,5 +139,6 @@ def _run(arguments: list[str], options: HostOptions, failure: type[StockadeError
         raise StartError(f"cannot run {binary}: {error}") from error
     said = done.stderr.decode(errors="replace").strip()
     if done.returncode != 0:
-        raise failure(said or f"{binary} exited with {done.returncode}. Try `stockade doctor`")
-    return done.stdout.splitlines(), tuple(said.splitlines())
+        kind = refusal if refusal and done.returncode == 1 else failure
+        raise kind(said or f"{binary} exited with {done.returncode}. Try `stockade doctor`")
+    return done.stdout, tuple(said.splitlines())

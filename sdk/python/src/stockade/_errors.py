@@ -36,6 +36,12 @@ class BusyError(StockadeError):
     code = "busy"
 
 
+class ConflictError(StockadeError):
+    """An undo would overwrite someone else's work, so it changed nothing."""
+
+    code = "conflict"
+
+
 class PausedError(StockadeError):
     """The call needs the session to be resumed."""
 

@@ -50,6 +50,26 @@ class StopResult:
 
 
 @dataclass(frozen=True)
+class Checkpoint:
+    """A moment that `undo` can go back to, with the commands and the changed paths that followed it."""
+
+    id: str
+    time: str
+    message: str | None
+    commands: tuple[str, ...]
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class UndoResult:
+    """`conflicts` are those of `paths` that held someone else's work. What is `left` stays as it was."""
+
+    paths: tuple[str, ...]
+    conflicts: tuple[str, ...]
+    left: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Output:
     """A piece of a command's output. A character that is split between two pieces is in the `text` of the second."""
 
