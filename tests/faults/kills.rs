@@ -49,10 +49,13 @@ fn a_kill_at_any_moment_leaves_no_child_litter_unrecorded_effect_or_second_spend
         }
         machine.review_latest("execute");
         let deploys = site.api.seen().iter().filter(|seen| seen.target == format!("/deploy/{round}")).count();
-        let state = machine.latest_proposal()["state"].clone();
+        let proposal = machine.latest_proposal();
+        let state = &proposal["state"];
+        // The client can die between the claim of its approval and the gate's receipt of it.
+        let was_not_sent = state == "failed" && deploys == 0 && proposal.to_string().contains("its client had gone");
         assert!(
-            deploys <= 1 && (state == "unknown" || (state == "done" && deploys == 1)),
-            "round {round}: {deploys} and {state}"
+            deploys <= 1 && (state == "unknown" || was_not_sent || (state == "done" && deploys == 1)),
+            "round {round}: {deploys} and {proposal}"
         );
 
         if site.status() != before {
