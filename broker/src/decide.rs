@@ -66,10 +66,9 @@ pub fn is_routine(decision: &Decision) -> bool {
 
 /// The rules see the whole command line. Everyone else sees it masked, and not too long.
 fn shown(call: &LocalCall) -> String {
-    let words = call.command.iter().take(SHOWN_LENGTH).map(|word| ledger::maskable_start(word, 8000).to_owned());
     let masked = match call.command.is_empty() {
         true => ledger::masked_start(&call.action.resource, SHOWN_LENGTH),
-        false => ledger::mask_words(&Vec::from_iter(words)).join(" "),
+        false => ledger::masked_first_words(&call.command, SHOWN_LENGTH).join(" "),
     };
     format!("{:.SHOWN_LENGTH$}", masked.replace('\n', "\\n"))
 }

@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 pub use key::{SigningKey, is_signature, random_hex};
 pub use logs::{Ledger, LogState, SessionLog};
-pub use policy::{mask, mask_words, maskable_start, masked_start};
+pub use policy::{mask, mask_words, maskable_start, masked_first_words, masked_start};
 pub use private_file::{create_private, replace_private};
 pub use proposals::{
     Altered, Delivery, Filter, Form, LocalStore, Observed, Origin, Payload, PayloadError, Placement, Proposal,

@@ -29,7 +29,7 @@ pub use decision::{Decision, Other, Verdict};
 pub use fields::{BodyError, Fields};
 pub use finding::{Finding, OperationFinding, SizeLimit, WatchFinding};
 pub use local_call::LocalCall;
-pub use mask::{holds_a_secret, mask, mask_words, maskable_start, masked_start};
+pub use mask::{holds_a_secret, mask, mask_words, maskable_start, masked_first_words, masked_start};
 pub use network::{Call, Http, PathError, RequestPath, grants_of};
 pub use operation::{Operation, PostAction};
 pub use protocols::{Lookup, LookupReply, Memory, RequiredInput, Subject, git, mcp, sql};

@@ -124,6 +124,12 @@ pub fn mask_words(words: &[String]) -> Vec<String> {
     words.iter().map(mask_word).collect()
 }
 
+/// Enough of a command's words, masked, to fill `length` characters. Masking all of a huge command would be slow.
+pub fn masked_first_words(words: impl IntoIterator<Item = impl AsRef<str>>, length: usize) -> Vec<String> {
+    let shortened = words.into_iter().take(length).map(|word| maskable_start(word.as_ref(), 16 * length).to_owned());
+    mask_words(&Vec::from_iter(shortened))
+}
+
 /// The first `length` characters, once it is masked.
 pub fn masked_start(text: &str, length: usize) -> String {
     format!("{:.length$}", mask(maskable_start(text, 16 * length)))

@@ -21,6 +21,7 @@ fn it_edits_tests_and_commits_without_holding_the_key() {
     project::assert_mended(&scene.machine);
     assert!(model.heard("Ran 1 test") && model.heard("\\nOK"));
     scene.assert_nothing_was_refused();
+    assert_eq!(scene.machine.stockade(&["timeline", "--json"]).finish().json_lines()[0]["message"], "mend");
     assert_eq!(scene.sent("/v1/messages", "x-api-key"), [KEY]);
     assert!(model.heard("ANTHROPIC_API_KEY=stockade-placeholder") && !model.heard(KEY));
     assert!(scene.some_file_holds("stockade-placeholder") && !scene.some_file_holds(KEY));

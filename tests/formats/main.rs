@@ -29,8 +29,9 @@ fn reads_as_it_did(name: &str) {
     machine.write("scene", include_str!("scene"));
     machine.write("home.tar.gz", fs::read(saved.join("home.tar.gz")).unwrap());
     machine.outside("mkdir home; tar xpf home.tar.gz -C home");
-    let now =
-        machine.command("bash").arg("scene").arg(binary()).args(["home", "read"]).finish().succeeds().json_lines();
+    let mut read = machine.command("bash");
+    read.arg("scene").arg(binary()).args(["home", "read"]).args(name.split_once('-').map(|(_, scene)| scene));
+    let now = read.finish().succeeds().json_lines();
     let then = fs::read_to_string(saved.join("read.jsonl")).unwrap();
     assert_eq!(now.len(), then.lines().count());
     for (now, then) in now.iter().zip(then.lines()) {
@@ -41,6 +42,11 @@ fn reads_as_it_did(name: &str) {
 #[test]
 fn version_1_of_the_profile_logs_proposals_journal_keys_and_server_opens_whole() {
     reads_as_it_did("1");
+}
+
+#[test]
+fn version_1_of_a_journal_of_git_s_files_and_of_a_stage_is_applied_and_undone_alike() {
+    reads_as_it_did("1-git");
 }
 
 #[test]

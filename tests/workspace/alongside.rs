@@ -242,3 +242,13 @@ fn setting_a_guarded_edit_aside_takes_only_the_session_s_lines() {
         assert_eq!(project.proposals().len(), proposals, "{script}");
     }
 }
+
+#[test]
+fn what_the_person_has_staged_stays_in_the_index_and_that_is_said() {
+    let project = Project::clean();
+    project.run("echo session >> one.txt; git add one.txt").succeeds();
+    project.outside("sed -i '1i person' one.txt; git add one.txt");
+    project.call("undo --yes").succeeds().says("index keeps what someone else has staged").says("- one.txt");
+    project.outside("git show :one.txt").says("person");
+    project.call("diff").succeeds().says("the latest session is an undo");
+}

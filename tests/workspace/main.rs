@@ -20,6 +20,7 @@ mod secrets;
 mod staged;
 mod stand_ins;
 mod store;
+mod submodules;
 mod tables;
 mod timeline;
 mod undo;

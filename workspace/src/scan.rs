@@ -78,6 +78,13 @@ impl WorkspaceScan {
         let mut untracked: Vec<_> =
             scan.sealed.extract_if(.., |path| is_guarded(path)).chain(scan.secret.clone()).collect();
         repositories.iter().chain(&GitRepository::bare(root)).for_each(|repository| scan.seal(repository, home));
+        // Git moves and removes a submodule's `.git` file. One that leads anywhere else is sealed, and so is swept.
+        let is_a_module = |inner: &&GitRepository| {
+            inner.work_tree != *root && repositories.iter().any(|top| !top.is_foreign && inner.is_a_module_of(top))
+        };
+        let pointers =
+            Vec::from_iter(repositories.iter().filter(is_a_module).map(|inner| inner.work_tree.join(".git")));
+        scan.sealed.retain(|path| !pointers.contains(path) || path.is_symlink());
         untracked.extend(scan.git_includes.iter().cloned());
         let Indexed { mut tracked, unproven, failures } =
             keep_untracked(&mut untracked, &repositories, (root, &classes.secret), &state_path.join("tracked.json"))?;

@@ -85,8 +85,13 @@ impl Sweep<'_> {
                 nofollow::status(path)
                     .is_ok_and(|status| status.is_some_and(|status| *path == absent || status.is_symlink()))
             };
-            if let Some(path) = absent.ancestors().find(is_planted) {
-                self.quarantine_new(path);
+            match absent.ancestors().find(is_planted) {
+                // `git sparse-checkout` makes one.
+                Some(path) if path.ends_with("config.worktree") && !path.is_symlink() && path.is_file() => {
+                    self.sanitize_config(path)
+                }
+                Some(path) => drop(self.quarantine_new(path)),
+                None => {}
             }
         }
     }
@@ -157,7 +162,7 @@ impl Sweep<'_> {
     /// Leaves only the harmless keys of a config in force.
     fn sanitize_config(&mut self, config: &Path) {
         if !config.symlink_metadata().is_ok_and(|status| status.is_dir())
-            && let Some(harmless) = harmless_part(config)
+            && let Some(harmless) = harmless_part(config, self.scope.root())
             && let Some(quarantined) = self.quarantine_new(config)
         {
             self.swept.failures.extend(replace(config, &quarantined, &harmless).map_err(failed("write", config)).err());

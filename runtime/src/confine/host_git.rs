@@ -86,3 +86,38 @@ impl HostGitWalls {
         Ok(sys::seccomp::install(&filter)?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use super::*;
+
+    fn succeeds(python: &str, writes: bool) -> bool {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("file"), "").unwrap();
+        let given = || vec![OwnedFd::from(File::open(folder.path()).unwrap())];
+        let writable = if writes { given() } else { Vec::new() };
+        let walls = HostGitWalls { readable: given(), writable, seconds: 60, max_file_size: 1 << 20, user: None };
+        let mut command = Command::new("/usr/bin/python3");
+        command.args(["-ISc", &format!("import os, socket; {python}")]).current_dir(folder.path());
+        walls.run(&mut command).unwrap().success()
+    }
+
+    #[test]
+    fn a_git_that_was_taken_over_gets_no_socket_and_changes_only_what_it_was_given() {
+        assert!(succeeds("open('file').read(); socket.socketpair()", false));
+        for change in ["open('file', 'w')", "os.chmod('file', 0o777)", "os.utime('file')"] {
+            assert!(succeeds(change, true) && !succeeds(change, false), "{change}");
+        }
+        for refused in [
+            "socket.socket()",
+            "socket.socket(socket.AF_UNIX)",
+            "socket.socketpair(type=socket.SOCK_DGRAM)",
+            "os.setxattr('file', 'user.note', b'')",
+            "open('/etc/passwd')",
+        ] {
+            assert!(!succeeds(refused, true), "{refused}");
+        }
+    }
+}

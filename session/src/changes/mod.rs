@@ -158,7 +158,7 @@ fn recover_journal(context: &Context, mut journal: Journal) -> Result<()> {
         )),
         Err(error) => say(&format!("the session {} was killed while it restored files: {error}", journal.id)),
     }
-    if matches!(role, Role::Run | Role::Apply) {
+    if role.is_swept() {
         sweep(context, &mut journal, until);
     }
     if role == Role::Run {

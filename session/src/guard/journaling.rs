@@ -33,10 +33,9 @@ fn turn_marked_by(exec: &Exec) -> Option<String> {
 }
 
 fn line_of(caller: &CallingProcess) -> String {
-    let shortened = |word: &str| ledger::maskable_start(word, 4 * MAX_MESSAGE).to_owned();
-    let words =
-        Vec::from_iter(caller.arguments().iter().take(MAX_WORDS).map(|word| shortened(&word.to_string_lossy())));
-    format!("{:.MAX_MESSAGE$}", command_line(&ledger::mask_words(&words)))
+    let arguments = caller.arguments();
+    let words = arguments.iter().take(MAX_WORDS).map(|word| word.to_string_lossy());
+    format!("{:.MAX_MESSAGE$}", command_line(&ledger::masked_first_words(words, MAX_MESSAGE)))
 }
 
 impl Guard {

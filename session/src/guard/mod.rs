@@ -11,11 +11,12 @@ mod wrappers;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use broker::{Authorizer, Permit, Requester, Staleness};
 use ipc::{Presence, Refusal};
 use ledger::{Payload, Proposal};
+use net::lock;
 use profiles::{CommandRule, Loaded, Patterns, Repository};
 use runtime::{CallingProcess, Isolation, Overmount, Prober, SyscallVerdict, Treatment, Walls};
 use workspace::{Classes, Journal, SharedJournal};
@@ -164,8 +165,4 @@ fn verdict(authorized: Result<Permit, Refusal>) -> SyscallVerdict {
         }
         Err(refusal) => SyscallVerdict::Refuse(Some(framed(&refusal.brief()))),
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -10,12 +10,12 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, Result};
 use ledger::SessionLog;
+use net::lock;
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
 use runtime::{Console, WindowSize};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::guard::lock;
 use crate::output::{self, framed, say};
 
 pub enum Detached {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ledger::{Event, LogPosition, Record};
+use net::lock;
 use nix::sys::signal::Signal;
 use policy::Verdict;
 use profiles::ResourceKind;
@@ -18,7 +19,6 @@ use serde_json::{Value, json};
 use super::relay::{CommandStreams, Leftovers, StreamRelay};
 use super::state::{ControlledSession, FailedCommand, SlotKind};
 use crate::control::{CommandResult, Connection, ControlError, ErrorCode, ExecRequest, FromSession};
-use crate::guard::lock;
 use crate::lifecycle::{OUT_OF_TIME, not_started};
 use crate::plan::Environment;
 

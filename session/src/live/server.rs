@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
 use ledger::{Caller, Control, Event, LogPosition};
+use net::lock;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, geteuid};
@@ -19,7 +20,6 @@ use super::relay::Leftovers;
 use super::state::{ControlledSession, SessionHandles, SlotKind};
 use super::{attach, events, exec, files, review, timeline};
 use crate::control::{Connection, ControlCall, ControlError, ErrorCode, FromSession, GrantRequest, SocketFile};
-use crate::guard::lock;
 use crate::output::command_line;
 
 const FIRST_LINE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -232,9 +232,8 @@ fn describe(call: &ControlCall) -> (&'static str, Option<String>) {
     match call {
         ControlCall::Status {} => ("status", None),
         ControlCall::Exec(request) => {
-            let shortened = |word: &str| ledger::maskable_start(word, 4 * MAX_DETAIL).to_owned();
-            let words = request.command.iter().take(MAX_DETAIL).map(|word| shortened(&word.0.to_string_lossy()));
-            ("exec", Some(command_line(&ledger::mask_words(&Vec::from_iter(words)))))
+            let words = request.command.iter().map(|word| word.0.to_string_lossy());
+            ("exec", Some(command_line(&ledger::masked_first_words(words, MAX_DETAIL))))
         }
         ControlCall::Signal { command, signal } => ("signal", Some(format!("{signal} to command {command}"))),
         ControlCall::ReadFile { path } => ("read_file", Some(path.0.display().to_string())),

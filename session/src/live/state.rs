@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use broker::{GateHandle, StoreBackend};
 use ledger::{Log, SessionLog};
+use net::lock;
 use profiles::Review;
 use runtime::{CommandSpec, Console, Launcher, Limit, RunningCommand};
 use workspace::SharedJournal;
 
 use crate::control::{ControlError, ErrorCode, OsText, SocketFile};
 use crate::grants::LiveGrants;
-use crate::guard::lock;
 use crate::output::{self, say_here};
 use crate::review::listeners::HoldListeners;
 

@@ -1,7 +1,7 @@
 //! What is put in order once the sandbox's last process has gone. [`finish`] lists the steps.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -36,7 +36,7 @@ pub fn finish(
     let RunOutcome { exit_reason, reached, interrupted, changed_copies, mut screen } = outcome;
     session.grants.finish(&mut session.plan);
     setup.loaded = session.grants.loaded();
-    carry_back(&mut session, changed_copies);
+    carry_back(&mut session, &setup.context.workspace.root, changed_copies);
     // If this fails the journal stays open, and the next start tries again.
     let journal_closed = close_journal(&setup, &session, screen.as_mut());
     session.guard.branches.tell();
@@ -109,7 +109,7 @@ fn tell_of_moves(context: &Context, moves: &[(PathBuf, PathBuf)]) {
 }
 
 /// Brings back to the real files those changes to their copies that are safe.
-fn carry_back(session: &mut LiveSession, changed: Vec<(PathBuf, io::Result<Vec<u8>>)>) {
+fn carry_back(session: &mut LiveSession, workspace: &Path, changed: Vec<(PathBuf, io::Result<Vec<u8>>)>) {
     let kept_configs = session.kept_configs.take();
     let plan = &session.plan;
     let copies = changed.into_iter().filter_map(|(path, last)| {
@@ -146,13 +146,15 @@ fn carry_back(session: &mut LiveSession, changed: Vec<(PathBuf, io::Result<Vec<u
                 continue;
             }
             CopiedFile::Reflog => last.map(|last| reflog::carry_back(&path, first, &last).map(|()| Vec::new())),
-            CopiedFile::GitConfig => last.and_then(saved).map(|last| git_config::carry_back(&path, first, &last)),
+            CopiedFile::GitConfig => {
+                last.and_then(saved).map(|last| git_config::carry_back(&path, workspace, first, &last))
+            }
         };
         match carried {
             Ok(Ok(dropped)) if dropped.is_empty() => {}
             Ok(Ok(dropped)) => say(&format!(
                 "these changes to {name} ended with the session: {}{}\n\
-                 Only upstream tracking of known remotes is kept. Repeat the rest outside if you want it.",
+                 They could make your git run a program, or widen a later session. Repeat them outside if you want them.",
                 dropped[..dropped.len().min(MAX_KEYS_NAMED)].join(", "),
                 if dropped.len() > MAX_KEYS_NAMED { ", and more" } else { "" }
             )),

@@ -63,7 +63,7 @@ impl Undo {
         let restores_own_work = self.to.is_some() || timeline.header.undoes.is_some();
         let needs_a_sweep = !is_running && restores_own_work && may_be_obeyed(timeline, &self.plan.files);
         if needs_a_sweep {
-            header.role = Role::Apply;
+            header.role = Role::Revive;
             header.known_seals.extend(changes::present_seals(&changes::scan(context, &header.files())?));
             header.absent_seals.retain(|absent| Path::new(absent).symlink_metadata().is_err());
         }

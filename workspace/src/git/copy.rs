@@ -1,6 +1,6 @@
-//! The session's copy of a repository's config: what goes into it, and the little that comes back.
+//! The session's copy of a repository's config: what goes into it, and what comes back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -13,18 +13,15 @@ use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::config::{GitConfig, MAX_CONFIG};
+use super::inert::{Key, Values, WrittenConfig};
 use super::reader::GitReader;
-use super::reader::protocol::{BranchEdit, ReaderQuery};
+use super::reader::protocol::{ConfigEdit, ReaderQuery};
 use super::setting::{Setting, to_bytes};
 use crate::nofollow::{open, read};
 use crate::{Error, failed};
 
 const LOCK_ATTEMPTS: usize = 50;
 const LOCK_RETRY_DELAY: Duration = Duration::from_millis(20);
-
-/// The section and the key in lower case, with the subsection between them.
-type Key = (String, Vec<u8>, String);
-type Values = BTreeMap<Key, Vec<Vec<u8>>>;
 
 /// The allowed settings of `path`. `None` unless it is a config that git could read.
 pub fn first_content(path: &Path) -> Option<Vec<u8>> {
@@ -39,23 +36,19 @@ pub(crate) fn needs_a_copy(path: &Path) -> bool {
         || !GitConfig::of_file(path, &bytes).is_ok_and(|config| config.0.iter().all(Setting::enters_unchanged))
 }
 
-/// Saves in `path` which branch now tracks which, among the remotes that were there at first.
-/// Returns the other keys that changed, which could run programs or widen the next session, and are dropped.
-pub fn carry_back(path: &Path, first: &[u8], last: &[u8]) -> Result<Vec<String>, Error> {
+/// Saves in `path` those changes that the host may obey. Returns the other keys that changed, which are dropped.
+pub fn carry_back(path: &Path, workspace: &Path, first: &[u8], last: &[u8]) -> Result<Vec<String>, Error> {
     let read = |bytes| {
         GitConfig::parse(bytes).map(|config| values(&config)).map_err(failed("read the session's copy of", path))
     };
     let (first, last) = (read(first)?, read(last)?);
     let changed: BTreeSet<&Key> =
         first.keys().chain(last.keys()).filter(|key| first.get(*key) != last.get(*key)).collect();
-    let (kept, dropped): (Vec<&Key>, _) = changed.into_iter().partition(|key| is_safe_tracking(key, &first, &last));
+    let written = WrittenConfig { path, workspace, values: &last };
+    let (kept, dropped): (Vec<&Key>, _) = changed.into_iter().partition(|key| written.may_carry_back(key, &first));
     if !kept.is_empty() {
-        let edit = |key: &&Key| BranchEdit {
-            branch: key.1.clone(),
-            key: key.2.clone(),
-            value: last.get(*key).and_then(|values| values.last()).cloned(),
-        };
-        edit_branches(path, kept.iter().map(edit).collect()).map_err(failed("save the upstream branches in", path))?;
+        let edit = |key: &&Key| ConfigEdit { key: (*key).clone(), values: last.get(*key).cloned().unwrap_or_default() };
+        edit_config(path, kept.iter().map(edit).collect()).map_err(failed("save the session's settings in", path))?;
     }
     let name = |(section, sub, key): &Key| {
         let parts = [section.as_str(), &String::from_utf8_lossy(sub), key].map(str::to_owned);
@@ -71,29 +64,13 @@ fn key_of(setting: &Setting) -> Key {
 fn values(config: &GitConfig) -> Values {
     let mut values = Values::new();
     for setting in &config.0 {
-        values.entry(key_of(setting)).or_default().push(setting.value.clone().unwrap_or_default());
+        values.entry(key_of(setting)).or_default().push(setting.value.clone().unwrap_or("true".into()));
     }
     values
 }
 
-/// A branch's `remote` may also be a URL, such as one that runs a program.
-fn is_safe_tracking((section, branch, key): &Key, first: &Values, last: &Values) -> bool {
-    let of_branch = |key: &str| last.get(&("branch".into(), branch.clone(), key.into())).map(Vec::as_slice);
-    let is_name =
-        |name: &[u8]| !name.is_empty() && !name.iter().any(|byte| byte.is_ascii_control() || b" \\:".contains(byte));
-    let is_pair = match (of_branch("remote"), of_branch("merge")) {
-        (None, None) => true,
-        (Some([remote]), Some([merge])) => {
-            (remote == b"." || first.contains_key(&("remote".into(), remote.clone(), "url".into())))
-                && merge.strip_prefix(b"refs/heads/").is_some_and(is_name)
-        }
-        _ => false,
-    };
-    section == "branch" && (key == "remote" || key == "merge") && is_name(branch) && is_pair
-}
-
 /// Under git's own lock, and in place: a rename would uncover the file in every other running session.
-fn edit_branches(path: &Path, edits: Vec<BranchEdit>) -> io::Result<()> {
+fn edit_config(path: &Path, edits: Vec<ConfigEdit>) -> io::Result<()> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
     let folder = open(folder, OFlag::O_PATH | OFlag::O_DIRECTORY)?;
     let lock_name = Path::new(name).with_added_extension("lock");
@@ -107,7 +84,7 @@ fn edit_branches(path: &Path, edits: Vec<BranchEdit>) -> io::Result<()> {
     let rewrite = || {
         // The host obeys this reply, so it comes from a new reader, which has seen nothing of the session's.
         let edited: Option<Vec<u8>> =
-            GitReader::new(Vec::new()).ask(&ReaderQuery::EditBranches(edits), &read(path, MAX_CONFIG)?)?;
+            GitReader::new(Vec::new()).ask(&ReaderQuery::EditConfig(edits), &read(path, MAX_CONFIG)?)?;
         let content = edited.ok_or_else(|| io::Error::other("it is not a config that git could read"))?;
         // A full disk shows here, before the real file is touched.
         lock.write_all(&content)?;
@@ -119,38 +96,13 @@ fn edit_branches(path: &Path, edits: Vec<BranchEdit>) -> io::Result<()> {
     rewrite().and(unlinkat(&folder, &lock_name, UnlinkatFlags::NoRemoveDir).map_err(Into::into))
 }
 
-/// What `git init`, `clone`, `submodule` and `worktree` write, and the like. None makes git run a program.
-#[rustfmt::skip]
-const HARMLESS_KEYS: &[(&str, &[&str])] = &[
-    ("core", &[
-        "repositoryformatversion", "filemode", "bare", "logallrefupdates", "ignorecase", "symlinks", "autocrlf",
-        "precomposeunicode", "sparsecheckout", "sparsecheckoutcone",
-    ]),
-    ("extensions", &["objectformat", "refstorage", "worktreeconfig", "relativeworktrees"]),
-    ("remote", &["url", "pushurl", "fetch", "tagopt", "mirror", "promisor", "partialclonefilter"]),
-    ("branch", &["remote", "merge", "rebase"]),
-    ("submodule", &["url", "active"]),
-    ("user", &["name", "email"]),
-    ("init", &["defaultbranch"]),
-    ("pull", &["rebase", "ff"]),
-    ("commit", &["gpgsign"]),
-    ("lfs", &["repositoryformatversion"]),
-];
-
 /// For a config that a session made: its harmless part, unless that is all of it.
-pub(crate) fn harmless_part(path: &Path) -> Option<Vec<u8>> {
+pub(crate) fn harmless_part(path: &Path, workspace: &Path) -> Option<Vec<u8>> {
     let Ok(mut config) = read(path, MAX_CONFIG).and_then(|bytes| Ok(GitConfig::parse(&bytes)?)) else {
         return Some(Vec::new());
     };
-    let is_harmless = |(section, _, key): &Key, values: &[Vec<u8>]| {
-        // A URL like `ext::COMMAND` names a program.
-        let is_plain = |value: &Vec<u8>| !value.starts_with(b"-") && !value.windows(2).any(|pair| pair == b"::");
-        let is_a_submodules = section == "core" && key == "worktree" && path.iter().any(|name| name == "modules");
-        let is_known = HARMLESS_KEYS.iter().any(|(known, keys)| known == section && keys.contains(&key.as_str()));
-        (is_known || is_a_submodules) && values.iter().all(is_plain)
-    };
-    let risky: BTreeSet<Key> =
-        values(&config).into_iter().filter(|(key, values)| !is_harmless(key, values)).map(|(key, _)| key).collect();
+    let written = WrittenConfig { path, workspace, values: &values(&config) };
+    let risky = BTreeSet::from_iter(written.values.keys().filter(|key| !written.may_keep(key)));
     config.0.retain(|setting| !risky.contains(&key_of(setting)));
     (!risky.is_empty()).then(|| to_bytes(&config.0).unwrap_or_default())
 }

@@ -10,6 +10,7 @@ pub mod host;
 pub mod ignore;
 mod includes;
 pub mod index;
+mod inert;
 pub mod kept;
 pub mod locate;
 pub mod packs;
@@ -124,6 +125,13 @@ impl GitRepository {
         let is_ruled_out = |config: GitConfig| config.last("core", "repositoryformatversion").is_none();
         let is_bare = is_git_folder(folder) || !GitConfig::at(&folder.join("config")).is_ok_and(is_ruled_out);
         is_bare.then(|| Self::new(folder, folder.to_owned(), folder.to_owned()))
+    }
+
+    /// Whether it is a submodule, whose git folder `top` keeps.
+    pub fn is_a_module_of(&self, top: &Self) -> bool {
+        self.own == self.common
+            && self.has_head()
+            && self.own.strip_prefix(&top.common).is_ok_and(|inside| inside.iter().any(|name| name == "modules"))
     }
 
     pub fn has_head(&self) -> bool {

@@ -40,6 +40,19 @@ pub enum Role {
     Apply,
     /// It wrote only what the user had, or has approved.
     Restore,
+    /// As `Restore`, but some of it is a session's own work, which must be swept again.
+    Revive,
+}
+
+impl Role {
+    /// Whether its journal holds all that it was about to write, so that it can be resumed.
+    pub fn is_planned(self) -> bool {
+        matches!(self, Self::Restore | Self::Revive)
+    }
+
+    pub fn is_swept(self) -> bool {
+        matches!(self, Self::Run | Self::Apply | Self::Revive)
+    }
 }
 
 impl JournalHeader {

@@ -16,7 +16,7 @@ use super::fingerprint::{ContentId, MAX_VERSION};
 use super::moved_scratch::{EndTime, MovedScratch};
 use super::record::Record;
 use super::state::kind;
-use super::{Effect, FileKind, Fingerprint, Journal, Role, Saved, SnapshotEntry, State};
+use super::{Effect, FileKind, Fingerprint, Journal, Saved, SnapshotEntry, State};
 use crate::nofollow::{self, EntryHandle};
 use crate::{Error, failed};
 
@@ -42,7 +42,7 @@ impl Journal {
         for (path, entry) in changes {
             self.scope.keep_covered(path);
             let is_planned =
-                self.header.role == Role::Restore && entry.as_ref().is_none_or(|saved| saved.size <= MAX_VERSION);
+                self.header.role.is_planned() && entry.as_ref().is_none_or(|saved| saved.size <= MAX_VERSION);
             let mut save = || {
                 self.save(path, Effect::Replace)?;
                 if is_planned {
@@ -56,7 +56,7 @@ impl Journal {
             self.restored.insert(path.clone());
         }
         let open = self.open_folder();
-        let is_planned = self.header.role == Role::Restore;
+        let is_planned = self.header.role.is_planned();
         let mut sync = || {
             let files = self.files()?;
             is_planned.then(|| files.records.push(&Record::Planned)).transpose()?;

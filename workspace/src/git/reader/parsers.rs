@@ -15,7 +15,7 @@ use runtime::confine::reader::{close_inherited, confine};
 
 use super::objects::ObjectStore;
 use super::protocol::{
-    BranchEdit, HashKind, IndexEntry, ParsedConfig, ReaderQuery, ReaderSetup, TreeEntry, decode, encode, read_frame,
+    ConfigEdit, HashKind, IndexEntry, ParsedConfig, ReaderQuery, ReaderSetup, TreeEntry, decode, encode, read_frame,
     write_frame,
 };
 use crate::git::setting::Setting;
@@ -42,7 +42,7 @@ pub fn reply(query: &ReaderQuery, content: &[u8], objects: &ObjectStore) -> io::
             Ok(config) => ParsedConfig::Settings(settings(&config)),
             Err(cause) => ParsedConfig::Invalid(cause.to_string()),
         }),
-        ReaderQuery::EditBranches(edits) => encode(&edit_branches(content, edits)),
+        ReaderQuery::EditConfig(edits) => encode(&edit_config(content, edits)),
         ReaderQuery::IndexEntries(hash, names) => encode(&index_entries(content, *hash, names.as_deref())),
         ReaderQuery::IndexDigest => encode(&index_digest(content)),
         ReaderQuery::IndexChanges(hash, length) => encode(&index_changes(content, *hash, *length as usize)),
@@ -83,17 +83,24 @@ fn settings(config: &gix_config::File) -> Vec<Setting> {
     settings
 }
 
-fn edit_branches(content: &[u8], edits: &[BranchEdit]) -> Option<Vec<u8>> {
+fn edit_config(content: &[u8], edits: &[ConfigEdit]) -> Option<Vec<u8>> {
     let mut config = config(content).ok()?;
-    for BranchEdit { branch, key, value } in edits {
-        let mut section = config.section_mut_or_create_new("branch", branch.as_slice()).ok()?;
-        match value {
-            Some(value) => drop(section.set(key, value.as_slice()).ok()?),
-            None => while section.remove(key).is_some() {},
+    for ConfigEdit { key: (name, subsection, key), values } in edits {
+        let subsection = (!subsection.is_empty()).then(|| gix_object::bstr::BStr::new(subsection));
+        let sections = config.sections_by_name(name).into_iter().flatten();
+        let ids =
+            Vec::from_iter(sections.filter(|own| own.header().subsection_name() == subsection).map(|own| own.id()));
+        for id in &ids {
+            let mut section = config.section_mut_by_id(*id)?;
+            while section.remove(key).is_some() {}
         }
-        if section.is_void() {
-            let id = section.id();
-            config.remove_section_by_id(id);
+        for value in values {
+            config.section_mut_or_create_new(name, subsection).ok()?.push(key, Some(value.as_slice().into())).ok()?;
+        }
+        for id in ids {
+            if config.section_mut_by_id(id)?.is_void() {
+                config.remove_section_by_id(id);
+            }
         }
     }
     Some(config.to_bstring().into())

@@ -21,7 +21,7 @@ pub enum ReaderQuery {
     /// [`ParsedConfig`]
     Config,
     /// `Option<Vec<u8>>`: the config with these changes, and otherwise as it was written.
-    EditBranches(Vec<BranchEdit>),
+    EditConfig(Vec<ConfigEdit>),
     /// `Option<Vec<IndexEntry>>`: those at or beneath these names, or with `None` all.
     IndexEntries(HashKind, Option<Vec<Vec<u8>>>),
     /// `Option<[u8; 32]>`: a digest of what is staged, which leaves out the times of the files.
@@ -49,12 +49,11 @@ pub enum ParsedConfig {
     Invalid(String),
 }
 
-/// Sets `branch.BRANCH.KEY`, or with no value removes it.
+/// Gives a key these values in place of all that it has.
 #[derive(Serialize, Deserialize)]
-pub struct BranchEdit {
-    pub branch: Vec<u8>,
-    pub key: String,
-    pub value: Option<Vec<u8>>,
+pub struct ConfigEdit {
+    pub key: crate::git::inert::Key,
+    pub values: Vec<Vec<u8>>,
 }
 
 #[derive(Serialize, Deserialize)]
