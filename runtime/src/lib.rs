@@ -37,4 +37,6 @@ pub use walls::{
     Access, CommandSpec, Content, ExpectedMount, Isolation, LINKED_GRANTS, Mount, MountPoint, Overmount, Owner,
     ResourceLimits, Stage, Task, Treatment, User, Walls, Watching, host_path, is_within,
 };
-pub use watch::{CallingProcess, Change, ChangeKind, Exec, GateDestination, Intent, Process, SyscallVerdict, Watcher};
+pub use watch::{
+    CallingProcess, Change, ChangeKind, Copies, Exec, GateDestination, Intent, Process, SyscallVerdict, Watcher,
+};

@@ -72,9 +72,10 @@ fn what_is_planted_at_an_absent_seal_is_quarantined() {
     machine.outside("rm -rf .git/hooks");
     let script = "mkdir('.git/hooks'); [write('.git/' + name, '../elsewhere') for name in ['commondir', 'config.worktree', 'plain']]";
     machine.inside(&[], &past_the_watch(script)).succeeds().says("commondir.quarantined-");
-    for path in [".git/commondir", ".git/config.worktree", ".git/hooks"] {
+    for path in [".git/commondir", ".git/hooks"] {
         assert!(!machine.has(path), "{path}");
     }
+    assert_eq!(machine.read(".git/config.worktree"), "");
     assert!(machine.has(".git/plain"));
     machine.outside("git status");
 }

@@ -69,19 +69,21 @@ fn settings_that_can_neither_run_nor_widen_anything_are_kept() {
     let machine = with_remote();
     machine
         .outside("mkdir in out; touch in/a out/b; git add .; git commit -qm folders; git config rerere.enabled false");
-    let script = "git config pull.rebase true; git config merge.conflictStyle zdiff3; git config color.diff.old red
+    let script = "git config pull.rebase true; git config merge.conflictStyle zdiff3; git config color.ui never
         git config --unset rerere.enabled; git config branch.main.description 'two\nlines'; git sparse-checkout set in
         git config --add remote.origin.fetch '+refs/pull/*:refs/remotes/origin/pull/*'";
     assert_eq!(machine.inside(&[], script).succeeds().stderr, "");
     let kept = machine.outside("git config --list; git sparse-checkout list; test ! -e out").says("\nin\n");
-    let kept =
-        kept.says("pull.rebase=true").says("conflictstyle=zdiff3").says("color.diff.old=red").never_says("rerere");
+    let kept = kept.says("pull.rebase=true").says("conflictstyle=zdiff3").says("color.ui=never").never_says("rerere");
     kept.says("description=two\nlines").says("refs/heads/*:refs/remotes/origin/*").says("refs/pull/*");
 
     let before = machine.read(".git/config");
     for setting in [
         "pull.twohead planted",
         "push.default matching",
+        "core.filemode banana",
+        "--unset core.repositoryformatversion",
+        "submodule.recurse true",
         "user.email other@example.test",
         "core.worktree /tmp",
         "submodule.lib.url ext::planted",
@@ -93,6 +95,12 @@ fn settings_that_can_neither_run_nor_widen_anything_are_kept() {
         machine.inside(&[], &format!("git config {setting}")).succeeds().says("ended with the session");
         assert_eq!(machine.read(".git/config"), before, "{setting}");
     }
+    machine.outside("git sparse-checkout disable; rm .git/config.worktree");
+    machine
+        .inside(&[], "git config --worktree remote.origin.pushurl https://git.test/other")
+        .succeeds()
+        .says("config.worktree");
+    machine.outside("git config --list").never_says("pushurl");
     machine.inside(&[], "git remote remove origin").succeeds().says("remote.origin.url");
     assert_eq!(machine.read(".git/config"), before);
 }

@@ -1,6 +1,7 @@
 //! Git moves, removes and switches a submodule inside, and the host obeys nothing new for it.
 
 use crate::project::Project;
+use crate::support::Detached;
 
 const STATE: &str = "git status --short; git submodule status; git config --list --local | sort
 find . -path ./.git -prune -o -name .git -print -exec cat {} +; grep -r worktree .git/modules --include config | sort";
@@ -45,9 +46,64 @@ fn a_submodule_cannot_be_aimed_at_a_hook_or_out_of_the_workspace() {
     assert!(!project.has("lib/.git"));
 
     let project = self::project();
-    for place in ["$HOME", "../../../..", "../../hooks", "../../../link"] {
+    for place in ["$HOME", "../../../..", "../../..", "../../../src", "../../hooks", "../../../link"] {
         let script = format!("ln -sfn $HOME link; git config -f .git/modules/lib/config core.worktree {place}");
         project.run(&script).succeeds().says("core.worktree");
         project.outside("git -C lib config core.worktree").says("../../../lib");
+    }
+}
+
+#[test]
+fn hooks_and_work_trees_that_a_config_names_cannot_be_swapped() {
+    let project = project();
+    project.run("rm -r lib; ln -s $HOME lib").succeeds().says("lib.quarantined");
+    project.call("undo --yes").succeeds();
+    project.outside("git -C lib config core.hooksPath tools/hk");
+    project.run("git mv lib other").fails("busy");
+}
+
+#[test]
+fn a_move_and_its_undo_reach_both_sides_while_the_session_runs() {
+    let project = project();
+    let (session, before) = (Detached::start(&project, &[]), project.outside(STATE).stdout);
+    session.exec("git mv lib moved; git config pull.rebase true").succeeds();
+    project.outside("git status; git -C moved status; git config pull.rebase");
+    session.call("undo", &["--yes"]).succeeds();
+    session.exec("git status; git -C lib status; ! git config pull.rebase").succeeds();
+    project.outside("git mv lib mine");
+    session.exec("git status; git -C mine status").succeeds();
+    project.outside("git mv mine lib");
+    session.call("stop", &[]).succeeds();
+    assert_eq!(project.outside(STATE).stdout, before);
+}
+
+#[test]
+fn a_command_that_recurses_is_asked_about_the_person_s_edits_there() {
+    let project = project();
+    project.run("git reset --hard --recurse-submodules").succeeds();
+    project.outside("echo mine >> lib/one.txt");
+    project.run("git reset --hard; git restore --recurse-submodules src").succeeds();
+    for command in [
+        "reset --hard --recurse-submodules",
+        "-c submodule.recurse=true reset --hard",
+        "checkout -f --recurse-submodules without",
+        "restore --recurse-submodules .",
+        "rm -f lib",
+    ] {
+        project.run(&format!("git {command}")).fails("lib/one.txt");
+    }
+}
+
+#[test]
+fn a_change_of_the_sparse_checkout_is_undone_in_the_index_too() {
+    let project = Project::clean();
+    for (start, change) in [(":", "set src"), ("git sparse-checkout set src", "set docs"), (":", "disable")] {
+        let state = || project.outside("git ls-files -t; git status --short; ls").stdout;
+        project.outside(start);
+        let before = state();
+        project.run(&format!("git sparse-checkout {change}")).succeeds();
+        assert_ne!(state(), before);
+        project.call("undo --yes").succeeds();
+        assert_eq!(state(), before, "{change}");
     }
 }

@@ -45,8 +45,9 @@ pub use git::reflog;
 pub use git::user_settings::GitSettings;
 pub use guarded::{Edit, Edits};
 pub use journal::{
-    Author, ContentOrigin, Effect, FileKind, FileVersion, Fingerprint, Finished, GitFileChange, Journal, JournalHeader,
-    JournalScope, Journals, Role, Saved, SharedJournal, Snapshot, SnapshotEntry, State, Trimmed, identity, time_of,
+    Author, ContentOrigin, Effect, FileKind, FileStamp, FileVersion, Fingerprint, Finished, GitFileChange, Journal,
+    JournalHeader, JournalScope, Journals, Role, Saved, SharedJournal, Snapshot, SnapshotEntry, State, Trimmed,
+    identity, time_of,
 };
 pub use links::{Resolved, resolve};
 pub use nofollow::{MAX_STEP, disk_use, read, remove_tree};

@@ -28,6 +28,8 @@ pub struct WorkspaceScan {
     /// The real paths of the untracked files that those include, where they hold more than may enter.
     pub git_includes: Vec<PathBuf>,
     pub git_folders: Vec<PathBuf>,
+    /// Where the host's git would check out each submodule.
+    pub(crate) module_trees: Vec<PathBuf>,
     /// The files that would be sealed, if git did not track them.
     pub tracked_settings: Vec<PathBuf>,
     /// What the git reader failed on. With any, the lists above are incomplete.
@@ -80,7 +82,8 @@ impl WorkspaceScan {
         repositories.iter().chain(&GitRepository::bare(root)).for_each(|repository| scan.seal(repository, home));
         // Git moves and removes a submodule's `.git` file. One that leads anywhere else is sealed, and so is swept.
         let is_a_module = |inner: &&GitRepository| {
-            inner.work_tree != *root && repositories.iter().any(|top| !top.is_foreign && inner.is_a_module_of(top))
+            inner.work_tree != *root
+                && repositories.iter().any(|top| !top.is_foreign && inner.is_a_movable_module_of(top))
         };
         let pointers =
             Vec::from_iter(repositories.iter().filter(is_a_module).map(|inner| inner.work_tree.join(".git")));
@@ -158,6 +161,7 @@ impl WorkspaceScan {
         let included = controls.included.iter().filter_map(|path| Some(resolve(path).ok()?.real));
         self.git_includes.extend(included.filter(|path| needs_a_copy(path)));
         self.git_folders.extend(controls.git_folders);
+        self.module_trees.extend(controls.module_trees);
         self.sealed.extend(controls.paths);
         self.failures.extend(controls.failures);
     }

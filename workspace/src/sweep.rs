@@ -111,7 +111,7 @@ impl Sweep<'_> {
         if self.swept.renamed.len() > renamed_before {
             found = scan(&self.classes)?;
         }
-        for path in &found.sealed {
+        for path in found.sealed.iter().chain(&found.module_trees) {
             self.links_on_the_way(path);
         }
         for path in self.new_among(&found.sealed) {
@@ -222,7 +222,7 @@ impl Sweep<'_> {
         if !is_there(path) {
             return None;
         }
-        if is_later(path, self.until) {
+        if !self.journal.restored.contains(path) && is_later(path, self.until) {
             self.swept.left.insert(path.to_owned());
             return None;
         }

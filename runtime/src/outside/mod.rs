@@ -90,7 +90,7 @@ pub struct Built {
     watch: Option<Watch>,
     user: User,
     first_started: Arc<OnceLock<bool>>,
-    copies: Arc<Copies>,
+    pub copies: Arc<Copies>,
     publisher: Publisher,
     pub prober: Arc<Prober>,
     relay: Option<TerminalRelay>,

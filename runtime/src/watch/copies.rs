@@ -76,13 +76,22 @@ impl Copies {
         if !status.is_file() || status.uid() != self.user || mount::is_mount_root(draft.as_fd())? {
             return Err(Errno::EBUSY.into());
         }
-        let mut content = read(File::open(path_of(&draft))?)?;
-        let (length, copy) = (content.len(), File::options().write(true).open(path_of(copy))?);
-        // A reader must never meet the end of the old content after the new.
-        content.resize(length.max(copy.metadata()?.len().min(MAX_COPY) as usize), b'\n');
-        copy.write_all_at(&content, 0)?;
-        copy.set_len(length as u64)?;
+        write(copy, read(File::open(path_of(&draft))?)?)?;
         Ok(unlinkat(folder, lock, UnlinkatFlags::NoRemoveDir)?)
+    }
+
+    fn open_by_path(&self, path: &Path) -> nix::Result<OwnedFd> {
+        let index = self.files().iter().rfind(|(_, at, _)| at == path).map(|(index, ..)| *index);
+        self.open(index.ok_or(Errno::ENOENT)?)
+    }
+
+    /// Of the copy that covers the host's `path`.
+    pub fn content(&self, path: &Path) -> io::Result<Vec<u8>> {
+        read(self.open_by_path(path)?.into())
+    }
+
+    pub fn set_content(&self, path: &Path, content: Vec<u8>) -> io::Result<()> {
+        write(&self.open_by_path(path)?, content)
     }
 
     pub fn changed(&self) -> Vec<(PathBuf, io::Result<Vec<u8>>)> {
@@ -91,6 +100,14 @@ impl Copies {
         let files = files.iter().map(|(index, at, first)| (at, first, now(*index)));
         files.filter(|(_, first, now)| now.as_ref().ok() != Some(first)).map(|(at, _, now)| (at.clone(), now)).collect()
     }
+}
+
+fn write(copy: &OwnedFd, mut content: Vec<u8>) -> io::Result<()> {
+    let (length, copy) = (content.len(), File::options().write(true).open(path_of(copy))?);
+    // A reader must never meet the end of the old content after the new.
+    content.resize(length.max(copy.metadata()?.len().min(MAX_COPY) as usize), b'\n');
+    copy.write_all_at(&content, 0)?;
+    copy.set_len(length as u64)
 }
 
 fn read(file: File) -> io::Result<Vec<u8>> {

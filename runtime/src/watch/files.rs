@@ -23,6 +23,7 @@ pub fn answer(
     let decide = || {
         let (path, caller) = (call.path(shape.path)?, CallingProcess(call.clone()));
         if let Some(replaced) = saves_a_copy(call, shape, &path, copies) {
+            watcher.saved_a_copy(&caller);
             return Ok(replaced.map(|()| Response::Done));
         }
         let verdict = FileSyscall { call, caller: &caller, root, path: &path, watcher }.rule(shape)?;

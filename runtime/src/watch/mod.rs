@@ -64,6 +64,9 @@ pub trait Watcher: Send + 'static {
         SyscallVerdict::Allow
     }
 
+    /// The command has just replaced one of the [`Copies`], and waits until this returns.
+    fn saved_a_copy(&self, _caller: &CallingProcess) {}
+
     /// Heard of only where the walls watch reads. `path` is as for `uses`.
     fn reads(&self, _path: &Path, _caller: &CallingProcess) -> SyscallVerdict {
         SyscallVerdict::Allow

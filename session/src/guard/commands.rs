@@ -74,6 +74,9 @@ impl Guard {
     pub fn runs(self: &Arc<Self>, exec: Exec, caller: &CallingProcess) -> SyscallVerdict {
         self.branches.look_again();
         let mut command = Command::derive(&exec.program, &exec.real_program, &exec.arguments);
+        if command.program == "git" {
+            lock(&self.git_configs).catch_up();
+        }
         let is_destructive = command.verb == Verb::Delete;
         let mut local = by_the_profile(&mut command, &self.rules);
         let mut program = (exec.real_program.clone(), None);

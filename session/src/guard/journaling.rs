@@ -47,6 +47,11 @@ impl Guard {
         }
     }
 
+    pub fn saved_a_copy(&self, caller: &CallingProcess) {
+        self.journal().note_caller(caller.id(), || line_of(caller));
+        lock(&self.git_configs).carry_back(&self.shared_journal);
+    }
+
     pub(super) fn save(
         &self,
         Change { effect, path, exists }: &Change,

@@ -3,6 +3,7 @@
 mod branch;
 mod commands;
 mod files;
+mod git_configs;
 mod journaling;
 mod pushers;
 mod secrets;
@@ -18,7 +19,7 @@ use ipc::{Presence, Refusal};
 use ledger::{Payload, Proposal};
 use net::lock;
 use profiles::{CommandRule, Loaded, Patterns, Repository};
-use runtime::{CallingProcess, Isolation, Overmount, Prober, SyscallVerdict, Treatment, Walls};
+use runtime::{Built, CallingProcess, Isolation, Overmount, Prober, SyscallVerdict, Treatment, Walls};
 use workspace::{Classes, Journal, SharedJournal};
 
 pub use self::branch::Branches;
@@ -36,6 +37,7 @@ pub struct Guard {
     /// From a path of the workspace to one outside it.
     moves_out: Mutex<BTreeMap<PathBuf, PathBuf>>,
     pub branches: Branches,
+    pub git_configs: Mutex<git_configs::GitConfigs>,
     pub pushers: Arc<pushers::Pushers>,
     /// Every remote is on a host that the gate inspects, so the watch need not look at a push.
     gate_sees_pushes: AtomicBool,
@@ -62,7 +64,7 @@ pub struct Guard {
 impl Guard {
     pub fn new(
         authorizer: Arc<Authorizer>,
-        prober: Arc<Prober>,
+        sandbox: &Built,
         journal: Journal,
         plan: &Plan,
         context: &Context,
@@ -70,9 +72,11 @@ impl Guard {
     ) -> Self {
         Self {
             authorizer,
-            pushers: pushers::Pushers::new(Arc::clone(&prober), &plan.command).into(),
+            pushers: pushers::Pushers::new(Arc::clone(&sandbox.prober), &plan.command).into(),
             gate_sees_pushes: gate_sees_pushes(context, loaded).into(),
-            prober,
+            prober: Arc::clone(&sandbox.prober),
+            git_configs: git_configs::GitConfigs::new(Arc::clone(&sandbox.copies), plan, &context.workspace.root)
+                .into(),
             classes: Classes::of(&journal.header, &journal.scope),
             shared_journal: SharedJournal::new(journal),
             moves_out: Mutex::default(),

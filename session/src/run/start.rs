@@ -70,14 +70,7 @@ pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, mut sandbox: S
     // If this fails, the next start finishes it.
     let (sandbox, broker) = connected.inspect_err(|_| drop(journal.finish(None)))?;
 
-    let guard = Guard::new(
-        Arc::clone(broker.authorizer()),
-        Arc::clone(&sandbox.prober),
-        journal,
-        &plan,
-        &setup.context,
-        &setup.loaded,
-    );
+    let guard = Guard::new(Arc::clone(broker.authorizer()), &sandbox, journal, &plan, &setup.context, &setup.loaded);
     broker.gate().lend(guard.pushers.clone());
     let guard = Arc::new(guard);
     let grants = live_grants(setup, &plan, &sandbox, &broker, &guard);

@@ -87,6 +87,10 @@ impl Watcher for SyscallHandler {
         self.guard.changes(&change, caller)
     }
 
+    fn saved_a_copy(&self, caller: &CallingProcess) {
+        self.guard.saved_a_copy(caller);
+    }
+
     fn reads(&self, path: &Path, caller: &CallingProcess) -> SyscallVerdict {
         self.guard.reads(path, caller)
     }

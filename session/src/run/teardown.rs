@@ -132,7 +132,9 @@ fn carry_back(session: &mut LiveSession, workspace: &Path, changed: Vec<(PathBuf
     for (path, first, last) in all {
         let name = path.display();
         let original = plan.protection.copies.get(&path).copied().unwrap_or(CopiedFile::GitConfig);
-        let saved = |last| session.guard.journal().save(&path, Effect::Replace).map(|()| last);
+        let save = || session.guard.journal().save(&path, Effect::Replace);
+        let baseline = net::lock(&session.guard.git_configs).baseline(&path);
+        let first = baseline.as_ref().unwrap_or(first);
         let carried = match original {
             CopiedFile::Reflog if is_staged => continue,
             CopiedFile::GitConfig if is_staged => {
@@ -146,15 +148,13 @@ fn carry_back(session: &mut LiveSession, workspace: &Path, changed: Vec<(PathBuf
                 continue;
             }
             CopiedFile::Reflog => last.map(|last| reflog::carry_back(&path, first, &last).map(|()| Vec::new())),
-            CopiedFile::GitConfig => {
-                last.and_then(saved).map(|last| git_config::carry_back(&path, workspace, first, &last))
-            }
+            CopiedFile::GitConfig => last.map(|last| git_config::carry_back(&path, workspace, (first, &last), save)),
         };
         match carried {
             Ok(Ok(dropped)) if dropped.is_empty() => {}
             Ok(Ok(dropped)) => say(&format!(
                 "these changes to {name} ended with the session: {}{}\n\
-                 They could make your git run a program, or widen a later session. Repeat them outside if you want them.",
+                 Only settings that are known to be harmless are kept. Repeat the rest outside if you want it.",
                 dropped[..dropped.len().min(MAX_KEYS_NAMED)].join(", "),
                 if dropped.len() > MAX_KEYS_NAMED { ", and more" } else { "" }
             )),

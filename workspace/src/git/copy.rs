@@ -37,7 +37,13 @@ pub(crate) fn needs_a_copy(path: &Path) -> bool {
 }
 
 /// Saves in `path` those changes that the host may obey. Returns the other keys that changed, which are dropped.
-pub fn carry_back(path: &Path, workspace: &Path, first: &[u8], last: &[u8]) -> Result<Vec<String>, Error> {
+/// `before_writing` is called if there is anything to save.
+pub fn carry_back(
+    path: &Path,
+    workspace: &Path,
+    (first, last): (&[u8], &[u8]),
+    before_writing: impl FnOnce() -> io::Result<()>,
+) -> Result<Vec<String>, Error> {
     let read = |bytes| {
         GitConfig::parse(bytes).map(|config| values(&config)).map_err(failed("read the session's copy of", path))
     };
@@ -48,13 +54,25 @@ pub fn carry_back(path: &Path, workspace: &Path, first: &[u8], last: &[u8]) -> R
     let (kept, dropped): (Vec<&Key>, _) = changed.into_iter().partition(|key| written.may_carry_back(key, &first));
     if !kept.is_empty() {
         let edit = |key: &&Key| ConfigEdit { key: (*key).clone(), values: last.get(*key).cloned().unwrap_or_default() };
-        edit_config(path, kept.iter().map(edit).collect()).map_err(failed("save the session's settings in", path))?;
+        before_writing()
+            .and_then(|()| edit_config(path, kept.iter().map(edit).collect()))
+            .map_err(failed("save the session's settings in", path))?;
     }
     let name = |(section, sub, key): &Key| {
         let parts = [section.as_str(), &String::from_utf8_lossy(sub), key].map(str::to_owned);
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
     };
     Ok(dropped.into_iter().map(name).collect())
+}
+
+/// The session's `copy`, with what someone else has changed in the real config, whose allowed settings were `earlier`.
+pub fn catch_up(copy: &[u8], earlier: &[u8], now: &[u8]) -> io::Result<Vec<u8>> {
+    let (mut copy, now) = (GitConfig::parse(copy)?, GitConfig::parse(now)?);
+    let (before, after) = (values(&GitConfig::parse(earlier)?), values(&now));
+    let has_changed = |setting: &Setting| before.get(&key_of(setting)) != after.get(&key_of(setting));
+    copy.0.retain(|setting| !has_changed(setting));
+    copy.0.extend(now.0.into_iter().filter(has_changed));
+    to_bytes(&copy.0)
 }
 
 fn key_of(setting: &Setting) -> Key {

@@ -190,16 +190,19 @@ impl HostGit {
 
     /// Each file of the index, or of a commit.
     pub fn files(&self, commit: Option<&RawId>) -> io::Result<BTreeMap<Vec<u8>, Vec<StagedVersion>>> {
-        let words = commit.map_or("ls-files -z -s".into(), |commit| format!("ls-tree -r -z --full-tree {commit}"));
+        let words = commit.map_or("ls-files -z -s -t".into(), |commit| format!("ls-tree -r -z --full-tree {commit}"));
         let entry = |line: &[u8]| {
             let (head, name) = line.split_once_str("\t")?;
             let (mode, id, stage) = match (head.to_str().ok()?.split(' ').collect::<Vec<_>>().as_slice(), commit) {
-                (&[mode, id, stage], None) => (mode, id, stage.parse().ok()?),
+                (&[_, mode, id, stage], None) => (mode, id, stage.parse().ok()?),
                 (&[mode, _, id], Some(_)) => (mode, id, 0),
                 _ => return None,
             };
             let (mode, id) = (u32::from_str_radix(mode, 8).ok()?, RawId::from_hex(id.as_bytes())?);
-            Some((name.to_vec(), StagedVersion { stage, mode, id, is_intended: false, skips_work_tree: false }))
+            Some((
+                name.to_vec(),
+                StagedVersion { stage, mode, id, is_intended: false, skips_work_tree: head.starts_with(b"S") },
+            ))
         };
         let mut files = BTreeMap::<_, Vec<_>>::new();
         for (name, version) in self.read(&words, b"")?.split_str("\0").filter_map(entry) {

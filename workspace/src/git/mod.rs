@@ -62,6 +62,8 @@ pub struct Controls {
     pub included: Vec<PathBuf>,
     /// Where they were found: the git folders of the repository, its worktrees and its submodules.
     pub git_folders: Vec<PathBuf>,
+    /// Where each submodule's config says that its files are.
+    pub module_trees: Vec<PathBuf>,
     /// The configs that the git reader failed on. They may name more.
     pub failures: Vec<Error>,
 }
@@ -127,9 +129,12 @@ impl GitRepository {
         is_bare.then(|| Self::new(folder, folder.to_owned(), folder.to_owned()))
     }
 
-    /// Whether it is a submodule, whose git folder `top` keeps.
-    pub fn is_a_module_of(&self, top: &Self) -> bool {
+    /// Whether it is a submodule, whose git folder `top` keeps, and which names no hooks by their place in its work tree.
+    pub fn is_a_movable_module_of(&self, top: &Self) -> bool {
+        let is_rooted =
+            |setting: &setting::Setting| setting.key == "hookspath" || setting.section.starts_with("include");
         self.own == self.common
+            && self.config().is_some_and(|config| !config.0.iter().any(is_rooted))
             && self.has_head()
             && self.own.strip_prefix(&top.common).is_ok_and(|inside| inside.iter().any(|name| name == "modules"))
     }
@@ -256,6 +261,8 @@ impl GitRepository {
             // A submodule's work tree is met in the walk, as a repository of its own.
             let named = config.values("core", "hookspath").filter(|(_, named)| depth == 0 && !named.is_empty());
             hooks.extend(named.map(|(_, named)| expand(&self.work_tree, named)));
+            let trees = config.values("core", "worktree").filter(|_| depth > 0);
+            controls.module_trees.extend(trees.map(|(_, named)| folder.join(as_path(named))));
             let includes = config.values("include", "path").chain(config.values("includeif", "path"));
             for (_, included) in includes.take(includes_left) {
                 let included = expand(path.parent().unwrap_or(folder), included);

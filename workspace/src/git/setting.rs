@@ -91,7 +91,7 @@ impl Setting {
     }
 }
 
-fn is_boolean(value: &[u8]) -> bool {
+pub fn is_boolean(value: &[u8]) -> bool {
     ["", "true", "false", "yes", "no", "on", "off", "0", "1"]
         .iter()
         .any(|word| value.eq_ignore_ascii_case(word.as_bytes()))

@@ -99,6 +99,11 @@ impl fmt::Display for RefTarget {
     }
 }
 
+/// Whether a sparse checkout leaves this file out.
+pub fn is_left_out(versions: &[StagedVersion]) -> bool {
+    versions.iter().any(|version| version.skips_work_tree)
+}
+
 /// The flags say nothing of what is staged.
 impl PartialEq for StagedVersion {
     fn eq(&self, other: &Self) -> bool {

@@ -31,7 +31,7 @@ impl FileStamp {
     }
 
     /// Whether the next change is sure to give another. With no nanoseconds, the file system counts in seconds.
-    pub(super) fn is_reliable(self) -> bool {
+    pub fn is_reliable(self) -> bool {
         time_of(SystemTime::now()).saturating_sub(self.time()) > if self.changed.1 == 0 { 2_000_000 } else { TICK }
     }
 }

@@ -156,7 +156,8 @@ impl GitProbe<'_> {
             None => HashSet::new(),
         };
         let doomed: HashSet<_> = status.iter().filter(|_| staged).filter_map(|dirty| dirty.staged.clone()).collect();
-        let (mut at_risk, mut losses) = (Vec::new(), Vec::new());
+        let mut losses = if worktree { self.within_submodules(pathspecs)? } else { Vec::new() };
+        let mut at_risk = Vec::new();
         for dirty in status.into_iter().filter(|dirty| !(self.preflight.is_covered)(&dirty.path)) {
             // A version that was staged and then edited is in the index alone.
             let is_only_staged = |blob: &&String| {

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use policy::Hazard;
+use policy::{Command, Hazard};
 
 use super::{Loss, Preflight};
 use crate::git::{GitRepository, as_path};
@@ -105,6 +105,33 @@ impl<'a> GitProbe<'a> {
             Hazard::Push { sources, takes_all } => self.guarded_commits(sources, *takes_all),
             Hazard::Found(_) | Hazard::Pin(_) | Hazard::Downgrade => Ok(Vec::new()),
         }
+    }
+
+    /// What a command that overwrites these files would destroy in the submodules among them.
+    pub fn within_submodules(&self, pathspecs: &[OsString]) -> io::Result<Vec<Loss>> {
+        let Command { summary, arguments, .. } = self.preflight.command;
+        let has = |flag: &str| arguments.iter().any(|word| word.as_bytes().starts_with(flag.as_bytes()));
+        let is_usual =
+            || io::Result::Ok(self.try_run("config --bool submodule.recurse", &[], b"")? == Some("true\n".into()));
+        if !self.repository.work_tree.join(".gitmodules").exists()
+            || !(summary == "git rm" || has("--recurse") || (!has("--no-recurse") && is_usual()?))
+        {
+            return Ok(Vec::new());
+        }
+        let folders = self.submodule_folders(pathspecs)?;
+        if summary == "git rm" {
+            return self.preflight.removal(folders.into_iter(), true);
+        }
+        let mut losses = Vec::new();
+        for folder in folders {
+            let inner = GitProbe::open(self.preflight, vec!["-C".into(), folder.clone().into()])?;
+            if let Some(inner) =
+                inner.filter(|inner| inner.repository.work_tree == folder && folder != self.repository.work_tree)
+            {
+                losses.extend(inner.overwritten(&[], true, true, None)?);
+            }
+        }
+        Ok(losses)
     }
 
     /// `None` if git refuses.
@@ -238,10 +265,17 @@ impl<'a> GitProbe<'a> {
     }
 
     fn submodules(&self) -> io::Result<Vec<Loss>> {
-        let entries = self.run("ls-files -z -s --full-name :/", &[], b"")?;
+        self.preflight.removal(self.submodule_folders(&[])?.into_iter(), true)
+    }
+
+    /// With no `pathspecs`, all.
+    fn submodule_folders(&self, pathspecs: &[OsString]) -> io::Result<Vec<PathBuf>> {
+        let all = [":/".into()];
+        let entries =
+            self.run("ls-files -z -s --full-name --", if pathspecs.is_empty() { &all } else { pathspecs }, b"")?;
         let folders =
             fields(&entries).filter_map(|line| line.strip_prefix(b"160000 ")?.splitn(2, |&byte| byte == b'\t').nth(1));
-        self.preflight.removal(folders.filter_map(|folder| self.file(folder)), true)
+        Ok(folders.filter_map(|folder| self.file(folder)).collect())
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::{GitEvent, Timeline};
 use crate::git::host::{HostGit, RefValues};
-use crate::git::values::{GitChange, HEAD, IndexChange, RawId, RefTarget, ReflogEntry, StagedVersion};
+use crate::git::values::{GitChange, HEAD, IndexChange, RawId, RefTarget, ReflogEntry, StagedVersion, is_left_out};
 use crate::git::{GitRepository, as_path};
 use crate::journal::is_named;
 use crate::journal::record::Record;
@@ -260,7 +260,12 @@ fn index_without(
         reverse(&mut new, changes.iter().copied());
         left.extend((new != *changes[0].0).then(|| git.repository.work_tree.join(as_path(name))));
         new.retain(|version: &StagedVersion| !version.is_intended);
-        taken_back.extend((new != old).then(|| IndexChange { name: name.clone(), old, new }));
+        let is_sessions_choice = changes.last().is_some_and(|(_, last)| is_left_out(last) == is_left_out(&old));
+        let skips = is_left_out(if is_sessions_choice { changes[0].0 } else { &old });
+        new.iter_mut().for_each(|version| version.skips_work_tree = skips && version.stage == 0);
+        if new != old || is_left_out(&new) != is_left_out(&old) {
+            taken_back.push(IndexChange { name: name.clone(), old, new });
+        }
     }
     Ok((taken_back, left))
 }

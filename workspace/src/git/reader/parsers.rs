@@ -19,7 +19,7 @@ use super::protocol::{
     write_frame,
 };
 use crate::git::setting::Setting;
-use crate::git::values::{IndexChange, RawId, RefTarget, ReflogEntry, StagedVersion};
+use crate::git::values::{IndexChange, RawId, RefTarget, ReflogEntry, StagedVersion, is_left_out};
 
 /// Serves the socket on standard input until the supervisor closes it.
 pub fn serve_as_git_reader() -> io::Result<()> {
@@ -155,7 +155,9 @@ fn index_changes(both: &[u8], hash: HashKind, length: usize) -> Option<Vec<Index
         let [old, new] = [(in_old, names[0]), (in_new, names[1])].map(|(side, next)| {
             Vec::from_iter(side.next_if(|_| next == Some(name)).into_iter().flatten().map(staged_version))
         });
-        changes.extend((old != new).then(|| IndexChange { name: name.to_vec(), old, new }));
+        if old != new || is_left_out(&old) != is_left_out(&new) {
+            changes.push(IndexChange { name: name.to_vec(), old, new });
+        }
     }
 }
 
