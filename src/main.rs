@@ -24,6 +24,16 @@ struct CommandLine {
 enum Command {
     /// Run a command in a sandbox
     Run(commands::run::Arguments),
+    /// Run Claude Code in a sandbox, as you have set it up
+    Claude(commands::agent::Arguments),
+    /// Run Codex likewise
+    Codex(commands::agent::Arguments),
+    /// Run Gemini CLI likewise
+    Gemini(commands::agent::Arguments),
+    /// Run aider likewise
+    Aider(commands::agent::Arguments),
+    /// Run opencode likewise
+    Opencode(commands::agent::Arguments),
     /// List the running sessions
     Ps(commands::live::Ps),
     /// Run a further command in a running session
@@ -44,8 +54,8 @@ enum Command {
     Events(commands::live::Events),
     /// Run an MCP server in a sandbox, and judge each call to its tools
     Mcp(commands::mcp::Arguments),
-    /// Write a stockade.toml for this repository
-    Init,
+    /// Set this repository up: its toolchains, your logins, your .env and your signing
+    Init(commands::init::Arguments),
     /// Show what this repository's stockade.toml grants, and let it count
     Trust(commands::trust::Arguments),
     /// Run a command in a sandbox, and print the grants that it lacked
@@ -107,6 +117,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = session::desk::run_if_asked() {
+        return status.into();
+    }
     runtime::use_built_in_name_services();
     let command = match CommandLine::try_parse() {
         Ok(line) => line.command,
@@ -139,7 +152,12 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Stop(session) => commands::live::stop(&session).map(|()| 0),
         Command::Events(arguments) => commands::live::events(&arguments).map(|()| 0),
         Command::Mcp(arguments) => commands::mcp::run(arguments),
-        Command::Init => commands::init::run().map(|()| 0),
+        Command::Init(arguments) => commands::init::run(&arguments),
+        Command::Claude(arguments) => commands::agent::run("claude", arguments),
+        Command::Codex(arguments) => commands::agent::run("codex", arguments),
+        Command::Gemini(arguments) => commands::agent::run("gemini", arguments),
+        Command::Aider(arguments) => commands::agent::run("aider", arguments),
+        Command::Opencode(arguments) => commands::agent::run("opencode", arguments),
         Command::Trust(arguments) => commands::trust::run(&arguments),
         Command::Learn(arguments) => commands::learn::run(arguments).map(|()| 0),
         Command::Explain(arguments) => commands::explain::run(&arguments),

@@ -3,10 +3,13 @@
 use std::io::{self, Read};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use net::BoxError;
 use profiles::SecretSource;
 use secrecy::SecretString;
+
+use crate::host_program::run_host_program;
 
 const MAX_OUTPUT: u64 = 1 << 20;
 
@@ -57,7 +60,24 @@ pub fn read(source: &SecretSource, launcher: &HostProgramFinder) -> Result<Optio
     Ok(unless_empty(&String::from_utf8_lossy(&output)))
 }
 
-/// Likewise, but runs no command.
+/// All that its program prints, while a session has the terminal.
+pub fn ask_quietly(
+    source: &SecretSource,
+    launcher: &HostProgramFinder,
+    time_limit: Duration,
+) -> Result<SecretString, BoxError> {
+    let mut command = launcher(&source.command().unwrap_or_default())?;
+    command.envs([
+        ("GIT_TERMINAL_PROMPT", "0"),
+        ("GIT_ASKPASS", ""),
+        ("SSH_ASKPASS", ""),
+        ("GCM_INTERACTIVE", "never"),
+    ]);
+    let question = if let SecretSource::Git(url) = source { format!("url={url}\n\n") } else { String::new() };
+    Ok(String::from_utf8(run_host_program(command, question.as_bytes(), time_limit)?)?.into())
+}
+
+/// As `read`, but runs no command.
 pub fn read_in_place(source: &SecretSource) -> Result<Option<SecretString>, KeyError> {
     Ok(source.read_in_place()?.map(Into::into))
 }

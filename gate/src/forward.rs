@@ -44,8 +44,14 @@ pub async fn forward(
     let (mut request, mut ticket) = permitted.into_parts();
     let client_version = request.inner.version();
     let client_upgrade = asks_for_websocket(request.inner.headers()).then(|| hyper::upgrade::on(&mut request.inner));
+    let is_gits = request.inner.uri().path().ends_with("/info/refs");
     let (mut response, scrubber) = send(gate, &ticket, request).await.inspect_err(|error| error.record(&mut ticket))?;
     ticket.status = Some(response.status().as_u16());
+    if response.status() == StatusCode::UNAUTHORIZED
+        && let Some(advice) = gate.credentials.on_unauthorized(&ticket, is_gits)
+    {
+        gate.supervisor.report(&advice);
+    }
     *response.version_mut() = client_version;
     if let Some(scrubber) = &scrubber {
         scrub_head(&mut response, scrubber);

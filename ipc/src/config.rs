@@ -51,6 +51,8 @@ pub struct SessionKeys {
 pub struct CredentialInfo {
     pub kind: AuthScheme,
     pub send: Option<SendAs>,
+    /// The command with which the user logs in again.
+    pub renewal: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

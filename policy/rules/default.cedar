@@ -122,6 +122,26 @@ when { context has watch && context.watch.finding == "not-saved" };
 forbid (principal, action, resource)
 when { context has watch && context.watch.finding == "denied-command" };
 
+@id("hidden-worktree")
+@why("This worktree would lie in a folder that only the session has, so the user would never see its files.")
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "hidden-worktree" };
+
+@id("unsignable")
+@why("The user's key signs only a commit or a tag of the user's own identity.")
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "unsignable" };
+
+@id("unasked-paste")
+@why("The clipboard gives only an image, and only just after the user has pressed the paste key.")
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "unasked-paste" };
+
+@id("editor-limit")
+@why("The editor only shows, and tells of, the files of the workspace that the session can read.")
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "editor-limit" };
+
 @id("deploy")
 @why("A deploy needs a person's approval.")
 @review
@@ -203,6 +223,12 @@ when { context has watch && context.watch.finding == "downgrade" };
 @review
 forbid (principal, action, resource)
 when { context has watch && context.watch.finding == "reviewed-command" };
+
+@id("open-link")
+@why("A link opens in the user's own browser, with their logins, so it needs their consent.")
+@review
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "open-link" };
 
 @id("in-session")
 @why("The walls confine it.")

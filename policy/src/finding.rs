@@ -153,6 +153,11 @@ stored_findings! {
         PublishedCommits,
         Downgrade,
         ReviewedCommand,
+        HiddenWorktree,
+        Unsignable,
+        UnaskedPaste,
+        EditorLimit,
+        OpenLink,
     }
 }
 

@@ -70,6 +70,10 @@ rule_ids! {
         SealedFile = "sealed-file",
         NotSaved = "not-saved",
         DeniedCommand = "denied-command",
+        HiddenWorktree = "hidden-worktree",
+        Unsignable = "unsignable",
+        UnaskedPaste = "unasked-paste",
+        EditorLimit = "editor-limit",
         Deploy = "deploy",
         ChangeControls = "change-controls",
         DeleteRef = "delete-ref",
@@ -83,6 +87,7 @@ rule_ids! {
         PublishedCommits = "published-commits",
         Downgrade = "downgrade",
         ReviewedCommand = "reviewed-command",
+        OpenLink = "open-link",
         InSession = "in-session",
         GrantedHost = "granted-host",
     }

@@ -20,13 +20,29 @@ pub const BUILT_IN: &[BuiltIn] = built_in![
     "java",
     "github",
     "claude-code",
+    "claude-bedrock",
+    "claude-vertex",
+    "claude-settings",
     "codex",
     "gemini",
     "aider",
     "opencode"
 ];
 
+/// Each profile whose hosts are a region's: the region as it is written, and the variable that names another.
+const REGIONS: &[(&str, &str, &str)] =
+    &[("claude-bedrock", "us-east-1", "AWS_REGION"), ("claude-vertex", "us-east5", "CLOUD_ML_REGION")];
+
 impl BuiltIn {
+    /// `None` if its text serves as it is.
+    pub(crate) fn in_users_region(&self) -> Option<String> {
+        let (_, usual, variable) = REGIONS.iter().find(|(name, ..)| *name == self.name)?;
+        let is_region = |region: &String| {
+            !region.is_empty() && region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        };
+        Some(self.text.replace(usual, &std::env::var(variable).ok().filter(is_region)?))
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
         BUILT_IN.iter().find(|profile| profile.name == name)
     }

@@ -20,7 +20,8 @@ impl CheckError {
 
 pub fn check(profile: &Profile) -> Result<(), CheckError> {
     for (pattern, host) in profile.hosts.iter() {
-        check_loopback(pattern, profile)
+        require(!pattern.is_any() || *host == Host::default(), "", ProfileConflict::AnyHostOnlyReads)
+            .and_then(|()| check_loopback(pattern, profile))
             .and_then(|()| check_host(host, profile))
             .and_then(|()| check_binding(pattern, host))
             .and_then(|()| check_protocol(pattern, host, profile))
@@ -36,6 +37,9 @@ pub fn check(profile: &Profile) -> Result<(), CheckError> {
     for (name, credential) in &profile.credentials {
         check_credential(name, credential, profile).map_err(within(&["credentials", name]))?;
     }
+    let token = profile.policy.authzen.as_ref().and_then(|point| point.token.as_ref());
+    let is_a_login = matches!(token, Some(SecretSource::Dotenv(_) | SecretSource::Git(_)));
+    require(!is_a_login, "token", ProfileConflict::OnlyStatic).map_err(within(&["policy", "authzen"]))?;
     require(profile.mcp.paths.is_empty(), "paths", ProfileConflict::StdioMcpPaths)
         .and_then(|()| profile.mcp.check().map_err(|error| InvalidKey { key: "tools", ..error }))
         .map_err(within(&["mcp"]))?;
@@ -157,6 +161,11 @@ fn check_binding(pattern: &HostPattern, host: &Host) -> KeyCheck {
 fn check_credential(name: &str, credential: &Credential, profile: &Profile) -> KeyCheck {
     require(ServerSettings::is_name(name), "", ProfileConflict::CredentialName)?;
     credential.check()?;
+    if let Some(name) = profile.fallbacks(name).find(|name| !profile.credentials.contains_key(*name)) {
+        return Err(invalid("fallback", ProfileConflict::UnknownCredential { name: name.clone() }));
+    }
+    let is_a_login = matches!(credential.stored_key(), Some(SecretSource::Dotenv(_) | SecretSource::Git(_)));
+    require(!is_a_login || matches!(credential, Credential::Static(_)), "", ProfileConflict::OnlyStatic)?;
     let can_add_claims = profile.identity.sources().contains(&IdentitySource::Local);
     require(can_add_claims || !credential.adds_claims(), "tags", NeedsLocalIdentity)?;
     credential.send().map_or(Ok(()), SendAs::check)?;
@@ -167,6 +176,10 @@ fn check_credential(name: &str, credential: &Credential, profile: &Profile) -> K
 
 #[derive(Debug, thiserror::Error)]
 enum ProfileConflict {
+    #[error("`*` only reads public hosts, and takes no settings\nName each host that needs more.")]
+    AnyHostOnlyReads,
+    #[error("only a credential of the kind `static` comes from `dotenv` or `git`\nUse `env`, `file` or `command`.")]
+    OnlyStatic,
     #[error("nothing can run within this limit\nFor no limit, leave the key out.")]
     ZeroLimit,
     #[error("port {port} of the host is published twice\nChoose another for one.")]

@@ -49,7 +49,7 @@ pub(crate) fn reword(message: &str) -> String {
     if known.starts_with(&["env", "file"]) {
         // What was typed may be the key itself.
         return "this says where a key is, and never holds it\n\
-            Write { env = \"NAME\" }, { file = \"PATH\" } or { command = [\"PROGRAM\", \"ARGUMENT\"] }."
+            Write { env = \"NAME\" }, { file = \"PATH\" }, { dotenv = \"KEY\" } or { command = [\"PROGRAM\", \"ARGUMENT\"] }."
             .into();
     }
     let suggestion = nearest(typed, known.iter().copied()).map(|word| format!("Did you mean `{word}`? "));

@@ -6,7 +6,7 @@ use crate::{Error, HostAccess, HostFlag, Published};
 
 #[derive(Clone, Default)]
 pub struct Flags {
-    /// Each `HOST[:PORT][=write|=tunnel]`.
+    /// Each as a [`HostFlag`] is written.
     pub hosts: Vec<String>,
     pub read: Vec<String>,
     pub write: Vec<String>,
@@ -37,13 +37,15 @@ impl Flags {
     }
 }
 
-fn host(HostFlag { pattern, access }: &HostFlag) -> Table {
-    let settings = match access {
+fn host(HostFlag { pattern, access, options }: &HostFlag) -> Table {
+    let mut settings = match access {
         // A flag only adds, so it leaves a profile's `write` alone.
         HostAccess::Read => Table::new(),
         HostAccess::Write => nest("access", "write"),
         HostAccess::Tunnel => nest("access", "write").into_iter().chain(nest("inspect", false)).collect(),
     };
+    settings.extend(options.postgres.then(|| ("protocol".into(), "postgres".into())));
+    settings.extend(options.private.then(|| ("private".into(), true.into())));
     nest("hosts", nest(&pattern.to_string(), settings))
 }
 

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::dotenv::Dotenv;
 use crate::values::VariablePattern;
 use crate::{
-    CommandRule, Credential, HostPattern, Hosts, IdentitySettings, Mcp, Patterns, Published, Repository, Review,
-    SecretSource, ServerSettings, ServiceUrl, Size, Span, VariableName,
+    Agent, CommandRule, Credential, Desk, HostPattern, Hosts, IdentitySettings, Mcp, Patterns, Published, Repository,
+    Review, SecretSource, ServerSettings, ServiceUrl, Size, Span, VariableName,
 };
 
 pub const VERSION: u32 = 1;
@@ -26,9 +27,13 @@ pub struct Profile {
     pub extends: Vec<String>,
     /// Tools whose package registries may be read. Each is asked once which those are.
     pub registries: Vec<Tool>,
+    /// Agents that get your own settings, less their secrets, and whose history follows the workspace.
+    pub agents: Vec<Agent>,
     pub files: Files,
     pub env: Env,
-    /// By `NAME`, `*.NAME` or an address, with `:PORT` for any port but 443 and 80.
+    pub dotenv: Dotenv,
+    pub desk: Desk,
+    /// By `NAME`, `*.NAME` or an address, with `:PORT` for any port but 443 and 80. `*` reads any public host.
     #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub hosts: Hosts,
     pub network: Network,
@@ -91,6 +96,8 @@ pub struct Git {
     pub repositories: Option<Vec<Repository>>,
     /// What to do when the session edits or commits on one of those. By default `warn`.
     pub on_protected: OnProtected,
+    /// Sign commits and tags as your own git settings say, with the key kept outside.
+    pub sign: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -185,6 +192,37 @@ impl Profile {
     /// Whether any request could leave a session.
     pub fn has_network(&self) -> bool {
         self.hosts.iter().next().is_some() || self.review.ask.iter().any(|rule| rule == "unlisted-host")
+    }
+
+    /// Each host of an optional credential that is `absent` gets its fallback, or stays a plain grant.
+    pub fn hosts_without(&self, absent: &[String]) -> Hosts {
+        let mut hosts = self.hosts.clone();
+        for name in absent {
+            hosts.rebind(name, self.fallbacks(name).find(|other| !absent.contains(other)));
+        }
+        hosts
+    }
+
+    /// The fallback of this credential, then that one's, and so on.
+    pub fn fallbacks<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a String> + use<'a> {
+        let next = |name: &str| match self.credentials.get(name)? {
+            Credential::Static(key) => key.fallback.as_ref(),
+            _ => None,
+        };
+        std::iter::successors(next(name), move |name| next(name)).take(self.credentials.len())
+    }
+
+    /// Says where the files are that the credentials name without a path.
+    pub(crate) fn locate(&mut self, workspace: &Path, home: &Path) {
+        for credential in self.credentials.values_mut() {
+            match credential {
+                Credential::Login(login) => login.file = login.agent.file(home),
+                Credential::Static(crate::Static { from: SecretSource::Dotenv(key), .. }) => {
+                    key.workspace = workspace.into()
+                }
+                _ => {}
+            }
+        }
     }
 
     /// The files other than profiles that a session obeys: rules and authorities.

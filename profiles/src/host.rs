@@ -127,6 +127,7 @@ impl FromStr for Address {
 
 impl Hosts {
     /// The most specific entry: the name itself before the nearest wildcard, and a given port before none.
+    /// `*` counts last, and sorts first.
     pub fn find(&self, name: &HostName, port: u16) -> Option<(&HostPattern, &Host)> {
         let ports = [Some(port), None];
         let ports = if HostPattern::WEB_PORTS.contains(&port) { &ports[..] } else { &ports[..1] };
@@ -136,6 +137,7 @@ impl Hosts {
                 ports.iter().map(move |&port| HostPattern { name: name.clone(), subdomains, port })
             })
             .find_map(|pattern| self.0.get_key_value(&pattern))
+            .or_else(|| self.0.first_key_value().filter(|(first, _)| first.is_any() && first.covers(name, port)))
     }
 
     pub fn get(&self, pattern: &HostPattern) -> Option<&Host> {
@@ -144,6 +146,9 @@ impl Hosts {
 
     /// The entry that serves this port of `pattern`: its own, or a wider one.
     pub fn serving(&self, pattern: &HostPattern, port: u16) -> Option<(&HostPattern, &Host)> {
+        if pattern.is_any() {
+            return self.0.get_key_value(pattern);
+        }
         let name = if pattern.subdomains { format!("_.{}", pattern.name).parse().ok()? } else { pattern.name.clone() };
         self.find(&name, port)
     }
@@ -179,10 +184,17 @@ impl Hosts {
         self.0.keys().filter(|pattern| pattern.is_loopback()).flat_map(HostPattern::ports).collect()
     }
 
-    /// Leaves the hosts of an optional credential that is absent as plain grants.
-    pub fn unbind(&mut self, credential: &str) {
-        for host in self.0.values_mut() {
-            host.credential.take_if(|name| name == credential);
+    pub(crate) fn rebind(&mut self, credential: &str, instead: Option<&String>) {
+        for host in self.0.values_mut().filter(|host| host.credential.as_deref() == Some(credential)) {
+            host.credential = instead.cloned();
+        }
+    }
+
+    /// For a database that a flag names, unless a profile says what it is.
+    pub(crate) fn assume_environment(&mut self, flag: &HostFlag) {
+        let host = self.0.get_mut(&flag.pattern).filter(|host| host.environment == Environment::Unspecified);
+        if let Some((host, assumed)) = host.zip(flag.environment()) {
+            host.environment = assumed;
         }
     }
 
@@ -194,6 +206,18 @@ impl Hosts {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_host_means_a_public_name_on_a_port_of_the_web() {
+        let hosts = Hosts(["*", "0.test", "-a.test"].map(|pattern| (pattern.parse().unwrap(), Host::default())).into());
+        let is_served = |name: &str, port| hosts.find(&name.parse().unwrap(), port).is_some();
+        assert!(is_served("docs.test", 443) && is_served("docs.test", 80) && !is_served("docs.test", 22));
+        for name in
+            ["localhost", "a.localhost", "intranet", "10.0.0.1", "169.254.169.254", "::1", "metadata.google.internal"]
+        {
+            assert!(!is_served(name, 80), "{name}");
+        }
+    }
 
     #[test]
     fn the_most_specific_entry_is_found_and_no_look_alike() {

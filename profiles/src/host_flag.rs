@@ -1,14 +1,23 @@
-//! The value of `--host`: `HOST[:PORT][=write|=tunnel]`.
+//! The value of `--host`: `HOST[:PORT][=write|=tunnel|=postgres][,private]`.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use crate::{HostPattern, ParseError};
+use crate::{Environment, HostPattern, ParseError};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostFlag {
     pub pattern: HostPattern,
     pub access: HostAccess,
+    pub options: HostOptions,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct HostOptions {
+    /// Each statement is judged. Its access is `Write`.
+    pub postgres: bool,
+    /// The name may lead to a private address.
+    pub private: bool,
 }
 
 /// Each includes those before it.
@@ -20,9 +29,20 @@ pub enum HostAccess {
 }
 
 impl HostFlag {
+    pub fn new(pattern: HostPattern, access: HostAccess) -> Self {
+        Self { pattern, access, options: HostOptions::default() }
+    }
+
+    /// What its database is taken for. One that is not on this machine may be anything, so it gets the strictest.
+    pub fn environment(&self) -> Option<Environment> {
+        self.options
+            .postgres
+            .then(|| if self.pattern.is_loopback() { Environment::Local } else { Environment::Production })
+    }
+
     /// As it is typed in a shell.
     pub fn quoted(&self) -> String {
-        let is_special = self.pattern.subdomains || self.pattern.name.as_str().contains(':');
+        let is_special = self.pattern.subdomains || self.pattern.name.as_str().contains([':', '*']);
         if is_special { format!("'{self}'") } else { self.to_string() }
     }
 }
@@ -33,23 +53,28 @@ impl FromStr for HostFlag {
     fn from_str(flag: &str) -> Result<Self, ParseError> {
         let (host, access) = flag.split_once('=').unwrap_or((flag, "read"));
         let pattern: HostPattern = host.parse()?;
+        let public = access.strip_suffix(",private").or((access == "private").then_some("read"));
+        let access = public.unwrap_or(access);
+        let options = HostOptions { postgres: access == "postgres", private: public.is_some() };
         let access = match access {
             "read" => HostAccess::Read,
-            "write" => HostAccess::Write,
+            "write" | "postgres" => HostAccess::Write,
             "tunnel" => HostAccess::Tunnel,
             _ => return Err(ParseError::Access { access: access.into(), host: pattern.to_string() }),
         };
-        Ok(Self { pattern, access })
+        Ok(Self { pattern, access, options })
     }
 }
 
 impl Display for HostFlag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let access = match self.access {
-            HostAccess::Read => "",
-            HostAccess::Write => "=write",
-            HostAccess::Tunnel => "=tunnel",
+            _ if self.options.postgres => Some("postgres"),
+            HostAccess::Read => None,
+            HostAccess::Write => Some("write"),
+            HostAccess::Tunnel => Some("tunnel"),
         };
-        write!(f, "{}{access}", self.pattern)
+        let words = Vec::from_iter(access.into_iter().chain(self.options.private.then_some("private")));
+        write!(f, "{}{}{}", self.pattern, if words.is_empty() { "" } else { "=" }, words.join(","))
     }
 }

@@ -26,6 +26,12 @@ impl HostName {
         self.0 == "localhost" || self.ip().is_some_and(|ip| ip.is_loopback() || ip.is_unspecified())
     }
 
+    /// Whether it could be a name on the internet. Behind a parent proxy, its address is never seen.
+    pub(crate) fn may_be_public(&self) -> bool {
+        let local = [".internal", ".local", ".localhost", ".localdomain", ".lan", ".home", ".corp", ".arpa", ".svc"];
+        self.ip().is_none() && self.0.contains('.') && !local.iter().any(|ending| self.0.ends_with(ending))
+    }
+
     /// `b.c` and `c` for `a.b.c`.
     pub(crate) fn parents(&self) -> impl Iterator<Item = HostName> {
         let dots = self.0.match_indices('.').filter(|_| self.ip().is_none());
@@ -95,6 +101,15 @@ written_as_string!(HostPattern, Serialize);
 impl HostPattern {
     pub const WEB_PORTS: [u16; 2] = [443, 80];
 
+    /// Written `*`: every public host.
+    pub fn any() -> Self {
+        Self { name: HostName("*".into()), subdomains: false, port: None }
+    }
+
+    pub fn is_any(&self) -> bool {
+        self.name.0 == "*"
+    }
+
     pub fn is_loopback(&self) -> bool {
         !self.subdomains && self.name.is_loopback()
     }
@@ -106,7 +121,7 @@ impl HostPattern {
     pub fn covers(&self, name: &HostName, port: u16) -> bool {
         let has_name =
             if self.subdomains { name.parents().any(|parent| parent == self.name) } else { *name == self.name };
-        has_name && self.ports().contains(&port)
+        (has_name || (self.is_any() && name.may_be_public())) && self.ports().contains(&port)
     }
 
     /// The shortest pattern for just this host.
@@ -120,6 +135,9 @@ impl FromStr for HostPattern {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
+        if text == "*" {
+            return Ok(Self::any());
+        }
         if text.contains('/') {
             let authority = text.split_once("://").map_or(text, |(_, rest)| rest).split('/').next().unwrap_or_default();
             let host = authority.rsplit('@').next().unwrap_or_default();
@@ -170,11 +188,11 @@ mod tests {
 
     #[test]
     fn patterns_print_as_they_parse() {
-        for pattern in ["a.test", "*.a.test:8443", "[::1]:80", "192.0.2.1:1"] {
+        for pattern in ["*", "a.test", "*.a.test:8443", "[::1]:80", "192.0.2.1:1"] {
             assert_eq!(pattern.parse::<HostPattern>().unwrap().to_string(), pattern);
         }
         for pattern in
-            ["*", "*.", "a.*.test", "*a.test", "a.test:0", "a.test:", "a.test:+1", "a.test:65536", "*.192.0.2.1"]
+            ["*:8080", "*.", "a.*.test", "*a.test", "a.test:0", "a.test:", "a.test:+1", "a.test:65536", "*.192.0.2.1"]
         {
             assert!(pattern.parse::<HostPattern>().is_err(), "{pattern:?}");
         }

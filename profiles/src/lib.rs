@@ -3,12 +3,14 @@
 //! A profile is a TOML file that says what a session may reach. `load` finds the files, `document` merges them,
 //! `format` is the result, and `check` tests its keys against each other. Each other module is one table or one value.
 
+mod agent;
 mod builtin;
 mod check;
 mod command_rule;
 mod conditions;
 mod credentials;
 mod document;
+mod dotenv;
 mod error;
 mod flags;
 mod format;
@@ -29,18 +31,20 @@ mod server;
 mod text;
 mod values;
 
+pub use agent::{Agent, Desk};
 pub use builtin::{BUILT_IN, BuiltIn};
 pub use command_rule::{CommandRule, CommandVerdict};
 pub use conditions::Conditions;
 pub use credentials::{
-    Aws, Azure, Credential, CredentialKind, Gcp, GithubApp, NeedsLocalIdentity, OctoSts, Oidc, PermissionLevel,
-    SecretError, SecretSource, SendAs, Ssh, Static, TokenExchange, Vault,
+    Aws, Azure, Credential, CredentialKind, Gcp, GithubApp, Login, LoginAgent, NeedsLocalIdentity, OctoSts, Oidc,
+    PermissionLevel, SecretError, SecretSource, SendAs, Ssh, Static, TokenExchange, Vault,
 };
+pub use dotenv::{DOTENV_FILES, DotenvEntry, DotenvKey, LoginUrl};
 pub use error::{BoxError, Error};
 pub use flags::Flags;
 pub use format::{DecisionPointSettings, Files, Git, Limits, OnProtected, Profile, Tool, schema};
 pub use host::{Access, Address, Host, Hosts, Protocol};
-pub use host_flag::{HostAccess, HostFlag};
+pub use host_flag::{HostAccess, HostFlag, HostOptions};
 pub use host_name::{HostName, HostPattern};
 pub use identity::{IdentitySettings, IdentitySource};
 pub use load::{Learner, ListedGrants, LoadRequest, Loaded, Origin};

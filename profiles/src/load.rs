@@ -22,6 +22,7 @@ pub struct LoadRequest<'a> {
     pub flags: &'a Flags,
     pub learner: &'a dyn Learner,
     pub directory: &'a Path,
+    pub workspace: &'a Path,
     pub home: &'a Path,
 }
 
@@ -170,6 +171,8 @@ impl Loader<'_> {
         flags.iter().try_for_each(|flag| self.merge_flag(flag))?;
         let Self { document, merged: origins, texts, request, .. } = self;
         let mut profile = document.profile()?;
+        profile.locate(request.workspace, request.home);
+        Flags::parse_hosts(&request.flags.hosts)?.iter().for_each(|flag| profile.hosts.assume_environment(flag));
         check::check(&profile).map_err(|error| Error::new(document.place(&error.keys()), &error.problem))?;
         Flags::parse_hosts(&request.flags.revoked_hosts)?.iter().for_each(|flag| profile.hosts.revoke(flag));
         Ok(Loaded { profile, named, origins, texts, document, without_flags })
@@ -216,7 +219,7 @@ impl Loader<'_> {
         }
         // A profile is loaded once, and its text is needed for error messages until the process ends.
         let text = match built_in {
-            Some(profile) => profile.text,
+            Some(profile) => profile.in_users_region().map_or(profile.text, interned),
             None => read_text(path).map_err(|cause| unreadable(name, path, &cause, named_at))?.leak(),
         };
         let folder = path.parent().unwrap_or(base);

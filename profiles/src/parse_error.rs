@@ -10,7 +10,9 @@ pub enum ParseError {
     HostName { text: String },
     #[error("a host is wanted here, not a URL\nWrite {host:?}. To narrow it to some paths, give it `routes`.")]
     UrlForHost { host: String },
-    #[error("{text:?} is not a supported wildcard\nThe one form is \"*.example.com\".")]
+    #[error(
+        "{text:?} is not a supported wildcard\nThe forms are \"*.example.com\", and \"*\" to read any public host."
+    )]
     Wildcard { text: String },
     #[error("{text:?} puts a wildcard on an address\nList each address.")]
     WildcardAddress { text: String },
@@ -35,7 +37,9 @@ pub enum ParseError {
     Url { text: String },
     #[error("{text:?} uses plain http, which is accepted on loopback only\nUse https.")]
     PlainHttp { text: String },
-    #[error("{access:?} is no kind of access\nWrite {host}=write or {host}=tunnel.")]
+    #[error(
+        "{access:?} is no kind of access\nWrite {host}=write, {host}=postgres or {host}=tunnel. Add ,private for a private address."
+    )]
     Access { access: String, host: String },
     #[error("{text:?} is not a route: {why}\nWrite it like \"GET /v1/items/*\" or \"* /v1/**\".")]
     Route { text: String, why: RouteError },

@@ -188,6 +188,8 @@ pub enum Treatment {
     Seal,
     /// The session changes a copy in memory, which starts with this content.
     Copy(Vec<u8>),
+    /// The session changes a copy in memory of a folder's files, which ends with it.
+    CopyOfFolder,
 }
 
 /// Landlock's rules cannot grow, so this empty folder of the new root has the right to write from the start. A later

@@ -84,8 +84,7 @@ impl BrokerKeys {
         credentials: Credentials,
     ) -> Result<Self> {
         let decision_point = DecisionPoint::load(loaded, keyring)?;
-        let mut hosts = loaded.profile.hosts.clone();
-        credentials.absent.iter().for_each(|credential| hosts.unbind(credential));
+        let hosts = loaded.profile.hosts_without(&credentials.absent);
         let authority = SessionAuthority::new(&actor.session)?;
         Ok(Self { team: keyring.team.clone(), credentials, hosts, trust, decision_point, authority })
     }

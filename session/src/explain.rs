@@ -52,8 +52,7 @@ impl Explainer<'_> {
         // The grants do not matter to a request, and it may be asked about from anywhere.
         self.mode.check_profile(self.context, loaded, &Grants(Vec::new()), false)?;
         let rules = self.rules()?;
-        let mut hosts = loaded.profile.hosts.clone();
-        Credentials::absent(loaded).for_each(|credential| hosts.unbind(credential));
+        let hosts = loaded.profile.hosts_without(&Vec::from_iter(Credentials::absent(loaded).cloned()));
         let is_for_aws =
             |name: &str| matches!(loaded.profile.credentials.get(name), Some(profiles::Credential::Aws(_)));
         let (decision, credential) =
@@ -149,6 +148,8 @@ impl Explainer<'_> {
         mode.check_profile(context, loaded, &grants, false)?;
         let backend = mode.open(context, loaded, &mut grants)?;
         let inputs = PlanInputs {
+            git: &context.git_settings()?,
+            additions: &Default::default(),
             context,
             loaded,
             grants: &grants,
@@ -174,7 +175,7 @@ impl Explainer<'_> {
         {
             Some(Treatment::Mask) => status = PathStatus::Secret,
             Some(Treatment::Seal) => status = PathStatus::Sealed,
-            Some(Treatment::Copy(_)) | None => {}
+            Some(Treatment::Copy(_) | Treatment::CopyOfFolder) | None => {}
         }
         // It could be made, but would be taken away at the end.
         if intent == Intent::Write && plan.protection.absent_seals.iter().any(|sealed| path.starts_with(sealed)) {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use broker::Notice;
 use policy::Addition;
-use profiles::{HostPattern, Loaded};
+use profiles::{HostAccess, HostFlag, HostOptions, HostPattern, Loaded};
 use runtime::{Access, Intent};
 use toml::{Table, Value};
 
@@ -89,7 +89,7 @@ fn spelled(path: &Path, context: &Context) -> String {
     path.strip_prefix(&context.home).map_or_else(|_| path.display().to_string(), |rest| format!("~/{}", rest.display()))
 }
 
-fn hosts(SessionReport { notices, denials, loaded, .. }: &SessionReport) -> Table {
+fn hosts(SessionReport { notices, denials, loaded, context, .. }: &SessionReport) -> Table {
     let mut hosts: BTreeMap<String, Table> = BTreeMap::new();
     let on_loopback = denials.host_ports.iter().filter_map(|port| {
         let host: HostPattern = format!("localhost:{port}").parse().ok()?;
@@ -106,7 +106,14 @@ fn hosts(SessionReport { notices, denials, loaded, .. }: &SessionReport) -> Tabl
         let name = host.to_string();
         let entry = hosts.entry(name.clone()).or_default();
         entry.extend(writes.then(|| ("access".into(), "write".into())));
-        entry.extend(tunnel.then(|| ("inspect".into(), false.into())));
+        let is_postgres = tunnel && advice::is_postgres(&host, context);
+        let assumed = HostFlag {
+            options: HostOptions { postgres: is_postgres, private: false },
+            ..HostFlag::new(host, HostAccess::Write)
+        };
+        entry.extend(is_postgres.then(|| ("protocol".into(), "postgres".into())));
+        entry.extend(assumed.environment().map(|environment| ("environment".into(), policy::word(environment).into())));
+        entry.extend((tunnel && !is_postgres).then(|| ("inspect".into(), false.into())));
         entry.extend(address.map(|ip| ("address".into(), ip.to_string().into())));
         // A later list of routes replaces an earlier one, so the addition repeats those that are there.
         if let Some(route) = route

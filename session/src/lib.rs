@@ -4,12 +4,14 @@
 //! [`backends`] has each way to isolate them. [`guard`] decides about commands and changes of files while the session
 //! runs, and [`live`] serves its [`control`] socket. [`timeline`], [`proposals`], [`authoring`], [`explain`] and [`doctor`] serve the other subcommands.
 
+pub mod agents;
 pub mod authoring;
 pub mod backends;
 mod brokering;
 pub mod changes;
 pub mod context;
 pub mod control;
+pub mod desk;
 pub mod doctor;
 pub mod explain;
 pub mod follow;

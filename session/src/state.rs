@@ -65,6 +65,10 @@ impl StateFolder {
 
     fn own_home(&self, workspace: &Path, profiles: &[Origin]) -> PathBuf {
         let mut profiles: Vec<&Origin> = profiles.iter().collect();
+        // The homes of `claude-code` are older than this part of it.
+        if profiles.contains(&&Origin::BuiltIn("claude-code")) {
+            profiles.retain(|origin| **origin != Origin::BuiltIn("claude-settings"));
+        }
         profiles.sort();
         let names: Vec<PathBuf> = (profiles.iter())
             .map(|origin| match origin {
@@ -87,7 +91,7 @@ impl StateFolder {
 }
 
 /// A label for people, and a digest of what the folder really stands for.
-fn folder_name(label: &[u8], identity: &[impl AsRef<Path>]) -> String {
+pub fn folder_name(label: &[u8], identity: &[impl AsRef<Path>]) -> String {
     let label: String = label
         .iter()
         .filter(|byte| byte.is_ascii_alphanumeric() || **byte == b'-')

@@ -1,5 +1,6 @@
 //! One file for each subcommand, and the arguments that several of them share.
 
+pub mod agent;
 pub mod allow;
 pub mod apply;
 pub mod attach;
@@ -62,8 +63,9 @@ impl ProfileChoice {
 pub struct GrantChoice {
     #[command(flatten)]
     profile: ProfileChoice,
-    /// Allow a host: for reading, with =write for any request, or with =tunnel for any protocol
-    #[arg(long = "host", value_name = "HOST[:PORT][=write|=tunnel]")]
+    /// Allow a host: for reading, with =write for any request, with =postgres for SQL, or with =tunnel for any protocol.
+    /// =private lets its name lead to a private address. '*' reads any public host, and a URL can carry data out
+    #[arg(long = "host", value_name = "HOST[:PORT][=ACCESS]")]
     hosts: Vec<String>,
 }
 

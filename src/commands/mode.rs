@@ -6,7 +6,7 @@ use session::backends::container::{EngineName, WantedImage};
 use session::backends::{BackendChoice, Mode};
 use session::context::variable;
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 pub struct ModeChoice {
     /// Run in a container of this image [env: STOCKADE_IMAGE]
     #[arg(long)]

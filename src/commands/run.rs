@@ -117,7 +117,16 @@ pub fn run(Arguments { name, detach, json, end_with, session }: Arguments) -> Re
 }
 
 fn run_here(request: &SessionRequest) -> Result<u8> {
-    let ended = session::run::run(request, |_, _| ())?;
+    run_with(request, |_| {
+        if request.flags.hosts.iter().any(|host| host == "*") {
+            say("note: this session can read any public host, and a URL can carry out whatever it can read here");
+        }
+    })
+}
+
+/// `on_start` is called just before the command is.
+pub fn run_with(request: &SessionRequest, on_start: impl FnOnce(&profiles::Loaded)) -> Result<u8> {
+    let ended = session::run::run(request, |_, loaded| on_start(loaded))?;
     if ended.status != 0 {
         advice::explain_failure(&ended);
     }

@@ -7,8 +7,12 @@ mod support;
 
 mod claude_code;
 mod codex;
+mod desk;
+mod first_day;
 mod github;
+mod logins;
 mod model;
 mod profiles;
 mod project;
 mod scene;
+mod settings;

@@ -12,6 +12,8 @@ use crate::support::{Reply, reply};
 
 pub const FAREWELL: &str = "The script is at its end.";
 
+pub const RENEWED: &str = "e30.e30.fake-renewed";
+
 /// With a ChatGPT login, Codex first asks where the account is served.
 const ACCOUNTS: &str = r#"{"accounts": [{
     "id": "fake-account", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"
@@ -21,11 +23,12 @@ const ACCOUNTS: &str = r#"{"accounts": [{
 pub struct Model {
     steps: &'static [&'static str],
     latest: Arc<Mutex<String>>,
+    renewals: Arc<Mutex<Vec<(String, Value)>>>,
 }
 
 impl Model {
     pub fn behind(profile: &'static str, steps: &'static [&'static str]) -> (Scene, Self) {
-        let model = Self { steps, latest: Arc::default() };
+        let model = Self { steps, latest: Arc::default(), renewals: Arc::default() };
         let served = model.clone();
         (Scene::new(profile, move |request| served.clone().answer(request)), model)
     }
@@ -35,12 +38,25 @@ impl Model {
         self.latest.lock().unwrap().contains(text)
     }
 
+    /// The URL and the body of each request to renew a login.
+    pub fn renewals(&self) -> Vec<(String, Value)> {
+        self.renewals.lock().unwrap().clone()
+    }
+
     async fn answer(self, request: Request<Incoming>) -> Reply {
         let (head, body) = request.into_parts();
         let body = String::from_utf8_lossy(&body.collect().await.unwrap().to_bytes()).into_owned();
         let turn = (0..).find(|&turn| !body.contains(&call_id(turn))).unwrap();
         let events = match (head.method.as_str(), head.uri.path()) {
-            ("POST", "/v1/messages") => messages(turn, self.steps.get(turn)),
+            ("POST", path) if path == "/v1/messages" || path.ends_with(":streamRawPredict") => {
+                messages(turn, self.steps.get(turn))
+            }
+            ("POST", path) if path.ends_with("/oauth/token") && body.contains("fake-renewal") => {
+                let host = head.uri.host().or_else(|| head.headers.get("host")?.to_str().ok()).unwrap();
+                self.renewals.lock().unwrap().push((format!("{host}{path}"), serde_json::from_str(&body).unwrap()));
+                let tokens = json!({"access_token": RENEWED, "refresh_token": "fake-renewal-2", "expires_in": 3600, "scope": "user:inference"});
+                return reply(200, tokens.to_string());
+            }
             ("POST", path) if path.ends_with("/responses") => responses(turn, self.steps.get(turn)),
             // This status sends Codex from a WebSocket to plain requests.
             ("GET", path) if path.ends_with("/responses") => return reply(426, ""),

@@ -24,7 +24,10 @@ fn those_that_share_a_host_or_a_credential_agree_on_it() {
         let shown = shown(&machine, profile);
         for table in ["hosts", "credentials"] {
             for (name, entry) in shown[table].as_table().unwrap() {
-                assert_eq!(first.entry((table, name.clone())).or_insert(entry.clone()), entry, "{name} in {profile}");
+                // Only Claude Code may use a Claude subscription.
+                let mut entry = entry.clone();
+                entry.as_table_mut().unwrap().remove("fallback");
+                assert_eq!(*first.entry((table, name.clone())).or_insert(entry.clone()), entry, "{name} in {profile}");
             }
         }
     }

@@ -5,6 +5,7 @@ mod advice;
 mod bad_profiles;
 mod doctor;
 mod explain;
+mod init;
 mod learn;
 mod manual;
 mod profiles;

@@ -5,6 +5,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod any_host;
 mod clients;
 mod heads;
 mod hosts;

@@ -9,6 +9,7 @@
 mod daemon;
 mod detached;
 mod gitea;
+mod gpg;
 mod live;
 mod machine;
 mod postgres;
@@ -19,6 +20,7 @@ mod terminal;
 pub use daemon::{Daemon, publish_identity, vault_server};
 pub use detached::Detached;
 pub use gitea::{Gitea, NOBODY, start_gitea, start_gitea_on_loopback};
+pub use gpg::*;
 pub use live::Live;
 pub use machine::{Machine, binary, past_the_watch, with_clock};
 pub use postgres::{DATABASE_PASSWORD, Postgres};

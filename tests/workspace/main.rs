@@ -17,6 +17,7 @@ mod project;
 mod random;
 mod sealed;
 mod secrets;
+mod set_ups;
 mod staged;
 mod stand_ins;
 mod store;

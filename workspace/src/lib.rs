@@ -13,6 +13,7 @@
 
 mod apply_filter;
 mod classes;
+pub mod dotenv;
 mod git;
 mod guarded;
 mod history;
@@ -42,6 +43,7 @@ pub use git::kept::KeptConfigs;
 pub use git::locate::Workspace;
 pub use git::reader::{GIT_READER_COMMAND, parse_git_data_in_process, serve_as_git_reader};
 pub use git::reflog;
+pub use git::signing::SigningSettings;
 pub use git::user_settings::GitSettings;
 pub use guarded::{Edit, Edits};
 pub use journal::{
@@ -50,7 +52,8 @@ pub use journal::{
     identity, time_of,
 };
 pub use links::{Resolved, resolve};
-pub use nofollow::{MAX_STEP, disk_use, read, remove_tree};
+pub use logins::without_logins;
+pub use nofollow::{EntryHandle, MAX_STEP, children, disk_use, read, remove_tree, reopened};
 pub use preflight::{Loss, LossKind, Preflight};
 pub use scan::WorkspaceScan;
 pub use sweep::{Swept, quarantine, sweep};

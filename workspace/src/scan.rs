@@ -28,6 +28,8 @@ pub struct WorkspaceScan {
     /// The real paths of the untracked files that those include, where they hold more than may enter.
     pub git_includes: Vec<PathBuf>,
     pub git_folders: Vec<PathBuf>,
+    /// Sealed folders that a package's install script rewrites, so that the session needs a copy.
+    pub hook_shims: Vec<PathBuf>,
     /// Where the host's git would check out each submodule.
     pub(crate) module_trees: Vec<PathBuf>,
     /// The files that would be sealed, if git did not track them.
@@ -161,6 +163,7 @@ impl WorkspaceScan {
         let included = controls.included.iter().filter_map(|path| Some(resolve(path).ok()?.real));
         self.git_includes.extend(included.filter(|path| needs_a_copy(path)));
         self.git_folders.extend(controls.git_folders);
+        self.hook_shims.extend(controls.hook_shims);
         self.module_trees.extend(controls.module_trees);
         self.sealed.extend(controls.paths);
         self.failures.extend(controls.failures);

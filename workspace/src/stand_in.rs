@@ -3,13 +3,14 @@
 
 use std::path::Path;
 
+use profiles::DotenvEntry;
 use serde_json::Value;
 
+use crate::dotenv;
 use crate::logins::without_logins;
 use crate::nofollow::read;
 
 const MAX_SIZE: u64 = 1 << 20;
-const PLACEHOLDER: &str = "stockade-placeholder";
 
 /// Beside these, a switch or a number enters under any key but a login's.
 #[rustfmt::skip]
@@ -55,8 +56,7 @@ pub enum SecretView {
 type StandInFilter = fn(&str) -> Option<[String; 2]>;
 
 pub fn shown(path: &Path) -> SecretView {
-    let filtered =
-        || filter_for(path)?(String::from_utf8_lossy(&read(path, MAX_SIZE).ok()?).trim_start_matches('\u{feff}'));
+    let filtered = || filter_for(path)?(&encoding_rs::UTF_8.decode(&read(path, MAX_SIZE).ok()?).0);
     match filtered() {
         None => SecretView::Nothing,
         Some([real, stand_in]) if real == stand_in => SecretView::Whole,
@@ -75,7 +75,8 @@ fn filter_for(path: &Path) -> Option<StandInFilter> {
         ".npmrc" => npmrc,
         ".yarnrc.yml" => yarnrc,
         "auth.json" => composer,
-        _ if name.ends_with(".env") && !name.starts_with(".env") => dotenv,
+        _ if dotenv::is_dotenv(path) && name.starts_with('.') => env_file,
+        _ if dotenv::is_dotenv(path) => named_env_file,
         _ if path.ends_with(".docker/config.json") => |text| json(text, DOCKER_KEYS),
         _ if path.ends_with(".terraform/terraform.tfstate") => |text| json(text, TERRAFORM_KEYS),
         _ => return None,
@@ -115,29 +116,14 @@ fn composer(text: &str) -> Option<[String; 2]> {
     if holds_logins { json(text, &[]) } else { Some(Default::default()) }
 }
 
-/// The same keys. Only switches and small numbers keep their values.
-fn dotenv(text: &str) -> Option<[String; 2]> {
-    let lines = settings_in(text);
-    let mut stand_in = Vec::new();
-    let mut open_quote = None;
-    for line in &lines {
-        if let Some(quote) = open_quote {
-            open_quote = open_quote.filter(|_| !line.contains(quote));
-            continue;
-        }
-        let Some((start, value)) = line.split_once('=') else { continue };
-        let key = start.trim_start_matches("export ").trim();
-        let value = value.trim();
-        open_quote = value.chars().next().filter(|first| "\"'".contains(*first) && !value[1..].contains(*first));
-        // The last line of a key in base64 looks like a variable with no value.
-        let is_padding = value.bytes().all(|byte| byte == b'=') && key.contains(char::is_lowercase);
-        let is_login = ["PASS", "PIN", "SECRET", "TOKEN", "KEY"].iter().any(|word| key.to_uppercase().contains(word));
-        if is_name(key) && !is_padding {
-            let keeps_it = value.is_empty() || (is_plain(value) && !is_login);
-            stand_in.push(if keeps_it { line.to_string() } else { format!("{start}={PLACEHOLDER}") });
-        }
-    }
-    Some([joined(&lines), joined(stand_in)])
+/// A `.env` has a stand-in even if it holds no secret today, so that no session changes it.
+fn env_file(text: &str) -> Option<[String; 2]> {
+    Some([String::from("\0"), dotenv::stand_in(&DotenvEntry::parse(text.as_bytes()), |_| None)])
+}
+
+/// Such as `ci.env`, which may be no secret at all.
+fn named_env_file(text: &str) -> Option<[String; 2]> {
+    env_file(text).map(|[_, stand_in]| [joined(settings_in(text)), stand_in])
 }
 
 /// A text under any other key becomes `null`.

@@ -8,7 +8,7 @@ use ipc::PLACEHOLDER;
 use profiles::{Credential, Loaded, NeedsLocalIdentity, SecretSource};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::mint::{self, Placeholders, Provider, ProviderInputs};
+use crate::mint::{self, Placeholders, Provider, ProviderInputs, StoredLogin};
 use crate::stored_key::{self, KeyError};
 use crate::{Identity, Keyring};
 
@@ -55,6 +55,12 @@ impl Credentials {
                 None => absent.push(name.clone()),
             }
         }
+        // A fallback that is not needed must not leave its placeholder, which a client might prefer.
+        let hosts = loaded.profile.hosts_without(&absent);
+        let fallbacks =
+            Vec::from_iter(loaded.profile.credentials.keys().flat_map(|name| loaded.profile.fallbacks(name)));
+        let is_idle = |entry: &mut Entry| fallbacks.contains(&&entry.name) && !hosts.uses_credential(&entry.name);
+        absent.extend(entries.extract_if(.., is_idle).map(|entry| entry.name));
         Ok(Self { entries, identity, stored_keys: keys.into_values().flatten().collect(), absent })
     }
 
@@ -65,8 +71,8 @@ impl Credentials {
     /// As `load`, but with no identity, and with no command run: a profile that is being checked may be a stranger's.
     pub fn check(loaded: &Loaded, keyring: &Keyring) -> Result<(), profiles::Error> {
         loaded.profile.credentials.iter().try_for_each(|(name, settings)| {
-            let checked = match settings.stored_key() {
-                Some(SecretSource::Command(words)) => (keyring.launcher)(words).map(drop).map_err(KeyError::Launch),
+            let checked = match settings.stored_key().and_then(SecretSource::command) {
+                Some(words) => (keyring.launcher)(&words).map(drop).map_err(KeyError::Launch),
                 _ => entry(name, settings, loaded, keyring, stored_key::read_in_place).map(drop),
             };
             checked.map_err(at_credential(loaded, name))
@@ -88,7 +94,8 @@ impl Credentials {
     /// The optional credentials that a session would start without, as far as can be told with no command run.
     pub fn absent(loaded: &Loaded) -> impl Iterator<Item = &String> {
         let is_absent = |settings: &Credential| match settings.stored_key() {
-            None | Some(SecretSource::Command(_)) => false,
+            None => is_logged_out(settings),
+            Some(source) if source.command().is_some() => false,
             Some(source) => is_optional(settings) && matches!(stored_key::read_in_place(source), Ok(None)),
         };
         loaded.profile.credentials.iter().filter(move |(_, settings)| is_absent(settings)).map(|(name, _)| name)
@@ -98,10 +105,11 @@ impl Credentials {
         let mut all = Placeholders::default();
         for entry in &self.entries {
             let stand_in = entry.stand_in();
-            let Placeholders { variables, files } = entry.provider.placeholders(&stand_in);
+            let Placeholders { variables, files, .. } = entry.provider.placeholders(&stand_in);
             let named = entry.settings.placeholder().iter().map(|name| (name.as_str().to_owned(), stand_in.clone()));
             all.variables.extend(variables.into_iter().chain(named));
             all.files.extend(files);
+            all.stand_ins.push((entry.name.clone(), stand_in));
         }
         all
     }
@@ -120,7 +128,11 @@ fn entry(
     keyring: &Keyring,
     read: impl FnOnce(&SecretSource) -> Result<Option<SecretString>, KeyError>,
 ) -> Result<Option<Entry>, KeyError> {
-    let key = match settings.stored_key().map(|source| (source, read(source))) {
+    if is_logged_out(settings) {
+        return Ok(None);
+    }
+    let is_read_later = matches!(settings, Credential::Static(key) if key.refresh().is_some());
+    let key = match settings.stored_key().filter(|_| !is_read_later).map(|source| (source, read(source))) {
         None => "".into(),
         Some((_, Ok(None))) if is_optional(settings) => return Ok(None),
         Some((source, key)) => key?.ok_or_else(|| {
@@ -134,6 +146,10 @@ fn entry(
     };
     let inputs = ProviderInputs { name, hosts: &loaded.profile.hosts, key, launcher: &keyring.launcher };
     Ok(Some(Entry { name: name.to_owned(), settings: settings.clone(), provider: mint::provider(settings, inputs)? }))
+}
+
+fn is_logged_out(settings: &Credential) -> bool {
+    matches!(settings, Credential::Login(login) if StoredLogin::read(login).is_none())
 }
 
 fn is_optional(settings: &Credential) -> bool {

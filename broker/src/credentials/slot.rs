@@ -54,7 +54,7 @@ impl Slot {
             Credential::Ssh(_) => AuthScheme::Ssh,
             _ => AuthScheme::Token { is_a_git_password: self.entry.provider.is_a_git_password() },
         };
-        CredentialInfo { kind, send: self.entry.settings.send().cloned() }
+        CredentialInfo { kind, send: self.entry.settings.send().cloned(), renewal: self.entry.settings.renewal() }
     }
 
     pub fn is_for_ssh(&self) -> bool {

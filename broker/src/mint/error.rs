@@ -21,6 +21,8 @@ pub enum MintError {
     NoCredential,
     #[error("the AWS CLI gave no keys for `{profile}`: {cause}\nLog in with it on the host, as with `aws sso login`.")]
     AwsLogin { profile: String, cause: String },
+    #[error("{cause}\nLog in again outside the session, with `{command}`.")]
+    LoginLapsed { cause: String, command: String },
     #[error("cannot sign with {key}: {cause}\nMake a new key for the app.")]
     Signing { key: SecretSource, cause: jsonwebtoken::errors::Error },
     #[error("the token service's reply names no installation\nCheck `endpoint`.")]

@@ -1,5 +1,6 @@
 //! The providers: how each `kind` of credential is obtained. A new kind is one module, and one line in [`provider`].
 
+mod agent_login;
 mod attempt;
 mod aws;
 mod aws_login;
@@ -23,6 +24,7 @@ use profiles::{Credential, Hosts};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
+pub use self::agent_login::StoredLogin;
 pub use self::attempt::{MintAttempt, MintContext, Revocations};
 pub use self::aws_login::{FILE_VARIABLES as AWS_FILE_VARIABLES, VARIABLES as AWS_LOGIN_VARIABLES};
 pub use self::error::MintError;
@@ -77,7 +79,8 @@ pub fn provider(credential: &Credential, inputs: ProviderInputs<'_>) -> Result<B
         }
         Credential::Vault(settings) => Box::new(settings),
         Credential::Oidc(settings) => Box::new(settings),
-        Credential::Static(settings) => Box::new(static_key::StaticKey::new(&settings, inputs.key)?),
+        Credential::Static(settings) => Box::new(static_key::StaticKey::new(settings, inputs)?),
+        Credential::Login(settings) => Box::new(settings),
         Credential::Ssh(settings) => Box::new(ssh_key::SshKey::new(&settings, &inputs.key)?),
     })
 }
@@ -124,6 +127,8 @@ pub struct Placeholders {
     pub variables: Vec<(String, String)>,
     /// By path, with their text.
     pub files: Vec<(String, String)>,
+    /// By the credential's name: what stands for it.
+    pub stand_ins: Vec<(String, String)>,
 }
 
 impl Placeholders {
@@ -131,7 +136,7 @@ impl Placeholders {
 
     fn of(variables: &[(&str, &str)]) -> Self {
         let variables = variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
-        Self { variables, files: Vec::new() }
+        Self { variables, ..Self::default() }
     }
 
     fn with_file(mut self, path: &str, text: impl ToString) -> Self {

@@ -78,7 +78,7 @@ impl ReviewService {
         let call = request.network().filter(|_| decision.rule_ids().eq([&RuleId::UnlistedHost]))?;
         let access =
             if decision.asked().all(|action| action.verb == Verb::Read) { HostAccess::Read } else { HostAccess::Write };
-        let grant = HostFlag { pattern: HostPattern::exactly(&call.host, call.port), access };
+        let grant = HostFlag::new(HostPattern::exactly(&call.host, call.port), access);
         Some(HostQuestion { grant, declined: self.declined.clone() })
     }
 

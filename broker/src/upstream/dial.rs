@@ -1,6 +1,6 @@
 //! Resolves a name once, and dials only the addresses that were checked.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use net::{DialError, with_dial_timeout};
@@ -66,6 +66,12 @@ impl<'a> DialTarget<'a> {
             _ => Ok(usable),
         }
     }
+}
+
+/// Its address on a private network, if the name leads only to such. It blocks.
+pub fn private_address_of(name: &HostName) -> Option<IpAddr> {
+    let found = Vec::from_iter((name.as_str(), 0).to_socket_addrs().ok()?.map(|address| address.ip()));
+    found.iter().copied().find(|ip| is_network(*ip)).filter(|_| !found.iter().copied().any(is_public))
 }
 
 async fn first_to_answer(addresses: Vec<SocketAddr>) -> Result<TcpStream, DialError> {

@@ -100,6 +100,19 @@ impl CredentialCache {
         }
     }
 
+    /// For the user, when a server has answered 401. Its client would only ask for a password, or blame the placeholder.
+    pub fn on_unauthorized(&self, ticket: &Ticket, is_gits: bool) -> Option<String> {
+        let origin = &ticket.origin;
+        let Some((name, info)) = self.named_by(ticket) else {
+            return is_gits.then(|| format!("{origin} asks for a login, and the session has no credential for it\nRun `stockade init`, which finds the logins that you have."));
+        };
+        let next = info.renewal.as_ref().map(|command| format!("Log in again outside the session, with `{command}`."));
+        Some(format!(
+            "{origin} rejected the credential `{name}`\n{}",
+            next.as_deref().unwrap_or("Check that it has not expired.")
+        ))
+    }
+
     fn named_by(&self, ticket: &Ticket) -> Option<(&String, &CredentialInfo)> {
         self.known.get_key_value(ticket.credential.as_ref()?)
     }

@@ -218,3 +218,18 @@ fn refs(folder: &str, names: &[OsString], kept: Option<OsString>) -> Hazard {
     };
     Hazard::Refs { names: names.iter().map(whole).collect(), kept, overwrites_files: false }
 }
+
+impl Command {
+    /// Where `git worktree add` or `move` puts one, from the folder in which it is run.
+    pub fn new_worktree(&self) -> Option<std::path::PathBuf> {
+        let start = self.arguments.iter().position(|word| word == "worktree")?;
+        let options = Options::read(&self.arguments[start + 1..], "-b -B --reason");
+        let path = match options.operands.first()?.to_str()? {
+            "add" => options.operands.get(1)?,
+            "move" => options.operands.get(2)?,
+            _ => return None,
+        };
+        let moves = self.git_flags.windows(2).filter(|pair| pair[0] == "-C").map(|pair| &pair[1]);
+        Some(moves.chain([path]).collect())
+    }
+}

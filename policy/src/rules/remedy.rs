@@ -43,7 +43,8 @@ impl Addition {
 }
 
 fn entry(call: &Call<'_>) -> HostPattern {
-    call.grant.map_or_else(|| HostPattern::exactly(call.host, call.port), |(pattern, _)| pattern.clone())
+    let own = call.grant.filter(|(pattern, _)| !pattern.is_any());
+    own.map_or_else(|| HostPattern::exactly(call.host, call.port), |(pattern, _)| pattern.clone())
 }
 
 fn route(call: &Call<'_>) -> Option<String> {
@@ -53,7 +54,7 @@ fn route(call: &Call<'_>) -> Option<String> {
 pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation: Option<&Operation>) -> String {
     let host = entry(call);
     let table = format!("[hosts.\"{host}\"]");
-    let allow = |access| format!("`stockade allow --host {}`", HostFlag { pattern: host.clone(), access }.quoted());
+    let allow = |access| format!("`stockade allow --host {}`", HostFlag::new(host.clone(), access).quoted());
     let grant = |access| {
         format!(
             "Outside the session, run {}. For later sessions, give that flag to `stockade run`, or put this in the profile:\n{table}",
@@ -62,8 +63,8 @@ pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation:
     };
     let route = route(call);
     let tunnel = format!(
-        "For PostgreSQL, give {table} protocol = \"postgres\" and its `environment`. Any other protocol needs a tunnel. {}\n\
-         access = \"write\"\ninspect = false",
+        "For PostgreSQL, run `stockade allow --host {host}=postgres`, so that each statement is judged. Any other protocol \
+         needs a tunnel, in which nothing is. {}\naccess = \"write\"\ninspect = false",
         grant(HostAccess::Tunnel)
     );
 
@@ -108,7 +109,8 @@ pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation:
             let exact = HostPattern { name: call.host.clone(), subdomains: false, ..host.clone() };
             let rest = if host.subdomains { format!(", along with any keys of {table}") } else { String::new() };
             format!(
-                "It leads to {ip}. If that is meant, put this in the profile{rest}{LOAD_IT}:\n\
+                "It leads to {ip}. If that is a server of your network, run `stockade allow --host {exact}=private`. \
+                 Or put this in the profile{rest}{LOAD_IT}:\n\
                  [hosts.\"{exact}\"]\naddress = \"{ip}\""
             )
         }

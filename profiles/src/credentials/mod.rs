@@ -4,6 +4,7 @@ mod aws;
 mod azure;
 mod gcp;
 mod github_app;
+mod login;
 mod octo_sts;
 mod oidc;
 mod secret;
@@ -21,6 +22,7 @@ pub use self::aws::Aws;
 pub use self::azure::Azure;
 pub use self::gcp::Gcp;
 pub use self::github_app::{GithubApp, PermissionLevel};
+pub use self::login::{Login, LoginAgent};
 pub use self::octo_sts::OctoSts;
 pub use self::oidc::Oidc;
 pub use self::secret::{SecretError, SecretSource, SendAs};
@@ -46,6 +48,7 @@ pub enum Credential {
     Oidc(Oidc),
     Static(Static),
     Ssh(Ssh),
+    Login(Login),
 }
 
 /// What the rest of Stockade needs to know of any kind.
@@ -82,6 +85,11 @@ pub trait CredentialKind {
         &[]
     }
 
+    /// The command with which the user logs in again.
+    fn renewal(&self) -> Option<String> {
+        None
+    }
+
     fn send(&self) -> Option<&SendAs> {
         None
     }
@@ -110,6 +118,7 @@ impl std::ops::Deref for Credential {
             Self::Oidc(kind) => kind,
             Self::Static(kind) => kind,
             Self::Ssh(kind) => kind,
+            Self::Login(kind) => kind,
         }
     }
 }

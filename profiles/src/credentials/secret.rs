@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::is_word;
-use crate::VariableName;
 use crate::error::{KeyCheck, require};
+use crate::{DotenvKey, VariableName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -17,9 +17,22 @@ pub enum SecretSource {
     File(PathBuf),
     /// A program that prints it, with its arguments. No shell reads them.
     Command(Vec<String>),
+    /// A key of the workspace's `.env`. Of a URL with a password, that password is taken.
+    Dotenv(DotenvKey),
+    /// The login that git's credential helper keeps for this URL.
+    Git(String),
 }
 
 impl SecretSource {
+    /// The program that prints it, if one does.
+    pub fn command(&self) -> Option<Vec<String>> {
+        match self {
+            Self::Command(words) => Some(words.clone()),
+            Self::Git(_) => Some(["git", "credential", "fill"].map(Into::into).into()),
+            Self::Env(_) | Self::File(_) | Self::Dotenv(_) => None,
+        }
+    }
+
     /// The words of a command that could name a script.
     pub fn paths_in_command(&self) -> impl Iterator<Item = &Path> {
         let words = if let Self::Command(words) = self { &words[..] } else { &[] };
@@ -34,12 +47,22 @@ impl SecretSource {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => String::new(),
                 read => read.map_err(|cause| SecretError::Unreadable { path: path.clone(), cause })?,
             },
-            Self::Command(_) => String::new(),
+            Self::Dotenv(key) => {
+                key.read().map_err(|(path, cause)| SecretError::Unreadable { path, cause })?.unwrap_or_default()
+            }
+            Self::Command(_) | Self::Git(_) => String::new(),
         };
         Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
     }
 
     pub(crate) fn check(&self) -> KeyCheck {
+        if let Self::Git(url) = self {
+            return require(
+                url.starts_with("https://") && !url.contains(char::is_control),
+                "from",
+                SecretError::NotAUrl,
+            );
+        }
         let Self::Command(words) = self else { return Ok(()) };
         let is_program = |word: &String| word.starts_with('/') || (!word.is_empty() && !word.contains([' ', '/']));
         require(words.first().is_some_and(is_program), "", SecretError::NotACommand)
@@ -51,6 +74,8 @@ impl fmt::Display for SecretSource {
         match self {
             Self::Env(variable) => write!(f, "the variable {}", variable.as_str()),
             Self::File(path) => write!(f, "the file {}", path.display()),
+            Self::Dotenv(key) => write!(f, "the key {} of .env", key.name.as_str()),
+            Self::Git(url) => write!(f, "git's login for {url}"),
             Self::Command(words) => write!(f, "the output of {}", words.first().map_or("", String::as_str)),
         }
     }
@@ -94,6 +119,8 @@ pub enum SecretError {
          Write it like [\"pass\", \"show\", \"api\"]. Start a relative path with ./"
     )]
     NotACommand,
+    #[error("git keeps a login by its URL\nWrite it like \"https://git.example.com\".")]
+    NotAUrl,
     #[error("no key can be sent in this header\nWrite a bare name, like \"x-api-key\".")]
     ReservedHeader,
     #[error("this is not the name of a parameter\nWrite a bare name, like \"key\".")]

@@ -1,11 +1,13 @@
 //! Masks, seals and copies: mounts on single paths inside the grants, and what keeps them in place.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
+use std::fs::{self, File, FileTimes};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, openat};
@@ -17,6 +19,8 @@ use crate::sys::mount::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use crate::{Error, LaunchStep, Overmount, Treatment, Walls, is_within};
 
 pub const FILE_MODE: Mode = Mode::from_bits_truncate(0o644);
+const FOLDER_MODE: Mode = Mode::from_bits_truncate(0o755);
+const MAX_FILE_OF_FOLDER: u64 = 1 << 20;
 
 pub struct Overmounts {
     /// A file and a folder with no permissions, on the read-only root.
@@ -56,7 +60,11 @@ impl Overmounts {
         mkdirat(root, ".masks/folder", Mode::empty())?;
         mknodat(root, ".masks/file", SFlag::S_IFREG, Mode::empty(), 0)?;
         mkdirat(root, ".masks/copies", Mode::empty())?;
-        let copies = mount::create(c"tmpfs", &[(c"mode", c"700"), (c"size", c"64m")], NO_SETUID | NO_DEVICES)?;
+        let copies = mount::create(
+            c"tmpfs",
+            &[(c"mode", c"700"), (c"size", c"64m")],
+            NO_SETUID | NO_DEVICES | libc::MOUNT_ATTR_STRICTATIME,
+        )?;
         mount::attach(copies.as_fd(), mount::locate(root, Path::new(".masks/copies"))?.as_fd())?;
         Ok(Self {
             copies,
@@ -124,7 +132,8 @@ impl Overmounts {
         overmounts.sort_by(|(_, one), (_, other)| one.at.cmp(&other.at));
         let mut placed = Vec::new();
         for (index, Overmount { at, treatment }) in overmounts {
-            let source = self.source(index, treatment).map_err(|cause| (at.as_path(), cause))?;
+            let source =
+                self.source(index, treatment, &rebased(at, holder, now_at)).map_err(|cause| (at.as_path(), cause))?;
             self.add(&source, &rebased(at, holder, now_at)).map_err(|cause| (at.as_path(), cause.into()))?;
             placed.push(Placed { at: at.clone(), source });
         }
@@ -150,14 +159,35 @@ impl Overmounts {
         self.holders.iter().any(|holder| is_within(&holder.at, at))
     }
 
-    fn source(&self, index: usize, treatment: &Treatment) -> io::Result<OvermountSource> {
+    fn source(&self, index: usize, treatment: &Treatment, at: &Path) -> io::Result<OvermountSource> {
         Ok(match treatment {
             Treatment::Mask => OvermountSource::Blank,
             Treatment::Seal => OvermountSource::Itself,
             Treatment::Copy(content) => {
                 let (name, flags) = (index.to_string(), OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC);
-                File::from(openat(&self.copies, name.as_str(), flags, FILE_MODE)?).write_all(content)?;
+                let mut copy = File::from(openat(&self.copies, name.as_str(), flags, FILE_MODE)?);
+                copy.write_all(content)?;
+                // So that its first read shows.
+                copy.set_times(FileTimes::new().set_accessed(SystemTime::UNIX_EPOCH))?;
                 OvermountSource::Copy(mount::locate(self.copies.as_fd(), Path::new(&name))?)
+            }
+            Treatment::CopyOfFolder => {
+                let name = index.to_string();
+                mkdirat(&self.copies, name.as_str(), FOLDER_MODE)?;
+                let copy = mount::locate(self.copies.as_fd(), Path::new(&name))?;
+                for entry in fs::read_dir(at).into_iter().flatten().flatten() {
+                    if let Some(status) =
+                        entry.metadata().ok().filter(|status| status.is_file() && status.len() <= MAX_FILE_OF_FOLDER)
+                    {
+                        let (flags, mode) = (
+                            OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_CLOEXEC,
+                            Mode::from_bits_truncate(status.mode() & 0o777),
+                        );
+                        File::from(openat(&copy, entry.file_name().as_os_str(), flags, mode)?)
+                            .write_all(&fs::read(entry.path())?)?;
+                    }
+                }
+                OvermountSource::Copy(copy)
             }
         })
     }

@@ -11,6 +11,7 @@ mod mirror;
 mod mount_editor;
 mod notes;
 mod overlay;
+pub mod paste_key;
 mod prompt;
 mod publish;
 mod screen;
@@ -54,6 +55,8 @@ pub struct RunOutcome {
     pub interrupted: bool,
     /// Each copy that the session changed, by the path that it covered.
     pub changed_copies: Vec<(PathBuf, io::Result<Vec<u8>>)>,
+    /// Each copy that it read, with the last time.
+    pub read_copies: Vec<(PathBuf, std::time::SystemTime)>,
     pub screen: Option<Screen>,
 }
 
@@ -295,7 +298,14 @@ impl Ready {
         }
         publisher.finish();
         let interrupted = saw_ctrl_c && matches!(exit_reason, Ok(ExitReason::Signalled(libc::SIGINT)));
-        RunOutcome { exit_reason, reached, interrupted, changed_copies: copies.changed(), screen }
+        RunOutcome {
+            exit_reason,
+            reached,
+            interrupted,
+            read_copies: copies.read_so_far(),
+            changed_copies: copies.changed(),
+            screen,
+        }
     }
 }
 

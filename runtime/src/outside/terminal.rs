@@ -14,7 +14,7 @@ use super::mirror::{RESET, ScreenMirror, WindowSize};
 use super::notes::{self, Notes};
 use super::overlay::DialogOverlay;
 use super::prompt::{PromptMessage, PromptReply};
-use super::streams;
+use super::{paste_key, streams};
 use crate::channel::Streams;
 use crate::sys;
 
@@ -262,7 +262,10 @@ impl TerminalRelay {
                     self.close_dialog(PromptReply::Dismissed);
                 }
                 Ok(count) => match self.overlay.as_mut().map(|overlay| overlay.dialog.press(&keys[..count])) {
-                    None | Some(KeyEffect::ForTheSession) => self.typed.extend(&keys[..count]),
+                    None | Some(KeyEffect::ForTheSession) => {
+                        paste_key::note(&keys[..count]);
+                        self.typed.extend(&keys[..count])
+                    }
                     Some(KeyEffect::Taken) => self.draw_dialog(),
                     Some(KeyEffect::Answered(answer)) => self.close_dialog(answer),
                 },

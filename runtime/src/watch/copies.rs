@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
@@ -42,7 +43,7 @@ impl Copies {
     pub(crate) fn add<'o>(&self, overmounts: impl Iterator<Item = (usize, &'o Overmount)>) {
         self.files().extend(overmounts.filter_map(|(index, Overmount { at, treatment })| match treatment {
             Treatment::Copy(content) => Some((index, host_path(at).to_owned(), content.clone())),
-            Treatment::Mask | Treatment::Seal => None,
+            Treatment::Mask | Treatment::Seal | Treatment::CopyOfFolder => None,
         }));
     }
 
@@ -92,6 +93,15 @@ impl Copies {
 
     pub fn set_content(&self, path: &Path, content: Vec<u8>) -> io::Result<()> {
         write(&self.open_by_path(path)?, content)
+    }
+
+    /// Those that have been read, each with the last time. Call it before `changed`, which reads them all.
+    pub fn read_so_far(&self) -> Vec<(PathBuf, SystemTime)> {
+        let last_read = |(index, at, _): &CopiedFile| {
+            let status = File::from(self.open(*index).ok()?).metadata().ok()?;
+            Some((at.clone(), status.accessed().ok().filter(|time| status.modified().is_ok_and(|made| *time >= made))?))
+        };
+        self.files().iter().filter_map(last_read).collect()
     }
 
     pub fn changed(&self) -> Vec<(PathBuf, io::Result<Vec<u8>>)> {

@@ -142,7 +142,9 @@ impl ConfigSecret {
         match &mut self.source {
             SecretSource::File(path) => *path = folder.join(&path),
             SecretSource::Env(_) => {}
-            SecretSource::Command(_) => return Err(ServerConfigError::SecretCommand),
+            SecretSource::Command(_) | SecretSource::Dotenv(_) | SecretSource::Git(_) => {
+                return Err(ServerConfigError::SecretCommand);
+            }
         }
         let value = self.source.read_in_place().map_err(ServerConfigError::UnreadableSecret)?;
         self.value = value.ok_or_else(|| ServerConfigError::MissingSecret(self.source.clone()))?;

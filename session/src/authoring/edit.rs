@@ -3,7 +3,7 @@
 
 use anyhow::{Context as _, Result, anyhow};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
-use profiles::{HostPattern, Published};
+use profiles::{HostAccess, HostFlag, HostPattern, Published};
 use similar::{ChangeTag, TextDiff};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, RawString, Table, TableLike, Value};
 
@@ -93,8 +93,8 @@ impl ProfileText {
 
     /// As the flag `--host` spells it. Like the flag, it only adds to what the host has.
     pub fn add_host(&mut self, flag: &str) -> Result<()> {
-        let (host, access) = flag.split_once('=').unwrap_or((flag, "read"));
-        let pattern = host.parse::<HostPattern>()?.to_string();
+        let flag: HostFlag = flag.parse()?;
+        let pattern = flag.pattern.to_string();
         let mut headless = Table::new();
         headless.set_implicit(true);
         let is_inline = self.document.get("hosts").is_some_and(Item::is_inline_table);
@@ -104,11 +104,20 @@ impl ProfileText {
         let is_inline = is_inline || hosts.iter().last().is_some_and(|(_, last)| last.is_inline_table());
         let empty = if is_inline { toml_edit::value(InlineTable::new()) } else { Table::new().into() };
         let settings = table_in(hosts, &key, empty)?;
-        if access != "read" {
+        if flag.access != HostAccess::Read {
             set(settings, "access", "write".into());
         }
-        if access == "tunnel" {
+        if flag.access == HostAccess::Tunnel {
             set(settings, "inspect", false.into());
+        }
+        if flag.options.private {
+            set(settings, "private", true.into());
+        }
+        if let Some(environment) = flag.environment() {
+            set(settings, "protocol", "postgres".into());
+            if !settings.contains_key("environment") {
+                set(settings, "environment", policy::word(environment).into());
+            }
         }
         Ok(())
     }

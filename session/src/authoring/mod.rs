@@ -31,7 +31,9 @@ pub fn check(context: &Context, loaded: &Loaded) -> Result<Vec<String>> {
         say(&format!("note: the rule `{id}` is a permit, which widens nothing\nGrants belong in the profile."));
     }
     for name in loaded.profile.credentials.keys() {
-        if !loaded.profile.hosts.iter().any(|(_, host)| host.credential.as_ref() == Some(name)) {
+        let is_a_fallback =
+            loaded.profile.credentials.keys().any(|own| loaded.profile.fallbacks(own).any(|other| other == name));
+        if !loaded.profile.hosts.uses_credential(name) && !is_a_fallback {
             say(&format!(
                 "note: no host uses the credential `{name}`\nAdd credential = \"{name}\" to a table of [hosts]."
             ));

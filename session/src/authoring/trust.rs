@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use broker::Trust;
-use profiles::{Flags, Loaded, Profile, SecretSource};
+use profiles::{Flags, HostPattern, Loaded, Profile, SecretSource};
 use toml::{Table, Value};
 
 use crate::context::Context;
@@ -57,11 +57,12 @@ fn without(profile: Table, default: &Table) -> Table {
 fn uses_of_the_host(profile: &Profile) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, credential) in &profile.credentials {
-        if let Some(SecretSource::Command(words)) = credential.stored_key() {
-            lines.push(format!("On the host, unconfined, it runs: {}", command_line(words)));
+        if let Some(words) = credential.stored_key().and_then(SecretSource::command) {
+            lines.push(format!("On the host, unconfined, it runs: {}", command_line(&words)));
         }
         let what = credential.summary();
-        let hosts = profile.hosts.iter().filter(|(_, host)| host.credential.as_ref() == Some(name));
+        let serves = |own: &String| own == name || profile.fallbacks(own).any(|other| other == name);
+        let hosts = profile.hosts.iter().filter(|(_, host)| host.credential.as_ref().is_some_and(serves));
         lines.extend(hosts.map(|(pattern, _)| format!("It sends {what} to {pattern}.")));
     }
     let of_point = profile.policy.authzen.iter().filter_map(|point| match &point.token {
@@ -81,6 +82,16 @@ fn uses_of_the_host(profile: &Profile) -> Vec<String> {
             server.url.as_str()
         ));
     }
+    lines.extend(
+        profile
+            .hosts
+            .get(&HostPattern::any())
+            .map(|_| "It reads any public host, and a URL can carry data out.".into()),
+    );
+    lines.extend(
+        (!profile.dotenv.pass.is_empty()).then(|| "It reads the real values of the keys of .env that it lists.".into()),
+    );
+    lines.extend(profile.git.sign.then(|| "It has commits and tags signed with your key.".into()));
     if !profile.registries.is_empty() {
         lines.push("On the host it runs your own package tools, to ask for their registries.".into());
     }

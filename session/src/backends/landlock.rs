@@ -43,7 +43,14 @@ impl Landlock {
         let provided = home.with_added_extension("provided");
         for Mount { at, content } in &view.0 {
             match content {
-                Content::Host { source, .. } => mounts.push(Mount { at: source.clone(), content: content.clone() }),
+                Content::Host { source, .. } => {
+                    mounts.push(Mount { at: source.clone(), content: content.clone() });
+                    let in_home =
+                        at.strip_prefix(&context.home).ok().filter(|name| name.file_name().is_some() && at != source);
+                    mounts.extend(
+                        in_home.map(|name| Mount { at: home.join(name), content: Content::Link(source.clone()) }),
+                    );
+                }
                 Content::Processes => mounts.push(Mount { at: at.clone(), content: Content::Processes }),
                 Content::File(bytes)
                     if at.starts_with(FOLDER)

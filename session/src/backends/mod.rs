@@ -20,6 +20,7 @@ use self::container::{Container, WantedImage};
 use self::degradations::{BOTH, LANDLOCK, NO_WATCH};
 use self::landlock::Landlock;
 use self::namespaces::Namespaces;
+pub use self::session_folder::SessionFolder;
 use crate::context::Context;
 use crate::output::{plain, say};
 use crate::plan::rules::SessionRules;

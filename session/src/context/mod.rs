@@ -1,6 +1,7 @@
 //! Who runs Stockade, and where: the facts that every subcommand starts from.
 
 pub mod host_environment;
+mod personal;
 mod registries;
 pub mod ssh_config;
 pub mod trusted;
@@ -80,9 +81,10 @@ impl Context {
         })
     }
 
-    /// `profiles`, after the workspace's own if that is trusted.
+    /// `profiles`, after the workspace's own if that is trusted, and the user's own for this repository.
     pub fn load(&self, profiles: &[String], flags: &Flags) -> Result<Loaded> {
         let text = variable(PROFILE_TEXT)?;
+        let profiles = &Vec::from_iter(self.personal_profile_if_any()?.into_iter().chain(profiles.iter().cloned()))[..];
         let load = |profiles: &[String], flags: &Flags| self.merge(profiles, text.as_deref(), flags);
         let own = self.workspace.root.join(trusted::FILE);
         let is_named = |name: &String| self.directory.join(name).canonicalize().is_ok_and(|named| named == own);
@@ -134,14 +136,22 @@ impl Context {
     }
 
     fn request<'a>(&'a self, profiles: &'a [String], flags: &'a Flags, learner: &'a dyn Learner) -> LoadRequest<'a> {
-        LoadRequest { profiles, inline: None, flags, learner, directory: &self.directory, home: &self.named_home }
+        LoadRequest {
+            profiles,
+            inline: None,
+            flags,
+            learner,
+            directory: &self.directory,
+            workspace: &self.workspace.root,
+            home: &self.named_home,
+        }
     }
 
     /// What the workspace's own profile would be, alone, if it had this text.
     pub fn load_as_own(&self, text: &str) -> Result<Loaded> {
         let (learner, inline, flags) = (&Registries(self), Some((trusted::FILE, text)), &Flags::default());
         let (directory, home) = (&self.workspace.root, &self.named_home);
-        Ok(LoadRequest { profiles: &[], inline, flags, learner, directory, home }.load()?)
+        Ok(LoadRequest { profiles: &[], inline, flags, learner, directory, workspace: directory, home }.load()?)
     }
 
     fn merge(&self, profiles: &[String], text: Option<&str>, flags: &Flags) -> Result<Loaded> {
@@ -185,9 +195,17 @@ impl Context {
 
     /// It reads the repository's config, so a session calls it before its command starts, even if it has no host yet.
     pub fn remotes(&self, loaded: &Loaded) -> Remotes {
+        self.remotes_with(self.push_urls(), loaded)
+    }
+
+    pub fn git_settings(&self) -> Result<workspace::GitSettings> {
+        Ok(workspace::GitSettings::of_user(&self.workspace, &self.named_home, &|path| self.sandbox_could_write(path))?)
+    }
+
+    pub fn push_urls(&self) -> Vec<String> {
         let is_diverted =
             |file: &Path| workspace::resolve(file).is_ok_and(|way| self.planted_link(&way.links, &way.real).is_some());
-        self.remotes_with(self.workspace.push_urls(&self.named_home, is_diverted), loaded)
+        self.workspace.push_urls(&self.named_home, is_diverted)
     }
 
     /// For a running session. It keeps the remotes of its start, whatever the repository's config says by now.

@@ -35,8 +35,40 @@ impl TrustRecord {
         Ok(Self { version: VERSION, files, restrictions: restrictions(added) })
     }
 
+    /// The workspace's own. Failing that, one that another worktree of its repository has for the very same files.
     pub fn read(context: &Context) -> Result<Option<Self>> {
-        let path = record(context);
+        let root = &context.workspace.root;
+        let own = Self::read_of(context, root)?;
+        let siblings = context.workspace.siblings();
+        if siblings.is_empty()
+            || !root.join(FILE).is_file()
+            || own.as_ref().is_some_and(|own| own.changed_file().is_none())
+        {
+            return Ok(own);
+        }
+        let moved = |other: &PathBuf| {
+            let record = Self::read_of(context, other).ok()??;
+            let here = |path: PathBuf| path.strip_prefix(other).map_or_else(|_| path.clone(), |rest| root.join(rest));
+            Some(Self {
+                files: record.files.into_iter().map(|(path, digest)| (here(path), digest)).collect(),
+                ..record
+            })
+        };
+        let (unchanged, changed): (Vec<_>, Vec<_>) =
+            siblings.iter().filter_map(moved).partition(|record| record.changed_file().is_none());
+        // From here, a name such as `../base.toml` may lead to another file.
+        let names_the_same = |record: &Self| {
+            let loaded =
+                context.load_only(&[root.join(FILE).to_string_lossy().into_owned()], &profiles::Flags::default());
+            loaded
+                .and_then(|loaded| Self::of(context, &loaded, Table::new()))
+                .is_ok_and(|now| now.files == record.files)
+        };
+        Ok(unchanged.into_iter().find(names_the_same).or(own).or(changed.into_iter().next()))
+    }
+
+    fn read_of(context: &Context, work_tree: &Path) -> Result<Option<Self>> {
+        let path = record(context, work_tree);
         let damaged = |cause: &dyn std::fmt::Display| {
             anyhow!("cannot read {}: {cause}\nRun `stockade trust` again.", path.display())
         };
@@ -52,17 +84,25 @@ impl TrustRecord {
 
     pub fn save(&self, context: &Context) -> Result<()> {
         context.state.create(&context.state.of_workspace(&context.workspace.root))?;
-        let path = record(context);
+        let path = record(context, &context.workspace.root);
         ledger::replace_private(&path, &serde_json::to_vec(self)?)
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Whether there was anything to revoke.
+    /// In every worktree of the repository. Returns whether there was anything to revoke.
     pub fn revoke(context: &Context) -> Result<bool> {
-        match fs::remove_file(record(context)) {
+        let remove = |work_tree: &PathBuf| match fs::remove_file(record(context, work_tree)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            removed => removed.map(|()| true).with_context(|| format!("cannot remove {}", record(context).display())),
-        }
+            removed => removed
+                .map(|()| true)
+                .with_context(|| format!("cannot remove {}", record(context, work_tree).display())),
+        };
+        context
+            .workspace
+            .siblings()
+            .iter()
+            .chain([&context.workspace.root])
+            .try_fold(false, |any, work_tree| Ok(remove(work_tree)? || any))
     }
 
     /// The same, for a profile that is about to be written to `path`.
@@ -114,8 +154,8 @@ impl TrustRecord {
     }
 }
 
-fn record(context: &Context) -> PathBuf {
-    context.state.of_workspace(&context.workspace.root).join("trust.json")
+fn record(context: &Context, work_tree: &Path) -> PathBuf {
+    context.state.of_workspace(work_tree).join("trust.json")
 }
 
 fn digest(text: &str) -> String {
@@ -133,6 +173,9 @@ fn digest_now(path: &Path) -> io::Result<String> {
 
 fn restrictions(mut profile: Table) -> Table {
     profile.retain(|key, _| ["files", "limits", "policy", "review", "git", "commands", "server"].contains(&key));
+    if let Some(git) = profile.get_mut("git").and_then(toml::Value::as_table_mut) {
+        git.remove("sign");
+    }
     if let Some(rules) = profile.get_mut("commands").and_then(toml::Value::as_array_mut) {
         rules.retain(|rule| rule.get("verdict").and_then(toml::Value::as_str) != Some("allow"));
     }

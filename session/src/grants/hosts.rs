@@ -3,7 +3,7 @@
 //! A host that is revoked keeps its table in the profile. To allow it again brings back its routes and its credential.
 
 use anyhow::{Result, bail};
-use profiles::{Access, Flags, Host, HostAccess, HostFlag, HostPattern, Hosts};
+use profiles::{Access, Flags, Host, HostAccess, HostFlag, HostOptions, HostPattern, Hosts};
 
 use crate::plan::allowed_on;
 
@@ -59,6 +59,7 @@ enum WiderEntry<'a> {
 fn wider_entry<'a>(flag: &HostFlag, hosts: &'a Hosts, needs_own: bool) -> Option<WiderEntry<'a>> {
     let ports = flag.pattern.ports();
     let serving: Vec<_> = ports.iter().filter_map(|port| hosts.serving(&flag.pattern, *port)).collect();
+    let needs_own = needs_own || flag.options != HostOptions::default();
     if !needs_own && serving.len() == ports.len() && serving.iter().all(|(_, host)| access_of(host) >= flag.access) {
         return serving.first().map(|(pattern, _)| WiderEntry::Suffices(pattern));
     }
@@ -76,13 +77,13 @@ fn wider_entry<'a>(flag: &HostFlag, hosts: &'a Hosts, needs_own: bool) -> Option
 /// With `=write`, only that right goes. With no port, every port of the name goes. Returns what is revoked.
 pub fn revoke(flags: &mut Flags, unwanted: &[HostFlag], now: &Hosts) -> Result<Vec<HostFlag>> {
     let mut revoked = Vec::new();
-    for HostFlag { pattern, access } in unwanted {
+    for HostFlag { pattern, access, .. } in unwanted {
         let is_meant = |known: &&HostPattern| {
             has_same_name(known, pattern) && (pattern.port.is_none() || known.port == pattern.port)
         };
         let count = revoked.len();
         let entries = now.iter().map(|(known, _)| known).filter(is_meant);
-        revoked.extend(entries.map(|known| HostFlag { pattern: known.clone(), access: *access }));
+        revoked.extend(entries.map(|known| HostFlag::new(known.clone(), *access)));
         if revoked.len() == count && pattern.ports().iter().all(|port| now.serving(pattern, *port).is_none()) {
             let known: Vec<_> = now.iter().map(|(known, _)| known.to_string()).take(MAX_HOSTS_NAMED).collect();
             let known = if known.is_empty() {
@@ -116,7 +117,7 @@ pub fn check_revoked(unwanted: &[HostFlag], after: &Hosts) -> Result<()> {
         let mut remaining =
             serving.filter(|(_, host)| flag.access != HostAccess::Write || host.access == Access::Write);
         if let Some((wider, _)) = remaining.next() {
-            let wider = HostFlag { pattern: wider.clone(), access: flag.access };
+            let wider = HostFlag::new(wider.clone(), flag.access);
             bail!("{} is reached through {}\nRevoke that: --host {}", flag.pattern, wider.pattern, wider.quoted());
         }
     }

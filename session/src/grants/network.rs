@@ -84,8 +84,7 @@ impl NetworkChange {
         let variables = added_variables(&live.environment, (&before.profile, &after.profile), passed, &placeholders);
         notes.extend(on_variables(&variables));
 
-        let mut hosts = after.profile.hosts.clone();
-        absent.iter().for_each(|name| hosts.unbind(name));
+        let hosts = after.profile.hosts_without(&absent);
         let additions = live.own_files.additions(change, &trust, placeholders.files);
         let telemetry = after.profile.network.telemetry.clone();
         let grants = NetworkGrants {

@@ -14,7 +14,8 @@ const LIVE: &[&str] = &[
 ];
 
 /// These restrict nothing, so the rest of their profile can do without them.
-const DISPENSABLE: &[&str] = &["files.provide", "files.scratch", "files.generated"];
+const DISPENSABLE: &[&str] =
+    &["files.provide", "files.scratch", "files.generated", "agents", "desk", "dotenv", "git.sign"];
 
 #[derive(Debug, thiserror::Error)]
 #[error(

@@ -86,6 +86,10 @@ impl Guard {
         {
             (command, local, program.1) = (script, its_own, Some(real));
         }
+        if command.summary == "git worktree" && local.finding.is_none() {
+            local = self.check_worktree(&command, local, &exec, caller);
+        }
+        self.has_committed.fetch_or(command.summary == "git commit", Ordering::Relaxed);
         if command.summary == "git push" {
             let (program, arguments) = (exec.program.clone().into(), command.git_flags.clone());
             self.pushers.note(runtime::CommandSpec {

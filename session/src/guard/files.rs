@@ -37,7 +37,7 @@ impl Guard {
             let class = match self.cover(path) {
                 Some(Treatment::Mask) => Class::Secret,
                 Some(Treatment::Seal) => Class::Sealed,
-                Some(Treatment::Copy(_)) => return SyscallVerdict::Allow,
+                Some(Treatment::Copy(_) | Treatment::CopyOfFolder) => return SyscallVerdict::Allow,
                 None => continue,
             };
             if self.holds_covers_alone {

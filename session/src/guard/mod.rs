@@ -7,6 +7,7 @@ mod git_configs;
 mod journaling;
 mod pushers;
 mod secrets;
+mod worktrees;
 mod wrappers;
 
 use std::collections::{BTreeMap, HashSet};
@@ -19,7 +20,10 @@ use ipc::{Presence, Refusal};
 use ledger::{Payload, Proposal};
 use net::lock;
 use profiles::{CommandRule, Loaded, Patterns, Repository};
-use runtime::{Built, CallingProcess, Isolation, Overmount, Prober, SyscallVerdict, Treatment, Walls};
+use runtime::{
+    Access, Built, CallingProcess, Content, Isolation, Mount, Overmount, Owner, Prober, SyscallVerdict, Treatment,
+    Walls,
+};
 use workspace::{Classes, Journal, SharedJournal};
 
 pub use self::branch::Branches;
@@ -42,6 +46,11 @@ pub struct Guard {
     /// Every remote is on a host that the gate inspects, so the watch need not look at a push.
     gate_sees_pushes: AtomicBool,
     classes: Classes,
+    pub has_committed: AtomicBool,
+    /// Real.
+    home: PathBuf,
+    /// The write grants.
+    writable: Mutex<Vec<PathBuf>>,
     /// Sorted.
     covers: Mutex<Vec<Overmount>>,
     /// The walls since the last change of the session's grants, until they are taken.
@@ -81,6 +90,9 @@ impl Guard {
             shared_journal: SharedJournal::new(journal),
             moves_out: Mutex::default(),
             branches: Branches::new(&context.workspace, &loaded.profile.git),
+            has_committed: false.into(),
+            home: context.home.clone(),
+            writable: write_grants(&plan.walls).into(),
             covers: plan.protection.overmounts.clone().into(),
             new_walls: Mutex::default(),
             later_seals: Mutex::default(),
@@ -108,6 +120,7 @@ impl Guard {
     /// The session's paths have changed. `walls` has them by the host's names.
     pub fn set_walls(&self, walls: Walls) {
         lock(&self.covers).clone_from(&walls.overmounts);
+        *lock(&self.writable) = write_grants(&walls);
         *lock(&self.new_walls) = Some(walls);
     }
 
@@ -123,6 +136,16 @@ impl Guard {
         lock(&self.new_walls).take()
     }
 
+    /// Whether the session gets no more than a stand-in for the host's `path`.
+    pub fn hides(&self, path: &Path) -> bool {
+        matches!(self.cover(path), Some(Treatment::Mask | Treatment::Copy(_)))
+    }
+
+    /// Whether the session could write the host's own file at `path`.
+    fn writes_through(&self, path: &Path) -> bool {
+        lock(&self.writable).iter().any(|grant| path.starts_with(grant))
+    }
+
     /// A copy comes without its content.
     fn cover(&self, path: &Path) -> Option<Treatment> {
         treatment_of(&lock(&self.covers), path).map(|treatment| match treatment {
@@ -130,6 +153,12 @@ impl Guard {
             other => other.clone(),
         })
     }
+}
+
+fn write_grants(walls: &Walls) -> Vec<PathBuf> {
+    let is_one =
+        |mount: &&Mount| matches!(mount.content, Content::Host { access: Access::Write, owner: Owner::User, .. });
+    walls.mounts.iter().filter(is_one).map(|mount| mount.at.clone()).collect()
 }
 
 fn gate_sees_pushes(context: &Context, Loaded { profile, .. }: &Loaded) -> bool {

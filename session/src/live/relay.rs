@@ -158,6 +158,9 @@ impl<'a> StreamRelay<'a> {
             match (message, &self.streams.input) {
                 (FromClient::Input { data }, _) => {
                     self.is_within_a_line = data.0.last().map_or(self.is_within_a_line, |last| !b"\r\n".contains(last));
+                    if self.streams.is_terminal {
+                        runtime::paste_key::note(&data.0);
+                    }
                     self.for_command = data.0;
                 }
                 (FromClient::Resize(size), Some(master)) => WindowSize::from(size).apply(master.as_fd()),

@@ -132,11 +132,14 @@ pub(super) fn build(inputs: &PlanInputs<'_>, user: User) -> Environment {
         // Node reads those only if it is told to.
         set("NODE_USE_ENV_PROXY", &"1");
     }
-    for (name, value) in &placeholders.variables {
+    for (name, value) in placeholders.variables.iter().chain(&inputs.additions.variables) {
         set(name, value);
     }
     for (name, value) in &profile.env.set {
         set(name.as_str(), value);
+    }
+    if let (Some(programs), Some(path)) = (&inputs.additions.programs, environment.get_mut(OsStr::new("PATH"))) {
+        *path = OsString::from_iter([programs.as_os_str(), ":".as_ref(), path]);
     }
     // Nothing else reaches every JDK. Each says so when it starts, so a session with no hosts is spared.
     if profile.has_network() {

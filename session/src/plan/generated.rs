@@ -8,7 +8,7 @@ use anyhow::Result;
 use broker::{SessionAuthority, Trust, java_key_store};
 use profiles::Hosts;
 use runtime::{Content, Mount, gate_address};
-use workspace::{GitSettings, WorkspaceScan};
+use workspace::WorkspaceScan;
 
 use super::{Account, Draft, PlanInputs, guide};
 use crate::context::ssh_config;
@@ -43,8 +43,7 @@ pub fn trusted_authorities(authority: &SessionAuthority, trust: &Trust, hosts: &
 }
 
 pub(super) fn files(inputs: &PlanInputs<'_>, draft: &Draft, scan: &WorkspaceScan) -> Result<Vec<Mount>> {
-    let PlanInputs { context, authorities, grants, placeholders, backend, .. } = inputs;
-    let git = GitSettings::of_user(&context.workspace, &context.named_home, &|path| context.sandbox_could_write(path))?;
+    let PlanInputs { context, authorities, grants, placeholders, backend, git, additions, .. } = inputs;
     let Account { name, ids: (uid, gid), home, shell } = backend.account(context, draft.user);
     let home = home.display();
     let shell = shell.as_deref().unwrap_or("/bin/sh");
@@ -68,11 +67,11 @@ pub(super) fn files(inputs: &PlanInputs<'_>, draft: &Draft, scan: &WorkspaceScan
         // Its own sandbox needs a user namespace. Debian's launcher reads this.
         ("/etc/chromium.d/stockade", "CHROMIUM_FLAGS=\"$CHROMIUM_FLAGS --no-sandbox\"\n".into()),
         (GUIDE, guide::text(inputs, scan, draft.private_home.is_some()).into()),
-        (GIT_CONFIG, [git.config, git_config(root)].concat()),
+        (GIT_CONFIG, [&git.config, &git_config(root), additions.git_config.as_bytes()].concat()),
         (WORKSPACE_GIT_CONFIG, format!("[core]\n\texcludesFile = {WORKSPACE_GIT_EXCLUDES}\n").into()),
         (WORKSPACE_GIT_EXCLUDES, [&git.excludes[..], b"\n", &excludes(root, scan)].concat()),
-        (GIT_EXCLUDES, git.excludes),
-        (GIT_ATTRIBUTES, git.attributes),
+        (GIT_EXCLUDES, git.excludes.clone()),
+        (GIT_ATTRIBUTES, git.attributes.clone()),
     ];
     let stand_ins = placeholders.files.iter().map(|(at, text)| (at.as_str(), text.clone().into()));
     let files = files

@@ -148,6 +148,26 @@ impl Grants {
         }
     }
 
+    /// The hooks that the user has for every repository are guards of theirs, so they run inside too.
+    pub fn add_git_hooks(&mut self, git: &workspace::GitSettings, context: &Context, loaded: &Loaded) {
+        let is_shown =
+            |real: PathBuf| self.0.iter().any(|grant| real.starts_with(&grant.real)) || real.starts_with("/usr");
+        let Some(folder) =
+            git.hooks.as_ref().filter(|folder| folder.is_dir() && !folder.canonicalize().is_ok_and(is_shown))
+        else {
+            return;
+        };
+        // A hook is often a link to a script elsewhere.
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        for path in [folder.clone()].into_iter().chain(entries.filter(|path| path.is_symlink() && path.is_file())) {
+            match Grant::check(&path, Access::Read, &loaded.profile.files.write, context) {
+                Ok(grant) if grant.real.starts_with(&context.workspace.root) => {}
+                Ok(grant) => self.0.push(grant),
+                Err(error) => crate::output::say(&format!("note: your git hooks do not run inside: {error}")),
+            }
+        }
+    }
+
     pub fn can_write(&self, path: &Path) -> bool {
         self.0.iter().any(|grant| grant.access == Access::Write && path.starts_with(&grant.real))
     }

@@ -48,7 +48,9 @@ pub(super) fn text(inputs: &PlanInputs<'_>, scan: &WorkspaceScan, has_private_ho
         false => format!("/tmp, /var/tmp and /dev/shm: private, up to {} each", profile.limits.temporary()),
     });
     files.push("System folders, toolchains and git's hooks: read. Nothing else of the machine is yours".into());
-    files.push("Git's config: changes last for this session, except which branch tracks which".into());
+    files.push(
+        "Git's config: harmless settings are saved. The rest, such as a new remote, last for this session".into(),
+    );
     let secrecy = |path: &std::path::Path| match (!backend.has_mounts(), scan.has_stand_in(path)) {
         (true, _) => "so do not read it",
         (false, true) => "shown with its secrets taken out. Changes to it end with the session",

@@ -25,7 +25,7 @@ const RUNNER_TOKENS: &[&str] = &[
 pub(super) fn variables(profile: &Profile) -> Vec<&str> {
     let stored = profile.secret_sources().filter_map(|source| match source {
         SecretSource::Env(variable) => Some(variable),
-        SecretSource::File(_) | SecretSource::Command(_) => None,
+        _ => None,
     });
     let named = stored.chain(profile.identity.env.iter()).map(|variable| variable.as_str());
     let of_login = AWS_LOGIN_VARIABLES.iter().copied().filter(|_| uses_aws_login(profile));
@@ -41,9 +41,13 @@ pub(super) fn variables(profile: &Profile) -> Vec<&str> {
 pub(super) fn files(profile: &Profile, context: &Context) -> Vec<PathBuf> {
     let stored = profile.secret_sources().filter_map(|source| match source {
         SecretSource::File(path) => Some(path),
-        SecretSource::Env(_) | SecretSource::Command(_) => None,
+        _ => None,
     });
     let mut files: Vec<_> = stored.chain(profile.identity.file.iter()).cloned().chain(runner_files()).collect();
+    files.extend(profile.credentials.values().filter_map(|credential| match credential {
+        Credential::Login(login) => Some(login.file.clone()),
+        _ => None,
+    }));
     if uses_aws_login(profile) {
         let named = AWS_FILE_VARIABLES.iter().filter_map(env::var_os).filter(|path| !path.is_empty());
         files.extend(named.map(|path| context.directory.join(path)).chain([context.named_home.join(".aws")]));
@@ -87,4 +91,13 @@ fn runner_files() -> Vec<PathBuf> {
 /// It holds each step's script with the secrets filled in, and the files of steps to come.
 fn runner_scripts() -> Option<PathBuf> {
     PathBuf::from(env::var_os("RUNNER_TEMP")?).canonicalize().ok()
+}
+
+/// They have stand-ins. A session that could write one could have its own key sent in place of the user's.
+pub(super) fn dotenv_files(profile: &Profile) -> Vec<PathBuf> {
+    let key = profile.secret_sources().find_map(|source| match source {
+        SecretSource::Dotenv(key) => Some(key),
+        _ => None,
+    });
+    key.into_iter().flat_map(profiles::DotenvKey::files).collect()
 }

@@ -2,6 +2,7 @@
 //!
 //! [`PlanInputs::plan`] lists the steps. Each module beside this one contributes a part of the mounts or the environment.
 
+mod additions;
 mod backend;
 mod environment;
 pub(crate) mod generated;
@@ -14,6 +15,7 @@ mod path_status;
 mod protection;
 mod provided;
 pub mod rules;
+mod stand_ins;
 pub(crate) mod system;
 mod toolchains;
 
@@ -27,8 +29,9 @@ use broker::Placeholders;
 use profiles::{HostPattern, Loaded};
 use runtime::{Access, CommandSpec, Content, Mount, Owner, ResourceLimits, User, Walls, Watching, is_within};
 use tracing::debug;
-use workspace::WorkspaceScan;
+use workspace::{GitSettings, WorkspaceScan};
 
+pub use self::additions::Additions;
 pub use self::backend::{Account, Backend};
 pub use self::environment::{JAVA_OPTIONS, added_variables, passed_variables};
 pub use self::generated::{KNOWN_HOSTS, trusted_authorities};
@@ -68,6 +71,8 @@ pub struct PlanInputs<'a> {
     pub stored_keys: Vec<&'a str>,
     /// In PEM.
     pub authorities: String,
+    pub git: &'a GitSettings,
+    pub additions: &'a Additions,
 }
 
 /// A plan as it is drawn for a root of Stockade's own, which a backend then adapts.
@@ -90,17 +95,18 @@ impl PlanInputs<'_> {
     /// `words` are the program and its arguments.
     pub fn plan(&self, words: &[OsString]) -> Result<Plan> {
         let user = self.backend.user(&self.context.workspace.root.metadata()?);
-        let private_home = self.private_home(user)?;
+        let private_home = private_home(self.context, self.loaded, self.backend, user)?;
         let scan = self.scan_workspace()?;
         debug!("scanned the workspace");
 
         let mut draft = self.draft(user, private_home);
         debug!("listed the mounts");
-        let protection =
+        let mut protection =
             protection::choose(self.context, self.loaded, self.backend.has_mounts(), &scan, &mut draft.view)?;
+        self.additions.copies.iter().for_each(|(path, content)| protection.copy_in_place_of_seal(path, content));
         debug!("chose the masks and seals");
         let generated = generated::files(self, &draft, &scan)?;
-        draft.view.0.extend(generated);
+        draft.view.0.extend(generated.into_iter().chain(self.additions.mounts.iter().cloned()));
         provided::add(self, &mut draft.view)?;
         self.context.workspace.other_work_trees().iter().for_each(|entry| draft.view.add_placeholder(entry));
         self.backend.adapt(self, &mut draft)?;
@@ -151,6 +157,7 @@ impl PlanInputs<'_> {
         for grant in self.grants.0.iter().filter(|grant| grant.real != workspace.root) {
             scan.seal_repository_at(&grant.real, home)?;
         }
+        stand_ins::fit(self, &mut scan);
         Ok(scan)
     }
 
@@ -183,24 +190,6 @@ impl PlanInputs<'_> {
             },
             ..Walls::default()
         })
-    }
-
-    /// Makes it, if the backend keeps one.
-    fn private_home(&self, user: User) -> Result<Option<PathBuf>> {
-        let Context { state, workspace, .. } = self.context;
-        let Some(home) = self.backend.private_home(state.private_home(&workspace.root, &self.loaded.origins)) else {
-            return state.create(&state.of_workspace(&workspace.root)).map(|()| None);
-        };
-        state.create(&home)?;
-        if user.replaces_root && user.uid != 0 {
-            // The folders above it keep other users out.
-            std::os::unix::fs::chown(&home, Some(user.uid), Some(user.gid)).map_err(|cause| {
-                let advice = "Run Stockade as an ordinary user who owns the workspace. In a container that has only root, \
-                              choose the weaker --isolation landlock.";
-                anyhow!("cannot give {} to the user {}: {cause}\n{advice}", home.display(), user.uid)
-            })?;
-        }
-        Ok(Some(home))
     }
 
     fn view(&self, private_home: Option<&Path>, environment: &Environment) -> MountTable {
@@ -236,11 +225,17 @@ impl PlanInputs<'_> {
     /// Where the home is at another path than the host's, these make `~/NAME` lead to the grant of that name.
     pub(crate) fn links_to_grants(&self, home: &Path, view: &MountTable) -> Vec<Mount> {
         let (files, Context { home: real_home, named_home, .. }) = (&self.loaded.profile.files, self.context);
-        let named = files.read.iter().chain(&files.write).chain(&files.read_if_present).filter_map(|path| {
-            let real = path.canonicalize().ok()?;
-            let spelled = path.strip_prefix(named_home).ok().filter(|name| name.iter().all(|part| part != ".."));
-            Some((home.join(spelled.or(real.strip_prefix(real_home).ok())?), real))
-        });
+        let named = files
+            .read
+            .iter()
+            .chain(&files.write)
+            .chain(&files.read_if_present)
+            .chain(&self.additions.named_grants)
+            .filter_map(|path| {
+                let real = path.canonicalize().ok()?;
+                let spelled = path.strip_prefix(named_home).ok().filter(|name| name.iter().all(|part| part != ".."));
+                Some((home.join(spelled.or(real.strip_prefix(real_home).ok())?), real))
+            });
         let mut links: Vec<Mount> = Vec::new();
         for (at, real) in BTreeSet::from_iter(named) {
             let is_free = view.access(&at).is_none() && !view.0.iter().any(|mount| is_within(&mount.at, &at));
@@ -250,6 +245,24 @@ impl PlanInputs<'_> {
         }
         links
     }
+}
+
+/// Makes it, if the backend keeps one.
+pub fn private_home(context: &Context, loaded: &Loaded, backend: &dyn Backend, user: User) -> Result<Option<PathBuf>> {
+    let Context { state, workspace, .. } = context;
+    let Some(home) = backend.private_home(state.private_home(&workspace.root, &loaded.origins)) else {
+        return state.create(&state.of_workspace(&workspace.root)).map(|()| None);
+    };
+    state.create(&home)?;
+    if user.replaces_root && user.uid != 0 {
+        // The folders above it keep other users out.
+        std::os::unix::fs::chown(&home, Some(user.uid), Some(user.gid)).map_err(|cause| {
+            let advice = "Run Stockade as an ordinary user who owns the workspace. In a container that has only root, \
+                              choose the weaker --isolation landlock.";
+            anyhow!("cannot give {} to the user {}: {cause}\n{advice}", home.display(), user.uid)
+        })?;
+    }
+    Ok(Some(home))
 }
 
 impl Draft {

@@ -104,7 +104,7 @@ impl PathResolver {
         match self.overmount(real) {
             Some(Treatment::Mask) if intent != Intent::Look => return PathStatus::Secret,
             Some(Treatment::Seal) if writes => return PathStatus::Sealed,
-            Some(Treatment::Copy(_)) => return PathStatus::Private,
+            Some(Treatment::Copy(_) | Treatment::CopyOfFolder) => return PathStatus::Private,
             _ => {}
         }
         // A new file needs its folder, and anything else needs itself.

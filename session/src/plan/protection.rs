@@ -35,6 +35,18 @@ pub enum CopiedFile {
     Reflog,
     /// A file with secrets in it. The changes end with the session.
     Settings,
+    /// An agent's own settings in the workspace. The changes are kept for later sessions, and never reach the host's.
+    AgentSettings,
+}
+
+impl Protection {
+    /// Unless git tracks the file, which is then guarded and not sealed.
+    pub(super) fn copy_in_place_of_seal(&mut self, path: &Path, content: &[u8]) {
+        if let Some(seal) = self.overmounts.iter_mut().find(|own| own.at == path && own.treatment == Treatment::Seal) {
+            seal.treatment = Treatment::Copy(content.to_vec());
+            self.copies.insert(path.to_owned(), CopiedFile::AgentSettings);
+        }
+    }
 }
 
 pub(super) fn choose(
@@ -56,7 +68,8 @@ pub(super) fn choose(
     });
     let own_binary = std::env::current_exe().ok();
     let key_files = keys::files(&loaded.profile, context);
-    let obeyed = profiles.chain(loaded.profile.named_files()).chain(&key_files).chain(&own_binary);
+    let dotenv_files = keys::dotenv_files(&loaded.profile);
+    let obeyed = profiles.chain(loaded.profile.named_files()).chain(&key_files).chain(&dotenv_files).chain(&own_binary);
     for path in obeyed.chain(&scan.sealed).map(PathBuf::as_path).chain(loaded.profile.paths_in_commands()) {
         let resolved = look_up(within_reach(path))?;
         // A link on the way could be pointed elsewhere, so it is sealed too.
@@ -67,6 +80,12 @@ pub(super) fn choose(
             (true, true) => drop(chosen.insert(resolved.real, Treatment::Seal)),
             (true, false) => absent.push(resolved.real),
             (false, _) => read_only_seals.push(resolved.real),
+        }
+    }
+
+    for shims in scan.hook_shims.iter().filter(|path| has_mounts && is_writable(path)) {
+        if resolve(shims).is_ok_and(|way| way.links.is_empty()) {
+            chosen.insert(shims.clone(), Treatment::CopyOfFolder);
         }
     }
 

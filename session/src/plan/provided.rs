@@ -7,10 +7,17 @@ use runtime::{Content, Mount, is_within};
 use super::{MountTable, PlanInputs, generated};
 
 pub(super) fn add(
-    PlanInputs { context, loaded, .. }: &PlanInputs<'_>,
+    PlanInputs { context, loaded, additions, .. }: &PlanInputs<'_>,
     view: &mut MountTable,
 ) -> Result<(), profiles::Error> {
-    for (index, (named, text)) in loaded.profile.files.provide.iter().enumerate() {
+    let own = loaded
+        .profile
+        .files
+        .provide
+        .iter()
+        .filter(|(named, _)| additions.provided.iter().all(|(other, _)| other != *named));
+    let added = additions.provided.iter().filter_map(|(named, text)| Some((named, text.as_ref()?)));
+    for (index, (named, text)) in own.chain(added).enumerate() {
         let in_home = named.strip_prefix(&context.named_home).ok().map(|rest| context.home.join(rest));
         let at = in_home.clone().unwrap_or_else(|| named.clone());
         // A grant of the host's own file has the last word.

@@ -37,7 +37,11 @@ pub(super) fn find(
             search.add_linked_program(&root.join("bin/python"));
         }
     }
-    for folder in variable("PATH").into_iter().flat_map(std::env::split_paths).filter(|folder| folder.is_absolute()) {
+    for folder in variable("PATH")
+        .into_iter()
+        .flat_map(std::env::split_paths)
+        .filter(|folder| folder.is_absolute() && Some(folder) != inputs.additions.programs.as_ref())
+    {
         if let Some(real) = search.add_programs(&folder) {
             search.add_linked_programs(&real);
         }

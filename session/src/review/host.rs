@@ -92,8 +92,7 @@ impl LocalReviewHost {
             crate::output::quietly(|| SessionRules::read(&loaded, &actor, self.team.as_ref()))?.into_rules()?,
             scopes(&loaded),
         );
-        let (bounds, mut hosts) = (context.bounds(&loaded), loaded.profile.hosts);
-        self.absent.get().iter().for_each(|credential| hosts.unbind(credential));
+        let (bounds, hosts) = (context.bounds(&loaded), loaded.profile.hosts_without(&self.absent.get()));
         Ok(Terms { hosts, rules, bounds, review: loaded.profile.review, scopes })
     }
 }

@@ -40,9 +40,9 @@ pub fn ask(
     lasts: impl Fn() -> bool,
     mut put: impl FnMut(Prompt, &mut dyn FnMut() -> bool) -> PromptReply,
 ) -> Result<Option<PromptReply>> {
-    let host = &question.grant;
-    let is_open =
-        || lasts() && !question.is_declined() && granter.upgrade().is_some_and(|grants| !grants.is_listed(host));
+    let mut host = question.grant.clone();
+    let is_unlisted = || granter.upgrade().is_some_and(|grants| !grants.is_listed(&question.grant));
+    let is_open = || lasts() && !question.is_declined() && is_unlisted();
     let mut store = backend.open()?;
     let proposal = store.get(id)?;
     if proposal.state != ProposalState::Pending || !is_open() {
@@ -55,9 +55,21 @@ pub fn ask(
     loop {
         let mut stands =
             || is_open() && (!has_news() || store.get(id).is_ok_and(|now| now.state == ProposalState::Pending));
-        let reply = put(prompt(host, &problem, &sheet), &mut stands);
+        let reply = put(prompt(&host, &problem, &sheet), &mut stands);
         let PromptReply::Chose(choice) = reply else { return Ok(Some(reply)) };
         let answer = ANSWERS.get(choice).copied().unwrap_or(HostAnswer::No);
+        // A lookup carries its name out, so none is made until the user has said yes.
+        if answer != HostAnswer::No
+            && (!host.options.private || answer == HostAnswer::ThisRequest)
+            && let Some(address) = broker::private_address_of(&host.pattern.name)
+        {
+            host.options.private = true;
+            problem = vec![
+                format!("{} leads to {address}, a private address. No single request may go there.", host.pattern),
+                "If you know that server, allow it for the session, or save it.".into(),
+            ];
+            continue;
+        }
         if let HostAnswer::No | HostAnswer::ThisRequest = answer {
             let ruling =
                 super::ruling(&proposal, answer != HostAnswer::No, Proof::User(user.to_owned()), shown.elapsed());
@@ -68,7 +80,7 @@ pub fn ask(
             return Ok(ruled.map(|_| Some(reply))?);
         }
         // The other choices may still serve, so the question comes again with the reason.
-        match granter.upgrade().context("the session has ended")?.grant(host, answer == HostAnswer::Save) {
+        match granter.upgrade().context("the session has ended")?.grant(&host, answer == HostAnswer::Save) {
             Ok(()) => return Ok(Some(reply)),
             Err(error) => problem = format!("That failed: {error:#}").lines().map(views::plain).collect(),
         }

@@ -4,7 +4,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use broker::Notice;
-use profiles::{Limits, Loaded, ResourceKind};
+use profiles::{DOTENV_FILES, DotenvEntry, HostPattern, Limits, Loaded, ResourceKind};
 use runtime::{Access, Intent, Limit};
 
 use super::{Denials, FileRefusal, SessionReport};
@@ -19,11 +19,23 @@ const GIT_GAVE_UP: u8 = 128;
 /// Many clients hide the text of a refusal, and a path that is not granted simply seems to be missing.
 pub fn explain_failure(ended: &SessionReport) {
     let SessionReport { status, notices, denials, context, loaded, id, .. } = ended;
-    notices.iter().take(MAX_NOTICES_SHOWN).map(on_notice).for_each(|text| say(&text));
-    if notices.len() > MAX_NOTICES_SHOWN {
+    // A program calls these by itself, and works without them.
+    let is_telemetry = |notice: &&Notice| {
+        let covers = |host: &HostPattern| {
+            loaded.profile.network.telemetry.iter().any(|own| own.covers(&host.name, host.ports()[0]))
+        };
+        matches!(notice, Notice::Refused { addition: Some(addition), .. } if covers(&addition.host))
+    };
+    let (telemetry, others): (Vec<_>, Vec<_>) = notices.iter().partition(is_telemetry);
+    let of_files = on_denials(*status, denials, notices, context, loaded);
+    let shown = if others.is_empty() && of_files.is_empty() { telemetry } else { others };
+    // The latest are the likeliest to have ended it.
+    let skipped = shown.len().saturating_sub(MAX_NOTICES_SHOWN);
+    if skipped > 0 {
         say(&format!("there is more in `stockade log {id}`"));
     }
-    on_denials(*status, denials, notices, context, loaded).iter().for_each(|text| say(text));
+    shown[skipped..].iter().for_each(|notice| say(&on_notice(notice)));
+    of_files.iter().for_each(|text| say(text));
     ended.reached.iter().for_each(|limit| say(&on_limit(*limit, &loaded.profile.limits)));
 }
 
@@ -35,7 +47,9 @@ pub fn on_denials(
     context: &Context,
     loaded: &Loaded,
 ) -> Vec<String> {
-    let mut advice = Vec::from_iter(denials.host_ports.iter().take(MAX_FILES_SHOWN).map(|port| on_host_port(*port)));
+    let mut advice =
+        Vec::from_iter(denials.stand_ins.iter().take(MAX_FILES_SHOWN).map(|path| on_stand_in(path, context)));
+    advice.extend(denials.host_ports.iter().take(MAX_FILES_SHOWN).map(|port| on_host_port(*port, context)));
     if status == GIT_GAVE_UP {
         advice.extend(on_git_folders(context, loaded));
     }
@@ -47,21 +61,66 @@ pub fn on_denials(
             files.push(refusal);
         }
     }
+    // Programs try a folder above their project to see which file system it is on, and go on when that fails.
+    let is_a_probe = |refusal: &&FileRefusal| {
+        let folder = refusal.path.parent().filter(|folder| !folder.starts_with(&context.home));
+        refusal.intent == Intent::Write
+            && !refusal.path.exists()
+            && folder.is_some_and(|folder| context.workspace.root.starts_with(folder))
+    };
+    let is_denied = |notice: &Notice| matches!(notice, Notice::Refused { .. });
+    if !advice.is_empty() || notices.iter().any(is_denied) || !files.iter().all(is_a_probe) {
+        files.retain(|refusal| !is_a_probe(refusal));
+    }
+    // The likeliest cause comes last: what the walls surely refused, and then the latest.
+    files.sort_by_key(|refusal| {
+        !matches!(refusal.status, PathStatus::Sealed | PathStatus::Secret | PathStatus::ReadOnly(_))
+    });
+    if files.len() > MAX_FILES_SHOWN {
+        advice.push("more paths were refused. `stockade learn -- COMMAND` lists all that a command needs".into());
+    }
     for refusal in files.iter().take(MAX_FILES_SHOWN).rev() {
         let (path, (rule, _)) = (refusal.path.display(), refusal.status.rule(refusal.intent));
         advice.push(format!("refused {} {path} (rule {rule})\n{}", refusal.verb(), refusal.remedy(context, loaded)));
     }
-    if files.len() > MAX_FILES_SHOWN {
-        advice.push("more paths were refused. `stockade learn -- COMMAND` lists all that a command needs".into());
-    }
     advice
 }
 
-fn on_host_port(port: u16) -> String {
+fn on_stand_in(path: &Path, context: &Context) -> String {
+    let next = match workspace::dotenv::is_dotenv(path) {
+        true => {
+            "If a key is no secret, add it to `pass` under [dotenv]. If it is one, bind it to its host with a credential."
+        }
+        false => "If it needs a login from there, give that host a credential.",
+    };
+    format!("the command read a stand-in for {}, with placeholders for its secrets\n{next}", context.shown(path))
+}
+
+/// By its usual port, or by the socket that a server keeps beside any port.
+pub fn is_postgres(host: &HostPattern, context: &Context) -> bool {
+    let Some(port) = host.port else { return false };
+    let has_socket = |folder: &&str| Path::new(folder).join(format!(".s.PGSQL.{port}")).exists();
+    let is_in_a_url = |entry: &DotenvEntry| {
+        entry.value.as_ref().is_some_and(|url| url.starts_with("postgres") && url.contains(&format!(":{port}/")))
+    };
+    let entries =
+        || DOTENV_FILES.iter().flat_map(|name| DotenvEntry::all_in(&context.workspace.root.join(name))).flatten();
+    port == 5432
+        || (host.is_loopback() && ["/run/postgresql", "/tmp"].iter().any(has_socket))
+        || entries().any(|entry| is_in_a_url(&entry))
+}
+
+fn on_host_port(port: u16, context: &Context) -> String {
+    let way = match format!("localhost:{port}").parse().is_ok_and(|host| is_postgres(&host, context)) {
+        true => format!("`stockade allow --host localhost:{port}=postgres`, and each statement is judged"),
+        false => format!(
+            "`stockade allow --host localhost:{port}` to read HTTP, with =write for any request, or with =postgres for SQL. \
+             With =tunnel any protocol passes, and nothing is judged"
+        ),
+    };
     format!(
         "localhost:{port} is the session's own, so the host's server on that port was not reached\n\
-         For that one, run `stockade allow --host localhost:{port}=tunnel`, or leave out =tunnel to only read HTTP. \
-         For later sessions, give that flag to `stockade run`."
+         For that one, run {way}. For later sessions, give that flag to `stockade run`."
     )
 }
 

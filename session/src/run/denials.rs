@@ -6,16 +6,19 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 
 use profiles::{Loaded, Patterns};
-use runtime::{Exec, Intent, Walls};
+use runtime::{Exec, Intent};
 
 use super::published;
-use crate::plan::{PathResolver, PathStatus};
+use crate::plan::{CopiedFile, PathResolver, PathStatus, Plan};
 
 /// The oldest make way.
 const MAX_REFUSALS: usize = 512;
+
+/// A file's times lag behind the clock by up to this.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 /// What stands around a path in a script or an option.
 const SEPARATORS: &[u8] = b" \t\n\"'`()<>|;&=,:";
@@ -30,6 +33,7 @@ const SHELLS: &[&str] = &["bash", "dash", "sh", "zsh"];
 
 pub struct DenialTracker {
     pub resolver: PathResolver,
+    stand_ins: Vec<PathBuf>,
     home: PathBuf,
     scratch: Patterns,
     /// Every read is seen, and counts.
@@ -45,6 +49,8 @@ pub struct Denials {
     pub files: Vec<FileRefusal>,
     /// Dialled on the session's loopback, though it is the host that listens there.
     pub host_ports: Vec<u16>,
+    /// The secret files whose stand-in was read.
+    pub stand_ins: Vec<PathBuf>,
 }
 
 pub struct FileRefusal {
@@ -54,9 +60,16 @@ pub struct FileRefusal {
 }
 
 impl DenialTracker {
-    pub fn new(walls: &Walls, home: &Path, loaded: &Loaded, learns: bool) -> Self {
+    pub fn new(plan: &Plan, home: &Path, loaded: &Loaded, learns: bool) -> Self {
         Self {
-            resolver: PathResolver::of(walls),
+            resolver: PathResolver::of(&plan.walls),
+            stand_ins: plan
+                .protection
+                .copies
+                .iter()
+                .filter(|(_, kind)| **kind == CopiedFile::Settings)
+                .map(|(path, _)| path.clone())
+                .collect(),
             home: home.to_owned(),
             scratch: loaded.profile.files.scratch.clone(),
             learns,
@@ -65,7 +78,7 @@ impl DenialTracker {
         }
     }
 
-    pub fn denials(&self, loaded: &Loaded, since: Option<Instant>) -> Denials {
+    pub fn denials(&self, loaded: &Loaded, since: Option<Instant>, read_copies: &[(PathBuf, SystemTime)]) -> Denials {
         let refused = self.refused.iter().filter(|(.., at)| Some(*at) >= since);
         // What the session went on to make for itself was no obstacle after all.
         let files = refused.filter_map(|(path, intent, _)| self.refusal(path, *intent)).collect();
@@ -76,7 +89,11 @@ impl DenialTracker {
             let own = &loaded.profile.network.publish;
             host_ports.retain(|port| listening.contains(port) && !own.iter().any(|own| own.on_host == *port));
         }
-        Denials { files, host_ports }
+        let is_recent = |time: &SystemTime| {
+            since.is_none_or(|since| time.elapsed().unwrap_or_default() <= since.elapsed() + CLOCK_TICK)
+        };
+        let read = read_copies.iter().filter(|(path, time)| self.stand_ins.contains(path) && is_recent(time));
+        Denials { files, host_ports, stand_ins: read.map(|(path, _)| path.clone()).collect() }
     }
 
     /// Adds the paths that a command line names. Returns the masked ones that the command seems to read.

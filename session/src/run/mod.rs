@@ -86,14 +86,14 @@ pub fn run(request: &SessionRequest, on_start: impl FnOnce(GateHandle, &Loaded))
     let setup = Setup::load(request)?;
     let keys = BrokerKeys::load(&setup.context, &setup.loaded, &setup.actor)?;
     debug!("loaded the keys");
-    let mut plan = setup.plan(&keys)?;
+    let (mut plan, desk) = setup.plan(&keys)?;
     debug!("made the plan");
     let Some(sandbox) = setup.backend.launch(forked, &mut plan.walls, &setup.actor.session)? else {
         // Nothing has run, and nothing is on the record.
         drop(setup);
         return run(request, on_start);
     };
-    let Started { sandbox, prompts, handler, control, session } = start::start(&setup, keys, plan, sandbox)?;
+    let Started { sandbox, prompts, handler, control, session } = start::start(&setup, keys, (plan, desk), sandbox)?;
 
     on_start(session.broker.gate(), &setup.loaded);
     output::say_through(sandbox.notes());

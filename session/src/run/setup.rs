@@ -1,20 +1,25 @@
-//! The first part of a start, which only reads: the profile, the grants and the backend, and from them the plan.
+//! The first part of a start: the profile, the grants and the backend, and from them the plan.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use broker::Placeholders;
 use policy::Actor;
 use profiles::Loaded;
 use runtime::Watching;
 use tracing::debug;
+use workspace::GitSettings;
 
 use super::{NO_COMMAND, SessionRequest};
+use crate::agents::{Destination, PrivateHome, UserAgents};
 use crate::brokering::BrokerKeys;
 use crate::changes;
 use crate::context::{Context, Remotes};
 use crate::control::{NameClaim, Registry};
-use crate::plan::{Backend, Grants, Plan, PlanInputs};
+use crate::desk::{Desk, DeskInputs};
+use crate::plan::{Additions, Backend, Grants, Plan, PlanInputs, private_home};
 use crate::review::origin::Source;
 
 /// What every later step reads. It outlives the sandbox, since the backend's files on the host go with it.
@@ -26,6 +31,8 @@ pub struct Setup<'a> {
     pub actor: Actor,
     pub grants: Grants,
     pub remotes: Remotes,
+    pub git: GitSettings,
+    pub agents: UserAgents,
     pub backend: Box<dyn Backend>,
     /// Empty if the session lasts until it is stopped.
     pub command: Vec<OsString>,
@@ -43,6 +50,8 @@ impl<'a> Setup<'a> {
         debug!("loaded the profile");
 
         let mut grants = Grants::check(&context, &loaded)?;
+        let (git, agents) = (context.git_settings()?, UserAgents::read(&context, &loaded, &mut grants)?);
+        grants.add_git_hooks(&git, &context, &loaded);
         request.mode.check_flags(request.is_staged, request.learns)?;
         request.mode.check_profile(&context, &loaded, &grants, request.is_staged)?;
         debug!("checked the grants");
@@ -61,12 +70,37 @@ impl<'a> Setup<'a> {
             context: context.into(),
             loaded: loaded.into(),
             grants,
+            git,
+            agents,
             backend,
             command,
         })
     }
 
-    pub fn plan(&self, keys: &BrokerKeys) -> Result<Plan> {
+    /// Puts the user's agents in the private home, and lays the desk.
+    fn furnish(&self, placeholders: &Placeholders) -> Result<(Additions, Desk)> {
+        let (Self { context, loaded, request, .. }, backend) = (self, self.backend.as_ref());
+        let user = backend.user(&context.workspace.root.metadata()?);
+        let home = private_home(context, loaded, backend, user)?.map(|path| PrivateHome { path, user });
+        let (home, mut additions) = (home.as_ref(), Additions::default());
+        let can_copy = backend.has_mounts() && !request.is_staged && self.grants.can_write(&context.workspace.root);
+        self.agents.install(&Destination { context, loaded, home, placeholders, can_copy }, &mut additions)?;
+        let has_terminal = std::io::stdin().is_terminal() || request.live.may_be_idle;
+        let inputs = DeskInputs {
+            context,
+            loaded,
+            backend,
+            home,
+            signing: &self.git.signing,
+            has_terminal,
+            is_watched: request.mode.is_watched,
+        };
+        Desk::prepare(&inputs, &mut additions).map(|desk| (additions, desk))
+    }
+
+    pub fn plan(&self, keys: &BrokerKeys) -> Result<(Plan, Desk)> {
+        let placeholders = keys.placeholders(&self.loaded);
+        let (additions, desk) = self.furnish(&placeholders)?;
         let inputs = PlanInputs {
             context: &self.context,
             loaded: &self.loaded,
@@ -75,7 +109,9 @@ impl<'a> Setup<'a> {
             backend: self.backend.as_ref(),
             is_watched: self.request.mode.is_watched,
             session: &self.actor.session,
-            placeholders: keys.placeholders(&self.loaded),
+            placeholders,
+            git: &self.git,
+            additions: &additions,
             stored_keys: keys.stored_keys(),
             authorities: keys.authorities(),
         };
@@ -83,6 +119,6 @@ impl<'a> Setup<'a> {
         if self.request.learns {
             plan.walls.watch = Watching::Reads;
         }
-        Ok(plan)
+        Ok((plan, desk))
     }
 }

@@ -19,6 +19,7 @@ use super::{advice, journal, published};
 use crate::brokering::{BrokerKeys, BrokerOptions, RunningBroker};
 use crate::context::Context;
 use crate::control::Registry;
+use crate::desk::Desk;
 use crate::grants::ports::PortGrants;
 use crate::grants::{FirstProfiles, GrantState, Invocation, LiveGrants, LiveNetwork, PathGrants};
 use crate::guard::Guard;
@@ -40,6 +41,7 @@ pub struct LiveSession {
     pub plan: Plan,
     pub broker: RunningBroker,
     pub guard: Arc<Guard>,
+    pub desk: Arc<Desk>,
     pub grants: Arc<LiveGrants>,
     pub kept_configs: Option<KeptConfigs>,
     /// For how long a call that needs review is held.
@@ -54,7 +56,12 @@ struct Attachments {
     given_up: BTreeMap<String, String>,
 }
 
-pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, mut sandbox: Sandbox) -> Result<Started> {
+pub fn start(
+    setup: &Setup<'_>,
+    keys: BrokerKeys,
+    (mut plan, desk): (Plan, Desk),
+    mut sandbox: Sandbox,
+) -> Result<Started> {
     let kept_configs = journal::keep_configs(setup, &plan)?;
     let mut journal = journal::begin(setup, &mut plan)?;
     sandbox.build(&plan.walls, Some(&plan.command).filter(|_| !setup.request.is_idle()))?;
@@ -74,8 +81,8 @@ pub fn start(setup: &Setup<'_>, keys: BrokerKeys, mut plan: Plan, mut sandbox: S
     broker.gate().lend(guard.pushers.clone());
     let guard = Arc::new(guard);
     let grants = live_grants(setup, &plan, &sandbox, &broker, &guard);
-    let mut session = LiveSession { plan, broker, guard, grants, kept_configs, review_wait };
-    let handler = SyscallHandler::new(setup, &session.broker, Arc::clone(&session.guard), &session.plan.walls);
+    let mut session = LiveSession { plan, broker, guard, desk: desk.into(), grants, kept_configs, review_wait };
+    let handler = SyscallHandler::new(setup, &session.broker, Arc::clone(&session.guard), &session.desk, &session.plan);
     let (sandbox, control) = await_confinement(setup, sandbox, &mut session, &handler).inspect_err(|_| {
         session.broker.discard_log();
         let _ = session.guard.journal().finish(None);
@@ -157,6 +164,9 @@ fn await_confinement(
     // If this fails, what killed sessions left stays until the next look.
     let _ = registry.sweep();
     let socket = registry.listen(&context.state, &actor.session)?;
+    let guard = Arc::clone(&session.guard);
+    let is_hidden = Arc::new(move |path: &std::path::Path| guard.hides(path));
+    session.desk.serve((context, loaded), session.broker.authorizer(), is_hidden, !session.review_wait.is_zero())?;
     let handles = SessionHandles {
         name: request.live.name.clone(),
         workspace: context.workspace.root.clone(),
@@ -167,7 +177,7 @@ fn await_confinement(
         journal: Arc::clone(&session.guard.shared_journal),
         is_watched: session.plan.walls.is_watched(),
         grants: Arc::clone(&session.grants),
-        explain_failure: failure_explainer(context, &session.grants, handler),
+        explain_failure: failure_explainer(context, &session.grants, handler, Arc::clone(&sandbox.copies)),
         log: session.broker.log(),
         log_file: context.state.ledger().session(&actor.session),
         proposals: session.broker.proposals.clone(),
@@ -182,11 +192,22 @@ fn await_confinement(
     session.broker.start_upload().map(|()| (sandbox, control))
 }
 
-fn failure_explainer(context: &Arc<Context>, grants: &Arc<LiveGrants>, handler: &SyscallHandler) -> FailureExplainer {
+fn failure_explainer(
+    context: &Arc<Context>,
+    grants: &Arc<LiveGrants>,
+    handler: &SyscallHandler,
+    copies: Arc<runtime::Copies>,
+) -> FailureExplainer {
     let (context, grants, handler) = (Arc::clone(context), Arc::clone(grants), handler.clone());
     Box::new(move |FailedCommand { status, started, reached }| {
         let loaded = grants.loaded();
-        let mut notes = advice::on_denials(status, &handler.denials(&loaded, Some(started)), &[], &context, &loaded);
+        let mut notes = advice::on_denials(
+            status,
+            &handler.denials(&loaded, Some(started), &copies.read_so_far()),
+            &[],
+            &context,
+            &loaded,
+        );
         notes.extend(reached.into_iter().map(|limit| advice::on_limit(limit, &loaded.profile.limits)));
         notes
     })

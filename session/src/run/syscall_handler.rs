@@ -2,41 +2,46 @@
 //! a file to the guard, and each path to the [`DenialTracker`].
 
 use std::net::TcpStream;
-use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Instant, SystemTime};
 
 use broker::{Authorizer, GateHandle};
 use ipc::Entrance;
 use profiles::Loaded;
-use runtime::{CallingProcess, Change, Exec, GateDestination, Intent, SyscallVerdict, Walls, Watcher};
+use runtime::{CallingProcess, Change, Exec, GateDestination, Intent, SyscallVerdict, Watcher};
 
 use super::denials::{DenialTracker, Denials};
 use super::setup::Setup;
 use crate::brokering::RunningBroker;
+use crate::desk::Desk;
 use crate::guard::Guard;
+use crate::plan::Plan;
 
 #[derive(Clone)]
 pub struct SyscallHandler {
     gate: GateHandle,
     authorizer: Arc<Authorizer>,
     guard: Arc<Guard>,
+    /// The session owns it, so that its folder goes at the end.
+    desk: Weak<Desk>,
     tracker: Arc<Mutex<DenialTracker>>,
 }
 
 impl SyscallHandler {
-    pub fn new(setup: &Setup<'_>, broker: &RunningBroker, guard: Arc<Guard>, walls: &Walls) -> Self {
-        let tracker = DenialTracker::new(walls, &setup.context.named_home, &setup.loaded, setup.request.learns);
+    pub fn new(setup: &Setup<'_>, broker: &RunningBroker, guard: Arc<Guard>, desk: &Arc<Desk>, plan: &Plan) -> Self {
+        let tracker = DenialTracker::new(plan, &setup.context.named_home, &setup.loaded, setup.request.learns);
         Self {
             gate: broker.gate(),
             authorizer: Arc::clone(broker.authorizer()),
             guard,
+            desk: Arc::downgrade(desk),
             tracker: Arc::new(Mutex::new(tracker)),
         }
     }
 
-    pub fn denials(&self, loaded: &Loaded, since: Option<Instant>) -> Denials {
-        self.tracker().denials(loaded, since)
+    pub fn denials(&self, loaded: &Loaded, since: Option<Instant>, read_copies: &[(PathBuf, SystemTime)]) -> Denials {
+        self.tracker().denials(loaded, since, read_copies)
     }
 
     fn tracker(&self) -> MutexGuard<'_, DenialTracker> {
@@ -51,6 +56,14 @@ impl SyscallHandler {
 impl Watcher for SyscallHandler {
     fn connected(&self, stream: TcpStream, destination: GateDestination) {
         let entrance = match destination {
+            GateDestination::Address(address)
+                if let Some(desk) = self
+                    .desk
+                    .upgrade()
+                    .filter(|desk| address.ip().is_loopback() && desk.bridges_port(address.port())) =>
+            {
+                return desk.bridge(address.port(), stream);
+            }
             GateDestination::Address(address) => Entrance::Connection(address),
             GateDestination::Proxy => Entrance::ProxyConnection,
             GateDestination::Resolver => Entrance::DnsConnection,
@@ -60,6 +73,7 @@ impl Watcher for SyscallHandler {
 
     fn grants_host_port(&self, port: u16) -> bool {
         self.gate.hosts().loopback_name(port).is_some()
+            || self.desk.upgrade().is_some_and(|desk| desk.bridges_port(port))
     }
 
     fn dials_loopback(&self, port: u16) {

@@ -1,7 +1,8 @@
 //! What is put in order once the sandbox's last process has gone. [`finish`] lists the steps.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -33,13 +34,21 @@ pub fn finish(
     outcome: RunOutcome,
     handler: &SyscallHandler,
 ) -> Result<SessionReport> {
-    let RunOutcome { exit_reason, reached, interrupted, changed_copies, mut screen } = outcome;
+    let RunOutcome { exit_reason, reached, interrupted, changed_copies, read_copies, mut screen } = outcome;
     session.grants.finish(&mut session.plan);
     setup.loaded = session.grants.loaded();
-    carry_back(&mut session, &setup.context.workspace.root, changed_copies);
+    carry_back(&mut session, &setup, changed_copies);
     // If this fails the journal stays open, and the next start tries again.
     let journal_closed = close_journal(&setup, &session, screen.as_mut());
     session.guard.branches.tell();
+    if setup.git.signing.signs_commits && !session.desk.signs() && session.guard.has_committed.load(Ordering::Relaxed) {
+        let next = if setup.loaded.profile.git.sign {
+            "A session in an image cannot have them signed."
+        } else {
+            "Run `stockade init`, or put sign = true under [git]."
+        };
+        say(&format!("note: you sign your commits, and this session's are not signed\n{next}"));
+    }
     debug!("swept the workspace and closed the journal");
 
     let (ShutdownReport { mut notices, open_proposals, .. }, log) = session.broker.stop();
@@ -57,7 +66,7 @@ pub fn finish(
         notices.retain(|notice| matches!(notice, Notice::Failed(_)));
     }
     // Only a failure needs explaining.
-    let denials = if status == 0 { Denials::default() } else { handler.denials(&setup.loaded, None) };
+    let denials = if status == 0 { Denials::default() } else { handler.denials(&setup.loaded, None, &read_copies) };
     let Setup { actor, context, loaded, .. } = setup;
     Ok(SessionReport { status, id: actor.session, context, loaded, notices, denials, reached, interrupted })
 }
@@ -109,13 +118,13 @@ fn tell_of_moves(context: &Context, moves: &[(PathBuf, PathBuf)]) {
 }
 
 /// Brings back to the real files those changes to their copies that are safe.
-fn carry_back(session: &mut LiveSession, workspace: &Path, changed: Vec<(PathBuf, io::Result<Vec<u8>>)>) {
+fn carry_back(session: &mut LiveSession, setup: &Setup<'_>, changed: Vec<(PathBuf, io::Result<Vec<u8>>)>) {
     let kept_configs = session.kept_configs.take();
     let plan = &session.plan;
     let copies = changed.into_iter().filter_map(|(path, last)| {
         match &plan.protection.overmounts.iter().find(|overmount| overmount.at == path)?.treatment {
             Treatment::Copy(first) => Some((path, first, last)),
-            Treatment::Mask | Treatment::Seal => None,
+            _ => None,
         }
     });
     let mut all: Vec<_> = copies.collect();
@@ -147,8 +156,13 @@ fn carry_back(session: &mut LiveSession, workspace: &Path, changed: Vec<(PathBuf
                 ));
                 continue;
             }
+            CopiedFile::AgentSettings => {
+                last.and_then(|last| setup.agents.keep_local_settings(&last)).map(|()| Ok(Vec::new()))
+            }
             CopiedFile::Reflog => last.map(|last| reflog::carry_back(&path, first, &last).map(|()| Vec::new())),
-            CopiedFile::GitConfig => last.map(|last| git_config::carry_back(&path, workspace, (first, &last), save)),
+            CopiedFile::GitConfig => {
+                last.map(|last| git_config::carry_back(&path, &setup.context.workspace.root, (first, &last), save))
+            }
         };
         match carried {
             Ok(Ok(dropped)) if dropped.is_empty() => {}

@@ -54,6 +54,25 @@ impl Workspace {
         self.repository.iter().flat_map(|repository| repository.push_urls(&files())).collect()
     }
 
+    /// What all work trees of its repository share, and by which the user knows that.
+    pub fn main_work_tree(&self) -> &Path {
+        let linked = self.repository.as_ref().filter(|found| found.own != found.common && found.names_its_work_tree());
+        linked.map_or(&self.root, |found| {
+            found.common.parent().filter(|_| found.common.ends_with(".git")).unwrap_or(&found.common)
+        })
+    }
+
+    /// The other work trees of its repository, the main one first. Each and the repository name one another.
+    pub fn siblings(&self) -> Vec<PathBuf> {
+        let is_plain = self.repository.as_ref().is_some_and(|found| found.common == self.root.join(".git"));
+        let is_member = is_plain || self.main_work_tree() != self.root;
+        let linked = self.repository.iter().filter(|_| is_member).flat_map(GitRepository::linked_entries);
+        let all = [self.main_work_tree().to_owned()]
+            .into_iter()
+            .chain(linked.filter_map(|entry| Some(entry.parent()?.to_owned())));
+        all.filter(|other| *other != self.root).collect()
+    }
+
     /// The `.git` file of each other work tree of its repository.
     pub fn other_work_trees(&self) -> Vec<PathBuf> {
         self.repository

@@ -18,6 +18,7 @@ pub mod reader;
 pub mod reflog;
 pub mod refs;
 mod setting;
+pub mod signing;
 pub mod user_settings;
 pub mod values;
 
@@ -62,6 +63,8 @@ pub struct Controls {
     pub included: Vec<PathBuf>,
     /// Where they were found: the git folders of the repository, its worktrees and its submodules.
     pub git_folders: Vec<PathBuf>,
+    /// The folder `_` among the hooks, which husky writes anew at each install.
+    pub hook_shims: Vec<PathBuf>,
     /// Where each submodule's config says that its files are.
     pub module_trees: Vec<PathBuf>,
     /// The configs that the git reader failed on. They may name more.
@@ -273,6 +276,8 @@ impl GitRepository {
             controls.paths.push(path);
         }
         for hooks in hooks {
+            let shims = if hooks.ends_with("_") { hooks.clone() } else { hooks.join("_") };
+            controls.hook_shims.extend((shims.starts_with(&self.work_tree) && shims.is_dir()).then_some(shims));
             // A hook is often a link to a script in the work tree.
             let entries = fs::read_dir(&hooks).into_iter().flatten().flatten();
             controls.paths.extend(

@@ -50,7 +50,7 @@ const KEYS: &[(&str, &[&str])] = &[
     ("includeif", &["path"]),
 ];
 
-/// Signing needs a key, which stays outside.
+/// The key stays outside, so a session signs only if its profile says so.
 const SIGNING: &[&str] = &["gpgsign", "forcesignannotated"];
 
 /// One line of a config.
@@ -89,6 +89,10 @@ impl Setting {
             && !SIGNING.contains(&self.key.as_str());
         enters.then_some(Self { value, ..self })
     }
+}
+
+pub fn is_true(value: &[u8]) -> bool {
+    ["true", "yes", "on", "1"].iter().any(|word| value.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 pub fn is_boolean(value: &[u8]) -> bool {

@@ -1,11 +1,12 @@
 //! The user's own git settings, less all that could hold a secret or needs one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::config::{user_files, user_folder};
 use super::includes::{Includes, UserSetting};
 use super::locate::Workspace;
 use super::setting::{Setting, to_bytes};
+use super::signing::SigningSettings;
 use crate::{Error, failed};
 
 /// These say where the host's repositories and servers are, or how it reaches them.
@@ -14,13 +15,18 @@ const SECTIONS_LEFT_OUT: &[&str] = &["remote", "http", "lfs", "include", "includ
 /// These name programs or files that stay outside.
 #[rustfmt::skip]
 const KEYS_LEFT_OUT: &[&str] = &[
-    "showsignature", "sshcommand", "fsmonitor", "hookspath", "template", "templatedir", "excludesfile", "attributesfile",
+    "showsignature", "sshcommand", "fsmonitor", "template", "templatedir", "excludesfile", "attributesfile",
 ];
 
 pub struct GitSettings {
     pub config: Vec<u8>,
     pub excludes: Vec<u8>,
     pub attributes: Vec<u8>,
+    /// The folder of the user's hooks for every repository, which a session must be shown.
+    pub hooks: Option<PathBuf>,
+    pub signing: SigningSettings,
+    /// What git trusts for HTTPS: by the URL that it is for, or "" for any.
+    pub authorities: Vec<(String, PathBuf)>,
 }
 
 impl GitSettings {
@@ -29,7 +35,7 @@ impl GitSettings {
         let folder = user_folder(home);
         let includes = Includes { workspace, home, folder: &folder, is_planted };
         let mut lists = [("excludesfile", folder.join("ignore")), ("attributesfile", folder.join("attributes"))];
-        let mut config = Vec::new();
+        let (mut config, mut obeyed) = (Vec::new(), Vec::new());
         for path in user_files(home) {
             let found = includes.settings_of(&path).map_err(failed("read the git settings in", &path))?;
             for (key, list) in &mut lists {
@@ -38,13 +44,33 @@ impl GitSettings {
                     *list = home.join(super::as_path(named.strip_prefix(b"~/").unwrap_or(named)));
                 }
             }
+            // A file that a session could have written chooses no program and no folder of the host.
+            let is_obeyed = |found: &&UserSetting| {
+                !found.is_planted || !["program", "hookspath", "sslcainfo"].contains(&found.setting.key.as_str())
+            };
+            obeyed.extend(found.iter().filter(is_obeyed).map(|found| found.setting.clone()));
             let entering =
                 found.into_iter().filter_map(|UserSetting { setting, .. }| setting.allowed()).filter(works_inside);
             config.extend(to_bytes(&Vec::from_iter(entering)).map_err(failed("read the git settings in", &path))?);
         }
         let [excludes, attributes] =
             lists.map(|(_, path)| (!is_planted(&path)).then(|| includes.content(&path)).flatten().unwrap_or_default());
-        Ok(Self { config, excludes, attributes })
+        let path_in = |setting: &Setting| {
+            let named = setting.value.as_deref()?;
+            let path = named
+                .strip_prefix(b"~/")
+                .map_or(super::as_path(named).to_owned(), |rest| home.join(super::as_path(rest)));
+            path.is_absolute().then_some(path)
+        };
+        let hooks = obeyed.iter().rfind(|setting| setting.is("core", "hookspath")).and_then(path_in);
+        obeyed
+            .extend(workspace.repository.iter().flat_map(|repository| repository.config()).flat_map(|config| config.0));
+        let authority = |setting: &Setting| {
+            Some((String::from_utf8_lossy(setting.subsection.as_deref().unwrap_or_default()).into(), path_in(setting)?))
+        };
+        let authorities =
+            obeyed.iter().filter(|setting| setting.is("http", "sslcainfo")).filter_map(authority).collect();
+        Ok(Self { config, excludes, attributes, hooks, signing: SigningSettings::of(&obeyed), authorities })
     }
 }
 

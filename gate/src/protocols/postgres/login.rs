@@ -47,7 +47,7 @@ pub struct Refused(pub Vec<u8>);
 pub async fn connect(gate: &Gate, ticket: &Ticket, entry: &Host) -> Result<(Box<dyn Duplex>, bool), BoxError> {
     let mut stream = gate.upstream.dial(ticket).await?;
     let is_loopback = entry.address.map_or(ticket.host.is_loopback(), |address| address.ip.is_loopback());
-    let needs_tls = entry.credential.is_some() || entry.ca.is_some();
+    let needs_tls = (entry.credential.is_some() && !ticket.host.is_loopback()) || entry.ca.is_some();
     // A server on this machine often has a certificate that nothing could verify.
     if is_loopback && !needs_tls {
         return Ok((stream, true));

@@ -10,6 +10,7 @@ mod options;
 mod pack;
 mod push;
 pub(super) mod refs;
+pub mod signing;
 mod ssh_command;
 pub mod wire;
 

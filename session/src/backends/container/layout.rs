@@ -43,13 +43,14 @@ impl Layout {
                 }
                 _ if status.is_symlink() => continue,
                 Treatment::Seal => at.clone(),
+                Treatment::CopyOfFolder => copy_of_folder(at, folder, index, walls.user.uid)?,
                 Treatment::Mask => if status.is_dir() { &blank_folder } else { &blank_file }.clone(),
                 Treatment::Copy(content) => {
                     let copy = folder.write(format!("copies/{index}"), content)?;
                     chown(&copy, Some(walls.user.uid), None).map(|()| copy)?
                 }
             };
-            builder.bind(&source, at, matches!(treatment, Treatment::Copy(_)), true)?;
+            builder.bind(&source, at, matches!(treatment, Treatment::Copy(_) | Treatment::CopyOfFolder), true)?;
         }
         builder.pin_ancestors(walls, &blank_folder)?;
         let (flags, others): (_, Vec<_>) = builder.placed.into_values().unzip();
@@ -142,4 +143,15 @@ fn text(path: &Path) -> Result<&str> {
     plain.with_context(|| {
         format!("an engine cannot be told of {path:?}\nRename it, in UTF-8 and with no control codes.")
     })
+}
+
+fn copy_of_folder(original: &Path, folder: &SessionFolder, index: usize, owner: u32) -> Result<PathBuf> {
+    let copy = folder.make_folder(format!("copies/{index}"))?;
+    for file in workspace::children(original)? {
+        let (Ok(content), Some(name)) = (workspace::read(&file, 1 << 20), file.file_name()) else { continue };
+        let path = folder.write(copy.strip_prefix(&folder.path)?.join(name), &content)?;
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755))
+            .and_then(|()| chown(&path, Some(owner), None))?;
+    }
+    Ok(chown(&copy, Some(owner), None).map(|()| copy)?)
 }

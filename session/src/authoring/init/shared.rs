@@ -1,21 +1,17 @@
-//! Writes a first `stockade.toml` from what the repository holds.
+//! A first `stockade.toml`, from what the repository holds. It has nothing of one user's, and so can be committed.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
-use profiles::Flags;
+use profiles::Loaded;
 
 use crate::context::Context;
-use crate::context::trusted::FILE;
-use crate::plan::Grants;
 
 /// Each built-in profile, with the files that call for it.
 const MARKERS: &[(&str, &[&str])] = &[
     ("rust", &["Cargo.toml"]),
     ("node", &["package.json"]),
-    ("python", &["pyproject.toml", "requirements.txt", "setup.py", "Pipfile"]),
+    ("python", &["pyproject.toml", "requirements.txt", "setup.py", "Pipfile", "manage.py"]),
     ("go", &["go.mod", "go.work"]),
     ("java", &["pom.xml", "build.gradle", "build.gradle.kts"]),
 ];
@@ -33,10 +29,8 @@ ask = [\"unlisted-host\"]
 # [hosts.\"docs.example.com\"]
 ";
 
-/// Returns its path, and the built-in profiles that it extends.
-pub fn write_first_profile(context: &Context) -> Result<(PathBuf, Vec<&'static str>)> {
-    let default = context.load_only(&[], &Flags::default())?;
-    Grants::check(context, &default)?;
+/// Its text, and the built-in profiles that it extends.
+pub fn first_profile(context: &Context, default: &Loaded) -> (String, Vec<&'static str>) {
     let root = &context.workspace.root;
 
     let is_searched = |name: &Path| {
@@ -51,21 +45,12 @@ pub fn write_first_profile(context: &Context) -> Result<(PathBuf, Vec<&'static s
     let is_github = |url: &String| url.split(['/', ':', '@']).any(|part| part.eq_ignore_ascii_case("github.com"));
     names.extend(context.workspace.remote_urls().iter().any(is_github).then_some("github"));
 
-    let path = root.join(FILE);
     let text = format!(
-        "# What Stockade sessions in this repository may reach. It counts after `stockade trust`.\n\
+        "# What Stockade sessions in this repository may reach. It counts after `stockade init` or `stockade trust`.\n\
          version = 1\nextends = {}\n\n{HINTS}",
         toml::Value::from(names.clone())
     );
-    File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|cause| {
-        match cause.kind() {
-            io::ErrorKind::AlreadyExists => {
-                anyhow!("{} is already there\nEdit it, or remove it to start again.", path.display())
-            }
-            _ => anyhow!("cannot write {}: {cause}\nCheck the folder's permissions.", path.display()),
-        }
-    })?;
-    Ok((path, names))
+    (text, names)
 }
 
 fn folders(top: &Path, depth: usize, is_searched: &dyn Fn(&Path) -> bool) -> Vec<PathBuf> {

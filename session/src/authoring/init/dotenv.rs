@@ -1,0 +1,96 @@
+//! The workspace's `.env`: which keys are plainly settings, and which lead to a database on this machine.
+
+use profiles::{DOTENV_FILES, DotenvEntry, HostName, HostPattern, LoginUrl};
+use toml::{Table, toml};
+use workspace::dotenv::{is_a_setting, is_plain};
+
+use super::personal::Personal;
+use crate::context::Context;
+use crate::output::counted;
+
+const USUAL_PORT: u16 = 5432;
+const MAX_KEYS_NAMED: usize = 12;
+
+/// `secret` are the masked dotenv files.
+pub fn add_to(personal: &mut Personal, context: &Context, secret: &[std::path::PathBuf]) {
+    let read = |path: &std::path::PathBuf| DotenvEntry::all_in(path).unwrap_or_default();
+    let is_top =
+        |path: &&std::path::PathBuf| DOTENV_FILES.iter().any(|name| **path == context.workspace.root.join(name));
+    let mut brokered = Vec::new();
+    for entries in secret.iter().filter(is_top).rev().map(read) {
+        brokered.extend(add_databases(personal, &entries));
+    }
+    let all = Vec::from_iter(secret.iter().flat_map(read));
+    let mut keys =
+        Vec::from_iter(all.iter().map(|entry| entry.key.as_str()).filter(|key| !brokered.iter().any(|own| own == key)));
+    keys.sort_unstable();
+    keys.dedup();
+    // One entry of `pass` counts for every file.
+    let holds_for = |key: &str, test: &dyn Fn(&str) -> bool| {
+        all.iter().filter(|entry| entry.key == key).all(|entry| entry.value.as_deref().is_some_and(test))
+    };
+    keys.retain(|key| !holds_for(key, &|value| is_plain(key, value)));
+    let (passed, hidden): (Vec<&str>, Vec<&str>) = keys.into_iter().partition(|key| {
+        key.parse::<profiles::VariableName>().is_ok()
+            && holds_for(key, &|value| is_plain(key, value) || is_a_setting(key, value))
+    });
+    if !passed.is_empty() {
+        personal.can(format!("read the values of {} in .env", passed.join(", ")));
+        personal.set("dotenv", toml! { pass = (passed) });
+    }
+    if !hidden.is_empty() {
+        let more = if hidden.len() > MAX_KEYS_NAMED {
+            format!(", and {}", counted(hidden.len() - MAX_KEYS_NAMED, "other"))
+        } else {
+            String::new()
+        };
+        personal.lacks(format!(
+            "in .env it gets placeholders for {}{more}",
+            hidden[..hidden.len().min(MAX_KEYS_NAMED)].join(", ")
+        ));
+    }
+}
+
+/// Returns the keys that are now brokered.
+fn add_databases(personal: &mut Personal, entries: &[DotenvEntry]) -> Vec<String> {
+    let value = |keys: &[&str]| {
+        let entry = entries.iter().rfind(|entry| keys.contains(&entry.key.as_str()))?;
+        Some((entry.key.clone(), entry.expanded(entries).filter(|value| !value.is_empty())?))
+    };
+    let in_url = |entry: &DotenvEntry| {
+        let url = entry.expanded(entries).filter(|url| url.starts_with("postgres") || url.starts_with("postgis"))?;
+        let login = LoginUrl::parse(&url);
+        let place = url.split_once("://")?.1.split(['/', '?']).next()?.rsplit('@').next()?;
+        let (host, port) = HostName::with_port(place).ok()?;
+        Some((host, port.unwrap_or(USUAL_PORT), login.map(|_| entry.key.clone())))
+    };
+    let in_parts = || {
+        let (key, _) = value(&["PGPASSWORD", "POSTGRES_PASSWORD", "DB_PASSWORD", "DATABASE_PASSWORD"])?;
+        let host = value(&["PGHOST", "POSTGRES_HOST", "DB_HOST", "DATABASE_HOST"])
+            .map_or("localhost".into(), |(_, host)| host);
+        let port =
+            value(&["PGPORT", "POSTGRES_PORT", "DB_PORT", "DATABASE_PORT"]).and_then(|(_, port)| port.parse().ok());
+        let port = port
+            .or(key.starts_with('P').then_some(USUAL_PORT))
+            .filter(|port| key.starts_with('P') || *port == USUAL_PORT)?;
+        Some((host.parse().ok()?, port, Some(key)))
+    };
+    let mut brokered = Vec::new();
+    for (_, port, key) in entries.iter().filter_map(in_url).chain(in_parts()).filter(|(host, ..)| host.is_loopback()) {
+        let Ok(pattern) = format!("localhost:{port}").parse::<HostPattern>() else { continue };
+        if personal.has_host(&pattern) {
+            continue;
+        }
+        let mut settings: Table = toml! { protocol = "postgres" access = "write" environment = "local" };
+        if let Some(key) = &key {
+            let credential = toml! { kind = "static" from = { dotenv = (key.as_str()) } optional = true };
+            settings
+                .insert("credential".into(), personal.add_credential(&format!("database-{port}"), credential).into());
+        }
+        let login = key.as_ref().map(|key| format!(", with the login in {key}")).unwrap_or_default();
+        personal.add_host(&pattern, settings);
+        personal.can(format!("use PostgreSQL at {pattern}{login}. It cannot delete data that it did not make"));
+        brokered.extend(key);
+    }
+    brokered
+}

@@ -1,0 +1,64 @@
+//! What ordinary repositories and users have: hooks, direnv and worktrees.
+
+use crate::project::Project;
+
+#[test]
+fn the_users_hooks_for_every_repository_still_run() {
+    let project = Project::clean();
+    project.write(
+        "../scripts/scan",
+        "#!/bin/sh\n! git diff --cached | grep -q forbidden || { echo my-hook-says-no; exit 1; }",
+    );
+    project.outside("chmod +x ~/scripts/scan; mkdir ~/hooks; ln -s ../scripts/scan ~/hooks/pre-commit; git config --global core.hooksPath '~/hooks'");
+    project.run("echo fine >> one.txt; git commit -qam fine").succeeds();
+    project.run("echo forbidden >> one.txt; git commit -qam no").fails("my-hook-says-no");
+    project.run("rm ~/hooks/pre-commit").fails_at_a_mount();
+}
+
+#[test]
+fn husky_can_write_its_scripts_again_and_the_hosts_stay_as_they_were() {
+    for hooks in [".husky/_", ".husky"] {
+        let project = Project::clean();
+        project.outside(&format!("mkdir -p .husky/_; echo '*' > .husky/_/.gitignore; echo first > .husky/_/husky.sh; git config core.hooksPath {hooks}"));
+        let before = project.tree();
+        let script = "grep first .husky/_/husky.sh; rm .husky/_/husky.sh; mkdir -p .husky/_; echo planted | tee .husky/_/husky.sh .husky/_/pre-push";
+        assert_eq!(project.run(script).succeeds().stderr, "");
+        assert_eq!(project.tree(), before);
+    }
+}
+
+#[test]
+fn a_tracked_envrc_follows_the_branch_and_a_new_worktree_but_an_edit_is_reviewed() {
+    let project = Project::clean();
+    project.outside("echo one > .envrc; git add .; git commit -qm one; git switch -qc other; echo two > .envrc; git commit -qam two");
+    assert_eq!(project.run("git switch -q feature; git worktree add -q .worktrees/other other").succeeds().stderr, "");
+    assert_eq!([project.read(".envrc"), project.read(".worktrees/other/.envrc")], ["one\n", "two\n"]);
+    project.run("echo planted >> .envrc").says("review");
+    assert_eq!(project.read(".envrc"), "one\n");
+}
+
+#[test]
+fn a_worktree_beside_the_workspace_is_refused_with_a_remedy_that_works() {
+    let project = Project::clean();
+    for command in
+        ["git worktree add ../side", "git -C src worktree add -b side ../../side", "git worktree add ~/trees/side"]
+    {
+        project.run(command).fails("hidden-worktree").says("git worktree add .worktrees/side").says("--write");
+    }
+    project.outside("! git rev-parse -q --verify side; mkdir ../side");
+    project.inside(&["--write", "../side"], "git worktree add -q ../side").succeeds();
+    project.outside("git -C ../side status; test -e ../side/one.txt");
+}
+
+#[test]
+fn the_closing_hint_ends_with_the_likeliest_cause_and_blames_no_probe() {
+    let project = Project::clean();
+    project.write(".vscode/settings.json", "{}");
+    let run = project.run("touch /_tmp_1 || true; echo >> .vscode/settings.json || true; touch /_tmp_2 /usr/other || true; echo >> .vscode/settings.json");
+    let hints = Vec::from_iter(run.stderr.lines().filter(|line| line.starts_with("stockade: refused")));
+    assert!(
+        hints.iter().any(|hint| hint.contains("settings.json")) && !hints.iter().any(|hint| hint.contains("_tmp_")),
+        "{run:#?}"
+    );
+    project.run("touch /only").fails("stockade: refused write /only");
+}
