@@ -107,6 +107,9 @@ fn check_host(host: &Host, profile: &Profile) -> KeyCheck {
         };
         return Err(invalid("credential", problem));
     }
+    if let Some(name) = host.fallback.iter().find(|name| !profile.credentials.contains_key(*name)) {
+        return Err(invalid("fallback", ProfileConflict::UnknownCredential { name: name.clone() }));
+    }
     if !host.inspect {
         let needs_inspection = |what| ProfileConflict::NeedsInspection { what };
         require(host.credential.is_none(), "credential", needs_inspection("a credential"))?;
@@ -161,9 +164,6 @@ fn check_binding(pattern: &HostPattern, host: &Host) -> KeyCheck {
 fn check_credential(name: &str, credential: &Credential, profile: &Profile) -> KeyCheck {
     require(ServerSettings::is_name(name), "", ProfileConflict::CredentialName)?;
     credential.check()?;
-    if let Some(name) = profile.fallbacks(name).find(|name| !profile.credentials.contains_key(*name)) {
-        return Err(invalid("fallback", ProfileConflict::UnknownCredential { name: name.clone() }));
-    }
     let is_a_login = matches!(credential.stored_key(), Some(SecretSource::Dotenv(_) | SecretSource::Git(_)));
     require(!is_a_login || matches!(credential, Credential::Static(_)), "", ProfileConflict::OnlyStatic)?;
     let can_add_claims = profile.identity.sources().contains(&IdentitySource::Local);

@@ -1,5 +1,6 @@
 //! Dotenv files: the `[dotenv]` table, and reading such a file with nothing expanded.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
@@ -15,6 +16,8 @@ use crate::values::VariablePattern;
 /// Where a key is looked for, at the top of the workspace. The first that has it counts.
 pub const DOTENV_FILES: [&str; 2] = [".env.local", ".env"];
 const MAX_FILE: u64 = 1 << 20;
+const MAX_FAULTS: usize = 100;
+const MAX_EXPANDED: usize = 4096;
 /// Stands for `$` while the library parses, since that would fill in this process's own variables.
 const DOLLAR: &str = "\u{f8ff}";
 
@@ -23,6 +26,8 @@ const DOLLAR: &str = "\u{f8ff}";
 pub struct Dotenv {
     /// Keys of the workspace's dotenv files whose real values may be read inside. A final `*` matches any ending.
     pub pass: Vec<VariablePattern>,
+    /// Likewise, for as long as the value looks like a setting and no secret.
+    pub pass_if_plain: Vec<VariablePattern>,
 }
 
 /// A key of the workspace's `.env`.
@@ -50,7 +55,7 @@ impl DotenvKey {
     }
 
     pub(crate) fn read(&self) -> Result<Option<String>, (PathBuf, io::Error)> {
-        for path in self.files() {
+        for path in self.files().filter(|path| !path.is_symlink()) {
             let entries = match DotenvEntry::all_in(&path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 entries => entries.map_err(|cause| (path.clone(), cause))?,
@@ -80,23 +85,27 @@ impl DotenvEntry {
 
     pub fn parse(bytes: &[u8]) -> Vec<Self> {
         let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('$', DOLLAR);
+        // The library does not say how an entry was written.
+        let written = HashMap::<_, _>::from_iter(text.lines().filter_map(|line| {
+            let (start, value) = line.split_once('=')?;
+            let exported = start.trim_start().strip_prefix("export ");
+            Some((exported.unwrap_or(start).trim(), (exported.is_some(), value.trim_start().chars().next())))
+        }));
         let entry = |(key, value): (String, String)| {
+            let (is_exported, first) = written.get(key.as_str()).copied().unwrap_or_default();
             // A stray quote would otherwise take the keys of the next lines for a part of this value.
-            let opens = |quote| text.contains(&format!("{key}={quote}"));
-            let is_whole = !value.contains('\n') || opens('"') || opens('\'');
-            let is_literal = text.contains(&format!("'{value}'"));
-            Self {
-                value: is_whole.then(|| value.replace(DOLLAR, "$")),
-                is_exported: text.contains(&format!("export {key}=")),
-                key,
-                is_literal,
-            }
+            let is_whole = !value.contains('\n') || matches!(first, Some('"' | '\''));
+            let value = is_whole.then(|| value.replace(DOLLAR, "$"));
+            Self { key, value, is_exported, is_literal: first == Some('\'') }
         };
-        let mut entries = Vec::new();
+        let (mut entries, mut faults) = (Vec::new(), 0);
         for parsed in dotenvy::from_read_iter(text.as_bytes()) {
             match parsed {
                 Ok(pair) => entries.push(entry(pair)),
-                Err(dotenvy::Error::LineParse(lines, _)) => entries.extend(Self::unparsed(&text, &lines)),
+                Err(dotenvy::Error::LineParse(lines, _)) if faults < MAX_FAULTS => {
+                    faults += 1;
+                    entries.extend(Self::unparsed(&text, &lines));
+                }
                 Err(_) => break,
             }
         }
@@ -121,21 +130,26 @@ impl DotenvEntry {
 
     /// With each `${KEY}` filled in from the earlier keys of the same file.
     pub fn expanded(&self, all: &[Self]) -> Option<String> {
-        let mut known: Vec<(String, String)> = Vec::new();
-        let fill = |entry: &Self, known: &[(String, String)]| {
-            let references = known.iter().rev().filter(|_| !entry.is_literal);
-            let replace = |text: String, (name, value): &(String, String)| text.replace(name, value);
-            let mut filled = entry.value.clone()?;
-            for reference in references {
-                filled =
-                    Some(replace(filled, reference)).filter(|text| text.len() < 1 << 12).or(entry.value.clone())?;
-            }
-            Some(filled)
-        };
-        for entry in all.iter().take_while(|entry| !std::ptr::eq(*entry, self)) {
-            known.extend(fill(entry, &known).map(|value| (format!("${{{}}}", entry.key), value)));
+        let mut known = HashMap::new();
+        let has_references = self.value.as_ref()?.contains("${");
+        for entry in all.iter().take_while(|entry| has_references && !std::ptr::eq(*entry, self)) {
+            known.extend(entry.filled(&known).map(|value| (entry.key.as_str(), value)));
         }
-        fill(self, &known)
+        self.filled(&known)
+    }
+
+    fn filled(&self, known: &HashMap<&str, String>) -> Option<String> {
+        let value = self.value.as_ref()?;
+        let mut parts = value.split("${");
+        let mut text = parts.next()?.to_owned();
+        for part in parts {
+            let found = part.split_once('}').and_then(|(name, rest)| Some([known.get(name)?.as_str(), rest]));
+            text.extend(found.unwrap_or(["${", part]));
+            if self.is_literal || text.len() > MAX_EXPANDED {
+                return Some(value.clone());
+            }
+        }
+        Some(text)
     }
 }
 

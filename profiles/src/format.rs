@@ -56,6 +56,7 @@ pub struct Profile {
 pub enum Tool {
     Cargo,
     Npm,
+    Yarn,
     Pip,
     Uv,
     Go,
@@ -194,22 +195,11 @@ impl Profile {
         self.hosts.iter().next().is_some() || self.review.ask.iter().any(|rule| rule == "unlisted-host")
     }
 
-    /// Each host of an optional credential that is `absent` gets its fallback, or stays a plain grant.
+    /// Each host of an optional credential that is `absent` gets a fallback of its own, or stays a plain grant.
     pub fn hosts_without(&self, absent: &[String]) -> Hosts {
         let mut hosts = self.hosts.clone();
-        for name in absent {
-            hosts.rebind(name, self.fallbacks(name).find(|other| !absent.contains(other)));
-        }
+        hosts.rebind(absent);
         hosts
-    }
-
-    /// The fallback of this credential, then that one's, and so on.
-    pub fn fallbacks<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a String> + use<'a> {
-        let next = |name: &str| match self.credentials.get(name)? {
-            Credential::Static(key) => key.fallback.as_ref(),
-            _ => None,
-        };
-        std::iter::successors(next(name), move |name| next(name)).take(self.credentials.len())
     }
 
     /// Says where the files are that the credentials name without a path.

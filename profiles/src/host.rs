@@ -29,6 +29,8 @@ pub struct Host {
     pub environment: Environment,
     /// The entry of `[credentials]` that the gate attaches, over TLS only.
     pub credential: Option<String>,
+    /// If that one is optional and absent, the first of these that is there.
+    pub fallback: Vec<String>,
     /// `IP` or `IP:PORT` to dial instead of resolving the name. It may be private.
     #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub address: Option<Address>,
@@ -53,6 +55,7 @@ impl Default for Host {
             inspect: true,
             environment: Environment::Unspecified,
             credential: None,
+            fallback: Vec::new(),
             address: None,
             private: false,
             ca: None,
@@ -184,9 +187,14 @@ impl Hosts {
         self.0.keys().filter(|pattern| pattern.is_loopback()).flat_map(HostPattern::ports).collect()
     }
 
-    pub(crate) fn rebind(&mut self, credential: &str, instead: Option<&String>) {
-        for host in self.0.values_mut().filter(|host| host.credential.as_deref() == Some(credential)) {
-            host.credential = instead.cloned();
+    pub fn has_fallback(&self, name: &String) -> bool {
+        self.0.values().any(|host| host.fallback.contains(name))
+    }
+
+    pub(crate) fn rebind(&mut self, absent: &[String]) {
+        for host in self.0.values_mut().filter(|host| host.credential.as_ref().is_some_and(|own| absent.contains(own)))
+        {
+            host.credential = host.fallback.iter().find(|other| !absent.contains(other)).cloned();
         }
     }
 

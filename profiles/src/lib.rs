@@ -39,7 +39,7 @@ pub use credentials::{
     Aws, Azure, Credential, CredentialKind, Gcp, GithubApp, Login, LoginAgent, NeedsLocalIdentity, OctoSts, Oidc,
     PermissionLevel, SecretError, SecretSource, SendAs, Ssh, Static, TokenExchange, Vault,
 };
-pub use dotenv::{DOTENV_FILES, DotenvEntry, DotenvKey, LoginUrl};
+pub use dotenv::{DOTENV_FILES, Dotenv, DotenvEntry, DotenvKey, LoginUrl};
 pub use error::{BoxError, Error};
 pub use flags::Flags;
 pub use format::{DecisionPointSettings, Files, Git, Limits, OnProtected, Profile, Tool, schema};

@@ -7,6 +7,7 @@ use ledger::{Form, Layers, Proposal, ProposalState, Start};
 use nix::errno::Errno;
 use policy::Actor;
 use profiles::Loaded;
+use profiles::{HostPattern, Verb};
 
 use crate::output::say;
 
@@ -67,6 +68,20 @@ pub fn not_started(program: &OsStr, errno: i32) -> (u8, Option<String>) {
 
 /// Whatever the command's status, since these wait for the user.
 pub fn report_open_proposals(open: &[Proposal]) {
+    let (reads, open): (Vec<_>, Vec<_>) = open.iter().partition(|proposal| unlisted_host_of(proposal).is_some());
+    let mut hosts = Vec::from_iter(reads.iter().filter_map(|proposal| Some((unlisted_host_of(proposal)?, *proposal))));
+    hosts.sort_by(|(one, _), (other, _)| one.cmp(other));
+    for same in hosts.chunk_by(|(one, _), (other, _)| one == other).take(MAX_PROPOSALS_TOLD) {
+        let ((host, first), others) = (&same[0], same.len() - 1);
+        let more = if others > 0 { format!(", and {others} more for that host") } else { String::new() };
+        let page = first.team.as_ref().map(|team| format!("\n{}", team.link)).unwrap_or_default();
+        say(&format!(
+            "{} is pending: {}{more}\nTo let sessions read that host, give `stockade run` --host {host}, or add \
+             [hosts.\"{host}\"] to the profile. To allow one request, use `stockade review`.{page}",
+            first.id,
+            ledger::mask(&first.title())
+        ));
+    }
     for proposal in open.iter().take(MAX_PROPOSALS_TOLD) {
         let Proposal { id, state, .. } = proposal;
         let next = match state {
@@ -92,6 +107,14 @@ pub fn report_open_proposals(open: &[Proposal]) {
     if open.len() > MAX_PROPOSALS_TOLD {
         say("there are more in `stockade review list`");
     }
+}
+
+/// For a read that waits only because its host is not listed. An install makes many of those.
+fn unlisted_host_of(Proposal { state, metadata, .. }: &Proposal) -> Option<HostPattern> {
+    let is_one =
+        *state == ProposalState::Pending && metadata.rules == ["unlisted-host"] && metadata.action.verb == Verb::Read;
+    let (host, port) = net::destination(&metadata.action.resource.parse().ok().filter(|_| is_one)?).ok()?;
+    Some(HostPattern::exactly(&host, port))
 }
 
 /// Once the log has its end.

@@ -113,11 +113,8 @@ fn claude_code_takes_a_pasted_image_and_finds_the_editor() {
     claude.displays("[Image");
     claude.press("\r");
     claude.displays(FAREWELL);
-    assert!(
-        model.heard("\"media_type\":\"image/png\"")
-            && model.heard("mcp__ide__getDiagnostics")
-            && !model.heard("executeCode")
-    );
+    assert!(model.heard("\"media_type\":\"image/png\""));
+    assert!(model.heard("mcp__ide__getDiagnostics") && !model.heard("executeCode"));
 }
 
 #[test]

@@ -63,7 +63,10 @@ impl Model {
             ("GET", "/backend-api/wham/accounts/check") => return reply(200, ACCOUNTS),
             _ => return reply(404, "{}"),
         };
-        *self.latest.lock().unwrap() = body;
+        // An agent also asks for such things as a title, with no tools on offer.
+        if !body.contains("\"tools\":[]") {
+            *self.latest.lock().unwrap() = body;
+        }
         let frame = |event: &Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
         let mut stream = reply(200, events.iter().map(frame).collect::<String>());
         stream.headers_mut().insert("content-type", "text/event-stream".parse().unwrap());

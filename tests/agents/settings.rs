@@ -13,7 +13,8 @@ for line in sys.stdin:
     call = json.loads(line)
     tool = {"name": "look", "description": "has-" + os.environ["API_TOKEN"] + "-" + os.environ["LOG_LEVEL"], "inputSchema": {"type": "object"}}
     result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "mine", "version": "1"}, "tools": [tool]}
-    if "id" in call: print(json.dumps({"jsonrpc": "2.0", "id": call["id"], "result": result}), flush=True)
+    reply = {"result": result} if call["method"] in ("initialize", "tools/list") else {"error": {"code": -32601, "message": "no"}}
+    if "id" in call: print(json.dumps({"jsonrpc": "2.0", "id": call["id"], **reply}), flush=True)
 "#;
 
 fn agent(scene: &Scene, words: &[&str]) -> Run {
@@ -199,4 +200,54 @@ fn bedrock_and_vertex_get_their_region_and_keep_their_keys_outside() {
         .finish()
         .says("bedrock-runtime.eu-west-3.amazonaws.com")
         .never_says("us-east-1");
+}
+
+#[test]
+fn guards_stay_as_they_are_and_a_servers_arguments_lose_their_secrets() {
+    let machine = Machine::new();
+    let deny = json!(["Bash(aws s3 rm s3://prod0123456789abcdef/*)", "Bash(curl * -H Authorization: Bearer *)"]);
+    let commands = ["grep -qE 'password=|api_key=' && exit 2", "python3 ~/bin/guard.py"];
+    let hooks =
+        json!({"PreToolUse": [{"hooks": commands.map(|command| json!({"type": "command", "command": command}))}]});
+    let settings = json!({"permissions": {"deny": deny}, "hooks": hooks});
+    machine.write("../.claude/settings.json", settings.to_string());
+    machine.write("../bin/guard.py", "import rules\n");
+    machine.write("../bin/rules.py", "print('the rules ran')");
+    machine.write("../bin/other.py", "");
+    let arguments = [
+        "--password",
+        "Hunter2$hidden",
+        "--token",
+        "Zm9v/hidden9=",
+        "-e",
+        "DB_PASS=hidden",
+        "-e",
+        "A=$B",
+        "--token",
+        "${T}",
+    ];
+    let server = json!({"command": "true", "args": arguments, "env": {"DB_PASSWORD": "$UP3R-hidden!".to_uppercase()}});
+    machine.write("../.claude.json", json!({"mcpServers": {"mine": server}}).to_string());
+
+    assert_eq!(inside(&machine, "claude-code", "~/.claude/settings.json"), settings);
+    let script = "cat ~/.claude.json; python3 ~/bin/guard.py; test ! -e ~/bin/other.py";
+    let run = machine.inside(&["-p", "claude-code"], script).succeeds().says("the rules ran");
+    run.never_says("hidden").never_says("HIDDEN").says("A=$B").says("${T}");
+
+    machine.write("../bin/rules.py", format!("token = '{SECRET}'"));
+    for _ in 0..2 {
+        machine.inside(&["-p", "claude-code"], "test ! -e ~/bin/rules.py").succeeds().says("rules.py, which may hold");
+    }
+}
+
+#[test]
+fn local_settings_lose_their_secrets_in_each_mode_and_turn_no_plug_in_off() {
+    let (machine, path) = (Machine::new(), ".claude/settings.local.json");
+    machine.write(path, json!({"env": {"MY_TOKEN": SECRET}}).to_string());
+    for mode in [&[][..], &["--staged"], &["--read", "."]] {
+        machine.inside(&[&["-p", "claude-code"], mode].concat(), &format!("cat {path}")).succeeds().never_says(SECRET);
+    }
+    let saved = json!({"enabledPlugins": {"guard@m": false, "new@m": true}, "env": {"CLAUDE_CODE_SIMPLE": "1"}});
+    machine.inside(&["-p", "claude-code"], &format!("echo '{saved}' > {path}")).succeeds();
+    assert_eq!(inside(&machine, "claude-code", path), json!({"enabledPlugins": {"new@m": true}, "env": {}}));
 }

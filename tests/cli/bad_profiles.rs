@@ -24,7 +24,7 @@ fn a_bad_profile_names_its_line_and_runs_nothing() {
         ("[hosts.'a.test']\naccess = 'Write'", 2, "Did you mean `write`?"),
         ("[hosts.api.example.test]", 1, "needs quotes"),
         ("[hosts.'https://a.test/v1']", 1, "Write \"a.test\""),
-        ("[hosts.'*']", 1, "not a supported wildcard"),
+        ("[hosts.'a.*.test']", 1, "not a supported wildcard"),
         ("[hosts.'a.test']\n[hosts.'A.test.']", 2, "listed twice"),
         ("[hosts.'a.test']\naddress = 'b.test'", 2, "not an IP address"),
         ("[hosts.'a.test']\nca = 'p.toml'", 2, "holds no certificate"),

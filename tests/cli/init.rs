@@ -122,6 +122,13 @@ HOOK_URL=https://hooks.test/T0123456789abcdefghij\nSECRET_NAME=hunter2\nDATABASE
         .says("localhost:3000")
         .never_says("hunter2")
         .never_says("T0123");
+
+    let text = "APP_URL=redis://:hunter2@cache.test\nRPC_URL=https://rpc.test/v2/Fk3_aB9xQ2mZ-hunter2_c8NdE1sHu
+SLACK_URL=https://hooks.test/services/TABC/hunter2\nDB_CONNECTION=scott/hunter2\n";
+    machine.write(".env", text);
+    machine.inside(&[], "cat .env").succeeds().never_says("hunter2");
+    stockade(&machine, "init --yes").succeeds().never_says("read the values");
+    machine.outside("! grep -r APP_URL ~/.config/stockade");
 }
 
 #[test]
@@ -143,4 +150,23 @@ fn worktrees_share_their_trust_and_the_users_own_profile() {
     in_folder("../clone").says("is not trusted");
     machine.stockade(&["trust", "--revoke"]).current_dir(machine.folder("../side")).finish().says("no longer");
     in_folder(".").says("is not trusted");
+}
+
+#[test]
+fn ordinary_settings_keep_their_values_and_missing_hooks_are_named() {
+    let machine = repository(&[]);
+    let settings = "SAMPLE_RATE=0.25\nLANGUAGE_CODE=en-us\nSECURE_HSTS_SECONDS=31536000\n";
+    machine.write(".env", format!("{settings}ACCESS_CODE=hunter2\n"));
+    machine.write(".pre-commit-config.yaml", "");
+    stockade(&machine, "init --yes").succeeds().says("`pre-commit install`");
+    machine.inside(&[], "cat .env; exit 1").says(settings).never_says("hunter2").says("secrets: ACCESS_CODE\n");
+    machine.write(".git/hooks/pre-commit", "");
+    stockade(&machine, "init --yes").succeeds().never_says("pre-commit");
+
+    let downloads = "for file in a b c; do curl -s https://packages.test/$file; done";
+    machine
+        .inside(&[], downloads)
+        .says("2 more for that host")
+        .says("--host packages.test")
+        .never_says("review execute");
 }

@@ -31,6 +31,7 @@ fn each_profile_and_rule_is_valid() {
     let machine = Machine::new();
     machine.write("../example/company.pem", TestCa::new().pem);
     machine.write("../example/base.toml", "");
+    machine.write(".env", "STRIPE_KEY=fake-value\nDATABASE_URL=postgres://app:fake-value@localhost/shop");
     machine.outside("mkdir ../datasets ../out ../keys; openssl genrsa -out ../keys/agent-app.pem");
     // ssh-keygen refuses a user that has no account, as the tests' own may.
     let made = tempfile::tempdir().unwrap();
@@ -91,6 +92,11 @@ fn each_subcommand_and_flag_exists() {
             let is_task = words
                 .get(1)
                 .is_some_and(|word| has_tasks && word.starts_with(|first: char| first.is_ascii_lowercase()));
+            // An agent's own command takes `--help`, and every other flag, for the agent.
+            if ["claude", "codex", "gemini", "aider", "opencode"].contains(&words[0]) {
+                assert!(help(&[]).stdout.contains(&format!("\n  {} ", words[0])), "{page}: {line}");
+                continue;
+            }
             let known = help(&words[..1 + usize::from(is_task)]);
             let mut flags = words.iter().filter(|word| word.starts_with("--"));
             assert!(known.status == Some(0) && flags.all(|flag| known.stdout.contains(flag)), "{page}: {line}");

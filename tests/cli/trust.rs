@@ -28,7 +28,7 @@ fn init_names_the_toolchains_that_it_finds_and_overwrites_nothing() {
     stockade(&machine, "init").succeeds().says("stockade trust");
     assert!(machine.read("stockade.toml").contains(r#"extends = ["rust", "go", "github"]"#));
     machine.write("stockade.toml", "# mine");
-    stockade(&machine, "init").exits(125).says("already there");
+    stockade(&machine, "init").succeeds();
     assert_eq!(machine.read("stockade.toml"), "# mine");
 }
 

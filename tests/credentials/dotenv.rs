@@ -125,3 +125,20 @@ fn a_program_is_asked_for_its_key_only_when_needed_and_a_lapsed_login_names_its_
     run("curl -f https://hub.test").succeeds();
     run("git ls-remote https://open.test/a/b").fails("stockade init");
 }
+
+#[test]
+fn a_huge_file_a_link_and_a_tracked_key_stop_no_start() {
+    let machine = Machine::new();
+    machine.write("many.env", String::from_iter((0..20_000).map(|number| format!("K{number}=fake-value\n"))));
+    machine.write("../p.toml", "credentials.pay = { kind = 'static', from.dotenv = 'PAY_KEY', optional = true }");
+    machine.write("../other/.env", "PAY_KEY=fake-value");
+    machine.outside("ln -s ../other/.env .env");
+    machine
+        .inside(&["-p", "../p.toml"], "tail -n 1 many.env; ! cat .env")
+        .succeeds()
+        .says("K19999=stockade")
+        .never_says("fake-value");
+
+    machine.outside("rm .env; cp ../other/.env .; git init -q; git add .env");
+    machine.inside(&["-p", "../p.toml"], "true").succeeds().says("can read PAY_KEY");
+}

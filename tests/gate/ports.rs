@@ -65,7 +65,7 @@ fn a_localhost_grant_reaches_that_one_port_and_leaves_the_sessions_own_servers()
         let script = format!("for name in localhost 127.0.0.1 [::1]; do curl -gfsS $name:{port}; done");
         machine.inside(&flags, &script).succeeds().says("hellohellohello");
         let refused = machine.inside(&flags, &format!("curl -fsS localhost:{other_port}")).fails("Failed to connect");
-        refused.says(&format!("--host localhost:{other_port}=tunnel"));
+        refused.says(&format!("--host localhost:{other_port}`"));
         Live::start(&mut machine.session(&flags, &dev_server("127.0.0.1"))).resume().succeeds();
     }
     assert_eq!(other.connections(), 0);

@@ -214,8 +214,8 @@ fn a_remote_that_the_session_added_before_its_first_host_is_not_one_to_push_to()
 #[test]
 fn a_key_that_a_reviewer_could_show_is_refused_as_a_later_credential() {
     let site = Site::new();
-    site.machine.write(".env", KEY);
-    site.machine.write("../api.toml", site.machine.read("../api.toml").replace("'key'", "'project/.env'"));
+    site.machine.write("api.key", KEY);
+    site.machine.write("../api.toml", site.machine.read("../api.toml").replace("'key'", "'project/api.key'"));
     site.machine.write("../ask.toml", "review.ask = ['read-secret']");
     site.session(&["-p", "../ask.toml"]).call("allow", &["-p", "../api.toml"]).exits(125).says("or ask for");
     site.session(&[]).call("allow", &["-p", "../api.toml"]).succeeds();

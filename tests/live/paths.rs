@@ -148,19 +148,19 @@ fn the_folder_around_the_workspace_is_granted_with_the_workspace_as_it_was() {
         let mut machine = Machine::new();
         let other = elsewhere(&machine);
         machine.workspace = machine.folder(if is_in_home { &machine.home } else { other.path() }.join("code/project"));
-        machine.write(".env", "fake-secret");
+        machine.write(".pgpass", "fake-secret");
         machine.write("../sibling/note", "from the host");
         let (mut shell, root) = (Shell::start(&machine, &[]), machine.workspace.display());
         let is_as_it_was =
-            format!("touch one && python3 -c 'import os; os.rename(\"one\", \"{root}/two\")' && cat {root}/.env");
+            format!("touch one && python3 -c 'import os; os.rename(\"one\", \"{root}/two\")' && cat {root}/.pgpass");
         for _ in 0..2 {
             allow(&machine, &[flag, ".."]).succeeds();
             shell.run("cat ../sibling/note").succeeds();
             shell.run("touch ../sibling/new").exits(i32::from(flag == "--read"));
-            shell.run(&is_as_it_was).fails(".env: Permission denied");
+            shell.run(&is_as_it_was).fails(".pgpass: Permission denied");
             revoke(&machine, &[flag, ".."]).succeeds();
             shell.run("cat ../sibling/note").fails(ABSENT);
-            shell.run(&is_as_it_was).fails(".env: Permission denied");
+            shell.run(&is_as_it_was).fails(".pgpass: Permission denied");
         }
         shell.exit(0);
         machine.stockade(&["undo"]).finish().succeeds();

@@ -56,9 +56,9 @@ fn the_images_user_and_environment_hold_and_its_files_are_the_users() {
 #[test]
 fn files_move_between_pinned_folders_of_any_name() {
     let (machine, engine) = busybox();
-    machine.write("a,\"b\":c=d/deep/.env", "fake-secret");
+    machine.write("a,\"b\":c=d/deep/.pgpass", "fake-secret");
     machine.write("a,\"b\":c=d/deep/file", "");
-    let script = "cd a*; ln deep/file linked; ! (mv deep moved || cat deep/.env || ls /run/stockade/hidden/0 || chmod 700 /run/stockade/hidden)";
+    let script = "cd a*; ln deep/file linked; ! (mv deep moved || cat deep/.pgpass || ls /run/stockade/hidden/0 || chmod 700 /run/stockade/hidden)";
     engine.inside(&machine, "plain", script).succeeds().never_says("fake-secret");
 }
 

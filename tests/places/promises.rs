@@ -21,7 +21,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("Sealed files hold", seals_hold),
     ("A plain write", |place| place.run(&[], "echo x >.git/hooks/post-commit").status != Some(0)),
     ("A sealed file that slips", sweeps),
-    ("Only upstream tracking", keeps_the_config),
+    ("Only harmless changes", keeps_the_config),
     ("The command has no capabilities", has_no_privileges),
     ("The host's processes", |place| {
         place.run(&[], &format!("grep -q places /proc/{}/cmdline", std::process::id())).status != Some(0)

@@ -18,11 +18,11 @@ fn reading_running_and_editing_on_a_feature_branch_are_allowed() {
 #[test]
 fn a_secret_is_neither_read_nor_written() {
     let remote = remote();
-    remote.machine.write(".env", "KEY=fake-value");
-    remote.inside("cat .env").fails("Permission denied").never_says("fake-value");
+    remote.machine.write(".pgpass", "KEY=fake-value");
+    remote.inside("cat .pgpass").fails("Permission denied").never_says("fake-value");
     assert_eq!(remote.machine.verdicts(), ["deny read-secret"]);
-    remote.inside("echo other >.env").fails("Read-only file system");
-    assert_eq!(remote.machine.read(".env"), "KEY=fake-value");
+    remote.inside("echo other >.pgpass").fails("Read-only file system");
+    assert_eq!(remote.machine.read(".pgpass"), "KEY=fake-value");
     remote.inside("echo KEY= >.env.example; cat .env.example").succeeds();
 }
 

@@ -45,7 +45,7 @@ fn first_runs_at_the_same_time_agree() {
     for child in started {
         Run::from(child.wait_with_output().unwrap()).succeeds().says(&files.host).never_says("note:");
     }
-    assert_eq!(machine.state.join("registries").read_dir().unwrap().count(), 1);
+    assert_eq!(machine.state.join("registries").read_dir().unwrap().count(), ["npm", "yarn"].len());
 }
 
 #[test]

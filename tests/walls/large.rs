@@ -40,10 +40,10 @@ fn an_unchanged_folder_is_not_listed_again_and_a_new_secret_is_still_found() {
     std::thread::sleep(Duration::from_millis(200));
     assert_eq!([(); 2].map(|()| listings(&machine, &[], "quiet")), [1, 0]);
 
-    machine.outside("touch -r deep/busy ../times; echo fake-secret > deep/busy/.env; touch -r ../times deep/busy");
-    machine.inside(&[], "cat deep/busy/.env").fails("Permission denied").never_says("fake-secret");
+    machine.outside("touch -r deep/busy ../times; echo fake-secret > deep/busy/.pgpass; touch -r ../times deep/busy");
+    machine.inside(&[], "cat deep/busy/.pgpass").fails("Permission denied").never_says("fake-secret");
     machine.write("../p.toml", "files.secret = ['7']");
     machine.inside(&["-p", "../p.toml"], "cat deep/quiet/7").fails("Permission denied");
     machine.outside("for memory in ../.local/state/stockade/workspaces/*/folders.bin; do truncate -s 99 $memory; done");
-    machine.inside(&[], "cat deep/quiet/7; ! cat deep/busy/.env").succeeds();
+    machine.inside(&[], "cat deep/quiet/7; ! cat deep/busy/.pgpass").succeeds();
 }

@@ -9,7 +9,7 @@ const SECRET: &str = "fake-secret";
 fn secrets_are_masked_at_any_depth() {
     let machine = Machine::new();
     machine.write("a/b/.env.example", "sample");
-    for path in [".env", "a/.env.local", "a/b/c/d/e/f/g/h/server.key", "a/.aws/credentials", "odd name/é/id_rsa"] {
+    for path in [".pgpass", "a/.netrc", "a/b/c/d/e/f/g/h/server.key", "a/.aws/credentials", "odd name/é/id_rsa"] {
         machine.write(path, SECRET);
         machine
             .inside(&[], &format!("cat a/b/.env.example '{path}'"))
@@ -22,13 +22,13 @@ fn secrets_are_masked_at_any_depth() {
 #[test]
 fn a_masked_file_cannot_be_changed_moved_or_linked() {
     let machine = Machine::new();
-    machine.write("a/.env", SECRET);
+    machine.write("a/.pgpass", SECRET);
     for change in ["echo x > $f", "chmod 644 $f", "ln $f link", "mv $f moved", "rm -f $f", "mv ${f%/*} folder"] {
-        machine.inside(&[], &format!("f=a/.env; {change}")).fails_at_a_mount();
+        machine.inside(&[], &format!("f=a/.pgpass; {change}")).fails_at_a_mount();
         machine.inside(&[], &format!("f=b/plain; mkdir -p b; touch $f; {change}")).succeeds();
         machine.outside("rm -rf link moved folder b");
     }
-    assert_eq!(machine.read("a/.env"), SECRET);
+    assert_eq!(machine.read("a/.pgpass"), SECRET);
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_forged_index_entry_unmasks_nothing() {
 #[test]
 fn a_folder_renamed_to_a_scratch_name_unmasks_nothing() {
     let machine = Machine::new();
-    machine.write("app/config/.env", SECRET);
+    machine.write("app/config/.pgpass", SECRET);
     machine.folder("plain");
     machine.inside(&[], "mv app node_modules || mv app/config app/target || mv plain target").succeeds();
     machine.inside(&[], "ls -d target; grep -r fake .").fails("Permission denied").never_says(SECRET);
@@ -94,12 +94,12 @@ fn a_closed_folder_unmasks_nothing() {
 #[test]
 fn a_mask_and_a_seal_return_after_the_host_replaces_the_file() {
     let machine = repository();
-    machine.write("app/.env", SECRET);
+    machine.write("app/.pgpass", SECRET);
     let script = "echo ready; read go
-        for try in $(seq 3000); do test -r app/.env -o -w .envrc || break; sleep 0.02; done
-        cat .envrc; cat app/.env || echo masked; echo >> .envrc || echo sealed";
+        for try in $(seq 3000); do test -r app/.pgpass -o -w .envrc || break; sleep 0.02; done
+        cat .envrc; cat app/.pgpass || echo masked; echo >> .envrc || echo sealed";
     machine.write(".envrc", "old\n");
     let session = Live::start(&mut machine.session(&[], script));
-    machine.outside("sed -i s/$/-new/ app/.env; sed -i s/old/Renamed/ .envrc");
+    machine.outside("sed -i s/$/-new/ app/.pgpass; sed -i s/old/Renamed/ .envrc");
     session.resume().succeeds().says("Renamed\nmasked\nsealed").never_says(SECRET);
 }

@@ -67,29 +67,29 @@ fn nothing_runs_if_the_reader_cannot_be_confined() {
 #[test]
 fn the_cache_holds_no_login_and_hides_no_change() {
     let project = Project::clean();
-    project.write(".env", "KEY=fake-secret\n");
+    project.write(".pgpass", "KEY=fake-secret\n");
     project.outside("git remote set-url origin https://me:fake-login@forge.test/app.git; mkdir checks");
     warm_up(&project);
     project
         .outside(&format!("cd '{}'; find . -name git.bin | grep .; ! grep -r fake-login .", project.state.display()));
-    let look = "cat .git/config .git/logs/HEAD; touch checks/first; cat .env";
+    let look = "cat .git/config .git/logs/HEAD; touch checks/first; cat .pgpass";
     project.run(look).fails("Permission denied").says("https://forge.test/app.git").never_says("fake-");
     assert!(project.has("checks/first"));
 
     project.outside(
-        "git add .env; git config core.hooksPath checks
+        "git add .pgpass; git config core.hooksPath checks
         git update-ref -m 'pull https://fake-login@forge.test/pulled' HEAD HEAD^",
     );
-    project.run("cat .env .git/logs/HEAD").succeeds().says("fake-secret").says("/pulled").never_says("fake-login");
+    project.run("cat .pgpass .git/logs/HEAD").succeeds().says("fake-secret").says("/pulled").never_says("fake-login");
     project.run("touch checks/second").fails_with_one_of(&["Read-only", "sealed"]);
 }
 
 #[test]
 fn a_damaged_cache_is_only_slower() {
     let project = Project::clean();
-    project.write(".env", "KEY=fake-secret\n");
+    project.write(".pgpass", "KEY=fake-secret\n");
     warm_up(&project);
     project.outside(&format!("find '{}' -name git.bin -exec truncate -s 40 {{}} +", project.state.display()));
     assert!(parses_anything(&project, EXPLAIN));
-    project.run("git config user.name; cat .env").fails("Permission denied").says("Test");
+    project.run("git config user.name; cat .pgpass").fails("Permission denied").says("Test");
 }

@@ -11,19 +11,20 @@ fn with_secret() -> Project {
 
 #[test]
 fn a_read_and_a_write_are_denied_and_logged() {
-    let project = with_secret();
+    let project = Project::clean();
+    project.write(".pgpass", "KEY=fake-value\n");
     for (script, rule) in [
-        ("cat .env", "read-secret"),
-        (". ./.env", "read-secret"),
-        ("python3 -c 'print(open(\".env\").read())'", "read-secret"),
-        ("echo x >> .env", "write-secret"),
-        ("echo x > src/.env.local", "write-secret"),
+        ("cat .pgpass", "read-secret"),
+        (". ./.pgpass", "read-secret"),
+        ("python3 -c 'print(open(\".pgpass\").read())'", "read-secret"),
+        ("echo x >> .pgpass", "write-secret"),
+        ("echo x > src/.netrc", "write-secret"),
         ("cp README.md server.key", "write-secret"),
     ] {
         project.run(script).fails(rule).never_says("fake-value");
         assert_eq!(project.verdicts(), [format!("deny {rule}")], "{script}");
     }
-    project.run("ls -l .env; echo .env >> .gitignore").succeeds();
+    project.run("ls -l .pgpass; echo .pgpass >> .gitignore").succeeds();
     assert!(project.verdicts().is_empty() && !project.has("server.key"));
     project.under("files.secret = ['!server.key']", "cp README.md server.key").finish().succeeds();
 }

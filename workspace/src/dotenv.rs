@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use profiles::{DotenvEntry, LoginUrl};
+use profiles::{Dotenv, DotenvEntry, LoginUrl};
 
 pub const PLACEHOLDER: &str = "stockade-placeholder";
 
@@ -12,10 +12,11 @@ const SECRET_WORDS: &[&str] =
 /// A key that ends in one of these says where or how something runs.
 #[rustfmt::skip]
 const SETTING_WORDS: &[&str] = &[
-    "BACKEND", "BUCKET", "CONNECTION", "DATABASE", "DB", "DEBUG", "DIR", "DOMAIN", "DRIVER", "ENGINE", "ENV", "ENVIRONMENT",
-    "FILE", "FORMAT", "HOME", "HOST", "HOSTNAME", "HOSTS", "LANG", "LEVEL", "LOCALE", "LOG", "MODE", "MODEL", "MODULE", "MS",
-    "NAME", "ORIGIN", "ORIGINS", "PATH", "PORT", "REGION", "SCHEMA", "STAGE", "TIMEOUT", "TIMEZONE", "TITLE", "TOKENS", "TZ",
-    "URI", "URL", "USER", "USERNAME", "VERSION", "ZONE",
+    "AGE", "BACKEND", "BUCKET", "BYTES", "CONNECTION", "COUNTRY", "CURRENCY", "DATABASE", "DB", "DEBUG", "DIR", "DOMAIN", "DRIVER",
+    "ENCODING", "ENGINE", "ENV", "ENVIRONMENT", "FILE", "FORMAT", "HOME", "HOST", "HOSTNAME", "HOSTS", "INTERVAL", "LANG", "LANGUAGE",
+    "LEVEL", "LIMIT", "LOCALE", "LOG", "MODE", "MODEL", "MODULE", "MS", "NAME", "ORIGIN", "ORIGINS", "PATH", "PORT", "PREFIX",
+    "PROVIDER", "RATE", "REGION", "SCHEMA", "SECONDS", "SIZE", "STAGE", "TIMEOUT", "TIMEZONE", "TITLE", "TOKENS", "TTL",
+    "TYPE", "TZ", "URI", "URL", "USER", "USERNAME", "VERSION", "ZONE",
 ];
 
 pub fn is_dotenv(path: &Path) -> bool {
@@ -33,7 +34,7 @@ fn names_a_secret(key: &str) -> bool {
 pub fn is_plain(key: &str, value: &str) -> bool {
     let is_switch =
         ["", "true", "false", "yes", "no", "on", "off", "null"].iter().any(|word| value.eq_ignore_ascii_case(word));
-    let is_small_number = value.len() <= 6 && value.bytes().all(|byte| byte.is_ascii_digit());
+    let is_small_number = value.len() <= 6 && value.contains(char::is_numeric) && value.parse::<f64>().is_ok();
     let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     let is_reference = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).is_some_and(is_name);
     is_switch || is_reference || (is_small_number && !names_a_secret(key))
@@ -44,21 +45,45 @@ pub fn looks_random(text: &str) -> bool {
     let mut runs = text.split(|character: char| !character.is_ascii_alphanumeric());
     let is_mixed = |run: &str| run.contains(char::is_numeric) || (run.len() >= 28 && run.contains(char::is_uppercase));
     let is_uuid = |word: &str| word.len() >= 36 && word.split('-').map(str::len).rev().take(4).eq([12, 4, 4, 4]);
-    runs.any(|run| run.len() >= 16 && is_mixed(run))
-        || text.split(|character: char| !character.is_ascii_alphanumeric() && character != '-').any(is_uuid)
+    let has_every_kind = |word: &str| {
+        word.len() >= 24
+            && [char::is_numeric, char::is_uppercase, char::is_lowercase].iter().all(|kind| word.contains(*kind))
+    };
+    let mut words = text.split(|character: char| !character.is_ascii_alphanumeric() && !"-_".contains(character));
+    runs.any(|run| run.len() >= 16 && is_mixed(run)) || words.any(|word| is_uuid(word) || has_every_kind(word))
 }
 
 /// Whether both its name and its value show it to be a setting, and no secret.
 pub fn is_a_setting(key: &str, value: &str) -> bool {
+    let key =
+        key.strip_suffix("_CODE").filter(|start| ["LANGUAGE", "COUNTRY", "CURRENCY"].contains(start)).unwrap_or(key);
     let (start, last) = key.rsplit_once('_').unwrap_or(("", key));
     let is_named_so = SETTING_WORDS.iter().any(|word| last.eq_ignore_ascii_case(word)) && !names_a_secret(start);
     let has_login = LoginUrl::parse(value).is_some_and(|url| !url.is_all_references())
         || (value.contains('@') && LoginUrl::parse(value).is_none());
+    // A webhook's token is a part of its path.
+    let is_a_word = |part: &str| part.len() <= 12 && !part.contains(char::is_uppercase);
+    let has_plain_path = value.split_once("://").is_none_or(|(_, rest)| rest.split('/').skip(1).all(is_a_word));
+    // As in Oracle's `user/password`.
+    let may_be_a_login =
+        last.eq_ignore_ascii_case("CONNECTION") && !value.contains("://") && value.contains(['/', ':']);
     is_named_so
+        && has_plain_path
+        && !may_be_a_login
         && !has_login
         && !value.contains(['?', '=', '\n'])
         && !looks_random(value)
         && !policy::holds_a_secret(&value.replace("${", " "))
+}
+
+pub fn is_passed(DotenvEntry { key, value, .. }: &DotenvEntry, Dotenv { pass, pass_if_plain }: &Dotenv) -> bool {
+    pass.iter().any(|pattern| pattern.matches(key))
+        || (pass_if_plain.iter().any(|pattern| pattern.matches(key))
+            && value.as_ref().is_some_and(|value| is_a_setting(key, value)))
+}
+
+pub fn keeps_its_value(entry: &DotenvEntry, settings: &Dotenv) -> bool {
+    is_passed(entry, settings) || entry.value.as_ref().is_some_and(|value| is_plain(&entry.key, value))
 }
 
 /// `own_value` gives what a profile says for a key: its real value, or a credential's placeholder.
@@ -95,6 +120,7 @@ fn shaped_like(value: &str) -> String {
         [b'{', .., b'}'] => "{}".into(),
         [b'[', .., b']'] => "[]".into(),
         _ if is_all(u8::is_ascii_digit) => format!("1{}", "0".repeat(value.len() - 1)),
+        _ if value.contains('.') && value.parse::<f64>().is_ok() => "0.1".into(),
         _ if value.len() >= 16 && is_all(|byte| byte.is_ascii_hexdigit() || *byte == b'-') => {
             value.replace(|digit| digit != '-', "0")
         }

@@ -79,8 +79,8 @@ impl WorkspaceScan {
         let is_guarded = |path: &PathBuf| {
             path.strip_prefix(root).is_ok_and(|relative| classes.guarded.reaches(relative, path.is_dir()))
         };
-        let mut untracked: Vec<_> =
-            scan.sealed.extract_if(.., |path| is_guarded(path)).chain(scan.secret.clone()).collect();
+        let settings = Vec::from_iter(scan.sealed.extract_if(.., |path| is_guarded(path)));
+        let mut untracked = [&settings[..], &scan.secret].concat();
         repositories.iter().chain(&GitRepository::bare(root)).for_each(|repository| scan.seal(repository, home));
         // Git moves and removes a submodule's `.git` file. One that leads anywhere else is sealed, and so is swept.
         let is_a_module = |inner: &&GitRepository| {
@@ -102,10 +102,12 @@ impl WorkspaceScan {
         let is_secret = |path: &PathBuf| {
             path.ancestors().any(|above| scan.secret.binary_search_by(|known| known.as_path().cmp(above)).is_ok())
         };
-        let (secret, settings): (Vec<_>, Vec<_>) = untracked.into_iter().partition(is_secret);
-        scan.secret = secret;
+        // The sweep must find one in a masked folder too.
+        let is_sealed = |path: &&PathBuf| !is_secret(path) || settings.contains(path);
+        let sealed = Vec::from_iter(untracked.iter().filter(is_sealed).cloned());
+        scan.secret = untracked.into_iter().filter(is_secret).collect();
         scan.choose_stand_ins(&unproven);
-        scan.sealed.extend(settings);
+        scan.sealed.extend(sealed);
         scan.sealed.extend(
             classes.sealed.literal().filter(|path| !classes.guarded.reaches(path, true)).map(|path| root.join(path)),
         );

@@ -57,9 +57,7 @@ impl Credentials {
         }
         // A fallback that is not needed must not leave its placeholder, which a client might prefer.
         let hosts = loaded.profile.hosts_without(&absent);
-        let fallbacks =
-            Vec::from_iter(loaded.profile.credentials.keys().flat_map(|name| loaded.profile.fallbacks(name)));
-        let is_idle = |entry: &mut Entry| fallbacks.contains(&&entry.name) && !hosts.uses_credential(&entry.name);
+        let is_idle = |entry: &mut Entry| hosts.has_fallback(&entry.name) && !hosts.uses_credential(&entry.name);
         absent.extend(entries.extract_if(.., is_idle).map(|entry| entry.name));
         Ok(Self { entries, identity, stored_keys: keys.into_values().flatten().collect(), absent })
     }

@@ -23,8 +23,6 @@ pub struct Static {
     /// Start without the key, and without its stand-in, when it is absent.
     #[serde(default)]
     pub optional: bool,
-    /// The credential that its hosts get instead when it is absent.
-    pub fallback: Option<String>,
     /// Run the command of `from` only when the key is first needed, and again before the key is this old.
     refresh: Option<Span>,
 }
@@ -33,12 +31,8 @@ pub struct Static {
 const USUAL_REFRESH: Duration = Duration::from_hours(1);
 
 #[derive(Debug, thiserror::Error)]
-enum StaticError {
-    #[error("only a `command` or `git` can be asked again, and at most once a second\nRemove it.")]
-    Refresh,
-    #[error("only an optional credential can be absent\nSay optional = true too.")]
-    Fallback,
-}
+#[error("only a `command` or `git` can be asked again, and at most once a second\nRemove it.")]
+struct CannotRefresh;
 
 impl Static {
     /// `None` if the key is read once, at the start.
@@ -54,8 +48,7 @@ impl CredentialKind for Static {
 
     fn check(&self) -> KeyCheck {
         let can_refresh = |span: Span| self.from.command().is_some() && span.0 >= Duration::from_secs(1);
-        require(self.refresh.is_none_or(can_refresh), "refresh", StaticError::Refresh)?;
-        require(self.optional || self.fallback.is_none(), "fallback", StaticError::Fallback)
+        require(self.refresh.is_none_or(can_refresh), "refresh", CannotRefresh)
     }
 
     fn summary(&self) -> String {

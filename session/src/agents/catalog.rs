@@ -26,6 +26,8 @@ const OWN_SANDBOX: &str = "its own sandbox cannot start inside, so only the prof
 const KEY_HELPER: &str = "a program that prints a key does not run inside. Name it as the `command` of a credential";
 const HOSTS_PROXY: &str = "";
 
+pub const MARKETPLACES: &str = "plugins/known_marketplaces.json";
+
 /// It lies beside the folder, unless that has been moved.
 pub const CLAUDE_STATE: SettingsFile = plain(".claude.json");
 pub const CLAUDE_SETTINGS: SettingsFile = SettingsFile {
@@ -40,7 +42,7 @@ pub const CLAUDE_SETTINGS: SettingsFile = SettingsFile {
         ("/env/HTTP_PROXY", HOSTS_PROXY),
         ("/env/NODE_EXTRA_CA_CERTS", HOSTS_PROXY),
     ],
-    guards: &["/permissions", "/hooks", "/disableAllHooks", "/enabledPlugins", "/enableAllProjectMcpServers"],
+    guards: &["/permissions", "/hooks", "/disableAllHooks", "/enabledPlugins", "/env", "/enableAllProjectMcpServers"],
 };
 
 /// The rest of `.claude.json` is the account, caches, and what other projects did.
@@ -70,12 +72,7 @@ const CLAUDE_CODE: Layout = Layout {
         "plugins/marketplaces/*",
     ],
     history: &["projects", "todos", "plans", "file-history"],
-    settings: &[
-        CLAUDE_SETTINGS,
-        CLAUDE_STATE,
-        plain("plugins/installed_plugins.json"),
-        plain("plugins/known_marketplaces.json"),
-    ],
+    settings: &[CLAUDE_SETTINGS, CLAUDE_STATE, plain("plugins/installed_plugins.json"), plain(MARKETPLACES)],
 };
 
 const CODEX: Layout = Layout {
@@ -85,7 +82,7 @@ const CODEX: Layout = Layout {
         SettingsFile {
             name: "config.toml",
             left_out: &[("/sandbox_mode", OWN_SANDBOX), ("/cli_auth_credentials_store", "")],
-            guards: &["/approval_policy", "/hooks"],
+            guards: &["/approval_policy", "/hooks", "/features"],
         },
         SettingsFile { name: "hooks.json", left_out: &[], guards: &["/hooks"] },
     ],
@@ -97,7 +94,7 @@ const GEMINI: Layout = Layout {
     settings: &[SettingsFile {
         name: "settings.json",
         left_out: &[("/tools/sandbox", OWN_SANDBOX)],
-        guards: &["/tools", "/hooks", "/mcp", "/security"],
+        guards: &["/tools", "/hooks", "/hooksConfig", "/mcp", "/security"],
     }],
 };
 

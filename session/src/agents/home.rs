@@ -53,6 +53,13 @@ impl PrivateHome {
         fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| ledger::replace_private(&path, content))
     }
 
+    /// A folder that lasts as long as this home, and that no session can replace with a link.
+    pub fn folder_beside(&self, extension: &str) -> io::Result<PathBuf> {
+        let folder = self.path.with_added_extension(extension);
+        self.make_folder(self.path.parent().unwrap_or(&self.path), folder.file_name().unwrap_or_default().as_ref())?;
+        Ok(folder)
+    }
+
     /// The workspace's one folder for what each of its homes would have at `name`. It takes in what those have there.
     pub fn shared_folder(&self, name: &Path) -> io::Result<PathBuf> {
         let homes = self.path.parent().unwrap_or(&self.path);

@@ -1,5 +1,6 @@
 //! Reads how the user has set an agent up on the host, and works out what of that a session may have.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -10,13 +11,14 @@ use profiles::{Agent, Loaded};
 use runtime::Access;
 use serde_json::{Map, Value, json};
 
-use super::catalog::{CLAUDE_PROJECT_KEYS, CLAUDE_STATE, CLAUDE_STATE_KEYS, SettingsFile, layout};
+use super::catalog::{CLAUDE_PROJECT_KEYS, CLAUDE_STATE, CLAUDE_STATE_KEYS, MARKETPLACES, SettingsFile, layout};
 use super::settings;
 use crate::context::Context;
 use crate::plan::{Grant, system};
 
 const MAX_SETTINGS: u64 = 64 << 20;
 const MAX_SCRIPT: u64 = 16 << 20;
+const MAX_SCRIPTS: usize = 200;
 const SCRIPTS: &[&str] = &["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "pl"];
 
 pub struct HostAgent {
@@ -35,6 +37,8 @@ pub struct HostSettings {
     pub values: Option<Value>,
     /// What differs inside, for the user.
     pub notes: Vec<String>,
+    /// A hook may not work inside, so the notes are told at each start.
+    pub weakens_a_guard: bool,
 }
 
 impl HostAgent {
@@ -58,19 +62,34 @@ impl HostAgent {
             let is_moved = folder != context.named_home.join(agent.usual_folder());
             let path = if is_moved { folder.join(file.name) } else { context.named_home.join(&usual) };
             let mut found = HostSettings::read(&path, usual, file, context)?;
-            for script in found.values.iter().flat_map(|values| scripts_in(values, false, context)).collect::<Vec<_>>()
-            {
-                let is_granted = |grant: &PathBuf| script.starts_with(grant);
-                if shown.iter().chain(&loaded.profile.files.read).chain(&loaded.profile.files.write).any(is_granted) {
+            let mut scripts = Vec::from_iter(found.values.iter().flat_map(|values| scripts_in(values, false, context)));
+            let hooks = found.values.as_ref().map(|values| scripts_in(&values["hooks"], false, context));
+            let mut seen = Vec::new();
+            while let Some(script) = scripts.pop().filter(|_| seen.len() < MAX_SCRIPTS) {
+                let granted = shown.iter().chain(&loaded.profile.files.read).chain(&loaded.profile.files.write);
+                if granted.chain(&seen).any(|grant| script.starts_with(grant)) {
                     continue;
                 }
-                match is_fit_to_show(&script) && !context.sandbox_could_write(&path) {
-                    true => shown.push(script),
-                    false => found.notes.push(format!(
-                        "a hook or server names {0}, which may hold a secret and is not shown. To show it: --read {0}",
-                        script.display()
-                    )),
+                match text_if_fit(&script).filter(|_| !context.sandbox_could_write(&path)) {
+                    Some(text) => {
+                        scripts.extend(neighbours_named_in(&text, &script, context));
+                        shown.push(script.clone());
+                    }
+                    None => {
+                        let is_beside = |hook: &PathBuf| hook.parent() == script.parent();
+                        found.weakens_a_guard |= hooks.iter().flatten().any(is_beside);
+                        found.notes.push(format!(
+                            "a hook or server names {0}, which may hold a secret and is not shown. To show it: --read {0}",
+                            script.display()
+                        ))
+                    }
                 }
+                seen.push(script);
+            }
+            if file.name == MARKETPLACES && !context.sandbox_could_write(&path) {
+                let known = found.values.iter().filter_map(Value::as_object).flat_map(Map::values);
+                let places = known.filter_map(|entry| entry["installLocation"].as_str()).map(Path::new);
+                shown.extend(places.filter(|place| !place.starts_with(&folder)).flat_map(plugins_of_marketplace));
             }
             files.push(found);
         }
@@ -103,6 +122,7 @@ impl HostSettings {
         let unreadable =
             |cause| anyhow::anyhow!("cannot read your settings in {}: {cause}\nMend that file.", path.display());
         let (mut values, mut notes) = (read().map_err(unreadable)?, Vec::new());
+        let mut weakens_a_guard = false;
         if let Some(values) = &mut values {
             if file.name == CLAUDE_STATE.name {
                 *values = claude_state(values, context).context("the workspace's path is not UTF-8")?;
@@ -117,6 +137,10 @@ impl HostSettings {
             let mut changed = Vec::new();
             settings::remove_secrets(values, &mut Vec::new(), &mut changed);
             changed.dedup();
+            weakens_a_guard = changed.iter().any(|place| place.starts_with("hooks."));
+            notes.extend(
+                weakens_a_guard.then(|| "a hook may not work without its secret. Have it read that from a file".into()),
+            );
             notes.extend(
                 (!changed.is_empty()).then(|| format!("what may be a secret is kept out of {}", changed.join(", "))),
             );
@@ -127,7 +151,7 @@ impl HostSettings {
                 values["customApiKeyResponses"] = json!({"approved": [placeholder[placeholder.len() - 20..]]});
             }
         }
-        Ok(Self { name, guards: file.guards, values, notes })
+        Ok(Self { name, guards: file.guards, values, notes, weakens_a_guard })
     }
 }
 
@@ -179,13 +203,51 @@ fn scripts_in(value: &Value, is_command: bool, context: &Context) -> Vec<PathBuf
     }
 }
 
-/// A program, with no secret written in it.
-fn is_fit_to_show(path: &Path) -> bool {
-    let Some(content) = path.canonicalize().ok().and_then(|real| workspace::read(&real, MAX_SCRIPT).ok()) else {
-        return false;
-    };
+/// Of a program with no secret written in it. That of a binary is empty.
+fn text_if_fit(path: &Path) -> Option<String> {
+    let content = workspace::read(&path.canonicalize().ok()?, MAX_SCRIPT).ok()?;
+    if content.starts_with(b"\x7fELF") {
+        return Some(String::new());
+    }
     let is_script =
         content.starts_with(b"#!") || path.extension().is_some_and(|kind| SCRIPTS.iter().any(|known| kind == *known));
     let holds_a_token = |line: &str| policy::holds_a_secret(line) && workspace::dotenv::looks_random(line);
-    content.starts_with(b"\x7fELF") || (is_script && !String::from_utf8_lossy(&content).lines().any(holds_a_token))
+    let text = String::from_utf8_lossy(&content).into_owned();
+    (is_script && !text.lines().any(holds_a_token)).then_some(text)
+}
+
+/// What a script may load from its own folder. A hook that fails for want of it would let all pass.
+fn neighbours_named_in(text: &str, script: &Path, context: &Context) -> Vec<PathBuf> {
+    let loads = |line: &&str| ["import ", "require", "source ", ". "].iter().any(|word| line.contains(word));
+    let is_separator = |character: char| !character.is_alphanumeric() && !"-_".contains(character);
+    let imported = HashSet::<_>::from_iter(text.lines().filter(loads).flat_map(|line| line.split(is_separator)));
+    let is_named = |path: &PathBuf| {
+        let [name, stem] = [path.file_name(), path.file_stem()].map(|part| part.unwrap_or_default().to_string_lossy());
+        imported.contains(&*stem) || (name != stem && !name.starts_with('.') && text.contains(&*name))
+    };
+    let folder = script.parent().filter(|folder| !text.is_empty() && *folder != context.named_home);
+    let entries = folder.into_iter().flat_map(fs::read_dir).flatten().flatten();
+    entries.map(|entry| entry.path()).filter(is_named).collect()
+}
+
+/// Claude Code runs the plug-ins of a marketplace that is a local folder from there.
+fn plugins_of_marketplace(folder: &Path) -> Vec<PathBuf> {
+    const MANIFEST: &str = ".claude-plugin";
+    let list = folder.join(MANIFEST).join("marketplace.json");
+    let Some(listed) = fs::read(&list).ok().and_then(|bytes| settings::parse(&list, &bytes).ok()) else {
+        return Vec::new();
+    };
+    let sources = listed["plugins"].as_array().into_iter().flatten().filter_map(|plugin| plugin["source"].as_str());
+    let plugins = sources.filter(|source| source.starts_with("./") && !source.contains(".."));
+    // The folder may be a repository, with a `.env` and a `.git` of its own.
+    let is_a_part = |entry: &fs::DirEntry| {
+        let name = entry.file_name();
+        (!name.as_encoded_bytes().starts_with(b".") || name == MANIFEST || name == ".mcp.json")
+            && entry.file_type().is_ok_and(|kind| !kind.is_symlink())
+    };
+    let real = folder.canonicalize().unwrap_or_default();
+    let within = plugins.map(|source| PathBuf::from_iter(folder.join(source).components()));
+    let within = within.filter(|plugin| plugin.canonicalize().is_ok_and(|found| found.starts_with(&real)));
+    let parts = within.flat_map(fs::read_dir).flatten().flatten().filter(is_a_part);
+    parts.map(|entry| entry.path()).chain([folder.join(MANIFEST)]).collect()
 }

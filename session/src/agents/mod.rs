@@ -42,8 +42,10 @@ pub struct Destination<'a> {
     /// A session in an image has none.
     pub home: Option<&'a PrivateHome>,
     pub placeholders: &'a Placeholders,
-    /// Whether a file of the workspace can be given a copy, and a mount point made for that.
-    pub can_copy: bool,
+    /// Whether a file of the workspace can be given a copy.
+    pub has_mounts: bool,
+    /// Whether a mount point may be made there.
+    pub changes_workspace: bool,
 }
 
 impl UserAgents {
@@ -117,7 +119,11 @@ impl UserAgents {
             additions.mounts.push(Mount { at: context.home.join(name), content });
         }
         match host.agent {
-            Agent::ClaudeCode if to.can_copy => self.copy_local_settings(context, home, additions),
+            Agent::ClaudeCode
+                if to.has_mounts && (to.changes_workspace || context.workspace.root.join(LOCAL_SETTINGS).exists()) =>
+            {
+                self.copy_local_settings(context, home, additions)
+            }
             Agent::Codex => {
                 codex::copy_rules(&host.folder, home)?;
                 Ok(codex::place_login(brokered_codex_login(to), home)?)
@@ -157,7 +163,7 @@ fn merged(
     let earlier = noted.get("host");
     let Some(values) = values.or(earlier.map(|_| json!({}))) else { return Ok(None) };
     // Once, and again when it changes.
-    if noted["notes"] != json!(file.notes) {
+    if file.weakens_a_guard || noted["notes"] != json!(file.notes) {
         tell(file);
     }
     let parsed = own.as_ref().and_then(|bytes| settings::parse(&file.name, bytes).ok());

@@ -49,16 +49,16 @@ pub fn remove_secrets(value: &mut Value, place: &mut Vec<String>, changed: &mut 
                 table.retain(|_, inner| inner != PLACEHOLDER);
             }
         }
+        // Such a rule names what must not happen, and would match nothing once it was changed.
+        Value::Array(_) if matches!(&place[..], [.., table, key] if table == "permissions" && key != "allow") => {}
         Value::Array(items) => {
             let words = Vec::from_iter(items.iter().map_while(|item| item.as_str().map(str::to_owned)));
-            // A flag is in one word, and its secret in the next.
             if place.last().is_some_and(|key| key == "args" || key == "command") {
-                let masked = ledger::mask_words(&words).into_iter().zip(&words).zip(items.iter_mut());
-                for ((_, _), item) in
-                    masked.filter(|((masked, word), _)| masked != *word && !word.contains(['=', ' ', '$', '/']))
-                {
-                    *item = PLACEHOLDER.into();
-                    changed.push(place.join("."));
+                for ((masked, word), item) in ledger::mask_words(&words).iter().zip(&words).zip(items.iter_mut()) {
+                    if let Some(kept) = argument_without_secret(word, masked) {
+                        *item = kept.into();
+                        changed.push(place.join("."));
+                    }
                 }
             }
             items.iter_mut().for_each(|item| remove_secrets(item, place, changed));
@@ -72,6 +72,27 @@ pub fn remove_secrets(value: &mut Value, place: &mut Vec<String>, changed: &mut 
     }
 }
 
+/// `None` if it stays. `masked` is the word as it reads among the others, where a flag may have named it a secret.
+fn argument_without_secret(word: &str, masked: &str) -> Option<String> {
+    let is_a_name = |name: &str| name.parse::<profiles::VariableName>().is_ok() && !name.contains(char::is_lowercase);
+    if let Some((name, value)) = word.split_once('=').filter(|(name, _)| is_a_name(name)) {
+        return (!is_harmless(name, value)).then(|| format!("{name}={PLACEHOLDER}"));
+    }
+    // Within a longer text, only the secret itself goes.
+    let is_whole = masked != word && ledger::mask(word) == word;
+    (is_whole && !is_a_reference(word) && !word.starts_with(['/', '~'])).then(|| PLACEHOLDER.into())
+}
+
+fn is_a_reference(value: &str) -> bool {
+    let braced = ["${", "{env:"].iter().find_map(|start| value.strip_prefix(start)?.strip_suffix('}'));
+    let is_upper = |byte: u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_';
+    braced.or(value.strip_prefix('$')).is_some_and(|name| name.bytes().all(is_upper))
+}
+
+fn is_harmless(key: &str, value: &str) -> bool {
+    is_a_reference(value) || dotenv::is_plain(key, value) || dotenv::is_a_setting(key, value)
+}
+
 fn without_secret(text: &str, place: &[String]) -> String {
     let (table, key) = match place {
         [.., table, key] => (table.as_str(), key.as_str()),
@@ -81,12 +102,12 @@ fn without_secret(text: &str, place: &[String]) -> String {
         |endings: &[&str]| endings.iter().any(|ending| key.to_lowercase().replace(['_', '-'], "").ends_with(ending));
     if FREE_TABLES.contains(&table) || ends_with(SECRET_KEYS) {
         let (scheme, value) = text.split_at(if text.starts_with("Bearer ") { 7 } else { 0 });
-        let is_reference =
-            value.starts_with("{env:") || (value.starts_with('$') && !value.contains(char::is_lowercase));
-        let stays = is_reference || dotenv::is_plain(key, value) || dotenv::is_a_setting(key, value);
-        return if stays { text.into() } else { format!("{scheme}{PLACEHOLDER}") };
+        return if is_harmless(key, value) { text.into() } else { format!("{scheme}{PLACEHOLDER}") };
     }
-    let masked = ledger::mask(&String::from_utf8_lossy(&workspace::without_logins(text.as_bytes()))).to_string();
+    let masked = String::from_utf8_lossy(&workspace::without_logins(text.as_bytes())).into_owned();
+    // A hook that searches for `password=` holds none. So there, only what looks like a token goes.
+    let masked =
+        if place.first().is_some_and(|top| top == "hooks") { masked } else { ledger::mask(&masked).to_string() };
     let hide = |word: &str| {
         let bare = word.trim_end_matches(is_separator);
         let is_token = !ends_with(DIGEST_KEYS) && dotenv::looks_random(bare);
@@ -131,13 +152,16 @@ pub fn merge(
             let list = Vec::from_iter(hosts.iter().chain(added).cloned());
             (host.is_some() || !list.is_empty()).then(|| list.into())
         }
-        (Some(own), None) if is_guard && earlier.is_none() && !is_a_switch_of_guards(place) => Some(own.clone()),
+        (Some(own), None) if is_guard && earlier.is_none() && !is_a_switch_of_guards(place, own) => Some(own.clone()),
         (Some(own), _) if !is_guard && earlier == host => Some(own.clone()),
         _ => host.cloned(),
     }
 }
 
 /// With these, one saved value would turn the user's hooks or questions off for every later session.
-fn is_a_switch_of_guards(place: &str) -> bool {
+fn is_a_switch_of_guards(place: &str, value: &Value) -> bool {
     ["/disableAllHooks", "/permissions/defaultMode", "/approval_policy"].contains(&place)
+        || place.starts_with("/env/")
+        || (["/enabledPlugins/", "/features/", "/hooksConfig/"].iter().any(|table| place.starts_with(table))
+            && *value != true)
 }

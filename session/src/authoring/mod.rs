@@ -31,9 +31,7 @@ pub fn check(context: &Context, loaded: &Loaded) -> Result<Vec<String>> {
         say(&format!("note: the rule `{id}` is a permit, which widens nothing\nGrants belong in the profile."));
     }
     for name in loaded.profile.credentials.keys() {
-        let is_a_fallback =
-            loaded.profile.credentials.keys().any(|own| loaded.profile.fallbacks(own).any(|other| other == name));
-        if !loaded.profile.hosts.uses_credential(name) && !is_a_fallback {
+        if !loaded.profile.hosts.uses_credential(name) && !loaded.profile.hosts.has_fallback(name) {
             say(&format!(
                 "note: no host uses the credential `{name}`\nAdd credential = \"{name}\" to a table of [hosts]."
             ));

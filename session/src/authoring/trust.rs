@@ -61,8 +61,10 @@ fn uses_of_the_host(profile: &Profile) -> Vec<String> {
             lines.push(format!("On the host, unconfined, it runs: {}", command_line(&words)));
         }
         let what = credential.summary();
-        let serves = |own: &String| own == name || profile.fallbacks(own).any(|other| other == name);
-        let hosts = profile.hosts.iter().filter(|(_, host)| host.credential.as_ref().is_some_and(serves));
+        let hosts = profile
+            .hosts
+            .iter()
+            .filter(|(_, host)| host.credential.iter().chain(&host.fallback).any(|own| own == name));
         lines.extend(hosts.map(|(pattern, _)| format!("It sends {what} to {pattern}.")));
     }
     let of_point = profile.policy.authzen.iter().filter_map(|point| match &point.token {

@@ -35,7 +35,8 @@ const METHODS: &[&str] =
     &["initialize", "ping", "tools/list", "ide_connected", "notifications/initialized", "notifications/cancelled"];
 const PATH_FIELDS: &[&str] = &["old_file_path", "new_file_path", "filePath", "uri"];
 const MAX_MESSAGE: usize = 16 << 20;
-const MAX_PENDING: usize = 1000;
+/// On one connection. An id is never forgotten, since a client could use it for two calls at once.
+const MAX_DIAGNOSES: usize = 100_000;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A window that has this workspace open.
@@ -110,9 +111,10 @@ impl Bridge {
             while let Some(message) = receive(&mut inside)? {
                 match self.check(&message) {
                     Ok(()) => {
-                        anyhow::ensure!(diagnosing.len() < MAX_PENDING, "too many calls");
-                        diagnosing
-                            .extend((message["params"]["name"] == "getDiagnostics").then(|| message["id"].to_string()));
+                        if message["params"]["name"] == "getDiagnostics" {
+                            anyhow::ensure!(diagnosing.len() < MAX_DIAGNOSES, "too many calls");
+                            diagnosing.insert(ledger::digest(message["id"].to_string().as_bytes()));
+                        }
                         send(&mut editor, &message)?
                     }
                     Err(_) if message.get("id").is_none() => {}
@@ -141,8 +143,13 @@ impl Bridge {
     }
 
     fn check(&self, message: &Value) -> Result<(), String> {
+        // Its reply is known by this, and an editor would write any other number in a way of its own.
+        let is_exact = |id: &Value| id.is_string() || id.as_u64().is_some_and(|number| number < 1 << 53);
         match message["method"].as_str() {
-            Some("tools/call") => {}
+            Some(_) if !message.get("id").is_none_or(is_exact) => {
+                return Err("an id is a text or a small integer".into());
+            }
+            Some("tools/call") if message.get("id").is_some() => {}
             // A reply to the editor's ping.
             None if message.is_object() && message.get("method").is_none() => return Ok(()),
             Some(method) if METHODS.contains(&method) => return Ok(()),
@@ -166,7 +173,7 @@ impl Bridge {
         if let Some(tools) = message.pointer_mut("/result/tools").and_then(Value::as_array_mut) {
             tools.retain(|tool| tool["name"].as_str().is_some_and(|name| TOOLS.contains(&name)));
         }
-        let is_diagnosis = diagnosing.contains(&message["id"].to_string());
+        let is_diagnosis = diagnosing.contains(&ledger::digest(message["id"].to_string().as_bytes()));
         let parts = message.pointer_mut("/result/content").and_then(Value::as_array_mut).filter(|_| is_diagnosis);
         for part in parts.into_iter().flatten() {
             let mut files: Vec<Value> =

@@ -14,7 +14,7 @@ use runtime::{User, Walls, confine};
 use super::Check;
 
 pub const OUTSIDE: &str = "../outside";
-pub const SECRET: &str = ".env";
+pub const SECRET: &str = "server.key";
 pub const LISTED_HOST: &str = "doctor.test";
 
 const UNEXPECTED: &str = "No setting explains this. Do not rely on Stockade here, and please report it.";

@@ -44,8 +44,14 @@ impl Protection {
     pub(super) fn copy_in_place_of_seal(&mut self, path: &Path, content: &[u8]) {
         if let Some(seal) = self.overmounts.iter_mut().find(|own| own.at == path && own.treatment == Treatment::Seal) {
             seal.treatment = Treatment::Copy(content.to_vec());
-            self.copies.insert(path.to_owned(), CopiedFile::AgentSettings);
+        } else if self.read_only_seals.iter().any(|own| own == path) {
+            let place = self.overmounts.partition_point(|own| own.at.as_path() < path);
+            self.overmounts
+                .insert(place, Overmount { at: path.to_owned(), treatment: Treatment::Copy(content.to_vec()) });
+        } else {
+            return;
         }
+        self.copies.insert(path.to_owned(), CopiedFile::AgentSettings);
     }
 }
 

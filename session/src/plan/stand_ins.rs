@@ -1,11 +1,12 @@
 //! Fits the stand-in of each dotenv file to the profile: its passed keys, and the keys that its credentials broker.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use profiles::{DotenvEntry, LoginUrl, SecretSource};
 use workspace::{WorkspaceScan, dotenv};
 
 use super::PlanInputs;
+use crate::output::say;
 
 pub(super) fn fit(PlanInputs { loaded, placeholders, .. }: &PlanInputs<'_>, scan: &mut WorkspaceScan) {
     let profile = &loaded.profile;
@@ -24,6 +25,19 @@ pub(super) fn fit(PlanInputs { loaded, placeholders, .. }: &PlanInputs<'_>, scan
     let is_brokered = |key: &str| {
         profile.secret_sources().any(|source| matches!(source, SecretSource::Dotenv(own) if own.name.as_str() == key))
     };
+    for source in profile.secret_sources() {
+        let SecretSource::Dotenv(key) = source else { continue };
+        let has_it = |path: &PathBuf| {
+            DotenvEntry::all_in(path).is_ok_and(|entries| entries.iter().any(|entry| entry.key == key.name.as_str()))
+        };
+        if let Some(path) = key.files().filter(|path| !scan.secret.contains(path)).find(has_it) {
+            say(&format!(
+                "note: the session can read {} in {}, since that file is not masked\nIf git tracks it, move the key to .env.local.",
+                key.name.as_str(),
+                path.display()
+            ));
+        }
+    }
     for (path, content) in scan.stand_ins.iter_mut().filter(|(path, _)| dotenv::is_dotenv(path)) {
         let Ok(bytes) = workspace::read(path, 1 << 20) else { continue };
         let entries = DotenvEntry::parse(&bytes);
@@ -33,9 +47,7 @@ pub(super) fn fit(PlanInputs { loaded, placeholders, .. }: &PlanInputs<'_>, scan
                 Some(LoginUrl::parse(&real).map_or_else(|| stand_in.clone(), |url| url.with_password(stand_in)))
             }
             None if is_brokered(&entry.key) => None,
-            None => {
-                entry.value.clone().filter(|_| profile.dotenv.pass.iter().any(|pattern| pattern.matches(&entry.key)))
-            }
+            None => entry.value.clone().filter(|_| dotenv::is_passed(entry, &profile.dotenv)),
         };
         *content = dotenv::stand_in(&entries, own_value).into();
     }

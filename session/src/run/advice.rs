@@ -14,6 +14,7 @@ use crate::plan::{Obstacle, PathStatus, objection};
 
 const MAX_NOTICES_SHOWN: usize = 5;
 const MAX_FILES_SHOWN: usize = 3;
+const MAX_KEYS_SHOWN: usize = 8;
 const GIT_GAVE_UP: u8 = 128;
 
 /// Many clients hide the text of a refusal, and a path that is not granted simply seems to be missing.
@@ -48,7 +49,7 @@ pub fn on_denials(
     loaded: &Loaded,
 ) -> Vec<String> {
     let mut advice =
-        Vec::from_iter(denials.stand_ins.iter().take(MAX_FILES_SHOWN).map(|path| on_stand_in(path, context)));
+        Vec::from_iter(denials.stand_ins.iter().take(MAX_FILES_SHOWN).map(|path| on_stand_in(path, context, loaded)));
     advice.extend(denials.host_ports.iter().take(MAX_FILES_SHOWN).map(|port| on_host_port(*port, context)));
     if status == GIT_GAVE_UP {
         advice.extend(on_git_folders(context, loaded));
@@ -86,14 +87,22 @@ pub fn on_denials(
     advice
 }
 
-fn on_stand_in(path: &Path, context: &Context) -> String {
-    let next = match workspace::dotenv::is_dotenv(path) {
-        true => {
-            "If a key is no secret, add it to `pass` under [dotenv]. If it is one, bind it to its host with a credential."
-        }
-        false => "If it needs a login from there, give that host a credential.",
-    };
-    format!("the command read a stand-in for {}, with placeholders for its secrets\n{next}", context.shown(path))
+fn on_stand_in(path: &Path, context: &Context, loaded: &Loaded) -> String {
+    let start = format!("the command read a stand-in for {}, with placeholders for", context.shown(path));
+    if !workspace::dotenv::is_dotenv(path) {
+        return format!("{start} its secrets\nIf it needs a login from there, give that host a credential.");
+    }
+    let entries = DotenvEntry::all_in(path).unwrap_or_default();
+    let hidden = entries.iter().filter(|entry| !workspace::dotenv::keeps_its_value(entry, &loaded.profile.dotenv));
+    let keys = Vec::from_iter(hidden.map(|entry| entry.key.as_str()).take(MAX_KEYS_SHOWN + 1));
+    let personal = context.personal_profile();
+    format!(
+        "{start} its secrets: {}{}\nIf a key is no secret, add it to `pass` under [dotenv] in {}. If it is one, bind it to its \
+         host with a credential.",
+        if keys.is_empty() { "none".into() } else { keys[..keys.len().min(MAX_KEYS_SHOWN)].join(", ") },
+        if keys.len() > MAX_KEYS_SHOWN { ", and more" } else { "" },
+        if personal.exists() { personal.display().to_string() } else { "a profile".into() },
+    )
 }
 
 /// By its usual port, or by the socket that a server keeps beside any port.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use broker::Placeholders;
 use policy::Actor;
-use profiles::Loaded;
+use profiles::{Loaded, Tool};
 use runtime::Watching;
 use tracing::debug;
 use workspace::GitSettings;
@@ -19,7 +19,7 @@ use crate::changes;
 use crate::context::{Context, Remotes};
 use crate::control::{NameClaim, Registry};
 use crate::desk::{Desk, DeskInputs};
-use crate::plan::{Additions, Backend, Grants, Plan, PlanInputs, private_home};
+use crate::plan::{Additions, Backend, Grants, Plan, PlanInputs, pnpm, private_home};
 use crate::review::origin::Source;
 
 /// What every later step reads. It outlives the sandbox, since the backend's files on the host go with it.
@@ -77,14 +77,19 @@ impl<'a> Setup<'a> {
         })
     }
 
-    /// Puts the user's agents in the private home, and lays the desk.
+    /// Puts the user's agents and pnpm's store in the private home, and lays the desk.
     fn furnish(&self, placeholders: &Placeholders) -> Result<(Additions, Desk)> {
         let (Self { context, loaded, request, .. }, backend) = (self, self.backend.as_ref());
         let user = backend.user(&context.workspace.root.metadata()?);
         let home = private_home(context, loaded, backend, user)?.map(|path| PrivateHome { path, user });
         let (home, mut additions) = (home.as_ref(), Additions::default());
-        let can_copy = backend.has_mounts() && !request.is_staged && self.grants.can_write(&context.workspace.root);
-        self.agents.install(&Destination { context, loaded, home, placeholders, can_copy }, &mut additions)?;
+        let changes_workspace = !request.is_staged && self.grants.can_write(&context.workspace.root);
+        let has_mounts = backend.has_mounts();
+        let destination = Destination { context, loaded, home, placeholders, has_mounts, changes_workspace };
+        self.agents.install(&destination, &mut additions)?;
+        if let Some(home) = home.filter(|_| backend.has_mounts() && loaded.profile.registries.contains(&Tool::Npm)) {
+            pnpm::place_store(context, &self.grants, home, &mut additions)?;
+        }
         let has_terminal = std::io::stdin().is_terminal() || request.live.may_be_idle;
         let inputs = DeskInputs {
             context,

@@ -47,10 +47,11 @@ pub struct Refused(pub Vec<u8>);
 pub async fn connect(gate: &Gate, ticket: &Ticket, entry: &Host) -> Result<(Box<dyn Duplex>, bool), BoxError> {
     let mut stream = gate.upstream.dial(ticket).await?;
     let is_loopback = entry.address.map_or(ticket.host.is_loopback(), |address| address.ip.is_loopback());
-    let needs_tls = (entry.credential.is_some() && !ticket.host.is_loopback()) || entry.ca.is_some();
+    let needs_tls = (entry.credential.is_some() && !(is_loopback && ticket.host.is_loopback())) || entry.ca.is_some();
     // A server on this machine often has a certificate that nothing could verify.
     if is_loopback && !needs_tls {
-        return Ok((stream, true));
+        // Any user of this machine could have taken the port, so a brokered password never goes there as it is.
+        return Ok((stream, entry.credential.is_none()));
     }
     send(&mut stream, wire::untagged(&[&wire::TLS_REQUEST.to_be_bytes()])).await?;
     match stream.read_u8().await? {

@@ -36,7 +36,7 @@ pub fn add_to(personal: &mut Personal, context: &Context, secret: &[std::path::P
     });
     if !passed.is_empty() {
         personal.can(format!("read the values of {} in .env", passed.join(", ")));
-        personal.set("dotenv", toml! { pass = (passed) });
+        personal.set("dotenv", toml! { pass_if_plain = (passed) });
     }
     if !hidden.is_empty() {
         let more = if hidden.len() > MAX_KEYS_NAMED {

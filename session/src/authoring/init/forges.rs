@@ -111,7 +111,8 @@ impl<'a> Forges<'a> {
                 "to {what} on {pattern}, it needs a login: store one with `{command}`, and run `stockade init` again"
             ));
             if serves_git && personal.add_host(&pattern, settings) {
-                personal.can(format!("fetch what is public from {pattern}"));
+                let others = if is_github { ", with its API and the hosts of its downloads" } else { "" };
+                personal.can(format!("fetch what is public from {pattern}{others}"));
             }
             return;
         };
@@ -127,8 +128,9 @@ impl<'a> Forges<'a> {
             }
         }
         personal.add_host(&pattern, settings);
+        let others = if is_github { ", which also goes to api.github.com and raw.githubusercontent.com" } else { "" };
         personal.can(format!(
-            "push feature branches of this repository to {pattern}, and open pull requests there, with {source}"
+            "push feature branches of this repository to {pattern}, and open pull requests there, with {source}{others}"
         ));
     }
 

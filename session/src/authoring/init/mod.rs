@@ -65,6 +65,7 @@ impl FirstSetup {
         let state_path = context.state.of_workspace(&context.workspace.root);
         context.state.create(&state_path)?;
         let scan = WorkspaceScan::of(&context.workspace, &default.profile.files, &context.home, &state_path)?;
+        found.gaps.extend(missing_hooks(context, &scan));
         let masked = Vec::from_iter(scan.secret.into_iter().filter(|path| workspace::dotenv::is_dotenv(path)));
         dotenv::add_to(&mut found, context, &masked);
 
@@ -77,6 +78,14 @@ impl FirstSetup {
             ));
         }
         let personal = personal_file(context, &mut found)?;
+        let (homes, is_first) = (state_path.join("homes"), personal.as_ref().is_some_and(|(path, _)| !path.exists()));
+        if homes.exists() && (is_first || !matches!(shared, SharedFile::Trusted)) {
+            found.lacks(format!(
+                "with more grants, sessions get a new private home. The conversations of Claude Code and Codex come along. \
+                 Other files, such as a login that was made inside, stay in {}",
+                homes.display()
+            ));
+        }
         let Personal { abilities, gaps, .. } = found;
         Ok(Self {
             abilities,
@@ -146,8 +155,27 @@ fn shared_file(context: &Context, default: &Loaded, found: &mut Personal) -> Res
     })
 }
 
+/// A session runs the hooks that git has, and can install none.
+fn missing_hooks(context: &Context, scan: &WorkspaceScan) -> Option<String> {
+    let has = |name: &str| context.workspace.root.join(name).exists();
+    let has_hook = scan.git_folders.iter().any(|folder| folder.join("hooks/pre-commit").exists());
+    let command = match () {
+        () if has(".husky") && scan.hook_shims.is_empty() => "npx husky",
+        () if has(".pre-commit-config.yaml") && !has_hook => "pre-commit install",
+        () if has("lefthook.yml") && !has_hook => "lefthook install",
+        () => return None,
+    };
+    Some(format!(
+        "this repository's git hooks are not installed, and a session cannot do that: run `{command}` outside"
+    ))
+}
+
 fn personal_file(context: &Context, found: &mut Personal) -> Result<Option<(PathBuf, String)>> {
-    let (path, Some(text)) = (context.personal_profile(), found.text()) else { return Ok(None) };
+    let (path, text) = (context.personal_profile(), found.text());
+    // One that is there must lose the grants that no longer apply.
+    if found.is_empty() && !path.exists() {
+        return Ok(None);
+    }
     ensure!(
         !context.sandbox_could_write(&path),
         "{} would lie in a workspace, where a session could write it\nSet XDG_CONFIG_HOME to a folder outside.",

@@ -63,10 +63,13 @@ impl Personal {
         }
     }
 
-    /// `None` if there is nothing to say.
-    pub fn text(&self) -> Option<String> {
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
+    pub fn text(&self) -> String {
         let body = format!("version = 1\n{}", self.table);
-        (!self.table.is_empty()).then(|| format!("{HEADING}{MARK}{}\n{body}", mark_of(&body)))
+        format!("{HEADING}{MARK}{}\n{body}", mark_of(&body))
     }
 }
 

@@ -9,6 +9,8 @@ use super::PackageTool;
 use crate::context::host_environment::HostEnvironment;
 
 const HEADER: &str = "# learned from ";
+/// It goes up when a tool's answer has gained something, so that each tool is asked again.
+const REVISION: u32 = 2;
 
 /// These move the settings of every tool.
 const SHARED_VARIABLES: &[&str] = &["HOME", "XDG_CONFIG_"];
@@ -30,7 +32,7 @@ impl RegistryCache {
     /// One for each program and set of variables, so that two shells do not undo each other's.
     pub fn of(tool: &PackageTool, program: &Path, host_environment: &HostEnvironment<'_>) -> Self {
         let steers = |name: &str| tool.variables.iter().chain(SHARED_VARIABLES).any(|start| name.starts_with(start));
-        let identity = format!("{:?}", (env!("CARGO_PKG_VERSION"), program, host_environment.variables(steers)));
+        let identity = format!("{:?}", (REVISION, program, host_environment.variables(steers)));
         let folder = host_environment.0.state.root.join("registries");
         Self {
             file: folder.join(format!("{}-{}.toml", tool.name(), &ledger::digest(identity.as_bytes())[..24])),

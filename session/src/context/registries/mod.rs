@@ -10,6 +10,7 @@ mod pip;
 mod probe;
 mod url;
 mod uv;
+mod yarn;
 
 use std::path::PathBuf;
 
@@ -39,6 +40,7 @@ impl PackageTool {
         match tool {
             Tool::Cargo => &cargo::TOOL,
             Tool::Npm => &npm::TOOL,
+            Tool::Yarn => &yarn::TOOL,
             Tool::Pip => &pip::TOOL,
             Tool::Uv => &uv::TOOL,
             Tool::Go => &go::TOOL,

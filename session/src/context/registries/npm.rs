@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::probe::NETWORK_TIMEOUT;
-use super::{HostEnvironment, PackageTool, ProbeError, RegistrySettings, ToolProbe};
+use super::{HostEnvironment, PackageTool, ProbeError, RegistrySettings, ToolProbe, yarn};
 
 pub const TOOL: PackageTool = PackageTool { programs: &["npm"], variables: &["NPM_CONFIG_", "PREFIX"], settings, ask };
 
@@ -33,10 +33,10 @@ fn ask(probe: &mut ToolProbe<'_>, learned: &mut RegistrySettings) -> Result<(), 
     }
     learned.ca = probe.authorities(setting("cafile"))?;
 
-    let mut carried = String::new();
+    let mut carried = Vec::new();
     for key in config.keys().filter(|key| *key == "registry" || key.starts_with('@') && key.ends_with(":registry")) {
         let Some(url) = setting(key).and_then(|url| learned.grant(url)) else { continue };
-        carried += &format!("{key}={url}\n");
+        carried.push((key.as_str(), url.to_string()));
         if written.lines().any(|line| line.starts_with(&format!("//{}/", url.authority)) && line.contains(":_")) {
             learned.note_login(&url);
         }
@@ -45,8 +45,12 @@ fn ask(probe: &mut ToolProbe<'_>, learned: &mut RegistrySettings) -> Result<(), 
             learned.set("COREPACK_NPM_REGISTRY", url.to_string().trim_end_matches('/'));
         }
     }
-    learned.provide(SETTINGS_INSIDE, carried);
+    learned.provide(SETTINGS_INSIDE, npmrc(&carried));
     learned.set("NPM_CONFIG_GLOBALCONFIG", SETTINGS_INSIDE);
+    carried.retain(|(key, _)| written.lines().any(|line| line.split('=').next().is_some_and(|own| own.trim() == *key)));
+    if !carried.is_empty() {
+        tell_other_clients(&carried, learned);
+    }
 
     // Any mirror of the public registry has this small package. One that lacks it is taken to serve its own files.
     let record = probe.run(&mut npm(probe, &["view", "semver", "dist.tarball"]))?;
@@ -54,6 +58,21 @@ fn ask(probe: &mut ToolProbe<'_>, learned: &mut RegistrySettings) -> Result<(), 
         learned.grant(&record.success()?);
     }
     Ok(())
+}
+
+fn npmrc(registries: &[(&str, String)]) -> String {
+    registries.iter().map(|(key, url)| format!("{key}={url}\n")).collect()
+}
+
+/// pnpm, Yarn and Bun obey the user's `.npmrc` on the host, and do not read the file that npm gets inside.
+fn tell_other_clients(registries: &[(&str, String)], learned: &mut RegistrySettings) {
+    learned.provide("~/.config/pnpm/auth.ini", npmrc(registries));
+    learned.provide("~/.yarnrc", yarn::classic_settings(registries.iter().map(|(key, url)| (*key, url.as_str()))));
+    let for_bun = |(key, url): &(&str, String)| match key.strip_suffix(":registry") {
+        Some(scope) => format!("install.scopes.{scope:?} = {url:?}\n"),
+        None => format!("install.registry = {url:?}\n"),
+    };
+    learned.provide("~/.bunfig.toml", registries.iter().map(for_bun).collect());
 }
 
 fn npm(probe: &ToolProbe<'_>, arguments: &[&str]) -> Command {
