@@ -43,7 +43,9 @@ fn the_users_rules_hooks_plug_ins_and_servers_run_inside_without_their_secrets()
     machine.write("../scripts/private.txt", SECRET);
     let server = machine.write("../servers/mine.py", MCP_SERVER);
     let server = json!({"command": "python3", "args": [server], "env": {"API_TOKEN": SECRET, "LOG_LEVEL": "debug"}});
-    machine.write("../.claude.json", json!({"mcpServers": {"mine": server}, "primaryApiKey": SECRET}).to_string());
+    let projects = json!({machine.workspace.to_str().unwrap(): {"hasTrustDialogAccepted": true}});
+    let state = json!({"mcpServers": {"mine": server}, "primaryApiKey": SECRET, "projects": projects});
+    machine.write("../.claude.json", state.to_string());
     machine.write(
         "../market/.claude-plugin/marketplace.json",
         r#"{"name": "m", "owner": {"name": "me"}, "plugins": [{"name": "p", "source": "./p"}]}"#,

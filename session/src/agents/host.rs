@@ -192,7 +192,9 @@ fn scripts_in(value: &Value, is_command: bool, context: &Context) -> Vec<PathBuf
             let is_hidden = |path: &PathBuf| {
                 path.is_absolute()
                     && path.is_file()
-                    && !path.starts_with(&context.workspace.root)
+                    && workspace::resolve(path).is_ok_and(|way| {
+                        !way.links.iter().chain([&way.real]).any(|step| step.starts_with(&context.workspace.root))
+                    })
                     && !system::FOLDERS.iter().chain(&["/etc", "/proc"]).any(|folder| path.starts_with(folder))
             };
             let mut paths = Vec::from_iter(words.map(expanded).filter(is_hidden));
