@@ -26,6 +26,7 @@ pub mod live;
 pub mod mcp;
 pub mod output;
 pub mod plan;
+mod pnpm_store;
 pub mod proposals;
 pub mod review;
 pub mod run;

@@ -53,7 +53,6 @@ fn start_editor(machine: &Machine, files: [&str; 3]) -> (u16, Arc<Mutex<Vec<Valu
     machine.write(format!("../.claude/ide/{port}.lock"), lock.to_string());
     let log = Arc::clone(&heard);
     let serve = move |stream: TcpStream| {
-        #[expect(clippy::result_large_err, reason = "the library's signature")]
         let check = |request: &Request, mut response: Response| {
             assert_eq!(request.headers()["x-claude-code-ide-authorization"], TOKEN);
             response.headers_mut().insert("sec-websocket-protocol", "mcp".parse().unwrap());

@@ -18,7 +18,7 @@ pub enum SecretSource {
     /// A program that prints it, with its arguments. No shell reads them.
     Command(Vec<String>),
     /// A key of the workspace's `.env`. Of a URL with a password, that password is taken.
-    Dotenv(DotenvKey),
+    Dotenv(Box<DotenvKey>),
     /// The login that git's credential helper keeps for this URL.
     Git(String),
 }

@@ -68,5 +68,8 @@ fn ask(request: &DeskRequest) -> Result<Vec<u8>> {
         .next()
         .context("Stockade gave no answer")??;
     let _ = socket.shutdown(Shutdown::Both);
-    reply.map(|content| content.0).map_err(|refusal| anyhow!(refusal))
+    match reply {
+        DeskReply::Done(content) => Ok(content.0),
+        DeskReply::Refused(why) => Err(anyhow!(why)),
+    }
 }

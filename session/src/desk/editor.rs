@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use broker::{Authorizer, Escalation, Request};
 use ipc::PLACEHOLDER;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -89,7 +89,6 @@ impl Bridge {
             Some(WebSocketConfig::default().max_message_size(Some(MAX_MESSAGE)).max_write_buffer_size(2 * MAX_MESSAGE));
         stream.set_nonblocking(false).and_then(|()| stream.set_read_timeout(Some(HANDSHAKE_TIMEOUT)))?;
         let protocol = HeaderValue::from_static("mcp");
-        #[expect(clippy::result_large_err, reason = "the library's signature")]
         let agree = |request: &server::Request, mut response: server::Response| {
             if request.headers().contains_key("sec-websocket-protocol") {
                 response.headers_mut().insert("sec-websocket-protocol", protocol.clone());
@@ -97,7 +96,7 @@ impl Bridge {
             Ok(response)
         };
         let mut inside = tungstenite::accept_hdr_with_config(stream, agree, limits).ok().context("no WebSocket")?;
-        self.authorize(&["editor", "connect"], true).map_err(anyhow::Error::msg)?;
+        self.authorize(&["editor", "connect"], true)?;
         let mut request = format!("ws://127.0.0.1:{}", self.editor.port).into_client_request()?;
         request.headers_mut().insert("x-claude-code-ide-authorization", self.editor.token.parse()?);
         request.headers_mut().insert("sec-websocket-protocol", protocol.clone());
@@ -112,7 +111,7 @@ impl Bridge {
                 match self.check(&message) {
                     Ok(()) => {
                         if message["params"]["name"] == "getDiagnostics" {
-                            anyhow::ensure!(diagnosing.len() < MAX_DIAGNOSES, "too many calls");
+                            ensure!(diagnosing.len() < MAX_DIAGNOSES, "too many calls");
                             diagnosing.insert(ledger::digest(message["id"].to_string().as_bytes()));
                         }
                         send(&mut editor, &message)?
@@ -120,7 +119,7 @@ impl Bridge {
                     Err(_) if message.get("id").is_none() => {}
                     Err(why) => send(
                         &mut inside,
-                        &json!({"jsonrpc": "2.0", "id": message["id"], "error": {"code": -32601, "message": why}}),
+                        &json!({"jsonrpc": "2.0", "id": message["id"], "error": {"code": -32601, "message": why.to_string()}}),
                     )?,
                 }
             }
@@ -134,26 +133,26 @@ impl Bridge {
         }
     }
 
-    fn authorize(&self, words: &[&str], is_within_limits: bool) -> Result<(), String> {
+    fn authorize(&self, words: &[&str], is_within_limits: bool) -> Result<()> {
         let call = desk_call(words);
         let call =
             if is_within_limits { call } else { call.found(WatchFinding::EditorLimit, "Do this inside the session.") };
         let permit = self.authorizer.authorize(Request::Local(call), Escalation::Deny);
-        permit.map(|permit| permit.let_through()).map_err(|refusal| refusal.brief())
+        permit.map(|permit| permit.let_through()).map_err(|refusal| anyhow!(refusal.brief()))
     }
 
-    fn check(&self, message: &Value) -> Result<(), String> {
+    fn check(&self, message: &Value) -> Result<()> {
         // Its reply is known by this, and an editor would write any other number in a way of its own.
         let is_exact = |id: &Value| id.is_string() || id.as_u64().is_some_and(|number| number < 1 << 53);
         match message["method"].as_str() {
             Some(_) if !message.get("id").is_none_or(is_exact) => {
-                return Err("an id is a text or a small integer".into());
+                bail!("an id is a text or a small integer");
             }
             Some("tools/call") if message.get("id").is_some() => {}
             // A reply to the editor's ping.
             None if message.is_object() && message.get("method").is_none() => return Ok(()),
             Some(method) if METHODS.contains(&method) => return Ok(()),
-            _ => return Err("Stockade does not pass this method on".into()),
+            _ => bail!("Stockade does not pass this method on"),
         }
         let (tool, arguments) =
             (message["params"]["name"].as_str().unwrap_or_default(), &message["params"]["arguments"]);

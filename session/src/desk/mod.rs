@@ -169,7 +169,8 @@ fn answer(operations: &Operations, mut client: &UnixStream) -> Result<()> {
     let request =
         serde_json::from_slice(&line).ok().context("the request is faulty, or larger than the limit of 3 MiB");
     let answered = request.and_then(|request| operations.answer(request, client));
-    let reply: DeskReply = answered.map(ipc::Base64).map_err(|error| plain_lines(&format!("{error:#}")));
+    let refused = |error: anyhow::Error| DeskReply::Refused(plain_lines(&format!("{error:#}")));
+    let reply = answered.map_or_else(refused, |content| DeskReply::Done(ipc::Base64(content)));
     Ok(client.write_all(&serde_json::to_vec(&reply)?)?)
 }
 

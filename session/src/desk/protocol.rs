@@ -19,5 +19,9 @@ pub enum DeskRequest {
     Open(String),
 }
 
-/// A refusal is fit for a terminal.
-pub type DeskReply = Result<Base64, String>;
+#[derive(Serialize, Deserialize)]
+pub enum DeskReply {
+    Done(Base64),
+    /// It is fit for a terminal.
+    Refused(String),
+}

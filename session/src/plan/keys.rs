@@ -99,5 +99,5 @@ pub(super) fn dotenv_files(profile: &Profile) -> Vec<PathBuf> {
         SecretSource::Dotenv(key) => Some(key),
         _ => None,
     });
-    key.into_iter().flat_map(profiles::DotenvKey::files).collect()
+    key.into_iter().flat_map(|key| key.files()).collect()
 }

@@ -12,7 +12,6 @@ pub(crate) mod keys;
 mod layout;
 mod mount_points;
 mod path_status;
-pub mod pnpm;
 mod protection;
 mod provided;
 pub mod rules;

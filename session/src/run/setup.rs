@@ -19,7 +19,8 @@ use crate::changes;
 use crate::context::{Context, Remotes};
 use crate::control::{NameClaim, Registry};
 use crate::desk::{Desk, DeskInputs};
-use crate::plan::{Additions, Backend, Grants, Plan, PlanInputs, pnpm, private_home};
+use crate::plan::{Additions, Backend, Grants, Plan, PlanInputs, private_home};
+use crate::pnpm_store;
 use crate::review::origin::Source;
 
 /// What every later step reads. It outlives the sandbox, since the backend's files on the host go with it.
@@ -88,7 +89,7 @@ impl<'a> Setup<'a> {
         let destination = Destination { context, loaded, home, placeholders, has_mounts, changes_workspace };
         self.agents.install(&destination, &mut additions)?;
         if let Some(home) = home.filter(|_| backend.has_mounts() && loaded.profile.registries.contains(&Tool::Npm)) {
-            pnpm::place_store(context, &self.grants, home, &mut additions)?;
+            pnpm_store::place(context, &self.grants, home, &mut additions)?;
         }
         let has_terminal = std::io::stdin().is_terminal() || request.live.may_be_idle;
         let inputs = DeskInputs {

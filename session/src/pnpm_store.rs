@@ -6,19 +6,14 @@ use std::path::{Path, PathBuf};
 
 use runtime::{Access, Content, Mount, Owner};
 
-use super::{Additions, Grants, system};
 use crate::agents::PrivateHome;
 use crate::context::Context;
 use crate::context::host_environment::HostEnvironment;
+use crate::plan::{Additions, Grants, system};
 
 const OWN_STORE: &str = ".pnpm-store";
 
-pub fn place_store(
-    context: &Context,
-    grants: &Grants,
-    home: &PrivateHome,
-    additions: &mut Additions,
-) -> std::io::Result<()> {
+pub fn place(context: &Context, grants: &Grants, home: &PrivateHome, additions: &mut Additions) -> std::io::Result<()> {
     let is_granted = |path: &Path| grants.0.iter().any(|grant| path.starts_with(&grant.real));
     let settings = context.named_home.join(".config/pnpm");
     let Some(store) = hosts_store(context).filter(|_| !is_granted(&settings)) else { return Ok(()) };
