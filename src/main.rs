@@ -114,6 +114,8 @@ enum Command {
     Gate,
     #[command(hide = true, name = runtime::OPEN_TREE_COMMAND)]
     OpenTree,
+    #[command(hide = true, name = containers::JANITOR_COMMAND)]
+    Janitor,
 }
 
 fn main() -> ExitCode {
@@ -185,6 +187,7 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Gate => session::gate_process::serve_as_gate().map(|()| 0),
         Command::OpenTree => runtime::serve_open_tree().map(|()| 0).map_err(Into::into),
         Command::GitReader => workspace::serve_as_git_reader().map(|()| 0).map_err(Into::into),
-        Command::Contained(arguments) => commands::contained::run(&arguments).map(|()| 0),
+        Command::Contained(arguments) => commands::contained::run(&arguments),
+        Command::Janitor => containers::serve_as_janitor().map(|()| 0).map_err(Into::into),
     }
 }

@@ -1,20 +1,20 @@
 //! What the rest of a running session does with its broker, from any thread: hands it connections, changes its grants,
 //! and pauses it.
 
-use std::net::TcpStream;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use ipc::{Entrance, GateGrants, GateOrder, RemoteError};
+use ipc::{ContainerNames, CredentialSecret, Entrance, GateGrants, GateOrder, RemoteError};
 use ledger::{Event, GrantChange};
 use net::lock;
 use policy::Bounds;
 use profiles::{HostName, HostPattern, Hosts, Mcp};
 use serde_json::Value;
 
+use crate::authorize::Permit;
 use crate::credentials::Credentials;
-use crate::monitor::{Monitor, SessionGit};
+use crate::monitor::{EngineService, Monitor, SessionGit};
 use crate::reach::Reach;
 use crate::upstream::{Proxies, Trust};
 
@@ -47,8 +47,31 @@ impl GateHandle {
     }
 
     /// If the gate has gone, this closes the connection.
-    pub fn admit(&self, stream: TcpStream, entrance: Entrance) {
+    pub fn admit(&self, stream: impl AsFd, entrance: Entrance) {
         let _ = self.monitor.channel.tell(&GateOrder::Serve(entrance), &[stream.as_fd()]);
+    }
+
+    pub fn offer_engine(&self, engine: Arc<dyn EngineService>) {
+        self.monitor.engine.get_or_init(|| engine);
+    }
+
+    pub fn name_containers(&self, names: ContainerNames) {
+        // If the gate has gone, nobody can ask for them.
+        let _ = self.monitor.channel.tell(&GateOrder::NameContainers(names), &[]);
+    }
+
+    /// The user and the password of a permit's host, for the engine. `None` if that host has no credential.
+    pub fn login_for(&self, permit: &Permit) -> Result<Option<(String, String)>, RemoteError> {
+        let Some((call, slot)) =
+            permit.request().network().and_then(|call| Some((call, self.monitor.slot(&call.host, call.port)?)))
+        else {
+            return Ok(None);
+        };
+        let live = crate::async_thread::block_on(self.monitor.credential(&call.host, call.port))
+            .map_err(RemoteError::failed)??;
+        let CredentialSecret::Token { value, user } = live.secret else { return Ok(None) };
+        let named = if let Some(profiles::SendAs::Basic(user)) = slot.info().send { Some(user) } else { None };
+        Ok(Some((user.or(named).unwrap_or("token".into()), value)))
     }
 
     pub fn lend(&self, git: Arc<dyn SessionGit>) {
@@ -69,12 +92,14 @@ impl GateHandle {
         let is_closed = lock(&self.is_closed);
         if !*is_closed {
             self.monitor.pause();
+            self.monitor.engine.get().inspect(|engine| engine.pause());
         }
     }
 
     pub fn resume(&self) {
         let _turn = lock(&self.is_closed);
         self.monitor.resume();
+        self.monitor.engine.get().inspect(|engine| engine.resume());
     }
 
     /// Ends any pause. No other pause, and no change, follows.
@@ -136,6 +161,7 @@ impl GateHandle {
         if let Err(error) = self.tell_gate() {
             notes.push(format!("the gate has not heard of this change, and may refuse what it allows: {error}"));
         }
+        self.monitor.engine.get().inspect(|engine| engine.hosts_changed());
         notes.extend(authorizer.review.end_proposals_for(is_withdrawn));
         notes.extend(store.revoke_now(&retired));
         notes

@@ -1,5 +1,6 @@
 //! One target for each parser that reads a sandbox's bytes. None may panic, hang or grow without bound.
 
+mod docker;
 mod git;
 mod postgres;
 mod repository;
@@ -26,6 +27,7 @@ pub const TARGETS: &[FuzzTarget] = &[
     FuzzTarget { name: "requests", run: requests::derive, seeds: requests::seeds },
     FuzzTarget { name: "scrub", run: scrub::echo, seeds: scrub::seeds },
     FuzzTarget { name: "ssh", run: ssh::command, seeds: ssh::commands },
+    FuzzTarget { name: "docker", run: docker::read, seeds: docker::seeds },
     FuzzTarget { name: "sql", run: read_sql, seeds: statements },
     FuzzTarget { name: "postgres-state", run: postgres::converse, seeds: postgres::seeds },
     FuzzTarget {

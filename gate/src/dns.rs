@@ -39,12 +39,23 @@ pub struct Names {
     names: Vec<HostName>,
     places: HashMap<HostName, usize>,
     given: usize,
+    pub containers: ipc::ContainerNames,
 }
 
 impl Names {
     pub fn address_of(&mut self, name: HostName) -> Ipv4Addr {
         let place = self.places.get(&name).copied().unwrap_or_else(|| self.add(name));
         Ipv4Addr::from_bits(FIRST_ADDRESS + place as u32)
+    }
+
+    /// A container finds its neighbours by their names, and nothing else by a name with no dot.
+    fn address_for(&mut self, asker: Option<IpAddr>, name: HostName) -> Option<Ipv4Addr> {
+        let Some(neighbours) =
+            asker.and_then(|asker| if let IpAddr::V4(asker) = asker { self.containers.get(&asker) } else { None })
+        else {
+            return Some(self.address_of(name));
+        };
+        neighbours.get(name.as_str()).copied().or_else(|| name.as_str().contains('.').then(|| self.address_of(name)))
     }
 
     pub fn name_of(&self, address: IpAddr) -> Option<HostName> {
@@ -69,7 +80,7 @@ pub async fn serve_datagrams(names: &Mutex<Names>, socket: UdpSocket) {
     loop {
         match socket.recv_from(&mut query).await {
             Ok((length, asker)) => {
-                if let Some(reply) = answer(names, &query[..length]) {
+                if let Some(reply) = answer(names, Some(asker.ip()), &query[..length]) {
                     // The asker may have gone.
                     let _ = socket.send_to(&reply, asker).await;
                 }
@@ -83,13 +94,13 @@ pub async fn serve_stream(names: &Mutex<Names>, mut stream: TcpStream) -> io::Re
     loop {
         let mut query = vec![0; stream.read_u16().await?.into()];
         stream.read_exact(&mut query).await?;
-        let reply = answer(names, &query).ok_or(io::ErrorKind::InvalidData)?;
+        let reply = answer(names, None, &query).ok_or(io::ErrorKind::InvalidData)?;
         stream.write_all(&[&(reply.len() as u16).to_be_bytes(), &reply[..]].concat()).await?;
     }
 }
 
 /// `None` for what is no query.
-fn answer(names: &Mutex<Names>, query: &[u8]) -> Option<Vec<u8>> {
+fn answer(names: &Mutex<Names>, asker: Option<IpAddr>, query: &[u8]) -> Option<Vec<u8>> {
     let (header, body) = query.split_first_chunk::<HEADER_LENGTH>()?;
     let [id, flags, questions] = [0, 2, 4].map(|at| u16::from_be_bytes([header[at], header[at + 1]]));
     if flags & IS_REPLY != 0 {
@@ -105,12 +116,15 @@ fn answer(names: &Mutex<Names>, query: &[u8]) -> Option<Vec<u8>> {
     }
     let (labels, length) = labels(body)?;
     let question = body.get(..length + 4)?;
-    Some(match host_name(&labels) {
+    Some(match host_name(&labels).and_then(|name| lock(names).address_for(asker, name)) {
         None => reply(NO_SUCH_NAME, question, &[]),
-        Some(name) if question[length..length + 2] == TYPE_A.to_be_bytes() => {
-            let address = lock(names).address_of(name).octets();
+        Some(address) if question[length..length + 2] == TYPE_A.to_be_bytes() => {
             let start = [SAME_NAME, TYPE_A, CLASS_IN].map(u16::to_be_bytes);
-            reply(0, question, &[start.as_flattened(), &TIME_TO_LIVE.to_be_bytes(), &[0, 4], &address].concat())
+            reply(
+                0,
+                question,
+                &[start.as_flattened(), &TIME_TO_LIVE.to_be_bytes(), &[0, 4], &address.octets()].concat(),
+            )
         }
         Some(_) => reply(0, question, &[]),
     })
@@ -152,15 +166,15 @@ mod tests {
         let asked = query(b"\x03API\x04test", 1);
         let record = [0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4, 198, 18, 1, 0];
         let expected = [&[0x12, 0x34, 0x81, 0x80, 0, 1, 0, 1, 0, 0, 0, 0], &asked[12..], &record].concat();
-        assert_eq!(answer(&names, &asked), Some(expected));
+        assert_eq!(answer(&names, None, &asked), Some(expected));
         assert_eq!(lock(&names).name_of([198, 18, 1, 0].into()), Some("api.test".parse().unwrap()));
 
-        let code_and_answers = |query: &[u8]| answer(&names, query).map(|reply| (reply[3] & 15, reply[7]));
+        let code_and_answers = |query: &[u8]| answer(&names, None, query).map(|reply| (reply[3] & 15, reply[7]));
         assert_eq!(code_and_answers(&query(b"\x03api\x04test", 28)), Some((0, 0)));
         assert_eq!(code_and_answers(&query(b"\x08api.test", 1)), Some((3, 0)));
         assert_eq!(code_and_answers(&query(b"\xc0\x0c", 1)), None);
         for length in 0..asked.len() {
-            assert_eq!(answer(&names, &asked[..length]), None, "{length}");
+            assert_eq!(answer(&names, None, &asked[..length]), None, "{length}");
         }
     }
 

@@ -33,6 +33,7 @@ pub fn serve(gate: Arc<Gate>, entrance: Entrance, socket: Option<OwnedFd>) -> io
         Entrance::Connection(destination) => drop(tokio::spawn(serve_address(gate, into_stream(socket)?, destination))),
         Entrance::ProxyConnection => drop(tokio::spawn(serve_as_proxy(gate, into_stream(socket)?))),
         Entrance::DnsConnection => drop(tokio::spawn(serve_lookups(gate, into_stream(socket)?))),
+        Entrance::EngineConnection => drop(tokio::spawn(serve_engine(gate, into_stream(socket)?))),
         Entrance::ProxyListener => accept(gate, socket, serve_as_proxy)?,
         Entrance::DnsListener => accept(gate, socket, serve_lookups)?,
         Entrance::PortListener => accept(gate, socket, |gate, stream| async {
@@ -68,6 +69,12 @@ fn accept<F: Future<Output = io::Result<()>> + Send + 'static>(
 async fn serve_lookups(gate: Arc<Gate>, stream: TcpStream) -> io::Result<()> {
     let _place = gate.connections.try_acquire().map_err(io::Error::other)?;
     dns::serve_stream(&gate.names, stream).await
+}
+
+async fn serve_engine(gate: Arc<Gate>, stream: TcpStream) -> io::Result<()> {
+    let _place = take_place(&gate)?;
+    protocols::docker::serve(&gate, stream).await;
+    Ok(())
 }
 
 async fn serve_address(gate: Arc<Gate>, stream: TcpStream, destination: SocketAddr) -> io::Result<()> {

@@ -56,6 +56,7 @@ pub async fn obey(mut gate: Arc<Gate>) -> io::Result<()> {
                 answer(&gate, id, execute(own, *call, *permit, descriptors.pop()))
             }
             Ok(GateOrder::Regrant(grants)) => gate = own.regrant(*grants),
+            Ok(GateOrder::NameContainers(names)) => net::lock(&gate.names).containers = names,
             Ok(GateOrder::Stop) => {
                 tokio::select! {
                     () = connections_end(&gate) => break,

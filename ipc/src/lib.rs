@@ -15,9 +15,10 @@ mod values;
 pub use busy_poll::BusyPoll;
 pub use config::{AuthScheme, CredentialInfo, GateConfig, GateGrants, PLACEHOLDER, PLACEHOLDER_KEY_ID, SessionKeys};
 pub use internal_host::{INTERNAL_HOST, INTERNAL_USAGE, MAX_STATEMENT, StatementError, check_statement};
-pub use orders::{Entrance, GateOrder, Inspection, PushState, TargetState};
+pub use orders::{ContainerNames, Entrance, GateOrder, Inspection, PushState, TargetState};
 pub use requests::{
-    ApprovedCall, CallDraft, CallOutcome, Connected, ConnectionId, CredentialSecret, GateRequest, GitQuery,
-    IssuedPermit, LiveCredential, OnReview, PermitId, Presence, ProposalStatus, RootCertificates, RuleCheck, SshOutput,
+    ApprovedCall, CallDraft, CallOutcome, Connected, ConnectionId, CredentialSecret, EngineCall, EngineReplyHead,
+    GateRequest, GitQuery, IssuedPermit, LiveCredential, OnReview, PermitId, Presence, ProposalStatus,
+    RootCertificates, RuleCheck, SshOutput,
 };
 pub use values::{Base64, NetworkCall, Refusal, RemoteError, WholePayload};

@@ -1,6 +1,7 @@
 //! All that the supervisor tells or asks the gate, and the replies. It trusts those no more than the gate's requests.
 
-use std::net::SocketAddr;
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use ledger::Observed;
 use policy::{Fields, Finding};
@@ -30,9 +31,14 @@ pub enum GateOrder {
     Execute { call: Box<NetworkCall>, permit: Box<IssuedPermit> },
     /// The session's grants have changed, and the supervisor already enforces these. No reply.
     Regrant(Box<GateGrants>),
+    /// No reply.
+    NameContainers(ContainerNames),
     /// The gate reports each open call's outcome, and exits. No reply.
     Stop,
 }
+
+/// For each container's address, the other containers that it can look up.
+pub type ContainerNames = HashMap<Ipv4Addr, HashMap<String, Ipv4Addr>>;
 
 /// What a socket from the sandbox is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -42,6 +48,8 @@ pub enum Entrance {
     /// A connection whose client asks for a proxy.
     ProxyConnection,
     DnsConnection,
+    /// To the session's Docker socket.
+    EngineConnection,
     ProxyListener,
     /// A connection's own address there is where it meant to go.
     PortListener,

@@ -52,6 +52,27 @@ pub enum GateRequest {
     ReadGit { repository: usize, query: GitQuery },
     /// A file with no name, for a large push. `()`, with the file.
     TemporaryFile,
+    /// A call of the Docker API. `()`, with a socket that takes an archive or a command's input. It yields a line with an
+    /// [`EngineReplyHead`], and then the body.
+    CallEngine(EngineCall),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct EngineCall {
+    pub method: String,
+    /// This and the query are decoded.
+    pub path: String,
+    pub query: Vec<(String, String)>,
+    /// Unless it is an archive.
+    pub body: String,
+    /// The client wants the connection for a command's streams.
+    pub upgrades: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct EngineReplyHead {
+    pub status: u16,
+    pub headers: Vec<(String, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -127,6 +127,16 @@ when { context has watch && context.watch.finding == "denied-command" };
 forbid (principal, action, resource)
 when { context has watch && context.watch.finding == "hidden-worktree" };
 
+@id("container-limit")
+@why("A container may do no more than the session, and the session may touch only its own.")
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "container-limit" };
+
+@id("unlisted-image")
+@why("The profile does not list this image.")
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "unlisted-image" };
+
 @id("unsignable")
 @why("The user's key signs only a commit or a tag of the user's own identity.")
 forbid (principal, action, resource)
@@ -223,6 +233,12 @@ when { context has watch && context.watch.finding == "downgrade" };
 @review
 forbid (principal, action, resource)
 when { context has watch && context.watch.finding == "reviewed-command" };
+
+@id("delete-volume")
+@why("The session has the engine's own socket, so this can delete the data of any of the user's containers.")
+@review
+forbid (principal, action, resource)
+when { context has watch && context.watch.finding == "delete-volume" };
 
 @id("open-link")
 @why("A link opens in the user's own browser, with their logins, so it needs their consent.")

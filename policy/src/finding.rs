@@ -158,6 +158,9 @@ stored_findings! {
         UnaskedPaste,
         EditorLimit,
         OpenLink,
+        ContainerLimit,
+        UnlistedImage,
+        DeleteVolume,
     }
 }
 

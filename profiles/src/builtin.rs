@@ -19,6 +19,7 @@ pub const BUILT_IN: &[BuiltIn] = built_in![
     "go",
     "java",
     "github",
+    "docker",
     "claude-code",
     "claude-bedrock",
     "claude-vertex",

@@ -33,6 +33,10 @@ pub struct Profile {
     pub env: Env,
     pub dotenv: Dotenv,
     pub desk: Desk,
+    /// Run in a container of this image, as with `--image`.
+    pub image: Option<String>,
+    /// With this table, the session has a Docker API for containers of its own.
+    pub containers: Option<Containers>,
     /// By `NAME`, `*.NAME` or an address, with `:PORT` for any port but 443 and 80. `*` reads any public host.
     #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub hosts: Hosts,
@@ -49,6 +53,13 @@ pub struct Profile {
     /// The team's service. Its people then decide, its rules apply too, and it gets the log.
     pub server: Option<ServerSettings>,
     pub limits: Limits,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default, expecting = "a table")]
+pub struct Containers {
+    /// The images that may be used, such as "postgres:*". By default, any that the engine has.
+    pub images: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]

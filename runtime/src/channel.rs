@@ -9,7 +9,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{CommandSpec, Error, ExitReason, Limit, Mount, MountPoint, Overmount, Task, Walls, sys};
+use crate::{Access, CommandSpec, Error, ExitReason, Limit, Mount, MountPoint, Overmount, Task, Walls, sys};
 
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
@@ -54,6 +54,8 @@ pub enum InitEvent {
     Stopped {
         signal: i32,
     },
+    /// In a container, the host has taken an overmount away. Init has stopped every process, and waits for it.
+    Uncovered,
     /// The session ran into this limit, and was not ended for it.
     Reached(Limit),
     Ended(ExitReason),
@@ -84,6 +86,8 @@ pub enum InitRequest {
     Terminal,
     /// Answered by a `Reached` for each, and then `Done`.
     ReachedLimits,
+    /// The session's containers use this many bytes now. It has no answer.
+    CountMemory(u64),
     Pause,
     Resume,
     Stop,
@@ -109,6 +113,8 @@ pub enum InitService {
         length: usize,
     },
     Mounts(MountChange),
+    /// The answer carries a detached clone of what is at this path, without the mounts beneath it.
+    CloneMount(OsString, Access),
 }
 
 /// A change to the root of a running session. Each overmount has a number of its own, which names its copy.
@@ -172,12 +178,16 @@ impl Channel {
     }
 
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        self.receive_at_most(MAX_MESSAGE)
+    }
+
+    pub fn receive_at_most<T: DeserializeOwned>(&self, limit: usize) -> io::Result<(T, Vec<OwnedFd>)> {
         let mut length = [0; HEADER];
         let (received, descriptors) = sys::socket::receive_with(self.as_fd(), &mut length)?;
         (&self.0).read_exact(&mut length[received..])?;
         let length = usize::from_ne_bytes(length);
-        if length > MAX_MESSAGE {
-            return Err(io::Error::other("the description of the sandbox is larger than 64 MiB"));
+        if length > limit {
+            return Err(io::Error::other(format!("the description of the sandbox is larger than {} MiB", limit >> 20)));
         }
         let mut body = vec![0; length];
         (&self.0).read_exact(&mut body)?;

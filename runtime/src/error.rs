@@ -89,7 +89,7 @@ impl LaunchStep {
                 "Check that the engine runs on this machine and can start this image. Podman must be 4.3 or later."
             }
             LaunchStep::KeepOvermount => {
-                "The file was replaced, and a container cannot cover the new one, so the session was ended. If you did not \
+                "The file was replaced, and the new one could not be covered, so the session was ended. If you did not \
                  replace it, check it. Then start another session."
             }
             LaunchStep::CheckStreams => "Use a file, a pipe or a terminal, for example by piping through `cat`.",

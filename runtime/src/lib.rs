@@ -12,6 +12,7 @@
 
 mod channel;
 pub mod confine;
+pub mod containers;
 mod error;
 mod exit_reason;
 mod inside;

@@ -239,7 +239,7 @@ pub fn is_within(path: &Path, folder: &Path) -> bool {
 }
 
 /// Serde's own form of a path refuses names that are not UTF-8.
-mod path_bytes {
+pub(crate) mod path_bytes {
     use std::ffi::OsString;
     use std::path::{Path, PathBuf};
 

@@ -145,6 +145,7 @@ impl Explainer<'_> {
     fn plan(&self) -> Result<Plan> {
         let &Self { context, loaded, mode } = self;
         let mut grants = Grants::check(context, loaded)?;
+        mode.settle(context, loaded)?;
         mode.check_profile(context, loaded, &grants, false)?;
         let backend = mode.open(context, loaded, &mut grants)?;
         let inputs = PlanInputs {

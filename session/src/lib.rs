@@ -13,6 +13,7 @@ pub mod context;
 pub mod control;
 pub mod desk;
 pub mod doctor;
+mod engine_access;
 pub mod explain;
 pub mod follow;
 pub mod gate_process;

@@ -11,7 +11,10 @@ pub struct ModeChoice {
     /// Run in a container of this image [env: STOCKADE_IMAGE]
     #[arg(long)]
     image: Option<String>,
-    /// By default, the first that has the image [env: STOCKADE_ENGINE]
+    /// Run in the image of this repository's devcontainer.json, once you have trusted that
+    #[arg(long, conflicts_with_all = ["image", "entrypoint"])]
+    devcontainer: bool,
+    /// For an image and for -p docker. By default, whichever there is [env: STOCKADE_ENGINE]
     #[arg(long)]
     engine: Option<EngineChoice>,
     /// In place of the image's own entry point. With '', none
@@ -50,21 +53,24 @@ impl ModeChoice {
             Some("1" | "true") => false,
             Some(other) => bail!("STOCKADE_NO_WATCH is {other:?}\nSet it to 1, or unset it."),
         };
-        ensure!(
-            name.is_some() || (self.engine.is_none() && self.entrypoint.is_none()),
-            "--engine and --entrypoint are for an image\nAdd --image."
-        );
+        ensure!(name.is_some() || self.entrypoint.is_none(), "--entrypoint is for an image\nAdd --image.");
         let backend = match (name, level) {
-            (Some(_), Some(Level::Landlock)) => {
+            (name, Some(Level::Landlock)) if name.is_some() || self.devcontainer => {
                 bail!(
                     "--image cannot be used with --isolation landlock\nThe engine makes the namespaces, so leave that out."
                 )
             }
-            (Some(name), _) => BackendChoice::Container(WantedImage { name, engine, entrypoint: self.entrypoint }),
+            _ if self.devcontainer => BackendChoice::Devcontainer,
+            (Some(name), _) => BackendChoice::Container(WantedImage {
+                name,
+                engine,
+                entrypoint: self.entrypoint,
+                ..WantedImage::default()
+            }),
             (None, Some(Level::Landlock)) => BackendChoice::Landlock,
             (None, _) => BackendChoice::Namespaces,
         };
-        Ok(Mode { backend, is_watched })
+        Ok(Mode::new(backend, is_watched, engine))
     }
 }
 

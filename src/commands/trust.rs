@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Result, ensure};
 use clap::Args;
 use session::authoring::trust::TrustPreview;
+use session::backends::container::Devcontainer;
 use session::context::Context;
 use session::context::trusted::{FILE, TrustRecord};
 use session::output::{plain, plain_lines, print};
@@ -14,11 +15,17 @@ pub struct Arguments {
     /// Stop trusting it
     #[arg(long)]
     revoke: bool,
+    /// Its devcontainer.json instead, for `run --devcontainer`
+    #[arg(long)]
+    devcontainer: bool,
 }
 
 /// Exits with 1 if the user declines.
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let context = Context::current()?;
+    if arguments.devcontainer {
+        return trust_devcontainer(&context, arguments.revoke);
+    }
     let path = context.workspace.root.join(FILE);
     let shown = plain(&path.to_string_lossy());
     if arguments.revoke {
@@ -37,6 +44,25 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     record.save(&context)?;
     print("Trusted, until it or a file that it names is changed.")?;
+    Ok(0)
+}
+
+fn trust_devcontainer(context: &Context, revokes: bool) -> Result<u8> {
+    if revokes {
+        print(format!(
+            "The dev container {} trusted.",
+            if Devcontainer::revoke(context) { "is no longer" } else { "was not" }
+        ))?;
+        return Ok(0);
+    }
+    let devcontainer = Devcontainer::read(context, &context.load(&[], &profiles::Flags::default())?)?;
+    print(plain_lines(&format!("{}:\n\n{}\n", devcontainer.file.display(), devcontainer.description())))?;
+    if io::stdin().is_terminal() && !confirms()? {
+        print("Not trusted.")?;
+        return Ok(1);
+    }
+    devcontainer.trust(context)?;
+    print("Trusted, until any of that is changed.")?;
     Ok(0)
 }
 

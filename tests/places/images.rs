@@ -63,16 +63,16 @@ fn files_move_between_pinned_folders_of_any_name() {
 }
 
 #[test]
-fn the_session_ends_when_the_host_replaces_a_masked_file() {
+fn the_session_ends_when_the_host_replaces_a_sealed_link() {
     let (machine, engine) = busybox();
-    machine.write(".env", "fake-secret");
+    machine.outside("touch one two; ln -s one .envrc");
     let start = |script| Live::start(&mut engine.session(&machine, "plain", &["--", "sh", "-c", script]));
     let session = start("echo ready; read go");
-    machine.outside("echo fake-newer >.env; touch other");
+    machine.outside("touch other");
     session.resume().succeeds();
-    let session = start("echo ready; sleep 60; cat .env");
-    machine.outside("sed -i s/newer/newest/ .env");
-    session.finish().exits(125).says(".env").says("was replaced").never_says("fake-new");
+    let session = start("echo ready; sleep 60");
+    machine.outside("ln -sf two .envrc");
+    session.finish().exits(125).says(".envrc").says("was replaced");
 }
 
 #[test]

@@ -26,7 +26,7 @@ use self::connections::ConnectionTable;
 use self::permits::PermitTable;
 use self::process::Life;
 pub use self::process::{GateLauncher, GateProcess};
-pub use self::resources::SessionGit;
+pub use self::resources::{EngineService, SessionGit};
 use crate::async_thread;
 use crate::authorize::Authorizer;
 use crate::credentials::CredentialStore;
@@ -43,6 +43,7 @@ pub struct Monitor {
     pub channel: Arc<GateChannel>,
     pub credentials: Arc<CredentialStore>,
     pub session_git: OnceLock<Arc<dyn SessionGit>>,
+    pub engine: OnceLock<Arc<dyn EngineService>>,
     /// The name and the settings of the server of `stockade mcp`.
     pub stdio_server: OnceLock<(String, Mcp)>,
     /// It is answered when that server's output has ended.
@@ -83,6 +84,7 @@ impl Monitor {
             channel,
             credentials,
             session_git: OnceLock::new(),
+            engine: OnceLock::new(),
             stdio_server: OnceLock::new(),
             stdio_relay: Mutex::default(),
             life: Life::default(),
@@ -188,6 +190,13 @@ impl Monitor {
             }
             GateRequest::ReadGit { repository, query } => {
                 self.spawn_thread(header, move |monitor| monitor.read_git(id, repository, query))
+            }
+            GateRequest::CallEngine(call) => {
+                let engine = Arc::clone(self.engine.get().ok_or(RemoteError::NotPermitted)?);
+                let (own, gates) = std::os::unix::net::UnixStream::pair().map_err(RemoteError::failed)?;
+                self.spawn_thread(header, move |_| engine.answer(call, own))?;
+                self.reply_with(id, Ok(((), Some(gates.into()))));
+                Ok(())
             }
             GateRequest::TemporaryFile => {
                 let file = tempfile::tempfile_in(&self.state).map_err(RemoteError::failed)?;

@@ -24,8 +24,19 @@ pub trait SessionGit: Send + Sync {
     fn run(&self, repository: usize, arguments: &[&str], input: &[u8]) -> Option<Vec<u8>>;
 }
 
+/// Keeps the socket of the user's container engine, and judges each call to it by itself.
+pub trait EngineService: Send + Sync {
+    fn answer(self: Arc<Self>, call: ipc::EngineCall, gate: UnixStream);
+
+    fn hosts_changed(&self);
+
+    fn pause(&self);
+
+    fn resume(&self);
+}
+
 impl Monitor {
-    pub(super) fn slot(&self, host: &HostName, port: u16) -> Option<Arc<Slot>> {
+    pub(crate) fn slot(&self, host: &HostName, port: u16) -> Option<Arc<Slot>> {
         let hosts = self.authorizer.decider.hosts();
         let (_, entry) = hosts.find(host, port)?;
         self.credentials.slots().get(entry.credential.as_ref()?).cloned()
@@ -44,7 +55,7 @@ impl Monitor {
         Ok((Connected { id, is_relayed }, Some(socket)))
     }
 
-    pub(super) async fn credential(&self, host: &HostName, port: u16) -> Result<LiveCredential, RemoteError> {
+    pub(crate) async fn credential(&self, host: &HostName, port: u16) -> Result<LiveCredential, RemoteError> {
         let slot = self.slot(host, port).ok_or(RemoteError::NotPermitted)?;
         slot.for_gate().await.map_err(RemoteError::failed)?.ok_or(RemoteError::NotPermitted)
     }

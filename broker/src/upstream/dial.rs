@@ -74,6 +74,12 @@ pub fn private_address_of(name: &HostName) -> Option<IpAddr> {
     found.iter().copied().find(|ip| is_network(*ip)).filter(|_| !found.iter().copied().any(is_public))
 }
 
+/// For a name that another program is to dial: any of its addresses that is not public. It blocks.
+pub fn unpublic_address_of(name: &HostName, admits_private: bool) -> Option<IpAddr> {
+    let mut found = (name.as_str(), 0).to_socket_addrs().ok()?.map(|address| address.ip());
+    found.find(|ip| !(is_public(*ip) || (admits_private && is_network(*ip))))
+}
+
 async fn first_to_answer(addresses: Vec<SocketAddr>) -> Result<TcpStream, DialError> {
     let (mut waiting, mut attempts) = (addresses.into_iter(), JoinSet::new());
     let mut last_failure = "it has no address".to_owned();

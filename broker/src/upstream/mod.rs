@@ -18,7 +18,7 @@ use profiles::{HostName, Hosts};
 pub use self::address::is_public;
 use self::connector::{Connector, Link};
 use self::dial::DialTarget;
-pub use self::dial::private_address_of;
+pub use self::dial::{private_address_of, unpublic_address_of};
 pub use self::proxy::Proxies;
 use self::relay::ProxyRelay;
 pub use self::trust::Trust;

@@ -3,6 +3,7 @@
 //! A protocol reads its client's messages and derives a [`Call`] from each. It has that authorized through
 //! `crate::permit`, which is its only way to a server. Services that ride on HTTP are told apart in the `policy` crate.
 
+pub mod docker;
 mod http;
 mod postgres;
 mod ssh;

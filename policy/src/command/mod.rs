@@ -2,6 +2,7 @@
 //! What it would really destroy depends on the files, so that is left as hazards for `workspace` to look at.
 
 mod deploys;
+mod engines;
 mod files;
 mod git;
 mod options;

@@ -4,6 +4,7 @@
 //! the [`RequiredInput`] that it lacks, and is asked again once the gate has fetched that.
 
 mod aws;
+pub mod docker;
 mod forge;
 mod forge_detection;
 pub mod git;

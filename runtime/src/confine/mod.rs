@@ -17,6 +17,7 @@ use nix::sys::prctl;
 
 pub use self::landlock::{LandlockRules, landlock, landlock_abi};
 pub use self::seccomp::seccomp;
+pub(crate) use self::seccomp::watch_changes;
 use crate::error::During;
 use crate::{Access, Content, Error, Isolation, LaunchStep, Owner, Walls, sys};
 

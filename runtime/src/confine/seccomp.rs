@@ -26,6 +26,16 @@ pub fn seccomp(walls: &Walls) -> Result<Option<OwnedFd>, Error> {
     .during(LaunchStep::Seccomp)
 }
 
+/// For a container, which its engine confines. It refuses nothing, and holds each change to a file.
+pub fn watch_changes() -> Result<OwnedFd, Error> {
+    nix::sys::prctl::set_no_new_privs().during(LaunchStep::Seccomp)?;
+    let mut rules = syscalls::watched(&Walls { landlock_abi: u8::MAX, ..Walls::default() });
+    rules.retain(|(call, _)| ![libc::SYS_connect, libc::SYS_execve, libc::SYS_execveat].contains(call));
+    let mut program = section(rules, SECCOMP_RET_USER_NOTIF).map_err(|cause| LaunchStep::Seccomp.failed(cause))?;
+    program.push(statement(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+    sys::seccomp::install_with_listener(&program).during(LaunchStep::Seccomp)
+}
+
 /// Nobody answers for a probe, so it may do nothing that the watch would have to carry out.
 pub(super) fn for_probe(walls: &Walls) -> Result<(), Error> {
     let refused = always(&[libc::SYS_connect, libc::SYS_listen]);

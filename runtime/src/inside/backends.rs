@@ -84,7 +84,7 @@ impl Root {
 pub enum MountKeeper {
     /// It is mounted over again.
     Root(LiveRoot),
-    /// The session ends.
+    /// The supervisor is asked to mount it again. If that fails, the session ends.
     Monitor(MountMonitor),
 }
 
@@ -105,10 +105,6 @@ impl MountKeeper {
             Self::Root(root) => root.overmounts.restore(),
             Self::Monitor(monitor) => monitor.check(),
         }
-    }
-
-    pub fn on_exit(&self) -> Result<(), Error> {
-        if let Self::Monitor(monitor) = self { monitor.check() } else { Ok(()) }
     }
 }
 

@@ -43,7 +43,7 @@ pub fn check_bounds() -> Result<(), Error> {
     }
 }
 
-/// With no capabilities an overmount cannot be put back, so the session ends with it.
+/// With no capabilities an overmount cannot be put back, and so is only watched.
 pub struct MountMonitor {
     overmounts: Vec<ExpectedMount>,
     /// Each signals SIGIO for as long as it is open.
@@ -69,11 +69,20 @@ impl MountMonitor {
     }
 
     pub fn check(&self) -> Result<(), Error> {
-        self.overmounts.iter().try_for_each(|overmount| match check(overmount) {
+        self.overmounts.iter().try_for_each(|overmount| match check_again(overmount) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             result => result.during_on(LaunchStep::KeepOvermount, &overmount.at),
         })
     }
+}
+
+/// One that has been put back may show a newer file. A link is no mount, and so cannot be.
+fn check_again(overmount: &ExpectedMount) -> io::Result<()> {
+    if overmount.identity.link_changed.is_some() {
+        return check(overmount);
+    }
+    let is_mounted = mount::is_mount_root(mount::locate(AT_FDCWD, &overmount.at)?.as_fd())?;
+    if is_mounted { Ok(()) } else { Err(io::Error::other("another file is there now")) }
 }
 
 fn check(ExpectedMount { at, identity, is_overmount }: &ExpectedMount) -> io::Result<()> {

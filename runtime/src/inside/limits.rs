@@ -22,6 +22,8 @@ pub struct LimitMonitor<'a> {
     next_sample: Option<Instant>,
     backend: &'a dyn InitBackend,
     pub out_of_time: bool,
+    /// That of the session's containers.
+    pub memory_elsewhere: u64,
     temporary: Vec<PathBuf>,
     /// At the last sample.
     tasks: u64,
@@ -41,6 +43,7 @@ impl<'a> LimitMonitor<'a> {
             backend,
             next_sample: (limits.memory.is_some() || limits.processes.is_some()).then_some(now),
             out_of_time: false,
+            memory_elsewhere: 0,
             temporary: temporary.map(|mount| mount.at.clone()).collect(),
             tasks: 0,
             last_pid: 1,
@@ -71,7 +74,9 @@ impl<'a> LimitMonitor<'a> {
         }
         if self.next_sample.is_some_and(|due| now >= due) {
             self.count_processes();
-            if self.limits.memory.is_some_and(|most| uses_more_than(most, &self.processes())) {
+            if self.limits.memory.is_some_and(|most| {
+                most.checked_sub(self.memory_elsewhere).is_none_or(|left| uses_more_than(left, &self.processes()))
+            }) {
                 return Some(Limit::Memory);
             }
             // However many processes there are, sampling takes at most a tenth of a core.

@@ -13,7 +13,7 @@ mod launch;
 mod limits;
 mod live_root;
 pub mod network;
-mod overmounts;
+pub mod overmounts;
 pub mod process_tree;
 mod reaper;
 mod root;

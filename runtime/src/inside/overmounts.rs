@@ -75,33 +75,13 @@ impl Overmounts {
         })
     }
 
-    /// Stops the folders above an overmount or a mount from being renamed, which would carry it away.
-    ///
-    /// The kernel refuses to rename a folder that is a mount point in *any* view of it. So the pins go
-    /// on a view that a second one then hides, and files still move between those folders without EXDEV.
     pub fn pin_ancestors<'p>(
         &self,
         tree: BorrowedFd<'_>,
         at: &Path,
         held: impl Iterator<Item = &'p Path>,
     ) -> nix::Result<()> {
-        let folders: BTreeSet<&Path> =
-            (held.filter(|path| is_within(path, at)).filter_map(|path| path.strip_prefix(at).ok()))
-                .flat_map(|path| path.ancestors().skip(1))
-                .filter(|folder| !folder.as_os_str().is_empty())
-                .collect();
-        if folders.is_empty() {
-            return Ok(());
-        }
-        let visible = mount::clone_tree(tree)?;
-        for folder in folders.into_iter().rev() {
-            match mount::locate(tree, folder) {
-                Ok(point) => mount::attach(mount::clone_tree(self.blank_folder.as_fd())?.as_fd(), point.as_fd())?,
-                Err(Errno::ENOENT) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        mount::attach(visible.as_fd(), tree)
+        pin_ancestors(tree, at, held, || mount::clone_tree(self.blank_folder.as_fd()))
     }
 
     /// Call after entering the new root.
@@ -236,6 +216,35 @@ impl Overmounts {
         }
         mount::attach(tree.as_fd(), target)
     }
+}
+
+/// Stops the folders above an overmount or a mount from being renamed, which would carry it away.
+///
+/// The kernel refuses to rename a folder that is a mount point in *any* view of it. So the pins go
+/// on a view that a second one then hides, and files still move between those folders without EXDEV.
+pub fn pin_ancestors<'p>(
+    tree: BorrowedFd<'_>,
+    at: &Path,
+    held: impl Iterator<Item = &'p Path>,
+    new_pin: impl Fn() -> nix::Result<OwnedFd>,
+) -> nix::Result<()> {
+    let folders: BTreeSet<&Path> =
+        (held.filter(|path| is_within(path, at)).filter_map(|path| path.strip_prefix(at).ok()))
+            .flat_map(|path| path.ancestors().skip(1))
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .collect();
+    if folders.is_empty() {
+        return Ok(());
+    }
+    let visible = mount::clone_tree(tree)?;
+    for folder in folders.into_iter().rev() {
+        match mount::locate(tree, folder) {
+            Ok(point) => mount::attach(new_pin()?.as_fd(), point.as_fd())?,
+            Err(Errno::ENOENT) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    mount::attach(visible.as_fd(), tree)
 }
 
 /// Where `path` is while the mount that belongs at `from` is at `to`.

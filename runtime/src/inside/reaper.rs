@@ -29,6 +29,9 @@ const HANG_UP_DELAY: Duration = Duration::from_secs(1);
 /// Init hears nothing when a child of the spawner ends.
 const STOPPING_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
+const COVER_ATTEMPTS: usize = 4;
+const COVER_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// The last two last until the supervisor closes them.
 pub struct Channels<'a> {
     pub main: &'a Channel,
@@ -98,7 +101,7 @@ impl<'a> Reaper<'a> {
             }
             if let Some(signal) = self.signals.read_signal().during(LaunchStep::Supervise)? {
                 if signal.ssi_signo == Signal::SIGIO as u32 {
-                    self.keeper.on_new_name()?;
+                    self.keep_overmounts()?;
                 } else if let Some(exit_reason) = self.reap().during(LaunchStep::Supervise)? {
                     if !self.has_further_commands() {
                         return self.conclude(exit_reason);
@@ -117,6 +120,29 @@ impl<'a> Reaper<'a> {
                 return self.conclude(self.first_exit.unwrap_or(ExitReason::Exited(0)));
             }
         }
+    }
+
+    fn keep_overmounts(&mut self) -> Result<(), Error> {
+        let mut kept = self.keeper.on_new_name();
+        if kept.is_ok() || !matches!(self.keeper, MountKeeper::Monitor(_)) {
+            return kept;
+        }
+        let (mut freezer, start) = (Freezer::freeze(self.backend), Instant::now());
+        for _ in 0..COVER_ATTEMPTS {
+            let (own, supervisors) = Channel::pair().during(LaunchStep::Supervise)?;
+            self.channels.main.send(&InitEvent::Uncovered, &[supervisors.as_fd()]).during(LaunchStep::Supervise)?;
+            drop(supervisors);
+            // It answers if it has done its part, though the host may have replaced another file by then.
+            while !own.has_message() && start.elapsed() < COVER_TIMEOUT {
+                std::thread::sleep(STOPPING_POLL_INTERVAL);
+            }
+            kept = self.keeper.on_new_name();
+            freezer.check();
+            if kept.is_ok() || !own.has_message() || own.receive::<()>().is_err() {
+                break;
+            }
+        }
+        kept.map(|()| freezer.thaw())
     }
 
     fn has_further_commands(&self) -> bool {
@@ -179,7 +205,6 @@ impl<'a> Reaper<'a> {
     }
 
     fn conclude(&mut self, exit_reason: ExitReason) -> Result<ExitReason, Error> {
-        self.keeper.on_exit()?;
         if self.limits.out_of_time {
             return Ok(ExitReason::Exceeded(Limit::Time));
         }
@@ -262,6 +287,10 @@ impl<'a> Reaper<'a> {
             InitRequest::ReachedLimits => {
                 let events = self.limits.reached().into_iter().map(InitEvent::Reached);
                 events.chain([InitEvent::Done]).try_for_each(|event| answer.send(&event, &[]))
+            }
+            InitRequest::CountMemory(bytes) => {
+                self.limits.memory_elsewhere = bytes;
+                Ok(())
             }
             InitRequest::Pause => {
                 self.freezer.get_or_insert_with(|| Freezer::freeze(self.backend));

@@ -2,16 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, IoSliceMut};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use nix::errno::Errno;
+use nix::fcntl::AT_FDCWD;
+use nix::sys::stat::SFlag;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use super::backends::MountKeeper;
 use crate::channel::{Channel, InitService};
-use crate::sys;
+use crate::sys::mount;
+use crate::{Access, sys};
 
 pub fn answer(requests: &Channel, keeper: &mut MountKeeper) -> io::Result<()> {
     let (request, mut descriptors) = requests.receive()?;
@@ -21,11 +25,25 @@ pub fn answer(requests: &Channel, keeper: &mut MountKeeper) -> io::Result<()> {
             Ok(socket) => (Ok(Vec::new()), Some(socket)),
             Err(error) => (Err(error), None),
         },
+        InitService::CloneMount(path, access) => match clone_mount(path.as_ref(), access) {
+            Ok(tree) => (Ok(Vec::new()), Some(tree)),
+            Err(error) => (Err(error), None),
+        },
         InitService::Memory { process, address, length } => {
             (memory_by_any_means(Pid::from_raw(process), address, length), None)
         }
     };
     requests.send(&answer.map_err(|error| error as i32), socket.as_ref().map(AsFd::as_fd).as_slice())
+}
+
+fn clone_mount(path: &Path, access: Access) -> nix::Result<OwnedFd> {
+    let source = mount::locate(AT_FDCWD, path)?;
+    if ![SFlag::S_IFDIR, SFlag::S_IFREG].contains(&sys::file::kind(source.as_fd())?) {
+        return Err(Errno::EINVAL);
+    }
+    let tree = mount::clone_mount(source.as_fd())?;
+    let read_only = if access == Access::Read { mount::READ_ONLY } else { 0 };
+    mount::restrict_tree(tree.as_fd(), read_only | mount::NO_DEVICES | mount::NO_SETUID).map(|()| tree)
 }
 
 /// Before version 23, Docker's default filter forbids the usual call.

@@ -37,7 +37,11 @@ pub struct Init {
     pub is_alone: bool,
     /// An overlay's folders may be read only once it is unmounted.
     pub has_overlay: bool,
+    /// In a container, it has the overmounts put back, and says whether that went well.
+    pub coverer: Option<Coverer>,
 }
+
+pub type Coverer = Box<dyn Fn() -> bool>;
 
 struct EngineProcess {
     child: Child,
@@ -57,7 +61,7 @@ impl Init {
             _ => (CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID, LaunchStep::CreateNamespaces),
         };
         let pid = sys::process::fork_into(namespaces, || inside::init(&inner, confinement, isolation)).during(step)?;
-        let init = Self { pid, channel, isolation, engine: None, is_alone: false, has_overlay: false };
+        let init = Self { pid, channel, isolation, engine: None, is_alone: false, has_overlay: false, coverer: None };
         sys::process::move_to_another_processor(pid).during(LaunchStep::Supervise)?;
         Ok(init)
     }
@@ -96,6 +100,7 @@ impl Init {
                 engine: Some(engine),
                 is_alone: false,
                 has_overlay: false,
+                coverer: None,
             };
             if peer.uid() != user.uid || peer.pid() == 0 {
                 return Err(io::Error::other(format!(
@@ -107,6 +112,13 @@ impl Init {
             init.channel.send(&Order::Streams, &[input.as_fd(), output.as_fd(), error.as_fd()]).map(|()| init)
         };
         start().during(LaunchStep::StartContainer)
+    }
+
+    /// Init waits on `answer`.
+    pub fn restore_covers(&self, answer: Option<OwnedFd>) {
+        if let Some(answer) = answer.filter(|_| self.coverer.as_ref().is_some_and(|restore| restore())) {
+            let _ = Channel::from(answer).send(&(), &[]);
+        }
     }
 
     pub fn order(&self, order: &Order, descriptor: Option<&OwnedFd>) -> Result<(), Error> {

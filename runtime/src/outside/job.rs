@@ -88,7 +88,9 @@ impl<'a> Job<'a> {
                 relay.receive_notes();
             }
             if reported {
-                match self.init.report()?.0 {
+                let (event, mut descriptors) = self.init.report()?;
+                match event {
+                    InitEvent::Uncovered => self.init.restore_covers(descriptors.pop()),
                     InitEvent::Ended(exit_reason) => return Ok(exit_reason),
                     InitEvent::Started => on_started.take().map_or((), |notify| notify()),
                     InitEvent::Reached(limit) => self.reached.push(limit),

@@ -35,6 +35,11 @@ impl Prober {
         }
     }
 
+    /// These bytes, which the session's containers use, count towards its limit from now on.
+    pub fn count_memory(&self, bytes: u64) -> io::Result<()> {
+        self.request(&InitRequest::CountMemory(bytes), &[]).map(drop)
+    }
+
     /// Returns the channel on which the answer comes.
     fn request(&self, request: &InitRequest, descriptors: &[BorrowedFd<'_>]) -> io::Result<Channel> {
         let (own, inits) = Channel::pair()?;

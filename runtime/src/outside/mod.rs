@@ -3,7 +3,7 @@
 
 mod console;
 mod dialog;
-mod ids;
+pub(crate) mod ids;
 mod init;
 mod job;
 mod launcher;
@@ -31,7 +31,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::getpid;
 
 pub use self::console::{Console, Viewer, ViewerEvent};
-use self::init::Init;
+use self::init::{Coverer, Init};
 pub use self::job::interrupt_job;
 pub use self::launcher::{Launcher, Prober, RunningCommand};
 pub use self::mirror::{RESET as RESET_TERMINAL, WindowSize};
@@ -107,9 +107,17 @@ impl Sandbox {
 
     /// `engine` starts a container with `folder` at [`crate::CONTAINER_FOLDER`], whose entry point calls
     /// [`crate::init_of_container`] as `user`. `copies` holds each copy, named by its overmount's place in the list.
-    pub fn in_container(engine: process::Command, folder: &Path, copies: &Path, user: User) -> Result<Self, Error> {
+    pub fn in_container(
+        engine: process::Command,
+        folder: &Path,
+        copies: &Path,
+        user: User,
+        coverer: Coverer,
+    ) -> Result<Self, Error> {
         let copies = Some(File::open(copies).during(LaunchStep::Supervise)?.into());
-        Ok(Self { copies, ..Self::around(|| Init::in_container(engine, folder, user))? })
+        let mut sandbox = Self { copies, ..Self::around(|| Init::in_container(engine, folder, user))? };
+        sandbox.init.coverer = Some(coverer);
+        Ok(sandbox)
     }
 
     fn around(start: impl FnOnce() -> Result<Init, Error>) -> Result<Self, Error> {

@@ -6,7 +6,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -29,6 +29,27 @@ pub const OPEN_TREE_COMMAND: &str = "open-tree";
 /// A file or folder of the host, restricted to its access and attached nowhere yet.
 pub struct Tree(OwnedFd);
 
+impl Tree {
+    /// With its owners as they are. `source` has no link in it.
+    pub fn of_host(source: &Path, access: Access) -> Result<Self, Error> {
+        let tree = match nix::unistd::geteuid().is_root() {
+            true => Some(HostTree { source, access, owner: Owner::User }.clone_tree()?),
+            false => open_in_helper(source, access).during_on(LaunchStep::OpenGrant, source)??,
+        };
+        tree.map(Self).ok_or_else(|| LaunchStep::OpenGrant.failed(out_of_turn()))
+    }
+
+    pub fn is_folder(&self) -> bool {
+        crate::sys::file::kind(self.as_fd()) == Ok(nix::sys::stat::SFlag::S_IFDIR)
+    }
+}
+
+impl AsFd for Tree {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
 pub struct MountEditor {
     services: Arc<Services>,
     copies: Arc<Copies>,
@@ -40,6 +61,11 @@ pub struct MountEditor {
 pub struct RootFiles(pub(super) Arc<Services>);
 
 impl RootFiles {
+    /// Of what the session has at `path`, without the mounts beneath it. It follows no link.
+    pub fn clone_mount(&self, path: &Path, access: Access) -> io::Result<Tree> {
+        Ok(Tree(self.0.clone_mount(path, access)?))
+    }
+
     /// It makes the file if need be.
     pub fn append(&self, at: &Path, bytes: &[u8]) -> io::Result<()> {
         Ok(self.0.change_mounts(MountChange::Append { at: at.into(), bytes: bytes.into() }, None)?)
@@ -53,13 +79,12 @@ impl MountEditor {
 
     /// `source` has no link in it. The session is not changed.
     pub fn open(&self, source: &Path, access: Access) -> Result<Tree, Error> {
-        let tree = if self.user.replaces_root {
-            let content = Content::Host { source: source.to_owned(), access, owner: Owner::User };
-            let mounts = vec![Mount { at: source.to_owned(), content }];
-            ids::trees_for_stand_in(&Walls { user: self.user, mounts, ..Walls::default() })?.pop()
-        } else {
-            open_in_helper(source, access).during_on(LaunchStep::OpenGrant, source)??
-        };
+        if !self.user.replaces_root {
+            return Tree::of_host(source, access);
+        }
+        let content = Content::Host { source: source.to_owned(), access, owner: Owner::User };
+        let mounts = vec![Mount { at: source.to_owned(), content }];
+        let tree = ids::trees_for_stand_in(&Walls { user: self.user, mounts, ..Walls::default() })?.pop();
         tree.map(Tree).ok_or_else(|| LaunchStep::OpenGrant.failed(out_of_turn()))
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -23,7 +23,11 @@ pub struct Publisher {
     ports: Arc<Mutex<BTreeMap<u16, Arc<Port>>>>,
     /// How many connections are open, on all of them.
     open: Arc<AtomicUsize>,
+    beside: Arc<OnceLock<Dialer>>,
 }
+
+/// Connects to what else the session has at a port of its loopback. `None` if it has nothing there.
+type Dialer = Box<dyn Fn(u16) -> Option<io::Result<TcpStream>> + Send + Sync>;
 
 struct Port {
     listener: TcpListener,
@@ -43,7 +47,12 @@ impl Drop for Slot {
 
 impl Publisher {
     pub(super) fn new(services: Arc<Services>) -> Self {
-        Self { services, ports: Arc::default(), open: Arc::default() }
+        Self { services, ports: Arc::default(), open: Arc::default(), beside: Arc::default() }
+    }
+
+    /// For the ports of the session's containers.
+    pub fn try_first(&self, dial: impl Fn(u16) -> Option<io::Result<TcpStream>> + Send + Sync + 'static) {
+        self.beside.get_or_init(|| Box::new(dial));
     }
 
     /// Joins each connection to `listener` with the port `inside` on the session's loopback.
@@ -80,8 +89,8 @@ impl Publisher {
     fn accept_each(&self, port: &Arc<Port>) {
         for client in port.listener.incoming().take_while(|_| lock(&port.streams).is_some()) {
             let is_within_limit = self.open.fetch_add(1, Ordering::Relaxed) < MAX_CONNECTIONS;
-            let (services, port, slot) = (Arc::clone(&self.services), Arc::clone(port), Slot(Arc::clone(&self.open)));
-            let serve = |client| move || relay(client, &services, &port, slot);
+            let (publisher, port, slot) = (self.clone(), Arc::clone(port), Slot(Arc::clone(&self.open)));
+            let serve = |client| move || relay(client, &publisher, &port, slot);
             let client = client.ok().filter(|_| is_within_limit);
             // Descriptors or threads have run out, which passes.
             if client.is_none_or(|client| thread::Builder::new().spawn(serve(client)).is_err()) {
@@ -113,11 +122,17 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn relay(client: TcpStream, services: &Services, port: &Port, _slot: Slot) -> io::Result<()> {
+fn relay(
+    client: TcpStream,
+    Publisher { services, beside, .. }: &Publisher,
+    port: &Port,
+    _slot: Slot,
+) -> io::Result<()> {
     let client = port.track(client)?;
     // A server on `localhost` may have taken either address.
     let dial = |ip: IpAddr| connect_inside(services, SocketAddr::new(ip, port.inside));
-    let server = port.track(dial(Ipv4Addr::LOCALHOST.into()).or_else(|_| dial(Ipv6Addr::LOCALHOST.into()))?)?;
+    let own = || dial(Ipv4Addr::LOCALHOST.into()).or_else(|_| dial(Ipv6Addr::LOCALHOST.into()));
+    let server = port.track(beside.get().and_then(|dial| dial(port.inside)).unwrap_or_else(own)?)?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     thread::scope(|scope| {

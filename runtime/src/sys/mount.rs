@@ -74,6 +74,11 @@ pub fn restrict_mount(mount: BorrowedFd<'_>, attributes: u64) -> nix::Result<()>
     set_attributes(mount, 0, &libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 })
 }
 
+/// For a whole tree.
+pub fn set_propagation(tree: BorrowedFd<'_>, propagation: u64) -> nix::Result<()> {
+    set_attributes(tree, libc::AT_RECURSIVE, &libc::mount_attr { attr_set: 0, attr_clr: 0, propagation, userns_fd: 0 })
+}
+
 pub fn make_writable(mount: BorrowedFd<'_>) -> nix::Result<()> {
     set_attributes(mount, 0, &libc::mount_attr { attr_set: 0, attr_clr: READ_ONLY, propagation: 0, userns_fd: 0 })
 }

@@ -173,6 +173,17 @@ pub fn copy_descriptor(process: BorrowedFd<'_>, descriptor: RawFd) -> nix::Resul
     unsafe { new_descriptor(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), descriptor, 0)) }
 }
 
+/// The user namespace whose capabilities count in `namespace`.
+pub fn owner_of_namespace(namespace: BorrowedFd<'_>) -> nix::Result<OwnedFd> {
+    const NS_GET_USERNS: libc::Ioctl = 0xb701;
+    // Another kind of file could take that number for another request.
+    if nix::sys::statfs::fstatfs(namespace)?.filesystem_type() != nix::sys::statfs::NSFS_MAGIC {
+        return Err(Errno::EINVAL);
+    }
+    // SAFETY: no pointers, and on a namespace the call returns a new descriptor.
+    unsafe { new_descriptor(libc::ioctl(namespace.as_raw_fd(), NS_GET_USERNS).into()) }
+}
+
 pub fn landlock_version() -> nix::Result<libc::c_long> {
     const VERSION: u32 = 1;
     // SAFETY: with this flag the call reads no memory.

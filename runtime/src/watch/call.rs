@@ -33,7 +33,9 @@ pub struct WatchContext {
     pub services: Arc<Services>,
     pub user: User,
     pub writable: Vec<PathBuf>,
-    isolation: Isolation,
+    pub isolation: Isolation,
+    /// A container's processes may have several users, and most of their calls are about files of its own.
+    pub lets_unseen_calls_pass: bool,
 }
 
 impl WatchContext {
@@ -45,7 +47,7 @@ impl WatchContext {
             )
         });
         let writable = writable.map(|mount| mount.at.clone()).collect();
-        Self { services, user: walls.user, writable, isolation: walls.isolation }
+        Self { services, user: walls.user, writable, isolation: walls.isolation, lets_unseen_calls_pass: false }
     }
 }
 
@@ -80,7 +82,8 @@ impl Syscall {
     }
 
     pub fn read(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
-        let read = if self.context.isolation == Isolation::Landlock { memory_by_any_means } else { memory };
+        let may_lack_the_call = self.context.isolation == Isolation::Landlock || self.context.lets_unseen_calls_pass;
+        let read = if may_lack_the_call { memory_by_any_means } else { memory };
         let bytes = match read(self.thread(), address, length) {
             // Yama lets only an ancestor read it, and a daemon has started this container.
             Err(Errno::EPERM) if self.context.isolation == Isolation::Container => {

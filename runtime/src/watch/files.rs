@@ -34,6 +34,7 @@ pub fn answer(
         Errno::ENOENT | Errno::EBADF | Errno::ENAMETOOLONG => Ok(Response::Continue),
         // It can also read memory that the watch cannot, such as a page that is mapped only for writing.
         Errno::EFAULT if matches!(shape.does, FileOperation::Look) => Ok(Response::Continue),
+        Errno::EPERM | Errno::EACCES if call.context.lets_unseen_calls_pass => Ok(Response::Continue),
         // What cannot be seen does not go ahead.
         Errno::EPERM | Errno::EACCES => {
             watcher.warn(&format!(

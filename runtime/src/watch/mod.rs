@@ -91,15 +91,31 @@ pub enum Intent {
 /// What the session's commands share. Each has a listener, and a thread that serves it.
 #[derive(Clone)]
 pub struct Watch {
+    /// Held while a call is answered, where another process may take the listener over.
+    turn: Option<Arc<Mutex<()>>>,
     context: Arc<WatchContext>,
-    sockets: Arc<Mutex<Sockets>>,
+    /// A container's shim has none.
+    sockets: Option<Arc<Mutex<Sockets>>>,
     copies: Arc<Copies>,
 }
 
 impl Watch {
     pub fn new(gate: TcpListener, copies: Arc<Copies>, services: Arc<Services>, walls: &Walls) -> io::Result<Self> {
-        let sockets = Arc::new(Mutex::new(Sockets::new(gate, walls)?));
-        Ok(Self { context: Arc::new(WatchContext::new(services, walls)), sockets, copies })
+        let sockets = Some(Arc::new(Mutex::new(Sockets::new(gate, walls)?)));
+        Ok(Self { context: Arc::new(WatchContext::new(services, walls)), sockets, copies, turn: None })
+    }
+
+    /// For a container's shim, which hears only of changes to files.
+    pub(crate) fn of_files() -> io::Result<Self> {
+        let (walls, nobody) = (Walls::default(), Services(crate::channel::Channel::pair()?.0.into()));
+        let context = WatchContext { lets_unseen_calls_pass: true, ..WatchContext::new(nobody.into(), &walls) };
+        let (copies, turn) = (Copies::new(None, &walls).into(), Some(Arc::default()));
+        Ok(Self { context: context.into(), sockets: None, copies, turn })
+    }
+
+    /// It takes no further call while this is held. One that it took and never answered would wait for ever.
+    pub(crate) fn take_turn(&self) -> Option<std::sync::MutexGuard<'_, ()>> {
+        self.turn.as_ref().map(|turn| turn.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Answers the calls on `listener`, from a new thread, until no process has its filter.
@@ -121,12 +137,19 @@ impl Watch {
         // The session's, from the first call on.
         let mut root = None;
         loop {
+            let has_a_call =
+                || poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE).is_ok();
+            if self.turn.is_some() && !has_a_call() {
+                continue;
+            }
+            let _turn = self.take_turn();
             match Syscall::receive(listener, &self.context) {
                 Ok(call) => metadata::answer(&call, self.decide(&call, &mut root, watcher)),
                 // The caller was killed or interrupted first, or no process is left.
                 Err(Errno::ENOENT | Errno::EINTR) => {
                     let mut source = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
-                    if poll(&mut source, PollTimeout::NONE).is_ok() && source[0].revents() == Some(PollFlags::POLLHUP) {
+                    let timeout = if self.turn.is_some() { PollTimeout::ZERO } else { PollTimeout::NONE };
+                    if poll(&mut source, timeout).is_ok() && source[0].revents() == Some(PollFlags::POLLHUP) {
                         return Ok(());
                     }
                 }
@@ -136,15 +159,19 @@ impl Watch {
     }
 
     fn decide(&self, call: &Syscall, root: &mut Option<OwnedFd>, watcher: &impl Watcher) -> nix::Result<Response> {
-        let sockets = || self.sockets.lock().unwrap_or_else(PoisonError::into_inner);
+        let sockets =
+            || self.sockets.as_ref().map(|all| all.lock().unwrap_or_else(PoisonError::into_inner)).ok_or(Errno::ENOSYS);
         match call.number() {
-            libc::SYS_socket => sockets().create(call),
-            libc::SYS_connect => sockets().connect(call, watcher),
-            libc::SYS_listen => sockets().listen(call),
+            libc::SYS_socket => sockets()?.create(call),
+            libc::SYS_connect => sockets()?.connect(call, watcher),
+            libc::SYS_listen => sockets()?.listen(call),
             libc::SYS_utimensat => metadata::carry_out(call),
             number => {
                 let shape = FILE_CALLS.iter().find(|shape| shape.number == number).ok_or(Errno::ENOSYS)?;
-                let opened = root.take().map_or_else(|| call.root(), Ok)?;
+                let opened = match root.take().map_or_else(|| call.root(), Ok) {
+                    Err(Errno::EACCES) if self.context.lets_unseen_calls_pass => return Ok(Response::Continue),
+                    opened => opened?,
+                };
                 files::answer(call, shape, OwnedFd::as_fd(root.insert(opened)), &self.copies, watcher)
             }
         }

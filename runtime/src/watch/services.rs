@@ -15,6 +15,10 @@ impl Services {
         self.ask(&InitService::Socket(arguments))?.1.pop().ok_or(Errno::EMFILE)
     }
 
+    pub fn clone_mount(&self, path: &std::path::Path, access: crate::Access) -> nix::Result<OwnedFd> {
+        self.ask(&InitService::CloneMount(path.into(), access))?.1.pop().ok_or(Errno::EMFILE)
+    }
+
     pub fn memory(&self, process: i32, address: u64, length: usize) -> nix::Result<Vec<u8>> {
         self.ask(&InitService::Memory { process, address, length }).map(|(bytes, _)| bytes)
     }

@@ -12,6 +12,7 @@ use nix::fcntl::{OFlag, open};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 
 use super::call::{Response, Syscall};
 use super::metadata;
@@ -20,18 +21,21 @@ use crate::sys::file::in_memory;
 use crate::sys::file::is_pipe;
 use crate::sys::path_of;
 use crate::sys::process::{STAT_START_TIME, STAT_TERMINAL, related, stat_field};
+use crate::walls::path_bytes;
 
 /// A pipe takes this much at once, if it takes anything.
 const MAX_REASON: usize = 4096;
 
 /// Its paths are real, as the session sees them.
+#[derive(Serialize, Deserialize)]
 pub struct Change {
     pub effect: ChangeKind,
+    #[serde(with = "path_bytes")]
     pub path: PathBuf,
     pub exists: bool,
 }
 
-#[derive(PartialEq)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub enum ChangeKind {
     /// To its content or its mode, or it is made.
     Write,
@@ -40,9 +44,9 @@ pub enum ChangeKind {
     MakeFolder,
     Remove,
     /// It becomes another name for this file.
-    LinkTo(PathBuf),
-    MoveFrom(PathBuf),
-    SwapWith(PathBuf),
+    LinkTo(#[serde(with = "path_bytes")] PathBuf),
+    MoveFrom(#[serde(with = "path_bytes")] PathBuf),
+    SwapWith(#[serde(with = "path_bytes")] PathBuf),
 }
 
 pub struct Exec {

@@ -17,7 +17,7 @@ pub const BOTH: &str = "--isolation landlock with --no-watch";
 const MAX_PATHS_NAMED: usize = 8;
 
 /// `place` is where the user asked for it, if they did.
-fn refuse(flag: &str, place: Option<String>, what: &str) -> Result<()> {
+pub fn refuse(flag: &str, place: Option<String>, what: &str) -> Result<()> {
     let Some(place) = place else { return Ok(()) };
     let problem = format!("{flag} cannot {what}\nTake that out, or use a machine where `stockade doctor` passes.");
     bail!(profiles::Error::new(place, problem))
@@ -31,9 +31,14 @@ fn place_of_secret_review(loaded: &Loaded) -> Option<String> {
     loaded.own_place(&["review", "ask"], |entry| entry == "read-secret")
 }
 
+fn place_of_containers(loaded: &Loaded) -> Option<String> {
+    loaded.profile.containers.as_ref().map(|_| loaded.place(&["containers"]))
+}
+
 pub fn check_without_mounts(context: &Context, loaded: &Loaded, grants: &Grants) -> Result<()> {
     let secret = place_of(loaded, &["files", "secret"]).or(place_of_secret_review(loaded));
     refuse(LANDLOCK, secret, "mask a secret file")?;
+    refuse(LANDLOCK, place_of_containers(loaded), "give a session containers")?;
     refuse(LANDLOCK, place_of(loaded, &["files", "sealed"]), "seal a file")?;
     let outside_home =
         loaded.own_place(&["files", "provide"], |path| !Path::new(path).starts_with(&context.named_home));
@@ -46,6 +51,7 @@ pub fn check_without_mounts(context: &Context, loaded: &Loaded, grants: &Grants)
 
 pub fn check_without_watch(loaded: &Loaded, grants: &Grants, is_staged: bool) -> Result<()> {
     refuse(NO_WATCH, place_of(loaded, &["commands"]), "judge commands")?;
+    refuse(NO_WATCH, place_of_containers(loaded), "give a session containers")?;
     refuse(NO_WATCH, place_of_secret_review(loaded), "ask about a read")?;
     let is_socket = |path: &&PathBuf| path.metadata().is_ok_and(|status| status.file_type().is_socket());
     let socket = grants.0.iter().map(|grant| &grant.real).find(is_socket);

@@ -10,13 +10,14 @@ mod namespaces;
 mod session_folder;
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
 use ledger::Layers;
 use profiles::Loaded;
 use runtime::{Isolation, Sandbox};
 
-use self::container::{Container, WantedImage};
+use self::container::{Container, Devcontainer, EngineName, WantedImage};
 use self::degradations::{BOTH, LANDLOCK, NO_WATCH};
 use self::landlock::Landlock;
 use self::namespaces::Namespaces;
@@ -28,47 +29,74 @@ use crate::plan::{Backend, Grants, Plan, system};
 
 /// Which layers a session is to have.
 pub struct Mode {
-    pub backend: BackendChoice,
+    backend: BackendChoice,
+    /// It replaces that, once a profile or a dev container has named an image.
+    settled: OnceLock<BackendChoice>,
     pub is_watched: bool,
+    /// For an image, and for the session's own containers. By default, whichever there is.
+    pub engine: Option<EngineName>,
 }
 
 pub enum BackendChoice {
     Namespaces,
     Landlock,
     Container(WantedImage),
+    Devcontainer,
 }
 
 impl Mode {
-    /// An image may bring its own command.
-    pub fn needs_a_command(&self) -> bool {
-        !matches!(self.backend, BackendChoice::Container(_))
+    pub fn new(backend: BackendChoice, is_watched: bool, engine: Option<EngineName>) -> Self {
+        Self { backend, settled: OnceLock::new(), is_watched, engine }
+    }
+
+    /// Takes the image that the profile or the dev container names. A flag has the last word.
+    pub fn settle(&self, context: &Context, loaded: &Loaded) -> Result<()> {
+        let image = match (self.choice(), &loaded.profile.image) {
+            (BackendChoice::Devcontainer, _) => {
+                Devcontainer::read(context, loaded)?.image(self.engine, context, loaded)?
+            }
+            (BackendChoice::Namespaces, Some(name)) => {
+                WantedImage { name: name.clone(), engine: self.engine, ..WantedImage::default() }
+            }
+            (BackendChoice::Landlock, Some(_)) => {
+                return degradations::refuse(LANDLOCK, Some(loaded.place(&["image"])), "run in an image");
+            }
+            _ => return Ok(()),
+        };
+        self.settled.get_or_init(|| BackendChoice::Container(image));
+        Ok(())
+    }
+
+    fn choice(&self) -> &BackendChoice {
+        self.settled.get().unwrap_or(&self.backend)
     }
 
     pub fn has_entrypoint(&self) -> bool {
-        matches!(&self.backend, BackendChoice::Container(WantedImage { entrypoint: Some(program), .. }) if !program.is_empty())
+        matches!(self.choice(), BackendChoice::Container(WantedImage { entrypoint: Some(program), .. }) if !program.is_empty())
     }
 
     /// Call this before anything is read, so that init is a copy of a process that knows nothing yet.
     /// A container's init is started later, by its engine.
     pub fn fork_init(&self) -> Result<Option<Sandbox>> {
         let fork = |isolation| Sandbox::prepare(runtime::confine::fully, isolation);
-        Ok(match self.backend {
+        Ok(match self.choice() {
             BackendChoice::Namespaces => {
                 let mut sandbox = fork(Isolation::Full)?;
                 sandbox.mount_early(&system::early_mounts());
                 Some(sandbox)
             }
             BackendChoice::Landlock => Some(fork(Isolation::Landlock)?),
-            BackendChoice::Container(_) => None,
+            BackendChoice::Container(_) | BackendChoice::Devcontainer => None,
         })
     }
 
     /// Finds or makes what the backend needs on the host, and takes out of `grants` what it has no use for.
     pub fn open(&self, context: &Context, loaded: &Loaded, grants: &mut Grants) -> Result<Box<dyn Backend>> {
-        let backend: Box<dyn Backend> = match &self.backend {
+        let backend: Box<dyn Backend> = match self.choice() {
             BackendChoice::Namespaces => Box::new(Namespaces),
             BackendChoice::Landlock => Box::new(Landlock::open()?),
             BackendChoice::Container(image) => Box::new(Container::find(image, context, loaded)?),
+            BackendChoice::Devcontainer => anyhow::bail!("the dev container has no image yet"),
         };
         if !backend.has_host_programs() {
             grants.drop_toolchains(loaded);
@@ -78,7 +106,7 @@ impl Mode {
 
     pub fn check_flags(&self, is_staged: bool, learns: bool) -> Result<()> {
         ensure!(
-            !is_staged || matches!(self.backend, BackendChoice::Namespaces),
+            !is_staged || matches!(self.choice(), BackendChoice::Namespaces),
             "--staged needs mounts of Stockade's own, which --image and {LANDLOCK} lack\nLeave one of them out."
         );
         ensure!(!learns || self.is_watched, "`learn` sees what is refused through the watch\nLeave {NO_WATCH} out.");
@@ -87,7 +115,7 @@ impl Mode {
 
     /// Refuses a profile that asks for what this mode cannot give.
     pub fn check_profile(&self, context: &Context, loaded: &Loaded, grants: &Grants, is_staged: bool) -> Result<()> {
-        let is_landlock = matches!(self.backend, BackendChoice::Landlock);
+        let is_landlock = matches!(self.choice(), BackendChoice::Landlock);
         if is_landlock {
             degradations::check_without_mounts(context, loaded, grants)?;
         }
@@ -121,7 +149,7 @@ impl Mode {
     }
 
     pub fn report_degradations(&self, given_up: &BTreeMap<String, String>) {
-        let flags = match (&self.backend, self.is_watched) {
+        let flags = match (self.choice(), self.is_watched) {
             (BackendChoice::Landlock, true) => LANDLOCK,
             (BackendChoice::Landlock, false) => BOTH,
             (_, false) => NO_WATCH,

@@ -99,6 +99,11 @@ impl LiveGrants {
         lock(&self.variables).clone()
     }
 
+    /// The session's files as the grants have left them. `None` once it is ending.
+    pub fn walls(&self) -> Option<runtime::Walls> {
+        lock(&self.state).as_ref().map(|state| state.paths.walls())
+    }
+
     /// The profile as the grants have left it.
     pub fn loaded(&self) -> Arc<Loaded> {
         Arc::clone(&lock(&self.loaded))

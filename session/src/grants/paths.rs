@@ -187,6 +187,10 @@ impl PathGrants {
         }
     }
 
+    pub fn walls(&self) -> runtime::Walls {
+        self.layout.walls()
+    }
+
     /// All that has been granted since the start, revoked or not.
     pub fn ever_granted(&self) -> &[PathBuf] {
         &self.layout.ever_granted

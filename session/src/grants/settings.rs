@@ -59,6 +59,10 @@ fn changed_keys(before: &Table, after: &Table) -> Vec<Vec<String>> {
     for (key, value) in after {
         let earlier = before.get(key);
         match value.as_table() {
+            // That it is there at all may be the setting.
+            Some(table) if table.is_empty() && earlier.is_none() && key == "containers" => {
+                changed.push(vec![key.clone()])
+            }
             Some(table) => {
                 let differs =
                     |(inner, value): &(&String, &Value)| !is_alike(earlier.and_then(|table| table.get(*inner)), value);

@@ -17,6 +17,7 @@ use workspace::{Fingerprint, Loss, LossKind, Preflight};
 
 use super::wrappers::{Invocation, Program};
 use super::{Branches, Guard, WaitingCall, lock, verdict};
+use crate::backends::container::is_engine_socket;
 use crate::output::{bulleted, command_line, counted, plain};
 
 const MAX_LOSSES_TOLD: usize = 5;
@@ -26,6 +27,8 @@ const FOR_IGNORED_FILES: &str =
     "Safe instead: move them aside with `mv`. The user can name build products in `generated` under [files].";
 
 const FOR_REPOSITORIES: &str = "Safe instead: move it aside with `mv`, or first `git bundle create FILE --all`.";
+
+const WITH_THE_GATE: &str = "Safe instead: the user starts the session with `-p docker` in place of that socket. It then sees only its own volumes.";
 
 /// These put the files somewhere safe, or make them anew, before they start `git reset` or `git clean`.
 const CAREFUL_PARENTS: &[&str] = &["git stash", "git rebase", "git merge", "git pull", "git worktree"];
@@ -88,6 +91,13 @@ impl Guard {
         }
         if command.summary == "git worktree" && local.finding.is_none() {
             local = self.check_worktree(&command, local, &exec, caller);
+        }
+        if local.finding.is_none()
+            && command.deletes_volumes()
+            && lock(&self.writable).iter().any(|path| is_engine_socket(path))
+        {
+            (local.action.tier, local.action.reversible) = (3, false);
+            local = local.found(WatchFinding::DeleteVolume, WITH_THE_GATE);
         }
         self.has_committed.fetch_or(command.summary == "git commit", Ordering::Relaxed);
         if command.summary == "git push" {

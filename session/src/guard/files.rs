@@ -6,9 +6,10 @@ use std::path::Path;
 use broker::{Escalation, Request};
 use policy::{LocalCall, WatchFinding};
 use profiles::{ResourceKind, Verb};
-use runtime::{CallingProcess, Change, ChangeKind, SyscallVerdict, Treatment, host_path, is_within};
+use runtime::{Change, ChangeKind, SyscallVerdict, Treatment, host_path, is_within};
 use workspace::{Class, Journal};
 
+use super::callers::Caller;
 use super::{Branches, Guard, lock, verdict};
 
 pub fn barred(path: &Path, class: Class) -> LocalCall {
@@ -28,7 +29,7 @@ fn writing(path: &Path, kind: ResourceKind) -> LocalCall {
 }
 
 impl Guard {
-    pub fn changes(&self, change: &Change, caller: &CallingProcess) -> SyscallVerdict {
+    pub fn changes(&self, change: &Change, caller: &impl Caller) -> SyscallVerdict {
         let moved = match &change.effect {
             ChangeKind::MoveFrom(source) | ChangeKind::SwapWith(source) => Some(source.as_path()),
             _ => None,
@@ -65,7 +66,7 @@ impl Guard {
         &self,
         change: &Change,
         moved: Option<&Path>,
-        caller: &CallingProcess,
+        caller: &impl Caller,
         journal: &Journal,
     ) -> Option<LocalCall> {
         let (path, scope) = (host_path(&change.path), &self.classes.scope);

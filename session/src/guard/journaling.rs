@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use runtime::{CallingProcess, Change, ChangeKind, Exec};
 use workspace::{Effect, GitFileChange, Journal};
 
+use super::callers::Caller;
 use super::{Guard, lock};
 use crate::output::command_line;
 
@@ -32,10 +33,11 @@ fn turn_marked_by(exec: &Exec) -> Option<String> {
     }))
 }
 
-fn line_of(caller: &CallingProcess) -> String {
+fn line_of(caller: &impl Caller) -> String {
     let arguments = caller.arguments();
     let words = arguments.iter().take(MAX_WORDS).map(|word| word.to_string_lossy());
-    format!("{:.MAX_MESSAGE$}", command_line(&ledger::masked_first_words(words, MAX_MESSAGE)))
+    let place = caller.container().map(|name| format!("[{name}] ")).unwrap_or_default();
+    format!("{place}{:.MAX_MESSAGE$}", command_line(&ledger::masked_first_words(words, MAX_MESSAGE)))
 }
 
 impl Guard {
@@ -55,7 +57,7 @@ impl Guard {
     pub(super) fn save(
         &self,
         Change { effect, path, exists }: &Change,
-        caller: &CallingProcess,
+        caller: &impl Caller,
         journal: &mut Journal,
     ) -> io::Result<()> {
         let (plain, in_git, other) = match effect {

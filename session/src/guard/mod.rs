@@ -1,6 +1,7 @@
 //! What the watch asks: may this command run, and may this file change? It holds against mistakes, not hostile code.
 
 mod branch;
+mod callers;
 mod commands;
 mod files;
 mod git_configs;
@@ -27,6 +28,7 @@ use runtime::{
 use workspace::{Classes, Journal, SharedJournal};
 
 pub use self::branch::Branches;
+pub use self::callers::ContainerProcess;
 pub use self::commands::{by_the_profile, overriding_script};
 pub use self::files::barred;
 pub use self::journaling::checkpoint_message;

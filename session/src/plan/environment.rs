@@ -12,7 +12,7 @@ use super::{Environment, PlanInputs, keys, toolchains};
 
 /// Each client has its own name for the file of authorities to trust.
 #[rustfmt::skip]
-const TRUST_VARIABLES: &[&str] = &[
+pub const TRUST_VARIABLES: &[&str] = &[
     "SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS",
     "PIP_CERT", "CARGO_HTTP_CAINFO", "DENO_CERT", "NIX_SSL_CERT_FILE", "HTTPLIB2_CA_CERTS",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",

@@ -33,7 +33,7 @@ use workspace::{GitSettings, WorkspaceScan};
 
 pub use self::additions::Additions;
 pub use self::backend::{Account, Backend};
-pub use self::environment::{JAVA_OPTIONS, added_variables, passed_variables};
+pub use self::environment::{JAVA_OPTIONS, TRUST_VARIABLES, added_variables, passed_variables};
 pub use self::generated::{KNOWN_HOSTS, trusted_authorities};
 pub use self::grants::{Grant, Grants, Obstacle, objection};
 pub use self::guide::allowed_on;
@@ -323,7 +323,7 @@ impl MountTable {
 }
 
 /// The mount that shows `path`.
-fn nearest<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
+pub(crate) fn nearest<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
     mounts.iter().filter(|mount| is_within(path, &mount.at)).max_by_key(|mount| mount.at.as_os_str().len())
 }
 

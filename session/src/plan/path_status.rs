@@ -79,6 +79,11 @@ impl PathResolver {
         is_granted && self.overmount(path).is_none() && !path.components().any(|part| part == Component::ParentDir)
     }
 
+    pub fn granted(&self) -> impl Iterator<Item = &Path> {
+        let is_a_grant = |mount: &&Mount| matches!(mount.content, Content::Host { owner: Owner::User, .. });
+        self.mounts.iter().filter(is_a_grant).map(|mount| mount.at.as_path())
+    }
+
     pub fn note_made(&mut self, path: &Path) {
         if self.host_file(path).is_none() && path.symlink_metadata().is_ok() {
             self.made.insert(path.to_owned());

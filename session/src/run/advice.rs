@@ -7,7 +7,9 @@ use broker::Notice;
 use profiles::{DOTENV_FILES, DotenvEntry, HostPattern, Limits, Loaded, ResourceKind};
 use runtime::{Access, Intent, Limit};
 
+use super::denials::Want;
 use super::{Denials, FileRefusal, SessionReport};
+use crate::backends::container::is_engine_socket;
 use crate::context::Context;
 use crate::output::{command_line, say};
 use crate::plan::{Obstacle, PathStatus, objection};
@@ -50,6 +52,7 @@ pub fn on_denials(
 ) -> Vec<String> {
     let mut advice =
         Vec::from_iter(denials.stand_ins.iter().take(MAX_FILES_SHOWN).map(|path| on_stand_in(path, context, loaded)));
+    advice.extend(denials.wants.iter().filter_map(|want| on_want(*want, loaded)).map(String::from));
     advice.extend(denials.host_ports.iter().take(MAX_FILES_SHOWN).map(|port| on_host_port(*port, context)));
     if status == GIT_GAVE_UP {
         advice.extend(on_git_folders(context, loaded));
@@ -85,6 +88,18 @@ pub fn on_denials(
         advice.push(format!("refused {} {path} (rule {rule})\n{}", refusal.verb(), refusal.remedy(context, loaded)));
     }
     advice
+}
+
+fn on_want(want: Want, loaded: &Loaded) -> Option<&'static str> {
+    match want {
+        Want::SystemPackages => Some(
+            "a session cannot install system packages, since it has no root and those folders are read-only\n\
+             Install them outside. Or put them in an image, and start with --image or --devcontainer.",
+        ),
+        Want::Containers => loaded.profile.containers.is_none().then_some(
+            "this session has no containers\nStart it with `-p docker`, or add \"docker\" to `extends` in its profile.",
+        ),
+    }
 }
 
 fn on_stand_in(path: &Path, context: &Context, loaded: &Loaded) -> String {
@@ -222,6 +237,9 @@ impl FileRefusal {
     }
 
     pub fn remedy(&self, context: &Context, loaded: &Loaded) -> String {
+        if is_engine_socket(&self.path) {
+            return "For containers, start the session with `-p docker`. The engine's own socket would give it the whole machine.".into();
+        }
         self.grant(context, loaded).map_or_else(
             |reason| reason.to_string(),
             |(access, path)| {

@@ -12,6 +12,7 @@ use profiles::{Loaded, Patterns};
 use runtime::{Exec, Intent};
 
 use super::published;
+use crate::backends::container::is_engine_socket;
 use crate::plan::{CopiedFile, PathResolver, PathStatus, Plan};
 
 /// The oldest make way.
@@ -29,6 +30,7 @@ const MAX_MENTIONS: usize = 64;
 /// They name a file without reading it.
 const NOT_READERS: &[&str] =
     &["[", "chmod", "du", "echo", "find", "git", "ls", "mv", "printf", "rm", "stat", "test", "touch"];
+const PACKAGE_MANAGERS: &[&str] = &["apt", "apt-get", "dnf", "yum", "apk", "zypper"];
 const SHELLS: &[&str] = &["bash", "dash", "sh", "zsh"];
 
 pub struct DenialTracker {
@@ -41,6 +43,14 @@ pub struct DenialTracker {
     /// Each of these has the time of its last use.
     refused: VecDeque<(PathBuf, Intent, Instant)>,
     pub loopback_ports: BTreeMap<u16, Instant>,
+    wants: BTreeMap<Want, Instant>,
+}
+
+/// What a command has tried that no grant would give it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Want {
+    SystemPackages,
+    Containers,
 }
 
 #[derive(Default)]
@@ -51,6 +61,7 @@ pub struct Denials {
     pub host_ports: Vec<u16>,
     /// The secret files whose stand-in was read.
     pub stand_ins: Vec<PathBuf>,
+    pub wants: Vec<Want>,
 }
 
 pub struct FileRefusal {
@@ -75,6 +86,7 @@ impl DenialTracker {
             learns,
             refused: VecDeque::new(),
             loopback_ports: BTreeMap::new(),
+            wants: BTreeMap::new(),
         }
     }
 
@@ -93,13 +105,33 @@ impl DenialTracker {
             since.is_none_or(|since| time.elapsed().unwrap_or_default() <= since.elapsed() + CLOCK_TICK)
         };
         let read = read_copies.iter().filter(|(path, time)| self.stand_ins.contains(path) && is_recent(time));
-        Denials { files, host_ports, stand_ins: read.map(|(path, _)| path.clone()).collect() }
+        let wants = self.wants.iter().filter(|(_, at)| Some(**at) >= since).map(|(want, _)| *want).collect();
+        Denials { files, host_ports, wants, stand_ins: read.map(|(path, _)| path.clone()).collect() }
     }
 
     /// Adds the paths that a command line names. Returns the masked ones that the command seems to read.
     pub fn add_command(&mut self, exec: &Exec) -> Vec<PathBuf> {
+        self.wants.extend(self.want_of(exec).map(|want| (want, Instant::now())));
         let named = if self.learns { Vec::new() } else { mentions(exec, &self.home) };
         named.into_iter().filter_map(|(path, is_read)| self.add(&path, Intent::Read).filter(|_| is_read)).collect()
+    }
+
+    /// A shell's command line counts too, since `sudo` may not even be there.
+    fn want_of(&self, Exec { program, arguments, .. }: &Exec) -> Option<Want> {
+        let name = program.file_name()?.to_str()?;
+        let is_a_manager = |word: &[u8]| PACKAGE_MANAGERS.iter().any(|manager| word == manager.as_bytes());
+        let words = || arguments.iter().flat_map(|argument| argument.as_bytes().split(|byte| *byte == b' '));
+        match name {
+            "docker" | "docker-compose" if !self.resolver.granted().any(is_engine_socket) => Some(Want::Containers),
+            _ if name == "sudo" || SHELLS.contains(&name) || PACKAGE_MANAGERS.contains(&name) => {
+                let installs = words()
+                    .skip_while(|word| !is_a_manager(word))
+                    .take(4)
+                    .any(|word| word == b"install" || word == b"add");
+                installs.then_some(Want::SystemPackages)
+            }
+            _ => None,
+        }
     }
 
     /// Returns its real path, if it is a masked one.

@@ -12,7 +12,7 @@ mod teardown;
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use broker::{GateHandle, Notice};
 use profiles::{Flags, Loaded};
 use runtime::{Console, Limit};
@@ -80,20 +80,20 @@ pub struct SessionReport {
 
 /// `on_start` is called just before the command is.
 pub fn run(request: &SessionRequest, on_start: impl FnOnce(GateHandle, &Loaded)) -> Result<SessionReport> {
-    ensure!(!request.command.is_empty() || !request.mode.needs_a_command() || request.is_idle(), NO_COMMAND);
     let forked = request.mode.fork_init()?;
     debug!("forked init");
     let setup = Setup::load(request)?;
     let keys = BrokerKeys::load(&setup.context, &setup.loaded, &setup.actor)?;
     debug!("loaded the keys");
-    let (mut plan, desk) = setup.plan(&keys)?;
+    let (mut plan, fittings) = setup.plan(&keys)?;
     debug!("made the plan");
     let Some(sandbox) = setup.backend.launch(forked, &mut plan.walls, &setup.actor.session)? else {
         // Nothing has run, and nothing is on the record.
         drop(setup);
         return run(request, on_start);
     };
-    let Started { sandbox, prompts, handler, control, session } = start::start(&setup, keys, (plan, desk), sandbox)?;
+    let Started { sandbox, prompts, handler, control, session } =
+        start::start(&setup, keys, (plan, fittings), sandbox)?;
 
     on_start(session.broker.gate(), &setup.loaded);
     output::say_through(sandbox.notes());

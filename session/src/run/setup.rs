@@ -19,6 +19,7 @@ use crate::changes;
 use crate::context::{Context, Remotes};
 use crate::control::{NameClaim, Registry};
 use crate::desk::{Desk, DeskInputs};
+use crate::engine_access::EngineSocket;
 use crate::plan::{Additions, Backend, Grants, Plan, PlanInputs, private_home};
 use crate::pnpm_store;
 use crate::review::origin::Source;
@@ -40,6 +41,12 @@ pub struct Setup<'a> {
     _name: Option<NameClaim>,
 }
 
+/// The sockets that the plan shows, and that are served once the session has started.
+pub struct Fittings {
+    pub desk: Desk,
+    pub engine: Option<EngineSocket>,
+}
+
 impl<'a> Setup<'a> {
     pub fn load(request: &'a SessionRequest) -> Result<Self> {
         let mut context = Context::current()?;
@@ -53,6 +60,7 @@ impl<'a> Setup<'a> {
         let mut grants = Grants::check(&context, &loaded)?;
         let (git, agents) = (context.git_settings()?, UserAgents::read(&context, &loaded, &mut grants)?);
         grants.add_git_hooks(&git, &context, &loaded);
+        request.mode.settle(&context, &loaded)?;
         request.mode.check_flags(request.is_staged, request.learns)?;
         request.mode.check_profile(&context, &loaded, &grants, request.is_staged)?;
         debug!("checked the grants");
@@ -79,7 +87,7 @@ impl<'a> Setup<'a> {
     }
 
     /// Puts the user's agents and pnpm's store in the private home, and lays the desk.
-    fn furnish(&self, placeholders: &Placeholders) -> Result<(Additions, Desk)> {
+    fn furnish(&self, placeholders: &Placeholders) -> Result<(Additions, Fittings)> {
         let (Self { context, loaded, request, .. }, backend) = (self, self.backend.as_ref());
         let user = backend.user(&context.workspace.root.metadata()?);
         let home = private_home(context, loaded, backend, user)?.map(|path| PrivateHome { path, user });
@@ -101,12 +109,15 @@ impl<'a> Setup<'a> {
             has_terminal,
             is_watched: request.mode.is_watched,
         };
-        Desk::prepare(&inputs, &mut additions).map(|desk| (additions, desk))
+        let desk = Desk::prepare(&inputs, &mut additions)?;
+        let engine =
+            loaded.profile.containers.as_ref().map(|_| EngineSocket::prepare(context, &mut additions)).transpose()?;
+        Ok((additions, Fittings { desk, engine }))
     }
 
-    pub fn plan(&self, keys: &BrokerKeys) -> Result<(Plan, Desk)> {
+    pub fn plan(&self, keys: &BrokerKeys) -> Result<(Plan, Fittings)> {
         let placeholders = keys.placeholders(&self.loaded);
-        let (additions, desk) = self.furnish(&placeholders)?;
+        let (additions, fittings) = self.furnish(&placeholders)?;
         let inputs = PlanInputs {
             context: &self.context,
             loaded: &self.loaded,
@@ -125,6 +136,6 @@ impl<'a> Setup<'a> {
         if self.request.learns {
             plan.walls.watch = Watching::Reads;
         }
-        Ok((plan, desk))
+        Ok((plan, fittings))
     }
 }

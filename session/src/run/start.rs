@@ -13,13 +13,14 @@ use runtime::{Built, PromptReceiver, Ready, Sandbox};
 use tracing::debug;
 use workspace::{Journal, KeptConfigs};
 
-use super::setup::Setup;
+use super::setup::{Fittings, Setup};
 use super::syscall_handler::SyscallHandler;
 use super::{advice, journal, published};
 use crate::brokering::{BrokerKeys, BrokerOptions, RunningBroker};
 use crate::context::Context;
 use crate::control::Registry;
 use crate::desk::Desk;
+use crate::engine_access::{EngineAccess, EngineInputs};
 use crate::grants::ports::PortGrants;
 use crate::grants::{FirstProfiles, GrantState, Invocation, LiveGrants, LiveNetwork, PathGrants};
 use crate::guard::Guard;
@@ -42,6 +43,7 @@ pub struct LiveSession {
     pub broker: RunningBroker,
     pub guard: Arc<Guard>,
     pub desk: Arc<Desk>,
+    pub engine: Option<EngineAccess>,
     pub grants: Arc<LiveGrants>,
     pub kept_configs: Option<KeptConfigs>,
     /// For how long a call that needs review is held.
@@ -59,7 +61,7 @@ struct Attachments {
 pub fn start(
     setup: &Setup<'_>,
     keys: BrokerKeys,
-    (mut plan, desk): (Plan, Desk),
+    (mut plan, Fittings { desk, engine }): (Plan, Fittings),
     mut sandbox: Sandbox,
 ) -> Result<Started> {
     let kept_configs = journal::keep_configs(setup, &plan)?;
@@ -69,6 +71,7 @@ pub fn start(
 
     // While the walls go up.
     let (options, Attachments { published, prompts, review_wait, given_up }) = broker_options(setup, &keys, &plan)?;
+    let authorities = engine.as_ref().map(|_| keys.authorities()).unwrap_or_default();
     let connected = keys.start(&setup.context, &setup.loaded, options).and_then(|broker| {
         debug!("started the broker");
         let sandbox = connect(setup, &plan, sandbox, &broker, &mut journal, published);
@@ -81,14 +84,48 @@ pub fn start(
     broker.gate().lend(guard.pushers.clone());
     let guard = Arc::new(guard);
     let grants = live_grants(setup, &plan, &sandbox, &broker, &guard);
-    let mut session = LiveSession { plan, broker, guard, desk: desk.into(), grants, kept_configs, review_wait };
-    let handler = SyscallHandler::new(setup, &session.broker, Arc::clone(&session.guard), &session.desk, &session.plan);
-    let (sandbox, control) = await_confinement(setup, sandbox, &mut session, &handler).inspect_err(|_| {
+    let mut session =
+        LiveSession { plan, broker, guard, desk: desk.into(), engine: None, grants, kept_configs, review_wait };
+    let served = engine.map(|socket| socket.serve(engine_inputs(setup, &session, &sandbox, authorities))).transpose();
+    let confined = served.and_then(|engine| {
+        session.engine = engine;
+        let containers = session.engine.as_ref().map(|engine| Arc::clone(&engine.containers));
+        let handler = SyscallHandler::new(
+            setup,
+            &session.broker,
+            Arc::clone(&session.guard),
+            (&session.desk, containers),
+            &session.plan,
+        );
+        await_confinement(setup, sandbox, &mut session, &handler).map(|(sandbox, control)| (sandbox, control, handler))
+    });
+    let (sandbox, control, handler) = confined.inspect_err(|_| {
         session.broker.discard_log();
         let _ = session.guard.journal().finish(None);
     })?;
     setup.request.mode.report_degradations(&given_up);
     Ok(Started { sandbox, prompts, handler, control, session })
+}
+
+fn engine_inputs<'a>(
+    setup: &'a Setup<'_>,
+    session: &'a LiveSession,
+    sandbox: &'a Built,
+    authorities: String,
+) -> EngineInputs<'a> {
+    let LiveSession { plan, broker, guard, grants, review_wait, .. } = session;
+    EngineInputs {
+        context: &setup.context,
+        session: &setup.actor.session,
+        preferred: setup.request.mode.engine,
+        is_attended: !review_wait.is_zero(),
+        plan,
+        broker,
+        guard,
+        grants,
+        sandbox,
+        authorities,
+    }
 }
 
 fn broker_options(setup: &Setup<'_>, keys: &BrokerKeys, plan: &Plan) -> Result<(BrokerOptions, Attachments)> {

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Instant, SystemTime};
 
 use broker::{Authorizer, GateHandle};
+use containers::Containers;
 use ipc::Entrance;
 use profiles::Loaded;
 use runtime::{CallingProcess, Change, Exec, GateDestination, Intent, SyscallVerdict, Watcher};
@@ -25,17 +26,25 @@ pub struct SyscallHandler {
     guard: Arc<Guard>,
     /// The session owns it, so that its folder goes at the end.
     desk: Weak<Desk>,
+    containers: Option<Arc<Containers>>,
     tracker: Arc<Mutex<DenialTracker>>,
 }
 
 impl SyscallHandler {
-    pub fn new(setup: &Setup<'_>, broker: &RunningBroker, guard: Arc<Guard>, desk: &Arc<Desk>, plan: &Plan) -> Self {
+    pub fn new(
+        setup: &Setup<'_>,
+        broker: &RunningBroker,
+        guard: Arc<Guard>,
+        (desk, containers): (&Arc<Desk>, Option<Arc<Containers>>),
+        plan: &Plan,
+    ) -> Self {
         let tracker = DenialTracker::new(plan, &setup.context.named_home, &setup.loaded, setup.request.learns);
         Self {
             gate: broker.gate(),
             authorizer: Arc::clone(broker.authorizer()),
             guard,
             desk: Arc::downgrade(desk),
+            containers,
             tracker: Arc::new(Mutex::new(tracker)),
         }
     }
@@ -64,6 +73,14 @@ impl Watcher for SyscallHandler {
             {
                 return desk.bridge(address.port(), stream);
             }
+            GateDestination::Address(address)
+                if let Some(containers) = self
+                    .containers
+                    .as_ref()
+                    .filter(|all| address.ip().is_loopback() && all.publishes(address.port())) =>
+            {
+                return containers.join(address.port(), stream);
+            }
             GateDestination::Address(address) => Entrance::Connection(address),
             GateDestination::Proxy => Entrance::ProxyConnection,
             GateDestination::Resolver => Entrance::DnsConnection,
@@ -74,6 +91,7 @@ impl Watcher for SyscallHandler {
     fn grants_host_port(&self, port: u16) -> bool {
         self.gate.hosts().loopback_name(port).is_some()
             || self.desk.upgrade().is_some_and(|desk| desk.bridges_port(port))
+            || self.containers.as_ref().is_some_and(|containers| containers.publishes(port))
     }
 
     fn dials_loopback(&self, port: u16) {

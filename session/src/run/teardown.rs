@@ -35,6 +35,10 @@ pub fn finish(
     handler: &SyscallHandler,
 ) -> Result<SessionReport> {
     let RunOutcome { exit_reason, reached, interrupted, changed_copies, read_copies, mut screen } = outcome;
+    // Before the sweep, so that nothing writes after it.
+    if let Some(engine) = session.engine.take() {
+        engine.finish();
+    }
     session.grants.finish(&mut session.plan);
     setup.loaded = session.grants.loaded();
     carry_back(&mut session, &setup, changed_copies);

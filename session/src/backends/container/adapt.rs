@@ -40,7 +40,7 @@ pub(super) fn adapt(inputs: &PlanInputs<'_>, container: &Container, Draft { view
 
     let own_home = match identity.home {
         Some(_) => Content::Image(Access::Write),
-        None => Content::Temporary { bytes: loaded.profile.limits.temporary().0 },
+        None => Content::Host { source: container.spare_home(), access: Access::Write, owner: runtime::Owner::Session },
     };
     let writable = system::DEVICES.iter().map(PathBuf::from).chain(container.image.volumes().cloned());
     let of_image = [("/".into(), Access::Read)].into_iter().chain(writable.map(|at| (at, Access::Write)));

@@ -30,6 +30,14 @@ const BOUNDS: &[&str] = &[
 const BOUNDS_OF_PODMAN: &[&str] =
     &["--pid=private", "--uts=private", "--http-proxy=false", "--env-host=false", "--systemd=false"];
 
+#[rustfmt::skip]
+const POWERS_TO_COVER: &[&str] = &[
+    "--rm", "--network=none", "--userns=host", "--pull=never", "--log-driver=none", "--cap-drop=all",
+    "--cap-add=SYS_ADMIN", "--cap-add=SYS_CHROOT", "--cap-add=SYS_PTRACE", "--cap-add=DAC_OVERRIDE",
+    "--security-opt=label=disable", "--security-opt=apparmor=unconfined", "--security-opt=seccomp=unconfined",
+];
+
+#[derive(Clone)]
 pub struct Engine {
     /// Its program's name. Podman may be installed under Docker's, so only an image tells which it is.
     pub word: &'static str,
@@ -75,7 +83,7 @@ impl Engine {
         command
     }
 
-    fn command(&self) -> Command {
+    pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.current_dir("/").env_clear().envs(self.environment.clone()).stdin(Stdio::null());
         command
@@ -92,6 +100,29 @@ impl Engine {
             .args(flags);
         command.arg(format!("--entrypoint={}", words[0])).arg(&image.id).args(&words[1..]).args(["contained", task]);
         Ok(command)
+    }
+
+    /// Returns what puts the overmounts of the container `name` back. That takes capabilities, so it runs no file of any image.
+    pub fn coverer(&self, folder: &SessionFolder, name: &str) -> Result<impl Fn() -> bool + use<>> {
+        let (binds, words) = own_binary::mount(folder)?;
+        let own = [
+            bind(&folder.make_folder(SHOWN)?, runtime::CONTAINER_FOLDER.as_ref(), false)?,
+            format!("--pid=container:{name}"),
+        ];
+        let entry = [format!("--entrypoint={}", words[0]), containers::EMPTY_IMAGE.into()];
+        let arguments = [&own[..], &binds, &entry, &words[1..]].concat();
+        let (engine, archive) = (self.clone(), folder.write("empty.tar", &[0; 1024])?);
+        let succeeds = |command: &mut Command| {
+            command.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|status| status.success())
+        };
+        Ok(move || {
+            let has_image = succeeds(&mut engine.inspect(containers::EMPTY_IMAGE))
+                || succeeds(engine.command().arg("import").arg(&archive).arg(containers::EMPTY_IMAGE));
+            has_image
+                && succeeds(
+                    engine.command().arg("run").args(POWERS_TO_COVER).args(&arguments).args(["contained", "cover"]),
+                )
+        })
     }
 }
 

@@ -71,7 +71,7 @@ impl ContainerUser {
         context: &Context,
         counts_alone: bool,
     ) -> Result<Self> {
-        let cache = engine.cache(context, &format!("user of {}", image.id));
+        let cache = engine.cache(context, &format!("user {} of {}", image.user(), image.id));
         let known = fs::read(&cache).ok().and_then(|json| serde_json::from_slice(&json).ok());
         let Description { ids, name, home, owner, has_one_id } =
             known.map_or_else(|| describe(engine, image, folder, &cache), Ok)?;
@@ -108,8 +108,10 @@ impl ContainerUser {
 }
 
 fn describe(engine: &Engine, image: &Image, folder: &SessionFolder, cache: &Path) -> Result<Description> {
-    let output =
-        engine.run(image, folder, &["--userns=host".into()], "describe")?.output().context("cannot run the engine")?;
+    let output = engine
+        .run(image, folder, &["--userns=host".into(), format!("--user={}", image.user())], "describe")?
+        .output()
+        .context("cannot run the engine")?;
     let said = String::from_utf8_lossy(&output.stderr);
     ensure!(
         output.status.success(),

@@ -33,7 +33,7 @@ struct Config {
 }
 
 impl Image {
-    pub fn parse(json: &[u8], WantedImage { name, entrypoint, .. }: &WantedImage) -> Result<Self> {
+    pub fn parse(json: &[u8], WantedImage { name, entrypoint, user, variables, .. }: &WantedImage) -> Result<Self> {
         let [mut image]: [Self; 1] =
             serde_json::from_slice(json).with_context(|| format!("cannot read what the engine says of {name}"))?;
         let own = match std::env::consts::ARCH {
@@ -47,8 +47,10 @@ impl Image {
             "the image {name} is for {os}/{architecture}, and the walls hold only programs of this machine's own kind\n\
              Pull or build it with --platform linux/{own}."
         );
+        let config = image.config.get_or_insert_default();
+        config.user = user.clone().or(config.user.take());
+        config.env.get_or_insert_default().extend(variables.iter().cloned());
         if let Some(program) = entrypoint {
-            let config = image.config.get_or_insert_default();
             (config.entrypoint, config.cmd) = ((!program.is_empty()).then(|| vec![program.clone()]), None);
         }
         Ok(image)

@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
+use runtime::containers::{COVER_LIST, Cover};
 use runtime::{Access, CONTAINER_FOLDER, Content, ExpectedMount, Mount, Overmount, Treatment, Walls, is_within};
 
 use crate::backends::session_folder::SessionFolder;
@@ -32,7 +33,7 @@ impl Layout {
         let (copies, mut builder) = (folder.make_folder("copies")?, Builder { folder, placed: BTreeMap::new() });
         walls.mounts.iter().enumerate().try_for_each(|(index, mount)| builder.mount(index, mount))?;
 
-        let mut expected_mounts = Vec::new();
+        let (mut expected_mounts, mut covers) = (Vec::new(), Vec::new());
         for (index, Overmount { at, treatment }) in walls.overmounts.iter().enumerate() {
             let Ok(status) = at.symlink_metadata() else { continue };
             let source = match treatment {
@@ -50,8 +51,13 @@ impl Layout {
                     chown(&copy, Some(walls.user.uid), None).map(|()| copy)?
                 }
             };
-            builder.bind(&source, at, matches!(treatment, Treatment::Copy(_) | Treatment::CopyOfFolder), true)?;
+            let is_writable = matches!(treatment, Treatment::Copy(_) | Treatment::CopyOfFolder);
+            builder.bind(&source, at, is_writable, true)?;
+            let spare =
+                source.strip_prefix(&folder.path).map(|name| Path::new(CONTAINER_FOLDER).join("hidden").join(name));
+            covers.push(Cover { at: at.clone(), source: spare.unwrap_or(at.clone()), is_writable });
         }
+        builder.keep_spares(&covers, [&copies, &blank_file, &blank_folder])?;
         builder.pin_ancestors(walls, &blank_folder)?;
         let (flags, others): (_, Vec<_>) = builder.placed.into_values().unzip();
         expected_mounts.extend(others.into_iter().flatten());
@@ -85,6 +91,18 @@ impl Builder<'_> {
             at.to_owned(),
             (bind(source, at, is_writable)?, Some(ExpectedMount::new(at, source, is_overmount)?)),
         );
+        Ok(())
+    }
+
+    /// What it takes to put an overmount back lies where no process of the session can enter.
+    fn keep_spares(&mut self, covers: &[Cover], sources: [&PathBuf; 3]) -> Result<()> {
+        self.folder.write(Path::new(SHOWN).join(COVER_LIST), &Cover::encode(covers)?)?;
+        for source in sources {
+            let name = Path::new("hidden").join(source.file_name().unwrap_or_default());
+            let (point, at) = (Path::new(SHOWN).join(&name), Path::new(CONTAINER_FOLDER).join(&name));
+            if source.is_dir() { self.folder.make_folder(point) } else { self.folder.write(point, b"") }?;
+            self.placed.insert(at.clone(), (bind(source, &at, source.ends_with("copies"))?, None));
+        }
         Ok(())
     }
 

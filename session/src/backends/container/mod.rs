@@ -1,12 +1,14 @@
 //! The backend of `--image`: podman or Docker builds the walls, with Stockade's own init as the entry point.
 
 mod adapt;
+mod devcontainer;
 mod engine;
+mod home;
 mod identity;
 mod image;
 mod layout;
 mod lookup;
-mod own_binary;
+pub(crate) mod own_binary;
 
 use std::cell::RefCell;
 use std::ffi::OsString;
@@ -14,11 +16,15 @@ use std::fs::Metadata;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
+pub use containers::EngineName;
 use ledger::Layers;
 use profiles::Loaded;
 use runtime::{Access, Content, Isolation, Sandbox, User, Walls};
 
+pub use self::devcontainer::Devcontainer;
 use self::engine::Engine;
+pub use self::engine::is_its_socket as is_engine_socket;
+pub use self::home::refresh_home;
 use self::identity::ContainerUser;
 pub use self::identity::describe_own;
 use self::image::Image;
@@ -28,21 +34,24 @@ use crate::backends::session_folder::SessionFolder;
 use crate::context::Context;
 use crate::plan::{Account, Backend, Draft, PlanInputs};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum EngineName {
-    Podman,
-    Docker,
-}
-
+#[derive(Default)]
 pub struct WantedImage {
     pub name: String,
     pub engine: Option<EngineName>,
     pub entrypoint: Option<String>,
+    /// In place of the image's own.
+    pub user: Option<String>,
+    /// Each as `NAME=VALUE`, beside the image's own.
+    pub variables: Vec<String>,
 }
 
 pub struct Container {
     engine: Engine,
     image: Image,
+    /// As the user has named it.
+    name: String,
+    /// The one that a session with no image would have.
+    private_home: PathBuf,
     identity: ContainerUser,
     lookup: RefCell<ImageLookup>,
     folder: SessionFolder,
@@ -57,7 +66,13 @@ impl Container {
         let folder = SessionFolder::within(&parent, "STOCKADE_HOME")?;
         let identity =
             ContainerUser::find(&engine, &image, &folder, context, loaded.profile.limits.processes.is_some())?;
-        Ok(Self { engine, image, identity, lookup: lookup.into(), folder })
+        let private_home = context.state.private_home(&context.workspace.root, &loaded.origins);
+        Ok(Self { engine, image, name: wanted.name.clone(), private_home, identity, lookup: lookup.into(), folder })
+    }
+
+    /// For an image whose own home the session's user cannot write.
+    fn spare_home(&self) -> PathBuf {
+        self.private_home.with_added_extension("image")
     }
 }
 
@@ -108,6 +123,11 @@ impl Backend for Container {
 
     fn adapt(&self, inputs: &PlanInputs<'_>, draft: &mut Draft) -> Result<()> {
         adapt::adapt(inputs, self, draft);
+        if self.identity.home.is_none() {
+            let (home, User { uid, gid, replaces_root }) = (self.spare_home(), self.identity.on_host);
+            inputs.context.state.create(&home)?;
+            std::os::unix::fs::chown(&home, replaces_root.then_some(uid), replaces_root.then_some(gid))?;
+        }
         // A daemon starts Docker's containers, so the supervisor is no ancestor and may not copy their descriptors.
         draft.lends_sockets = self.image.engine() == EngineName::Docker;
         Ok(())
@@ -115,9 +135,9 @@ impl Backend for Container {
 
     /// Returns once init has called from inside. `None` if the name stands for another image by now.
     fn launch(&self, _: Option<Sandbox>, walls: &mut Walls, session: &str) -> Result<Option<Sandbox>> {
-        for mount in
-            walls.mounts.iter().filter(|mount| matches!(mount.content, Content::Host { access: Access::Write, .. }))
-        {
+        for mount in walls.mounts.iter().filter(|mount| {
+            matches!(mount.content, Content::Host { access: Access::Write, owner: runtime::Owner::User, .. })
+        }) {
             ensure!(
                 !engine::is_its_socket(&mount.at),
                 "{} is an engine's socket, and would let the command start a container with no walls\nTake that grant out.",
@@ -127,11 +147,15 @@ impl Backend for Container {
         let layout = Layout::of(walls, &self.folder).context("cannot lay the container's files out")?;
         // Podman has a limit of its own.
         let processes = walls.limits.processes.map_or(0, |most| most.saturating_add(runtime::OWN_PROCESSES));
-        let mut flags = vec![format!("--name=stockade-{session}"), format!("--pids-limit={processes}")];
+        let name = format!("stockade-{session}");
+        let mut flags = vec![format!("--name={name}"), format!("--pids-limit={processes}")];
+        flags.extend(self.identity.home.as_ref().map(|home| self.keep_home(home, &self.private_home)).transpose()?);
         flags.extend(self.identity.flags.iter().chain(&layout.flags).cloned());
         let engine = self.engine.run(&self.image, &self.folder, &flags, "init")?;
         walls.expected_mounts = layout.expected_mounts;
-        let started = Sandbox::in_container(engine, &self.folder.path.join(layout::SHOWN), &layout.copies, walls.user);
+        let coverer = Box::new(self.engine.coverer(&self.folder, &name)?);
+        let started =
+            Sandbox::in_container(engine, &self.folder.path.join(layout::SHOWN), &layout.copies, walls.user, coverer);
         let is_current = self.lookup.borrow_mut().confirms(&self.image);
         Ok(is_current.then(|| started.inspect_err(|_| self.identity.forget())).transpose()?)
     }
