@@ -69,7 +69,8 @@ fn settings_that_can_neither_run_nor_widen_anything_are_kept() {
     let machine = with_remote();
     machine
         .outside("mkdir in out; touch in/a out/b; git add .; git commit -qm folders; git config rerere.enabled false");
-    let script = "git config pull.rebase true; git config merge.conflictStyle zdiff3; git config color.ui never
+    // Under root the files have another owner inside, so the index needs a refresh.
+    let script = "git status >/dev/null; git config pull.rebase true; git config merge.conflictStyle zdiff3; git config color.ui never
         git config --unset rerere.enabled; git config branch.main.description 'two\nlines'; git sparse-checkout set in
         git config --add remote.origin.fetch '+refs/pull/*:refs/remotes/origin/pull/*'";
     assert_eq!(machine.inside(&[], script).succeeds().stderr, "");

@@ -84,10 +84,10 @@ fn a_folder_renamed_to_a_scratch_name_unmasks_nothing() {
 fn a_closed_folder_unmasks_nothing() {
     for mode in ["000", "100", "400"] {
         let machine = Machine::new();
-        machine.write("app/.env", SECRET);
+        machine.write("app/.pgpass", SECRET);
         machine.inside(&[], &format!("chmod {mode} app")).succeeds();
-        machine.inside(&[], "chmod 755 app || true; cat app/.env").fails("Permission denied").never_says(SECRET);
-        machine.outside("chmod 755 app; cat app/.env").says(SECRET);
+        machine.inside(&[], "chmod 755 app || true; cat app/.pgpass").fails("Permission denied").never_says(SECRET);
+        machine.outside("chmod 755 app; cat app/.pgpass").says(SECRET);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, fchown, lchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown, lchown};
 use std::path::{Path, PathBuf};
 
 use runtime::User;
@@ -63,9 +63,16 @@ impl PrivateHome {
     /// The workspace's one folder for what each of its homes would have at `name`. It takes in what those have there.
     pub fn shared_folder(&self, name: &Path) -> io::Result<PathBuf> {
         let homes = self.path.parent().unwrap_or(&self.path);
-        let shared = homes.join("history").join(name);
-        self.make_folder(homes, &Path::new("history").join(name))?;
-        for home in fs::read_dir(homes)?.flatten().filter(|home| home.file_name() != "history") {
+        // With no namespaces, root's command stays root. It and root's other sessions cannot read each other's files.
+        let history = Path::new(if self.user.uid == 0 { "history-of-root" } else { "history" }).join(name);
+        let shared = homes.join(&history);
+        self.make_folder(homes, &history)?;
+        let is_alike = |home: &fs::DirEntry| {
+            !home.file_name().as_encoded_bytes().starts_with(b"history-of-")
+                && home.file_name() != "history"
+                && home.metadata().is_ok_and(|status| (status.uid() == 0) == (self.user.uid == 0))
+        };
+        for home in fs::read_dir(homes)?.flatten().filter(is_alike) {
             let own = home.path().join(name);
             // An empty one may be a running session's mount point.
             if children(&own).is_ok_and(|entries| !entries.is_empty()) {
