@@ -6,6 +6,9 @@ use crate::support::Detached;
 const STATE: &str = "git status --short; git submodule status; git config --list --local | sort
 find . -path ./.git -prune -o -name .git -print -exec cat {} +; grep -r worktree .git/modules --include config | sort";
 
+/// The index notes each file's owner and inode. A copy changes those, and so does a session that root starts.
+const REFRESH: &str = "git status >/dev/null; [ ! -e lib ] || git -C lib status >/dev/null";
+
 fn project() -> Project {
     let project = Project::clean();
     project.write("../.gitconfig", "[protocol.file]\nallow = always");
@@ -25,8 +28,8 @@ fn each_command_ends_as_it_does_outside_and_can_be_undone() {
     ] {
         let inside = project();
         let (outside, before) = (inside.copy(), inside.outside(STATE).stdout);
-        outside.outside(&format!("git status; git -C lib status; {script}"));
-        assert_eq!(inside.run(script).succeeds().stderr, "", "{script}");
+        outside.outside(&format!("{REFRESH}; {script}"));
+        assert_eq!(inside.run(&format!("{REFRESH}; {script}")).succeeds().stderr, "", "{script}");
         assert_eq!(inside.outside(STATE).stdout, outside.outside(STATE).stdout, "{script}");
         inside.call("undo --yes").succeeds();
         assert_eq!(inside.outside(STATE).stdout, before, "{script}");
@@ -101,7 +104,7 @@ fn a_change_of_the_sparse_checkout_is_undone_in_the_index_too() {
         let state = || project.outside("git ls-files -t; git status --short; ls").stdout;
         project.outside(start);
         let before = state();
-        project.run(&format!("git sparse-checkout {change}")).succeeds();
+        project.run(&format!("{REFRESH}; git sparse-checkout {change}")).succeeds();
         assert_ne!(state(), before);
         project.call("undo --yes").succeeds();
         assert_eq!(state(), before, "{change}");
