@@ -139,7 +139,7 @@ fn no_bind_shows_a_socket_or_a_secret_by_way_of_a_wider_folder(host: &Host) {
     let mut session = host.session(&["--read", agent.to_str().unwrap()], &script);
     session.finish().succeeds().never_says("sessions");
     session.env("SSH_AUTH_SOCK", agent.join("agent")).finish().exits(125).says("have their sockets there");
-    host.inside("docker run -v $PWD$(printf '/a%.0s' $(seq 30000)):/deep plain true")
+    host.inside("docker run -v $PWD$(printf '/a%.0s' $(seq 2100)):/deep plain true")
         .exits(125)
         .says("cannot be mounted");
 }
