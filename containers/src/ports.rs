@@ -1,7 +1,7 @@
 //! A container's published ports, which are on the session's own loopback and never on the host's.
 
 use std::io;
-use std::net::{Shutdown, SocketAddrV4, TcpStream};
+use std::net::{SocketAddrV4, TcpStream};
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
@@ -108,27 +108,16 @@ impl Containers {
     }
 
     /// For a connection of the session to that port. Whatever goes wrong closes it.
-    pub fn join(self: &Arc<Self>, on_loopback: u16, client: TcpStream) {
+    pub fn join(&self, on_loopback: u16, client: TcpStream) {
         let Some((network, address)) = self.network.get().zip(self.behind(on_loopback)) else { return };
         let (helper, counted) = (Arc::clone(&network.helper), Arc::clone(&network.connections));
         let relay = move || {
             let server = helper.dial(address)?;
             client.set_nonblocking(false)?;
-            client.set_nodelay(true).and_then(|()| server.set_nodelay(true))?;
-            std::thread::scope(|scope| {
-                std::thread::Builder::new().spawn_scoped(scope, || pump(&client, &server))?;
-                pump(&server, &client);
-                drop(counted);
-                io::Result::Ok(())
-            })
+            runtime::join_streams(&client, &server).map(|()| drop(counted))
         };
         if Arc::strong_count(&network.connections) <= MAX_CONNECTIONS {
             let _ = std::thread::Builder::new().name("publish".into()).spawn(relay);
         }
     }
-}
-
-fn pump(mut from: &TcpStream, mut to: &TcpStream) {
-    let how = if io::copy(&mut from, &mut to).is_ok() { Shutdown::Write } else { Shutdown::Both };
-    let _ = to.shutdown(how);
 }

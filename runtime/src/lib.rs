@@ -30,7 +30,7 @@ pub use outside::{
     Attendance, Built, Console, GateSockets, Launcher, MountEditor, Notes, OPEN_TREE_COMMAND, Prober, Prompt,
     PromptReceiver, PromptReply, PromptSender, Publisher, RESET_TERMINAL, Ready, RootFiles, RunOutcome, RunningCommand,
     Sandbox, Screen, Tree, Viewer, ViewerEvent, WindowSize, alert, can_copy_descriptors, draws_a_screen, interrupt_job,
-    paste_key, prompt_channel, serve_open_tree,
+    join_streams, paste_key, prompt_channel, serve_open_tree,
 };
 pub use sys::file::has_a_writer;
 pub use sys::process::{fork_into_background, open_process, use_built_in_name_services};

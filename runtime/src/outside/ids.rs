@@ -70,7 +70,7 @@ pub fn trees_for_stand_in(walls: &Walls) -> Result<Vec<OwnedFd>, Error> {
 }
 
 /// An idmapped mount takes its table from a user namespace, which a process has to create.
-pub fn mapping(owner: (u32, u32), user: User) -> io::Result<File> {
+fn mapping(owner: (u32, u32), user: User) -> io::Result<File> {
     sys::process::with_user_namespace(|holder| {
         write_maps(holder, owner, user).and_then(|()| File::open(format!("/proc/{holder}/ns/user")))
     })?

@@ -38,7 +38,7 @@ pub use self::mirror::{RESET as RESET_TERMINAL, WindowSize};
 pub use self::mount_editor::{MountEditor, OPEN_TREE_COMMAND, RootFiles, Tree, serve_open_tree};
 pub use self::notes::{Notes, alert, draws_a_screen};
 pub use self::prompt::{Attendance, Prompt, PromptReceiver, PromptReply, PromptSender, prompt_channel};
-pub use self::publish::Publisher;
+pub use self::publish::{Publisher, join_streams};
 pub use self::screen::Screen;
 use self::terminal::{TerminalRelay, UserTerminal};
 use crate::channel::{Channel, InitEvent, Order, SocketRole, out_of_turn};

@@ -133,11 +133,16 @@ fn relay(
     let dial = |ip: IpAddr| connect_inside(services, SocketAddr::new(ip, port.inside));
     let own = || dial(Ipv4Addr::LOCALHOST.into()).or_else(|_| dial(Ipv6Addr::LOCALHOST.into()));
     let server = port.track(beside.get().and_then(|dial| dial(port.inside)).unwrap_or_else(own)?)?;
+    join_streams(&client, &server)
+}
+
+/// Copies both ways, until both have ended.
+pub fn join_streams(client: &TcpStream, server: &TcpStream) -> io::Result<()> {
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     thread::scope(|scope| {
-        thread::Builder::new().spawn_scoped(scope, || pump(&client, &server))?;
-        pump(&server, &client);
+        thread::Builder::new().spawn_scoped(scope, || pump(client, server))?;
+        pump(server, client);
         Ok(())
     })
 }
