@@ -52,6 +52,7 @@ pub fn run(
     let relay = started.and_then(|()| StreamRelay::new(connection, &command, streams, Some(&listener.notes)));
     let ended = relay.map_err(Into::into).and_then(|relay| relay.run(deadline, leftovers));
     lock(&session.commands).remove(&number);
+    let working = session.take_slot(SlotKind::Result)?;
 
     // Whatever changes once the client has the result is someone else's work. The next change reports a failure.
     let _ = session.handles.journal.settle();
@@ -80,6 +81,7 @@ pub fn run(
         notes.extend(refusals_since(session, recorded));
         notes.extend((session.handles.explain_failure)(FailedCommand { status, started: start, reached }));
     }
+    drop(working);
     for text in notes {
         connection.send(&FromSession::Note { text })?;
     }

@@ -17,7 +17,7 @@ use crate::grants::LiveGrants;
 use crate::output::{self, say_here};
 use crate::review::listeners::HoldListeners;
 
-/// For clients to take the results of their calls, once the session has ended.
+/// For clients to take the results of their calls, once the session has ended. It starts again as each does.
 const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Returns a message for each limit, and for what the walls have refused since the command started.
@@ -73,6 +73,12 @@ struct Progress {
     open: HashMap<SlotKind, usize>,
 }
 
+impl Progress {
+    fn has(&self, kind: SlotKind) -> bool {
+        self.open.get(&kind).is_some_and(|open| *open > 0)
+    }
+}
+
 /// What there is a limited number of.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum SlotKind {
@@ -80,6 +86,8 @@ pub enum SlotKind {
     /// A call whose result the session's end waits for.
     Call,
     Command,
+    /// A command's result that is being worked out. That is no client's delay, so it has no time limit.
+    Result,
     Subscriber,
 }
 
@@ -90,7 +98,7 @@ impl SlotKind {
     fn limit(self) -> (usize, &'static str) {
         match self {
             Self::Connection | Self::Call => (512, "connections"),
-            Self::Command => (256, "commands"),
+            Self::Command | Self::Result => (256, "commands"),
             Self::Subscriber => (128, "clients of its events"),
         }
     }
@@ -221,8 +229,14 @@ impl ControlledSession {
         let mut progress = self.progress();
         progress.end = Some((status, output::kept_notes()));
         self.changed.notify_all();
-        let has_calls = |progress: &mut Progress| progress.open.get(&SlotKind::Call).is_some_and(|open| *open > 0);
-        drop(self.changed.wait_timeout_while(progress, LAST_WORDS_TIMEOUT, has_calls));
+        while progress.has(SlotKind::Call) {
+            let waited;
+            (progress, waited) =
+                self.changed.wait_timeout(progress, LAST_WORDS_TIMEOUT).unwrap_or_else(PoisonError::into_inner);
+            if waited.timed_out() && !progress.has(SlotKind::Result) {
+                break;
+            }
+        }
     }
 
     fn progress(&self) -> MutexGuard<'_, Progress> {
