@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use ipc::Refusal;
 use ledger::{Proposal, ProposalState};
-use policy::{Decision, LocalCall, Verdict};
+use policy::terraform::{Coverage, Plan};
+use policy::{Action, Decision, LocalCall, Verdict};
 use profiles::Hosts;
 
 use crate::decide::{Decider, is_routine};
 use crate::recorder::Recorder;
 use crate::request::Request;
-use crate::review::{Approval, Redeemed, Requester, ReviewError, ReviewRequest, ReviewService};
+use crate::review::{Approval, ApprovedPlan, Redeemed, Requester, ReviewError, ReviewRequest, ReviewService};
 
 pub struct Authorizer {
     pub(crate) decider: Arc<Decider>,
@@ -53,6 +54,11 @@ impl Authorizer {
         let hosts = self.decider.hosts();
         let mut decision = self.decider.decide(&request);
         self.review.refuse_if_unaskable(&request, &mut decision);
+        if let Some(proposal) =
+            (decision.verdict != Verdict::Allow).then(|| self.review.covering_plan(&request, &decision)).flatten()
+        {
+            return self.permit(request, hosts, approved_by(&proposal, decision), Some(&proposal), None);
+        }
         match (decision.verdict, escalation) {
             (Verdict::Allow, _) => self.permit(request, hosts, decision, None, None),
             (Verdict::Deny, _) | (Verdict::Review, Escalation::Deny) => {
@@ -63,9 +69,7 @@ impl Authorizer {
                 self.spend(self.review.seek_approval(&request, decision, *draft, requester)?, hosts)
             }
             (Verdict::Review, Escalation::Resume(Receipt { proposal })) => {
-                let approved = Decision::approved(proposal, decision.action.clone());
-                let approved = Decision { operation: decision.operation, others: decision.others, ..approved };
-                self.permit(request, hosts, approved, Some(proposal), None)
+                self.permit(request, hosts, approved_by(proposal, decision), Some(proposal), None)
             }
         }
     }
@@ -103,6 +107,27 @@ impl Authorizer {
         }
     }
 
+    /// From now on, and for as long as the approved apply runs, the calls that its plan accounts for are let through.
+    pub fn cover_plan(
+        &self,
+        receipt: &Receipt,
+        action: Action,
+        plan: Plan,
+        is_running: impl Fn() -> bool + Send + 'static,
+    ) {
+        let (proposal, coverage) = (receipt.proposal.clone(), Coverage::of(plan));
+        net::lock(&self.review.plans).push(ApprovedPlan {
+            proposal,
+            action,
+            coverage,
+            is_running: Box::new(is_running),
+        });
+    }
+
+    pub fn hosts(&self) -> Arc<Hosts> {
+        self.decider.hosts()
+    }
+
     /// What the rules alone say. It records nothing, and never blocks.
     pub fn verdict(&self, call: &LocalCall) -> Verdict {
         self.decider.rules.decide_local(call).verdict
@@ -136,6 +161,10 @@ impl Authorizer {
     pub fn report(&self, problem: &str) {
         self.recorder.failed(&problem);
     }
+}
+
+fn approved_by(proposal: &str, Decision { action, operation, others, .. }: Decision) -> Decision {
+    Decision { operation, others, ..Decision::approved(proposal, action) }
 }
 
 impl Permit {

@@ -48,6 +48,17 @@ impl Decider {
             Request::Command { call, .. } | Request::Local(call) => decision.action.resource = shown(call),
             Request::Network(_) => {}
         }
+        self.narrowed(request, decision)
+    }
+
+    /// For a network call, as if the profile's `ask` named this rule too.
+    pub fn decide_asking(&self, request: &Request, asks: &RuleId) -> Decision {
+        let hosts = self.hosts();
+        let Some(call) = request.network().map(|call| call.under(&hosts)) else { return self.decide(request) };
+        self.narrowed(request, self.rules.decide_asking(&call, asks))
+    }
+
+    fn narrowed(&self, request: &Request, decision: Decision) -> Decision {
         let Some(point) = self.decision_point.as_ref().filter(|_| decision.verdict != Verdict::Deny) else {
             return decision;
         };

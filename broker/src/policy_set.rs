@@ -61,6 +61,10 @@ impl PolicySet {
         ordinary.unwrap_or_else(|| self.in_cedar(|| call.action(), |rules| rules.decide(call)))
     }
 
+    pub(crate) fn decide_asking(&self, call: &Call<'_>, asks: &RuleId) -> Decision {
+        self.in_cedar(|| call.action(), |rules| rules.decide_asking(call, Some(asks)))
+    }
+
     pub(crate) fn decide_local(&self, call: &LocalCall) -> Decision {
         let ordinary = self.is_built_in().then(|| fast_path::decide_local(call)).flatten();
         ordinary.unwrap_or_else(|| self.in_cedar(|| call.action.clone(), |rules| rules.decide_local(call)))

@@ -32,6 +32,8 @@ pub enum KeyError {
     NotOneLine { from: SecretSource },
     #[error(transparent)]
     Unreadable(#[from] profiles::SecretError),
+    #[error("a session could have written {}, and a kubeconfig runs programs\nMove it out of the workspace, and name it in `kubeconfig`.", .0.display())]
+    ExposedKubeconfig(std::path::PathBuf),
     #[error("{0}")]
     Launch(BoxError),
     #[error("{0} is missing or empty\nPut the key there.")]

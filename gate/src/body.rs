@@ -51,6 +51,8 @@ pub struct RequestBody {
     incoming: Option<Incoming>,
     /// In place of a client's.
     stored: Body,
+    /// What [`Self::peek`] has read. It comes first.
+    peeked: Bytes,
     /// The client sends nothing until it hears "100 Continue", which the first read says.
     pub withheld: bool,
     pub sent: ByteCounter,
@@ -63,6 +65,7 @@ impl RequestBody {
         request.map(|incoming| Self {
             incoming: Some(incoming),
             stored: Body::default(),
+            peeked: Bytes::new(),
             withheld,
             sent: ByteCounter::default(),
             go_ahead: None,
@@ -70,7 +73,16 @@ impl RequestBody {
     }
 
     pub fn stored(stored: Body) -> Self {
-        Self { incoming: None, stored, withheld: false, sent: ByteCounter::default(), go_ahead: None }
+        let (peeked, sent) = Default::default();
+        Self { incoming: None, stored, peeked, withheld: false, sent, go_ahead: None }
+    }
+
+    /// Its first 64 KiB or more, which stay a part of it.
+    pub async fn peek(&mut self) -> Result<Bytes, Finding> {
+        let mut bytes = Vec::new();
+        read_past(SMALL_BODY, &mut Limited::new(&mut *self, usize::MAX), &mut bytes, SizeLimit::ProtocolBody).await?;
+        self.peeked = bytes.into();
+        Ok(self.peeked.clone())
     }
 }
 
@@ -173,7 +185,11 @@ impl hyper::body::Body for RequestBody {
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> NextFrame {
-        let Self { incoming, stored, withheld, sent, go_ahead } = self.get_mut();
+        let Self { incoming, stored, peeked, withheld, sent, go_ahead } = self.get_mut();
+        if !peeked.is_empty() {
+            sent.add(peeked.len());
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(peeked)))));
+        }
         let Some(incoming) = incoming else { return next_frame(stored, sent, context) };
         if let Some(waiting) = go_ahead {
             ready!(waiting.as_mut().poll(context));
@@ -184,11 +200,17 @@ impl hyper::body::Body for RequestBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.incoming.as_ref().map_or_else(|| self.stored.is_end_stream(), Incoming::is_end_stream)
+        self.peeked.is_empty()
+            && self.incoming.as_ref().map_or_else(|| self.stored.is_end_stream(), Incoming::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.incoming.as_ref().map_or_else(|| self.stored.size_hint(), Incoming::size_hint)
+        let mut size = self.incoming.as_ref().map_or_else(|| self.stored.size_hint(), Incoming::size_hint);
+        if let Some(upper) = size.upper() {
+            size.set_upper(upper + self.peeked.len() as u64);
+        }
+        size.set_lower(size.lower() + self.peeked.len() as u64);
+        size
     }
 }
 

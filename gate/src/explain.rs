@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use http::header::CONTENT_TYPE;
 use http::{Request, Uri};
 use net::BoxError;
-use policy::{Bounds, Call, Decision, Finding, LookupReply, Memory, RequiredInput, Rules, Subject, sql};
-use profiles::{Hosts, Protocol};
+use policy::{Bounds, Call, Decision, Finding, LookupReply, Memory, Operation, RequiredInput, Rules, Subject};
+use policy::{mysql, redis, sql};
+use profiles::{Host, Hosts, Protocol};
 
 use crate::request::{Endpoint, derive, fields_of};
 
@@ -24,14 +25,8 @@ pub fn explain(
     let mut call = endpoint.call(hosts);
     if call.is_tunnelled() {
         call.tls = false;
-    } else if call.grant.is_some_and(|(_, host)| host.protocol == Some(Protocol::Postgres)) {
-        let database =
-            sql::Database(format!("postgres://{}:{}{}", call.host, call.port, url.path().trim_end_matches('/')));
-        call.operations = match sql::parse(body) {
-            Ok(statements) if statements.is_empty() => vec![database.connecting()],
-            Ok(statements) => database.operations(&statements, &mut sql::Tables::default()),
-            Err(cause) => vec![database.unread(cause)],
-        };
+    } else if let Some((_, host)) = call.grant.filter(|(_, host)| host.is_database()) {
+        call.operations = in_database(&call, host, url.path().trim_matches('/'), body);
     } else if !endpoint.is_http {
         call.finding = Some(Finding::NotHttp);
     } else {
@@ -66,6 +61,36 @@ pub fn explain(
     Ok((rules.decide(&call), call.credential().map(str::to_owned)))
 }
 
+/// `text` is SQL, or the words of one command of Redis.
+fn in_database(call: &Call<'_>, host: &Host, name: &str, text: &str) -> Vec<Operation> {
+    let server = format!("{}://{}:{}", host.protocol.map_or("", Protocol::name), call.host, call.port);
+    match host.protocol {
+        Some(Protocol::Mysql) => {
+            let (server, name) =
+                (mysql::Server(server), percent_encoding::percent_decode_str(name).decode_utf8_lossy());
+            let context = mysql::Context::in_database(name.to_string());
+            let query = mysql::Query::parse(text.as_bytes(), mysql::Dialect::default());
+            let operations = context.operations(&server, host, &query, &Default::default());
+            if operations.is_empty() { vec![server.connecting(&name)] } else { operations }
+        }
+        Some(Protocol::Redis) => {
+            let database = redis::Database { server: &server, host, number: name.parse().unwrap_or_default() };
+            match &Vec::from_iter(text.split_whitespace().map(str::as_bytes))[..] {
+                [] => vec![database.connecting()],
+                words => vec![database.operation(&redis::Command::read(words), true, false)],
+            }
+        }
+        _ => {
+            let database = sql::Database(format!("{server}/{name}").trim_end_matches('/').into());
+            match sql::parse(text) {
+                Ok(statements) if statements.is_empty() => vec![database.connecting()],
+                Ok(statements) => database.operations(&statements, &mut sql::Tables::default()),
+                Err(cause) => vec![database.unread(cause)],
+            }
+        }
+    }
+}
+
 /// Each read that a real call would need counts as unanswered.
 fn add_operations(
     call: &mut Call<'_>,
@@ -81,7 +106,9 @@ fn add_operations(
             http,
             headers,
             body,
+            body_start: None,
             answers: &answers,
+            is_for_review: false,
             registered_tools: Some(&BTreeMap::new()),
             bounds,
             memory: &Blank,
@@ -92,7 +119,7 @@ fn add_operations(
             Ok(operations) => return call.operations = operations,
             Err(RequiredInput::LookupReply(lookup)) => answers.push((lookup, LookupReply::default())),
             Err(RequiredInput::Refusal(finding)) => return call.finding = Some(finding),
-            Err(RequiredInput::Body | RequiredInput::RegisteredTools { .. }) => return,
+            Err(_) => return,
         }
     }
 }

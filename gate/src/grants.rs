@@ -7,7 +7,6 @@ use std::sync::{Arc, Weak};
 
 use ipc::{GateGrants, Refusal};
 use policy::Call;
-use profiles::Protocol;
 
 use crate::Gate;
 use crate::credentials::CredentialCache;
@@ -63,7 +62,7 @@ impl Gate {
             (then, now) => then.is_none() && now.is_none(),
         };
         // A database's connection is long, and the bounds are about repositories.
-        let is_database = call.grant.is_some_and(|(_, host)| host.protocol == Some(Protocol::Postgres));
+        let is_database = call.grant.is_some_and(|(_, host)| host.is_database());
         let has_same_bounds = is_database || self.bounds.summary() == newest.bounds.summary();
         let outdated = Refusal::Outdated { grants_version: newest.grants_version };
         (is_alike && has_same_bounds).then_some(()).ok_or(outdated)

@@ -25,6 +25,7 @@ mod orders;
 mod permit;
 mod protocols;
 mod push;
+mod remote_key;
 mod reply;
 mod request;
 mod scrub;

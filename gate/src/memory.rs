@@ -4,9 +4,12 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use net::lock;
-use policy::sql;
+use policy::{mysql, sql};
 
-const MAX_REMEMBERED: usize = 100_000;
+pub const MAX_REMEMBERED: usize = 100_000;
+
+/// Whether each key of Redis was absent when the session first wrote it.
+type WrittenKeys = HashMap<Vec<u8>, bool>;
 
 #[derive(Default)]
 pub struct SessionMemory {
@@ -14,6 +17,10 @@ pub struct SessionMemory {
     made: Mutex<HashMap<String, String>>,
     /// By the database and its user.
     tables: Mutex<HashMap<(String, String), sql::Tables>>,
+    /// By the server.
+    pub mysql: Mutex<HashMap<String, mysql::OwnTables>>,
+    /// By the server and the database.
+    pub keys: Mutex<HashMap<(String, u32), WrittenKeys>>,
     /// The keys with which the session's own queries can be cancelled.
     pub cancel_keys: Mutex<Vec<Vec<u8>>>,
 }
@@ -24,6 +31,10 @@ impl SessionMemory {
         if made.len() < MAX_REMEMBERED {
             made.insert(resource.to_owned(), version);
         }
+    }
+
+    pub fn forget(&self, resource: &str) {
+        lock(&self.made).remove(resource);
     }
 
     pub fn tables(&self, database: &str, user: &str, options: String) -> sql::Tables {

@@ -101,7 +101,7 @@ async fn inspect_stored(
     }
     if endpoint.is_http {
         derive(&request.inner, &mut call);
-        inspect(&gate, &mut request, &mut call).await;
+        inspect(&gate, &mut request, &mut call, true).await;
     }
     Ok(Inspection { call: (&call).into(), fields: fields_of(&request.inner, &payload.body) })
 }

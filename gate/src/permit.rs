@@ -35,6 +35,8 @@ pub struct Ticket {
     pub origin: String,
     pub credential: Option<String>,
     pub credential_version: Option<u64>,
+    /// Its credential is made into a token for this cluster.
+    pub eks_cluster: Option<String>,
     pub sent: ByteCounter,
     pub received: ByteCounter,
     pub status: Option<u16>,
@@ -184,6 +186,7 @@ fn acceptor(gate: &Gate, call: &Call<'_>) -> impl FnOnce(IssuedPermit) -> Issued
     let port = call.port;
     let origin = call.origin();
     let credential = call.credential().map(str::to_owned);
+    let eks_cluster = call.grant.and_then(|(_, host)| host.eks_cluster.clone());
     move |IssuedPermit { id, grants_version, credential_version, approved }| {
         let approval = approved.as_ref().map(|approved| ApprovalTicket {
             supervisor: Arc::clone(&supervisor),
@@ -203,6 +206,7 @@ fn acceptor(gate: &Gate, call: &Call<'_>) -> impl FnOnce(IssuedPermit) -> Issued
             origin,
             credential,
             credential_version,
+            eks_cluster,
             sent: ByteCounter::default(),
             received: ByteCounter::default(),
             status: None,

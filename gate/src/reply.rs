@@ -6,7 +6,8 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use ipc::Refusal;
 use net::{Body, whole};
-use policy::{Call, Finding, mcp};
+use policy::{Call, Finding, Service, mcp};
+use serde_json::json;
 
 use crate::body::Buffered;
 use crate::mcp::EventStream;
@@ -23,6 +24,8 @@ pub enum Dialect {
     S3,
     AwsQuery,
     AwsJson,
+    Grpc,
+    Of(Service),
 }
 
 impl Dialect {
@@ -40,7 +43,10 @@ impl Dialect {
             _ if ["github", "gitea", "gitlab"].contains(&protocol) || header(CONTENT_TYPE).contains("git-lfs") => {
                 Self::Json
             }
-            signature if !signature.starts_with("AWS4-") => Self::Text,
+            signature if !signature.starts_with("AWS4-") => match Service::of(call, headers) {
+                Some(Service::Google) if header(CONTENT_TYPE).starts_with("application/grpc") => Self::Grpc,
+                service => service.map_or(Self::Text, Self::Of),
+            },
             signature if signature.contains("/s3/aws4_request") => Self::S3,
             _ if header(CONTENT_TYPE).starts_with("application/x-www-form-urlencoded") => Self::AwsQuery,
             _ => Self::AwsJson,
@@ -69,7 +75,7 @@ impl Dialect {
         };
         let (content_type, body) = match self {
             Self::Text => ("text/plain; charset=utf-8", text),
-            Self::Json => ("application/json", serde_json::json!({"message": text}).to_string()),
+            Self::Json => ("application/json", json!({"message": text}).to_string()),
             Self::Mcp(message, stream) => {
                 let refusal = message.refusal(&text);
                 return match stream {
@@ -81,10 +87,46 @@ impl Dialect {
             }
             Self::S3 => ("application/xml", xml()),
             Self::AwsQuery => ("text/xml", format!("<ErrorResponse>{}</ErrorResponse>", xml())),
-            Self::AwsJson => ("application/json", serde_json::json!({"__type": code, "message": text}).to_string()),
+            Self::AwsJson => ("application/json", json!({"__type": code, "message": text}).to_string()),
+            Self::Grpc => return grpc_error(status, &text),
+            Self::Of(Service::AzureStorage) => ("application/xml", xml()),
+            Self::Of(service) => ("application/json", json_error(*service, status, code, &text).to_string()),
         };
-        respond(status, content_type, body)
+        let mut response = respond(status, content_type, body);
+        if matches!(self, Self::Of(Service::AzureStorage)) {
+            // The reply to a HEAD has no body.
+            mark(&mut response, "x-ms-error-code", code);
+        }
+        response
     }
+}
+
+fn json_error(service: Service, status: StatusCode, code: &str, text: &str) -> serde_json::Value {
+    let [google, kubernetes, registry] = match status {
+        StatusCode::FORBIDDEN => ["PERMISSION_DENIED", "Forbidden", "DENIED"],
+        _ if status.is_client_error() => ["INVALID_ARGUMENT", "BadRequest", "UNSUPPORTED"],
+        _ => ["UNAVAILABLE", "InternalError", "UNKNOWN"],
+    };
+    let (status, message) = (status.as_u16(), text.trim_end());
+    match service {
+        Service::Google => json!({"error": {"code": status, "message": message, "status": google}}),
+        Service::Registry => json!({"errors": [{"code": registry, "message": message}]}),
+        Service::Kubernetes => json!({
+            "kind": "Status", "apiVersion": "v1", "status": "Failure", "message": message, "reason": kubernetes, "code": status,
+        }),
+        Service::AzureManagement | Service::AzureStorage | Service::AzureKeyVault => {
+            json!({"error": {"code": code, "message": message}})
+        }
+    }
+}
+
+fn grpc_error(status: StatusCode, text: &str) -> Response<Body> {
+    const PERMISSION_DENIED: &str = "7";
+    const INTERNAL: &str = "13";
+    let mut response = respond(StatusCode::OK, "application/grpc", "");
+    mark(&mut response, "grpc-status", if status.is_client_error() { PERMISSION_DENIED } else { INTERNAL });
+    mark(&mut response, "grpc-message", &percent_encoding::utf8_percent_encode(text, net::scrub::RESERVED).to_string());
+    response
 }
 
 pub fn mark_refusal<B>(response: &mut Response<B>, refusal: &Refusal) {

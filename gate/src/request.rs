@@ -2,11 +2,11 @@
 
 use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, TE, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri};
-use ipc::{CallDraft, GateRequest};
+use ipc::{AuthScheme, CallDraft, CredentialInfo, GateRequest};
 use ledger::{Form, Payload, Statement};
 use net::whole;
-use policy::{Call, Fields, Finding, Http, RequestPath, SizeLimit};
-use profiles::{HostName, Hosts};
+use policy::{Call, Fields, Finding, Http, RequestPath, Service, SizeLimit};
+use profiles::{HostName, Hosts, Protocol};
 
 use crate::body::{BodyLimit, Buffered, RequestBody, STORED};
 use crate::credentials::{self, is_form};
@@ -29,7 +29,7 @@ pub struct HttpRequest {
 
 #[derive(Debug, thiserror::Error)]
 pub enum UrlError {
-    #[error("it starts with none of https://, http://, wss://, ws://, postgres:// and tcp://")]
+    #[error("it starts with none of https://, http://, wss://, ws://, postgres://, mysql://, redis:// and tcp://")]
     Scheme,
     #[error("{0}")]
     Host(net::BoxError),
@@ -79,6 +79,9 @@ impl HttpRequest {
     pub async fn screen(&mut self, gate: &Gate, call: &Call<'_>) -> Result<(), Finding> {
         call.finding.clone().map_or(Ok(()), Err)?;
         let Some(info) = gate.credentials.of(call) else { return Ok(()) };
+        // A cluster's clients sign nothing, even where its token is made from AWS's keys.
+        let as_token = CredentialInfo { kind: AuthScheme::Token { is_a_git_password: false }, ..info.clone() };
+        let info = if call.protocol() == Some(Protocol::Kubernetes) { &as_token } else { info };
         let routed: Vec<_> = call.route_and_state().iter().flat_map(|(route, _)| route.query.keys().cloned()).collect();
         if credentials::screen_head(info, &self.inner, &routed)? {
             let body = self.body(SCREENED).await?.bytes.clone();
@@ -133,6 +136,15 @@ pub fn fields_of<B>(request: &Request<B>, body: &[u8]) -> Result<Fields, Finding
         return Err(malformed("a rule reads its body, so send that uncompressed"));
     }
     Fields::of_body(body, is_form(request)).map_err(malformed)
+}
+
+/// Google's library for Java cannot send a PATCH, and so names it in a header. The server gets the real method.
+pub fn undo_method_override<B>(request: &mut Request<B>, call: &Call<'_>) {
+    let is_patch = request.headers().get_all(OVERRIDES[0]).iter().eq(["PATCH"]) && request.method() == Method::POST;
+    if is_patch && matches!(Service::by_name(call), Some((Service::Google, _))) {
+        request.headers_mut().remove(OVERRIDES[0]);
+        *request.method_mut() = Method::PATCH;
+    }
 }
 
 /// Adds what the request's head says to the call.
@@ -227,7 +239,7 @@ impl Endpoint {
         let (tls, usual_port) = match url.scheme_str().map(str::to_ascii_lowercase).as_deref() {
             Some("https" | "wss") => (true, Some(443)),
             Some("http" | "ws") => (false, Some(80)),
-            Some("tcp" | "postgres" | "postgresql") => (false, None),
+            Some("tcp" | "postgres" | "postgresql" | "mysql" | "redis") => (false, None),
             Some("ssh") => (true, None),
             _ => return Err(UrlError::Scheme),
         };

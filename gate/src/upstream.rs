@@ -10,11 +10,14 @@ use http::{Request, Response, Uri, Version};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use ipc::{Base64, Connected, GateRequest, RemoteError, RootCertificates};
-use net::{Body, DialError, Duplex, HttpStream, Relayed, TlsClient, TrustRoots, destination, http_client, lock};
-use profiles::{HostName, Hosts};
+use net::{
+    Body, DialError, Duplex, HttpStream, Relayed, SecureStream, TlsClient, TrustRoots, destination, http_client, lock,
+};
+use profiles::{HostName, Hosts, Protocol};
 use tokio::sync::OnceCell;
 
 use crate::permit::Ticket;
+use crate::remote_key;
 use crate::server_socket::ServerSocket;
 use crate::supervisor::Supervisor;
 
@@ -25,13 +28,21 @@ pub struct ServerPool {
     http2: Client<PoolConnector, Body>,
 }
 
-type LazyTlsClient = OnceCell<Arc<TlsClient>>;
+/// With whether it has a certificate of its own.
+type LazyTlsClient = OnceCell<(Arc<TlsClient>, bool)>;
+
+/// What makes the TLS of two hosts the same.
+#[derive(PartialEq, Eq, Hash)]
+enum TlsSettings {
+    Authorities(Option<PathBuf>),
+    /// It may have a client certificate, or authorities that no file of the profile names.
+    Own(HostName, u16),
+}
 
 struct Dialler {
     supervisor: Arc<Supervisor>,
     hosts: Arc<Hosts>,
-    /// By the `ca` of a host's entry.
-    tls: Mutex<HashMap<Option<PathBuf>, Arc<LazyTlsClient>>>,
+    tls: Mutex<HashMap<TlsSettings, Arc<LazyTlsClient>>>,
 }
 
 #[derive(Clone)]
@@ -70,9 +81,9 @@ impl ServerPool {
         &self,
         Ticket { host, port, .. }: &Ticket,
         stream: Box<dyn Duplex>,
-        protocol: &str,
+        protocols: &'static [&'static str],
     ) -> Result<Box<dyn Duplex>, DialError> {
-        Ok(Box::new(self.dialler.tls(host, *port).await?.handshake(stream, host, &[protocol]).await?))
+        Ok(Box::new(self.dialler.handshake(stream, host, *port, protocols).await?))
     }
 }
 
@@ -82,17 +93,44 @@ impl Dialler {
         ServerSocket::ask(&self.supervisor, &request).await.map(Box::new).map_err(as_dial_error)
     }
 
-    async fn tls(&self, host: &HostName, port: u16) -> Result<Arc<TlsClient>, DialError> {
-        let ca = self.hosts.find(host, port).and_then(|(_, entry)| entry.ca.clone());
-        let client = Arc::clone(lock(&self.tls).entry(ca).or_default());
+    async fn handshake(
+        &self,
+        stream: Box<dyn Duplex>,
+        host: &HostName,
+        port: u16,
+        protocols: &'static [&'static str],
+    ) -> Result<SecureStream, DialError> {
+        let (client, signs) = self.tls(host, port).await?;
+        if !signs {
+            return client.handshake(stream, host, protocols).await;
+        }
+        // Its signer blocks until the supervisor has answered, and this thread must be free to read that.
+        let (runtime, host) = (tokio::runtime::Handle::current(), host.clone());
+        let done = tokio::task::spawn_blocking(move || runtime.block_on(client.handshake(stream, &host, protocols)));
+        done.await.map_err(|error| DialError::Tls(error.to_string()))?
+    }
+
+    async fn tls(&self, host: &HostName, port: u16) -> Result<(Arc<TlsClient>, bool), DialError> {
+        let settings = match self.hosts.find(host, port).map(|(_, entry)| entry) {
+            Some(entry) if entry.client_certificate.is_some() || entry.protocol == Some(Protocol::Kubernetes) => {
+                TlsSettings::Own(host.clone(), port)
+            }
+            entry => TlsSettings::Authorities(entry.and_then(|entry| entry.ca.clone())),
+        };
+        let client = Arc::clone(lock(&self.tls).entry(settings).or_default());
         let fetch = || async {
             let asked = self.supervisor.ask(&GateRequest::TrustRoots { host: host.clone(), port }).await;
-            let RootCertificates { authorities, pinned } = asked.map_err(as_dial_error)?;
+            let RootCertificates { authorities, pinned, client: certificate } = asked.map_err(as_dial_error)?;
             let [authorities, pinned] =
                 [authorities, pinned].map(|list| list.into_iter().map(|Base64(der)| der.into()).collect());
-            TlsClient::trusting(TrustRoots { authorities, pinned })
-                .map(Arc::new)
-                .map_err(|_| DialError::no_authorities())
+            let client =
+                TlsClient::trusting(TrustRoots { authorities, pinned }).map_err(|_| DialError::no_authorities())?;
+            Ok(match certificate {
+                Some(certificate) => {
+                    (client.presenting(remote_key::certified(certificate, &self.supervisor, host, port)).into(), true)
+                }
+                None => (client.into(), false),
+            })
         };
         client.get_or_try_init(fetch).await.cloned()
     }
@@ -109,7 +147,10 @@ impl PoolConnector {
         match self.dialler.dial(&host, port, is_plain).await? {
             stream if stream.is_relayed => Ok(HttpStream::relayed(stream)),
             stream if is_plain => Ok(HttpStream::plain(stream, self.wants_http2)),
-            stream => HttpStream::secure(stream, &*self.dialler.tls(&host, port).await?, &host, self.wants_http2).await,
+            stream => {
+                let protocols: &[_] = if self.wants_http2 { &["h2", "http/1.1"] } else { &["http/1.1"] };
+                self.dialler.handshake(stream, &host, port, protocols).await.map(HttpStream::negotiated)
+            }
         }
     }
 }

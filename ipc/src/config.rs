@@ -53,6 +53,15 @@ pub struct CredentialInfo {
     pub send: Option<SendAs>,
     /// The command with which the user logs in again.
     pub renewal: Option<String>,
+    pub issuer: Option<TokenIssuer>,
+}
+
+/// Where clients inside expect its token to come from, if the gate must answer for that.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum TokenIssuer {
+    /// With the URL of the tenant.
+    Entra(String),
+    Ecr,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

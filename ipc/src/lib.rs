@@ -13,12 +13,14 @@ mod requests;
 mod values;
 
 pub use busy_poll::BusyPoll;
-pub use config::{AuthScheme, CredentialInfo, GateConfig, GateGrants, PLACEHOLDER, PLACEHOLDER_KEY_ID, SessionKeys};
+pub use config::{
+    AuthScheme, CredentialInfo, GateConfig, GateGrants, PLACEHOLDER, PLACEHOLDER_KEY_ID, SessionKeys, TokenIssuer,
+};
 pub use internal_host::{INTERNAL_HOST, INTERNAL_USAGE, MAX_STATEMENT, StatementError, check_statement};
 pub use orders::{ContainerNames, Entrance, GateOrder, Inspection, PushState, TargetState};
 pub use requests::{
-    ApprovedCall, CallDraft, CallOutcome, Connected, ConnectionId, CredentialSecret, EngineCall, EngineReplyHead,
-    GateRequest, GitQuery, IssuedPermit, LiveCredential, OnReview, PermitId, Presence, ProposalStatus,
+    ApprovedCall, CallDraft, CallOutcome, ClientCertificate, Connected, ConnectionId, CredentialSecret, EngineCall,
+    EngineReplyHead, GateRequest, GitQuery, IssuedPermit, LiveCredential, OnReview, PermitId, Presence, ProposalStatus,
     RootCertificates, RuleCheck, SshOutput,
 };
 pub use values::{Base64, NetworkCall, Refusal, RemoteError, WholePayload};

@@ -34,8 +34,10 @@ pub enum GateRequest {
     StartGitOverSsh { permit: PermitId, user: String, command: String, version: Option<u8> },
     /// The credential of a permit's host. [`LiveCredential`]
     Credential { permit: PermitId },
-    /// Who may vouch for a host's certificate. [`RootCertificates`]
+    /// Who may vouch for a host's certificate, and the certificate to present to it. [`RootCertificates`]
     TrustRoots { host: HostName, port: u16 },
+    /// Signs a TLS handshake with the client certificate's key, for a host that has a live permit. [`Base64`]
+    SignHandshake { host: HostName, port: u16, scheme: u16, message: Base64 },
 
     /// What came of an approval. `()`
     Settle { permit: PermitId, state: ProposalState, note: String },
@@ -197,12 +199,23 @@ pub enum CredentialSecret {
         key: String,
         session_token: Option<String>,
     },
+    /// The host's client certificate says who the session is.
+    Certificate,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct RootCertificates {
     pub authorities: Vec<Base64>,
     pub pinned: Vec<Base64>,
+    pub client: Option<ClientCertificate>,
+}
+
+/// Without its key.
+#[derive(Serialize, Deserialize)]
+pub struct ClientCertificate {
+    pub chain: Vec<Base64>,
+    /// The signature schemes of TLS that its key can make, with the best first.
+    pub schemes: Vec<u16>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -13,8 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use profiles::HostName;
 
 use crate::error::DialError;
-use crate::tls::TlsClient;
-use crate::{Body, Duplex};
+use crate::{Body, Duplex, SecureStream};
 
 /// Of a reply. Over HTTP/1, hyper's own limit on size is a little above this one.
 const MAX_REPLY_HEAD: u32 = 384 << 10;
@@ -71,16 +70,9 @@ impl HttpStream {
         Self { io: TokioIo::new(stream), peer: Peer::Relay }
     }
 
-    pub async fn secure(
-        stream: Box<dyn Duplex>,
-        tls: &TlsClient,
-        host: &HostName,
-        offers_http2: bool,
-    ) -> Result<Self, DialError> {
-        let stream =
-            tls.handshake(stream, host, if offers_http2 { &["h2", "http/1.1"] } else { &["http/1.1"] }).await?;
+    pub fn negotiated(stream: SecureStream) -> Self {
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        Ok(Self::plain(Box::new(stream), is_http2))
+        Self::plain(Box::new(stream), is_http2)
     }
 }
 

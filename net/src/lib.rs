@@ -20,7 +20,7 @@ pub use client::{HttpStream, Relayed, destination, http_client};
 pub use current::Current;
 pub use error::{DialError, describe, with_dial_timeout};
 pub use time_limit::{TimedOut, timeout};
-pub use tls::{TlsClient, TrustRoots, buffered_for_tls, crypto_provider};
+pub use tls::{SecureStream, TlsClient, TrustRoots, buffered_for_tls, crypto_provider};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;

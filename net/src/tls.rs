@@ -6,6 +6,7 @@ use profiles::HostName;
 use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, BufReader};
 use tokio_rustls::TlsConnector;
@@ -15,6 +16,8 @@ use crate::error::{DialError, with_dial_timeout};
 use crate::pinned::PinningVerifier;
 use crate::{BoxError, Duplex};
 
+pub type SecureStream = TlsStream<BufReader<Box<dyn Duplex>>>;
+
 #[derive(Clone, Default)]
 pub struct TrustRoots {
     pub authorities: Vec<CertificateDer<'static>>,
@@ -22,6 +25,7 @@ pub struct TrustRoots {
     pub pinned: Vec<CertificateDer<'static>>,
 }
 
+#[derive(Clone)]
 pub struct TlsClient(ClientConfig);
 
 pub fn crypto_provider() -> CryptoProvider {
@@ -47,13 +51,22 @@ impl TlsClient {
         Ok(Self(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()))
     }
 
+    /// The same, with a certificate for a server that asks for one.
+    pub fn presenting(&self, certificate: Arc<CertifiedKey>) -> Self {
+        let mut config = self.0.clone();
+        config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certificate));
+        // A resumed session would carry the identity that it began with.
+        config.resumption = rustls::client::Resumption::default();
+        Self(config)
+    }
+
     /// `protocols` are offered by ALPN.
     pub async fn handshake(
         &self,
         stream: Box<dyn Duplex>,
         host: &HostName,
         protocols: &[&str],
-    ) -> Result<TlsStream<impl Duplex + use<>>, DialError> {
+    ) -> Result<SecureStream, DialError> {
         let failed = |cause: &dyn std::fmt::Display| DialError::Tls(cause.to_string());
         let name = ServerName::try_from(host.as_str().to_owned()).map_err(|error| failed(&error))?;
         let mut config = self.0.clone();

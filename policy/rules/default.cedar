@@ -58,6 +58,11 @@ when { context has network && context.network.finding == "foreign-credential" };
 forbid (principal, action, resource)
 when { context has operation && context.operation.finding == "unlisted-repository" };
 
+@id("unlisted-namespace")
+@why("The session may change only the namespaces that the profile lists.")
+forbid (principal, action, resource)
+when { context has operation && context.operation.finding == "unlisted-namespace" };
+
 @id("protected-branch")
 @why("The profile protects this branch.")
 forbid (principal, action, resource)
@@ -82,7 +87,7 @@ forbid (principal, action, resource)
 when { context has operation && context.operation.finding == "pushed-secret" };
 
 @id("unread-statement")
-@why("The gate passes on only SQL whose effect it can tell.")
+@why("The gate passes on only a statement or a command whose effect it can tell.")
 forbid (principal, action, resource)
 when { context has operation && context.operation.finding == "unread-statement" };
 
@@ -102,7 +107,7 @@ forbid (principal, action, resource)
 when { resource.environment == "production" && !resource.reversible };
 
 @id("delete-data")
-@why("Stored data may be deleted only in test, or in local and staging if it is a table or an object that this session is proved to have made.")
+@why("Stored data may be deleted only in test, or in local and staging if it is a table, a key or an object that this session is proved to have made.")
 forbid (principal, action == Action::"delete", resource)
 when { ["data", "database"].contains(resource.kind) }
 unless { resource.environment == "test" || (resource.own && ["local", "staging"].contains(resource.environment)) };

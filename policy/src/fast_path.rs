@@ -7,14 +7,24 @@ use profiles::{Access, Environment, ResourceKind, Verb};
 
 use crate::{Action, Call, Decision, LocalCall, RuleId, Verdict};
 
-/// For a plain request or connection to a granted host.
+/// For a call to a granted host that does one ordinary thing.
 pub fn decide(call: &Call<'_>) -> Option<Decision> {
-    let (_, host) = call.grant.filter(|_| call.finding.is_none() && call.operations.is_empty() && call.is_routed())?;
-    let action = call.plain_action();
-    let is_allowed = is_routine(&action, ResourceKind::Host)
+    let (_, host) = call.grant.filter(|_| call.finding.is_none() && call.is_routed())?;
+    let [(action, operation)] = <[_; 1]>::try_from(call.parts()).ok()?;
+    let is_ordinary = match (operation, action.kind) {
+        (None, _) => is_routine(&action, ResourceKind::Host),
+        (Some(operation), ResourceKind::Data | ResourceKind::Database | ResourceKind::Workload) => {
+            operation.finding.is_none() && action.verb != Verb::Delete && is_routine(&action, action.kind)
+        }
+        (Some(_), _) => false,
+    };
+    let is_allowed = is_ordinary
         && (action.verb == Verb::Read || host.access == Access::Write)
         && (call.tls || host.credential.is_none());
-    is_allowed.then(|| Decision::new(Verdict::Allow, RuleId::GrantedHost, "The profile grants this host.", action))
+    is_allowed.then(|| Decision {
+        operation: operation.map(|operation| operation.name.clone()),
+        ..Decision::new(Verdict::Allow, RuleId::GrantedHost, "The profile grants this host.", action)
+    })
 }
 
 /// For a command in which the watch found nothing.
@@ -24,7 +34,7 @@ pub fn decide_local(local: &LocalCall) -> Option<Decision> {
     is_allowed.then(|| Decision::new(Verdict::Allow, RuleId::InSession, "The walls confine it.", local.action.clone()))
 }
 
-/// Whether no built-in rule objects to the action itself. None speaks of the kinds `host` and `command`.
+/// Whether no built-in rule objects to the action itself. The caller names a kind that none speaks of.
 fn is_routine(action: &Action, kind: ResourceKind) -> bool {
     action.kind == kind
         && action.verb != Verb::Deploy

@@ -126,6 +126,7 @@ stored_findings! {
     OperationFinding {
         MalformedRequest,
         UnlistedRepository,
+        UnlistedNamespace,
         ProtectedBranch,
         UnlistedBranch,
         ForcePush,

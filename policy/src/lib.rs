@@ -20,6 +20,7 @@ mod protocols;
 mod rule_id;
 mod rules;
 mod strict_json;
+pub mod terraform;
 
 pub use action::{Action, Actor, word};
 pub use authority::{AdmitError, Authority, Proof, Reviewer};
@@ -32,7 +33,9 @@ pub use local_call::LocalCall;
 pub use mask::{holds_a_secret, mask, mask_words, maskable_start, masked_first_words, masked_start};
 pub use network::{Call, Http, PathError, RequestPath, grants_of};
 pub use operation::{Operation, PostAction};
-pub use protocols::{Lookup, LookupReply, Memory, RequiredInput, Subject, docker, git, mcp, sql};
+pub use protocols::{
+    Lookup, LookupReply, Memory, RequiredInput, Service, Subject, docker, git, mcp, mysql, redis, sql,
+};
 pub use rule_id::RuleId;
 pub use rules::{Addition, BUILT_IN_RULES, Described, RuleFile, Rules, SCHEMA};
 pub use strict_json::JsonError;

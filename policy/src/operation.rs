@@ -21,8 +21,11 @@ pub struct Operation {
     pub evidence: String,
     /// What it rests on at the destination, such as a commit. If that changes, an approval no longer counts.
     pub state: String,
-    /// A tool's.
+    /// A tool's, or the parameters of a cloud's call that is no ordinary one.
     pub arguments: Option<Value>,
+    /// On a database host, the one that it acts on. That may have an environment of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
     /// No part of a stored payload. Between processes it must travel beside the operation.
     #[serde(skip)]
     pub post_action: Option<PostAction>,
@@ -35,8 +38,14 @@ pub enum PostAction {
     Makes,
     /// It is the session's own at this version, and stays so if this succeeds on that condition.
     Remakes(String),
+    /// If this succeeds, the session holds the lock of this name.
+    Locks(String),
+    Unlocks(String),
     /// This definition of a tool is now the approved one.
-    Defines { server: String, definition: Value },
+    Defines {
+        server: String,
+        definition: Value,
+    },
 }
 
 impl Operation {
@@ -63,6 +72,7 @@ impl Operation {
             evidence: String::new(),
             state: String::new(),
             arguments: None,
+            database: None,
             post_action: None,
         }
     }
@@ -79,6 +89,10 @@ impl Operation {
     pub(crate) fn reversible(mut self) -> Self {
         self.action.reversible = true;
         self
+    }
+
+    pub(crate) fn in_database(self, name: &str) -> Self {
+        Self { database: Some(name.into()), ..self }
     }
 
     pub(crate) fn at_tier(mut self, tier: u8) -> Self {

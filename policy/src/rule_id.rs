@@ -58,6 +58,7 @@ rule_ids! {
         CredentialNeedsTls = "credential-needs-tls",
         ForeignCredential = "foreign-credential",
         UnlistedRepository = "unlisted-repository",
+        UnlistedNamespace = "unlisted-namespace",
         ProtectedBranch = "protected-branch",
         UnlistedBranch = "unlisted-branch",
         ForcePush = "force-push",

@@ -20,6 +20,7 @@ pub const BUILT_IN: &[BuiltIn] = built_in![
     "java",
     "github",
     "docker",
+    "terraform",
     "claude-code",
     "claude-bedrock",
     "claude-vertex",

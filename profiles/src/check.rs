@@ -110,9 +110,11 @@ fn check_host(host: &Host, profile: &Profile) -> KeyCheck {
     if let Some(name) = host.fallback.iter().find(|name| !profile.credentials.contains_key(*name)) {
         return Err(invalid("fallback", ProfileConflict::UnknownCredential { name: name.clone() }));
     }
+    require(host.client_key.is_none() || host.client_certificate.is_some(), "client_key", ProfileConflict::LoneKey)?;
     if !host.inspect {
         let needs_inspection = |what| ProfileConflict::NeedsInspection { what };
         require(host.credential.is_none(), "credential", needs_inspection("a credential"))?;
+        require(host.client_certificate.is_none(), "client_certificate", needs_inspection("a client certificate"))?;
         require(host.routes.is_none(), "routes", needs_inspection("a list of routes"))?;
         require(host.access == Access::Write, "inspect", ProfileConflict::ReadOnlyTunnel)?;
     }
@@ -138,14 +140,40 @@ fn check_protocol(pattern: &HostPattern, host: &Host, profile: &Profile) -> KeyC
     if matches!(credential, Some(Credential::Ssh(_))) {
         require(pattern.port.is_some(), "credential", ProfileConflict::SshWithoutPort { host: pattern.name.clone() })?;
     }
-    if host.protocol != Some(Protocol::Postgres) {
-        return Ok(());
-    }
-    require(pattern.port.is_some(), "protocol", ProfileConflict::DatabaseWithoutPort { host: pattern.name.clone() })?;
+    check_cluster(host, credential)?;
+    require(host.is_database() || host.databases.is_empty(), "databases", ProfileConflict::DatabasesWithoutProtocol)?;
+    let Some(protocol) = host.protocol.filter(|protocol| protocol.is_database()) else { return Ok(()) };
+    let without_port = ProfileConflict::DatabaseWithoutPort { host: pattern.name.clone(), port: protocol.usual_port() };
+    require(pattern.port.is_some(), "protocol", without_port)?;
     require(host.environment != Environment::Unspecified, "protocol", ProfileConflict::DatabaseWithoutEnvironment)?;
     require(host.routes.is_none(), "routes", ProfileConflict::DatabaseWithRoutes)?;
-    let is_password = !matches!(credential, Some(Credential::Aws(_) | Credential::Ssh(_)));
+    let is_password = match credential {
+        // The gate makes a token of RDS from it.
+        Some(Credential::Aws(_)) => protocol != Protocol::Redis,
+        Some(Credential::Ssh(_)) => false,
+        _ => true,
+    };
     require(is_password, "credential", ProfileConflict::NotAPassword)
+}
+
+fn check_cluster(host: &Host, credential: Option<&Credential>) -> KeyCheck {
+    if host.protocol != Some(Protocol::Kubernetes) {
+        require(host.namespaces.is_empty(), "namespaces", ProfileConflict::OnlyForCluster)?;
+        require(host.eks_cluster.is_none(), "eks_cluster", ProfileConflict::OnlyForCluster)?;
+        return require(
+            !matches!(credential, Some(Credential::Kubernetes(_))),
+            "credential",
+            ProfileConflict::OnlyForCluster,
+        );
+    }
+    let is_placed = host.access == Access::Read || host.environment != Environment::Unspecified;
+    require(is_placed, "protocol", ProfileConflict::ClusterWithoutEnvironment)?;
+    let is_name = |name: &String| {
+        !name.is_empty() && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'*'))
+    };
+    require(host.namespaces.iter().all(is_name), "namespaces", ProfileConflict::Namespace)?;
+    let is_aws = matches!(credential, Some(Credential::Aws(_)));
+    require(is_aws == host.eks_cluster.is_some(), "credential", ProfileConflict::EksCluster)
 }
 
 /// Beneath a public suffix, such as `com` or `github.io`, anyone can have a name.
@@ -155,7 +183,7 @@ fn check_binding(pattern: &HostPattern, host: &Host) -> KeyCheck {
         psl::suffix_str(&beneath).is_none_or(|suffix| suffix.len() >= pattern.name.as_str().len())
     };
     require(
-        !(host.credential.is_some() && pattern.subdomains && is_public()),
+        !(host.is_brokered() && pattern.subdomains && is_public()),
         "credential",
         ProfileConflict::PublicSuffix { pattern: pattern.clone() },
     )
@@ -229,8 +257,22 @@ enum ProfileConflict {
     HostKey,
     #[error("an SSH key serves the port of SSH\nWrite it like [hosts.\"{host}:22\"].")]
     SshWithoutPort { host: HostName },
-    #[error("a database needs its port\nWrite it like [hosts.\"{host}:5432\"].")]
-    DatabaseWithoutPort { host: HostName },
+    #[error("a database needs its port\nWrite it like [hosts.\"{host}:{port}\"].")]
+    DatabaseWithoutPort { host: HostName, port: u16 },
+    #[error("only a database has `databases`\nSay protocol = \"postgres\", \"mysql\" or \"redis\" too.")]
+    DatabasesWithoutProtocol,
+    #[error("this is only for a cluster\nSay protocol = \"kubernetes\" too.")]
+    OnlyForCluster,
+    #[error("a cluster that may be written needs its `environment`\nSay local, test, staging or production.")]
+    ClusterWithoutEnvironment,
+    #[error("this is not a namespace\nUse small letters, digits, - and *, and give each as an entry of its own.")]
+    Namespace,
+    #[error(
+        "a token of EKS takes both an `aws` credential and the cluster's name in `eks_cluster`\nGive both, or neither."
+    )]
+    EksCluster,
+    #[error("this key has no certificate\nName that in `client_certificate`.")]
+    LoneKey,
     #[error("a database needs its `environment`\nSay local, test, staging or production.")]
     DatabaseWithoutEnvironment,
     #[error("routes are for HTTP\nRemove them.")]

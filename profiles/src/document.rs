@@ -25,7 +25,10 @@ const PATH_KEYS: &[&[&str]] = &[
     &["network", "ca"],
     &["policy", "files"],
     &["hosts", "*", "ca"],
+    &["hosts", "*", "client_certificate"],
+    &["hosts", "*", "client_key"],
     &["credentials", "*", "ca"],
+    &["credentials", "*", "kubeconfig"],
     &["credentials", "*", "from", "file"],
     &["credentials", "*", "key", "file"],
     &["credentials", "*", "client_secret", "file"],
@@ -165,7 +168,7 @@ impl MergedToml {
         let mut respelled = SpannedTable::new();
         for (key, host) in hosts {
             let is_table = |(name, value): (&toml::Spanned<toml::de::DeString<'_>>, &SpannedValue)| {
-                name.get_ref() != "mcp" && value.get_ref().is_table()
+                !["mcp", "databases"].contains(&name.get_ref().as_ref()) && value.get_ref().is_table()
             };
             if !key.get_ref().contains('.') && host.get_ref().as_table().is_some_and(|host| host.iter().any(is_table)) {
                 return Err(

@@ -44,7 +44,7 @@ fn host(HostFlag { pattern, access, options }: &HostFlag) -> Table {
         HostAccess::Write => nest("access", "write"),
         HostAccess::Tunnel => nest("access", "write").into_iter().chain(nest("inspect", false)).collect(),
     };
-    settings.extend(options.postgres.then(|| ("protocol".into(), "postgres".into())));
+    settings.extend(options.database.map(|protocol| ("protocol".into(), protocol.name().into())));
     settings.extend(options.private.then(|| ("private".into(), true.into())));
     nest("hosts", nest(&pattern.to_string(), settings))
 }

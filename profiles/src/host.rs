@@ -5,11 +5,12 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use gix_glob::wildmatch::Mode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::values::written_as_string;
-use crate::{Environment, HostAccess, HostFlag, HostName, HostPattern, Mcp, ParseError, Route};
+use crate::{Environment, HostAccess, HostFlag, HostName, HostPattern, Mcp, ParseError, Protocol, Route};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Hosts(BTreeMap<HostPattern, Host>);
@@ -27,6 +28,12 @@ pub struct Host {
     pub inspect: bool,
     /// What rules should take this host for.
     pub environment: Environment,
+    /// Of a database host: another environment for each database whose name matches. `*` stands for any text.
+    pub databases: BTreeMap<String, Environment>,
+    /// With `protocol = "kubernetes"`: the namespaces in which the session may write. `*` stands for any text.
+    pub namespaces: Vec<String>,
+    /// With `protocol = "kubernetes"` and an `aws` credential: the cluster's name in EKS.
+    pub eks_cluster: Option<String>,
     /// The entry of `[credentials]` that the gate attaches, over TLS only.
     pub credential: Option<String>,
     /// If that one is optional and absent, the first of these that is there.
@@ -38,6 +45,10 @@ pub struct Host {
     pub private: bool,
     /// A PEM file of the authorities to trust for this host, instead of the system's.
     pub ca: Option<PathBuf>,
+    /// A PEM file of the certificate that the gate presents to this host.
+    pub client_certificate: Option<PathBuf>,
+    /// A PEM file of that certificate's key, if its own file lacks that. It stays outside.
+    pub client_key: Option<PathBuf>,
     /// Its public SSH keys, like "ssh-ed25519 AAAA...". By default, those in the user's known_hosts.
     pub host_keys: Vec<String>,
     /// The tiers of its tools, with `protocol = "mcp"`.
@@ -54,11 +65,16 @@ impl Default for Host {
             protocol: None,
             inspect: true,
             environment: Environment::Unspecified,
+            databases: BTreeMap::new(),
+            namespaces: Vec::new(),
+            eks_cluster: None,
             credential: None,
             fallback: Vec::new(),
             address: None,
             private: false,
             ca: None,
+            client_certificate: None,
+            client_key: None,
             host_keys: Vec::new(),
             mcp: Mcp::default(),
             routes: None,
@@ -67,6 +83,31 @@ impl Default for Host {
 }
 
 impl Host {
+    pub fn is_database(&self) -> bool {
+        self.protocol.is_some_and(Protocol::is_database)
+    }
+
+    /// Whether the gate proves to this host who the session is.
+    pub fn is_brokered(&self) -> bool {
+        self.credential.is_some() || self.client_certificate.is_some()
+    }
+
+    pub fn lists_namespace(&self, name: &str) -> bool {
+        self.namespaces.iter().any(|pattern| fits(pattern, name, Mode::empty()))
+    }
+
+    /// An entry with its very name counts, or else the strictest that matches. Some servers ignore a name's case, so
+    /// it is read both ways.
+    pub fn environment_of(&self, database: &str) -> Environment {
+        let read = |mode| {
+            let matching = || self.databases.iter().filter(move |(pattern, _)| fits(pattern, database, mode));
+            let is_named = matching().any(|(pattern, _)| !pattern.contains('*'));
+            let closest = matching().filter(|(pattern, _)| !is_named || !pattern.contains('*'));
+            closest.map(|(_, environment)| *environment).reduce(Environment::stricter).unwrap_or(self.environment)
+        };
+        read(Mode::empty()).stricter(read(Mode::IGNORE_CASE))
+    }
+
     /// Whether `later` is this entry, with at most the right to write or to tunnel added.
     pub fn is_kept_by(&self, later: &Self) -> bool {
         !self.loses_access_in(later) && *later == Self { access: later.access, inspect: later.inspect, ..self.clone() }
@@ -79,9 +120,10 @@ impl Host {
     /// Whether a connection that was made under this entry may go on under `later`.
     fn connection_outlasts(&self, later: &Self) -> bool {
         // Each HTTP request is derived afresh, so that its host may gain routes or a credential.
-        let is_http = self.inspect && self.protocol != Some(Protocol::Postgres);
+        let is_http = self.inspect && !self.is_database();
         let is_same_server = (self.address, self.private, &self.ca) == (later.address, later.private, &later.ca);
-        let keeps_credential = self.credential.is_none() || self.credential == later.credential;
+        let keeps_credential = (self.credential.is_none() || self.credential == later.credential)
+            && (self.client_certificate.is_none() || self.client_certificate == later.client_certificate);
         self.is_kept_by(later)
             || (is_http
                 && is_same_server
@@ -91,18 +133,15 @@ impl Host {
     }
 }
 
+fn fits(pattern: &str, name: &str, mode: Mode) -> bool {
+    gix_glob::wildmatch(pattern.into(), name.into(), mode)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Access {
     Read,
     Write,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    Postgres,
-    Mcp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -214,6 +253,16 @@ impl Hosts {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_database_has_its_own_entry_s_environment_or_the_strictest_that_could_be_meant() {
+        use Environment::{Local, Production, Staging, Test};
+        let entries = [("test_*", Test), ("*_live", Production), ("app_live", Staging), ("shop", Production)];
+        let databases = entries.map(|(name, environment)| (name.to_owned(), environment)).into();
+        let host = Host { environment: Local, databases, ..Host::default() };
+        let names = ["test_1", "TEST_1", "test_live", "app_live", "SHOP", "other"];
+        assert_eq!(names.map(|name| host.environment_of(name)), [Test, Local, Production, Staging, Production, Local]);
+    }
 
     #[test]
     fn any_host_means_a_public_name_on_a_port_of_the_web() {

@@ -1,9 +1,9 @@
-//! The value of `--host`: `HOST[:PORT][=write|=tunnel|=postgres][,private]`.
+//! The value of `--host`: `HOST[:PORT][=write|=tunnel|=postgres|=mysql|=redis][,private]`.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use crate::{Environment, HostPattern, ParseError};
+use crate::{Environment, HostPattern, ParseError, Protocol};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostFlag {
@@ -14,8 +14,8 @@ pub struct HostFlag {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct HostOptions {
-    /// Each statement is judged. Its access is `Write`.
-    pub postgres: bool,
+    /// Each statement or command is judged. Its access is `Write`.
+    pub database: Option<Protocol>,
     /// The name may lead to a private address.
     pub private: bool,
 }
@@ -36,8 +36,8 @@ impl HostFlag {
     /// What its database is taken for. One that is not on this machine may be anything, so it gets the strictest.
     pub fn environment(&self) -> Option<Environment> {
         self.options
-            .postgres
-            .then(|| if self.pattern.is_loopback() { Environment::Local } else { Environment::Production })
+            .database
+            .map(|_| if self.pattern.is_loopback() { Environment::Local } else { Environment::Production })
     }
 
     /// As it is typed in a shell.
@@ -55,10 +55,11 @@ impl FromStr for HostFlag {
         let pattern: HostPattern = host.parse()?;
         let public = access.strip_suffix(",private").or((access == "private").then_some("read"));
         let access = public.unwrap_or(access);
-        let options = HostOptions { postgres: access == "postgres", private: public.is_some() };
+        let database = Protocol::DATABASES.into_iter().find(|protocol| protocol.name() == access);
+        let options = HostOptions { database, private: public.is_some() };
         let access = match access {
             "read" => HostAccess::Read,
-            "write" | "postgres" => HostAccess::Write,
+            _ if access == "write" || database.is_some() => HostAccess::Write,
             "tunnel" => HostAccess::Tunnel,
             _ => return Err(ParseError::Access { access: access.into(), host: pattern.to_string() }),
         };
@@ -69,7 +70,7 @@ impl FromStr for HostFlag {
 impl Display for HostFlag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let access = match self.access {
-            _ if self.options.postgres => Some("postgres"),
+            _ if let Some(protocol) = self.options.database => Some(protocol.name()),
             HostAccess::Read => None,
             HostAccess::Write => Some("write"),
             HostAccess::Tunnel => Some("tunnel"),

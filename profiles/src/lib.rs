@@ -23,6 +23,7 @@ mod mcp;
 mod one_or_more;
 mod parse_error;
 mod pattern;
+mod protocol;
 mod published;
 mod repository;
 mod review;
@@ -36,14 +37,14 @@ pub use builtin::{BUILT_IN, BuiltIn};
 pub use command_rule::{CommandRule, CommandVerdict};
 pub use conditions::Conditions;
 pub use credentials::{
-    Aws, Azure, Credential, CredentialKind, Gcp, GithubApp, Login, LoginAgent, NeedsLocalIdentity, OctoSts, Oidc,
-    PermissionLevel, SecretError, SecretSource, SendAs, Ssh, Static, TokenExchange, Vault,
+    Aws, Azure, Credential, CredentialKind, Ecr, Gcp, GithubApp, Kubernetes, Login, LoginAgent, NeedsLocalIdentity,
+    OctoSts, Oidc, PermissionLevel, SecretError, SecretSource, SendAs, Ssh, Static, TokenExchange, Vault,
 };
 pub use dotenv::{DOTENV_FILES, Dotenv, DotenvEntry, DotenvKey, LoginUrl};
 pub use error::{BoxError, Error};
 pub use flags::Flags;
 pub use format::{DecisionPointSettings, Files, Git, Limits, OnProtected, Profile, Tool, schema};
-pub use host::{Access, Address, Host, Hosts, Protocol};
+pub use host::{Access, Address, Host, Hosts};
 pub use host_flag::{HostAccess, HostFlag, HostOptions};
 pub use host_name::{HostName, HostPattern};
 pub use identity::{IdentitySettings, IdentitySource};
@@ -52,6 +53,7 @@ pub use mcp::Mcp;
 pub use one_or_more::OneOrMore;
 pub use parse_error::{ParseError, PatternError, RouteError};
 pub use pattern::Patterns;
+pub use protocol::Protocol;
 pub use published::Published;
 pub use repository::{Repository, RepositoryParts};
 pub use review::{AuthorityEntry, Review, ReviewerSettings};

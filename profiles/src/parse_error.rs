@@ -38,7 +38,8 @@ pub enum ParseError {
     #[error("{text:?} uses plain http, which is accepted on loopback only\nUse https.")]
     PlainHttp { text: String },
     #[error(
-        "{access:?} is no kind of access\nWrite {host}=write, {host}=postgres or {host}=tunnel. Add ,private for a private address."
+        "{access:?} is no kind of access\nWrite {host}=write or {host}=tunnel, or for a database =postgres, =mysql or =redis. \
+         Add ,private for a private address."
     )]
     Access { access: String, host: String },
     #[error("{text:?} is not a route: {why}\nWrite it like \"GET /v1/items/*\" or \"* /v1/**\".")]

@@ -17,7 +17,7 @@ pub struct Review {
     /// How long a call is held for a decision. By default `5m`, or `0s` with no terminal, no [server] and no `sdk` reviewer.
     wait: Option<Span>,
     /// Built-in rules that ask instead of denying: `unlisted-host`, `read-only-host`, `no-route`, `read-secret`,
-    /// `force-push`, `delete-data`, `unread-statement`.
+    /// `force-push`, `delete-data`, `unread-statement`, `unlisted-namespace`.
     pub ask: Vec<String>,
     /// How long a proposal waits before it expires. By default `24h`.
     pending_for: Option<Span>,
@@ -75,8 +75,16 @@ fn or(span: Option<Span>, minutes: u64) -> Duration {
 
 impl Review {
     /// The built-in denials that a person may be asked about instead.
-    pub const ASKABLE: [&str; 7] =
-        ["unlisted-host", "read-only-host", "no-route", "read-secret", "force-push", "delete-data", "unread-statement"];
+    pub const ASKABLE: [&str; 8] = [
+        "unlisted-host",
+        "read-only-host",
+        "no-route",
+        "read-secret",
+        "force-push",
+        "delete-data",
+        "unread-statement",
+        "unlisted-namespace",
+    ];
 
     pub fn wait(&self, is_attended: bool) -> Duration {
         let has_client = self.reviewers.values().any(|reviewer| reviewer.sdk);

@@ -83,6 +83,8 @@ pub enum ResourceKind {
     Ref,
     /// A tool of an MCP server.
     Tool,
+    /// An object of a Kubernetes cluster that holds no stored data.
+    Workload,
     /// What a service stores.
     Data,
     /// The tables of a database, or its schema.

@@ -63,7 +63,7 @@ impl<T: FromStr<Err = ParseError>> serde::de::Visitor<'_> for Parser<T> {
 }
 
 /// A length of time, such as `15m`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Span(pub Duration);
 written_as_string!(Span);
 
@@ -191,4 +191,12 @@ pub enum Environment {
     Staging,
     Production,
     Unspecified,
+}
+
+impl Environment {
+    /// The one in which the default policy allows less.
+    pub fn stricter(self, other: Self) -> Self {
+        let order = [Self::Test, Self::Local, Self::Staging, Self::Unspecified, Self::Production];
+        order.into_iter().rfind(|known| [self, other].contains(known)).unwrap_or(self)
+    }
 }

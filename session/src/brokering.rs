@@ -92,6 +92,7 @@ impl BrokerKeys {
     /// What the command gets in place of each credential, and the SSH host keys that it will meet.
     pub fn placeholders(&self, loaded: &Loaded) -> Placeholders {
         let mut placeholders = self.credentials.placeholders();
+        placeholders.add_clusters(&self.hosts, &Hosts::default());
         placeholders
             .files
             .extend(self.authority.ssh_host_key().known_hosts(&loaded.profile).map(|text| (KNOWN_HOSTS.into(), text)));

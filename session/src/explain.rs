@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use broker::Credentials;
 use nix::unistd::{AccessFlags, access};
 use policy::{Authority, Command, Decision, LocalCall, Rules, Verdict, word};
-use profiles::{Loaded, ResourceKind, Verb};
+use profiles::{Loaded, Protocol, ResourceKind, Verb};
 use runtime::{Intent, Treatment};
 use serde::Serialize;
 use workspace::{Class, Classes, Role};
@@ -121,6 +121,11 @@ impl Explainer<'_> {
         }
         let mut command = Command::derive(named, Path::new(&start.resource), words);
         let command_rules = &self.loaded.profile.commands;
+        if command.changes_own_cluster()
+            && self.loaded.profile.hosts.iter().any(|(_, host)| host.protocol == Some(Protocol::Kubernetes))
+        {
+            command.make_ordinary();
+        }
         let local = by_the_profile(&mut command, command_rules);
         let real_path = |named: &Path| Some(workspace::resolve(&self.context.directory.join(named)).ok()?.real);
         let script =

@@ -20,9 +20,17 @@ pub fn keyring_with(context: &Context, loaded: &Loaded, team: Option<Arc<Team>>)
     // Keys are about to enter this process: no core dump, and no debugger without root.
     nix::sys::prctl::set_dumpable(false).context("cannot forbid core dumps")?;
     let (workspace, writable) = (context.workspace.root.clone(), loaded.profile.files.write.clone());
+    let (for_files, granted) = (workspace.clone(), writable.clone());
+    let is_exposed =
+        move |path: &Path| Context::at(for_files.clone()).map_or(true, |context| context.is_exposed(path, &granted));
     let launcher =
         move |words: &[String]| host_command(words, &workspace, &writable).map_err(|error| format!("{error:#}").into());
-    Ok(Keyring { issuer: context.state.identity(), launcher: Arc::new(launcher), team })
+    Ok(Keyring {
+        issuer: context.state.identity(),
+        launcher: Arc::new(launcher),
+        is_exposed: Box::new(is_exposed),
+        team,
+    })
 }
 
 /// For minting with no session.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use broker::Notice;
 use policy::Addition;
-use profiles::{HostAccess, HostFlag, HostOptions, HostPattern, Loaded};
+use profiles::{HostAccess, HostFlag, HostOptions, HostPattern, Loaded, Protocol};
 use runtime::{Access, Intent};
 use toml::{Table, Value};
 
@@ -105,15 +105,18 @@ fn hosts(SessionReport { notices, denials, loaded, context, .. }: &SessionReport
     for Addition { host, writes, tunnel, route, address } in refused.chain(on_loopback) {
         let name = host.to_string();
         let entry = hosts.entry(name.clone()).or_default();
-        entry.extend(writes.then(|| ("access".into(), "write".into())));
-        let is_postgres = tunnel && advice::is_postgres(&host, context);
+        let protocol = advice::likely_protocol(&host, context).filter(|protocol| tunnel || !protocol.is_database());
+        let protocol = protocol.filter(|protocol| protocol.is_database() || loaded.profile.hosts.get(&host).is_none());
+        // A cluster that is written needs its namespaces, which only a person can choose.
+        let is_cluster = protocol == Some(Protocol::Kubernetes);
+        entry.extend((writes && !is_cluster).then(|| ("access".into(), "write".into())));
         let assumed = HostFlag {
-            options: HostOptions { postgres: is_postgres, private: false },
+            options: HostOptions { database: protocol.filter(|_| !is_cluster), private: false },
             ..HostFlag::new(host, HostAccess::Write)
         };
-        entry.extend(is_postgres.then(|| ("protocol".into(), "postgres".into())));
+        entry.extend(protocol.map(|protocol| ("protocol".into(), protocol.name().into())));
         entry.extend(assumed.environment().map(|environment| ("environment".into(), policy::word(environment).into())));
-        entry.extend((tunnel && !is_postgres).then(|| ("inspect".into(), false.into())));
+        entry.extend((tunnel && protocol.is_none()).then(|| ("inspect".into(), false.into())));
         entry.extend(address.map(|ip| ("address".into(), ip.to_string().into())));
         // A later list of routes replaces an earlier one, so the addition repeats those that are there.
         if let Some(route) = route

@@ -23,7 +23,7 @@ pub struct Arguments {
     /// Ask about a request, such as 'POST https://api.example.com/v1' or tcp://db.example.com:5432
     #[arg(long, value_name = "'METHOD URL'")]
     url: Option<String>,
-    /// That request's body: JSON or a form, or SQL for postgres://HOST:PORT/DATABASE
+    /// That request's body: JSON or a form, SQL for postgres:// or mysql://HOST:PORT/DATABASE, or a command for redis://
     #[arg(long, value_name = "BODY", requires = "url")]
     data: Option<String>,
     /// Ask about reading a path

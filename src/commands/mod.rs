@@ -63,7 +63,8 @@ impl ProfileChoice {
 pub struct GrantChoice {
     #[command(flatten)]
     profile: ProfileChoice,
-    /// Allow a host: for reading, with =write for any request, with =postgres for SQL, or with =tunnel for any protocol.
+    /// Allow a host: for reading, with =write for any request, with =postgres, =mysql or =redis for a database, or
+    /// with =tunnel for any protocol.
     /// =private lets its name lead to a private address. '*' reads any public host, and a URL can carry data out
     #[arg(long = "host", value_name = "HOST[:PORT][=ACCESS]")]
     hosts: Vec<String>,

@@ -129,6 +129,11 @@ fn entry(
     if is_logged_out(settings) {
         return Ok(None);
     }
+    if let Credential::Kubernetes(cluster) = settings
+        && let Some(file) = cluster.files().into_iter().find(|file| (keyring.is_exposed)(file))
+    {
+        return Err(KeyError::ExposedKubeconfig(file));
+    }
     let is_read_later = matches!(settings, Credential::Static(key) if key.refresh().is_some());
     let key = match settings.stored_key().filter(|_| !is_read_later).map(|source| (source, read(source))) {
         None => "".into(),

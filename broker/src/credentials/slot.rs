@@ -54,7 +54,8 @@ impl Slot {
             Credential::Ssh(_) => AuthScheme::Ssh,
             _ => AuthScheme::Token { is_a_git_password: self.entry.provider.is_a_git_password() },
         };
-        CredentialInfo { kind, send: self.entry.settings.send().cloned(), renewal: self.entry.settings.renewal() }
+        let Entry { settings, provider, .. } = &self.entry;
+        CredentialInfo { kind, send: settings.send().cloned(), renewal: settings.renewal(), issuer: provider.issuer() }
     }
 
     pub fn is_for_ssh(&self) -> bool {
@@ -78,6 +79,7 @@ impl Slot {
                 key: keys.secret_access_key().into(),
                 session_token: keys.session_token().map(Into::into),
             },
+            Secret::Certificate => CredentialSecret::Certificate,
             Secret::SshKey(_) => return Ok(None),
         };
         let texts = ready.texts.iter().map(|text| text.expose_secret().into()).collect();
@@ -116,6 +118,7 @@ impl Slot {
             |value: &Value| !value.is_null() && *value != serde_json::json!({}) && *value != serde_json::json!([]);
         if let Some(scope) = scope.as_object_mut() {
             scope.retain(|_, value| is_set(value));
+            scope.extend((!settings.is_narrowed()).then(|| ("narrowed_by".into(), "only the gate".into())));
         }
         let record = Mint {
             credential: name.clone(),

@@ -18,6 +18,8 @@ use crate::{HostProgramFinder, Team};
 pub struct Keyring {
     pub issuer: PathBuf,
     pub launcher: HostProgramFinder,
+    /// Whether a session could have written this file.
+    pub is_exposed: Box<dyn Fn(&std::path::Path) -> bool + Send + Sync>,
     pub team: Option<Arc<Team>>,
 }
 

@@ -136,7 +136,7 @@ pub(super) fn expiry_in(seconds: &Value) -> Option<SystemTime> {
 
 /// From a time in RFC 3339.
 pub(super) fn expiry_at(time: &Value) -> Option<SystemTime> {
-    humantime::parse_rfc3339_weak(time.as_str()?).ok()
+    humantime::parse_rfc3339_weak(time.as_str()?.trim_end_matches("+00:00")).ok()
 }
 
 pub(super) fn assumed_expiry() -> SystemTime {

@@ -7,6 +7,7 @@ use aws_credential_types::Credentials;
 use serde_json::Value;
 
 use super::MintError;
+use super::attempt::expiry_at;
 use crate::stored_key::{HostProgramFinder, KeyError};
 
 /// Each holds a part of a login.
@@ -43,7 +44,9 @@ pub async fn keys(profile: &str, launcher: &HostProgramFinder) -> Result<Credent
         output.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause))?.map_err(|cause| failed(&cause))?;
     let reply: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
     match ["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|field| reply[field].as_str()) {
-        [Some(id), Some(key), token] => Ok(Credentials::new(id, key, token.map(str::to_owned), None, "login")),
+        [Some(id), Some(key), token] => {
+            Ok(Credentials::new(id, key, token.map(str::to_owned), expiry_at(&reply["Expiration"]), "login"))
+        }
         _ => Err(failed(&String::from_utf8_lossy(&output.stderr).trim().lines().next().unwrap_or_default())),
     }
 }

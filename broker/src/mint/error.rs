@@ -23,6 +23,15 @@ pub enum MintError {
     AwsLogin { profile: String, cause: String },
     #[error("{cause}\nLog in again outside the session, with `{command}`.")]
     LoginLapsed { cause: String, command: String },
+    #[error("the kubeconfig's plug-in gave no token, and only a token can be passed on\nName a `service_account`.")]
+    PluginCertificate,
+    #[error(transparent)]
+    Cluster(net::DialError),
+    #[error(
+        "AWS cannot narrow the login `{profile}`, whose keys are temporary already\n\
+         Name a `role` to assume with it. Or remove `allow`, and only the gate narrows it."
+    )]
+    CannotNarrow { profile: String },
     #[error("cannot sign with {key}: {cause}\nMake a new key for the app.")]
     Signing { key: SecretSource, cause: jsonwebtoken::errors::Error },
     #[error("the token service's reply names no installation\nCheck `endpoint`.")]

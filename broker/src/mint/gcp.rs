@@ -1,4 +1,7 @@
-//! `kind = "gcp"`: a pool's token, then perhaps a service account's, then perhaps one within an access boundary.
+//! `kind = "gcp"`: a token of a pool or of the user's login, then perhaps a service account's, then perhaps one within an
+//! access boundary.
+
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use profiles::Gcp;
@@ -6,7 +9,8 @@ use serde_json::{Value, json};
 
 use super::attempt::{assumed_expiry, expiry_at, expiry_in};
 use super::token_exchange::{ACCESS_TOKEN, JWT, exchange_fields};
-use super::{MintAttempt, MintError, Minted, Placeholders, Provider};
+use super::{MintAttempt, MintError, Minted, Placeholders, Provider, login_program};
+use crate::stored_key::HostProgramFinder;
 use crate::token_service::ServiceRequest;
 
 const STS: &str = "https://sts.googleapis.com";
@@ -15,38 +19,70 @@ const IAM: &str = "https://iamcredentials.googleapis.com";
 const POOL_ADVICE: &str = "Check `provider`, and that its issuer, audience and condition fit the identity token. \
     `stockade identity setup` prints them.";
 const ACCOUNT_ADVICE: &str = "Check that this subject has roles/iam.workloadIdentityUser on `service_account`, \
-    and that your organisation allows a `ttl` of over an hour.";
+    or a login roles/iam.serviceAccountTokenCreator, and that your organisation allows a `ttl` of over an hour.";
+
+pub struct GoogleToken {
+    pub settings: Gcp,
+    pub launcher: HostProgramFinder,
+}
+
+type Token = (String, Option<SystemTime>);
+
+impl GoogleToken {
+    async fn of_pool(&self, sts: &str, attempt: &mut MintAttempt) -> Result<Token, MintError> {
+        let identity = attempt.identity().await?;
+        let pool = format!("//iam.googleapis.com/{}", self.settings.provider());
+        // Acting as an account takes the widest scope. That token never leaves this provider.
+        let scope = if self.settings.service_account.is_some() {
+            Gcp::EVERY_SCOPE.into()
+        } else {
+            self.settings.scopes().join(" ")
+        };
+        let fields = [exchange_fields(identity.expose(), JWT), vec![("audience", &pool), ("scope", &scope)]].concat();
+        let reply = attempt.call(ServiceRequest::form(sts.into(), &fields), POOL_ADVICE).await?;
+        Ok((attempt.token_in(&reply, "access_token")?.into(), expiry_in(&reply["expires_in"])))
+    }
+
+    async fn of_login(&self, account: &str, attempt: &mut MintAttempt) -> Result<Token, MintError> {
+        // Unlike `auth print-access-token`, this says when the token ends.
+        let words =
+            ["gcloud", "config", "config-helper", "--format=json", "--min-expiry=15m", "--quiet"].map(str::to_owned);
+        let words =
+            Vec::from_iter(words.into_iter().chain((account != "default").then(|| format!("--account={account}"))));
+        let reply = login_program::ask(&self.launcher, &words, Vec::new(), "gcloud auth login").await?;
+        let credential = &reply["credential"];
+        Ok((attempt.token_in(credential, "access_token")?.into(), expiry_at(&credential["token_expiry"])))
+    }
+}
 
 #[async_trait]
-impl Provider for Gcp {
+impl Provider for GoogleToken {
     fn scope(&self) -> Value {
+        let settings = &self.settings;
         json!({
-            "provider": self.provider(),
-            "service_account": self.service_account,
-            "scopes": self.scopes(),
-            "boundary": self.access_boundary(),
+            "provider": settings.login.is_none().then(|| settings.provider()),
+            "login": settings.login,
+            "service_account": settings.service_account,
+            "scopes": settings.scopes(),
+            "boundary": settings.access_boundary(),
         })
     }
 
     async fn mint(&self, attempt: &mut MintAttempt) -> Result<Minted, MintError> {
-        let sts = format!("{}/v1/token", self.endpoint.as_ref().map_or(STS, |url| url.as_str()));
-        let identity = attempt.identity().await?;
-        let pool = format!("//iam.googleapis.com/{}", self.provider());
-        // Acting as an account takes the widest scope. That token never leaves this function.
-        let scope = if self.service_account.is_some() { Self::EVERY_SCOPE.into() } else { self.scopes().join(" ") };
-        let fields = [exchange_fields(identity.expose(), JWT), vec![("audience", &pool), ("scope", &scope)]].concat();
-        let reply = attempt.call(ServiceRequest::form(sts.clone(), &fields), POOL_ADVICE).await?;
-        let mut token = attempt.token_in(&reply, "access_token")?.to_owned();
-        let mut expires = expiry_in(&reply["expires_in"]);
-
-        if let Some(account) = &self.service_account {
-            let iam = self.iam_endpoint.as_ref().map_or(IAM, |url| url.as_str());
+        let settings = &self.settings;
+        let sts = format!("{}/v1/token", settings.endpoint.as_ref().map_or(STS, |url| url.as_str()));
+        let (mut token, mut expires) = match &settings.login {
+            Some(account) => self.of_login(account, attempt).await?,
+            None => self.of_pool(&sts, attempt).await?,
+        };
+        if let Some(account) = &settings.service_account {
+            let iam = settings.iam_endpoint.as_ref().map_or(IAM, |url| url.as_str());
             let url = format!("{iam}/v1/projects/-/serviceAccounts/{account}:generateAccessToken");
-            let asked = json!({"scope": self.scopes(), "lifetime": format!("{}s", self.ttl().as_secs())});
+            let asked = json!({"scope": settings.scopes(), "lifetime": format!("{}s", settings.ttl().as_secs())});
             let reply = attempt.call(ServiceRequest::json(url, &asked).bearer(&token), ACCOUNT_ADVICE).await?;
             (token, expires) = (attempt.token_in(&reply, "accessToken")?.to_owned(), expiry_at(&reply["expireTime"]));
         }
-        if let Some(boundary) = self.access_boundary().map(|boundary| boundary.to_string()) {
+        if let Some(boundary) = settings.access_boundary().map(|boundary| boundary.to_string()) {
             let fields = [exchange_fields(&token, ACCESS_TOKEN), vec![("options", &boundary)]].concat();
             let reply = attempt.call(ServiceRequest::form(sts, &fields), "Check `boundary`.").await?;
             token = attempt.token_in(&reply, "access_token")?.to_owned();

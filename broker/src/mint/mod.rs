@@ -5,10 +5,13 @@ mod attempt;
 mod aws;
 mod aws_login;
 mod azure;
+mod ecr;
 mod error;
 mod gcp;
 mod github;
 mod github_app;
+mod kubernetes;
+mod login_program;
 mod octo_sts;
 mod oidc;
 mod ssh_key;
@@ -20,7 +23,8 @@ mod vault;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use profiles::{Credential, Hosts};
+use ipc::TokenIssuer;
+use profiles::{Credential, Ecr, Hosts};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
@@ -45,6 +49,10 @@ pub trait Provider: Send + Sync {
     /// For clients that fetch a token before they use it: the gate's own reply at each URL.
     fn placeholder_replies(&self, _stand_in: &str) -> Vec<(String, Value)> {
         Vec::new()
+    }
+
+    fn issuer(&self) -> Option<TokenIssuer> {
+        None
     }
 
     /// Whether git gets it as a Basic password, and not as a bearer token.
@@ -72,8 +80,10 @@ pub fn provider(credential: &Credential, inputs: ProviderInputs<'_>) -> Result<B
         Credential::Aws(settings) => Box::new(aws::AwsRole::new(settings, &inputs)),
         Credential::GithubApp(settings) => Box::new(github_app::GithubAppProvider::new(settings, &inputs.key)?),
         Credential::OctoSts(settings) => Box::new(octo_sts::OctoStsProvider::new(settings, &inputs)),
-        Credential::Gcp(settings) => Box::new(settings),
-        Credential::Azure(settings) => Box::new(settings),
+        Credential::Ecr(Ecr(settings)) => Box::new(ecr::EcrLogin(aws::AwsRole::new(settings, &inputs))),
+        Credential::Kubernetes(settings) => Box::new(kubernetes::ClusterLogin::new(settings, &inputs)),
+        Credential::Gcp(settings) => Box::new(gcp::GoogleToken { settings, launcher: inputs.launcher.clone() }),
+        Credential::Azure(settings) => Box::new(azure::EntraToken { settings, launcher: inputs.launcher.clone() }),
         Credential::TokenExchange(settings) => {
             Box::new(token_exchange::TokenExchangeProvider::new(settings, inputs.key))
         }
@@ -100,6 +110,8 @@ pub enum Secret {
         user: Option<String>,
     },
     AwsKeys(aws_credential_types::Credentials),
+    /// The host's client certificate, which the gate presents by itself.
+    Certificate,
     /// With none, the agent signs.
     SshKey(Option<std::sync::Arc<russh::keys::PrivateKey>>),
 }
@@ -116,7 +128,7 @@ impl Secret {
         match self {
             Self::Token { value, .. } => vec![value.expose_secret()],
             Self::AwsKeys(keys) => [keys.secret_access_key()].into_iter().chain(keys.session_token()).collect(),
-            Self::SshKey(_) => Vec::new(),
+            Self::Certificate | Self::SshKey(_) => Vec::new(),
         }
     }
 }

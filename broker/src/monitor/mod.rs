@@ -165,6 +165,10 @@ impl Monitor {
                 self.on_task(header, move |monitor| async move { Ok((monitor.credential(&host, port).await?, None)) })
             }
             GateRequest::TrustRoots { host, port } => self.reply(id, Ok(self.trust_roots(&host, port))),
+            GateRequest::SignHandshake { host, port, scheme, message } => {
+                self.permits.check_host(&host, port)?;
+                self.on_thread(header, move |monitor| monitor.sign_handshake(&host, port, scheme, &message.0))
+            }
 
             GateRequest::Settle { permit, state, note } => {
                 let approval = self.permits.take_approval(permit)?;

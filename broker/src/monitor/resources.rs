@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use gix_hash::ObjectId;
-use ipc::{Base64, Connected, GitQuery, LiveCredential, PermitId, RemoteError, RootCertificates};
+use ipc::{Base64, ClientCertificate, Connected, GitQuery, LiveCredential, PermitId, RemoteError, RootCertificates};
 use policy::git::ssh_config::is_plain_name;
 use policy::git::{self, Service, SshCommand};
 use profiles::{HostName, Protocol};
@@ -16,6 +16,7 @@ use crate::async_thread::socket_pair;
 use crate::credentials::Slot;
 use crate::decide::Decider;
 use crate::ssh::{SshClient, SshError};
+use crate::upstream::{schemes_of, sign_handshake};
 
 /// Runs git inside the walls, unable to write, so that the host never opens a repository that the session can write.
 pub trait SessionGit: Send + Sync {
@@ -102,7 +103,26 @@ impl Monitor {
         let roots = self.authorizer.decider.upstream.trust_roots(host, port);
         let [authorities, pinned] =
             [roots.authorities, roots.pinned].map(|list| list.iter().map(|der| Base64(der.to_vec())).collect());
-        RootCertificates { authorities, pinned }
+        let client =
+            self.authorizer.decider.upstream.certificate_for(host, port).map(|certificate| ClientCertificate {
+                chain: certificate.cert.iter().map(|der| Base64(der.to_vec())).collect(),
+                schemes: schemes_of(&certificate),
+            });
+        RootCertificates { authorities, pinned, client }
+    }
+
+    pub(super) fn sign_handshake(
+        &self,
+        host: &HostName,
+        port: u16,
+        scheme: u16,
+        message: &[u8],
+    ) -> Result<Base64, RemoteError> {
+        let certificate = self.authorizer.decider.upstream.certificate_for(host, port);
+        certificate
+            .and_then(|certificate| sign_handshake(&certificate, scheme, message))
+            .map(Base64)
+            .ok_or(RemoteError::NotPermitted)
     }
 
     /// A register outlasts the session, so the gate may touch only those of the session's own servers.

@@ -14,6 +14,7 @@ const CHANGING: &[&str] = &[
     "date", "x-amz-date", "x-ms-date", "user-agent", "content-length", "sec-websocket-key", "idempotency-key",
     "x-request-id", "x-correlation-id", "x-ms-client-request-id", "amz-sdk-", "x-stainless-", "x-goog-api-client",
     "traceparent", "tracestate", "baggage", "sentry-trace", "x-amzn-trace-id", "mcp-session-id",
+    "kubectl-session", "audit-id", "x-goog-gcs-idempotency-token", "x-cloud-trace-context", "x-ms-correlation-request-id",
 ];
 
 pub struct ReviewRequest {

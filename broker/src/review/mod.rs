@@ -3,11 +3,13 @@
 //!
 //! `propose` stores it and waits. `redeem` checks an approval afresh, and claims it as an [`Approval`]. `target_state`
 //! has the gate read what a network call would change. `hosts` is what grants of hosts mean for proposals.
+//! `plans` is what one approved apply covers.
 
 mod approval;
 mod draft;
 mod error;
 mod hosts;
+mod plans;
 mod propose;
 mod redeem;
 mod store;
@@ -31,6 +33,7 @@ pub use self::draft::ReviewRequest;
 pub use self::error::{ReviewError, Staleness};
 use self::hosts::DeclinedHosts;
 pub use self::hosts::HostQuestion;
+pub use self::plans::ApprovedPlan;
 use self::store::LoggedStore;
 pub use self::store::StoreBackend;
 use crate::credentials::CredentialStore;
@@ -108,6 +111,7 @@ pub struct ReviewService {
     pub store: Arc<LoggedStore>,
     pub pause: Pause,
     pub declined: DeclinedHosts,
+    pub plans: Mutex<Vec<ApprovedPlan>>,
     decider: Arc<Decider>,
     credentials: Arc<CredentialStore>,
     gate: Arc<GateChannel>,
@@ -132,6 +136,7 @@ impl ReviewService {
             store,
             pause: Pause::default(),
             declined: DeclinedHosts::default(),
+            plans: Mutex::default(),
             decider,
             credentials,
             gate,

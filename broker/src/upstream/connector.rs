@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use http::Uri;
 use hyper_util::client::proxy::matcher::Intercept;
-use net::{DialError, Duplex, HttpStream, destination, with_dial_timeout};
+use net::{DialError, Duplex, HttpStream, TlsClient, destination, with_dial_timeout};
 use profiles::{HostName, Hosts};
 use tokio::net::TcpStream;
 
@@ -22,6 +22,8 @@ pub struct Connector {
     pub(super) proxies: Arc<Proxies>,
     /// In place of the one that the host's entry names.
     pub(super) ca: Option<PathBuf>,
+    /// In place of any `ca`.
+    pub(super) tls: Option<Arc<TlsClient>>,
 }
 
 /// A connection that ends at its target.
@@ -47,8 +49,8 @@ impl Connector {
         if uri.scheme_str() != Some("http") {
             let listed_ca = self.hosts.find(&host, port).and_then(|(_, entry)| entry.ca.as_deref());
             let stream = self.reach(&target, false).await?.boxed();
-            let tls = self.trust.client(self.ca.as_deref().or(listed_ca))?;
-            return HttpStream::secure(stream, &tls, &host, false).await;
+            let tls = self.tls.map_or_else(|| self.trust.client(self.ca.as_deref().or(listed_ca)), Ok)?;
+            return tls.handshake(stream, &host, &["http/1.1"]).await.map(HttpStream::negotiated);
         }
         Ok(match self.forwarding_proxy(&host, port) {
             Some(proxy) => HttpStream::to_proxy(self.reach_proxy(&proxy).await?.boxed()),

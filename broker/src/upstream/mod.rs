@@ -1,6 +1,7 @@
 //! The way out: resolving names and dialling servers, for the gate and for the broker's own calls.
 
 mod address;
+mod certificates;
 mod connector;
 mod dial;
 mod proxy;
@@ -12,16 +13,18 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use net::{Body, Current, DialError, Duplex, TrustRoots};
+use net::{Body, Current, DialError, Duplex, TlsClient, TrustRoots};
 use profiles::{HostName, Hosts};
+use rustls::sign::CertifiedKey;
 
 pub use self::address::is_public;
+pub use self::certificates::{client_certificate, schemes_of, sign_handshake};
 use self::connector::{Connector, Link};
 use self::dial::DialTarget;
 pub use self::dial::{private_address_of, unpublic_address_of};
 pub use self::proxy::Proxies;
 use self::relay::ProxyRelay;
-pub use self::trust::Trust;
+pub use self::trust::{Trust, TrustedCluster};
 use crate::async_thread::socket_pair;
 
 pub type Client = hyper_util::client::legacy::Client<Connector, Body>;
@@ -36,7 +39,7 @@ struct Dialler {
 
 impl Dialler {
     fn new(hosts: Arc<Hosts>, trust: Trust, proxies: Proxies) -> Self {
-        let connector = Connector { hosts, trust: Arc::new(trust), proxies: Arc::new(proxies), ca: None };
+        let connector = Connector { hosts, trust: Arc::new(trust), proxies: Arc::new(proxies), ca: None, tls: None };
         Self { connector, to_proxy: OnceLock::new() }
     }
 }
@@ -94,7 +97,26 @@ impl Upstream {
     pub fn trust_roots(&self, host: &HostName, port: u16) -> TrustRoots {
         let dialler = self.0.get();
         let Connector { hosts, trust, .. } = &dialler.connector;
-        trust.roots(hosts.find(host, port).and_then(|(_, entry)| entry.ca.as_deref()))
+        hosts.find(host, port).map_or_else(|| trust.roots(None), |(_, entry)| trust.roots_of(entry))
+    }
+
+    pub fn certificate_for(&self, host: &HostName, port: u16) -> Option<Arc<CertifiedKey>> {
+        let Connector { hosts, trust, .. } = &self.0.get().connector;
+        trust.certificate_of(hosts.find(host, port)?.1)
+    }
+
+    /// For the calls that Stockade makes as the kubeconfig's user. `certificate` takes the place of that user's own.
+    pub fn cluster_client(
+        &self,
+        cluster: &TrustedCluster,
+        certificate: Option<Arc<CertifiedKey>>,
+    ) -> Result<Client, DialError> {
+        let (host, port) = &cluster.cluster.destination;
+        let roots = cluster.roots.clone().unwrap_or_else(|| self.trust_roots(host, *port));
+        let tls = TlsClient::trusting(roots).map_err(|_| DialError::no_authorities())?;
+        let tls =
+            certificate.or_else(|| cluster.certificate.clone()).map_or_else(|| tls.clone(), |key| tls.presenting(key));
+        Ok(net::http_client(Connector { tls: Some(tls.into()), ..self.0.get().connector.clone() }))
     }
 
     /// For Stockade's own calls, which need no permit: to a token service, a decision point or a team's server that

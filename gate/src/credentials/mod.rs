@@ -1,6 +1,9 @@
 //! Puts the session's credential in a permitted request, in place of the placeholder that the client sent.
 //! The gate gets a token from the supervisor only with a permit for that token's host.
 
+mod aws_tokens;
+mod batch;
+mod chunks;
 mod foreign;
 mod signature;
 mod sigv4;
@@ -11,7 +14,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request};
-use ipc::{AuthScheme, CredentialInfo, CredentialSecret, GateRequest, LiveCredential};
+use ipc::{AuthScheme, CredentialInfo, CredentialSecret, GateRequest, LiveCredential, TokenIssuer};
 use net::scrub::Scrubber;
 use net::{Body, BoxError, lock};
 use policy::{Call, Finding};
@@ -69,35 +72,54 @@ impl CredentialCache {
         }
         let fetched = self.fetch(supervisor, ticket, name).await?;
         let attached = match (&fetched.secret, &info.kind) {
-            (CredentialSecret::Aws { key_id, key, session_token }, AuthScheme::Aws { region }) => {
-                let keys = aws_credential_types::Credentials::new(key_id, key, session_token.clone(), None, "stockade");
-                sigv4::sign_again(request, body, keys, region)
+            (secret, AuthScheme::Aws { region }) if let Some(keys) = aws_keys(secret) => match &ticket.eks_cluster {
+                Some(cluster) => aws_tokens::for_eks(keys, region, &ticket.host, cluster)
+                    .and_then(|token| token::attach(request, &SendAs::Bearer, &token)),
+                None => sigv4::sign_again(request, body, keys, region),
+            },
+            (CredentialSecret::Token { value, user }, AuthScheme::Token { is_a_git_password }) => {
+                let form = token::form(request, info.send.as_ref(), user.as_deref(), *is_a_git_password);
+                batch::attach_inside(request, body, value);
+                token::attach(request, &form, value)
             }
-            (CredentialSecret::Token { value, user }, AuthScheme::Token { is_a_git_password }) => token::attach(
-                request,
-                &token::form(request, info.send.as_ref(), user.as_deref(), *is_a_git_password),
-                value,
-            ),
+            (CredentialSecret::Certificate, _) => {
+                request.headers_mut().remove(http::header::AUTHORIZATION);
+                Ok(())
+            }
             _ => return Err(AttachError::WrongPlace(name.clone())),
         };
         attached.map_err(|cause| AttachError::Request(fetched.scrubber.text(&cause.to_string())))?;
         Ok(Some(Arc::clone(&fetched.scrubber)))
     }
 
-    /// For a database's login: its user's name, if the credential has one, and the password.
-    pub async fn password(
+    /// For a database's login: the user and the password. `user` is the client's own choice, which stands unless the
+    /// credential names one.
+    pub async fn login(
         &self,
         supervisor: &Supervisor,
         ticket: &Ticket,
-    ) -> Result<Option<(Option<String>, SecretString)>, AttachError> {
+        user: &str,
+    ) -> Result<Option<(String, SecretString)>, AttachError> {
         let Some((name, info)) = self.named_by(ticket) else { return Ok(None) };
-        let named = if let Some(SendAs::Basic(user)) = &info.send { Some(user) } else { None };
-        match &self.fetch(supervisor, ticket, name).await?.secret {
-            CredentialSecret::Token { value, user } => {
-                Ok(Some((user.as_ref().or(named).cloned(), value.as_str().into())))
+        let named = if let Some(SendAs::Basic(user)) = &info.send { user } else { user };
+        let fetched = self.fetch(supervisor, ticket, name).await?;
+        match (&fetched.secret, &info.kind) {
+            (CredentialSecret::Token { value, user }, _) => {
+                Ok(Some((user.as_deref().unwrap_or(named).into(), value.as_str().into())))
             }
-            CredentialSecret::Aws { .. } => Err(AttachError::WrongPlace(name.clone())),
+            (secret, AuthScheme::Aws { region }) if let Some(keys) = aws_keys(secret) => {
+                let token = aws_tokens::for_rds(keys, region, (&ticket.host, ticket.port), user);
+                Ok(Some((
+                    user.into(),
+                    token.map_err(|cause| AttachError::Request(fetched.scrubber.text(&cause.to_string())))?.into(),
+                )))
+            }
+            _ => Err(AttachError::WrongPlace(name.clone())),
         }
+    }
+
+    pub fn has_issuer(&self, issuer: &TokenIssuer) -> bool {
+        self.known.values().any(|info| info.issuer.as_ref() == Some(issuer))
     }
 
     /// For the user, when a server has answered 401. Its client would only ask for a password, or blame the placeholder.
@@ -134,6 +156,11 @@ impl CredentialCache {
         lock(&self.fetched).insert(name.into(), Arc::clone(&fetched));
         Ok(fetched)
     }
+}
+
+fn aws_keys(secret: &CredentialSecret) -> Option<aws_credential_types::Credentials> {
+    let CredentialSecret::Aws { key_id, key, session_token } = secret else { return None };
+    Some(aws_credential_types::Credentials::new(key_id, key, session_token.clone(), None, "stockade"))
 }
 
 /// Looks for another credential in the request's head. `routed` are the parameters that its route vouches for.

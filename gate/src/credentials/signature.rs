@@ -45,10 +45,9 @@ impl Signature {
         };
         let is_unsigned = signature.place != SignaturePlace::Header && signature.is_s3();
         signature.payload = header("x-amz-content-sha256").map(str::to_owned);
-        if signature.payload.as_ref().is_some_and(|form| form.starts_with("STREAMING-AWS4-")) {
-            return Err(unsupported(
-                "a body whose chunks or events are signed one by one; turn payload signing off in the client",
-            ));
+        let is_streamed = signature.payload.as_ref().is_some_and(|form| form.starts_with("STREAMING-AWS4-"));
+        if is_streamed && !(signature.has_signed_chunks() && request.method() == Method::PUT) {
+            return Err(unsupported("a stream of events that are signed one by one"));
         }
         // Such a form brings its own signature.
         if signature.is_s3()
@@ -100,6 +99,11 @@ impl Signature {
 
     pub fn is_s3(&self) -> bool {
         ["s3", "s3express", "s3-outposts", "s3-object-lambda"].contains(&self.service.as_str())
+    }
+
+    pub fn has_signed_chunks(&self) -> bool {
+        let forms = ["STREAMING-AWS4-HMAC-SHA256-PAYLOAD", "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER"];
+        self.is_s3() && self.payload.as_deref().is_some_and(|form| forms.contains(&form))
     }
 
     /// To hash it, or because another key could be named in it.

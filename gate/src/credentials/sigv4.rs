@@ -10,10 +10,11 @@ use aws_sigv4::http_request::{
 use aws_sigv4::sign::v4::SigningParams;
 use http::header::{AUTHORIZATION, EXPECT, HOST, TRANSFER_ENCODING};
 use http::{HeaderName, HeaderValue, Request};
-use net::BoxError;
 use net::scrub::RESERVED;
+use net::{Body, BoxError};
 use percent_encoding::utf8_percent_encode;
 
+use super::chunks::ChunkSigner;
 use super::signature::{Signature, SignaturePlace};
 use super::token::edit_query;
 
@@ -29,14 +30,14 @@ const OLD_PRESIGNING: &[&str] = &["awsaccesskeyid", "signature", "expires", "con
 /// The URL is sent at once. This allows for a clock that is behind.
 const PRESIGNED_LIFE: Duration = Duration::from_mins(15);
 
-pub fn sign_again<B>(
-    request: &mut Request<B>,
+pub fn sign_again(
+    request: &mut Request<Body>,
     body: Option<&[u8]>,
     keys: Credentials,
     region: &str,
 ) -> Result<(), BoxError> {
     let signature = Signature::read(request, region).map_err(|_| "its signature is gone, or has expired")?;
-    for name in [AUTHORIZATION.as_str(), "x-amz-date", "x-amz-security-token"] {
+    for name in [AUTHORIZATION.as_str(), "x-amz-date", "x-amz-security-token", "x-amz-s3session-token"] {
         request.headers_mut().remove(name);
     }
     let is_old = signature.place == SignaturePlace::OldQuery;
@@ -55,12 +56,16 @@ pub fn sign_again<B>(
     let headers = headers.map(|(name, value)| Ok((name.as_str(), str::from_utf8(value.as_bytes())?)));
     let headers = headers.collect::<Result<Vec<_>, BoxError>>()?;
 
-    let identity = keys.into();
+    let (identity, now) = (keys.clone().into(), SystemTime::now());
     let parameters = SigningParams::builder().identity(&identity).region(&signature.region).name(&signature.service);
-    let parameters = parameters.time(SystemTime::now()).settings(settings(&signature)).build()?;
+    let parameters = parameters.time(now).settings(settings(&signature)).build()?;
     let signable =
         SignableRequest::new(request.method().as_str(), request.uri().to_string(), headers.into_iter(), body)?;
-    let (signed, _) = sign(signable, &parameters.into())?.into_parts();
+    let (signed, seed) = sign(signable, &parameters.into())?.into_parts();
+    if signature.has_signed_chunks() {
+        let signer = ChunkSigner::new(&keys, &signature, now, seed);
+        *request.body_mut() = signer.sign(std::mem::take(request.body_mut()));
+    }
     for (name, value) in signed.headers() {
         let mut value = HeaderValue::try_from(value)?;
         value.set_sensitive(true);

@@ -3,9 +3,12 @@
 //! A protocol reads its client's messages and derives a [`Call`] from each. It has that authorized through
 //! `crate::permit`, which is its only way to a server. Services that ride on HTTP are told apart in the `policy` crate.
 
+mod database;
 pub mod docker;
 mod http;
+mod mysql;
 mod postgres;
+mod redis;
 mod ssh;
 mod stdio;
 mod tunnel;
@@ -22,7 +25,8 @@ use crate::Gate;
 use crate::connection::Connection;
 
 /// The first that claims a connection serves it.
-const PROTOCOLS: &[&dyn WireProtocol] = &[&tunnel::Tunnel, &postgres::Postgres, &ssh::GitOverSsh, &http::HttpServer];
+const PROTOCOLS: &[&dyn WireProtocol] =
+    &[&tunnel::Tunnel, &postgres::Postgres, &mysql::Mysql, &redis::Redis, &ssh::GitOverSsh, &http::HttpServer];
 
 /// The type of the record that a TLS connection starts with.
 const TLS_HANDSHAKE: u8 = 0x16;

@@ -243,6 +243,7 @@ impl Proposal {
             Form::Secret => "read",
             Form::Edit => "change",
             Form::Push => "push",
+            Form::Statement if self.metadata.action.resource.starts_with("redis:") => "run a command on",
             Form::Statement => "run SQL on",
             Form::Tool => "call",
         };

@@ -127,6 +127,23 @@ impl Command {
         Self { real_program: real, ..known.unwrap_or_else(|| Self::plain(&named, arguments, Verb::Execute, 1)) }
     }
 
+    /// Whether it changes a cluster, and only the one that its kubeconfig names.
+    pub fn changes_own_cluster(&self) -> bool {
+        let is_redirect = |word: &OsString| {
+            let word = word.to_string_lossy();
+            let flag = word.split('=').next().unwrap_or_default();
+            flag.starts_with("-s") || ["--server", "--kubeconfig", "--kube-apiserver"].contains(&flag)
+        };
+        self.verb == Verb::Deploy
+            && ["kubectl", "oc", "helm"].contains(&self.program.as_str())
+            && !self.arguments.iter().any(is_redirect)
+    }
+
+    /// It is then like any other command.
+    pub fn make_ordinary(&mut self) {
+        (self.verb, self.tier, self.hazards) = (Verb::Execute, 1, Vec::new());
+    }
+
     /// For an interpreter, the words from its script's name on.
     pub fn script(&self) -> Option<&[OsString]> {
         let start = [&self.real_program, &self.program]

@@ -54,8 +54,7 @@ impl<'a> Call<'a> {
     pub fn new(host: &'a HostName, port: u16, hosts: &'a Hosts, tls: bool) -> Self {
         let grant = hosts.find(host, port);
         // What counts for a database is the gate's own connection, and that carries a password only over TLS.
-        let logs_in =
-            grant.is_some_and(|(_, host)| host.protocol == Some(Protocol::Postgres) && host.credential.is_some());
+        let logs_in = grant.is_some_and(|(_, host)| host.is_database() && host.credential.is_some());
         Self { host, port, grant, tls: tls || logs_in, http: None, finding: None, operations: Vec::new() }
     }
 
@@ -78,8 +77,9 @@ impl<'a> Call<'a> {
         };
         let part = |operation: &'_ Operation| {
             let is_undone = operation.action.verb != Verb::Delete && all_say(|route| route.reversible);
+            let of_database = self.grant.zip(operation.database.as_ref());
             Action {
-                environment: plain.environment,
+                environment: of_database.map_or(plain.environment, |((_, host), name)| host.environment_of(name)),
                 reversible: operation.action.reversible || is_undone,
                 ..operation.action.clone()
             }
@@ -119,8 +119,7 @@ impl<'a> Call<'a> {
         let Some(http) = &self.http else {
             return RequestEffect { verb: Verb::Write, reversible: false, kind: ResourceKind::Host };
         };
-        // With no credential of the session's, a login is the client's own affair.
-        let yields_secret = self.credential().is_some() && secrets::are_returned_by(http);
+        let yields_secret = self.may_yield_secret(http);
         let effect = |route: Option<&Route>| {
             let (kind, usual_verb) = match route.and_then(|route| route.kind) {
                 Some(ResourceKind::Secret) | None if yields_secret => (ResourceKind::Secret, Verb::Read),
@@ -137,6 +136,25 @@ impl<'a> Call<'a> {
             reversible: strict.reversible && loose.reversible,
             kind: strict.kind.max(loose.kind),
         }
+    }
+
+    /// By its path alone. With no credential of the session's, a login is the client's own affair.
+    pub(crate) fn may_yield_secret(&self, http: &Http) -> bool {
+        self.is_brokered() && self.protocol() != Some(Protocol::Kubernetes) && secrets::are_returned_by(http)
+    }
+
+    /// Whether the route that it takes states a `verb` or a `kind`.
+    pub(crate) fn is_classed_by_route(&self) -> bool {
+        let routes = self.http.as_ref().zip(self.routes()).and_then(|(http, routes)| http.matching(routes));
+        routes.is_some_and(|routes| routes.iter().all(|route| route.verb.is_some() || route.kind.is_some()))
+    }
+
+    pub fn protocol(&self) -> Option<Protocol> {
+        self.grant.and_then(|(_, host)| host.protocol)
+    }
+
+    pub fn is_brokered(&self) -> bool {
+        self.grant.is_some_and(|(_, host)| host.is_brokered())
     }
 
     pub fn is_tunnelled(&self) -> bool {

@@ -1,5 +1,7 @@
 //! A request's path, read both ways that servers read one. The gate forwards it byte for byte.
 
+use std::borrow::Cow;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use profiles::{RouteMatch, Segment};
 use serde::{Deserialize, Serialize};
@@ -88,6 +90,17 @@ impl RequestPath {
         let strict = self.strict.strip_suffix(&[Vec::new()]).unwrap_or(&self.strict);
         (strict.join(&b'/') == self.loose.join(&b'/')).then_some(())?;
         strict.iter().map(|segment| str::from_utf8(segment).ok()).collect()
+    }
+
+    /// Without the empty ones.
+    pub(crate) fn names(&self, reading: PathReading) -> Vec<Cow<'_, str>> {
+        let named = self.segments(reading).iter().filter(|segment| !segment.is_empty());
+        named.map(|segment| String::from_utf8_lossy(segment)).collect()
+    }
+
+    /// As it was sent.
+    pub(crate) fn raw(&self) -> &str {
+        &self.raw
     }
 
     /// As the laxest server would read it, in lower case, with a slash at each end.

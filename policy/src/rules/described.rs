@@ -20,7 +20,7 @@ impl Rules {
             Ok(builder) => builder,
             Err(cause) => return Decision::broken(RuleId::RuleFailed, &cause, action),
         };
-        let decide_request = |request| self.decide_request(request, action, |_| String::new());
+        let decide_request = |request| self.decide_request(request, action, None, |_| String::new());
         let Some(host) = host else {
             let local = LocalCall::new(action.verb, action.kind, String::new(), action.tier);
             return decide_request(builder.local_request(&LocalCall { action: action.clone(), ..local }));

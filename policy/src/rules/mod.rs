@@ -205,8 +205,13 @@ impl Rules {
 
     /// The gravest of its actions decides for the whole call.
     pub fn decide(&self, call: &Call<'_>) -> Decision {
-        let mut all: Vec<_> =
-            call.parts().into_iter().map(|(action, operation)| self.decide_part(call, &action, operation)).collect();
+        self.decide_asking(call, None)
+    }
+
+    /// Likewise, as if `ask` named the rule `asks`.
+    pub fn decide_asking(&self, call: &Call<'_>, asks: Option<&RuleId>) -> Decision {
+        let decide = |(action, operation)| self.decide_part(call, &action, operation, asks);
+        let mut all: Vec<_> = call.parts().into_iter().map(decide).collect();
         all.sort_by_cached_key(|Decision { verdict, rule, action, .. }| {
             let place = self.rules.iter().position(|known| known.id == *rule);
             (Reverse(*verdict), place, Reverse(action.tier))
@@ -222,9 +227,15 @@ impl Rules {
         decision
     }
 
-    fn decide_part(&self, call: &Call<'_>, action: &Action, operation: Option<&Operation>) -> Decision {
+    fn decide_part(
+        &self,
+        call: &Call<'_>,
+        action: &Action,
+        operation: Option<&Operation>,
+        asks: Option<&RuleId>,
+    ) -> Decision {
         let decide_as = |reading| {
-            self.decide_request(self.builder.request(call, action, operation, reading), action, |rule| {
+            self.decide_request(self.builder.request(call, action, operation, reading), action, asks, |rule| {
                 remedy(rule, call, action, operation)
             })
         };
@@ -244,7 +255,7 @@ impl Rules {
         let operation_name = local.operation.as_ref().map(|operation| operation.name.clone());
         Decision {
             operation: operation_name,
-            ..self.decide_request(self.builder.local_request(local), &local.action, remedy)
+            ..self.decide_request(self.builder.local_request(local), &local.action, None, remedy)
         }
     }
 
@@ -252,6 +263,7 @@ impl Rules {
         &self,
         request: Result<CedarRequest, Box<dyn Error>>,
         action: &Action,
+        asks: Option<&RuleId>,
         remedy: impl Fn(&RuleId) -> String,
     ) -> Decision {
         let request = match request {
@@ -264,24 +276,26 @@ impl Rules {
             return Decision::broken(AsRef::<str>::as_ref(error.policy_id()).into(), error.inner(), action);
         }
         let fired = self.rules.iter().filter(|rule| response.diagnostics().reason().any(|id| *id == rule.cedar_id));
-        let Some(rule) = fired.clone().rev().max_by_key(|rule| rule.verdict) else {
+        let verdict_of = |rule: &LoadedRule| if asks == Some(&rule.id) { Verdict::Review } else { rule.verdict };
+        let Some(rule) = fired.clone().rev().max_by_key(|rule| verdict_of(rule)) else {
             return Decision::broken(RuleId::NoRule, &"no rule permits it", action);
         };
+        let verdict = verdict_of(rule);
         let has_fired = |id: &RuleId| fired.clone().any(|rule| rule.id == *id);
-        if rule.verdict != Verdict::Deny
+        if verdict != Verdict::Deny
             && let Some((finding, _)) = request.findings.iter().find(|(_, id)| !id.as_ref().is_some_and(has_fired))
         {
             let why = format!("No rule names the finding `{finding:.80}`, so it is denied.");
             return Decision::denial(RuleId::NoRule, why, "Make the call again, in a new session.", action);
         }
-        let remedy = (rule.verdict != Verdict::Allow).then(|| match &rule.file {
+        let remedy = (verdict != Verdict::Allow).then(|| match &rule.file {
             Some(file) => format!("No flag lifts this rule. Whoever keeps {file} can change it."),
             None => remedy(&rule.id),
         });
-        let also = fired.filter(|other| rule.verdict == Verdict::Review && other.id != rule.id);
+        let also = fired.filter(|other| verdict == Verdict::Review && other.id != rule.id);
         let also = also.map(|other| other.id.clone()).collect();
         Decision {
-            verdict: rule.verdict,
+            verdict,
             rule: rule.id.clone(),
             why: rule.why.clone(),
             also,

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use profiles::{HostAccess, HostFlag, HostPattern, Verb};
+use profiles::{HostAccess, HostFlag, HostPattern, Protocol, Verb};
 use serde::{Deserialize, Serialize};
 
 use crate::network::request_path::PathReading;
@@ -62,9 +62,20 @@ pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation:
         )
     };
     let route = route(call);
+    let usual = Protocol::usual_on(call.port);
+    let database = match usual.filter(|protocol| protocol.is_database()) {
+        Some(protocol) => format!(
+            "For {}, run `stockade allow --host {host}={}`, so that each of its commands is judged.",
+            protocol.title(),
+            protocol.name()
+        ),
+        None => format!(
+            "For a database, run `stockade allow --host {host}=postgres`, or the same with =mysql or =redis, so that \
+             each statement is judged."
+        ),
+    };
     let tunnel = format!(
-        "For PostgreSQL, run `stockade allow --host {host}=postgres`, so that each statement is judged. Any other protocol \
-         needs a tunnel, in which nothing is. {}\naccess = \"write\"\ninspect = false",
+        "{database} Any other protocol needs a tunnel, in which nothing is. {}\naccess = \"write\"\ninspect = false",
         grant(HostAccess::Tunnel)
     );
 
@@ -87,6 +98,10 @@ pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation:
             call.host,
             call.port,
             allow(HostAccess::Tunnel)
+        ),
+        (RuleId::UnlistedHost, ..) if usual == Some(Protocol::Kubernetes) => format!(
+            "For Kubernetes, put this in the profile{LOAD_IT}:\n{table}\nprotocol = \"kubernetes\"\n\
+             credential = \"cluster\"\n[credentials.cluster]\nkind = \"kubernetes\""
         ),
         (RuleId::UnlistedHost, Some(Finding::NotHttp), _) | (RuleId::NotHttp, ..) => tunnel,
         (RuleId::UnlistedHost, _, None) if host.port.is_some() && operation.is_none() => {
@@ -128,16 +143,23 @@ pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation:
         _ if let Some(operation) = operation.filter(|operation| !operation.remedy.is_empty()) => {
             operation.remedy.clone()
         }
+        (RuleId::DeleteData, ..) if let Some(name) = operation.and_then(|operation| operation.database.as_ref()) => {
+            format!(
+                "Ask a person to do this outside the session. If this is a test database, give {table} \
+                 databases = {{ {name:?} = \"test\" }}. To be asked each time, put \"delete-data\" in `ask` under [review]."
+            )
+        }
         (RuleId::DeleteData, ..) => format!(
             "Ask a person to do this outside the session. If this is a test system, give {table} \
              environment = \"test\". To be asked each time, put \"delete-data\" in `ask` under [review]."
         ),
         (RuleId::IrreversibleInProduction, ..)
-            if operation.is_some() && (call.http.is_none() || action.verb != Verb::Write) =>
+            if operation.is_some()
+                && (call.protocol().is_some() || call.http.is_none() || action.verb != Verb::Write) =>
         {
             "Ask a person to do this outside the session.".into()
         }
-        (RuleId::ReadSecret, _, Some(route)) => format!(
+        (RuleId::ReadSecret, _, Some(route)) if call.protocol().is_none() => format!(
             "Ask a person to do this outside the session. If its reply holds no secret, put this first in the routes \
              of {table}:\n{{ match = \"{route}\", kind = \"host\" }}{others}"
         ),

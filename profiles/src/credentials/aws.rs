@@ -8,27 +8,27 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{CredentialKind, is_word};
+use super::{CredentialKind, ONLY_THE_GATE, is_word};
 use crate::error::{KeyCheck, require};
 use crate::{ServiceUrl, Span};
 
 const SHORTEST_TTL: Duration = Duration::from_mins(15);
 const MAX_TTL: Duration = Duration::from_hours(12);
 
-/// A role's temporary keys, narrowed by a session policy.
+/// Temporary keys of a role or of your own login, narrowed by a session policy.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Aws {
-    /// The ARN of the role to assume.
-    pub role: String,
-    /// The session policy. The credential can do only what both this and the role allow.
-    allow: Vec<PolicyStatement>,
+    /// The ARN of the role to assume. With `login` it may be left out.
+    pub role: Option<String>,
+    /// The session policy. The credential can do only what both this and the role allow. A role needs one.
+    allow: Option<Vec<PolicyStatement>>,
     /// Session tags, which policies see as `aws:PrincipalTag`.
     #[serde(default)]
     pub tags: BTreeMap<String, String>,
     /// Who CloudTrail should name behind the role.
     pub source_identity: Option<String>,
-    /// Assume the role from this profile of your own AWS login, such as `default`, and not with an identity token.
+    /// Use this profile of your own AWS login, such as `default`, and not an identity token.
     pub login: Option<String>,
     /// With `login`, for a role that demands one.
     pub external_id: Option<String>,
@@ -61,25 +61,28 @@ impl Aws {
         self.ttl.map_or(SHORTEST_TTL, |ttl| ttl.0)
     }
 
-    pub fn session_policy(&self) -> serde_json::Value {
+    pub fn session_policy(&self) -> Option<serde_json::Value> {
         let statement =
             |allow: &PolicyStatement| json!({"Effect": "Allow", "Action": allow.actions, "Resource": allow.resources});
-        json!({"Version": "2012-10-17", "Statement": self.allow.iter().map(statement).collect::<Vec<_>>()})
+        Some(json!({"Version": "2012-10-17", "Statement": Vec::from_iter(self.allow.as_ref()?.iter().map(statement))}))
     }
 
     fn check_policy(&self) -> KeyCheck {
-        let complete = self.allow.iter().all(|allow| !allow.actions.is_empty() && !allow.resources.is_empty());
-        require(complete && !self.allow.is_empty(), "allow", AwsError::EmptyPolicy)?;
+        let Some((statements, policy)) = self.allow.as_ref().zip(self.session_policy()) else {
+            return require(self.role.is_none(), "allow", AwsError::RoleWithoutPolicy);
+        };
+        let complete = statements.iter().all(|allow| !allow.actions.is_empty() && !allow.resources.is_empty());
+        require(complete && !statements.is_empty(), "allow", AwsError::EmptyPolicy)?;
         let is_action = |action: &String| {
             action == "*"
                 || action.split_once(':').is_some_and(|(service, name)| is_word(service, "-") && is_word(name, "*?-_"))
         };
-        require(self.allow.iter().flat_map(|allow| &allow.actions).all(is_action), "allow", AwsError::Action)?;
+        require(statements.iter().flat_map(|allow| &allow.actions).all(is_action), "allow", AwsError::Action)?;
         let is_resource = |name: &String| {
             (name == "*" || name.starts_with("arn:")) && name.chars().all(|c| (' '..='\u{ff}').contains(&c))
         };
-        require(self.allow.iter().flat_map(|allow| &allow.resources).all(is_resource), "allow", AwsError::Resource)?;
-        let length = self.session_policy().to_string().chars().count();
+        require(statements.iter().flat_map(|allow| &allow.resources).all(is_resource), "allow", AwsError::Resource)?;
+        let length = policy.to_string().chars().count();
         require(length <= 2048, "allow", AwsError::PolicyTooLong { length })
     }
 
@@ -104,11 +107,11 @@ impl CredentialKind for Aws {
     }
 
     fn check(&self) -> KeyCheck {
-        require(
-            self.role.starts_with("arn:") && self.role.contains(":role/") && !self.role.ends_with('/'),
-            "role",
-            AwsError::Role,
-        )?;
+        let is_role = |role: &str| role.starts_with("arn:") && role.contains(":role/") && !role.ends_with('/');
+        require(self.role.as_deref().is_none_or(is_role), "role", AwsError::Role)?;
+        require(self.role.is_some() || self.login.is_some(), "role", AwsError::NoSource)?;
+        let is_unlabelled = self.tags.is_empty() && self.source_identity.is_none() && self.external_id.is_none();
+        require(self.role.is_some() || is_unlabelled, "login", AwsError::LabelsWithoutRole)?;
         let is_region = is_word(self.region(), "-") && self.region() == self.region().to_lowercase();
         require(is_region, "region", AwsError::Region)?;
         require((SHORTEST_TTL..=MAX_TTL).contains(&self.ttl()), "ttl", AwsError::Ttl)?;
@@ -121,7 +124,15 @@ impl CredentialKind for Aws {
 
     fn summary(&self) -> String {
         let means = self.login.as_ref().map_or("identity".into(), |name| format!("AWS login `{name}`"));
-        format!("a credential for {}, minted with your {means},", self.role)
+        match &self.role {
+            Some(role) => format!("a credential for {role}, minted with your {means},"),
+            None if self.is_narrowed() => format!("a narrowed credential of your {means}"),
+            None => format!("your {means}, {ONLY_THE_GATE},"),
+        }
+    }
+
+    fn is_narrowed(&self) -> bool {
+        self.allow.is_some()
     }
 
     fn identity_audience(&self) -> Option<String> {
@@ -139,6 +150,12 @@ impl CredentialKind for Aws {
 
 #[derive(Debug, thiserror::Error)]
 enum AwsError {
+    #[error("this needs a `role`, a `login` or both\nFor the login that you have, say login = \"default\".")]
+    NoSource,
+    #[error("a role needs `allow`\nList the `actions` and `resources` that the session may use.")]
+    RoleWithoutPolicy,
+    #[error("only a role takes `tags`, `source_identity` and `external_id`\nAdd `role`, or remove them.")]
+    LabelsWithoutRole,
     #[error("`allow` grants nothing\nGive each entry some `actions` and `resources`.")]
     EmptyPolicy,
     #[error("an action is a service and a name\nWrite each like \"s3:GetObject\".")]

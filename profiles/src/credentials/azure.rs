@@ -5,18 +5,20 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{CredentialKind, is_word};
+use super::{CredentialKind, ONLY_THE_GATE, is_word};
 use crate::error::{KeyCheck, require};
 use crate::{OneOrMore, ServiceUrl, VariableName};
 
-/// An access token of Microsoft Entra ID, for an application or a managed identity with a federated credential.
+/// An access token of Microsoft Entra ID, from a federated credential or from your own login.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Azure {
-    /// The directory's id or domain.
-    pub tenant: String,
-    /// The application's id.
-    pub client_id: String,
+    /// The directory's id or domain. With `login` it may be left out.
+    pub tenant: Option<String>,
+    /// The id of the application or the managed identity.
+    pub client_id: Option<String>,
+    /// In place of that: a subscription that `az` is logged in to, or `default` for its current one.
+    pub login: Option<String>,
     /// The one resource that the token is for, such as `https://storage.azure.com/.default`.
     pub scope: String,
     /// The audience of the identity token. By default `api://AzureADTokenExchange`.
@@ -36,17 +38,27 @@ impl CredentialKind for Azure {
     }
 
     fn check(&self) -> KeyCheck {
-        require(is_word(&self.tenant, "-."), "tenant", AzureError::Tenant)?;
-        require(is_word(&self.client_id, "-"), "client_id", AzureError::ClientId)?;
+        require(self.client_id.is_some() != self.login.is_some(), "client_id", AzureError::OneSource)?;
+        let is_tenant = self.tenant.as_deref().map_or(self.login.is_some(), |tenant| is_word(tenant, "-."));
+        require(is_tenant, "tenant", AzureError::Tenant)?;
+        require(self.client_id.as_deref().is_none_or(|id| is_word(id, "-")), "client_id", AzureError::ClientId)?;
+        require(self.login.as_deref().is_none_or(|name| !name.is_empty()), "login", AzureError::OneSource)?;
         require(self.scope.ends_with("/.default") && !self.scope.contains(' '), "scope", AzureError::Scope)
     }
 
     fn summary(&self) -> String {
-        format!("a token of the application {} for {}, minted with your identity,", self.client_id, self.scope)
+        match &self.client_id {
+            Some(id) => format!("a token of the application {id} for {}, minted with your identity,", self.scope),
+            None => format!("a token of your login of az for {}, {ONLY_THE_GATE},", self.scope),
+        }
+    }
+
+    fn is_narrowed(&self) -> bool {
+        self.login.is_none()
     }
 
     fn identity_audience(&self) -> Option<String> {
-        Some(self.audience.as_deref().unwrap_or("api://AzureADTokenExchange").to_owned())
+        self.login.is_none().then(|| self.audience.as_deref().unwrap_or("api://AzureADTokenExchange").to_owned())
     }
 
     fn ca(&self) -> Option<&PathBuf> {
@@ -60,6 +72,8 @@ impl CredentialKind for Azure {
 
 #[derive(Debug, thiserror::Error)]
 enum AzureError {
+    #[error("this needs either a `client_id` or a `login`\nFor the login that you have, say login = \"default\".")]
+    OneSource,
     #[error("this is not a tenant\nGive the directory's id or its domain.")]
     Tenant,
     #[error("this is not an application's id\nGive the bare id.")]

@@ -7,16 +7,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{CredentialKind, is_word};
+use super::{CredentialKind, ONLY_THE_GATE, is_word};
 use crate::error::{KeyCheck, require};
 use crate::{OneOrMore, ServiceUrl, Span, VariableName};
 
-/// A Google Cloud access token, through a workload identity pool.
+/// A Google Cloud access token, through a workload identity pool or from your own login.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Gcp {
     /// `projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/NAME`.
-    provider: String,
+    provider: Option<String>,
+    /// In place of a provider: an account that `gcloud` is logged in to, or `default` for its current one.
+    pub login: Option<String>,
     /// The address of a service account to act as.
     pub service_account: Option<String>,
     /// By default `https://www.googleapis.com/auth/cloud-platform`.
@@ -53,7 +55,8 @@ impl Gcp {
 
     /// From `projects/` on, however it was pasted.
     pub fn provider(&self) -> &str {
-        self.provider.split_once("//iam.googleapis.com/").map_or(&self.provider, |(_, name)| name)
+        let pasted = self.provider.as_deref().unwrap_or_default();
+        pasted.split_once("//iam.googleapis.com/").map_or(pasted, |(_, name)| name)
     }
 
     /// The project's number, the pool, and the provider's own name.
@@ -113,7 +116,11 @@ impl CredentialKind for Gcp {
         let is_provider = self.provider_parts().is_some_and(|[project, pool, name]| {
             project.parse::<u64>().is_ok() && is_word(pool, "-") && is_word(name, "-")
         });
-        require(is_provider, "provider", GcpError::Provider)?;
+        require(self.provider.is_some() != self.login.is_some(), "provider", GcpError::OneSource)?;
+        require(is_provider || self.login.is_some(), "provider", GcpError::Provider)?;
+        require(self.login.as_deref().is_none_or(|account| is_word(account, "-_.@+")), "login", GcpError::Login)?;
+        let has_own_scopes = self.login.is_none() || self.service_account.is_some();
+        require(has_own_scopes || self.scopes.is_none(), "scopes", GcpError::ScopesOfLogin)?;
         let is_address = |account: &str| is_word(account, "-_.@") && account.contains('@');
         require(self.service_account.as_deref().is_none_or(is_address), "service_account", GcpError::ServiceAccount)?;
         require(
@@ -133,12 +140,21 @@ impl CredentialKind for Gcp {
     }
 
     fn summary(&self) -> String {
-        let subject = self.service_account.as_deref().unwrap_or(self.provider());
-        format!("a Google token for {subject}, minted with your identity,")
+        let means = if self.login.is_some() { "login of gcloud" } else { "identity" };
+        match self.service_account.as_deref().or(self.provider.is_some().then(|| self.provider())) {
+            Some(subject) => format!("a Google token for {subject}, minted with your {means},"),
+            None if self.is_narrowed() => format!("a token of your {means}, narrowed to its buckets,"),
+            None => format!("your {means}, {ONLY_THE_GATE},"),
+        }
+    }
+
+    fn is_narrowed(&self) -> bool {
+        self.login.is_none() || self.service_account.is_some() || self.boundary.is_some()
     }
 
     fn identity_audience(&self) -> Option<String> {
-        Some(self.audience.clone().unwrap_or_else(|| format!("https://iam.googleapis.com/{}", self.provider())))
+        let usual = || format!("https://iam.googleapis.com/{}", self.provider());
+        self.login.is_none().then(|| self.audience.clone().unwrap_or_else(usual))
     }
 
     fn ca(&self) -> Option<&PathBuf> {
@@ -152,6 +168,12 @@ impl CredentialKind for Gcp {
 
 #[derive(Debug, thiserror::Error)]
 enum GcpError {
+    #[error("this needs either a `provider` or a `login`\nFor the login that you have, say login = \"default\".")]
+    OneSource,
+    #[error("this is not an account of gcloud\nGive its e-mail address, or \"default\".")]
+    Login,
+    #[error("Google does not narrow the scopes of a login\nAdd `service_account`, or remove `scopes`.")]
+    ScopesOfLogin,
     #[error(
         "this is not a workload identity provider\nWrite it with the project's number, like \
          \"projects/123456/locations/global/workloadIdentityPools/agents/providers/stockade\"."

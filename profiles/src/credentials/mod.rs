@@ -2,8 +2,10 @@
 
 mod aws;
 mod azure;
+mod ecr;
 mod gcp;
 mod github_app;
+mod kubernetes;
 mod login;
 mod octo_sts;
 mod oidc;
@@ -20,8 +22,10 @@ use serde::Deserialize;
 
 pub use self::aws::Aws;
 pub use self::azure::Azure;
+pub use self::ecr::Ecr;
 pub use self::gcp::Gcp;
 pub use self::github_app::{GithubApp, PermissionLevel};
+pub use self::kubernetes::Kubernetes;
 pub use self::login::{Login, LoginAgent};
 pub use self::octo_sts::OctoSts;
 pub use self::oidc::Oidc;
@@ -32,6 +36,8 @@ pub use self::token_exchange::TokenExchange;
 pub use self::vault::Vault;
 use crate::VariableName;
 use crate::error::KeyCheck;
+
+const ONLY_THE_GATE: &str = "which only the gate narrows";
 
 /// Written with a `kind` key. `document` turns that into serde's own form, which keeps the place of each error.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -49,6 +55,8 @@ pub enum Credential {
     Static(Static),
     Ssh(Ssh),
     Login(Login),
+    Kubernetes(Kubernetes),
+    Ecr(Ecr),
 }
 
 /// What the rest of Stockade needs to know of any kind.
@@ -59,6 +67,11 @@ pub trait CredentialKind {
 
     /// For a person who decides whether to trust the profile: "It sends ... to HOST."
     fn summary(&self) -> String;
+
+    /// False for a user's own login, if its service is not asked for less than that.
+    fn is_narrowed(&self) -> bool {
+        true
+    }
 
     /// That of the identity token, if it takes one.
     fn identity_audience(&self) -> Option<String> {
@@ -103,6 +116,13 @@ pub trait CredentialKind {
 )]
 pub struct NeedsLocalIdentity;
 
+impl Credential {
+    /// The AWS credential that it is, or rests on.
+    pub fn aws(&self) -> Option<&Aws> {
+        if let Self::Aws(aws) | Self::Ecr(Ecr(aws)) = self { Some(aws) } else { None }
+    }
+}
+
 impl std::ops::Deref for Credential {
     type Target = dyn CredentialKind;
 
@@ -119,6 +139,8 @@ impl std::ops::Deref for Credential {
             Self::Static(kind) => kind,
             Self::Ssh(kind) => kind,
             Self::Login(kind) => kind,
+            Self::Kubernetes(kind) => kind,
+            Self::Ecr(kind) => kind,
         }
     }
 }

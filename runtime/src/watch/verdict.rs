@@ -76,6 +76,12 @@ pub struct Process {
     started: u64,
 }
 
+impl Process {
+    pub fn is_running(self) -> bool {
+        stat_field(self.id, STAT_START_TIME) == Some(self.started)
+    }
+}
+
 /// The process whose call is held.
 #[derive(Clone)]
 pub struct CallingProcess(pub(super) Syscall);
@@ -110,6 +116,17 @@ impl CallingProcess {
     /// Where an absolute path leads for it. A link at the very end is kept unless this `follows`.
     pub fn real_path(&self, path: &Path, follows: bool) -> io::Result<PathBuf> {
         Ok(super::real_path::resolve(&self.0, self.0.root()?.as_fd(), path, follows).0)
+    }
+
+    /// Opens a file or a folder of its view, to read. Anything else could block, or act when it is opened.
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        let named = File::from(self.0.locate(path.as_os_str())?);
+        let kind = named.metadata()?.file_type();
+        if kind.is_file() || kind.is_dir() {
+            File::open(path_of(&named))
+        } else {
+            Err(io::Error::other("it is not a file"))
+        }
     }
 
     /// Its process, then that one's parent, and so on.

@@ -113,8 +113,8 @@ impl ProfileText {
         if flag.options.private {
             set(settings, "private", true.into());
         }
-        if let Some(environment) = flag.environment() {
-            set(settings, "protocol", "postgres".into());
+        if let Some((protocol, environment)) = flag.options.database.zip(flag.environment()) {
+            set(settings, "protocol", protocol.name().into());
             if !settings.contains_key("environment") {
                 set(settings, "environment", policy::word(environment).into());
             }

@@ -67,6 +67,11 @@ fn uses_of_the_host(profile: &Profile) -> Vec<String> {
             .filter(|(_, host)| host.credential.iter().chain(&host.fallback).any(|own| own == name));
         lines.extend(hosts.map(|(pattern, _)| format!("It sends {what} to {pattern}.")));
     }
+    let certified =
+        profile.hosts.iter().filter_map(|(pattern, host)| Some((pattern, host.client_certificate.as_ref()?)));
+    lines.extend(
+        certified.map(|(pattern, file)| format!("It presents your certificate {} to {pattern}.", file.display())),
+    );
     let of_point = profile.policy.authzen.iter().filter_map(|point| match &point.token {
         Some(SecretSource::Command(words)) => Some(words),
         _ => None,

@@ -79,7 +79,8 @@ impl NetworkChange {
         absent.extend(credentials.absent.iter().cloned());
         notes.extend(credentials.absent.iter().map(|name| on_absent_credential(after, name)));
 
-        let placeholders = credentials.placeholders();
+        let mut placeholders = credentials.placeholders();
+        placeholders.add_clusters(&after.profile.hosts, &before.profile.hosts);
         let passed = if has_profiles { live.newly_passed(before, after, &credentials)? } else { Environment::new() };
         let variables = added_variables(&live.environment, (&before.profile, &after.profile), passed, &placeholders);
         notes.extend(on_variables(&variables));

@@ -8,13 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use broker::{Escalation, Request, ReviewRequest};
+use broker::{Escalation, Placeholders, Request, ReviewRequest};
 use ledger::Form;
+use policy::terraform::Apply;
 use policy::{Command, LocalCall, Verdict, WatchFinding};
 use profiles::{CommandRule, CommandVerdict, Environment, ResourceKind, Verb};
 use runtime::{CallingProcess, Exec, SyscallVerdict};
 use workspace::{Fingerprint, Loss, LossKind, Preflight};
 
+use super::applies::{self, JudgedApply};
+use super::named_files::NamedFiles;
 use super::wrappers::{Invocation, Program};
 use super::{Branches, Guard, WaitingCall, lock, verdict};
 use crate::backends::container::is_engine_socket;
@@ -50,7 +53,7 @@ pub fn by_the_profile(command: &mut Command, rules: &[CommandRule]) -> LocalCall
             local.found(WatchFinding::ReviewedCommand, remedy)
         }
         CommandVerdict::Allow => {
-            (command.verb, command.tier, command.hazards) = (Verb::Execute, 1, Vec::new());
+            command.make_ordinary();
             command.local()
         }
     }
@@ -79,6 +82,10 @@ impl Guard {
         let mut command = Command::derive(&exec.program, &exec.real_program, &exec.arguments);
         if command.program == "git" {
             lock(&self.git_configs).catch_up();
+        }
+        // The gate judges each of its calls, and shows a reviewer more than its command line could.
+        if command.changes_own_cluster() && has_own_kubeconfig(&caller.environment(&exec)) {
+            command.make_ordinary();
         }
         let is_destructive = command.verb == Verb::Delete;
         let mut local = by_the_profile(&mut command, &self.rules);
@@ -168,10 +175,23 @@ impl Guard {
             }
             local = local.found(rule, format!("It {does}:\n{}{safe_way}", listed(&losses, MAX_LOSSES_TOLD)));
         }
+        let apply = Apply::of(command).filter(|_| !is_denied && command.verb == Verb::Deploy);
+        // What it would destroy binds a command that is reviewed for that.
+        let binds_files = losses.is_empty() && !is_denied;
+        let named_files = || self.named_files(command, apply.as_ref(), exec, caller, binds_files);
+        // Before the plan is read, so that a plan which changes after this fails the last check.
+        let (files_digest, files) = named_files();
+        let verdict_on = |local: &LocalCall| self.authorizer.verdict(local);
+        let judged = apply.as_ref().map(|apply| {
+            applies::judge(apply, &mut local, (caller, &exec.directory), &self.authorizer.hosts(), verdict_on)
+        });
+        if local.remedy.is_empty() && verdict_on(&local) == Verdict::Review {
+            local.remedy = files.trim_end().into();
+        }
         let invocation = Invocation {
             words: local.command.clone(),
             directory: exec.directory.clone(),
-            state_digest: digest(&losses),
+            state_digest: digest(&losses).or(files_digest.clone()),
         };
         let passed_on = lock(&self.answers).pass_on(caller, &invocation, &program);
         if let Some(receipt) = passed_on {
@@ -179,27 +199,72 @@ impl Guard {
         }
         let typed: Vec<_> = exec.arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let (folder, file) = (plain(&exec.directory.to_string_lossy()), plain(&exec.real_program.to_string_lossy()));
-        let evidence =
-            format!("{}\nin {folder}, as {file}\n{}", command_line(&typed), listed(&losses, MAX_LOSSES_LISTED));
+        let (effect, shown, plan) = match judged {
+            Some(JudgedApply { effect, evidence, plan }) => (effect, evidence, plan),
+            None => (effect, listed(&losses, MAX_LOSSES_LISTED), None),
+        };
+        let evidence = format!("{}\nin {folder}, as {file}\n{shown}{files}", command_line(&typed));
         let call = [exec.directory.as_os_str(), exec.real_program.as_os_str()]
             .into_iter()
             .chain(exec.arguments.iter().skip(1).map(OsString::as_os_str));
         let call = call.map(OsStr::as_bytes).collect::<Vec<_>>().join(&0);
         let file = program.1.as_ref().unwrap_or(&program.0);
-        let stakes = |losses: &[Loss]| match (digest(losses), self.digest_of_own_program(file)) {
-            (losses, None) => losses,
-            (losses, Some(program)) => Some(ledger::digest((losses.unwrap_or_default() + &program).as_bytes())),
-        };
-        let draft = ReviewRequest::local(Form::Command, effect, &call, evidence).resting_on(stakes(&losses));
-        let requester =
-            WaitingCall { caller, state_digest: &|| stakes(&self.look(command, exec, caller, &RefCell::default())) };
+        let stakes =
+            |losses: &[Loss], files: Option<String>| match (digest(losses).or(files), self.digest_of_own_program(file))
+            {
+                (losses, None) => losses,
+                (losses, Some(program)) => Some(ledger::digest((losses.unwrap_or_default() + &program).as_bytes())),
+            };
+        let draft =
+            ReviewRequest::local(Form::Command, effect, &call, evidence).resting_on(stakes(&losses, files_digest));
+        let state_digest = || stakes(&self.look(command, exec, caller, &RefCell::default()), named_files().0);
+        let (requester, action) = (WaitingCall { caller, state_digest: &state_digest }, local.action.clone());
         let authorized = self.authorizer.authorize(as_request(local, command), Escalation::Propose(draft, &requester));
         match authorized.as_ref().map(|permit| permit.receipt()) {
             Ok(None) => {}
-            Ok(Some(receipt)) => lock(&self.answers).note_approval(caller, invocation, receipt, program),
+            Ok(Some(receipt)) => {
+                if let Some((plan, process)) = plan.zip(caller.lineage().next()) {
+                    self.authorizer.cover_plan(&receipt, action, plan, move || process.is_running());
+                }
+                lock(&self.answers).note_approval(caller, invocation, receipt, program)
+            }
             Err(_) => lock(&self.answers).note_refusal(caller, invocation),
         }
         verdict(authorized)
+    }
+
+    /// Their digest, and a list of them for people.
+    fn named_files(
+        &self,
+        command: &Command,
+        apply: Option<&Apply>,
+        exec: &Exec,
+        caller: &CallingProcess,
+        binds: bool,
+    ) -> (Option<String>, String) {
+        let is_configuration = |name: &Path| {
+            [".tf", ".tofu", ".tfvars", ".json", ".hcl"]
+                .iter()
+                .any(|end| name.as_os_str().as_bytes().ends_with(end.as_bytes()))
+        };
+        let is_skipped = |name: &Path, is_folder: bool| {
+            name == Path::new(".git")
+                || self.scratch.matches(name, is_folder)
+                || (!is_folder
+                    && (name.extension() == Some("log".as_ref()) || (apply.is_some() && !is_configuration(name))))
+        };
+        let mut files = NamedFiles::new(caller, &is_skipped);
+        match apply.filter(|_| binds) {
+            // A saved plan holds its configuration and its variables.
+            Some(Apply { plan: Some(plan), .. }) => files.add(&exec.directory, plan),
+            Some(Apply { folder, plan: None }) => {
+                files.add(&exec.directory, &folder.join("."));
+                files.add_arguments(&exec.directory.join(folder), &command.arguments);
+            }
+            None if binds => files.add_arguments(&exec.directory, &command.arguments),
+            None => {}
+        }
+        (files.state_digest(), files.describe())
     }
 
     /// The session can change a program of the workspace between its approval and its run.
@@ -251,6 +316,17 @@ impl Guard {
 
 fn as_request(call: LocalCall, command: &Command) -> Request {
     Request::Command { call, summary: command.summary.clone() }
+}
+
+/// Whether kubectl would find no clusters but those of the session's own files.
+fn has_own_kubeconfig(environment: &[(OsString, OsString)]) -> bool {
+    let is_own = |path: PathBuf| {
+        path.file_name().is_some_and(|name| name.as_bytes().starts_with(Placeholders::KUBECONFIG.as_bytes()))
+            && path.parent().is_some_and(|folder| folder.ends_with("placeholders"))
+    };
+    let value = |name: &str| environment.iter().find(|(known, _)| known == name).map(|(_, value)| value);
+    value("KUBECONFIG").is_some_and(|list| std::env::split_paths(list).all(is_own))
+        && value("HELM_KUBEAPISERVER").is_none()
 }
 
 fn has_careful_parent(caller: &CallingProcess) -> bool {

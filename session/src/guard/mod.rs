@@ -1,11 +1,13 @@
 //! What the watch asks: may this command run, and may this file change? It holds against mistakes, not hostile code.
 
+mod applies;
 mod branch;
 mod callers;
 mod commands;
 mod files;
 mod git_configs;
 mod journaling;
+mod named_files;
 mod pushers;
 mod secrets;
 mod worktrees;
@@ -65,6 +67,7 @@ pub struct Guard {
     askable_secrets: Vec<PathBuf>,
     rules: Vec<CommandRule>,
     generated: Patterns,
+    scratch: Patterns,
     /// The workspace is not touched, so nothing is saved, and the rules wait for `apply`.
     is_staged: bool,
     answers: Mutex<wrappers::RecentRulings>,
@@ -102,6 +105,7 @@ impl Guard {
             askable_secrets: plan.askable_secrets.clone(),
             rules: loaded.profile.commands.clone(),
             generated: loaded.profile.files.generated.clone(),
+            scratch: loaded.profile.files.scratch.clone(),
             is_staged: plan.walls.stage.is_some(),
             answers: Mutex::default(),
             named_secrets: Mutex::default(),

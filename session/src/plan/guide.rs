@@ -27,7 +27,7 @@ through git, an API or SQL alike. Deleting a remote branch and changing permissi
 
 So does a command that deploys, or that would destroy work that git cannot restore and that you did not make. It fails
 with EPERM, and says what is at stake and a safe way. Changes to CI and deployment files are reviewed when the session
-ends. You cannot make secret files, git hooks, `.envrc`, or editor and agent settings.";
+ends. For Terraform, save a plan with `plan -out=FILE`, and apply that file. You cannot make secret files, git hooks, `.envrc`, or editor and agent settings.";
 
 pub(super) fn text(inputs: &PlanInputs<'_>, scan: &WorkspaceScan, has_private_home: bool) -> String {
     let PlanInputs { loaded, grants, backend, .. } = inputs;
@@ -86,8 +86,11 @@ pub(super) fn text(inputs: &PlanInputs<'_>, scan: &WorkspaceScan, has_private_ho
 pub fn allowed_on(host: &Host) -> String {
     let mut text = match (&host.routes, host.access) {
         _ if !host.inspect => "any protocol".to_owned(),
-        (_, access) if host.protocol == Some(Protocol::Postgres) => {
-            format!("PostgreSQL, to {}", if access == Access::Read { "read" } else { "read and write" })
+        (_, Access::Write) if host.protocol == Some(Protocol::Kubernetes) => {
+            format!("Kubernetes, to read, and to write in the namespaces [{}]", host.namespaces.join(", "))
+        }
+        (_, access) if let Some(protocol) = host.protocol.filter(|protocol| *protocol != Protocol::Mcp) => {
+            format!("{}, to {}", protocol.title(), if access == Access::Read { "read" } else { "read and write" })
         }
         _ if host.protocol == Some(Protocol::Mcp) => "MCP".to_owned(),
         (Some(routes), _) => {

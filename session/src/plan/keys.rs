@@ -5,7 +5,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use broker::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Identity};
+use broker::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Cluster, Identity};
 use profiles::{Credential, Profile, SecretSource};
 
 use super::system;
@@ -44,10 +44,24 @@ pub(super) fn files(profile: &Profile, context: &Context) -> Vec<PathBuf> {
         _ => None,
     });
     let mut files: Vec<_> = stored.chain(profile.identity.file.iter()).cloned().chain(runner_files()).collect();
-    files.extend(profile.credentials.values().filter_map(|credential| match credential {
-        Credential::Login(login) => Some(login.file.clone()),
-        _ => None,
+    let folder = |variable, usual| {
+        env::var_os(variable).map_or_else(|| context.named_home.join(usual), |named| context.directory.join(named))
+    };
+    files.extend(profile.credentials.values().flat_map(|credential| match credential {
+        Credential::Login(login) => vec![login.file.clone()],
+        Credential::Gcp(google) if google.login.is_some() => vec![folder("CLOUDSDK_CONFIG", ".config/gcloud")],
+        Credential::Azure(azure) if azure.login.is_some() => vec![folder("AZURE_CONFIG_DIR", ".azure")],
+        Credential::Kubernetes(cluster) => {
+            [cluster.files(), Cluster::read(cluster).map(|cluster| cluster.secret_files).unwrap_or_default()].concat()
+        }
+        _ => Vec::new(),
     }));
+    files.extend(
+        profile
+            .hosts
+            .iter()
+            .filter_map(|(_, host)| host.client_key.clone().or_else(|| host.client_certificate.clone())),
+    );
     if uses_aws_login(profile) {
         let named = AWS_FILE_VARIABLES.iter().filter_map(env::var_os).filter(|path| !path.is_empty());
         files.extend(named.map(|path| context.directory.join(path)).chain([context.named_home.join(".aws")]));
@@ -71,7 +85,7 @@ pub fn all_paths(profile: &Profile, context: &Context) -> Vec<PathBuf> {
 }
 
 fn uses_aws_login(profile: &Profile) -> bool {
-    profile.credentials.values().any(|credential| matches!(credential, Credential::Aws(aws) if aws.login.is_some()))
+    profile.credentials.values().any(|credential| credential.aws().is_some_and(|aws| aws.login.is_some()))
 }
 
 /// A runner of one's own often lives in /opt, which every session sees, and its key is two folders above its scripts.

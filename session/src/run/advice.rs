@@ -4,7 +4,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use broker::Notice;
-use profiles::{DOTENV_FILES, DotenvEntry, HostPattern, Limits, Loaded, ResourceKind};
+use profiles::{DOTENV_FILES, DotenvEntry, HostPattern, Limits, Loaded, Protocol, ResourceKind};
 use runtime::{Access, Intent, Limit};
 
 use super::denials::Want;
@@ -120,26 +120,35 @@ fn on_stand_in(path: &Path, context: &Context, loaded: &Loaded) -> String {
     )
 }
 
-/// By its usual port, or by the socket that a server keeps beside any port.
-pub fn is_postgres(host: &HostPattern, context: &Context) -> bool {
-    let Some(port) = host.port else { return false };
+/// By a URL in `.env`, by its usual port, or by the socket that PostgreSQL keeps beside any port.
+pub fn likely_protocol(host: &HostPattern, context: &Context) -> Option<Protocol> {
+    let port = host.port?;
     let has_socket = |folder: &&str| Path::new(folder).join(format!(".s.PGSQL.{port}")).exists();
-    let is_in_a_url = |entry: &DotenvEntry| {
-        entry.value.as_ref().is_some_and(|url| url.starts_with("postgres") && url.contains(&format!(":{port}/")))
+    let in_a_url = |entry: DotenvEntry| {
+        let url = entry.value.filter(|url| url.contains(&format!(":{port}/")) || url.ends_with(&format!(":{port}")))?;
+        Protocol::of_url(&url)
     };
-    let entries =
-        || DOTENV_FILES.iter().flat_map(|name| DotenvEntry::all_in(&context.workspace.root.join(name))).flatten();
-    port == 5432
-        || (host.is_loopback() && ["/run/postgresql", "/tmp"].iter().any(has_socket))
-        || entries().any(|entry| is_in_a_url(&entry))
+    let mut entries =
+        DOTENV_FILES.iter().flat_map(|name| DotenvEntry::all_in(&context.workspace.root.join(name))).flatten();
+    let by_socket =
+        || (host.is_loopback() && ["/run/postgresql", "/tmp"].iter().any(has_socket)).then_some(Protocol::Postgres);
+    entries.find_map(in_a_url).or_else(|| Protocol::usual_on(port)).or_else(by_socket)
 }
 
 fn on_host_port(port: u16, context: &Context) -> String {
-    let way = match format!("localhost:{port}").parse().is_ok_and(|host| is_postgres(&host, context)) {
-        true => format!("`stockade allow --host localhost:{port}=postgres`, and each statement is judged"),
-        false => format!(
-            "`stockade allow --host localhost:{port}` to read HTTP, with =write for any request, or with =postgres for SQL. \
-             With =tunnel any protocol passes, and nothing is judged"
+    let way = match format!("localhost:{port}").parse().ok().and_then(|host| likely_protocol(&host, context)) {
+        Some(Protocol::Kubernetes) => {
+            return format!(
+                "localhost:{port} is the session's own, so the host's cluster on that port was not reached\n\
+                 For that one, give [hosts.\"localhost:{port}\"] protocol = \"kubernetes\", and a credential of that kind."
+            );
+        }
+        Some(protocol) => {
+            format!("`stockade allow --host localhost:{port}={}`, and each statement is judged", protocol.name())
+        }
+        None => format!(
+            "`stockade allow --host localhost:{port}` to read HTTP, with =write for any request, or with =postgres, =mysql or \
+             =redis for a database. With =tunnel any protocol passes, and nothing is judged"
         ),
     };
     format!(

@@ -1,7 +1,7 @@
 //! `stockade identity setup`: for each credential, the commands that make its service trust this identity.
 
 use ledger::Claims;
-use profiles::{Aws, Azure, Credential, Gcp, OctoSts, Profile, Vault};
+use profiles::{Aws, Azure, Credential, Gcp, Kubernetes, OctoSts, Profile, Vault};
 use serde_json::{Value, json};
 use session::output::{command_line, plain};
 
@@ -11,7 +11,12 @@ const MAX_GOOGLE_SUBJECT: usize = 127;
 /// Lines for a shell. `claims` is `None` for a credential that takes no identity token.
 pub fn lines(credential: &Credential, claims: Option<&Claims>, profile: &Profile) -> Vec<String> {
     match (credential, claims) {
-        (Credential::Aws(role), _) => aws(role, claims),
+        _ if let Some((settings, role)) = credential.aws().and_then(|aws| Some((aws, aws.role.as_ref()?))) => {
+            aws(settings, role, claims)
+        }
+        (Credential::Kubernetes(cluster), _) if let Some(account) = cluster.service_account() => {
+            kubernetes(cluster, account, profile)
+        }
         (Credential::Gcp(pool), Some(claims)) => gcp(pool, claims),
         (Credential::Azure(application), Some(claims)) => azure(application, claims),
         (Credential::Vault(secret), Some(claims)) => vault(secret, claims, profile),
@@ -29,8 +34,8 @@ pub fn lines(credential: &Credential, claims: Option<&Claims>, profile: &Profile
     }
 }
 
-fn aws(settings: &Aws, claims: Option<&Claims>) -> Vec<String> {
-    let arn: Vec<_> = settings.role.split(':').collect();
+fn aws(settings: &Aws, role: &str, claims: Option<&Claims>) -> Vec<String> {
+    let arn: Vec<_> = role.split(':').collect();
     let account = format!("arn:{}:iam::{}", arn.get(1).unwrap_or(&"aws"), arn.get(4).unwrap_or(&""));
     let mut actions = vec![if claims.is_some() { "sts:AssumeRoleWithWebIdentity" } else { "sts:AssumeRole" }];
     actions.extend((!settings.tags.is_empty()).then_some("sts:TagSession"));
@@ -54,9 +59,10 @@ fn aws(settings: &Aws, claims: Option<&Claims>) -> Vec<String> {
         ));
     }
     let trust = json!({"Version": "2012-10-17", "Statement": [statement]}).to_string();
-    let named = settings.role.split_once(":role").map_or("", |(_, path)| path);
+    let named = role.split_once(":role").map_or("", |(_, path)| path);
     let (path, name) = named.split_at(named.rfind('/').map_or(0, |slash| slash + 1));
-    let (longest, policy) = (settings.ttl().as_secs().max(3600).to_string(), settings.session_policy().to_string());
+    let (longest, policy) =
+        (settings.ttl().as_secs().max(3600).to_string(), settings.session_policy().unwrap_or_default().to_string());
     let role = ["--role-name", name, "--path", path, "--max-session-duration", &longest];
     lines.push(note("If the role exists, add this statement to its trust policy instead."));
     lines.push(run("aws iam create-role", &[&role[..], &["--assume-role-policy-document", &trust]].concat()));
@@ -106,9 +112,39 @@ fn azure(settings: &Azure, Claims { issuer, subject, audience }: &Claims) -> Vec
     let name = name_for(&format!("{issuer} {subject}"));
     let credential = json!({"name": name, "issuer": issuer, "subject": subject, "audiences": [audience]}).to_string();
     vec![
-        run("az ad app federated-credential create", &["--id", &settings.client_id, "--parameters", &credential]),
+        run(
+            "az ad app federated-credential create",
+            &["--id", settings.client_id.as_deref().unwrap_or_default(), "--parameters", &credential],
+        ),
         note("Then assign the application a role on just the resources that it needs."),
     ]
+}
+
+fn kubernetes(settings: &Kubernetes, (namespace, name): (&str, &str), profile: &Profile) -> Vec<String> {
+    let context = Vec::from_iter(settings.context.iter().flat_map(|context| ["--context", context]));
+    let create = |arguments: &[&str]| run("kubectl create", &[arguments, &context].concat());
+    let (account, binding) = (format!("{namespace}:{name}"), format!("stockade-{namespace}-{name}"));
+    let is_its_own = |credential: &String| matches!(profile.credentials.get(credential), Some(Credential::Kubernetes(own)) if own == settings);
+    let hosts = profile.hosts.iter().filter(|(_, host)| host.credential.as_ref().is_some_and(is_its_own));
+    let edit = |written: &String| match written.contains('*') {
+        true => note(&format!("Bind the role `edit` to it in each namespace that matches {written}.")),
+        false => create(&[
+            "rolebinding",
+            &binding,
+            "--clusterrole",
+            "edit",
+            "--serviceaccount",
+            &account,
+            "--namespace",
+            written,
+        ]),
+    };
+    let start = [
+        create(&["namespace", namespace]),
+        create(&["serviceaccount", name, "--namespace", namespace]),
+        create(&["clusterrolebinding", &binding, "--clusterrole", "view", "--serviceaccount", &account]),
+    ];
+    start.into_iter().chain(hosts.flat_map(|(_, host)| &host.namespaces).map(edit)).collect()
 }
 
 fn vault(settings: &Vault, Claims { issuer, subject, audience }: &Claims, profile: &Profile) -> Vec<String> {

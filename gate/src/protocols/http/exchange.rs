@@ -8,15 +8,16 @@ use net::{Body, whole};
 use policy::{Call, Finding};
 use profiles::Protocol;
 
+use super::stand_ins::stand_in_reply;
 use super::{Exchange, Forwarded, internal, receive_pack, tool};
 use crate::approved::Replay;
 use crate::body::RequestBody;
 use crate::forward::{ForwardError, forward};
-use crate::inspect::{add_precondition, inspect, record_made};
+use crate::inspect::{add_precondition, inspect, record_locks, record_made};
 use crate::mcp::Opening;
-use crate::reply::{self, Dialect};
-use crate::request::{HttpRequest, derive, malformed};
-use crate::{Gate, permit};
+use crate::permit;
+use crate::reply::Dialect;
+use crate::request::{HttpRequest, derive, malformed, undo_method_override};
 
 enum Attempt {
     Answered(Response<Body>),
@@ -49,18 +50,21 @@ impl Exchange {
         let gate = &self.gate;
         let mut call =
             self.connection.call(&gate.hosts, self.tls, finding.or_else(|| self.check_names(&request.inner)));
+        undo_method_override(&mut request.inner, &call);
         derive(&request.inner, &mut call);
-        if call.grant.is_some_and(|(_, host)| host.protocol == Some(Protocol::Postgres)) {
+        if call.grant.is_some_and(|(_, host)| host.is_database()) {
             call.finding.get_or_insert(malformed("its host has become a database, so connect again"));
         }
         // Nothing leaves, so there is nothing to permit.
-        if let Some(reply) = placeholder_reply(gate, &call, &request) {
-            return Attempt::Answered(reply::json(reply));
+        if let Some(reply) = stand_in_reply(gate, &call, &request.inner) {
+            return Attempt::Answered(reply);
         }
         if call.host.as_str() == INTERNAL_HOST && call.finding.is_none() {
             return Attempt::Answered(Box::pin(internal::answer(gate, &call, request)).await);
         }
-        inspect(gate, &mut request, &mut call).await;
+        if let Some(rejection) = inspect(gate, &mut request, &mut call, false).await {
+            return Attempt::Answered(rejection);
+        }
         let stream = gate.mcp.stream_for(&call, request.inner.uri());
         let dialect = Dialect::of(request.inner.headers(), &call, request.buffered.as_ref(), stream);
         let mut unsent = None;
@@ -117,6 +121,9 @@ impl Exchange {
             request
         });
         let mut forwarded = forward(&self.gate, Some(&self.connection), permitted).await;
+        if forwarded.as_ref().is_ok_and(|response| response.status().is_success()) {
+            record_locks(&self.gate, &call.operations);
+        }
         if let Some(opening) = opening {
             forwarded = forwarded.map(|response| opening.follow(&self.gate, response));
         }
@@ -133,6 +140,11 @@ impl Exchange {
         unsent: &mut Option<Box<HttpRequest>>,
     ) -> Forwarded {
         let Self { gate, connection, .. } = self;
+        // A cluster can show what the call would change.
+        if call.protocol() == Some(Protocol::Kubernetes) {
+            call.operations.clear();
+            inspect(gate, &mut request, call, true).await;
+        }
         let draft = match request.draft(&call.origin()).await {
             Ok(draft) => draft,
             // It cannot be stored, and a grant of its host is the way on.
@@ -166,9 +178,4 @@ impl Exchange {
             _ => headers.iter().map(AsRef::as_ref).chain(target).find_map(|name| self.connection.disagrees_with(name)),
         }
     }
-}
-
-fn placeholder_reply<'g>(gate: &'g Gate, call: &Call<'_>, request: &HttpRequest) -> Option<&'g serde_json::Value> {
-    let url = || call.origin() + request.inner.uri().path();
-    gate.placeholder_replies.iter().find(|(known, _)| known.eq_ignore_ascii_case(&url())).map(|(_, reply)| reply)
 }

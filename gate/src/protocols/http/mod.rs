@@ -8,6 +8,7 @@ mod exchange;
 mod framing;
 mod internal;
 mod receive_pack;
+mod stand_ins;
 mod tool;
 
 use std::convert::Infallible;

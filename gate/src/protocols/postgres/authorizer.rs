@@ -1,32 +1,26 @@
 //! Puts each statement of one connection to the rules, and to a reviewer if they ask for one.
 
-use std::collections::HashSet;
-
 use ipc::{CallDraft, Refusal};
 use ledger::{Form, Payload};
 use policy::sql::{Command, SearchPath, Tables};
-use policy::{Call, Operation, Verdict};
-use profiles::{ResourceKind, Verb};
+use policy::{Call, Verdict};
 
 use super::machine::{Query, StatementCheck};
 use super::{PostgresSession, counts};
 use crate::body::STORED;
 use crate::permit::{self, Permitted, Ticket};
+use crate::protocols::database::{Repeats, is_plain_read};
 use crate::request::malformed;
-
-const MAX_READS_KNOWN: usize = 10_000;
 
 pub struct StatementAuthorizer<'a> {
     session: &'a PostgresSession<'a>,
     ticket: &'a Ticket,
-    /// Each was allowed and logged under `rules_version`, and is not logged again.
-    allowed_reads: HashSet<(String, String)>,
-    rules_version: u64,
+    reads: Repeats,
 }
 
 impl<'a> StatementAuthorizer<'a> {
     pub fn new(session: &'a PostgresSession<'a>, ticket: &'a Ticket) -> Self {
-        Self { session, ticket, allowed_reads: HashSet::new(), rules_version: 0 }
+        Self { session, ticket, reads: Repeats::of(is_plain_read) }
     }
 
     /// `tables` gives a copy to try the statements on. With no permit, there is no outcome to record.
@@ -44,7 +38,7 @@ impl<'a> StatementAuthorizer<'a> {
         if let Some(fault) = question.fault {
             return Err(permit::refuse_for(gate, &mut call, malformed(fault)).await);
         }
-        if self.is_still_allowed(&call).await {
+        if self.reads.covers(gate, &call).await {
             return Ok(None);
         }
         if question.is_parse {
@@ -60,10 +54,7 @@ impl<'a> StatementAuthorizer<'a> {
         }
         let draft = async { self.proposal(question, text.unwrap_or_default(), &call, tables().path).await };
         let permitted = permit::authorize_or_propose(gate, connection, &call, draft).await?;
-        if permitted.approval().is_none() && self.allowed_reads.len() < MAX_READS_KNOWN {
-            let reads = call.operations.into_iter().filter(is_plain_read);
-            self.allowed_reads.extend(reads.map(|operation| (operation.name, operation.action.resource)));
-        }
+        self.reads.remember(call, &permitted);
         Ok(Some(permitted))
     }
 
@@ -73,26 +64,6 @@ impl<'a> StatementAuthorizer<'a> {
             Ok(statements) => database.operations(statements, tables),
             Err(cause) => vec![database.unread(cause)],
         })
-    }
-
-    /// Whether it only repeats reads that were logged, and nothing has withdrawn them since.
-    async fn is_still_allowed(&mut self, call: &Call<'_>) -> bool {
-        let gate = self.session.gate;
-        if !call.operations.iter().all(is_plain_read) {
-            return false;
-        }
-        // A team's rules can change or lapse, and a decision point does not say when its policy changes.
-        if !gate.has_fixed_verdicts && !call.operations.is_empty() {
-            let check = permit::check(gate, call, false).await;
-            if std::mem::replace(&mut self.rules_version, check.rules_version) != check.rules_version
-                || check.verdict != Verdict::Allow
-            {
-                self.allowed_reads.clear();
-            }
-        }
-        call.operations
-            .iter()
-            .all(|read| self.allowed_reads.contains(&(read.name.clone(), read.action.resource.clone())))
     }
 
     async fn proposal(&self, question: &StatementCheck, text: &str, call: &Call<'_>, path: SearchPath) -> CallDraft {
@@ -110,8 +81,4 @@ impl<'a> StatementAuthorizer<'a> {
         let payload = Payload { url, body: text.into(), operations, needs_client: true, ..Payload::default() };
         CallDraft { dedup_key, ..CallDraft::new(Form::Statement, payload) }
     }
-}
-
-fn is_plain_read(operation: &Operation) -> bool {
-    (operation.action.verb, operation.action.kind) == (Verb::Read, ResourceKind::Database)
 }

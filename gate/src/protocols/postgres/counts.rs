@@ -7,10 +7,11 @@ use net::BoxError;
 use policy::sql::{Count, SearchPath, Statement};
 use serde_json::Value;
 
-use super::login::{ServerConnection, send};
+use super::login::ServerConnection;
 use super::machine::Query;
 use super::{PostgresSession, wire};
 use crate::permit::Ticket;
+use crate::protocols::database::send;
 
 const MAX_COUNTS: usize = 8;
 const TIMEOUT: Duration = Duration::from_secs(10);

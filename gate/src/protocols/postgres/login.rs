@@ -5,12 +5,13 @@ use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use profiles::Host;
 use secrecy::{ExposeSecret, SecretString};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 
 use super::machine::{GUARD, READ_ONLY_DEFAULT, check_setting};
 use super::wire::{self, MAX_GREETING};
 use crate::Gate;
 use crate::permit::Ticket;
+use crate::protocols::database::{ServerTls, send};
 
 const STOP_WHEN_GONE: &str = "SET client_connection_check_interval = '250ms'";
 const MAX_GREETINGS: usize = 256;
@@ -46,17 +47,15 @@ pub struct Refused(pub Vec<u8>);
 /// With whether a password may be sent on it as it is.
 pub async fn connect(gate: &Gate, ticket: &Ticket, entry: &Host) -> Result<(Box<dyn Duplex>, bool), BoxError> {
     let mut stream = gate.upstream.dial(ticket).await?;
-    let is_loopback = entry.address.map_or(ticket.host.is_loopback(), |address| address.ip.is_loopback());
-    let needs_tls = (entry.credential.is_some() && !(is_loopback && ticket.host.is_loopback())) || entry.ca.is_some();
-    // A server on this machine often has a certificate that nothing could verify.
-    if is_loopback && !needs_tls {
+    let tls = ServerTls::of(entry, ticket);
+    if tls == ServerTls::Needless {
         // Any user of this machine could have taken the port, so a brokered password never goes there as it is.
         return Ok((stream, entry.credential.is_none()));
     }
     send(&mut stream, wire::untagged(&[&wire::TLS_REQUEST.to_be_bytes()])).await?;
     match stream.read_u8().await? {
-        b'S' => Ok((gate.upstream.start_tls(ticket, stream, "postgresql").await?, true)),
-        b'N' if !needs_tls => Ok((stream, false)),
+        b'S' => Ok((gate.upstream.start_tls(ticket, stream, &["postgresql"]).await?, true)),
+        b'N' if tls == ServerTls::IfOffered => Ok((stream, false)),
         _ => {
             Err("it does not offer TLS, which a host with a `credential` or a `ca` needs\nTurn `ssl` on in the server."
                 .into())
@@ -218,11 +217,6 @@ impl ServerConnection {
             }
         }
     }
-}
-
-pub async fn send(to: &mut Box<dyn Duplex>, bytes: Vec<u8>) -> std::io::Result<()> {
-    to.write_all(&bytes).await?;
-    to.flush().await
 }
 
 async fn receive(server: &mut Box<dyn Duplex>) -> Result<(u8, Vec<u8>), BoxError> {

@@ -10,28 +10,25 @@ mod relay;
 mod wire;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use ipc::CallDraft;
 use ledger::{Form, ProposalState};
-use net::{BoxError, DialError, Duplex, lock, timeout};
-use policy::{Call, Finding, Operation, sql};
+use net::{BoxError, Duplex, lock, timeout};
+use policy::{Call, Operation, sql};
 use profiles::{Access, Environment, Host};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
 
 use self::authorizer::StatementAuthorizer;
-use self::login::{BackendLogin, Refused, ServerConnection, send};
+use self::login::{BackendLogin, Refused, ServerConnection};
 use self::machine::{ConnectionMode, Machine};
 use self::relay::WireRelay;
+use super::database::{TIMEOUT, accept_tls, send, unreachable};
 use super::{Serving, WireProtocol};
 use crate::connection::Connection;
 use crate::permit::Ticket;
 use crate::request::malformed;
 use crate::{Gate, permit};
-
-const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One client's, once it has said who it is.
 struct PostgresSession<'a> {
@@ -109,9 +106,6 @@ async fn converse(gate: &Arc<Gate>, connection: &Connection, client: &mut Box<dy
         Ok(server) => return session.relay(client, server, permitted.ticket()).await,
         Err(error) => error,
     };
-    if let Some(&DialError::Private(ip)) = error.downcast_ref() {
-        return Err(refuse(Finding::PrivateAddress(ip)).await);
-    }
     // A client often tries with no password first, and hangs up to ask its user for one.
     let has_hung_up =
         error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::UnexpectedEof);
@@ -119,9 +113,7 @@ async fn converse(gate: &Arc<Gate>, connection: &Connection, client: &mut Box<dy
         permitted.ticket().interrupted(error.to_string());
         return Err(error);
     }
-    let problem = format!("cannot reach {}:{}: {error}", connection.host, connection.port);
-    permitted.ticket().failed(&problem);
-    Err(format!("Stockade allowed this, but it {problem}").into())
+    Err(unreachable(gate, connection, permitted.ticket(), error).await)
 }
 
 /// Its code and the rest, after any turn to TLS.
@@ -135,13 +127,8 @@ async fn first_message(
         match body.split_first_chunk().map(|(code, rest)| (u32::from_be_bytes(*code), rest)) {
             Some((wire::GSS_REQUEST, _)) => send(client, b"N".into()).await?,
             Some((wire::TLS_REQUEST, _)) => {
-                let mut config = Arc::unwrap_or_clone(
-                    gate.certificates.server_for(&connection.host).map_err(std::io::Error::other)?,
-                );
-                config.alpn_protocols = vec![b"postgresql".into()];
                 send(client, b"S".into()).await?;
-                let plain = std::mem::replace(client, Box::new(tokio::io::empty()));
-                *client = Box::new(TlsAcceptor::from(Arc::new(config)).accept(net::buffered_for_tls(plain)).await?);
+                accept_tls(gate, connection, client, &["postgresql"]).await?;
             }
             Some((code, rest)) if code >> 16 == 3 || code == wire::CANCEL_REQUEST => return Ok((code, rest.to_vec())),
             _ => break,
@@ -183,8 +170,8 @@ impl<'a> PostgresSession<'a> {
             connection.port,
             percent_encoding::utf8_percent_encode(&name, net::scrub::RESERVED)
         ));
+        let is_read_only = entry.access == Access::Read || entry.environment_of(&name) == Environment::Production;
         parameters.push(("database".into(), name));
-        let is_read_only = entry.access == Access::Read || entry.environment == Environment::Production;
         let login = BackendLogin { user, password: None, parameters, is_read_only };
         Ok(Self { gate, connection, entry, database, login, extensions })
     }
@@ -194,9 +181,10 @@ impl<'a> PostgresSession<'a> {
     }
 
     async fn log_in(&mut self, ticket: &Ticket, client: &mut Box<dyn Duplex>) -> Result<ServerConnection, BoxError> {
-        if let Some((user, password)) = self.gate.credentials.password(&self.gate.supervisor, ticket).await? {
-            self.login.user = user.unwrap_or_else(|| self.login.user.clone());
-            self.login.password = Some(password);
+        if let Some((user, password)) =
+            self.gate.credentials.login(&self.gate.supervisor, ticket, &self.login.user).await?
+        {
+            (self.login.user, self.login.password) = (user, Some(password));
         }
         self.login.open(self.gate, ticket, self.entry, Some(client)).await
     }

@@ -1,24 +1,25 @@
 //! AWS: the service from a request's signature, and the operation from wherever its wire protocol keeps that.
+//! Its class is in the table that is generated from botocore's models.
 
 mod operations;
-mod rest;
 mod s3;
 
-use profiles::{ResourceKind, Verb};
 use serde_json::Value;
 
+use super::class::Class;
+use super::service::distrust_reads;
 use super::{Derived, HttpProtocol, RequiredInput, Subject, contains_word, malformed};
-use crate::{Action, Operation};
+use crate::Operation;
 
 const S3: &str = "s3 s3express s3-outposts s3-object-lambda";
 
-/// These sign for an API of the user's own, which is plain HTTP.
+/// Beside their own management, these sign for an API of the user's, which is plain HTTP.
 const FRONTS: &str = "execute-api vpc-lattice-svcs appsync es aoss";
 
 const DOMAINS: [&str; 3] = [".amazonaws.com", ".amazonaws.com.cn", ".api.aws"];
 
 /// Under those, a name with one of these labels leads to a customer's own server.
-const CUSTOMER_LABELS: &str = "execute-api appsync-api lambda-url elb compute compute-1";
+const CUSTOMER_LABELS: &str = "execute-api appsync-api lambda-url elb compute compute-1 es aoss";
 
 struct SigningScope {
     service: String,
@@ -33,36 +34,40 @@ fn derive(subject: &Subject<'_>) -> Derived {
         return Ok(None);
     }
     let Some(scope) = SigningScope::of(subject)? else { return Ok(None) };
-    if contains_word(FRONTS, &scope.service) {
+    let is_front = contains_word(FRONTS, &scope.service);
+    if is_front && !is_management(subject, &scope)? {
         return Ok(Some(Vec::new()));
     }
     let mut operations = match named_operation(subject, &scope)? {
-        Some((operation_name, parameters)) => vec![operations::derive(&scope, &operation_name, &parameters)],
-        None if contains_word(S3, &scope.service) => s3::derive(subject, &scope)?,
-        None => rest::derive(subject, &scope),
+        Some((operation_name, parameters)) => vec![operations::named(subject, &scope, &operation_name, &parameters)],
+        None if contains_word(S3, &scope.service) && !s3::is_control(subject) => s3::derive(subject, &scope)?,
+        None => vec![operations::rest(subject, &scope)?],
     };
     // Any other server ignores the signature and the operation's name, and obeys the method.
-    if !subject.is_read()
-        && !is_own_host(subject)
-        && operations.iter().all(|operation| operation.action.verb == Verb::Read)
-    {
-        for action in operations
-            .iter_mut()
-            .map(|operation| &mut operation.action)
-            .filter(|action| action.kind != ResourceKind::Secret)
-        {
-            action.verb = Verb::Write;
-            action.reversible = false;
-            action.tier = Action::usual_tier(action.verb, action.kind);
-        }
+    if !is_own_host(subject) {
+        distrust_reads(subject, &mut operations);
     }
     Ok(Some(operations))
+}
+
+/// For a service that also fronts the user's own API.
+fn is_management(subject: &Subject<'_>, scope: &SigningScope) -> Result<bool, RequiredInput> {
+    if is_of_aws(subject) && scope.service != "execute-api" {
+        return Ok(is_own_host(subject));
+    }
+    let target = subject.header("x-amz-target")?.rsplit('.').next().unwrap_or_default();
+    let table = scope.table();
+    Ok(table.is_some_and(|table| table.route(subject, 0).or_else(|| table.named(target)).is_some()))
+}
+
+fn is_of_aws(subject: &Subject<'_>) -> bool {
+    DOMAINS.iter().any(|domain| subject.call.host.as_str().ends_with(domain))
 }
 
 /// Whether the profile or the host's name shows that the server speaks AWS's protocols. A signature does not.
 fn is_own_host(subject: &Subject<'_>) -> bool {
     let host = subject.call.host.as_str();
-    match DOMAINS.iter().any(|domain| host.ends_with(domain)) {
+    match is_of_aws(subject) {
         true => !host.split('.').skip(1).any(|label| contains_word(CUSTOMER_LABELS, label)),
         false => subject.has_aws_credential,
     }
@@ -92,14 +97,18 @@ impl SigningScope {
         if scopes.len() > 1 { Err(malformed("it is signed twice")) } else { scopes.pop().transpose() }
     }
 
-    fn operation(&self, operation_name: &str, (verb, kind): (Verb, ResourceKind), resource: &str) -> Operation {
+    fn table(&self) -> Option<&'static super::tables::Section> {
+        super::tables::section(super::tables::AWS, if contains_word(S3, &self.service) { "s3" } else { &self.service })
+    }
+
+    fn operation(&self, operation_name: &str, class: Class, resource: &str) -> Operation {
         let Self { service, region } = self;
         let name = if resource.starts_with("arn:") {
             resource.to_owned()
         } else {
             format!("arn:aws:{service}:{region}::{resource}")
         };
-        Operation::new("aws", &format!("{service}:{operation_name}"), verb, kind, format!("{name:.2000}"))
+        class.operation("aws", &format!("{service}:{operation_name}"), format!("{name:.2000}"))
     }
 }
 
@@ -109,14 +118,24 @@ fn named_operation(subject: &Subject<'_>, scope: &SigningScope) -> Result<Option
     let target = subject.header("x-amz-target")?;
     let is_s3 = contains_word(S3, &scope.service);
     let is_form = subject.header("content-type")?.to_lowercase().contains("x-www-form-urlencoded");
+    // A REST operation may have a parameter of its own that is called `action`.
+    let is_routed = || scope.table().is_some_and(|table| table.route(subject, 0).is_some());
+    if !is_s3 && target.is_empty() && normalized != "//" && is_routed() {
+        return Ok(None);
+    }
     let has_parameters =
         subject.http.method == "POST" && (normalized == "//" || (!is_s3 && (is_form || !target.is_empty())));
-    let body = if has_parameters { subject.body()? } else { &[] };
+    let body = if has_parameters { subject.inflated_body()? } else { Default::default() };
     let is_json = body.trim_ascii_start().starts_with(b"{");
 
     // Whatever type it claims, some servers read it as a form.
     let pairs: Vec<_> =
-        subject.query().chain(form_urlencoded::parse(if is_json && !is_form { &[] } else { body })).collect();
+        subject.query().chain(form_urlencoded::parse(if is_json && !is_form { &[] } else { &body })).collect();
+    // The gate's own search for these does not look into gzip.
+    let is_key = |name: &str| contains_word("x-amz-credential awsaccesskeyid", name);
+    if has_parameters && matches!(body, std::borrow::Cow::Owned(_)) && pairs.iter().any(|(name, _)| is_key(name)) {
+        return Err(malformed("it is signed twice"));
+    }
     let mut named: Vec<String> = pairs
         .iter()
         .filter(|(name, _)| name.eq_ignore_ascii_case("action"))
@@ -151,7 +170,7 @@ fn named_operation(subject: &Subject<'_>, scope: &SigningScope) -> Result<Option
             }
             parameters.into()
         }
-        (_, true) => subject.json()?,
+        (_, true) => subject.parameters()?,
         _ => Value::Null,
     };
     Ok(Some((operation_name, parameters)))

@@ -3,29 +3,37 @@
 use http::Method;
 use percent_encoding::percent_decode_str;
 use profiles::Environment;
-use profiles::ResourceKind::{self, Data, IamPolicy, Secret};
-use profiles::Verb::{self, Delete, Read, Write};
 
-use super::SigningScope;
+use serde_json::{Value, json};
+
+use super::{SigningScope, is_of_aws};
 use crate::network::request_path::{ESCAPED, PathReading};
-use crate::protocols::{Lookup, RequiredInput, Subject, contains_word, malformed};
+use crate::protocols::class::Class::{self, Control, Delete, Read, Secret, Unknown, Write};
+use crate::protocols::tables::Row;
+use crate::protocols::{Lookup, RequiredInput, Subject, contains_word, locks, malformed};
 use crate::{Operation, PostAction};
 
 const MAX_KEYS: usize = 1000;
 const CONTROLS: &str = "acl policy cors publicAccessBlock ownershipControls encryption website logging replication
     versioning notification object-lock retention legal-hold";
 /// They narrow an operation, and choose none.
-const MODIFIERS: &str = "x-id partNumber versionId select-type AWSAccessKeyId Signature Expires content-type";
+const MODIFIERS: &str = "id x-id partNumber versionId select-type AWSAccessKeyId Signature Expires content-type";
+
+/// S3 Control signs with S3's name, and has paths of its own.
+pub fn is_control(subject: &Subject<'_>) -> bool {
+    subject.call.host.as_str().split('.').any(|label| label.starts_with("s3-control"))
+        || (bucket_in_host(subject).is_none() && subject.http.path.normalized().starts_with("/v20180820/"))
+}
 
 pub fn derive(subject: &Subject<'_>, scope: &SigningScope) -> Result<Vec<Operation>, RequiredInput> {
     let method = subject.http.method.as_str();
     let name = name_of(subject);
     let is_object = name.split_once('/').is_some_and(|(_, key)| !key.is_empty());
-    let operation = |operation_name: &str, effect| about(scope, operation_name, effect, &name);
+    let operation = |operation_name: &str, class| about(scope, operation_name, class, &name);
     let keys: Vec<_> = subject.query().map(|(key, _)| key.into_owned()).collect();
     let has = |wanted: &str| keys.iter().any(|key| key.eq_ignore_ascii_case(wanted));
     if has("session") || subject.http.path.normalized().starts_with("/minio/admin/") {
-        return Ok(vec![operation("CreateSession", (Read, Secret))]);
+        return Ok(vec![operation("CreateSession", Secret)]);
     }
     let selectors: Vec<_> = keys
         .iter()
@@ -39,7 +47,7 @@ pub fn derive(subject: &Subject<'_>, scope: &SigningScope) -> Result<Vec<Operati
             (.., true) => "GetObject".into(),
             _ => "List".into(),
         };
-        return Ok(vec![operation(&operation_name, (Read, Data))]);
+        return Ok(vec![operation(&operation_name, Read)]);
     }
     if selectors.len() > 1 || subject.http.query.as_ref().is_some_and(|query| query.contains(';')) {
         return Err(malformed("its query names two operations"));
@@ -48,56 +56,82 @@ pub fn derive(subject: &Subject<'_>, scope: &SigningScope) -> Result<Vec<Operati
     let start = if method == "DELETE" { "Delete" } else { "Put" };
     let mut operations = match (method, selectors.first().copied()) {
         ("PUT" | "DELETE", Some(part)) if contains_word(CONTROLS, part) => {
-            vec![operation(&of_part(start, is_object, part), (Write, IamPolicy))]
+            let name = of_part(start, is_object, part);
+            let setting = if method == "PUT" { texts_of(subject.body()?) } else { json!([]) };
+            vec![Control.with_arguments(operation(&name, Control), setting)]
         }
-        ("PUT", Some("lifecycle")) => vec![operation("PutBucketLifecycle", (Delete, Data))],
+        ("PUT", Some("lifecycle")) => vec![operation("PutBucketLifecycle", Delete)],
         ("PUT" | "DELETE", Some(part @ ("tagging" | "lifecycle"))) => {
-            vec![operation(&of_part(start, is_object, part), (Write, Data))]
+            vec![operation(&of_part(start, is_object, part), Write)]
         }
-        ("PUT", None) if !is_object => vec![operation("CreateBucket", (Write, Data))],
+        ("PUT", None) if !is_object => vec![operation("CreateBucket", Write)],
+        ("PUT", None) if locks::is_lock_file(&name) && subject.header("if-none-match")? == "*" => {
+            vec![locks::taking(operation("PutObject", Write), &name)]
+        }
+        ("DELETE", None) if !has("versionId") && locks::is_held(subject, &name) => {
+            vec![locks::releasing(operation("DeleteObject", Write), &name)]
+        }
         ("PUT", None) => {
-            vec![making(subject, operation(if source.is_empty() { "PutObject" } else { "CopyObject" }, (Write, Data)))?]
+            vec![making(subject, operation(if source.is_empty() { "PutObject" } else { "CopyObject" }, Write))?]
         }
-        ("PUT", Some("uploadId")) if has("partNumber") => vec![operation("UploadPart", (Write, Data))],
-        ("POST", Some("uploads")) => vec![operation("CreateMultipartUpload", (Write, Data))],
-        ("POST", Some("uploadId")) => vec![making(subject, operation("CompleteMultipartUpload", (Write, Data)))?],
+        ("PUT", Some("uploadId")) if has("partNumber") => vec![operation("UploadPart", Write)],
+        ("POST", Some("uploads")) => vec![operation("CreateMultipartUpload", Write)],
+        ("POST", Some("uploadId")) => vec![making(subject, operation("CompleteMultipartUpload", Write))?],
         ("DELETE", Some("uploadId"))
             if is_object && subject.query().all(|(key, id)| key != "uploadId" || !id.is_empty()) =>
         {
-            vec![operation("AbortMultipartUpload", (Write, Data))]
+            vec![operation("AbortMultipartUpload", Write)]
         }
-        ("POST", Some("select")) => vec![operation("SelectObjectContent", (Read, Data))],
-        ("POST", Some("restore")) => vec![operation("RestoreObject", (Write, Data))],
+        ("POST", Some("select")) => vec![operation("SelectObjectContent", Read)],
+        ("POST", Some("restore")) => vec![operation("RestoreObject", Write)],
         ("POST", Some("delete")) => listed_deletions(subject, scope, name.split('/').next().unwrap_or_default())?,
         ("DELETE", None)
             if is_object
                 && !has("versionId")
                 && !subject.headers.keys().any(|name| name.as_str().starts_with("x-minio-")) =>
         {
-            vec![deleting(subject, operation("DeleteObject", (Delete, Data)), own_path(subject))?]
+            vec![deleting(subject, operation("DeleteObject", Delete), own_path(subject))?]
+        }
+        ("PUT" | "DELETE", Some(part)) if let Some(row) = of_bucket(scope, method, part).filter(|_| !is_object) => {
+            // Another server than AWS's may ignore a key that it does not know, and delete the bucket.
+            let is_sure = method == "PUT" || is_of_aws(subject);
+            vec![operation(row.name, if is_sure { row.class } else { Delete })]
         }
         // A server may ignore a key that it does not know.
         ("DELETE", _) | ("PUT", Some("renameObject")) => {
-            vec![operation(if is_object { "DeleteObject" } else { "DeleteBucket" }, (Delete, Data))]
+            vec![operation(if is_object { "DeleteObject" } else { "DeleteBucket" }, Delete)]
         }
-        (_, part) => vec![operation(&format!("{method} ?{}", part.unwrap_or_default()), (Write, Data)).unknown()],
+        (_, part) => vec![operation(&format!("{method} ?{}", part.unwrap_or_default()), Unknown)],
     };
     if !source.is_empty() {
         let source = percent_decode_str(source.split('?').next().unwrap_or_default()).decode_utf8_lossy();
-        operations.push(about(scope, "GetObject", (Read, Data), source.trim_start_matches('/')));
+        operations.push(about(scope, "GetObject", Read, source.trim_start_matches('/')));
     }
     let mut names = subject.headers.keys().map(|name| name.as_str()).chain(keys.iter().map(String::as_str));
     let acl = setting(subject, "x-amz-acl")?;
     if names.any(|name| name.to_lowercase().starts_with("x-amz-grant-"))
         || !(acl.is_empty() || acl == "private" || acl.starts_with("bucket-owner-"))
     {
-        operations.push(operation(&of_part("Put", is_object, "acl"), (Write, IamPolicy)));
+        operations.push(operation(&of_part("Put", is_object, "acl"), Control));
     }
     Ok(operations)
 }
 
-fn about(scope: &SigningScope, operation_name: &str, effect: (Verb, ResourceKind), name: &str) -> Operation {
-    scope.operation(operation_name, effect, &format!("arn:aws:s3:::{name}"))
+/// The model's operation on one part of a bucket's configuration.
+fn of_bucket(scope: &SigningScope, method: &str, part: &str) -> Option<&'static Row> {
+    let route = format!("/*?{part}");
+    scope.table()?.rows().iter().filter(|row| row.method == method && row.template == route).max_by_key(|row| row.class)
+}
+
+/// A policy whole, or else each text of the XML.
+fn texts_of(body: &[u8]) -> Value {
+    let body = String::from_utf8_lossy(body);
+    let texts = body.split('<').map(|part| part.split_once('>').map_or(part, |(_, text)| text).trim());
+    texts.filter(|text| !text.is_empty()).collect()
+}
+
+fn about(scope: &SigningScope, operation_name: &str, class: Class, name: &str) -> Operation {
+    scope.operation(operation_name, class, &format!("arn:aws:s3:::{name}"))
 }
 
 /// Such as `PutBucketPolicy`.
@@ -197,7 +231,7 @@ fn listed_deletions(
             [key] if key.children().count() == 1 && operations.len() < MAX_KEYS => key.text().unwrap_or_default(),
             _ => return Err(unreadable(&format!("each of up to {MAX_KEYS} objects has one plain Key"))),
         };
-        let operation = about(scope, "DeleteObject", (Delete, Data), &format!("{bucket}/{key}"));
+        let operation = about(scope, "DeleteObject", Delete, &format!("{bucket}/{key}"));
         let path = bucket_in_host(subject).map_or_else(|| format!("/{bucket}/{key}"), |_| format!("/{key}"));
         let encoded = path.split('/').map(|part| percent_encoding::utf8_percent_encode(part, ESCAPED).to_string());
         operations.push(if parts.len() == 1 {

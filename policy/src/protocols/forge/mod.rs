@@ -16,8 +16,9 @@ use profiles::Verb;
 
 use self::input::Input;
 use self::repository::ForgeRepository;
+use super::class::Class;
 use super::forge_detection::{is_forge, is_surely_api};
-use super::{Derived, HttpProtocol, RequiredInput, Subject, contains_word};
+use super::{Derived, HttpProtocol, RequiredInput, Subject, contains_word, tables};
 use crate::Operation;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -105,12 +106,22 @@ fn writes(subject: &Subject<'_>, forge: Forge, root: &str, is_api: bool) -> Oper
             Input::of(subject, forge)?;
             vec![forge.plain(method, subject.url(), Some(EndpointClass::Free))]
         }
+        (None, _) if let Some(class) = modelled(subject, forge, root) => {
+            vec![class.operation(forge.name(), method, subject.url())]
+        }
         (class, _) => vec![forge.plain(method, subject.url(), class)],
     };
     Ok(match project {
         Some(project) => project.bound(operations),
         None => operations,
     })
+}
+
+/// What GitHub's own description says of a write that the tables here do not class.
+fn modelled(subject: &Subject<'_>, forge: Forge, root: &str) -> Option<Class> {
+    let table = tables::section(tables::GITHUB, "github").filter(|_| forge == Forge::Github && root != "/-")?;
+    let class = table.route(subject, root.matches('/').count())?.class;
+    Some(class).filter(|class| *class != Class::Unknown)
 }
 
 /// What belongs to no one repository.

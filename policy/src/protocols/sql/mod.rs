@@ -6,13 +6,13 @@
 mod counts;
 mod definition;
 mod functions;
-mod lexer;
-mod names;
+pub(super) mod lexer;
+pub(super) mod names;
 mod nested;
 mod ownership;
 mod search_path;
 mod settings;
-mod statement;
+pub(super) mod statement;
 
 use std::ops::Range;
 
@@ -36,7 +36,7 @@ pub const MAX_NAME: usize = 63;
 const EXECUTE: &str = "EXECUTE";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum SqlEffect {
+pub(super) enum SqlEffect {
     Read,
     /// An insert or an update.
     Change,
@@ -48,6 +48,25 @@ enum SqlEffect {
     SetsSecret,
     /// It runs code that the gate cannot read.
     Opaque,
+}
+
+impl SqlEffect {
+    /// `is_own` says whether all that it reaches is the session's own.
+    pub(super) fn operation(self, new: impl Fn(Verb, ResourceKind) -> Operation, is_own: bool) -> Operation {
+        use ResourceKind::{Database, IamPolicy, Secret};
+        match self {
+            Self::Read => new(Verb::Read, Database),
+            Self::Change => new(Verb::Write, Database).owned(is_own),
+            Self::Migration => new(Verb::Write, Database).at_tier(2).owned(is_own),
+            Self::Deletion => new(Verb::Delete, Database).owned(is_own),
+            Self::Control => new(Verb::Write, IamPolicy),
+            Self::ReadsSecret => {
+                Operation { remedy: "Ask a person to do this outside the session.".into(), ..new(Verb::Read, Secret) }
+            }
+            Self::SetsSecret => new(Verb::Write, Secret),
+            Self::Opaque => new(Verb::Execute, Database).unknown(),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -172,7 +191,19 @@ pub struct Database(pub String);
 impl Database {
     fn operation(&self, operation_name: &str, verb: Verb, kind: ResourceKind, target: &str) -> Operation {
         let slash = if target.is_empty() { "" } else { "/" };
+        // Any other database than the connection's may have another environment.
+        let is_elsewhere = ["CREATE DATABASE", "ALTER DATABASE", "DROP DATABASE"].contains(&operation_name);
+        let database = match target.strip_prefix('"').and_then(|name| name.strip_suffix('"')) {
+            _ if !is_elsewhere || target.is_empty() => self.name(),
+            quoted => quoted.map_or_else(|| target.into(), |name| name.replace("\"\"", "\"")),
+        };
         Operation::new("postgres", operation_name, verb, kind, format!("{}{slash}{target:.500}", self.0))
+            .in_database(&database)
+    }
+
+    pub fn name(&self) -> String {
+        let encoded = self.0.splitn(4, '/').nth(3).unwrap_or_default();
+        percent_encoding::percent_decode_str(encoded).decode_utf8_lossy().into()
     }
 
     pub fn connecting(&self) -> Operation {
@@ -194,26 +225,16 @@ impl Database {
 
     /// Each statement sees the tables that those before it make, since it runs only if they succeed.
     pub fn operations(&self, statements: &[Statement], tables: &mut Tables) -> Vec<Operation> {
-        use ResourceKind::{Database, IamPolicy, Secret};
         let mut operations: Vec<Operation> = Vec::new();
         for statement in statements {
             for SqlAction { effect, operation_name, target, is_contained } in &statement.actions {
-                let operation = |verb, kind| self.operation(operation_name, verb, kind, target);
-                let operation = match effect {
-                    SqlEffect::Read => operation(Verb::Read, Database),
-                    SqlEffect::Change => operation(Verb::Write, Database).owned(tables.is_own(target)),
-                    SqlEffect::Migration => operation(Verb::Write, Database).at_tier(2).owned(tables.is_own(target)),
-                    SqlEffect::Deletion => {
-                        operation(Verb::Delete, Database).owned(*is_contained && tables.is_own(target))
-                    }
-                    SqlEffect::Control => operation(Verb::Write, IamPolicy),
-                    SqlEffect::ReadsSecret => Operation {
-                        remedy: "Ask a person to do this outside the session.".into(),
-                        ..operation(Verb::Read, Secret)
-                    },
-                    SqlEffect::SetsSecret => operation(Verb::Write, Secret),
-                    SqlEffect::Opaque => operation(Verb::Execute, Database).unknown(),
+                let is_own = match effect {
+                    SqlEffect::Change | SqlEffect::Migration => tables.is_own(target),
+                    SqlEffect::Deletion => *is_contained && tables.is_own(target),
+                    _ => false,
                 };
+                let operation =
+                    effect.operation(|verb, kind| self.operation(operation_name, verb, kind, target), is_own);
                 if operations.last() != Some(&operation) {
                     operations.push(operation);
                 }

@@ -12,7 +12,7 @@ const PREPARABLE: &str = "select|values|table|with|insert|update|delete|merge|("
 /// SAVEPOINT is not one: what is set after it is undone with it.
 const INERT: &str = "begin|start|commit|end|rollback|abort|discard|set|reset|deallocate|listen|unlisten";
 /// Migration tools delete rows of these as they go forward.
-const VERSION_TABLES: &str = "alembic_version django_migrations schema_migrations flyway_schema_history
+pub const VERSION_TABLES: &str = "alembic_version django_migrations schema_migrations flyway_schema_history
     _prisma_migrations knex_migrations_lock databasechangeloglock";
 
 pub fn read(tokens: Tokens<'_, '_>, sql: &str) -> Result<Statement, SqlError> {

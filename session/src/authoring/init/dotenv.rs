@@ -1,6 +1,6 @@
 //! The workspace's `.env`: which keys are plainly settings, and which lead to a database on this machine.
 
-use profiles::{DOTENV_FILES, DotenvEntry, HostName, HostPattern, LoginUrl};
+use profiles::{DOTENV_FILES, DotenvEntry, HostName, HostPattern, LoginUrl, Protocol};
 use toml::{Table, toml};
 use workspace::dotenv::{is_a_setting, is_plain};
 
@@ -8,7 +8,13 @@ use super::personal::Personal;
 use crate::context::Context;
 use crate::output::counted;
 
-const USUAL_PORT: u16 = 5432;
+/// How the keys of a database's settings start. With no protocol, its port must tell.
+const KEY_STARTS: [(Option<Protocol>, &[&str]); 4] = [
+    (Some(Protocol::Postgres), &["PG", "POSTGRES_"]),
+    (Some(Protocol::Mysql), &["MYSQL_", "MARIADB_"]),
+    (Some(Protocol::Redis), &["REDIS_"]),
+    (None, &["DB_", "DATABASE_"]),
+];
 const MAX_KEYS_NAMED: usize = 12;
 
 /// `secret` are the masked dotenv files.
@@ -58,30 +64,31 @@ fn add_databases(personal: &mut Personal, entries: &[DotenvEntry]) -> Vec<String
         Some((entry.key.clone(), entry.expanded(entries).filter(|value| !value.is_empty())?))
     };
     let in_url = |entry: &DotenvEntry| {
-        let url = entry.expanded(entries).filter(|url| url.starts_with("postgres") || url.starts_with("postgis"))?;
-        let login = LoginUrl::parse(&url);
+        let url = entry.expanded(entries)?;
+        let (protocol, login) = (Protocol::of_url(&url)?, LoginUrl::parse(&url));
         let place = url.split_once("://")?.1.split(['/', '?']).next()?.rsplit('@').next()?;
         let (host, port) = HostName::with_port(place).ok()?;
-        Some((host, port.unwrap_or(USUAL_PORT), login.map(|_| entry.key.clone())))
+        Some((protocol, host, port.unwrap_or(protocol.usual_port()), login.map(|_| entry.key.clone())))
     };
-    let in_parts = || {
-        let (key, _) = value(&["PGPASSWORD", "POSTGRES_PASSWORD", "DB_PASSWORD", "DATABASE_PASSWORD"])?;
-        let host = value(&["PGHOST", "POSTGRES_HOST", "DB_HOST", "DATABASE_HOST"])
-            .map_or("localhost".into(), |(_, host)| host);
-        let port =
-            value(&["PGPORT", "POSTGRES_PORT", "DB_PORT", "DATABASE_PORT"]).and_then(|(_, port)| port.parse().ok());
-        let port = port
-            .or(key.starts_with('P').then_some(USUAL_PORT))
-            .filter(|port| key.starts_with('P') || *port == USUAL_PORT)?;
-        Some((host.parse().ok()?, port, Some(key)))
+    let in_parts = |(protocol, starts): (Option<Protocol>, &[&str])| {
+        let named = |end: &str| {
+            let keys = Vec::from_iter(starts.iter().map(|start| format!("{start}{end}")));
+            value(&Vec::from_iter(keys.iter().map(String::as_str)))
+        };
+        let (key, _) = named("PASSWORD")?;
+        let host = named("HOST").map_or("localhost".into(), |(_, host)| host);
+        let port = named("PORT").and_then(|(_, port)| port.parse().ok());
+        let protocol = protocol.or_else(|| Protocol::usual_on(port?).filter(|protocol| protocol.is_database()))?;
+        Some((protocol, host.parse().ok()?, port.unwrap_or(protocol.usual_port()), Some(key)))
     };
     let mut brokered = Vec::new();
-    for (_, port, key) in entries.iter().filter_map(in_url).chain(in_parts()).filter(|(host, ..)| host.is_loopback()) {
+    let found = entries.iter().filter_map(in_url).chain(KEY_STARTS.into_iter().filter_map(in_parts));
+    for (protocol, _, port, key) in found.filter(|(_, host, ..)| host.is_loopback()) {
         let Ok(pattern) = format!("localhost:{port}").parse::<HostPattern>() else { continue };
         if personal.has_host(&pattern) {
             continue;
         }
-        let mut settings: Table = toml! { protocol = "postgres" access = "write" environment = "local" };
+        let mut settings: Table = toml! { protocol = (protocol.name()) access = "write" environment = "local" };
         if let Some(key) = &key {
             let credential = toml! { kind = "static" from = { dotenv = (key.as_str()) } optional = true };
             settings
@@ -89,7 +96,8 @@ fn add_databases(personal: &mut Personal, entries: &[DotenvEntry]) -> Vec<String
         }
         let login = key.as_ref().map(|key| format!(", with the login in {key}")).unwrap_or_default();
         personal.add_host(&pattern, settings);
-        personal.can(format!("use PostgreSQL at {pattern}{login}. It cannot delete data that it did not make"));
+        personal
+            .can(format!("use {} at {pattern}{login}. It cannot delete data that it did not make", protocol.title()));
         brokered.extend(key);
     }
     brokered

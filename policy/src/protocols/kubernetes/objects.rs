@@ -1,0 +1,107 @@
+//! Asks the API server what an object is now, and what a write would make of it.
+//!
+//! A write may be JSON, YAML, protobuf or one of four kinds of patch. The server's own dry run reads them all.
+
+use http::Method;
+use serde_json::Value;
+
+use super::request_info::RequestInfo;
+use crate::protocols::{Lookup, LookupReply, RequiredInput, Subject};
+
+/// Those that a container has anyway, by the baseline standard of pod security.
+const USUAL_CAPABILITIES: &str =
+    "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
+/// In characters.
+const MAX_DIFF: usize = 60_000;
+
+/// Null if it is absent, or cannot be read.
+pub fn current(subject: &Subject<'_>, info: &RequestInfo) -> Result<Value, RequiredInput> {
+    Ok(subject.ask(Lookup::get(info.object_path()))?.json())
+}
+
+/// Null if the server gave no answer.
+pub fn written(subject: &Subject<'_>, info: &RequestInfo) -> Result<Value, RequiredInput> {
+    let is_whole = matches!(info.verb, "create" | "update") && subject.header("content-type")? == "application/json";
+    if let Some(object) = crate::strict_json::parse(subject.body()?).ok().filter(|_| is_whole) {
+        return Ok(object);
+    }
+    match dry_run(subject)? {
+        // The request itself would get the same, unless the cluster changed meanwhile. So it is not sent.
+        LookupReply { status: status @ 400.., body, .. } => {
+            Err(RequiredInput::Rejection { status: *status, body: body.clone() })
+        }
+        reply => Ok(object_in(reply)),
+    }
+}
+
+/// Whether its result depends on what the object holds when it is sent, and so may not be that of its dry run.
+pub fn copies_fields(subject: &Subject<'_>) -> Result<bool, RequiredInput> {
+    if !subject.header("content-type")?.to_lowercase().contains("json-patch") {
+        return Ok(false);
+    }
+    let is_plain = |step: &Value| ["add", "replace", "remove", "test"].iter().any(|op| step["op"] == *op);
+    Ok(!subject.json()?.as_array().is_some_and(|steps| steps.iter().all(is_plain)))
+}
+
+fn dry_run<'s>(subject: &'s Subject<'_>) -> Result<&'s LookupReply, RequiredInput> {
+    let separator = if subject.http.query.is_some() { '&' } else { '?' };
+    subject.ask(Lookup {
+        method: Method::from_bytes(subject.http.method.as_bytes()).map_err(crate::protocols::malformed)?,
+        target: format!("{}{separator}dryRun=All", subject.target()),
+        headers: vec![("accept", "application/json".into()), ("content-type", subject.header("content-type")?.into())],
+        body: subject.body()?.into(),
+    })
+}
+
+fn object_in(reply: &LookupReply) -> Value {
+    serde_json::from_slice(&reply.body).ok().filter(|_| (200..300).contains(&reply.status)).unwrap_or_default()
+}
+
+/// The first setting, at any depth, that gives a pod power over its node.
+pub fn privilege(object: &Value) -> Option<&str> {
+    let mut pending = Vec::from_iter(object.as_object()?.iter().filter(|(name, _)| *name != "status"));
+    while let Some((name, value)) = pending.pop() {
+        let is_unusual =
+            |added: &Value| !crate::protocols::contains_word(USUAL_CAPABILITIES, added.as_str().unwrap_or("ALL"));
+        let is_one = match name.as_str() {
+            "privileged" | "hostNetwork" | "hostPID" | "hostIPC" | "hostProcess" => *value == true,
+            "hostPath" => !value.is_null(),
+            "hostPort" => value.as_u64().is_some_and(|port| port > 0),
+            "procMount" => *value == "Unmasked",
+            "seccompProfile" | "appArmorProfile" => value["type"] == "Unconfined",
+            "capabilities" => value["add"].as_array().is_some_and(|added| added.iter().any(is_unusual)),
+            _ => name.starts_with("container.apparmor.security.") && *value == "unconfined",
+        };
+        if is_one {
+            return Some(name);
+        }
+        let inner = value.as_array().into_iter().flatten().chain([value]).filter_map(Value::as_object);
+        pending.extend(inner.flatten());
+    }
+    None
+}
+
+/// For a reviewer: what the server says would change. With the version that this rests on.
+pub fn evidence(subject: &Subject<'_>, info: &RequestInfo) -> Result<(String, String), RequiredInput> {
+    let before = if info.name.is_empty() { Value::Null } else { current(subject, info)? };
+    let version = before["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
+    let after = match info.deletes() {
+        true => Value::Null,
+        false => match dry_run(subject)? {
+            reply @ LookupReply { status: 200..300, .. } => object_in(reply),
+            LookupReply { status, body, .. } => {
+                let reason = serde_json::from_slice::<Value>(body).unwrap_or_default();
+                let reason = reason["message"].as_str().unwrap_or_default();
+                return Ok((format!("The server refused a dry run, with status {status}: {reason}"), version));
+            }
+        },
+    };
+    let [before, after] = [before, after].map(|mut object| {
+        object.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
+        if object.is_null() { String::new() } else { format!("{object:#}\n") }
+    });
+    let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&before, &after);
+    let title = if info.deletes() { "It deletes" } else { "The server's dry run" };
+    let basis = if version.is_empty() { String::new() } else { format!(", at resourceVersion {version}") };
+    Ok((format!("{title}{basis}:\n{:.MAX_DIFF$}", diff.unified_diff().to_string()), version))
+}
