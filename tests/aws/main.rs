@@ -7,6 +7,7 @@ mod sigv4;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod clients;
 mod demo;
 mod identity;
 mod minio;

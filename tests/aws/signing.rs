@@ -57,7 +57,7 @@ fn a_form_that_cannot_be_signed_again_is_refused_by_name() {
     let mock = Mock::start();
     mock.inside("algorithm=AWS4-ECDSA-P256-SHA256; call https://store.test/a").fails("SigV4a");
     let put = |form| mock.inside(&format!("call -H 'x-amz-content-sha256: {form}' -X PUT -d x https://store.test/a"));
-    put("STREAMING-AWS4-HMAC-SHA256-PAYLOAD").fails("turn payload signing off");
+    put("STREAMING-AWS4-HMAC-SHA256-EVENTS").fails("a stream of events");
     assert_eq!(mock.store.connections(), 0);
     put("STREAMING-UNSIGNED-PAYLOAD-TRAILER").succeeds();
 }
@@ -105,7 +105,7 @@ fn operations_that_return_credentials_count_as_reading_a_secret() {
         "aws ecr get-login-password",
         "service=sts; call 'https://store.test/?Action=AssumeRole'",
         "service=s3; call -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' -d Action=AssumeRole https://store.test/",
-        "service=s3express; call 'https://store.test/?session'",
+        "service=s3; call 'https://store.test/?session'",
     ] {
         mock.inside(script).fails("read-secret");
         assert_eq!(mock.machine.verdicts(), ["deny read-secret"], "{script}");

@@ -43,7 +43,7 @@ fn a_bad_profile_names_its_line_and_runs_nothing() {
         ("extends = ['defualt']", 1, "Did you mean the built-in `default`?"),
         ("[policy]\nfiles = ['absent.cedar']", 2, "cannot read the rules"),
         ("[credentials.c]\nkind = 'asw'", 2, "unknown value `asw`"),
-        (aws, 1, "`allow` is missing"),
+        (aws, 1, "a role needs `allow`"),
         (&format!("{aws}{allow}tll = '1h'"), 5, "Did you mean `ttl`?"),
         (&format!("{aws}{allow}ttl = '5m'"), 5, "15 minutes to 12 hours"),
         (&format!("{aws}{allow}endpoint = 'http://sts.test'"), 5, "loopback only"),

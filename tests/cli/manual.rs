@@ -31,6 +31,10 @@ fn each_profile_and_rule_is_valid() {
     let machine = Machine::new();
     machine.write("../example/company.pem", TestCa::new().pem);
     machine.write("../example/base.toml", "");
+    let kubeconfig = "contexts: [{name: staging, context: {cluster: a, user: a}}]
+users: [{name: a, user: {token: fake-value}}]
+clusters: [{name: a, cluster: {server: 'https://k8s.example.com:6443'}}]";
+    machine.write("../.kube/config", kubeconfig);
     machine.write(".env", "STRIPE_KEY=fake-value\nDATABASE_URL=postgres://app:fake-value@localhost/shop");
     machine.outside("mkdir ../datasets ../out ../keys; openssl genrsa -out ../keys/agent-app.pem");
     // ssh-keygen refuses a user that has no account, as the tests' own may.

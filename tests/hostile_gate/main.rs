@@ -101,6 +101,8 @@ fn it_gets_no_long_lived_key() {
     is_not_permitted(scene.ask::<Value>(&GateRequest::Credential { permit: PermitId(1) }));
     let permit = scene.authorize(request("GET", "other.test", "/"), OnReview::Return).unwrap().id;
     is_not_permitted(scene.ask::<Value>(&GateRequest::Credential { permit }));
+    let (host, message) = ("api.test".parse().unwrap(), ipc::Base64(vec![1, 0, 0, 2, 3, 3]));
+    is_not_permitted(scene.ask::<Value>(&GateRequest::SignHandshake { host, port: 443, scheme: 0x0403, message }));
 
     let fetch = git::fetching(&"git.test/dev/web".parse().unwrap());
     let call = ipc::NetworkCall { operations: vec![fetch], ..connection("git.test", 22) };

@@ -40,6 +40,8 @@ pub struct Machine {
     pub home: PathBuf,
     pub workspace: PathBuf,
     pub state: PathBuf,
+    /// Its programs are found before the system's.
+    pub preferred: Option<PathBuf>,
     uid: Option<u32>,
 }
 
@@ -58,11 +60,23 @@ impl Machine {
         let root = tempfile::Builder::new().prefix("stockade-test-").tempdir().unwrap();
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
         let home = root.path().canonicalize().unwrap().join("home");
-        let machine =
-            Self { workspace: home.join("project"), state: home.join(".local/state/stockade"), home, root, uid };
+        let machine = Self {
+            workspace: home.join("project"),
+            state: home.join(".local/state/stockade"),
+            home,
+            root,
+            preferred: None,
+            uid,
+        };
         machine.give(machine.root.path());
         machine.folder(&machine.workspace);
         machine
+    }
+
+    /// The system's own kubectl may be too old, or a wrapper.
+    pub fn with_kubectl() -> Self {
+        let tools = env::var_os("STOCKADE_TEST_TOOLS").expect("scripts/test installs kubectl");
+        Self { preferred: env::split_paths(&tools).find(|folder| folder.join("kubectl").exists()), ..Self::new() }
     }
 
     /// Whether Stockade is started by root.
@@ -105,8 +119,9 @@ impl Machine {
     /// A program on the host, in the workspace.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let tools = env::var("STOCKADE_TEST_TOOLS").map(|folder| format!(":{folder}")).unwrap_or_default();
+        let preferred = self.preferred.as_ref().map(|folder| format!("{}:", folder.display())).unwrap_or_default();
         let mut command = Command::new(program);
-        command.env_clear().env("PATH", format!("/usr/local/bin:/usr/bin:/bin{tools}"));
+        command.env_clear().env("PATH", format!("{preferred}/usr/local/bin:/usr/bin:/bin{tools}"));
         command.env("HOME", &self.home).env("LANG", "C.UTF-8").current_dir(&self.workspace).stdin(Stdio::null());
         if let Some(uid) = self.uid {
             command.uid(uid).gid(uid);

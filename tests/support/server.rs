@@ -75,6 +75,13 @@ impl TestCa {
         (params.signed_by(&key, &self.issuer).unwrap(), key)
     }
 
+    pub fn issue_client(&self, user: &str, group: &str) -> (rcgen::Certificate, KeyPair) {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.distinguished_name.push(DnType::CommonName, user);
+        params.distinguished_name.push(DnType::OrganizationName, group);
+        (params.signed_by(&key, &self.issuer).unwrap(), key)
+    }
+
     pub fn tls(&self, names: &[&str]) -> ServerConfig {
         Self::presenting(&self.issue(names))
     }
