@@ -1,7 +1,9 @@
 //! One target for each parser that reads a sandbox's bytes. None may panic, hang or grow without bound.
 
+mod databases;
 mod docker;
 mod git;
+mod plan;
 mod postgres;
 mod repository;
 mod requests;
@@ -29,6 +31,10 @@ pub const TARGETS: &[FuzzTarget] = &[
     FuzzTarget { name: "ssh", run: ssh::command, seeds: ssh::commands },
     FuzzTarget { name: "docker", run: docker::read, seeds: docker::seeds },
     FuzzTarget { name: "sql", run: read_sql, seeds: statements },
+    FuzzTarget { name: "mysql-sql", run: databases::mysql_sql, seeds: databases::mysql_statements },
+    FuzzTarget { name: "mysql", run: databases::mysql_packet, seeds: databases::mysql_packets },
+    FuzzTarget { name: "redis", run: databases::redis, seeds: databases::redis_commands },
+    FuzzTarget { name: "plan", run: plan::read, seeds: plan::seeds },
     FuzzTarget { name: "postgres-state", run: postgres::converse, seeds: postgres::seeds },
     FuzzTarget {
         name: "postgres",

@@ -1,4 +1,4 @@
-//! An HTTP request to a forge, to AWS or to an MCP server.
+//! An HTTP request to a forge, a cloud, a cluster, a registry or an MCP server.
 //!
 //! The input is a method, a host and a target on one line, then headers, a blank line, the body, a NUL, and what
 //! the server answers to each of the gate's reads.
@@ -11,7 +11,10 @@ use profiles::Profile;
 use serde_json::json;
 
 static PROFILE: LazyLock<Profile> = LazyLock::new(|| {
-    let hosts = json!({"forge.test": {}, "mcp.test": {"protocol": "mcp"}, "aws.test": {"environment": "staging", "credential": "c"}});
+    let hosts = json!({
+        "forge.test": {}, "mcp.test": {"protocol": "mcp"}, "aws.test": {"environment": "staging", "credential": "c"},
+        "k8s.test": {"protocol": "kubernetes", "namespaces": ["a"]},
+    });
     let profile =
         json!({"hosts": hosts, "git": {"protected": ["main"]}, "files": {"guarded": ["guarded/"], "secret": [".env"]}});
     serde_json::from_value(profile).expect("it is a profile")
@@ -55,7 +58,9 @@ fn count_operations(text: &str) -> Option<usize> {
             http,
             headers: &headers,
             body: Some(body.as_bytes()),
+            body_start: None,
             answers: &answers,
+            is_for_review: true,
             registered_tools: Some(&[("old".into(), json!(null))].into()),
             bounds: bounds(),
             memory: &crate::Blank,
@@ -93,6 +98,18 @@ content-type: application/json
         format!("POST aws.test /\n{}\nx-amz-target: D.ExecuteStatement\n\n{{\"Statement\":\"select\"}}", signed("dynamodb")),
         format!("POST aws.test /1/functions/f/policy\n{}\n\n", signed("lambda")),
         "POST mcp.test /rpc\n\n{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}".into(),
+        r#"PATCH k8s.test /apis/apps/v1/namespaces/a/deployments/d?dryRun=None
+content-type: application/json-patch+json
+
+[{"op":"add"}]"#.to_owned() + "\0{\"spec\":{\"capabilities\":{\"add\":[\"KILL\"]}}}",
+        "GET k8s.test /api/v1/namespaces/a/secrets?labelSelector=owner%3Dhelm&watch=1\n\n".into(),
+        "POST storage.googleapis.test /batch/storage/v1\n\n--b\n\nPOST /storage/v1/b/b/o/o HTTP/1.1\nx-http-method-override: PATCH\n\n{}\n--b--".into(),
+        "POST storage.googleapis.test /upload/storage/v1/b/b/o?uploadType=multipart\ncontent-type: multipart/related; boundary=b\n\n--b\na: b\n\n{\"acl\":[1]}\n--b".into(),
+        "POST pubsub.googleapis.test /google.pubsub.v1.Publisher/DeleteTopic\ncontent-type: application/grpc\n\n".into(),
+        "POST bigquery.googleapis.test /bigquery/v2/projects/p/queries\n\n{\"query\":\"select 1\"}".into(),
+        "POST management.azure.test /batch\n\n{\"requests\":[{\"httpMethod\":\"PUT\",\"url\":\"/subscriptions/s/providers/p/deployments/d\",\"content\":{}}]}".into(),
+        "PUT a.blob.core.windows.test /c/b?comp=lease\nx-ms-lease-action: acquire\n\n".into(),
+        "PUT registry.test /v2/a/manifests/1\n\n{}\0[]".into(),
         "POST mcp.test /orders\n\n{\"amount\":1}".into(),
         format!("POST mcp.test /mcp\ncontent-type: application/json\n\n{{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"tools/call\",\"params\":{{\"name\":\"old\",\"arguments\":{{}}}}}}\0{tools}"),
     ]
