@@ -142,7 +142,18 @@ fn check_protocol(pattern: &HostPattern, host: &Host, profile: &Profile) -> KeyC
     }
     check_cluster(host, credential)?;
     require(host.is_database() || host.databases.is_empty(), "databases", ProfileConflict::DatabasesWithoutProtocol)?;
+    require(
+        host.databases.keys().all(|name| !name.contains(['[', '?', '\\', '%'])),
+        "databases",
+        ProfileConflict::DatabasePattern,
+    )?;
     let Some(protocol) = host.protocol.filter(|protocol| protocol.is_database()) else { return Ok(()) };
+    let is_number = |name: &String| name.bytes().all(|byte| byte.is_ascii_digit() || byte == b'*');
+    require(
+        protocol != Protocol::Redis || host.databases.keys().all(is_number),
+        "databases",
+        ProfileConflict::RedisDatabase,
+    )?;
     let without_port = ProfileConflict::DatabaseWithoutPort { host: pattern.name.clone(), port: protocol.usual_port() };
     require(pattern.port.is_some(), "protocol", without_port)?;
     require(host.environment != Environment::Unspecified, "protocol", ProfileConflict::DatabaseWithoutEnvironment)?;
@@ -261,6 +272,10 @@ enum ProfileConflict {
     DatabaseWithoutPort { host: HostName, port: u16 },
     #[error("only a database has `databases`\nSay protocol = \"postgres\", \"mysql\" or \"redis\" too.")]
     DatabasesWithoutProtocol,
+    #[error("a database's name has a [, a ?, a % or a backslash\nUse only * as a wildcard.")]
+    DatabasePattern,
+    #[error("a database of Redis is a number\nWrite it like {{ 15 = \"test\" }}.")]
+    RedisDatabase,
     #[error("this is only for a cluster\nSay protocol = \"kubernetes\" too.")]
     OnlyForCluster,
     #[error("a cluster that may be written needs its `environment`\nSay local, test, staging or production.")]

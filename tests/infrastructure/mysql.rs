@@ -41,7 +41,22 @@ const IN_STAGING: &[(&str, &str)] = &[
     ("unknown-write", "EXECUTE hidden"),
     ("unread-statement", "SELECT 'open"),
     ("unread-statement", "SELECT 1 /* open"),
-    (ALLOWED, "DROP TABLE still_mine"),
+    ("unread-statement", "SET @@session.'sql_mod\\e' = 'NO_BACKSLASH_ESCAPES'"),
+    (ALLOWED, "CREATE DATABASE made; DROP TABLE IF EXISTS made.absent; CREATE DEFINER = `admin`@`%` VIEW made.v AS SELECT * FROM users"),
+    ("delete-data", "DELETE FROM made.v"),
+    ("change-controls", "CREATE DEFINER = guest@`%` VIEW made.w AS SELECT 1"),
+    (ALLOWED, "DROP DATABASE made; CREATE DATABASE kept; RENAME TABLE test_app.users TO kept.users; FLUSH TABLES"),
+    ("delete-data", "DROP DATABASE kept"),
+    ("delete-data", "TRUNCATE event"),
+    ("delete-data", "ALTER TABLE users DROP period"),
+    ("unknown-write", "CREATE VIEW schema_migrations AS SELECT * FROM users"),
+    ("unknown-write", "CREATE FUNCTION f() RETURNS int BEGIN SET GLOBAL max_connections = 7; RETURN 1; END"),
+    (ALLOWED, "CREATE FUNCTION g(password text) RETURNS text CHARSET utf8mb4 DETERMINISTIC RETURN 'a'"),
+    (ALLOWED, "CREATE TEMPORARY TABLE users (id int); DELETE FROM users"),
+    ("delete-data", "CREATE OR REPLACE TABLE users (id int)"),
+    (ALLOWED, "DROP TABLE users; USE mysql"),
+    ("read-secret", "SELECT * FROM .user"),
+    (ALLOWED, "DROP TABLE app.still_mine"),
 ];
 
 const REFUSED: &str = "irreversible-in-production";
@@ -79,6 +94,13 @@ database.ping()
 database.cmd_reset_connection()
 database.cursor().execute('DROP TABLE files')";
 
+const PREPARED_EARLIER: &str = "
+import mysql.connector
+database = mysql.connector.connect(host='db.test', user='admin', database='test_app', autocommit=True, use_pure=True)
+begin = database.cmd_stmt_prepare(b'START TRANSACTION READ WRITE')
+database.cmd_init_db('app')
+database.cmd_stmt_execute(begin['statement_id'])";
+
 fn each_statement_has_its_verdict(flavour: Flavour) -> Database {
     let database = Database::start(flavour, "staging");
     let (machine, before) = (&database.machine, database.state());
@@ -106,7 +128,7 @@ fn mariadb_has_a_verdict_for_each_statement() {
         ("delete-data", "/*M!100000 DELETE FROM users */"),
         ("delete-data", "SET STATEMENT max_statement_time = 1 FOR DELETE FROM users"),
         ("delete-data", "ANALYZE DELETE FROM users"),
-        ("delete-data", "CREATE OR REPLACE TABLE users (id int)"),
+        ("delete-data", "CREATE OR REPLACE SEQUENCE users"),
         ("unknown-write", "EXECUTE IMMEDIATE 'DELETE FROM users'"),
     ]);
     inside(&database.machine, "mariadb-dump -h db.test -u admin app").succeeds().says("(3,'c')");
@@ -116,6 +138,7 @@ fn mariadb_has_a_verdict_for_each_statement() {
 fn mysql_has_a_verdict_for_each_statement_and_each_form_of_its_login_works() {
     let database = each_statement_has_its_verdict(Flavour::Mysql);
     let (machine, port) = (&database.machine, database.port);
+    database.sql("SELECT * FROM absent").fails("doesn't exist").never_says("refused");
     let host = format!("[hosts.'localhost:{port}']\nprotocol = 'mysql'\nenvironment = 'local'\n");
     let query = |flags: &str| format!("mysql -h 127.0.0.1 -P {port} -u admin {flags} -Ne 'SELECT CURRENT_USER()'");
     // With its cache empty, the server asks for the password itself.
@@ -154,11 +177,22 @@ def downgrade():
     let before = database.state();
     let in_test = |sql: &str| inside(machine, &format!("mariadb -h db.test -u admin test_app -e '{sql}'"));
     in_test("DROP TABLE users; CREATE TABLE users (id int); INSERT INTO users SELECT id FROM app.users").succeeds();
-    for sql in
-        ["DELETE FROM app.users", "USE app; DELETE FROM users", "SELECT app.wipe()", "RENAME TABLE app.users TO moved"]
-    {
+    for sql in [
+        "DELETE FROM app.users",
+        "USE app; DELETE FROM users",
+        "SELECT app.wipe()",
+        "INSERT INTO users VALUES (app.wipe())",
+        "RENAME TABLE app.users TO moved",
+        "DELETE returning FROM app.users AS returning",
+        "SET STATEMENT max_statement_time = 0 FOR UPDATE app.users SET id = id + 9",
+    ] {
         in_test(sql).fails(&format!("Rule: {REFUSED}"));
     }
+    for sql in ["SELECT app.wipe()", "CREATE VIEW test_app.v AS SELECT * FROM app.users"] {
+        inside(machine, &format!("mariadb -h db.test -u admin -e '{sql}'")).fails(&format!("Rule: {REFUSED}"));
+    }
+    machine.write("prepared.py", PREPARED_EARLIER);
+    inside(machine, "driver-python prepared.py").fails("the connection is read-only now");
     assert_eq!(database.state(), before);
 }
 

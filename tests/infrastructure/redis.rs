@@ -67,14 +67,15 @@ impl Redis {
 #[test]
 fn each_command_has_its_verdict_and_the_password_stays_outside() {
     let redis = Redis::start("staging");
+    redis.as_owner("SET counter 1");
     #[rustfmt::skip]
     let run = redis.check(&[
-        (ALLOWED, "GET theirs"), (ALLOWED, "INCR theirs"), (ALLOWED, "CONFIG GET maxmemory"), (ALLOWED, "AUTH anything"),
+        (ALLOWED, "GET theirs"), (ALLOWED, "INCR counter"), (ALLOWED, "EXPIRE counter 0"), (ALLOWED, "CONFIG GET maxmemory"), (ALLOWED, "AUTH anything"),
         (ALLOWED, "SET mine 1"), (ALLOWED, "EXPIRE mine 100"), (ALLOWED, "DEL mine"),
         (ALLOWED, "RPUSH queue a"), (ALLOWED, "LPOP queue"),
         ("delete-data", "DEL theirs"), ("delete-data", "uNlInK mine theirs"), ("delete-data", "GETDEL theirs"),
         ("delete-data", "EXPIRE theirs 0"), ("delete-data", "RENAME theirs other"),
-        ("delete-data", "FLUSHDB"), ("delete-data", "FLUSHALL"), ("delete-data", "SWAPDB 0 1"),
+        ("delete-data", "GETEX theirs PXAT 1"), ("delete-data", "FLUSHDB"), ("delete-data", "FLUSHALL"), ("delete-data", "SWAPDB 0 1"),
         ("read-secret", "CONFIG GET requirepass"), ("read-secret", "CONFIG GET '*'"), ("read-secret", "ACL LIST"),
         ("write-secret", "CONFIG SET requirepass other"),
         ("change-controls", "CONFIG SET maxmemory 1"), ("change-controls", "ACL SETUSER guest on"),
@@ -83,7 +84,7 @@ fn each_command_has_its_verdict_and_the_password_stays_outside() {
     run.never_says(PASSWORD);
     assert_eq!(
         [redis.as_owner("KEYS *"), redis.as_owner("GET theirs"), redis.as_owner("TTL theirs")],
-        ["theirs", "2", "-1"]
+        ["theirs", "1", "-1"]
     );
 }
 
@@ -102,6 +103,9 @@ fn each_database_has_its_own_environment() {
     for start in ["SELECT 99", "MULTI\\nSELECT 1\\nDISCARD"] {
         inside(&redis.machine, &after(start)).says(refused);
     }
+    let copies = r#"printf 'SET a 1\nCOPY a b\nCOPY a c DB 0\nCOPY a d "DB\\x00" 0\nPUBLISH news a\nFLUSHDB\n'"#;
+    let run = inside(&redis.machine, &format!("{copies} | redis-cli -p {} -n 1", redis.port));
+    assert_eq!((run.stdout.matches(refused).count(), redis.as_owner("DBSIZE")), (3, "1".into()));
     assert_eq!([redis.as_owner("GET theirs"), redis.as_owner("-n 1 DBSIZE")], ["1", "0"]);
 }
 
@@ -124,7 +128,7 @@ for protocol in 2, 3:
     assert listener.get_message(timeout=60)['data'] == b'hello'
     cache.set('large', b'\\r\\n' * 3_000_000)
     assert cache.getdel('large') == b'\\r\\n' * 3_000_000";
-    redis.python(program).succeeds();
+    redis.python(program).succeeds().never_says("pending");
     assert_eq!(redis.as_owner("KEYS *"), "theirs");
 }
 
@@ -138,7 +142,7 @@ def reply_to(data):
         return connection.recv(4096)
 assert reply_to(b'PING\r\n') == b'+PONG\r\n'
 assert b'delete-data' in reply_to(b'flushall\n')
-for data in [b'*1\r\n$999999999999\r\n', b'*1\r\n:1\r\n', b'*1\r\n$3\r\nFLUSHALL\r\n', b'"\\x66lushall"\r\n', b'a' * 100_000]:
+for data in [b'*3\r\n$6\r\nCONFIG\r\n$3\r\nGET\r\n$13\r\nrequirepass\x001\r\n', b'*1\r\n$999999999999\r\n', b'*1\r\n:1\r\n', b'*1\r\n$3\r\nFLUSHALL\r\n', b'"\\x66lushall"\r\n', b'a' * 100_000]:
     assert b'malformed-request' in reply_to(data), data[:40]"#;
     redis.python(program).succeeds();
     assert_eq!(redis.as_owner("GET theirs"), "1");

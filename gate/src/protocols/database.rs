@@ -42,8 +42,8 @@ impl ServerTls {
 /// The operations that were allowed and logged on one connection, and are not logged again.
 pub struct Repeats {
     may_repeat: fn(&Operation) -> bool,
-    /// By name and resource.
-    allowed: HashSet<(String, String)>,
+    /// By name, resource and the database that gives the environment.
+    allowed: HashSet<(String, String, Option<String>)>,
     rules_version: u64,
 }
 
@@ -66,15 +66,20 @@ impl Repeats {
                 self.allowed.clear();
             }
         }
-        call.operations
-            .iter()
-            .all(|operation| self.allowed.contains(&(operation.name.clone(), operation.action.resource.clone())))
+        call.operations.iter().all(|operation| {
+            self.allowed.contains(&(
+                operation.name.clone(),
+                operation.action.resource.clone(),
+                operation.database.clone(),
+            ))
+        })
     }
 
     pub fn remember(&mut self, call: Call<'_>, permitted: &Permitted<()>) {
         if permitted.approval().is_none() && self.allowed.len() < MAX_REPEATS_KNOWN {
             let repeatable = call.operations.into_iter().filter(self.may_repeat);
-            self.allowed.extend(repeatable.map(|operation| (operation.name, operation.action.resource)));
+            self.allowed
+                .extend(repeatable.map(|operation| (operation.name, operation.action.resource, operation.database)));
         }
     }
 }

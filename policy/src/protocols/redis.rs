@@ -3,11 +3,14 @@
 use profiles::{Environment, Host, ResourceKind};
 
 use super::class::Class;
+use super::contains_word;
 use super::tables::{self, Row};
 use crate::{Operation, OperationFinding};
 
 /// After these the gate could not tell which reply is whose, or which database the connection is in.
 const UNFOLLOWED: [&str; 4] = ["client|reply", "reset", "replconf", "script|debug"];
+/// They have the server dial a host of the client's choice.
+const DIALLING: &str = "migrate replicaof slaveof";
 /// Settings that hold a password.
 const SECRET_SETTINGS: [&str; 5] =
     ["requirepass", "masterauth", "primaryauth", "tls-key-file-pass", "tls-client-key-file-pass"];
@@ -58,6 +61,27 @@ impl<'a> Command<'a> {
         self.class() == Class::Delete
     }
 
+    /// It only gives its keys a life.
+    pub fn expires(&self) -> bool {
+        contains_word("expire pexpire expireat pexpireat getex", &self.name)
+    }
+
+    /// The server compares names only as far as a NUL, so one with a NUL could be any.
+    fn is_obscure(&self) -> bool {
+        let names = match self.name.split_once('|') {
+            Some(("config" | "acl", _)) => usize::MAX,
+            None if self.name == "hello" => usize::MAX,
+            Some(_) => 2,
+            None => 1,
+        };
+        self.words.iter().take(names).any(|word| word.contains(&0))
+    }
+
+    fn has_option(&self, from: usize, names: &str) -> bool {
+        let options = self.words.iter().skip(from).filter_map(|word| word.split(|byte| *byte == 0).next());
+        options.filter_map(|option| str::from_utf8(option).ok()).any(|option| contains_word(names, option))
+    }
+
     fn class(&self) -> Class {
         let arguments = || self.words.iter().skip(2);
         let is_secret = |pattern: &&[u8]| {
@@ -73,6 +97,7 @@ impl<'a> Command<'a> {
             "acl|setuser" if arguments().any(|rule| rule.first().is_some_and(|first| b">#".contains(first))) => {
                 Class::SetSecret
             }
+            "getex" | "hgetex" if self.has_option(2, "ex px exat pxat") => Class::Delete,
             _ => self.row.map_or(Class::Unknown, |row| row.class),
         }
     }
@@ -98,8 +123,14 @@ impl Database<'_> {
     /// With `names_key`, its resource has its first key. `is_own` says that each of its keys is the session's own.
     pub fn operation(&self, command: &Command<'_>, names_key: bool, is_own: bool) -> Operation {
         let name = command.name.replace('|', " ").to_uppercase();
-        if UNFOLLOWED.contains(&command.name.as_str()) {
-            let remedy = "The gate cannot follow a connection after this command. Do without it, or connect again.";
+        let fault = match () {
+            () if command.is_obscure() => Some("A name in it has a NUL. Send it without that."),
+            () if UNFOLLOWED.contains(&command.name.as_str()) => {
+                Some("The gate cannot follow a connection after this command. Do without it, or connect again.")
+            }
+            () => None,
+        };
+        if let Some(remedy) = fault {
             return self
                 .classed(Class::Execute, &name, None)
                 .at_tier(2)
@@ -109,11 +140,19 @@ impl Database<'_> {
         let class = command.class();
         let strictest = self.host.databases.values().fold(self.host.environment, |one, other| one.stricter(*other));
         let is_wide = (Class::Execute..Class::Delete).contains(&class)
-            || ["flushall", "swapdb", "replicaof", "slaveof", "trimslots", "move"].contains(&command.name.as_str())
-            || (command.name == "copy" && command.words.iter().skip(3).any(|word| word.eq_ignore_ascii_case(b"db")));
-        let class = if class == Class::Execute && strictest != Environment::Test { Class::Unknown } else { class };
+            || contains_word(DIALLING, &command.name)
+            || contains_word("flushall swapdb trimslots move publish spublish", &command.name)
+            || (command.name == "copy" && command.has_option(3, "db"));
+        let class = match (class, strictest) {
+            (_, Environment::Test) if contains_word(DIALLING, &command.name) => Class::Unknown,
+            (Class::Execute, Environment::Test) => class,
+            (Class::Execute, _) => Class::Unknown,
+            _ => class,
+        };
         let key = command.keys().next().filter(|_| names_key || class > Class::Write);
-        let operation = self.classed(class, &name, key).owned(is_own && class == Class::Delete && key.is_some());
+        let operation = self
+            .classed(class, &name, key)
+            .owned(is_own && class == Class::Delete && key.is_some() && !contains_word(DIALLING, &command.name));
         if !is_wide || strictest == self.environment() {
             return operation;
         }

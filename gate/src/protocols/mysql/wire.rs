@@ -102,8 +102,8 @@ fn number(bytes: &mut &[u8]) -> Option<u64> {
 
 /// Takes a string that follows its length off the front. NULL is an empty one.
 pub fn counted<'b>(bytes: &mut &'b [u8]) -> Option<&'b [u8]> {
-    let length = number(bytes).map(|length| if length == 0xfb { 0 } else { length })?;
-    bytes.split_off(..usize::try_from(length).ok()?)
+    let (is_null, length) = (bytes.first() == Some(&0xfb), number(bytes)?);
+    bytes.split_off(..if is_null { 0 } else { usize::try_from(length).ok()? })
 }
 
 fn with_length(bytes: &[u8]) -> Vec<u8> {

@@ -173,7 +173,8 @@ impl RedisSession<'_> {
         Ok(())
     }
 
-    /// The next command is judged in the database that the server has really gone to.
+    /// The next command is judged in the database that the server has really gone to. Within MULTI the marker spoils the
+    /// transaction, which must be so: the server would choose the database only later, or never.
     async fn select(&mut self, number: &[u8], server: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
         let Some(number) = str::from_utf8(number).ok().and_then(|number| number.parse::<u32>().ok()) else {
             return self.markers.add(Marked::Reply(b"-ERR invalid DB index\r\n".into()), &mut self.output);
@@ -243,6 +244,8 @@ impl RedisSession<'_> {
             let has_room = known.len() < MAX_REMEMBERED;
             let is_unproven = |key: &&[u8]| match command.writes() {
                 true => has_room && key.len() <= MAX_KEY && !known.contains_key(*key),
+                // A cache or a counter is written and then given a life, in every session.
+                false if command.expires() => !known.contains_key(*key),
                 false => known.get(*key) != Some(&true),
             };
             command.keys().filter(is_unproven).collect()
@@ -255,7 +258,7 @@ impl RedisSession<'_> {
             let room = MAX_REMEMBERED.saturating_sub(known.len());
             known.extend(
                 proven
-                    .filter(|(key, _)| key.len() <= MAX_KEY)
+                    .filter(|(key, is_absent)| key.len() <= MAX_KEY && (command.writes() || **is_absent))
                     .take(room)
                     .map(|(key, is_absent)| (key.to_vec(), *is_absent)),
             );

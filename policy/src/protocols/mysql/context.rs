@@ -6,7 +6,7 @@ use std::sync::Arc;
 use profiles::Host;
 
 use super::names::Name;
-use super::{Change, Query, Server, SqlAction, Statement};
+use super::{Change, MAX_ACTIONS, MysqlError, Query, Server, SqlAction, Statement};
 use crate::Operation;
 use crate::protocols::contains_word;
 use crate::protocols::sql::SqlEffect;
@@ -24,10 +24,19 @@ pub struct OwnTables {
     pub connections: Arc<BTreeSet<u32>>,
 }
 
+impl OwnTables {
+    /// A database is among the tables, with an empty name. A view there may still lead to another's rows.
+    fn has_database_of(&self, table: &Name) -> bool {
+        self.tables.contains(&Name::of_database(table.database.clone()))
+    }
+}
+
 /// One connection's. A copy is cheap.
 #[derive(Clone, Default)]
 pub struct Context {
     pub database: String,
+    /// The login's own, as `user@host`.
+    pub account: String,
     temporary: Arc<BTreeSet<Name>>,
     /// Each with the database that was current when it was prepared.
     prepared: Arc<BTreeMap<String, (Arc<Statement>, String)>>,
@@ -45,6 +54,9 @@ impl Context {
         for statement in &query.statements {
             operations.extend(context.of_statement(server, host, statement, &own));
             context.apply(statement, &mut own);
+            if operations.len() > 2 * MAX_ACTIONS {
+                return vec![server.unread(&MysqlError::TooLarge, &Name::of_database(self.database.clone()))];
+            }
         }
         operations.dedup();
         operations
@@ -71,9 +83,21 @@ impl Context {
                 }
                 effect => *effect,
             };
-            Some(effect.operation(|verb, kind| server.operation(name, verb, kind, &target), self.is_own(&target, own)))
+            // A temporary table hides another of its name only from some statements.
+            let finds_temporary =
+                !statement.is_in_body && ["DELETE", "TRUNCATE", "DROP TABLE"].contains(&name.as_str());
+            // An empty table also stands for names that were not read.
+            let is_own = (own.tables.contains(&target) && (is_table || name.ends_with("DATABASE")))
+                || (is_table && name == "DROP TABLE" && own.has_database_of(&target))
+                || (finds_temporary && self.temporary.contains(&target));
+            Some(effect.operation(|verb, kind| server.operation(name, verb, kind, &target), is_own))
         };
         let mut operations = Vec::from_iter(statement.actions.iter().filter_map(of_action));
+        if statement.definers.iter().any(|definer| *definer != self.account) {
+            operations.push(
+                SqlEffect::Control.operation(|verb, kind| server.operation("DEFINER", verb, kind, &whole), false),
+            );
+        }
         operations.extend(statement.unread.as_ref().map(|cause| server.unread(cause, &whole)));
         match statement.executes.as_ref().map(|name| self.prepared.get(name)) {
             Some(Some((prepared, database))) => {
@@ -85,11 +109,21 @@ impl Context {
         }
         operations.extend(statement.kills.filter(|id| !own.connections.contains(id)).map(|_| opaque("KILL", &whole)));
         // What has a stricter environment than the statement's own would be changed under that statement's.
-        let here = host.environment_of(&self.database);
-        let is_stricter = |database: &str| here.stricter(host.environment_of(database)) != here;
-        for database in statement.calls_into.iter().filter(|name| is_stricter(name)) {
+        // With no database, the connection is read-only only if every one is in production.
+        let changed = statement.actions.iter().filter(|action| action.effect != SqlEffect::Read);
+        let places =
+            changed.map(|action| &action.target.database).filter(|name| !name.is_empty()).chain([&self.database]);
+        let anywhere = host.databases.values().copied().filter(|_| self.database.is_empty());
+        let mut here = Vec::new();
+        for environment in places.map(|name| host.environment_of(name)).chain(anywhere) {
+            here.extend((!here.contains(&environment)).then_some(environment));
+        }
+        let is_stricter =
+            |database: &str| here.iter().any(|here| here.stricter(host.environment_of(database)) != *here);
+        for database in statement.calls_into.iter().filter(|name| is_stricter(name)).take(MAX_ACTIONS) {
             operations.push(opaque("CALL", &Name::of_database(database.clone())));
         }
+        let renames = statement.changes.iter().filter(|change| matches!(change, Change::Rename(..))).count();
         for change in &statement.changes {
             let Change::Rename(old, new) = change else { continue };
             let [old, new] = [old, new].map(|name| name.within(&self.database));
@@ -98,14 +132,11 @@ impl Context {
                 || contains_word(VERSION_TABLES, &new.table)
             {
                 let moved = |verb, kind| server.operation("RENAME TABLE", verb, kind, &old);
-                operations.push(SqlEffect::Deletion.operation(moved, self.is_own(&old, own)));
+                // An earlier pair may have given that name to another table.
+                operations.push(SqlEffect::Deletion.operation(moved, renames == 1 && own.tables.contains(&old)));
             }
         }
         operations
-    }
-
-    fn is_own(&self, table: &Name, own: &OwnTables) -> bool {
-        own.tables.contains(table) || self.temporary.contains(table)
     }
 
     /// Gives up all that the query may take away, whether it succeeds or not. Returns the state from before.
@@ -129,7 +160,7 @@ impl Context {
         // Another connection may have lost a table meanwhile, which must stay lost.
         let changes = || query.statements.iter().flat_map(|statement| &statement.changes);
         let is_named = |table: &Name| {
-            changes().any(|change| matches!(change, Change::Create { table: name, .. } | Change::Rename(_, name) if name.table == table.table))
+            changes().any(|change| matches!(change, Change::Create { table: name, .. } | Change::Rename(_, name) if name.within(&table.database) == *table))
         };
         if changes().next().is_some() {
             Arc::make_mut(&mut own.tables).extend(made.tables.iter().filter(|table| is_named(table)).cloned());
@@ -171,6 +202,9 @@ impl Context {
                 Change::Rename(old, new) => {
                     let (old, new) = (full(old), full(new));
                     let stays_own = is_sure && own.tables.contains(&old) && !self.temporary.contains(&old);
+                    if !own.tables.contains(&old) && !own.has_database_of(&old) {
+                        Arc::make_mut(&mut own.tables).retain(|known| !known.table.is_empty() || !known.may_be(&new));
+                    }
                     [&old, &new].into_iter().for_each(|name| self.forget(name, own));
                     Arc::make_mut(&mut own.tables).extend(stays_own.then_some(new));
                 }

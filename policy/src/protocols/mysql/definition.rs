@@ -1,10 +1,11 @@
 //! What CREATE, ALTER, DROP, RENAME and TRUNCATE do to the schema and to stored data.
 
-use super::names::{Name, is_keyword, joined_tables, literal, names_after, take_name, take_names};
+use super::names::{Name, is_keyword, is_obscure, joined_tables, literal, names_after, take_name, take_names};
 use super::{Change, Statement};
 use crate::protocols::contains_word;
 use crate::protocols::sql::SqlEffect::{Control, Deletion, Migration, Opaque};
 use crate::protocols::sql::names::{Tokens, has, has_clause, starts, take};
+use crate::protocols::sql::statement::VERSION_TABLES;
 
 /// Of tables, in one view.
 const MAX_LISTS: usize = 64;
@@ -12,7 +13,7 @@ const KINDS: &str =
     "table tables database schema view index trigger procedure function event sequence package user role
     server tablespace prepare";
 /// After DROP in an ALTER TABLE, these hold no data.
-const STRUCTURE: &str = "index|key|primary|foreign|constraint|check|default|period";
+const STRUCTURE: &str = "index|key|primary|foreign|constraint|check|default";
 /// With one of these, a table may stand for other tables.
 const PASS_THROUGH: &str = "federated spider connect merge mrg_myisam";
 
@@ -20,7 +21,8 @@ impl Statement {
     pub(super) fn define(&mut self, verb: &str, tokens: Tokens<'_, '_>) {
         let is_kind =
             |at: &usize| tokens[*at].is(KINDS) && is_keyword(tokens, *at) && !(*at > 0 && tokens[at - 1].is("="));
-        let at = (0..tokens.len()).find(is_kind).filter(|at| verb != "TRUNCATE" || *at == 0);
+        let at =
+            (0..tokens.len()).find(is_kind).filter(|at| verb != "TRUNCATE" || (*at == 0 && starts(tokens, "table")));
         let (head, mut rest) = at.map_or((&[][..], tokens), |at| (&tokens[..at], &tokens[at + 1..]));
         let kind = match at.map(|at| tokens[at].text.to_uppercase()) {
             Some(kind) if kind == "SCHEMA" => "DATABASE".into(),
@@ -32,8 +34,14 @@ impl Statement {
         let is_conditional = take(&mut rest, "if exists") || take(&mut rest, "if not exists");
         let replaces = has(head, "or replace");
         let target = take_name(&mut { rest }).unwrap_or_default();
-        if has(head, "definer =") && !has(head, "definer = current_user") {
-            self.add(Control, &name, target.clone());
+        for at in
+            (0..head.len()).filter(|at| starts(&head[*at..], "definer =") && !starts(&head[at + 2..], "current_user"))
+        {
+            let account = match &head[at + 2..] {
+                [user, at, host, rest @ ..] if at.is("@") && !starts(rest, ".") => literal(user).zip(literal(host)),
+                _ => None,
+            };
+            self.definers.insert(account.map(|(user, host)| format!("{user}@{host}")).unwrap_or("?".into()));
         }
         match (verb, kind.as_str()) {
             (_, "USER" | "ROLE") => self.add(Control, &name, Name::default()),
@@ -47,6 +55,9 @@ impl Statement {
                 let database = Name::of_database(if is_unnamed { String::new() } else { target.table });
                 if verb == "DROP" || replaces {
                     self.changes.push(Change::Forget(database.clone()));
+                }
+                if verb == "CREATE" && !is_conditional {
+                    self.changes.push(Change::Create { table: database.clone(), is_temporary: false });
                 }
                 self.add(if verb == "DROP" || replaces { Deletion } else { Migration }, &name, database);
             }
@@ -77,13 +88,21 @@ impl Statement {
                 }
             }
             ("CREATE" | "ALTER", "VIEW") => {
-                self.add(Migration, &name, target);
+                // Deleting from such a name is taken for a migration.
+                self.add(if contains_word(VERSION_TABLES, &target.table) { Opaque } else { Migration }, &name, target);
                 self.reach_through(&name, rest);
             }
             ("CREATE", "TRIGGER" | "PROCEDURE" | "FUNCTION") => {
+                // The names in its body are looked for in its own database.
+                self.calls_into.extend((!target.database.is_empty()).then(|| target.database.clone()));
                 self.add(if has_clause(rest, "soname") { Opaque } else { Migration }, &name, target);
-                self.opens_body = true;
+                let head_end = if kind == "TRIGGER" { "each" } else { ")" };
+                let body = rest.iter().position(|token| token.depth == 0 && token.is(head_end));
+                self.search_body(&rest[body.unwrap_or_default()..]);
+                self.is_in_body = true;
             }
+            // It replaces a table of that name too.
+            ("CREATE", "SEQUENCE") if replaces => self.add(Deletion, &name, target),
             ("DROP", _) => {
                 take_names(&mut rest).into_iter().chain([target]).for_each(|object| self.add(Migration, &name, object))
             }
@@ -111,7 +130,7 @@ impl Statement {
         let is_clause = |at: &usize| tokens[*at].depth == 0 && is_keyword(tokens, *at);
         let clauses = || (1..tokens.len()).filter(is_clause).map(|at| &tokens[at..]);
         let loses_rows = |clause: Tokens<'_, '_>| {
-            (starts(clause, "drop") && !starts(&clause[1..], STRUCTURE))
+            (starts(clause, "drop") && !starts(&clause[1..], STRUCTURE) && !starts(clause, "drop period for"))
                 || starts(clause, "truncate|discard|import|exchange partition|tablespace")
                 || starts(clause, "convert partition|table")
                 || names_engine(clause, "blackhole memory heap")
@@ -147,6 +166,8 @@ impl Statement {
 fn names_engine(mut tokens: Tokens<'_, '_>, engines: &str) -> bool {
     take(&mut tokens, "engine") && {
         take(&mut tokens, "=");
-        tokens.first().and_then(literal).is_some_and(|engine| contains_word(engines, &engine))
+        tokens
+            .first()
+            .is_some_and(|name| is_obscure(name) || literal(name).is_some_and(|name| contains_word(engines, &name)))
     }
 }

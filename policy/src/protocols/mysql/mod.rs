@@ -10,6 +10,7 @@ mod names;
 mod statement;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -23,6 +24,10 @@ use super::sql::SqlEffect;
 use crate::{Operation, OperationFinding};
 
 pub const MAX_QUERY: usize = 64 << 20;
+/// Of one query. Each statement has one for each table that it names.
+const MAX_ACTIONS: usize = 20_000;
+/// Likewise of a PREPARE, which is kept.
+const MAX_PREPARED_ACTIONS: usize = 100;
 
 /// The statements that a client sends at once.
 #[derive(Default)]
@@ -39,13 +44,15 @@ struct Statement {
     /// The connection whose query it stops.
     kills: Option<u32>,
     /// Names that may be those of other databases, whose functions or tables it leads to.
-    calls_into: Vec<String>,
+    calls_into: BTreeSet<String>,
+    /// The accounts, each as `user@host`, as which what it defines will run.
+    definers: BTreeSet<String>,
     /// Where it has the WRITE of a transaction's READ WRITE.
     read_write: Vec<Range<usize>>,
     /// The clauses from FROM on that select the rows which it deletes.
     count: Option<String>,
-    /// It defines a routine, whose body may go on past a semicolon.
-    opens_body: bool,
+    /// It defines a routine, or follows one whose body may go on past a semicolon.
+    is_in_body: bool,
     /// It calls no function, so no code of the server's runs in it.
     is_inert: bool,
     /// Why the gate cannot tell what it does. It then stands for its whole query.
@@ -80,7 +87,9 @@ enum Change {
 pub enum MysqlError {
     #[error("its parentheses do not match")]
     Parentheses,
-    #[error("it is past the limit of 4,000,000 tokens, 10,000 statements, 1,000 levels, or 4 versions in its comments")]
+    #[error(
+        "it is past the limit of 4,000,000 tokens, 10,000 statements, 20,000 tables, 1,000 levels, or 4 versions in its comments"
+    )]
     TooLarge,
     #[error("it has a comment that is left open, or whose end depends on the server")]
     Comment,
@@ -104,6 +113,8 @@ pub enum MysqlError {
 
 impl Query {
     pub fn parse(bytes: &[u8], dialect: Dialect) -> Self {
+        // MySQL's client sends this at its start, to see which error it gets.
+        let bytes = if bytes == b"select $$" { b"select 1" } else { bytes };
         let unread = |cause| Self { statements: vec![Statement { unread: Some(cause), ..Statement::default() }] };
         Self::read(bytes, dialect, false).unwrap_or_else(unread)
     }
@@ -125,6 +136,7 @@ impl Query {
         });
         let source = Source { text: &text, dialect, is_prepared };
         let mut statements: Vec<Statement> = Vec::new();
+        let mut actions = 0;
         let (mut may_be_in_body, mut is_dialect_known) = (false, true);
         for lexed in lexer::statements(bytes, &text, dialect)? {
             let readings = lexed.readings()?;
@@ -138,7 +150,12 @@ impl Query {
             if may_be_in_body || readings.len() > 1 {
                 statement.make_uncertain();
             }
-            may_be_in_body |= statement.opens_body;
+            statement.is_in_body |= may_be_in_body;
+            may_be_in_body = statement.is_in_body;
+            actions += statement.actions.len();
+            if actions > MAX_ACTIONS {
+                return Err(MysqlError::TooLarge);
+            }
             let keeps_dialect = |change: &Change| match change {
                 Change::Dialect { is_usual } => *is_usual && dialect == Dialect::default(),
                 _ => true,
@@ -165,6 +182,13 @@ impl Query {
     /// Whether code of the server's could run between two of its statements.
     pub fn has_statement_after_code(&self) -> bool {
         self.statements.iter().rev().skip(1).any(|statement| !statement.is_inert)
+    }
+
+    /// Whether a name may stand for another table after it.
+    pub fn may_rename(&self) -> bool {
+        let renames = |change: &Change| matches!(change, Change::Rename(..) | Change::Forget(_));
+        let drops = |statement: &Statement| statement.actions.iter().all(|action| action.name.starts_with("DROP"));
+        self.statements.iter().any(|statement| statement.changes.iter().any(renames) && !drops(statement))
     }
 
     pub fn is_single(&self) -> bool {
@@ -202,7 +226,8 @@ impl Query {
             deletions.map(count).collect::<Vec<_>>()
         };
         // After a USE, its names would be looked for elsewhere.
-        self.statements.iter().filter(|_| self.uses().next().is_none()).flat_map(of_statement).collect()
+        let can_count = self.uses().next().is_none() && self.statements.iter().all(Statement::runs_only_itself);
+        self.statements.iter().filter(|_| can_count).flat_map(of_statement).collect()
     }
 }
 
@@ -218,7 +243,9 @@ impl Statement {
         for change in std::mem::take(&mut self.changes) {
             match change {
                 Change::Create { table, .. } => self.changes.push(Change::Forget(table)),
-                Change::Rename(old, new) => self.changes.extend([Change::Forget(old), Change::Forget(new)]),
+                Change::Rename(old, new) => {
+                    self.changes.extend([Change::Forget(old), Change::Forget(Name::of_database(new.database))])
+                }
                 Change::Prepare(name, _) => self.changes.push(Change::Prepare(name, None)),
                 Change::Use(_) => self.add(SqlEffect::Opaque, "USE", Name::default()),
                 other => self.changes.push(other),
@@ -231,8 +258,10 @@ impl Statement {
 fn parse_inner(text: &str, dialect: Dialect) -> Option<Arc<Statement>> {
     let [statement] = <[_; 1]>::try_from(Query::read(text.as_bytes(), dialect, true).ok()?.statements).ok()?;
     (statement.changes.is_empty()
+        && statement.actions.len() + statement.calls_into.len() <= MAX_PREPARED_ACTIONS
         && statement.runs_only_itself()
         && statement.read_write.is_empty()
+        && statement.definers.is_empty()
         && statement.kills.is_none())
     .then(|| statement.into())
 }

@@ -44,6 +44,11 @@ pub fn literal(token: &Token<'_>) -> Option<String> {
     text.filter(|text| !text.contains('\\'))
 }
 
+/// Whether it is a name or a string that [`literal`] cannot read.
+pub fn is_obscure(token: &Token<'_>) -> bool {
+    matches!(token.kind, TokenKind::Text | TokenKind::Quoted) && literal(token).is_none()
+}
+
 pub fn take_name(tokens: &mut Tokens<'_, '_>) -> Option<Name> {
     // A dot alone stands for the current database.
     take(tokens, ".");
@@ -73,9 +78,7 @@ pub fn names_after<'t>(tokens: Tokens<'t, '_>, words: &'t str) -> impl Iterator<
 /// Every table of a list with joins, which `tokens` start with. It may find too many, and never too few.
 pub fn joined_tables(tokens: Tokens<'_, '_>) -> Vec<Name> {
     let depth = tokens.first().map_or(0, |first| first.depth);
-    let ends = |at: &usize| {
-        tokens[*at].depth <= depth && tokens[*at].is("where set limit returning") && is_keyword(tokens, *at)
-    };
+    let ends = |at: &usize| tokens[*at].depth <= depth && tokens[*at].is("where set limit") && is_keyword(tokens, *at);
     let ends_in_order = |at: &usize| {
         tokens[*at].depth <= depth && starts(&tokens[*at..], "order by") && !(*at > 0 && tokens[at - 1].is("for"))
     };

@@ -1,7 +1,7 @@
 //! Knows a statement by its first words, and searches the rest for anything graver.
 
-use super::names::{Name, identifier, is_keyword, joined_tables, literal, names_after, take_name};
-use super::{Change, Dialect, MysqlError, SqlAction, Statement};
+use super::names::{Name, identifier, is_keyword, is_obscure, joined_tables, literal, names_after, take_name};
+use super::{Change, Dialect, MAX_ACTIONS, MysqlError, SqlAction, Statement};
 use crate::protocols::contains_word;
 use crate::protocols::sql::SqlEffect::{self, Control, Deletion, Opaque, Read, ReadsSecret, SetsSecret};
 use crate::protocols::sql::lexer::TokenKind;
@@ -15,7 +15,8 @@ const MAX_CHANGES: usize = 64;
 const SECRET_TABLES: &str = "user global_priv password_history servers slave_master_info general_log slow_log";
 /// They turn a log off.
 const CONTROL_SETTINGS: &str = "global persist persist_only sql_log_bin sql_log_off role";
-const MODIFIERS: &str = "low_priority|high_priority|delayed|quick|ignore|history";
+/// They are reserved. Any other could be a table's name, and is taken for one.
+const MODIFIERS: &str = "low_priority|high_priority|delayed|ignore";
 /// In the body of a routine, what the gate does not read there.
 const UNREAD_IN_BODY: &str =
     "alter call create drop execute flush grant install kill load prepare purge rename reset revoke
@@ -24,7 +25,12 @@ const UNREAD_IN_BODY: &str =
 
 impl Statement {
     pub(super) fn add(&mut self, effect: SqlEffect, name: &str, target: Name) {
-        self.actions.push(SqlAction { effect, name: name.into(), target });
+        // One past the limit shows that it has too many.
+        self.actions.extend((self.actions.len() <= MAX_ACTIONS).then(|| SqlAction {
+            effect,
+            name: name.into(),
+            target,
+        }));
     }
 
     /// `may_be_in_body` says that an earlier statement of its query began to define a routine. The server splits the
@@ -44,6 +50,9 @@ impl Statement {
             led => led?,
         }
         self.search(tokens)?;
+        if self.actions.len() > MAX_ACTIONS {
+            return Err(MysqlError::TooLarge);
+        }
         if starts(tokens, "explain|describe|desc") && !has(tokens, "analyze") {
             self.actions
                 .extract_if(known.., |action| [SqlEffect::Change, Deletion].contains(&action.effect))
@@ -71,7 +80,10 @@ impl Statement {
             "delete" => self.count = sql.count_of_deletion(rest),
             "help" | "get" | "handler" | "checksum" | "check" | "commit" | "rollback" | "savepoint" | "release"
             | "unlock" | "signal" => {}
-            "show" if starts(rest, "grants") || starts(rest, "create user|server") => {
+            "show"
+                if starts(rest, "grants|binlog|relaylog") && !starts(rest, "binlog status")
+                    || starts(rest, "create user|server") =>
+            {
                 self.add(ReadsSecret, &name, whole())
             }
             "show" => {}
@@ -87,11 +99,11 @@ impl Statement {
                     .iter()
                     .position(|token| token.depth == 0 && token.is("for"))
                     .ok_or(MysqlError::UnexpectedEnd)?;
-                self.set(&rest[..end]);
+                self.set(&rest[..end])?;
                 let inner = Some(&rest[end + 1..]).filter(|inner| !starts(inner, "set statement"));
                 return self.lead(inner.ok_or(MysqlError::UnexpectedEnd)?, sql);
             }
-            "set" => self.set(&tokens[1..]),
+            "set" => self.set(&tokens[1..])?,
             "lock" if !has(rest, "write") && starts(rest, "table|tables") => {}
             "lock" | "optimize" | "repair" | "analyze" if has(rest, "table|tables") => {
                 names_after(rest, "table tables ,").for_each(|table| self.add(SqlEffect::Change, &name, table));
@@ -107,6 +119,10 @@ impl Statement {
             "grant" | "revoke" => {
                 self.add(Control, &name, names_after(rest, "on").next().map_or_else(whole, granted_on))
             }
+            // A dump begins with it.
+            "flush" if has(&rest[..rest.len().min(2)], "table|tables") && !has(rest, ",") => {
+                self.add(SqlEffect::Change, &name, whole())
+            }
             "flush" => self.add(Control, &name, whole()),
             "prepare" => self.prepare(rest, sql)?,
             "execute"
@@ -118,11 +134,13 @@ impl Statement {
             "deallocate" => self.changes.push(Change::Prepare(prepared_name(rest.get(1..).unwrap_or_default())?, None)),
             "kill"
                 if let [.., id] = rest
-                    && rest.len() <= 2
-                    && !has(rest, "user|id")
+                    && (rest.len() == 1 || (rest.len() == 2 && starts(rest, "query|connection")))
                     && let Ok(id) = id.text.parse() =>
             {
                 self.kills = Some(id)
+            }
+            "change" | "start" if has(rest, "password|master_password|source_password") => {
+                self.add(SetsSecret, &name, whole())
             }
             "call" => self.add(Opaque, &name, take_name(&mut rest).unwrap_or_default()),
             "execute" | "kill" | "install" | "uninstall" | "shutdown" | "restart" | "reset" | "purge" | "change"
@@ -138,12 +156,16 @@ impl Statement {
         self.read_write.extend(tokens.windows(2).filter(|pair| starts(pair, "read write")).map(|pair| pair[1].span()));
     }
 
-    fn set(&mut self, tokens: Tokens<'_, '_>) {
+    fn set(&mut self, tokens: Tokens<'_, '_>) -> Result<(), MysqlError> {
         self.note_read_write(tokens);
         for assignment in tokens.split(|token| token.depth == 0 && token.is(",")) {
             let end = assignment.iter().position(|token| token.is("= :")).unwrap_or(assignment.len());
             // A single @ starts a variable of the user's own.
             let is_users = starts(assignment, "@") && !starts(assignment, "@ @");
+            // MariaDB takes a string for a setting's name, and undoes its escapes.
+            if !is_users && end < assignment.len() && assignment[..end].iter().any(is_obscure) {
+                return Err(MysqlError::BareName);
+            }
             let names = Vec::from_iter(assignment[..end].iter().filter_map(literal).filter(|_| !is_users));
             let names_any = |words| names.iter().any(|name| contains_word(words, name));
             if names_any("password") {
@@ -167,6 +189,7 @@ impl Statement {
                     .push(Change::Dialect { is_usual: value.is_ok_and(|dialect| dialect == Dialect::default()) });
             }
         }
+        Ok(())
     }
 
     /// Only a statement that is written out can be read. It is judged each time that it is executed.
@@ -186,7 +209,13 @@ impl Statement {
     /// A part of a routine's body that starts like no statement, such as `IF a THEN DELETE FROM b`.
     pub(super) fn search_body(&mut self, tokens: Tokens<'_, '_>) {
         let is_unread = |at: &usize| {
-            tokens[*at].is(UNREAD_IN_BODY) && is_keyword(tokens, *at) && !starts(&tokens[at + 1..], "(|set")
+            // A type has this word too.
+            let is_of_type =
+                tokens[*at].is("charset") && tokens[..*at].last().is_some_and(|before| !before.is("set ,"));
+            tokens[*at].is(UNREAD_IN_BODY)
+                && !is_of_type
+                && is_keyword(tokens, *at)
+                && !starts(&tokens[at + 1..], "(|set")
         };
         if let Some(at) = (0..tokens.len()).find(is_unread) {
             self.add(Opaque, &tokens[at].text.to_uppercase(), Name::default());
@@ -195,6 +224,8 @@ impl Statement {
 
     fn search(&mut self, tokens: Tokens<'_, '_>) -> Result<(), MysqlError> {
         let names_privileges = starts(tokens, "grant|revoke");
+        // After that, FOR UPDATE may start a statement, and is no lock.
+        let before_no_change = if has(tokens, "set statement") { "key" } else { "for key" };
         let mut changes = 0;
         for (at, token) in
             tokens.iter().enumerate().filter(|(_, token)| matches!(token.kind, TokenKind::Word | TokenKind::Quoted))
@@ -205,27 +236,29 @@ impl Statement {
             let qualifier = || before(2).filter(|_| before(1).is_some_and(|dot| dot.is("."))).and_then(identifier);
             let word = token.text.trim_matches(['`', '"']);
             if contains_word(SECRET_TABLES, word) && !starts(rest, "(") {
-                self.add(ReadsSecret, "SELECT", Name { database: qualifier().unwrap_or_default(), table: word.into() });
+                // What stands before a dot may be a keyword, and the dot then stands for the current database.
+                for database in qualifier().into_iter().chain([String::new()]) {
+                    self.add(ReadsSecret, "SELECT", Name { database, table: word.into() });
+                }
             }
             // A function of another database's runs there.
-            if let Some(database) =
-                starts(rest, "(").then(qualifier).flatten().filter(|_| starts(tokens, "select|do|set|with|("))
-            {
-                self.calls_into.push(database);
-            }
+            let is_table = || before(3).is_some_and(|token| token.is("into insert table exists references"));
+            self.calls_into.extend((starts(rest, "(") && !is_table()).then(qualifier).flatten());
             if contains_word("load_file", word) && starts(rest, "(") {
                 self.add(ReadsSecret, "LOAD_FILE", Name::default());
             }
             if !is_keyword(tokens, at) || !token.is("delete update insert replace identified outfile dumpfile") {
                 continue;
             }
-            let (name, is_event) = (word.to_uppercase(), names_privileges || follows("on before after or"));
+            let name = word.to_uppercase();
+            let is_event =
+                names_privileges || follows("on or") || (follows("before after") && starts(rest, "on|or|of"));
             while take(&mut rest, MODIFIERS) {}
             let (effect, mut targets) = match name.as_str() {
                 "IDENTIFIED" if starts(rest, "by|with|via") => (SetsSecret, Vec::new()),
                 "OUTFILE" | "DUMPFILE" if follows("into") => (Opaque, Vec::new()),
                 "DELETE" if !is_event => (Deletion, joined_tables(rest)),
-                "UPDATE" if !is_event && !follows("for key") => (SqlEffect::Change, joined_tables(rest)),
+                "UPDATE" if !is_event && !follows(before_no_change) => (SqlEffect::Change, joined_tables(rest)),
                 "INSERT" | "REPLACE" if !is_event && !starts(rest, "(") && !starts(tokens, "load") => {
                     take(&mut rest, "into");
                     (SqlEffect::Change, Vec::from_iter(take_name(&mut rest)))
@@ -260,7 +293,7 @@ impl Source<'_> {
             starts(&pair[1..], "(") && identifier(&pair[0]).is_some() && !pair[0].is("where and or not in")
         };
         let is_plain = (rest.is_empty() || starts(rest, "where"))
-            && !has(rest, "?|@|limit|returning")
+            && !has(rest, "?|@|limit|returning|into|union|except|intersect|procedure|for|lock")
             && !rest.windows(2).any(is_call);
         let text = &self.text[tokens.first()?.span().start..tokens.last()?.span().end];
         (is_plain && !text.contains("/*") && !text.contains("*/")).then(|| text.into())

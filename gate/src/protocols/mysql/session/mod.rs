@@ -1,14 +1,15 @@
 //! One connection after its login: each command is judged, sent, and answered before the next is read.
 
+mod verdicts;
+
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use ipc::{CallDraft, Refusal};
-use ledger::{Form, Payload, ProposalState};
+use ipc::Refusal;
+use ledger::ProposalState;
 use net::lock;
 use policy::mysql::{Context, Dialect, MAX_QUERY, OwnTables, Query, Server};
-use policy::{Call, Finding, Operation};
 use profiles::{Access, Environment, Host};
 
 use super::peer::Peer;
@@ -16,17 +17,16 @@ use super::wire::{self, Reply};
 use crate::Gate;
 use crate::body::STORED;
 use crate::connection::Connection;
-use crate::permit::{self, Permitted, Ticket};
+use crate::permit::{self, Ticket};
 use crate::protocols::database::{Repeats, is_plain_read, send};
-use crate::request::malformed;
 
 /// As bytes, which no character set of the results changes.
 const SETTINGS: &[u8] =
-    b"SELECT CAST(@@character_set_client AS BINARY), CAST(@@sql_mode AS BINARY), CAST(DATABASE() AS BINARY) LIMIT 1";
+    b"SELECT CAST(@@character_set_client AS BINARY), CAST(@@sql_mode AS BINARY), CAST(DATABASE() AS BINARY), \
+    CAST(CURRENT_USER() AS BINARY) LIMIT 1";
 const READ_ONLY: &[u8] = b"SET SESSION TRANSACTION READ ONLY";
 /// Of one connection's prepared statements, in bytes. Each counts for a kilobyte more than its text.
 const MAX_PREPARED: usize = 192 << 20;
-const MAX_COUNTS: usize = 8;
 
 pub struct MysqlSession<'a> {
     gate: &'a Gate,
@@ -55,6 +55,8 @@ struct Parsed {
     query: Query,
     /// Its names are looked for where they were when it was prepared.
     database: String,
+    /// It asks for a transaction that can write, and was read before the connection became read-only.
+    lifts_read_only: bool,
 }
 
 impl<'a> MysqlSession<'a> {
@@ -97,12 +99,12 @@ impl<'a> MysqlSession<'a> {
             .ask(SETTINGS)
             .await?
             .map_err(|refused| wire::broken(format!("the server does not give its settings: {refused}")))?;
-        let [character_set, mode, database] =
-            <[_; 3]>::try_from(values).map_err(|_| wire::broken("the server does not give its settings"))?;
+        let [character_set, mode, database, account] =
+            <[_; 4]>::try_from(values).map_err(|_| wire::broken("the server does not give its settings"))?;
         self.dialect = Dialect::new(&character_set, &mode).map_err(|cause| wire::broken(cause.to_string()))?;
         // Once it has been there, a prepared statement may still lead there.
         self.is_read_only |= self.is_production(&database);
-        self.context.database = database;
+        (self.context.database, self.context.account) = (database, account);
         Ok(())
     }
 
@@ -184,7 +186,8 @@ impl<'a> MysqlSession<'a> {
         if self.is_read_only {
             query.read_write().for_each(|word| text[word].copy_from_slice(b"ONLY "));
         }
-        Parsed { text: text.into(), query, database: self.context.database.clone() }
+        let lifts_read_only = !self.is_read_only && query.read_write().next().is_some();
+        Parsed { text: text.into(), query, database: self.context.database.clone(), lifts_read_only }
     }
 
     async fn choose_database(&mut self, client: &mut Peer, command: &[u8]) -> io::Result<Option<Refusal>> {
@@ -225,7 +228,15 @@ impl<'a> MysqlSession<'a> {
         }
         let current = std::mem::replace(&mut self.context.database, database.clone());
         let operations = self.context.operations(self.url, self.host, query, &self.with_own(|own| own.clone()));
-        let authorized = self.authorize(operations, statement, values, current == *database).await?;
+        let is_in_test = |name: &String| self.host.environment_of(name) == Environment::Test;
+        let deletes_own = operations.iter().any(|one| one.action.own && !one.database.as_ref().is_some_and(is_in_test));
+        let turn = self.gate.memory.mysql_turns.enter(deletes_own, query.may_rename());
+        let authorized = match turn {
+            Some(_) => self.authorize(operations, statement, values, current == *database).await?,
+            None => {
+                Err(self.refuse("a table is renamed and one is deleted from at the same time; send it again").await)
+            }
+        };
         let mut permitted = match authorized {
             Ok(permitted) => permitted,
             Err(refusal) => {
@@ -260,12 +271,13 @@ impl<'a> MysqlSession<'a> {
     }
 
     /// What would let a statement write in production, or on a host that is only read.
-    fn fault_in(&self, Parsed { query, .. }: &Parsed) -> Option<&'static str> {
+    fn fault_in(&self, Parsed { query, lifts_read_only, .. }: &Parsed) -> Option<&'static str> {
         let enters_production = !self.is_read_only && query.uses().any(|database| self.is_production(database));
         match () {
             () if self.is_read_only && query.has_statement_after_code() => {
                 Some("on a read-only connection, send one statement at a time")
             }
+            () if self.is_read_only && *lifts_read_only => Some("the connection is read-only now, so prepare it again"),
             () if enters_production && (self.is_in_transaction || !query.is_single()) => {
                 Some("choose a database in production by itself, and outside a transaction")
             }
@@ -310,79 +322,5 @@ impl<'a> MysqlSession<'a> {
 
     fn with_own<T>(&self, use_them: impl FnOnce(&mut OwnTables) -> T) -> T {
         use_them(lock(&self.gate.memory.mysql).entry(self.url.0.clone()).or_default())
-    }
-
-    fn call(&self, operations: Vec<Operation>) -> Call<'a> {
-        Call { operations, ..self.connection.call(&self.gate.hosts, false, None) }
-    }
-
-    async fn refuse(&mut self, fault: &str) -> Refusal {
-        permit::refuse_for(
-            self.gate,
-            &mut self.call(vec![self.url.connecting(&self.context.database)]),
-            malformed(fault),
-        )
-        .await
-    }
-
-    /// With no permit, there is no outcome to record.
-    async fn authorize(
-        &mut self,
-        operations: Vec<Operation>,
-        Parsed { text, query, database }: &Parsed,
-        values: &[u8],
-        can_count: bool,
-    ) -> io::Result<Result<Option<Permitted<()>>, Refusal>> {
-        let (gate, mut call) = (self.gate, self.call(operations));
-        if self.reads.covers(gate, &call).await {
-            return Ok(Ok(None));
-        }
-        let permitted = match permit::authorize(gate, &call, ()).await {
-            Err((Refusal::NeedsReview(_), ())) if text.len() + values.len() > STORED.bytes => {
-                Err(permit::refuse_for(gate, &mut call, Finding::TooLarge(STORED.advice)).await)
-            }
-            Err((Refusal::NeedsReview(_), ())) => {
-                let counts = if can_count { self.count_rows(query).await? } else { Vec::new() };
-                // With another number of rows, it is another call.
-                let dedup_key =
-                    serde_json::json!([database, counts, ledger::digest(values), ledger::digest(text)]).to_string();
-                let shown = (!values.is_empty()).then(|| {
-                    format!("With these values, as they were sent: {:.2000}", values.escape_ascii().to_string())
-                });
-                let mut operations = call.operations.clone();
-                if let Some(first) = operations.first_mut() {
-                    first.evidence = [&counts[..], shown.as_slice()].concat().join("\n");
-                }
-                let payload = Payload {
-                    url: self.url.0.clone(),
-                    body: text.clone(),
-                    operations,
-                    needs_client: true,
-                    ..Payload::default()
-                };
-                let draft = CallDraft { dedup_key: Some(dedup_key), ..CallDraft::new(Form::Statement, payload) };
-                permit::propose(gate, self.connection, &call, draft).await.map(|permitted| permitted.map(drop))
-            }
-            ruled => ruled.map_err(|(refusal, ())| refusal),
-        };
-        Ok(permitted.inspect(|permitted| self.reads.remember(call, permitted)).map(Some))
-    }
-
-    /// On the client's own connection, which sees what its transaction has done.
-    async fn count_rows(&mut self, query: &Query) -> io::Result<Vec<String>> {
-        let start = match self.is_mariadb {
-            true => "SET STATEMENT max_statement_time = 3 FOR SELECT",
-            false => "SELECT /*+ MAX_EXECUTION_TIME(3000) */",
-        };
-        let mut lines = Vec::new();
-        for (table, clauses) in query.counts().into_iter().take(MAX_COUNTS) {
-            lines.push(
-                match self.server.ask(format!("{start} CAST(COUNT(*) AS BINARY) {clauses}").as_bytes()).await? {
-                    Ok(values) => format!("{table}: {} rows, counted", values.concat()),
-                    Err(refused) => format!("{table}: its rows could not be counted: {refused}"),
-                },
-            );
-        }
-        Ok(lines)
     }
 }
