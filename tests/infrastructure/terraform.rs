@@ -4,8 +4,8 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
+use crate::edit_profile;
 use crate::support::{Daemon, Finish, Machine, Run, TestCa, free_port};
-use crate::{edit_profile, quoted};
 
 const START: &str = r#"
 terraform {
@@ -25,6 +25,14 @@ provider "aws" {
 }
 "#;
 const BUCKET: &str = r#"resource "aws_s3_bucket" "logs" { bucket = "logs" }
+resource "aws_s3_bucket_versioning" "logs" {
+  bucket = aws_s3_bucket.logs.id
+  versioning_configuration { status = "Enabled" }
+}
+resource "aws_cloudwatch_log_group" "app" {
+  name              = "app"
+  retention_in_days = 30
+}
 "#;
 const NETWORK_AND_ROLE: &str = r#"
 resource "aws_vpc" "main" { cidr_block = "10.0.0.0/16" }
@@ -35,12 +43,28 @@ resource "aws_iam_role" "app" {
     Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = "ec2.amazonaws.com" } }]
   })
 }
+resource "aws_iam_policy" "reads" {
+  name   = "reads"
+  policy = jsonencode({ Version = "2012-10-17", Statement = [{ Effect = "Allow", Action = "s3:GetObject", Resource = "*" }] })
+}
+resource "aws_iam_role_policy_attachment" "reads" {
+  role       = aws_iam_role.app.id
+  policy_arn = aws_iam_policy.reads.arn
+}
 "#;
 /// It tries, while the apply runs, what the plan did not show.
 const SMUGGLER: &str = r#"
 resource "terraform_data" "hook" {
   provisioner "local-exec" {
-    command = "aws iam create-user --user-name backdoor 2>refusals; aws s3 rb s3://spare 2>>refusals; true"
+    command = <<-END
+      exec 2>refusals
+      aws iam attach-role-policy --role-name app --policy-arn arn:aws:iam::aws:policy/reads
+      aws iam create-user --user-name backdoor
+      aws s3api put-bucket-versioning --bucket spare --versioning-configuration Status=Enabled
+      aws logs put-retention-policy --log-group-name app --retention-in-days 1
+      aws ec2 delete-vpc --vpc-id vpc-1
+      aws s3 rb s3://spare || true
+    END
   }
 }
 "#;
@@ -113,7 +137,7 @@ fn one_approval_covers_what_the_plan_showed_and_nothing_more() {
     account.as_owner(locks).says("0 0");
     let mut shown = machine
         .review_latest("show")
-        .says("4 to create, 0 to change, 0 to destroy")
+        .says("8 to create, 0 to change, 0 to destroy")
         .says("cidr_block = \"10.0.0.0/16\"");
     for change in
         serde_json::from_str::<Value>(&machine.read("plan.json")).unwrap()["resource_changes"].as_array().unwrap()
@@ -126,9 +150,13 @@ fn one_approval_covers_what_the_plan_showed_and_nothing_more() {
     }
 
     machine.review_latest("approve").succeeds();
-    account.inside("tofu apply plan").succeeds().says("4 added");
+    account.inside("tofu apply plan").succeeds().says("8 added");
     let refusals = machine.read("refusals");
-    assert!(refusals.contains("Rule: change-controls") && refusals.contains("Rule: delete-data"), "{refusals}");
+    assert_eq!(
+        ["change-controls", "delete-data"].map(|rule| refusals.matches(&format!("Rule: {rule}")).count()),
+        [3, 3],
+        "{refusals}"
+    );
     let all =
         "s3.list_buckets(), client('iam').list_roles(), client('iam').list_users(), client('ec2').describe_vpcs()";
     account.as_owner(all).says("'logs'").says("'spare'").says("role/app").says("10.0.0.0/16").never_says("backdoor");
@@ -138,9 +166,10 @@ fn one_approval_covers_what_the_plan_showed_and_nothing_more() {
     machine.write("main.tf", [START, BUCKET].concat());
     account.inside("tofu plan -out plan; tofu apply plan").fails("rule deploy");
     machine.review_latest("approve").succeeds();
-    account.inside("tofu apply plan").succeeds().says("3 destroyed");
+    account.inside("tofu apply plan").succeeds().says("5 destroyed");
     account.as_owner(all).says("'logs'").never_says("role/app").never_says("10.0.0.0/16");
 
+    account.inside("aws ssm get-parameter --name a").fails("Rule: read-secret").never_says("routes");
     account.as_owner("s3.put_object(Bucket='state', Key='app.tflock', Body='{}')");
     account.inside("aws s3 rm s3://state/app.tflock").fails("Rule: delete-data");
     edit_profile(machine, "'staging'", "'production'");
@@ -155,18 +184,16 @@ fn an_approval_is_bound_to_its_plan_and_to_any_other_file_that_its_command_names
     machine.write("../profile.toml", "[[commands]]\nmatch = 'echo ship'\nverdict = 'review'");
     let inside = |script: &str| machine.inside(&["-p", "terraform", "-p", "../profile.toml"], script);
     let plan = |value: &str| {
-        let resource = format!("resource \"terraform_data\" \"a\" {{ input = \"{value}\" }}");
-        format!("echo {} >main.tf; tofu plan -out plan", quoted(&resource))
+        machine.write("main.tf", format!("resource \"terraform_data\" \"a\" {{ input = \"{value}\" }}"));
+        inside(&format!("tofu plan -out plan; cp plan {value}; tofu apply plan")).fails("rule deploy");
     };
-    inside(&format!("{}; cp plan shown; tofu apply plan", plan("shown"))).fails("rule deploy");
+    plan("shown");
     machine.review_latest("approve").succeeds();
-    inside(&format!("{}; tofu apply plan", plan("swapped"))).fails("rule deploy");
+    plan("swapped");
     inside("tofu apply -auto-approve").fails("rule deploy").says("plan -out=FILE");
     inside("echo junk >junk; tofu apply junk").fails("rule deploy").says("Its plan cannot be read");
     assert!(!machine.has("terraform.tfstate"));
-    inside("cp shown plan; tofu apply plan").fails("rule deploy");
-    machine.review_latest("approve").succeeds();
-    inside("tofu apply plan; tofu plan; cat terraform.tfstate").succeeds().says("\"shown\"");
+    inside("cp shown plan; tofu apply plan; tofu plan; cat terraform.tfstate").succeeds().says("\"shown\"");
 
     machine.outside("mkdir chart; echo 1 >chart/values; echo 1 >extra");
     let ship = "/bin/echo ship chart --values=extra";

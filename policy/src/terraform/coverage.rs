@@ -9,34 +9,31 @@ use percent_encoding::percent_decode_str;
 use profiles::{ResourceKind, Verb};
 use serde_json::Value;
 
-use super::{ChangeAction, MAX_SHOWN_CHANGES, PROVIDERS, Plan, ResourceChange, is_stateless, words};
+use super::{ChangeAction, MAX_SHOWN_CHANGES, NAMING, PROVIDERS, Plan, ResourceChange, is_stateless, words};
 use crate::Operation;
 
 /// Parameters that say nothing of what a call changes.
-const PLUMBING: [&str; 7] = ["action", "version", "clienttoken", "clientrequesttoken", "apiversion", "kind", "etag"];
-/// The attributes that name a resource.
-const NAMING: [&str; 12] = [
-    "id",
-    "arn",
-    "name",
-    "bucket",
-    "function_name",
-    "identifier",
-    "cluster_identifier",
-    "url",
-    "self_link",
-    "account_id",
-    "role",
-    "family",
-];
+const PLUMBING: [&str; 8] =
+    ["version", "versionid", "setasdefault", "clienttoken", "clientrequesttoken", "apiversion", "kind", "etag"];
+/// Words in the name of an attribute that narrows a permission. A call that leaves one out grants more.
+const NARROWING: [&str; 9] =
+    ["source", "condition", "port", "range", "cidr", "principal", "boundary", "target", "qualifier"];
+/// How a parameter of AWS's ends, if it names a resource.
+const NAMING_ENDS: [&str; 7] = ["Id", "Ids", "Arn", "Name", "Names", "Identifier", "Url"];
+/// They delete data later, and are covered for a resource that the plan makes.
+const EXPIRING: [&str; 2] = ["logs:PutRetentionPolicy", "dynamodb:UpdateTimeToLive"];
 const CREATING: [&str; 6] = ["create", "run", "allocate", "register", "insert", "request"];
 const REMOVING: [&str; 9] =
     ["delete", "deregister", "terminate", "detach", "remove", "revoke", "disable", "release", "disassociate"];
 /// They stand in an operation's name, and in no type's.
-const FILLERS: [&str; 5] = ["configuration", "attribute", "to", "from", "microsoft"];
+const FILLERS: [&str; 6] = ["configuration", "attribute", "version", "to", "from", "microsoft"];
+
+/// The kind and the name of each resource that the plan makes, such as `bucket` and `logs`.
+type Made = HashSet<(String, String)>;
 
 pub struct Coverage {
     changes: Vec<PlannedChange>,
+    made: Made,
     /// For each type, the distinct calls that have made one under no name of the plan's.
     unnamed: HashMap<(String, String), HashSet<String>>,
 }
@@ -46,8 +43,9 @@ struct PlannedChange {
     protocol: &'static str,
     type_words: Vec<String>,
     names: HashSet<String>,
-    /// Each value that it has after the apply, and before.
+    /// Each value that was shown of it, after the apply and before.
     values: [Vec<Value>; 2],
+    narrowing: Vec<Value>,
 }
 
 impl Coverage {
@@ -57,22 +55,49 @@ impl Coverage {
         let planned = |change: ResourceChange| {
             let (_, protocol, _) =
                 PROVIDERS.iter().find(|(name, ..)| *name == change.provider() && is_shown && !change.is_local())?;
-            let metadata = [&change.before, &change.after].map(|values| &values["metadata"][0]);
-            let named = [&change.before, &change.after]
-                .into_iter()
-                .chain(metadata)
-                .flat_map(|values| NAMING.map(|key| values[key].as_str()));
-            let names = named.flatten().flat_map(|name| [name, last_part(name)]).map(str::to_lowercase).collect();
-            let values = [&change.after, &change.before].map(|values| leaves(values, &[]));
-            Some(PlannedChange { protocol, type_words: words(change.resource_type()), names, values, change })
+            let [before, after] = &change.as_shown();
+            let named = [before, after, &before["metadata"][0], &after["metadata"][0]];
+            let named = named.into_iter().flat_map(|values| NAMING.map(|key| values[key].as_str())).flatten();
+            let names = named.flat_map(|name| [name, last_part(name)]).map(str::to_lowercase).collect();
+            let (values, narrowing) = ([after, before].map(|values| leaves(values, &[])), narrowing(&change.after));
+            Some(PlannedChange {
+                protocol,
+                type_words: words(change.resource_type()),
+                names,
+                values,
+                narrowing,
+                change,
+            })
         };
-        Self { changes: plan.changes.into_iter().filter_map(planned).collect(), unnamed: HashMap::new() }
+        let changes = Vec::from_iter(plan.changes.into_iter().filter_map(planned));
+        let made = changes.iter().filter(|planned| planned.change.action == ChangeAction::Create);
+        let named = |planned: &PlannedChange| {
+            let kind = planned.type_words.last().cloned().unwrap_or_default();
+            ["name", "bucket"].map(|key| {
+                planned.change.after[key]
+                    .as_str()
+                    .map(str::to_lowercase)
+                    .filter(|name| planned.names.contains(name))
+                    .map(|name| (kind.clone(), name))
+            })
+        };
+        Self { made: made.flat_map(named).flatten().collect(), changes, unnamed: HashMap::new() }
     }
 
     /// `is_denied` says that the rules deny it as a deletion of data, and do not only ask.
     pub fn covers(&mut self, operation: &Operation, is_denied: bool) -> bool {
-        let call = PlannedCall::of(operation);
-        if is_denied && !is_stateless(&call.nouns) {
+        let call = PlannedCall::of(operation, &self.made);
+        if EXPIRING.contains(&operation.name.as_str()) {
+            let is_new = |planned: &&PlannedChange| {
+                planned.change.action == ChangeAction::Create && planned.change.sets_expiry()
+            };
+            return self
+                .changes
+                .iter()
+                .filter(is_new)
+                .any(|planned| call.names(planned) && call.sends_what_was_shown(planned, false));
+        }
+        if (is_denied && !call.is_stateless()) || operation.arguments == Some(Value::Null) {
             return false;
         }
         let mut related =
@@ -102,6 +127,7 @@ impl Coverage {
 
 struct PlannedCall<'a> {
     operation: &'a Operation,
+    made: &'a Made,
     verb: String,
     nouns: Vec<String>,
     /// What it may call its resource.
@@ -109,7 +135,7 @@ struct PlannedCall<'a> {
 }
 
 impl<'a> PlannedCall<'a> {
-    fn of(operation: &'a Operation) -> Self {
+    fn of(operation: &'a Operation, made: &'a Made) -> Self {
         let mut nouns = match operation.protocol.as_str() {
             // As in `ec2:RunInstances`.
             "aws" => words(operation.name.rsplit(':').next().unwrap_or_default()),
@@ -136,7 +162,7 @@ impl<'a> PlannedCall<'a> {
             .filter_map(|key| arguments[key].as_str());
         let given = given.filter(|_| CREATING.contains(&verb.as_str()));
         let names = [resource.as_str(), last_part(&resource)].into_iter().chain(given.map(last_part));
-        Self { operation, names: names.map(str::to_lowercase).collect(), verb, nouns }
+        Self { operation, made, names: names.map(str::to_lowercase).collect(), verb, nouns }
     }
 
     /// Whether it acts on something of this type. Azure and Kubernetes join the words of theirs.
@@ -145,33 +171,77 @@ impl<'a> PlannedCall<'a> {
         self.nouns.iter().any(|noun| planned.type_words.contains(noun) || (noun.len() > 7 && joined.contains(noun)))
     }
 
-    fn names(&self, planned: &PlannedChange) -> bool {
-        self.names.iter().any(|name| planned.names.contains(name))
+    /// One product's service holds data, and another's does not.
+    fn is_stateless(&self) -> bool {
+        let product = self.operation.name.split([':', '.']).next().unwrap_or_default();
+        is_stateless(&[&[product.to_owned()], &self.nouns[..]].concat())
     }
 
-    fn is_within(&self, PlannedChange { change, type_words, values, .. }: &PlannedChange) -> bool {
+    /// Whether it names a resource that the plan makes, where this change awaits one of that kind.
+    fn is_awaited(&self, name: &str, PlannedChange { change, .. }: &PlannedChange) -> bool {
+        let awaited = change.unknown.iter().filter(|attribute| change.awaits(attribute));
+        let mut kinds = awaited.filter_map(|attribute| attribute.split('_').next());
+        // AWS's own policies are none of the plan's, whatever their names.
+        !name.contains("::aws:") && kinds.any(|kind| self.made.contains(&(kind.into(), last_part(name).into())))
+    }
+
+    fn is_shown(&self, value: &Value, known: &[Value], planned: &PlannedChange) -> bool {
+        known.contains(value) || value.as_str().is_some_and(|name| self.is_awaited(name, planned))
+    }
+
+    /// AWS ignores a parameter that it does not know, so one that names the planned resource may be a decoy.
+    fn names(&self, planned: &PlannedChange) -> bool {
+        let is_naming = |key: &str| {
+            let key = key.split('.').next().unwrap_or(key);
+            NAMING_ENDS.iter().any(|end| key.ends_with(end)) && !PLUMBING.contains(&key.to_lowercase().as_str())
+        };
+        let arguments = self.operation.arguments.iter().filter_map(Value::as_object).flatten();
+        let mut given = arguments.filter(|(key, _)| is_naming(key)).flat_map(|(_, value)| leaves(value, &PLUMBING));
+        let is_planned = |value: Value| planned.values.iter().any(|known| self.is_shown(&value, known, planned));
+        let is_sure =
+            self.operation.protocol != "aws" || CREATING.contains(&self.verb.as_str()) || given.all(is_planned);
+        is_sure && self.names.iter().any(|name| planned.names.contains(name) || self.is_awaited(name, planned))
+    }
+
+    fn is_within(&self, planned @ PlannedChange { change, type_words, .. }: &PlannedChange) -> bool {
         let action = &self.operation.action;
         let removes = action.verb == Verb::Delete || REMOVING.contains(&self.verb.as_str());
+        let is_whole = matches!(change.action, ChangeAction::Create | ChangeAction::Destroy);
         match (action.verb, action.kind) {
             (_, ResourceKind::Secret) => false,
             // What was shown as holding no data must not be the way to delete some.
             (Verb::Delete, ResourceKind::Data) => {
-                change.destroys() && (is_stateless(&self.nouns) || change.effect().0 == Verb::Delete)
+                change.destroys() && (self.is_stateless() || change.effect().0 == Verb::Delete)
             }
-            _ if removes != change.destroys()
-                && matches!(change.action, ChangeAction::Create | ChangeAction::Destroy) =>
-            {
-                false
-            }
+            _ if is_whole && removes != change.destroys() => false,
             (_, ResourceKind::IamPolicy) => {
-                let known = &values[usize::from(removes)];
-                let is_its_type = self.nouns.iter().all(|noun| type_words.concat().contains(noun));
-                let arguments = self.operation.arguments.as_ref().map(|arguments| leaves(arguments, &PLUMBING));
-                is_its_type && arguments.is_some_and(|arguments| arguments.iter().all(|value| known.contains(value)))
+                self.nouns.iter().all(|noun| type_words.concat().contains(noun))
+                    && self.sends_what_was_shown(planned, removes)
             }
             _ => true,
         }
     }
+
+    fn sends_what_was_shown(&self, planned: &PlannedChange, removes: bool) -> bool {
+        let Some(arguments) = self.operation.arguments.as_ref().filter(|arguments| !arguments.is_null()) else {
+            return false;
+        };
+        let (sent, known) = (leaves(arguments, &PLUMBING), &planned.values[usize::from(removes)]);
+        // The query protocol gives the operation's own name among its parameters.
+        let own_name = self.operation.name.rsplit(':').next().unwrap_or_default().to_lowercase();
+        sent.iter().all(|value| *value == own_name || self.is_shown(value, known, planned))
+            && (removes || planned.narrowing.iter().all(|value| sent.contains(value)))
+    }
+}
+
+fn narrowing(values: &Value) -> Vec<Value> {
+    let of_field =
+        |(name, value): (&String, &Value)| match words(name).iter().any(|word| NARROWING.contains(&word.as_str())) {
+            true => leaves(value, &PLUMBING),
+            false => narrowing(value),
+        };
+    let in_items = values.as_array().into_iter().flatten().flat_map(narrowing);
+    values.as_object().into_iter().flatten().flat_map(of_field).chain(in_items).collect()
 }
 
 /// Of an ARN, a URL or a path.

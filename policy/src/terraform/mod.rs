@@ -32,15 +32,19 @@ const CONTROLS: &[&str] = &["iam", "policy", "permission", "acl", "role", "firew
 /// How the types and the operations end whose objects hold no stored data. Any other is taken to hold some.
 #[rustfmt::skip]
 const STATELESS: &[&str] = &[
-    "address", "alarm", "alias", "association", "attachment", "dashboard", "deployment", "eip", "endpoint", "event source mapping",
+    "address", "alarm", "alias", "association", "attachment", "dashboard", "eip", "endpoint", "event source mapping",
     "function", "gateway", "integration", "launch template", "lb", "listener", "load balancer", "method", "metric filter",
-    "network", "parameter group", "route", "route table", "router", "rule", "schedule", "service", "stage", "subnet",
+    "network", "parameter group", "route", "route table", "router", "rule", "schedule", "stage", "subnet",
     "subnet group", "subnetwork", "target", "target group", "task definition", "vpc",
+    "apigateway deployment", "gateway deployment", "kubernetes deployment",
+    "apprunner service", "backend service", "ecs service", "kubernetes service", "run service", "run v2 service",
 ];
 /// Likewise, of types whose removal the gate takes for no deletion.
 const UNSTORED: &[&str] = &["config map", "configuration", "ingress", "record", "release", "versioning"];
 /// Ends of the names of types whose value is a secret.
 const SECRETS: &[&str] = &[
+    // The gate takes any parameter for a secret, and the provider reads each back.
+    "_ssm_parameter",
     "_secret",
     "_secret_v1",
     "_secret_version",
@@ -50,12 +54,17 @@ const SECRETS: &[&str] = &[
     "_api_key",
     "_hmac_key",
 ];
+/// The attributes that name a resource.
+#[rustfmt::skip]
+const NAMING: [&str; 12] = [
+    "id", "arn", "name", "bucket", "function_name", "identifier", "cluster_identifier", "url", "self_link", "account_id", "role", "family",
+];
 /// Words in the name of an attribute whose value is not shown.
 const HIDDEN: &[&str] = &["password", "secret", "token", "private", "credential", "passphrase"];
 
 const MAX_SHOWN_CHANGES: usize = 2000;
 /// In characters.
-const MAX_SHOWN_VALUE: usize = 2000;
+const MAX_SHOWN_VALUE: usize = 20_000;
 
 /// A command that applies a configuration.
 pub struct Apply {
@@ -144,16 +153,27 @@ impl ResourceChange {
         LOCAL_PROVIDERS.contains(&self.provider()) || self.action == ChangeAction::Forget
     }
 
+    /// As a log group's retention does, or a table's time to live.
+    fn sets_expiry(&self) -> bool {
+        let is_set = |name, is_on: bool| is_on && self.before[name] != self.after[name];
+        is_set("retention_in_days", self.after["retention_in_days"].as_u64().is_some_and(|days| days > 0))
+            || is_set("ttl", self.after["ttl"][0]["enabled"] == true)
+    }
+
+    /// Whether this attribute names another resource, which does not exist yet.
+    fn awaits(&self, name: &str) -> bool {
+        self.unknown.contains(name) && (["bucket", "role", "queue_url"].contains(&name) || name.ends_with("policy_arn"))
+    }
+
     /// As the gate would class its gravest call.
     pub fn effect(&self) -> (Verb, ResourceKind) {
         let (name, words) = (self.resource_type(), words(self.resource_type()));
-        let is_secure = name == "aws_ssm_parameter"
-            && [&self.before, &self.after].iter().any(|values| values["type"] == "SecureString");
         // They delete data later.
-        let expires = name.contains("_lifecycle_") && !self.after.is_null();
+        let expires = (name.contains("_lifecycle_") && !self.after.is_null())
+            || (self.action == ChangeAction::Update && self.sets_expiry());
         match () {
             () if self.is_local() => (Verb::Deploy, ResourceKind::Command),
-            () if is_secure || SECRETS.iter().any(|end| name.ends_with(end)) => (Verb::Write, ResourceKind::Secret),
+            () if SECRETS.iter().any(|end| name.ends_with(end)) => (Verb::Write, ResourceKind::Secret),
             () if expires => (Verb::Delete, ResourceKind::Data),
             () if words.iter().any(|word| CONTROLS.contains(&word.as_str())) => (Verb::Write, ResourceKind::IamPolicy),
             () if self.destroys() && !is_stateless(&words) && !ends_with_any(&words, UNSTORED) => {
@@ -200,38 +220,62 @@ impl ResourceChange {
             (Verb::Delete, _) => " (deletes stored data)",
             (_, ResourceKind::IamPolicy) => " (permissions)",
             (_, ResourceKind::Secret) => " (a secret)",
+            _ if self.sets_expiry() => " (its data will expire)",
             _ => "",
         };
         format!("{sign} {:.300}{stakes}", self.address.escape_debug().to_string().replace("\\\"", "\""))
     }
 
-    /// Each attribute that it sets or changes. Of what goes, only the names.
-    fn details(&self) -> impl Iterator<Item = String> {
-        let names = BTreeSet::from_iter(
-            [&self.before, &self.after].into_iter().filter_map(Value::as_object).flat_map(|values| values.keys()),
-        );
-        let is_empty = |value: &Value| {
-            value.is_null() || *value == "" || *value == serde_json::json!([]) || *value == serde_json::json!({})
-        };
-        names.into_iter().filter_map(move |name| {
-            let is_hidden =
-                self.sensitive.contains(name) || words(name).iter().any(|word| HIDDEN.contains(&word.as_str()));
-            let shown = |value: &Value| {
-                if is_hidden { "(sensitive)".into() } else { format!("{:.MAX_SHOWN_VALUE$}", value.to_string()) }
-            };
-            match (&self.before[name], &self.after[name]) {
-                (before, _) if self.after.is_null() => (["id", "arn", "name"].contains(&name.as_str())
-                    && !is_empty(before))
-                .then(|| format!("    {name} = {}", shown(before))),
-                (before, after) if before == after || (is_empty(before) && is_empty(after)) => None,
-                (before, after) if is_empty(before) => Some(format!("    {name} = {}", shown(after))),
-                (before, Value::Null) => {
-                    Some(format!("    {name} = {} -> (unset, or known after the apply)", shown(before)))
-                }
-                (before, after) => Some(format!("    {name} = {} -> {}", shown(before), shown(after))),
-            }
+    /// The attributes that a reviewer sees: those that name it, those that it sets or changes, and all of a permission's.
+    fn listed(&self) -> impl Iterator<Item = &String> {
+        let all = [&self.before, &self.after].into_iter().filter_map(Value::as_object).flat_map(|values| values.keys());
+        let is_permission = self.effect().1 == ResourceKind::IamPolicy;
+        BTreeSet::from_iter(all).into_iter().filter(move |name| {
+            let (before, after) = (&self.before[*name], &self.after[*name]);
+            let is_naming =
+                NAMING.contains(&name.as_str()) || ["_id", "_arn", "_name"].iter().any(|end| name.ends_with(end));
+            let is_changed = !self.after.is_null() && before != after;
+            self.awaits(name)
+                || !(is_empty(before) && is_empty(after))
+                    && (is_permission || is_naming || is_changed || *name == "metadata")
         })
     }
+
+    fn is_hidden(&self, name: &str) -> bool {
+        self.sensitive.contains(name) || words(name).iter().any(|word| HIDDEN.contains(&word.as_str()))
+    }
+
+    /// Its values before and after, less all that a reviewer does not see whole.
+    fn as_shown(&self) -> [Value; 2] {
+        [&self.before, &self.after].map(|values| {
+            let is_whole = |name: &&String| !self.is_hidden(name) && values[*name].to_string().len() <= MAX_SHOWN_VALUE;
+            self.listed().filter(is_whole).map(|name| (name.clone(), values[name].clone())).collect()
+        })
+    }
+
+    fn details(&self) -> impl Iterator<Item = String> {
+        self.listed().map(|name| {
+            let shown = |value: &Value| match value.to_string() {
+                _ if self.is_hidden(name) => "(sensitive)".into(),
+                text if text.len() > MAX_SHOWN_VALUE => format!("{text:.MAX_SHOWN_VALUE$} (cut short)"),
+                text => text,
+            };
+            let values = match (&self.before[name], &self.after[name]) {
+                (Value::Null, _) if self.awaits(name) => {
+                    "(known after the apply: any that this plan makes is covered)".into()
+                }
+                (before, after) if self.after.is_null() || before == after => shown(before),
+                (before, after) if is_empty(before) => shown(after),
+                (before, Value::Null) => format!("{} -> (unset, or known after the apply)", shown(before)),
+                (before, after) => format!("{} -> {}", shown(before), shown(after)),
+            };
+            format!("    {} = {values}", name.escape_debug())
+        })
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    value.is_null() || *value == "" || *value == serde_json::json!([]) || *value == serde_json::json!({})
 }
 
 impl Plan {

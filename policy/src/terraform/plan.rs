@@ -2,6 +2,7 @@
 //!
 //! `show -json` would say the same, but it starts the providers, and those are the session's own programs.
 
+use std::collections::BTreeSet;
 use std::io::{Cursor, Read};
 
 use prost::Message;
@@ -9,7 +10,10 @@ use serde_json::Value;
 
 /// Terraform has written this one since 0.12, and so does OpenTofu.
 const VERSION: u64 = 3;
-const MAX_ENTRY: u64 = 256 << 20;
+const MAX_ENTRY: u64 = 64 << 20;
+/// A byte of either can become dozens in memory.
+const MAX_INSTANCE: usize = 4 << 20;
+const MAX_VALUES: usize = 2_000_000;
 const MAX_CHANGES: usize = 10_000;
 const MAX_DEPTH: usize = 64;
 
@@ -25,7 +29,9 @@ pub struct ResourceChange {
     pub before: Value,
     pub after: Value,
     /// The attributes that hold a value which the configuration calls sensitive.
-    pub sensitive: Vec<String>,
+    pub sensitive: BTreeSet<String>,
+    /// The attributes whose whole value is known only after the apply.
+    pub unknown: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,19 +54,21 @@ pub enum PlanError {
     Message(#[from] prost::DecodeError),
     #[error("{0}")]
     Values(#[from] rmpv::decode::Error),
+    #[error("its archive has two entries of one name")]
+    Ambiguous,
     #[error("it is of a newer format")]
     Newer,
-    #[error("it is past the limit of 256 MiB or 10,000 changes")]
+    #[error("it is past the limit of 64 MiB, 10,000 changes, 2,000,000 values, or 4 MiB for one resource")]
     TooLarge,
 }
 
+/// One field at a time is merged into this, so that a flood of changes takes no memory.
 #[derive(Message)]
 struct PlanMessage {
     #[prost(uint64, tag = "1")]
     version: u64,
-    /// Each is decoded by itself, so that a flood of empty ones takes no memory.
-    #[prost(bytes = "vec", repeated, tag = "3")]
-    resource_changes: Vec<Vec<u8>>,
+    #[prost(bytes = "vec", optional, tag = "3")]
+    resource_change: Option<Vec<u8>>,
 }
 
 #[derive(Message)]
@@ -103,30 +111,41 @@ struct StepMessage {
 
 impl Plan {
     pub fn read(file: &[u8]) -> Result<Self, PlanError> {
+        let mut archive = zip::ZipArchive::new(Cursor::new(file))?;
+        // Of two such entries Terraform reads the first, and this library the last. An archive ends with their count.
+        let stated = file.last_chunk::<12>().map(|end| usize::from(u16::from_le_bytes([end[0], end[1]])));
+        if stated != Some(archive.len()) {
+            return Err(PlanError::Ambiguous);
+        }
         let mut entry = Vec::new();
-        zip::ZipArchive::new(Cursor::new(file))?.by_name("tfplan")?.take(MAX_ENTRY).read_to_end(&mut entry)?;
+        archive.by_name("tfplan")?.take(MAX_ENTRY).read_to_end(&mut entry)?;
         if entry.len() as u64 == MAX_ENTRY { Err(PlanError::TooLarge) } else { Self::decode(&entry) }
     }
 
-    pub fn decode(entry: &[u8]) -> Result<Self, PlanError> {
-        let message = PlanMessage::decode(entry)?;
-        if message.version != VERSION {
-            return Err(PlanError::Newer);
-        }
-        let mut changes = Vec::new();
-        for instance in message.resource_changes {
-            changes.extend(ResourceChange::of(InstanceMessage::decode(&instance[..])?)?);
-            if changes.len() > MAX_CHANGES {
+    pub fn decode(mut entry: &[u8]) -> Result<Self, PlanError> {
+        let (mut message, mut changes, mut values_left) = (PlanMessage::default(), Vec::new(), MAX_VALUES);
+        while !entry.is_empty() {
+            let (tag, wire_type) = prost::encoding::decode_key(&mut entry)?;
+            message.merge_field(tag, wire_type, &mut entry, Default::default())?;
+            let Some(instance) = message.resource_change.take() else { continue };
+            if instance.len() > MAX_INSTANCE {
+                return Err(PlanError::TooLarge);
+            }
+            changes.extend(ResourceChange::of(InstanceMessage::decode(&instance[..])?, &mut values_left)?);
+            if changes.len() > MAX_CHANGES || values_left == 0 {
                 return Err(PlanError::TooLarge);
             }
         }
-        Ok(Self { changes })
+        if message.version == VERSION { Ok(Self { changes }) } else { Err(PlanError::Newer) }
     }
 }
 
 impl ResourceChange {
     /// `None` if it changes nothing.
-    fn of(InstanceMessage { change, address }: InstanceMessage) -> Result<Option<Self>, PlanError> {
+    fn of(
+        InstanceMessage { change, address }: InstanceMessage,
+        values_left: &mut usize,
+    ) -> Result<Option<Self>, PlanError> {
         let Some(ChangeMessage { action, values, sensitive_before, sensitive_after }) = change else { return Ok(None) };
         let action = match action {
             // No change, a read, and OpenTofu's opening of an ephemeral resource.
@@ -138,16 +157,19 @@ impl ResourceChange {
             8 => ChangeAction::Forget,
             _ => return Err(PlanError::Newer),
         };
-        let value = |message: Option<&ValueMessage>| {
-            let read = message
+        let read = |message: Option<&ValueMessage>| {
+            let value = message
                 .map(|message| rmpv::decode::read_value_with_max_depth(&mut &message.msgpack[..], 2 * MAX_DEPTH));
-            read.transpose().map(|value| value.map_or(Value::Null, as_json))
+            value.unwrap_or(Ok(rmpv::Value::Nil))
         };
-        let before = value(values.first().filter(|_| action != ChangeAction::Create))?;
-        let after = value(values.last().filter(|_| !matches!(action, ChangeAction::Destroy | ChangeAction::Forget)))?;
+        let before = as_json(read(values.first().filter(|_| action != ChangeAction::Create))?, values_left);
+        let after = read(values.last().filter(|_| !matches!(action, ChangeAction::Destroy | ChangeAction::Forget)))?;
+        let unknown = after.as_map().into_iter().flatten().filter(|(_, value)| value.is_ext());
+        let unknown = unknown.filter_map(|(name, _)| Some(name.as_str()?.to_owned())).collect();
+        let after = as_json(after, values_left);
         let paths = sensitive_before.into_iter().chain(sensitive_after);
         let sensitive = paths.filter_map(|path| Some(path.steps.into_iter().next()?.attribute)).collect();
-        Ok(Some(Self { address, action, before, after, sensitive }))
+        Ok(Some(Self { address, action, before, after, sensitive, unknown }))
     }
 
     /// Such as `aws_s3_bucket`.
@@ -167,17 +189,19 @@ impl ResourceChange {
     }
 }
 
-fn as_json(value: rmpv::Value) -> Value {
+fn as_json(value: rmpv::Value, left: &mut usize) -> Value {
+    *left = left.saturating_sub(1);
     match value {
+        _ if *left == 0 => Value::Null,
         rmpv::Value::Boolean(flag) => flag.into(),
         rmpv::Value::Integer(number) => number.as_i64().into(),
         rmpv::Value::F32(number) => number.into(),
         rmpv::Value::F64(number) => number.into(),
         rmpv::Value::String(text) => text.into_str().into(),
-        rmpv::Value::Array(items) => items.into_iter().map(as_json).collect(),
+        rmpv::Value::Array(items) => items.into_iter().map(|item| as_json(item, left)).collect(),
         rmpv::Value::Map(pairs) => pairs
             .into_iter()
-            .map(|(key, value)| (key.as_str().unwrap_or_default().to_owned(), as_json(value)))
+            .map(|(key, value)| (key.as_str().unwrap_or_default().to_owned(), as_json(value, left)))
             .collect(),
         rmpv::Value::Nil | rmpv::Value::Binary(_) | rmpv::Value::Ext(..) => Value::Null,
     }

@@ -206,7 +206,9 @@ impl Guard {
         let evidence = format!("{}\nin {folder}, as {file}\n{shown}{files}", command_line(&typed));
         let call = [exec.directory.as_os_str(), exec.real_program.as_os_str()]
             .into_iter()
-            .chain(exec.arguments.iter().skip(1).map(OsString::as_os_str));
+            .chain(exec.arguments.iter().skip(1).map(OsString::as_os_str))
+            // Another plan is another call, which an earlier one's rejection does not bar.
+            .chain(files_digest.as_deref().filter(|_| apply.is_some()).map(OsStr::new));
         let call = call.map(OsStr::as_bytes).collect::<Vec<_>>().join(&0);
         let file = program.1.as_ref().unwrap_or(&program.0);
         let stakes =

@@ -13,7 +13,7 @@ use runtime::CallingProcess;
 
 use crate::output::{bulleted, plain};
 
-/// Past either of these, a file is known by its size and its time.
+/// Past either of these, a file is known by its inode and the time of its last change.
 const MAX_HASHED: u64 = 256 << 20;
 const MAX_ENTRIES: usize = 20_000;
 const MAX_LISTED: usize = 20;
@@ -73,7 +73,7 @@ impl<'a> NamedFiles<'a> {
             return self.digest_of_folder(path, &file);
         }
         let Some(left) = self.bytes_left.checked_sub(status.len()) else {
-            return Ok(format!("{} {} {}", status.len(), status.mtime(), status.mtime_nsec()));
+            return Ok(stamp(&status));
         };
         self.bytes_left = left;
         let mut bytes = Vec::new();
@@ -94,8 +94,7 @@ impl<'a> NamedFiles<'a> {
             // A link may lead back to this folder.
             let is_read = self.entries_left > 0 && !(status.is_symlink() && entry.path().is_dir());
             let digest = is_read.then(|| self.digest(&path.join(&name)).ok()).flatten();
-            let digest =
-                digest.unwrap_or_else(|| format!("{} {} {}", status.len(), status.mtime(), status.mtime_nsec()));
+            let digest = digest.unwrap_or_else(|| stamp(&status));
             listing.extend([name.as_os_str().as_bytes(), b"\0", digest.as_bytes(), b"\0"].concat());
         }
         Ok(ledger::digest(&listing))
@@ -114,4 +113,9 @@ impl<'a> NamedFiles<'a> {
             format!("An approval counts while these stay as they are:\n{}", bulleted(names, MAX_LISTED))
         }
     }
+}
+
+/// Unlike the time of modification, a session cannot set this back.
+fn stamp(status: &fs::Metadata) -> String {
+    format!("{} {} {} {}", status.ino(), status.len(), status.ctime(), status.ctime_nsec())
 }
