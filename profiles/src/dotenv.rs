@@ -179,11 +179,14 @@ impl<'a> LoginUrl<'a> {
         [self.user, self.password].map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned())
     }
 
-    /// A query may hold another password, so only its settings of TLS and of the schema stay.
+    /// A query may hold another password, so only its settings of TLS, the schema and the dialect stay.
     pub fn with_password(&self, password: &str) -> String {
         let (place, query) = self.rest.split_once('?').unwrap_or((self.rest, ""));
-        let stays =
-            |pair: &&str| ["schema=", "sslmode=", "connection_limit="].iter().any(|name| pair.starts_with(name));
+        let stays = |pair: &&str| {
+            ["schema=", "sslmode=", "connection_limit=", "charset=", "serverVersion="]
+                .iter()
+                .any(|name| pair.starts_with(name))
+        };
         let query = Vec::from_iter(query.split('&').filter(stays)).join("&");
         format!("{}://{}:{password}@{place}{}{query}", self.scheme, self.user, if query.is_empty() { "" } else { "?" })
     }

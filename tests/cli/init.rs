@@ -132,6 +132,21 @@ SLACK_URL=https://hooks.test/services/TABC/hunter2\nDB_CONNECTION=scott/hunter2\
 }
 
 #[test]
+fn each_form_of_a_local_database_leads_there_from_inside() {
+    let machine = repository(&[]);
+    let text = "DB_CONNECTION=mysql\nDB_PORT=3307\nDB_PASSWORD=hunter2\nREPORTS_URL=mysql://root@localhost:3308/shop
+REDIS_URL=redis://:hunter2@localhost/0\nCELERY_BROKER_URL=redis://:hunter2@localhost/1\nOTHER_URL=redis://hunter2@localhost\n";
+    machine.write(".env", text);
+    stockade(&machine, "init --yes").succeeds().says("MySQL at localhost:3307, with the login in DB_PASSWORD");
+    machine
+        .inside(&[], "cat .env")
+        .says("root@localhost:3308/shop")
+        .says("@localhost/0")
+        .says("@localhost/1")
+        .never_says("hunter2");
+}
+
+#[test]
 fn worktrees_share_their_trust_and_the_users_own_profile() {
     let machine = repository(&[]);
     machine.write("stockade.toml", "extends = ['../base.toml']\nenv.set.SHARED = 'yes'");

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use profiles::{Dotenv, DotenvEntry, LoginUrl};
+use profiles::{Dotenv, DotenvEntry, LoginUrl, Protocol};
 
 pub const PLACEHOLDER: &str = "stockade-placeholder";
 
@@ -60,7 +60,7 @@ pub fn is_a_setting(key: &str, value: &str) -> bool {
     let (start, last) = key.rsplit_once('_').unwrap_or(("", key));
     let is_named_so = SETTING_WORDS.iter().any(|word| last.eq_ignore_ascii_case(word)) && !names_a_secret(start);
     let has_login = LoginUrl::parse(value).is_some_and(|url| !url.is_all_references())
-        || (value.contains('@') && LoginUrl::parse(value).is_none());
+        || (value.contains('@') && LoginUrl::parse(value).is_none() && !names_only_a_user(value));
     // A webhook's token is a part of its path.
     let is_a_word = |part: &str| part.len() <= 12 && !part.contains(char::is_uppercase);
     let has_plain_path = value.split_once("://").is_none_or(|(_, rest)| rest.split('/').skip(1).all(is_a_word));
@@ -74,6 +74,13 @@ pub fn is_a_setting(key: &str, value: &str) -> bool {
         && !value.contains(['?', '=', '\n'])
         && !looks_random(value)
         && !policy::holds_a_secret(&value.replace("${", " "))
+}
+
+/// As in `mysql://root@localhost/shop`. In other URLs, what stands there alone is a token.
+fn names_only_a_user(url: &str) -> bool {
+    let user = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')).map(|(user, _)| user);
+    matches!(Protocol::of_url(url), Some(Protocol::Mysql | Protocol::Postgres))
+        && user.is_some_and(|user| !user.contains([':', '/']))
 }
 
 pub fn is_passed(DotenvEntry { key, value, .. }: &DotenvEntry, Dotenv { pass, pass_if_plain }: &Dotenv) -> bool {

@@ -8,7 +8,7 @@ use super::personal::Personal;
 use crate::context::Context;
 use crate::output::counted;
 
-/// How the keys of a database's settings start. With no protocol, its port must tell.
+/// How the keys of a database's settings start. With no protocol, its driver or its port must tell.
 const KEY_STARTS: [(Option<Protocol>, &[&str]); 4] = [
     (Some(Protocol::Postgres), &["PG", "POSTGRES_"]),
     (Some(Protocol::Mysql), &["MYSQL_", "MARIADB_"]),
@@ -78,26 +78,43 @@ fn add_databases(personal: &mut Personal, entries: &[DotenvEntry]) -> Vec<String
         let (key, _) = named("PASSWORD")?;
         let host = named("HOST").map_or("localhost".into(), |(_, host)| host);
         let port = named("PORT").and_then(|(_, port)| port.parse().ok());
-        let protocol = protocol.or_else(|| Protocol::usual_on(port?).filter(|protocol| protocol.is_database()))?;
+        // As Laravel names it.
+        let by_driver = || Protocol::of_url(&format!("{}://", named("CONNECTION")?.1.replace("pgsql", "postgres")));
+        let protocol = protocol
+            .or_else(by_driver)
+            .or_else(|| Protocol::usual_on(port?).filter(|protocol| protocol.is_database()))?;
         Some((protocol, host.parse().ok()?, port.unwrap_or(protocol.usual_port()), Some(key)))
     };
-    let mut brokered = Vec::new();
+    let login_in = |key: &str| value(&[key]).and_then(|(_, url)| LoginUrl::parse(&url).map(|url| url.login()));
+    let (mut brokered, mut logins) = (Vec::new(), Vec::new());
     let found = entries.iter().filter_map(in_url).chain(KEY_STARTS.into_iter().filter_map(in_parts));
     for (protocol, _, port, key) in found.filter(|(_, host, ..)| host.is_loopback()) {
         let Ok(pattern) = format!("localhost:{port}").parse::<HostPattern>() else { continue };
+        let server_and_login = key.as_deref().and_then(login_in).map(|login| (port, login));
+        let bind = |personal: &mut Personal, key: &str| {
+            personal.add_credential(
+                &format!("database-{port}"),
+                toml! { kind = "static" from = { dotenv = key } optional = true },
+            )
+        };
         if personal.has_host(&pattern) {
+            // Its stand-in then leads to that server too.
+            if let Some(key) = key.filter(|_| logins.contains(&server_and_login) && server_and_login.is_some()) {
+                bind(personal, &key);
+                brokered.push(key);
+            }
             continue;
         }
+        logins.push(server_and_login);
         let mut settings: Table = toml! { protocol = (protocol.name()) access = "write" environment = "local" };
-        if let Some(key) = &key {
-            let credential = toml! { kind = "static" from = { dotenv = (key.as_str()) } optional = true };
-            settings
-                .insert("credential".into(), personal.add_credential(&format!("database-{port}"), credential).into());
-        }
+        settings.extend(key.as_ref().map(|key| ("credential".into(), bind(personal, key).into())));
         let login = key.as_ref().map(|key| format!(", with the login in {key}")).unwrap_or_default();
         personal.add_host(&pattern, settings);
-        personal
-            .can(format!("use {} at {pattern}{login}. It cannot delete data that it did not make", protocol.title()));
+        let scripts = if protocol == Protocol::Redis { ", and each script is reviewed" } else { "" };
+        personal.can(format!(
+            "use {} at {pattern}{login}. It cannot delete data that it did not make{scripts}",
+            protocol.title()
+        ));
         brokered.extend(key);
     }
     brokered
