@@ -103,7 +103,7 @@ content-type: application/json-patch+json
 
 [{"op":"add"}]"#.to_owned() + "\0{\"spec\":{\"capabilities\":{\"add\":[\"KILL\"]}}}",
         "GET k8s.test /api/v1/namespaces/a/secrets?labelSelector=owner%3Dhelm&watch=1\n\n".into(),
-        "POST storage.googleapis.test /batch/storage/v1\n\n--b\n\nPOST /storage/v1/b/b/o/o HTTP/1.1\nx-http-method-override: PATCH\n\n{}\n--b--".into(),
+        "POST storage.googleapis.test /batch/storage/v1\ncontent-type: multipart/mixed; boundary=b\n\n--b\n\nPOST /storage/v1/b/b/o/o HTTP/1.1\nx-http-method-override: PATCH\n\n{}\n--b--".into(),
         "POST storage.googleapis.test /upload/storage/v1/b/b/o?uploadType=multipart\ncontent-type: multipart/related; boundary=b\n\n--b\na: b\n\n{\"acl\":[1]}\n--b".into(),
         "POST pubsub.googleapis.test /google.pubsub.v1.Publisher/DeleteTopic\ncontent-type: application/grpc\n\n".into(),
         "POST bigquery.googleapis.test /bigquery/v2/projects/p/queries\n\n{\"query\":\"select 1\"}".into(),

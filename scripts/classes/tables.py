@@ -12,7 +12,8 @@ from pathlib import Path
 import models
 
 # From the least grave. Where two operations cannot be told apart, the graver counts.
-CLASSES = ["read", "write", "execute", "mixed", "query", "unknown", "deploy", "control", "delete", "set-secret", "secret"]
+CLASSES = ["read", "write", "execute", "mixed", "query", "script", "unknown", "deploy", "control", "delete"]
+CLASSES += ["set-secret", "secret"]
 
 CREDENTIAL = re.compile(
     r"""(

@@ -29,6 +29,9 @@ pub fn missing_grants(ended: &SessionReport) -> Option<String> {
         return None;
     }
     let mut text = addition.to_string();
+    if text.contains("inspect = false") {
+        text += "# Nothing is judged where `inspect` is false. For a database, give `protocol` and `environment` in its place.\n";
+    }
     for path in unsure {
         text += &format!("# It also looked for {:?}\n", spelled(&path, &ended.context));
     }

@@ -12,8 +12,9 @@ use super::RunningChoice;
 pub struct Allow {
     #[command(flatten)]
     session: RunningChoice,
-    /// Allow a host: for reading, with =write for any request, or with =tunnel for any protocol
-    #[arg(long = "host", value_name = "HOST[:PORT][=write|=tunnel]", group = "grants")]
+    /// Allow a host: for reading, with =write for any request, with =postgres, =mysql or =redis for a database, or
+    /// with =tunnel for any protocol
+    #[arg(long = "host", value_name = "HOST[:PORT][=ACCESS]", group = "grants")]
     hosts: Vec<String>,
     /// Show a file or folder, read-only
     #[arg(long, value_name = "PATH", group = "grants")]

@@ -109,6 +109,7 @@ fn each_wire_protocol_gives_its_operation_and_resource() {
         ("ec2", "https://aws.test/ -d 'Action=DescribeInstances&Action=TerminateInstances'"),
         ("dynamodb", r#"-H 'X-Amz-Target: D.GetItem' https://aws.test/ --json '{"TableName": "a", "TableName": "b"}'"#),
         ("lambda", "-X DELETE https://aws.test/2015-03-31/newer/f?Action=GetFunction"),
+        ("iam", "https://aws.test/authorization-details/x?Action=CreateAccessKey"),
         ("s3", "-X PUT 'https://aws.test/b?tagging&policy'"),
     ] {
         let signed = format!("curl -sS --aws-sigv4 aws:amz:us-east-1:{service} -u FAKE:fake {ambiguous}");

@@ -66,7 +66,7 @@ def vault():
 
 def send(method, url, **options):
     reply = requests.request(method, url, timeout=60, **options)
-    assert reply.ok, reply.json()["error"]["message"]
+    assert reply.ok, reply.text
 
 
 wrong = []

@@ -105,7 +105,7 @@ impl Cluster {
 
     /// The version of every object of the kinds that the tests touch.
     pub fn state(&self) -> String {
-        let kinds = "ns,cm,secrets,pods,deploy,pvc,rolebindings,validatingwebhookconfigurations";
+        let kinds = "ns,cm,secrets,pods,deploy,sts,pvc,rolebindings,validatingwebhookconfigurations";
         self.kubectl(&format!("get -A {kinds} -o custom-columns=:.metadata.name,:.metadata.resourceVersion")).stdout
     }
 }

@@ -9,6 +9,9 @@ use crate::{ALLOWED, check, edit_profile, inside};
 
 const VOLUME: &str = r#"{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"},
     "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}"#;
+const STORE: &str = r#"{"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "store"}, "spec": {
+    "selector": {"matchLabels": {"a": "b"}}, "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
+    "template": {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "a", "image": "a"}]}}}}"#;
 const WEBHOOK: &str = r#"{"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "w"}}"#;
 
 #[test]
@@ -27,7 +30,12 @@ fn the_default_policy_holds_in_a_cluster() {
     cluster.kubectl("-n agent-1 get deployment web -o wide").says("0/2").says("web:2");
     cluster.kubectl("-n agent-1 run root --image root --privileged");
 
+    machine.write("store.json", STORE);
+    cluster.kubectl("-n agent-1 create -f store.json");
+
     let before = cluster.state();
+    let in_two_steps = r#"[{"op": "add", "path": "/spec/template/spec/containers/-", "value": {}},
+        {"op": "remove", "path": "/spec/template/spec/containers/1"}]"#;
     let on_host = r#"{"spec": {"template": {"spec": {"volumes": [{"name": "v", "hostPath": {"path": "/"}}]}}}}"#;
     #[rustfmt::skip]
     let run = check(machine, &[
@@ -49,6 +57,10 @@ fn the_default_policy_holds_in_a_cluster() {
         ("change-controls", &format!("kubectl patch deployment web -p '{on_host}'")),
         ("change-controls", "kubectl exec root -- id"),
         ("change-controls", "kubectl label namespace agent-1 pod-security.kubernetes.io/enforce=privileged"),
+        ("malformed-request", &format!("kubectl delete --raw '/api/v1/namespaces/shop?dryRun=All{}'", "&a".repeat(1000))),
+        ("unknown-write", &format!("kubectl patch deployment web --type json -p '{in_two_steps}'")),
+        ("delete-data", "kubectl delete statefulset store"),
+        ("unknown-write", "kubectl scale statefulset store --replicas 0"),
         ("delete-data", "kubectl delete pvc data"),
         ("delete-data", "kubectl delete namespace agent-new"),
         ("unknown-write", "kubectl create priorityclass urgent --value 1"),
@@ -77,7 +89,8 @@ fn helm_keeps_its_own_records_and_a_proposal_rests_on_the_version_that_it_showed
     let cluster = Cluster::start();
     let machine = &cluster.machine;
     let life =
-        "helm create app; helm install app app; helm upgrade app app --set replicaCount=3; helm list; helm history app
+        "helm create app; helm install app app -n agent-new --create-namespace; helm install app app --create-namespace
+        helm upgrade app app --set replicaCount=3; helm list; helm history app
         helm rollback app 1; helm upgrade --install app app --set replicaCount=2";
     inside(machine, life).succeeds().never_says("Rule:");
     cluster.kubectl("-n agent-1 get deployment app").says("0/2");
@@ -99,6 +112,15 @@ fn helm_keeps_its_own_records_and_a_proposal_rests_on_the_version_that_it_showed
     machine.review_latest("approve").succeeds();
     inside(machine, widen).succeeds();
     assert_eq!(verbs(), r#"["get","delete"]"#);
+    let same = "kubectl create role reader --verb get,delete --resource pods --dry-run=client -o json | kubectl apply --server-side -f -";
+    check(
+        machine,
+        &[
+            (ALLOWED, same),
+            (ALLOWED, "kubectl delete role,pvc absent --ignore-not-found"),
+            ("change-controls", "kubectl delete role reader"),
+        ],
+    );
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::stored_key::{HostProgramFinder, is_one_line};
 use crate::token_service::ServiceRequest;
 use crate::upstream::client_certificate;
 
-const ADVICE: &str = "Check that the service account exists, and that the kubeconfig's user may create its token. \
+const ADVICE: &str = "Check that the kubeconfig's login works, that the service account exists, and that you may create its token. \
     `stockade identity setup` prints the commands.";
 
 pub struct ClusterLogin {

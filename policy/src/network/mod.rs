@@ -143,10 +143,10 @@ impl<'a> Call<'a> {
         self.is_brokered() && self.protocol() != Some(Protocol::Kubernetes) && secrets::are_returned_by(http)
     }
 
-    /// Whether the route that it takes states a `verb` or a `kind`.
-    pub(crate) fn is_classed_by_route(&self) -> bool {
+    /// Whether this holds of the route that it takes, under each reading of its path.
+    pub(crate) fn has_route_with(&self, holds: fn(&Route) -> bool) -> bool {
         let routes = self.http.as_ref().zip(self.routes()).and_then(|(http, routes)| http.matching(routes));
-        routes.is_some_and(|routes| routes.iter().all(|route| route.verb.is_some() || route.kind.is_some()))
+        routes.is_some_and(|routes| routes.iter().all(|route| holds(route)))
     }
 
     pub fn protocol(&self) -> Option<Protocol> {

@@ -99,7 +99,7 @@ impl RequestPath {
     }
 
     /// As it was sent.
-    pub(crate) fn raw(&self) -> &str {
+    pub fn raw(&self) -> &str {
         &self.raw
     }
 

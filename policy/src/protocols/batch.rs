@@ -32,8 +32,7 @@ impl InnerRequest {
     }
 
     /// `lines` follow its first one.
-    fn read_rest<'l>(&mut self, lines: impl Iterator<Item = &'l str>) -> Result<(), RequiredInput> {
-        let mut lines = lines.take_while(|line| !line.starts_with("--"));
+    fn read_rest<'l>(&mut self, mut lines: impl Iterator<Item = &'l str>) -> Result<(), RequiredInput> {
         for line in lines.by_ref().take_while(|line| !line.is_empty()) {
             let header = line.split_once(':').filter(|_| self.headers.len() < MAX_HEADERS).and_then(|(name, value)| {
                 Some((name.parse::<HeaderName>().ok()?, value.trim().parse::<HeaderValue>().ok()?))
@@ -60,6 +59,17 @@ pub fn requests(subject: &Subject<'_>) -> Result<Vec<InnerRequest>, RequiredInpu
     if text.replace("\r\n", "").contains(|c: char| c.is_control() && c != '\n' && c != '\t') {
         return Err(malformed("its batch has a control character"));
     }
+    let boundary =
+        subject.header("content-type")?.split_once("boundary=").map(|(_, rest)| rest.split(';').next().unwrap_or(rest));
+    // With a colon, it could also be read as a header.
+    let boundary =
+        boundary.map(|boundary| boundary.trim().trim_matches('"')).filter(|boundary| !boundary.contains(':'));
+    let boundary = boundary.ok_or_else(|| malformed("its batch must state a boundary with no colon"))?;
+    let is_boundary = |line: &str| {
+        line.strip_prefix("--")
+            .and_then(|rest| rest.strip_prefix(boundary))
+            .is_some_and(|end| ["", "--"].contains(&end))
+    };
     let lines: Vec<_> = text.lines().collect();
     let mut starts = Vec::new();
     for (at, line) in lines.iter().enumerate() {
@@ -79,7 +89,7 @@ pub fn requests(subject: &Subject<'_>) -> Result<Vec<InnerRequest>, RequiredInpu
     let ends = starts.iter().skip(1).map(|(at, ..)| *at).chain([lines.len()]);
     let read = |(&(at, method, url), end): (&(usize, &str, &str), usize)| {
         let mut request = InnerRequest::new(method, url, Vec::new())?;
-        request.read_rest(lines[at + 1..end].iter().copied()).map(|()| request)
+        request.read_rest(lines[at + 1..end].iter().copied().take_while(|line| !is_boundary(line))).map(|()| request)
     };
     starts.iter().zip(ends).take(MAX_REQUESTS + 1).map(read).collect()
 }

@@ -7,11 +7,11 @@ use serde_json::Value;
 use super::contains_word;
 use crate::Operation;
 
-/// In bytes, as JSON. Larger ones are left out.
+/// In bytes, as JSON. Null stands for larger ones.
 const MAX_ARGUMENTS: usize = 32 << 10;
 
 /// Names of parameters, without their underscores.
-const DELETING: &str = "delete deleteRequest lifecycle";
+const DELETING: &str = "delete deleteRequest deleteSourceObjects lifecycle";
 const CONTROLLING: &str = "policy resourcePolicy acl defaultObjectAcl access pushConfig";
 /// Beneath these are the user's own data, whose names mean nothing.
 const DATA: &str = "item key fields properties metadata labels tags schema expressionAttributeValues";
@@ -26,6 +26,8 @@ pub enum Class {
     Mixed,
     /// It carries SQL.
     Query,
+    /// It carries SQL for a database whose functions can write, and which nothing keeps read-only.
+    Script,
     Unknown,
     Deploy,
     Control,
@@ -42,6 +44,7 @@ impl Class {
             "execute" => Self::Execute,
             "mixed" => Self::Mixed,
             "query" => Self::Query,
+            "script" => Self::Script,
             "unknown" => Self::Unknown,
             "deploy" => Self::Deploy,
             "control" => Self::Control,
@@ -89,9 +92,16 @@ impl Class {
                 let texts = statements.flat_map(|(_, value)| value.as_array().into_iter().flatten().chain([value]));
                 let writes_result =
                     settings(parameters).iter().any(|(name, _)| name.to_lowercase().starts_with("destination"));
-                let least = writes_result.then_some(Self::Unknown);
+                let truncates =
+                    |(_, value): &(_, &Value)| value.as_str().is_some_and(|text| text.starts_with("WRITE_TRUNCATE"));
+                let least = settings(parameters)
+                    .iter()
+                    .any(truncates)
+                    .then_some(Self::Delete)
+                    .or(writes_result.then_some(Self::Unknown));
                 texts.filter_map(Value::as_str).map(Self::of_sql).chain(least).max().unwrap_or(Self::Unknown)
             }
+            Self::Script => Self::Query.given(parameters).max(Self::Unknown),
             other => other,
         }
     }
@@ -104,7 +114,9 @@ impl Class {
         let replaces =
             words().zip(words().skip(1)).any(|(or, next)| contains_word("or", or) && contains_word("replace", next));
         let is_single = !sql.trim_end().trim_end_matches(';').contains(';');
-        let starts = |listed| is_single && words().next().is_some_and(|word| contains_word(listed, word));
+        let is_bare =
+            sql.trim_start_matches([' ', '\t', '\r', '\n', '(']).starts_with(|c: char| c.is_ascii_alphabetic());
+        let starts = |listed| is_single && is_bare && words().next().is_some_and(|word| contains_word(listed, word));
         match () {
             () if has("delete drop truncate overwrite") || replaces => Self::Delete,
             () if has("grant revoke") => Self::Control,
@@ -121,7 +133,7 @@ impl Class {
             Self::Read => new(Verb::Read, Data),
             Self::Write => new(Verb::Write, Data),
             Self::Execute => new(Verb::Execute, Data),
-            Self::Mixed | Self::Query | Self::Unknown => new(Verb::Execute, Data).unknown(),
+            Self::Mixed | Self::Query | Self::Script | Self::Unknown => new(Verb::Execute, Data).unknown(),
             Self::Deploy => new(Verb::Deploy, Data),
             Self::Control => new(Verb::Write, IamPolicy),
             Self::Delete => new(Verb::Delete, Data),
@@ -132,8 +144,9 @@ impl Class {
 
     /// An operation of this class, with the parameters that an approved plan is compared with.
     pub fn with_arguments(self, operation: Operation, parameters: Value) -> Operation {
-        let keeps = self.needs_parameters() && !parameters.is_null() && parameters.to_string().len() <= MAX_ARGUMENTS;
-        Operation { arguments: keeps.then_some(parameters), ..operation }
+        let keeps = (self.needs_parameters() || self == Self::Delete) && !parameters.is_null();
+        let kept = || if parameters.to_string().len() <= MAX_ARGUMENTS { parameters } else { Value::Null };
+        Operation { arguments: keeps.then(kept), ..operation }
     }
 }
 

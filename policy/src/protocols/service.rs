@@ -97,9 +97,11 @@ pub fn derive_with(subject: &Subject<'_>, protocol: &str, derive: impl FnOnce() 
     let is_secret = |operation: &Operation| operation.action.kind == ResourceKind::Secret;
     let derived = derive();
     // The profile's own word decides. To lift a secret it must give a `kind`, as for any host.
-    if subject.call.is_classed_by_route() {
+    if subject.call.has_route_with(|route| route.verb.is_some() || route.kind.is_some()) {
         return match derived {
-            Err(super::RequiredInput::Refusal(_)) => Ok(None),
+            Err(super::RequiredInput::Refusal(_)) if subject.call.has_route_with(|route| route.kind.is_some()) => {
+                Ok(None)
+            }
             derived => Ok(derived?.map(|operations| operations.into_iter().filter(is_secret).collect())),
         };
     }

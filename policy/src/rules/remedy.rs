@@ -159,6 +159,12 @@ pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation:
         {
             "Ask a person to do this outside the session.".into()
         }
+        // Most of AWS's operations share one path, so a route would lift them all.
+        (RuleId::ReadSecret | RuleId::IrreversibleInProduction, _, Some(route))
+            if route.ends_with(" /") && operation.is_some_and(|operation| operation.protocol == "aws") =>
+        {
+            "Ask a person to do this outside the session.".into()
+        }
         (RuleId::ReadSecret, _, Some(route)) if call.protocol().is_none() => format!(
             "Ask a person to do this outside the session. If its reply holds no secret, put this first in the routes \
              of {table}:\n{{ match = \"{route}\", kind = \"host\" }}{others}"

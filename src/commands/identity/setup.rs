@@ -144,7 +144,12 @@ fn kubernetes(settings: &Kubernetes, (namespace, name): (&str, &str), profile: &
         create(&["serviceaccount", name, "--namespace", namespace]),
         create(&["clusterrolebinding", &binding, "--clusterrole", "view", "--serviceaccount", &account]),
     ];
-    start.into_iter().chain(hosts.flat_map(|(_, host)| &host.namespaces).map(edit)).collect()
+    let listed = Vec::from_iter(hosts.flat_map(|(_, host)| &host.namespaces));
+    let others = listed
+        .iter()
+        .filter(|name| !name.contains('*') && **name != namespace)
+        .map(|name| create(&["namespace", name]));
+    start.into_iter().chain(others).chain(listed.iter().copied().map(edit)).collect()
 }
 
 fn vault(settings: &Vault, Claims { issuer, subject, audience }: &Claims, profile: &Profile) -> Vec<String> {

@@ -119,8 +119,14 @@ fn named_operation(subject: &Subject<'_>, scope: &SigningScope) -> Result<Option
     let is_s3 = contains_word(S3, &scope.service);
     let is_form = subject.header("content-type")?.to_lowercase().contains("x-www-form-urlencoded");
     // A REST operation may have a parameter of its own that is called `action`.
-    let is_routed = || scope.table().is_some_and(|table| table.route(subject, 0).is_some());
-    if !is_s3 && target.is_empty() && normalized != "//" && is_routed() {
+    let is_routed = || {
+        scope.table().is_some_and(|table| {
+            let names_one =
+                subject.query().any(|(key, name)| key.eq_ignore_ascii_case("action") && table.named(&name).is_some());
+            !names_one && table.route(subject, 0).is_some()
+        })
+    };
+    if !is_s3 && !is_form && target.is_empty() && normalized != "//" && is_routed() {
         return Ok(None);
     }
     let has_parameters =

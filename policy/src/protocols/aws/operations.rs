@@ -32,7 +32,7 @@ pub fn named(subject: &Subject<'_>, scope: &SigningScope, name: &str, parameters
     let lock = |item: &str| {
         let is_bare = parameters[item].as_object()?.keys().all(|field| ["LockID", "Info"].contains(&field.as_str()));
         let id = parameters[item]["LockID"]["S"].as_str().filter(|_| is_bare && scope.service == "dynamodb")?;
-        Some(format!("{} {resource} {id}", subject.call.host))
+        Some(format!("{} {} {id}", subject.call.origin(), parameters["TableName"]))
     };
     match name {
         "PutItem"

@@ -53,6 +53,7 @@ pub fn derive(subject: &Subject<'_>, scope: &SigningScope) -> Result<Vec<Operati
         return Err(malformed("its query names two operations"));
     }
     let source = setting(subject, "x-amz-copy-source")?;
+    let lock = || format!("{} {name}", subject.call.origin());
     let start = if method == "DELETE" { "Delete" } else { "Put" };
     let mut operations = match (method, selectors.first().copied()) {
         ("PUT" | "DELETE", Some(part)) if contains_word(CONTROLS, part) => {
@@ -66,10 +67,10 @@ pub fn derive(subject: &Subject<'_>, scope: &SigningScope) -> Result<Vec<Operati
         }
         ("PUT", None) if !is_object => vec![operation("CreateBucket", Write)],
         ("PUT", None) if locks::is_lock_file(&name) && subject.header("if-none-match")? == "*" => {
-            vec![locks::taking(operation("PutObject", Write), &name)]
+            vec![locks::taking(operation("PutObject", Write), &lock())]
         }
-        ("DELETE", None) if !has("versionId") && locks::is_held(subject, &name) => {
-            vec![locks::releasing(operation("DeleteObject", Write), &name)]
+        ("DELETE", None) if !has("versionId") && locks::is_held(subject, &lock()) => {
+            vec![locks::releasing(operation("DeleteObject", Write), &lock())]
         }
         ("PUT", None) => {
             vec![making(subject, operation(if source.is_empty() { "PutObject" } else { "CopyObject" }, Write))?]

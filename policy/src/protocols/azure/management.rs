@@ -92,7 +92,12 @@ fn one(subject: &Subject<'_>) -> Result<Vec<Operation>, RequiredInput> {
         _ => Class::Unknown,
     };
     let parameters = if class.needs_parameters() { subject.parameters()? } else { Value::Null };
-    let class = if class == Class::Deploy && deletes_the_rest(&parameters) { Class::Delete } else { class };
+    let sets_only_tags = || parameters.as_object().is_some_and(|fields| fields.keys().eq(["tags"]));
+    let class = match class {
+        Class::Deploy if deletes_the_rest(&parameters) => Class::Delete,
+        Class::Deploy | Class::Unknown if method == "PATCH" && sets_only_tags() => Class::Write,
+        class => class,
+    };
     let name = format!("{method} {}", [&[provider][..], &types].concat().join("/").trim_start_matches('/'));
     Ok(vec![class.with_arguments(class.operation("azure", &name, subject.url()), parameters)])
 }

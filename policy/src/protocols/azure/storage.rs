@@ -7,7 +7,7 @@ use crate::protocols::{RequiredInput, Subject, batch, contains_word, locks, malf
 /// Values of `comp`, or of Data Lake's `action`.
 const WRITES: &str = "block blocklist appendblock page range metadata properties tags tier snapshot copy seal undelete
     append flush setProperties";
-const CONTROLS: &str = "acl immutabilityPolicies legalhold filepermission setAccessControl setAccessControlRecursive";
+const CONTROLS: &str = "acl legalhold filepermission setAccessControl setAccessControlRecursive";
 const CONTROL_HEADERS: [&str; 8] = [
     "x-ms-blob-public-access",
     "x-ms-acl",
@@ -33,7 +33,8 @@ fn one(subject: &Subject<'_>) -> Result<Vec<Operation>, RequiredInput> {
     if !comp.is_empty() && !action.is_empty() {
         return Err(malformed("its query names two operations"));
     }
-    let part = comp + &action;
+    // Only Data Lake has `action`, and only in a PATCH. Elsewhere the server ignores it.
+    let part = if method == "PATCH" { comp + &action } else { comp };
     let has_header = |name: &str| subject.headers.contains_key(name);
     let says = |name, words| Ok::<_, RequiredInput>(contains_word(words, subject.header(name)?.trim()));
     let is_queue = subject.call.host.as_str().contains(".queue.");
@@ -46,11 +47,12 @@ fn one(subject: &Subject<'_>) -> Result<Vec<Operation>, RequiredInput> {
     let class = match part.as_str() {
         "userdelegationkey" => Class::Secret,
         _ if subject.is_read() => Class::Read,
-        "query" if method == "POST" => Class::Read,
-        _ if contains_word(CONTROLS, &part) || subject.query_value("restype")? == "service" => Class::Control,
+        "query" if method == "POST" && subject.call.host.as_str().contains(".blob.") => Class::Read,
+        "immutabilitypolicies" => Class::Control,
         // A queue's reader takes each message that it has dealt with.
         "" if method == "DELETE" && is_message => Class::Write,
         _ if method == "DELETE" || removes => Class::Delete,
+        _ if contains_word(CONTROLS, &part) || subject.query_value("restype")? == "service" => Class::Control,
         _ if CONTROL_HEADERS.into_iter().any(has_header) => Class::Control,
         "lease" if says("x-ms-lease-action", "acquire renew change release")? => Class::Write,
         _ if part.is_empty() || contains_word(WRITES, &part) => Class::Write,
@@ -59,7 +61,7 @@ fn one(subject: &Subject<'_>) -> Result<Vec<Operation>, RequiredInput> {
     let operation = class.operation("azure", format!("{method} {part}").trim_end(), subject.url());
     // Terraform locks its state with a lease, and says who holds that in the blob's metadata.
     Ok(vec![match part.as_str() {
-        _ if class != Class::Write => operation,
+        _ if class != Class::Write || method != "PUT" || !subject.url().contains(".tfstate") => operation,
         "lease" if says("x-ms-lease-action", "acquire")? => locks::taking(operation, &subject.url()),
         "lease" if locks::is_held(subject, &subject.url()) && says("x-ms-lease-action", "release")? => {
             locks::releasing(operation, &subject.url())

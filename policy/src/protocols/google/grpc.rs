@@ -6,7 +6,7 @@ use crate::Operation;
 use crate::network::request_path::PathReading;
 use crate::protocols::class::Class;
 use crate::protocols::tables::Row;
-use crate::protocols::{RequiredInput, Subject};
+use crate::protocols::{RequiredInput, Subject, contains_word};
 
 /// The table leaves out the reads that are sent as GET.
 const READS: [&str; 5] = ["Get", "List", "BatchGet", "Search", "Read"];
@@ -16,13 +16,17 @@ const STREAMS: [(&str, Class); 3] =
 
 pub fn derive(subject: &Subject<'_>, api: &Api) -> Result<Option<Operation>, RequiredInput> {
     let segments = subject.http.path.names(PathReading::Strict);
-    let is_grpc = subject.header("content-type")?.starts_with("application/grpc");
+    let is_grpc = contains_word("application/grpc application/grpc+proto", subject.header("content-type")?);
     // A library with no gRPC sends the same message beneath `$rpc`.
-    let rpc = match &segments[..] {
-        [_, rpc] if is_grpc => rpc,
-        [root, _, rpc] if root == "$rpc" => rpc,
+    let (service, rpc) = match &segments[..] {
+        [service, rpc] if is_grpc => (service, rpc),
+        [root, service, rpc] if root == "$rpc" => (service, rpc),
         _ => return Ok(None),
     };
+    // An object of Cloud Storage can have any name, but a bucket's cannot start like this.
+    if subject.http.method != "POST" || !service.starts_with("google.") || super::storage::has_bucket_in_host(subject) {
+        return Ok(None);
+    }
     let lower = rpc.to_lowercase();
     let with_verb =
         Vec::from_iter(api.table.rows().iter().filter_map(|row| Some((row, noun_after_verb(row, &lower)?))));

@@ -95,7 +95,7 @@ fn operations(subject: &Subject<'_>) -> Result<Vec<Operation>, RequiredInput> {
         return storage::of_json(subject, &name, class, skipped > 0).map(|operation| vec![operation]);
     }
     let parameters = match class {
-        Class::Mixed | Class::Query if skipped == 0 => subject.parameters_if_readable()?,
+        Class::Mixed | Class::Query | Class::Script if skipped == 0 => subject.parameters_if_readable()?,
         _ if class.needs_parameters() && subject.is_small_json() => subject.parameters_if_readable()?,
         _ => Value::Null,
     };

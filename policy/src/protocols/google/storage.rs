@@ -29,7 +29,7 @@ pub fn is_xml(subject: &Subject<'_>) -> bool {
 pub fn of_json(subject: &Subject<'_>, name: &str, class: Class, is_media: bool) -> Result<Operation, RequiredInput> {
     let operation = |class: Class| class.operation("google", name, subject.url());
     let path = subject.http.path.names(PathReading::Strict);
-    let lock = |bucket: &str, object: &str| format!("{} {bucket}/{}", subject.call.host, object.to_lowercase());
+    let lock = |bucket: &str, object: &str| format!("{} {bucket}/{object}", subject.call.host);
     match &path[..] {
         // The rest of an upload that has begun.
         [.., b, _, o] if is_media && b == "b" && o == "o" && !subject.query_value("upload_id")?.is_empty() => {
@@ -58,11 +58,12 @@ pub fn of_json(subject: &Subject<'_>, name: &str, class: Class, is_media: bool) 
         subject.query().any(|(key, acl)| key.to_lowercase().ends_with("acl") && !contains_word(PRIVATE, &acl));
     let class = class.max(Class::Mixed.given(&parameters)).given(&parameters);
     let class = if is_shared { class.max(Class::Control) } else { class };
-    let object = subject.query_value("name")?;
+    let object = subject.query().find(|(key, _)| key == "name").map(|(_, name)| name).unwrap_or_default();
     Ok(match &path[..] {
         [_, _, _, _, bucket, _]
             if class == Class::Write
                 && locks::is_lock_file(&object)
+                && locks::is_lock_file(&subject.query_value("name")?)
                 && subject.query_value("ifGenerationMatch")? == "0" =>
         {
             locks::taking(operation(class), &lock(bucket, &object))
@@ -105,10 +106,12 @@ pub fn of_xml(subject: &Subject<'_>) -> Result<Operation, RequiredInput> {
         (name.ends_with("-acl") && !contains_word(PRIVATE, &value)) || name.starts_with("x-amz-grant-")
     });
     let is_upload = |name: &str| subject.query().any(|(key, id)| key == name && !id.is_empty());
+    let segments = subject.http.path.normalized().split('/').filter(|name| !name.is_empty()).count();
+    let is_object = segments > usize::from(!has_bucket_in_host(subject));
     let class = match method {
         _ if subject.is_read() => Class::Read,
         _ if has("lifecycle delete") => Class::Delete,
-        "DELETE" if is_upload("uploadId") => Class::Write,
+        "DELETE" if is_object && is_upload("uploadId") => Class::Write,
         "DELETE" => Class::Delete,
         _ if is_shared || has(XML_CONTROLS) => Class::Control,
         "PUT" if !has("billing storageClass") => Class::Write,

@@ -3,7 +3,7 @@
 mod objects;
 mod request_info;
 
-use profiles::{Host, ResourceKind, Verb};
+use profiles::{Access, Host, ResourceKind, Verb};
 use serde_json::Value;
 
 use self::request_info::RequestInfo;
@@ -20,6 +20,14 @@ const CONTROLS: Resources = &[
     ("apiregistration.k8s.io", "*"),
     ("certificates.k8s.io", "*"),
     ("networking.k8s.io", "networkpolicies"),
+    ("", "resourcequotas limitranges"),
+    ("policy.networking.k8s.io", "*"),
+    ("cilium.io", "*"),
+    ("projectcalico.org", "*"),
+    ("kyverno.io", "*"),
+    ("security.istio.io", "*"),
+    ("authorization.openshift.io", "*"),
+    ("security.openshift.io", "*"),
 ];
 /// Deleting a definition deletes every object of it.
 const HOLD_DATA: Resources = &[
@@ -39,6 +47,7 @@ const EXECUTIONS: &str = "exec attach portforward proxy";
 /// The subresources that are written as their object is.
 const PLAIN_SUBRESOURCES: [&str; 3] = ["", "status", "scale"];
 
+const DROPS_CLAIMS: &str = "This StatefulSet deletes its volumes along with its pods, or could not be read";
 const HELM_RECORD: &str = "sh.helm.release.v1.";
 
 pub fn derive(subject: &Subject<'_>, host: &Host) -> Result<Vec<Operation>, RequiredInput> {
@@ -49,8 +58,9 @@ pub fn derive(subject: &Subject<'_>, host: &Host) -> Result<Vec<Operation>, Requ
         let user = format!("{}/-/users/{:.200}", cluster_url(subject), String::from_utf8_lossy(whom.as_bytes()));
         Class::Control.operation("kubernetes", "impersonate", user)
     });
+    let may_look = impersonation.is_none() && (host.access == Access::Write || subject.is_for_review);
     let operation = match RequestInfo::of(subject)? {
-        Some(info) => ClusterCall { subject, host, info, may_look: impersonation.is_none() }.operation()?,
+        Some(info) => ClusterCall { subject, host, info, may_look }.operation()?,
         None => {
             Class::of_method(method, subject.is_read()).operation("kubernetes", &method.to_lowercase(), subject.url())
         }
@@ -67,13 +77,19 @@ struct ClusterCall<'a> {
     host: &'a Host,
     info: RequestInfo,
     /// The gate's own reads have the client's headers, and must not act as someone else before that is approved.
+    /// Nor is a write studied that its host's entry refuses.
     may_look: bool,
 }
 
 impl ClusterCall<'_> {
     fn operation(&self) -> Result<Operation, RequiredInput> {
         let Self { subject, info, .. } = self;
-        let (class, reason) = self.class()?;
+        let (class, reason) = match self.class()? {
+            (Class::Unknown | Class::Control | Class::Delete, _) if self.changes_nothing()? => {
+                (Class::Write, String::new())
+            }
+            classed => classed,
+        };
         let name = format!("{} {}/{}", info.verb, info.qualified_resource(), info.subresource);
         let namespace = if info.namespace.is_empty() { "-" } else { &info.namespace };
         let resource = format!("{}/{namespace}/{}/{}", cluster_url(subject), info.qualified_resource(), info.name);
@@ -117,6 +133,10 @@ impl ClusterCall<'_> {
             }
             () if self.is_among(CONTROLS) || info.subresource == "token" => Class::Control,
             () if info.deletes() && self.is_among(HOLD_DATA) => Class::Delete,
+            () if (info.deletes() || info.subresource == "scale") && self.drops_claims()? => {
+                let class = if info.deletes() { Class::Delete } else { Class::Unknown };
+                return Ok((class, DROPS_CLAIMS.into()));
+            }
             () if info.is("", "namespaces") => self.of_namespace()?,
             () if info.namespace.is_empty()
                 || !matches!(info.verb, "create" | "update" | "patch") && !info.deletes() =>
@@ -152,14 +172,34 @@ impl ClusterCall<'_> {
         Ok(match objects::privilege(&object) {
             _ if object.is_null() => (Class::Unknown, "The gate could not tell what this makes of the object".into()),
             Some(setting) => (Class::Control, format!("It has power over its node, by `{setting}`")),
-            None if self.is_among(HOLD_DATA)
+            None if objects::has_short_lived_claims(&object) => (Class::Unknown, DROPS_CLAIMS.into()),
+            None if (self.is_among(HOLD_DATA) || !self.is_built_in())
                 && info.verb != "create"
                 && owners(&object) != owners(&objects::current(subject, info)?) =>
             {
-                (Class::Delete, "A volume is deleted along with the owner that it is given".into())
+                let class = if self.is_built_in() { Class::Delete } else { Class::Unknown };
+                (class, "It is deleted along with the owner that it is given".into())
             }
             None => (Class::Write, String::new()),
         })
+    }
+
+    /// Helm sends each object of a release again, and deletes those that it never made. Nobody need be asked about that.
+    fn changes_nothing(&self) -> Result<bool, RequiredInput> {
+        let Self { subject, info, .. } = self;
+        let is_in_reach = self.may_look && (info.namespace.is_empty() || self.is_listed());
+        if !is_in_reach || !self.is_plain_write() || info.name.is_empty() || !info.subresource.is_empty() {
+            return Ok(false);
+        }
+        if info.deletes() {
+            return objects::reject_if_absent(subject, info).map(|()| false);
+        }
+        Ok(self.is_built_in() && !objects::copies_fields(subject)? && objects::stays_the_same(subject, info)?)
+    }
+
+    fn drops_claims(&self) -> Result<bool, RequiredInput> {
+        let is_worth_a_read = self.info.is("apps", "statefulsets") && self.may_look && self.is_listed();
+        Ok(is_worth_a_read && objects::drops_claims(self.subject, &self.info)?)
     }
 
     fn of_execution(&self) -> Result<(Class, String), RequiredInput> {
@@ -185,10 +225,16 @@ impl ClusterCall<'_> {
 
     /// A namespace's labels say which pods it admits.
     fn of_namespace(&self) -> Result<Class, RequiredInput> {
-        if self.info.verb != "create" || !self.info.name.is_empty() {
-            return Ok(Class::Control);
+        let object = self.written()?;
+        let before = if self.info.name.is_empty() { Value::Null } else { objects::current(self.subject, &self.info)? };
+        let is_new = matches!(self.info.verb, "create" | "patch") && object["metadata"]["resourceVersion"].is_null();
+        if !is_new || !before.is_null() || !self.info.subresource.is_empty() {
+            let is_same = objects::namespace_settings(object)
+                .zip(objects::namespace_settings(before))
+                .is_some_and(|(after, before)| after == before);
+            return Ok(if is_same { Class::Write } else { Class::Control });
         }
-        let metadata = &self.written()?["metadata"];
+        let metadata = &object["metadata"];
         let mut labels = metadata["labels"].as_object().into_iter().flatten();
         Ok(match metadata["name"].as_str() {
             _ if labels.any(|(name, _)| name.starts_with("pod-security.")) => Class::Control,

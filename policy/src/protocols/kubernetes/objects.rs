@@ -2,6 +2,8 @@
 //!
 //! A write may be JSON, YAML, protobuf or one of four kinds of patch. The server's own dry run reads them all.
 
+use std::collections::HashSet;
+
 use http::Method;
 use serde_json::Value;
 
@@ -11,6 +13,8 @@ use crate::protocols::{Lookup, LookupReply, RequiredInput, Subject};
 /// Those that a container has anyway, by the baseline standard of pod security.
 const USUAL_CAPABILITIES: &str =
     "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
+/// Of a path in a patch. No workload has a list that lies deeper.
+const MAX_DEPTH: usize = 32;
 /// In characters.
 const MAX_DIFF: usize = 60_000;
 
@@ -40,7 +44,57 @@ pub fn copies_fields(subject: &Subject<'_>) -> Result<bool, RequiredInput> {
         return Ok(false);
     }
     let is_plain = |step: &Value| ["add", "replace", "remove", "test"].iter().any(|op| step["op"] == *op);
-    Ok(!subject.json()?.as_array().is_some_and(|steps| steps.iter().all(is_plain)))
+    let patch = subject.json()?;
+    let Some(steps) = patch.as_array().filter(|steps| steps.iter().all(is_plain)) else { return Ok(true) };
+    // Where an appended item lands depends on the list, so a later step may miss it.
+    let mut appended = HashSet::new();
+    Ok(steps.iter().map(|step| step["path"].as_str().unwrap_or_default()).any(|path| {
+        let list = path.strip_suffix("/-");
+        let is_within =
+            list.unwrap_or(path).match_indices('/').take(MAX_DEPTH).any(|(end, _)| appended.contains(&path[..end]));
+        appended.extend(list);
+        is_within
+    }))
+}
+
+/// Whether the StatefulSet, or one of the collection, has its claims deleted along with its pods.
+pub fn drops_claims(subject: &Subject<'_>, info: &RequestInfo) -> Result<bool, RequiredInput> {
+    let reply = subject.ask(Lookup::get(info.object_path()))?;
+    let found = reply.json();
+    let mut sets = found["items"].as_array().into_iter().flatten().chain([&found]);
+    Ok(![200, 404].contains(&reply.status) || sets.any(has_short_lived_claims))
+}
+
+pub fn has_short_lived_claims(set: &Value) -> bool {
+    let policy = set["spec"]["persistentVolumeClaimRetentionPolicy"].as_object();
+    policy.is_some_and(|policy| policy.values().any(|fate| fate == "Delete"))
+}
+
+/// The client then gets the server's own word that there is no such object.
+pub fn reject_if_absent(subject: &Subject<'_>, info: &RequestInfo) -> Result<(), RequiredInput> {
+    match subject.ask(Lookup::get(info.object_path()))? {
+        LookupReply { status: 404, body, .. } => Err(RequiredInput::Rejection { status: 404, body: body.clone() }),
+        _ => Ok(()),
+    }
+}
+
+/// Whether the server's dry run leaves the object as it is.
+pub fn stays_the_same(subject: &Subject<'_>, info: &RequestInfo) -> Result<bool, RequiredInput> {
+    let before = without_managers(current(subject, info)?);
+    Ok(!before.is_null() && before == without_managers(object_in(dry_run(subject)?)))
+}
+
+fn without_managers(mut object: Value) -> Value {
+    object.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
+    object
+}
+
+/// All of it but the label with its own name, which Helm adds.
+pub fn namespace_settings(namespace: Value) -> Option<Value> {
+    let mut namespace = without_managers(namespace);
+    let name = namespace.pointer("/metadata/name")?.clone();
+    namespace.pointer_mut("/metadata/labels")?.as_object_mut()?.retain(|key, value| key != "name" || *value != name);
+    Some(namespace)
 }
 
 fn dry_run<'s>(subject: &'s Subject<'_>) -> Result<&'s LookupReply, RequiredInput> {
@@ -96,10 +150,9 @@ pub fn evidence(subject: &Subject<'_>, info: &RequestInfo) -> Result<(String, St
             }
         },
     };
-    let [before, after] = [before, after].map(|mut object| {
-        object.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
-        if object.is_null() { String::new() } else { format!("{object:#}\n") }
-    });
+    let shown =
+        |object: Value| if object.is_null() { String::new() } else { format!("{:#}\n", without_managers(object)) };
+    let [before, after] = [before, after].map(shown);
     let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&before, &after);
     let title = if info.deletes() { "It deletes" } else { "The server's dry run" };
     let basis = if version.is_empty() { String::new() } else { format!(", at resourceVersion {version}") };

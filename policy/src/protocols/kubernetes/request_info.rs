@@ -3,6 +3,8 @@
 use crate::network::request_path::ESCAPED;
 use crate::protocols::{RequiredInput, Subject, malformed};
 
+const MAX_PARAMETERS: usize = 1000;
+
 #[derive(Default)]
 pub struct RequestInfo {
     pub verb: &'static str,
@@ -93,6 +95,10 @@ impl RequestInfo {
 
 /// The server silently drops a pair that has one of these faults, and would then do more than the query says.
 fn check_query(query: &str) -> Result<(), RequiredInput> {
+    // Past ten times this many, it drops them all.
+    if query.split('&').count() > MAX_PARAMETERS {
+        return Err(malformed("its query is past the limit of 1,000 parameters"));
+    }
     let is_escape = |rest: &str| rest.as_bytes().get(..2).is_some_and(|pair| pair.iter().all(u8::is_ascii_hexdigit));
     match !query.contains(';') && query.split('%').skip(1).all(is_escape) {
         true => Ok(()),
