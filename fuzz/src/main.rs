@@ -4,9 +4,9 @@
 
 use std::sync::LazyLock;
 
-use stockade_fuzz::{TARGETS, Target};
+use stockade_fuzz::{FuzzTarget, TARGETS};
 
-static CHOSEN: LazyLock<&Target> = LazyLock::new(|| {
+static CHOSEN: LazyLock<&FuzzTarget> = LazyLock::new(|| {
     let name = std::env::var("STOCKADE_FUZZ").expect("STOCKADE_FUZZ names a target");
     TARGETS.iter().find(|target| target.name == name).expect("there is such a target")
 });
