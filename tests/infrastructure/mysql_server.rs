@@ -35,8 +35,9 @@ impl Database {
         let account =
             format!("CREATE USER admin IDENTIFIED BY '{PASSWORD}';\nGRANT ALL ON *.* TO admin WITH GRANT OPTION;\n");
         let (account, home) = (machine.write("../account.sql", account), machine.home.display());
-        let storage =
-            format!("--no-defaults --datadir={home}/data --innodb-flush-log-at-trx-commit=0 --performance-schema=off");
+        let storage = format!(
+            "--no-defaults --datadir={home}/data --tmpdir={home} --innodb-flush-log-at-trx-commit=0 --performance-schema=off"
+        );
         let (install, server, client) = match flavour {
             Flavour::Mariadb => (
                 format!(
