@@ -60,10 +60,12 @@ fn a_compose_project_with_postgresql_passes_its_tests(host: &Host) {
 }
 
 /// It speaks the reaper's protocol: it takes a filter, and removes what has that label once its client has gone.
+/// Like the real one, it tries a failed call again.
 const REAPER: &str = r#"busybox; add /usr/bin/curl
     cat >client <<'END'
+exec 2>/proc/1/fd/2; set -x
 read -r filter || exit; echo ACK; cat >/dev/null; label=$(httpd -d "$(echo "${filter#label=}" | tr -d '\r')")
-call() { curl -sS --unix-socket /var/run/docker.sock "$@"; }
+call() { curl -fsS --retry 3 --retry-all-errors --unix-socket /var/run/docker.sock "$@"; }
 call -G d/containers/json --data-urlencode "filters={\"label\": [\"$label\"]}" | grep -o '"Id":"[0-9a-f]*' | cut -c 7- |
     while read -r id; do call -X DELETE "d/containers/$id?force=1"; done
 END
@@ -104,7 +106,8 @@ fn testcontainers_suites_pass_and_the_reaper_gets_the_gates_socket(host: &Host) 
     let modules = std::env::var("STOCKADE_TEST_CONTAINER_MODULES").unwrap();
     let script = format!(
         "export RYUK_CONTAINER_IMAGE=reaper:1
-        is_reaped() {{ for try in $(seq 300); do [ -z \"$(docker ps -q --filter ancestor=plain --filter ancestor=plain:latest)\" ] && return; sleep 0.1; done; false; }}
+        is_reaped() {{ for try in $(seq 300); do [ -z \"$(docker ps -q --filter ancestor=plain --filter ancestor=plain:latest)\" ] && return; sleep 0.1; done
+            docker ps -a; docker logs $(docker ps -aq --filter ancestor=reaper:1); false; }}
         container-python suite.py; is_reaped; for try in $(seq 300); do docker rm -f $(docker ps -aq) >/dev/null 2>&1 || :; [ -n \"$(docker ps -aq)\" ] || break; sleep 0.1; done
         node suite.js {modules}; is_reaped
         docker run --rm -v /var/run/docker.sock:/engine reaper:1 curl -sS --unix-socket /engine 'd/containers/json?all=1' | grep -c users-own || true"
