@@ -37,7 +37,6 @@ pub enum TokenSource {
     Plugin(Plugin),
 }
 
-#[derive(Clone)]
 pub struct Plugin {
     pub command: Vec<String>,
     pub variables: Vec<(String, String)>,

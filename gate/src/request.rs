@@ -80,8 +80,9 @@ impl HttpRequest {
         call.finding.clone().map_or(Ok(()), Err)?;
         let Some(info) = gate.credentials.of(call) else { return Ok(()) };
         // A cluster's clients sign nothing, even where its token is made from AWS's keys.
-        let as_token = CredentialInfo { kind: AuthScheme::Token { is_a_git_password: false }, ..info.clone() };
-        let info = if call.protocol() == Some(Protocol::Kubernetes) { &as_token } else { info };
+        let as_token = (call.protocol() == Some(Protocol::Kubernetes))
+            .then(|| CredentialInfo { kind: AuthScheme::Token { is_a_git_password: false }, ..info.clone() });
+        let info = as_token.as_ref().unwrap_or(info);
         let routed: Vec<_> = call.route_and_state().iter().flat_map(|(route, _)| route.query.keys().cloned()).collect();
         if credentials::screen_head(info, &self.inner, &routed)? {
             let body = self.body(SCREENED).await?.bytes.clone();

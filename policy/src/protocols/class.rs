@@ -88,17 +88,14 @@ impl Class {
                 let is_sql = |name: &str| {
                     contains_word("statement statements sql sqls sqlStatement sqlStatements query queryString", name)
                 };
-                let statements = settings(parameters).into_iter().filter(|(name, _)| is_sql(name));
-                let texts = statements.flat_map(|(_, value)| value.as_array().into_iter().flatten().chain([value]));
-                let writes_result =
-                    settings(parameters).iter().any(|(name, _)| name.to_lowercase().starts_with("destination"));
+                let settings = settings(parameters);
+                let statements = settings.iter().filter(|(name, _)| is_sql(name));
+                let texts = statements.flat_map(|(_, value)| value.as_array().into_iter().flatten().chain([*value]));
+                let writes_result = settings.iter().any(|(name, _)| name.to_lowercase().starts_with("destination"));
                 let truncates =
                     |(_, value): &(_, &Value)| value.as_str().is_some_and(|text| text.starts_with("WRITE_TRUNCATE"));
-                let least = settings(parameters)
-                    .iter()
-                    .any(truncates)
-                    .then_some(Self::Delete)
-                    .or(writes_result.then_some(Self::Unknown));
+                let least =
+                    settings.iter().any(truncates).then_some(Self::Delete).or(writes_result.then_some(Self::Unknown));
                 texts.filter_map(Value::as_str).map(Self::of_sql).chain(least).max().unwrap_or(Self::Unknown)
             }
             Self::Script => Self::Query.given(parameters).max(Self::Unknown),

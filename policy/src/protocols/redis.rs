@@ -139,20 +139,20 @@ impl Database<'_> {
         // A script can choose another database, and these act on all of them or on the server.
         let class = command.class();
         let strictest = self.host.databases.values().fold(self.host.environment, |one, other| one.stricter(*other));
+        let dials = contains_word(DIALLING, &command.name);
         let is_wide = (Class::Execute..Class::Delete).contains(&class)
-            || contains_word(DIALLING, &command.name)
+            || dials
             || contains_word("flushall swapdb trimslots move publish spublish", &command.name)
             || (command.name == "copy" && command.has_option(3, "db"));
         let class = match (class, strictest) {
-            (_, Environment::Test) if contains_word(DIALLING, &command.name) => Class::Unknown,
+            (_, Environment::Test) if dials => Class::Unknown,
             (Class::Execute, Environment::Test) => class,
             (Class::Execute, _) => Class::Unknown,
             _ => class,
         };
         let key = command.keys().next().filter(|_| names_key || class > Class::Write);
-        let operation = self
-            .classed(class, &name, key)
-            .owned(is_own && class == Class::Delete && key.is_some() && !contains_word(DIALLING, &command.name));
+        let operation =
+            self.classed(class, &name, key).owned(is_own && class == Class::Delete && key.is_some() && !dials);
         if !is_wide || strictest == self.environment() {
             return operation;
         }

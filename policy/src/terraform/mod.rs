@@ -207,7 +207,7 @@ impl ResourceChange {
         if self.is_local() { Environment::Local } else { found.unwrap_or(Environment::Unspecified) }
     }
 
-    /// One line, such as `- aws_s3_bucket.logs (stored data)`.
+    /// One line, such as `destroy aws_s3_bucket.logs (deletes stored data)`.
     pub fn summary(&self) -> String {
         let sign = match self.action {
             ChangeAction::Create => "create",

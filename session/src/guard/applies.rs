@@ -88,6 +88,8 @@ pub fn judge(
 fn read(caller: &CallingProcess, path: &Path) -> Result<Plan, BoxError> {
     let mut bytes = Vec::new();
     caller.open(path)?.take(MAX_PLAN).read_to_end(&mut bytes)?;
-    (bytes.len() as u64 != MAX_PLAN).then_some(()).ok_or("its file is past the limit of 256 MiB")?;
+    if bytes.len() as u64 == MAX_PLAN {
+        return Err("its file is past the limit of 256 MiB".into());
+    }
     Ok(Plan::read(&bytes)?)
 }

@@ -13,7 +13,7 @@ const MAX_HEADER: usize = 32;
 /// Of one that is no string of a stated length.
 const MAX_REPLY_LINE: usize = 16 << 20;
 
-fn broken(problem: &str) -> io::Error {
+pub fn broken(problem: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, problem)
 }
 

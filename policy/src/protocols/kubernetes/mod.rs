@@ -184,11 +184,15 @@ impl ClusterCall<'_> {
         })
     }
 
+    /// Whether the gate may look up its object, or try it as a dry run.
+    fn is_in_reach(&self) -> bool {
+        self.may_look && (self.info.namespace.is_empty() || self.is_listed())
+    }
+
     /// Helm sends each object of a release again, and deletes those that it never made. Nobody need be asked about that.
     fn changes_nothing(&self) -> Result<bool, RequiredInput> {
         let Self { subject, info, .. } = self;
-        let is_in_reach = self.may_look && (info.namespace.is_empty() || self.is_listed());
-        if !is_in_reach || !self.is_plain_write() || info.name.is_empty() || !info.subresource.is_empty() {
+        if !self.is_in_reach() || !self.is_plain_write() || info.name.is_empty() || !info.subresource.is_empty() {
             return Ok(false);
         }
         if info.deletes() {
@@ -270,8 +274,7 @@ impl ClusterCall<'_> {
 
     /// Null if that cannot be told, or need not be since the call is refused anyway.
     fn written(&self) -> Result<Value, RequiredInput> {
-        let is_in_reach = self.info.namespace.is_empty() || self.is_listed();
-        match self.may_look && is_in_reach && !objects::copies_fields(self.subject)? {
+        match self.is_in_reach() && !objects::copies_fields(self.subject)? {
             true => objects::written(self.subject, &self.info),
             false => Ok(Value::Null),
         }

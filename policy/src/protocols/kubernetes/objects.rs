@@ -26,7 +26,8 @@ pub fn current(subject: &Subject<'_>, info: &RequestInfo) -> Result<Value, Requi
 /// Null if the server gave no answer.
 pub fn written(subject: &Subject<'_>, info: &RequestInfo) -> Result<Value, RequiredInput> {
     let is_whole = matches!(info.verb, "create" | "update") && subject.header("content-type")? == "application/json";
-    if let Some(object) = crate::strict_json::parse(subject.body()?).ok().filter(|_| is_whole) {
+    let body = subject.body()?;
+    if is_whole && let Ok(object) = crate::strict_json::parse(body) {
         return Ok(object);
     }
     match dry_run(subject)? {

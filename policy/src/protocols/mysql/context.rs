@@ -175,9 +175,7 @@ impl Context {
 
     /// Whether all that it does is known.
     fn follows(&self, statement: &Statement) -> bool {
-        statement.executes.as_ref().is_none_or(|name| self.prepared.contains_key(name))
-            && statement.unread.is_none()
-            && statement.actions.iter().all(|action| action.effect != SqlEffect::Opaque)
+        statement.executes.as_ref().is_none_or(|name| self.prepared.contains_key(name)) && statement.is_understood()
     }
 
     fn lose_track_if(&mut self, is_lost: bool, own: &mut OwnTables) {

@@ -123,8 +123,9 @@ pub fn statements<'s>(bytes: &[u8], text: &'s str, dialect: Dialect) -> Result<V
         }
         let Some(kind) = kind else { continue };
         let token = Token { kind, depth: 0, start: span.start as u32, text: &text[span.clone()] };
-        if kind == TokenKind::Word && !token.text.is_ascii() | (token.text.as_bytes() != &bytes[span.clone()]) {
-            (dialect.is_utf8 && token.text.as_bytes() == &bytes[span]).then_some(()).ok_or(MysqlError::BareName)?;
+        let is_read_as_sent = || token.text.as_bytes() == &bytes[span] && (dialect.is_utf8 || token.text.is_ascii());
+        if kind == TokenKind::Word && !is_read_as_sent() {
+            return Err(MysqlError::BareName);
         }
         match (token.text, open.and_then(|(_, mark)| mark)) {
             (";", Some(_)) => return Err(MysqlError::Comment),

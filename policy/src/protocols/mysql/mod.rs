@@ -233,9 +233,12 @@ impl Query {
 
 impl Statement {
     fn runs_only_itself(&self) -> bool {
-        self.executes.is_none()
-            && self.unread.is_none()
-            && self.actions.iter().all(|action| action.effect != SqlEffect::Opaque)
+        self.executes.is_none() && self.is_understood()
+    }
+
+    /// Leaves aside the prepared statement that it may run.
+    fn is_understood(&self) -> bool {
+        self.unread.is_none() && self.actions.iter().all(|action| action.effect != SqlEffect::Opaque)
     }
 
     fn make_uncertain(&mut self) {
