@@ -64,9 +64,12 @@ enum Command {
     Explain(commands::explain::Arguments),
     /// Try each layer on this machine, and say how to mend any that fails
     Doctor(commands::doctor::Arguments),
-    /// List, show and check profiles
+    /// List, show, check and compare profiles
     #[command(subcommand)]
     Profile(commands::profile::Arguments),
+    /// Try a policy before it ships: on expected verdicts, or on recorded sessions
+    #[command(subcommand)]
+    Policy(commands::policy::Arguments),
     /// Manage this machine's OpenID Connect issuer, and have services trust an identity
     #[command(subcommand)]
     Identity(commands::identity::Arguments),
@@ -164,7 +167,8 @@ fn dispatch(command: Command) -> anyhow::Result<u8> {
         Command::Learn(arguments) => commands::learn::run(arguments).map(|()| 0),
         Command::Explain(arguments) => commands::explain::run(&arguments),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
-        Command::Profile(arguments) => commands::profile::run(arguments).map(|()| 0),
+        Command::Profile(arguments) => commands::profile::run(arguments),
+        Command::Policy(arguments) => commands::policy::run(arguments),
         Command::Identity(arguments) => commands::identity::run(arguments).map(|()| 0),
         Command::Review(arguments) => commands::review::run(arguments),
         Command::Serve(arguments) => commands::serve::run(arguments).map(|()| 0),

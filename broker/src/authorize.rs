@@ -94,7 +94,10 @@ impl Authorizer {
         approval: Option<Approval>,
     ) -> Result<Permit, Refusal> {
         // A command that only reads would bury the rest.
-        let is_unlogged = matches!(request, Request::Command { .. }) && decision.action.tier == 0 && proposal.is_none();
+        let is_unlogged = matches!(request, Request::Command { .. })
+            && decision.action.tier == 0
+            && proposal.is_none()
+            && decision.audit.is_empty();
         let recorded = if is_unlogged { Ok(0) } else { self.recorder.record(&request, decision, proposal) };
         match recorded {
             Ok(seq) => Ok(Permit { request, hosts, seq, approval }),
@@ -128,9 +131,18 @@ impl Authorizer {
         self.decider.hosts()
     }
 
-    /// What the rules alone say. It records nothing, and never blocks.
+    pub fn rules(&self) -> Result<Arc<policy::Rules>, Arc<profiles::Error>> {
+        self.decider.rules.rules()
+    }
+
+    /// Whether a rule has a say in this change to a file. Most changes are never put to the rules.
+    pub fn judges_change(&self, verb: profiles::Verb, path: &str) -> bool {
+        self.decider.rules.judges_change(verb, path)
+    }
+
+    /// What the rules alone say, as if none were in audit mode. It records nothing, and never blocks.
     pub fn verdict(&self, call: &LocalCall) -> Verdict {
-        self.decider.rules.decide_local(call).verdict
+        self.decider.rules.decide_local(call).unaudited().0
     }
 
     /// Whether `authorize` would permit this command with no wait.
@@ -150,7 +162,14 @@ impl Authorizer {
     }
 
     fn denial(&self, request: &Request) -> Decision {
-        Decision { verdict: Verdict::Deny, ..self.decider.by_rules(request) }
+        let decision = self.decider.by_rules(request);
+        // Audit mode lifts no such refusal, so its record names the rule behind it.
+        match decision.audit.first().filter(|_| decision.verdict == Verdict::Allow).cloned() {
+            Some(policy::Audited { rule, why, .. }) => {
+                Decision { verdict: Verdict::Deny, rule, why, audit: Vec::new(), ..decision }
+            }
+            None => Decision { verdict: Verdict::Deny, ..decision },
+        }
     }
 
     pub fn proposal(&self, id: &str) -> Result<Proposal, ReviewError> {
@@ -163,8 +182,8 @@ impl Authorizer {
     }
 }
 
-fn approved_by(proposal: &str, Decision { action, operation, others, .. }: Decision) -> Decision {
-    Decision { operation, others, ..Decision::approved(proposal, action) }
+fn approved_by(proposal: &str, Decision { action, operation, others, audit, .. }: Decision) -> Decision {
+    Decision { operation, others, audit, ..Decision::approved(proposal, action) }
 }
 
 impl Permit {

@@ -1,6 +1,6 @@
 //! Puts a request to the rules, and then to the decision point if there is one. Nothing is recorded here.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use net::Current;
 use policy::{Actor, Decision, LocalCall, RuleId, Verdict};
@@ -22,6 +22,8 @@ pub struct Decider {
     pub rules: PolicySet,
     pub decision_point: Option<DecisionPoint>,
     pub upstream: Arc<Upstream>,
+    /// Why the network is refused whatever the rules say, while a team's server has paused or stopped the session.
+    pub cut_off: Mutex<Option<String>>,
 }
 
 impl Decider {
@@ -32,6 +34,9 @@ impl Decider {
     /// It never blocks.
     pub fn by_rules(&self, request: &Request) -> Decision {
         match request {
+            Request::Network(call) if let Some(why) = net::lock(&self.cut_off).clone() => {
+                Decision::denial(RuleId::Stopped, why, "Do nothing more.", &call.under(&self.hosts()).action())
+            }
             Request::Network(call) => self.rules.decide(&call.under(&self.hosts())),
             Request::Command { call, .. } | Request::Local(call) => self.rules.decide_local(call),
         }
@@ -54,7 +59,8 @@ impl Decider {
     /// For a network call, as if the profile's `ask` named this rule too.
     pub fn decide_asking(&self, request: &Request, asks: &RuleId) -> Decision {
         let hosts = self.hosts();
-        let Some(call) = request.network().map(|call| call.under(&hosts)) else { return self.decide(request) };
+        let call = request.network().filter(|_| net::lock(&self.cut_off).is_none());
+        let Some(call) = call.map(|call| call.under(&hosts)) else { return self.decide(request) };
         self.narrowed(request, self.rules.decide_asking(&call, asks))
     }
 
@@ -72,7 +78,7 @@ impl Decider {
 
 /// Of a command. No decision point is asked about such a one, so it is answered at once.
 pub fn is_routine(decision: &Decision) -> bool {
-    decision.verdict == Verdict::Allow && decision.action.tier < 2
+    decision.unaudited().0 == Verdict::Allow && decision.action.tier < 2
 }
 
 /// The rules see the whole command line. Everyone else sees it masked, and not too long.

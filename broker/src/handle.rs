@@ -102,6 +102,23 @@ impl GateHandle {
         self.monitor.engine.get().inspect(|engine| engine.resume());
     }
 
+    /// Refuses every further call, and cuts each open connection.
+    pub fn cut_off(&self, why: &str) {
+        *lock(&self.monitor.authorizer.decider.cut_off) = Some(why.into());
+        self.monitor.withdraw(|_, _| true);
+    }
+
+    /// Returns what went wrong.
+    pub fn revoke_credentials(&self) -> Vec<String> {
+        self.monitor.credentials.revoke_now(&self.monitor.credentials.slots())
+    }
+
+    /// Undoes those two. What was revoked is minted again at its next use.
+    pub fn reconnect(&self) {
+        self.monitor.credentials.slots().values().for_each(|slot| slot.reopen());
+        *lock(&self.monitor.authorizer.decider.cut_off) = None;
+    }
+
     /// Ends any pause. No other pause, and no change, follows.
     pub(crate) fn close(&self) {
         *lock(&self.is_closed) = true;

@@ -3,7 +3,8 @@
 //!
 //! `authorize` is the one road to a [`Permit`], by way of `decide`, `review` and `recorder`. `monitor` answers the gate,
 //! which is another process and is not trusted. With a permit, the gate can have `upstream` dial a host, and
-//! `credentials` and `mint` give it a token. `team` is the client of a team's server. Through `handle`, a running session's
+//! `credentials` and `mint` give it a token. `team` is the client of a team's server, and `otlp` of a collector.
+//! Through `handle`, a running session's
 //! grants are changed and its network is paused.
 
 mod async_thread;
@@ -20,10 +21,12 @@ mod java_key_store;
 mod kubeconfig;
 mod mint;
 mod monitor;
+mod otlp;
 mod pause;
 mod platform;
 mod policy_set;
 mod reach;
+mod reachability;
 mod recorder;
 mod request;
 mod review;
@@ -47,6 +50,7 @@ pub use java_key_store::java_key_store;
 pub use kubeconfig::Cluster;
 pub use mint::{AWS_FILE_VARIABLES, AWS_LOGIN_VARIABLES, Placeholders, StoredLogin};
 pub use monitor::{EngineService, GateLauncher, SessionGit};
+pub use otlp::{Collector, Export};
 pub use platform::IdentityToken;
 pub use policy_set::PolicySet;
 pub use recorder::Notice;
@@ -58,7 +62,7 @@ pub use review::{
 pub use service::{Broker, Settings, ShutdownReport};
 pub use session_keys::{SessionAuthority, SshHostKey};
 pub use stored_key::{HostProgramFinder, ask_quietly};
-pub use team::{Team, TeamError, Upload};
+pub use team::{HeartbeatTask, Team, TeamError, Upload};
 pub use token_service::HttpClient;
 pub use trial::Trial;
 pub use upstream::{Proxies, Trust, is_public, private_address_of, unpublic_address_of};

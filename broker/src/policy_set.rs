@@ -4,14 +4,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use net::lock;
-use policy::{Action, Actor, BUILT_IN_RULES, Call, Decision, LocalCall, RuleFile, RuleId, Rules, fast_path};
+use policy::{
+    Action, Actor, BUILT_IN_RULES, Call, Decision, Enforcement, LocalCall, RuleFile, RuleId, Rules, fast_path,
+};
 
 use crate::Team;
 
 pub struct PolicySet {
     own: Vec<RuleFile>,
-    /// The built-in rules that ask instead of denying.
-    ask: Vec<String>,
+    enforcement: Enforcement,
     actor: Actor,
     pub(crate) team: Option<Arc<Team>>,
     /// With no file to validate at the start, parsing waits for the first call.
@@ -24,16 +25,16 @@ pub struct PolicySet {
 impl PolicySet {
     pub fn new(
         own: Vec<RuleFile>,
-        ask: Vec<String>,
+        enforcement: Enforcement,
         actor: Actor,
         team: Option<(Arc<Team>, Vec<RuleFile>)>,
     ) -> Result<Self, profiles::Error> {
         let (team, shared) = team.unzip();
         let files = [own.clone(), shared.unwrap_or_default()].concat();
-        let loaded = (!files.is_empty()).then(|| Rules::load(&files, &actor, &ask)).transpose()?;
+        let loaded = (!files.is_empty()).then(|| Rules::load(&files, &actor, &enforcement)).transpose()?;
         Ok(Self {
             own,
-            ask,
+            enforcement,
             actor,
             team,
             loaded: Mutex::new(loaded.map(|rules| Ok(Arc::new(rules)))),
@@ -70,6 +71,10 @@ impl PolicySet {
         ordinary.unwrap_or_else(|| self.in_cedar(|| call.action.clone(), |rules| rules.decide_local(call)))
     }
 
+    pub(crate) fn judges_change(&self, verb: profiles::Verb, path: &str) -> bool {
+        !self.is_built_in() && self.rules().is_ok_and(|rules| rules.judges_change(verb, path))
+    }
+
     pub(crate) fn needs_body(&self, call: &Call<'_>) -> bool {
         self.rules().is_ok_and(|rules| rules.needs_body(call))
     }
@@ -98,7 +103,7 @@ impl PolicySet {
     }
 
     fn load(&self, files: &[RuleFile]) -> Result<Arc<Rules>, Arc<profiles::Error>> {
-        Rules::load(files, &self.actor, &self.ask).map(Arc::new).map_err(Arc::new)
+        Rules::load(files, &self.actor, &self.enforcement).map(Arc::new).map_err(Arc::new)
     }
 }
 

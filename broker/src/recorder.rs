@@ -1,5 +1,6 @@
 //! Writes decisions to the log, and keeps what the user should hear of when the session ends.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use ipc::Refusal;
@@ -29,6 +30,8 @@ pub struct Recorder {
     pub log: Arc<Log>,
     reach: Arc<Current<Reach>>,
     flood: Flood,
+    /// How many calls have passed only because of audit mode.
+    pub audited: AtomicU64,
     notices: Mutex<Vec<Notice>>,
     /// The user must hear of these even if the command succeeds.
     problems: Mutex<Vec<String>>,
@@ -36,7 +39,14 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(log: Arc<Log>, reach: Arc<Current<Reach>>) -> Self {
-        Self { log, reach, flood: Flood::default(), notices: Mutex::default(), problems: Mutex::default() }
+        Self {
+            log,
+            reach,
+            flood: Flood::default(),
+            audited: 0.into(),
+            notices: Mutex::default(),
+            problems: Mutex::default(),
+        }
     }
 
     /// Returns the record's `seq`, if it is an allowed request's.
@@ -48,9 +58,12 @@ impl Recorder {
             decision.rule = RuleId::ReadState;
             decision.why = "Stockade reads a target's state for review.".into();
         }
+        self.audited.fetch_add(u64::from(is_allowed && !decision.audit.is_empty()), Ordering::Relaxed);
         let grants = call.as_ref().filter(|_| decision.verdict != Verdict::Deny);
         let record = Decided {
             method: request.method(),
+            url: call.as_ref().map(policy::Call::url).filter(|url| *url != decision.action.resource),
+            protocol: request.operations().next().map(|operation| operation.protocol.clone()),
             credential: call.as_ref().and_then(|call| call.credential()).filter(|_| is_allowed).map(str::to_owned),
             proposal: proposal.map(str::to_owned),
             grants: grants.map(|call| call.grants_used(&decision.action)).unwrap_or_default(),

@@ -25,6 +25,11 @@ impl Request {
         }
     }
 
+    pub(crate) fn operations(&self) -> impl Iterator<Item = &policy::Operation> {
+        let over_http = self.network().into_iter().flat_map(|call| &call.operations);
+        over_http.chain(self.local().and_then(|call| call.operation.as_deref()))
+    }
+
     pub(crate) fn method(&self) -> Option<String> {
         Some(self.network()?.http.as_ref()?.method.clone())
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ipc::{Entrance, GateConfig, GateOrder, Presence, RemoteError, SessionKeys};
-use ledger::{Event, Log, Payload, Proposal};
+use ledger::{Log, Payload, Proposal};
 use net::Current;
 use policy::Actor;
 
@@ -50,6 +50,8 @@ pub struct ShutdownReport {
     /// The user must hear of these even if the command succeeded.
     pub problems: Vec<String>,
     pub open_proposals: Vec<Proposal>,
+    /// How many calls passed only because of audit mode.
+    pub audited: u64,
 }
 
 pub struct Broker {
@@ -70,8 +72,7 @@ impl Broker {
             CredentialStore::open(credentials, actor.clone(), Arc::clone(&upstream), Some(Arc::clone(&log)));
         let credentials = Arc::new(credentials);
         let recorder = Arc::new(Recorder::new(log, Arc::clone(&reach)));
-        let decider = Arc::new(Decider { actor, reach, rules, decision_point, upstream });
-        let _following = follow_team_rules(&decider, &recorder)?;
+        let decider = Arc::new(Decider { actor, reach, rules, decision_point, upstream, cut_off: None.into() });
 
         let (channel, gates_end) = GateChannel::new()?;
         let channel = Arc::new(channel);
@@ -84,6 +85,7 @@ impl Broker {
         );
         let authorizer = Arc::new(Authorizer { decider, recorder, review });
         let monitor = Arc::new(Monitor::new(authorizer, channel, credentials, settings.state, settings.warn));
+        let _following = follow_team_rules(&monitor)?;
         let configured = Arc::clone(&monitor);
         let config = move || gate_config(&configured, settings.authority.keys);
         let gate = GateProcess::new(Arc::clone(&monitor), settings.gate, gates_end, Box::new(config));
@@ -110,7 +112,7 @@ impl Broker {
         let (mut body, gates_end) = UnixStream::pair().map_err(RemoteError::failed)?;
         let permit = self.authorizer().redeem(id, &NoClient)?;
         let call = permit.request().network().cloned().ok_or_else(|| ReviewError::OtherForm(id.into()))?;
-        let order = GateOrder::Execute { call: call.into(), permit: self.monitor.issue(permit)?.into() };
+        let order = GateOrder::Execute { call: call.into(), permit: self.monitor.issue(permit, None)?.into() };
         let sent = self.monitor.channel.begin(&order, &[gates_end.as_fd()])?;
         drop(gates_end);
         let mut buffer = vec![0; 64 << 10];
@@ -148,15 +150,19 @@ impl Broker {
         review.end_questions_about_listed_hosts();
         let open_proposals = review.store.still_open();
         let (notices, problems) = recorder.finish();
-        ShutdownReport { notices, problems, open_proposals }
+        ShutdownReport {
+            notices,
+            problems,
+            open_proposals,
+            audited: recorder.audited.load(std::sync::atomic::Ordering::Relaxed),
+        }
     }
 }
 
-fn follow_team_rules(decider: &Arc<Decider>, recorder: &Arc<Recorder>) -> io::Result<Option<crate::team::AbortOnDrop>> {
-    let Some(team) = &decider.rules.team else { return Ok(None) };
-    let decider = Arc::clone(decider);
-    let recorder = Arc::clone(recorder);
-    let replace = move |shared: &[_]| recorder.append(Event::Rules { digest: decider.rules.replace_shared(shared) });
+fn follow_team_rules(monitor: &Arc<Monitor>) -> io::Result<Option<crate::team::AbortOnDrop>> {
+    let Some(team) = &monitor.authorizer.decider.rules.team else { return Ok(None) };
+    let monitor = Arc::clone(monitor);
+    let replace = move |shared: &[_]| monitor.replace_team_rules(shared);
     Ok(Some(crate::team::AbortOnDrop(team.follow_rules(replace).map_err(io::Error::other)?)))
 }
 

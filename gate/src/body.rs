@@ -17,7 +17,8 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use crate::MAX_BUFFERED_BODY;
-use crate::permit::{ByteCounter, Ticket};
+use crate::meter::ByteCounter;
+use crate::permit::Ticket;
 
 const MAX_DISCARD: Duration = Duration::from_secs(10);
 
@@ -176,7 +177,9 @@ where
     B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
 {
     let frame = ready!(Pin::new(incoming).poll_frame(context).map_err(Into::into)?);
-    counter.add(frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len));
+    let length = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
+    counter.reserve(length as u64)?;
+    counter.add(length);
     Poll::Ready(frame.map(Ok))
 }
 
@@ -187,6 +190,7 @@ impl hyper::body::Body for RequestBody {
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> NextFrame {
         let Self { incoming, stored, peeked, withheld, sent, go_ahead } = self.get_mut();
         if !peeked.is_empty() {
+            sent.reserve(peeked.len() as u64)?;
             sent.add(peeked.len());
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(peeked)))));
         }
@@ -226,6 +230,7 @@ impl hyper::body::Body for ResponseBody {
             Some(Err(error)) => ticket.interrupted(describe(error.as_ref())),
             None => {}
         }
+        ticket.is_whole = frame.is_none() || (matches!(frame, Some(Ok(_))) && incoming.is_end_stream());
         Poll::Ready(frame)
     }
 

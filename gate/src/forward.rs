@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{COOKIE, EXPECT, HOST, TRANSFER_ENCODING};
+use http::header::{ACCEPT_ENCODING, COOKIE, EXPECT, HOST, TRANSFER_ENCODING};
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
@@ -12,6 +12,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use net::scrub::Scrubber;
 use net::{Body, DialError, whole};
+use policy::OverBudget;
 
 use crate::Gate;
 use crate::body::{self, RequestBody, ResponseBody};
@@ -21,12 +22,15 @@ use crate::permit::{Permitted, Ticket};
 use crate::request::{HttpRequest, asks_for_websocket, keep_end_to_end, remove_hop_by_hop};
 use crate::scrub::{prepare_request, scrub_body, scrub_head};
 use crate::splice;
+use crate::usage::UsageReader;
 
 /// Why a permitted request got no reply from its server.
 #[derive(Debug, thiserror::Error)]
 pub enum ForwardError {
     #[error("not dialled: {0} is a private address")]
     PrivateAddress(IpAddr),
+    #[error("not sent whole: {0}")]
+    OverBudget(OverBudget),
     /// With the status that the client gets.
     #[error("{1}")]
     Unsent(StatusCode, String),
@@ -45,6 +49,8 @@ pub async fn forward(
     let client_version = request.inner.version();
     let client_upgrade = asks_for_websocket(request.inner.headers()).then(|| hyper::upgrade::on(&mut request.inner));
     let is_gits = request.inner.uri().path().ends_with("/info/refs");
+    let may_use_tokens =
+        request.inner.method() == http::Method::POST && (ticket.has_token_budget || ticket.credential.is_some());
     let (mut response, scrubber) = send(gate, &ticket, request).await.inspect_err(|error| error.record(&mut ticket))?;
     ticket.status = Some(response.status().as_u16());
     if response.status() == StatusCode::UNAUTHORIZED
@@ -73,6 +79,8 @@ pub async fn forward(
     if let Some(scrubber) = scrubber {
         response = scrub_body(response, scrubber).map_err(|problem| unusable(&problem.to_string()))?;
     }
+    ticket.usage = UsageReader::of(response.status(), response.headers()).filter(|_| may_use_tokens);
+    ticket.is_whole = response.body().is_end_stream();
     remove_hop_by_hop(response.headers_mut());
     // It would send the client to a port or a protocol that the gate does not carry.
     response.headers_mut().remove(http::header::ALT_SVC);
@@ -82,7 +90,7 @@ pub async fn forward(
 impl ForwardError {
     fn record(&self, ticket: &mut Ticket) {
         match self {
-            Self::PrivateAddress(_) => ticket.interrupted(self.to_string()),
+            Self::PrivateAddress(_) | Self::OverBudget(_) => ticket.interrupted(self.to_string()),
             Self::Unsent(_, problem) | Self::Unanswered(problem) => ticket.failed(problem),
         }
     }
@@ -96,9 +104,14 @@ async fn send(
 ) -> Result<(Response<Incoming>, Option<Arc<Scrubber>>), ForwardError> {
     let unsent = |status, error: &dyn std::fmt::Display| ForwardError::Unsent(status, error.to_string());
     let body = buffered.as_ref().map(|buffered| &buffered.bytes);
+    let length = body.map_or_else(|| request.body().size_hint().lower(), |bytes| bytes.len() as u64);
+    ticket.sent.reserve(length).map_err(ForwardError::OverBudget)?;
     let mut request = outgoing(request, body, ticket).map_err(|error| unsent(StatusCode::BAD_REQUEST, &error))?;
     if ticket.credential.is_some() {
         prepare_request(request.headers_mut());
+    } else if ticket.has_token_budget {
+        // The count must be readable, and only a reply to a credential is decoded here.
+        request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     }
     let attached = gate.credentials.attach(&gate.supervisor, ticket, &mut request, body.map(AsRef::as_ref)).await;
     let scrubber = attached.map_err(|error| match error {
@@ -108,6 +121,7 @@ async fn send(
     let origin = &ticket.origin;
     match gate.upstream.send(ticket, request).await {
         Ok(response) => Ok((response, scrubber)),
+        Err(_) if let Some(budget) = ticket.sent.refusal() => Err(ForwardError::OverBudget(budget)),
         Err(DialError::Private(ip)) => Err(ForwardError::PrivateAddress(ip)),
         Err(DialError::Exchange(cause)) => Err(ForwardError::Unanswered(format!("cannot reach {origin}: {cause}"))),
         Err(error) => Err(unsent(StatusCode::BAD_GATEWAY, &format!("cannot reach {origin}: {error}"))),

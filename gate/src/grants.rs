@@ -44,6 +44,11 @@ impl Gate {
         self.newest.borrow().upgrade().unwrap_or_else(|| Arc::clone(self))
     }
 
+    /// A budget may have been raised since this connection was made.
+    pub(crate) fn newest_hosts(&self) -> Arc<profiles::Hosts> {
+        Arc::clone(self.newest.borrow().upgrade().as_ref().map_or(&self.hosts, |newest| &newest.hosts))
+    }
+
     /// The supervisor's reply can name a version before the order that brings it has come.
     pub(crate) async fn catch_up(&self, version: u64) {
         if version > self.grants_version {

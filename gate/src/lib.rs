@@ -21,6 +21,7 @@ mod inspect;
 mod lookup;
 mod mcp;
 mod memory;
+mod meter;
 mod orders;
 mod permit;
 mod protocols;
@@ -34,6 +35,7 @@ mod splice;
 mod ssh_remote;
 mod supervisor;
 mod upstream;
+mod usage;
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -75,6 +77,7 @@ struct Gate {
     input_requests: Arc<mcp::InputRequests>,
     stdio: Arc<OnceLock<Arc<protocols::McpProxy>>>,
     connections: Arc<Semaphore>,
+    uploads: Arc<meter::UploadTotals>,
 }
 
 /// What the gate must have before it is confined. It starts no thread.
@@ -109,6 +112,7 @@ pub fn run(GateRuntime(runtime): GateRuntime, config: impl io::Read, socket: Uni
         mcp: Arc::default(),
         input_requests: Arc::default(),
         stdio: Arc::default(),
+        uploads: Arc::default(),
         connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
     };
     let gate = gate.into_newest();

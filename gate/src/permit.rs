@@ -1,7 +1,6 @@
 //! Asks the supervisor to authorize a call. Only that makes a [`Permitted`], which owns the request that may be sent.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use ipc::{
@@ -14,7 +13,9 @@ use profiles::HostName;
 
 use crate::Gate;
 use crate::connection::Connection;
+use crate::meter::ByteCounter;
 use crate::supervisor::Supervisor;
+use crate::usage::UsageReader;
 
 /// In bytes. The supervisor masks this much of a reply before it cuts it, so a secret across the cut is still seen.
 const EXCERPT_LENGTH: usize = 8000;
@@ -40,6 +41,10 @@ pub struct Ticket {
     pub sent: ByteCounter,
     pub received: ByteCounter,
     pub status: Option<u16>,
+    pub has_token_budget: bool,
+    pub usage: Option<UsageReader>,
+    /// All of the reply has been read.
+    pub is_whole: bool,
     /// The start of the reply to an approved call.
     excerpt: Option<Vec<u8>>,
     error: Option<String>,
@@ -187,6 +192,9 @@ fn acceptor(gate: &Gate, call: &Call<'_>) -> impl FnOnce(IssuedPermit) -> Issued
     let origin = call.origin();
     let credential = call.credential().map(str::to_owned);
     let eks_cluster = call.grant.and_then(|(_, host)| host.eks_cluster.clone());
+    let hosts = gate.newest_hosts();
+    let sent = gate.uploads.counter(&hosts, call.host, port);
+    let has_token_budget = hosts.budgets(call.host, port).any(|(_, budget)| budget.tokens.is_some());
     move |IssuedPermit { id, grants_version, credential_version, approved }| {
         let approval = approved.as_ref().map(|approved| ApprovalTicket {
             supervisor: Arc::clone(&supervisor),
@@ -207,7 +215,10 @@ fn acceptor(gate: &Gate, call: &Call<'_>) -> impl FnOnce(IssuedPermit) -> Issued
             credential,
             credential_version,
             eks_cluster,
-            sent: ByteCounter::default(),
+            sent,
+            has_token_budget,
+            usage: None,
+            is_whole: false,
             received: ByteCounter::default(),
             status: None,
             excerpt: approved.is_some().then(Vec::new),
@@ -288,6 +299,9 @@ impl<R> Permitted<R> {
 
 impl Ticket {
     pub fn saw(&mut self, reply: &[u8]) {
+        if let Some(usage) = &mut self.usage {
+            usage.feed(reply);
+        }
         if let Some(kept) = &mut self.excerpt {
             kept.extend(reply.iter().take(EXCERPT_LENGTH - kept.len()));
         }
@@ -307,7 +321,11 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
+        let bytes = self.sent.total() + self.received.total();
+        let usage = self.usage.as_ref().and_then(|usage| usage.finish(bytes, self.has_token_budget, self.is_whole));
         let outcome = CallOutcome {
+            tokens: usage.as_ref().map(|usage| usage.tokens),
+            tokens_estimated: usage.is_some_and(|usage| usage.is_estimate),
             status: self.status,
             bytes_sent: self.sent.total(),
             bytes_received: self.received.total(),
@@ -332,18 +350,5 @@ impl Drop for ApprovalTicket {
         if let Some((state, note)) = self.fallback {
             self.supervisor.tell(&GateRequest::Settle { permit: self.permit, state, note: note.into() });
         }
-    }
-}
-
-#[derive(Clone, Default)]
-pub struct ByteCounter(Arc<AtomicU64>);
-
-impl ByteCounter {
-    pub fn add(&self, bytes: usize) {
-        self.0.fetch_add(bytes as u64, Ordering::Relaxed);
-    }
-
-    pub fn total(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use net::scrub::{Scrubber, StreamScrubber};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::permit::{ByteCounter, Ticket};
+use crate::meter::ByteCounter;
+use crate::permit::Ticket;
 
 pub const BUFFER: usize = 64 << 10;
 
@@ -36,6 +37,7 @@ pub async fn pump(
 ) -> io::Result<()> {
     let mut buffer = Vec::with_capacity(BUFFER);
     while from.read_buf(&mut buffer).await? > 0 {
+        counter.reserve(buffer.len() as u64).map_err(io::Error::other)?;
         let scrubbed = scrubbing.as_mut().map(|stream| stream.feed(buffer.clone().into()));
         to.write_all(scrubbed.as_deref().unwrap_or(&buffer)).await?;
         to.flush().await?;

@@ -223,6 +223,8 @@ pub struct CallOutcome {
     pub status: Option<u16>,
     pub bytes_sent: u64,
     pub bytes_received: u64,
+    pub tokens: Option<u64>,
+    pub tokens_estimated: bool,
     /// The start of the reply to an approved call.
     pub excerpt: Option<String>,
     pub error: Option<String>,

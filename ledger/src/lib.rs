@@ -1,13 +1,15 @@
 //! What Stockade records: the audit log, which is one hash-chained JSON Lines file for each session, and the proposals.
 //!
 //! `record` defines a log's lines, `writer` appends them, `logs` finds and reads them, and `verify` checks them.
-//! `proposals` has the calls that wait for review. `wire` has what is exchanged with a team's server.
+//! `proposals` has the calls that wait for review. `wire` has what is exchanged with a team's server, and
+//! `otlp` what a collector gets.
 //!
 //! Internal to Stockade: no interface here is stable, though the format of the files is.
 
 mod key;
 mod log_head;
 mod logs;
+pub mod otlp;
 mod private_file;
 mod proposals;
 mod record;

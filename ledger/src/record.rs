@@ -61,6 +61,12 @@ pub struct Start {
     /// Each host, its right to write, each route and each credential, as decisions name them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<String>,
+    /// The session runs in audit mode.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub audit: bool,
+    /// Where each ceiling that binds it came from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ceilings: Vec<String>,
 }
 
 impl Start {
@@ -91,6 +97,12 @@ pub struct Decided {
     pub decision: Decision,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
+    /// Of a network call whose resource is something else, such as a ref or a table. It has no query.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// Of its `operation`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<String>,
     /// The name of the credential that an allowed request gets.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credential: Option<String>,
@@ -210,6 +222,12 @@ pub struct Outcome {
     pub bytes_sent: u64,
     pub bytes_received: u64,
     pub duration_ms: u64,
+    /// As a model's reply counts them, in and out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<u64>,
+    /// The reply gave no full count, so `tokens` comes from its size.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tokens_estimated: bool,
     /// For a reviewed action, the start of the reply, with secrets masked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub excerpt: Option<String>,
@@ -221,6 +239,9 @@ pub struct Outcome {
 pub struct End {
     /// What `stockade run` exits with.
     pub status: u8,
+    /// Unless its command simply exited.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// The Ed25519 public key, in hex.
     pub key: String,
     /// In hex, over this line as it reads with an empty signature. Through `prev` it covers the whole log.

@@ -24,6 +24,11 @@ pub enum ProposalState {
 }
 
 impl ProposalState {
+    pub const ALL: [Self; 9] = {
+        use ProposalState::*;
+        [Pending, Approved, Executing, Done, Failed, Unknown, Rejected, Expired, Stale]
+    };
+
     /// Nothing leads back, so `Executing` is entered at most once.
     pub fn may_become(self, next: Self) -> bool {
         use ProposalState::*;
@@ -113,6 +118,11 @@ impl Step {
     /// The note for an unknown outcome that a person settles at a team's server, which adds who.
     pub fn resolution(comment: Option<String>) -> String {
         format!("resolved by hand{}", comment.map(|text| format!(": {text}")).unwrap_or_default())
+    }
+
+    /// Whether a person, and not the destination, has said what came of the call.
+    pub fn is_resolution(&self) -> bool {
+        self.note.as_ref().is_some_and(|note| note.starts_with("resolved by "))
     }
 
     /// Fit to be shown or logged.

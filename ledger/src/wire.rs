@@ -1,6 +1,9 @@
 //! The bodies that a session and a team's server exchange. `docs/openapi.json` describes them.
 //! Either side may be the newer one, so each skips what it does not know.
 
+use std::time::Duration;
+
+use profiles::ServerProfiles;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -8,6 +11,9 @@ use crate::{Proposal, ProposalState, Statement};
 
 /// In bytes: for a proposal, and for one batch of records.
 pub const MAX_UPLOAD: usize = 16 << 20;
+
+/// How long the server holds a heartbeat that it has no news for.
+pub const HEARTBEAT_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Serialize, Deserialize)]
 pub struct ErrorBody {
@@ -22,6 +28,9 @@ pub struct Page<T> {
     pub items: Vec<T>,
     /// The `cursor` of the next page, if there is one.
     pub next: Option<String>,
+    /// Of all pages together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total: Option<u64>,
 }
 
 /// A call that is made again, or for the first time.
@@ -84,6 +93,55 @@ pub struct TeamRules {
     pub offline_seconds: u64,
     /// The Ed25519 public key that signs decisions, in hex.
     pub key: String,
+    #[serde(default)]
+    pub profiles: ServerProfiles,
+    /// By that key, over `signed_text`. A server of the first release sends none.
+    #[serde(default)]
+    pub signature: Option<String>,
+}
+
+impl TeamRules {
+    pub fn signed_text(&self, project: &str) -> String {
+        let files = Vec::from_iter(self.files.iter().map(|file| [&file.name, &file.text]));
+        let ServerProfiles { managed, named } = &self.profiles;
+        serde_json::json!(["stockade rules", 1, project, files, self.offline_seconds, managed, named]).to_string()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Heartbeat {
+    #[serde(default)]
+    pub paused: bool,
+    /// The number of the last order that the session has had.
+    #[serde(default)]
+    pub order: i64,
+    /// The `signature` of the rules that it has.
+    #[serde(default)]
+    pub rules: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct HeartbeatReply {
+    pub order: Option<Order>,
+    pub rules: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub number: i64,
+    pub action: OrderAction,
+    pub by: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OrderAction {
+    Pause,
+    Resume,
+    Stop,
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Serialize, Deserialize)]

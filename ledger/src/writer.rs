@@ -4,12 +4,15 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use crate::key::SigningKey;
 use crate::log_head::LogHead;
 use crate::{End, Error, Event, Record, Start, digest, failed};
+
+/// In bytes.
+const MAX_REASON: usize = 240;
 
 pub struct Log {
     path: PathBuf,
@@ -22,7 +25,7 @@ pub struct Log {
     grown: Condvar,
     /// In bytes. Past it, only the end is written.
     limit: u64,
-    follower: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    followers: Mutex<Vec<Box<dyn Fn() + Send>>>,
 }
 
 /// Where a record starts.
@@ -71,7 +74,7 @@ impl Log {
             position,
             grown: Condvar::new(),
             limit,
-            follower: OnceLock::new(),
+            followers: Mutex::default(),
         };
         log.append(Event::Start(start)).inspect_err(|_| log.discard())?;
         Ok(log)
@@ -84,8 +87,8 @@ impl Log {
     }
 
     /// `notify` is called after each further record.
-    pub fn follow(&self, notify: impl Fn() + Send + Sync + 'static) {
-        self.follower.get_or_init(|| Box::new(notify));
+    pub fn follow(&self, notify: impl Fn() + Send + 'static) {
+        self.followers.lock().unwrap_or_else(PoisonError::into_inner).push(Box::new(notify));
     }
 
     /// Returns the record's `seq`.
@@ -118,9 +121,11 @@ impl Log {
         self.file.sync_data().map_err(failed("write the log", &self.path))
     }
 
-    pub fn end(&self, status: u8) -> Result<(), Error> {
+    pub fn end(&self, status: u8, reason: Option<&str>) -> Result<(), Error> {
+        // Readers find the end within the last KiB, even if each character of this is escaped.
+        let reason = reason.map(|text| text[..text.floor_char_boundary(MAX_REASON)].replace(char::is_control, " "));
         let mut position = self.position();
-        let end = |signature| Event::End(End { status, key: self.key.public(), signature });
+        let end = |signature| Event::End(End { status, reason: reason.clone(), key: self.key.public(), signature });
         let mut record = self.record(&position, end(String::new()));
         record.event = end(self.key.sign(&serde_json::to_vec(&record).map_err(failed("sign the log", &self.path))?));
         self.write(&mut position, &record).map_err(failed("write the log", &self.path))?;
@@ -154,9 +159,7 @@ impl Log {
         *position =
             WritePosition { seq: position.seq + 1, digest, length: position.length + line.len() as u64, ended: false };
         self.grown.notify_all();
-        if let Some(notify) = self.follower.get() {
-            notify();
-        }
+        self.followers.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(|notify| notify());
         self.log_head.update(position.seq, &position.digest)
     }
 }

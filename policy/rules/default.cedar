@@ -18,6 +18,11 @@ when {
 forbid (principal, action, resource)
 when { context has network && context.network.finding == "too-large" };
 
+@id("over-budget")
+@why("The session has reached its budget for this host.")
+forbid (principal, action, resource)
+when { context has network && context.network.finding == "over-budget" };
+
 @id("unlisted-host")
 @why("The profile does not list this host and port.")
 forbid (principal, action, resource)

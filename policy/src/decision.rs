@@ -30,6 +30,17 @@ pub struct Decision {
     /// The rest of what the same call does.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<Other>,
+    /// The rules in audit mode that would have been stricter, the strictest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub audit: Vec<Audited>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Audited {
+    /// What the call would have got.
+    pub verdict: Verdict,
+    pub rule: RuleId,
+    pub why: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +54,22 @@ pub struct Other {
 impl Decision {
     pub(crate) fn new(verdict: Verdict, rule: RuleId, why: impl Into<String>, action: Action) -> Self {
         let why = why.into();
-        Self { verdict, rule, why, also: Vec::new(), remedy: None, action, operation: None, others: Vec::new() }
+        let (also, others, audit) = Default::default();
+        Self { verdict, rule, why, also, remedy: None, action, operation: None, others, audit }
+    }
+
+    pub(crate) fn add_audited(&mut self, rules: Vec<Audited>) {
+        for audited in rules.into_iter().filter(|audited| audited.verdict > self.verdict) {
+            if self.audit.iter().all(|known| known.rule != audited.rule) {
+                self.audit.push(audited);
+            }
+        }
+        self.audit.sort_by_key(|audited| std::cmp::Reverse(audited.verdict));
+    }
+
+    /// The verdict that it would have had with every rule enforced, and by which.
+    pub fn unaudited(&self) -> (Verdict, &RuleId) {
+        self.audit.first().map_or((self.verdict, &self.rule), |audited| (audited.verdict, &audited.rule))
     }
 
     pub fn approved(proposal: &str, action: Action) -> Self {

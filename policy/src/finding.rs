@@ -6,6 +6,7 @@
 use std::fmt::{self, Display};
 use std::net::IpAddr;
 
+use profiles::{HostPattern, Measure};
 use serde::{Deserialize, Serialize};
 
 use crate::RuleId;
@@ -24,7 +25,40 @@ pub enum Finding {
     /// Says where it was found, or what is wanted instead.
     ForeignCredential(String),
     TooLarge(SizeLimit),
+    OverBudget(OverBudget),
 }
+
+/// A budget that has no room for a call. It prints as the advice for that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OverBudget {
+    pub entry: HostPattern,
+    pub measure: Measure,
+    pub limit: u64,
+    /// It is a WebSocket, whose tokens could not be counted.
+    pub is_uncountable: bool,
+}
+
+impl Display for OverBudget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { entry, measure, limit, is_uncountable } = self;
+        if *is_uncountable {
+            return write!(f, "The budget for {entry} counts tokens, which a WebSocket would hide. Use plain HTTP.");
+        }
+        write!(
+            f,
+            "The budget for {entry} is {}. To raise it, the user saves this in a file, and runs \
+             `stockade allow -p FILE` outside the session:\n[hosts.\"{entry}\"]\nbudget.{} = {}",
+            measure.amount(*limit),
+            measure.key(),
+            match (measure, limit.max(&1).saturating_mul(2)) {
+                (Measure::Upload, doubled) => format!("\"{}MB\"", doubled.div_ceil(1_000_000)),
+                (_, doubled) => doubled.to_string(),
+            }
+        )
+    }
+}
+
+impl std::error::Error for OverBudget {}
 
 impl Finding {
     pub fn rule(&self) -> RuleId {
@@ -32,6 +66,7 @@ impl Finding {
             Self::NameMismatch { .. } => RuleId::NameMismatch,
             Self::Malformed(_) => RuleId::MalformedRequest,
             Self::TooLarge(_) => RuleId::TooLarge,
+            Self::OverBudget(_) => RuleId::OverBudget,
             Self::PrivateAddress(_) => RuleId::PrivateAddress,
             Self::NotHttp | Self::Ssh => RuleId::NotHttp,
             Self::ForeignCredential(_) => RuleId::ForeignCredential,

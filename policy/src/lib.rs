@@ -26,9 +26,9 @@ pub use action::{Action, Actor, word};
 pub use authority::{AdmitError, Authority, Proof, Reviewer};
 pub use bounds::Bounds;
 pub use command::{Command, Hazard, Manager, Pin};
-pub use decision::{Decision, Other, Verdict};
+pub use decision::{Audited, Decision, Other, Verdict};
 pub use fields::{BodyError, Fields};
-pub use finding::{Finding, OperationFinding, SizeLimit, WatchFinding};
+pub use finding::{Finding, OperationFinding, OverBudget, SizeLimit, WatchFinding};
 pub use local_call::LocalCall;
 pub use mask::{holds_a_secret, mask, mask_words, maskable_start, masked_first_words, masked_start};
 pub use network::{Call, Http, PathError, RequestPath, grants_of};
@@ -37,5 +37,8 @@ pub use protocols::{
     Lookup, LookupReply, Memory, RequiredInput, Service, Subject, docker, git, mcp, mysql, redis, sql,
 };
 pub use rule_id::RuleId;
-pub use rules::{Addition, BUILT_IN_RULES, Described, RuleFile, Rules, SCHEMA};
+pub use rules::{
+    Addition, BUILT_IN_RULES, Described, Enforcement, NamedRule, NotRecorded, Recorded, Replayer, RuleFile, Rules,
+    SCHEMA,
+};
 pub use strict_json::JsonError;

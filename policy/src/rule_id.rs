@@ -50,6 +50,7 @@ rule_ids! {
         NameMismatch = "name-mismatch",
         MalformedRequest = "malformed-request",
         TooLarge = "too-large",
+        OverBudget = "over-budget",
         UnlistedHost = "unlisted-host",
         PrivateAddress = "private-address",
         NotHttp = "not-http",
@@ -96,6 +97,10 @@ rule_ids! {
         GrantedHost = "granted-host",
     }
     in_code {
+        /// Only rules in audit mode object to this call.
+        Audit = "audit",
+        /// A managed profile's ceiling does not reach this far.
+        Ceiling = "ceiling",
         /// A reviewer approved this call.
         Approved = "approved",
         /// Stockade itself reads a target's state, for a review.
@@ -114,6 +119,8 @@ rule_ids! {
         RuleFailed = "rule-failed",
         /// No rule permits the call, or no rule names its finding.
         NoRule = "no-rule",
+        /// A person at the team's server has paused or stopped the session.
+        Stopped = "stopped",
         /// The gate has died, so the session has no network.
         GateFailed = "gate-failed",
         /// Only `stockade explain` says this: the verdict depends on what the command would destroy.

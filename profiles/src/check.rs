@@ -20,12 +20,17 @@ impl CheckError {
 
 pub fn check(profile: &Profile) -> Result<(), CheckError> {
     for (pattern, host) in profile.hosts.iter() {
-        require(!pattern.is_any() || *host == Host::default(), "", ProfileConflict::AnyHostOnlyReads)
-            .and_then(|()| check_loopback(pattern, profile))
-            .and_then(|()| check_host(host, profile))
-            .and_then(|()| check_binding(pattern, host))
-            .and_then(|()| check_protocol(pattern, host, profile))
-            .map_err(within(&["hosts", &pattern.to_string()]))?;
+        require(
+            !pattern.is_any() || *host == Host { budget: host.budget, ..Host::default() },
+            "",
+            ProfileConflict::AnyHostOnlyReads,
+        )
+        .and_then(|()| check_loopback(pattern, profile))
+        .and_then(|()| check_host(host, profile))
+        .and_then(|()| check_binding(pattern, host))
+        .and_then(|()| check_budget(host))
+        .and_then(|()| check_protocol(pattern, host, profile))
+        .map_err(within(&["hosts", &pattern.to_string()]))?;
     }
     check_limits(&profile.limits).map_err(within(&["limits"]))?;
     check_published(profile).map_err(within(&["network"]))?;
@@ -43,6 +48,7 @@ pub fn check(profile: &Profile) -> Result<(), CheckError> {
     require(profile.mcp.paths.is_empty(), "paths", ProfileConflict::StdioMcpPaths)
         .and_then(|()| profile.mcp.check().map_err(|error| InvalidKey { key: "tools", ..error }))
         .map_err(within(&["mcp"]))?;
+    profile.otlp.iter().try_for_each(|otlp| otlp.check()).map_err(within(&["otlp"]))?;
     profile.review.check().map_err(within(&["review"]))?;
     if let Some(server) = &profile.server {
         server.check().map_err(within(&["server"]))?;
@@ -62,6 +68,16 @@ fn within(tables: &[&str]) -> impl FnOnce(InvalidKey) -> CheckError {
 fn check_limits(Limits { time, processes, .. }: &Limits) -> KeyCheck {
     require(time.is_none_or(|time| !time.0.is_zero()), "time", ProfileConflict::ZeroLimit)?;
     require(*processes != Some(0), "processes", ProfileConflict::ZeroLimit)
+}
+
+fn check_budget(host: &Host) -> KeyCheck {
+    let Some(budget) = host.budget else { return Ok(()) };
+    require(!host.is_database(), "budget", ProfileConflict::DatabaseWithBudget)?;
+    require(
+        host.inspect || budget.tokens.is_none(),
+        "budget",
+        ProfileConflict::NeedsInspection { what: "a budget of tokens" },
+    )
 }
 
 fn check_published(profile: &Profile) -> KeyCheck {
@@ -215,7 +231,7 @@ fn check_credential(name: &str, credential: &Credential, profile: &Profile) -> K
 
 #[derive(Debug, thiserror::Error)]
 enum ProfileConflict {
-    #[error("`*` only reads public hosts, and takes no settings\nName each host that needs more.")]
+    #[error("`*` only reads public hosts, and takes no setting but `budget`\nName each host that needs more.")]
     AnyHostOnlyReads,
     #[error("only a credential of the kind `static` comes from `dotenv` or `git`\nUse `env`, `file` or `command`.")]
     OnlyStatic,
@@ -290,6 +306,8 @@ enum ProfileConflict {
     LoneKey,
     #[error("a database needs its `environment`\nSay local, test, staging or production.")]
     DatabaseWithoutEnvironment,
+    #[error("a budget does not count a database's statements\nRemove it.")]
+    DatabaseWithBudget,
     #[error("routes are for HTTP\nRemove them.")]
     DatabaseWithRoutes,
     #[error("this credential is no password\nUse one of the kind `static` or `vault`.")]

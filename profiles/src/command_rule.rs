@@ -33,6 +33,18 @@ pub struct CommandMatch(Vec<String>);
 written_as_string!(CommandMatch);
 
 impl CommandMatch {
+    /// Whether it matches every command that `other` does.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        let mut words = other.0.iter().skip(1);
+        self.0.first().zip(other.0.first()).is_some_and(|(own, other)| crate::widening::spans(own, other))
+            && self.0[1..].iter().all(|pattern| words.any(|word| crate::widening::spans(pattern, word)))
+    }
+
+    /// Whether the verdict on this program turns on its arguments.
+    pub fn needs_arguments_of(&self, program: &str) -> bool {
+        self.0.len() > 1 && Self(self.0[..1].to_vec()).matches(program, &[])
+    }
+
     pub fn matches(&self, program: &str, arguments: &[String]) -> bool {
         let is = |pattern: &String, word: &str| {
             gix_glob::wildmatch(pattern.as_str().into(), word.into(), gix_glob::wildmatch::Mode::empty())

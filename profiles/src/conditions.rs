@@ -27,6 +27,18 @@ pub enum Scalar {
 }
 
 impl Allowed {
+    pub fn texts(&self) -> Vec<String> {
+        let text = |value: &Scalar| match value {
+            Scalar::Text(text) => text.clone(),
+            Scalar::Number(number) => number.to_string(),
+            Scalar::Truth(truth) => truth.to_string(),
+        };
+        match self {
+            Self::One(one) => vec![text(one)],
+            Self::AnyOf(list) => list.iter().map(text).collect(),
+        }
+    }
+
     pub fn contains(&self, value: &str) -> bool {
         let equals = |allowed: &Scalar| match allowed {
             Scalar::Text(text) => text == value || text == "*",

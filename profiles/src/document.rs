@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue, Deserializer, ValueDeserializer};
 
 use crate::error::reword;
 use crate::format::VERSION;
-use crate::{BuiltIn, Error, HostPattern, ParseError, Profile, Tool};
+use crate::{BuiltIn, CeilingSettings, Error, HostPattern, ParseError, Profile, Tool};
 
 type SpannedTable = DeTable<'static>;
 type SpannedValue = Spanned<DeValue<'static>>;
@@ -34,6 +34,11 @@ const PATH_KEYS: &[&[&str]] = &[
     &["credentials", "*", "client_secret", "file"],
     &["identity", "file"],
     &["server", "ca"],
+    &["otlp", "ca"],
+    &["otlp", "headers", "*", "file"],
+    &["ceiling", "workspaces"],
+    &["ceiling", "read"],
+    &["ceiling", "write"],
     &["policy", "authzen", "ca"],
     &["policy", "authzen", "token", "file"],
 ];
@@ -44,6 +49,7 @@ const COMMAND_KEYS: &[&str] = &["*", "*", "*", "command"];
 /// Keys whose value is replaced whole, though it is a list or a table, each with its depth.
 const SINGLE_VALUES: &[(usize, &str)] = &[
     (1, "source"),
+    (1, "headers"),
     (2, "routes"),
     (2, "from"),
     (2, "key"),
@@ -75,6 +81,8 @@ pub struct Layer {
     /// Each name that it extends, with the place that says so.
     pub extends: Vec<(String, String)>,
     pub registries: Vec<Tool>,
+    /// It is not merged, since no later profile may change it.
+    pub ceiling: Option<(CeilingSettings, toml::Table)>,
 }
 
 /// What a profile's paths are relative to.
@@ -143,7 +151,15 @@ impl MergedToml {
         }
         let tools = table.get("registries").map(|tools| Vec::deserialize(ValueDeserializer::from(tools.clone())));
         let registries = tools.transpose().map_err(|error| self.misread(&error))?.unwrap_or_default();
-        Ok(Layer { table, extends, registries })
+        let ceiling = table.remove("ceiling").map(|ceiling| self.read_ceiling(ceiling)).transpose()?;
+        Ok(Layer { table, extends, registries, ceiling })
+    }
+
+    fn read_ceiling(&self, table: SpannedValue) -> Result<(CeilingSettings, toml::Table), Error> {
+        let settings = CeilingSettings::deserialize(ValueDeserializer::from(table.clone()));
+        let both =
+            settings.and_then(|settings| Ok((settings, toml::Table::deserialize(ValueDeserializer::from(table))?)));
+        both.map_err(|error| self.misread(&error))
     }
 
     fn resolve_provided(&self, provided: SpannedTable, folders: &Folders<'_>) -> Result<SpannedTable, Error> {
@@ -168,7 +184,7 @@ impl MergedToml {
         let mut respelled = SpannedTable::new();
         for (key, host) in hosts {
             let is_table = |(name, value): (&toml::Spanned<toml::de::DeString<'_>>, &SpannedValue)| {
-                !["mcp", "databases"].contains(&name.get_ref().as_ref()) && value.get_ref().is_table()
+                !["mcp", "databases", "budget"].contains(&name.get_ref().as_ref()) && value.get_ref().is_table()
             };
             if !key.get_ref().contains('.') && host.get_ref().as_table().is_some_and(|host| host.iter().any(is_table)) {
                 return Err(
@@ -243,7 +259,8 @@ impl MergedToml {
         };
         let is_own = |offset: usize| {
             let source = self.sources.iter().rfind(|source| source.start <= offset);
-            source.is_none_or(|source| BuiltIn::named(&source.name).is_none() && !source.name.starts_with(LEARNED))
+            let is_learned = |source: &SourceText| !source.has_lines && source.name.starts_with(LEARNED);
+            source.is_none_or(|source| BuiltIn::named(&source.name).is_none() && !is_learned(source))
         };
         entries
             .into_iter()

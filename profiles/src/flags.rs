@@ -13,6 +13,7 @@ pub struct Flags {
     pub publish: Vec<String>,
     /// The hosts that a running session has given up, spelled as `hosts` are. They are taken away last.
     pub revoked_hosts: Vec<String>,
+    pub audit: bool,
     /// Any other keys, merged first.
     pub others: Table,
 }
@@ -33,6 +34,7 @@ impl Flags {
         for (table, key, values) in lists.into_iter().filter(|(.., values)| !values.is_empty()) {
             profiles.push(nest(table, nest(key, values.clone())));
         }
+        profiles.extend(self.audit.then(|| nest("policy", nest("audit", true))));
         Ok(profiles)
     }
 }

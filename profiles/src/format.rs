@@ -9,8 +9,8 @@ use serde::Deserialize;
 use crate::dotenv::Dotenv;
 use crate::values::VariablePattern;
 use crate::{
-    Agent, CommandRule, Credential, Desk, HostPattern, Hosts, IdentitySettings, Mcp, Patterns, Published, Repository,
-    Review, SecretSource, ServerSettings, ServiceUrl, Size, Span, VariableName,
+    Agent, CeilingSettings, CommandRule, Credential, Desk, HostPattern, Hosts, IdentitySettings, Mcp, OtlpSettings,
+    Patterns, Published, Repository, Review, SecretSource, ServerSettings, ServiceUrl, Size, Span, VariableName,
 };
 
 pub const VERSION: u32 = 1;
@@ -52,7 +52,11 @@ pub struct Profile {
     pub review: Review,
     /// The team's service. Its people then decide, its rules apply too, and it gets the log.
     pub server: Option<ServerSettings>,
+    /// An OpenTelemetry collector that gets the log.
+    pub otlp: Option<OtlpSettings>,
     pub limits: Limits,
+    /// The most that later profiles, flags and live grants may add.
+    pub ceiling: Option<CeilingSettings>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -138,6 +142,8 @@ pub struct PolicySettings {
     pub files: Vec<PathBuf>,
     /// An AuthZEN decision point. It is asked about all that the rules do not deny, and can only narrow.
     pub authzen: Option<DecisionPointSettings>,
+    /// Record what the rules would have refused or asked about, and let it pass, as with `--audit`.
+    pub audit: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -173,16 +179,21 @@ pub struct Limits {
     /// How many processes and threads it may have at once.
     pub processes: Option<u32>,
     /// The room in each of /tmp, /var/tmp and /dev/shm. By default `4GiB`.
-    temporary: Option<Size>,
+    pub(crate) temporary: Option<Size>,
     /// How much one session may save for `undo`, and how much is kept of earlier ones. By default `8GiB`.
-    journal: Option<Size>,
+    pub(crate) journal: Option<Size>,
     /// How large the session's log may grow. Past it, all that must be logged is refused. By default `4GiB`.
-    log: Option<Size>,
+    pub(crate) log: Option<Size>,
     /// How long the session may go on after SIGTERM. By default `5s`.
-    grace: Option<Span>,
+    pub(crate) grace: Option<Span>,
 }
 
 impl Limits {
+    pub(crate) fn with_defaults(&self) -> Self {
+        let (temporary, journal, log) = (Some(self.temporary()), Some(self.journal()), Some(self.log()));
+        Self { temporary, journal, log, grace: Some(self.grace()), ..self.clone() }
+    }
+
     pub fn grace(&self) -> Span {
         self.grace.unwrap_or(Span(std::time::Duration::from_secs(5)))
     }
@@ -203,7 +214,9 @@ impl Limits {
 impl Profile {
     /// Whether any request could leave a session.
     pub fn has_network(&self) -> bool {
-        self.hosts.iter().next().is_some() || self.review.ask.iter().any(|rule| rule == "unlisted-host")
+        self.hosts.iter().next().is_some()
+            || self.policy.audit
+            || self.review.ask.iter().any(|rule| rule == "unlisted-host")
     }
 
     /// Each host of an optional credential that is `absent` gets a fallback of its own, or stays a plain grant.
@@ -236,6 +249,7 @@ impl Profile {
             .chain(of_credentials)
             .chain(of_decision_point)
             .chain(of_server)
+            .chain(self.otlp.iter().filter_map(|otlp| otlp.ca.as_ref()))
             .chain(&self.network.ca)
             .chain(&self.policy.files)
     }
@@ -253,6 +267,7 @@ impl Profile {
             .values()
             .filter_map(|credential| credential.stored_key())
             .chain(self.policy.authzen.iter().filter_map(|point| point.token.as_ref()))
+            .chain(self.otlp.iter().flat_map(|otlp| otlp.headers.values()))
     }
 }
 

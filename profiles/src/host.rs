@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::values::written_as_string;
-use crate::{Environment, HostAccess, HostFlag, HostName, HostPattern, Mcp, ParseError, Protocol, Route};
+use crate::{Budget, Environment, HostAccess, HostFlag, HostName, HostPattern, Mcp, ParseError, Protocol, Route};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Hosts(BTreeMap<HostPattern, Host>);
@@ -56,6 +56,9 @@ pub struct Host {
     /// When given, no other request passes. The first match counts.
     #[schemars(skip_serializing_if = "crate::values::unpublished")]
     pub routes: Option<Vec<Route>>,
+    /// The most that one session may use, on all the hosts of this entry together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
 }
 
 impl Default for Host {
@@ -78,6 +81,7 @@ impl Default for Host {
             host_keys: Vec::new(),
             mcp: Mcp::default(),
             routes: None,
+            budget: None,
         }
     }
 }
@@ -108,9 +112,10 @@ impl Host {
         read(Mode::empty()).stricter(read(Mode::IGNORE_CASE))
     }
 
-    /// Whether `later` is this entry, with at most the right to write or to tunnel added.
+    /// Whether `later` is this entry, with at most the right to write or to tunnel added, or another budget.
     pub fn is_kept_by(&self, later: &Self) -> bool {
-        !self.loses_access_in(later) && *later == Self { access: later.access, inspect: later.inspect, ..self.clone() }
+        let &Self { access, inspect, budget, .. } = later;
+        !self.loses_access_in(later) && *later == Self { access, inspect, budget, ..self.clone() }
     }
 
     fn loses_access_in(&self, later: &Self) -> bool {
@@ -171,15 +176,26 @@ impl Hosts {
     /// The most specific entry: the name itself before the nearest wildcard, and a given port before none.
     /// `*` counts last, and sorts first.
     pub fn find(&self, name: &HostName, port: u16) -> Option<(&HostPattern, &Host)> {
+        self.nearest(name, port, false)
+    }
+
+    fn nearest(&self, name: &HostName, port: u16, skips_own: bool) -> Option<(&HostPattern, &Host)> {
         let ports = [Some(port), None];
         let ports = if HostPattern::WEB_PORTS.contains(&port) { &ports[..] } else { &ports[..1] };
         let names = std::iter::once((name.clone(), false)).chain(name.parents().map(|parent| (parent, true)));
         names
+            .skip(skips_own.into())
             .flat_map(|(name, subdomains)| {
                 ports.iter().map(move |&port| HostPattern { name: name.clone(), subdomains, port })
             })
             .find_map(|pattern| self.0.get_key_value(&pattern))
             .or_else(|| self.0.first_key_value().filter(|(first, _)| first.is_any() && first.covers(name, port)))
+    }
+
+    /// Each budget that counts a call to this destination: its own entry's, and those of wider ones.
+    pub fn budgets(&self, name: &HostName, port: u16) -> impl Iterator<Item = (&HostPattern, Budget)> {
+        let all = self.0.iter().filter_map(|(pattern, host)| Some((pattern, host.budget?)));
+        all.filter(move |(pattern, _)| pattern.covers(name, port))
     }
 
     pub fn get(&self, pattern: &HostPattern) -> Option<&Host> {
@@ -191,8 +207,7 @@ impl Hosts {
         if pattern.is_any() {
             return self.0.get_key_value(pattern);
         }
-        let name = if pattern.subdomains { format!("_.{}", pattern.name).parse().ok()? } else { pattern.name.clone() };
-        self.find(&name, port)
+        self.nearest(&pattern.sample()?, port, pattern.subdomains)
     }
 
     /// Whether the change to `later` ends the permits and the connections of this destination.

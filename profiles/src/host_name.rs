@@ -124,6 +124,24 @@ impl HostPattern {
         (has_name || (self.is_any() && name.may_be_public())) && self.ports().contains(&port)
     }
 
+    /// Whether it covers every name of `other`, on this port.
+    pub fn includes(&self, other: &Self, port: u16) -> bool {
+        match other.sample() {
+            _ if other.is_any() => self.is_any(),
+            Some(name) => self.covers(&name, port) && (self.subdomains || self.is_any() || !other.subdomains),
+            None => false,
+        }
+    }
+
+    /// One name that it covers, and that no usual entry has.
+    pub fn sample(&self) -> Option<HostName> {
+        match self.subdomains {
+            _ if self.is_any() => "any-host.example".parse().ok(),
+            true => format!("any-host.{}", self.name).parse().ok(),
+            false => Some(self.name.clone()),
+        }
+    }
+
     /// The shortest pattern for just this host.
     pub fn exactly(name: &HostName, port: u16) -> Self {
         let port = Some(port).filter(|port| name.is_loopback() || !Self::WEB_PORTS.contains(port));

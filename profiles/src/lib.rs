@@ -1,12 +1,16 @@
 //! The profile format and its merging. Internal to Stockade: no interface here is stable.
 //!
-//! A profile is a TOML file that says what a session may reach. `load` finds the files, `document` merges them,
-//! `format` is the result, and `check` tests its keys against each other. Each other module is one table or one value.
+//! A profile is a TOML file that says what a session may reach. `load` and `loader` find the files, `document` merges
+//! them, `format` is the result, and `check` tests its keys against each other. `widening` compares two profiles, and
+//! `ceiling` bounds one by another. Each other module is one table or one value.
 
 mod agent;
+mod budget;
 mod builtin;
+mod ceiling;
 mod check;
 mod command_rule;
+mod company;
 mod conditions;
 mod credentials;
 mod document;
@@ -19,8 +23,10 @@ mod host_flag;
 mod host_name;
 mod identity;
 mod load;
+mod loader;
 mod mcp;
 mod one_or_more;
+mod otlp;
 mod parse_error;
 mod pattern;
 mod protocol;
@@ -31,10 +37,14 @@ mod route;
 mod server;
 mod text;
 mod values;
+pub mod widening;
 
 pub use agent::{Agent, Desk};
+pub use budget::{Budget, Measure};
 pub use builtin::{BUILT_IN, BuiltIn};
+pub use ceiling::{Ceiling, CeilingSettings, SessionMode};
 pub use command_rule::{CommandRule, CommandVerdict};
+pub use company::{CompanyProfiles, ServerProfiles, TEAM_PREFIX};
 pub use conditions::Conditions;
 pub use credentials::{
     Aws, Azure, Credential, CredentialKind, Ecr, Gcp, GithubApp, Kubernetes, Login, LoginAgent, NeedsLocalIdentity,
@@ -48,9 +58,10 @@ pub use host::{Access, Address, Host, Hosts};
 pub use host_flag::{HostAccess, HostFlag, HostOptions};
 pub use host_name::{HostName, HostPattern};
 pub use identity::{IdentitySettings, IdentitySource};
-pub use load::{Learner, ListedGrants, LoadRequest, Loaded, Origin};
+pub use load::{Learner, ListedGrants, LoadRequest, Loaded, NoTools, Origin};
 pub use mcp::Mcp;
 pub use one_or_more::OneOrMore;
+pub use otlp::OtlpSettings;
 pub use parse_error::{ParseError, PatternError, RouteError};
 pub use pattern::Patterns;
 pub use protocol::Protocol;

@@ -11,7 +11,7 @@ use crate::error::{KeyCheck, require};
 #[serde(deny_unknown_fields, default, expecting = "a table")]
 pub struct Mcp {
     /// Each tool's tier: 0 reads, 1 can be undone, 2 is hard to undo, 3 destroys. A final `*` matches any ending.
-    tools: BTreeMap<String, u8>,
+    pub(crate) tools: BTreeMap<String, u8>,
     /// Let the server's own annotations give the tier of a tool that `tools` does not name.
     pub trust_annotations: bool,
     /// On a host, the paths of the server's own endpoints. By default the usual ones, such as `/mcp` and `/sse`.

@@ -31,6 +31,10 @@ pub enum ParseError {
     Duration { text: String, cause: humantime::DurationError },
     #[error("{text:?} is not a size of 1 MB or more\nWrite it like \"512MiB\" or \"8GiB\".")]
     Size { text: String },
+    #[error("{text:?} is not a size\nWrite it with its unit, like \"200MB\".")]
+    ByteCount { text: String },
+    #[error("`{text}` is no kind of credential\nThe kinds are: {}.", crate::ceiling::CredentialKindName::ALL.join(", "))]
+    CredentialKind { text: String },
     #[error("{text:?} is not the name of a variable\nWrite the bare name, like \"API_TOKEN\".")]
     VariableName { text: String },
     #[error("{text:?} is not a plain URL\nWrite it like \"https://id.example.com\", with no user or query.")]

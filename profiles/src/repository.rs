@@ -41,6 +41,13 @@ impl Repository {
         Self { host: host.clone(), web_port: None, path }
     }
 
+    /// Likewise with both for patterns. Only `**` can take in another `**`.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        self == other
+            || self.covers(&Self { path: other.path.replace("**", "*/*"), ..other.clone() })
+                && (!other.path.contains("**") || self.path.ends_with("**"))
+    }
+
     /// Takes this one for a pattern: `*` stays within a segment, and `**` does not.
     pub fn covers(&self, other: &Self) -> bool {
         let mode = gix_glob::wildmatch::Mode::NO_MATCH_SLASH_LITERAL;

@@ -21,7 +21,7 @@ pub struct Review {
     pub ask: Vec<String>,
     /// How long a proposal waits before it expires. By default `24h`.
     pending_for: Option<Span>,
-    /// How long an approval can be used. By default `1h`.
+    /// How long an approval can be used. By default `1h`, and `7d` for an edit of guarded files.
     approved_for: Option<Span>,
     /// How long a payload is kept after its proposal has ended. By default `7d`.
     keep_for: Option<Span>,
@@ -97,6 +97,10 @@ impl Review {
 
     pub fn approved_for(&self) -> Duration {
         or(self.approved_for, 60)
+    }
+
+    pub fn edit_approved_for(&self) -> Duration {
+        or(self.approved_for, 7 * 24 * 60)
     }
 
     pub fn keep_for(&self) -> Duration {

@@ -45,6 +45,22 @@ pub struct Route {
 }
 
 impl Route {
+    /// What a host with no routes has in effect.
+    pub fn any() -> Self {
+        Self {
+            matcher: RouteMatch { method: None, segments: vec![Segment::Rest] },
+            verb: None,
+            reversible: false,
+            kind: None,
+            params: Conditions::new(),
+            query: Conditions::new(),
+            body: Conditions::new(),
+            state: None,
+            idempotency: None,
+            effect: None,
+        }
+    }
+
     pub(crate) fn check(&self) -> KeyCheck {
         let is_known = |name: &str| self.matcher.segments.contains(&Segment::Named(name.to_owned()));
         let in_state = self

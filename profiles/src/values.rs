@@ -138,6 +138,16 @@ impl VariablePattern {
     pub fn matches(&self, name: &str) -> bool {
         name.strip_prefix(self.start.as_str()).is_some_and(|rest| self.open_ended || rest.is_empty())
     }
+
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        self.matches(other.start.as_str()) && (self.open_ended || !other.open_ended)
+    }
+}
+
+impl std::fmt::Display for VariablePattern {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.start.as_str(), if self.open_ended { "*" } else { "" })
+    }
 }
 
 impl FromStr for VariablePattern {

@@ -91,6 +91,8 @@ pub enum InitRequest {
     Pause,
     Resume,
     Stop,
+    /// Likewise, with no more grace than this.
+    StopWithin(std::time::Duration),
 }
 
 /// For the spawner. Carries the channel for the command's events and signals, and then its standard streams.

@@ -1,6 +1,8 @@
 //! The state that the handlers of all requests share. The modules below them take only the parts that they need.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::watch;
 
 use crate::access::{Authenticator, Caller, IssuerCache, RateLimiter};
 use crate::db::{DatabasePool, Transaction};
@@ -8,6 +10,7 @@ use crate::error::Result;
 use crate::fetch::Fetcher;
 use crate::site::Site;
 use crate::store::change_feed::ChangeFeed;
+use crate::store::heartbeats::Heartbeats;
 use crate::telemetry::Metrics;
 
 pub type SharedState = axum::extract::State<Arc<AppState>>;
@@ -16,7 +19,10 @@ pub type SharedState = axum::extract::State<Arc<AppState>>;
 pub type Authenticated = axum::Extension<Arc<Caller>>;
 
 pub struct AppState {
-    pub site: Site,
+    pub site: watch::Sender<Arc<Site>>,
+    /// Why the configuration on disk is not the one in force.
+    pub reload_problem: Mutex<Option<String>>,
+    pub heartbeats: Heartbeats,
     pub db: Arc<DatabasePool>,
     pub fetcher: Fetcher,
     pub issuers: IssuerCache,
@@ -26,8 +32,12 @@ pub struct AppState {
 }
 
 impl AppState {
+    pub fn site(&self) -> Arc<Site> {
+        Arc::clone(&self.site.borrow())
+    }
+
     pub fn authenticator(&self) -> Authenticator<'_> {
-        Authenticator { site: &self.site, db: &self.db, issuers: &self.issuers }
+        Authenticator { site: self.site(), db: &self.db, issuers: &self.issuers }
     }
 
     /// `work` runs on a thread that may block.
@@ -35,15 +45,15 @@ impl AppState {
         self: &Arc<Self>,
         work: impl FnOnce(&mut Transaction, &Site) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let app = Arc::clone(self);
-        self.db.read(move |db| work(db, &app.site)).await
+        let site = self.site();
+        self.db.read(move |db| work(db, &site)).await
     }
 
     pub async fn write<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&mut Transaction, &Site) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let app = Arc::clone(self);
-        self.db.write(move |db| work(db, &app.site)).await
+        let site = self.site();
+        self.db.write(move |db| work(db, &site)).await
     }
 }

@@ -33,6 +33,8 @@ pub enum ServerError {
     NotFound { kind: &'static str, name: String },
     #[error("there is no such route\n/api/v1/openapi.json lists them.")]
     UnknownRoute,
+    #[error("there is no such page")]
+    UnknownPage,
     #[error("the route has no such method\n/api/v1/openapi.json lists them.")]
     UnknownMethod,
     #[error("the body is past the limit of {} KiB\nSend less at once.", limit >> 10)]
@@ -81,6 +83,20 @@ pub enum BadRequest {
     NotALog(LogMismatch),
     #[error("`since` is not a day\nWrite it like 2026-12-01.")]
     Since,
+    #[error("`day` is not a day\nWrite it like 2026-12-01.")]
+    Day,
+    #[error("a search may have {limit} words\nUse fewer.")]
+    TooManyWords { limit: usize },
+    #[error("this is not a cursor of this list\nStart again from its first page.")]
+    Cursor,
+    #[error(
+        "this is not a cursor of this feed\nSend the last `next` as it came. After a restore, run `stockade serve restored`."
+    )]
+    FeedCursor,
+    #[error("an order has the `action` pause, resume or stop, and names a `session`, a `person` or a `project`")]
+    Order,
+    #[error("a reason may have {limit} characters\nShorten it.")]
+    ReasonTooLong { limit: usize },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -126,6 +142,10 @@ pub enum Forbidden {
     NotAReviewer,
     #[error("no rule gives {caller} a token for {audience:.200?}\nAdd one to the project's `tokens` on the server.")]
     NoTokenRule { caller: String, audience: String },
+    #[error("{caller} may not give this order\nAsk an administrator, or one of the project's `operators`.")]
+    NotAnOperator { caller: String },
+    #[error("this workload cannot export records\nGive it `export = true` in the server's configuration.")]
+    NoExport,
     #[error("that session is another sender's\nSend its log as whoever began to.")]
     OtherSender,
     #[error("this form did not come from your own page here\nOpen the page again.")]
@@ -136,7 +156,9 @@ pub enum Forbidden {
     ForeignLogin,
     #[error("this login took too long, or was begun in another browser\nLog in again.")]
     StaleLogin,
-    #[error("the provider did not log you in: {error:.100}\nLog in again.")]
+    #[error(
+        "the provider did not log you in: {error:.500}\nLog in again. If this lasts, show it to whoever runs this server."
+    )]
     ProviderRefused { error: String },
 }
 
@@ -202,6 +224,12 @@ pub enum StartupError {
     DatabaseRoots { path: PathBuf, cause: rustls::pki_types::pem::Error },
     #[error("the database is from a newer Stockade\nUpgrade this one, or restore a backup.")]
     NewerDatabase,
+    #[error("the database's key must have 32 random characters or more\nMake one with `openssl rand -hex 32`.")]
+    WeakKey,
+    #[error(
+        "the database is encrypted with a key that was not given\nGive that one, with --key-file or STOCKADE_DATABASE_KEY."
+    )]
+    OtherKey,
     #[error("no server has used this database\nStart `stockade serve` first, with the same --database.")]
     UnusedDatabase,
 }
@@ -214,6 +242,8 @@ pub enum Dependency {
     TokenKey,
     #[error("the login provider")]
     LoginProvider,
+    #[error("the collector")]
+    Collector,
     #[error("the issuer {0}")]
     Issuer(String),
 }
@@ -233,7 +263,7 @@ impl ServerError {
             Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::StateConflict(_) => StatusCode::CONFLICT,
-            Self::NotFound { .. } | Self::UnknownRoute => StatusCode::NOT_FOUND,
+            Self::NotFound { .. } | Self::UnknownRoute | Self::UnknownPage => StatusCode::NOT_FOUND,
             Self::UnknownMethod => StatusCode::METHOD_NOT_ALLOWED,
             Self::BodyTooLarge { .. } | Self::BatchTooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Self::BodyTimeout => StatusCode::REQUEST_TIMEOUT,
@@ -241,6 +271,10 @@ impl ServerError {
             Self::Extractor { status, .. } => *status,
             Self::Startup(_) | Self::Unavailable { .. } => StatusCode::SERVICE_UNAVAILABLE,
         }
+    }
+
+    pub fn lacks_key(&self) -> bool {
+        matches!(self, Self::Startup(StartupError::OtherKey))
     }
 
     /// What a caller is not told.

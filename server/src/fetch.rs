@@ -20,10 +20,10 @@ pub enum FetchError {
     Request(http::Error),
     #[error("{0}")]
     Transport(BoxError),
-    #[error("{url} answered {status}, with the error {error:.200}")]
+    #[error("{url} answered {status}, with the error {error:.500}")]
     Refused { url: String, status: StatusCode, error: String },
     #[error("the receiver answered {0}")]
-    WebhookRefused(StatusCode),
+    ReceiverRefused(StatusCode),
     #[error("its discovery document has no {0}")]
     NoEndpoint(&'static str),
     #[error("{0}")]
@@ -38,7 +38,7 @@ pub enum FetchError {
 pub struct Fetcher(pub Arc<Fetch>);
 
 impl Fetcher {
-    pub async fn send(&self, request: Builder, body: String) -> Result<Response<Bytes>, FetchError> {
+    pub async fn send(&self, request: Builder, body: impl Into<Bytes>) -> Result<Response<Bytes>, FetchError> {
         (self.0)(request.body(body.into()).map_err(FetchError::Request)?).await.map_err(FetchError::Transport)
     }
 
@@ -50,7 +50,12 @@ impl Fetcher {
         let json: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
         match reply.status() {
             status if status.is_success() && json.is_object() => Ok(json),
-            status => Err(FetchError::Refused { url, status, error: json["error"].to_string() }),
+            status => Err(FetchError::Refused { url, status, error: reason(&json) }),
         }
     }
+}
+
+/// In the fields of OAuth.
+fn reason(reply: &Value) -> String {
+    Vec::from_iter(["error", "error_description"].iter().filter_map(|name| reply[name].as_str())).join(": ")
 }

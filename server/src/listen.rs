@@ -54,7 +54,7 @@ pub async fn serve(
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     announce();
-    log("started", json!({"address": listener.local_addr()?, "url": app.site.url}));
+    log("started", json!({"address": listener.local_addr()?, "url": app.site().url}));
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,

@@ -24,6 +24,8 @@ use crate::telemetry::log;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
+const HEARTBEATS_PER_REQUEST: u32 = 50;
+
 const HEADERS: [(header::HeaderName, &str); 4] = [
     (
         header::CONTENT_SECURITY_POLICY,
@@ -51,6 +53,8 @@ pub struct RoutePolicy {
     pub auth: RouteAuth,
     pub path: &'static str,
     pub max_body: usize,
+    /// One caller may have thousands of sessions, so these have a rate of their own, and are not logged.
+    pub is_heartbeat: bool,
 }
 
 pub async fn admit(
@@ -63,6 +67,9 @@ pub async fn admit(
     let method = head.method.clone();
     let uri = head.uri.clone();
     let request_id = head.headers.get("x-request-id").cloned();
+    let is_routine = policy.auth == RouteAuth::Open || policy.is_heartbeat;
+    let is_refresh =
+        head.headers.contains_key("stockade-live") && policy.auth == RouteAuth::Page && method == Method::GET;
     let address = client_address(&app, &head);
     let caller = identify(&app, policy.auth, &head).await;
     let known = caller.as_ref().ok().cloned().flatten();
@@ -83,12 +90,17 @@ pub async fn admit(
             let next = form_urlencoded::byte_serialize(uri.to_string().as_bytes()).collect::<String>();
             response = Redirect::to(&format!("/login?next={next}")).into_response();
         }
-        (RouteAuth::Page | RouteAuth::OpenPage, Some(error)) => response = layout::error_page(known.as_deref(), error),
+        (RouteAuth::Page | RouteAuth::OpenPage, Some(error)) => {
+            // The page of a form has the same path, where there is one.
+            let back = Some(uri.path()).filter(|_| method == Method::POST && policy.auth == RouteAuth::Page);
+            let back = back.map(|path| if ["/orders", "/logout"].contains(&path) { "/sessions" } else { path });
+            response = layout::error_page(known.as_deref(), error, back);
+        }
         _ => {}
     }
+    let mut response = secured(response);
     let status = response.status();
     let headers = response.headers_mut();
-    headers.extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     headers.extend(request_id.map(|id| (header::HeaderName::from_static("x-request-id"), id)));
     match status {
         StatusCode::UNAUTHORIZED => headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
@@ -103,7 +115,7 @@ pub async fn admit(
         .inc();
     app.metrics.seconds.get_or_create(&[route()]).observe(started.elapsed().as_secs_f64());
     // A flood is counted, and not logged. A query may hold a login's code.
-    if status != StatusCode::TOO_MANY_REQUESTS && (policy.auth != RouteAuth::Open || !status.is_success()) {
+    if status != StatusCode::TOO_MANY_REQUESTS && (!(is_routine || is_refresh) || !status.is_success()) {
         let fields = json!({
             "method": method.as_str(), "path": uri.path(), "status": status.as_u16(), "ms": started.elapsed().as_millis(),
             "address": address, "caller": known.as_ref().map(|caller| &caller.name), "error": error.map(|error| error.with_detail()),
@@ -113,9 +125,14 @@ pub async fn admit(
     response
 }
 
+pub fn secured(mut response: Response) -> Response {
+    response.headers_mut().extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
 async fn identify(app: &AppState, auth: RouteAuth, head: &Parts) -> Result<Option<Arc<Caller>>> {
     let bearer = head.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let caller = match (auth, bearer, access::cookie(&app.site, &head.headers, access::LOGIN_COOKIE)) {
+    let caller = match (auth, bearer, access::cookie(&app.site(), &head.headers, access::LOGIN_COOKIE)) {
         (RouteAuth::Open | RouteAuth::OpenPage, ..) => return Ok(None),
         (RouteAuth::Api, Some((scheme, token)), _) if scheme.eq_ignore_ascii_case("bearer") => {
             app.authenticator().by_token(token.trim()).await
@@ -123,7 +140,7 @@ async fn identify(app: &AppState, auth: RouteAuth, head: &Parts) -> Result<Optio
         (_, _, Some(secret)) if auth == RouteAuth::Page || head.method == Method::GET => {
             app.authenticator().by_cookie(secret).await
         }
-        _ => Err(Unauthenticated::NoLogin { url: app.site.url.clone() }.into()),
+        _ => Err(Unauthenticated::NoLogin { url: app.site().url.clone() }.into()),
     };
     Ok(Some(Arc::new(caller?)))
 }
@@ -138,7 +155,13 @@ async fn check(
     body: Body,
 ) -> Result<Request> {
     let known = caller.as_ref().ok().and_then(Option::as_ref);
-    app.rates.count(known.map_or(address, |caller| &caller.id), app.site.config.requests_per_second())?;
+    let limit = app.site().config.requests_per_second();
+    match known {
+        Some(caller) if policy.is_heartbeat => {
+            app.rates.count(&format!("heartbeats of {}", caller.id), limit.saturating_mul(HEARTBEATS_PER_REQUEST))
+        }
+        _ => app.rates.count(known.map_or(address, |caller| &caller.id), limit),
+    }?;
     let caller = caller?;
     let body = read(body, policy.max_body).await?;
     if matches!(policy.auth, RouteAuth::Page | RouteAuth::OpenPage) && head.method == Method::POST {
@@ -171,7 +194,8 @@ async fn read(body: Body, limit: usize) -> Result<Bytes> {
 }
 
 fn client_address(app: &AppState, head: &Parts) -> String {
-    let forwarded = head.headers.get_all("x-forwarded-for").iter().next_back().filter(|_| app.site.config.behind_proxy);
+    let forwarded =
+        head.headers.get_all("x-forwarded-for").iter().next_back().filter(|_| app.site().config.behind_proxy);
     let forwarded = forwarded.and_then(|list| list.to_str().ok()?.rsplit(',').next()?.trim().parse().ok());
     forwarded.or(head.extensions.get().map(SocketAddr::ip)).map(|address| address.to_string()).unwrap_or_default()
 }

@@ -6,11 +6,12 @@ use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::handler::Handler;
 use axum::middleware::from_fn_with_state;
+use axum::response::IntoResponse;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use http::Method;
 use ledger::wire::MAX_UPLOAD;
 
-use crate::api::{authzen, issuer, login, projects, proposals, status};
+use crate::api::{authzen, fleet, issuer, login, projects, proposals, status};
 use crate::app::AppState;
 use crate::error::{ServerError, Unauthenticated};
 use crate::middleware::{self, RouteAuth, RoutePolicy};
@@ -33,10 +34,14 @@ fn route<T: 'static>(
     handler: impl Handler<T, Arc<AppState>>,
 ) -> RouteEntry {
     let handler = on(MethodFilter::try_from(method.clone()).unwrap_or(MethodFilter::GET), handler);
-    RouteEntry { method, policy: RoutePolicy { auth, path, max_body: MAX_BODY }, handler }
+    RouteEntry { method, policy: RoutePolicy { auth, path, max_body: MAX_BODY, is_heartbeat: false }, handler }
 }
 
 impl RouteEntry {
+    fn for_heartbeats(self) -> Self {
+        Self { policy: RoutePolicy { is_heartbeat: true, ..self.policy }, ..self }
+    }
+
     fn for_uploads(self) -> Self {
         Self { policy: RoutePolicy { max_body: MAX_UPLOAD, ..self.policy }, ..self }
     }
@@ -72,6 +77,11 @@ fn table() -> Vec<RouteEntry> {
         route(Api, GET, "/api/v1/projects/{project}/records", projects::export),
         route(Api, GET, "/api/v1/projects/{project}/sessions", projects::sessions),
         route(Api, POST, "/api/v1/projects/{project}/sessions/{id}/records", projects::upload).for_uploads(),
+        route(Api, POST, "/api/v1/projects/{project}/sessions/{id}/heartbeat", fleet::heartbeat).for_heartbeats(),
+        route(Api, GET, "/api/v1/projects/{project}/feed", fleet::feed),
+        route(Api, GET, "/api/v1/sessions", fleet::sessions),
+        route(Api, GET, "/api/v1/near-misses", fleet::near_misses),
+        route(Api, POST, "/api/v1/orders", fleet::order),
         route(OpenPage, GET, "/static/{name}", pages::layout::asset),
         route(OpenPage, GET, "/login", pages::login::start),
         route(OpenPage, GET, "/login/callback", pages::login::callback),
@@ -86,8 +96,10 @@ fn table() -> Vec<RouteEntry> {
         route(Page, GET, "/proposals/{id}", pages::proposal::page),
         route(Page, POST, "/proposals/{id}", pages::proposal::decide),
         route(Page, GET, "/sessions", pages::sessions::list),
-        route(Page, GET, "/sessions/{id}", pages::sessions::timeline),
-        route(Page, GET, "/report", pages::sessions::report),
+        route(Page, GET, "/sessions/{id}", pages::timeline::page),
+        route(Page, POST, "/orders", pages::orders::give),
+        route(Page, GET, "/report", pages::report::page),
+        route(Page, GET, "/records", pages::report::records),
     ]
 }
 
@@ -95,7 +107,13 @@ pub fn router(app: &Arc<AppState>) -> Router {
     let add = |router: Router<_>, RouteEntry { policy, handler, .. }| {
         router.route(policy.path, handler.route_layer(from_fn_with_state((Arc::clone(app), policy), middleware::admit)))
     };
-    let unknown = async || ServerError::UnknownRoute;
+    let unknown = async |headers: http::HeaderMap| match headers
+        .get(http::header::ACCEPT)
+        .is_some_and(|wanted| wanted.as_bytes().starts_with(b"text/html"))
+    {
+        true => middleware::secured(pages::layout::error_page(None, &ServerError::UnknownPage, None)),
+        false => ServerError::UnknownRoute.into_response(),
+    };
     let other_method = async |headers: http::HeaderMap| match headers.contains_key(http::header::AUTHORIZATION) {
         true => ServerError::UnknownMethod,
         false => Unauthenticated::UnknownMethod.into(),

@@ -18,6 +18,7 @@ pub struct Metrics {
     pub seconds: Family<Labels<1>, Histogram, fn() -> Histogram>,
     pub records: Counter,
     pub waiting: Gauge,
+    pub live_sessions: Gauge,
     pub webhooks: Family<Labels<1>, Counter>,
 }
 
@@ -29,12 +30,18 @@ impl Metrics {
             seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 8))),
             records: Counter::default(),
             waiting: Gauge::default(),
+            live_sessions: Gauge::default(),
             webhooks: Family::default(),
         };
         all.registry.register("requests", "Requests answered", all.requests.clone());
         all.registry.register("request_seconds", "The time to an answer", all.seconds.clone());
         all.registry.register("records", "Records stored", all.records.clone());
         all.registry.register("waiting", "Requests that wait for a proposal to change", all.waiting.clone());
+        all.registry.register(
+            "live_sessions",
+            "Sessions whose heartbeat this replica holds",
+            all.live_sessions.clone(),
+        );
         all.registry.register("webhooks", "Attempts to deliver a webhook", all.webhooks.clone());
         all
     }

@@ -22,9 +22,7 @@ const LEASE: Duration = Duration::from_mins(1);
 const MAX_TRIES: i64 = 16;
 
 pub async fn run(app: Arc<AppState>) {
-    if app.site.config.projects.values().any(|project| project.webhook.is_some()) {
-        crate::maintenance::repeat("webhooks", PAUSE, || deliver_due(&app)).await;
-    }
+    crate::maintenance::repeat("webhooks", PAUSE, || deliver_due(&app)).await;
 }
 
 async fn deliver_due(app: &Arc<AppState>) -> Result<()> {
@@ -63,7 +61,8 @@ async fn deliver(app: Arc<AppState>, delivery: SqlRow) -> Result<()> {
 }
 
 async fn send(app: &AppState, id: &str, project: &str, body: &str) -> Result<(), FetchError> {
-    let Some(hook) = app.site.config.projects.get(project).and_then(|project| project.webhook.as_ref()) else {
+    let site = app.site();
+    let Some(hook) = site.config.projects.get(project).and_then(|project| project.webhook.as_ref()) else {
         return Ok(());
     };
     let key = hmac::Key::new(hmac::HMAC_SHA256, hook.secret.value.as_bytes());
@@ -74,5 +73,5 @@ async fn send(app: &AppState, id: &str, project: &str, body: &str) -> Result<(),
         .header("stockade-delivery", id)
         .header("stockade-signature", format!("t={time},v1={signature}"));
     let status = app.fetcher.send(request, body.to_owned()).await?.status();
-    if status.is_success() { Ok(()) } else { Err(FetchError::WebhookRefused(status)) }
+    if status.is_success() { Ok(()) } else { Err(FetchError::ReceiverRefused(status)) }
 }

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use broker::{
-    Authorizer, Broker, Credentials, DecisionPoint, GateHandle, Keyring, NetworkGrants, Placeholders, PolicySet,
-    Proxies, SessionAuthority, Settings, ShutdownReport, SshHostKey, StoreBackend, Team, Trust, Upload,
+    Authorizer, Broker, Collector, Credentials, DecisionPoint, Export, GateHandle, Keyring, NetworkGrants,
+    Placeholders, PolicySet, Proxies, SessionAuthority, Settings, ShutdownReport, SshHostKey, StoreBackend, Team,
+    Trust, Upload,
 };
 use ipc::Entrance;
 use ledger::{Layers, Log, Start};
@@ -18,7 +19,7 @@ use runtime::{GateSockets, PromptSender};
 
 use crate::context::Context;
 use crate::keyring::keyring;
-use crate::lifecycle::{finish_upload, start_record};
+use crate::lifecycle::{finish_export, finish_upload, start_record};
 use crate::output::say;
 use crate::plan::{KNOWN_HOSTS, trusted_authorities};
 use crate::review::host::{LocalReviewHost, scopes};
@@ -27,6 +28,7 @@ use crate::review::origin::Source;
 /// The keys and certificates of a broker that has not started. The plan needs their public parts.
 pub struct BrokerKeys {
     pub team: Option<Arc<Team>>,
+    collector: Option<Arc<Collector>>,
     credentials: Credentials,
     /// The profile's, less the optional credentials that are absent.
     hosts: Hosts,
@@ -63,20 +65,29 @@ pub struct OpenLog {
     log: Arc<Log>,
     team: Option<Arc<Team>>,
     upload: Option<Upload>,
+    collector: Option<Arc<Collector>>,
+    export: Option<Export>,
 }
 
 impl BrokerKeys {
     pub fn load(context: &Context, loaded: &Loaded, actor: &Actor) -> Result<Self> {
         let trust = Trust::load(loaded)?;
         let keyring = keyring(context, loaded)?;
-        Self::assemble(loaded, actor, trust, &keyring, Credentials::load(loaded, &keyring)?)
+        Self::assemble(context, loaded, actor, trust, &keyring, Credentials::load(loaded, &keyring)?)
     }
 
-    pub fn with(loaded: &Loaded, actor: &Actor, keyring: &Keyring, credentials: Credentials) -> Result<Self> {
-        Self::assemble(loaded, actor, Trust::load(loaded)?, keyring, credentials)
+    pub fn with(
+        context: &Context,
+        loaded: &Loaded,
+        actor: &Actor,
+        keyring: &Keyring,
+        credentials: Credentials,
+    ) -> Result<Self> {
+        Self::assemble(context, loaded, actor, Trust::load(loaded)?, keyring, credentials)
     }
 
     fn assemble(
+        context: &Context,
         loaded: &Loaded,
         actor: &Actor,
         trust: Trust,
@@ -86,7 +97,8 @@ impl BrokerKeys {
         let decision_point = DecisionPoint::load(loaded, keyring)?;
         let hosts = loaded.profile.hosts_without(&credentials.absent);
         let authority = SessionAuthority::new(&actor.session)?;
-        Ok(Self { team: keyring.team.clone(), credentials, hosts, trust, decision_point, authority })
+        let collector = Collector::of(loaded, keyring, &context.state.root)?;
+        Ok(Self { team: keyring.team.clone(), collector, credentials, hosts, trust, decision_point, authority })
     }
 
     /// What the command gets in place of each credential, and the SSH host keys that it will meet.
@@ -110,7 +122,7 @@ impl BrokerKeys {
 
     /// Writes the log's first record, and starts the broker.
     pub fn start(self, context: &Context, loaded: &Loaded, options: BrokerOptions) -> Result<RunningBroker> {
-        let Self { team, credentials, hosts, trust, decision_point, authority } = self;
+        let Self { team, collector, credentials, hosts, trust, decision_point, authority } = self;
         let BrokerOptions { actor, source, rules, bounds, layers, command, name, asker } = options;
         let proxies = Proxies::for_profile(&loaded.profile)?;
         let (review_host, review) =
@@ -121,7 +133,8 @@ impl BrokerKeys {
         context.state.create(&ledger.logs)?;
         let start = Start { name, ..start_record(&actor, loaded, layers, command, rules.digest.clone(), &proxies) };
         let log = Arc::new(ledger.begin(&actor.session, start, loaded.profile.limits.log().0)?);
-        let open = OpenLog { id: actor.session.clone(), log: Arc::clone(&log), team, upload: None };
+        let open =
+            OpenLog { id: actor.session.clone(), log: Arc::clone(&log), team, upload: None, collector, export: None };
 
         let ssh_host_key = authority.ssh_host_key();
         let telemetry = loaded.profile.network.telemetry.clone();
@@ -151,6 +164,10 @@ impl RunningBroker {
         Arc::clone(&self.log.log)
     }
 
+    pub fn team(&self) -> Option<&Arc<Team>> {
+        self.log.team.as_ref()
+    }
+
     pub fn gate(&self) -> GateHandle {
         self.broker.gate()
     }
@@ -166,10 +183,11 @@ impl RunningBroker {
         Ok(self.broker.open_gate(entrances)?)
     }
 
-    /// Starts sending the log to the team's server, if there is one. Call it once the start can no longer fail.
+    /// Starts sending the log to the team's server and the collector, if there are any. Call it once the start can no longer fail.
     pub fn start_upload(&mut self) -> Result<()> {
-        let OpenLog { id, log, team, upload } = &mut self.log;
+        let OpenLog { id, log, team, upload, collector, export } = &mut self.log;
         *upload = team.as_ref().map(|team| team.upload(id, log)).transpose()?;
+        *export = collector.as_ref().map(|collector| collector.export(id, log)).transpose()?;
         Ok(())
     }
 
@@ -188,9 +206,10 @@ impl RunningBroker {
 
 impl OpenLog {
     /// Signs the log's end, and waits for its upload.
-    pub fn end(self, status: u8) -> Result<()> {
-        let ended = self.log.end(status);
+    pub fn end(self, status: u8, reason: Option<&str>) -> Result<()> {
+        let ended = self.log.end(status, reason);
         finish_upload(self.upload);
+        finish_export(self.export);
         Ok(ended?)
     }
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use broker::Credentials;
 use nix::unistd::{AccessFlags, access};
-use policy::{Authority, Command, Decision, LocalCall, Rules, Verdict, word};
-use profiles::{Loaded, Protocol, ResourceKind, Verb};
+use policy::{Authority, Bounds, Command, Decision, LocalCall, Rules, Verdict, word};
+use profiles::{Hosts, Loaded, Profile, Protocol, ResourceKind, Verb};
 use runtime::{Intent, Treatment};
 use serde::Serialize;
 use workspace::{Class, Classes, Role};
@@ -33,6 +33,8 @@ pub struct Explanation {
     pub remedy: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub audit: Vec<policy::Audited>,
 }
 
 pub struct Explainer<'a> {
@@ -44,25 +46,17 @@ pub struct Explainer<'a> {
 impl Explainer<'_> {
     pub fn request(&self, request: &str, body: &str) -> Result<Explanation> {
         let loaded = self.loaded;
-        let unreadable = |cause: &dyn std::fmt::Display| {
-            anyhow!("{request:?} is not a request: {cause}\nWrite it like 'GET https://api.example.com/v1'.")
-        };
-        let (method, url) = request.trim().split_once(char::is_whitespace).unwrap_or(("GET", request));
-        let url = url.trim().parse().map_err(|cause| unreadable(&cause))?;
         // The grants do not matter to a request, and it may be asked about from anywhere.
         self.mode.check_profile(self.context, loaded, &Grants(Vec::new()), false)?;
         let rules = self.rules()?;
         let hosts = loaded.profile.hosts_without(&Vec::from_iter(Credentials::absent(loaded).cloned()));
-        let is_for_aws =
-            |name: &str| matches!(loaded.profile.credentials.get(name), Some(profiles::Credential::Aws(_)));
         let (decision, credential) =
-            gate::explain(&hosts, &rules, &self.context.bounds(loaded), is_for_aws, &method.to_uppercase(), &url, body)
-                .map_err(|cause| unreadable(&cause))?;
+            decide_request(&loaded.profile, &hosts, &rules, &self.context.bounds(loaded), request, body)?;
         let credential = credential.filter(|_| decision.verdict == Verdict::Allow);
         Ok(Explanation { credential, ..self.answer(decision) })
     }
 
-    fn answer(&self, Decision { verdict, rule, why, mut remedy, action, .. }: Decision) -> Explanation {
+    fn answer(&self, Decision { verdict, rule, why, mut remedy, action, audit, .. }: Decision) -> Explanation {
         let rule = rule.into();
         let Self { context, loaded, .. } = self;
         if verdict == Verdict::Review {
@@ -74,13 +68,22 @@ impl Explainer<'_> {
         if verdict != Verdict::Deny && loaded.profile.policy.authzen.is_some() {
             say("note: the decision point was not asked, and may narrow this");
         }
-        Explanation { verdict, verb: word(action.verb), resource: action.resource, rule, why, remedy, credential: None }
+        Explanation {
+            verdict,
+            verb: word(action.verb),
+            resource: action.resource,
+            rule,
+            why,
+            remedy,
+            credential: None,
+            audit,
+        }
     }
 
     fn rules(&self) -> Result<std::sync::Arc<Rules>> {
         let actor = self.context.actor(self.loaded)?;
-        let team = broker::Team::of(self.loaded, &self.context.state.root)?;
-        let rules = SessionRules::read(self.loaded, &actor, team.as_ref())?;
+        let team = self.context.team(self.loaded)?;
+        let rules = SessionRules::read(self.context, self.loaded, &actor, team.as_ref())?;
         self.mode.check_rules(&rules)?;
         rules.into_rules()
     }
@@ -106,6 +109,9 @@ impl Explainer<'_> {
             None if is_guarded && classes.scope.covers(path) => {
                 LocalCall::new(Verb::Write, ResourceKind::CiConfig, answer.resource, 2)
             }
+            None if self.rules()?.judges_change(Verb::Write, &answer.resource) => {
+                LocalCall::new(Verb::Write, ResourceKind::Source, answer.resource, 1)
+            }
             None => return Ok(answer),
         };
         Ok(self.answer(self.rules()?.decide_local(&local)))
@@ -119,32 +125,11 @@ impl Explainer<'_> {
         if !self.mode.is_watched {
             return Ok(start);
         }
-        let mut command = Command::derive(named, Path::new(&start.resource), words);
-        let command_rules = &self.loaded.profile.commands;
-        if command.changes_own_cluster()
-            && self.loaded.profile.hosts.iter().any(|(_, host)| host.protocol == Some(Protocol::Kubernetes))
-        {
-            command.make_ordinary();
-        }
-        let local = by_the_profile(&mut command, command_rules);
+        let command = Command::derive(named, Path::new(&start.resource), words);
         let real_path = |named: &Path| Some(workspace::resolve(&self.context.directory.join(named)).ok()?.real);
-        let script =
-            overriding_script((&command, &local), command_rules, real_path, |local| rules.decide_local(local).verdict);
-        let decision = rules.decide_local(&script.map_or(local, |(_, its_own, _)| its_own));
-        Ok(match (start.verdict, decision.verdict) {
-            (Verdict::Allow, Verdict::Allow) if !command.hazards.is_empty() => {
-                let why = "It is looked at first, and needs review only if it would lose work, rewrite published \
-                           commits, push guarded files or downgrade a package.";
-                self.answer(Decision {
-                    verdict: Verdict::Review,
-                    rule: policy::RuleId::LookFirst,
-                    why: why.into(),
-                    ..decision
-                })
-            }
-            (Verdict::Allow, Verdict::Review | Verdict::Deny) => self.answer(decision),
-            _ => start,
-        })
+        let decision = decide_command(&self.loaded.profile, &rules, command, real_path);
+        let is_held_back = start.verdict == Verdict::Allow && decision.unaudited().0 != Verdict::Allow;
+        Ok(if is_held_back { self.answer(decision) } else { start })
     }
 
     fn plan(&self) -> Result<Plan> {
@@ -197,6 +182,7 @@ impl Explainer<'_> {
             why: why.into(),
             remedy: is_refused.then(|| attempt.remedy(context, loaded)),
             credential: None,
+            audit: Vec::new(),
         }
     }
 
@@ -215,6 +201,7 @@ impl Explainer<'_> {
                 why,
                 remedy: None,
                 credential: None,
+                audit: Vec::new(),
             });
         }
         let search_path = plan.command.environment.iter().find(|(name, _)| name == "PATH").map(|(_, folders)| folders);
@@ -232,6 +219,51 @@ impl Explainer<'_> {
             why: "There is no executable file of this name on the host either.".into(),
             remedy: Some("Install it, or put its folder on PATH.".into()),
             credential: None,
+            audit: Vec::new(),
         }))
     }
+}
+
+/// `request` is `METHOD URL`. With the credential that it would get.
+pub(crate) fn decide_request(
+    profile: &Profile,
+    hosts: &Hosts,
+    rules: &Rules,
+    bounds: &Bounds,
+    request: &str,
+    body: &str,
+) -> Result<(Decision, Option<String>)> {
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        anyhow!("{request:?} is not a request: {cause}\nWrite it like 'GET https://api.example.com/v1'.")
+    };
+    let (method, url) = request.trim().split_once(char::is_whitespace).unwrap_or(("GET", request));
+    let url = url.trim().parse().map_err(|cause| unreadable(&cause))?;
+    let is_for_aws = |name: &str| matches!(profile.credentials.get(name), Some(profiles::Credential::Aws(_)));
+    gate::explain(hosts, rules, bounds, is_for_aws, &method.to_uppercase(), &url, body)
+        .map_err(|cause| unreadable(&cause))
+}
+
+/// `real_path` finds a script by the name that its interpreter is given.
+pub(crate) fn decide_command(
+    profile: &Profile,
+    rules: &Rules,
+    mut command: Command,
+    real_path: impl Fn(&Path) -> Option<PathBuf>,
+) -> Decision {
+    if command.changes_own_cluster()
+        && profile.hosts.iter().any(|(_, host)| host.protocol == Some(Protocol::Kubernetes))
+    {
+        command.make_ordinary();
+    }
+    let local = by_the_profile(&mut command, &profile.commands);
+    let script = overriding_script((&command, &local), &profile.commands, real_path, |local| {
+        rules.decide_local(local).unaudited().0
+    });
+    let decision = rules.decide_local(&script.map_or(local, |(_, its_own, _)| its_own));
+    if decision.verdict != Verdict::Allow || command.hazards.is_empty() || profile.policy.audit {
+        return decision;
+    }
+    let why = "It is looked at first, and needs review only if it would lose work, rewrite published commits, push \
+               guarded files or downgrade a package.";
+    Decision { verdict: Verdict::Review, rule: policy::RuleId::LookFirst, why: why.into(), ..decision }
 }

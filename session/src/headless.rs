@@ -32,8 +32,8 @@ impl HeadlessSession {
         words: &[&str],
     ) -> Result<Self> {
         let actor = context.actor(loaded)?;
-        let rules = SessionRules::read(loaded, &actor, keyring.team.as_ref())?.book;
-        let keys = BrokerKeys::with(loaded, &actor, keyring, credentials)?;
+        let rules = SessionRules::read(context, loaded, &actor, keyring.team.as_ref())?.book;
+        let keys = BrokerKeys::with(context, loaded, &actor, keyring, credentials)?;
         let id = actor.session.clone();
         let options = BrokerOptions {
             actor,
@@ -58,6 +58,6 @@ impl HeadlessSession {
     pub fn end(self, succeeded: bool, tells: bool) -> Result<()> {
         let (report, log) = self.running.stop();
         report_open_proposals(if tells { &report.open_proposals } else { &[] });
-        log.end((!succeeded).into())
+        log.end((!succeeded).into(), None)
     }
 }

@@ -13,7 +13,7 @@ use crate::context::host_environment::HostEnvironment;
 use crate::context::trusted::{FILE, TrustRecord};
 
 pub fn keyring(context: &Context, loaded: &Loaded) -> Result<Keyring> {
-    keyring_with(context, loaded, Team::of(loaded, &context.state.root)?)
+    keyring_with(context, loaded, context.team(loaded)?)
 }
 
 pub fn keyring_with(context: &Context, loaded: &Loaded, team: Option<Arc<Team>>) -> Result<Keyring> {

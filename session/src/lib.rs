@@ -2,7 +2,8 @@
 //!
 //! Start at [`run::run`], which lists the steps. [`plan`] turns the profile into mounts, variables and limits, and
 //! [`backends`] has each way to isolate them. [`guard`] decides about commands and changes of files while the session
-//! runs, and [`live`] serves its [`control`] socket. [`timeline`], [`proposals`], [`authoring`], [`explain`] and [`doctor`] serve the other subcommands.
+//! runs, and [`live`] serves its [`control`] socket. [`timeline`], [`proposals`], [`authoring`], [`explain`], [`rollout`]
+//! and [`doctor`] serve the other subcommands.
 
 pub mod agents;
 pub mod authoring;
@@ -30,6 +31,7 @@ pub mod plan;
 mod pnpm_store;
 pub mod proposals;
 pub mod review;
+pub mod rollout;
 pub mod run;
 pub mod state;
 pub mod timeline;

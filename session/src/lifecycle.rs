@@ -38,6 +38,8 @@ pub fn start_record(
         layers,
         grants: policy::grants_of(&loaded.profile.hosts),
         parent_proxies: proxies.urls.clone(),
+        audit: loaded.profile.policy.audit,
+        ceilings: loaded.ceilings.iter().map(|ceiling| ceiling.source.clone()).collect(),
         published: loaded.profile.network.publish.iter().map(|port| port.on_host).collect(),
     }
 }
@@ -85,6 +87,10 @@ pub fn report_open_proposals(open: &[Proposal]) {
     for proposal in open.iter().take(MAX_PROPOSALS_TOLD) {
         let Proposal { id, state, .. } = proposal;
         let next = match state {
+            ProposalState::Pending if proposal.metadata.form == Form::Edit && proposal.team.is_some() => format!(
+                "The edit is set aside there, and the files are as they were. Once it is approved, the next session here \
+                 applies it, and so does `stockade review execute {id}`."
+            ),
             ProposalState::Pending if proposal.metadata.form == Form::Edit => {
                 format!(
                     "The edit is set aside there, and the files are as they were. `stockade review approve {id}` applies it."
@@ -123,6 +129,16 @@ pub fn finish_upload(upload: Option<broker::Upload>) {
         let cause = crate::output::first_line(failure.into());
         say(&format!(
             "the team's server lacks part of this log: {cause}\nThe next session on this machine sends the rest, and so does `stockade upload`."
+        ));
+    }
+}
+
+/// Likewise.
+pub fn finish_export(export: Option<broker::Export>) {
+    if let Some(Err(failure)) = export.map(broker::Export::finish) {
+        let cause = crate::output::first_line(failure.into());
+        say(&format!(
+            "the collector lacks part of this log: {cause}\nThe next session on this machine sends the rest, and so does `stockade upload`."
         ));
     }
 }

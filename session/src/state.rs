@@ -73,6 +73,7 @@ impl StateFolder {
         let names: Vec<PathBuf> = (profiles.iter())
             .map(|origin| match origin {
                 Origin::BuiltIn(name) => PathBuf::from(name),
+                Origin::Team(_) => origin.name().into(),
                 Origin::File(path) => path.canonicalize().unwrap_or_else(|_| path.clone()),
             })
             .collect();

@@ -58,9 +58,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     if arguments.json {
         print_json(serde_json::to_string(&answer)?)?;
     } else {
-        let Explanation { verdict, verb, resource, rule, why, remedy, credential } = &answer;
+        let Explanation { verdict, verb, resource, rule, why, remedy, credential, audit } = &answer;
         let mut text = format!("{}: {verb} {}\nRule: {rule}\nWhy: {why}\n", word(verdict), plain(resource));
         text.extend(credential.iter().map(|name| format!("Credential: {name}\n")));
+        text.extend(audit.iter().map(|rule| format!("Audit: {} by {}. {}\n", word(rule.verdict), rule.rule, rule.why)));
         text.extend(remedy.iter().map(|remedy| format!("Next: {remedy}\n")));
         print(plain_lines(&text))?;
     }

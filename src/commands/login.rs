@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use broker::Team;
 use clap::Args;
-use profiles::{Flags, ServerSettings, ServiceUrl};
+use profiles::{ServerSettings, ServiceUrl};
 use session::context::{Context, is_inside_a_session};
 use session::output::{plain, print};
 
@@ -24,7 +24,7 @@ impl Arguments {
     fn team(self) -> Result<std::sync::Arc<Team>> {
         ensure!(!is_inside_a_session(), "a session cannot hold a login\nAsk the user to run this outside it.");
         let context = Context::current()?;
-        let (loaded, state) = (context.load(&self.profile.names()?, &Flags::default())?, &context.state.root);
+        let (loaded, state) = (context.load_unchecked(&self.profile.names()?)?, &context.state.root);
         // A damaged login is about to be replaced.
         let mut known = loaded.profile.server.clone().into_iter().chain(Team::last_login(state).ok().flatten());
         let server = match self.url {

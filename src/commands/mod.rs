@@ -19,6 +19,7 @@ pub mod login;
 pub mod manual;
 pub mod mcp;
 mod mode;
+pub mod policy;
 pub mod profile;
 pub mod prune;
 pub mod report;
@@ -34,7 +35,7 @@ pub mod verify;
 
 use std::ffi::OsString;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use ledger::SessionLog;
 use profiles::{Flags, Span};
@@ -68,6 +69,9 @@ pub struct GrantChoice {
     /// =private lets its name lead to a private address. '*' reads any public host, and a URL can carry data out
     #[arg(long = "host", value_name = "HOST[:PORT][=ACCESS]")]
     hosts: Vec<String>,
+    /// Record what the rules would have refused or asked about, and let it pass
+    #[arg(long)]
+    audit: bool,
 }
 
 impl GrantChoice {
@@ -76,7 +80,7 @@ impl GrantChoice {
     }
 
     fn flags(&self) -> Flags {
-        Flags { hosts: self.hosts.clone(), ..Flags::default() }
+        Flags { hosts: self.hosts.clone(), audit: self.audit, ..Flags::default() }
     }
 }
 
@@ -105,6 +109,14 @@ impl SessionChoice {
     fn find(&self, context: &Context) -> Result<SessionLog> {
         find_session(context, self.session.as_deref())
     }
+}
+
+/// Those of this workspace, or `all`. There is at least one.
+fn recorded_sessions(context: &Context, all: bool) -> Result<Vec<SessionLog>> {
+    let (mut sessions, here) = (context.state.ledger().sessions()?, context.workspace.root.to_string_lossy());
+    sessions.retain(|session| all || session.start().is_some_and(|(_, start)| start.workspace == here));
+    ensure!(!sessions.is_empty(), "no session has run in {here}\nFor those of every workspace, add --all.");
+    Ok(sessions)
 }
 
 #[derive(Args)]

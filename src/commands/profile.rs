@@ -1,4 +1,4 @@
-//! `stockade profile`: list, show, check, schema.
+//! `stockade profile`: list, show, check, diff, schema.
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -6,7 +6,9 @@ use profiles::{BUILT_IN, Loaded};
 use serde_json::json;
 use session::authoring;
 use session::context::Context;
-use session::output::{plain, plain_lines, print};
+use session::output::{plain, plain_lines, print, print_json, say};
+use session::rollout::Draft;
+use session::rollout::diff::{self, Change};
 
 use super::GrantChoice;
 
@@ -28,6 +30,16 @@ pub enum Arguments {
     },
     /// Check all that `run` would check, and run nothing
     Check(Choice),
+    /// Say what NEW allows and OLD does not. Exits with 1 if there is, or may be, any such thing
+    Diff {
+        /// A profile or a .cedar file, or several with commas between them
+        old: String,
+        /// Likewise
+        new: String,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
     /// Print the JSON Schema of the profile format
     Schema {
         /// Print the Cedar schema for rules instead
@@ -52,21 +64,57 @@ impl Choice {
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(arguments: Arguments) -> Result<u8> {
     match arguments {
         Arguments::List { json } => BUILT_IN.iter().try_for_each(|profile| match json {
             true => print(json!({"name": profile.name, "summary": profile.summary()})),
             false => print(format!("{:<13}{}", profile.name, profile.summary())),
         })?,
         Arguments::Show { choice, json } => {
-            let table = choice.load(&Context::current()?)?.table();
+            let loaded = choice.load(&Context::current()?)?;
+            for ceiling in &loaded.ceilings {
+                say(&format!("note: the ceiling in {} bounds this profile\n{}", ceiling.source, ceiling.whom_to_ask()));
+            }
+            let table = loaded.table();
             print(if json { serde_json::to_string(&table)? } else { plain_lines(&table.to_string()) })?;
         }
         Arguments::Check(choice) => check(choice)?,
+        Arguments::Diff { old, new, json } => return diff(&old, &new, json),
         Arguments::Schema { cedar: true } => print(policy::SCHEMA.trim_end())?,
         Arguments::Schema { cedar: false } => print(format!("{:#}", profiles::schema()))?,
     }
-    Ok(())
+    Ok(0)
+}
+
+fn diff(old: &str, new: &str, json: bool) -> Result<u8> {
+    let context = Context::current()?;
+    let draft = |names: &str| {
+        let (rules, profiles): (Vec<_>, _) =
+            names.split(',').map(str::to_owned).partition(|name| name.ends_with(".cedar"));
+        Draft::load(&context, &profiles, &Vec::from_iter(rules.iter().map(Into::into)), &Default::default())
+    };
+    let (before, after) = (draft(old)?, draft(new)?);
+    after.check()?;
+    let difference = diff::between(&before, &after, &context.workspace.root);
+    if json {
+        print_json(serde_json::to_string(&difference)?)?;
+        return Ok(difference.widens.into());
+    }
+    let (certain, possible): (Vec<_>, _) = difference.widenings.iter().partition(|change| change.certain);
+    let mut lines = Vec::from_iter((!difference.widens).then(|| format!("{new} allows nothing that {old} does not.")));
+    for (heading, changes) in [
+        (format!("{new} widens {old}. A session can now:"), certain),
+        (format!("{new} may widen {old}. It cannot be ruled out that a session can now:"), possible),
+        ("A session can no longer:".into(), difference.narrowings.iter().collect()),
+    ] {
+        lines.extend((!changes.is_empty() && !lines.is_empty()).then(String::new));
+        lines.extend((!changes.is_empty()).then_some(heading));
+        for Change { what, example, place, .. } in changes {
+            lines.extend([format!("- {what}"), format!("    Example: {example}"), format!("    See {place}")]);
+        }
+    }
+    print(Vec::from_iter(lines.iter().map(|line| plain(line))).join("\n"))?;
+    Ok(difference.widens.into())
 }
 
 fn check(choice: Choice) -> Result<()> {

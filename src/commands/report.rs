@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use clap::Args;
-use ledger::{Filter, Ledger, ProposalReader, SessionLog};
+use ledger::{Filter, ProposalReader, SessionLog};
 use session::context::Context;
-use session::output::{plain, print, print_json};
+use session::output::{plain, print, print_json, say};
+use session::timeline::selection::find_session;
 use views::report::{Report, ReportBuilder, html, text};
 
-use super::SessionChoice;
+use super::{GrantChoice, SessionChoice};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -26,9 +27,15 @@ pub struct Arguments {
     html: Option<PathBuf>,
 }
 
-pub fn run(Arguments { sessions: named, all, json, html }: Arguments) -> Result<()> {
+pub fn run(Arguments { sessions: mut named, all, json, mut html }: Arguments) -> Result<()> {
     let context = Context::current()?;
-    let (ledger, here) = (context.state.ledger(), context.workspace.root.to_string_lossy());
+    // In `--html ID`, the id is no file's name.
+    let is_session =
+        |word: &&str| !word.contains(['.', '/']) && *word != "-" && find_session(&context, Some(word)).is_ok();
+    if let Some(id) = html.as_ref().and_then(|path| path.to_str()).filter(is_session) {
+        named.push(id.into());
+        html = Some("-".into());
+    }
     let mut sessions = named
         .iter()
         .map(|id| SessionChoice { session: Some(id.clone()) }.find(&context))
@@ -36,11 +43,9 @@ pub fn run(Arguments { sessions: named, all, json, html }: Arguments) -> Result<
     sessions.sort_by(|one, other| one.id.cmp(&other.id));
     sessions.dedup_by(|one, other| one.id == other.id);
     if named.is_empty() {
-        sessions = ledger.sessions()?;
-        sessions.retain(|session| all || session.start().is_some_and(|(_, start)| start.workspace == here));
-        ensure!(!sessions.is_empty(), "no session has run in {here}\nFor those of every workspace, add --all.");
+        sessions = super::recorded_sessions(&context, all)?;
     }
-    let report = report_of(&ledger, &sessions)?;
+    let report = report_of(context, &sessions)?;
     match html {
         Some(path) if path.as_os_str() == "-" => print(html::page(&report))?,
         Some(path) => {
@@ -56,20 +61,32 @@ pub fn run(Arguments { sessions: named, all, json, html }: Arguments) -> Result<
 }
 
 /// Reads each log once, and keeps a bounded part of it.
-fn report_of(ledger: &Ledger, sessions: &[SessionLog]) -> Result<Report> {
+fn report_of(context: Context, sessions: &[SessionLog]) -> Result<Report> {
     let mut builder = ReportBuilder::default();
     for session in sessions {
         for line in session.lines()? {
             builder.add(&line?);
         }
     }
-    let mut report = builder.into_report(sessions.len());
-    if let Some(mut store) = ledger.existing_proposals()? {
+    let (mut report, mut logged) = builder.into_report();
+    if let Some(mut store) = context.state.ledger().existing_proposals()? {
         store.each(&Filter::default(), &mut |proposal| {
             if sessions.binary_search_by(|session| session.id.cmp(&proposal.metadata.session)).is_ok() {
-                report.add_proposal(&proposal);
+                logged.remove(&proposal.id);
+                report.add_proposal(proposal.into());
             }
         })?;
+    }
+    // The rest are a team's. Its server knows what became of those that a log leaves open.
+    let mut stores = Some(GrantChoice::default().stores(context)?);
+    for (id, proposal) in logged {
+        let found = stores.as_ref().filter(|_| proposal.is_open()).map(|stores| stores.find(&id)).transpose();
+        let found = found.unwrap_or_else(|problem| {
+            say(&format!("note: a team's proposals are shown as the logs leave them: {problem}"));
+            stores = None;
+            None
+        });
+        report.add_proposal(found.map_or(proposal, |(_, found)| found.into()));
     }
     Ok(report.finish())
 }

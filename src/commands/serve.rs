@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use broker::HttpClient;
 use clap::{Args, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use server::{DatabaseAdmin, DatabaseLocation, ServerConfig, ServerError, TeamServer};
+use server::{DatabaseAdmin, DatabaseKeys, DatabaseLocation, ServerConfig, ServerError, TeamServer};
 use session::context::{Context, variable};
 use session::output::{counted, plain, print};
 
@@ -24,6 +24,9 @@ pub struct Arguments {
     /// A postgres:// URL, or a file for SQLite. By default $STOCKADE_DATABASE, or a file in Stockade's state
     #[arg(long, value_name = "URL|FILE", global = true)]
     database: Option<String>,
+    /// The key that encrypts the database's keys and payloads. By default $STOCKADE_DATABASE_KEY, or for SQLite FILE.key
+    #[arg(long, value_name = "FILE", global = true)]
+    key_file: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -51,10 +54,25 @@ enum ServeTask {
     },
 }
 
-pub fn run(Arguments { task, listen, config, database }: Arguments) -> Result<()> {
+pub fn run(Arguments { task, listen, config, database, key_file }: Arguments) -> Result<()> {
     // Its keys are about to enter this process.
     nix::sys::prctl::set_dumpable(false).context("cannot forbid core dumps")?;
     let (location, place) = locate(database.map_or_else(|| variable("STOCKADE_DATABASE"), |named| Ok(Some(named)))?)?;
+    if let (Some(_), DatabaseLocation::Sqlite(path)) = (&task, &location) {
+        ensure!(path.exists(), "there is no database {place}\nGive the server's own, with --database.");
+    }
+    let (keys, made) = database_keys(key_file, &location, task.is_none())?;
+    let notes = match (&made, keys.is_empty()) {
+        (Some(path), _) => Some(format!(
+            "Its keys and payloads are encrypted with the new key in {}. Back that up, apart from the database",
+            path.display()
+        )),
+        (None, true) => Some(
+            "Its keys and payloads are NOT encrypted. Give it a key, with --key-file or STOCKADE_DATABASE_KEY".into(),
+        ),
+        (None, false) => None,
+    };
+    let location = (location, keys);
     let explain = |error: ServerError| match error.detail() {
         Some(cause) => {
             anyhow!("cannot use {place}: {cause}\nCheck --database, and that this user can reach and write it.")
@@ -72,11 +90,15 @@ pub fn run(Arguments { task, listen, config, database }: Arguments) -> Result<()
             let reply = http_client.clone().send(request);
             Box::pin(async move { Ok(reply.await?) })
         });
-        return serve(TeamServer::open(config, location, address(&listen)?, fetch).map_err(explain)?, &place);
+        let opened = TeamServer::open(config, location, address(&listen)?, fetch);
+        // A key that was just made must not pass for the one that is missing.
+        if let (Err(error), Some(path)) = (&opened, &made)
+            && error.lacks_key()
+        {
+            std::fs::remove_file(path)?;
+        }
+        return serve(opened.map_err(explain)?, &place, notes);
     };
-    if let DatabaseLocation::Sqlite(path) = &location {
-        ensure!(path.exists(), "there is no database {place}\nGive the server's own, with --database.");
-    }
     let admin = DatabaseAdmin::open(location).map_err(explain)?;
     let told = match task {
         ServeTask::Link { name, groups } => {
@@ -113,18 +135,45 @@ fn locate(named: Option<String>) -> Result<(DatabaseLocation, String)> {
     Ok((DatabaseLocation::Sqlite(path.clone()), path.display().to_string()))
 }
 
+/// With the file, if it has just made that.
+fn database_keys(
+    named: Option<PathBuf>,
+    location: &DatabaseLocation,
+    may_make: bool,
+) -> Result<(DatabaseKeys, Option<PathBuf>)> {
+    let (path, is_new) = match (named, variable("STOCKADE_DATABASE_KEY")?, location) {
+        (Some(path), ..) => (path, false),
+        (None, Some(text), _) => return Ok((DatabaseKeys::parse(&text)?, None)),
+        (None, None, DatabaseLocation::Sqlite(database)) => {
+            let path = std::path::absolute(database)?.with_added_extension("key");
+            match (path.exists(), may_make && path.parent().is_some_and(std::path::Path::is_dir)) {
+                (false, false) => return Ok((DatabaseKeys::default(), None)),
+                (is_there, _) => (path, !is_there),
+            }
+        }
+        (None, None, DatabaseLocation::Postgres(_)) => return Ok((DatabaseKeys::default(), None)),
+    };
+    let unusable =
+        |cause| anyhow!("cannot use the key in {}: {cause}\nName another file, with --key-file.", path.display());
+    if is_new {
+        ledger::create_private(&path, format!("{}\n", ledger::random_hex(32)?).as_bytes()).map_err(unusable)?;
+    }
+    Ok((DatabaseKeys::parse(&profiles::read_text(&path).map_err(unusable)?)?, is_new.then_some(path)))
+}
+
 fn address(typed: &str) -> Result<SocketAddr> {
     let address = typed.replacen("localhost:", "127.0.0.1:", 1).parse();
     address.map_err(|_| anyhow!("{typed:?} is not an address and a port\nWrite it like 127.0.0.1:7380 or [::]:443."))
 }
 
-fn serve(service: TeamServer, place: &str) -> Result<()> {
+fn serve(service: TeamServer, place: &str, note: Option<String>) -> Result<()> {
     // Each waiting session holds a connection.
     getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))?;
     let mut lines = vec![
         format!("Serving {}, from {place}", service.url()),
         format!("Its decisions are signed with the key {}", service.decision_key()),
     ];
+    lines.extend(note);
     lines.extend(
         service.first_link.iter().map(|link| format!("Log in as its administrator, once and within an hour: {link}")),
     );

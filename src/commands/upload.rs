@@ -1,10 +1,12 @@
 //! `stockade upload`.
 
-use anyhow::{Context as _, Result};
-use broker::Team;
+use anyhow::{Result, ensure};
+use broker::{Collector, Team};
 use clap::Args;
 use profiles::Flags;
 use session::context::Context;
+use session::keyring::keyring;
+use session::output::quietly;
 use session::output::{counted, print, say};
 
 use super::ProfileChoice;
@@ -21,9 +23,25 @@ pub struct Arguments {
 /// Exits with 1 if any log was not sent whole.
 pub fn run(Arguments { profile, all }: &Arguments) -> Result<u8> {
     let context = Context::current()?;
-    let loaded = context.load(&profile.names()?, &Flags::default())?;
-    let team =
-        Team::of(&loaded, &context.state.root)?.context("the profile has no [server]\nName one that has, with -p.")?;
+    let loaded = context.load_unchecked(&profile.names()?)?;
+    // The server's own profiles may name the collector.
+    let whole = quietly(|| context.load(&profile.names()?, &Flags::default())).unwrap_or_else(|_| loaded.clone());
+    let collector = Collector::of(&whole, &keyring(&context, &whole)?, &context.state.root)?;
+    let team = Team::of(&loaded, &context.state.root)?;
+    ensure!(
+        team.is_some() || collector.is_some(),
+        "the profile has no [server] and no [otlp]\nName one that has, with -p."
+    );
+    let exported = collector.map(|collector| collector.send_earlier());
+    match &exported {
+        Some(Ok(count)) => print(format!("Sent {} to the collector.", counted(*count, "log")))?,
+        Some(Err(failure)) => {
+            say(&format!("the collector lacks some logs: {failure}\nRun this again once it is back."))
+        }
+        None => {}
+    }
+    let has_failed = exported.is_some_and(|result| result.is_err());
+    let Some(team) = team else { return Ok(has_failed.into()) };
     let (sent, failed): (Vec<_>, Vec<_>) =
         team.upload_earlier(*all)?.into_iter().partition(|(_, result)| result.is_ok());
     for (session, result) in &failed {
@@ -32,5 +50,5 @@ pub fn run(Arguments { profile, all }: &Arguments) -> Result<u8> {
         }
     }
     print(format!("Sent {}.", counted(sent.len(), "log")))?;
-    Ok((!failed.is_empty()).into())
+    Ok((has_failed || !failed.is_empty()).into())
 }

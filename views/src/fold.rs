@@ -31,7 +31,8 @@ impl RecordFilter<'_> {
             Event::Decision(decided) => {
                 let decision = &decided.decision;
                 let mut actions = decision.others.iter().map(|other| &other.action).chain([&decision.action]);
-                has_verdict(decision.verdict) && actions.any(|action| action.is_among(None, self.kinds(), None))
+                (has_verdict(decision.verdict) || has_verdict(decision.unaudited().0))
+                    && actions.any(|action| action.is_among(None, self.kinds(), None))
             }
             Event::Omitted(_) => has_verdict(Verdict::Deny) && self.kinds.is_empty(),
             _ => self.verdicts.is_empty() && self.kinds.is_empty(),

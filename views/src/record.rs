@@ -26,13 +26,20 @@ pub fn describe_record(record: &Record) -> (String, Vec<String>) {
                 place,
                 format!("profile {}; {walls}", start.profiles.join(", ")),
             ];
+            let ceilings = start.ceilings.iter().map(|source| format!("under the ceiling in {source}"));
+            let audit = start.audit.then(|| "in AUDIT MODE: most refusals and reviews are only recorded".into());
             (
                 "start".into(),
                 lines
                     .into_iter()
+                    .chain(audit)
+                    .chain(ceilings)
                     .chain(given_up.iter().map(|(name, text)| format!("gave up {name}: {text}")))
                     .collect(),
             )
+        }
+        Event::Decision(decided) if decided.decision.rule == policy::RuleId::Audit => {
+            ("audit".into(), decision(decided))
         }
         Event::Decision(decided) => (word(decided.decision.verdict), decision(decided)),
         Event::Review(reviewed) => {
@@ -55,7 +62,14 @@ pub fn describe_record(record: &Record) -> (String, Vec<String>) {
             let program = by.program.as_deref().unwrap_or("a process");
             ("control".into(), vec![format!("{call}{detail} (by {program}, pid {}, user {})", by.pid, by.uid)])
         }
-        Event::End(end) => ("end".into(), vec![format!("exit {}", end.status)]),
+        Event::End(end) => (
+            "end".into(),
+            vec![format!(
+                "exit {}{}",
+                end.status,
+                end.reason.as_ref().map(|why| format!(", {why}")).unwrap_or_default()
+            )],
+        ),
         Event::Unknown => ("?".into(), vec!["an event that needs a newer Stockade".into()]),
     };
     (label, lines.iter().map(|line| plain(line)).collect())
@@ -72,6 +86,12 @@ fn decision(Decided { decision, method, credential, proposal, .. }: &Decided) ->
             .iter()
             .map(|Other { action, rule, .. }| format!("with {} {} (rule {rule})", word(action.verb), action.resource)),
     );
+    lines.extend(decision.audit.iter().map(|policy::Audited { verdict, rule, why }| {
+        format!(
+            "audit: the rule {rule} would have {} this. {why}",
+            if *verdict == Verdict::Deny { "refused" } else { "asked about" }
+        )
+    }));
     if decision.verdict != Verdict::Allow {
         lines.extend(
             [&decision.why].into_iter().chain(&decision.remedy).flat_map(|text| text.lines()).map(str::to_owned),
@@ -99,11 +119,14 @@ pub fn mint(Mint { credential, kind, scope, expires, identity }: &Mint) -> Vec<S
 }
 
 fn outcome(
-    Outcome { decision, status, bytes_sent, bytes_received, duration_ms, excerpt, error }: &Outcome,
+    Outcome { decision, status, bytes_sent, bytes_received, duration_ms, tokens, tokens_estimated, excerpt, error }: &Outcome,
 ) -> Vec<String> {
     let status = status.map(|status| format!("status {status}, ")).unwrap_or_default();
+    let tokens = tokens
+        .map(|count| format!("{}{count} tokens, ", if *tokens_estimated { "about " } else { "" }))
+        .unwrap_or_default();
     let summary =
-        format!("of {decision}: {status}{bytes_sent} bytes sent, {bytes_received} received, {duration_ms} ms");
+        format!("of {decision}: {status}{bytes_sent} bytes sent, {bytes_received} received, {tokens}{duration_ms} ms");
     let excerpt = excerpt.iter().filter(|text| !text.is_empty()).map(|text| format!("reply: {text}"));
     [summary]
         .into_iter()

@@ -106,7 +106,7 @@ impl Sheet {
     /// What Stockade itself knows, each with its label.
     pub fn rows(&self) -> Vec<(&'static str, String)> {
         let Proposal { state, metadata, attempts, deadline, team, .. } = &self.proposal;
-        let ProposalMetadata { action, authority, delivery, .. } = metadata;
+        let ProposalMetadata { action, delivery, .. } = metadata;
         let undone = if action.reversible { "It can be undone" } else { "It is not known to be reversible" };
         let until = deadline
             .filter(|_| !state.has_ended())
@@ -119,7 +119,8 @@ impl Sheet {
             ("From", format!("{sender} in {}", metadata.workspace)),
         ];
         rows.extend(delivery.credential.iter().map(|name| ("As", format!("the credential {name}"))));
-        rows.push(("Needs", authority.to_string()));
+        rows.push(("Needs", self.proposal.needs().to_string()));
+        rows.extend(progress(&self.proposal).map(|text| ("So far", text)));
         rows.push(("State", format!("{state}{}; calls: {attempts}", until.unwrap_or_default())));
         rows
     }
@@ -255,8 +256,19 @@ pub fn headline(proposal: &Proposal) -> String {
     ))
 }
 
-pub fn decision(proposal: &Proposal) -> Option<String> {
-    proposal.steps.iter().rfind(|step| step.ruling.is_some()).map(describe_step)
+/// By each who has decided, and by whoever has settled an unknown outcome.
+pub fn decisions(proposal: &Proposal) -> impl Iterator<Item = String> {
+    proposal.steps.iter().filter(|step| step.ruling.is_some() || step.is_resolution()).map(describe_step)
+}
+
+fn decision(proposal: &Proposal) -> Option<String> {
+    Some(Vec::from_iter(decisions(proposal)).join("; ")).filter(|text| !text.is_empty())
+}
+
+/// Such as `1 of 2 approvals`, while it waits for several people.
+pub fn progress(proposal: &Proposal) -> Option<String> {
+    let (given, needed) = (proposal.rulings().filter(|ruling| ruling.approves).count(), proposal.needs().approvals);
+    (proposal.state == ProposalState::Pending && needed > 1).then(|| format!("{given} of {needed} approvals"))
 }
 
 fn environment(metadata: &ProposalMetadata) -> String {

@@ -108,6 +108,14 @@ impl<T: Clone + Send + 'static> Lease<T> {
         drop(self.turn.lock().await);
     }
 
+    /// After `close`, with nothing held.
+    pub fn reopen(&self) {
+        let mut state = lock(&self.state);
+        if std::mem::take(&mut state.is_closed) {
+            (state.held, state.failure) = (None, None);
+        }
+    }
+
     async fn renew(self: Arc<Self>, mint: impl Future<Output = Result<Held<T>, BoxError>>) {
         let _turn = self.turn.lock().await;
         if self.is_due() {

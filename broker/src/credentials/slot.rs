@@ -143,6 +143,10 @@ impl Slot {
         Some(self.attempt().revoke().await?.map_err(Into::into))
     }
 
+    pub fn reopen(&self) {
+        self.lease.reopen();
+    }
+
     fn attempt(&self) -> MintAttempt {
         MintAttempt::new(Arc::clone(&self.context), &self.entry.settings, Arc::clone(&self.revocations))
     }

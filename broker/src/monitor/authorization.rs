@@ -9,11 +9,12 @@ use ipc::{
 use ledger::ProposalState::{self, Done, Failed, Stale, Unknown};
 use ledger::{Form, Payload, Proposal, Statement, StoreError};
 use net::lock;
-use policy::{Decision, LocalCall, Operation, OperationFinding, RuleId, Verdict};
+use policy::{Decision, Finding, LocalCall, Operation, OperationFinding, RuleId, Verdict};
 use profiles::{Environment, ResourceKind};
 use serde_json::Value;
 
 use super::Monitor;
+use super::budgets::Reservation;
 use crate::authorize::{Escalation, Permit, Receipt};
 use crate::request::Request;
 use crate::review::{Approval, Requester, ReviewRequest, Staleness};
@@ -38,27 +39,31 @@ struct GateClient<'a> {
 type Authorized<T> = Result<Result<T, Refusal>, RemoteError>;
 
 impl Monitor {
-    pub(super) fn authorize(&self, id: u64, call: NetworkCall, on_review: OnReview) -> Authorized<IssuedPermit> {
+    pub(super) fn authorize(&self, id: u64, mut call: NetworkCall, on_review: OnReview) -> Authorized<IssuedPermit> {
         if !self.permits.has_room() {
             return Err(RemoteError::Busy);
         }
         let hosts = &self.authorizer.decider.hosts();
+        let reservation = self.budgets.reserve(hosts, &call).unwrap_or_else(|budget| {
+            call.finding.get_or_insert(Finding::OverBudget(budget));
+            None
+        });
         let prepare = |request: &Request, draft| ReviewRequest::network(&request.network()?.under(hosts), draft);
         let client = GateClient { monitor: self, request: id, message: None };
         match self.escalate(Request::Network(call), on_review, prepare, &client)? {
-            Ok(permit) => self.issue(permit).map(Ok),
+            Ok(permit) => self.issue(permit, reservation).map(Ok),
             Err(refusal) => Ok(Err(refusal)),
         }
     }
 
     /// From here on the gate holds it.
-    pub fn issue(&self, mut permit: Permit) -> Result<IssuedPermit, RemoteError> {
+    pub fn issue(&self, mut permit: Permit, reservation: Option<Reservation>) -> Result<IssuedPermit, RemoteError> {
         let slot = permit.request().network().and_then(|call| self.slot(&call.host, call.port));
         let credential_version = slot.and_then(|slot| slot.current_version());
         let approval = permit.take_approval();
         let approved = approval.as_ref().map(|approval| self.approved_call(approval));
         let reach = &self.authorizer.decider.reach;
-        let id = self.permits.add(permit, approval, reach)?;
+        let id = self.permits.add(permit, approval, reservation, reach)?;
         Ok(IssuedPermit { id, grants_version: reach.get().version, credential_version, approved })
     }
 
@@ -134,7 +139,7 @@ impl Monitor {
             let is_its_change = |tool: &Operation| {
                 tool.finding == Some(OperationFinding::ChangedTool) && tool.state == definition.to_string().as_str()
             };
-            is_its_server(server) && operations_of(request).any(is_its_change)
+            is_its_server(server) && request.operations().any(is_its_change)
         };
         if let Some((server, definition)) = definition.filter(was_reviewed)
             && let Err(error) = self.tools.accept_change(&server, definition)
@@ -233,15 +238,10 @@ pub fn settle(approval: Approval, state: ProposalState, note: &str) -> Result<()
     Ok(())
 }
 
-fn operations_of(request: &Request) -> impl Iterator<Item = &Operation> {
-    let over_http = request.network().into_iter().flat_map(|call| &call.operations);
-    over_http.chain(request.local().and_then(|call| call.operation.as_deref()))
-}
-
 /// Of where a call goes, and of each tool that it names, with its definition.
 fn digest_of_tool(request: &Request) -> String {
     let destination = request.network().map(|call| (&call.host, call.port));
-    let tools: Vec<_> = operations_of(request).map(|tool| (&tool.action.resource, &tool.state)).collect();
+    let tools: Vec<_> = request.operations().map(|tool| (&tool.action.resource, &tool.state)).collect();
     ledger::digest(serde_json::json!([destination, request.method(), tools]).to_string().as_bytes())
 }
 

@@ -4,6 +4,7 @@
 //! decides, records, dials, mints and spends approvals. `permits` and `connections` are what the gate holds, and `process` is its life.
 
 mod authorization;
+mod budgets;
 mod connections;
 mod permits;
 mod process;
@@ -17,6 +18,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use ipc::{GateRequest, OnReview, Presence, RemoteError};
 use ledger::Event;
 use net::lock;
+use policy::Verdict;
 use profiles::{HostName, Mcp};
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -31,6 +33,7 @@ use crate::async_thread;
 use crate::authorize::Authorizer;
 use crate::credentials::CredentialStore;
 use crate::gate_channel::{GateChannel, PendingReply};
+use crate::request::Request;
 use crate::tool_registry::ToolRegistry;
 
 /// Of those that take a thread or a task. A large one counts once more for each `BYTES_PER_PLACE`.
@@ -54,6 +57,7 @@ pub struct Monitor {
     warn: fn(&str),
     tools: ToolRegistry,
     permits: PermitTable,
+    budgets: Arc<budgets::Budgets>,
     connections: ConnectionTable,
     /// Of each request that may be held, by its id.
     presence: Mutex<HashMap<u64, Presence>>,
@@ -92,6 +96,7 @@ impl Monitor {
             state,
             warn,
             permits: PermitTable::default(),
+            budgets: Arc::default(),
             connections: ConnectionTable::default(),
             presence: Mutex::default(),
             spent_tools: Mutex::default(),
@@ -104,6 +109,26 @@ impl Monitor {
         // In this order, a connection that is being dialled is either cut here or finds its permit gone.
         self.permits.withdraw(&is_withdrawn);
         self.connections.cut(is_withdrawn)
+    }
+
+    /// Puts other rules in force, and cuts each open call that those deny and the earlier ones did not.
+    pub fn replace_team_rules(&self, shared: &[policy::RuleFile]) {
+        let (decider, recorder) = (&self.authorizer.decider, &self.authorizer.recorder);
+        let earlier = decider.rules.rules().ok();
+        recorder.append(Event::Rules { digest: decider.rules.replace_shared(shared) });
+        let (hosts, now) = (decider.hosts(), decider.rules.rules().ok());
+        for call in self.permits.outlines() {
+            let was_denied =
+                earlier.as_ref().is_some_and(|rules| rules.decide(&call.under(&hosts)).verdict == Verdict::Deny);
+            // A rule that reads the body cannot judge an outline.
+            let is_unknown = now.as_ref().is_some_and(|rules| rules.needs_body(&call.under(&hosts)));
+            let (destination, request) = ((call.host.clone(), call.port), Request::Network(call));
+            let decision = decider.by_rules(&request);
+            if decision.verdict == Verdict::Deny && !was_denied && !is_unknown {
+                recorder.deny(&request, decision);
+                self.withdraw(|host, port| (host, port) == (&destination.0, destination.1));
+            }
+        }
     }
 
     fn receive(self: &Arc<Self>, id: u64, body: &[u8]) {
@@ -119,7 +144,9 @@ impl Monitor {
         let id = header.id;
         let decides_at_once = self.authorizer.decider.decision_point.is_none();
         match request {
-            GateRequest::Authorize { call, on_review: OnReview::Return } if decides_at_once => {
+            GateRequest::Authorize { call, on_review: OnReview::Return }
+                if decides_at_once && !budgets::may_use_tokens(&self.authorizer.hosts(), &call) =>
+            {
                 self.reply(id, self.authorize(id, call, OnReview::Return))
             }
             GateRequest::Authorize { call, on_review } => {

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use ipc::{CallOutcome, PermitId, RemoteError};
+use ipc::{CallOutcome, NetworkCall, PermitId, RemoteError};
 use ledger::Outcome;
 use net::{Current, lock};
-use policy::Operation;
+use policy::{Http, Operation};
 use profiles::{HostName, Hosts, ResourceKind};
 
+use super::budgets::Reservation;
 use crate::authorize::Permit;
 use crate::reach::Reach;
 use crate::review::Approval;
@@ -18,6 +19,7 @@ const MAX_OPEN_PERMITS: usize = 1 << 17;
 /// In characters.
 const MAX_EXCERPT: usize = 500;
 const MAX_ERROR: usize = 4000;
+const MAX_PATH_KEPT: usize = 300;
 
 #[derive(Default)]
 pub struct PermitTable(Mutex<OpenPermits>);
@@ -35,8 +37,9 @@ struct OpenPermits {
 struct OpenPermit {
     /// Of its record.
     seq: u64,
-    host: HostName,
-    port: u16,
+    /// Where it goes, and with a short path its method and that.
+    outline: NetworkCall,
+    reservation: Option<Reservation>,
     /// The digest of its only operation, until an SSH login has used that.
     operation: Option<String>,
     issued: Instant,
@@ -54,6 +57,7 @@ impl PermitTable {
         &self,
         permit: Permit,
         approval: Option<Approval>,
+        reservation: Option<Reservation>,
         reach: &Current<Reach>,
     ) -> Result<PermitId, RemoteError> {
         let call = permit.request().network().ok_or(RemoteError::NotPermitted)?;
@@ -70,8 +74,8 @@ impl PermitTable {
             approval.as_ref().is_some_and(|approval| approval.proposal().metadata.action.kind != ResourceKind::Secret);
         let open = OpenPermit {
             seq: permit.seq(),
-            host: call.host.clone(),
-            port: call.port,
+            outline: outline_of(call),
+            reservation,
             operation,
             issued: Instant::now(),
             keeps_excerpt,
@@ -86,12 +90,16 @@ impl PermitTable {
     pub fn destination(&self, id: PermitId) -> Result<(HostName, u16), RemoteError> {
         let entries = lock(&self.0);
         let open = entries.open.get(&id).filter(|open| !open.is_withdrawn).ok_or(RemoteError::NotPermitted)?;
-        Ok((open.host.clone(), open.port))
+        Ok((open.outline.host.clone(), open.outline.port))
+    }
+
+    pub fn outlines(&self) -> Vec<NetworkCall> {
+        lock(&self.0).open.values().filter(|open| !open.is_withdrawn).map(|open| open.outline.clone()).collect()
     }
 
     pub fn withdraw(&self, is_withdrawn: impl Fn(&HostName, u16) -> bool) {
         for open in lock(&self.0).open.values_mut() {
-            open.is_withdrawn |= is_withdrawn(&open.host, open.port);
+            open.is_withdrawn |= is_withdrawn(&open.outline.host, open.outline.port);
         }
     }
 
@@ -105,8 +113,10 @@ impl PermitTable {
 
     /// A connection is pooled, so it belongs to a host and not to one permit.
     pub fn check_host(&self, host: &HostName, port: u16) -> Result<(), RemoteError> {
-        let is_covered =
-            lock(&self.0).open.values().any(|open| open.host == *host && open.port == port && !open.is_withdrawn);
+        let is_covered = lock(&self.0)
+            .open
+            .values()
+            .any(|open| open.outline.host == *host && open.outline.port == port && !open.is_withdrawn);
         is_covered.then_some(()).ok_or(RemoteError::NotPermitted)
     }
 
@@ -131,6 +141,20 @@ impl PermitTable {
     }
 }
 
+fn outline_of(call: &NetworkCall) -> NetworkCall {
+    let http = call.http.as_ref().filter(|http| http.path.raw().len() + http.method.len() <= MAX_PATH_KEPT);
+    let bare =
+        |http: &Http| Http { upgrades: http.upgrades, ..Http::bare(http.method.clone(), http.path.clone(), None) };
+    NetworkCall {
+        host: call.host.clone(),
+        port: call.port,
+        tls: call.tls,
+        http: http.map(bare),
+        finding: None,
+        operations: Vec::new(),
+    }
+}
+
 /// Of all that the rules see of it.
 fn digest_of(operation: &Operation) -> String {
     let seen = serde_json::json!([operation.protocol, operation.name, operation.action, operation.finding_id()]);
@@ -138,9 +162,12 @@ fn digest_of(operation: &Operation) -> String {
 }
 
 impl OpenPermit {
-    fn record(self, CallOutcome { status, bytes_sent, bytes_received, excerpt, error }: CallOutcome) -> Outcome {
+    fn record(self, outcome: CallOutcome) -> Outcome {
+        let CallOutcome { status, bytes_sent, bytes_received, tokens, tokens_estimated, excerpt, error } = outcome;
         let excerpt = excerpt.filter(|_| self.keeps_excerpt);
-        Outcome {
+        let record = Outcome {
+            tokens,
+            tokens_estimated,
             decision: self.seq,
             status,
             bytes_sent,
@@ -150,6 +177,10 @@ impl OpenPermit {
                 .map(|text| ledger::masked_start(&text, MAX_EXCERPT))
                 .map(|text| format!("{text:.MAX_EXCERPT$}")),
             error: error.map(|text| format!("{text:.MAX_ERROR$}")),
+        };
+        if let Some(reservation) = self.reservation {
+            reservation.spend(&record);
         }
+        record
     }
 }

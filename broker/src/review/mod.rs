@@ -152,3 +152,8 @@ impl ReviewService {
         self.unsettled.close();
     }
 }
+
+/// An edit is applied only to the very files that it was made on, and often only when its author is next at work.
+fn approval_lasts(form: ledger::Form, review: &profiles::Review) -> std::time::Duration {
+    if form == ledger::Form::Edit { review.edit_approved_for() } else { review.approved_for() }
+}

@@ -79,6 +79,7 @@ impl ReviewService {
             form,
             effect: draft.effect,
             state_digest: draft.state_digest,
+            approved_for: super::approval_lasts(form, &self.settings.review),
             method: request.method(),
             ..self.metadata(decision, draft.dedup_digest)?
         };

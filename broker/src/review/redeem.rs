@@ -129,7 +129,7 @@ impl ReviewService {
         }
         match proposal.steps.iter().rfind(|step| step.ruling.is_some()) {
             Some(step) if step.is_in_the_future() => Err(Staleness::FromTheFuture),
-            Some(step) if step.age() < review.approved_for() => Ok(()),
+            Some(step) if step.age() < super::approval_lasts(proposal.metadata.form, review) => Ok(()),
             _ => Err(Staleness::TooOld),
         }
     }

@@ -50,6 +50,11 @@ pub enum TeamError {
     KeyChanged { shown: String, known: String },
     #[error("its approval is not signed by the team's server")]
     UnsignedApproval,
+    #[error(
+        "the rules and profiles of the team's server are not signed with its key\n\
+         If that server is older than this Stockade, have it upgraded. Otherwise try again once it can be reached."
+    )]
+    UnsignedRules,
 
     #[error("cannot read the log: {0}")]
     UnreadableLog(io::Error),

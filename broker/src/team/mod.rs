@@ -2,6 +2,7 @@
 //! All calls run on one thread of their own, which starts at first use.
 
 mod error;
+mod heartbeat;
 mod login;
 mod request;
 mod rules;
@@ -19,8 +20,10 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 pub use self::error::TeamError;
+pub use self::heartbeat::HeartbeatTask;
 pub use self::upload::Upload;
 use crate::platform::{Platform, PlatformError};
+use crate::reachability::Reachability;
 use crate::upstream::Client;
 use crate::{IdentityToken, Proxies, Trust};
 
@@ -35,7 +38,11 @@ pub struct Team {
     workload: Result<Platform, Arc<PlatformError>>,
     workload_token: tokio::sync::Mutex<Option<IdentityToken>>,
     /// How long an approved call may take.
-    timeout: Duration,
+    timeout: Mutex<Duration>,
+    /// Under a managed profile, rules that are not signed are refused.
+    needs_signature: bool,
+    rules_changed: tokio::sync::Notify,
+    reachability: Reachability,
     rules: Mutex<Option<rules::ActiveRules>>,
     runtime: OnceLock<Result<Handle, Arc<io::Error>>>,
 }
@@ -69,7 +76,10 @@ impl Team {
             state: state.to_owned(),
             workload: Platform::for_a_server(&loaded.profile.identity).map_err(Arc::new),
             workload_token: Default::default(),
-            timeout: loaded.profile.review.timeout(),
+            timeout: loaded.profile.review.timeout().into(),
+            needs_signature: !loaded.managed_files.is_empty(),
+            rules_changed: Default::default(),
+            reachability: Reachability::default(),
             rules: Mutex::default(),
             runtime: OnceLock::new(),
         }))
@@ -77,6 +87,10 @@ impl Team {
 
     pub fn url(&self) -> &str {
         self.settings.url.as_str()
+    }
+
+    pub fn set_timeout(&self, timeout: Duration) {
+        *net::lock(&self.timeout) = timeout;
     }
 
     pub fn has_run_here(&self, session: &str) -> bool {

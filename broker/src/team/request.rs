@@ -64,7 +64,9 @@ impl Team {
         let started = Instant::now();
         let mut pause = Duration::from_millis(50);
         loop {
-            match self.attempt(bearer, call).await {
+            let result = self.attempt(bearer, call).await;
+            self.reachability.note(!matches!(result, Err(TeamError::Unreachable { .. })));
+            match result {
                 Err(TeamError::Unreachable { .. }) if started.elapsed() < call.retry_for => {}
                 result => return result,
             }

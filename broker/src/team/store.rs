@@ -91,7 +91,8 @@ impl ProposalReader for TeamStore {
     fn each(&mut self, filter: &Filter, visit: &mut dyn FnMut(Proposal)) -> Result<(), StoreError> {
         let mut cursor = Some("0".to_owned());
         while let Some(from) = cursor {
-            let Page { items, next } = self.search(&[("open", &filter.only_open.to_string()), ("cursor", &from)])?;
+            let Page { items, next, .. } =
+                self.search(&[("open", &filter.only_open.to_string()), ("cursor", &from)])?;
             items.into_iter().for_each(&mut *visit);
             cursor = next;
         }
@@ -167,7 +168,7 @@ impl Store for TeamStore {
         from: ProposalState,
         Step { state: to, note, executor, unverified, .. }: Step,
     ) -> Result<(), StoreError> {
-        let executing_seconds = executor.as_ref().map(|_| (self.0.timeout + RETRY_STEPS_FOR).as_secs());
+        let executing_seconds = executor.as_ref().map(|_| (*net::lock(&self.0.timeout) + RETRY_STEPS_FOR).as_secs());
         let mut call = ApiRequest::post(
             &route(id, "/steps"),
             &StepRequest { nonce: nonce()?, from, to, note, executor, executing_seconds, unverified },

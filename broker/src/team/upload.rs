@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 use ledger::wire::UploadReceipt;
-use ledger::{Ledger, Log};
+use ledger::{Ledger, Log, LogState};
 use tokio::sync::Notify;
 
 use super::request::ApiRequest;
@@ -111,6 +111,11 @@ impl Team {
                 Ok(mut cursor) => self.send_rest(&mut cursor).await,
                 Err(error) => Err(error),
             };
+            if sent.is_ok() && ledger.session(&session).state().is_ok_and(|(state, _)| state == LogState::Unfinished) {
+                // The server could otherwise not tell it from one that is out of reach.
+                let route = self.in_project(&format!("sessions/{session}/records?unfinished=true"));
+                let _ = self.send::<UploadReceipt>(&ApiRequest::new(Method::POST, &route, "")).await;
+            }
             // A log that is gone, or that the server has marked, will never go through.
             if matches!(
                 sent,
@@ -200,14 +205,23 @@ impl Upload {
     pub fn finish(self) -> Result<(), TeamError> {
         let Self { team, cursor, tasks: [following, _earlier] } = self;
         drop(following);
-        team.block_on(async move |team| {
-            let cursor = &mut *cursor.lock().await;
-            team.send_rest(cursor).await?;
-            team.mark_as_sent(&cursor.session);
-            // Short sessions would otherwise never get to the end of those.
-            let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, team.send_outbox()).await;
-            Ok(())
-        })
+        let (sender, results) = std::sync::mpsc::channel();
+        let own = Arc::clone(&team);
+        let _sending = AbortOnDrop(
+            team.runtime()?
+                .spawn(async move {
+                    let cursor = &mut *cursor.lock().await;
+                    let sent = own.send_rest(cursor).await.map(|()| own.mark_as_sent(&cursor.session));
+                    if sent.is_ok() {
+                        // Short sessions would otherwise never get to the end of those.
+                        let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, own.send_outbox()).await;
+                    }
+                    let _ = sender.send(sent);
+                })
+                .abort_handle(),
+        );
+        let silent = || TeamError::Unreachable { url: team.url().into(), cause: "it has not answered".into() };
+        team.reachability.wait_for(&results).unwrap_or_else(|| Err(silent()))
     }
 }
 

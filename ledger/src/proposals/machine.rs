@@ -37,6 +37,10 @@ const MAX_LIFE: Duration = Duration::from_hours(1000 * 365 * 24);
 pub enum TransitionError {
     #[error("{id} is {state}, and cannot become {next}\n`stockade log {id}` tells why.")]
     Illegal { id: String, state: ProposalState, next: ProposalState },
+    #[error(
+        "{id} is {state} already, since {by} decided it first\nYour decision was not recorded. `stockade log {id}` tells its story."
+    )]
+    DecidedAlready { id: String, state: ProposalState, by: String },
     #[error("{id} is {state}, and not {expected}")]
     UnexpectedState { id: String, state: ProposalState, expected: ProposalState },
     #[error("only a ruling approves or rejects")]
@@ -198,6 +202,14 @@ pub fn rule(
         (true, _) => Approved,
         (false, _) => Rejected,
     };
+    let deciders = Vec::from_iter(proposal.rulings().map(|earlier| earlier.reviewer.as_str()));
+    if !proposal.state.may_become(next) && !deciders.is_empty() && !matches!(proposal.state, Expired | Stale) {
+        return Err(TransitionError::DecidedAlready {
+            id: proposal.id.clone(),
+            state: proposal.state,
+            by: deciders.join(" and "),
+        });
+    }
     enter(proposal, Step { ruling: Some(ruling), ..Step::at(next, now) }, now)
 }
 

@@ -55,6 +55,9 @@ pub struct Placement {
     pub link: String,
     /// Whether whoever asked for it has authority over it.
     pub may_decide: bool,
+    /// Who must approve it by the server's configuration as it is now, while it is open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs: Option<policy::Authority>,
 }
 
 /// What Stockade itself knows of a call. It never changes, and holds none of the call's content.
@@ -203,6 +206,10 @@ impl AsRef<Self> for Proposal {
 }
 
 impl Proposal {
+    pub fn needs(&self) -> &policy::Authority {
+        self.team.as_ref().and_then(|team| team.needs.as_ref()).unwrap_or(&self.metadata.authority)
+    }
+
     /// Whether a reviewer who names this digest has read this proposal.
     pub fn check_digest(&self, digest: &str) -> Result<(), TransitionError> {
         machine::check_digest(self, digest)

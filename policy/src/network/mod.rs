@@ -174,6 +174,11 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Where it goes, as a log has that.
+    pub fn url(&self) -> String {
+        self.resource(PathReading::Strict)
+    }
+
     /// The query is left out, since it often holds a secret and the resource is logged.
     pub(crate) fn resource(&self, reading: PathReading) -> String {
         match &self.http {
@@ -213,7 +218,7 @@ impl<'a> Call<'a> {
 
 impl Http {
     /// With no headers and no body.
-    pub(crate) fn bare(method: String, path: RequestPath, query: Option<String>) -> Self {
+    pub fn bare(method: String, path: RequestPath, query: Option<String>) -> Self {
         Self { method, path, query, content_type: None, upgrades: false, body: None, reads_state: false }
     }
 

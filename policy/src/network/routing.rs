@@ -7,6 +7,14 @@ use crate::network::request_path::PathReading;
 use crate::{Call, Fields, Http};
 
 impl Call<'_> {
+    /// Whether a route with its method and path tests the query or the body.
+    pub(crate) fn has_route_on_fields(&self) -> bool {
+        self.http.as_ref().zip(self.routes()).is_some_and(|(http, routes)| {
+            http.candidates(routes, PathReading::Strict)
+                .any(|(route, _)| !route.query.is_empty() || !route.body.is_empty())
+        })
+    }
+
     /// For a call with no route: whether one has its method and path.
     pub(crate) fn fails_a_condition(&self) -> bool {
         let has_conditions =

@@ -1,9 +1,14 @@
 //! Loads Cedar rules and decides with them: deny beats review, and review beats allow.
 
+mod analysis;
 mod cedar;
 mod depth;
 mod described;
+mod enforcement;
 mod remedy;
+mod replay;
+mod sketch;
+mod syntax;
 
 use std::cmp::Reverse;
 use std::error::Error;
@@ -11,27 +16,33 @@ use std::str::FromStr;
 
 use cedar_policy::{AuthorizationError, Authorizer, Effect, PolicyId, PolicySet, Schema, ValidationMode, Validator};
 use miette::Diagnostic;
-use profiles::{ResourceKind, Verb};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::analysis::FileScope;
+pub use self::analysis::NamedRule;
 use self::cedar::{CedarRequest, RequestBuilder};
 use self::depth::Depth;
 pub use self::described::Described;
+pub use self::enforcement::Enforcement;
 pub use self::remedy::Addition;
 use self::remedy::remedy;
+pub use self::replay::{NotRecorded, Recorded, Replayer};
 use crate::network::request_path::PathReading;
-use crate::{Action, Actor, Call, Decision, LocalCall, Operation, Other, RuleId, Verdict};
+use crate::{Action, Actor, Audited, Call, Decision, LocalCall, Operation, Other, RuleId, Verdict};
 
 pub const SCHEMA: &str = include_str!("../../rules/schema.cedarschema");
 pub const BUILT_IN_RULES: &str = include_str!("../../rules/default.cedar");
 
-const ANNOTATIONS: [&str; 3] = ["id", "why", "review"];
+const ANNOTATIONS: [&str; 4] = ["id", "why", "review", "audit"];
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct RuleFile {
     pub name: String,
     pub text: String,
+    /// It is the machine's, a managed profile's or a team's, so audit mode does not lift it.
+    #[serde(skip)]
+    pub is_company: bool,
 }
 
 pub struct Rules {
@@ -43,6 +54,7 @@ pub struct Rules {
     mentions_body: bool,
     depth: Depth,
     warnings: Vec<String>,
+    enforcement: Enforcement,
 }
 
 struct LoadedRule {
@@ -53,22 +65,31 @@ struct LoadedRule {
     why: String,
     /// With none, it is built in.
     file: Option<String>,
-    /// Its text speaks of what only the watch can tell.
-    names_the_watch: bool,
+    is_company: bool,
+    is_marked_audit: bool,
+    /// It is only recorded, by its mark or by the mode.
+    is_audited: bool,
+    /// Cedar's JSON form. Null for a built-in rule.
+    syntax: Value,
+    files: FileScope,
 }
 
 impl Rules {
-    /// The built-in rules named in `ask` ask for review, and do not deny.
-    pub fn load(files: &[RuleFile], actor: &Actor, ask: &[String]) -> Result<Self, profiles::Error> {
+    pub fn load(files: &[RuleFile], actor: &Actor, enforcement: &Enforcement) -> Result<Self, profiles::Error> {
         let mut depth = Depth::default();
-        for RuleFile { name, text } in files {
+        for RuleFile { name, text, .. } in files {
             let refuse = |(line, problem)| profiles::Error::new(format!("{name}:{line}"), problem);
             depth = depth.max(Depth::of(text).map_err(refuse)?);
         }
-        depth.with_stack(|| Self::parse(files, actor, ask, depth))
+        depth.with_stack(|| Self::parse(files, actor, enforcement, depth))
     }
 
-    fn parse(files: &[RuleFile], actor: &Actor, ask: &[String], depth: Depth) -> Result<Self, profiles::Error> {
+    fn parse(
+        files: &[RuleFile],
+        actor: &Actor,
+        enforcement: &Enforcement,
+        depth: Depth,
+    ) -> Result<Self, profiles::Error> {
         let internal = |cause: &dyn Error| profiles::Error::new("the built-in rules", cause.to_string());
         let mut rules = Self {
             policies: PolicySet::new(),
@@ -78,10 +99,14 @@ impl Rules {
             mentions_body: files.iter().any(|file| file.text.contains("body")),
             depth,
             warnings: Vec::new(),
+            enforcement: enforcement.clone(),
         };
         // A test validates these, which saves each session from parsing the schema.
-        rules.add(&RuleFile { name: "the built-in rules".into(), text: BUILT_IN_RULES.into() }, None)?;
-        for rule in rules.rules.iter_mut().filter(|rule| ask.iter().any(|id| id == rule.id.as_str())) {
+        rules.add(
+            &RuleFile { name: "the built-in rules".into(), text: BUILT_IN_RULES.into(), is_company: false },
+            None,
+        )?;
+        for rule in rules.rules.iter_mut().filter(|rule| enforcement.ask.iter().any(|id| id == rule.id.as_str())) {
             rule.verdict = Verdict::Review;
         }
         if !files.is_empty() {
@@ -120,12 +145,12 @@ impl Rules {
             };
             for (unknown, _) in policy.annotations().filter(|(name, _)| !ANNOTATIONS.contains(name)) {
                 self.warnings.push(format!(
-                    "{}: the rule `{id}` has @{unknown}, which means nothing to Stockade\nIt knows @id, @why and @review.",
+                    "{}: the rule `{id}` has @{unknown}, which means nothing to Stockade\nIt knows @id, @why, @review and @audit.",
                     file.name
                 ));
             }
             let syntax = validator.and_then(|_| policy.to_json().ok()).unwrap_or_default();
-            if any_node(&syntax, &tests_for_a_body) {
+            if syntax::any_node(&syntax, &syntax::tests_for_a_body) {
                 return Err(refuse(format!(
                     "`{id}` asks whether there is a body, and there always is\nUse body.hasTag(...)."
                 )));
@@ -144,13 +169,23 @@ impl Rules {
             if validator.is_some() && verdict == Verdict::Allow {
                 self.idle_permits.push(id.to_owned());
             }
+            let is_marked_audit = policy.annotation("audit").is_some();
+            let is_liftable = match validator {
+                Some(_) => !file.is_company,
+                None => enforcement::is_lifted_by_audit(&id.as_str().into()),
+            };
+            let is_own_forbid = validator.is_some() && verdict != Verdict::Allow;
             self.rules.push(LoadedRule {
                 id: id.as_str().into(),
                 cedar_id: PolicyId::new(id),
                 verdict,
                 why: why.into(),
                 file: validator.map(|_| file.name.clone()),
-                names_the_watch: ["action", "conditions"].iter().any(|part| any_node(&syntax[part], &names_the_watch)),
+                is_company: file.is_company,
+                is_marked_audit,
+                is_audited: verdict != Verdict::Allow && (is_marked_audit || (self.enforcement.audit && is_liftable)),
+                files: if is_own_forbid { FileScope::of(&syntax) } else { FileScope::default() },
+                syntax,
             });
         }
         Ok(())
@@ -164,26 +199,6 @@ impl Rules {
     /// What is likely a slip, in rules that are valid all the same.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
-    }
-
-    /// The id and the file of a user's rule that only the watch could enforce.
-    pub fn about_commands(&self) -> Option<(&str, &str)> {
-        let fired = |request: Result<CedarRequest, _>| {
-            let response = request.ok().map(|request| self.evaluate(&request));
-            Vec::from_iter(response.iter().flat_map(|response| response.diagnostics().reason()).cloned())
-        };
-        // A rule can also pick out commands with no word of them, as by `unless { context has network }`.
-        let command = LocalCall::new(Verb::Execute, ResourceKind::Command, "true".into(), 1);
-        let name = "localhost".parse().ok()?;
-        let hosts = Default::default();
-        let call = Call::new(&name, 443, &hosts, true);
-        let on_a_command = fired(self.builder.local_request(&command));
-        let on_a_call = fired(self.builder.request(&call, &call.action(), None, PathReading::Strict));
-        let is_one = |rule: &&LoadedRule| {
-            let picks_them_out = on_a_command.contains(&rule.cedar_id) && !on_a_call.contains(&rule.cedar_id);
-            rule.verdict != Verdict::Allow && (rule.names_the_watch || picks_them_out)
-        };
-        self.rules.iter().filter(is_one).find_map(|rule| Some((rule.id.as_str(), rule.file.as_deref()?)))
     }
 
     fn evaluate(&self, CedarRequest { request, entities, .. }: &CedarRequest) -> cedar_policy::Response {
@@ -210,6 +225,9 @@ impl Rules {
 
     /// Likewise, as if `ask` named the rule `asks`.
     pub fn decide_asking(&self, call: &Call<'_>, asks: Option<&RuleId>) -> Decision {
+        if let Some(denial) = self.enforcement.above_ceiling(call) {
+            return denial;
+        }
         let decide = |(action, operation)| self.decide_part(call, &action, operation, asks);
         let mut all: Vec<_> = call.parts().into_iter().map(decide).collect();
         all.sort_by_cached_key(|Decision { verdict, rule, action, .. }| {
@@ -217,11 +235,13 @@ impl Rules {
             (Reverse(*verdict), place, Reverse(action.tier))
         });
         let mut decision = all.remove(0);
+        decision.remedy = self.enforcement.on_fixed_budget(call).or(decision.remedy);
         for other in all {
             let asks = other.rule_ids().filter(|_| [other.verdict, decision.verdict] == [Verdict::Review; 2]);
             let further: Vec<_> =
                 asks.filter(|rule| decision.rule_ids().all(|known| known != *rule)).cloned().collect();
             decision.also.extend(further);
+            decision.add_audited(other.audit);
             decision.others.push(Other { verdict: other.verdict, rule: other.rule, action: other.action });
         }
         decision
@@ -243,7 +263,8 @@ impl Rules {
         // A rule about `/admin` must also catch `//admin` and `/admin;x`.
         let loose = (call.resource(PathReading::Loose) != call.resource(PathReading::Strict))
             .then(|| decide_as(PathReading::Loose));
-        let graver = loose.filter(|loose| loose.verdict > strict.verdict).unwrap_or(strict);
+        let gravity = |decision: &Decision| (decision.verdict, decision.unaudited().0);
+        let graver = loose.filter(|loose| gravity(loose) > gravity(&strict)).unwrap_or(strict);
         Decision { operation: operation.map(|operation| operation.name.clone()), ..graver }
     }
 
@@ -271,82 +292,77 @@ impl Rules {
             Err(cause) => return Decision::broken(RuleId::RuleFailed, &cause, action),
         };
         let response = self.evaluate(&request);
-        // Cedar alone would skip such a rule, and it may have been the one that forbids.
-        if let Some(AuthorizationError::PolicyEvaluationError(error)) = response.diagnostics().errors().next() {
-            return Decision::broken(AsRef::<str>::as_ref(error.policy_id()).into(), error.inner(), action);
+        // Cedar alone would skip a rule that fails, and it may have been the one that forbids.
+        let mut failed = Vec::new();
+        for (id, cause) in failures(&response) {
+            match self.rules.iter().find(|rule| rule.is_audited && rule.id.as_str() == id) {
+                Some(audited) => failed.push(audited),
+                None => return Decision::broken(id.into(), cause, action),
+            }
         }
+        self.conclude(&request, &response, &failed, action, asks, remedy)
+    }
+
+    /// The rules in `failed` count as having fired.
+    fn conclude(
+        &self,
+        request: &CedarRequest,
+        response: &cedar_policy::Response,
+        failed: &[&LoadedRule],
+        action: &Action,
+        asks: Option<&RuleId>,
+        remedy: impl Fn(&RuleId) -> String,
+    ) -> Decision {
         let fired = self.rules.iter().filter(|rule| response.diagnostics().reason().any(|id| *id == rule.cedar_id));
         let verdict_of = |rule: &LoadedRule| if asks == Some(&rule.id) { Verdict::Review } else { rule.verdict };
-        let Some(rule) = fired.clone().rev().max_by_key(|rule| verdict_of(rule)) else {
-            return Decision::broken(RuleId::NoRule, &"no rule permits it", action);
+        let enforced = fired.clone().filter(|rule| !rule.is_audited);
+        let audited = fired.clone().filter(|rule| rule.is_audited).chain(failed.iter().copied());
+        let audited = Vec::from_iter(audited.map(|rule| Audited {
+            verdict: verdict_of(rule),
+            rule: rule.id.clone(),
+            why: rule.why.clone(),
+        }));
+        let mut decision = match enforced.clone().rev().max_by_key(|rule| verdict_of(rule)) {
+            Some(rule) if rule.verdict != Verdict::Allow || audited.is_empty() => {
+                let verdict = verdict_of(rule);
+                let remedy = (verdict != Verdict::Allow).then(|| match &rule.file {
+                    Some(file) => format!("No flag lifts this rule. Whoever keeps {file} can change it."),
+                    None => remedy(&rule.id),
+                });
+                let also = enforced.filter(|other| verdict == Verdict::Review && other.id != rule.id);
+                let also = also.map(|other| other.id.clone()).collect();
+                Decision { also, remedy, ..Decision::new(verdict, rule.id.clone(), &rule.why, action.clone()) }
+            }
+            None if audited.is_empty() => return Decision::broken(RuleId::NoRule, &"no rule permits it", action),
+            _ => Decision::new(
+                Verdict::Allow,
+                RuleId::Audit,
+                "It passes only because its rule is in audit mode.",
+                action.clone(),
+            ),
         };
-        let verdict = verdict_of(rule);
         let has_fired = |id: &RuleId| fired.clone().any(|rule| rule.id == *id);
-        if verdict != Verdict::Deny
+        if decision.verdict != Verdict::Deny
             && let Some((finding, _)) = request.findings.iter().find(|(_, id)| !id.as_ref().is_some_and(has_fired))
         {
             let why = format!("No rule names the finding `{finding:.80}`, so it is denied.");
             return Decision::denial(RuleId::NoRule, why, "Make the call again, in a new session.", action);
         }
-        let remedy = (verdict != Verdict::Allow).then(|| match &rule.file {
-            Some(file) => format!("No flag lifts this rule. Whoever keeps {file} can change it."),
-            None => remedy(&rule.id),
-        });
-        let also = fired.filter(|other| verdict == Verdict::Review && other.id != rule.id);
-        let also = also.map(|other| other.id.clone()).collect();
-        Decision {
-            verdict,
-            rule: rule.id.clone(),
-            why: rule.why.clone(),
-            also,
-            remedy,
-            action: action.clone(),
-            operation: None,
-            others: Vec::new(),
-        }
+        decision.add_audited(audited);
+        decision
     }
+}
+
+/// The id of each rule that could not be evaluated, and why.
+fn failures(response: &cedar_policy::Response) -> impl Iterator<Item = (&str, &cedar_policy::EvaluationError)> {
+    let errors = response.diagnostics().errors();
+    errors.map(|AuthorizationError::PolicyEvaluationError(error)| (error.policy_id().as_ref(), error.inner()))
 }
 
 impl Drop for Rules {
     fn drop(&mut self) {
         self.depth.with_stack(|| drop(std::mem::take(&mut self.policies)));
     }
-}
-
-/// `syntax` is a rule, or a part of one, in Cedar's JSON form.
-fn any_node(syntax: &Value, is_it: &dyn Fn(&Value) -> bool) -> bool {
-    let fields = syntax.as_object().into_iter().flat_map(|object| object.values());
-    is_it(syntax) || fields.chain(syntax.as_array().into_iter().flatten()).any(|inner| any_node(inner, is_it))
-}
-
-/// The attributes that a `has` or a `.` names.
-fn attributes<'n>(node: &'n Value, operator: &str) -> impl Iterator<Item = &'n str> {
-    let named = &node[operator]["attr"];
-    named.as_array().into_iter().flatten().chain([named]).filter_map(Value::as_str)
-}
-
-/// Before the body is read such a test would be false, and the body would never be asked for.
-fn tests_for_a_body(node: &Value) -> bool {
-    attributes(node, "has").any(|name| name.starts_with("body"))
-}
-
-fn names_the_watch(node: &Value) -> bool {
-    let compares = |attribute: &str, is_local: &dyn Fn(&str) -> bool| {
-        let holds_a_local_text = |node: &Value| {
-            let pattern = node["pattern"].as_array().into_iter().flatten();
-            node["Value"].as_str().is_some_and(is_local)
-                || is_local(&pattern.map(|part| part["Literal"].as_str().unwrap_or("*")).collect::<String>())
-        };
-        let reads_it = |side: &Value| attributes(side, ".").any(|name| name == attribute);
-        ["==", "like", "contains"].iter().map(|operator| &node[operator]).any(|comparison| {
-            (reads_it(&comparison["left"]) || reads_it(&comparison["right"]))
-                && any_node(comparison, &holds_a_local_text)
-        })
-    };
-    let is_a_command_line = |name: &str| name.contains(' ') && !name.contains("://");
-    attributes(node, "has").chain(attributes(node, ".")).any(|name| ["command", "watch"].contains(&name))
-        || compares("kind", &|kind| ["command", "source"].contains(&kind.trim_matches('*')))
-        || compares("name", &|name| is_a_command_line(name) && name.starts_with(|first: char| !first.is_uppercase()))
 }
 
 fn located(file: &RuleFile, error: &dyn Diagnostic) -> profiles::Error {

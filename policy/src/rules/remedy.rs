@@ -92,6 +92,7 @@ pub(crate) fn remedy(rule: &RuleId, call: &Call<'_>, action: &Action, operation:
         }
         (_, Some(Finding::Malformed(cause)), _) => format!("Mend the request: {cause}."),
         (_, Some(Finding::TooLarge(limit)), _) => limit.to_string(),
+        (_, Some(Finding::OverBudget(budget)), _) => budget.to_string(),
         (RuleId::UnlistedHost | RuleId::NotHttp, Some(Finding::Ssh), _) => format!(
             "For git over SSH, put this in the profile{LOAD_IT}:\n[hosts.\"{}:{}\"]\naccess = \"write\"\ncredential = \"ssh\"\n\
              [credentials.ssh]\nkind = \"ssh\"\nFor any other use, run {} outside the session.",

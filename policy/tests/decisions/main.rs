@@ -14,7 +14,8 @@ fn read<T: DeserializeOwned>(json: Value) -> T {
 }
 
 fn built_in_rules(ask: &[&str]) -> Rules {
-    Rules::load(&[], &Actor::default(), &read::<Vec<String>>(json!(ask))).unwrap()
+    Rules::load(&[], &Actor::default(), &stockade_policy::Enforcement { ask: read(json!(ask)), ..Default::default() })
+        .unwrap()
 }
 
 fn request(method: &str, path: &str) -> Http {

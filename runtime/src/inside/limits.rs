@@ -60,6 +60,10 @@ impl<'a> LimitMonitor<'a> {
         self.end_of_grace = self.end_of_grace.or(Instant::now().checked_add(self.limits.grace));
     }
 
+    pub fn shorten_grace(&mut self, grace: Duration) {
+        self.end_of_grace = self.end_of_grace.into_iter().chain([Instant::now() + grace]).min();
+    }
+
     /// The limit for which the session must end now, if any.
     pub fn check(&mut self) -> Option<Limit> {
         let now = Instant::now();

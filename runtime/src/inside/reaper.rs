@@ -300,6 +300,11 @@ impl<'a> Reaper<'a> {
                 self.thaw();
                 answer.send(&InitEvent::Done, &[])
             }
+            InitRequest::StopWithin(grace) => {
+                self.stop();
+                self.limits.shorten_grace(grace);
+                answer.send(&InitEvent::Done, &[])
+            }
             InitRequest::Stop => {
                 self.stop();
                 answer.send(&InitEvent::Done, &[])

@@ -46,6 +46,8 @@ pub struct Job<'a> {
     pub reached: Vec<Limit>,
     /// The user's terminal has sent SIGINT.
     interrupted: bool,
+    /// The first signal that asked Stockade itself to end.
+    pub ending_signal: Option<i32>,
 }
 
 impl<'a> Job<'a> {
@@ -65,6 +67,7 @@ impl<'a> Job<'a> {
             asked_to_stop: false,
             reached: Vec::new(),
             interrupted: false,
+            ending_signal: None,
         })
     }
 
@@ -132,6 +135,8 @@ impl<'a> Job<'a> {
                 // What a terminal sends is meant for the whole job.
                 let whole_group = received.ssi_code == libc::SI_KERNEL || number == libc::SIGTSTP;
                 self.interrupted |= whole_group && number == libc::SIGINT;
+                self.ending_signal =
+                    self.ending_signal.or([libc::SIGTERM, libc::SIGHUP].contains(&number).then_some(number));
                 self.send_order(Order::Signal { number, whole_group });
             }
         }

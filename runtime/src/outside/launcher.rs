@@ -134,6 +134,11 @@ impl Launcher {
         self.ask(&InitRequest::Stop).map(drop)
     }
 
+    /// Likewise, with no more grace than this.
+    pub fn stop_within(&self, grace: std::time::Duration) -> Result<(), Error> {
+        self.ask(&InitRequest::StopWithin(grace)).map(drop)
+    }
+
     fn ask(&self, request: &InitRequest) -> Result<(Channel, Vec<OwnedFd>), Error> {
         let channel = self.init.request(request, &[]).during(LaunchStep::Spawn)?;
         match channel.receive().during(LaunchStep::Spawn)? {

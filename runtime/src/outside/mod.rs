@@ -53,6 +53,8 @@ pub struct RunOutcome {
     pub reached: Vec<Limit>,
     /// The command died of the user's Ctrl-C.
     pub interrupted: bool,
+    /// Stockade itself was sent this, and passed it on.
+    pub ending_signal: Option<i32>,
     /// Each copy that the session changed, by the path that it covered.
     pub changed_copies: Vec<(PathBuf, io::Result<Vec<u8>>)>,
     /// Each copy that it read, with the last time.
@@ -279,14 +281,14 @@ impl Ready {
             }
             init.order(&Order::Start, None).map(|()| job)
         };
-        let (exit_reason, saw_ctrl_c, reached, mut screen) = match start() {
+        let (exit_reason, (saw_ctrl_c, ending_signal), reached, mut screen) = match start() {
             Ok(mut job) => (
                 job.follow(|| first_started.set(true).map_or((), |()| on_started())),
-                job.saw_ctrl_c(),
+                (job.saw_ctrl_c(), job.ending_signal),
                 job.reached,
                 job.relay.map(|relay| Screen { relay, signals: job.signals }),
             ),
-            Err(error) => (Err(error), false, Vec::new(), None),
+            Err(error) => (Err(error), (false, None), Vec::new(), None),
         };
         let _ = first_started.set(false);
         // Init says so only when it has no process left. Its child says `NotStarted`.
@@ -310,6 +312,7 @@ impl Ready {
             exit_reason,
             reached,
             interrupted,
+            ending_signal,
             read_copies: copies.read_so_far(),
             changed_copies: copies.changed(),
             screen,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ledger::{ProposalMetadata, Ruling};
 use policy::{Authority, Reviewer};
 
-use super::{Caller, Person};
+use super::Caller;
 use crate::config::ProjectConfig;
 use crate::error::NoReviewers;
 
@@ -36,10 +36,10 @@ impl ApprovalPolicy {
 
     /// The authority by which this caller decides what `owner` sent.
     pub fn admit(&self, caller: &Caller, owner: &str) -> Option<&String> {
-        let Person { groups, is_administrator, .. } = caller.person.as_ref()?;
+        let person = caller.person.as_ref()?;
         let is_held = |holder: &&String| match holder.strip_prefix("group ") {
-            Some(group) => groups.iter().any(|own| own == group),
-            None => *is_administrator,
+            Some(group) => person.is_in(group),
+            None => person.is_administrator,
         };
         self.holders.iter().find(is_held).filter(|_| !(self.is_independent && caller.id == owner))
     }

@@ -12,7 +12,7 @@ use crate::error::{Result, Unauthenticated};
 use crate::site::Site;
 
 pub struct Authenticator<'a> {
-    pub site: &'a Site,
+    pub site: Arc<Site>,
     pub db: &'a Arc<DatabasePool>,
     pub issuers: &'a IssuerCache,
 }
@@ -30,13 +30,12 @@ impl Authenticator<'_> {
     }
 
     async fn by_login(&self, kind: LoginKind, secret: &str) -> Result<Caller> {
-        let Site { config, url, .. } = self.site;
+        let Site { config, url, .. } = self.site.as_ref();
         let wanted = secret.to_owned();
         let found = self.db.read(move |db| logins::find(db, kind, &wanted)).await?;
         let mut person = found.ok_or_else(|| Unauthenticated::LoginEnded { url: url.clone() })?;
-        person.is_administrator |= config.administrators.iter().any(|group| person.groups.contains(group));
-        let own =
-            config.projects.iter().filter(|(_, project)| person.is_administrator || project.has_member(&person.groups));
+        person.is_administrator |= person.is_in_any(&config.administrators);
+        let own = config.projects.iter().filter(|(_, project)| person.is_administrator || project.has_member(&person));
         let projects = own.map(|(name, _)| (name.clone(), Vec::new())).collect();
         Ok(Caller {
             id: person.id.clone(),
@@ -48,7 +47,7 @@ impl Authenticator<'_> {
     }
 
     async fn by_identity_token(&self, token: &str) -> Result<Caller> {
-        let Site { config, url, .. } = self.site;
+        let Site { config, url, .. } = self.site.as_ref();
         // Unverified, it only chooses among the issuers that the configuration names.
         let claims: Value =
             jsonwebtoken::dangerous::insecure_decode(token).map(|token| token.claims).unwrap_or_default();

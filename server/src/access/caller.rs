@@ -2,27 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use crate::config::ProjectConfig;
+use crate::config::{ProjectConfig, Workload};
 use crate::error::{Forbidden, Result, ServerError};
+use crate::person::Person;
 use crate::site::Site;
-
-/// As of the login.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Person {
-    /// `person:` and the provider's subject, or `link:` and a name.
-    pub id: String,
-    pub name: String,
-    pub groups: Vec<String>,
-    pub is_administrator: bool,
-}
-
-impl Person {
-    pub fn by_link(name: &str, groups: Vec<String>, is_administrator: bool) -> Self {
-        Self { id: format!("link:{name}"), name: name.to_owned(), groups, is_administrator }
-    }
-}
 
 pub struct Caller {
     /// What it sends is its own by this. A workload's is its token's issuer and subject.
@@ -40,6 +23,31 @@ impl Caller {
     pub fn project<'a>(&self, site: &'a Site, name: &str) -> Result<&'a ProjectConfig> {
         let project = site.config.projects.get(name).filter(|_| self.projects.contains_key(name));
         project.ok_or_else(|| ServerError::not_found("project", name))
+    }
+
+    pub fn check_project(&self, site: &Site, name: Option<&String>) -> Result<()> {
+        name.map_or(Ok(()), |name| self.project(site, name).map(drop))
+    }
+
+    fn has_workload_that(&self, site: &Site, project: &str, may: fn(&Workload) -> bool) -> bool {
+        let own = self.projects.get(project).into_iter().flatten();
+        own.filter_map(|name| site.config.projects.get(project)?.workloads.get(name)).any(may)
+    }
+
+    /// Whether it may pause and stop every session of this project.
+    pub fn operates(&self, site: &Site, project: &str) -> bool {
+        match (&self.person, self.project(site, project)) {
+            (Some(person), Ok(project)) => person.is_administrator || project.has_operator(person),
+            (None, Ok(_)) => self.has_workload_that(site, project, |workload| workload.stop),
+            (_, Err(_)) => false,
+        }
+    }
+
+    /// Whether it may read every record of this project.
+    pub fn check_export(&self, site: &Site, project: &str) -> Result<()> {
+        self.project(site, project)?;
+        let may = self.person.is_some() || self.has_workload_that(site, project, |workload| workload.export);
+        if may { Ok(()) } else { Err(Forbidden::NoExport.into()) }
     }
 
     /// People see all of their projects, and a workload only its own.

@@ -15,6 +15,7 @@ use crate::error::{BadRequest, Forbidden, Result, StartupError};
 pub const PREFIX: &str = "stockade_";
 
 const LINK_LASTS: Duration = Duration::from_hours(1);
+const DOUBLE_CLICK: Duration = Duration::from_secs(10);
 const OFFER_LASTS: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, serde::Serialize)]
@@ -54,13 +55,18 @@ pub fn link(db: &mut Transaction, person: &Person) -> Result<String> {
     Ok(format!("{url}/login/link?secret={}", create(db, LoginKind::Link, "", Some(person), LINK_LASTS)?))
 }
 
-/// Returns the secret of a browser's login.
-pub fn spend_link(db: &mut Transaction, secret: &str, life: Duration) -> Result<String> {
-    let spend = "DELETE FROM logins WHERE secret = $1 AND kind = 'link' AND expires > $2 RETURNING person";
-    let person: Person =
-        db.row(spend, values![digest(secret.as_bytes()), now()])?.ok_or(Forbidden::SpentLink)?.json("person")?;
+/// Returns the secret of a browser's login. For a moment, the form with this `nonce` can be sent again, since a double
+/// click drops the first reply.
+pub fn spend_link(db: &mut Transaction, secret: &str, nonce: &str, life: Duration) -> Result<String> {
+    let spend = "UPDATE logins SET code = $3, expires = CASE WHEN code = '' THEN $4 ELSE expires END
+        WHERE secret = $1 AND kind = 'link' AND expires > $2 AND code IN ('', $3) RETURNING person";
+    let (own, until) = (digest(secret.as_bytes()), if nonce.is_empty() { 0 } else { after(DOUBLE_CLICK) });
+    let person: Person = db
+        .row(spend, values![&own, now(), digest(nonce.as_bytes()), until])?
+        .ok_or(Forbidden::SpentLink)?
+        .json("person")?;
     // Each start printed one, and there is only one first administrator.
-    db.run("DELETE FROM logins WHERE kind = 'link' AND name = $1", values![&person.name])?;
+    db.run("DELETE FROM logins WHERE kind = 'link' AND name = $1 AND secret <> $2", values![&person.name, own])?;
     settings::set(db, settings::LINK_USED, "yes")?;
     create(db, LoginKind::Browser, "", Some(&person), life)
 }
@@ -83,8 +89,19 @@ pub fn confirm(db: &mut Transaction, typed: &str, person: &Person, secret: &str)
     confirmed.map(drop).ok_or_else(|| BadRequest::LoginCode.into())
 }
 
+/// A browser's takes with it those of the terminals that it has confirmed, which have its very person and end.
 pub fn end(db: &mut Transaction, secret: &str) -> Result<()> {
-    db.run("DELETE FROM logins WHERE secret = $1", values![digest(secret.as_bytes())])
+    let ended = db.row(
+        "DELETE FROM logins WHERE secret = $1 RETURNING kind, name, expires",
+        values![digest(secret.as_bytes())],
+    )?;
+    match ended {
+        Some(row) if row.text("kind")? == "browser" => db.run(
+            "DELETE FROM logins WHERE kind = 'terminal' AND name = $1 AND expires = $2",
+            values![row.text("name")?, row.int("expires")?],
+        ),
+        _ => Ok(()),
+    }
 }
 
 pub fn end_all(db: &mut Transaction, name: &str) -> Result<usize> {

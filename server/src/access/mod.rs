@@ -15,9 +15,10 @@ use http::{HeaderMap, HeaderName};
 
 pub use self::approval_policy::{ADMINISTRATOR, ApprovalPolicy};
 pub use self::authenticate::Authenticator;
-pub use self::caller::{Caller, Person};
+pub use self::caller::Caller;
 pub use self::issuers::IssuerCache;
 pub use self::rate_limit::RateLimiter;
+pub use crate::person::Person;
 use crate::site::Site;
 
 pub const LOGIN_COOKIE: &str = "stockade";

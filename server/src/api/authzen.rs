@@ -85,9 +85,9 @@ enum BatchSemantic {
 
 pub async fn metadata(State(app): SharedState) -> Json<Value> {
     Json(json!({
-        "policy_decision_point": app.site.url,
-        "access_evaluation_endpoint": format!("{}/access/v1/evaluation", app.site.url),
-        "access_evaluations_endpoint": format!("{}/access/v1/evaluations", app.site.url),
+        "policy_decision_point": app.site().url,
+        "access_evaluation_endpoint": format!("{}/access/v1/evaluation", app.site().url),
+        "access_evaluations_endpoint": format!("{}/access/v1/evaluations", app.site().url),
     }))
 }
 
@@ -130,7 +130,8 @@ fn evaluate(app: &AppState, caller: &Caller, request: EvaluationRequest) -> Resu
     let context = json!(request.context);
     let only = caller.projects.keys().next().filter(|_| caller.projects.len() == 1);
     let project = context["project"].as_str().or(only.map(String::as_str));
-    let project = caller.project(&app.site, project.ok_or(BadRequest::NoProject)?)?;
+    let site = app.site();
+    let project = caller.project(&site, project.ok_or(BadRequest::NoProject)?)?;
     let decision = match (describe(request), &project.loaded_rules) {
         (Ok((actor, described)), Some(rules)) => rules.decide_described(&actor, &described),
         (described, _) => {

@@ -16,7 +16,7 @@ use crate::telemetry::log;
 const CLAIMS: [&str; 9] = ["iss", "sub", "aud", "iat", "nbf", "exp", "jti", "project", "caller"];
 
 pub async fn discovery(State(app): SharedState) -> Json<Value> {
-    Json(TokenKey::discovery(&app.site.url, &CLAIMS))
+    Json(TokenKey::discovery(&app.site().url, &CLAIMS))
 }
 
 pub async fn key_set(State(app): SharedState) -> Result<Json<Value>> {
@@ -29,12 +29,12 @@ pub async fn token(
     Path(project): Path<String>,
     body: Bytes,
 ) -> Result<Json<TokenResponse>> {
-    let rules = &caller.project(&app.site, &project)?.tokens;
+    let site = app.site();
+    let rules = &caller.project(&site, &project)?.tokens;
     let TokenRequest { audience } = super::parse(&body)?;
     let granted = rules.iter().filter(|rule| rule.audience == audience).find_map(|rule| match &caller.person {
         Some(person) => {
-            let (kind, id) =
-                person.id.split_once(':').filter(|_| rule.groups.iter().any(|group| person.groups.contains(group)))?;
+            let (kind, id) = person.id.split_once(':').filter(|_| person.is_in_any(&rule.groups))?;
             Some((rule, format!("{kind}:{}", TokenKey::escape(id))))
         }
         None => {
@@ -45,7 +45,7 @@ pub async fn token(
     let (rule, who) = granted.ok_or_else(|| Forbidden::NoTokenRule { caller: caller.name.clone(), audience })?;
     let now = now() as u64 / 1000;
     let claims = json!({
-        "iss": app.site.url, "sub": rule.subject(&project, &who), "aud": rule.audience,
+        "iss": app.site().url, "sub": rule.subject(&project, &who), "aud": rule.audience,
         "iat": now, "nbf": now.saturating_sub(TokenKey::CLOCK_SKEW_SECONDS), "exp": now + rule.ttl().as_secs(), "jti": random_hex(16)?,
         "project": project, "caller": who,
     });

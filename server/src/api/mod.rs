@@ -1,6 +1,7 @@
 //! The routes that programs call. Each handler only turns a request into a call to `store`, and its result into JSON.
 
 pub mod authzen;
+pub mod fleet;
 pub mod issuer;
 pub mod login;
 pub mod projects;

@@ -17,10 +17,17 @@ use views::report::Report;
 use crate::access::Caller;
 use crate::app::{AppState, Authenticated, SharedState};
 use crate::error::{BadRequest, Result, ServerError, StateConflict};
-use crate::store::ingest::{Ingested, ingest};
+use crate::store::ingest::{Ingested, ingest, mark_unfinished};
 use crate::store::sessions::{self, SessionQuery, StoredSession};
 
 const LINES_AT_ONCE: usize = 500;
+
+#[derive(Deserialize)]
+pub struct UploadQuery {
+    /// The session has gone, and its log has no end.
+    #[serde(default)]
+    unfinished: bool,
+}
 
 #[derive(Deserialize)]
 pub struct ExportQuery {
@@ -34,21 +41,19 @@ pub async fn rules(
     Extension(caller): Authenticated,
     Path(project): Path<String>,
 ) -> Result<Json<TeamRules>> {
-    let project = caller.project(&app.site, &project)?;
-    Ok(Json(TeamRules {
-        files: project.rule_files.clone(),
-        offline_seconds: project.offline_for().as_secs(),
-        key: app.site.decision_key.public(),
-    }))
+    let site = app.site();
+    caller.project(&site, &project)?;
+    site.rules.get(&project).cloned().map(Json).ok_or_else(|| ServerError::not_found("project", &project))
 }
 
 pub async fn upload(
     State(app): SharedState,
     Extension(caller): Authenticated,
     Path((project, id)): Path<(String, String)>,
+    Query(UploadQuery { unfinished }): Query<UploadQuery>,
     body: Bytes,
 ) -> Result<Json<UploadReceipt>> {
-    caller.project(&app.site, &project)?;
+    caller.project(&app.site(), &project)?;
     if id.len() > 64 || !profiles::ServerSettings::is_name(&id) {
         return Err(BadRequest::SessionId.into());
     }
@@ -58,8 +63,13 @@ pub async fn upload(
         return Err(BadRequest::SessionFromTheFuture.into());
     }
     let text = String::from_utf8(body.into()).map_err(|_| BadRequest::RecordsNotText)?;
-    let Ingested { records, added, problem } =
-        app.db.write(move |db| ingest(db, &caller, &project, &id, &text)).await?;
+    let Ingested { records, added, problem } = app
+        .db
+        .write(move |db| {
+            let ingested = ingest(db, &caller, &project, &id, &text)?;
+            if unfinished { mark_unfinished(db, &caller, &id).map(|()| ingested) } else { Ok(ingested) }
+        })
+        .await?;
     app.metrics.records.inc_by(added);
     problem.map_or(Ok(Json(UploadReceipt { records })), |problem| Err(StateConflict::Log(problem).into()))
 }
@@ -70,11 +80,11 @@ pub async fn sessions(
     Path(project): Path<String>,
     Query(listing): Query<SessionQuery>,
 ) -> Result<Json<Page<StoredSession>>> {
-    caller.project(&app.site, &project)?;
+    caller.project(&app.site(), &project)?;
     app.db
-        .read(move |db| sessions::list(db, &caller, &SessionQuery { project: Some(project), ..listing }))
+        .read(move |db| sessions::search(db, &caller, &SessionQuery { project: Some(project), ..listing }))
         .await
-        .map(Json)
+        .map(|(page, _)| Json(page))
 }
 
 pub async fn report(
@@ -82,8 +92,11 @@ pub async fn report(
     Extension(caller): Authenticated,
     Path(project): Path<String>,
 ) -> Result<Json<Report>> {
-    caller.project(&app.site, &project).and(caller.as_person("read the team's report"))?;
-    app.db.read(move |db| sessions::report(db, &caller, Some(project))).await.map(Json)
+    caller.project(&app.site(), &project).and(caller.as_person("read the team's report"))?;
+    app.db
+        .read(move |db| crate::store::report::report(db, &caller, Some(project), views::report::MAX_LISTED))
+        .await
+        .map(Json)
 }
 
 /// Each session's lines as they were written, latest session first.
@@ -93,7 +106,7 @@ pub async fn export(
     Path(project): Path<String>,
     Query(ExportQuery { session, since }): Query<ExportQuery>,
 ) -> Result<impl IntoResponse> {
-    caller.project(&app.site, &project).and(caller.as_person("export records"))?;
+    caller.project(&app.site(), &project).and(caller.as_person("export records"))?;
     let since = since.map_or(Ok(UNIX_EPOCH), |day| humantime::parse_rfc3339(&format!("{day}T00:00:00Z")));
     let since = ledger::unix_millis(since.map_err(|_| BadRequest::Since)?);
     if let Some(id) = session.clone() {
@@ -130,8 +143,8 @@ async fn send_all(
     let mut cursor = None;
     loop {
         let caller = Arc::clone(&caller);
-        let listing = SessionQuery { project: Some(project.clone()), cursor, limit: None, since };
-        let Page { items, next } = app.db.read(move |db| sessions::list(db, &caller, &listing)).await?;
+        let listing = SessionQuery { project: Some(project.clone()), cursor, since, ..SessionQuery::default() };
+        let Page { items, next, .. } = app.db.read(move |db| sessions::list(db, &caller, &listing)).await?;
         for session in &items {
             send_log(app, &session.id, to).await?;
         }

@@ -30,14 +30,8 @@ pub async fn list(
     Extension(caller): Authenticated,
     Query(search): Query<ProposalQuery>,
 ) -> Result<Json<Page<Proposal>>> {
-    if let Some(name) = &search.project {
-        caller.project(&app.site, name)?;
-    }
-    let listed = app.read(move |db, site| {
-        let Page { items, next } = proposals::search(db, &caller, &search)?;
-        Ok(Page { items: items.into_iter().map(|stored| stored.shown_to(site, &caller)).collect(), next })
-    });
-    listed.await.map(Json)
+    caller.check_project(&app.site(), search.project.as_ref())?;
+    app.read(move |db, site| proposals::shown_page(db, site, &caller, &search)).await.map(Json)
 }
 
 pub async fn get(

@@ -56,6 +56,21 @@ pub enum ServerConfigError {
     TokenLife,
     #[error("webhook: its URL is not https, or http on loopback\nMend it.")]
     WebhookUrl,
+    #[error("otlp: the endpoint is not an https URL\nFor plain HTTP off loopback, add insecure = true.")]
+    CollectorUrl,
+    #[error(
+        "`url`, `tls`, `ca` and `behind_proxy` cannot change while the server runs\nRestart it, or undo that change."
+    )]
+    NeedsRestart,
+    #[error(
+        "a profile that the server sends has a [server] table\nTake it out: a session that gets it has one already."
+    )]
+    ProfileNamesServer,
+    #[error(
+        "the rule `{id}` in {file} forbids reading files, which no rule can enforce\n\
+         Hide those with `secret` under [files] or `read` under [ceiling], and limit the rule to `write` and `delete`."
+    )]
+    Unenforceable { id: String, file: String },
     #[error("any token of its issuer would be let in\nGive `claims`, such as {{ sub = \"repo:acme/shop:*\" }}.")]
     OpenWorkload,
     #[error("a `*` matches only at the end\nTest several claims instead.")]

@@ -33,10 +33,25 @@ pub struct ServerConfig {
     login_lasts: Option<Span>,
     requests_per_second: Option<u32>,
     pub(crate) login: Option<LoginProvider>,
+    pub(crate) otlp: Option<CollectorConfig>,
     pub(crate) projects: BTreeMap<String, ProjectConfig>,
+    /// Each that was read, and first the configuration's own.
+    #[serde(skip)]
+    pub(crate) files: Vec<PathBuf>,
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CollectorConfig {
+    pub endpoint: String,
+    /// The endpoint may be plain HTTP off loopback, as within a cluster.
+    #[serde(default)]
+    insecure: bool,
+    #[serde(default)]
+    pub headers: BTreeMap<String, ConfigSecret>,
+}
+
+#[derive(PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
     pub certificate: PathBuf,
@@ -54,7 +69,7 @@ pub struct LoginProvider {
     pub groups_claim: Option<String>,
 }
 
-/// It is read once, at the start.
+/// It is read with the configuration.
 #[derive(Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct ConfigSecret {

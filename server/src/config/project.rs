@@ -6,17 +6,26 @@ use std::time::Duration;
 
 use jsonwebtoken::jwk::Jwk;
 use policy::{Action, RuleFile, Rules};
-use profiles::{Environment, ResourceKind, ServiceUrl, Span, Verb};
+use profiles::{Environment, ResourceKind, ServerProfiles, ServiceUrl, Span, Verb};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{ConfigSecret, or_hours};
+use crate::person::Person;
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct ProjectConfig {
-    /// Groups. Those with any authority here are members too.
+    /// Groups or addresses. Operators, and those with any authority here, are members too.
     members: Vec<String>,
+    /// They may pause and stop anyone's session. By default, those with any authority.
+    operators: Option<Vec<String>>,
+    /// A profile that binds every session of the project.
+    pub(super) managed: Option<PathBuf>,
+    /// Those that a session can name as `team:NAME`.
+    pub(super) profiles: BTreeMap<String, PathBuf>,
+    #[serde(skip)]
+    pub loaded_profiles: ServerProfiles,
     pub workloads: BTreeMap<String, Workload>,
     /// The first entry that matches counts. With none at all, administrators decide.
     pub authority: Vec<TeamAuthorityRule>,
@@ -38,6 +47,12 @@ pub struct Workload {
     pub(super) claims: BTreeMap<String, String>,
     /// A file with the issuer's key set, where the server cannot fetch that.
     pub(super) keys: Option<PathBuf>,
+    /// It may read every record of the project.
+    #[serde(default)]
+    pub export: bool,
+    /// It may pause and stop any session of the project.
+    #[serde(default)]
+    pub stop: bool,
     #[serde(skip)]
     pub given_keys: Option<Vec<Jwk>>,
 }
@@ -76,11 +91,18 @@ pub struct Webhook {
 }
 
 impl ProjectConfig {
-    pub fn has_member(&self, groups: &[String]) -> bool {
-        self.members
-            .iter()
-            .chain(self.authority.iter().flat_map(|entry| &entry.groups))
-            .any(|group| groups.contains(group))
+    pub fn has_member(&self, person: &Person) -> bool {
+        person.is_in_any(self.members.iter().chain(self.reviewers()).chain(self.operators.iter().flatten()))
+    }
+
+    pub fn has_operator(&self, person: &Person) -> bool {
+        self.operators
+            .as_ref()
+            .map_or_else(|| person.is_in_any(self.reviewers()), |operators| person.is_in_any(operators))
+    }
+
+    fn reviewers(&self) -> impl Iterator<Item = &String> {
+        self.authority.iter().flat_map(|entry| &entry.groups)
     }
 
     pub fn offline_for(&self) -> Duration {
@@ -91,11 +113,20 @@ impl ProjectConfig {
 impl Workload {
     pub fn matches(&self, claims: &Value) -> bool {
         self.claims.iter().all(|(name, wanted)| {
-            claims[name]
-                .as_str()
-                .is_some_and(|found| wanted.strip_suffix('*').map_or(found == wanted, |start| found.starts_with(start)))
+            let fits = |found: &str| wanted.strip_suffix('*').map_or(found == wanted, |start| found.starts_with(start));
+            claims[name].as_str().is_some_and(|found| {
+                fits(found) || (name == "sub" && without_ids(found).is_some_and(|bare| fits(&bare)))
+            })
         })
     }
+}
+
+/// `repo:acme/shop:REST` for GitHub's `repo:acme@1/shop@2:REST`.
+fn without_ids(subject: &str) -> Option<String> {
+    let (repository, rest) = subject.strip_prefix("repo:")?.split_once(':')?;
+    let bare = |part| Some(str::rsplit_once(part, '@').filter(|(_, id)| id.parse::<u64>().is_ok())?.0);
+    let (owner, name) = repository.split_once('/')?;
+    Some(format!("repo:{}/{}:{rest}", bare(owner)?, bare(name)?))
 }
 
 impl TeamAuthorityRule {

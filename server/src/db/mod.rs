@@ -1,6 +1,7 @@
 //! One interface to SQLite and PostgreSQL, with a pool of connections: the same statements,
 //! with `$1` for a value, and only text and integers.
 
+mod encryption;
 mod postgres;
 mod row;
 pub mod settings;
@@ -12,11 +13,14 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+pub use self::encryption::DatabaseKeys;
 use self::row::RowError;
 pub use self::row::{SqlParameters, SqlRow, SqlValue};
 use crate::error::{BadRequest, Result, ServerError, StartupError};
 
-const MIGRATIONS: [&str; 1] = [include_str!("1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("1.sql"), include_str!("2.sql")];
+
+const ROWS_AT_ONCE: usize = 100;
 
 /// How long work waits for a connection.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,30 +52,34 @@ struct SqlEngine {
 
 pub struct DatabasePool {
     engine: SqlEngine,
+    keys: Arc<DatabaseKeys>,
     idle: Mutex<Vec<Box<dyn SqlConnection>>>,
     readers: Arc<Semaphore>,
     writers: Arc<Semaphore>,
 }
 
-pub struct Transaction(Box<dyn SqlConnection>);
+pub struct Transaction {
+    connection: Box<dyn SqlConnection>,
+    keys: Arc<DatabaseKeys>,
+}
 
 impl DatabasePool {
     /// Brings its tables up to date.
-    pub fn open(location: DatabaseLocation) -> Result<Arc<Self>> {
+    pub fn open(location: DatabaseLocation, keys: DatabaseKeys) -> Result<Arc<Self>> {
         let engine = match location {
             DatabaseLocation::Sqlite(path) => sqlite::engine(path)?,
             DatabaseLocation::Postgres(url) => postgres::engine(&url)?,
         };
         let [readers, writers] = [engine.readers, engine.writers].map(|count| Arc::new(Semaphore::new(count)));
-        let database = Self { engine, idle: Mutex::default(), readers, writers };
+        let database = Self { engine, keys: keys.into(), idle: Mutex::default(), readers, writers };
         database.write_blocking(|db| {
-            db.0.script(database.engine.migration_lock)?;
-            db.0.script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")?;
+            db.connection.script(database.engine.migration_lock)?;
+            db.connection.script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")?;
             let done = db.rows("SELECT version FROM migrations", &[])?.len();
             for (migration, version) in
                 MIGRATIONS.get(done..).ok_or(StartupError::NewerDatabase)?.iter().zip(done as i64 + 1..)
             {
-                db.0.script(migration)?;
+                db.connection.script(migration)?;
                 db.run("INSERT INTO migrations VALUES ($1)", values![version])?;
             }
             Ok(())
@@ -120,11 +128,11 @@ impl DatabasePool {
         // One that was kept may have outlived its server.
         let kept = std::iter::from_fn(|| idle().pop()).find_map(|mut kept| kept.script(begin).is_ok().then_some(kept));
         let fresh = || (self.engine.connect)().and_then(|mut fresh| fresh.script(begin).map(|()| fresh));
-        let mut db = Transaction(kept.map_or_else(fresh, Ok)?);
+        let mut db = Transaction { connection: kept.map_or_else(fresh, Ok)?, keys: Arc::clone(&self.keys) };
         let result = work(&mut db);
-        let ended = db.0.script(if result.is_ok() { "COMMIT" } else { "ROLLBACK" });
+        let ended = db.connection.script(if result.is_ok() { "COMMIT" } else { "ROLLBACK" });
         if ended.is_ok() {
-            idle().push(db.0);
+            idle().push(db.connection);
         }
         result.and_then(|value| ended.map(|()| value))
     }
@@ -136,7 +144,7 @@ impl Transaction {
         if values.iter().any(|value| matches!(value, SqlValue::Text(text) if text.contains('\0'))) {
             return Err(BadRequest::Nul.into());
         }
-        self.0.query(statement, values)
+        self.connection.query(statement, values)
     }
 
     pub fn row(&mut self, statement: &str, values: &[SqlValue]) -> Result<Option<SqlRow>> {
@@ -150,6 +158,18 @@ impl Transaction {
 
     pub fn run(&mut self, statement: &str, values: &[SqlValue]) -> Result<()> {
         self.rows(statement, values).map(drop)
+    }
+
+    /// Each row has a value for every column. `suffix` is like `ON CONFLICT ...`.
+    pub fn insert(&mut self, table: &str, rows: &[Vec<SqlValue>], suffix: &str) -> Result<()> {
+        rows.chunks(ROWS_AT_ONCE).try_for_each(|chunk| {
+            let mut parameters = SqlParameters::default();
+            let mut list = |row: &Vec<SqlValue>| {
+                format!("({})", Vec::from_iter(row.iter().map(|value| parameters.add(value.clone()))).join(", "))
+            };
+            let lists = Vec::from_iter(chunk.iter().map(&mut list)).join(", ");
+            self.run(&format!("INSERT INTO {table} VALUES {lists} {suffix}"), &parameters.0)
+        })
     }
 }
 

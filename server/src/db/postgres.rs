@@ -17,8 +17,8 @@ use crate::error::{Result, StartupError};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A replica that hangs in a transaction must not keep the others from its locks.
-const TIMEOUTS: &str = "SET statement_timeout = '30s'; SET idle_in_transaction_session_timeout = '10s'";
+/// A replica that hangs in a transaction must not keep the others from its locks. To compile a query takes longer than to run it.
+const TIMEOUTS: &str = "SET statement_timeout = '30s'; SET idle_in_transaction_session_timeout = '10s'; SET jit = off";
 
 pub(super) fn engine(url: &str) -> Result<SqlEngine> {
     let (mut config, authorities) = parse(url)?;
@@ -40,7 +40,7 @@ pub(super) fn engine(url: &str) -> Result<SqlEngine> {
     Ok(SqlEngine {
         connect: Box::new(connect),
         begin_writing: "BEGIN ISOLATION LEVEL READ COMMITTED",
-        migration_lock: "SELECT pg_advisory_xact_lock(7807333)",
+        migration_lock: "SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(7807333)",
         readers: 6,
         writers: 6,
     })

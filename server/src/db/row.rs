@@ -100,7 +100,8 @@ mod tests {
     /// The value, or the cause that the server would log.
     fn read<T>(query: &'static str, get: impl Fn(&SqlRow) -> Result<T>) -> Result<T, String> {
         let folder = tempfile::tempdir().unwrap();
-        let db = DatabasePool::open(DatabaseLocation::Sqlite(folder.path().join("server.db"))).unwrap();
+        let db =
+            DatabasePool::open(DatabaseLocation::Sqlite(folder.path().join("server.db")), Default::default()).unwrap();
         db.write_blocking(|db| get(&db.one_row(query, &[])?)).map_err(|error| error.detail().unwrap())
     }
 

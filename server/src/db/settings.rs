@@ -7,6 +7,10 @@ use crate::error::Result;
 pub const URL: &str = "url";
 pub const LINK_USED: &str = "link_used";
 pub const DECISION_SEED: &str = "decision_seed";
+pub const FEED_END: &str = "feed_end";
+pub const FEED_EPOCH: &str = "feed_epoch";
+pub const OTLP_CURSOR: &str = "otlp_cursor";
+pub const OTLP_LEASE: &str = "otlp_lease";
 
 pub fn get(db: &mut Transaction, name: &str) -> Result<Option<String>> {
     db.row("SELECT value FROM settings WHERE name = $1", values![name])?

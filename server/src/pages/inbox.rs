@@ -1,4 +1,4 @@
-//! The inbox, which lists the open proposals and updates itself, and the history, which lists them all.
+//! The inbox, which lists the open proposals with the reader's own first, and the history, which searches them all.
 
 use std::sync::Arc;
 
@@ -11,23 +11,27 @@ use maud::{Markup, html};
 use policy::word;
 use serde::Deserialize;
 use views::plain;
+use views::report::grouped;
+use views::report::tally::clipped;
 
+use super::filters::{Field, Filters};
 use super::layout;
 use crate::access::Caller;
 use crate::app::{AppState, Authenticated, SharedState};
-use crate::db::Transaction;
 use crate::error::Result;
-use crate::site::Site;
 use crate::store::change_feed::{ANY, MAX_WAIT};
 use crate::store::proposals::{self, ProposalQuery};
 
 const ROWS: usize = 50;
 
-const PARTS: [(ProposalState, &str); 4] = [
-    (ProposalState::Unknown, "Outcome unknown: somebody must look"),
-    (ProposalState::Pending, "Waiting for review"),
-    (ProposalState::Approved, "Approved, and not yet run"),
-    (ProposalState::Executing, "Running"),
+/// Each with whether the reader may decide those. `None` stands for either.
+const PARTS: [(ProposalState, Option<bool>, &str); 6] = [
+    (ProposalState::Unknown, Some(true), "Yours to settle: the outcome is unknown"),
+    (ProposalState::Pending, Some(true), "Yours to decide"),
+    (ProposalState::Unknown, Some(false), "Outcome unknown: somebody must look"),
+    (ProposalState::Pending, Some(false), "Waiting for others"),
+    (ProposalState::Approved, None, "Approved, and not yet run"),
+    (ProposalState::Executing, None, "Running"),
 ];
 
 #[derive(Deserialize)]
@@ -38,7 +42,19 @@ pub struct InboxQuery {
 
 pub async fn page(State(app): SharedState, Extension(caller): Authenticated) -> Result<Response> {
     let (_, list) = render_inbox(&app, &caller).await?;
-    Ok(layout::page(Some(&caller), "Inbox", html! { h1 { "Inbox" } div #live aria-live="polite" { (list) } }))
+    let person = caller.person.as_ref();
+    let problem = app.reload_problem.lock().unwrap_or_else(std::sync::PoisonError::into_inner).clone();
+    let content = html! {
+        h1 { "Inbox" }
+        @if let Some(note) = person.and_then(|person| person.note.as_ref()) { p.alert { (note) } }
+        div #live data-live aria-live="polite" {
+            @if let Some(problem) = problem.filter(|_| person.is_some_and(|person| person.is_administrator)) {
+                p.alert { "The changed configuration is not in force. " (layout::lines(&problem)) }
+            }
+            (list)
+        }
+    };
+    Ok(layout::page(Some(&caller), "Inbox", content))
 }
 
 /// Answers once the list is no longer the one that was seen.
@@ -51,73 +67,94 @@ pub async fn live(
     Ok(Html(list.into_string()))
 }
 
-pub async fn history(
-    State(app): SharedState,
-    Extension(caller): Authenticated,
-    Query(ProposalQuery { state, cursor, .. }): Query<ProposalQuery>,
-) -> Result<Response> {
+pub async fn history(State(app): SharedState, Extension(caller): Authenticated, filters: Filters) -> Result<Response> {
+    let query = ProposalQuery { newest_first: true, limit: Some(ROWS), ..filters.parse()? };
+    caller.check_project(&app.site(), query.project.as_ref())?;
     let own = Arc::clone(&caller);
-    let search = ProposalQuery { state, cursor, newest_first: true, limit: Some(ROWS), ..ProposalQuery::default() };
-    let Page { items, next } = app.read(move |db, site| find(db, site, &own, &search)).await?;
-    let path = state.map_or("/proposals?".into(), |state| format!("/proposals?state={state}&"));
+    let Page { items, next, total } = app.read(move |db, site| proposals::shown_page(db, site, &own, &query)).await?;
+    let fields = vec![
+        Field::Text("q", "Id, call or folder"),
+        Field::Text("person", "Person"),
+        Field::Day,
+        Field::Text("rule", "Rule"),
+        Field::of_words("state", "Result", "any", ProposalState::ALL.map(word)),
+    ];
+    let total = total.unwrap_or_default();
     let content = html! {
-        h1 { "History" @if let Some(state) = state { ": " (state) } }
-        @if items.is_empty() { p.empty { "Nothing has been proposed." } }
-        (list(&items))
-        (layout::more(&path, next.as_ref(), "Earlier"))
+        h1 { "History" }
+        (filters.form(&caller, fields))
+        div #live data-live {
+            @match total {
+                0 if filters.is_empty() => p.empty { "Nothing has been proposed." },
+                0 => p.empty { "No proposal matches." },
+                _ => p { b { (grouped(total)) } @if total == 1 { " proposal" } @else { " proposals" } },
+            }
+            (list(&items))
+            (filters.footer(items.len() as u64, total, next.as_ref()))
+        }
     };
     Ok(layout::page(Some(&caller), "History", content))
 }
 
-fn find(db: &mut Transaction, site: &Site, caller: &Caller, search: &ProposalQuery) -> Result<Page<Proposal>> {
-    let Page { items, next } = proposals::search(db, caller, search)?;
-    Ok(Page { items: items.into_iter().map(|stored| stored.shown_to(site, caller)).collect(), next })
+/// It waits for this reader's decision.
+pub fn is_theirs(proposal: &Proposal, caller: &Caller) -> bool {
+    let has_approved = proposal.rulings().any(|ruling| ruling.proof == policy::Proof::Team(caller.id.clone()));
+    proposal.team.as_ref().is_some_and(|team| team.may_decide)
+        && (proposal.state == ProposalState::Unknown || !has_approved)
 }
 
 /// The list, and a tag that changes with it.
 async fn render_inbox(app: &Arc<AppState>, caller: &Arc<Caller>) -> Result<(String, Markup)> {
     let caller = Arc::clone(caller);
     app.read(move |db, site| {
-        let search = |state| ProposalQuery { state: Some(state), limit: Some(ROWS), ..ProposalQuery::default() };
-        let pages = PARTS.iter().map(|(state, _)| find(db, site, &caller, &search(*state))).collect::<Result<Vec<_>>>()?;
+        let open = Vec::from_iter(proposals::all_open(db, &caller)?.into_iter().map(|stored| stored.shown_to(site, &caller)));
+        let part = |(state, whose, _): &(ProposalState, Option<bool>, _)| {
+            Vec::from_iter(open.iter().filter(|one| one.state == *state && whose.is_none_or(|own| own == is_theirs(one, &caller))))
+        };
+        let found = PARTS.each_ref().map(part);
         let parts = html! {
             @if caller.projects.is_empty() {
-                p.empty { "You belong to no project. Ask an administrator to add one of your groups to one." }
-            } @else if pages.iter().all(|page| page.items.is_empty()) {
+                p.empty {
+                    "You belong to no project. Ask an administrator to add one of your groups to one"
+                    @if let Some(email) = caller.person.as_ref().and_then(|person| person.email.as_ref()) { ", or your address, " (plain(email)) } "."
+                }
+            } @else if open.is_empty() {
                 p.empty { "Nothing waits. New proposals appear here by themselves." }
             }
-            @for ((state, title), Page { items, next }) in PARTS.iter().zip(&pages).filter(|(_, page)| !page.items.is_empty()) {
+            @for ((state, _, title), items) in PARTS.iter().zip(&found).filter(|(_, items)| !items.is_empty()) {
                 section class=(state) {
-                    h2 { (title) }
-                    (list(items))
-                    @if next.is_some() { p { a href={ "/proposals?state=" (state) } { "These are the oldest " (ROWS) ". See all" } } }
+                    h2 { (title) " (" (grouped(items.len() as u64)) ")" }
+                    (list(items.iter().copied().take(ROWS)))
+                    @if items.len() > ROWS { p.cut { "These are the oldest " (ROWS) ". " a href={ "/proposals?state=" (state) } { "See all" } } }
                 }
             }
         };
         let tag = ledger::digest(parts.0.as_bytes());
-        let count: usize = pages.iter().take(2).map(|page| page.items.len()).sum();
-        Ok((tag.clone(), html! { div data-tag=(tag) data-count=(count) { (parts) } }))
+        Ok((tag.clone(), html! { div data-tag=(tag) data-count=(found[0].len() + found[1].len()) { (parts) } }))
     })
     .await
 }
 
-pub fn list(proposals: &[Proposal]) -> Markup {
+pub fn list<'p>(proposals: impl IntoIterator<Item = &'p Proposal>) -> Markup {
+    let short = |text: &str| plain(&ledger::mask(&clipped(text)));
     html! {
         ul.cards {
             @for proposal in proposals {
                 @let action = &proposal.metadata.action;
                 li class=(proposal.state) {
-                    a.row id=(proposal.id) href={ "/proposals/" (proposal.id) } {
-                        b { (plain(&format!("{:.300}", ledger::mask(&proposal.title())))) }
-                        span { (plain(&format!("{:.300}", ledger::mask(&proposal.metadata.effect)))) }
+                    a.row.main id=(proposal.id) href={ "/proposals/" (proposal.id) } {
+                        b { (short(&proposal.title())) }
+                        span { (short(&proposal.metadata.effect)) }
                         small {
                             span.tag { (proposal.state) }
+                            @if let Some(progress) = views::sheet::progress(proposal) { span.tag { (progress) } }
                             span.tag.(word(action.environment)) { (word(action.environment)) }
                             span.tag { "tier " (action.tier) }
+                            code { (proposal.id) } ", "
                             @if let Some(team) = &proposal.team { (team.project) ", from " (plain(&team.sender)) ", " }
                             @if let Some(first) = proposal.steps.first() { (layout::time(&first.at)) }
                         }
-                        @if let Some(decision) = views::sheet::decision(proposal) { small { (plain(&format!("{decision:.300}"))) } }
+                        @for decision in views::sheet::decisions(proposal) { small { (short(&decision.replace("\r\n", " ").replace('\n', " "))) } }
                     }
                 }
             }

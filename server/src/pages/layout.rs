@@ -9,8 +9,13 @@ use views::plain;
 use crate::access::Caller;
 use crate::error::{Result, ServerError};
 
-const SECTIONS: [(&str, &str); 4] =
-    [("/", "Inbox"), ("/proposals", "History"), ("/sessions", "Sessions"), ("/report", "Near misses")];
+const SECTIONS: [(&str, &str); 5] = [
+    ("/", "Inbox"),
+    ("/proposals", "History"),
+    ("/sessions", "Sessions"),
+    ("/report", "Near misses"),
+    ("/records", "Records"),
+];
 
 pub fn page(caller: Option<&Caller>, title: &str, content: Markup) -> Response {
     let page = html! {
@@ -31,6 +36,8 @@ pub fn page(caller: Option<&Caller>, title: &str, content: Markup) -> Response {
                         form method="post" action="/logout" { (csrf(caller)) (plain(&caller.name)) " " button.quiet { "Log out" } }
                     }
                 }
+                p #logged-out .alert hidden { "You are logged out, so this page no longer updates. " a #log-in-again href="/login" { "Log in again" } }
+                p #out-of-reach .alert hidden { "The server cannot be reached, so this page may be out of date." }
                 main { (content) }
             }
         }
@@ -38,12 +45,22 @@ pub fn page(caller: Option<&Caller>, title: &str, content: Markup) -> Response {
     Html(page.into_string()).into_response()
 }
 
-pub fn error_page(caller: Option<&Caller>, error: &ServerError) -> Response {
+/// `back` is the page whose form was refused.
+pub fn error_page(caller: Option<&Caller>, error: &ServerError, back: Option<&str>) -> Response {
     let title = error.status().canonical_reason().unwrap_or_default();
     let content = html! {
-        h1 { (title) }
-        @for line in error.to_string().lines() { p.fault { (plain(line)) } }
-        p { a href="/" { "To the inbox" } }
+        @match back {
+            Some(path) if error.status() == http::StatusCode::UNAUTHORIZED => {
+                h1 { "Your login has ended" }
+                p { "Nothing was changed. This browser has kept any comment that you wrote." }
+                p { a href=(super::filters::link("/login", &[("next", path)])) { "Log in again, and go back" } }
+            }
+            _ => {
+                h1 { (title) }
+                @for line in error.to_string().lines() { p.fault { (plain(line)) } }
+                p { @if let Some(path) = back { a href=(path) { "Go back" } " · " } a href="/" { "To the inbox" } }
+            }
+        }
     };
     (error.status(), page(caller, title, content)).into_response()
 }
@@ -57,9 +74,9 @@ pub fn time(at: &str) -> Markup {
     html! { time datetime=(at) { (plain(&at.get(..19).unwrap_or_default().replace('T', " "))) " UTC" } }
 }
 
-/// `path` ends with `?` or `&`.
-pub fn more(path: &str, next: Option<&String>, label: &str) -> Markup {
-    html! { @if let Some(cursor) = next { p { a rel="next" href={ (path) "cursor=" (cursor) } { (label) } } } }
+/// For what a person has typed, which may have several.
+pub fn lines(text: &str) -> Markup {
+    html! { @for (index, line) in text.lines().enumerate() { @if index > 0 { br; } (plain(line)) } }
 }
 
 pub async fn asset(Path(name): Path<String>) -> Result<impl IntoResponse> {

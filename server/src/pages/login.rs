@@ -26,14 +26,17 @@ pub struct LoginParameters {
     state: String,
     code: String,
     error: String,
+    error_description: String,
     secret: String,
+    nonce: String,
 }
 
 pub async fn start(
     State(app): SharedState,
     Query(LoginParameters { next, .. }): Query<LoginParameters>,
 ) -> Result<Response> {
-    let Some(settings) = &app.site.config.login else {
+    let site = app.site();
+    let Some(settings) = &site.config.login else {
         let content = html! {
             h1 { "Log in" }
             p { "This server has no login provider. Whoever runs it can make you a one-time link with " code { "stockade serve link" } "." }
@@ -42,21 +45,27 @@ pub async fn start(
     };
     let secret = ledger::random_hex(32)?;
     let flow =
-        set_cookie(&app.site, FLOW_COOKIE, &format!("{secret}.{}", hex::encode(format!("{next:.500}"))), FLOW_LASTS);
-    Ok((flow, Redirect::to(&provider::begin(&app.site, &app.issuers, settings, &secret).await?)).into_response())
+        set_cookie(&app.site(), FLOW_COOKIE, &format!("{secret}.{}", hex::encode(format!("{next:.500}"))), FLOW_LASTS);
+    Ok((flow, Redirect::to(&provider::begin(&app.site(), &app.issuers, settings, &secret).await?)).into_response())
 }
 
 pub async fn callback(
     State(app): SharedState,
     headers: HeaderMap,
-    Query(LoginParameters { state, code, error, .. }): Query<LoginParameters>,
+    Query(LoginParameters { state, code, error, error_description, .. }): Query<LoginParameters>,
 ) -> Result<Response> {
-    let flow = cookie(&app.site, &headers, FLOW_COOKIE).and_then(|flow| flow.split_once('.'));
-    let (settings, (secret, next)) = app.site.config.login.as_ref().zip(flow).ok_or(Forbidden::StaleLogin)?;
+    let flow = cookie(&app.site(), &headers, FLOW_COOKIE).and_then(|flow| flow.split_once('.'));
+    let site = app.site();
+    let (settings, (secret, next)) = site.config.login.as_ref().zip(flow).ok_or(Forbidden::StaleLogin)?;
     if !error.is_empty() {
+        let error = if error_description.is_empty() {
+            error
+        } else {
+            format!("{error}: {}", error_description.replace(['\r', '\n'], " "))
+        };
         return Err(Forbidden::ProviderRefused { error }.into());
     }
-    let person = provider::finish(&app.site, &app.issuers, &app.fetcher, settings, secret, &state, &code).await?;
+    let person = provider::finish(&app.site(), &app.issuers, &app.fetcher, settings, secret, &state, &code).await?;
     let login = app
         .write(move |db, site| logins::create(db, LoginKind::Browser, "", Some(&person), site.config.login_lasts()))
         .await?;
@@ -69,37 +78,39 @@ fn logged_in(app: &AppState, login: &str, next: &str) -> Response {
         && !next.starts_with("//")
         && next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
     let cookies = [
-        set_cookie(&app.site, LOGIN_COOKIE, login, app.site.config.login_lasts()),
-        set_cookie(&app.site, FLOW_COOKIE, "", Duration::ZERO),
+        set_cookie(&app.site(), LOGIN_COOKIE, login, app.site().config.login_lasts()),
+        set_cookie(&app.site(), FLOW_COOKIE, "", Duration::ZERO),
     ];
     (AppendHeaders(cookies.concat()), Redirect::to(if is_here { next } else { "/" })).into_response()
 }
 
 /// It takes a button, so that a chat's preview of the link does not spend it.
-pub async fn show_link(Query(LoginParameters { secret, .. }): Query<LoginParameters>) -> Response {
+pub async fn show_link(Query(LoginParameters { secret, .. }): Query<LoginParameters>) -> Result<Response> {
+    let nonce = ledger::random_hex(16)?;
     let content = html! {
         h1 { "Log in" }
         form method="post" action="/login/link" {
             input type="hidden" name="secret" value=(secret);
+            input type="hidden" name="nonce" value=(nonce);
             p { "This link works once." }
             button autofocus { "Log in" }
         }
     };
-    layout::page(None, "Log in", content)
+    Ok(layout::page(None, "Log in", content))
 }
 
 pub async fn spend_link(
     State(app): SharedState,
-    Form(LoginParameters { secret, .. }): Form<LoginParameters>,
+    Form(LoginParameters { secret, nonce, .. }): Form<LoginParameters>,
 ) -> Result<Response> {
-    let login = app.write(move |db, site| logins::spend_link(db, &secret, site.config.login_lasts())).await?;
+    let login = app.write(move |db, site| logins::spend_link(db, &secret, &nonce, site.config.login_lasts())).await?;
     Ok(logged_in(&app, &login, "/"))
 }
 
 pub async fn end(State(app): SharedState, Extension(caller): Authenticated) -> Result<impl IntoResponse> {
     app.db.write(move |db| logins::end(db, &caller.secret)).await?;
-    let content = html! { h1 { "Logged out" } p { a href="/login" { "Log in" } } };
-    Ok((set_cookie(&app.site, LOGIN_COOKIE, "", Duration::ZERO), layout::page(None, "Logged out", content)))
+    let content = html! { h1 { "Logged out" } p { "So is each terminal that this browser had logged in." } p { a href="/login" { "Log in" } } };
+    Ok((set_cookie(&app.site(), LOGIN_COOKIE, "", Duration::ZERO), layout::page(None, "Logged out", content)))
 }
 
 /// The code is never in the link, so that a stranger's link is not enough to be given a login.

@@ -69,7 +69,7 @@ pub async fn page(
 
 fn content(sheet: &Sheet, form: Markup) -> Markup {
     let Proposal { id, state, digest, metadata, steps, team, .. } = &sheet.proposal;
-    html! {
+    let details = html! {
         p.crumb { span.tag.(state) { (state) } " " (id) @if let Some(team) = team { " in " (team.project) } }
         h1.call { (plain(&sheet.title())) }
         @if *state == Unknown {
@@ -78,6 +78,7 @@ fn content(sheet: &Sheet, form: Markup) -> Markup {
         @if sheet.earlier.iter().any(|earlier| earlier.state == Unknown) {
             p.alert role="alert" { "An earlier call to the same target may have taken effect. See below." }
         }
+        @if let Some(next) = next_step(&sheet.proposal) { p.alert { (next) } }
         dl {
             @for (label, text) in sheet.rows() { dt { (label) } dd { (plain(&text)) } }
             dt { "Session" }
@@ -94,11 +95,27 @@ fn content(sheet: &Sheet, form: Markup) -> Markup {
             h2 { "So far" }
             ol.timeline {
                 @for step in steps.iter().filter(|step| step.unverified.is_none()) {
-                    li class=(step.state) { (layout::time(&step.at)) p { (plain(&describe_step(step))) } }
+                    li class=(step.state) { (layout::time(&step.at)) p { (layout::lines(&describe_step(step))) } }
                 }
             }
         }
-        (form)
+    };
+    html! { div #live data-live { (details) } (form) }
+}
+
+/// For one that no session may be waiting for.
+fn next_step(Proposal { id, state, metadata, .. }: &Proposal) -> Option<Markup> {
+    let command = html! { code { "stockade review execute " (id) } };
+    match (state, metadata.form) {
+        (Pending | Approved, ledger::Form::Edit) => Some(html! {
+            @if *state == Approved { "This edit is approved, and not yet applied. " } @else { "An approval does not apply this edit yet. " }
+            "The next session in " (plain(&metadata.workspace)) " applies it, on its sender's machine. So does " (command) ", run there."
+        }),
+        (Approved, ledger::Form::Network | ledger::Form::Push) => {
+            Some(html! { "If its session no longer waits for it, a retry runs it, and so does " (command) "." })
+        }
+        (Approved, _) => Some(html! { "If its session no longer waits for it, a retry runs it." }),
+        _ => None,
     }
 }
 
@@ -128,28 +145,33 @@ fn shown(line: &str) -> String {
 
 fn form(proposal: &Proposal, caller: &Caller, is_own: bool) -> Result<Markup> {
     let may_decide = proposal.team.as_ref().is_some_and(|team| team.may_decide);
-    let has_approved = proposal.rulings().any(|ruling| ruling.proof == policy::Proof::Team(caller.id.clone()));
+    let may_reject = may_decide || is_own || caller.person.as_ref().is_some_and(|person| person.is_administrator);
     let choices: &[_] = match proposal.state {
-        Pending if may_decide && !has_approved => &[("approve", "Approve, once"), ("reject", "Reject")],
-        Pending | Approved if may_decide || is_own => &[("reject", "Reject")],
+        Pending if inbox::is_theirs(proposal, caller) => &[("approve", "Approve, once"), ("reject", "Reject")],
+        Pending | Approved if may_reject => &[("reject", "Reject")],
         Unknown if may_decide => &[("done", "It took effect"), ("failed", "It did not")],
-        Pending | Unknown => {
-            return Ok(
-                html! { p.empty { "This is not yours to decide: it needs " (plain(&proposal.metadata.authority.to_string())) "." } },
-            );
-        }
-        _ => return Ok(html! {}),
+        _ => &[],
+    };
+    let note = match proposal.state {
+        Pending | Unknown if !may_decide => format!("This is not yours to decide: it needs {}.", proposal.needs()),
+        Pending if !inbox::is_theirs(proposal, caller) => "You have approved this. It waits for somebody else.".into(),
+        _ => String::new(),
     };
     let nonce = random_hex(16)?;
     Ok(html! {
-        form.decide method="post" action={ "/proposals/" (proposal.id) } {
-            (layout::csrf(caller))
-            input type="hidden" name="digest" value=(proposal.digest);
-            input type="hidden" name="nonce" value=(nonce);
-            input type="hidden" name="shown" value=(now());
-            label for="comment" { "Comment, for the record and for the agent" }
-            textarea #comment name="comment" rows="2" maxlength="4000" {}
-            @for (choice, label) in choices { button class=(choice) name="choice" value=(choice) { (label) } }
+        div #decide data-live={ (choices.len()) (proposal.state) (note) } {
+            @if !note.is_empty() { p.empty { (plain(&note)) } }
+            @if !choices.is_empty() {
+                form.decide method="post" action={ "/proposals/" (proposal.id) } {
+                    (layout::csrf(caller))
+                    input type="hidden" name="digest" value=(proposal.digest);
+                    input type="hidden" name="nonce" value=(nonce);
+                    input type="hidden" name="shown" value=(now());
+                    label for="comment" { "Comment, for the record and for the agent" }
+                    textarea #comment name="comment" rows="2" maxlength="4000" {}
+                    @for (choice, label) in choices { button class=(choice) name="choice" value=(choice) { (label) } }
+                }
+            }
         }
     })
 }
@@ -163,7 +185,7 @@ pub async fn decide(
     let DecisionForm { choice, digest, nonce, shown, comment } = form;
     // After the back button, another choice is another act.
     let nonce = format!("{nonce} {}", choice as u8);
-    let comment = comment.filter(|text| !text.trim().is_empty());
+    let comment = comment.map(|text| text.trim().replace("\r\n", "\n")).filter(|text| !text.is_empty());
     let changed = app.write(move |db, site| match choice {
         FormChoice::Approve | FormChoice::Reject => {
             let reading_ms = now().saturating_sub(shown).try_into().ok();
@@ -193,5 +215,5 @@ pub async fn decide(
             transitions::advance(db, site, &caller, &id, request)
         }
     });
-    Ok(Redirect::to(&format!("/proposals/{}", changed.await?.proposal.id)))
+    Ok(Redirect::to(&format!("/proposals/{}#decided", changed.await?.proposal.id)))
 }

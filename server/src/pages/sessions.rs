@@ -1,142 +1,105 @@
-//! The sessions, each one's timeline, and the near misses of them all.
+//! The list of sessions, with its search.
 
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::extract::{Path, Query, State};
+use axum::extract::State;
 use axum::response::Response;
-use ledger::wire::Page;
-use ledger::{Event, Record};
+use ledger::wire::{OrderAction, Page};
 use maud::{Markup, html};
-use serde::Deserialize;
+use policy::word;
 use views::plain;
+use views::report::{amount, grouped};
 
-use super::layout;
-use crate::access::Caller;
+use super::filters::{Field, Filters, link};
+use super::{layout, orders};
 use crate::app::{Authenticated, SharedState};
 use crate::error::Result;
-use crate::store::sessions::{self, SESSIONS_REPORTED, SessionQuery, StoredSession};
+use crate::store::sessions::{self, SessionQuery, SessionState, StoredSession};
 
-const RECORDS: usize = 200;
+const ROWS: usize = 50;
 
-#[derive(Deserialize)]
-pub struct TimelineQuery {
-    #[serde(default)]
-    cursor: u32,
-}
-
-pub async fn list(
-    State(app): SharedState,
-    Extension(caller): Authenticated,
-    Query(listing): Query<SessionQuery>,
-) -> Result<Response> {
-    if let Some(name) = &listing.project {
-        caller.project(&app.site, name)?;
-    }
-    let own = Arc::clone(&caller);
-    let project = listing.project.clone();
-    let Page { items, next } = app.db.read(move |db| sessions::list(db, &own, &listing)).await?;
+pub async fn list(State(app): SharedState, Extension(caller): Authenticated, filters: Filters) -> Result<Response> {
+    let query = SessionQuery { limit: Some(ROWS), ..filters.parse()? };
+    caller.check_project(&app.site(), query.project.as_ref())?;
+    let (own, wanted) = (Arc::clone(&caller), query.clone());
+    let (Page { items, next, total }, states) = app.db.read(move |db| sessions::search(db, &own, &wanted)).await?;
+    let sorts =
+        ["actions", "refused", "requests", "upload", "tokens"].map(|key| (key.to_owned(), format!("most {key}")));
+    let fields = vec![
+        Field::Text("q", "Id, name, command or folder"),
+        Field::Text("person", "Person"),
+        Field::Day,
+        Field::Text("rule", "Rule"),
+        Field::of_words("state", "State", "any", SessionState::ALL.map(word)),
+        Field::Choice(
+            "audit",
+            "Audit mode",
+            [("", "any"), ("true", "on"), ("false", "off")].map(|(value, label)| (value.into(), label.into())).into(),
+        ),
+        Field::Choice("sort", "Order", [(String::new(), "latest".into())].into_iter().chain(sorts).collect()),
+    ];
     let content = html! {
         h1 { "Sessions" }
-        (choice_of_project(&caller, "/sessions", project.as_deref()))
-        @if items.is_empty() { p.empty { "No session has sent its log. Give a profile a [server] table." } }
-        ul.cards {
-            @for session in &items {
-                li class=[session.problem.as_ref().map(|_| "unknown")] {
-                    a.row href={ "/sessions/" (session.id) } { b { (summary_field(session, "command")) } (summary(session)) }
+        (filters.form(&caller, fields))
+        (orders::for_many(&app.site(), &caller, query.person.as_ref(), query.project.as_ref()))
+        div #live data-live {
+            nav.states aria-label="State" {
+                @for (state, count) in states {
+                    a href=(filters.with(&[("state", &word(state)), ("cursor", "")])) aria-current=[(query.state == Some(state)).then_some("true")] {
+                        b { (grouped(count)) } " " (word(state))
+                    }
                 }
             }
+            @if items.is_empty() {
+                p.empty { @if filters.is_empty() { "No session has sent its log. Give a profile a [server] table." } @else { "No session matches." } }
+            }
+            ul.cards {
+                @for session in &items {
+                    li class=(if session.problem.is_some() { "unknown".into() } else { word(session.state) }) {
+                        div.row { a.main id=(session.id) href={ "/sessions/" (session.id) } { b { (field(session, "command")) } } (summary(session)) }
+                    }
+                }
+            }
+            (filters.footer(items.len() as u64, total.unwrap_or_default(), next.as_ref()))
         }
-        (layout::more(&project.map_or("/sessions?".into(), |name| format!("/sessions?project={name}&")), next.as_ref(), "Earlier"))
     };
     Ok(layout::page(Some(&caller), "Sessions", content))
 }
 
-pub async fn timeline(
-    State(app): SharedState,
-    Extension(caller): Authenticated,
-    Path(id): Path<String>,
-    Query(TimelineQuery { cursor }): Query<TimelineQuery>,
-) -> Result<Response> {
-    let own = Arc::clone(&caller);
-    let read =
-        app.db.read(move |db| Ok((sessions::get(db, &own, &id)?, sessions::lines(db, &id, cursor.into(), RECORDS)?)));
-    let (session, lines) = read.await?;
-    let next =
-        Some(u64::from(cursor) + RECORDS as u64).filter(|next| *next < session.records).map(|next| next.to_string());
-    let content = html! {
-        p.crumb { "Session " (session.id) }
-        h1.call { (summary_field(&session, "command")) }
-        p { (summary(&session)) }
-        p { a download={ (session.id) ".jsonl" } href={ "/api/v1/projects/" (session.project) "/records?session=" (session.id) } { "Download as JSON Lines" } }
-        ol.timeline { @for record in lines.iter().filter_map(|line| serde_json::from_str(line).ok()) { (entry(&record)) } }
-        (layout::more(&format!("/sessions/{}?", session.id), next.as_ref(), "Later"))
-    };
-    Ok(layout::page(Some(&caller), &session.id, content))
+pub fn field(session: &StoredSession, name: &str) -> String {
+    plain(session.summary[name].as_str().unwrap_or_default())
 }
 
-pub async fn report(
-    State(app): SharedState,
-    Extension(caller): Authenticated,
-    Query(SessionQuery { project, .. }): Query<SessionQuery>,
-) -> Result<Response> {
-    if let Some(name) = &project {
-        caller.project(&app.site, name)?;
-    }
-    let own = Arc::clone(&caller);
-    let only = project.clone();
-    let report = app.db.read(move |db| sessions::report(db, &own, only)).await?;
-    let content = html! {
-        h1 { "Near misses" }
-        (choice_of_project(&caller, "/report", project.as_deref()))
-        p.crumb { "Of the latest sessions, up to " (SESSIONS_REPORTED) "." }
-        (views::report::html::content(&report))
-    };
-    Ok(layout::page(Some(&caller), "Near misses", content))
-}
-
-fn choice_of_project(caller: &Caller, path: &str, chosen: Option<&str>) -> Markup {
-    html! {
-        @if caller.projects.len() > 1 {
-            nav aria-label="Project" {
-                a href=(path) aria-current=[chosen.is_none().then_some("true")] { "All projects" }
-                @for name in caller.projects.keys() {
-                    a href={ (path) "?project=" (name) } aria-current=[(chosen == Some(name)).then_some("true")] { (name) }
-                }
-            }
-        }
-    }
-}
-
-fn summary_field(session: &StoredSession, field: &str) -> String {
-    plain(session.summary[field].as_str().unwrap_or_default())
-}
-
-fn summary(session: &StoredSession) -> Markup {
+pub fn summary(session: &StoredSession) -> Markup {
+    let StoredSession { id, project, sender, state, why, order, .. } = session;
+    let misses = [("refused", session.refused), ("asked", session.asked), ("audited", session.audited)];
+    let awaited = order.as_ref().filter(|order| match order.action {
+        OrderAction::Stop => !matches!(state, SessionState::Ended | SessionState::Killed),
+        action => action == OrderAction::Pause && matches!(state, SessionState::Running | SessionState::Lost),
+    });
     html! {
         small {
-            span.tag { (session.status.map_or("no end yet".into(), |status| format!("exit {status}"))) }
-            @if session.refused > 0 { span.tag.refused { (session.refused) " refused" } }
-            (session.project) ", from " (plain(&session.sender)) " in " (summary_field(session, "workspace")) ", "
-            (layout::time(&summary_field(session, "started"))) ", " (session.records) " records"
+            span.tag.state.(word(state)) { (word(state)) }
+            @if let Some(status) = session.status { span.tag { "exit " (status) } }
+            @if session.summary["audit"] == true { span.tag.audited { "audit mode" } }
+            @for (result, count) in misses.into_iter().filter(|(_, count)| *count > 0) {
+                a.tag.(result) href=(link("/records", &[("session", id), ("result", result)])) { (grouped(count)) " " (result) }
+            }
+            @if let Some(why) = why { (plain(why)) }
+        }
+        @if let Some(order) = awaited { small { (plain(&order.by)) " has ordered it to " (word(order.action)) ", and it has not yet done so" } }
+        small {
+            code { (id) } @if session.summary["name"].is_string() { ", named " (field(session, "name")) } ", in "
+            a href=(link("/sessions", &[("project", project)])) { (project) } ", from "
+            a href=(link("/sessions", &[("person", sender)])) { (plain(sender)) } " in " (field(session, "workspace")) ", "
+            (layout::time(&field(session, "started")))
+        }
+        small {
+            (grouped(session.actions)) " actions, " (grouped(session.requests)) " requests, " (amount(session.upload_bytes)) " uploaded"
+            @if session.tokens > 0 { ", " (grouped(session.tokens)) " tokens" }
+            @if session.summary["has_ceiling"] == true { ", under a ceiling" }
         }
         @if let Some(problem) = &session.problem { span.alert { "Its machine later sent a log that differs: " (problem) "." } }
-    }
-}
-
-fn entry(record: &Record) -> Markup {
-    let (label, lines) = views::record::describe_record(record);
-    let (class, proposal) = match &record.event {
-        Event::Decision(decided) if label == "deny" => ("refused".into(), decided.proposal.as_ref()),
-        Event::Decision(decided) if label == "review" => ("asked".into(), decided.proposal.as_ref()),
-        Event::Review(reviewed) => (reviewed.step.state.to_string(), Some(&reviewed.proposal)),
-        _ => (String::new(), None),
-    };
-    html! {
-        li class=(class) {
-            (layout::time(&record.time)) " " b { (label) }
-            @if let Some(id) = proposal.filter(|id| profiles::ServerSettings::is_name(id)) { " " a href={ "/proposals/" (id) } { (id) } }
-            @for line in lines.iter().take(20) { p { (ledger::masked_start(line, 1000)) } }
-        }
     }
 }

@@ -38,6 +38,10 @@ impl ChangeFeed {
         self.is_closed.send_replace(true);
     }
 
+    pub async fn closed(&self) {
+        let _ = self.is_closed.subscribe().wait_for(|is_closed| *is_closed).await;
+    }
+
     /// Reads again after each change, until `is_new` holds or the time is up. Returns what it last read.
     pub async fn wait<T, F: Future<Output = Result<T>>>(
         &self,
@@ -49,7 +53,6 @@ impl ChangeFeed {
         let deadline = Instant::now() + timeout.min(MAX_WAIT);
         // Before the first read, so that no change falls between the two.
         let mut changes = self.waiting().entry(id.to_owned()).or_default().subscribe();
-        let mut is_closed = self.is_closed.subscribe();
         self.is_wanted.notify_one();
         loop {
             let seen = read().await?;
@@ -59,7 +62,7 @@ impl ChangeFeed {
             tokio::select! {
                 _ = changes.changed() => {}
                 () = tokio::time::sleep_until(deadline) => return Ok(seen),
-                _ = is_closed.wait_for(|is_closed| *is_closed) => return Ok(seen),
+                () = self.closed() => return Ok(seen),
             }
         }
     }
@@ -99,7 +102,7 @@ impl ChangeFeed {
     }
 }
 
-fn revision(db: &mut Transaction) -> Result<i64> {
+pub fn revision(db: &mut Transaction) -> Result<i64> {
     db.one_row("SELECT value FROM revision", &[])?.int("value")
 }
 

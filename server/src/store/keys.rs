@@ -17,14 +17,19 @@ const NOTICE: Duration = Duration::from_hours(24);
 const KEPT_FOR: Duration = Duration::from_hours(24);
 
 pub fn decision_key(db: &mut Transaction) -> Result<SigningKey> {
-    Ok(SigningKey::from_seed(&settings::set_once(db, settings::DECISION_SEED, &random_hex(32)?)?)?)
+    let new = db.seal(settings::DECISION_SEED, &random_hex(32)?)?;
+    let stored = settings::set_once(db, settings::DECISION_SEED, &new)?;
+    Ok(SigningKey::from_seed(&db.unseal(settings::DECISION_SEED, &stored)?)?)
 }
 
 pub fn signing(db: &mut Transaction) -> Result<TokenKey> {
-    let row =
-        db.row("SELECT pem FROM token_keys WHERE signs_from <= $1 ORDER BY signs_from DESC LIMIT 1", values![now()])?;
+    let row = db.row(
+        "SELECT pem, public FROM token_keys WHERE signs_from <= $1 ORDER BY signs_from DESC LIMIT 1",
+        values![now()],
+    )?;
     let missing = || ServerError::Unavailable { what: Dependency::TokenKey, cause: "it has none yet".into() };
-    Ok(TokenKey::from_pem(row.ok_or_else(missing)?.text("pem")?)?)
+    let row = row.ok_or_else(missing)?;
+    Ok(TokenKey::from_pem(&db.unseal(row.text("public")?, row.text("pem")?)?)?)
 }
 
 pub fn published(db: &mut Transaction) -> Result<Vec<Value>> {
@@ -72,6 +77,7 @@ impl NewKey {
     }
 
     fn add(self, db: &mut Transaction, signs_from: i64) -> Result<()> {
-        db.run("INSERT INTO token_keys VALUES ($1, $2, $3)", values![signs_from, self.pem, self.public])
+        let pem = db.seal(&self.public, &self.pem)?;
+        db.run("INSERT INTO token_keys VALUES ($1, $2, $3)", values![signs_from, pem, self.public])
     }
 }

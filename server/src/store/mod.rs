@@ -2,10 +2,18 @@
 //! Logins have theirs in `access::logins`, and the sending of webhooks in `webhook`.
 
 pub mod change_feed;
+pub mod counting;
 mod deliveries;
+pub mod feed;
+pub mod heartbeats;
 pub mod ingest;
 pub mod keys;
+pub mod near_misses;
+pub mod orders;
 pub mod proposals;
+pub mod report;
+pub mod retention;
+mod search;
 pub mod sessions;
 #[cfg(test)]
 mod tests;
@@ -17,5 +25,5 @@ use ledger::wire::Page;
 fn paged<T>(mut items: Vec<T>, limit: usize, cursor: impl Fn(&T) -> String) -> Page<T> {
     let has_more = items.len() > limit;
     items.truncate(limit);
-    Page { next: items.last().filter(|_| has_more).map(cursor), items }
+    Page { next: items.last().filter(|_| has_more).map(cursor), items, total: None }
 }

@@ -7,6 +7,7 @@ use ledger::{
 use serde::Deserialize;
 use serde_json::json;
 
+use super::search::{self, Conditions};
 use crate::access::{ApprovalPolicy, Caller};
 use crate::db::{SqlParameters, SqlRow, SqlValue, Transaction, now, values};
 use crate::error::{NoReviewers, Result, ServerError};
@@ -35,6 +36,12 @@ pub struct ProposalQuery {
     /// The start of an id.
     pub id: Option<String>,
     pub corrects: Option<String>,
+    /// Words of its id, call, sender or workspace.
+    pub q: Option<String>,
+    pub person: Option<String>,
+    pub session: Option<String>,
+    pub day: Option<String>,
+    pub rule: Option<String>,
     pub newest_first: bool,
     pub cursor: Option<i64>,
     pub limit: Option<usize>,
@@ -82,28 +89,59 @@ pub fn get(db: &mut Transaction, caller: &Caller, id: &str) -> Result<StoredProp
     found.ok_or_else(|| ServerError::not_found("proposal", id))
 }
 
-pub fn search(db: &mut Transaction, caller: &Caller, search: &ProposalQuery) -> Result<Page<StoredProposal>> {
-    let mut parameters = SqlParameters::default();
-    let mut conditions = vec![caller.scope(search.project.as_deref(), &mut parameters)];
-    let (beyond, order) = if search.newest_first { ("<", "DESC") } else { (">", "ASC") };
-    conditions.extend(search.open.then(|| OPEN.to_owned()));
-    conditions.extend(search.state.map(|state| format!("state = {}", parameters.add(state.to_string()))));
-    conditions.extend(search.corrects.as_ref().map(|id| format!("corrects = {}", parameters.add(key(&[id])))));
-    // An id goes on in hex, all of which sorts before `g`.
-    conditions.extend(
-        search
-            .id
-            .as_ref()
-            .map(|start| format!("id >= {} AND id < {}", parameters.add(start), parameters.add(format!("{start}g")))),
-    );
-    conditions.extend(search.cursor.map(|number| format!("number {beyond} {}", parameters.add(number))));
-    let limit = search.limit.unwrap_or(100).clamp(1, 500);
+/// All but its cursor.
+fn conditions(caller: &Caller, query: &ProposalQuery) -> Result<Conditions> {
+    let mut conditions = Conditions::of(caller, query.project.as_deref());
+    if query.open {
+        conditions.and(|_| OPEN.into());
+    }
+    if let Some(start) = &query.id {
+        // An id goes on in hex, all of which sorts before `g`.
+        conditions.and(|parameters| {
+            format!("id >= {} AND id < {}", parameters.add(start), parameters.add(format!("{start}g")))
+        });
+    }
+    conditions.equal("state", query.state.map(|state| state.to_string()));
+    conditions.equal("corrects", query.corrects.as_ref().map(|id| key(&[id])));
+    conditions.equal("sender", query.person.as_ref());
+    conditions.equal("session", query.session.as_ref());
+    conditions.line("rules", query.rule.as_ref());
+    conditions.words(query.q.as_ref())?;
+    conditions.day("day", query.day.as_ref(), "-").map(|()| conditions)
+}
+
+pub fn search(db: &mut Transaction, caller: &Caller, query: &ProposalQuery) -> Result<Page<StoredProposal>> {
+    let mut conditions = conditions(caller, query)?;
+    let (beyond, order) = if query.newest_first { ("<", "DESC") } else { (">", "ASC") };
+    if let Some(number) = query.cursor {
+        conditions.and(|parameters| format!("number {beyond} {}", parameters.add(number)));
+    }
+    let limit = query.limit.unwrap_or(100).clamp(1, 500);
     let found = select(
         db,
-        &format!("{} ORDER BY number {order} LIMIT {}", conditions.join(" AND "), limit + 1),
-        &parameters.0,
+        &format!("{} ORDER BY number {order} LIMIT {}", conditions.text(), limit + 1),
+        &conditions.parameters.0,
     )?;
     Ok(super::paged(found, limit, |last| last.number.to_string()))
+}
+
+/// Likewise, as the caller sees them, and with their `total`.
+pub fn shown_page(db: &mut Transaction, site: &Site, caller: &Caller, query: &ProposalQuery) -> Result<Page<Proposal>> {
+    let Page { items, next, .. } = search(db, caller, query)?;
+    let total = Some(conditions(caller, query)?.total(db, "proposals", "count(*)")?);
+    Ok(Page { items: items.into_iter().map(|stored| stored.shown_to(site, caller)).collect(), next, total })
+}
+
+/// Oldest first.
+pub fn all_open(db: &mut Transaction, caller: &Caller) -> Result<Vec<StoredProposal>> {
+    let conditions = conditions(caller, &ProposalQuery { open: true, ..ProposalQuery::default() })?;
+    select(db, &format!("{} ORDER BY number", conditions.text()), &conditions.parameters.0)
+}
+
+/// For a few of those that an earlier version has stored. Returns whether there may be more.
+pub fn fill_in_search_columns(db: &mut Transaction) -> Result<bool> {
+    let older = select(db, "day = '' LIMIT 200", &[])?;
+    older.iter().try_for_each(|stored| stored.save_search_columns(db)).map(|()| !older.is_empty())
 }
 
 /// Those that the caller may see.
@@ -121,9 +159,9 @@ pub fn precedents(db: &mut Transaction, caller: &Caller, later: &StoredProposal)
 
 /// `None` once it has been deleted.
 pub fn payload(db: &mut Transaction, stored: &StoredProposal) -> Result<Option<StoredPayload>> {
-    db.row("SELECT parcel FROM payloads WHERE proposal = $1", values![&stored.proposal.id])?
-        .map(|row| row.json("parcel"))
-        .transpose()
+    let id = &stored.proposal.id;
+    let row = db.row("SELECT parcel FROM payloads WHERE proposal = $1", values![id])?;
+    row.map(|row| Ok(serde_json::from_str(&db.unseal(id, row.text("parcel")?)?)?)).transpose()
 }
 
 impl AsRef<Proposal> for StoredProposal {
@@ -167,8 +205,33 @@ impl StoredProposal {
             sender: self.sender().into(),
             link: self.link(site),
             may_decide,
+            needs: self
+                .approval_policy(site)
+                .ok()
+                .filter(|_| !self.proposal.state.has_ended())
+                .map(|policy| policy.described(self.sender())),
         };
         Proposal { team: Some(team), ..self.proposal }
+    }
+
+    /// None of these ever changes.
+    pub fn save_search_columns(&self, db: &mut Transaction) -> Result<()> {
+        let Proposal { id, metadata, steps, .. } = &self.proposal;
+        let day = steps.first().and_then(|step| step.at.get(..10)).unwrap_or("unknown");
+        let words = search::words([
+            id,
+            self.sender(),
+            &ledger::masked_start(&self.proposal.title(), 1000),
+            &metadata.workspace,
+            &metadata.session,
+        ]);
+        let (session, rules) = (
+            format!("{:.64}", views::plain(&metadata.session)),
+            search::lines(metadata.rules.iter().map(String::as_str)),
+        );
+        let statement =
+            "UPDATE proposals SET day = $2, session = $3, sender = $4, words = $5, rules = $6 WHERE id = $1";
+        db.run(statement, values![id, day, session, self.sender(), words, rules])
     }
 
     pub fn save(&self, db: &mut Transaction) -> Result<()> {
@@ -192,7 +255,7 @@ impl StoredProposal {
             json!(nonces).to_string(),
             serde_json::to_string(proposal)?,
         ];
-        let statement = "INSERT INTO proposals VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
+        let statement = "INSERT INTO proposals VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, '', '', '', '', '')
             ON CONFLICT (id) DO UPDATE
             SET revision = $4, changed = $5, state = $6, deadline = $7, claimant = $9, corrects = $14, nonces = $15, document = $16";
         db.run(statement, row)

@@ -1,19 +1,33 @@
-//! Reads the sessions and their records, and deletes those past the retention.
+//! Reads and searches the sessions and their records.
 
-use ledger::wire::Page;
+use std::time::Duration;
+
+use ledger::wire::{HEARTBEAT_WAIT, Order, Page};
+use policy::word;
 use serde::{Deserialize, Serialize};
-use views::report::{Report, ReportBuilder};
 
-use super::proposals::{self, OPEN, ProposalQuery};
+use super::search::Conditions;
 use crate::access::Caller;
-use crate::db::{SqlParameters, SqlRow, SqlValue, Transaction, values};
-use crate::error::{Result, ServerError};
+use crate::db::{SqlParameters, SqlRow, Transaction, ago, values};
+use crate::error::{BadRequest, Result, ServerError};
 
-/// A report reads no more than these, latest first.
-pub const SESSIONS_REPORTED: usize = 500;
-const RECORDS_REPORTED: usize = 100_000;
+/// Two heartbeats have then been missed.
+const LOST_AFTER: Duration = Duration::from_secs(2 * HEARTBEAT_WAIT.as_secs() + 5);
 
-const DELETED_AT_ONCE: i64 = 10_000;
+/// A live session whose heartbeat was cut off has called again by then.
+const KILLED_AFTER: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionState {
+    Running,
+    Paused,
+    /// Nothing is heard from it.
+    Lost,
+    /// Its Stockade has gone, with no signed end.
+    Killed,
+    Ended,
+}
 
 #[derive(Serialize)]
 pub struct StoredSession {
@@ -22,23 +36,57 @@ pub struct StoredSession {
     #[serde(skip)]
     pub owner: String,
     pub sender: String,
-    /// `started`, `command` and `workspace`.
+    /// `started`, `command`, `workspace`, `name`, `audit`, `has_ceiling`, and the `reason` of its end.
     #[serde(flatten)]
     pub summary: serde_json::Value,
     pub records: u64,
     pub head: String,
     /// None until its signed end has come.
     pub status: Option<u8>,
-    pub refused: i64,
-    #[serde(skip)]
-    pub unremarkable: i64,
+    pub state: SessionState,
+    /// The reason for its state.
+    pub why: Option<String>,
+    /// The last one that it was given.
+    pub order: Option<Order>,
+    pub actions: u64,
+    pub refused: u64,
+    pub asked: u64,
+    pub audited: u64,
+    pub requests: u64,
+    pub upload_bytes: u64,
+    pub tokens: u64,
     pub problem: Option<String>,
+    /// How many of its records are in those counts.
+    #[serde(skip)]
+    pub counted: u64,
+    #[serde(skip)]
+    pub rules: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionSort {
+    Actions,
+    Refused,
+    Requests,
+    Upload,
+    Tokens,
+}
+
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct SessionQuery {
     pub project: Option<String>,
+    /// Words of its id, name, sender, command or workspace.
+    pub q: Option<String>,
+    pub id: Option<String>,
+    pub person: Option<String>,
+    pub day: Option<String>,
+    pub rule: Option<String>,
+    pub state: Option<SessionState>,
+    pub audit: Option<bool>,
+    /// The greatest first. By default, the latest.
+    pub sort: Option<SessionSort>,
     pub cursor: Option<String>,
     pub limit: Option<usize>,
     /// Only those that have sent records from then on.
@@ -46,45 +94,175 @@ pub struct SessionQuery {
     pub since: i64,
 }
 
-pub fn select(db: &mut Transaction, condition: &str, values: &[SqlValue]) -> Result<Vec<StoredSession>> {
-    let session = |row: &SqlRow| {
-        Ok(StoredSession {
-            id: row.text("id")?.into(),
-            project: row.text("project")?.into(),
-            owner: row.text("owner")?.into(),
-            sender: row.text("sender")?.into(),
-            summary: row.json("summary")?,
-            records: row.count("records")?,
-            head: row.text("head")?.into(),
-            status: row.int("status")?.try_into().ok(),
-            refused: row.int("refused")?,
-            unremarkable: row.int("unremarkable")?,
-            problem: Some(row.text("problem")?).filter(|problem| !problem.is_empty()).map(str::to_owned),
-        })
+impl SessionState {
+    pub const ALL: [Self; 5] = [Self::Running, Self::Paused, Self::Lost, Self::Killed, Self::Ended];
+
+    /// A session of the first release sends no heartbeat, so only its uploads tell.
+    pub fn in_sql(parameters: &mut SqlParameters) -> String {
+        let [lost, killed] = [LOST_AFTER, KILLED_AFTER].map(|span| parameters.add(ago(span)));
+        format!(
+            "CASE WHEN status >= 0 THEN 'ended' WHEN beat = 'unfinished' OR (beat = 'closed' AND heard <= {killed}) THEN 'killed'
+             WHEN heard <= {lost} AND (beat <> '' OR changed <= {lost}) THEN 'lost' WHEN beat = 'paused' THEN 'paused'
+             ELSE 'running' END"
+        )
+    }
+}
+
+fn select(db: &mut Transaction, mut parameters: SqlParameters, condition: &str) -> Result<Vec<StoredSession>> {
+    let query = format!(
+        "SELECT id, project, owner, sender, head, problem, summary, records, counted, rules, status, beat, heard, changed,
+         order_document, {}, {} AS state FROM sessions WHERE {condition}",
+        super::counting::COUNTS[1..].join(", "),
+        SessionState::in_sql(&mut parameters)
+    );
+    db.rows(&query, &parameters.0)?.iter().map(session).collect()
+}
+
+fn session(row: &SqlRow) -> Result<StoredSession> {
+    let (state, summary) =
+        (serde_json::from_value(row.text("state")?.into())?, row.json::<serde_json::Value>("summary")?);
+    let order: Option<Order> = row.json("order_document")?;
+    let last_heard = std::time::UNIX_EPOCH + Duration::from_millis(row.count("heard")?.max(row.count("changed")?));
+    let since = format!(
+        "{} UTC",
+        humantime::format_rfc3339_seconds(last_heard).to_string().replace('T', " ").trim_end_matches('Z')
+    );
+    let why = match (state, row.text("beat")?) {
+        (SessionState::Ended, _) => summary["reason"].as_str().map(str::to_owned),
+        (SessionState::Killed, "unfinished") => Some("its machine found its log with no signed end".into()),
+        (SessionState::Killed, _) => Some(format!("its connection closed at {since}, with no signed end")),
+        (SessionState::Lost, "") => Some(format!("it sends no heartbeat, and no record since {since}")),
+        (SessionState::Lost, _) => Some(format!("nothing has been heard from it since {since}")),
+        (SessionState::Paused, _) => {
+            Some(match order.as_ref().filter(|order| order.action == ledger::wire::OrderAction::Pause) {
+                Some(order) => format!(
+                    "paused by {}{}",
+                    order.by,
+                    order.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default()
+                ),
+                None => "paused on its own machine".into(),
+            })
+        }
+        (SessionState::Running, _) => None,
     };
-    let columns = "id, project, owner, sender, head, problem, summary, records, status, refused, unremarkable";
-    db.rows(&format!("SELECT {columns} FROM sessions WHERE {condition}"), values)?.iter().map(session).collect()
+    Ok(StoredSession {
+        id: row.text("id")?.into(),
+        project: row.text("project")?.into(),
+        owner: row.text("owner")?.into(),
+        sender: row.text("sender")?.into(),
+        records: row.count("records")?,
+        head: row.text("head")?.into(),
+        status: row.int("status")?.try_into().ok(),
+        actions: row.count("actions")?,
+        refused: row.count("refused")?,
+        asked: row.count("asked")?,
+        audited: row.count("audited")?,
+        requests: row.count("requests")?,
+        upload_bytes: row.count("upload_bytes")?,
+        tokens: row.count("tokens")?,
+        problem: Some(row.text("problem")?).filter(|problem| !problem.is_empty()).map(str::to_owned),
+        counted: row.count("counted")?,
+        rules: row.text("rules")?.into(),
+        summary,
+        state,
+        why,
+        order,
+    })
+}
+
+/// Whoever's it is.
+pub fn find(db: &mut Transaction, id: &str) -> Result<Option<StoredSession>> {
+    Ok(select(db, SqlParameters(vec![id.into()]), "id = $1")?.pop())
 }
 
 pub fn get(db: &mut Transaction, caller: &Caller, id: &str) -> Result<StoredSession> {
-    let found =
-        select(db, "id = $1", values![id])?.pop().filter(|session| caller.sees(&session.project, &session.owner));
+    let found = find(db, id)?.filter(|session| caller.sees(&session.project, &session.owner));
     found.ok_or_else(|| ServerError::not_found("session", id))
 }
 
-/// Latest first: an id starts with its time.
-pub fn list(db: &mut Transaction, caller: &Caller, listing: &SessionQuery) -> Result<Page<StoredSession>> {
-    let mut parameters = SqlParameters::default();
-    let limit = listing.limit.unwrap_or(100).clamp(1, SESSIONS_REPORTED);
-    let scope = caller.scope(listing.project.as_deref(), &mut parameters);
-    let beyond = listing.cursor.as_ref().map(|id| format!("AND id < {}", parameters.add(id))).unwrap_or_default();
-    let since = parameters.add(listing.since);
-    let found = select(
-        db,
-        &format!("{scope} {beyond} AND changed >= {since} ORDER BY id DESC LIMIT {}", limit + 1),
-        &parameters.0,
-    )?;
-    Ok(super::paged(found, limit, |last| last.id.clone()))
+/// All but its state and its cursor.
+fn conditions(caller: &Caller, query: &SessionQuery) -> Result<Conditions> {
+    let mut conditions = Conditions::of(caller, query.project.as_deref());
+    conditions.words(query.q.as_ref())?;
+    conditions.equal("id", query.id.as_ref());
+    conditions.equal("sender", query.person.as_ref());
+    conditions.day("id", query.day.as_ref(), "")?;
+    conditions.line("rules", query.rule.as_ref());
+    if let Some(audit) = query.audit {
+        conditions
+            .and(|_| format!("{} (audited > 0 OR summary LIKE '%\"audit\":true%')", if audit { "" } else { "NOT" }));
+    }
+    if query.since > 0 {
+        conditions.and(|parameters| format!("changed >= {}", parameters.add(query.since)));
+    }
+    Ok(conditions)
+}
+
+/// How many of those that match the rest of the query are in each state.
+pub fn count_by_state(db: &mut Transaction, caller: &Caller, query: &SessionQuery) -> Result<Vec<(SessionState, u64)>> {
+    let mut conditions = conditions(caller, query)?;
+    let state = SessionState::in_sql(&mut conditions.parameters);
+    let statement =
+        format!("SELECT {state} AS state, count(*) AS total FROM sessions WHERE {} GROUP BY 1", conditions.text());
+    let rows = db.rows(&statement, &conditions.parameters.0)?;
+    let count = |state| {
+        rows.iter()
+            .find(|row| row.text("state").is_ok_and(|name| name == word(state)))
+            .map_or(Ok(0), |row| row.count("total"))
+    };
+    SessionState::ALL.into_iter().map(|state| Ok((state, count(state)?))).collect()
+}
+
+/// An id starts with its time. The page has no `total`.
+pub fn list(db: &mut Transaction, caller: &Caller, query: &SessionQuery) -> Result<Page<StoredSession>> {
+    let mut conditions = conditions(caller, query)?;
+    match query.state {
+        Some(SessionState::Ended) => conditions.and(|_| "status >= 0".into()),
+        Some(state) => conditions
+            .and(|parameters| format!("status < 0 AND {} = '{}'", SessionState::in_sql(parameters), word(state))),
+        None => {}
+    }
+    let sorted = query.sort.map(|sort| match sort {
+        SessionSort::Upload => "upload_bytes".into(),
+        other => word(other),
+    });
+    match (&query.cursor, &sorted) {
+        (None, _) => {}
+        (Some(id), None) => conditions.and(|parameters| format!("id < {}", parameters.add(id))),
+        (Some(cursor), Some(column)) => {
+            let (count, id) = cursor
+                .split_once('.')
+                .and_then(|(count, id)| Some((count.parse::<i64>().ok()?, id)))
+                .ok_or(BadRequest::Cursor)?;
+            conditions
+                .and(|parameters| format!("({column}, id) < ({}, {})", parameters.add(count), parameters.add(id)));
+        }
+    }
+    let (limit, first) =
+        (query.limit.unwrap_or(100).clamp(1, 1000), sorted.as_ref().map(|column| format!("{column} DESC, ")));
+    let rest = format!("{} ORDER BY {}id DESC LIMIT {}", conditions.text(), first.unwrap_or_default(), limit + 1);
+    let cursor = |last: &StoredSession| match &sorted {
+        Some(column) => format!("{}.{}", serde_json::json!(last)[column], last.id),
+        None => last.id.clone(),
+    };
+    Ok(super::paged(select(db, conditions.parameters, &rest)?, limit, cursor))
+}
+
+type StateCounts = Vec<(SessionState, u64)>;
+
+/// As `list`, with its `total`.
+pub fn search(
+    db: &mut Transaction,
+    caller: &Caller,
+    query: &SessionQuery,
+) -> Result<(Page<StoredSession>, StateCounts)> {
+    let states = count_by_state(db, caller, query)?;
+    let total = states
+        .iter()
+        .filter(|(state, _)| query.state.is_none_or(|wanted| wanted == *state))
+        .map(|(_, count)| count)
+        .sum();
+    Ok((Page { total: Some(total), ..list(db, caller, query)? }, states))
 }
 
 pub fn lines(db: &mut Transaction, session: &str, from: u64, limit: usize) -> Result<Vec<String>> {
@@ -93,61 +271,4 @@ pub fn lines(db: &mut Transaction, session: &str, from: u64, limit: usize) -> Re
         .iter()
         .map(|row| Ok(row.text("line")?.into()))
         .collect()
-}
-
-pub fn report(db: &mut Transaction, caller: &Caller, project: Option<String>) -> Result<Report> {
-    let listing = SessionQuery { project: project.clone(), limit: Some(SESSIONS_REPORTED), ..SessionQuery::default() };
-    let mut builder = ReportBuilder::default();
-    let mut logs = Vec::new();
-    let mut left = RECORDS_REPORTED;
-    for session in list(db, caller, &listing)?.items {
-        // One flood must not crowd the other sessions out.
-        let limit = left.min(RECORDS_REPORTED / 10);
-        let query = "SELECT line FROM records WHERE session = $1 AND notable = 1 ORDER BY seq LIMIT $2";
-        let rows = db.rows(query, values![&session.id, limit as i64])?;
-        if !rows.is_empty() {
-            left -= rows.len();
-            builder.add_allowed(session.unremarkable as u64);
-            logs.push((session.id, rows));
-        }
-    }
-    for row in logs.iter().rev().flat_map(|(_, rows)| rows) {
-        builder.add(row.text("line")?.as_bytes());
-    }
-    let mut report = builder.into_report(logs.len());
-    let latest = proposals::search(
-        db,
-        caller,
-        &ProposalQuery { project, newest_first: true, limit: Some(usize::MAX), ..ProposalQuery::default() },
-    )?;
-    let proposals = latest.items.iter().rev().map(|stored| &stored.proposal);
-    proposals
-        .filter(|proposal| logs.iter().any(|(id, _)| *id == proposal.metadata.session))
-        .for_each(|proposal| report.add_proposal(proposal));
-    Ok(report.finish())
-}
-
-/// A little of what has not changed since `then`. Returns whether there may be more.
-pub fn delete_older(db: &mut Transaction, then: i64) -> Result<bool> {
-    let ended = format!(
-        "DELETE FROM proposals WHERE id IN (SELECT id FROM proposals WHERE changed < $1 AND NOT {OPEN} LIMIT 200) RETURNING id"
-    );
-    let proposals = db.rows(&ended, values![then])?;
-    proposals
-        .iter()
-        .try_for_each(|row| db.run("DELETE FROM payloads WHERE proposal = $1", values![row.text("id")?]))?;
-    // From its end, so that what is left is still a chain if its sender comes back.
-    let shorten = "UPDATE sessions SET changed = changed WHERE changed < $1 AND id = (SELECT id FROM sessions WHERE changed < $1 LIMIT 1) RETURNING id, records";
-    let Some(session) = db.row(shorten, values![then])? else { return Ok(!proposals.is_empty()) };
-    let id = session.text("id")?;
-    let kept = (session.int("records")? - DELETED_AT_ONCE).max(0);
-    db.run("DELETE FROM records WHERE session = $1 AND seq >= $2", values![id, kept])?;
-    match lines(db, id, kept.saturating_sub(1).max(0) as u64, 1)?.pop() {
-        None => db.run("DELETE FROM sessions WHERE id = $1", values![id])?,
-        Some(last) => db.run(
-            "UPDATE sessions SET records = $2, head = $3, status = -1 WHERE id = $1",
-            values![id, kept, ledger::digest(last.as_bytes())],
-        )?,
-    }
-    Ok(true)
 }

@@ -20,7 +20,7 @@ use crate::db::{DatabaseLocation, DatabasePool, Transaction};
 use crate::error::{Result, ServerError, StateConflict};
 use crate::site::Site;
 
-const STATES: [ProposalState; 9] = [Pending, Approved, Executing, Done, Failed, Unknown, Rejected, Expired, Stale];
+const STATES: [ProposalState; 9] = ProposalState::ALL;
 const CONFIG: &str = "projects.team.authority = [{ groups = ['reviewers'], approvals = 2 }]";
 
 /// A server's id is six digits longer than a local one.
@@ -87,8 +87,9 @@ impl StorePair {
         Self {
             local: ledger.open_proposals().unwrap(),
             ledger,
-            server: DatabasePool::open(DatabaseLocation::Sqlite(folder.path().join("server.db"))).unwrap(),
-            site: Site { config: toml::from_str(CONFIG).unwrap(), url: "http://server.test".into(), decision_key },
+            server: DatabasePool::open(DatabaseLocation::Sqlite(folder.path().join("server.db")), Default::default())
+                .unwrap(),
+            site: Site::new(toml::from_str(CONFIG).unwrap(), "http://server.test".into(), decision_key.into()),
             ids: Vec::new(),
             seen: BTreeSet::new(),
             _running: running,

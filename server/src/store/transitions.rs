@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use ledger::ProposalState::*;
 use ledger::machine::{self, Expiry, ProposalDraft};
-use ledger::wire::{AttemptRequest, RulingRequest, StepRequest, Submission};
+use ledger::wire::{AttemptRequest, Order, RulingRequest, StepRequest, Submission};
 use ledger::{Form, Payload, Placement, ProposalMetadata, Ruling, Step, TransitionError};
 use policy::Proof;
 use serde_json::json;
@@ -16,7 +16,7 @@ use serde_json::json;
 use super::deliveries;
 use super::proposals::{self, StoredProposal, key, lock, select};
 use crate::access::{ADMINISTRATOR, ApprovalPolicy, Caller};
-use crate::db::{Transaction, now, values};
+use crate::db::{SqlValue, Transaction, now, values};
 use crate::error::{BadRequest, Forbidden, Result, StateConflict};
 use crate::site::Site;
 
@@ -62,7 +62,8 @@ pub fn submit(
     let policy =
         ApprovalPolicy::over(&metadata, caller.project(site, &project)?).map_err(StateConflict::NoReviewers)?;
     metadata.authority = policy.described(&caller.name);
-    metadata.approved_for = metadata.approved_for.min(MAX_APPROVED_FOR);
+    metadata.approved_for =
+        metadata.approved_for.min(if metadata.form == Form::Edit { MAX_PENDING_FOR } else { MAX_APPROVED_FOR });
     metadata.keep_for = metadata.keep_for.min(MAX_KEEP_FOR);
     let number = lock(db)?;
     if let Some(same) = select(db, "id = $1", values![&id])?.pop() {
@@ -95,8 +96,10 @@ pub fn submit(
         sender: caller.name.clone(),
         link: String::new(),
         may_decide: false,
+        needs: None,
     });
-    db.run("INSERT INTO payloads VALUES ($1, $2)", values![&proposal.id, serde_json::to_string(&payload)?])?;
+    let sealed = db.seal(&proposal.id, &serde_json::to_string(&payload)?)?;
+    db.run("INSERT INTO payloads VALUES ($1, $2)", values![&proposal.id, sealed])?;
     let new = StoredProposal {
         project,
         number,
@@ -106,6 +109,7 @@ pub fn submit(
         proposal,
     };
     new.save(db)?;
+    new.save_search_columns(db)?;
     deliveries::enqueue(db, site, &new).map(|()| (new, true))
 }
 
@@ -259,9 +263,19 @@ fn catch_up(db: &mut Transaction, site: &Site, mut stored: StoredProposal) -> Re
 /// After a restore, any of those may have run since the backup. Returns how many there were.
 pub fn withdraw_unspent(db: &mut Transaction) -> Result<usize> {
     lock(db)?;
-    let mut unspent = select(db, "state IN ('pending', 'approved')", &[])?;
+    withdraw(db, "1 = 1", &[], "the server was restored from a backup")
+}
+
+/// Those of the sessions that this order has just stopped.
+pub fn withdraw_of_stopped(db: &mut Transaction, order: &Order) -> Result<usize> {
+    let stopped = "EXISTS (SELECT 1 FROM sessions WHERE sessions.id = proposals.session AND sessions.owner = proposals.owner AND order_number = $1)";
+    withdraw(db, stopped, values![order.number], &format!("its session was stopped by {}", order.by))
+}
+
+fn withdraw(db: &mut Transaction, condition: &str, values: &[SqlValue], why: &str) -> Result<usize> {
+    let mut unspent = select(db, &format!("state IN ('pending', 'approved') AND {condition}"), values)?;
     for stored in &mut unspent {
-        machine::interrupt(&mut stored.proposal, Stale, "the server was restored from a backup", SystemTime::now())?;
+        machine::interrupt(&mut stored.proposal, Stale, why, SystemTime::now())?;
         stored.save(db)?;
     }
     Ok(unspent.len())

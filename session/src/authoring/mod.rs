@@ -19,7 +19,7 @@ pub fn check(context: &Context, loaded: &Loaded) -> Result<Vec<String>> {
     let actor = context.actor(loaded)?;
     Grants::named(context, loaded)?;
     Trust::load(loaded)?;
-    let rules = SessionRules::read(loaded, &actor, None)?.into_rules()?;
+    let rules = SessionRules::read(context, loaded, &actor, None)?.into_rules()?;
     let keyring = keyring(context, loaded)?;
     Credentials::check(loaded, &keyring)?;
 

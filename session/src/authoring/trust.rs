@@ -30,7 +30,7 @@ impl TrustPreview {
     pub fn of_loaded(context: &Context, loaded: Loaded) -> Result<Self> {
         Grants::check(context, &loaded)?;
         Trust::load(&loaded)?;
-        SessionRules::read(&loaded, &context.actor(&loaded)?, None)?;
+        SessionRules::read(context, &loaded, &context.actor(&loaded)?, None)?;
         let added = without(loaded.table(), &context.load_only(&[], &Flags::default())?.table());
         let record = TrustRecord::of(context, &loaded, added.clone())?;
         Ok(Self { added, uses_of_the_host: uses_of_the_host(&loaded.profile), record })
@@ -98,6 +98,11 @@ fn uses_of_the_host(profile: &Profile) -> Vec<String> {
     lines.extend(
         (!profile.dotenv.pass.is_empty()).then(|| "It reads the real values of the keys of .env that it lists.".into()),
     );
+    lines.extend(profile.otlp.as_ref().map(|otlp| {
+        let sent: String = otlp.headers.values().map(|source| format!(", with {source}")).collect();
+        format!("It sends each session's log to {}{sent}.", otlp.endpoint.as_str())
+    }));
+    lines.extend(profile.policy.audit.then(|| "It runs in audit mode, where most refusals are only recorded.".into()));
     lines.extend(profile.git.sign.then(|| "It has commits and tags signed with your key.".into()));
     if !profile.registries.is_empty() {
         lines.push("On the host it runs your own package tools, to ask for their registries.".into());

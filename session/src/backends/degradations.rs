@@ -75,7 +75,7 @@ pub fn check_without_gate(loaded: &Loaded) -> Result<()> {
 pub fn check_rules_without_watch(rules: &SessionRules) -> Result<()> {
     let rules = rules.has_files.then(|| rules.book.rules()).transpose().map_err(anyhow::Error::msg)?;
     match rules.as_ref().and_then(|rules| rules.about_commands()) {
-        Some((id, file)) => bail!(
+        Some(policy::NamedRule { id, file, .. }) => bail!(
             "the rule `{id}` in {file} is about commands or files, and {NO_WATCH} cannot judge commands\nTake it out, or use a machine where `stockade doctor` passes."
         ),
         None => Ok(()),

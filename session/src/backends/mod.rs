@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
 use ledger::Layers;
-use profiles::Loaded;
+use profiles::{Loaded, SessionMode};
 use runtime::{Isolation, Sandbox};
 
 use self::container::{Container, Devcontainer, EngineName, WantedImage};
@@ -51,6 +51,7 @@ impl Mode {
 
     /// Takes the image that the profile or the dev container names. A flag has the last word.
     pub fn settle(&self, context: &Context, loaded: &Loaded) -> Result<()> {
+        self.check_ceilings(loaded)?;
         let image = match (self.choice(), &loaded.profile.image) {
             (BackendChoice::Devcontainer, _) => {
                 Devcontainer::read(context, loaded)?.image(self.engine, context, loaded)?
@@ -64,6 +65,29 @@ impl Mode {
             _ => return Ok(()),
         };
         self.settled.get_or_init(|| BackendChoice::Container(image));
+        Ok(())
+    }
+
+    fn check_ceilings(&self, loaded: &Loaded) -> Result<()> {
+        let (mode, image) = match (&self.backend, &loaded.profile.image) {
+            (BackendChoice::Container(WantedImage { name, .. }), _) | (BackendChoice::Namespaces, Some(name)) => {
+                (SessionMode::Image, Some(name))
+            }
+            (BackendChoice::Namespaces, None) => (SessionMode::Full, None),
+            (BackendChoice::Landlock, _) => (SessionMode::Landlock, None),
+            (BackendChoice::Devcontainer, _) => (SessionMode::Devcontainer, None),
+        };
+        for ceiling in &loaded.ceilings {
+            for mode in [mode].into_iter().chain((!self.is_watched).then_some(SessionMode::NoWatch)) {
+                ensure!(
+                    ceiling.settings.modes().contains(&mode),
+                    ceiling.refusal(&format!("run with {}", mode.flag()))
+                );
+            }
+            if let Some(name) = image.filter(|name| ceiling.baseline.image.as_ref() != Some(name)) {
+                ensure!(ceiling.settings.has_image(name), ceiling.refusal(&format!("run in the image {name}")));
+            }
+        }
         Ok(())
     }
 

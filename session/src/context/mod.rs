@@ -1,6 +1,8 @@
 //! Who runs Stockade, and where: the facts that every subcommand starts from.
 
+mod company;
 pub mod host_environment;
+pub mod managed;
 mod personal;
 mod registries;
 pub mod ssh_config;
@@ -14,7 +16,7 @@ use anyhow::{Result, anyhow, ensure};
 use nix::unistd::{User, geteuid};
 use policy::Actor;
 use policy::git::ssh_config::SshConfig;
-use profiles::{Flags, Learner, ListedGrants, LoadRequest, Loaded, Origin};
+use profiles::{CompanyProfiles, Flags, Learner, ListedGrants, LoadRequest, Loaded, NoTools, Origin};
 use workspace::Workspace;
 
 use self::registries::Registries;
@@ -37,6 +39,9 @@ pub struct Context {
     pub user: String,
     pub workspace: Workspace,
     pub state: StateFolder,
+    /// As the last `load` found them.
+    company: Mutex<CompanyProfiles>,
+    team: Mutex<Option<std::sync::Arc<broker::Team>>>,
 }
 
 /// Where the workspace's repository pushes to, and what the user's SSH config makes of those names.
@@ -78,14 +83,34 @@ impl Context {
             directory,
             home,
             named_home,
+            company: Mutex::default(),
+            team: Mutex::default(),
         })
     }
 
-    /// `profiles`, after the workspace's own if that is trusted, and the user's own for this repository.
+    /// `profiles`, after the company's, the workspace's own if that is trusted, and the user's own for this repository.
     pub fn load(&self, profiles: &[String], flags: &Flags) -> Result<Loaded> {
         let text = variable(PROFILE_TEXT)?;
+        self.load_with(profiles, flags, |profiles, flags| self.merge_under_company(profiles, text.as_deref(), flags))
+    }
+
+    /// Only to find the team's server, which is not asked. Nothing may run under the result, since it is not checked.
+    pub fn load_unchecked(&self, profiles: &[String]) -> Result<Loaded> {
+        let (text, company) =
+            (variable(PROFILE_TEXT)?, CompanyProfiles { managed_file: managed::find()?, from_server: None });
+        let inline = text.as_deref().map(|text| (PROFILE_TEXT, text));
+        self.load_with(profiles, &Flags::default(), |profiles, flags| {
+            Ok(LoadRequest { inline, ..self.request(profiles, flags, &company, &NoTools) }.load_unchecked()?)
+        })
+    }
+
+    fn load_with(
+        &self,
+        profiles: &[String],
+        flags: &Flags,
+        load: impl Fn(&[String], &Flags) -> Result<Loaded>,
+    ) -> Result<Loaded> {
         let profiles = &Vec::from_iter(self.personal_profile_if_any()?.into_iter().chain(profiles.iter().cloned()))[..];
-        let load = |profiles: &[String], flags: &Flags| self.merge(profiles, text.as_deref(), flags);
         let own = self.workspace.root.join(trusted::FILE);
         let is_named = |name: &String| self.directory.join(name).canonicalize().is_ok_and(|named| named == own);
         if profiles.iter().any(is_named) {
@@ -122,24 +147,53 @@ impl Context {
         Ok(loaded)
     }
 
+    /// With none of the company's or the workspace's.
     pub fn load_only(&self, profiles: &[String], flags: &Flags) -> Result<Loaded> {
-        self.merge(profiles, None, flags)
+        Ok(self.request(profiles, flags, &CompanyProfiles::default(), &Registries(self)).load()?)
+    }
+
+    /// Likewise, and with no tool asked for its registries, so that it is the same on every machine.
+    pub fn load_as_written(&self, profiles: &[String]) -> Result<Loaded> {
+        let loaded = self.request(profiles, &Flags::default(), &CompanyProfiles::default(), &NoTools).load()?;
+        match loaded.unresolved.first() {
+            Some(name) => {
+                Err(anyhow!("{name} is a profile of a team's server, which is not asked here\nName its file."))
+            }
+            None => Ok(loaded),
+        }
     }
 
     /// For a running session: see [`LoadRequest::amend`].
     pub fn amend(&self, earlier: &Loaded, profiles: &[String], flags: &Flags) -> Result<Loaded> {
-        Ok(self.request(profiles, flags, &Registries(self)).amend(earlier)?)
+        let amended = self.request(profiles, flags, &self.company(), &Registries(self)).amend(earlier)?;
+        match amended.unresolved.first() {
+            Some(name) => {
+                Err(anyhow!("{name} is a profile of a team's server, and this session has none\nName a file."))
+            }
+            None => Ok(amended),
+        }
     }
 
     pub fn grants_listed(&self, profiles: &[String]) -> Result<ListedGrants> {
-        Ok(self.request(profiles, &Flags::default(), &Registries(self)).grants_listed()?)
+        Ok(self.request(profiles, &Flags::default(), &self.company(), &Registries(self)).grants_listed()?)
     }
 
-    fn request<'a>(&'a self, profiles: &'a [String], flags: &'a Flags, learner: &'a dyn Learner) -> LoadRequest<'a> {
+    pub fn company(&self) -> CompanyProfiles {
+        net::lock(&self.company).clone()
+    }
+
+    fn request<'a>(
+        &'a self,
+        profiles: &'a [String],
+        flags: &'a Flags,
+        company: &'a CompanyProfiles,
+        learner: &'a dyn Learner,
+    ) -> LoadRequest<'a> {
         LoadRequest {
             profiles,
             inline: None,
             flags,
+            company,
             learner,
             directory: &self.directory,
             workspace: &self.workspace.root,
@@ -151,12 +205,9 @@ impl Context {
     pub fn load_as_own(&self, text: &str) -> Result<Loaded> {
         let (learner, inline, flags) = (&Registries(self), Some((trusted::FILE, text)), &Flags::default());
         let (directory, home) = (&self.workspace.root, &self.named_home);
-        Ok(LoadRequest { profiles: &[], inline, flags, learner, directory, workspace: directory, home }.load()?)
-    }
-
-    fn merge(&self, profiles: &[String], text: Option<&str>, flags: &Flags) -> Result<Loaded> {
-        let inline = text.map(|text| (PROFILE_TEXT, text));
-        Ok(LoadRequest { inline, ..self.request(profiles, flags, &Registries(self)) }.load()?)
+        let company = &CompanyProfiles::default();
+        Ok(LoadRequest { profiles: &[], inline, flags, company, learner, directory, workspace: directory, home }
+            .load()?)
     }
 
     /// Whether this session or an earlier one could change what `path` leads to: it passes through a workspace.

@@ -172,12 +172,16 @@ fn digest_now(path: &Path) -> io::Result<String> {
 }
 
 fn restrictions(mut profile: Table) -> Table {
-    profile.retain(|key, _| ["files", "limits", "policy", "review", "git", "commands", "server"].contains(&key));
+    profile
+        .retain(|key, _| ["files", "limits", "policy", "review", "git", "commands", "server", "otlp"].contains(&key));
     if let Some(git) = profile.get_mut("git").and_then(toml::Value::as_table_mut) {
         git.remove("sign");
     }
     if let Some(rules) = profile.get_mut("commands").and_then(toml::Value::as_array_mut) {
         rules.retain(|rule| rule.get("verdict").and_then(toml::Value::as_str) != Some("allow"));
+    }
+    if let Some(policy) = profile.get_mut("policy").and_then(toml::Value::as_table_mut) {
+        policy.remove("audit");
     }
     if let Some(review) = profile.get_mut("review").and_then(toml::Value::as_table_mut) {
         review.remove("ask");

@@ -143,7 +143,7 @@ fn profile(context: &Context, names: &[String]) -> Result<Vec<Check>> {
     Grants::named(context, &loaded)?;
     let trial = trial(context, &loaded)?;
     let keyring = keyring(context, &loaded)?;
-    SessionRules::read(&loaded, &actor, keyring.team.as_ref())?;
+    SessionRules::read(context, &loaded, &actor, keyring.team.as_ref())?;
     let credentials = Credentials::load(&loaded, &keyring)?;
     let proxies = Proxies::for_profile(&loaded.profile)?.urls;
     let through = if proxies.is_empty() { String::new() } else { format!(", through {}", proxies.join(" and ")) };

@@ -50,6 +50,19 @@ impl<'a> Change<'a> {
         add_new(&mut flags.read, &request.read);
         add_new(&mut flags.write, &request.write);
         let after = context.amend(before, &request.profiles, flags)?;
+        // The profile that the session goes on with does not keep these.
+        if !request.publish.is_empty() && !before.ceilings.is_empty() {
+            let ports = request.publish.iter().filter_map(|flag| flag.parse::<Published>().ok());
+            for (ceiling, port) in ports.flat_map(|port| before.ceilings.iter().map(move |ceiling| (ceiling, port))) {
+                let has_it =
+                    ceiling.baseline.network.publish.contains(&port) || ceiling.settings.has_port(port.on_host);
+                ensure!(has_it, ceiling.refusal(&format!("serve port {} of the host", port.on_host)));
+            }
+        }
+        ensure!(
+            after.ceilings.len() == before.ceilings.len(),
+            "a running session cannot take a ceiling\nStart one with this profile."
+        );
         if !request.profiles.is_empty() {
             notes.extend(settings::check(before, &after)?);
         }

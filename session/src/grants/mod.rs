@@ -147,6 +147,12 @@ impl LiveGrants {
             GrantDirection::Revoke => Change::revoke(context, &before, &state.invocation, request)?,
         };
         let mut notes = std::mem::take(&mut change.notes);
+        if direction == GrantDirection::Allow
+            && change.paths().iter().any(|(path, _)| !path.starts_with(&context.workspace.root))
+        {
+            let rules = self.guard.authorizer().rules().map_err(anyhow::Error::msg)?;
+            crate::plan::ceiling::check_paths(&rules, context, &change.after)?;
+        }
         let mut checked = state.check(context, &change)?;
 
         match self.gate.record(change.record()) {

@@ -48,13 +48,43 @@ impl Guard {
             // The walls answer.
             return SyscallVerdict::Allow;
         }
+        if let Some(refusal) = self.by_rules_about_files(change, moved) {
+            return refusal;
+        }
         let objection = self.shared_journal.announce(|journal| {
-            self.objection(change, moved, caller, journal).or_else(|| {
+            // In audit mode it goes on, and so it must be saved.
+            let objection = self.objection(change, moved, caller, journal).filter(|local| !self.passes_in_audit(local));
+            objection.or_else(|| {
                 let cause = self.save(change, caller, journal).err()?;
                 Some(writing(&change.path, ResourceKind::Source).found(WatchFinding::NotSaved, on_failed_save(&cause)))
             })
         });
         objection.map_or(SyscallVerdict::Allow, |local| self.authorize_change(local))
+    }
+
+    /// If so, that is now on the record.
+    fn passes_in_audit(&self, change: &LocalCall) -> bool {
+        let is_audited =
+            self.authorizer.rules().is_ok_and(|rules| rules.decide_local(change).verdict == policy::Verdict::Allow);
+        is_audited && matches!(self.authorize_change(change.clone()), SyscallVerdict::Allow)
+    }
+
+    /// `None` if the change may go on.
+    fn by_rules_about_files(&self, change: &Change, moved: Option<&Path>) -> Option<SyscallVerdict> {
+        let own = (if change.effect == ChangeKind::Remove { Verb::Delete } else { Verb::Write }, change.path.as_path());
+        [own].into_iter().chain(moved.map(|source| (Verb::Delete, source))).find_map(|(verb, path)| {
+            let name = host_path(path).to_string_lossy();
+            let local = self
+                .authorizer
+                .judges_change(verb, &name)
+                .then(|| LocalCall::new(verb, ResourceKind::Source, name.into(), 1));
+            let objected = local.map(|mut local| {
+                local.action.branch = self.branches.current();
+                local
+            });
+            let objected = objected.filter(|local| self.authorizer.verdict(local) != policy::Verdict::Allow)?;
+            Some(self.authorize_change(objected)).filter(|verdict| !matches!(verdict, SyscallVerdict::Allow))
+        })
     }
 
     /// Nobody is asked about a single write. An edit of guarded files is reviewed whole, at the end.

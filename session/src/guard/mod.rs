@@ -76,6 +76,10 @@ pub struct Guard {
 }
 
 impl Guard {
+    pub fn authorizer(&self) -> &Authorizer {
+        &self.authorizer
+    }
+
     pub fn new(
         authorizer: Arc<Authorizer>,
         sandbox: &Built,

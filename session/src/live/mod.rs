@@ -7,6 +7,7 @@ mod background;
 mod events;
 mod exec;
 mod files;
+mod orders;
 mod relay;
 mod review;
 mod server;

@@ -59,11 +59,20 @@ impl ControlServer {
         Ok(Self(session))
     }
 
-    /// Call this when the sandbox's last process has gone. Returns whether a client had stopped the session.
-    pub fn begin_ending(&self, exit_reason: Option<ExitReason>) -> bool {
-        let was_stopped = self.0.begin_ending();
+    /// From now on the team's server hears that the session is alive, and can pause or stop it.
+    pub fn obey(&self, team: &Arc<broker::Team>) -> Result<()> {
+        let session = Arc::downgrade(&self.0);
+        let obey = move |order| session.upgrade().map_or((), |session| super::orders::obey(&session, order));
+        let heartbeat = team.heartbeat(self.0.id(), obey)?;
+        self.0.heartbeat.get_or_init(|| heartbeat);
+        Ok(())
+    }
+
+    /// Call this when the sandbox's last process has gone. Returns why the session was stopped, if it was.
+    pub fn begin_ending(&self, exit_reason: Option<ExitReason>) -> Option<String> {
+        self.0.begin_ending();
         self.0.sandbox_has_ended(if let Some(ExitReason::Exceeded(limit)) = exit_reason { Some(limit) } else { None });
-        was_stopped
+        self.0.stop_reason()
     }
 
     /// Takes the session out of the registry, and answers the calls that wait for its end.
@@ -93,7 +102,7 @@ fn accept(listener: &UnixListener, session: &Arc<ControlledSession>, mut owner: 
                 by,
                 detail: Some(why.clone()),
             }));
-            session.stop(&why);
+            session.stop(&format!("stopped, since {why}"));
         }
         if is_called && listener.accept().and_then(|(socket, _)| admit(socket, session)).is_err() {
             thread::sleep(RETRY_DELAY);
@@ -174,7 +183,7 @@ fn dispatch(
         }
         ControlCall::Resume {} => session.resume().map(|()| json!({})),
         ControlCall::Stop {} => {
-            session.stop("the session is being stopped, by `stockade stop` or a client");
+            session.stop("stopped, by `stockade stop` or a client");
             let (status, notes) = session.await_end();
             Ok(json!({"status": status, "notes": notes}))
         }

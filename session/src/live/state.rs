@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use broker::{GateHandle, StoreBackend};
+use broker::{GateHandle, HeartbeatTask, StoreBackend};
 use ledger::{Log, SessionLog};
 use net::lock;
 use profiles::Review;
@@ -57,6 +57,9 @@ pub struct ControlledSession {
     pub socket: SocketFile,
     /// Held while the session is being paused or resumed.
     is_paused: Mutex<bool>,
+    /// Who has paused it at the team's server. Only that server resumes it then.
+    pub paused_by: Mutex<Option<String>>,
+    pub heartbeat: OnceLock<HeartbeatTask>,
     progress: Mutex<Progress>,
     changed: Condvar,
     /// By the `seq` of the call that started each.
@@ -66,6 +69,7 @@ pub struct ControlledSession {
 #[derive(Default)]
 struct Progress {
     is_ending: bool,
+    stop_reason: Option<String>,
     /// Once the last process has gone: the limit for which they were ended, if any.
     exceeded: Option<Option<Limit>>,
     /// The exit status, and what Stockade said at the end.
@@ -106,8 +110,8 @@ impl SlotKind {
 
 impl ControlledSession {
     pub fn new(handles: SessionHandles, socket: SocketFile) -> Self {
-        let (is_paused, progress, commands) = Default::default();
-        Self { handles, socket, is_paused, progress, changed: Condvar::new(), commands }
+        let (is_paused, paused_by, heartbeat, progress, commands) = Default::default();
+        Self { handles, socket, is_paused, paused_by, heartbeat, progress, changed: Condvar::new(), commands }
     }
 
     pub fn id(&self) -> &str {
@@ -171,15 +175,24 @@ impl ControlledSession {
         self.handles.launcher.pause()?;
         self.handles.gate.pause();
         *is_paused = true;
-        self.socket.mark_paused(true);
+        self.mark_paused(true);
         say_here(&format!("the session is paused, until {event}"));
         Ok(true)
     }
 
+    fn mark_paused(&self, is_paused: bool) {
+        self.socket.mark_paused(is_paused);
+        self.heartbeat.get().inspect(|heartbeat| heartbeat.report_paused(is_paused));
+    }
+
     pub fn resume(&self) -> Result<(), ControlError> {
+        if let Some(who) = &*lock(&self.paused_by) {
+            let next = format!("It can be resumed only there. `stockade stop {}` ends it.", self.handle());
+            return Err(ErrorCode::Refused.because(format!("the session was paused {who}\n{next}")));
+        }
         let mut is_paused = lock(&self.is_paused);
         if std::mem::take(&mut *is_paused) {
-            self.socket.mark_paused(false);
+            self.mark_paused(false);
             self.handles.gate.resume();
             say_here("the session is resumed");
             self.handles.launcher.resume()?;
@@ -187,11 +200,12 @@ impl ControlledSession {
         Ok(())
     }
 
-    /// Returns at once.
+    /// Returns at once. `why` is like `stopped by a client`.
     pub fn stop(&self, why: &str) {
         output::keep_notes();
+        self.progress().stop_reason.get_or_insert(why.into());
         if !self.begin_ending() {
-            say_here(why);
+            say_here(&format!("the session is being {why}"));
             // This fails only if the sandbox has just ended by itself.
             let _ = self.handles.launcher.stop();
         }
@@ -202,6 +216,10 @@ impl ControlledSession {
         let _no_pause_meanwhile = lock(&self.is_paused);
         self.handles.gate.resume();
         std::mem::replace(&mut self.progress().is_ending, true)
+    }
+
+    pub fn stop_reason(&self) -> Option<String> {
+        self.progress().stop_reason.clone()
     }
 
     pub fn sandbox_has_ended(&self, exceeded: Option<Limit>) {

@@ -82,6 +82,7 @@ impl Grants {
         if let Some(problem) = obstacle(&writable(root), context).or_else(|| holds_keys(root, context, loaded)) {
             bail!("{} cannot be the workspace: {problem}\nChange to a project's own folder first.", root.display());
         }
+        super::ceiling::check_workspace(context, loaded)?;
         let git_folder =
             context.workspace.outside_git_folder().map(writable).filter(|grant| obstacle(grant, context).is_none());
         Self([writable(root)].into_iter().chain(git_folder).collect()).with_files(context, loaded)

@@ -4,6 +4,7 @@
 
 mod additions;
 mod backend;
+pub(crate) mod ceiling;
 mod environment;
 pub(crate) mod generated;
 mod grants;
@@ -203,7 +204,9 @@ impl PlanInputs<'_> {
         view.0.extend(system::HOST_MOUNTS.iter().cloned());
         let home = Content::Host { source: private_home.to_owned(), access: Access::Write, owner: Owner::Session };
         view.0.extend([Mount { at: context.home.clone(), content: home }].into_iter().chain(granted));
-        let toolchains = toolchains::find(self, environment, &view);
+        let mut toolchains = toolchains::find(self, environment, &view);
+        toolchains
+            .retain(|found| view.access(&found.real).is_some() || ceiling::may_show(&found.real, context, loaded));
         for toolchain in &toolchains {
             view.show_toolchain(&toolchain.real, &context.home);
         }

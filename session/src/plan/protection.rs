@@ -70,7 +70,7 @@ pub(super) fn choose(
 
     let profiles = loaded.origins.iter().filter_map(|origin| match origin {
         Origin::File(path) => Some(path),
-        Origin::BuiltIn(_) => None,
+        Origin::BuiltIn(_) | Origin::Team(_) => None,
     });
     let own_binary = std::env::current_exe().ok();
     let key_files = keys::files(&loaded.profile, context);

@@ -40,7 +40,7 @@ impl Stores {
     /// The profile's, or else the one that this user last logged in to.
     fn team(&self) -> Result<Option<Proposals>> {
         if self.team.get().is_none() {
-            let ((_, loaded, _), state) = (self.own_profile()?, &self.context.state.root);
+            let (loaded, state) = (quietly(|| self.context.load_unchecked(&self.names))?, &self.context.state.root);
             let named = loaded
                 .profile
                 .server
@@ -79,7 +79,7 @@ impl Stores {
         list(self.local()?)?.into_iter().try_for_each(&mut visit)?;
         match list(self.team()?) {
             // An old login must not stand in the way of someone who works alone today.
-            Err(problem) if self.own_profile()?.1.profile.server.is_none() => {
+            Err(problem) if quietly(|| self.context.load_unchecked(&self.names))?.profile.server.is_none() => {
                 say(&format!("the team's proposals are left out: {problem}"));
                 Ok(())
             }

@@ -89,7 +89,8 @@ impl LocalReviewHost {
         let actor =
             Actor { session: metadata.session.clone(), user: metadata.requester.clone(), ..context.actor(&loaded)? };
         let (rules, scopes) = (
-            crate::output::quietly(|| SessionRules::read(&loaded, &actor, self.team.as_ref()))?.into_rules()?,
+            crate::output::quietly(|| SessionRules::read(&context, &loaded, &actor, self.team.as_ref()))?
+                .into_rules()?,
             scopes(&loaded),
         );
         let (bounds, hosts) = (context.bounds(&loaded), loaded.profile.hosts_without(&self.absent.get()));

@@ -96,15 +96,22 @@ pub fn run(request: &SessionRequest, on_start: impl FnOnce(GateHandle, &Loaded))
         start::start(&setup, keys, (plan, fittings), sandbox)?;
 
     on_start(session.broker.gate(), &setup.loaded);
+    if setup.loaded.profile.policy.audit {
+        output::say(
+            "note: this session is in audit mode. Most of what the rules would refuse or ask about passes, and is logged",
+        );
+    }
     output::say_through(sandbox.notes());
     debug!("starting the command");
     let mut outcome = sandbox.run(handler.clone(), prompts, || announce(&setup));
     debug!("every process has ended");
 
-    let was_stopped = control.begin_ending(outcome.exit_reason.as_ref().ok().copied());
+    let stop_reason = control.begin_ending(outcome.exit_reason.as_ref().ok().copied());
     // A last question would keep the end waiting for a person who is not there.
-    outcome.screen.take_if(|_| was_stopped || request.live.console().is_some_and(|console| !console.is_attached()));
-    let report = teardown::finish(setup, session, outcome, &handler);
+    outcome
+        .screen
+        .take_if(|_| stop_reason.is_some() || request.live.console().is_some_and(|console| !console.is_attached()));
+    let report = teardown::finish(setup, session, outcome, stop_reason, &handler);
     control.end(report.as_ref().map_or(FAILED, |report| report.status));
     report
 }

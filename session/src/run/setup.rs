@@ -20,7 +20,7 @@ use crate::context::{Context, Remotes};
 use crate::control::{NameClaim, Registry};
 use crate::desk::{Desk, DeskInputs};
 use crate::engine_access::EngineSocket;
-use crate::plan::{Additions, Backend, Grants, Plan, PlanInputs, private_home};
+use crate::plan::{Additions, Backend, Grants, Plan, PlanInputs, ceiling, private_home};
 use crate::pnpm_store;
 use crate::review::origin::Source;
 
@@ -58,8 +58,10 @@ impl<'a> Setup<'a> {
         debug!("loaded the profile");
 
         let mut grants = Grants::check(&context, &loaded)?;
+        let named = Vec::from_iter(grants.0.iter().map(|grant| grant.real.clone()));
         let (git, agents) = (context.git_settings()?, UserAgents::read(&context, &loaded, &mut grants)?);
         grants.add_git_hooks(&git, &context, &loaded);
+        grants.0.retain(|grant| named.contains(&grant.real) || ceiling::may_show(&grant.real, &context, &loaded));
         request.mode.settle(&context, &loaded)?;
         request.mode.check_flags(request.is_staged, request.learns)?;
         request.mode.check_profile(&context, &loaded, &grants, request.is_staged)?;

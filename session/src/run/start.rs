@@ -130,7 +130,7 @@ fn engine_inputs<'a>(
 
 fn broker_options(setup: &Setup<'_>, keys: &BrokerKeys, plan: &Plan) -> Result<(BrokerOptions, Attachments)> {
     let Setup { request, context, loaded, backend, .. } = setup;
-    let rules = SessionRules::read(loaded, &setup.actor, keys.team.as_ref())?;
+    let rules = SessionRules::read(context, loaded, &setup.actor, keys.team.as_ref())?;
     request.mode.check_rules(&rules)?;
     debug!("read the rules");
 
@@ -226,6 +226,7 @@ fn await_confinement(
     let control = ControlServer::start(handles, socket, request.live.owner.clone())?;
     let sandbox = sandbox.confined()?;
     request.live.console().map_or(Ok(()), |console| console.start())?;
+    session.broker.team().map_or(Ok(()), |team| control.obey(team))?;
     session.broker.start_upload().map(|()| (sandbox, control))
 }
 

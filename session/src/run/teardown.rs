@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use broker::{Notice, ShutdownReport};
+use nix::sys::signal::Signal;
 use profiles::Loaded;
 use runtime::{ExitReason, Limit, RunOutcome, Screen, Treatment};
 use tracing::debug;
@@ -19,7 +20,7 @@ use super::{Denials, FAILED, SessionReport, advice};
 use crate::changes::{self, guarded};
 use crate::context::Context;
 use crate::lifecycle::{OUT_OF_TIME, not_started, report_open_proposals};
-use crate::output::{bulleted, say};
+use crate::output::{bulleted, counted, say};
 use crate::plan::{CopiedFile, Plan};
 use crate::review::prompt;
 
@@ -32,9 +33,11 @@ pub fn finish(
     mut setup: Setup<'_>,
     mut session: LiveSession,
     outcome: RunOutcome,
+    stop_reason: Option<String>,
     handler: &SyscallHandler,
 ) -> Result<SessionReport> {
-    let RunOutcome { exit_reason, reached, interrupted, changed_copies, read_copies, mut screen } = outcome;
+    let RunOutcome { exit_reason, reached, interrupted, ending_signal, changed_copies, read_copies, mut screen } =
+        outcome;
     // Before the sweep, so that nothing writes after it.
     if let Some(engine) = session.engine.take() {
         engine.finish();
@@ -55,14 +58,20 @@ pub fn finish(
     }
     debug!("swept the workspace and closed the journal");
 
-    let (ShutdownReport { mut notices, open_proposals, .. }, log) = session.broker.stop();
+    let (ShutdownReport { mut notices, open_proposals, audited, .. }, log) = session.broker.stop();
     report_open_proposals(&open_proposals);
+    if audited > 0 {
+        let (calls, id) = (counted(audited as usize, "action"), &setup.actor.session);
+        say(&format!(
+            "audit mode let {calls} pass that the rules would have refused or asked about\n`stockade report {id}` lists them."
+        ));
+    }
     setup.context.state.ledger().tidy_proposals();
     debug!("stopped the broker");
 
     let status =
         exit_reason.as_ref().map_or(FAILED, |exit_reason| exit_status(*exit_reason, &session.plan, &setup.loaded));
-    log.end(status)?;
+    log.end(status, stop_reason.or_else(|| why_it_ended(exit_reason.as_ref().ok(), ending_signal)).as_deref())?;
     debug!("signed the log");
     journal_closed?;
 
@@ -181,6 +190,22 @@ fn carry_back(session: &mut LiveSession, setup: &Setup<'_>, changed: Vec<(PathBu
                 say(&format!("cannot read the session's copy of {name}: {cause}\nThe real one is as it was."))
             }
         }
+    }
+}
+
+/// For the log. `None` if the command simply exited.
+fn why_it_ended(exit_reason: Option<&ExitReason>, ending_signal: Option<i32>) -> Option<String> {
+    let name =
+        |number: i32| Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |signal| signal.to_string());
+    match (exit_reason, ending_signal) {
+        (None, _) => Some("Stockade failed".into()),
+        (Some(ExitReason::Exceeded(Limit::Time)), _) => Some("stopped at its limit of time".into()),
+        (Some(ExitReason::Exceeded(Limit::Memory)), _) => Some("stopped at its limit of memory".into()),
+        (_, Some(signal)) => Some(format!("stopped by {}", name(signal))),
+        (Some(ExitReason::Exceeded(_)), _) => Some("stopped at a limit".into()),
+        (Some(ExitReason::Signalled(signal)), _) => Some(format!("its command was ended by {}", name(*signal))),
+        (Some(ExitReason::NotStarted { .. }), _) => Some("its command could not be started".into()),
+        (Some(ExitReason::Exited(_)), _) => None,
     }
 }
 

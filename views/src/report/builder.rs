@@ -1,14 +1,13 @@
 //! Counts a log's records as they stream by, in memory that does not grow with them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use ledger::{Decided, Event, Omitted, Record};
-use policy::{Verdict, word};
+use ledger::{Event, Record};
+use policy::word;
 
-use super::{Report, TimelineEntry, VerdictCount};
+use super::tally::{Counts, NearMiss, clipped, near_misses};
+use super::{LoggedProposal, MAX_LISTED, NamedCounts, Report, TimelineEntry};
 use crate::command_line;
-
-pub const MAX_LISTED: usize = 1000;
 
 /// Any further name is counted under `OTHERS`.
 const MAX_NAMES: usize = 10_000;
@@ -17,131 +16,120 @@ const OTHERS: &str = "(others)";
 #[derive(Default)]
 pub struct ReportBuilder {
     report: Report,
-    by_rule: VerdictCounter,
-    by_tier: VerdictCounter,
-    by_target: VerdictCounter,
-    by_call: VerdictCounter,
+    by_rule: Counter,
+    by_tier: Counter,
+    by_target: Counter,
+    by_call: Counter,
+    by_day: Counter,
+    by_session: Counter,
+    by_person: Counter,
+    /// Whose log is being read.
+    person: String,
     granted: BTreeSet<String>,
     used: BTreeSet<String>,
+    proposals: BTreeMap<String, LoggedProposal>,
 }
 
 #[derive(Default)]
-struct VerdictCounter(HashMap<String, VerdictCount>);
+struct Counter(HashMap<String, Counts>);
 
 impl ReportBuilder {
     pub fn add(&mut self, line: &[u8]) {
-        let Ok(Record { time, event, .. }) = serde_json::from_slice(line) else {
+        let Ok(Record { time, event, session, .. }) = serde_json::from_slice(line) else {
             // A line with no line feed is still being written.
             self.report.unreadable += u64::from(line.ends_with(b"\n"));
             return;
         };
+        if let Event::Start(start) = &event {
+            self.person.clone_from(&start.actor);
+        }
+        let counts = Counts::of(&event);
+        self.report.totals.add(counts);
+        self.by_session.add(&session, counts);
+        self.by_person.add(&self.person, counts);
+        near_misses(&event).for_each(|miss| self.add_near_miss(&time, miss));
         match event {
             Event::Start(start) => {
                 self.granted.extend(start.grants);
-                self.add_to_timeline(time, "start", clipped(&command_line(&ledger::mask_words(&start.command))));
+                self.add_to_timeline(&time, "start", clipped(&command_line(&ledger::mask_words(&start.command))));
             }
             Event::Grant(change) => {
-                self.add_to_timeline(time, "grant", clipped(&crate::record::grant(&change).join(", ")));
+                self.add_to_timeline(&time, "grant", clipped(&crate::record::grant(&change).join(", ")));
                 match change.error {
                     None => self.granted.extend(change.grants),
                     Some(_) => self.granted.retain(|name| !change.grants.contains(name)),
                 }
             }
-            Event::Decision(decided) => self.add_decision(time, decided),
-            Event::Omitted(Omitted { rule, count }) => {
-                for total in [&mut self.report.actions, &mut self.report.refused, &mut self.by_rule.of(rule).refused] {
-                    *total = total.saturating_add(count);
+            Event::Decision(decided) => {
+                if let Some(id) = decided.proposal.clone().filter(|_| counts.asked > 0) {
+                    self.proposals
+                        .entry(id.clone())
+                        .or_insert_with(|| LoggedProposal::of(id, &time, &decided))
+                        .attempts += 1;
                 }
+                self.used.extend(decided.grants);
+            }
+            Event::Review(reviewed) => {
+                let ledger::Reviewed { proposal, step } = *reviewed;
+                self.proposals.entry(proposal).and_modify(|known| known.steps.push(step));
             }
             _ => {}
         }
     }
 
-    fn add_decision(&mut self, time: String, decided: Decided) {
-        let is_action = decided.is_the_sessions_own();
-        let Decided { decision, method, grants, proposal, .. } = decided;
-        self.used.extend(grants);
-        self.report.actions += u64::from(is_action);
-        let (kind, total) = match decision.verdict {
-            Verdict::Allow => return,
-            Verdict::Review => ("asked", &mut self.report.asked),
-            Verdict::Deny => ("refused", &mut self.report.refused),
-        };
-        *total += 1;
-        let action = &decision.action;
-        let target = clipped(&action.resource);
-        let call = format!("{} {target} ({})", method.unwrap_or_else(|| word(action.verb)), decision.rule);
-        let call = proposal.map(|id| format!("{id} ")).unwrap_or_default() + &call;
-        self.by_tier.add(format!("tier {}", action.tier), decision.verdict);
-        self.by_target.add(target, decision.verdict);
-        self.by_call.add(call.clone(), decision.verdict);
-        self.by_rule.add(decision.rule.into(), decision.verdict);
-        self.add_to_timeline(time, kind, call);
+    fn add_near_miss(&mut self, time: &str, NearMiss { kind, rule, tier, target, call, count }: NearMiss) {
+        let counts = Counts::of_misses(kind, count);
+        self.by_rule.add(&rule, counts);
+        self.by_day.add(time.get(..10).unwrap_or_default(), counts);
+        if !call.is_empty() {
+            self.by_tier.add(&tier, counts);
+            self.by_target.add(&target, counts);
+            self.by_call.add(&call, counts);
+            self.add_to_timeline(time, &word(kind), call);
+        }
     }
 
-    fn add_to_timeline(&mut self, time: String, kind: &str, text: String) {
+    fn add_to_timeline(&mut self, time: &str, kind: &str, text: String) {
         match self.report.timeline.last_mut() {
             Some(last) if last.kind == kind && last.text == text => last.count += 1,
-            _ => push_latest(&mut self.report.timeline, TimelineEntry { time, kind: kind.into(), text, count: 1 }),
+            _ => self.report.add_to_timeline(TimelineEntry { time: time.into(), kind: kind.into(), text, count: 1 }),
         }
     }
 
-    /// Allowed calls whose records are left out, since they draw on no further grant.
-    pub fn add_allowed(&mut self, count: u64) {
-        self.report.actions += count;
-    }
-
-    pub fn into_report(self, sessions: usize) -> Report {
-        let mut repeated = self.by_call.ranked();
-        repeated.retain(|count| count.refused + count.asked > 1 && count.name != OTHERS);
-        Report {
-            by_rule: self.by_rule.ranked(),
-            by_tier: self.by_tier.ranked(),
-            by_target: self.by_target.ranked(),
+    /// With what the logs say of each proposal, by its id. A store may know more.
+    pub fn into_report(self) -> (Report, BTreeMap<String, LoggedProposal>) {
+        let mut repeated = self.by_call.ranked(Counts::misses);
+        repeated.retain(|row| row.counts.misses() > 1 && row.name != OTHERS);
+        let by_use = |counts: &Counts| (counts.tokens, counts.requests);
+        let mut report = Report {
+            by_rule: self.by_rule.ranked(Counts::misses),
+            by_tier: self.by_tier.ranked(Counts::misses),
+            by_target: self.by_target.ranked(Counts::misses),
             repeated,
-            sessions,
+            by_session: self.by_session.ranked(by_use),
+            by_person: self.by_person.ranked(by_use),
             unused_grants: self.granted.difference(&self.used).cloned().collect(),
             ..self.report
+        };
+        self.by_day.0.into_iter().for_each(|(day, counts)| report.add_day(&day, counts, 0));
+        (report, self.proposals)
+    }
+}
+
+impl Counter {
+    fn add(&mut self, name: &str, counts: Counts) {
+        match self.0.get_mut(name) {
+            Some(known) => known.add(counts),
+            None => self.0.entry(if self.0.len() < MAX_NAMES { name } else { OTHERS }.into()).or_default().add(counts),
         }
     }
-}
 
-impl VerdictCounter {
-    fn of(&mut self, name: String) -> &mut VerdictCount {
-        let name = if self.0.len() < MAX_NAMES || self.0.contains_key(&name) { name } else { OTHERS.into() };
-        self.0.entry(name).or_default()
+    /// The greatest first, and one more than are listed.
+    fn ranked<W: Ord>(self, weight: impl Fn(&Counts) -> W) -> Vec<NamedCounts> {
+        let mut rows = Vec::from_iter(self.0.into_iter().map(|(name, counts)| NamedCounts { name, counts }));
+        rows.sort_by(|one, other| (weight(&other.counts), &one.name).cmp(&(weight(&one.counts), &other.name)));
+        rows.truncate(MAX_LISTED + 1);
+        rows.iter_mut().for_each(|row| row.name = ledger::mask(&row.name));
+        rows
     }
-
-    fn add(&mut self, name: String, verdict: Verdict) {
-        let count = self.of(name);
-        *(if verdict == Verdict::Deny { &mut count.refused } else { &mut count.asked }) += 1;
-    }
-
-    /// The most frequent, most frequent first.
-    fn ranked(self) -> Vec<VerdictCount> {
-        let mut counts: Vec<_> =
-            self.0.into_iter().map(|(name, count)| VerdictCount { name: ledger::mask(&name), ..count }).collect();
-        counts.sort_by(|one, other| {
-            (other.refused + other.asked, &one.name).cmp(&(one.refused + one.asked, &other.name))
-        });
-        counts.truncate(MAX_LISTED);
-        counts
-    }
-}
-
-/// Masking is slow, so it waits until the report is complete.
-pub fn clipped(text: &str) -> String {
-    ledger::maskable_start(text, 200).to_owned()
-}
-
-/// It may hold up to twice the limit, until `keep_latest`.
-pub fn push_latest<T>(list: &mut Vec<T>, item: T) {
-    if list.len() >= 2 * MAX_LISTED {
-        keep_latest(list);
-    }
-    list.push(item);
-}
-
-pub fn keep_latest<T>(list: &mut Vec<T>) {
-    list.drain(..list.len().saturating_sub(MAX_LISTED));
 }

@@ -2,12 +2,14 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::tables::ReportTable;
+use super::chart::chart;
+use super::tables::{Cell, ReportTable};
 use super::{Report, TimelineEntry};
 use crate::plain;
 
 /// The rest of a table is folded away.
 const ROWS_IN_VIEW: usize = 10;
+const ENTRIES_IN_VIEW: usize = 25;
 
 pub fn page(report: &Report) -> String {
     let page = html! {
@@ -22,7 +24,7 @@ pub fn page(report: &Report) -> String {
             }
             body {
                 h1 { "Near misses" }
-                (content(report))
+                (content(report, None))
             }
         }
     };
@@ -31,25 +33,55 @@ pub fn page(report: &Report) -> String {
 
 pub const STYLE: &str = include_str!("page.css");
 
-pub fn content(report: &Report) -> Markup {
+/// On a team's server, each count leads to the rows behind it.
+pub struct Links {
+    pub project: Option<String>,
+}
+
+impl Links {
+    pub fn to(&self, path: &str, filters: &[(&str, String)]) -> String {
+        let project =
+            self.project.iter().filter(|_| filters.iter().all(|(key, _)| *key != "project") && !path.contains("/p-"));
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query.extend_pairs(project.map(|name| ("project", name))).extend_pairs(filters);
+        format!("{path}?{}", query.finish()).trim_end_matches('?').into()
+    }
+}
+
+pub fn content(report: &Report, links: Option<&Links>) -> Markup {
     html! {
-        ul.figures { @for (value, label) in report.figures() { li { b { (value) } " " (label) } } }
+        ul.figures { @for (value, label) in report.figures() { li { b { (cell(&value, links)) } " " (label) } } }
+        @if let Some(chart) = chart(&report.by_day, links) { (chart) }
         div.columns {
-            div { @for table in report.tables() { (section(&table)) } }
+            div { @for table in report.tables() { (section(&table, links)) } }
             section {
                 h2 { "Timeline, latest first (UTC)" }
-                ol.timeline { @for moment in report.timeline.iter().rev() { (entry(moment)) } }
+                @let (first, rest) = report.timeline.split_at(report.timeline.len().saturating_sub(ENTRIES_IN_VIEW));
+                ol.timeline { @for moment in rest.iter().rev() { (entry(moment)) } }
+                @if !first.is_empty() {
+                    details #earlier { summary { (first.len()) " earlier" } ol.timeline { @for moment in first.iter().rev() { (entry(moment)) } } }
+                }
+                @if report.cut_short.contains("timeline") {
+                    p.cut { "Still earlier ones are left out." @if let Some(links) = links { " " a href=(links.to("/records", &[])) { "See all" } } }
+                }
             }
         }
     }
 }
 
-fn section(ReportTable { title, head, rows }: &ReportTable) -> Markup {
-    let table = |rows: &[Vec<String>]| {
+fn cell(Cell { text, link }: &Cell, links: Option<&Links>) -> Markup {
+    match link.as_ref().zip(links) {
+        Some(((path, filters), links)) => html! { a href=(links.to(path, filters)) { (text) } },
+        None => html! { (text) },
+    }
+}
+
+fn section(ReportTable { title, head, rows, is_cut_short }: &ReportTable, links: Option<&Links>) -> Markup {
+    let table = |rows: &[Vec<Cell>]| {
         html! {
             table {
-                tr { @for name in *head { th { (name) } } }
-                @for row in rows { tr { @for cell in row { td { (cell) } } } }
+                tr { @for name in head { th { (name) } } }
+                @for row in rows { tr { @for one in row { td { (cell(one, links)) } } } }
             }
         }
     };
@@ -58,7 +90,8 @@ fn section(ReportTable { title, head, rows }: &ReportTable) -> Markup {
         section {
             h2 { (title) }
             (table(first))
-            @if !rest.is_empty() { details { summary { (rest.len()) " more" } (table(rest)) } }
+            @if !rest.is_empty() { details id=(title.replace(' ', "-")) { summary { (rest.len()) " more" } (table(rest)) } }
+            @if *is_cut_short { p.cut { "This list is cut short, at " (rows.len()) " rows. The counts are exact." } }
         }
     }
 }

@@ -82,6 +82,9 @@ impl Exchange {
             }
             Ok(Err(ForwardError::Unsent(status, problem))) => dialect.fail(status, &problem),
             Ok(Err(ForwardError::Unanswered(problem))) => dialect.fail(StatusCode::BAD_GATEWAY, &problem),
+            Ok(Err(ForwardError::OverBudget(budget))) => {
+                dialect.refuse(&permit::refuse_for(gate, &mut call, Finding::OverBudget(budget)).await, None)
+            }
             // A name is resolved only after it is allowed, so its address is decided afterwards.
             Ok(Err(ForwardError::PrivateAddress(ip))) => {
                 dialect.refuse(&permit::refuse_for(gate, &mut call, Finding::PrivateAddress(ip)).await, None)

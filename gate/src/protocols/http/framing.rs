@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::escape::Escaping;
 use crate::MAX_HEAD;
-use crate::permit::ByteCounter;
+use crate::meter::ByteCounter;
 
 const MAX_HEADERS: usize = 100;
 

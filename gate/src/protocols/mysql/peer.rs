@@ -7,7 +7,7 @@ use net::Duplex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::wire::{self, FULL_PACKET, Reply};
-use crate::permit::ByteCounter;
+use crate::meter::ByteCounter;
 use crate::protocols::database::send;
 use crate::splice::BUFFER;
 

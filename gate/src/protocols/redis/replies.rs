@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::oneshot;
 
 use super::wire::{self, ReplyReader};
-use crate::permit::ByteCounter;
+use crate::meter::ByteCounter;
 use crate::splice::BUFFER;
 
 /// Of markers that the server has not answered. Only a client that reads nothing has so many.

@@ -16,7 +16,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::tcp::OwnedWriteHalf;
 
 use crate::connection::Connection;
-use crate::permit::{ByteCounter, Ticket};
+use crate::meter::ByteCounter;
+use crate::permit::Ticket;
 use crate::push::{self, Feed, MAX_REPORT, RemoteRepository};
 use crate::request::malformed;
 use crate::ssh_remote::{CommandOutput, OutputPiece, SshRemote, SshRemoteError};
@@ -180,6 +181,10 @@ impl GitCommand<'_> {
         let send = async {
             while let Some(Ok(frame)) = input.frame().await {
                 let data = frame.into_data().unwrap_or_default();
+                if let Err(budget) = ticket.sent.reserve(data.len() as u64) {
+                    self.gate.supervisor.report(&budget);
+                    return FAILED;
+                }
                 ticket.sent.add(data.len());
                 let _ = server.write_all(&data).await;
             }

@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use self::client_hello::{HelloScanner, StreamStart};
 use super::{Serving, WireProtocol};
 use crate::connection::Connection;
-use crate::permit::ByteCounter;
+use crate::meter::ByteCounter;
 use crate::splice::{BUFFER, pump};
 use crate::{Gate, permit};
 
@@ -61,6 +61,9 @@ async fn serve(gate: &Gate, connection: &Connection, mut client: TcpStream) {
     if let Err(error) = tokio::try_join!(upload, pump(from_server, to_client, &ticket.received, None)) {
         ticket.interrupted(error.to_string());
     }
+    if let Some(budget) = ticket.sent.refusal() {
+        permit::refuse_for(gate, &mut call, Finding::OverBudget(budget)).await;
+    }
 }
 
 /// Passes the client's first bytes on, unless they end a TLS hello that asks the server for another of its names.
@@ -82,6 +85,7 @@ async fn pass_start(
         if finding.is_some() {
             return Ok(finding);
         }
+        counter.reserve(buffer.len() as u64).map_err(io::Error::other)?;
         server.write_all(&buffer).await?;
         server.flush().await?;
         counter.add(buffer.len());

@@ -1,0 +1,70 @@
+//! The parts of a company's bounds that no profile shows: the workspace, what is found unasked, and rules about paths.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use policy::Rules;
+use profiles::{Ceiling, Loaded, Verb};
+use runtime::Access;
+
+use crate::context::Context;
+use crate::output::say;
+
+/// Of one granted folder, that are put to the rules.
+const MAX_ENTRIES_CHECKED: usize = 50_000;
+
+pub fn check_workspace(context: &Context, loaded: &Loaded) -> Result<()> {
+    let root = &context.workspace.root;
+    match loaded.ceilings.iter().find(|ceiling| !ceiling.has_workspace(root)) {
+        Some(ceiling) => bail!(ceiling.refusal(&format!("have {} for its workspace", root.display()))),
+        None => Ok(()),
+    }
+}
+
+/// For a folder that a variable or the user's settings lead to. If a ceiling keeps it out, the user hears of that.
+pub fn may_show(real: &Path, context: &Context, loaded: &Loaded) -> bool {
+    let keeps_out = |ceiling: &&Ceiling| !real.starts_with(&context.workspace.root) && !ceiling.has_path(real, false);
+    let objection = loaded.ceilings.iter().find(keeps_out);
+    if let Some(ceiling) = objection {
+        say(&format!("note: {}", ceiling.refusal(&format!("read {}, so that is left out", real.display()))));
+    }
+    objection.is_none()
+}
+
+/// No rule sees a read, so a path that a company's rule forbids must not be granted at all.
+fn check_path(rules: &Rules, real: &Path, access: Access) -> Result<()> {
+    let verbs: &[_] = if access == Access::Write { &[Verb::Read, Verb::Write, Verb::Delete] } else { &[Verb::Read] };
+    let mut queue = std::collections::VecDeque::from([real.to_owned()]);
+    for _ in 0..if rules.may_forbid_paths() { MAX_ENTRIES_CHECKED } else { 0 } {
+        let Some(path) = queue.pop_front() else { break };
+        if let Some(rule) = verbs.iter().find_map(|verb| rules.forbidding(*verb, &path.to_string_lossy())) {
+            bail!(
+                "cannot grant {}: the rule `{}` forbids {}. {}\nGrant less, or ask whoever keeps {}.",
+                real.display(),
+                rule.id,
+                path.display(),
+                rule.why,
+                rule.file
+            );
+        }
+        if !path.is_symlink() {
+            queue.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+    }
+    Ok(())
+}
+
+/// For the paths that the profile names outside the workspace, less the built-in toolchains.
+pub fn check_paths(rules: &Rules, context: &Context, loaded: &Loaded) -> Result<()> {
+    let files = &loaded.profile.files;
+    let is_own = |path: &&std::path::PathBuf| {
+        loaded.own_place(&["files", "read_if_present"], |entry| Path::new(entry) == *path).is_some()
+    };
+    let read = files.read.iter().chain(files.read_if_present.iter().filter(is_own)).map(|path| (path, Access::Read));
+    for (path, access) in read.chain(files.write.iter().map(|path| (path, Access::Write))) {
+        if let Some(real) = path.canonicalize().ok().filter(|real| !real.starts_with(&context.workspace.root)) {
+            check_path(rules, &real, access)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,143 @@
+//! What a newer policy allows and an older one does not. What cannot be ruled out is listed too, as uncertain.
+
+use std::path::Path;
+
+use policy::{Verdict, word};
+use profiles::Ceiling;
+use profiles::widening::{self, Version, Widening, WideningKind};
+use serde::Serialize;
+
+use super::Draft;
+use super::examples::{self, Example};
+
+/// What a rule can read of a host's entry, and so what even a narrower entry can keep it from matching.
+const FROM_THE_ENTRY: &[&str] =
+    &["access", "credential", "routed", "environment", "tier", "kind", "reversible", "params", "operation", "finding"];
+/// Likewise of the other tables.
+const FROM_THE_SETTINGS: &[&str] = &["finding", "tier", "kind", "reversible", "environment"];
+
+#[derive(Serialize)]
+pub struct Difference {
+    pub widens: bool,
+    pub widenings: Vec<Change>,
+    /// Only those that are certain.
+    pub narrowings: Vec<Change>,
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    /// It completes "A session can ...".
+    pub what: String,
+    pub example: String,
+    pub certain: bool,
+    /// Where the version that allows it says so, or where the rule stood.
+    pub place: String,
+}
+
+pub fn between(old: &Draft<'_>, new: &Draft<'_>, workspace: &Path) -> Difference {
+    let mut widenings = of_profiles(old, new, workspace);
+    widenings.extend(of_rules(old, new));
+    widenings.sort_by_key(|change| !change.certain);
+    let mut narrowings = of_profiles(new, old, workspace);
+    narrowings.retain(|change| change.certain && widenings.iter().all(|other| other.what != change.what));
+    narrowings.extend(
+        new.rules
+            .not_kept_by(&old.rules)
+            .filter(|rule| old.rules.not_kept_by(&new.rules).all(|old| old.id != rule.id))
+            .map(|rule| Change {
+                what: format!("do freely what the rule `{}` is about", rule.id),
+                example: rule.why.into(),
+                certain: true,
+                place: rule.file.into(),
+            }),
+    );
+    Difference { widens: !widenings.is_empty(), widenings, narrowings }
+}
+
+fn of_profiles(old: &Draft<'_>, new: &Draft<'_>, workspace: &Path) -> Vec<Change> {
+    let tables = [old, new].map(|draft| draft.loaded.table());
+    let before = Version { profile: &old.loaded.profile, table: &tables[0] };
+    let after = Version { profile: &new.loaded.profile, table: &tables[1] };
+    let mut found = widening::between(&before, &after, workspace);
+    found.extend(of_ceilings(&old.loaded.ceilings, &new.loaded.ceilings));
+    let change = |Widening { keys, what, example, is_certain, kind }| {
+        let shown = match &kind {
+            WideningKind::Host(host) => examples::of(host).iter().find_map(|example| shown_by(example, old, new, host)),
+            _ => None,
+        };
+        let place = new.loaded.place(&Vec::from_iter(keys.iter().map(String::as_str)));
+        Change { what, certain: is_certain || shown.is_some(), example: shown.unwrap_or(example), place }
+    };
+    found.into_iter().map(change).collect()
+}
+
+/// Every ceiling binds, so an old one is kept if any new one is as low.
+fn of_ceilings(old: &[Ceiling], new: &[Ceiling]) -> Vec<Widening> {
+    let nearest = |old| {
+        let each = new.iter().map(|new| widening::between_ceilings(Some(old), Some(new)));
+        each.min_by_key(Vec::len).unwrap_or_else(|| widening::between_ceilings(Some(old), None))
+    };
+    old.iter().flat_map(nearest).collect()
+}
+
+/// In words, if the two versions really differ on it.
+fn shown_by(
+    Example { request, body }: &Example,
+    old: &Draft<'_>,
+    new: &Draft<'_>,
+    host: &widening::HostWidening,
+) -> Option<String> {
+    use widening::HostChange::{Budget, Certificate, Credential};
+    let (before, after) =
+        (old.request(request, body).ok()?.unaudited().0, new.request(request, body).ok()?.unaudited().0);
+    let call = if body.is_empty() { request.clone() } else { format!("{request} with `{body}`") };
+    match &host.change {
+        Credential(_) | Certificate | Budget => (after != Verdict::Deny).then_some(call),
+        _ => (after < before).then(|| format!("{call}: {} instead of {}", word(after), word(before))),
+    }
+}
+
+fn of_rules(old: &Draft<'_>, new: &Draft<'_>) -> Vec<Change> {
+    let uncertain = |what, example: &str, place: &str| Change {
+        what,
+        example: example.into(),
+        certain: false,
+        place: place.into(),
+    };
+    let mut found = Vec::from_iter(old.rules.not_kept_by(&new.rules).map(|rule| {
+        uncertain(format!("do what the rule `{}` held back, since it is changed or gone", rule.id), rule.why, rule.file)
+    }));
+
+    // A rule that stays can stop matching, when what it reads has changed.
+    let (before, after) = (&old.loaded.profile, &new.loaded.profile);
+    let mut escapes = Vec::new();
+    for (scope, earlier, (_, entry)) in widening::changed_entries(&before.hosts, &after.hosts) {
+        let Some(earlier) = earlier else { continue };
+        let is_classed_otherwise =
+            (&earlier.routes, earlier.protocol, earlier.inspect) != (&entry.routes, entry.protocol, entry.inspect);
+        let rule = if is_classed_otherwise { old.rules.reading_a_class() } else { None };
+        escapes.extend(
+            rule.or_else(|| old.rules.reading(FROM_THE_ENTRY)).map(|rule| (rule, format!("the entry for {scope}"))),
+        );
+    }
+    let tables = [old, new].map(|draft| draft.loaded.table());
+    for key in ["git", "commands", "mcp", "files"].into_iter().filter(|key| tables[0].get(*key) != tables[1].get(*key))
+    {
+        escapes.extend(old.rules.reading(FROM_THE_SETTINGS).map(|rule| (rule, format!("`{key}`"))));
+    }
+    let names = |draft: &Draft<'_>| Vec::from_iter(draft.loaded.named.iter().map(profiles::Origin::name));
+    escapes.extend(
+        old.rules
+            .reading(&["profiles"])
+            .filter(|_| names(old) != names(new))
+            .map(|rule| (rule, "the profile's name".into())),
+    );
+    found.extend(escapes.into_iter().map(|(rule, changed)| {
+        uncertain(
+            format!("pass the rule `{}`, which depends on {changed}, and that has changed", rule.id),
+            rule.why,
+            rule.file,
+        )
+    }));
+    found
+}

@@ -1,0 +1,183 @@
+//! `stockade policy`: test and replay.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::{Args, Subcommand};
+use ledger::SessionLog;
+use policy::{Verdict, word};
+use session::context::{Context, trusted};
+use session::output::{counted, plain, print, print_json};
+use session::rollout::Draft;
+use session::rollout::expectations::{self, TestResult};
+use session::rollout::replay::{self, Counted, Replay, Ruled};
+use session::timeline::selection::find_session;
+
+const TEST_FORMAT: &str = r#"A file of tests is TOML, and its paths are relative to it:
+
+    profiles = ["stockade.toml"]     # merged, as with -p
+    rules = ["team.cedar"]           # further rules, as a team's server would send them
+    remotes = ["https://github.com/acme/shop"]    # where the workspace pushes to
+    user = "ada"                     # for a rule that asks
+
+    [[test]]
+    name = "nobody deletes an order"
+    url = "DELETE https://api.example.com/orders/7"   # and data = "BODY". Or one of:
+    # command = "terraform apply"
+    # read = ".env"                  # relative to the workspace
+    # write = "~/.bashrc"
+    verdict = "deny"                 # allow, review or deny
+    rule = "keep-orders"             # optional
+    # audit = "deny"                 # what a rule in audit mode would have said
+
+Exits with 1 if a test fails."#;
+
+/// Of each kind of change. `--json` has them all.
+const MAX_SHOWN: usize = 20;
+
+#[derive(Subcommand)]
+pub enum Arguments {
+    /// Check a file of expected verdicts. Nothing is run, and no tool needs to be installed
+    #[command(after_help = TEST_FORMAT)]
+    Test {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Print one JSON object for each test
+        #[arg(long)]
+        json: bool,
+    },
+    /// Put recorded sessions to new rules, and list what would change. Exits with 1 if anything would
+    Replay(ReplayArguments),
+}
+
+#[derive(Args)]
+pub struct ReplayArguments {
+    /// The new profile. By default, the workspace's stockade.toml with --keep-grants
+    #[arg(short = 'p', long = "profile", value_name = "PROFILE")]
+    profiles: Vec<String>,
+    /// A file of Cedar rules, as a team's server would send it
+    #[arg(long, value_name = "FILE")]
+    rules: Vec<PathBuf>,
+    /// Let each session keep the hosts that it had, and try only the new rules and ceiling
+    #[arg(long)]
+    keep_grants: bool,
+    /// A session's name or id, or a file of records from a team's server. By default, every session of this workspace
+    #[arg(value_name = "SESSION|FILE")]
+    sessions: Vec<String>,
+    /// Every session of every workspace
+    #[arg(long, conflicts_with = "sessions")]
+    all: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let context = Context::current()?;
+    let is_clean = match arguments {
+        Arguments::Test { files, json } => test(&context, &files, json)?,
+        Arguments::Replay(arguments) => replay(&context, arguments)?,
+    };
+    Ok(u8::from(!is_clean))
+}
+
+fn test(context: &Context, files: &[PathBuf], json: bool) -> Result<bool> {
+    let (mut passed, mut failed) = (0, 0);
+    for file in files {
+        for result in expectations::run(context, file)? {
+            *if result.passed { &mut passed } else { &mut failed } += 1;
+            let TestResult { place, name, expected, verdict, audit, rule, why, .. } = &result;
+            if json {
+                print_json(serde_json::to_string(&result)?)?;
+            } else if !result.passed {
+                let got = verdict_in_words(*verdict, *audit);
+                print(plain(&format!("FAILED {place}: {name}")))?;
+                print(plain(&format!("  expected {expected}, and got {got} by {rule}. {why}")))?;
+            }
+        }
+    }
+    if !json {
+        print(format!("{} passed, and {failed} failed.", counted(passed, "test")))?;
+    }
+    Ok(failed == 0)
+}
+
+fn replay(context: &Context, arguments: ReplayArguments) -> Result<bool> {
+    let ReplayArguments { mut profiles, rules, keep_grants, sessions, all, json } = arguments;
+    let keeps_grants = keep_grants || profiles.is_empty();
+    let own = context.workspace.root.join(trusted::FILE);
+    if profiles.is_empty() && own.exists() {
+        profiles.push(own.to_string_lossy().into_owned());
+    }
+    ensure!(
+        !profiles.is_empty() || !rules.is_empty(),
+        "there is no new policy to try\nName it with -p PROFILE or --rules FILE."
+    );
+    let draft = Draft::load(context, &profiles, &rules, &Default::default())?;
+    draft.check()?;
+    let log_of = |name: &String| match Path::new(name).exists() {
+        true => Ok(SessionLog { id: name.clone(), path: name.into() }),
+        false => find_session(context, Some(name)),
+    };
+    let logs = if sessions.is_empty() {
+        super::recorded_sessions(context, all)?
+    } else {
+        sessions.iter().map(log_of).collect::<Result<_>>()?
+    };
+    let replay = replay::run(&draft, keeps_grants, &logs)?;
+    ensure!(
+        replay.sessions + replay.decisions > 0,
+        "{} holds no record of a session\nA file must have one record a line, as `stockade log --json` prints them.",
+        sessions.join(" and ")
+    );
+    if json {
+        print_json(serde_json::to_string(&replay)?)?;
+    } else {
+        replay_in_words(&replay).iter().try_for_each(|line| print(plain(line)))?;
+    }
+    Ok(replay.changed.is_empty())
+}
+
+fn replay_in_words(Replay { sessions, decisions, unchanged, unreadable, changed, undecided }: &Replay) -> Vec<String> {
+    let ruled = |Ruled { verdict, audit, rule }: &Ruled| format!("{} ({rule})", verdict_in_words(*verdict, *audit));
+    let mut lines =
+        grouped(changed, |change| format!("Was {}, and would be {}:", ruled(&change.before), ruled(&change.after)));
+    lines.extend(grouped(undecided, |undecided| format!("Cannot be judged, since {}:", undecided.why)));
+    let (changing, open) = (changed.iter().map(|group| group.count), undecided.iter().map(|group| group.count));
+    lines.push(format!(
+        "Of {} in {}, {} would change, {unchanged} would not, and {} cannot be judged.",
+        counted(*decisions as usize, "decision"),
+        counted(*sessions as usize, "session"),
+        changing.sum::<u64>(),
+        open.sum::<u64>()
+    ));
+    lines.extend(
+        (*unreadable > 0)
+            .then(|| format!("{unreadable} more are left out: a log only counts them, or their lines are damaged.")),
+    );
+    lines
+}
+
+fn grouped<T>(calls: &[Counted<T>], heading: impl Fn(&T) -> String) -> Vec<String> {
+    let mut by_heading: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for call in calls {
+        by_heading.entry(heading(&call.finding)).or_default().push(call);
+    }
+    let mut lines = Vec::new();
+    for (heading, calls) in by_heading {
+        lines.push(heading);
+        for Counted { call, count, sessions, .. } in calls.iter().take(MAX_SHOWN) {
+            lines.push(format!("  {count:>5}  {call}  (first in {})", sessions.first().map_or("", String::as_str)));
+        }
+        lines.extend(
+            (calls.len() > MAX_SHOWN).then(|| format!("  and {} more, which --json lists", calls.len() - MAX_SHOWN)),
+        );
+        lines.push(String::new());
+    }
+    lines
+}
+
+fn verdict_in_words(verdict: Verdict, audit: Option<Verdict>) -> String {
+    audit.map_or_else(|| word(verdict), |audit| format!("{}, audited as {}", word(verdict), word(audit)))
+}
