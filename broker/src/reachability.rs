@@ -31,6 +31,10 @@ impl Reachability {
         *lock(&self.last) = Some((has_answered, Instant::now()));
     }
 
+    pub fn is_away(&self) -> bool {
+        matches!(*lock(&self.last), Some((false, _)))
+    }
+
     /// Gives up once the other side has been silent for longer than it deserves.
     pub fn wait_for<T>(&self, results: &mpsc::Receiver<T>) -> Option<T> {
         let started = Instant::now();

@@ -1,47 +1,12 @@
 // Loads a team's server, for scripts/bench: bench.d/server.js STOCKADE DATABASE. Run it in an empty folder.
 "use strict";
-const { execFileSync, spawn } = require("node:child_process");
 const crypto = require("node:crypto");
-const { once } = require("node:events");
 const fs = require("node:fs");
-const http = require("node:http");
 const { setTimeout: sleep } = require("node:timers/promises");
+const { action, at, call, figure, realStart, reviewer, serve, sha256, timePage, workload } = require("./team");
 
 const [stockade, database] = process.argv.slice(2);
 const SESSIONS = 1000;
-const agent = () => new http.Agent({ keepAlive: true });
-const sha256 = (text) => crypto.createHash("sha256").update(text).digest("hex");
-const figure = (label, text) => console.log(`${label.padEnd(46)} ${text}`);
-const at = (values, share) => values.toSorted((a, b) => a - b)[Math.ceil(values.length * share) - 1].toFixed(1);
-let url;
-
-async function call(caller, method, path, body = "") {
-  const request = http.request(url + path, { method, ...caller }).end(typeof body === "string" ? body : JSON.stringify(body));
-  const [reply] = await once(request, "response");
-  const text = Buffer.concat(await reply.toArray()).toString();
-  if (reply.statusCode >= 400) throw new Error(`${path}: ${text}`);
-  return { text, headers: reply.headers, json: () => JSON.parse(text) };
-}
-
-// Each has a connection and an identity of its own, as a session has.
-function workload(key, number) {
-  const parts = [{ alg: "RS256" }, { iss: "https://platform.test", sub: `job:${number}`, aud: url, exp: 4e9 }];
-  const signed = parts.map((part) => Buffer.from(JSON.stringify(part)).toString("base64url")).join(".");
-  return { agent: agent(), headers: { authorization: `Bearer ${signed}.${crypto.sign("sha256", Buffer.from(signed), key).toString("base64url")}` } };
-}
-
-async function reviewer(link) {
-  const form = { "content-type": "application/x-www-form-urlencoded" };
-  const { headers } = await call({ headers: form }, "POST", "/login/link", link.split("?")[1]);
-  const person = { agent: agent(), headers: { ...form, cookie: headers["set-cookie"][0].split(";")[0] } };
-  const csrf = (await call(person, "GET", "/")).text.match(/"csrf" value="(\w+)/)[1];
-  const offer = (await call({}, "POST", "/api/v1/login")).json();
-  await call(person, "POST", "/login/terminal", `csrf=${csrf}&code=${offer.code}`);
-  person.headers.authorization = `Bearer ${offer.token}`;
-  return person;
-}
-
-const action = (resource) => ({ verb: "deploy", kind: "host", resource, environment: "staging", reversible: true, own: false, tier: 2 });
 
 async function propose(session, target) {
   const hour = { secs: 3600, nanos: 0 };
@@ -87,32 +52,20 @@ async function ingest(sessions, start) {
   return Math.round((sessions.length * 1e7) / spent);
 }
 
-async function timePage(person, path, times) {
-  const spans = [];
-  while (spans.length < times) {
-    const before = performance.now();
-    await call(person, "GET", path);
-    spans.push(performance.now() - before);
-  }
-  return `${at(spans, 0.5)} (at most ${at(spans, 1)})`;
-}
-
-async function measure(server, key) {
-  const said = (await once(server.stdout, "data")).toString();
-  url = said.match(/http:[^,]+/)[0];
-  const person = await reviewer(execFileSync(stockade, ["serve", "link", "--database", database], { encoding: "utf8" }).trim());
-  const sessions = Array.from({ length: SESSIONS }, (_, number) => workload(key, number));
+async function measure() {
+  const { url, pid } = await serve(stockade, database);
+  const person = await reviewer(stockade, database, url);
+  const sessions = Array.from({ length: SESSIONS }, (_, number) => workload(url, number));
   const waiting = [];
   for (const [number, session] of sessions.entries()) {
     const proposal = await propose(session, `https://api.test/${number}`);
     waiting.push([proposal, waitFor(session, proposal)]);
   }
-  while (!(await call({}, "GET", "/metrics")).text.includes(`stockade_waiting ${SESSIONS}`)) await sleep(100);
-  const peak = fs.readFileSync(`/proc/${server.pid}/status`, "utf8").match(/VmHWM:\s+(\d+)/)[1];
+  while (!(await call({ url }, "GET", "/metrics")).text.includes(`stockade_waiting ${SESSIONS}`)) await sleep(100);
+  const peak = fs.readFileSync(`/proc/${pid}/status`, "utf8").match(/VmHWM:\s+(\d+)/)[1];
   figure("1,000 waiting sessions, MiB", (peak / 1024).toFixed(1));
 
-  execFileSync(stockade, ["run", "--", "true"]);
-  const start = JSON.parse(execFileSync(stockade, ["log", "--json"], { encoding: "utf8" }).split("\n")[0]);
+  const start = realStart(stockade);
   for (const [stored, senders] of [["100,000", sessions.slice(0, 10)], ["1,000,000", sessions.slice(10, 100)]]) {
     figure(`up to ${stored} records, ingested a second`, await ingest(senders, start));
     figure(`the inbox at ${stored} records, ms`, await timePage(person, "/", 100));
@@ -130,11 +83,4 @@ async function measure(server, key) {
   figure("a decision reaches its session, ms", `${at(all, 0.5)} (99th percentile ${at(all, 0.99)})`);
 }
 
-const { publicKey, privateKey } = crypto.generateKeyPairSync("rsa", { modulusLength: 2048 });
-fs.writeFileSync("keys.json", JSON.stringify({ keys: [publicKey.export({ format: "jwk" })] }));
-fs.writeFileSync("server.toml", `requests_per_second = 100000
-projects.bench.workloads.ci = { issuer = "https://platform.test", keys = "keys.json", claims.sub = "job:*" }`);
-const flags = ["--config", "server.toml", "--database", database, "--listen", "127.0.0.1:0"];
-const server = spawn(stockade, ["serve", ...flags], { stdio: ["ignore", "pipe", fs.openSync("server.log", "w")] });
-process.on("exit", () => server.kill());
-measure(server, privateKey).then(() => process.exit());
+measure().then(() => process.exit());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use clap::{Args, Subcommand};
 use ledger::SessionLog;
 use policy::{Verdict, word};
@@ -13,6 +13,7 @@ use session::rollout::Draft;
 use session::rollout::expectations::{self, TestResult};
 use session::rollout::replay::{self, Counted, Replay, Ruled};
 use session::timeline::selection::find_session;
+use tempfile::NamedTempFile;
 
 const TEST_FORMAT: &str = r#"A file of tests is TOML, and its paths are relative to it:
 
@@ -62,12 +63,18 @@ pub struct ReplayArguments {
     /// Let each session keep the hosts that it had, and try only the new rules and ceiling
     #[arg(long)]
     keep_grants: bool,
-    /// A session's name or id, or a file of records from a team's server. By default, every session of this workspace
+    /// A session's name or id, or a file of records. By default, every session of this workspace
     #[arg(value_name = "SESSION|FILE")]
     sessions: Vec<String>,
     /// Every session of every workspace
     #[arg(long, conflicts_with = "sessions")]
     all: bool,
+    /// Everyone's sessions in this project of the team's server, where you have logged in
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["sessions", "all"])]
+    project: Option<String>,
+    /// Only those of them that were active on this day or later, such as 2026-12-01
+    #[arg(long, value_name = "DAY", requires = "project")]
+    since: Option<String>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -104,7 +111,7 @@ fn test(context: &Context, files: &[PathBuf], json: bool) -> Result<bool> {
 }
 
 fn replay(context: &Context, arguments: ReplayArguments) -> Result<bool> {
-    let ReplayArguments { mut profiles, rules, keep_grants, sessions, all, json } = arguments;
+    let ReplayArguments { mut profiles, rules, keep_grants, sessions, all, project, since, json } = arguments;
     let keeps_grants = keep_grants || profiles.is_empty();
     let own = context.workspace.root.join(trusted::FILE);
     if profiles.is_empty() && own.exists() {
@@ -120,16 +127,17 @@ fn replay(context: &Context, arguments: ReplayArguments) -> Result<bool> {
         true => Ok(SessionLog { id: name.clone(), path: name.into() }),
         false => find_session(context, Some(name)),
     };
-    let logs = if sessions.is_empty() {
-        super::recorded_sessions(context, all)?
-    } else {
-        sessions.iter().map(log_of).collect::<Result<_>>()?
+    let download = project.as_ref().map(|name| download(name, since.as_deref())).transpose()?;
+    let logs = match &download {
+        Some(file) => vec![SessionLog { id: String::new(), path: file.path().into() }],
+        None if sessions.is_empty() => super::recorded_sessions(context, all)?,
+        None => sessions.iter().map(log_of).collect::<Result<_>>()?,
     };
     let replay = replay::run(&draft, keeps_grants, &logs)?;
     ensure!(
         replay.sessions + replay.decisions > 0,
-        "{} holds no record of a session\nA file must have one record a line, as `stockade log --json` prints them.",
-        sessions.join(" and ")
+        "there is no record of a session in {}\nA file must have one record a line, as `stockade log --json` prints them.",
+        project.unwrap_or_else(|| sessions.join(" and "))
     );
     if json {
         print_json(serde_json::to_string(&replay)?)?;
@@ -137,6 +145,18 @@ fn replay(context: &Context, arguments: ReplayArguments) -> Result<bool> {
         replay_in_words(&replay).iter().try_for_each(|line| print(plain(line)))?;
     }
     Ok(replay.changed.is_empty())
+}
+
+fn download(project: &str, since: Option<&str>) -> Result<NamedTempFile> {
+    ensure!(
+        profiles::ServerSettings::is_name(project),
+        "{project:?} is not a project's name\nThe server's pages list yours."
+    );
+    let team = super::GrantChoice::default().stores(Context::current()?)?.server(Some(project))?;
+    let team = team.context("no team's server is known here\nLog in to it with `stockade login URL`.")?;
+    let file = NamedTempFile::new().context("cannot make a temporary file for the records")?;
+    team.export(since, file.reopen()?, file.path())?;
+    Ok(file)
 }
 
 fn replay_in_words(Replay { sessions, decisions, unchanged, unreadable, changed, undecided }: &Replay) -> Vec<String> {

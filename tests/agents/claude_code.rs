@@ -119,3 +119,26 @@ fn it_goes_on_after_a_grant_and_outlives_its_terminal() {
     session.call("verify", &[]).succeeds();
     assert_eq!(machine.stockade(&["sessions", "--json"]).finish().json_lines().len(), 1);
 }
+
+#[test]
+fn its_tokens_are_counted_and_a_budget_stops_its_next_call() {
+    let (scene, _) = Model::behind("claude-code", &["touch first", "touch second", "touch third", "touch fourth"]);
+    scene.machine.write("../budget.toml", "hosts.'api.anthropic.com'.budget.tokens = 3");
+    let mut session =
+        scene.session_with(&["-p", "../budget.toml"], "timeout 300 claude -p go --dangerously-skip-permissions");
+    session.env("ANTHROPIC_API_KEY", KEY).finish().fails("over-budget").never_says(FAREWELL);
+    assert!(scene.machine.has("first") && !scene.machine.has("third"));
+    assert_eq!(scene.machine.stockade(&["report", "--json"]).finish().json_lines()[0]["tokens"], 4);
+}
+
+#[test]
+fn stopped_by_sigterm_in_mid_task_it_leaves_a_signed_log_that_says_so() {
+    let (scene, _) = Model::behind("claude-code", &["touch begun; sleep 300"]);
+    let mut session = scene.session("echo ready; exec claude -p go --dangerously-skip-permissions </dev/null");
+    let session = crate::support::Live::start(session.env("ANTHROPIC_API_KEY", KEY));
+    wait_until("it is at work", || scene.machine.has("begun"));
+    session.signal(nix::sys::signal::Signal::SIGTERM);
+    session.finish().never_says(FAREWELL);
+    assert!(scene.machine.records("end")[0]["reason"].as_str().unwrap().contains("SIGTERM"));
+    scene.machine.stockade(&["verify"]).finish().succeeds();
+}

@@ -8,6 +8,8 @@ mod explain;
 mod init;
 mod learn;
 mod manual;
+mod policy;
+mod profile_diff;
 mod profiles;
 mod records;
 mod rule_files;

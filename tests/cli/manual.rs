@@ -59,6 +59,15 @@ clusters: [{name: a, cluster: {server: 'https://k8s.example.com:6443'}}]";
 }
 
 #[test]
+fn its_policy_tests_pass() {
+    let machine = Machine::new();
+    machine.write("stockade.toml", "[hosts.'api.example.com']");
+    machine.write("team.cedar", blocks("cedar").into_iter().find(|(page, _)| page.ends_with("rules.md")).unwrap().1);
+    machine.write("tests.toml", &blocks("toml tests")[0].1);
+    machine.stockade(&["policy", "test", "tests.toml"]).finish().succeeds();
+}
+
+#[test]
 fn each_built_in_rule_is_named() {
     let page = fs::read_to_string(format!("{REPOSITORY}/docs/rules.md")).unwrap();
     for id in policy::BUILT_IN_RULES.split("@id(\"").skip(1).map(|rest| rest.split('"').next().unwrap()) {
@@ -70,6 +79,9 @@ fn each_built_in_rule_is_named() {
 fn the_server_starts_with_its_example() {
     let (machine, listen) = (Machine::new(), format!("127.0.0.1:{}", free_port()));
     machine.write("team.cedar", &blocks("cedar")[0].1);
+    for profile in ["managed.toml", "payments.toml"] {
+        machine.write(profile, "");
+    }
     for (_, configuration) in blocks("toml server") {
         machine.write("server.toml", configuration);
         let mut server = machine.stockade(&["serve", "--config", "server.toml", "--listen", &listen]);
@@ -92,7 +104,7 @@ fn each_subcommand_and_flag_exists() {
         for line in lines.filter_map(|line| line.strip_prefix("stockade ")).filter(|line| !line.contains(" | ")) {
             let words: Vec<_> =
                 line.split([' ', '\n', '[', ']']).take_while(|word| !["--", "#"].contains(word)).collect();
-            let has_tasks = ["identity", "profile", "review", "serve"].contains(&words[0]);
+            let has_tasks = ["identity", "policy", "profile", "review", "serve"].contains(&words[0]);
             let is_task = words
                 .get(1)
                 .is_some_and(|word| has_tasks && word.starts_with(|first: char| first.is_ascii_lowercase()));

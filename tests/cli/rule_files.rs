@@ -52,6 +52,6 @@ fn a_rule_past_the_limits_is_refused_with_its_line() {
 #[test]
 fn an_unknown_annotation_is_named() {
     let machine = Machine::new();
-    under(&machine, "@reveiw", MATCH, "true").succeeds().says("`own` has @reveiw").says("@review.");
+    under(&machine, "@reveiw", MATCH, "true").succeeds().says("`own` has @reveiw").says("@review and @audit.");
     under(&machine, "@review", MATCH, "true").succeeds().never_says("stockade");
 }

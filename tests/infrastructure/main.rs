@@ -7,6 +7,7 @@
 mod support;
 
 mod certificates;
+mod chart;
 mod clouds;
 mod cluster;
 mod kubeconfig;

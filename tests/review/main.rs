@@ -1,7 +1,9 @@
 //! Proposals, decisions and their execution, judged by what the destination itself has seen.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod audit;
 mod authority;
+mod budgets;
 mod deciders;
 mod executor;
 mod fields;

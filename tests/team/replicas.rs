@@ -160,3 +160,18 @@ fn a_database_s_certificate_is_verified() {
     let mut serve = machine.stockade(&["serve", "--listen", "127.0.0.1:0"]);
     serve.env("STOCKADE_DATABASE", postgres.url() + "?sslmode=require").finish().exits(125).says("certificate");
 }
+
+#[test]
+fn an_order_at_one_replica_stops_a_session_at_either_and_the_feed_is_the_same_at_both() {
+    let cluster = Cluster::start();
+    let (job, lead) = (cluster.team.job("0s"), cluster.team.person("lead", "release"));
+    let readers = [0, 1].map(|replica| cluster.at(replica, &lead));
+    crate::feed::assert_feed_loses_and_repeats_nothing(&cluster.team, &readers);
+    for reader in &readers {
+        let session = crate::support::Live::start(&mut job.session("echo ready; read go"));
+        let id = crate::orders::latest(&job);
+        crate::orders::await_state(reader, &id, "running");
+        reader.call("POST /api/v1/orders", serde_json::json!({"action": "stop", "session": id})).is(200);
+        session.finish().says("stopped by lead");
+    }
+}

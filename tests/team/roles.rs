@@ -39,6 +39,13 @@ GET /api/v1/projects/{project}/report                   401 403 403 404 200 200 
 GET /api/v1/projects/{project}/records                  401 403 403 404 200 200 404 200
 GET /api/v1/projects/{project}/sessions                 401 200 200 404 200 200 404 200
 POST /api/v1/projects/{project}/sessions/{id}/records   401 200 403 404 403 403 404 403
+POST /api/v1/projects/{project}/sessions/{id}/heartbeat 401 200 403 404 403 403 404 403
+GET /api/v1/projects/{project}/feed                     401 403 403 404 200 200 404 200
+GET /api/v1/sessions                                    401 200 200 200 200 200 200 200
+GET /api/v1/near-misses                                 401 403 403 403 200 200 200 200
+POST /api/v1/orders                                     401 200 404 404 403 200 404 200
+POST /orders                                            401 401 401 401 403 303 404 303
+GET /records                                            303 303 303 303 200 200 200 200
 GET /                                                   303 303 303 303 200 200 200 200
 GET /inbox                                              303 303 303 303 200 200 200 200
 GET /proposals                                          303 303 303 303 200 200 200 200
@@ -87,6 +94,9 @@ fn every_route_answers_each_role_as_the_table_says_and_as_it_is_described() {
                 "decisions" => lead.verdict(&id, true).to_string(),
                 "tokens" => json!({"audience": "sts.amazonaws.com"}).to_string(),
                 "records" => log.clone(),
+                "heartbeat" => "{}".into(),
+                "orders" if words[1] == "/orders" => format!("{}&action=pause&session={session}", csrf()),
+                "orders" => json!({"action": "pause", "session": session}).to_string(),
                 "{id}" => format!("{}&choice=approve&nonce=1&shown=0&digest={}", csrf(), lead.proposal(&id)["digest"].as_str().unwrap()),
                 "terminal" => format!("{}&code={}", csrf(), caller.call("POST /api/v1/login", "").json()["code"].as_str().unwrap()),
                 _ => csrf(),

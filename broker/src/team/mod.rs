@@ -2,6 +2,7 @@
 //! All calls run on one thread of their own, which starts at first use.
 
 mod error;
+mod export;
 mod heartbeat;
 mod login;
 mod request;
@@ -91,6 +92,11 @@ impl Team {
 
     pub fn set_timeout(&self, timeout: Duration) {
         *net::lock(&self.timeout) = timeout;
+    }
+
+    /// Whether its last call failed for want of an answer.
+    pub fn is_away(&self) -> bool {
+        self.reachability.is_away()
     }
 
     pub fn has_run_here(&self, session: &str) -> bool {

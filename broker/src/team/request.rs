@@ -5,8 +5,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{Method, Request};
+use http::{Method, Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
 use ledger::wire::{ErrorBody, MAX_UPLOAD};
 use net::whole;
 use serde::Serialize;
@@ -76,10 +77,14 @@ impl Team {
     }
 
     async fn attempt<T: DeserializeOwned>(&self, bearer: Option<&str>, call: &ApiRequest) -> Result<T, TeamError> {
-        let unreachable = |cause: &str| TeamError::Unreachable {
-            url: self.url().into(),
-            cause: cause.lines().next().unwrap_or_default().into(),
-        };
+        let exchange = async { self.collect(self.open(bearer, call).await?).await };
+        let body = tokio::time::timeout(call.timeout, exchange).await.map_err(|_| self.too_slow(call))??;
+        serde_json::from_slice(&body)
+            .map_err(|_| TeamError::UnexpectedReply { url: self.url().into(), status: StatusCode::OK })
+    }
+
+    /// The body of a successful reply.
+    pub(super) async fn open(&self, bearer: Option<&str>, call: &ApiRequest) -> Result<Incoming, TeamError> {
         let mut request = Request::builder()
             .method(&call.method)
             .uri(format!("{}{}", self.url(), call.path))
@@ -88,36 +93,37 @@ impl Team {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
         let request = request.body(whole(call.body.clone())).map_err(TeamError::InvalidRequest)?;
-        let exchange = async {
-            let (head, body) = self
-                .client
-                .request(request)
-                .await
-                .map_err(|error| unreachable(&net::DialError::from(&error).to_string()))?
-                .into_parts();
-            let body = Limited::new(body, 4 * MAX_UPLOAD)
-                .collect()
-                .await
-                .map_err(|cause| unreachable(&net::describe(&*cause)))?;
-            Ok::<_, TeamError>((head.status, body.to_bytes()))
-        };
-        let too_slow = |_| unreachable(&format!("no answer in {} seconds", call.timeout.as_secs()));
-        let (status, body) = tokio::time::timeout(call.timeout, exchange).await.map_err(too_slow)??;
-        let strange = || TeamError::UnexpectedReply { url: self.url().into(), status };
+        let reply = self.client.request(request).await;
+        let (head, body) =
+            reply.map_err(|error| self.unreachable(&net::DialError::from(&error).to_string()))?.into_parts();
+        let status = head.status;
         if status.is_success() {
-            return serde_json::from_slice(&body).map_err(|_| strange());
+            return Ok(body);
         }
-        Err(match serde_json::from_slice::<ErrorBody>(&body) {
+        Err(match serde_json::from_slice::<ErrorBody>(&self.collect(body).await?) {
             problem if status.is_server_error() || [408, 429].contains(&status.as_u16()) => {
-                unreachable(&problem.map_or(format!("it answered {status}"), |problem| problem.message))
+                self.unreachable(&problem.map_or(format!("it answered {status}"), |problem| problem.message))
             }
             Ok(ErrorBody { message, .. }) => TeamError::Refused { status, message },
-            Err(_) => strange(),
+            Err(_) => TeamError::UnexpectedReply { url: self.url().into(), status },
         })
     }
 
+    async fn collect(&self, body: Incoming) -> Result<Bytes, TeamError> {
+        let whole = Limited::new(body, 4 * MAX_UPLOAD).collect().await;
+        Ok(whole.map_err(|cause| self.unreachable(&net::describe(&*cause)))?.to_bytes())
+    }
+
+    pub(super) fn unreachable(&self, cause: &str) -> TeamError {
+        TeamError::Unreachable { url: self.url().into(), cause: cause.lines().next().unwrap_or_default().into() }
+    }
+
+    pub(super) fn too_slow(&self, call: &ApiRequest) -> TeamError {
+        self.unreachable(&format!("no answer in {} seconds", call.timeout.as_secs()))
+    }
+
     /// The login of this machine's user, or else the workload's own identity token.
-    async fn bearer(&self) -> Result<String, TeamError> {
+    pub(super) async fn bearer(&self) -> Result<String, TeamError> {
         if let Some(login) = self.stored_login()? {
             return Ok(login.token);
         }

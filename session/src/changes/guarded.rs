@@ -82,7 +82,12 @@ pub fn propose(context: &Context, authorizer: &Authorizer, edits: &Edits) -> Res
     let draft = ReviewRequest::local(Form::Edit, effect, &body, evidence).with_body(body);
     match authorizer.authorize(Request::Local(local), Escalation::Propose(draft, &SetAside(context))) {
         Ok(_) => Ok(None),
-        Err(Refusal::Denied { proposal: Some(id), .. }) => Ok(Some(id)),
+        Err(Refusal::Denied { proposal: Some(id), .. }) => {
+            if authorizer.proposal(&id).is_ok_and(|proposal| proposal.team.is_some()) {
+                super::set_aside::remember(context, &id);
+            }
+            Ok(Some(id))
+        }
         Err(refusal) => Err(anyhow!(refusal.brief())),
     }
 }
@@ -95,12 +100,12 @@ pub fn apply_if_approved(context: &Context, authorizer: &Authorizer, id: &str, j
 }
 
 /// In a session of its own, so that it can be undone. Returns the problem, if any.
-pub fn apply_later(id: &str, (context, loaded, source): (Context, Loaded, Source)) -> Result<Option<String>> {
-    let header = super::header(&context, &loaded, &source, Role::Restore);
-    let headless = HeadlessSession::without_credentials(&context, &loaded, source, &["review", "execute", id])?;
+pub fn apply_later(id: &str, context: &Context, loaded: &Loaded, source: Source) -> Result<Option<String>> {
+    let header = super::header(context, loaded, &source, Role::Restore);
+    let headless = HeadlessSession::without_credentials(context, loaded, source, &["review", "execute", id])?;
     let mut journal = context.journals().begin(&headless.id, header, u64::MAX);
     let problem =
-        apply(&context, headless.broker().authorizer(), id, &mut journal).err().map(|error| format!("{error:#}"));
+        apply(context, headless.broker().authorizer(), id, &mut journal).err().map(|error| format!("{error:#}"));
     journal.finish(None)?;
     headless.end(problem.is_none(), false).map(|()| problem)
 }

@@ -2,6 +2,7 @@
 
 pub mod diff;
 pub mod guarded;
+pub mod set_aside;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

@@ -51,7 +51,8 @@ pub fn execute(stores: &Stores, id: &str, show: fn(&[u8])) -> Result<bool> {
         }
     };
     if proposal.metadata.form == Form::Edit {
-        return report_outcome(&mut store, id, guarded::apply_later(id, today)?);
+        let (context, loaded, source) = today;
+        return report_outcome(&mut store, id, guarded::apply_later(id, &context, &loaded, source)?);
     }
     let show = if proposal.metadata.form == Form::Push { |_: &[u8]| () } else { show };
     let problem = in_own_session("execute", &proposal, today, |broker| broker.execute(id, show))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use broker::Team;
 use ledger::{Filter, Proposal, Proposals};
-use profiles::{Flags, Loaded};
+use profiles::{Flags, Loaded, ServerSettings};
 
 use crate::context::Context;
 use crate::output::{quietly, say};
@@ -37,17 +37,18 @@ impl Stores {
         Ok(self.context.state.ledger().existing_proposals()?.map(|store| Box::new(store) as Proposals))
     }
 
-    /// The profile's, or else the one that this user last logged in to.
+    /// The profile's, or else the one that this user last logged in to. With no `project`, the profile's counts.
+    pub fn server(&self, project: Option<&str>) -> Result<Option<Arc<Team>>> {
+        let (loaded, state) = (quietly(|| self.context.load_unchecked(&self.names))?, &self.context.state.root);
+        let named = loaded.profile.server.clone();
+        let project = project.or(named.as_ref().map(ServerSettings::project)).map(str::to_owned);
+        let server = named.map_or_else(|| Team::last_login(state), |named| Ok(Some(named)))?;
+        Ok(server.map(|server| Team::new(ServerSettings { project, ..server }, &loaded, state)).transpose()?)
+    }
+
     fn team(&self) -> Result<Option<Proposals>> {
         if self.team.get().is_none() {
-            let (loaded, state) = (quietly(|| self.context.load_unchecked(&self.names))?, &self.context.state.root);
-            let named = loaded
-                .profile
-                .server
-                .clone()
-                .map(|server| profiles::ServerSettings { project: Some(server.project().into()), ..server });
-            let server = named.map_or_else(|| Team::last_login(state), |named| Ok(Some(named)))?;
-            let _ = self.team.set(server.map(|server| Team::new(server, &loaded, state)).transpose()?);
+            let _ = self.team.set(self.server(None)?);
         }
         Ok(self.team.get().into_iter().flatten().next().map(Team::proposals))
     }

@@ -67,13 +67,17 @@ impl<'a> Setup<'a> {
         request.mode.check_profile(&context, &loaded, &grants, request.is_staged)?;
         debug!("checked the grants");
 
+        let source = Source::of(&context, &request.profiles, &request.flags, &loaded);
+        let apply = |id: &str| changes::guarded::apply_later(id, &context, &loaded, source.clone());
+        changes::set_aside::apply_approved(&context, &loaded, apply);
+
         let backend = request.mode.open(&context, &loaded, &mut grants)?;
         let command = if request.is_idle() { Vec::new() } else { backend.command(&request.command) };
         ensure!(!command.is_empty() || request.is_idle(), NO_COMMAND);
         let actor = context.actor(&loaded)?;
         let claim = |name| Registry::of(&context.state).claim_name(&context.state, name, &actor.session);
         Ok(Self {
-            source: Source::of(&context, &request.profiles, &request.flags, &loaded),
+            source,
             _name: request.live.name.as_deref().map(claim).transpose()?,
             actor,
             remotes: context.remotes(&loaded),
