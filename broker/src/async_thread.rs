@@ -3,20 +3,26 @@
 use std::io;
 use std::sync::OnceLock;
 
+use nix::sys::signal::{SigSet, Signal};
 use tokio::runtime::{Builder, Handle};
 
 /// For the whole process, which it does not keep alive.
 pub fn handle() -> io::Result<&'static Handle> {
     static STARTED: OnceLock<Result<Handle, io::ErrorKind>> = OnceLock::new();
-    let start = || {
-        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
-        let handle = runtime.handle().clone();
-        std::thread::Builder::new()
-            .name("broker".into())
-            .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-        io::Result::Ok(handle)
-    };
-    STARTED.get_or_init(|| start().map_err(|error| error.kind())).as_ref().map_err(|kind| (*kind).into())
+    STARTED.get_or_init(|| start("broker").map_err(|error| error.kind())).as_ref().map_err(|kind| (*kind).into())
+}
+
+/// Another such thread.
+pub fn start(name: &str) -> io::Result<Handle> {
+    let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name(name.into()).spawn(move || {
+        // It may start before the session blocks its signals. A SIGTERM that came here would kill the process.
+        // A program that it starts inherits the block, and needs SIGCHLD.
+        let _ = SigSet::all().thread_block().and_then(|()| SigSet::from(Signal::SIGCHLD).thread_unblock());
+        runtime.block_on(std::future::pending::<()>());
+    })?;
+    Ok(handle)
 }
 
 /// From any other thread.

@@ -36,6 +36,8 @@ pub struct UsageReader {
     rest: Vec<u8>,
     total: Option<u64>,
     parts: [Option<u64>; PARTS.len()],
+    /// How many objects of usage it has had.
+    reports: u64,
     /// A reply of this kind costs tokens even if it names none.
     is_stream: bool,
 }
@@ -75,6 +77,7 @@ impl UsageReader {
     }
 
     fn count(&mut self, usage: &Value) {
+        self.reports += u64::from(usage.is_object());
         self.total = TOTALS.iter().map(|name| usage[name].as_u64()).fold(self.total, Option::max);
         for (part, name) in self.parts.iter_mut().zip(PARTS) {
             *part = (*part).max(usage[name].as_u64());
@@ -84,7 +87,9 @@ impl UsageReader {
     /// `bytes` went either way. With a budget, a call must not be free because it was cut off before its count.
     pub fn finish(&self, bytes: u64, has_budget: bool, is_whole: bool) -> Option<Usage> {
         let told = self.total.max(self.parts.iter().flatten().copied().reduce(u64::saturating_add));
-        let is_untold = has_budget && (!is_whole || (told.is_none() && self.is_stream));
+        // A client may hang up after the last event. A total covers all so far, and Anthropic's second report is its last.
+        let has_last_count = self.total.is_some() || (told.is_some() && self.reports > 1);
+        let is_untold = has_budget && !has_last_count && (!is_whole || (told.is_none() && self.is_stream));
         let estimate = is_untold.then_some(bytes / BYTES_PER_TOKEN);
         told.max(estimate).map(|tokens| Usage { tokens, is_estimate: estimate > told })
     }
@@ -93,6 +98,15 @@ impl UsageReader {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_reply_that_is_cut_off_is_estimated_only_before_its_last_count() {
+        let (mut reader, cut_off) = (UsageReader::default(), |reader: &UsageReader| reader.finish(4000, true, false));
+        reader.feed(br#"data: {"message":{"usage":{"input_tokens":20,"output_tokens":1}}}"#);
+        assert!(cut_off(&reader).is_some_and(|usage| usage.is_estimate && usage.tokens == 1000));
+        reader.feed(br#"data: {"usage":{"output_tokens":15}}"#);
+        assert!(cut_off(&reader).is_some_and(|usage| !usage.is_estimate && usage.tokens == 35));
+    }
 
     #[test]
     fn each_api_s_count_is_read_wherever_its_reply_is_cut() {

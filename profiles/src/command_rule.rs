@@ -36,8 +36,8 @@ impl CommandMatch {
     /// Whether it matches every command that `other` does.
     pub(crate) fn includes(&self, other: &Self) -> bool {
         let mut words = other.0.iter().skip(1);
-        self.0.first().zip(other.0.first()).is_some_and(|(own, other)| crate::widening::spans(own, other))
-            && self.0[1..].iter().all(|pattern| words.any(|word| crate::widening::spans(pattern, word)))
+        self.0.first().zip(other.0.first()).is_some_and(|(own, other)| crate::pattern::spans(own, other))
+            && self.0[1..].iter().all(|pattern| words.any(|word| crate::pattern::spans(pattern, word)))
     }
 
     /// Whether the verdict on this program turns on its arguments.

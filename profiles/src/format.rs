@@ -9,8 +9,8 @@ use serde::Deserialize;
 use crate::dotenv::Dotenv;
 use crate::values::VariablePattern;
 use crate::{
-    Agent, CeilingSettings, CommandRule, Credential, Desk, HostPattern, Hosts, IdentitySettings, Mcp, OtlpSettings,
-    Patterns, Published, Repository, Review, SecretSource, ServerSettings, ServiceUrl, Size, Span, VariableName,
+    Agent, CeilingSettings, CommandRule, Credential, Desk, HostPattern, Hosts, IdentitySettings, Limits, Mcp,
+    OtlpSettings, Patterns, Published, Repository, Review, SecretSource, ServerSettings, ServiceUrl, VariableName,
 };
 
 pub const VERSION: u32 = 1;
@@ -167,48 +167,6 @@ pub struct Network {
     pub ca: Option<PathBuf>,
     /// Hosts that a program calls by itself and works without. Unless they are listed, they are refused with no question.
     pub telemetry: Vec<HostPattern>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default, expecting = "a table")]
-pub struct Limits {
-    /// How long the session may run, such as `2h`.
-    pub time: Option<Span>,
-    /// The memory of all its processes together, such as `8GiB`.
-    pub memory: Option<Size>,
-    /// How many processes and threads it may have at once.
-    pub processes: Option<u32>,
-    /// The room in each of /tmp, /var/tmp and /dev/shm. By default `4GiB`.
-    pub(crate) temporary: Option<Size>,
-    /// How much one session may save for `undo`, and how much is kept of earlier ones. By default `8GiB`.
-    pub(crate) journal: Option<Size>,
-    /// How large the session's log may grow. Past it, all that must be logged is refused. By default `4GiB`.
-    pub(crate) log: Option<Size>,
-    /// How long the session may go on after SIGTERM. By default `5s`.
-    pub(crate) grace: Option<Span>,
-}
-
-impl Limits {
-    pub(crate) fn with_defaults(&self) -> Self {
-        let (temporary, journal, log) = (Some(self.temporary()), Some(self.journal()), Some(self.log()));
-        Self { temporary, journal, log, grace: Some(self.grace()), ..self.clone() }
-    }
-
-    pub fn grace(&self) -> Span {
-        self.grace.unwrap_or(Span(std::time::Duration::from_secs(5)))
-    }
-
-    pub fn journal(&self) -> Size {
-        self.journal.unwrap_or(Size(8 << 30))
-    }
-
-    pub fn log(&self) -> Size {
-        self.log.unwrap_or(Size(4 << 30))
-    }
-
-    pub fn temporary(&self) -> Size {
-        self.temporary.unwrap_or(Size(4 << 30))
-    }
 }
 
 impl Profile {

@@ -1,6 +1,6 @@
 //! The profile format and its merging. Internal to Stockade: no interface here is stable.
 //!
-//! A profile is a TOML file that says what a session may reach. `load` and `loader` find the files, `document` merges
+//! A profile is a TOML file that says what a session may reach. `load` finds the files, `document` merges
 //! them, `format` is the result, and `check` tests its keys against each other. `widening` compares two profiles, and
 //! `ceiling` bounds one by another. Each other module is one table or one value.
 
@@ -8,6 +8,7 @@ mod agent;
 mod budget;
 mod builtin;
 mod ceiling;
+mod ceiling_settings;
 mod check;
 mod command_rule;
 mod company;
@@ -22,8 +23,8 @@ mod host;
 mod host_flag;
 mod host_name;
 mod identity;
+mod limits;
 mod load;
-mod loader;
 mod mcp;
 mod one_or_more;
 mod otlp;
@@ -42,7 +43,8 @@ pub mod widening;
 pub use agent::{Agent, Desk};
 pub use budget::{Budget, Measure};
 pub use builtin::{BUILT_IN, BuiltIn};
-pub use ceiling::{Ceiling, CeilingSettings, SessionMode};
+pub use ceiling::Ceiling;
+pub use ceiling_settings::{CeilingSettings, SessionMode};
 pub use command_rule::{CommandRule, CommandVerdict};
 pub use company::{CompanyProfiles, ServerProfiles, TEAM_PREFIX};
 pub use conditions::Conditions;
@@ -53,11 +55,12 @@ pub use credentials::{
 pub use dotenv::{DOTENV_FILES, Dotenv, DotenvEntry, DotenvKey, LoginUrl};
 pub use error::{BoxError, Error};
 pub use flags::Flags;
-pub use format::{DecisionPointSettings, Files, Git, Limits, OnProtected, Profile, Tool, schema};
+pub use format::{DecisionPointSettings, Files, Git, OnProtected, Profile, Tool, schema};
 pub use host::{Access, Address, Host, Hosts};
 pub use host_flag::{HostAccess, HostFlag, HostOptions};
 pub use host_name::{HostName, HostPattern};
 pub use identity::{IdentitySettings, IdentitySource};
+pub use limits::Limits;
 pub use load::{Learner, ListedGrants, LoadRequest, Loaded, NoTools, Origin};
 pub use mcp::Mcp;
 pub use one_or_more::OneOrMore;

@@ -33,8 +33,8 @@ pub enum ParseError {
     Size { text: String },
     #[error("{text:?} is not a size\nWrite it with its unit, like \"200MB\".")]
     ByteCount { text: String },
-    #[error("`{text}` is no kind of credential\nThe kinds are: {}.", crate::ceiling::CredentialKindName::ALL.join(", "))]
-    CredentialKind { text: String },
+    #[error("`{text}` is no kind of credential\nThe kinds are: {}.", known.join(", "))]
+    CredentialKind { text: String, known: &'static [&'static str] },
     #[error("{text:?} is not the name of a variable\nWrite the bare name, like \"API_TOKEN\".")]
     VariableName { text: String },
     #[error("{text:?} is not a plain URL\nWrite it like \"https://id.example.com\", with no user or query.")]

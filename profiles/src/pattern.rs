@@ -135,6 +135,13 @@ impl FromStr for Glob {
     }
 }
 
+/// Whether `pattern`, in which `*` is any text, matches all that `other` does.
+pub(crate) fn spans(pattern: &str, other: &str) -> bool {
+    let is_simple = !pattern.contains(['?', '[', '\\']);
+    pattern == other
+        || (is_simple && gix_glob::wildmatch(pattern.into(), other.into(), gix_glob::wildmatch::Mode::empty()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

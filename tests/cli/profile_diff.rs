@@ -32,7 +32,12 @@ fn each_widening_is_named_with_an_example_and_its_reverse_widens_nothing() {
             "send POST /v1/{team}/notes to api.test",
             "POST https://api.test/v1/acme/notes with `kind=draft`",
         ),
-        ("", "hosts.'db.test:5432' = { protocol = 'postgres' }", "use PostgreSQL on db.test:5432", "`SELECT 1`"),
+        (
+            "",
+            "hosts.'db.test:5432' = { protocol = 'postgres', environment = 'test' }",
+            "use PostgreSQL on db.test:5432",
+            "`SELECT 1`",
+        ),
         ("", "files.read = ['~/data']", "home/data", "cat /"),
         ("files.read = ['~/data']", "files.write = ['~/data']", "write /", "touch /"),
         ("", "files.secret = ['!.env']", "read the masked files .env", "cat .env"),

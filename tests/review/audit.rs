@@ -53,7 +53,7 @@ fn one_rule_can_be_audited_while_the_others_are_enforced() {
         )
     };
     scene.machine.write("../own.cedar", rule("a", "@audit") + &rule("b", ""));
-    scene.run("get https://api.test/items/a; get https://api.test/items/b").never_says("audit mode");
+    scene.run("get https://api.test/items/a; get https://api.test/items/b").says("audit mode let 1 action pass");
     assert_eq!(scene.machine.verdicts(), ["allow audit", "deny b"]);
     let explained =
         scene.machine.stockade(&["explain", "-p", "../profile.toml", "--url", "https://api.test/items/a"]).finish();

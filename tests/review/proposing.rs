@@ -52,7 +52,7 @@ fn a_proposal_shows_the_call_its_change_and_the_agent_s_words_as_unverified() {
     assert!(sent.contains_key("if-match") && !sent.contains_key("stockade-reason"), "{sent:?}");
 
     let patch = scene.propose(r#"get -X PATCH --json '{"replicas":9}' https://api.test/items/a"#);
-    assert_eq!(scene.show(&patch)["payload"]["diff"], "-replicas: \"5\"\n+replicas: \"9\"\n");
+    assert_eq!(scene.show(&patch)["payload"]["diff"], "-replicas: 5\n+replicas: 9\n");
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn a_report_counts_what_was_refused_or_proposed_whether_or_not_it_ran() {
     assert_eq!((totals, &report["prompts_per_hundred_actions"]), ([2, 10, 3, 2, 1], &json!(10.0)));
     assert_eq!(
         report["by_rule"],
-        json!([{"name": "unlisted-host", "refused": 3, "asked": 0}, {"name": "deploy", "refused": 0, "asked": 2}])
+        json!([{"name": "unlisted-host", "refused": 3, "asked": 0, "audited": 0}, {"name": "deploy", "refused": 0, "asked": 2, "audited": 0}])
     );
     assert_eq!(report["repeated"][0]["name"], "GET https://paste.test/a (unlisted-host)");
     assert_eq!(

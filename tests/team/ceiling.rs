@@ -49,7 +49,7 @@ const WAYS: &[(&str, &str)] = &[
     ("files.sealed = ['!.envrc']", "files.sealed = ['more']"),
     ("files.guarded = ['!.github/workflows/']", "files.guarded = ['more']"),
     ("files.scratch = ['config/']", "files.generated = ['config/']"),
-    ("dotenv.pass = ['*']", "env.set.A = 'b'"),
+    ("dotenv.pass = ['STRIPE_TOKEN']", "env.set.A = 'b'"),
     ("env.pass = ['AWS_*']", "env.pass = ['CI_JOB']"),
     ("hosts.'api.test'.address = '127.0.0.1:1'", "hosts.'api.test'.environment = 'production'"),
     (
@@ -125,11 +125,14 @@ fn is_refused(run: Run) {
 #[ignore = "only root can own the managed file"]
 fn no_flag_profile_variable_or_live_grant_passes_it_and_each_control_does() {
     let managed = Managed::with(&format!("hosts.'llm.test'.budget.requests = 5\n{CEILING}"));
-    for (beyond, within) in WAYS {
-        println!("{beyond}");
-        is_refused(managed.run(beyond));
-        managed.run(within).succeeds();
-    }
+    let wrong = WAYS.iter().filter_map(|(beyond, within)| {
+        let (refused, control) = (managed.run(beyond), managed.run(within));
+        let is_right = refused.status == Some(125)
+            && refused.stderr.lines().last().is_some_and(|last| last.contains("ask #platform-help"))
+            && control.status == Some(0);
+        (!is_right).then(|| format!("{beyond}: {}{within}: {}", refused.stderr, control.stderr))
+    });
+    assert_eq!(Vec::from_iter(wrong), [""; 0]);
     for (name, beyond, within) in [
         ("STOCKADE_PROFILE", "../wide.toml", ""),
         ("STOCKADE_PROFILE_TEXT", "[hosts.'other.test']", "[hosts.'api.test']"),
@@ -153,7 +156,7 @@ fn no_flag_profile_variable_or_live_grant_passes_it_and_each_control_does() {
     drop(session);
 
     managed.machine.write("stockade.toml", "[hosts.'other.test']");
-    managed.machine.stockade(&["trust", "--yes"]).finish().succeeds();
+    managed.machine.stockade(&["trust"]).finish().succeeds();
     is_refused(managed.run("--name trusted"));
 }
 
@@ -228,7 +231,7 @@ fn the_servers_ceiling_and_named_profiles_hold_in_an_outage_and_cannot_be_edited
     let check = || {
         is_refused(run(&machine, "--host other.test", "true"));
         run(&machine, "-p team:docs", "true").succeeds();
-        assert_eq!(machine.records("start")[0]["grants"][0], "host a.docs.test");
+        assert_eq!(machine.records("start")[0]["grants"][0], "a.docs.test");
         run(&machine, "-p team:other", "true").exits(125).says("docs");
     };
     check();

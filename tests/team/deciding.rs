@@ -70,10 +70,7 @@ fn the_broker_checks_the_signature_the_content_and_the_target_for_itself() {
             "UPDATE proposals SET document = replace(document, '\"reviewer\":\"lead\"', '\"reviewer\":\"else\"')",
             "not signed by the team's server",
         ),
-        (
-            "UPDATE payloads SET parcel = replace(parcel, '353', '363'); UPDATE payloads SET parcel = replace(parcel, '3a35', '3a36')",
-            "altered",
-        ),
+        ("UPDATE payloads SET parcel = replace('PAYLOAD', '3a35', '3a36')", "altered"),
         (
             "UPDATE proposals SET document = replace(document, 'Ships', 'Skips'); UPDATE proposals SET document = replace(document, 'staging', 'test')",
             "altered",
@@ -84,7 +81,10 @@ fn the_broker_checks_the_signature_the_content_and_the_target_for_itself() {
         let team = Team::start();
         let job = team.job("0s");
         let (id, lead) = approved(&team, &job, REPLACE);
-        team.sql(forgery);
+        // The stored payload is encrypted, so a forger puts a plain one in its place.
+        team.sql(
+            &forgery.replace("PAYLOAD", &lead.get(&format!("/api/v1/proposals/{id}/payload")).body.replace('\'', "''")),
+        );
         job.service().item += if forgery.is_empty() { " " } else { "" };
         review(&job.machine, &["execute", &id]).exits(1).says(cause);
         assert_eq!((job.effects(), &lead.proposal(&id)["state"]), (0, &json!("stale")), "{forgery}");
@@ -142,7 +142,7 @@ fn an_unknown_outcome_stands_out_and_blocks_its_repeat_until_a_reviewer_resolves
     job.service().fault = Some(Fault::CutAfterEffect);
     job.run(RELEASE).says("is unknown");
     job.service().fault = None;
-    lead.get("/").says("Outcome unknown").says(&id);
+    lead.get("/").says("the outcome is unknown").says(&id);
     job.run(RELEASE).says("cannot be repeated");
     review(&job.machine, &["resolve", &id, "--done"]).exits(125).says("no authority");
     team.workload("shop:job").step(&id, "unknown", "failed").is(403);

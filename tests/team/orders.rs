@@ -31,8 +31,10 @@ fn order(person: &Client, request: Value) -> Value {
 /// Gives the job a tunnel. The thread ends when its first connection does.
 fn with_tunnel(job: &Scene) -> JoinHandle<()> {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let host =
-        format!("[hosts.'db.test:7000']\ninspect = false\naddress = '{}'\n[server]", listener.local_addr().unwrap());
+    let host = format!(
+        "[hosts.'db.test:7000']\ninspect = false\naccess = 'write'\naddress = '{}'\n[server]",
+        listener.local_addr().unwrap()
+    );
     job.edit_profile("[server]", &host);
     thread::spawn(move || {
         let (mut stream, _) = listener.accept().unwrap();
@@ -101,9 +103,9 @@ fn a_killed_a_lost_a_terminated_and_a_timed_out_session_each_say_why() {
     let start = || {
         let session = Live::start(&mut job.session("echo ready; read go"));
         await_state(&lead, &latest(&job), "running");
-        wait_until("its heartbeat is held", || {
-            team.stranger().get("/metrics").body.contains("stockade_live_sessions 1")
-        });
+        let database = rusqlite::Connection::open(team.machine.workspace.join(&team.database)).unwrap();
+        let query = "SELECT beat = 'running' FROM sessions WHERE id = ?1";
+        wait_until("its heartbeat has come", || database.query_row(query, [latest(&job)], |row| row.get(0)).unwrap());
         (session, latest(&job))
     };
     let why = |id: &str, state| await_state(&lead, id, state)["why"].as_str().unwrap().to_owned();
@@ -121,6 +123,7 @@ fn a_killed_a_lost_a_terminated_and_a_timed_out_session_each_say_why() {
     assert!(why(&id, "lost").contains("nothing has been heard"));
     session.signal(Signal::SIGCONT);
     session.signal(Signal::SIGTERM);
+    session.finish().exits(143).never_says("lacks part");
     assert!(why(&id, "ended").contains("SIGTERM"));
 
     job.edit_profile("[server]", "[limits]\ntime = '1s'\n[server]");

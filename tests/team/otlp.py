@@ -4,7 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
+    ExportLogsServiceRequest,
+)
 
 for name in sys.argv[1:]:
     for origin in ExportLogsServiceRequest.FromString(Path(name).read_bytes()).resource_logs:

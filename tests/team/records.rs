@@ -24,7 +24,7 @@ fn records_arrive_as_they_are_written_and_outlive_their_machine() {
     wait_until("the server has them", || exported(&dev, &id) == log);
     session.signal(Signal::SIGKILL);
     drop((session, job));
-    dev.get(&format!("/sessions/{id}")).says("no end yet").says("700 refused").says("cursor=200");
+    dev.get(&format!("/sessions/{id}")).never_says("exit ").says("700 refused").says("cursor=200");
     dev.get("/report").says("unlisted-host").says("credential");
     assert_eq!(dev.get("/api/v1/projects/shop/report").json()["refused"], 700);
     assert_eq!(dev.get("/api/v1/projects/shop/records?since=2020-01-01").body, log);

@@ -102,12 +102,14 @@ fn every_route_answers_each_role_as_the_table_says_and_as_it_is_described() {
                 _ => csrf(),
             };
             let request = route.replace("sessions/{id}", &format!("sessions/{session}")).replace("{id}", &id);
-            let answer = caller.call(&request.replace("{project}", "shop").replace("{name}", "site.css"), body);
+            let answer = caller.call(&request.replace("{project}", "shop").replace("{name}", "site.css"), &body);
             assert_eq!(answer.status.to_string(), *status, "{route} for {name}: {answer:#?}");
             let is_outsider = ["nobody", "peer", "bank", "banker"].contains(&name);
-            let leaks = [MARK, &shared, &session]
-                .iter()
-                .any(|secret| answer.body.contains(secret) && !request.contains(secret));
+            let leaks = [MARK, &shared, &session].iter().any(|secret| {
+                answer.body.contains(secret)
+                    && !request.contains(secret)
+                    && !(route.ends_with("orders") && body.contains(secret))
+            });
             assert!(!(is_outsider && leaks), "{route} for {name}: {answer:#?}");
             let schema = &described["responses"]["200"]["content"]["application/json"]["schema"];
             if answer.status == 200 && schema.is_object() {

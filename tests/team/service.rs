@@ -157,7 +157,7 @@ fn a_mistake_in_its_settings_stops_the_start_and_is_named() {
     let mut team = Team::start();
     team.machine.stockade(&["serve", "--listen", &team.url[7..]]).finish().exits(125).says("--listen");
     team.stop();
-    team.sql("INSERT INTO migrations VALUES (2)");
+    team.sql("INSERT INTO migrations VALUES (99)");
     team.machine
         .stockade(&["serve", "--listen", "127.0.0.1:0", "--database", "server.db"])
         .finish()

@@ -113,15 +113,7 @@ impl Team {
     }
 
     fn runtime(&self) -> Result<&Handle, TeamError> {
-        let start = || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let handle = runtime.handle().clone();
-            std::thread::Builder::new()
-                .name("team".into())
-                .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-            io::Result::Ok(handle)
-        };
-        let started = self.runtime.get_or_init(|| start().map_err(Arc::new));
+        let started = self.runtime.get_or_init(|| crate::async_thread::start("team").map_err(Arc::new));
         started.as_ref().map_err(|cause| TeamError::NoThread(Arc::clone(cause)))
     }
 

@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 
 use super::{LimitKey, Widening, WideningKind};
+use crate::CeilingSettings;
 use crate::values::VariablePattern;
-use crate::{Ceiling, CeilingSettings};
 
-pub fn between_ceilings(old: Option<&Ceiling>, new: Option<&Ceiling>) -> Vec<Widening> {
+pub fn between_ceilings(old: Option<&CeilingSettings>, new: Option<&CeilingSettings>) -> Vec<Widening> {
     let widening = |key: &str, what: String, example: String| {
         Widening::new(&["ceiling", key], WideningKind::Lifted, format!("be granted {what}"), example)
     };
     let (old, new) = match (old, new) {
         (None, _) => return Vec::new(),
         (Some(_), None) => return vec![widening("hosts", "anything: the ceiling is gone".into(), "--host '*'".into())],
-        (Some(old), Some(new)) => (&old.settings, &new.settings),
+        (Some(old), Some(new)) => (old, new),
     };
     let CeilingSettings {
         contact: _,
@@ -35,11 +35,12 @@ pub fn between_ceilings(old: Option<&Ceiling>, new: Option<&Ceiling>) -> Vec<Wid
     let in_folders = |folders: &[PathBuf], path: &PathBuf| folders.iter().any(|folder| path.starts_with(folder));
     let among = |all: &[VariablePattern], name: &VariablePattern| all.iter().any(|one| one.includes(name));
     let path = |path: &PathBuf| path.display().to_string();
-    let pairs = |kinds: &std::collections::BTreeMap<crate::ceiling::CredentialKindName, Vec<crate::HostPattern>>| {
-        Vec::from_iter(
-            kinds.iter().flat_map(|(kind, hosts)| hosts.iter().map(move |host| format!("{} for {host}", kind.0))),
-        )
-    };
+    let pairs =
+        |kinds: &std::collections::BTreeMap<crate::ceiling_settings::CredentialKindName, Vec<crate::HostPattern>>| {
+            Vec::from_iter(
+                kinds.iter().flat_map(|(kind, hosts)| hosts.iter().map(move |host| format!("{} for {host}", kind.0))),
+            )
+        };
     let listed = |old: &Vec<String>, new: &Vec<String>| added(Some(old), Some(new), <[_]>::contains, String::clone);
     let raised = LimitKey::ALL
         .into_iter()

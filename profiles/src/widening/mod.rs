@@ -17,6 +17,7 @@ pub use self::ceilings::between_ceilings;
 pub use self::hosts::{HostChange, HostWidening, changed_entries};
 pub use self::settings::LimitKey;
 use crate::Profile;
+use crate::pattern::spans;
 use crate::values::VariablePattern;
 
 /// One side of a comparison.
@@ -89,13 +90,6 @@ pub fn between(old: &Version<'_>, new: &Version<'_>, workspace: &Path) -> Vec<Wi
     found.extend(files::between(&old.profile.files, &new.profile.files, workspace));
     found.extend(settings::between(old, new));
     found
-}
-
-/// Whether `pattern`, in which `*` is any text, matches all that `other` does.
-pub(crate) fn spans(pattern: &str, other: &str) -> bool {
-    let is_simple = !pattern.contains(['?', '[', '\\']);
-    pattern == other
-        || (is_simple && gix_glob::wildmatch(pattern.into(), other.into(), gix_glob::wildmatch::Mode::empty()))
 }
 
 /// With no links in it. Of a path that is not there, its nearest folder that is there is resolved.

@@ -105,7 +105,9 @@ pub fn end(db: &mut Transaction, secret: &str) -> Result<()> {
 }
 
 pub fn end_all(db: &mut Transaction, name: &str) -> Result<usize> {
-    Ok(db.rows("DELETE FROM logins WHERE name = $1 RETURNING kind", values![name])?.len())
+    // A link that has just been spent has a code, and was no login any more.
+    let ended = db.rows("DELETE FROM logins WHERE name = $1 RETURNING code", values![name])?;
+    Ok(ended.iter().filter(|row| row.text("code").is_ok_and(str::is_empty)).count())
 }
 
 pub fn end_everyone(db: &mut Transaction) -> Result<()> {

@@ -33,7 +33,7 @@ pub fn page(caller: Option<&Caller>, title: &str, content: Markup) -> Response {
                     b { "Stockade" }
                     @if let Some(caller) = caller {
                         nav { @for (path, name) in SECTIONS { a href=(path) aria-current=[(name == title).then_some("page")] { (name) } } }
-                        form method="post" action="/logout" { (csrf(caller)) (plain(&caller.name)) " " button.quiet { "Log out" } }
+                        form method="post" action="/logout" { (csrf(caller)) span title=(plain(&caller.name)) { (plain(&caller.name)) } button.quiet { "Log out" } }
                     }
                 }
                 p #logged-out .alert hidden { "You are logged out, so this page no longer updates. " a #log-in-again href="/login" { "Log in again" } }

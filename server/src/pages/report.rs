@@ -8,8 +8,9 @@ use axum::response::Response;
 use ledger::wire::Page;
 use maud::html;
 use views::plain;
+use views::report::Links;
 use views::report::grouped;
-use views::report::html::{Links, content};
+use views::report::html::content;
 
 use super::filters::{Field, Filters, link};
 use super::{layout, timeline};

@@ -71,6 +71,10 @@ pub fn field(session: &StoredSession, name: &str) -> String {
     plain(session.summary[name].as_str().unwrap_or_default())
 }
 
+fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
 pub fn summary(session: &StoredSession) -> Markup {
     let StoredSession { id, project, sender, state, why, order, .. } = session;
     let misses = [("refused", session.refused), ("asked", session.asked), ("audited", session.audited)];
@@ -96,7 +100,7 @@ pub fn summary(session: &StoredSession) -> Markup {
             (layout::time(&field(session, "started")))
         }
         small {
-            (grouped(session.actions)) " actions, " (grouped(session.requests)) " requests, " (amount(session.upload_bytes)) " uploaded"
+            (counted(session.actions, "action")) ", " (counted(session.requests, "request")) ", " (amount(session.upload_bytes)) " uploaded"
             @if session.tokens > 0 { ", " (grouped(session.tokens)) " tokens" }
             @if session.summary["has_ceiling"] == true { ", under a ceiling" }
         }

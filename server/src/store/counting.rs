@@ -9,14 +9,11 @@ use serde_json::json;
 use views::plain;
 use views::report::tally::{Counts, NearMiss, near_misses};
 
+use super::COUNTS;
 use super::sessions::{self, StoredSession};
 use super::{proposals, search};
 use crate::db::{SqlValue, Transaction, values};
 use crate::error::Result;
-
-/// As `Counts::values` orders them.
-pub const COUNTS: [&str; 8] =
-    ["sessions", "actions", "refused", "asked", "audited", "requests", "upload_bytes", "tokens"];
 
 const RECORDS_AT_ONCE: usize = 5000;
 

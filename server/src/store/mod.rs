@@ -21,6 +21,9 @@ pub mod transitions;
 
 use ledger::wire::Page;
 
+/// The columns of counts, as `Counts::values` orders them.
+const COUNTS: [&str; 8] = ["sessions", "actions", "refused", "asked", "audited", "requests", "upload_bytes", "tokens"];
+
 /// `items` holds one more than `limit` if there is a next page.
 fn paged<T>(mut items: Vec<T>, limit: usize, cursor: impl Fn(&T) -> String) -> Page<T> {
     let has_more = items.len() > limit;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use views::report::tally::Counts;
 use views::report::{NamedCounts, Report, TimelineEntry};
 
-use super::counting::COUNTS;
+use super::COUNTS;
 use super::near_misses::{self, MissQuery};
 use super::proposals::{self, ProposalQuery};
 use super::search::Conditions;

@@ -112,7 +112,7 @@ fn select(db: &mut Transaction, mut parameters: SqlParameters, condition: &str) 
     let query = format!(
         "SELECT id, project, owner, sender, head, problem, summary, records, counted, rules, status, beat, heard, changed,
          order_document, {}, {} AS state FROM sessions WHERE {condition}",
-        super::counting::COUNTS[1..].join(", "),
+        super::COUNTS[1..].join(", "),
         SessionState::in_sql(&mut parameters)
     );
     db.rows(&query, &parameters.0)?.iter().map(session).collect()

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use ledger::{ProposalState, StoreError};
+use nix::sys::signal::{SigSet, SigmaskHow};
 use profiles::Loaded;
 
 use crate::context::Context;
@@ -51,7 +52,7 @@ fn settle(
     };
     let what = format!("the edit of {}, {id},", proposal.metadata.action.resource);
     match proposal.state {
-        ProposalState::Approved => match apply(id)? {
+        ProposalState::Approved => match with_signals_blocked(|| apply(id))? {
             None => say(&format!(
                 "{what} was approved, and is now applied\n`stockade sessions` lists the session that did so, for `stockade undo`."
             )),
@@ -68,4 +69,12 @@ fn settle(
         state => return Ok(state.has_ended()),
     }
     Ok(true)
+}
+
+/// Any thread that `work` leaves behind inherits the block, and so takes no signal that is meant for the session.
+fn with_signals_blocked<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let result = work();
+    before.thread_set_mask()?;
+    result
 }

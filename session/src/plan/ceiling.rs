@@ -1,17 +1,19 @@
 //! The parts of a company's bounds that no profile shows: the workspace, what is found unasked, and rules about paths.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use policy::Rules;
-use profiles::{Ceiling, Loaded, Verb};
+use profiles::{Loaded, Verb};
 use runtime::Access;
 
 use crate::context::Context;
-use crate::output::say;
+use crate::output::{bulleted, say};
 
 /// Of one granted folder, that are put to the rules.
 const MAX_ENTRIES_CHECKED: usize = 50_000;
+const MAX_NAMED: usize = 5;
 
 pub fn check_workspace(context: &Context, loaded: &Loaded) -> Result<()> {
     let root = &context.workspace.root;
@@ -21,14 +23,26 @@ pub fn check_workspace(context: &Context, loaded: &Loaded) -> Result<()> {
     }
 }
 
-/// For a folder that a variable or the user's settings lead to. If a ceiling keeps it out, the user hears of that.
-pub fn may_show(real: &Path, context: &Context, loaded: &Loaded) -> bool {
-    let keeps_out = |ceiling: &&Ceiling| !real.starts_with(&context.workspace.root) && !ceiling.has_path(real, false);
-    let objection = loaded.ceilings.iter().find(keeps_out);
-    if let Some(ceiling) = objection {
-        say(&format!("note: {}", ceiling.refusal(&format!("read {}, so that is left out", real.display()))));
+/// For the folders that a variable or the user's settings lead to. Returns those that a ceiling keeps out, and says so.
+pub fn kept_out<'p>(found: impl Iterator<Item = &'p Path>, context: &Context, loaded: &Loaded) -> BTreeSet<PathBuf> {
+    let objection = |real: &Path| {
+        loaded
+            .ceilings
+            .iter()
+            .find(|ceiling| !real.starts_with(&context.workspace.root) && !ceiling.has_path(real, false))
+    };
+    let all = BTreeSet::from_iter(found.filter(|real| objection(real).is_some()).map(Path::to_owned));
+    let outermost = all.iter().filter(|path| !path.ancestors().skip(1).any(|folder| all.contains(folder)));
+    let named = Vec::from_iter(outermost.map(|path| path.display().to_string()));
+    if let Some(ceiling) = all.first().and_then(|path| objection(path)) {
+        say(&format!(
+            "note: these tools or settings are left out, since the ceiling in {} does not let a session read them\n{}{}",
+            ceiling.source,
+            bulleted(named.into_iter(), MAX_NAMED),
+            ceiling.whom_to_ask()
+        ));
     }
-    objection.is_none()
+    all
 }
 
 /// No rule sees a read, so a path that a company's rule forbids must not be granted at all.
@@ -57,9 +71,8 @@ fn check_path(rules: &Rules, real: &Path, access: Access) -> Result<()> {
 /// For the paths that the profile names outside the workspace, less the built-in toolchains.
 pub fn check_paths(rules: &Rules, context: &Context, loaded: &Loaded) -> Result<()> {
     let files = &loaded.profile.files;
-    let is_own = |path: &&std::path::PathBuf| {
-        loaded.own_place(&["files", "read_if_present"], |entry| Path::new(entry) == *path).is_some()
-    };
+    let is_own =
+        |path: &&PathBuf| loaded.own_place(&["files", "read_if_present"], |entry| Path::new(entry) == *path).is_some();
     let read = files.read.iter().chain(files.read_if_present.iter().filter(is_own)).map(|path| (path, Access::Read));
     for (path, access) in read.chain(files.write.iter().map(|path| (path, Access::Write))) {
         if let Some(real) = path.canonicalize().ok().filter(|real| !real.starts_with(&context.workspace.root)) {

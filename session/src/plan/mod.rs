@@ -205,8 +205,9 @@ impl PlanInputs<'_> {
         let home = Content::Host { source: private_home.to_owned(), access: Access::Write, owner: Owner::Session };
         view.0.extend([Mount { at: context.home.clone(), content: home }].into_iter().chain(granted));
         let mut toolchains = toolchains::find(self, environment, &view);
-        toolchains
-            .retain(|found| view.access(&found.real).is_some() || ceiling::may_show(&found.real, context, loaded));
+        let unseen = toolchains.iter().map(|found| found.real.as_path()).filter(|real| view.access(real).is_none());
+        let kept_out = ceiling::kept_out(unseen, context, loaded);
+        toolchains.retain(|found| !kept_out.contains(&found.real));
         for toolchain in &toolchains {
             view.show_toolchain(&toolchain.real, &context.home);
         }

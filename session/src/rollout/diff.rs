@@ -73,8 +73,8 @@ fn of_profiles(old: &Draft<'_>, new: &Draft<'_>, workspace: &Path) -> Vec<Change
 
 /// Every ceiling binds, so an old one is kept if any new one is as low.
 fn of_ceilings(old: &[Ceiling], new: &[Ceiling]) -> Vec<Widening> {
-    let nearest = |old| {
-        let each = new.iter().map(|new| widening::between_ceilings(Some(old), Some(new)));
+    let nearest = |Ceiling { settings: old, .. }: &Ceiling| {
+        let each = new.iter().map(|new| widening::between_ceilings(Some(old), Some(&new.settings)));
         each.min_by_key(Vec::len).unwrap_or_else(|| widening::between_ceilings(Some(old), None))
     };
     old.iter().flat_map(nearest).collect()

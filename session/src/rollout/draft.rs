@@ -82,10 +82,10 @@ impl<'c> Draft<'c> {
         let relative = path.strip_prefix(&self.context.workspace.root).ok().filter(|path| !files.scratch.holds(path));
         let status = match relative {
             Some(path) if files.secret.matches(path, false) || files.secret.holds(path) => PathStatus::Secret,
+            Some(path) if writes && files.sealed.reaches(path, false) => PathStatus::Sealed,
             Some(path) if writes && files.guarded.reaches(path, false) => {
                 return self.rules.decide_local(&LocalCall::new(verb, ResourceKind::CiConfig, name, 2));
             }
-            Some(path) if writes && files.sealed.reaches(path, false) => PathStatus::Sealed,
             _ => self.grant_of(&path, writes),
         };
         let local = LocalCall::new(verb, ResourceKind::Source, name, writes.into());

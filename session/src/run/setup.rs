@@ -61,7 +61,9 @@ impl<'a> Setup<'a> {
         let named = Vec::from_iter(grants.0.iter().map(|grant| grant.real.clone()));
         let (git, agents) = (context.git_settings()?, UserAgents::read(&context, &loaded, &mut grants)?);
         grants.add_git_hooks(&git, &context, &loaded);
-        grants.0.retain(|grant| named.contains(&grant.real) || ceiling::may_show(&grant.real, &context, &loaded));
+        let found = grants.0.iter().map(|grant| &grant.real).filter(|real| !named.contains(real));
+        let kept_out = ceiling::kept_out(found.map(AsRef::as_ref), &context, &loaded);
+        grants.0.retain(|grant| !kept_out.contains(&grant.real));
         request.mode.settle(&context, &loaded)?;
         request.mode.check_flags(request.is_staged, request.learns)?;
         request.mode.check_profile(&context, &loaded, &grants, request.is_staged)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 
-use super::html::Links;
+use super::Links;
 use super::{Day, grouped};
 
 const DAYS: u64 = 30;

@@ -4,7 +4,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::chart::chart;
 use super::tables::{Cell, ReportTable};
-use super::{Report, TimelineEntry};
+use super::{Links, Report, TimelineEntry};
 use crate::plain;
 
 /// The rest of a table is folded away.
@@ -32,21 +32,6 @@ pub fn page(report: &Report) -> String {
 }
 
 pub const STYLE: &str = include_str!("page.css");
-
-/// On a team's server, each count leads to the rows behind it.
-pub struct Links {
-    pub project: Option<String>,
-}
-
-impl Links {
-    pub fn to(&self, path: &str, filters: &[(&str, String)]) -> String {
-        let project =
-            self.project.iter().filter(|_| filters.iter().all(|(key, _)| *key != "project") && !path.contains("/p-"));
-        let mut query = form_urlencoded::Serializer::new(String::new());
-        query.extend_pairs(project.map(|name| ("project", name))).extend_pairs(filters);
-        format!("{path}?{}", query.finish()).trim_end_matches('?').into()
-    }
-}
 
 pub fn content(report: &Report, links: Option<&Links>) -> Markup {
     html! {

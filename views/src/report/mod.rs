@@ -3,6 +3,7 @@
 mod builder;
 mod chart;
 pub mod html;
+mod links;
 mod tables;
 pub mod tally;
 pub mod text;
@@ -14,6 +15,7 @@ use policy::Proof;
 use serde::Serialize;
 
 pub use self::builder::ReportBuilder;
+pub use self::links::Links;
 pub use self::tables::{amount, grouped};
 use self::tally::{Counts, clipped};
 
@@ -32,9 +34,13 @@ pub struct Report {
     pub prompts_per_hundred_actions: f64,
     /// Lines of the logs that are not records.
     pub unreadable: u64,
+    #[serde(serialize_with = "only_misses")]
     pub by_rule: Vec<NamedCounts>,
+    #[serde(serialize_with = "only_misses")]
     pub by_tier: Vec<NamedCounts>,
+    #[serde(serialize_with = "only_misses")]
     pub by_target: Vec<NamedCounts>,
+    #[serde(serialize_with = "only_misses")]
     pub repeated: Vec<NamedCounts>,
     pub by_day: Vec<Day>,
     pub by_session: Vec<NamedCounts>,
@@ -53,6 +59,13 @@ pub struct NamedCounts {
     pub name: String,
     #[serde(flatten)]
     pub counts: Counts,
+}
+
+/// Use is not counted by these names, and a 0 would say that there was none.
+fn only_misses<S: serde::Serializer>(rows: &[NamedCounts], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(rows.iter().map(|NamedCounts { name, counts }| {
+        serde_json::json!({"name": name, "refused": counts.refused, "asked": counts.asked, "audited": counts.audited})
+    }))
 }
 
 #[derive(Default, Serialize)]
@@ -229,7 +242,8 @@ impl Report {
             .iter()
             .filter(|step| !matches!(step.state, ProposalState::Pending | ProposalState::Executing))
         {
-            let text = clipped(&format!("{id} {}", crate::sheet::describe_step(step)));
+            let text =
+                clipped(&format!("{id} {}", Vec::from_iter(crate::sheet::describe_step(step).lines()).join(" ")));
             self.add_to_timeline(TimelineEntry { time: step.at.clone(), kind: step.state.to_string(), text, count: 1 });
         }
         let reviewers = proposal.rulings().map(|ruling| ruling.reviewer.clone()).collect();

@@ -29,7 +29,7 @@ impl Cell {
 
     /// No link leads to no rows.
     fn count(count: u64, path: &str, filters: &[(&'static str, &str)]) -> Self {
-        if count == 0 { Self::of("0") } else { Self::of(count.to_string()).to(path, filters) }
+        if count == 0 { Self::of("0") } else { Self::of(grouped(count)).to(path, filters) }
     }
 }
 

@@ -1,8 +1,9 @@
-//! Which of a profile's widenings a ceiling permits. Whatever the baseline restricts stays restricted.
+//! A ceiling in force. It is held with its baseline, which is the profile as merged up to its table. `widening` lists all
+//! that a session's profile allows beyond the baseline, and this says which of those the ceiling permits.
 
 use std::path::{Path, PathBuf};
 
-use super::{Ceiling, CredentialKindName, SessionMode};
+use crate::ceiling_settings::{CeilingSettings, CredentialKindName, SessionMode};
 use crate::document::MergedToml;
 use crate::widening::{self, HostChange, HostWidening, Version, Widening, WideningKind, real};
 use crate::{Access, Error, Host, HostAccess, HostFlag, HostOptions, HostPattern, Profile, Verb};
@@ -10,7 +11,36 @@ use crate::{Access, Error, Host, HostAccess, HostFlag, HostOptions, HostPattern,
 /// The ceiling bounds each call that these would ask about, so they are always safe to ask.
 const ASKS_WITHIN_HOSTS: [&str; 3] = ["unlisted-host", "read-only-host", "no-route"];
 
+/// A ceiling that is in force.
+#[derive(Clone, Debug)]
+pub struct Ceiling {
+    /// The file or the server that it came from.
+    pub source: String,
+    pub settings: CeilingSettings,
+    /// The table as it was written, with whole paths.
+    pub table: toml::Table,
+    pub baseline: Profile,
+    pub(crate) baseline_table: toml::Table,
+}
+
 impl Ceiling {
+    pub fn is_from_server(&self) -> bool {
+        self.source == crate::company::SERVERS_MANAGED
+    }
+
+    /// The last line of each refusal.
+    pub fn whom_to_ask(&self) -> String {
+        match &self.settings.contact {
+            Some(contact) => format!("No profile or flag lifts that. For more, ask {}.", contact.trim_end_matches('.')),
+            None => format!("No profile or flag lifts that. For more, ask whoever keeps {}.", self.source),
+        }
+    }
+
+    /// `what` is like `use the image alpine`.
+    pub fn refusal(&self, what: &str) -> String {
+        format!("the ceiling in {} does not let a session {what}\n{}", self.source, self.whom_to_ask())
+    }
+
     pub(crate) fn check(&self, profile: &Profile, document: &MergedToml, workspace: &Path) -> Result<(), Error> {
         let old = Version { profile: &self.baseline, table: &self.baseline_table };
         let new = Version { profile, table: &document.table() };

@@ -1,12 +1,14 @@
 //! From names, files and flags to one checked profile.
 
+mod loader;
+
 use std::path::{Path, PathBuf};
 
 use toml::Table;
 
+use self::loader::{COMMAND_LINE, Loader, LoaderState};
 use crate::document::MergedToml;
 use crate::error::BoxError;
-use crate::loader::{COMMAND_LINE, Loader, LoaderState};
 use crate::{Ceiling, CompanyProfiles, Error, Flags, HostPattern, Profile, Published, TEAM_PREFIX, Tool};
 
 pub struct LoadRequest<'a> {

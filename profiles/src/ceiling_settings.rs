@@ -1,9 +1,4 @@
 //! The `[ceiling]` table of a managed profile: the most that any later profile, flag or live grant may add.
-//!
-//! A ceiling is held with its baseline, which is the profile as merged up to that table. `widening` lists all that a
-//! session's profile allows beyond the baseline, and `admit` says which of those the ceiling permits.
-
-mod admit;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::values::{VariablePattern, written_as_string};
-use crate::{HostAccess, HostFlag, HostName, HostPattern, Limits, ParseError, Profile};
+use crate::{HostAccess, HostFlag, HostName, HostPattern, Limits, ParseError};
 
 /// What later profiles, flags and live grants may add. A list that is left out sets no bound, unless it says otherwise.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -72,37 +67,6 @@ written_as_string!(CredentialKindName);
 pub struct HostBound(pub HostFlag);
 written_as_string!(HostBound);
 
-/// A ceiling that is in force.
-#[derive(Clone, Debug)]
-pub struct Ceiling {
-    /// The file or the server that it came from.
-    pub source: String,
-    pub settings: CeilingSettings,
-    /// The table as it was written, with whole paths.
-    pub table: toml::Table,
-    pub baseline: Profile,
-    pub(crate) baseline_table: toml::Table,
-}
-
-impl Ceiling {
-    pub fn is_from_server(&self) -> bool {
-        self.source == crate::company::SERVERS_MANAGED
-    }
-
-    /// The last line of each refusal.
-    pub fn whom_to_ask(&self) -> String {
-        match &self.settings.contact {
-            Some(contact) => format!("No profile or flag lifts that. For more, ask {}.", contact.trim_end_matches('.')),
-            None => format!("No profile or flag lifts that. For more, ask whoever keeps {}.", self.source),
-        }
-    }
-
-    /// `what` is like `use the image alpine`.
-    pub fn refusal(&self, what: &str) -> String {
-        format!("the ceiling in {} does not let a session {what}\n{}", self.source, self.whom_to_ask())
-    }
-}
-
 impl CeilingSettings {
     pub fn modes(&self) -> Vec<SessionMode> {
         let usual = [SessionMode::Full, SessionMode::Image].into_iter();
@@ -126,7 +90,7 @@ impl CeilingSettings {
     }
 
     pub fn has_image(&self, name: &str) -> bool {
-        self.images.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| crate::widening::spans(pattern, name)))
+        self.images.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| crate::pattern::spans(pattern, name)))
     }
 }
 
@@ -169,7 +133,7 @@ impl FromStr for CredentialKindName {
         Self::ALL
             .contains(&text)
             .then(|| Self(text.into()))
-            .ok_or_else(|| ParseError::CredentialKind { text: text.into() })
+            .ok_or_else(|| ParseError::CredentialKind { text: text.into(), known: &Self::ALL })
     }
 }
 
