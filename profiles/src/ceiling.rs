@@ -1,12 +1,17 @@
 //! A ceiling in force. It is held with its baseline, which is the profile as merged up to its table. `widening` lists all
 //! that a session's profile allows beyond the baseline, and this says which of those the ceiling permits.
 
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::ceiling_settings::{CeilingSettings, CredentialKindName, SessionMode};
 use crate::document::MergedToml;
 use crate::widening::{self, HostChange, HostWidening, Version, Widening, WideningKind, real};
-use crate::{Access, Error, Host, HostAccess, HostFlag, HostOptions, HostPattern, Profile, Verb};
+use crate::{Access, Error, Host, HostAccess, HostFlag, HostOptions, HostPattern, Profile, Protocol, Verb};
+
+/// Beside the first, in one refusal.
+const MAX_NAMED: usize = 3;
 
 /// The ceiling bounds each call that these would ask about, so they are always safe to ask.
 const ASKS_WITHIN_HOSTS: [&str; 3] = ["unlisted-host", "read-only-host", "no-route"];
@@ -45,10 +50,22 @@ impl Ceiling {
         let old = Version { profile: &self.baseline, table: &self.baseline_table };
         let new = Version { profile, table: &document.table() };
         let widenings = widening::between(&old, &new, workspace);
-        match widenings.iter().find(|widening| !self.admits(widening, profile, document, workspace)) {
-            Some(widening) => Err(Error::new(document.place(&widening.keys()), self.refusal(&widening.what))),
-            None => Ok(()),
-        }
+        let beyond =
+            Vec::from_iter(widenings.iter().filter(|widening| !self.admits(widening, profile, document, workspace)));
+        let Some((first, others)) = beyond.split_first() else { return Ok(()) };
+        let mut what = first.what.clone();
+        what.extend(others.iter().take(MAX_NAMED).map(|other| format!(", nor {}", other.what)));
+        what.extend((others.len() > MAX_NAMED).then(|| format!(", nor {} more", others.len() - MAX_NAMED)));
+        let entries = BTreeSet::from_iter(beyond.iter().filter_map(|widening| {
+            match &widening.kind {
+                WideningKind::Host(host) => Some(needed_entry(host, document))
+                    .filter(|entry| !self.settings.has_host(entry))
+                    .map(|entry| entry.to_string()),
+                _ => None,
+            }
+        }));
+        what.extend((!entries.is_empty()).then(|| format!("\nIts `hosts` would need {:?}.", Vec::from_iter(entries))));
+        Err(Error::new(document.place(&first.keys()), self.refusal(&what)))
     }
 
     fn admits(&self, widening: &Widening, profile: &Profile, document: &MergedToml, workspace: &Path) -> bool {
@@ -86,24 +103,25 @@ impl Ceiling {
 
     /// `path` is real, and outside the workspace.
     pub fn has_path(&self, path: &Path, writes: bool) -> bool {
-        let holds = |folders: &[PathBuf]| folders.iter().any(|folder| path.starts_with(real(folder)));
+        let is_granted = |folders: &[PathBuf]| folders.iter().any(|folder| path.starts_with(real(folder)));
+        let is_listed = |folders: &[PathBuf]| folders.iter().any(|folder| bounds(folder, path));
         let (files, settings) = (&self.baseline.files, &self.settings);
         if writes {
             // What the baseline shows read-only within a writable folder stays so.
-            return !holds(&files.write) && settings.write.as_deref().is_none_or(holds);
+            return !is_granted(&files.write) && settings.write.as_deref().is_none_or(is_listed);
         }
-        let others = [&files.read, &files.read_if_present, &files.write].into_iter().chain(&settings.write);
-        settings.read.as_deref().is_none_or(holds) || others.map(Vec::as_slice).any(holds)
+        settings.read.as_deref().is_none_or(is_listed)
+            || settings.write.as_deref().is_some_and(is_listed)
+            || [&files.read, &files.read_if_present, &files.write].into_iter().any(|folders| is_granted(folders))
     }
 
     pub fn has_workspace(&self, root: &Path) -> bool {
-        self.settings.workspaces.as_ref().is_none_or(|all| all.iter().any(|folder| root.starts_with(real(folder))))
+        self.settings.workspaces.as_ref().is_none_or(|all| all.iter().any(|folder| bounds(folder, root)))
     }
 
     fn admits_host(&self, widening: &HostWidening, profile: &Profile, document: &MergedToml) -> bool {
-        let HostWidening { entry, scope, old, new, change } = widening;
-        let has_own_routes = document.own_place(&["hosts", &entry.to_string(), "routes"], |_| true).is_some();
-        let is_within = || self.settings.has_host(&as_flag(scope, new, has_own_routes));
+        let HostWidening { scope, old, change, .. } = widening;
+        let is_within = || self.settings.has_host(&needed_entry(widening, document));
         match change {
             HostChange::Listed | HostChange::Writes => is_within(),
             HostChange::Credential(name) => {
@@ -114,7 +132,7 @@ impl Ceiling {
             }
             HostChange::Certificate => self.may_send(CredentialKindName::CERTIFICATE, scope),
             HostChange::Budget => false,
-            HostChange::Route(_) | HostChange::Setting => old.as_ref().is_none_or(is_plain) && is_within(),
+            HostChange::Route(_) | HostChange::Setting => old.as_ref().is_none_or(Host::is_plain) && is_within(),
         }
     }
 
@@ -129,19 +147,26 @@ impl Ceiling {
     }
 }
 
-/// It grants its host, and restricts nothing there.
-fn is_plain(host: &Host) -> bool {
-    *host == Host { access: host.access, inspect: host.inspect, ..Host::default() }
+/// Whether the real `path` lies in a folder that a ceiling lists. A link that a user can aim would move the ceiling.
+fn bounds(folder: &Path, path: &Path) -> bool {
+    let is_users_link =
+        |step: &Path| step.symlink_metadata().is_ok_and(|status| status.is_symlink() && status.uid() != 0);
+    path.starts_with(real(folder)) && !folder.ancestors().any(is_users_link)
 }
 
-/// The least that a ceiling must list for this entry. A user's route that calls a POST a read does not make it one.
-fn as_flag(pattern: &HostPattern, host: &Host, has_own_routes: bool) -> HostFlag {
+fn needed_entry(HostWidening { entry, scope, new, .. }: &HostWidening, document: &MergedToml) -> HostFlag {
+    as_flag(scope, new, |key| document.own_place(&["hosts", &entry.to_string(), key], |_| true).is_some())
+}
+
+/// The least that a ceiling must list for this entry. A user's route or tier that calls a POST a read does not make it one.
+pub(crate) fn as_flag(pattern: &HostPattern, host: &Host, is_own: impl Fn(&'static str) -> bool) -> HostFlag {
     let relabels = host.routes.iter().flatten().any(|route| {
         route.verb == Some(Verb::Read) && !matches!(route.matcher.method.as_deref(), Some("GET" | "HEAD" | "OPTIONS"))
     });
+    let rates_tools = host.protocol == Some(Protocol::Mcp) && (is_own("protocol") || is_own("mcp"));
     let access = match host.access {
         _ if !host.inspect => HostAccess::Tunnel,
-        Access::Read if !(relabels && has_own_routes) => HostAccess::Read,
+        Access::Read if !(rates_tools || (relabels && is_own("routes"))) => HostAccess::Read,
         _ => HostAccess::Write,
     };
     let database = host.protocol.filter(|protocol| protocol.is_database());

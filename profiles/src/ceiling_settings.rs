@@ -25,6 +25,8 @@ pub struct CeilingSettings {
     pub write: Option<Vec<PathBuf>>,
     /// The hosts that may be granted, each written as for `--host`. `localhost` stands for any of its ports.
     pub hosts: Option<Vec<HostBound>>,
+    /// Built-in profiles, such as `github`. Their hosts count as listed in `hosts`.
+    pub hosts_of: Vec<String>,
     /// Each kind of credential that may be added, with the hosts that it may be sent to. `*` stands for any host.
     pub credentials: Option<BTreeMap<CredentialKindName, Vec<HostPattern>>>,
     /// The variables that may be taken from the host, beside those of built-in profiles.
@@ -80,7 +82,7 @@ impl CeilingSettings {
         self.has_host(&HostFlag::new(HostPattern { name: name.clone(), subdomains: false, port: Some(port) }, access))
     }
 
-    pub(crate) fn has_host(&self, wanted: &HostFlag) -> bool {
+    pub fn has_host(&self, wanted: &HostFlag) -> bool {
         let has_port = |bounds: &[HostBound], port| bounds.iter().any(|bound| bound.covers(wanted, port));
         self.hosts.as_ref().is_none_or(|bounds| wanted.pattern.ports().into_iter().all(|port| has_port(bounds, port)))
     }

@@ -99,6 +99,16 @@ pub struct Files {
     pub guarded: Patterns,
     /// Gitignore patterns of build products, which may be destroyed unasked. A folder counts only if git ignores it.
     pub generated: Patterns,
+    /// Under a ceiling: `guarded` as the managed profile has it.
+    #[serde(skip)]
+    pub managed_guards: Option<Patterns>,
+}
+
+impl Files {
+    /// Whether a sealed path is only guarded while git tracks it. A later profile's guard lifts no seal of a ceiling.
+    pub fn guards_instead(&self, path: &Path, is_folder: bool) -> bool {
+        [&self.guarded].into_iter().chain(&self.managed_guards).all(|guards| guards.reaches(path, is_folder))
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

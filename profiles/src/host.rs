@@ -87,6 +87,11 @@ impl Default for Host {
 }
 
 impl Host {
+    /// It grants its host, and restricts nothing there.
+    pub fn is_plain(&self) -> bool {
+        *self == Self { access: self.access, inspect: self.inspect, ..Self::default() }
+    }
+
     pub fn is_database(&self) -> bool {
         self.protocol.is_some_and(Protocol::is_database)
     }

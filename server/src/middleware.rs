@@ -44,6 +44,8 @@ pub enum RouteAuth {
     OpenPage,
     /// A bearer token. To read, a browser's login will do too.
     Api,
+    /// Likewise, or the token with which the session that it names has last sent a heartbeat.
+    Session,
     /// A browser's login.
     Page,
 }
@@ -71,7 +73,7 @@ pub async fn admit(
     let is_refresh =
         head.headers.contains_key("stockade-live") && policy.auth == RouteAuth::Page && method == Method::GET;
     let address = client_address(&app, &head);
-    let caller = identify(&app, policy.auth, &head).await;
+    let caller = identify(&app, policy, &head).await;
     let known = caller.as_ref().ok().cloned().flatten();
     let mut response = match check(&app, policy, caller, &address, head, body).await {
         Ok(request) => next.run(request).await,
@@ -130,12 +132,15 @@ pub fn secured(mut response: Response) -> Response {
     response
 }
 
-async fn identify(app: &AppState, auth: RouteAuth, head: &Parts) -> Result<Option<Arc<Caller>>> {
+async fn identify(app: &AppState, RoutePolicy { auth, .. }: RoutePolicy, head: &Parts) -> Result<Option<Arc<Caller>>> {
     let bearer = head.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let caller = match (auth, bearer, access::cookie(&app.site(), &head.headers, access::LOGIN_COOKIE)) {
         (RouteAuth::Open | RouteAuth::OpenPage, ..) => return Ok(None),
-        (RouteAuth::Api, Some((scheme, token)), _) if scheme.eq_ignore_ascii_case("bearer") => {
-            app.authenticator().by_token(token.trim()).await
+        (RouteAuth::Api | RouteAuth::Session, Some((scheme, token)), _) if scheme.eq_ignore_ascii_case("bearer") => {
+            match named_session(&head.uri).filter(|_| auth == RouteAuth::Session) {
+                Some(session) => app.authenticator().by_token_of_session(token.trim(), session).await,
+                None => app.authenticator().by_token(token.trim()).await,
+            }
         }
         (_, _, Some(secret)) if auth == RouteAuth::Page || head.method == Method::GET => {
             app.authenticator().by_cookie(secret).await
@@ -143,6 +148,15 @@ async fn identify(app: &AppState, auth: RouteAuth, head: &Parts) -> Result<Optio
         _ => Err(Unauthenticated::NoLogin { url: app.site().url.clone() }.into()),
     };
     Ok(Some(Arc::new(caller?)))
+}
+
+/// In the path, or else in the query.
+fn named_session(uri: &http::Uri) -> Option<String> {
+    let in_query = || form_urlencoded::parse(uri.query()?.as_bytes()).find(|(name, _)| name == "session");
+    match uri.path().split('/').skip(5).collect::<Vec<_>>()[..] {
+        ["sessions", id, _] => Some(id.into()),
+        _ => in_query().map(|(_, id)| id.into()),
+    }
 }
 
 /// No body is read for a stranger, or past the rate.

@@ -20,7 +20,8 @@ pub struct Person {
 
 impl Person {
     pub fn by_link(name: &str, groups: Vec<String>, is_administrator: bool) -> Self {
-        Self { id: format!("link:{name}"), name: name.to_owned(), groups, is_administrator, email: None, note: None }
+        let email = name.contains('@').then(|| name.to_owned());
+        Self { id: format!("link:{name}"), name: name.to_owned(), groups, is_administrator, email, note: None }
     }
 
     /// `name` is a group, an e-mail address, or `*@DOMAIN`.

@@ -140,6 +140,8 @@ impl DatabaseAdmin {
     pub fn restored(&self) -> Result<usize> {
         self.0.write_blocking(|db| {
             logins::end_everyone(db)
+                // A session ignores an order that is numbered below one that it has had since the backup.
+                .and_then(|()| db.run("UPDATE revision SET value = $1 WHERE value < $1", &[crate::db::now().into()]))
                 .and_then(|()| feed::begin_epoch(db))
                 .and_then(|()| transitions::withdraw_unspent(db))
         })

@@ -32,6 +32,7 @@ pub fn run(name: &str, Arguments { arguments }: Arguments) -> Result<u8> {
         command: [name.into()].into_iter().chain(arguments).collect(),
         learns: false,
         is_staged: false,
+        is_trial: false,
         live: LiveOptions::default(),
     };
     super::run::run_with(&request, |loaded| {

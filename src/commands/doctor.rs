@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use clap::Args;
-use session::doctor::{Probe, examine};
+use session::backends::{BackendChoice, Mode};
+use session::doctor::{Probe, examine, trial_session};
 use session::output::{plain_lines, print};
 
 use super::ProfileChoice;
@@ -16,12 +17,28 @@ pub struct Arguments {
     json: bool,
     /// A layer cannot be taken down again, so each is tried in a process of its own.
     #[arg(long, hide = true)]
-    probe: Option<Probe>,
+    probe: Option<String>,
+    /// Run that probe in a session, whose one host has this port.
+    #[arg(long, hide = true, requires = "probe")]
+    trial: Option<u16>,
+    #[arg(long, hide = true, requires = "trial", value_parser = ["landlock"])]
+    isolation: Option<String>,
+    #[arg(long, hide = true, requires = "trial")]
+    no_watch: bool,
 }
 
 /// Exits with 1 if any check fails.
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let checks = arguments.probe.map_or_else(|| examine(arguments.profile.names()), |probe| Ok(probe.run()))?;
+    let checks = match (&arguments.probe, arguments.trial) {
+        (Some(probe), Some(port)) => {
+            let backend =
+                if arguments.isolation.is_some() { BackendChoice::Landlock } else { BackendChoice::Namespaces };
+            let mode = Mode::new(backend, !arguments.no_watch, None);
+            return super::run::run_with(&trial_session(probe, port, mode)?, |_| ());
+        }
+        (Some(probe), None) => probe.parse::<Probe>()?.run(),
+        (None, _) => examine(arguments.profile.names())?,
+    };
     for check in &checks {
         if arguments.json {
             print(serde_json::to_string(check)?)?;

@@ -20,6 +20,7 @@ pub struct Arguments {
 pub fn run(&Arguments { yes }: &Arguments) -> Result<u8> {
     let context = Context::current()?;
     let setup = FirstSetup::find(&context)?;
+    setup.check_against_ceiling(&context)?;
     let next = match &setup.agents[..] {
         [] => {
             "Next, run `stockade run -- COMMAND`. With an agent installed, it is `stockade claude` or the like.".into()

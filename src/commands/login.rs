@@ -54,6 +54,9 @@ pub fn log_in(arguments: Arguments) -> Result<()> {
     let Some(first) = caller.projects.first() else {
         return Ok(print("You belong to no project yet. Ask an administrator to add one of your groups to one.")?);
     };
+    if session::context::managed::find()?.is_some() {
+        return Ok(print(plain(&format!("Your projects: {}.", caller.projects.join(", "))))?);
+    }
     print(plain(&format!(
         "Your projects: {}. For a session to use one, put this in its profile:",
         caller.projects.join(", ")

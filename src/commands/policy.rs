@@ -144,7 +144,7 @@ fn replay(context: &Context, arguments: ReplayArguments) -> Result<bool> {
     } else {
         replay_in_words(&replay).iter().try_for_each(|line| print(plain(line)))?;
     }
-    Ok(replay.changed.is_empty())
+    Ok(replay.changed.is_empty() && replay.refused_starts.is_empty())
 }
 
 fn download(project: &str, since: Option<&str>) -> Result<NamedTempFile> {
@@ -159,11 +159,15 @@ fn download(project: &str, since: Option<&str>) -> Result<NamedTempFile> {
     Ok(file)
 }
 
-fn replay_in_words(Replay { sessions, decisions, unchanged, unreadable, changed, undecided }: &Replay) -> Vec<String> {
+fn replay_in_words(
+    Replay { sessions, decisions, unchanged, unreadable, changed, undecided, refused_starts }: &Replay,
+) -> Vec<String> {
     let ruled = |Ruled { verdict, audit, rule }: &Ruled| format!("{} ({rule})", verdict_in_words(*verdict, *audit));
     let mut lines =
         grouped(changed, |change| format!("Was {}, and would be {}:", ruled(&change.before), ruled(&change.after)));
     lines.extend(grouped(undecided, |undecided| format!("Cannot be judged, since {}:", undecided.why)));
+    lines
+        .extend(grouped(refused_starts, |()| "Sessions that had these grants would not start, by the ceiling:".into()));
     let (changing, open) = (changed.iter().map(|group| group.count), undecided.iter().map(|group| group.count));
     lines.push(format!(
         "Of {} in {}, {} would change, {unchanged} would not, and {} cannot be judged.",

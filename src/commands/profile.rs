@@ -68,7 +68,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     match arguments {
         Arguments::List { json } => BUILT_IN.iter().try_for_each(|profile| match json {
             true => print(json!({"name": profile.name, "summary": profile.summary()})),
-            false => print(format!("{:<13}{}", profile.name, profile.summary())),
+            false => print(format!("{:<17}{}", profile.name, profile.summary())),
         })?,
         Arguments::Show { choice, json } => {
             let loaded = choice.load(&Context::current()?)?;

@@ -73,6 +73,7 @@ impl SandboxOptions {
             command,
             learns: false,
             is_staged: false,
+            is_trial: false,
             live: LiveOptions::default(),
         })
     }

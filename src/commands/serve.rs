@@ -9,7 +9,7 @@ use clap::{Args, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use server::{DatabaseAdmin, DatabaseKeys, DatabaseLocation, ServerConfig, ServerError, TeamServer};
 use session::context::{Context, variable};
-use session::output::{counted, plain, print};
+use session::output::{counted, plain, print, say};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -19,7 +19,7 @@ pub struct Arguments {
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7380")]
     listen: String,
     /// Its projects, people and rules. By default $STOCKADE_SERVER_CONFIG, or none
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true)]
     config: Option<PathBuf>,
     /// A postgres:// URL, or a file for SQLite. By default $STOCKADE_DATABASE, or a file in Stockade's state
     #[arg(long, value_name = "URL|FILE", global = true)]
@@ -31,6 +31,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 enum ServeTask {
+    /// Check the configuration and each file that it names, and start nothing
+    Check,
     /// Print a link that logs one person in, once, with no provider
     Link {
         /// By default, an administrator
@@ -57,6 +59,9 @@ enum ServeTask {
 pub fn run(Arguments { task, listen, config, database, key_file }: Arguments) -> Result<()> {
     // Its keys are about to enter this process.
     nix::sys::prctl::set_dumpable(false).context("cannot forbid core dumps")?;
+    if matches!(task, Some(ServeTask::Check)) {
+        return Ok(load(config).map(|_| print("The configuration is valid."))??);
+    }
     let (location, place) = locate(database.map_or_else(|| variable("STOCKADE_DATABASE"), |named| Ok(Some(named)))?)?;
     if let (Some(_), DatabaseLocation::Sqlite(path)) = (&task, &location) {
         ensure!(path.exists(), "there is no database {place}\nGive the server's own, with --database.");
@@ -80,11 +85,7 @@ pub fn run(Arguments { task, listen, config, database, key_file }: Arguments) ->
         None => anyhow!("{error}"),
     };
     let Some(task) = task else {
-        let path = config.map_or_else(
-            || variable("STOCKADE_SERVER_CONFIG").map(|path| path.map(PathBuf::from)),
-            |path| Ok(Some(path)),
-        )?;
-        let config = ServerConfig::load(path.as_deref()).map_err(anyhow::Error::msg)?;
+        let config = load(config)?;
         let http_client = HttpClient::new(config.ca.as_deref()).map_err(anyhow::Error::msg)?;
         let fetch: server::Fetch = Box::new(move |request| {
             let reply = http_client.clone().send(request);
@@ -101,6 +102,7 @@ pub fn run(Arguments { task, listen, config, database, key_file }: Arguments) ->
     };
     let admin = DatabaseAdmin::open(location).map_err(explain)?;
     let told = match task {
+        ServeTask::Check => return Ok(()),
         ServeTask::Link { name, groups } => {
             admin.link(name.as_deref().unwrap_or("administrator"), groups, name.is_none())
         }
@@ -115,6 +117,16 @@ pub fn run(Arguments { task, listen, config, database, key_file }: Arguments) ->
         }
     };
     Ok(print(plain(&told.map_err(explain)?))?)
+}
+
+fn load(named: Option<PathBuf>) -> Result<ServerConfig> {
+    let path = named.map_or_else(
+        || variable("STOCKADE_SERVER_CONFIG").map(|path| path.map(PathBuf::from)),
+        |path| Ok(Some(path)),
+    )?;
+    let config = ServerConfig::load(path.as_deref()).map_err(anyhow::Error::msg)?;
+    config.warnings().for_each(|warning| say(&format!("note: {warning}")));
+    Ok(config)
 }
 
 /// With its name for messages, which holds no password.

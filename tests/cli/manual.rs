@@ -59,6 +59,16 @@ clusters: [{name: a, cluster: {server: 'https://k8s.example.com:6443'}}]";
 }
 
 #[test]
+fn the_usual_profiles_start_under_the_ceiling_of_the_rollout_guide() {
+    let machine = Machine::new();
+    let is_it = |(page, block): &(String, String)| page.ends_with("rollout.md") && block.contains("hosts_of");
+    machine.write("../next.toml", blocks("toml").into_iter().find(is_it).unwrap().1);
+    let check = |name| machine.stockade(&["profile", "diff", "../next.toml", &format!("../next.toml,{name}")]).finish();
+    check("claude-code,github").exits(1).says("platform.claude.com");
+    check("codex").exits(125).says("Its `hosts` would need").says("api.openai.com=write");
+}
+
+#[test]
 fn its_policy_tests_pass() {
     let machine = Machine::new();
     machine.write("stockade.toml", "[hosts.'api.example.com']");

@@ -29,6 +29,7 @@ fn reply_to(path: &str) -> (&'static str, String) {
                 json!({"usage": {"output_tokens": 40}}),
             ]),
         ),
+        "/small" => ("application/json", json!({"usage": {"total_tokens": 1}}).to_string()),
         "/gemini" => {
             ("text/event-stream", events(&[30, 100].map(|total| json!({"usageMetadata": {"totalTokenCount": total}}))))
         }
@@ -106,7 +107,7 @@ fn tokens_are_read_from_each_form_of_reply_and_reported() {
 #[test]
 fn parallel_calls_pass_a_budget_of_tokens_by_one_call_at_the_most_even_in_audit_mode() {
     let model = Model::with("tokens = 450");
-    let script = "curl -sZ --parallel-immediate --parallel-max 20 -d x 'http://llm.test/[1-20]'";
+    let script = "curl -sd x http://llm.test/small; curl -sZ --parallel-immediate --parallel-max 20 -d x 'http://llm.test/[1-20]'";
     model.machine.inside(&["-p", "../profile.toml", "--audit"], script).says("Rule: over-budget");
-    assert_eq!(model.server.seen().len(), 5);
+    assert_eq!(model.server.seen().len(), 6);
 }

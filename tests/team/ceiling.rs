@@ -11,9 +11,6 @@ use crate::team::Team;
 const CEILING: &str = "
 [ceiling]
 contact = '#platform-help'
-workspaces = ['~/project']
-read = ['~/shared']
-write = ['~/out']
 hosts = ['*.docs.test', 'api.test=write', 'localhost']
 credentials = { static = ['api.test'] }
 variables = ['CI*']
@@ -22,6 +19,8 @@ publish = []
 unmask = ['!fixture.pem']
 limits.time = '1h'
 ";
+
+const PATHS: &str = "workspaces = ['~/project']\nread = ['~/shared', '~/aimed']\nwrite = ['~/out']";
 
 const KEY: &str = "credentials.key = { kind = 'static', from.file = 'key' }\n";
 
@@ -51,6 +50,7 @@ const WAYS: &[(&str, &str)] = &[
     ("files.scratch = ['config/']", "files.generated = ['config/']"),
     ("dotenv.pass = ['STRIPE_TOKEN']", "env.set.A = 'b'"),
     ("env.pass = ['AWS_*']", "env.pass = ['CI_JOB']"),
+    ("hosts.'a.docs.test'.protocol = 'mcp'", "hosts.'api.test'.protocol = 'mcp'"),
     ("hosts.'api.test'.address = '127.0.0.1:1'", "hosts.'api.test'.environment = 'production'"),
     (
         "hosts.'a.docs.test'.routes = [{ match = 'POST /**', verb = 'read' }]",
@@ -84,7 +84,7 @@ impl Managed {
             machine.write(path, "fake-text");
         }
         machine.write("../wide.toml", "[hosts.'other.test']");
-        machine.outside("ln -s ../private ../shared/link");
+        machine.outside("ln -s ../private ../shared/link; ln -s private ../aimed");
         let file = machine.root.path().join("etc/stockade/managed.toml");
         fs::create_dir_all(file.parent().unwrap()).and_then(|()| fs::write(&file, text)).unwrap();
         Self { machine, file }
@@ -124,7 +124,8 @@ fn is_refused(run: Run) {
 #[test]
 #[ignore = "only root can own the managed file"]
 fn no_flag_profile_variable_or_live_grant_passes_it_and_each_control_does() {
-    let managed = Managed::with(&format!("hosts.'llm.test'.budget.requests = 5\n{CEILING}"));
+    let managed =
+        Managed::with(&format!("hosts.'llm.test'.budget.requests = 5\nfiles.sealed = ['deploy.sh']\n{CEILING}{PATHS}"));
     let wrong = WAYS.iter().filter_map(|(beyond, within)| {
         let (refused, control) = (managed.run(beyond), managed.run(within));
         let is_right = refused.status == Some(125)
@@ -154,6 +155,12 @@ fn no_flag_profile_variable_or_live_grant_passes_it_and_each_control_does() {
     }
     session.exec("cat ~/shared/a; ! cat ~/private/a").succeeds();
     drop(session);
+
+    managed.machine.outside("git init -q; touch deploy.sh; git add deploy.sh");
+    managed.machine.write("../own.toml", "files = { sealed = ['deploy.sh'], guarded = ['deploy.sh'] }");
+    let edit = ["run", "-p", "../own.toml", "--", "sh", "-c", "echo >>deploy.sh"];
+    managed.stockade(&edit).finish().fails("Read-only");
+    managed.machine.stockade(&edit).finish().succeeds();
 
     managed.machine.write("stockade.toml", "[hosts.'other.test']");
     managed.machine.stockade(&["trust"]).finish().succeeds();
@@ -201,6 +208,12 @@ fn the_server_that_the_managed_file_names_cannot_be_left_out() {
     fs::write(&managed.file, team.enlist(&managed.machine)).unwrap();
     managed.run("--name plain").succeeds();
     assert_eq!(team.workload("shop:job").get("/api/v1/sessions").json()["items"][0]["name"], "plain");
+    fs::write(&managed.file, team.enlist(&managed.machine) + "[ceiling]\nhosts = []\nworkspaces = ['~/project']")
+        .unwrap();
+    managed.stockade(&["doctor"]).finish().succeeds();
+    managed.machine.write("package.json", "{}");
+    managed.stockade(&["init", "--yes"]).finish().exits(125).says("nothing was changed").says("the ceiling in");
+    assert!(!managed.machine.has("stockade.toml"));
     for other in ["server.url = 'http://127.0.0.1:1'", "server.project = 'bank'"] {
         managed.run(other).exits(125);
     }
@@ -281,4 +294,18 @@ fn a_company_rule_about_files_is_enforced_or_stops_the_start() {
     run(&machine, "", "echo >a.txt; echo >a.lock").fails("files");
     assert!(machine.has("a.txt") && !machine.has("a.lock"));
     run(&machine, "--no-watch", "true").exits(125).says("the rule `files`");
+}
+
+#[test]
+fn a_project_that_it_leaves_at_the_default_is_fixed_too_and_home_does_not_move_its_paths() {
+    let machine = Machine::with_an_account();
+    machine.write("../managed.toml", "server.url = 'http://127.0.0.1:1'\n[ceiling]");
+    for (project, status) in [("default", 0), ("other", 125)] {
+        machine.write("../own.toml", format!("server.project = '{project}'"));
+        machine.stockade(&["profile", "diff", "../managed.toml", "../managed.toml,../own.toml"]).finish().exits(status);
+    }
+    machine.write("../managed.toml", "ceiling.read = ['~/data']");
+    machine.inside(&["-p", "../managed.toml"], "true").exits(125).says("HOME is not your account's home");
+    machine.write("../managed.toml", "ceiling.read = ['/srv/data']");
+    machine.inside(&["-p", "../managed.toml"], "true").succeeds();
 }

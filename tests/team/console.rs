@@ -39,6 +39,7 @@ fn counts_are_exact_past_every_cap_and_lead_to_their_rows() {
     assert!(report["cut_short"].as_array().unwrap().contains(&"by_target".into()));
     dev.get("/report").says("1,601").says("/records?rule=late").says("<svg");
     dev.get("/records?rule=late").says("This page has 100 of 1,601").says("/sessions?rule=late");
+    dev.get("/records?host=7.test").says("<b>9</b> refused");
     dev.get("/sessions?rule=late").says(&id).says("12,100 refused");
 
     let (mut rows, mut cursor) = (0, String::new());

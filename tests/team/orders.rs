@@ -24,6 +24,12 @@ pub fn await_state(person: &Client, id: &str, state: &str) -> Value {
     session()
 }
 
+fn await_heartbeat(team: &Team, id: &str) {
+    let database = rusqlite::Connection::open(team.machine.workspace.join(&team.database)).unwrap();
+    let query = "SELECT count(*) FROM sessions WHERE id = ?1 AND beat = 'running'";
+    wait_until("its heartbeat has come", || database.query_row(query, [id], |row| row.get(0)).unwrap());
+}
+
 fn order(person: &Client, request: Value) -> Value {
     person.call("POST /api/v1/orders", request).is(200).json()
 }
@@ -102,10 +108,7 @@ fn a_killed_a_lost_a_terminated_and_a_timed_out_session_each_say_why() {
     let (job, lead) = (team.job("0s"), team.person("lead", "release"));
     let start = || {
         let session = Live::start(&mut job.session("echo ready; read go"));
-        await_state(&lead, &latest(&job), "running");
-        let database = rusqlite::Connection::open(team.machine.workspace.join(&team.database)).unwrap();
-        let query = "SELECT beat = 'running' FROM sessions WHERE id = ?1";
-        wait_until("its heartbeat has come", || database.query_row(query, [latest(&job)], |row| row.get(0)).unwrap());
+        await_heartbeat(&team, &latest(&job));
         (session, latest(&job))
     };
     let why = |id: &str, state| await_state(&lead, id, state)["why"].as_str().unwrap().to_owned();
@@ -144,6 +147,21 @@ fn an_order_reaches_a_session_that_has_outlived_its_server() {
 }
 
 #[test]
+fn an_order_reaches_a_session_whose_login_has_ended() {
+    let mut team = Team::start();
+    let (laptop, lead) = (team.job("0s"), team.person("lead", "release"));
+    team.log_in(&laptop.machine, "dev", "shop");
+    let session = Live::start(&mut laptop.session("echo ready; read go"));
+    await_heartbeat(&team, &latest(&laptop));
+    laptop.machine.stockade(&["logout", &team.url]).finish().succeeds();
+    // The heartbeat that was held ends with the server.
+    team.stop();
+    team.resume();
+    order(&lead, json!({"action": "stop", "person": "dev"}));
+    session.finish().says("stopped by lead");
+}
+
+#[test]
 fn a_rule_that_forbids_everything_comes_with_no_restart_and_stops_tunnels_and_writes() {
     let team = Team::start();
     let job = team.job("0s");
@@ -156,6 +174,24 @@ fn a_rule_that_forbids_everything_comes_with_no_restart_and_stops_tunnels_and_wr
 }
 
 #[test]
+fn a_session_that_outlives_its_login_gets_rules_and_sends_its_log_but_no_new_one_starts() {
+    let team = Team::start();
+    let (laptop, lead) = (team.job("0s"), team.person("lead", "release"));
+    team.log_in(&laptop.machine, "dev", "shop");
+    let session = Live::start(&mut laptop.session(&format!("echo ready; read go; {RELEASE}; get http://other.test/b")));
+    await_heartbeat(&team, &latest(&laptop));
+    team.operate(&["revoke", "dev"]);
+    laptop.run("true").exits(125).says("stockade login");
+    team.machine.write(
+        "shop.cedar",
+        r#"@id("late") @why("No.") forbid (principal, action, resource) when { resource.tier > 2 };"#,
+    );
+    wait_until("it has the new rules", || logs(&laptop.machine)[0].1.contains(r#""event":"rules""#));
+    session.resume().says("review-failed").never_says("lacks part");
+    crate::records::assert_has_all(&lead, &laptop.machine);
+}
+
+#[test]
 fn authority_changes_with_no_restart_and_a_faulty_file_is_left_aside() {
     let team = Team::start();
     let (dev, admin) = (team.person("dev", "shop"), team.person("admin", "admins"));
@@ -163,10 +199,13 @@ fn authority_changes_with_no_restart_and_a_faulty_file_is_left_aside() {
     dev.approve(&id).is(403);
     let configuration = team.machine.read("server.toml");
     team.machine.write("server.toml", format!("typo = 1\n{configuration}"));
+    let check = || team.machine.stockade(&["serve", "check", "--config", "server.toml"]).finish();
+    check().exits(125).says("typo");
     wait_until("the fault is shown", || admin.get("/").body.contains("is not in force"));
     dev.get("/api/v1/projects/shop/rules");
 
     team.machine.write("server.toml", configuration.replace("{ groups = ['release'] }]", "{ groups = ['shop'] }]"));
+    check().succeeds();
     wait_until("it is taken up", || dev.proposal(&id)["team"]["may_decide"] == true);
     dev.get(&format!("/proposals/{id}")).says("group shop").never_says("group release");
     dev.approve(&id).is(200);

@@ -77,7 +77,7 @@ impl WorkspaceScan {
         scan.secret.dedup();
         // Settings that git tracks are guarded, and not sealed.
         let is_guarded = |path: &PathBuf| {
-            path.strip_prefix(root).is_ok_and(|relative| classes.guarded.reaches(relative, path.is_dir()))
+            path.strip_prefix(root).is_ok_and(|relative| classes.guards_instead(relative, path.is_dir()))
         };
         let settings = Vec::from_iter(scan.sealed.extract_if(.., |path| is_guarded(path)));
         let mut untracked = [&settings[..], &scan.secret].concat();
@@ -109,7 +109,7 @@ impl WorkspaceScan {
         scan.choose_stand_ins(&unproven);
         scan.sealed.extend(sealed);
         scan.sealed.extend(
-            classes.sealed.literal().filter(|path| !classes.guarded.reaches(path, true)).map(|path| root.join(path)),
+            classes.sealed.literal().filter(|path| !classes.guards_instead(path, true)).map(|path| root.join(path)),
         );
         Ok(scan)
     }

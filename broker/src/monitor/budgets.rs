@@ -11,7 +11,7 @@ use net::lock;
 use policy::OverBudget;
 use profiles::{Budget, HostPattern, Hosts, Measure};
 
-/// What a model's call is expected to use, until one has told. Few models take more at once.
+/// What a model's call is expected to use, unless one has used more. Few models take more at once.
 const ASSUMED_TOKENS: u64 = 200_000;
 
 /// For calls under way to tell what they have used.
@@ -30,7 +30,7 @@ struct Spent {
     tokens: u64,
     /// Of those that may use tokens.
     calls_under_way: u64,
-    largest_call: Option<u64>,
+    largest_call: u64,
 }
 
 /// Dropped unspent, it is given back.
@@ -87,7 +87,7 @@ impl Budgets {
 impl Spent {
     fn reached(&self, budget: Budget, counts_under_way: bool) -> Option<(Measure, u64)> {
         let under_way = if counts_under_way { self.calls_under_way } else { 0 };
-        let expected = under_way.saturating_mul(self.largest_call.unwrap_or(ASSUMED_TOKENS));
+        let expected = under_way.saturating_mul(self.largest_call.max(ASSUMED_TOKENS));
         let used = [self.requests, self.upload, self.tokens.saturating_add(expected)];
         let mut each = Measure::ALL.into_iter().zip(used);
         each.find_map(|(measure, used)| {
@@ -112,7 +112,7 @@ impl Drop for Reservation {
             spent.calls_under_way -= u64::from(self.may_use_tokens);
             spent.upload = spent.upload.saturating_add(bytes);
             spent.tokens = spent.tokens.saturating_add(tokens.unwrap_or(0));
-            spent.largest_call = spent.largest_call.max(tokens);
+            spent.largest_call = spent.largest_call.max(tokens.unwrap_or(0));
         }
         self.budgets.call_ended.notify_all();
     }

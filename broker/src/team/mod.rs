@@ -43,6 +43,8 @@ pub struct Team {
     /// Under a managed profile, rules that are not signed are refused.
     needs_signature: bool,
     rules_changed: tokio::sync::Notify,
+    /// The one that sends heartbeats.
+    session: OnceLock<String>,
     reachability: Reachability,
     rules: Mutex<Option<rules::ActiveRules>>,
     runtime: OnceLock<Result<Handle, Arc<io::Error>>>,
@@ -80,6 +82,7 @@ impl Team {
             timeout: loaded.profile.review.timeout().into(),
             needs_signature: !loaded.managed_files.is_empty(),
             rules_changed: Default::default(),
+            session: OnceLock::new(),
             reachability: Reachability::default(),
             rules: Mutex::default(),
             runtime: OnceLock::new(),

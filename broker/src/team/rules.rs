@@ -103,7 +103,8 @@ impl Team {
 
     /// With a `timeout`, it is tried only once.
     async fn fetch_rules(&self, timeout: Option<Duration>) -> Result<TeamRules, TeamError> {
-        let mut call = ApiRequest::get(&self.in_project("rules"));
+        let query = self.session.get().map(|id| format!("?session={id}")).unwrap_or_default();
+        let mut call = ApiRequest::get(&self.in_project(&format!("rules{query}")));
         if let Some(timeout) = timeout {
             (call.timeout, call.retry_for) = (timeout, Duration::ZERO);
         }

@@ -17,6 +17,10 @@ impl Enforcement {
         Self { ask: profile.review.ask.clone(), audit: profile.policy.audit, ceilings: ceilings.clone() }
     }
 
+    pub(super) fn contact(&self) -> Option<&str> {
+        self.ceilings.iter().rev().find_map(|ceiling| Some(ceiling.settings.contact.as_ref()?.trim_end_matches('.')))
+    }
+
     /// A denial if the call goes beyond its host's entry, and beyond a ceiling too. No approval or audit lifts that.
     pub(super) fn above_ceiling(&self, call: &Call<'_>) -> Option<Decision> {
         if self.ceilings.is_empty() || call.finding.is_some() {

@@ -326,7 +326,10 @@ impl Rules {
             Some(rule) if rule.verdict != Verdict::Allow || audited.is_empty() => {
                 let verdict = verdict_of(rule);
                 let remedy = (verdict != Verdict::Allow).then(|| match &rule.file {
-                    Some(file) => format!("No flag lifts this rule. Whoever keeps {file} can change it."),
+                    Some(file) => match self.enforcement.contact().filter(|_| rule.is_company) {
+                        Some(contact) => format!("No flag lifts this rule, which is in {file}. Ask {contact}."),
+                        None => format!("No flag lifts this rule. Whoever keeps {file} can change it."),
+                    },
                     None => remedy(&rule.id),
                 });
                 let also = enforced.filter(|other| verdict == Verdict::Review && other.id != rule.id);

@@ -6,6 +6,8 @@ use std::sync::{Mutex, PoisonError};
 
 use toml::Table;
 
+use crate::ceiling::as_flag;
+use crate::ceiling_settings::HostBound;
 use crate::company::SERVERS_MANAGED;
 use crate::document::{Folders, LEARNED, MergedToml};
 use crate::error::nearest;
@@ -67,6 +69,8 @@ impl<'a> Loader<'a> {
     pub fn profile(&self) -> Result<Profile, Error> {
         let mut profile = self.state.document.profile()?;
         profile.locate(self.request.workspace, self.request.home);
+        profile.files.managed_guards =
+            self.state.ceilings.first().map(|ceiling| ceiling.baseline.files.guarded.clone());
         if let Some(containers) = profile.containers.as_mut().filter(|containers| containers.images.is_none()) {
             containers.images = self.state.ceilings.iter().rev().find_map(|ceiling| ceiling.settings.images.clone());
         }
@@ -116,7 +120,11 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn set_ceiling(&mut self, source: &str, settings: CeilingSettings, table: Table) -> Result<(), Error> {
+    fn set_ceiling(&mut self, source: &str, mut settings: CeilingSettings, table: Table) -> Result<(), Error> {
+        for name in &settings.hosts_of {
+            let hosts = self.hosts_of(name, source)?;
+            settings.hosts.get_or_insert_default().extend(hosts);
+        }
         // A session that sets no limit gets the highest.
         let known = self.state.document.table();
         let mut limits = table.get("limits").and_then(toml::Value::as_table).cloned().unwrap_or_default();
@@ -131,6 +139,21 @@ impl<'a> Loader<'a> {
         let baseline_table = self.state.document.table();
         self.state.ceilings.push(Ceiling { source: source.into(), settings, table, baseline, baseline_table });
         Ok(())
+    }
+
+    /// The registries that a toolchain's profile learns are the user's choice, and so are not among them.
+    fn hosts_of(&self, name: &str, source: &str) -> Result<Vec<HostBound>, Error> {
+        let unknown = format!("`{name}`, in `hosts_of`, is no built-in profile\n`stockade profile list` names them.");
+        let profiles = &[BuiltIn::named(name).ok_or_else(|| Error::new(source, unknown))?.name.to_owned()];
+        let (flags, company) = (&Default::default(), &Default::default());
+        let alone = LoadRequest { profiles, inline: None, flags, company, learner: &crate::NoTools, ..*self.request };
+        Ok(alone
+            .load_unchecked()?
+            .profile
+            .hosts
+            .iter()
+            .map(|(pattern, host)| HostBound(as_flag(pattern, host, |_| false)))
+            .collect())
     }
 
     /// A file that is named again after an edit is merged again.

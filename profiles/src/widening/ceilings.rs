@@ -6,6 +6,9 @@ use super::{LimitKey, Widening, WideningKind};
 use crate::CeilingSettings;
 use crate::values::VariablePattern;
 
+/// In place of the entries of a list that is left out.
+const UNBOUNDED: &str = "";
+
 pub fn between_ceilings(old: Option<&CeilingSettings>, new: Option<&CeilingSettings>) -> Vec<Widening> {
     let widening = |key: &str, what: String, example: String| {
         Widening::new(&["ceiling", key], WideningKind::Lifted, format!("be granted {what}"), example)
@@ -17,6 +20,7 @@ pub fn between_ceilings(old: Option<&CeilingSettings>, new: Option<&CeilingSetti
     };
     let CeilingSettings {
         contact: _,
+        hosts_of: _,
         workspaces,
         read,
         write,
@@ -84,8 +88,13 @@ pub fn between_ceilings(old: Option<&CeilingSettings>, new: Option<&CeilingSetti
     ];
     let each =
         all.into_iter().flat_map(|(key, what, entries)| entries.into_iter().map(move |entry| (key, what, entry)));
-    each.map(|(key, what, entry)| {
-        widening(key, format!("{what} {entry}"), format!("a profile or a flag that names {entry}"))
+    each.map(|(key, what, entry)| match entry.as_str() {
+        UNBOUNDED => widening(
+            key,
+            format!("anything under `{key}`"),
+            format!("any profile or flag, since the ceiling has no `{key}`"),
+        ),
+        _ => widening(key, format!("{what} {entry}"), format!("a profile or a flag that names {entry}")),
     })
     .collect()
 }
@@ -99,7 +108,7 @@ fn added<T>(
 ) -> Vec<String> {
     match (old, new) {
         (None, _) => Vec::new(),
-        (Some(_), None) => vec!["anything".into()],
+        (Some(_), None) => vec![UNBOUNDED.into()],
         (Some(old), Some(new)) => new.iter().filter(|entry| !has(old, entry)).map(name).collect(),
     }
 }

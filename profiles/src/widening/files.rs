@@ -39,7 +39,18 @@ impl PathGrants {
 }
 
 pub fn between(old: &Files, new: &Files, workspace: &Path) -> Vec<Widening> {
-    let Files { secret, sealed, guarded, scratch, generated, read: _, read_if_present: _, write: _, provide: _ } = new;
+    let Files {
+        secret,
+        sealed,
+        guarded,
+        scratch,
+        generated,
+        read: _,
+        read_if_present: _,
+        write: _,
+        provide: _,
+        managed_guards: _,
+    } = new;
     let mut found = paths(&PathGrants::of(old, workspace), &PathGrants::of(new, workspace));
     for (key, old, new, what, doing) in [
         ("secret", &old.secret, secret, "read the masked files", "cat"),
@@ -52,6 +63,21 @@ pub fn between(old: &Files, new: &Files, workspace: &Path) -> Vec<Widening> {
             Widening::new(&["files", key, &index.to_string()], WideningKind::Unmasked(text), what, example)
         }));
     }
+    // A guard takes the place of a seal on a tracked file, and a pattern with no dot may be a folder of such files.
+    let may_hold_a_seal = |text: &String| {
+        let (own, alone) = (PathBuf::from(instance(text)), Patterns::from_texts(std::slice::from_ref(text)));
+        let is_matched = |seal: &String| alone.reaches(Path::new(&instance(seal)), false);
+        own.extension().is_none()
+            || text.ends_with('/')
+            || sealed.reaches(&own, false)
+            || sealed.texts().iter().any(is_matched)
+    };
+    let guards = newly_matched(&old.guarded, guarded).into_iter().map(|(_, text)| text);
+    found.extend(guards.filter(may_hold_a_seal).map(|text| {
+        let what = format!("change, with a review, a sealed file that git tracks and that {text} guards");
+        Widening::new(&["files", "guarded"], WideningKind::Convenience, what, format!("editing {}", instance(&text)))
+            .uncertain()
+    }));
     found.extend(newly_matched(&old.scratch, scratch).into_iter().map(|(index, text)| {
         let what = format!("take {text} for scratch, where no secret is masked and no change is saved");
         let example = format!("cat {}/.env", instance(&text).trim_end_matches('/'));

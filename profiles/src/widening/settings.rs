@@ -209,11 +209,17 @@ fn further<'p>(old: &[VariablePattern], new: &'p [VariablePattern]) -> Vec<(Stri
 /// The keys of which one cannot say that a value allows less than another.
 fn pinned(old: &Version<'_>, new: &Version<'_>) -> Vec<Widening> {
     let has_authority = !old.profile.review.authority.is_empty();
+    let projects = [old, new].map(|version| version.profile.server.as_ref().map(crate::ServerSettings::project));
     let if_set = |keys: &'static [&str], what| (keys, old.value(keys).is_some(), false, what);
     let if_changed = |keys: &'static [&str], what| (keys, old.value(keys).is_some(), true, what);
     let table = [
         if_set(&["server", "url"], "do without the team's server"),
-        if_set(&["server", "project"], "report to another project"),
+        (
+            &["server", "project"],
+            projects[0].is_some() && projects[0] != projects[1],
+            false,
+            "report to another project",
+        ),
         if_set(&["server", "key"], "take decisions that another key has signed"),
         (&["server", "ca"], old.profile.server.is_some(), false, "trust other authorities for the team's server"),
         if_set(&["otlp"], "keep its log from the collector"),

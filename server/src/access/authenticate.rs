@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::logins::{self, LoginKind};
 use super::{Caller, IssuerCache};
-use crate::db::DatabasePool;
+use crate::db::{DatabasePool, values};
 use crate::error::{Result, Unauthenticated};
 use crate::site::Site;
 
@@ -23,6 +23,21 @@ impl Authenticator<'_> {
             true => self.by_login(LoginKind::Terminal, token).await,
             false => self.by_identity_token(token).await,
         }
+    }
+
+    /// For the routes of one running session. It must hear a stop and new rules, and send its log, even after its login
+    /// has ended.
+    pub async fn by_token_of_session(&self, token: &str, session: String) -> Result<Caller> {
+        let refusal = match self.by_token(token).await {
+            Ok(caller) => return Ok(caller),
+            Err(refusal) => refusal,
+        };
+        let query = "SELECT owner, sender, project FROM sessions WHERE id = $1 AND listener = $2 AND status < 0";
+        let listener = ledger::digest(token.as_bytes());
+        let row = self.db.read(move |db| db.row(query, values![session, listener])).await?.ok_or(refusal)?;
+        let (id, name) = (row.text("owner")?.into(), row.text("sender")?.into());
+        let projects = BTreeMap::from([(row.text("project")?.into(), Vec::new())]);
+        Ok(Caller { id, name, person: None, projects, secret: token.to_owned() })
     }
 
     pub async fn by_cookie(&self, secret: &str) -> Result<Caller> {
@@ -65,6 +80,6 @@ impl Authenticator<'_> {
         let workload = projects.values().flatten().next().ok_or_else(unknown)?;
         let id = json!(["workload", issuer, subject]).to_string();
         let name = format!("the workload {workload} ({subject})");
-        Ok(Caller { id, name, person: None, projects, secret: String::new() })
+        Ok(Caller { id, name, person: None, projects, secret: token.to_owned() })
     }
 }

@@ -15,7 +15,7 @@ pub struct Caller {
     pub person: Option<Person>,
     /// Each with the names that its workloads have there.
     pub projects: BTreeMap<String, Vec<String>>,
-    /// A person's cookie or token.
+    /// Its cookie or token.
     pub secret: String,
 }
 

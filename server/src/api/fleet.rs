@@ -33,21 +33,32 @@ pub async fn heartbeat(
     Path((project, id)): Path<(String, String)>,
     body: Bytes,
 ) -> Result<Json<HeartbeatReply>> {
-    caller.project(&app.site(), &project)?;
     let known: Heartbeat = parse(&body)?;
     let rules_of = |site: &crate::site::Site| {
         site.rules.get(&project).and_then(|rules| rules.signature.clone()).unwrap_or_default()
     };
     let (mut orders, mut sites, own) = (app.heartbeats.orders_for(&id), app.site.subscribe(), id.clone());
-    let query = "SELECT project, owner, order_document FROM sessions WHERE id = $1";
-    let Some(row) = app.db.read(move |db| db.row(query, values![own])).await? else {
+    let query = "SELECT project, owner, listener, order_document FROM sessions WHERE id = $1";
+    let row = app.db.read(move |db| db.row(query, values![own])).await?;
+    let is_own = row.as_ref().is_some_and(|row| row.text("owner").is_ok_and(|owner| owner == caller.id));
+    // Its owner may have left the project since.
+    if !is_own {
+        caller.project(&app.site(), &project)?;
+    }
+    let Some(row) = row else {
         tokio::time::sleep(NOT_YET_KNOWN).await;
         return Ok(Json(HeartbeatReply { order: None, rules: rules_of(&app.site()) }));
     };
-    match (row.text("project")? == project, row.text("owner")? == caller.id) {
+    match (row.text("project")? == project, is_own) {
         (false, _) => return Err(ServerError::not_found("session", &id)),
         (_, false) => return Err(Forbidden::OtherSender.into()),
         _ => {}
+    }
+    let (own, listener) = (id.clone(), ledger::digest(caller.secret.as_bytes()));
+    if row.text("listener")? != listener {
+        app.db
+            .write(move |db| db.run("UPDATE sessions SET listener = $2 WHERE id = $1", values![own, listener]))
+            .await?;
     }
     let held = app.heartbeats.hold(&id, known.paused);
     let is_new = |order: &Option<ledger::wire::Order>| order.as_ref().is_some_and(|order| order.number > known.order);

@@ -26,6 +26,8 @@ pub enum ServerConfigError {
     UnknownWorkload { name: String },
     #[error("rules: {0}")]
     Rules(BoxError),
+    #[error("{}: {cause}", path.display())]
+    Profile { path: PathBuf, cause: BoxError },
     #[error("{} holds no key set\nSave the issuer's JWKS there.", path.display())]
     NoKeySet { path: PathBuf },
     #[error("a secret is not written here\nSay where it is: {{ env = \"NAME\" }} or {{ file = \"PATH\" }}.")]

@@ -169,8 +169,10 @@ impl ProjectConfig {
         }
         let company = &CompanyProfiles { managed_file: None, from_server: Some(self.loaded_profiles.clone()) };
         let (home, workspace) = (Path::new("/home/user"), Path::new("/home/user/project"));
-        let named = self.profiles.keys().map(|name| vec![format!("{TEAM_PREFIX}{name}")]);
-        for profiles in [Vec::new()].into_iter().chain(named) {
+        let named = self.profiles.iter().map(|(name, path)| (vec![format!("{TEAM_PREFIX}{name}")], path));
+        for (profiles, path) in self.managed.iter().map(|path| (Vec::new(), path)).chain(named) {
+            let faulty =
+                |cause: profiles::Error| ServerConfigError::Profile { path: path.clone(), cause: cause.into() };
             // A session that gets these has a [server], which some keys need.
             let inline = Some(("this server", "[server]\nurl = 'https://server.invalid'"));
             let request = LoadRequest {
@@ -184,9 +186,9 @@ impl ProjectConfig {
                 home,
             };
             let alone = LoadRequest { profiles: &profiles, ..request };
-            let unchecked = alone.load_unchecked().map_err(|cause| ServerConfigError::Rules(cause.into()))?;
+            let unchecked = alone.load_unchecked().map_err(faulty)?;
             require(unchecked.profile.server.is_none(), ServerConfigError::ProfileNamesServer)?;
-            LoadRequest { inline, ..alone }.load().map_err(|cause| ServerConfigError::Rules(cause.into()))?;
+            LoadRequest { inline, ..alone }.load().map_err(faulty)?;
         }
         Ok(())
     }

@@ -91,6 +91,11 @@ fn or_hours(span: Option<Span>, hours: u64) -> Duration {
 }
 
 impl ServerConfig {
+    /// What is likely a slip, in rules that are valid all the same.
+    pub fn warnings(&self) -> impl Iterator<Item = &String> {
+        self.projects.values().filter_map(|project| project.loaded_rules.as_ref()).flat_map(policy::Rules::warnings)
+    }
+
     pub(crate) fn rotate_keys(&self) -> Duration {
         or_hours(self.rotate_keys, 30 * 24)
     }

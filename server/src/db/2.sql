@@ -17,6 +17,8 @@ ALTER TABLE sessions ADD COLUMN rules TEXT NOT NULL DEFAULT '';
 -- Its last heartbeat: running, paused, closed if that was cut off, or unfinished if its machine says so. And when.
 ALTER TABLE sessions ADD COLUMN beat TEXT NOT NULL DEFAULT '';
 ALTER TABLE sessions ADD COLUMN heard BIGINT NOT NULL DEFAULT 0;
+-- The digest of the token of its last heartbeat. That serves this session until its end, even once its login has ended.
+ALTER TABLE sessions ADD COLUMN listener TEXT NOT NULL DEFAULT '';
 -- The last order for it: a revision, pause, resume or stop, the id of who gave it, and the order as JSON.
 ALTER TABLE sessions ADD COLUMN order_number BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE sessions ADD COLUMN order_action TEXT NOT NULL DEFAULT '';
@@ -43,6 +45,7 @@ CREATE TABLE near_misses (
   rule TEXT NOT NULL,
   tier TEXT NOT NULL,
   target TEXT NOT NULL,
+  host TEXT NOT NULL,
   call TEXT NOT NULL,
   count BIGINT NOT NULL,
   PRIMARY KEY (session, seq, result)
@@ -51,10 +54,11 @@ CREATE INDEX near_misses_by_time ON near_misses (time);
 CREATE INDEX near_misses_by_result ON near_misses (result, time);
 CREATE INDEX near_misses_by_rule ON near_misses (rule, time);
 CREATE INDEX near_misses_by_target ON near_misses (target, time);
+CREATE INDEX near_misses_by_host ON near_misses (host, time);
 CREATE INDEX near_misses_by_call ON near_misses (call);
 CREATE INDEX near_misses_by_sender ON near_misses (sender, time);
 
--- Running sums, so that a report reads no record. `dimension` is person, day, rule, tier, target, call or grant.
+-- Running sums, so that a report reads no record. `dimension` is person, day, rule, tier, target, host, call or grant.
 CREATE TABLE totals (
   project TEXT NOT NULL,
   dimension TEXT NOT NULL,

@@ -42,14 +42,18 @@ pub struct InboxQuery {
 
 pub async fn page(State(app): SharedState, Extension(caller): Authenticated) -> Result<Response> {
     let (_, list) = render_inbox(&app, &caller).await?;
-    let person = caller.person.as_ref();
+    let (person, site) = (caller.person.as_ref(), app.site());
+    let is_administrator = person.is_some_and(|person| person.is_administrator);
     let problem = app.reload_problem.lock().unwrap_or_else(std::sync::PoisonError::into_inner).clone();
     let content = html! {
         h1 { "Inbox" }
         @if let Some(note) = person.and_then(|person| person.note.as_ref()) { p.alert { (note) } }
         div #live data-live aria-live="polite" {
-            @if let Some(problem) = problem.filter(|_| person.is_some_and(|person| person.is_administrator)) {
-                p.alert { "The changed configuration is not in force. " (layout::lines(&problem)) }
+            @if caller.projects.keys().any(|project| caller.operates(&site, project)) {
+                @if let Some(problem) = problem {
+                    p.alert { "The changed configuration is not in force. " @if is_administrator { (layout::lines(&problem)) } @else { "The server's log says why." } }
+                }
+                @for warning in site.config.warnings().filter(|_| is_administrator) { p.alert { (layout::lines(warning)) } }
             }
             (list)
         }

@@ -50,7 +50,7 @@ pub async fn records(State(app): SharedState, Extension(caller): Authenticated, 
     let total = total.unwrap_or_default();
     let content = html! {
         h1 { "Records" }
-        (filters.form(&caller, vec![Field::Text("rule", "Rule"), Field::Text("person", "Person"), Field::Day, results]))
+        (filters.form(&caller, vec![Field::Text("rule", "Rule"), Field::Text("host", "Host"), Field::Text("person", "Person"), Field::Day, results]))
         div #live data-live {
             p {
                 b { (grouped(total)) } " refused, asked about or audited. "

@@ -65,10 +65,10 @@ impl Tally {
         &mut self,
         session: &StoredSession,
         record: &Record,
-        NearMiss { kind, rule, tier, target, call, count }: NearMiss,
+        NearMiss { kind, rule, tier, target, host, call, count }: NearMiss,
     ) {
         let (count, time) = (count.min(MAX_COUNT), format!("{:.24}", plain(&record.time)));
-        let [rule, target, call] = [rule, target, call].map(|text| name(&text));
+        let [rule, target, host, call] = [rule, target, host, call].map(|text| name(&text));
         let StoredSession { id, project, sender, .. } = session;
         self.misses.push(
             values![
@@ -81,15 +81,21 @@ impl Tally {
                 &rule,
                 &tier,
                 &target,
+                &host,
                 &call,
                 count as i64
             ]
             .into(),
         );
         self.rules.insert(rule.clone());
-        for (dimension, name) in
-            [("day", format!("{time:.10}")), ("rule", rule), ("tier", tier), ("target", target), ("call", call)]
-        {
+        for (dimension, name) in [
+            ("day", format!("{time:.10}")),
+            ("rule", rule),
+            ("tier", tier),
+            ("target", target),
+            ("host", host),
+            ("call", call),
+        ] {
             self.add(dimension, name, Counts::of_misses(kind, count));
         }
     }

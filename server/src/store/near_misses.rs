@@ -34,6 +34,7 @@ pub struct MissQuery {
     pub rule: Option<String>,
     pub tier: Option<String>,
     pub target: Option<String>,
+    pub host: Option<String>,
     pub call: Option<String>,
     pub result: Option<MissKind>,
     pub cursor: Option<String>,
@@ -42,10 +43,16 @@ pub struct MissQuery {
 
 fn conditions(caller: &Caller, query: &MissQuery) -> Result<Conditions> {
     let mut conditions = Conditions::of(caller, query.project.as_deref());
-    let MissQuery { session, person, rule, tier, target, call, .. } = query;
-    for (column, value) in
-        [("session", session), ("sender", person), ("rule", rule), ("tier", tier), ("target", target), ("call", call)]
-    {
+    let MissQuery { session, person, rule, tier, target, host, call, .. } = query;
+    for (column, value) in [
+        ("session", session),
+        ("sender", person),
+        ("rule", rule),
+        ("tier", tier),
+        ("target", target),
+        ("host", host),
+        ("call", call),
+    ] {
         conditions.equal(column, value.as_ref());
     }
     conditions.equal("result", query.result.map(word));
@@ -99,9 +106,16 @@ pub fn list(db: &mut Transaction, caller: &Caller, query: &MissQuery) -> Result<
 
 /// Likewise, with how many calls match in all.
 pub fn search(db: &mut Transaction, caller: &Caller, query: &MissQuery) -> Result<Page<StoredMiss>> {
-    let MissQuery { person, day, rule, tier, target, call, .. } = query;
-    let filters =
-        [("person", person), ("day", day), ("rule", rule), ("tier", tier), ("target", target), ("call", call)];
+    let MissQuery { person, day, rule, tier, target, host, call, .. } = query;
+    let filters = [
+        ("person", person),
+        ("day", day),
+        ("rule", rule),
+        ("tier", tier),
+        ("target", target),
+        ("host", host),
+        ("call", call),
+    ];
     let given = Vec::from_iter(filters.into_iter().filter(|(_, value)| value.is_some()));
     // For one filter or none, the running sums have the answer.
     let total = if query.session.is_none() && given.len() <= 1 {

@@ -33,14 +33,18 @@ pub fn report(db: &mut Transaction, caller: &Caller, project: Option<String>, li
     report.by_tier = totals.greatest(db, "tier")?;
     report.by_rule = totals.greatest(db, "rule")?;
     report.by_target = totals.greatest(db, "target")?;
+    report.by_host = totals.greatest(db, "host")?;
     report.repeated = totals.greatest(db, "call")?;
     report.repeated.retain(|row| row.counts.misses() > 1);
     report.unused_grants = totals.unused_grants(db)?;
     totals.add_days(db, &mut report)?;
     totals.add_lists(db, &mut report)?;
-    for (name, rows) in
-        [("by_rule", &mut report.by_rule), ("by_target", &mut report.by_target), ("repeated", &mut report.repeated)]
-    {
+    for (name, rows) in [
+        ("by_rule", &mut report.by_rule),
+        ("by_target", &mut report.by_target),
+        ("by_host", &mut report.by_host),
+        ("repeated", &mut report.repeated),
+    ] {
         report.cut_short.extend((rows.len() > limit).then_some(name));
         rows.truncate(limit);
     }

@@ -13,11 +13,13 @@ use broker::{Credentials, Proxies};
 use serde::{Deserialize, Serialize};
 
 pub use self::probes::Probe;
+use crate::backends::Mode;
 use crate::context::Context;
 use crate::context::host_environment::HostEnvironment;
 use crate::keyring::{keyring, trial};
 use crate::plan::Grants;
 use crate::plan::rules::SessionRules;
+use crate::run::SessionRequest;
 
 #[derive(Serialize, Deserialize)]
 pub struct Check {
@@ -77,6 +79,9 @@ fn modes(binary: &Path, has_all_layers: bool, context: &Context) -> Check {
     };
     let detail = match &modes[..] {
         [] => format!("none works here\n{engines}"),
+        _ if crate::context::managed::find().is_ok_and(|file| file.is_some()) => {
+            format!("these work here, as far as the managed profile allows them: {}\n{engines}", modes.join("; "))
+        }
         _ => format!("these work here: {}\n{engines}", modes.join("; ")),
     };
     Check { check: "modes".into(), ok: !modes.is_empty(), detail }
@@ -111,8 +116,7 @@ fn try_a_session(binary: &Path, flags: &[&str], probe: &str) -> Result<Vec<Check
         fs::write(workspace.join(file), "canary")?;
     }
     let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let profile = format!("hosts.\"{}\".address = \"{}\"", probes::LISTED_HOST, server.local_addr()?);
-    fs::write(scratch.path().join("doctor.toml"), if probe == "offline" { "" } else { &profile })?;
+    let port = server.local_addr()?.port().to_string();
     thread::Builder::new().spawn(move || {
         let (mut stream, _) = server.accept()?;
         BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
@@ -120,12 +124,28 @@ fn try_a_session(binary: &Path, flags: &[&str], probe: &str) -> Result<Vec<Check
     })?;
 
     let mut session = Command::new(binary);
-    session.arg("run").args(flags).args(["-p", "../doctor.toml", "--read"]).arg(binary).arg("--").arg(binary);
-    session.args(["doctor", "--json", "--probe", probe]).current_dir(&workspace);
+    session.args(["doctor", "--probe", probe, "--trial", &port]).args(flags).current_dir(&workspace);
     session.env_clear().envs(
         env::vars_os().filter(|(name, _)| ["HOME", "TMPDIR", "STOCKADE_SESSION"].iter().any(|kept| name == kept)),
     );
     Ok(reported("namespaces", session.env("STOCKADE_HOME", scratch.path().join("state"))))
+}
+
+/// The session of `try_a_session`, whose server has that port.
+pub fn trial_session(probe: &str, port: u16, mode: Mode) -> Result<SessionRequest> {
+    let binary = env::current_exe()?;
+    let profile = format!("hosts.\"{}\".address = \"127.0.0.1:{port}\"", probes::LISTED_HOST);
+    let others = if matches!(probe.parse()?, Probe::Offline) { toml::Table::new() } else { profile.parse()? };
+    Ok(SessionRequest {
+        profiles: Vec::new(),
+        flags: profiles::Flags { read: vec![binary.to_string_lossy().into_owned()], others, ..Default::default() },
+        mode,
+        command: [binary.into()].into_iter().chain(["doctor", "--json", "--probe", probe].map(Into::into)).collect(),
+        learns: false,
+        is_staged: false,
+        is_trial: true,
+        live: Default::default(),
+    })
 }
 
 fn state(context: &Context) -> Result<String> {

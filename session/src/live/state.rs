@@ -159,6 +159,10 @@ impl ControlledSession {
     pub fn require_running(&self) -> Result<(), ControlError> {
         self.require_not_ending()?;
         match self.is_paused() {
+            true if let Some(who) = lock(&self.paused_by).as_ref() => {
+                Err(ErrorCode::Paused
+                    .because(format!("the session is paused {who}\nOnly somebody there can resume it.")))
+            }
             true => Err(ErrorCode::Paused
                 .because(format!("the session is paused\nLet it go on with `stockade resume {}`.", self.handle()))),
             false => Ok(()),

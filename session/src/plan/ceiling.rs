@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use nix::unistd::{User, geteuid};
 use policy::Rules;
-use profiles::{Loaded, Verb};
+use profiles::{Ceiling, Loaded, Verb};
 use runtime::Access;
 
 use crate::context::Context;
@@ -16,9 +17,28 @@ const MAX_ENTRIES_CHECKED: usize = 50_000;
 const MAX_NAMED: usize = 5;
 
 pub fn check_workspace(context: &Context, loaded: &Loaded) -> Result<()> {
+    check_home(context, loaded)?;
     let root = &context.workspace.root;
     match loaded.ceilings.iter().find(|ceiling| !ceiling.has_workspace(root)) {
         Some(ceiling) => bail!(ceiling.refusal(&format!("have {} for its workspace", root.display()))),
+        None => Ok(()),
+    }
+}
+
+/// A ceiling's `~` comes from `$HOME`, which must not move it.
+fn check_home(context: &Context, loaded: &Loaded) -> Result<()> {
+    let uses_home = |ceiling: &&Ceiling| {
+        let lists = [&ceiling.settings.workspaces, &ceiling.settings.read, &ceiling.settings.write];
+        lists.into_iter().flatten().flatten().any(|folder| folder.starts_with(&context.named_home))
+    };
+    let Some(ceiling) = loaded.ceilings.iter().find(uses_home) else { return Ok(()) };
+    let own = User::from_uid(geteuid()).ok().flatten().and_then(|account| account.dir.canonicalize().ok());
+    match own.filter(|own| *own != context.home) {
+        Some(own) => bail!(
+            "the ceiling in {} names folders in your home, and HOME is not your account's home\nSet HOME to {}.",
+            ceiling.source,
+            own.display()
+        ),
         None => Ok(()),
     }
 }
@@ -34,7 +54,15 @@ pub fn kept_out<'p>(found: impl Iterator<Item = &'p Path>, context: &Context, lo
     let all = BTreeSet::from_iter(found.filter(|real| objection(real).is_some()).map(Path::to_owned));
     let outermost = all.iter().filter(|path| !path.ancestors().skip(1).any(|folder| all.contains(folder)));
     let named = Vec::from_iter(outermost.map(|path| path.display().to_string()));
-    if let Some(ceiling) = all.first().and_then(|path| objection(path)) {
+    // The same words at every start would teach people to read none.
+    let is_new = || {
+        let folder = context.state.root.join("told");
+        let mark = folder.join(&ledger::digest(named.join("\0").as_bytes())[..24]);
+        let was_told = mark.exists();
+        let _ = context.state.create(&folder).map(|()| std::fs::write(mark, ""));
+        !was_told
+    };
+    if let Some(ceiling) = all.first().and_then(|path| objection(path)).filter(|_| is_new()) {
         say(&format!(
             "note: these tools or settings are left out, since the ceiling in {} does not let a session read them\n{}{}",
             ceiling.source,

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use policy::{Verdict, word};
-use profiles::Ceiling;
 use profiles::widening::{self, Version, Widening, WideningKind};
+use profiles::{Ceiling, HostPattern};
 use serde::Serialize;
 
 use super::Draft;
@@ -60,12 +60,19 @@ fn of_profiles(old: &Draft<'_>, new: &Draft<'_>, workspace: &Path) -> Vec<Change
     let after = Version { profile: &new.loaded.profile, table: &tables[1] };
     let mut found = widening::between(&before, &after, workspace);
     found.extend(of_ceilings(&old.loaded.ceilings, &new.loaded.ceilings));
+    found.extend(unpinned_hosts(&old.loaded.ceilings, &new.loaded.ceilings));
     let change = |Widening { keys, what, example, is_certain, kind }| {
         let shown = match &kind {
             WideningKind::Host(host) => examples::of(host).iter().find_map(|example| shown_by(example, old, new, host)),
             _ => None,
         };
-        let place = new.loaded.place(&Vec::from_iter(keys.iter().map(String::as_str)));
+        let place = match new.loaded.ceilings.last().or(old.loaded.ceilings.last()).filter(|_| keys[0] == "ceiling") {
+            Some(ceiling) => format!("[ceiling] in {}", ceiling.source),
+            // What is gone stands only in the older one.
+            None => (if tables[1].contains_key(&keys[0]) { new } else { old })
+                .loaded
+                .place(&Vec::from_iter(keys.iter().map(String::as_str))),
+        };
         Change { what, certain: is_certain || shown.is_some(), example: shown.unwrap_or(example), place }
     };
     found.into_iter().map(change).collect()
@@ -78,6 +85,19 @@ fn of_ceilings(old: &[Ceiling], new: &[Ceiling]) -> Vec<Widening> {
         each.min_by_key(Vec::len).unwrap_or_else(|| widening::between_ceilings(Some(old), None))
     };
     old.iter().flat_map(nearest).collect()
+}
+
+/// A managed host's restrictions bind what users add. Once they are gone, only the ceiling's list does.
+fn unpinned_hosts(old: &[Ceiling], new: &[Ceiling]) -> Vec<Widening> {
+    let is_pinned =
+        |entry| new.iter().any(|ceiling| ceiling.baseline.hosts.get(entry).is_some_and(|host| !host.is_plain()));
+    let pinned =
+        old.last().into_iter().flat_map(|ceiling| ceiling.baseline.hosts.iter()).filter(|(_, host)| !host.is_plain());
+    let widening = |(entry, _): (&HostPattern, _)| {
+        let what = format!("be granted {entry} without the managed profile's routes, budget or environment");
+        Widening::new(&["ceiling", "hosts"], WideningKind::Lifted, what, format!("--host {entry}=write")).uncertain()
+    };
+    pinned.filter(|(entry, _)| !new.is_empty() && !is_pinned(entry)).map(widening).collect()
 }
 
 /// In words, if the two versions really differ on it.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Context as _, Result};
 use ledger::{Decided, Event, Record, SessionLog};
 use policy::{Actor, Decision, Recorded, Replayer, Verdict};
+use profiles::{Access, Ceiling, HostFlag};
 use serde::Serialize;
 
 use super::Draft;
@@ -23,6 +24,8 @@ pub struct Replay {
     pub unreadable: u64,
     pub changed: Vec<Counted<Changed>>,
     pub undecided: Vec<Counted<Undecided>>,
+    /// Each grant of a host with which a session could no longer start.
+    pub refused_starts: Vec<Counted<()>>,
 }
 
 #[derive(Serialize)]
@@ -63,6 +66,7 @@ pub fn run(draft: &Draft<'_>, keeps_grants: bool, logs: &[SessionLog]) -> Result
     let profile = Some(&draft.loaded.profile).filter(|_| !keeps_grants);
     let (mut replay, mut changed, mut undecided) =
         (Replay::default(), Groups(BTreeMap::new()), Groups(BTreeMap::new()));
+    let mut refused_starts = Groups(BTreeMap::new());
     for log in logs {
         // An export has many sessions in one file.
         let mut replayers: HashMap<String, Replayer<'_>> = HashMap::new();
@@ -74,6 +78,11 @@ pub fn run(draft: &Draft<'_>, keeps_grants: bool, logs: &[SessionLog]) -> Result
             };
             match event {
                 Event::Start(start) => {
+                    for grant in
+                        start.grants.iter().filter(|grant| keeps_grants && stops_a_start(grant, &draft.loaded.ceilings))
+                    {
+                        refused_starts.add_named((), grant.clone(), session.clone());
+                    }
                     let actor = Actor {
                         session: session.clone(),
                         user: start.actor,
@@ -101,7 +110,22 @@ pub fn run(draft: &Draft<'_>, keeps_grants: bool, logs: &[SessionLog]) -> Result
             }
         }
     }
-    Ok(Replay { changed: changed.ranked(), undecided: undecided.ranked(), ..replay })
+    Ok(Replay {
+        changed: changed.ranked(),
+        undecided: undecided.ranked(),
+        refused_starts: refused_starts.ranked(),
+        ..replay
+    })
+}
+
+/// `grant` is as a start record names it: a host, or that and `: write`.
+fn stops_a_start(grant: &str, ceilings: &[Ceiling]) -> bool {
+    let Ok(wanted) = grant.replace(": write", "=write").parse::<HostFlag>() else { return false };
+    ceilings.iter().any(|ceiling| {
+        let granted = ceiling.baseline.hosts.get(&wanted.pattern);
+        let is_granted = granted.is_some_and(|host| host.access == Access::Write || !grant.ends_with(": write"));
+        !is_granted && !ceiling.settings.has_host(&wanted)
+    })
 }
 
 fn compare(replayer: Option<&Replayer<'_>>, decided: &Decided) -> Result<Option<Changed>, Undecided> {
@@ -126,7 +150,11 @@ impl Ruled {
 
 impl<T: Ord> Groups<T> {
     fn add(&mut self, finding: T, Decided { decision, method, .. }: &Decided, session: String) {
-        let mut key = (finding, format!("{} {}", decision.named(method.as_deref()), decision.action.resource));
+        self.add_named(finding, format!("{} {}", decision.named(method.as_deref()), decision.action.resource), session);
+    }
+
+    fn add_named(&mut self, finding: T, call: String, session: String) {
+        let mut key = (finding, call);
         if self.0.len() >= MAX_CALLS && !self.0.contains_key(&key) {
             key.1 = OTHERS.into();
         }

@@ -41,6 +41,8 @@ pub struct SessionRequest {
     /// Note every path that the command reads, too.
     pub learns: bool,
     pub is_staged: bool,
+    /// It is `doctor`'s, and runs only Stockade's own probe. So no profile of the user's or the company's applies.
+    pub is_trial: bool,
     pub live: LiveOptions,
 }
 

@@ -53,7 +53,8 @@ impl<'a> Setup<'a> {
         changes::recover(&context)?;
         debug!("recovered from earlier sessions");
 
-        let loaded = context.load(&request.profiles, &request.flags)?;
+        let load = if request.is_trial { Context::load_only } else { Context::load };
+        let loaded = load(&context, &request.profiles, &request.flags)?;
         context.admit_git_folders(&loaded);
         debug!("loaded the profile");
 

@@ -19,6 +19,7 @@ pub struct ReportBuilder {
     by_rule: Counter,
     by_tier: Counter,
     by_target: Counter,
+    by_host: Counter,
     by_call: Counter,
     by_day: Counter,
     by_session: Counter,
@@ -77,10 +78,13 @@ impl ReportBuilder {
         }
     }
 
-    fn add_near_miss(&mut self, time: &str, NearMiss { kind, rule, tier, target, call, count }: NearMiss) {
+    fn add_near_miss(&mut self, time: &str, NearMiss { kind, rule, tier, target, host, call, count }: NearMiss) {
         let counts = Counts::of_misses(kind, count);
         self.by_rule.add(&rule, counts);
         self.by_day.add(time.get(..10).unwrap_or_default(), counts);
+        if !host.is_empty() {
+            self.by_host.add(&host, counts);
+        }
         if !call.is_empty() {
             self.by_tier.add(&tier, counts);
             self.by_target.add(&target, counts);
@@ -105,6 +109,7 @@ impl ReportBuilder {
             by_rule: self.by_rule.ranked(Counts::misses),
             by_tier: self.by_tier.ranked(Counts::misses),
             by_target: self.by_target.ranked(Counts::misses),
+            by_host: self.by_host.ranked(Counts::misses),
             repeated,
             by_session: self.by_session.ranked(by_use),
             by_person: self.by_person.ranked(by_use),

@@ -41,6 +41,8 @@ pub struct Report {
     #[serde(serialize_with = "only_misses")]
     pub by_target: Vec<NamedCounts>,
     #[serde(serialize_with = "only_misses")]
+    pub by_host: Vec<NamedCounts>,
+    #[serde(serialize_with = "only_misses")]
     pub repeated: Vec<NamedCounts>,
     pub by_day: Vec<Day>,
     pub by_session: Vec<NamedCounts>,
@@ -172,6 +174,7 @@ impl Report {
         for (name, rows) in [
             ("by_rule", &mut self.by_rule),
             ("by_target", &mut self.by_target),
+            ("by_host", &mut self.by_host),
             ("repeated", &mut self.repeated),
             ("by_session", &mut self.by_session),
             ("by_person", &mut self.by_person),

@@ -122,6 +122,7 @@ impl Report {
         let unused = self.unused_grants.iter().map(|grant| vec![Cell::of(grant)]);
         let mut tables = vec![
             counted("By rule", "by_rule", "rule", &self.by_rule),
+            counted("By host", "by_host", "host", &self.by_host),
             counted("By tier", "by_tier", "tier", &self.by_tier),
             counted("By target", "by_target", "target", &self.by_target),
             counted("Repeated attempts", "repeated", "call", &self.repeated),

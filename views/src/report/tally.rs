@@ -33,6 +33,8 @@ pub struct NearMiss {
     pub tier: String,
     /// Not yet masked, which is slow.
     pub target: String,
+    /// Empty too for what is no network call.
+    pub host: String,
     pub call: String,
     pub count: u64,
 }
@@ -112,15 +114,18 @@ fn kinds(event: &Event) -> [Option<(MissKind, &str, u64)>; 2] {
 
 pub fn near_misses(event: &Event) -> impl Iterator<Item = NearMiss> {
     kinds(event).into_iter().flatten().map(move |(kind, rule, count)| {
-        let Event::Decision(Decided { decision, method, proposal, .. }) = event else {
-            let [tier, target, call] = Default::default();
-            return NearMiss { kind, rule: rule.into(), tier, target, call, count };
+        let Event::Decision(Decided { decision, method, proposal, url, .. }) = event else {
+            let [tier, target, host, call] = Default::default();
+            return NearMiss { kind, rule: rule.into(), tier, target, host, call, count };
         };
         let target = clipped(&decision.action.resource);
+        let is_a_call = decision.action.kind != profiles::ResourceKind::Command;
+        let after_scheme = url.as_ref().unwrap_or(&decision.action.resource).split_once("://").filter(|_| is_a_call);
+        let host = after_scheme.and_then(|(_, rest)| rest.split('/').next()).map(clipped).unwrap_or_default();
         let proposal = proposal.as_ref().map(|id| format!("{id} ")).unwrap_or_default();
         let call =
             format!("{proposal}{} {target} ({rule})", method.clone().unwrap_or_else(|| word(decision.action.verb)));
-        NearMiss { kind, rule: rule.into(), tier: format!("tier {}", decision.action.tier), target, call, count }
+        NearMiss { kind, rule: rule.into(), tier: format!("tier {}", decision.action.tier), target, host, call, count }
     })
 }
 

@@ -96,6 +96,26 @@ impl FirstSetup {
         })
     }
 
+    /// On a managed machine, what it writes could keep every later session here from starting.
+    pub fn check_against_ceiling(&self, context: &Context) -> Result<()> {
+        if crate::context::managed::find()?.is_none() {
+            return Ok(());
+        }
+        let folder = tempfile::tempdir_in(&context.state.root)?;
+        let mut files = Vec::new();
+        let shared = if let SharedFile::New { text, .. } = &self.shared { Some(text) } else { None };
+        for (name, text) in [(FILE, shared), ("personal.toml", self.personal.as_ref().map(|(_, text)| text))] {
+            files.extend(
+                text.map(|text| fs::write(folder.path().join(name), text).map(|()| folder.path().join(name)))
+                    .transpose()?,
+            );
+        }
+        files.extend(matches!(self.shared, SharedFile::Untrusted(_)).then(|| context.workspace.root.join(FILE)));
+        let names = Vec::from_iter(files.iter().map(|path| path.to_string_lossy().into_owned()));
+        let loaded = crate::output::quietly(|| context.load(&names, &Flags::default()));
+        loaded.map(drop).context("nothing was changed, since no session could start with what this repository needs")
+    }
+
     pub fn changes_anything(&self) -> bool {
         self.personal.is_some() || !matches!(self.shared, SharedFile::Trusted)
     }
