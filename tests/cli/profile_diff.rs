@@ -73,7 +73,10 @@ fn the_same_meaning_in_other_words_is_no_change() {
 #[test]
 fn a_restriction_that_lifts_another_may_widen() {
     let machine = Machine::new();
-    diff(&machine, "files.sealed = ['a.sh']", "files = { sealed = ['a.sh'], guarded = ['*.sh'] }").exits(1).says("may widen").says("a sealed file");
+    diff(&machine, "files.sealed = ['a.sh']", "files = { sealed = ['a.sh'], guarded = ['*.sh'] }")
+        .exits(1)
+        .says("may widen")
+        .says("a sealed file");
     diff(&machine, "", "files.guarded = ['*.sql']").succeeds();
     let ceiling = "\n[ceiling]\nhosts = ['api.test=write']";
     diff(&machine, &format!("{READS}{ceiling}"), ceiling).exits(1).says("without the managed profile's routes");

@@ -53,3 +53,8 @@ fn version_1_of_a_journal_of_git_s_files_and_of_a_stage_is_applied_and_undone_al
 fn version_2_of_the_journal_opens_whole() {
     reads_as_it_did("2");
 }
+
+#[test]
+fn version_2_of_the_server_s_database_opens_whole_with_its_key() {
+    reads_as_it_did("3");
+}

@@ -8,8 +8,8 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::client::Client;
-use crate::scene::{RELEASE, Scene};
-use crate::support::{Detached, Finish, Live, wait_until};
+use crate::scene::{KEY, RELEASE, Scene};
+use crate::support::{Detached, Finish, Live, Server, reply, wait_until};
 use crate::team::{Team, logs};
 
 pub fn latest(job: &Scene) -> String {
@@ -94,12 +94,37 @@ fn a_pause_reaches_a_person_or_a_project_and_only_the_server_lifts_it() {
 
     order(&lead, json!({"action": "resume", "project": "shop"}));
     await_state(&lead, &own.id, "running");
-    own.exec("curl -sf https://api.test/items/a -X GET -o /dev/null || true").succeeds();
+    own.exec("true").succeeds();
     team.person("banker", "bankers").call("POST /api/v1/orders", json!({"action": "stop", "project": "shop"})).is(404);
     assert_eq!(order(&lead, json!({"action": "stop", "project": "shop"}))["sessions"], 2);
     for id in [&ci.id, &own.id] {
         await_state(&lead, id, "ended");
     }
+}
+
+#[test]
+fn a_pause_and_a_stop_each_revoke_the_token_and_a_resume_mints_another() {
+    let team = Team::start();
+    let (job, lead) = (team.job("0s"), team.person("lead", "release"));
+    let token = json!({"access_token": KEY, "token_type": "Bearer", "expires_in": 600}).to_string();
+    let service = Server::start(None, move |_| std::future::ready(reply(200, token.clone())));
+    let exchange = format!(
+        "kind = 'token-exchange', identity_audience = '{}', audience = 'api', endpoint = 'http://{1}/token', revocation_endpoint = 'http://{1}/revoke'",
+        team.url, service.address
+    );
+    job.edit_profile(&format!("kind = 'static', from.command = ['echo', '{KEY}']"), &exchange);
+    job.edit_profile("routes = [", "routes = [{ match = 'GET /a' },");
+    let session = Detached::start(&job.machine, &["-p", "../profile.toml"]);
+    let calls = || Vec::from_iter(service.seen().into_iter().map(|seen| seen.target));
+    for (action, state, count) in [("pause", "paused", 2), ("stop", "ended", 4)] {
+        await_state(&lead, &session.id, "running");
+        session.exec("curl -sf https://api.test/a").succeeds();
+        order(&lead, json!({"action": action, "session": session.id}));
+        await_state(&lead, &session.id, state);
+        wait_until("it is revoked", || calls().len() == count);
+        order(&lead, json!({"action": "resume", "session": session.id}));
+    }
+    assert_eq!(calls(), ["/token", "/revoke", "/token", "/revoke"]);
 }
 
 #[test]
