@@ -182,9 +182,11 @@ pub struct Network {
 impl Profile {
     /// Whether any request could leave a session.
     pub fn has_network(&self) -> bool {
-        self.hosts.iter().next().is_some()
-            || self.policy.audit
-            || self.review.ask.iter().any(|rule| rule == "unlisted-host")
+        self.hosts.iter().next().is_some() || self.may_reach_unlisted_hosts()
+    }
+
+    pub fn may_reach_unlisted_hosts(&self) -> bool {
+        self.policy.audit || self.review.ask.iter().any(|rule| rule == "unlisted-host")
     }
 
     /// Each host of an optional credential that is `absent` gets a fallback of its own, or stays a plain grant.

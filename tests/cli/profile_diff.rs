@@ -78,6 +78,9 @@ fn a_restriction_that_lifts_another_may_widen() {
         .says("may widen")
         .says("a sealed file");
     diff(&machine, "", "files.guarded = ['*.sql']").succeeds();
+    let asks = "review.ask = ['unlisted-host']\n";
+    diff(&machine, &format!("{asks}{READS}"), asks).exits(1).says("get past the entry for api.test");
+    diff(&machine, READS, "").succeeds();
     let ceiling = "\n[ceiling]\nhosts = ['api.test=write']";
     diff(&machine, &format!("{READS}{ceiling}"), ceiling).exits(1).says("without the managed profile's routes");
 }

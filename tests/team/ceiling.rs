@@ -271,6 +271,9 @@ fn neither_audit_mode_nor_a_question_lifts_it_or_a_team_s_rule() {
     machine.write("../ask.toml", "review = { ask = ['unlisted-host', 'read-only-host'], wait = '0s' }");
     run(&machine, "-p ../ask.toml", script);
     assert_eq!(machine.verdicts(), ["review read-only-host", "deny ceiling", "deny ceiling", "deny no-b"]);
+    let session = Detached::start(&machine, &["-p", "../team.toml", "--audit"]);
+    session.call("revoke", &["--host", "api.test"]).succeeds();
+    session.exec("curl -s http://api.test/").says("Rule: ceiling");
     assert_eq!(server.seen().len(), 1);
 }
 

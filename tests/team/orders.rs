@@ -109,10 +109,11 @@ fn a_pause_and_a_stop_each_revoke_the_token_and_a_resume_mints_another() {
     let token = json!({"access_token": KEY, "token_type": "Bearer", "expires_in": 600}).to_string();
     let service = Server::start(None, move |_| std::future::ready(reply(200, token.clone())));
     let exchange = format!(
-        "kind = 'token-exchange', identity_audience = '{}', audience = 'api', endpoint = 'http://{1}/token', revocation_endpoint = 'http://{1}/revoke'",
-        team.url, service.address
+        "kind = 'token-exchange', identity_audience = 'sts.amazonaws.com', endpoint = 'http://{0}/token', revocation_endpoint = 'http://{0}/revoke'",
+        service.address
     );
     job.edit_profile(&format!("kind = 'static', from.command = ['echo', '{KEY}']"), &exchange);
+    job.edit_profile("[identity]", "[identity]\nsource = 'server'");
     job.edit_profile("routes = [", "routes = [{ match = 'GET /a' },");
     let session = Detached::start(&job.machine, &["-p", "../profile.toml"]);
     let calls = || Vec::from_iter(service.seen().into_iter().map(|seen| seen.target));

@@ -31,10 +31,14 @@ impl Enforcement {
         let is_unrouted = !call.is_routed();
         let is_above = |ceiling: &&Ceiling| {
             let baseline = &ceiling.baseline;
-            let has_routes = baseline.hosts.find(call.host, call.port).is_some_and(|(_, host)| host.routes.is_some());
+            let managed = baseline.hosts.find(call.host, call.port).map(|(_, host)| host);
+            let has_routes = managed.is_some_and(|host| host.routes.is_some());
+            // To revoke a managed entry must not shed its routes and its budget.
+            let is_shed = call.grant.is_none() && managed.is_some_and(|host| !host.is_plain());
             let may_leave_routes =
                 baseline.policy.audit || baseline.review.ask.iter().any(|id| id == RuleId::NoRoute.as_str());
-            (is_unrouted && has_routes && !may_leave_routes)
+            is_shed
+                || (is_unrouted && has_routes && !may_leave_routes)
                 || (exceeds_entry && !ceiling.settings.has_call(call.host, call.port, writes))
         };
         let ceiling = self.ceilings.iter().find(is_above)?;

@@ -101,6 +101,21 @@ pub fn between(old_hosts: &Hosts, new_hosts: &Hosts) -> Vec<Widening> {
     found
 }
 
+/// The entries of `old` that `new` does not serve in full.
+pub fn dropped_entries<'h>(old: &'h Hosts, new: &'h Hosts) -> impl Iterator<Item = (&'h HostPattern, &'h Host)> {
+    old.iter().filter(|(pattern, _)| pattern.ports().into_iter().any(|port| new.serving(pattern, port).is_none()))
+}
+
+/// For a profile under which an unlisted host is asked about or audited. That can be more than its entry allowed.
+pub fn no_longer_listed(old: &Hosts, new: &Hosts) -> Vec<Widening> {
+    let restricted = dropped_entries(old, new).filter(|(_, host)| !host.is_plain() || host.access == Access::Read);
+    let widening = |(pattern, _): (&HostPattern, _)| {
+        let what = format!("get past the entry for {pattern}, which is gone, by an approval or in audit mode");
+        Widening::new(&["review", "ask"], WideningKind::Convenience, what, "a call that the entry refused").uncertain()
+    };
+    restricted.map(widening).collect()
+}
+
 /// With its key, its words, and whether it is certain.
 type Change = (HostChange, &'static str, String, bool);
 

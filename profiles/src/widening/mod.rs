@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use toml::Table;
 
 pub use self::ceilings::between_ceilings;
-pub use self::hosts::{HostChange, HostWidening, changed_entries};
+pub use self::hosts::{HostChange, HostWidening, changed_entries, dropped_entries};
 pub use self::settings::LimitKey;
 use crate::Profile;
 use crate::pattern::spans;
@@ -87,6 +87,9 @@ impl Version<'_> {
 
 pub fn between(old: &Version<'_>, new: &Version<'_>, workspace: &Path) -> Vec<Widening> {
     let mut found = hosts::between(&old.profile.hosts, &new.profile.hosts);
+    if new.profile.may_reach_unlisted_hosts() {
+        found.extend(hosts::no_longer_listed(&old.profile.hosts, &new.profile.hosts));
+    }
     found.extend(files::between(&old.profile.files, &new.profile.files, workspace));
     found.extend(settings::between(old, new));
     found

@@ -140,6 +140,12 @@ fn of_rules(old: &Draft<'_>, new: &Draft<'_>) -> Vec<Change> {
             rule.or_else(|| old.rules.reading(FROM_THE_ENTRY)).map(|rule| (rule, format!("the entry for {scope}"))),
         );
     }
+    for (scope, _) in
+        widening::dropped_entries(&before.hosts, &after.hosts).filter(|_| after.may_reach_unlisted_hosts())
+    {
+        let rule = old.rules.reading_a_class().or_else(|| old.rules.reading(FROM_THE_ENTRY));
+        escapes.extend(rule.map(|rule| (rule, format!("the entry for {scope}"))));
+    }
     let tables = [old, new].map(|draft| draft.loaded.table());
     for key in ["git", "commands", "mcp", "files"].into_iter().filter(|key| tables[0].get(*key) != tables[1].get(*key))
     {
