@@ -67,7 +67,7 @@ fn a_stop_ends_a_stubborn_session_cuts_its_tunnel_and_withdraws_its_proposal() {
 
     assert_eq!(order(&lead, stop)["sessions"], 1);
     tunnel.join().unwrap();
-    session.finish().says("stopped by lead, at the team's server: It deletes things.");
+    session.finish().says("stopped by lead, at the team's server: It deletes things.").never_says("grace");
     assert!(await_state(&lead, &id, "ended")["why"].as_str().unwrap().contains("stopped by lead"));
     assert_eq!(lead.proposal(&proposal)["state"], "stale");
     job.machine.stockade(&["verify"]).finish().succeeds();
@@ -109,7 +109,7 @@ fn a_pause_and_a_stop_each_revoke_the_token_and_a_resume_mints_another() {
     let token = json!({"access_token": KEY, "token_type": "Bearer", "expires_in": 600}).to_string();
     let service = Server::start(None, move |_| std::future::ready(reply(200, token.clone())));
     let exchange = format!(
-        "kind = 'token-exchange', identity_audience = 'sts.amazonaws.com', endpoint = 'http://{0}/token', revocation_endpoint = 'http://{0}/revoke'",
+        "kind = 'token-exchange', identity_audience = 'sts.amazonaws.com', audience = 'api', endpoint = 'http://{0}/token', revocation_endpoint = 'http://{0}/revoke'",
         service.address
     );
     job.edit_profile(&format!("kind = 'static', from.command = ['echo', '{KEY}']"), &exchange);

@@ -1,5 +1,6 @@
 //! Obeys the team's server when a person there pauses, resumes or stops the session.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ledger::wire::{Order, OrderAction};
@@ -41,6 +42,7 @@ pub fn obey(session: &ControlledSession, Order { action, by, reason, .. }: Order
         }
         OrderAction::Resume | OrderAction::Unknown => Vec::new(),
         OrderAction::Stop => {
+            session.is_stopped_by_server.store(true, Ordering::Relaxed);
             gate.cut_off(&format!("The session was stopped {who}."));
             session.stop(&format!("stopped {who}"));
             // This fails only if the sandbox has ended already.

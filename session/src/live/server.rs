@@ -75,6 +75,10 @@ impl ControlServer {
         self.0.stop_reason()
     }
 
+    pub fn is_stopped_by_server(&self) -> bool {
+        self.0.is_stopped_by_server.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     /// Takes the session out of the registry, and answers the calls that wait for its end.
     pub fn end(&self, status: u8) {
         self.0.end(status);

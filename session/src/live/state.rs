@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -59,6 +60,7 @@ pub struct ControlledSession {
     is_paused: Mutex<bool>,
     /// Who has paused it at the team's server. Only that server resumes it then.
     pub paused_by: Mutex<Option<String>>,
+    pub is_stopped_by_server: AtomicBool,
     pub heartbeat: OnceLock<HeartbeatTask>,
     progress: Mutex<Progress>,
     changed: Condvar,
@@ -110,8 +112,18 @@ impl SlotKind {
 
 impl ControlledSession {
     pub fn new(handles: SessionHandles, socket: SocketFile) -> Self {
-        let (is_paused, paused_by, heartbeat, progress, commands) = Default::default();
-        Self { handles, socket, is_paused, paused_by, heartbeat, progress, changed: Condvar::new(), commands }
+        let (is_paused, paused_by, is_stopped_by_server, heartbeat, progress, commands) = Default::default();
+        Self {
+            handles,
+            socket,
+            is_paused,
+            paused_by,
+            is_stopped_by_server,
+            heartbeat,
+            progress,
+            changed: Condvar::new(),
+            commands,
+        }
     }
 
     pub fn id(&self) -> &str {

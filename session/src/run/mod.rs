@@ -109,6 +109,8 @@ pub fn run(request: &SessionRequest, on_start: impl FnOnce(GateHandle, &Loaded))
     debug!("every process has ended");
 
     let stop_reason = control.begin_ending(outcome.exit_reason.as_ref().ok().copied());
+    // The profile's `grace` played no part then.
+    outcome.reached.retain(|limit| *limit != Limit::Grace || !control.is_stopped_by_server());
     // A last question would keep the end waiting for a person who is not there.
     outcome
         .screen
