@@ -13,6 +13,9 @@ inputs:
     description: Built-in profiles and files, with commas between them. A file is read from the trusted ref.
   trusted-ref:
     description: The branch, tag or commit that gives the profile. By default, the default branch.
+  on-guarded-edit:
+    description: With `fail`, the job fails if the command has edited a guarded file. The edit is in the artifact either way.
+    default: keep
   artifact:
     description: The name of the artifact that holds the agent's log and proposals.
     default: stockade
@@ -31,6 +34,12 @@ outputs:
   proposals:
     description: All of those, as a JSON list for a matrix.
     value: ${{ steps.agent.outputs.proposals }}
+  guarded-edit:
+    description: Whether the artifact has an edit of guarded files, as guarded.patch.
+    value: ${{ steps.agent.outputs.guarded-edit }}
+  log-key:
+    description: The public key that `stockade verify` needs for the log.
+    value: ${{ steps.agent.outputs.log-key }}
 
 runs:
   using: composite
@@ -47,6 +56,7 @@ runs:
       env:
         STOCKADE_RUN: ${{ inputs.run }}
         STOCKADE_ISOLATION: ${{ inputs.isolation }}
+        STOCKADE_ON_GUARDED_EDIT: ${{ inputs.on-guarded-edit }}
         STOCKADE_IMAGE: ${{ inputs.image }}
         STOCKADE_PROFILE: ${{ inputs.profile }}
         STOCKADE_TRUSTED_REF: ${{ inputs.trusted-ref }}

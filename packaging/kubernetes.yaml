@@ -35,9 +35,10 @@ spec:
                 role = "arn:aws:iam::123456789012:role/agent"
                 allow = [{ actions = ["s3:PutObject"], resources = ["arn:aws:s3:::builds/agent/*"] }]
 
-                [hosts."builds.s3.us-east-1.amazonaws.com"]
-                access = "write"
-                credential = "builds"
+                # In us-east-1, some clients leave the region out of the name.
+                [hosts]
+                "builds.s3.amazonaws.com" = { access = "write", credential = "builds" }
+                "builds.s3.us-east-1.amazonaws.com" = { access = "write", credential = "builds" }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -1,5 +1,7 @@
 //! Checks a log's hash chain and signature, one line at a time: for `stockade verify`, and for a team's server.
 
+use std::path::Path;
+
 use serde::Serialize;
 
 use crate::key::SigningKey;
@@ -72,7 +74,7 @@ fn is_signed(line: &[u8], End { key, signature, .. }: &End) -> bool {
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(tag = "result", rename_all = "lowercase")]
 pub enum Verification {
-    /// The chain is whole, and signed by this installation.
+    /// The chain is whole, and signed with the right key.
     Intact {
         records: u64,
     },
@@ -92,20 +94,44 @@ pub enum Verification {
 
 impl Ledger {
     pub fn verify(&self, session: &SessionLog) -> Result<Verification, Error> {
-        let own_key = || SigningKey::load(&self.key);
-        let running = session.is_running()?;
-        let log_head = if running { None } else { LogHead::read(&session.path, &session.id, &own_key()?) };
+        let (key, running) = (SigningKey::load(&self.key)?, session.is_running()?);
+        let log_head = if running { None } else { LogHead::read(&session.path, &session.id, &key) };
+        session.verify((&key.public(), "this installation's key"), running, log_head)
+    }
+
+    /// The one that verifies this installation's logs, in hex.
+    pub fn public_key(&self) -> Result<String, Error> {
+        Ok(SigningKey::load(&self.key)?.public())
+    }
+}
+
+impl SessionLog {
+    /// A copy of a log, from any machine and under any name. With no signed end, it counts as cut off.
+    pub fn verify_copy(path: &Path, key: &str) -> Result<(String, Verification), Error> {
+        let mut copy = Self { id: String::new(), path: path.into() };
+        let first = copy.lines()?.next().transpose()?.and_then(|line| serde_json::from_slice::<Record>(&line).ok());
+        copy.id = first.map(|record| record.session).unwrap_or_default();
+        copy.verify((key, "that key"), false, None).map(|verification| (copy.id, verification))
+    }
+
+    /// `key` comes with its name, for a message.
+    fn verify(
+        &self,
+        (key, name): (&str, &str),
+        running: bool,
+        log_head: Option<(u64, String)>,
+    ) -> Result<Verification, Error> {
         let mut chain = Chain::default();
-        for line in session.lines()? {
+        for line in self.lines()? {
             let line = line?;
             let number = chain.records + 1;
             let broken = |problem: &str| Ok(Verification::Broken { line: number, problem: problem.to_owned() });
             // A line with no line feed is still being written, or never was finished.
             let Some(line) = line.strip_suffix(b"\n").or(chain.has_ended.then_some(&line)) else { break };
-            match chain.add(&session.id, line).map(|record| record.event) {
+            match chain.add(&self.id, line).map(|record| record.event) {
                 Err(problem) => return broken(&problem.to_string()),
-                Ok(Event::End(end)) if end.key != own_key()?.public() => {
-                    return broken("it is not signed with this installation's key");
+                Ok(Event::End(end)) if !end.key.eq_ignore_ascii_case(key) => {
+                    return broken(&format!("it is not signed with {name}"));
                 }
                 Ok(_) if log_head.as_ref().is_some_and(|(count, last)| *count == number && *last != chain.head) => {
                     return broken("this record was changed");

@@ -29,7 +29,10 @@ if [ -z "${SHA256:-}" ]; then
 fi
 [ "$(sha256sum <"$scratch/$tarball")" = "$SHA256  -" ] || fail "$tarball does not have its checksum. Check SOURCE and SHA256."
 mkdir -p "$PREFIX"
-tar -xzf "$scratch/$tarball" -C "$PREFIX" --strip-components 1 --no-same-owner
+mkdir "$scratch/files"
+tar -xzpf "$scratch/$tarball" -C "$scratch/files" --strip-components 1 --no-same-owner
+# Unpacked in place, it would reset the mode of each folder that is there already, such as a runner's /usr/local/bin.
+(umask 022 && cp -R --remove-destination "$scratch/files/." "$PREFIX")
 
 if [ "$PREFIX" = /usr/local ] && [ -e /etc/apparmor.d/abi/4.0 ] && [ -w /sys/kernel/security/apparmor/.replace ]; then
   cp "$PREFIX/share/stockade/apparmor" /etc/apparmor.d/stockade

@@ -1,8 +1,8 @@
 //! `stockade verify`.
 
-use anyhow::Result;
+use anyhow::{Context as _, Result, ensure};
 use clap::Args;
-use ledger::Verification;
+use ledger::{SessionLog, Verification};
 use serde_json::json;
 use session::context::Context;
 use session::output::{plain, print};
@@ -11,10 +11,17 @@ use session::proposals::audit::{Audit, audit};
 use super::{GrantChoice, SessionChoice};
 
 #[derive(Args)]
-#[command(after_help = "Given a proposal's id, it checks that proposal against its digest and its sessions' logs.")]
+#[command(after_help = "Given a proposal's id, it checks that proposal against its digest and its sessions' logs.\n\
+    Given a file, such as a CI job's artifact, it checks that log. Add --key if another machine wrote it.")]
 pub struct Arguments {
     #[command(flatten)]
     session: SessionChoice,
+    /// The public key of the machine that wrote the file
+    #[arg(long, value_name = "HEX", requires = "session")]
+    key: Option<String>,
+    /// Print this machine's public key, and check nothing
+    #[arg(long, conflicts_with_all = ["session", "key", "json"])]
+    print_key: bool,
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
@@ -23,11 +30,28 @@ pub struct Arguments {
 /// Exits with 1 if the log cannot be vouched for.
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let context = Context::current()?;
-    if let Some(id) = arguments.session.session.as_ref().filter(|id| id.starts_with("p-")) {
-        return proposal(context, id, arguments.json);
-    }
-    let session = arguments.session.find(&context)?;
-    let verification = context.state.ledger().verify(&session)?;
+    let own_key = || {
+        let key = context.state.ledger().public_key();
+        key.context("no session has run here yet, or its key is gone. For another machine's log, give --key")
+    };
+    let is_file = |name: &str| arguments.key.is_some() || name.contains('/') || name.ends_with(".jsonl");
+    let (id, verification) = match arguments.session.session.as_deref() {
+        _ if arguments.print_key => return Ok(print(own_key()?).map(|()| 0)?),
+        Some(path) if is_file(path) => {
+            let key = arguments.key.as_ref().map_or_else(own_key, |typed| Ok(typed.trim().to_owned()))?;
+            ensure!(
+                key.len() == 64 && key.bytes().all(|digit| digit.is_ascii_hexdigit()),
+                "the key is not 64 hexadecimal digits\nRun `stockade verify --print-key` where the log was written."
+            );
+            SessionLog::verify_copy(path.as_ref(), &key)?
+        }
+        Some(id) if id.starts_with("p-") => return proposal(context, id, arguments.json),
+        _ => {
+            let session = arguments.session.find(&context)?;
+            let verification = context.state.ledger().verify(&session)?;
+            (session.id, verification)
+        }
+    };
     let (status, summary) = match &verification {
         Verification::Intact { records } => (0, format!("intact: {records} records, chained and signed")),
         Verification::Running { records } => (0, format!("still running: {records} records so far, chained")),
@@ -41,10 +65,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     };
     if arguments.json {
         let mut result = serde_json::to_value(&verification)?;
-        result["session"] = session.id.into();
+        result["session"] = id.into();
         print(result)?;
     } else {
-        print(format!("{}: {summary}", plain(&session.id)))?;
+        print(format!(
+            "{}: {summary}",
+            plain(Some(&id).filter(|id| !id.is_empty()).or(arguments.session.session.as_ref()).unwrap_or(&id))
+        ))?;
     }
     Ok(status)
 }

@@ -25,7 +25,9 @@ fn each_package_installs_a_binary_that_does_the_main_job() {
         .exits(125)
         .says("checksum");
     assert!(!machine.has("../local"));
-    machine.outside(&format!("PREFIX=$HOME/local {install}; dpkg-deb --extract ../dist/*.deb ../deb"));
+    machine.outside("mkdir -p ../local/bin; chmod 777 ../local/bin");
+    machine.outside(&format!("umask 077; PREFIX=$HOME/local {install}; dpkg-deb --extract ../dist/*.deb ../deb"));
+    assert_eq!(machine.outside("cd ../local; stat -c %a bin bin/stockade share/man").stdout, "777\n755\n755\n");
     for prefix in ["../local", "../deb/usr"] {
         machine
             .outside(&format!("{prefix}/bin/stockade run -p ../online.toml -- curl -fsS https://api.test/"))

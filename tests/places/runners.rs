@@ -257,3 +257,41 @@ fn a_re_run_sends_the_same_idempotency_key() {
     let keys: Vec<_> = site.0.seen().iter().filter_map(|seen| seen.headers.get("idempotency-key").cloned()).collect();
     assert!(keys.len() == 2 && keys[0] == keys[1]);
 }
+
+#[test]
+fn a_guarded_edit_is_handed_on_as_a_patch_and_can_fail_the_job_and_its_log_verifies_elsewhere() {
+    let machine = Machine::new();
+    let (runner, _site) = with_site(&machine, "");
+    machine.write("Jenkinsfile", "one\r\ntwo");
+    machine
+        .outside("echo gone >old.tf; git add old.tf; git -c user.name=T -c user.email=t@example.test commit -qm old");
+    let edit = "printf ' more' >>Jenkinsfile; rm old.tf; mkdir -p .circleci; echo new >'.circleci/my job.sh'; chmod +x .circleci/*";
+    let job = |script: &str, on_edit: &str| {
+        runner.on_github("agent").env("STOCKADE_RUN", script).env("STOCKADE_ON_GUARDED_EDIT", on_edit).finish()
+    };
+    job("echo >notes", "fail").succeeds();
+    assert!(runner.written("GITHUB_OUTPUT").contains("guarded-edit=false"));
+    job("true", "abort").exits(125).says("abort");
+    job(edit, "").succeeds().says("guarded.patch");
+    job(edit, "fail").exits(1);
+    let output = runner.written("GITHUB_OUTPUT");
+    assert!(output.contains("guarded-edit=true") && output.contains("status=0") && machine.has("old.tf"));
+
+    let artifacts = "../runner/work/temp/stockade/artifacts";
+    machine.outside(&format!("git apply {artifacts}/guarded.patch; test -x '.circleci/my job.sh'"));
+    assert!(machine.read("Jenkinsfile") == "one\r\ntwo more" && !machine.has("old.tf"));
+
+    let (elsewhere, log) = (Machine::new(), machine.outside(&format!("cat {artifacts}/*.jsonl")).stdout);
+    let key = output.lines().find_map(|line| line.strip_prefix("log-key=")).unwrap();
+    let verify = |text: &str, flags: &[&str]| {
+        elsewhere.write("renamed.jsonl", text);
+        elsewhere.stockade(&["verify", "renamed.jsonl"]).args(flags).finish()
+    };
+    verify(&log, &["--key", key]).succeeds().says("intact");
+    verify(&log, &[]).exits(125).says("--key");
+    verify(&log, &["--key", "abc"]).exits(125).says("64 hexadecimal");
+    verify(&log, &["--key", &"0".repeat(64)]).exits(1).says("not signed with that key");
+    verify(&log.replacen("review", "allow", 1), &["--key", key]).exits(1).says("broken");
+    verify(log.trim_end().rsplit_once('\n').unwrap().0, &["--key", key]).exits(1).says("cut off");
+    verify("no log\n", &["--key", key]).exits(1).says("renamed.jsonl: broken at line 1");
+}

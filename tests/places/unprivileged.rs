@@ -43,7 +43,12 @@ fn a_pod_is_set_up_by_its_environment_and_ends_cleanly_on_sigterm() {
     let machine = Machine::new();
     let example = fs::read_to_string(format!("{}/packaging/kubernetes.yaml", crate::REPOSITORY)).unwrap();
     let profile = example.split("value: |\n").nth(1).unwrap().split("securityContext").next().unwrap();
-    machine.stockade(&["profile", "show"]).env("STOCKADE_PROFILE_TEXT", profile).finish().succeeds().says("builds.s3");
+    machine
+        .stockade(&["profile", "show"])
+        .env("STOCKADE_PROFILE_TEXT", profile)
+        .finish()
+        .succeeds()
+        .says("builds.s3.amazonaws.com");
 
     let (engine, site) = (Engine::podman(&machine), Site::start(&machine));
     engine.build(&machine, "workspace", IMAGE, &[]);

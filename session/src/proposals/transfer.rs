@@ -5,8 +5,11 @@ use std::path::Path;
 use anyhow::{Context as _, Result, anyhow, ensure};
 use ledger::{Form, Payload, ProposalMetadata, ProposalState, Ruling, Store, StoredPayload};
 use policy::{Authority, Proof};
+use workspace::{Edit, Edits};
 
 use super::Stores;
+use crate::changes::diff::{line_counts, unified};
+use crate::output::plain;
 use crate::review::ruling;
 
 const MAX_EXPORT: u64 = 16 << 20;
@@ -25,6 +28,32 @@ pub fn export(stores: &Stores, id: &str) -> Result<StoredPayload> {
         proposal.id
     );
     Ok(stores.context.state.ledger().open_proposals()?.export(&proposal)?)
+}
+
+/// An edit of guarded files, for `git apply` at the top of another checkout.
+pub fn patch(stores: &Stores, id: &str) -> Result<String> {
+    let (mut store, proposal) = stores.find(id)?;
+    let id = &proposal.id;
+    ensure!(proposal.metadata.form == Form::Edit, "{id} is no edit of guarded files\nExport it without --patch.");
+    let payload = store.payload(&proposal)?.with_context(|| format!("the edit of {id} is no longer kept"))?;
+    let edits =
+        Edits::from_bytes(&payload.body).map_err(|cause| anyhow!("the edit of {id} cannot be read: {cause}"))?;
+    let part = |edit: &Edit| {
+        let (old, new) = (edit.old.as_ref(), edit.new.as_ref());
+        // Git would quote any other name.
+        let name = edit.path().strip_prefix(&proposal.metadata.workspace).ok().and_then(Path::to_str);
+        let name = name.filter(|name| {
+            plain(name) == *name && !name.contains(['"', '\\', '\t']) && line_counts(old, new).is_some()
+        });
+        let unfit = || {
+            format!(
+                "a patch cannot hold the change to {}: its name or its content is not plain text\nDecide {id} where it was proposed.",
+                edit.path().display()
+            )
+        };
+        name.map(|name| unified(name, old, new)).with_context(unfit)
+    };
+    edits.open.iter().map(part).collect()
 }
 
 /// It comes under this job's own profile and workspace, since the file could name any.

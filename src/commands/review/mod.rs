@@ -66,6 +66,9 @@ enum Task {
     Export {
         /// A proposal's id, or its start
         id: String,
+        /// For an edit of guarded files: print it for `git apply`
+        #[arg(long)]
+        patch: bool,
     },
     /// Take one in that was approved at a forge's gate, and print its id for `execute`
     Import(Import),
@@ -105,7 +108,14 @@ pub fn run(Arguments { task, key, grants }: Arguments) -> Result<u8> {
         Some(Task::Approve(arguments)) => return decide::run(&stores, arguments, true),
         Some(Task::Reject(arguments)) => return decide::run(&stores, arguments, false),
         Some(Task::Execute { id }) => return execute::run(&stores, &id),
-        Some(Task::Export { id }) => print_json(serde_json::to_string(&transfer::export(&stores, &id)?)?)?,
+        Some(Task::Export { id, patch: true }) => {
+            let patch = transfer::patch(&stores, &id)?;
+            let patch = if io::stdout().is_terminal() { session::output::plain_lines(&patch) + "\n" } else { patch };
+            io::Write::write_all(&mut io::stdout(), patch.as_bytes())?;
+        }
+        Some(Task::Export { id, patch: false }) => {
+            print_json(serde_json::to_string(&transfer::export(&stores, &id)?)?)?
+        }
         Some(Task::Import(Import { file, digest, approver, first_attempt })) => {
             print(plain(&transfer::import(&stores, &file, &digest, &approver, first_attempt)?))?;
         }
