@@ -6,6 +6,7 @@ use crate::support::{Finish, Live, Server, reply};
 
 on_each_engine!(
     containers_find_each_other_and_the_session_finds_their_ports,
+    an_address_that_is_used_again_leads_only_to_its_new_container,
     the_outside_is_reached_only_through_the_gate
 );
 
@@ -29,6 +30,16 @@ fn containers_find_each_other_and_the_session_finds_their_ports(host: &Host) {
     let session = Live::start(&mut host.session(&["--publish", &format!("{port}:8080")], &script));
     assert_eq!(host.machine.outside(&format!("curl -sS 127.0.0.1:{port}")).stdout, "published\n");
     session.resume().succeeds();
+}
+
+fn an_address_that_is_used_again_leads_only_to_its_new_container(host: &Host) {
+    // `holder` keeps the first namespace alive, as an engine or an unclosed socket does for a moment.
+    let script = format!(
+        "{GET}; docker run -d --name one -p 8080:80 {SERVE} served >/dev/null; get localhost:8080
+        docker run -d --name holder --network container:one plain sleep 600 >/dev/null; docker exec holder grep -c eth0 /proc/net/dev
+        docker restart -t 0 one >/dev/null; get localhost:8080; docker exec holder grep -c eth0 /proc/net/dev || true"
+    );
+    assert_eq!(host.inside(&script).succeeds().stdout, "served\n1\nserved\n0\n");
 }
 
 fn the_outside_is_reached_only_through_the_gate(host: &Host) {

@@ -87,8 +87,7 @@ os._exit(0)
 
 const NODE: &str = r#"const { GenericContainer, Wait } = require(process.argv[2] + "/testcontainers");
 const server = () => new GenericContainer("plain").withCommand(["httpd", "-f", "-h", "/"]).withExposedPorts(80)
-  .withCopyContentToContainer([{ content: "copied\n", target: "/index.html" }])
-  .withWaitStrategy(Wait.forAll([Wait.forListeningPorts(), Wait.forHttp("/", 80)]));
+  .withCopyContentToContainer([{ content: "copied\n", target: "/index.html" }]).withWaitStrategy(Wait.forListeningPorts());
 (async () => {
   const one = await server().start();
   process.stdout.write(await (await fetch(`http://${one.getHost()}:${one.getMappedPort(80)}/`)).text());

@@ -44,7 +44,10 @@ impl Bridge {
     }
 
     pub fn connect(&self, namespace: BorrowedFd<'_>, address: Ipv4Addr, reaches_gate: bool) -> io::Result<()> {
-        self.netlink.add_pair(self.index, namespace, GUESTS_LINK, hardware_address(address))?;
+        // A namespace can outlast its container, and would go on answering at this address.
+        let port = format!("port{:08x}", address.to_bits());
+        self.netlink.remove_pair(&port)?;
+        self.netlink.add_pair((self.index, &port), namespace, GUESTS_LINK, hardware_address(address))?;
         setns(namespace, CloneFlags::CLONE_NEWNET)?;
         let opened = Netlink::open().and_then(|netlink| Ok((netlink, UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?)));
         setns(&self.own_namespace, CloneFlags::CLONE_NEWNET)?;

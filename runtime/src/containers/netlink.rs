@@ -1,4 +1,4 @@
-//! The three requests of rtnetlink(7) that a bridge needs: a link, a pair of links, and a route.
+//! The few requests of rtnetlink(7) that a bridge needs: a link, a pair of links and its removal, and a route.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -24,13 +24,30 @@ impl Netlink {
         self.request(libc::RTM_NEWLINK, &[link(true), named(name), attribute(libc::IFLA_ADDRESS, &address), kind])
     }
 
-    /// One end joins the bridge with that index. The other is `name` in `namespace`, and is still down.
-    pub fn add_pair(&self, bridge: u32, namespace: BorrowedFd<'_>, name: &str, address: [u8; 6]) -> io::Result<()> {
+    /// The end `port` joins the bridge with that index. The other is `name` in `namespace`, and is still down.
+    pub fn add_pair(
+        &self,
+        (bridge, port): (u32, &str),
+        namespace: BorrowedFd<'_>,
+        name: &str,
+        address: [u8; 6],
+    ) -> io::Result<()> {
         let place = attribute(libc::IFLA_NET_NS_FD, &namespace.as_raw_fd().to_ne_bytes());
         let peer = [link(false), named(name), attribute(libc::IFLA_ADDRESS, &address), place].concat();
         let data = attribute(libc::IFLA_INFO_DATA, &attribute(VETH_INFO_PEER, &peer));
         let kind = attribute(libc::IFLA_LINKINFO, &[attribute(libc::IFLA_INFO_KIND, b"veth"), data].concat());
-        self.request(libc::RTM_NEWLINK, &[link(true), attribute(libc::IFLA_MASTER, &bridge.to_ne_bytes()), kind])
+        self.request(
+            libc::RTM_NEWLINK,
+            &[link(true), named(port), attribute(libc::IFLA_MASTER, &bridge.to_ne_bytes()), kind],
+        )
+    }
+
+    /// Both of its ends, if it is there.
+    pub fn remove_pair(&self, port: &str) -> io::Result<()> {
+        match self.request(libc::RTM_DELLINK, &[link(false), named(port)]) {
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(()),
+            removed => removed,
+        }
     }
 
     pub fn route_all_through(&self, gateway: Ipv4Addr) -> io::Result<()> {
@@ -46,7 +63,8 @@ impl Netlink {
 
     fn request(&self, kind: u16, parts: &[Vec<u8>]) -> io::Result<()> {
         let body = parts.concat();
-        let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE | libc::NLM_F_EXCL) as u16;
+        let creation = if kind == libc::RTM_DELLINK { 0 } else { libc::NLM_F_CREATE | libc::NLM_F_EXCL };
+        let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | creation) as u16;
         let length = (HEADER_LENGTH + body.len()) as u32;
         write(
             &self.0,
