@@ -15,7 +15,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use broker::{GateHandle, Notice};
 use profiles::{Flags, Loaded};
-use runtime::{Console, Limit};
+use runtime::{Console, ExitReason, Limit};
 use tracing::debug;
 
 pub use self::denials::{Denials, FileRefusal};
@@ -109,8 +109,10 @@ pub fn run(request: &SessionRequest, on_start: impl FnOnce(GateHandle, &Loaded))
     debug!("every process has ended");
 
     let stop_reason = control.begin_ending(outcome.exit_reason.as_ref().ok().copied());
-    // The profile's `grace` played no part then.
-    outcome.reached.retain(|limit| *limit != Limit::Grace || !control.is_stopped_by_server());
+    if control.is_stopped_by_server() && matches!(outcome.exit_reason, Ok(ExitReason::Exceeded(Limit::Grace))) {
+        // The profile's `grace` played no part.
+        outcome.exit_reason = Ok(ExitReason::Signalled(nix::libc::SIGKILL));
+    }
     // A last question would keep the end waiting for a person who is not there.
     outcome
         .screen
