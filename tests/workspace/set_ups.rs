@@ -51,6 +51,36 @@ fn a_worktree_beside_the_workspace_is_refused_with_a_remedy_that_works() {
 }
 
 #[test]
+fn a_worktree_that_goes_with_the_temporary_folder_is_named_at_the_end() {
+    let project = Project::clean();
+    let run =
+        project.run("git worktree add -q /var/tmp/side; cd /var/tmp/side; echo work >> one.txt; git commit -qam work");
+    run.succeeds().says("deleted with the session").says("/var/tmp/side").says("git worktree prune");
+    project.outside("git worktree prune; git show side:one.txt | grep work");
+    let tidy = "git worktree add -q /var/tmp/other; git worktree remove /var/tmp/other";
+    assert_eq!(project.run(tidy).succeeds().stderr, "");
+}
+
+#[test]
+fn a_stash_that_would_stop_at_a_masked_file_does_not_begin() {
+    let project = Project::clean();
+    project.outside(
+        "printf '.env\\nout/\\n' >> .git/info/exclude; mkdir out; echo built > out/file; echo edit >> one.txt",
+    );
+    project.run("git stash -a; test ! -e out; git stash pop").succeeds();
+    project.write(".envrc", "true\n");
+    project.run("git stash --all").fails("sealed-file").says(".envrc");
+    project.outside("rm .envrc");
+    project.write(".env", "KEY=fake-secret-value\n");
+    let before = project.tree();
+    for command in ["git stash -a", "git -C src stash push --all -m note", "git stash save -a a note"] {
+        project.run(command).fails("write-secret").says(".env").says("git stash -u");
+        assert_eq!(project.tree(), before);
+    }
+    project.run("git stash -u; git stash pop; git stash push --all -- out; test ! -e out").succeeds();
+}
+
+#[test]
 fn the_closing_hint_ends_with_the_likeliest_cause_and_blames_no_probe() {
     let project = Project::clean();
     project.write(".vscode/settings.json", "{}");

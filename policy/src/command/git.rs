@@ -220,6 +220,16 @@ fn refs(folder: &str, names: &[OsString], kept: Option<OsString>) -> Hazard {
 }
 
 impl Command {
+    /// Whether it is a `git stash` that takes every ignored file out of the work tree.
+    pub fn stashes_all_ignored_files(&self) -> bool {
+        let Some(rest) = self.arguments.get(self.git_flags.len() + 1..).filter(|_| self.summary == "git stash") else {
+            return false;
+        };
+        let options = Options::read(rest, "-m --message --pathspec-fr|om-file");
+        let takes_every_path = matches!(&options.words()[..], [] | ["push"] | ["save", ..]);
+        options.has("-a --all") && takes_every_path && !options.has("--pathspec-fr|om-file")
+    }
+
     /// Where `git worktree add` or `move` puts one, from the folder in which it is run.
     pub fn new_worktree(&self) -> Option<std::path::PathBuf> {
         let start = self.arguments.iter().position(|word| word == "worktree")?;

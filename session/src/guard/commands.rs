@@ -99,6 +99,9 @@ impl Guard {
         if command.summary == "git worktree" && local.finding.is_none() {
             local = self.check_worktree(&command, local, &exec, caller);
         }
+        if command.stashes_all_ignored_files() && self.is_in_own_repository(&command, &exec.directory) {
+            local = self.check_stash_of_ignored_files(local);
+        }
         if local.finding.is_none()
             && command.deletes_volumes()
             && lock(&self.writable).iter().any(|path| is_engine_socket(path))

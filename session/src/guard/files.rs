@@ -62,6 +62,19 @@ impl Guard {
         objection.map_or(SyscallVerdict::Allow, |local| self.authorize_change(local))
     }
 
+    /// Git cannot remove a masked or sealed file, and would stop with some files stashed and the others still in place.
+    pub(super) fn check_stash_of_ignored_files(&self, local: LocalCall) -> LocalCall {
+        let covers = lock(&self.covers).clone();
+        let Some(cover) = covers.iter().find(|cover| self.classes.scope.is_untracked(host_path(&cover.at))) else {
+            return local;
+        };
+        let is_masked = matches!(cover.treatment, Treatment::Mask | Treatment::Copy(_));
+        let call = barred(host_path(&cover.at), if is_masked { Class::Secret } else { Class::Sealed });
+        let remedy = "With --all, git would move this file into the stash. Use `git stash -u`, or name the ignored files, as \
+                      in `git stash push --all -- build`.";
+        LocalCall { remedy: remedy.into(), command: local.command, ..call }
+    }
+
     /// If so, that is now on the record.
     fn passes_in_audit(&self, change: &LocalCall) -> bool {
         let is_audited =

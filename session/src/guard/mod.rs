@@ -44,6 +44,7 @@ pub struct Guard {
     pub shared_journal: Arc<SharedJournal>,
     /// From a path of the workspace to one outside it.
     moves_out: Mutex<BTreeMap<PathBuf, PathBuf>>,
+    temporary_worktrees: Mutex<HashSet<PathBuf>>,
     pub branches: Branches,
     pub git_configs: Mutex<git_configs::GitConfigs>,
     pub pushers: Arc<pushers::Pushers>,
@@ -98,6 +99,7 @@ impl Guard {
             classes: Classes::of(&journal.header, &journal.scope),
             shared_journal: SharedJournal::new(journal),
             moves_out: Mutex::default(),
+            temporary_worktrees: Mutex::default(),
             branches: Branches::new(&context.workspace, &loaded.profile.git),
             has_committed: false.into(),
             home: context.home.clone(),

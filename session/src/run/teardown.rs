@@ -108,6 +108,7 @@ fn close_journal(setup: &Setup<'_>, session: &LiveSession, screen: Option<&mut S
     }
     changes::finish(journal, None)?;
     tell_of_moves(context, &session.guard.moved_out());
+    tell_of_worktrees(&session.guard.lost_worktrees(&context.workspace));
     if context.journals().has(&journal.id) {
         changes::trim(context, loaded.profile.limits.journal().0);
     }
@@ -126,6 +127,16 @@ fn tell_of_moves(context: &Context, moves: &[(PathBuf, PathBuf)]) {
         say(&format!(
             "the session moved these out of the workspace\n{}The session's /tmp is deleted, and its home folder is a private one. `stockade undo PATH` brings one back.",
             bulleted(moves.iter().map(line), MAX_MOVES_NAMED)
+        ));
+    }
+}
+
+fn tell_of_worktrees(lost: &[PathBuf]) {
+    if !lost.is_empty() {
+        say(&format!(
+            "these worktrees were in a temporary folder, which is deleted with the session\n{}What was committed to a branch \
+             there is kept. `git worktree prune` makes git forget them.",
+            bulleted(lost.iter().map(|path| path.display().to_string()), MAX_MOVES_NAMED)
         ));
     }
 }

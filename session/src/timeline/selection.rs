@@ -102,7 +102,7 @@ fn with_timeline(context: &Context, latest: SessionLog) -> Result<SessionLog> {
 }
 
 impl Context {
-    fn is_here(&self, start: &ledger::Start) -> bool {
+    pub fn is_here(&self, start: &ledger::Start) -> bool {
         start.workspace == self.workspace.root.to_string_lossy()
     }
 }

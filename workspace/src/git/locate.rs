@@ -82,6 +82,11 @@ impl Workspace {
             .collect()
     }
 
+    /// Where its repository says that its linked worktrees are. A session could have said so, so open none of them.
+    pub fn listed_work_trees(&self) -> Vec<PathBuf> {
+        self.repository.iter().flat_map(GitRepository::listed_work_trees).collect()
+    }
+
     /// Folders elsewhere that its repository says that it needs, each with whether git writes there.
     /// A session could have said so, which is why they are not granted.
     pub fn borrowed_git_folders(&self) -> Vec<(PathBuf, bool)> {

@@ -170,6 +170,15 @@ impl GitRepository {
         open_subfolders(&self.common.join("worktrees"), &mut Vec::new()).into_iter().filter_map(entry).collect()
     }
 
+    /// The folders that the list of linked worktrees names, as they are spelled there. They need not exist.
+    pub fn listed_work_trees(&self) -> Vec<PathBuf> {
+        let listed = |own: PathBuf| {
+            let entry = read(&own.join("gitdir"), 1 << 16).ok()?;
+            as_path(entry.trim_ascii_end()).parent().map(Path::to_owned)
+        };
+        open_subfolders(&self.common.join("worktrees"), &mut Vec::new()).into_iter().filter_map(listed).collect()
+    }
+
     /// The object folders of other repositories, as `git clone --shared` leaves them.
     pub fn alternates(&self) -> Vec<PathBuf> {
         let objects = self.common.join("objects");

@@ -145,6 +145,14 @@ impl JournalScope {
             && self.index_shows(self.root(), |index| index.entries().iter().any(|entry| is_in_one(&entry.name)))
     }
 
+    /// Whether it lies in the workspace's work tree, and git tracks nothing at it or beneath it.
+    pub fn is_untracked(&self, path: &Path) -> bool {
+        let name = self.relative(path).filter(|_| !self.is_gits(path)).map(|name| name.as_os_str().as_bytes());
+        name.is_some_and(|name| {
+            !self.index_shows(self.root(), |index| index.entry(name).is_some() || index.beneath(name).next().is_some())
+        })
+    }
+
     /// True if the git reader failed, so that more is saved and not less.
     fn index_shows(&self, work_tree: &Path, test: impl FnOnce(&Index) -> bool) -> bool {
         let read = || self.repository_at(work_tree).map_or(Ok(Index::default()), |found| found.index(None)).ok();
