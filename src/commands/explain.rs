@@ -7,8 +7,9 @@ use anyhow::Result;
 use clap::{ArgGroup, Args};
 use policy::{Verdict, word};
 use session::context::Context;
+use session::control::Registry;
 use session::explain::{Explainer, Explanation};
-use session::output::{plain, plain_lines, print, print_json};
+use session::output::{plain, plain_lines, print, print_json, say};
 
 use super::GrantChoice;
 use super::mode::ModeChoice;
@@ -67,5 +68,19 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         text.extend(remedy.iter().map(|remedy| format!("Next: {remedy}\n")));
         print(plain_lines(&text))?;
     }
+    if answer.verdict != Verdict::Allow {
+        mention_running_sessions(&context);
+    }
     Ok(u8::from(answer.verdict != Verdict::Allow))
+}
+
+fn mention_running_sessions(context: &Context) {
+    let running = Registry::of(&context.state).running().unwrap_or_default();
+    if let Some(session) = running.iter().rfind(|session| context.is_here(&session.start)) {
+        let name = session.handle();
+        say(&format!(
+            "note: this answer is for a new session. {name} is running, and may have other grants\n\
+             `stockade log {name}` shows its profiles, and what `stockade allow` has added."
+        ));
+    }
 }

@@ -247,3 +247,13 @@ fn with_a_full_log_nothing_is_granted_but_the_session_can_be_resumed_and_narrowe
     session.call("resume", &[]).succeeds();
     wait_until("it has lost the path", || !session.socket.exists());
 }
+
+#[test]
+fn explain_says_that_a_running_session_may_have_other_grants() {
+    let site = Site::new();
+    let explain = || site.machine.stockade(&["explain", "--url", "GET http://docs.test/"]).finish();
+    assert_eq!(explain().stderr, "");
+    let session = site.session(&[]);
+    session.call("allow", &["--host", "docs.test"]).succeeds();
+    explain().fails("this answer is for a new session").says("stockade log");
+}
