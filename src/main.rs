@@ -133,7 +133,9 @@ fn main() -> ExitCode {
     if let Some(status) = session::desk::run_if_asked() {
         return status.into();
     }
-    runtime::use_built_in_name_services();
+    if cfg!(target_feature = "crt-static") {
+        runtime::use_built_in_name_services();
+    }
     let command = match CommandLine::try_parse().map_err(with_grouped_help) {
         Ok(line) => line.command,
         Err(usage) => {

@@ -203,7 +203,7 @@ pub fn empty_bounding_set() -> nix::Result<()> {
 
 /// A static binary must not load the host's NSS modules, which were built for another C library.
 pub fn use_built_in_name_services() {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    #[cfg(target_env = "gnu")]
     for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files"), (c"group", c"files")] {
         unsafe extern "C" {
             fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
