@@ -3,12 +3,12 @@
 //! `floor walls PATH...` runs `true` behind namespaces, Landlock and seccomp, with those paths mounted: no profile, no
 //! gate and no log. `floor watch COMMAND...` holds the calls that a session holds, and lets each go without a look.
 //! `floor record COMMAND...` also does the least that a record takes: it finds each call's file, and writes one line
-//! before an `exec` or a removal. It has no rules, and saves no content.
+//! before an `exec` or a removal. A removed file's bytes follow that line as they are. It has no rules.
 
 use std::error::Error;
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
-use std::io::{IoSliceMut, Write};
+use std::io::{IoSliceMut, Read, Write};
 use std::net::TcpStream;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -88,10 +88,14 @@ fn record(held: &libc::seccomp_notif, mut log: &File) -> Outcome {
         let link = if folder == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{folder}") };
         path = fs::read_link(format!("/proc/{}/{link}", held.pid))?.join(path);
     }
-    if path.symlink_metadata().is_ok() && [libc::SYS_execve, libc::SYS_unlinkat].contains(&number) {
-        log.write_all(format!("{}\n", path.display()).as_bytes())?;
+    let mut entry = format!("{}\n", path.display()).into_bytes();
+    if number == libc::SYS_unlinkat {
+        // A folder has no bytes.
+        let _ = File::open(&path)?.read_to_end(&mut entry);
+    } else if path.symlink_metadata().is_err() || number != libc::SYS_execve {
+        return Ok(());
     }
-    Ok(())
+    Ok(log.write_all(&entry)?)
 }
 
 fn let_all_go(listener: OwnedFd, log: Option<&File>) {
