@@ -160,6 +160,20 @@ fn in_a_read_grant_not_even_the_copy_of_gits_config_can_be_changed() {
 }
 
 #[test]
+fn with_a_secret_to_hide_tmp_has_no_limit() {
+    let [_, machine] = repositories();
+    let [own, hosts] = ["own", "hosts"].map(|name| in_tmp(&machine, name));
+    machine.outside(&format!("mkdir {hosts}; echo fake-secret >{hosts}/file"));
+    let script = format!(
+        "for n in $(seq 300); do echo $n >{own}.$n; done; mkdir $(seq -f {own}.d%g 70); cat {own}.300
+        cd {own}.d70; mkdir sub; echo deep >sub/file; mv sub/file {own}.d1/moved; mv {own}.d1/moved back; cat back; rm -r sub
+        ln -s {hosts} link; if cat link/file || touch link/new; then exit 1; fi"
+    );
+    assert_eq!(machine.inside(LANDLOCK, &script).succeeds().stdout, "300\ndeep\n");
+    machine.outside(&format!("rm {hosts}/file; rmdir {hosts}; ! ls {own}*"));
+}
+
+#[test]
 fn tmp_says_when_it_is_full_and_is_cleared_after_a_crash() {
     let machine = Machine::new();
     let own = in_tmp(&machine, "own");

@@ -38,8 +38,10 @@ pub enum FileOperation {
     /// Likewise, or makes it. Only `creat` does that, which newer architectures lack.
     #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     Write,
-    Make,
+    MakeNode,
     MakeFolder,
+    /// The link's text is the first argument.
+    MakeSymlink,
     Remove,
     Rename {
         from: PathArgument,
@@ -83,8 +85,8 @@ pub const FILE_CALLS: &[FileCall] = &[
     call(SYS_openat2, at(0), FileOperation::OpenHow { how: 2 }),
     call(SYS_unlinkat, at(0), FileOperation::Remove),
     call(SYS_mkdirat, at(0), FileOperation::MakeFolder),
-    call(SYS_mknodat, at(0), FileOperation::Make),
-    call(SYS_symlinkat, at(1), FileOperation::Make),
+    call(SYS_mknodat, at(0), FileOperation::MakeNode),
+    call(SYS_symlinkat, at(1), FileOperation::MakeSymlink),
     call(SYS_linkat, at(2), FileOperation::Link { from: at(0) }),
     call(SYS_renameat, at(2), FileOperation::Rename { from: at(0) }),
     call(SYS_renameat2, at(2), FileOperation::Rename { from: at(0) }),
@@ -102,8 +104,8 @@ pub const FILE_CALLS: &[FileCall] = &[
     #[cfg(target_arch = "x86_64")] call(SYS_unlink, plain(0), FileOperation::Remove),
     #[cfg(target_arch = "x86_64")] call(SYS_rmdir, plain(0), FileOperation::Remove),
     #[cfg(target_arch = "x86_64")] call(SYS_mkdir, plain(0), FileOperation::MakeFolder),
-    #[cfg(target_arch = "x86_64")] call(SYS_mknod, plain(0), FileOperation::Make),
-    #[cfg(target_arch = "x86_64")] call(SYS_symlink, plain(1), FileOperation::Make),
+    #[cfg(target_arch = "x86_64")] call(SYS_mknod, plain(0), FileOperation::MakeNode),
+    #[cfg(target_arch = "x86_64")] call(SYS_symlink, plain(1), FileOperation::MakeSymlink),
     #[cfg(target_arch = "x86_64")] call(SYS_link, plain(1), FileOperation::Link { from: plain(0) }),
     #[cfg(target_arch = "x86_64")] call(SYS_rename, plain(1), FileOperation::Rename { from: plain(0) }),
     #[cfg(target_arch = "x86_64")] call(SYS_chmod, plain(0), FileOperation::Edit),

@@ -49,11 +49,7 @@ impl HostGitWalls {
         }
         // Ctrl-C must not leave a lock behind.
         sys::process::limit_child(command.process_group(0), self.seconds, self.max_file_size);
-        let ran = std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().name("git".into());
-            thread.spawn_scoped(scope, || self.confine_thread().and_then(|()| command.status())).map(|run| run.join())
-        });
-        ran?.map_err(|_| io::Error::other("the thread that starts git has failed"))?
+        super::on_own_thread("git", || self.confine_thread().and_then(|()| command.status()))
     }
 
     fn confine_thread(&self) -> io::Result<()> {

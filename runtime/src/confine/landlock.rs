@@ -48,14 +48,11 @@ pub fn landlock(walls: &Walls) -> Result<(), Error> {
 
 /// Does `work` on a thread that can make no file but a socket, and that only beneath `folder`.
 pub(crate) fn making_sockets_only_in<T: Send>(folder: &OwnedFd, work: impl FnOnce() -> T + Send) -> io::Result<T> {
-    let confined = || {
+    super::on_own_thread("bind", || {
         let mut ruleset = deny_everything(ABI::V1, false).map_err(io::Error::other)?;
         allow(&mut ruleset, folder.as_fd(), AccessFs::MakeSock.into())?;
         ruleset.restrict_self().map_err(io::Error::other).map(|_| work())
-    };
-    let joined =
-        std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, confined).map(|own| own.join()));
-    joined?.map_err(|_| io::Error::other("the thread has failed"))?
+    })
 }
 
 /// A ruleset that is not yet in force. It lives in the kernel, so a process shares it with the children that it forks.

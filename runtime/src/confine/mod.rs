@@ -73,3 +73,10 @@ pub fn drop_capabilities(walls: &Walls) -> Result<(), Error> {
 pub(crate) fn watch_makes_connections(walls: &Walls) -> bool {
     walls.is_watched() && (walls.landlock_abi < 9 || walls.shares_the_host())
 }
+
+/// Landlock and seccomp bind a thread for good, so `work` that confines itself gets one that ends with it.
+fn on_own_thread<T: Send>(name: &str, work: impl FnOnce() -> std::io::Result<T> + Send) -> std::io::Result<T> {
+    let builder = std::thread::Builder::new().name(name.into());
+    let joined = std::thread::scope(|scope| builder.spawn_scoped(scope, work).map(|thread| thread.join()))?;
+    joined.map_err(|_| std::io::Error::other(format!("the thread for {name} has failed")))?
+}

@@ -8,7 +8,6 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use nix::sched::CloneFlags;
-use nix::sys::stat::fstat;
 
 use super::bridge::{Bridge, GATEWAY};
 use super::{HelperRequest, MountPlan, SOCKET, SetupFailure, binds};
@@ -60,9 +59,8 @@ fn answer(
 
 /// In a namespace that a container has made for itself, it could take a mask off again.
 fn check_owner(namespace: BorrowedFd<'_>) -> io::Result<()> {
-    let identity = |file: BorrowedFd<'_>| fstat(file).map(|status| (status.st_dev, status.st_ino));
     let owner = sys::process::owner_of_namespace(namespace)?;
-    match identity(owner.as_fd())? == identity(File::open("/proc/self/ns/user")?.as_fd())? {
+    match crate::sys::file::id(owner.as_fd())? == crate::sys::file::id(File::open("/proc/self/ns/user")?.as_fd())? {
         true => Ok(()),
         false => Err(io::Error::other(
             "the container has a user namespace of its own\nTurn `userns-remap` off in the engine, or use rootless podman.",

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
@@ -16,12 +16,22 @@ use nix::unistd::linkat;
 
 use super::{errno, path_of};
 
+/// The device and the inode.
+pub type FileId = (u64, u64);
+
 pub fn kind(file: BorrowedFd<'_>) -> nix::Result<SFlag> {
-    Ok(SFlag::from_bits_truncate(fstat(file)?.st_mode) & SFlag::S_IFMT)
+    fstat(file).map(|status| kind_of(&status))
 }
 
-/// The device and the inode.
-pub fn id_of(status: &FileStat) -> (u64, u64) {
+pub fn kind_of(status: &FileStat) -> SFlag {
+    SFlag::from_bits_truncate(status.st_mode) & SFlag::S_IFMT
+}
+
+pub fn id(file: impl AsFd) -> nix::Result<FileId> {
+    fstat(file).map(|status| id_of(&status))
+}
+
+pub fn id_of(status: &FileStat) -> FileId {
     (status.st_dev, status.st_ino)
 }
 

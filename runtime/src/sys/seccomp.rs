@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::LazyLock;
 
 use nix::errno::Errno;
 use seccompiler::sock_filter;
@@ -41,10 +42,13 @@ pub fn install_with_listener(program: &[sock_filter]) -> nix::Result<OwnedFd> {
 
 /// Whether a caller goes on waiting through a signal once its call has been received. Needs Linux 5.19.
 pub fn waits_through_signals() -> bool {
-    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    // SAFETY: the kernel checks the flags, and then fails on the null pointer.
-    let result = unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, 0usize) };
-    Errno::result(result) != Err(Errno::EINVAL)
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
+        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        // SAFETY: the kernel checks the flags, and then fails on the null pointer.
+        let result = unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, 0usize) };
+        Errno::result(result) != Err(Errno::EINVAL)
+    });
+    *ANSWER
 }
 
 /// Hands the processor straight over between caller and supervisor. Needs Linux 6.6.

@@ -13,12 +13,12 @@ use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
-use nix::sys::stat::{Mode, fstat};
+use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::call::Syscall;
 use crate::sys::errno;
-use crate::sys::file::in_memory;
+use crate::sys::file::{id, in_memory};
 use crate::sys::{mount, path_of};
 use crate::{Overmount, Treatment, Walls, host_path};
 
@@ -80,13 +80,8 @@ impl Copies {
         let name = path.file_name().filter(|name| self.files().iter().any(|(_, at, _)| at.ends_with(name)))?;
         let folder = call.locate(path.parent()?.as_os_str()).ok()?;
         let copy = mount::locate(folder.as_fd(), name.as_ref()).ok()?;
-        let identity = |file: &OwnedFd| fstat(file).map(|status| (status.st_dev, status.st_ino)).ok();
-        (self
-            .files()
-            .iter()
-            .filter_map(|(index, ..)| self.open(*index).ok())
-            .any(|own| identity(&own) == identity(&copy)))
-        .then(|| self.replace(&copy, &folder, &Path::new(name).with_added_extension("lock")).map_err(errno))
+        (self.files().iter().filter_map(|(index, ..)| self.open(*index).ok()).any(|own| id(own) == id(&copy)))
+            .then(|| self.replace(&copy, &folder, &Path::new(name).with_added_extension("lock")).map_err(errno))
     }
 
     pub(super) fn replace(&self, copy: &OwnedFd, folder: &OwnedFd, lock: &Path) -> io::Result<()> {

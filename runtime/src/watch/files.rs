@@ -101,7 +101,9 @@ impl<W: Watcher> FileSyscall<'_, W> {
             }
             FileOperation::Edit => self.change(ChangeKind::Write, true, Precondition::Present),
             FileOperation::Write => self.change(ChangeKind::Overwrite, true, Precondition::Either),
-            FileOperation::Make => self.change(ChangeKind::Write, false, Precondition::Absent),
+            FileOperation::MakeNode | FileOperation::MakeSymlink => {
+                self.change(ChangeKind::Write, false, Precondition::Absent)
+            }
             FileOperation::MakeFolder => self.change(ChangeKind::MakeFolder, false, Precondition::Absent),
             FileOperation::Remove => self.change(ChangeKind::Remove, false, Precondition::Present),
             FileOperation::Link { from } => {

@@ -47,7 +47,7 @@ impl LocalSockets {
             .filter(|grant| grant.access == Access::Write)
             .filter_map(|grant| sys::mount::locate(AT_FDCWD, grant.source).ok())
             .filter(|file| kind(file.as_fd()) == Ok(SFlag::S_IFSOCK))
-            .filter_map(|file| Some((identity(&file).ok()?, file)))
+            .filter_map(|file| Some((sys::file::id(&file).ok()?, file)))
             .collect();
         Self {
             user: walls.user,
@@ -64,7 +64,7 @@ impl LocalSockets {
             if self.reachable.len() >= MAX_LISTENERS {
                 return Err(Errno::ENOBUFS);
             }
-            self.reachable.insert(identity(&file)?, file);
+            self.reachable.insert(sys::file::id(&file)?, file);
         }
         match &mut self.listeners {
             Some(listeners) => listeners.listen(socket, call.argument(1) as i32).map(|()| Response::Done),
@@ -84,7 +84,7 @@ impl LocalSockets {
         let is_unix = sys::socket::option(copy.as_fd(), libc::SO_DOMAIN)? == libc::AF_UNIX;
         let file = socket_path(&address).filter(|_| is_unix).map(|path| call.locate(path)).transpose()?;
         if let Some(file) = &file
-            && !self.reachable.contains_key(&identity(file)?)
+            && !self.reachable.contains_key(&sys::file::id(file)?)
         {
             // What a stale socket file gives, so that programs which find one replace it as usual.
             return Err(Errno::ECONNREFUSED);
@@ -159,8 +159,4 @@ pub fn socket_path(address: &[u8]) -> Option<&OsStr> {
     let (family, rest) = address.split_first_chunk()?;
     let path = rest.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
     (i32::from(u16::from_ne_bytes(*family)) == libc::AF_UNIX).then(|| OsStr::from_bytes(path))
-}
-
-fn identity(file: &OwnedFd) -> nix::Result<(u64, u64)> {
-    fstat(file).map(|status| (status.st_dev, status.st_ino))
 }

@@ -9,14 +9,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use nix::errno::Errno;
-use nix::sys::stat::fstat;
 
 use super::call::{Response, Syscall};
 use super::restarts::Outcome;
 use crate::Isolation;
 use crate::channel::InitService;
 use crate::confine::file_calls::{FileCall, FileOperation, PathArgument};
-use crate::sys::file::id_of;
+use crate::sys::file::id;
 use crate::sys::mount;
 
 /// For a call that the watcher has allowed.
@@ -30,7 +29,6 @@ pub fn carry_out(call: &Syscall) -> nix::Result<Response> {
         let (Ok((source, old)), Ok((target, new))) = (entry(call, from), entry(call, shape.path)) else {
             return Ok(Outcome::Continue);
         };
-        let id = |folder: &OwnedFd| fstat(folder).map(|status| id_of(&status));
         // An image's own folders may be writable but for Landlock.
         let is_writable = |folder| Ok(call.context.isolation == Isolation::Full || call.may_change(folder)?);
         if id(&source)? == id(&target)? || !is_writable(&source)? || !is_writable(&target)? {

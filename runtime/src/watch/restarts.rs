@@ -60,7 +60,8 @@ impl Restarts {
         carry_out: impl FnOnce() -> nix::Result<Outcome>,
     ) -> nix::Result<Response> {
         // Afterwards the caller's memory can no longer be trusted to hold the paths. A read needs none.
-        let signature = (!call.only_reads()).then(|| signature(call, shape)).transpose()?;
+        let may_repeat = !call.only_reads() && !sys::seccomp::waits_through_signals();
+        let signature = may_repeat.then(|| signature(call, shape)).transpose()?;
         let outcome = signature.as_ref().and_then(|own| self.take(own)).map_or_else(carry_out, Ok)?;
         let delivered = match &outcome {
             Outcome::Continue => return Ok(Response::Continue),

@@ -16,8 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::call::{Response, Syscall};
 use crate::sys::errno;
-use crate::sys::file::in_memory;
-use crate::sys::file::is_pipe;
+use crate::sys::file::{id, id_of, in_memory, is_pipe};
 use crate::sys::path_of;
 use crate::sys::process::{STAT_START_TIME, STAT_TERMINAL, related, stat_field};
 use crate::walls::path_bytes;
@@ -171,8 +170,8 @@ impl CallingProcess {
     /// Opening it anew takes the supervisor's rights, so it must be something that the caller could write anyway.
     fn reopen_stderr(&self) -> nix::Result<OwnedFd> {
         let (named, own) = (self.0.name_descriptor(libc::STDERR_FILENO)?, io::stderr());
-        let (status, own_status) = (fstat(&named)?, fstat(&own)?);
-        if (status.st_dev, status.st_ino) == (own_status.st_dev, own_status.st_ino) {
+        let status = fstat(&named)?;
+        if id_of(&status) == id(&own)? {
             return own.as_fd().try_clone_to_owned().map_err(errno);
         }
         let terminal = stat_field(self.0.thread(), STAT_TERMINAL);

@@ -12,7 +12,7 @@ use nix::sys::stat::{Mode, fchmod, fstat};
 use super::target::Right;
 use super::{FileEmulator, umask_of};
 use crate::confine::making_sockets_only_in;
-use crate::sys::file::id_of;
+use crate::sys::file::id;
 use crate::sys::{self, path_of};
 use crate::watch::call::{Response, Syscall};
 
@@ -37,10 +37,9 @@ impl FileEmulator {
         let mode = Mode::from_bits_truncate(fstat(&socket)?.st_mode & !umask_of(call.thread())?);
         fchmod(&socket, mode)?;
         // Servers pass their own address on, so it is the real path wherever that fits and leads to the folder.
-        let ((folder, name), own_id) = (target.entry()?, |folder: &OwnedFd| fstat(folder).map(|status| id_of(&status)));
+        let (folder, name) = target.entry()?;
         let found = target.path.parent().and_then(|above| sys::mount::locate(AT_FDCWD, above).ok());
-        let real =
-            UnixAddr::new(&target.path).ok().filter(|_| found.is_some_and(|found| own_id(&found) == own_id(folder)));
+        let real = UnixAddr::new(&target.path).ok().filter(|_| found.is_some_and(|found| id(found) == id(folder)));
         let address = real.map_or_else(|| UnixAddr::new(&Path::new(&path_of(folder)).join(name)), Ok)?;
         // The kernel looks that path up again, and another session could have moved a folder on it by then.
         making_sockets_only_in(folder, || bind(socket.as_raw_fd(), &address)).map_err(sys::errno)??;

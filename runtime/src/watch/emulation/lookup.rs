@@ -14,9 +14,9 @@ use nix::sys::stat::{Mode, SFlag};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use super::rights::{PROC, Rights, process_of};
-use super::target::{Entry, Target, kind, with_status};
+use super::target::{Entry, Target, with_status};
 use crate::confine::file_calls::PathArgument;
-use crate::sys::file::path_behind;
+use crate::sys::file::{kind_of, path_behind};
 use crate::watch::call::Syscall;
 
 const MAX_LINKS: usize = 40;
@@ -66,7 +66,7 @@ impl Lookup<'_> {
                 found => Some(with_status(found?)?),
             };
             match found {
-                Some((link, status)) if kind(&status) == SFlag::S_IFLNK && (follows || !is_last) => {
+                Some((link, status)) if kind_of(&status) == SFlag::S_IFLNK && (follows || !is_last) => {
                     links += 1;
                     if links > MAX_LINKS {
                         return Err(Errno::ELOOP);

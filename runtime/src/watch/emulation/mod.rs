@@ -75,7 +75,7 @@ impl FileEmulator {
         let emulate: fn(&Self, &Syscall, &FileCall) -> nix::Result<Outcome> = match shape.does {
             FileOperation::Open { .. } | FileOperation::Write => Self::open,
             FileOperation::Edit if call.number() == libc::SYS_truncate => Self::truncate,
-            FileOperation::Make | FileOperation::MakeFolder => Self::make,
+            FileOperation::MakeNode | FileOperation::MakeFolder | FileOperation::MakeSymlink => Self::make,
             FileOperation::Remove => Self::remove,
             FileOperation::Rename { .. } => Self::rename,
             FileOperation::Link { .. } => Self::link,

@@ -28,8 +28,7 @@ impl FileEmulator {
         let mode_index = shape.path.text.unwrap_or_default() + 1;
         let kind = match shape.does {
             FileOperation::MakeFolder => SFlag::S_IFDIR,
-            // Only a link's text comes before its path.
-            _ if shape.path.folder.or(shape.path.text) == Some(1) => SFlag::S_IFLNK,
+            FileOperation::MakeSymlink => SFlag::S_IFLNK,
             _ => match call.argument(mode_index) as u32 & libc::S_IFMT {
                 0 | libc::S_IFREG => SFlag::S_IFREG,
                 kind @ (libc::S_IFIFO | libc::S_IFSOCK) => SFlag::from_bits_truncate(kind),
@@ -41,8 +40,11 @@ impl FileEmulator {
         } else {
             let mode = Self::new_mode(call, mode_index)?;
             if let Some(shared) = shared.filter(|_| kind != SFlag::S_IFSOCK) {
-                let Some(spare) = shared.take_spare(kind) else { return Ok(shared.refuse_for_lack_of_spares()) };
-                return shared.place(spare, &target, mode).map(|()| Outcome::Done);
+                match shared.take_spare(kind) {
+                    Some(spare) => return shared.place(spare, &target, mode).map(|()| Outcome::Done),
+                    None if call.context.emulates_reads => {}
+                    None => return Ok(shared.refuse_for_lack_of_spares()),
+                }
             }
             if kind == SFlag::S_IFDIR { mkdirat(folder, name, mode) } else { mknodat(folder, name, kind, mode, 0) }?;
             self.complete_mode(&mount::locate(folder.as_fd(), name.as_ref())?, mode)?;

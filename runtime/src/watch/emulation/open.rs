@@ -107,7 +107,9 @@ impl FileEmulator {
                 let file = reopen(&spare.file, flags)?;
                 shared.place(spare, target, mode).map(|()| file)?
             }
-            None if shared.needs_no_spare(flags) => create().and_then(|file| shared.claim(target).map(|()| file))?,
+            None if call.context.emulates_reads || shared.is_shared_memory(flags) => {
+                create().and_then(|file| shared.claim(target).map(|()| file))?
+            }
             None => return Ok(shared.refuse_for_lack_of_spares()),
         };
         Ok(Outcome::Created { file, flags })

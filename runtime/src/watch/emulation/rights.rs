@@ -6,12 +6,12 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::AT_FDCWD;
-use nix::sys::stat::{FileStat, fstat, lstat};
+use nix::sys::stat::{SFlag, lstat};
 use nix::unistd::Pid;
 
 use super::target::{Right, Target};
 use super::temporary::SharedTemporary;
-use crate::sys::file::id_of;
+use crate::sys::file::{self, FileId, id_of, kind_of};
 use crate::sys::mount::locate;
 use crate::sys::process::related;
 use crate::{Access, Content, Owner, Treatment, Walls};
@@ -23,8 +23,6 @@ enum Grant {
     Processes,
     Temporary(SharedTemporary),
 }
-
-type FileId = (u64, u64);
 
 pub struct Rights {
     grants: HashMap<PathBuf, Grant>,
@@ -71,7 +69,7 @@ impl Rights {
 
         let (mut exceptions_by_id, mut pinned_by_id, mut held) = (HashMap::new(), HashSet::new(), Vec::new());
         for (path, file) in pinned.iter().filter_map(|path| Some((path, locate(AT_FDCWD, path).ok()?))) {
-            let id = id_of(&fstat(&file)?);
+            let id = file::id(&file)?;
             exceptions_by_id.extend(exceptions.get(path).map(|right| (id, *right)));
             pinned_by_id.insert(id);
             held.push(file);
@@ -111,8 +109,7 @@ impl Rights {
 
     pub fn is_pinned(&self, target: &Target) -> bool {
         // A file's other names may come and go.
-        let is_folder = |status: &FileStat| status.st_mode & libc::S_IFMT == libc::S_IFDIR;
-        let folder = target.file.as_ref().map(|(_, status)| status).filter(|status| is_folder(status));
+        let folder = target.file.as_ref().map(|(_, status)| status).filter(|status| kind_of(status) == SFlag::S_IFDIR);
         self.pinned.contains(&target.path) || folder.is_some_and(|status| self.pinned_by_id.contains(&id_of(status)))
     }
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use nix::errno::Errno;
 use nix::sys::stat::{FileStat, SFlag, fstat, lstat};
 
-use crate::sys::file::{id_of, path_behind};
+use crate::sys::file::{id_of, kind_of, path_behind};
 
 /// Nothing need be there.
 pub struct Target {
@@ -37,7 +37,7 @@ impl Target {
     }
 
     pub fn kind(&self) -> Option<SFlag> {
-        self.file.as_ref().map(|(_, status)| kind(status))
+        self.file.as_ref().map(|(_, status)| kind_of(status))
     }
 
     pub fn file(&self) -> nix::Result<&OwnedFd> {
@@ -71,8 +71,4 @@ impl Right {
 
 pub fn with_status(file: OwnedFd) -> nix::Result<(OwnedFd, FileStat)> {
     fstat(&file).map(|status| (file, status))
-}
-
-pub fn kind(status: &FileStat) -> SFlag {
-    SFlag::from_bits_truncate(status.st_mode) & SFlag::S_IFMT
 }

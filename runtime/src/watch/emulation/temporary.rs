@@ -3,7 +3,8 @@
 //! Landlock's rules are fixed at the start, but each belongs to an inode and moves with it. So the session has a folder
 //! of its own there, with *spares*: empty files and folders that each have a rule. When the command makes `/tmp/NAME`,
 //! a spare is moved to that name, and from then on the kernel lets the command read, run and fill it. When the name is
-//! removed, the spare comes back.
+//! removed, the spare comes back. Where the emulator makes every read anyway, an entry can do without a spare. It then
+//! lacks only the right to be run.
 //!
 //! Each name that the session holds has a mark, so that what a crash leaves can be told from the host's own files.
 
@@ -22,7 +23,7 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, ftruncate, geteuid, symlinkat, unlinkat};
 
 use super::target::{Right, Target};
-use crate::sys::file::{id_of, is_open_elsewhere, kind, link, rename, reopen, set_mode};
+use crate::sys::file::{FileId, id, id_of, is_open_elsewhere, kind, link, rename, reopen, set_mode};
 use crate::sys::mount::locate;
 use crate::sys::{errno, path_of};
 use crate::walls::SPARES;
@@ -38,7 +39,7 @@ pub struct SharedTemporary {
     spares: OwnedFd,
     marks: OwnedFd,
     /// The inodes that have a rule.
-    ruled: HashSet<(u64, u64)>,
+    ruled: HashSet<FileId>,
     free: Mutex<Vec<FreeSpare>>,
 }
 
@@ -93,7 +94,7 @@ impl SharedTemporary {
         for spare in fs::read_dir(path_of(&spares))? {
             let name = spare?.file_name();
             let file = locate(spares.as_fd(), name.as_ref())?;
-            ruled.insert(id_of(&fstat(&file)?));
+            ruled.insert(id(&file)?);
             free.push(FreeSpare { name, kind: kind(file.as_fd())?, is_in_use: false });
         }
         Ok(Self { at: at.to_owned(), spares, marks, ruled, free: free.into() })
@@ -103,15 +104,19 @@ impl SharedTemporary {
         let mut names = target.path.strip_prefix(&self.at).into_iter().flat_map(Path::iter);
         let is_reserved = |name: &OsStr| name.as_encoded_bytes().starts_with(SESSION_FOLDER_PREFIX.as_bytes());
         let Some(top) = names.next().filter(|top| !is_reserved(top)) else { return Right::None };
-        let is_marked = |status: io::Result<fs::Metadata>| {
-            status.is_ok_and(|status| readlinkat(&self.marks, top).is_ok_and(|marked| *stamp(&status) == *marked))
-        };
+        let is_marked = |status: &fs::Metadata| readlinkat(&self.marks, top).is_ok_and(|mark| *stamp(status) == *mark);
         match (names.next(), &target.file) {
             (None, None) => Right::EmulatedWrite,
             // It may have been removed, and be open still.
             (None, Some((_, status))) if self.ruled.contains(&id_of(status)) => Right::EmulatedWrite,
-            (None, Some((file, _))) if is_marked(fs::metadata(path_of(file))) => Right::EmulatedWrite,
-            (Some(_), _) if is_marked(self.at.join(top).symlink_metadata()) => Right::Write,
+            (None, Some((file, _))) if fs::metadata(path_of(file)).is_ok_and(|own| is_marked(&own)) => {
+                Right::EmulatedWrite
+            }
+            (Some(_), _) => match self.at.join(top).symlink_metadata().ok().filter(is_marked) {
+                Some(folder) if self.ruled.contains(&(folder.dev(), folder.ino())) => Right::Write,
+                Some(_) => Right::EmulatedWrite,
+                None => Right::None,
+            },
             _ => Right::None,
         }
     }
@@ -226,7 +231,7 @@ impl SharedTemporary {
     }
 
     /// Programs open shared memory to read and write, and the emulator makes such an open with no rule of Landlock's.
-    pub fn needs_no_spare(&self, open_flags: i32) -> bool {
+    pub fn is_shared_memory(&self, open_flags: i32) -> bool {
         self.at.ends_with("shm") && open_flags & libc::O_ACCMODE == libc::O_RDWR
     }
 
