@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use net::{BoxError, DialError, Duplex};
+use net::{BoxError, DialError, Duplex, timeout};
 use policy::{Call, Finding, Operation, Verdict};
 use profiles::{Host, ResourceKind, Verb};
 use tokio::io::AsyncWriteExt;
@@ -93,6 +93,20 @@ pub async fn send(to: &mut Box<dyn Duplex>, bytes: Vec<u8>) -> io::Result<()> {
     to.flush().await
 }
 
+/// The client may have stopped reading, or have gone.
+pub async fn close_with(client: &mut Box<dyn Duplex>, last_word: Vec<u8>) {
+    let _ = timeout(TIMEOUT, async { (send(client, last_word).await, client.shutdown().await) }).await;
+}
+
+pub async fn with_login_timeout<T>(login: impl Future<Output = Result<T, BoxError>>) -> Result<T, BoxError> {
+    timeout(TIMEOUT, login).await.unwrap_or_else(|_| Err("no answer in a minute".into()))
+}
+
+/// Records the refusal of the whole connection, and returns that for its client.
+pub async fn refuse(gate: &Gate, connection: &Connection, finding: Finding) -> BoxError {
+    permit::refuse(gate, &connection.call(&gate.hosts, false, Some(finding))).await.into()
+}
+
 /// The client is about to begin TLS. `protocols` are for ALPN.
 pub async fn accept_tls(
     gate: &Gate,
@@ -110,9 +124,7 @@ pub async fn accept_tls(
 /// Records why a permitted connection was not made, and returns that for its client.
 pub async fn unreachable(gate: &Gate, connection: &Connection, ticket: &mut Ticket, error: BoxError) -> BoxError {
     if let Some(&DialError::Private(ip)) = error.downcast_ref() {
-        return permit::refuse(gate, &connection.call(&gate.hosts, false, Some(Finding::PrivateAddress(ip))))
-            .await
-            .into();
+        return refuse(gate, connection, Finding::PrivateAddress(ip)).await;
     }
     let problem = format!("cannot reach {}:{}: {error}", connection.host, connection.port);
     ticket.failed(&problem);

@@ -23,7 +23,7 @@ use tokio::net::TcpStream;
 use self::login::Handshake;
 use self::peer::{Peer, Refused};
 use self::session::MysqlSession;
-use super::database::{ServerTls, TIMEOUT, unreachable};
+use super::database::{ServerTls, TIMEOUT, refuse, unreachable, with_login_timeout};
 use super::{Serving, WireProtocol};
 use crate::connection::Connection;
 use crate::permit::{Permitted, Ticket};
@@ -62,8 +62,8 @@ async fn converse(gate: &Gate, connection: &Connection, client: &mut Peer) -> Re
     let mut permitted = connect(gate, connection, &url, "").await?;
     permitted.settle(ProposalState::Done, "the login was tried").await;
     let ticket = permitted.ticket();
-    let opened = timeout(TIMEOUT, open(gate, connection, &url, ticket, client)).await;
-    let ended = match opened.unwrap_or_else(|_| Err("no answer in a minute".into())) {
+    let opened = with_login_timeout(open(gate, connection, &url, ticket, client)).await;
+    let ended = match opened {
         Ok((session, id)) => {
             let own = |is_open| {
                 let mut servers = lock(&gate.memory.mysql);
@@ -83,9 +83,7 @@ async fn converse(gate: &Gate, connection: &Connection, client: &mut Peer) -> Re
     };
     let Err(error) = ended else { return Ok(()) };
     match error.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
-        Some(ErrorKind::InvalidData) => {
-            Err(permit::refuse(gate, &connection.call(&gate.hosts, false, Some(malformed(error)))).await.into())
-        }
+        Some(ErrorKind::InvalidData) => Err(refuse(gate, connection, malformed(error)).await),
         // One side has hung up.
         Some(_) => Ok(()),
         None => {

@@ -41,7 +41,7 @@ pub async fn evidence(
         let moves = moves.ok_or("the gate cannot tell where its names are looked for")?;
         let setup = [&["BEGIN READ ONLY"][..], &moves, &[LIMITS, "SAVEPOINT counting"]].concat().join("\n;");
         let mut server = session.login.clone().open(session.gate, ticket, session.entry, None).await?;
-        server.answer(wire::message(b'Q', &[setup.as_bytes(), b"\0"])).await??;
+        server.answer(wire::query(&setup)).await??;
         for count in counts.iter().take(MAX_COUNTS) {
             let rows = rows(&mut server, count, query, values).await;
             lines.push(format!(
@@ -50,7 +50,7 @@ pub async fn evidence(
                 rows.unwrap_or_else(|cause| format!("its rows could not be counted: {cause}"))
             ));
         }
-        server.answer(wire::message(b'Q', &[b"ROLLBACK\0"])).await??;
+        server.answer(wire::query("ROLLBACK")).await??;
         Ok::<_, BoxError>(send(&mut server.stream, wire::message(b'X', &[])).await?)
     };
     let unless_needless = async { if counts.is_empty() { Ok(()) } else { counted.await } };
@@ -90,6 +90,6 @@ async fn rows(server: &mut ServerConnection, count: &Count, query: &Query, value
 /// The transaction stays usable after an error.
 async fn answer(server: &mut ServerConnection, messages: Vec<u8>) -> Result<String, BoxError> {
     let answer = server.answer(messages).await?;
-    server.answer(wire::message(b'Q', &[b"ROLLBACK TO counting\0"])).await??;
+    server.answer(wire::query("ROLLBACK TO counting")).await??;
     Ok(answer?)
 }

@@ -198,7 +198,7 @@ impl ServerConnection {
 
     /// `None` if the server answers with an error.
     async fn query(&mut self, sql: &str) -> Result<Option<String>, BoxError> {
-        Ok(self.answer(wire::message(b'Q', &[sql.as_bytes(), b"\0"])).await?.ok())
+        Ok(self.answer(wire::query(sql)).await?.ok())
     }
 
     /// The first value of the last row, or the server's error. The outer error ends the connection.

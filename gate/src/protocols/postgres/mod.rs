@@ -13,17 +13,16 @@ use std::sync::Arc;
 
 use ipc::CallDraft;
 use ledger::{Form, ProposalState};
-use net::{BoxError, Duplex, lock, timeout};
+use net::{BoxError, Duplex, lock};
 use policy::{Call, Operation, sql};
-use profiles::{Access, Environment, Host};
-use tokio::io::AsyncWriteExt;
+use profiles::{Access, Environment, Host, Protocol};
 use tokio::net::TcpStream;
 
 use self::authorizer::StatementAuthorizer;
 use self::login::{BackendLogin, Refused, ServerConnection};
 use self::machine::{ConnectionMode, Machine};
 use self::relay::WireRelay;
-use super::database::{TIMEOUT, accept_tls, send, unreachable};
+use super::database::{accept_tls, close_with, refuse, send, unreachable, with_login_timeout};
 use super::{Serving, WireProtocol};
 use crate::connection::Connection;
 use crate::permit::Ticket;
@@ -45,7 +44,7 @@ pub struct Postgres;
 
 impl WireProtocol for Postgres {
     fn claims(&self, _: &Gate, call: &Call<'_>) -> bool {
-        call.grant.is_some_and(|(_, host)| host.protocol == Some(profiles::Protocol::Postgres))
+        call.protocol() == Some(Protocol::Postgres)
     }
 
     fn serve(&self, gate: Arc<Gate>, connection: Arc<Connection>, client: TcpStream) -> Serving {
@@ -62,19 +61,19 @@ async fn serve(gate: &Arc<Gate>, connection: &Connection, client: TcpStream) {
             Err(error) => wire::error("FATAL", &error.to_string()),
         },
     };
-    let _ = timeout(TIMEOUT, async { (send(&mut client, last_word).await, client.shutdown().await) }).await;
+    close_with(&mut client, last_word).await;
 }
 
 async fn converse(gate: &Arc<Gate>, connection: &Connection, client: &mut Box<dyn Duplex>) -> Result<(), BoxError> {
-    let refuse =
-        async |finding| BoxError::from(permit::refuse(gate, &connection.call(&gate.hosts, false, Some(finding))).await);
     let (code, first) = match first_message(gate, connection, client).await {
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => return Err(refuse(malformed(error)).await),
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            return Err(refuse(gate, connection, malformed(error)).await);
+        }
         first => first?,
     };
     let mut session = match PostgresSession::new(gate, connection, code, &first) {
         Ok(session) => session,
-        Err(cause) => return Err(refuse(malformed(cause)).await),
+        Err(cause) => return Err(refuse(gate, connection, malformed(cause)).await),
     };
     let (database, parameters) = (&session.database, &session.login.parameters);
     let settings: Vec<_> = parameters
@@ -96,9 +95,7 @@ async fn converse(gate: &Arc<Gate>, connection: &Connection, client: &mut Box<dy
         let names: String = session.extensions.iter().flat_map(|name| [name, "\0"]).collect();
         send(client, wire::message(b'v', &[&wire::VERSION.to_be_bytes(), &count, names.as_bytes()])).await?;
     }
-    let server = timeout(TIMEOUT, session.log_in(permitted.ticket(), client))
-        .await
-        .unwrap_or_else(|_| Err("no answer in a minute".into()));
+    let server = with_login_timeout(session.log_in(permitted.ticket(), client)).await;
     permitted
         .settle(if server.is_ok() { ProposalState::Done } else { ProposalState::Failed }, "the login was tried")
         .await;

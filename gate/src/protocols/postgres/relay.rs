@@ -15,8 +15,7 @@ use super::machine::{Batch, Machine};
 use super::wire;
 use crate::body::{BUFFER_BUDGET, STORED};
 use crate::permit::{Permitted, Ticket};
-
-const BUFFER: usize = 64 << 10;
+use crate::splice::BUFFER;
 
 pub struct WireRelay<'a> {
     machine: Mutex<Machine<Permitted<()>>>,

@@ -21,6 +21,10 @@ pub fn message(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
     [&[tag][..], &untagged(parts)].concat()
 }
 
+pub fn query(sql: &str) -> Vec<u8> {
+    message(b'Q', &[sql.as_bytes(), b"\0"])
+}
+
 pub fn untagged(parts: &[&[u8]]) -> Vec<u8> {
     let body = parts.concat();
     [&(body.len() as u32 + 4).to_be_bytes()[..], &body].concat()

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use bytes::{Buf, BytesMut};
 use ipc::{CallDraft, Refusal};
 use ledger::{Form, Payload, ProposalState};
-use net::{BoxError, Duplex, lock, timeout};
+use net::{BoxError, Duplex, lock};
 use policy::redis::{Command, Database};
 use policy::{Call, Operation};
 use profiles::{Access, Environment, Protocol, ResourceKind, Verb};
@@ -22,7 +22,7 @@ use tokio::sync::oneshot;
 
 use self::replies::{Marked, Markers};
 use self::server::{Prober, ServerLogin};
-use super::database::{Repeats, TIMEOUT, accept_tls, send, unreachable};
+use super::database::{Repeats, accept_tls, close_with, refuse, unreachable, with_login_timeout};
 use super::{Serving, TLS_HANDSHAKE, WireProtocol};
 use crate::body::STORED;
 use crate::connection::Connection;
@@ -61,7 +61,7 @@ impl WireProtocol for Redis {
             let mut client: Box<dyn Duplex> = Box::new(client);
             let last_word = converse(&gate, &connection, &mut client, first == [TLS_HANDSHAKE]).await.err();
             let last_word = last_word.map(|error| wire::error(&error.to_string())).unwrap_or_default();
-            let _ = timeout(TIMEOUT, async { (send(&mut client, last_word).await, client.shutdown().await) }).await;
+            close_with(&mut client, last_word).await;
         })
     }
 }
@@ -81,8 +81,7 @@ async fn converse(
     let call = Call { operations: vec![database.connecting()], ..connection.call(&gate.hosts, false, None) };
     let draft = async { CallDraft::held(Form::Statement, url.clone(), Vec::new()) };
     let mut permitted = permit::authorize_or_propose(gate, connection, &call, draft).await?;
-    let logged_in = timeout(TIMEOUT, ServerLogin::open(gate, permitted.ticket(), host, has_tls)).await;
-    let logged_in = logged_in.unwrap_or_else(|_| Err("no answer in a minute".into()));
+    let logged_in = with_login_timeout(ServerLogin::open(gate, permitted.ticket(), host, has_tls)).await;
     permitted
         .settle(if logged_in.is_ok() { ProposalState::Done } else { ProposalState::Failed }, "the login was tried")
         .await;
@@ -103,7 +102,7 @@ async fn converse(
     };
     match ended {
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-            Err(permit::refuse(gate, &connection.call(&gate.hosts, false, Some(malformed(error)))).await.into())
+            Err(refuse(gate, connection, malformed(error)).await)
         }
         _ => Ok(()),
     }
