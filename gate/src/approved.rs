@@ -37,10 +37,7 @@ impl Replay {
                 request.buffered = Some(payload.body.clone().into());
                 Ok(Self { permitted: permitted.map(|_| request), push })
             }
-            Err(error) => {
-                permitted.settle(Failed, &format!("it was not sent: {error}")).await;
-                Err(ForwardError::Unsent(StatusCode::BAD_GATEWAY, error.to_string()))
-            }
+            Err(error) => Err(unsent(&mut permitted, error.to_string()).await),
         }
     }
 
@@ -112,6 +109,12 @@ impl Replay {
             }
         }
     }
+}
+
+/// Fails an approved call whose stored request cannot be used.
+pub async fn unsent(permitted: &mut Permitted<Payload>, problem: String) -> ForwardError {
+    permitted.settle(Failed, &format!("it was not sent: {problem}")).await;
+    ForwardError::Unsent(StatusCode::BAD_GATEWAY, problem)
 }
 
 fn state_after(status: StatusCode) -> ProposalState {

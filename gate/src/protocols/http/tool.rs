@@ -4,18 +4,17 @@ use std::sync::Arc;
 
 use http::header::CONTENT_LENGTH;
 use http::request::Parts;
-use http::{Method, StatusCode, Uri};
+use http::{Method, Uri};
 use ipc::{CallDraft, Refusal};
-use ledger::{Form, Payload, ProposalState};
+use ledger::{Form, Payload};
 use net::whole;
 use policy::mcp::Message;
 use policy::{Call, Operation};
 use serde_json::Value;
 
 use super::{Exchange, Forwarded};
-use crate::approved::Replay;
+use crate::approved::{Replay, unsent};
 use crate::body::RequestBody;
-use crate::forward::ForwardError;
 use crate::mcp::{self, ApprovedTool};
 use crate::permit;
 use crate::request::HttpRequest;
@@ -63,10 +62,7 @@ impl ToolCall {
         });
         let body = match tool.message_for(&self.message, is_answer) {
             Ok(body) => body,
-            Err(error) => {
-                permitted.settle(ProposalState::Failed, &format!("it was not sent: {error}")).await;
-                return Ok(Err(ForwardError::Unsent(StatusCode::BAD_GATEWAY, error.to_string())));
-            }
+            Err(error) => return Ok(Err(unsent(&mut permitted, error.to_string()).await)),
         };
         let id = self.message.0["id"].clone();
         let own = Arc::clone(gate);
