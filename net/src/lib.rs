@@ -19,10 +19,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use client::{HttpStream, Relayed, destination, http_client};
 pub use current::Current;
 pub use error::{DialError, describe, with_dial_timeout};
+pub use profiles::BoxError;
 pub use time_limit::{TimedOut, timeout};
 pub use tls::{SecureStream, TlsClient, TrustRoots, buffered_for_tls, crypto_provider};
 
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Body = UnsyncBoxBody<Bytes, BoxError>;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
