@@ -122,7 +122,7 @@ impl<'a> ForgeRepository<'a> {
             // A new branch may get the long name as it stands. GitHub alone makes none with a commit.
             _ if short != name && (change == RefChange::Create || self.forge != Forge::Github) => Ok([
                 self.reference(&format!("refs/heads/{short}"), change, content)?,
-                self.reference(&format!("refs/heads/{name}"), change, RefContent::Files(Vec::new()))?,
+                self.reference(&format!("refs/heads/{name}"), change, NO_FILES)?,
             ]
             .concat()),
             _ => self.reference(&format!("refs/heads/{short}"), change, content),
@@ -190,7 +190,7 @@ impl<'a> ForgeRepository<'a> {
             }
         }
         if deletes_head && !pull.is_from_fork {
-            operations.extend(self.branch(Some(&pull.head), RefChange::Delete, RefContent::Files(Vec::new()))?);
+            operations.extend(self.branch(Some(&pull.head), RefChange::Delete, NO_FILES)?);
         }
         Ok(operations)
     }
@@ -252,20 +252,18 @@ impl<'a> ForgeRepository<'a> {
             Forge::Gitlab => format!("/repository/compare?from={base}&to={head}"),
             _ => format!("/compare/{base}...{head}").replace("%2F", "/"),
         })?;
-        let contains_word = match self.forge {
+        let lists = match self.forge {
             Forge::Github => Some(vec![found["files"].as_array()]),
             Forge::Gitea => found["commits"]
                 .as_array()
                 .map(|commits| commits.iter().map(|commit| commit["files"].as_array()).collect()),
             Forge::Gitlab => Some(vec![found["diffs"].as_array().filter(|_| found["compare_timeout"] != true)]),
         };
-        let Some(contains_word) =
-            contains_word.and_then(|contains_word| contains_word.into_iter().collect::<Option<Vec<_>>>())
-        else {
+        let Some(lists) = lists.and_then(|lists| lists.into_iter().collect::<Option<Vec<_>>>()) else {
             return Ok(None);
         };
         let mut files = Vec::new();
-        for entry in contains_word.into_iter().flatten() {
+        for entry in lists.into_iter().flatten() {
             let text = |names: &[&str]| names.iter().find_map(|name| entry[*name].as_str());
             let (Some(path), patch) =
                 (text(&["filename", "new_path"]), text(&["patch", "diff", "status"]).unwrap_or_default())

@@ -91,17 +91,14 @@ impl Folder {
             })
         };
         let trees = self.trees.iter().map(read).collect::<Option<Vec<_>>>()?;
-        let contains_word =
+        let lists =
             trees.iter().map(|tree| tree.as_ref().map_or(Some(BTreeMap::new()), |(id, tree)| entries(&tree.data, id)));
-        let contains_word = contains_word.collect::<Option<Vec<_>>>()?;
-        let differs =
-            |name: &&&[u8]| contains_word[1..].iter().all(|parent| parent.get(*name) != contains_word[0].get(*name));
-        for name in contains_word[0].keys().chain(contains_word[1].keys()).filter(differs).collect::<BTreeSet<_>>() {
+        let lists = lists.collect::<Option<Vec<_>>>()?;
+        let differs = |name: &&&[u8]| lists[1..].iter().all(|parent| parent.get(*name) != lists[0].get(*name));
+        for name in lists[0].keys().chain(lists[1].keys()).filter(differs).collect::<BTreeSet<_>>() {
             let path = format!("{}{}", self.path, String::from_utf8_lossy(name));
             let of_kind = |is_tree| {
-                contains_word
-                    .iter()
-                    .map(move |list| list.get(name).copied().filter(|(_, mode)| mode.is_tree() == is_tree))
+                lists.iter().map(move |list| list.get(name).copied().filter(|(_, mode)| mode.is_tree() == is_tree))
             };
             let files: Vec<TreeFile> = of_kind(false).collect();
             if !files[1..].contains(&files[0]) {
@@ -115,7 +112,7 @@ impl Folder {
                 trees,
             }));
         }
-        Some(contains_word.iter().map(BTreeMap::len).sum())
+        Some(lists.iter().map(BTreeMap::len).sum())
     }
 }
 
