@@ -3,7 +3,7 @@
 use super::EndpointClass::{Control, Deploy, Destroy, Free, Ref};
 use super::repository::{File, ForgeRepository, NO_FILES, PullRequest, RefContent, Stack, encoded};
 use super::{EndpointTable, Forge, Input, Operations};
-use crate::protocols::git::refs::RefChange::{Advance, Create, Delete, Rewrite};
+use crate::protocols::git::refs::RefChange::{Advance, Create, Delete};
 use crate::protocols::{Lookup, RequiredInput, Subject};
 
 #[rustfmt::skip]
@@ -76,21 +76,12 @@ fn whole_name(path: &str) -> String {
     format!("refs/{}", path.strip_prefix("refs/").unwrap_or(path))
 }
 
-/// Unless it is forced, the forge itself takes only a fast-forward.
 fn move_ref(project: &ForgeRepository<'_>, path: &[String], input: &Input) -> Operations {
-    project.reference(
-        &whole_name(&path[0]),
-        if input.flag("force")? { Rewrite } else { Advance },
-        RefContent::Of(input.required("sha")?),
-    )
+    project.reference(&whole_name(&path[0]), input.ref_change("force")?, RefContent::Of(input.required("sha")?))
 }
 
 fn move_branch(project: &ForgeRepository<'_>, path: &[String], input: &Input) -> Operations {
-    project.branch(
-        Some(&path[0]),
-        if input.flag("force")? { Rewrite } else { Advance },
-        RefContent::Of(input.required("new_commit_id")?),
-    )
+    project.branch(Some(&path[0]), input.ref_change("force")?, RefContent::Of(input.required("new_commit_id")?))
 }
 
 fn create_branch(project: &ForgeRepository<'_>, _: &[String], input: &Input) -> Operations {
@@ -132,7 +123,7 @@ fn contents(project: &ForgeRepository<'_>, path: &[String], input: &Input) -> Op
 }
 
 fn commit(project: &ForgeRepository<'_>, input: &Input, content: RefContent<'_>) -> Operations {
-    let change = if input.flag("force_push")? { Rewrite } else { Advance };
+    let change = input.ref_change("force_push")?;
     // GitHub would ignore `new_branch`, and write to `branch`.
     let new_branch = input.text("new_branch")?.filter(|_| project.forge == Forge::Gitea);
     project.branch(new_branch.or(input.text("branch")?), change, content)

@@ -4,7 +4,7 @@ use super::EndpointClass::{Control, Deploy, Destroy, Free, Ref};
 use super::repository::{File, ForgeRepository, NO_FILES, PullRequest, RefContent, encoded};
 use super::{EndpointTable, Forge, Input, Operations};
 use crate::OperationFinding;
-use crate::protocols::git::refs::RefChange::{Advance, Create, Delete, Rewrite};
+use crate::protocols::git::refs::RefChange::{Advance, Create, Delete};
 use crate::protocols::{Lookup, RequiredInput, Subject, contains_word};
 
 pub const ROOT: &str = "/api/v4";
@@ -85,7 +85,7 @@ pub fn actions(project: &ForgeRepository<'_>, input: &Input, [path, previous]: [
 
 fn commit(project: &ForgeRepository<'_>, input: &Input, files: Vec<File>) -> Operations {
     let branch = Some(input.required("branch")?);
-    let change = if input.flag("force")? { Rewrite } else { Advance };
+    let change = input.ref_change("force")?;
     let start = match (input.flag("start_project")?, input.text("start_sha")?) {
         (true, _) => project.branch(branch, change, RefContent::Unseen)?,
         (_, Some(start)) => project.branch(branch, change, RefContent::Of(start))?,

@@ -8,7 +8,7 @@ use super::document::{self, GraphqlDocument};
 use super::github::review;
 use super::repository::{File, ForgeRepository, NO_FILES, PullRequest, RefContent, Stack};
 use super::{Forge, Input, Operations, gitlab, secrets};
-use crate::protocols::git::refs::RefChange::{Advance, Create, Delete, Rewrite};
+use crate::protocols::git::refs::RefChange::{Advance, Create, Delete};
 use crate::protocols::{Derived, Lookup, RequiredInput, Subject, contains_word, malformed};
 use crate::{Operation, OperationFinding, strict_json};
 
@@ -196,7 +196,6 @@ fn mutation(subject: &Subject<'_>, name: &str, input: &Input) -> Operations {
 fn on_a_ref(subject: &Subject<'_>, project: &ForgeRepository<'_>, name: &str, input: &Input, node: &Value) -> Derived {
     let text = |key| node[key].as_str().unwrap_or_default().to_owned();
     let own_ref = text("prefix") + &text("name");
-    let forced = |input: &Input| Ok(if input.flag("force")? { Rewrite } else { Advance });
     let pull = PullRequest {
         base: text("baseRefName"),
         head: text("headRefName"),
@@ -207,14 +206,18 @@ fn on_a_ref(subject: &Subject<'_>, project: &ForgeRepository<'_>, name: &str, in
     let pull = Some(pull).filter(|pull| !pull.base.is_empty());
     Ok(Some(match name {
         "createRef" => project.reference(input.required("name")?, Create, RefContent::Of(input.required("oid")?))?,
-        "updateRef" => project.reference(&own_ref, forced(input)?, RefContent::Of(input.required("oid")?))?,
+        "updateRef" => {
+            project.reference(&own_ref, input.ref_change("force")?, RefContent::Of(input.required("oid")?))?
+        }
         "deleteRef" => project.reference(&own_ref, Delete, NO_FILES)?,
         "updateRefs" => {
             let update = |update: &Input| match update.required("afterOid")? {
                 zero if zero.bytes().all(|digit| digit == b'0') => {
                     project.reference(update.required("name")?, Delete, NO_FILES)
                 }
-                commit => project.reference(update.required("name")?, forced(update)?, RefContent::Of(commit)),
+                commit => {
+                    project.reference(update.required("name")?, update.ref_change("force")?, RefContent::Of(commit))
+                }
             };
             let operations = input.list("refUpdates")?.iter().map(update).collect::<Result<Vec<_>, _>>()?.concat();
             if operations.is_empty() { vec![project.plain(None)] } else { operations }

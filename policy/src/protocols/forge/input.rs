@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use super::Forge;
 use crate::fields::fold;
+use crate::protocols::git::refs::RefChange;
 use crate::protocols::{RequiredInput, Subject, malformed};
 use crate::strict_json;
 
@@ -85,6 +86,11 @@ impl Input {
     /// Anything but a plain no is a yes.
     pub fn flag(&self, name: &str) -> Result<bool, RequiredInput> {
         self.value(name).map(|value| !(value.is_null() || *value == false || *value == "false"))
+    }
+
+    /// A rewrite if that flag is set. Otherwise the forge itself takes only a fast-forward.
+    pub fn ref_change(&self, force_flag: &str) -> Result<RefChange, RequiredInput> {
+        Ok(if self.flag(force_flag)? { RefChange::Rewrite } else { RefChange::Advance })
     }
 
     pub fn inner(&self, name: &str) -> Result<Self, RequiredInput> {
