@@ -5,8 +5,8 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
-use super::{RequiredInput, Subject, contains_word, malformed};
-use crate::{Http, Operation, RequestPath};
+use super::{Operations, RequiredInput, Subject, contains_word, malformed};
+use crate::{Http, RequestPath};
 
 const MAX_REQUESTS: usize = 1000;
 const MAX_HEADERS: usize = 100;
@@ -18,8 +18,6 @@ pub struct InnerRequest {
     headers: HeaderMap,
     body: Vec<u8>,
 }
-
-type Operations = Result<Vec<Operation>, RequiredInput>;
 
 impl InnerRequest {
     pub fn new(method: &str, url: &str, body: Vec<u8>) -> Result<Self, RequiredInput> {

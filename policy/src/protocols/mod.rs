@@ -36,6 +36,8 @@ use crate::{Bounds, Call, Finding, Http, Operation, SizeLimit};
 
 const MAX_INFLATED: usize = 16 << 20;
 
+type Operations = Result<Vec<Operation>, RequiredInput>;
+
 /// `None` for a request of another protocol. With no operations, it is a plain one.
 type Derived = Result<Option<Vec<Operation>>, RequiredInput>;
 

@@ -18,7 +18,7 @@ use self::input::Input;
 use self::repository::ForgeRepository;
 use super::class::Class;
 use super::forge_detection::{is_forge, is_surely_api};
-use super::{Derived, HttpProtocol, RequiredInput, Subject, contains_word, tables};
+use super::{Derived, HttpProtocol, Operations, Subject, contains_word, tables};
 use crate::Operation;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,8 +27,6 @@ enum Forge {
     Gitea,
     Gitlab,
 }
-
-type Operations = Result<Vec<Operation>, RequiredInput>;
 
 #[derive(Clone, Copy)]
 enum EndpointClass {
