@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::MysqlError;
-use crate::protocols::sql::lexer::{Token, TokenKind};
+use crate::protocols::sql::lexer::{self, Token, TokenKind};
 
 const MAX_TOKENS: usize = 4_000_000;
 const MAX_STATEMENTS: usize = 10_000;
@@ -179,14 +179,15 @@ fn is_in_word(byte: u8) -> bool {
 /// With no kind, it is white space or a comment.
 fn next(rest: &[u8], dialect: Dialect) -> Result<(Option<TokenKind>, usize), MysqlError> {
     let run = |holds: fn(u8) -> bool| rest.iter().take_while(|byte| holds(**byte)).count();
+    let quoted = |has_escapes| lexer::quoted(rest, has_escapes).ok_or(MysqlError::UnclosedQuote);
     Ok(match rest {
         [b' ' | b'\t'..=b'\r', ..] => (None, 1),
         [b'#', ..] | [b'-', b'-'] | [b'-', b'-', ..=b' ' | 0x7f, ..] => (None, run(|byte| byte != b'\n' && byte != 0)),
         [b'/', b'*', ..] => (None, comment_end(rest, 2)? + 2),
-        [b'\'', ..] => (Some(TokenKind::Text), quoted(rest, dialect.has_escapes)?),
+        [b'\'', ..] => (Some(TokenKind::Text), quoted(dialect.has_escapes)?),
         // It may be a string, but only a name could matter.
-        [b'"', ..] => (Some(TokenKind::Quoted), quoted(rest, dialect.has_escapes && !dialect.has_ansi_quotes)?),
-        [b'`', ..] => (Some(TokenKind::Quoted), quoted(rest, false)?),
+        [b'"', ..] => (Some(TokenKind::Quoted), quoted(dialect.has_escapes && !dialect.has_ansi_quotes)?),
+        [b'`', ..] => (Some(TokenKind::Quoted), quoted(false)?),
         [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => number(rest)?,
         // MySQL takes this for the start of a string.
         [b'$', ..] if rest[1..run(is_in_word)].contains(&b'$') => return Err(MysqlError::BareName),
@@ -209,18 +210,5 @@ fn number(rest: &[u8]) -> Result<(Option<TokenKind>, usize), MysqlError> {
         false => Ok((Some(TokenKind::Other), end)),
         true if end == whole => Ok((Some(TokenKind::Word), rest.iter().take_while(|byte| is_in_word(**byte)).count())),
         true => Err(MysqlError::JunkAfterNumber),
-    }
-}
-
-/// Up to the mark that it starts with. Two of those stand for one.
-fn quoted(rest: &[u8], has_escapes: bool) -> Result<usize, MysqlError> {
-    let mut at = 1;
-    loop {
-        at += match *rest.get(at).ok_or(MysqlError::UnclosedQuote)? {
-            b'\\' if has_escapes => 2,
-            byte if byte != rest[0] => 1,
-            _ if rest.get(at + 1) == rest.first() => 2,
-            _ => return Ok(at + 1),
-        };
     }
 }

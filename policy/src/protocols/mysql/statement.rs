@@ -5,7 +5,7 @@ use super::{Change, Dialect, MAX_ACTIONS, MysqlError, SqlAction, Statement};
 use crate::protocols::contains_word;
 use crate::protocols::sql::SqlEffect::{self, Control, Deletion, Opaque, Read, ReadsSecret, SetsSecret};
 use crate::protocols::sql::lexer::TokenKind;
-use crate::protocols::sql::names::{Tokens, has, starts, take};
+use crate::protocols::sql::names::{Tokens, has, read_write_spans, starts, take};
 
 const MAX_TABLES_NAMED: usize = 32;
 /// Of the words that start a change of rows, in one statement.
@@ -88,7 +88,7 @@ impl Statement {
             }
             "show" => {}
             "begin" if rest.is_empty() || starts(rest, "work") => {}
-            "start" if starts(rest, "transaction") => self.note_read_write(rest),
+            "start" if starts(rest, "transaction") => self.read_write.extend(read_write_spans(rest)),
             "use" => {
                 let database = rest.first().and_then(identifier).ok_or(MysqlError::UnexpectedEnd)?;
                 self.add(Read, &name, Name::of_database(database.clone()));
@@ -152,12 +152,8 @@ impl Statement {
         Ok(())
     }
 
-    fn note_read_write(&mut self, tokens: Tokens<'_, '_>) {
-        self.read_write.extend(tokens.windows(2).filter(|pair| starts(pair, "read write")).map(|pair| pair[1].span()));
-    }
-
     fn set(&mut self, tokens: Tokens<'_, '_>) -> Result<(), MysqlError> {
-        self.note_read_write(tokens);
+        self.read_write.extend(read_write_spans(tokens));
         for assignment in tokens.split(|token| token.depth == 0 && token.is(",")) {
             let end = assignment.iter().position(|token| token.is("= :")).unwrap_or(assignment.len());
             // A single @ starts a variable of the user's own.

@@ -151,7 +151,7 @@ fn comment(rest: &[u8]) -> Option<usize> {
 }
 
 /// Up to the mark that it starts with. Two of those stand for one.
-fn quoted(rest: &[u8], has_escapes: bool) -> Option<usize> {
+pub fn quoted(rest: &[u8], has_escapes: bool) -> Option<usize> {
     let mut at = 1;
     loop {
         at += match *rest.get(at)? {

@@ -1,5 +1,7 @@
 //! Reads keywords and names off the front of a list of tokens.
 
+use std::ops::Range;
+
 use super::MAX_NAME;
 use super::lexer::Token;
 
@@ -63,6 +65,11 @@ pub fn take_group<'t, 's>(tokens: &mut Tokens<'t, 's>) -> Tokens<'t, 's> {
     let (group, rest) = tokens.split_at(length);
     *tokens = rest;
     group
+}
+
+/// Where the WRITE of each READ WRITE is.
+pub fn read_write_spans(tokens: Tokens<'_, '_>) -> Vec<Range<usize>> {
+    tokens.windows(2).filter(|pair| starts(pair, "read write")).map(|pair| pair[1].span()).collect()
 }
 
 /// As `sql` has them.

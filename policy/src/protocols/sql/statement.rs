@@ -1,7 +1,7 @@
 //! Knows a statement by its first words.
 
 use super::lexer::Token;
-use super::names::{Tokens, has, identifier, starts, take, take_group, take_name, take_names, text};
+use super::names::{Tokens, has, identifier, read_write_spans, starts, take, take_group, take_name, take_names, text};
 use super::nested::granted_on;
 use super::{Command, EXECUTE, MAX_NAME, PathChange, SqlAction, SqlEffect, SqlError, Statement};
 use crate::protocols::contains_word;
@@ -85,8 +85,8 @@ impl Statement {
                 while take(&mut rest, "analyze|analyse|verbose") {}
                 return self.lead(rest, sql, true).map(|()| self.creates = None);
             }
-            "begin" | "start" => self.record_access_mode(rest),
-            "set" if sets_transaction(rest) => self.record_access_mode(rest),
+            "begin" | "start" => self.read_write = read_write_spans(rest),
+            "set" if sets_transaction(rest) => self.read_write = read_write_spans(rest),
             // The session's characteristics.
             "set" if has(rest, "read write") => self.add(SqlEffect::Change, "BEGIN READ WRITE", whole()),
             "commit" | "rollback" if starts(rest, "prepared") => {
@@ -138,11 +138,6 @@ impl Statement {
         self.add(SqlEffect::Opaque, EXECUTE, name.clone());
         self.command = token.map(|token| Command::Execute(name, token.span()));
         Ok(())
-    }
-
-    fn record_access_mode(&mut self, modes: Tokens<'_, '_>) {
-        self.read_write =
-            modes.windows(2).filter(|pair| starts(pair, "read write")).map(|pair| pair[1].span()).collect();
     }
 
     fn copy(&mut self, mut rest: Tokens<'_, '_>) -> Result<(), SqlError> {
