@@ -77,7 +77,7 @@ const STREAMS: &[&str] = &["detachKeys", "logs", "stream", "stdin", "stdout", "s
 
 /// A route that ends in `/**` stands for every method and path from there on.
 #[rustfmt::skip]
-pub const ENDPOINTS: &[Endpoint] = &[
+const ENDPOINTS: &[Endpoint] = &[
     row("GET /_ping", Read, Rewritten(Ping)),
     row("HEAD /_ping", Read, Rewritten(Ping)),
     row("GET /version", Read, Rewritten(Version)),

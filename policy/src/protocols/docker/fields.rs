@@ -150,7 +150,7 @@ pub const NETWORK: &[Field] = &[
 ];
 
 /// As Go writes a field that is not set.
-pub fn is_blank(value: &Value) -> bool {
+fn is_blank(value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::Bool(flag) => !flag,

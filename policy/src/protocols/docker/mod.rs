@@ -7,6 +7,6 @@ mod endpoints;
 mod fields;
 mod reference;
 
-pub use self::endpoints::{ENDPOINTS, Endpoint, Handler, Handling};
-pub use self::fields::{CONTAINER, EXEC, Field, FieldError, FieldRule, NETWORK, Shape, VOLUME, is_blank, rebuild};
+pub use self::endpoints::{Endpoint, Handler, Handling};
+pub use self::fields::{CONTAINER, EXEC, Field, FieldError, FieldRule, NETWORK, Shape, VOLUME, rebuild};
 pub use self::reference::{ImagePatterns, ImageReference};
