@@ -43,7 +43,7 @@ pub fn check(profile: &Profile) -> Result<(), CheckError> {
         check_credential(name, credential, profile).map_err(within(&["credentials", name]))?;
     }
     let token = profile.policy.authzen.as_ref().and_then(|point| point.token.as_ref());
-    let is_a_login = matches!(token, Some(SecretSource::Dotenv(_) | SecretSource::Git(_)));
+    let is_a_login = token.is_some_and(SecretSource::is_only_for_static);
     require(!is_a_login, "token", ProfileConflict::OnlyStatic).map_err(within(&["policy", "authzen"]))?;
     require(profile.mcp.paths.is_empty(), "paths", ProfileConflict::StdioMcpPaths)
         .and_then(|()| profile.mcp.check().map_err(|error| InvalidKey { key: "tools", ..error }))
@@ -219,7 +219,7 @@ fn check_binding(pattern: &HostPattern, host: &Host) -> KeyCheck {
 fn check_credential(name: &str, credential: &Credential, profile: &Profile) -> KeyCheck {
     require(ServerSettings::is_name(name), "", ProfileConflict::CredentialName)?;
     credential.check()?;
-    let is_a_login = matches!(credential.stored_key(), Some(SecretSource::Dotenv(_) | SecretSource::Git(_)));
+    let is_a_login = credential.stored_key().is_some_and(SecretSource::is_only_for_static);
     require(!is_a_login || matches!(credential, Credential::Static(_)), "", ProfileConflict::OnlyStatic)?;
     let can_add_claims = profile.identity.sources().contains(&IdentitySource::Local);
     require(can_add_claims || !credential.adds_claims(), "tags", NeedsLocalIdentity)?;

@@ -40,14 +40,6 @@ impl Allowed {
     }
 
     pub fn contains(&self, value: &str) -> bool {
-        let equals = |allowed: &Scalar| match allowed {
-            Scalar::Text(text) => text == value || text == "*",
-            Scalar::Number(number) => number.to_string() == value,
-            Scalar::Truth(truth) => truth.to_string() == value,
-        };
-        match self {
-            Self::One(one) => equals(one),
-            Self::AnyOf(list) => list.iter().any(equals),
-        }
+        self.texts().iter().any(|text| text == value || text == "*")
     }
 }

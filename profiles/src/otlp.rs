@@ -26,7 +26,7 @@ impl OtlpSettings {
     pub(crate) fn check(&self) -> KeyCheck {
         self.headers.iter().try_for_each(|(name, source)| {
             require(name.parse::<http::HeaderName>().is_ok(), "headers", OtlpError::HeaderName { name: name.clone() })?;
-            require(!matches!(source, SecretSource::Dotenv(_) | SecretSource::Git(_)), "headers", OtlpError::Source)
+            require(!source.is_only_for_static(), "headers", OtlpError::Source)
         })
     }
 }

@@ -36,6 +36,11 @@ impl SecretSource {
         }
     }
 
+    /// Only a credential of the kind `static` may come from such a source.
+    pub(crate) fn is_only_for_static(&self) -> bool {
+        matches!(self, Self::Dotenv(_) | Self::Git(_))
+    }
+
     /// The words of a command that could name a script.
     pub fn paths_in_command(&self) -> impl Iterator<Item = &Path> {
         let words = if let Self::Command(words) = self { &words[..] } else { &[] };
