@@ -38,8 +38,14 @@ pub enum FetchError {
 pub struct Fetcher(pub Arc<Fetch>);
 
 impl Fetcher {
-    pub async fn send(&self, request: Builder, body: impl Into<Bytes>) -> Result<Response<Bytes>, FetchError> {
+    async fn send(&self, request: Builder, body: impl Into<Bytes>) -> Result<Response<Bytes>, FetchError> {
         (self.0)(request.body(body.into()).map_err(FetchError::Request)?).await.map_err(FetchError::Transport)
+    }
+
+    /// Only the reply's status counts.
+    pub async fn deliver(&self, request: Builder, body: impl Into<Bytes>) -> Result<(), FetchError> {
+        let status = self.send(request, body).await?.status();
+        if status.is_success() { Ok(()) } else { Err(FetchError::ReceiverRefused(status)) }
     }
 
     /// The reply must be a JSON object.

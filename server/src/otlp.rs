@@ -9,7 +9,6 @@ use ledger::otlp::{self, OtlpBatch};
 use crate::app::AppState;
 use crate::db::{now, settings, values};
 use crate::error::{Dependency, Result, ServerError};
-use crate::fetch::FetchError;
 use crate::store::feed::{self, FeedPage};
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -62,9 +61,6 @@ async fn send(app: &AppState, page: &FeedPage) -> Result<()> {
     let url = otlp::logs_url(&collector.endpoint);
     let request = http::Request::post(url).header("content-type", otlp::CONTENT_TYPE);
     let request = collector.headers.iter().fold(request, |request, (name, secret)| request.header(name, &secret.value));
-    let sent = app.fetcher.send(request, batch.into_bytes()).await.and_then(|reply| match reply.status() {
-        status if status.is_success() => Ok(()),
-        status => Err(FetchError::ReceiverRefused(status)),
-    });
+    let sent = app.fetcher.deliver(request, batch.into_bytes()).await;
     sent.map_err(|cause| ServerError::Unavailable { what: Dependency::Collector, cause: cause.into() })
 }

@@ -72,6 +72,5 @@ async fn send(app: &AppState, id: &str, project: &str, body: &str) -> Result<(),
         .header("content-type", "application/json")
         .header("stockade-delivery", id)
         .header("stockade-signature", format!("t={time},v1={signature}"));
-    let status = app.fetcher.send(request, body.to_owned()).await?.status();
-    if status.is_success() { Ok(()) } else { Err(FetchError::ReceiverRefused(status)) }
+    app.fetcher.deliver(request, body.to_owned()).await
 }

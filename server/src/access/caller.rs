@@ -29,6 +29,19 @@ impl Caller {
         name.map_or(Ok(()), |name| self.project(site, name).map(drop))
     }
 
+    /// Its projects, or only the one that is given.
+    pub fn projects_within(&self, project: Option<&str>) -> impl Iterator<Item = &String> {
+        self.projects.keys().filter(move |name| project.is_none_or(|only| only == *name))
+    }
+
+    pub fn only_project(&self) -> Option<&String> {
+        self.projects.keys().next().filter(|_| self.projects.len() == 1)
+    }
+
+    pub fn is_administrator(&self) -> bool {
+        self.person.as_ref().is_some_and(|person| person.is_administrator)
+    }
+
     fn has_workload_that(&self, site: &Site, project: &str, may: fn(&Workload) -> bool) -> bool {
         let own = self.projects.get(project).into_iter().flatten();
         own.filter_map(|name| site.config.projects.get(project)?.workloads.get(name)).any(may)
@@ -57,8 +70,7 @@ impl Caller {
 
     /// The same as a condition on `project` and `owner`, within one project if that is given.
     pub fn scope(&self, project: Option<&str>, parameters: &mut crate::db::SqlParameters) -> String {
-        let own = self.projects.keys().filter(|name| project.is_none_or(|only| only == *name));
-        let own: Vec<_> = own.map(|name| parameters.add(name)).collect();
+        let own: Vec<_> = self.projects_within(project).map(|name| parameters.add(name)).collect();
         let owner =
             if self.person.is_none() { format!(" AND owner = {}", parameters.add(&self.id)) } else { String::new() };
         if own.is_empty() { format!("1 = 0{owner}") } else { format!("project IN ({}){owner}", own.join(", ")) }

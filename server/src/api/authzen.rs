@@ -129,8 +129,7 @@ pub async fn batch(State(app): SharedState, Extension(caller): Authenticated, bo
 
 fn evaluate(app: &AppState, caller: &Caller, request: EvaluationRequest) -> Result<Value> {
     let context = json!(request.context);
-    let only = caller.projects.keys().next().filter(|_| caller.projects.len() == 1);
-    let project = context["project"].as_str().or(only.map(String::as_str));
+    let project = context["project"].as_str().or(caller.only_project().map(String::as_str));
     let site = app.site();
     let project = caller.project(&site, project.ok_or(BadRequest::NoProject)?)?;
     let decision = match (describe(request), &project.loaded_rules) {

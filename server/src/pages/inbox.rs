@@ -44,7 +44,7 @@ pub struct InboxQuery {
 pub async fn page(State(app): SharedState, Extension(caller): Authenticated) -> Result<Response> {
     let (_, list) = render_inbox(&app, &caller).await?;
     let (person, site) = (caller.person.as_ref(), app.site());
-    let is_administrator = person.is_some_and(|person| person.is_administrator);
+    let is_administrator = caller.is_administrator();
     let problem = lock(&app.reload_problem).clone();
     let content = html! {
         h1 { "Inbox" }

@@ -34,9 +34,8 @@ pub fn for_one(site: &Site, caller: &Caller, session: &StoredSession) -> Markup 
 
 /// With neither, there is only a hint.
 pub fn for_many(site: &Site, caller: &Caller, person: Option<&String>, project: Option<&String>) -> Markup {
-    let project = project.or(caller.projects.keys().next().filter(|_| caller.projects.len() == 1));
-    let operates =
-        caller.projects.keys().any(|name| project.is_none_or(|only| only == name) && caller.operates(site, name));
+    let project = project.or(caller.only_project());
+    let operates = caller.projects_within(project.map(String::as_str)).any(|name| caller.operates(site, name));
     let whose = match (person, project) {
         _ if !operates && person != Some(&caller.name) => return html! {},
         (Some(person), Some(project)) => format!("of {} in {project}", plain(person)),
@@ -95,5 +94,5 @@ pub async fn give(
         @if too_old > 0 { p.alert { "Sessions that send no heartbeat, and so cannot receive it: " (too_old) ". If any still runs, stop it on its machine." } }
         p { a href=(list) { "See those sessions" } }
     };
-    Ok(layout::page(Some(&caller), "Order", content).into_response())
+    Ok(layout::page(Some(&caller), "Order", content))
 }

@@ -145,7 +145,7 @@ fn shown(line: &str) -> String {
 
 fn form(proposal: &Proposal, caller: &Caller, is_own: bool) -> Result<Markup> {
     let may_decide = proposal.team.as_ref().is_some_and(|team| team.may_decide);
-    let may_reject = may_decide || is_own || caller.person.as_ref().is_some_and(|person| person.is_administrator);
+    let may_reject = may_decide || is_own || caller.is_administrator();
     let choices: &[_] = match proposal.state {
         Pending if inbox::is_theirs(proposal, caller) => &[("approve", "Approve, once"), ("reject", "Reject")],
         Pending | Approved if may_reject => &[("reject", "Reject")],

@@ -47,8 +47,8 @@ pub fn give(db: &mut Transaction, site: &Site, caller: &Caller, request: OrderRe
         return Err(BadRequest::ReasonTooLong { limit: MAX_REASON }.into());
     }
     caller.check_project(site, project.as_ref())?;
-    let is_within = |name: &&String| project.as_ref().is_none_or(|only| only == *name);
-    let operated = Vec::from_iter(caller.projects.keys().filter(is_within).filter(|name| caller.operates(site, name)));
+    let operated =
+        Vec::from_iter(caller.projects_within(project.as_deref()).filter(|name| caller.operates(site, name)));
     let may = match (&session, &person) {
         (Some(id), _) => {
             let found = sessions::find(db, id)?

@@ -77,7 +77,7 @@ impl Totals<'_> {
     /// Those that are among the greatest of any one project, each with its sum over all of them.
     fn greatest(&self, db: &mut Transaction, dimension: &str) -> Result<Vec<NamedCounts>> {
         let mut conditions = self.of(dimension);
-        let projects = self.caller.projects.keys().filter(|name| self.project.is_none_or(|only| only == *name));
+        let projects = self.caller.projects_within(self.project);
         let each = Vec::from_iter(projects.enumerate().map(|(index, name)| {
             let (project, limit) = (conditions.parameters.add(name), self.limit + 1);
             format!(
