@@ -126,8 +126,8 @@ impl Containers {
         host["CapAdd"] = HELPERS_CAPABILITIES.into();
         host["SecurityOpt"] = json!(["label=disable", "apparmor=unconfined", "seccomp=unconfined"]);
         let name = format!("stockade-{}-helper-{:.6}", self.settings.session, crate::random_id()?);
-        let made = engine.post("/containers/create").with("name", &name).json(&settings).read()?;
-        let (id, start) = (made["Id"].as_str().unwrap_or_default(), Instant::now());
+        let id = &engine.create_container(&name, &settings)?;
+        let start = Instant::now();
         engine.post(&format!("/containers/{id}/start")).send()?;
         while poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], CHECK_INTERVAL.as_millis() as u16) != Ok(1)
         {

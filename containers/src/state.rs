@@ -117,13 +117,21 @@ impl Container {
         self.arrival.as_ref()?.as_ref().ok().filter(|namespaces| namespaces.is_running())
     }
 
+    fn short_id(&self) -> &str {
+        &self.id[..self.id.len().min(12)]
+    }
+
     pub fn hostname(&self) -> &str {
-        self.request["Hostname"].as_str().unwrap_or(&self.id[..self.id.len().min(12)])
+        self.request["Hostname"].as_str().unwrap_or(self.short_id())
+    }
+
+    pub fn has_volume(&self, volume: &str) -> bool {
+        self.mounts.iter().any(|mount| matches!(&mount.kind, MountKind::Volume { name, .. } if name == volume))
     }
 
     /// By which others on that network find it.
     pub fn names_on(&self, network: &str) -> Vec<String> {
-        let own = [&self.name[..], &self.id[..self.id.len().min(12)], self.hostname()].map(String::from);
+        let own = [&self.name[..], self.short_id(), self.hostname()].map(String::from);
         let aliases = self.networks.get(network).into_iter().flatten().cloned();
         own.into_iter().chain(aliases).filter(|name| !name.is_empty()).collect()
     }
@@ -212,6 +220,10 @@ pub fn check_room(count: usize, what: &str) -> Result<()> {
     (count < MAX_ENTRIES)
         .then_some(())
         .ok_or_else(|| Error::refused(format!("A session can have at most {MAX_ENTRIES} {what}. Remove some.")))
+}
+
+pub fn network_mode(request: &Value) -> &str {
+    request["HostConfig"]["NetworkMode"].as_str().unwrap_or(DEFAULT_NETWORK)
 }
 
 /// The texts of a list that may be absent.

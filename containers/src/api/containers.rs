@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 use super::exchange::{Exchange, Reply};
 use crate::engine::{EngineName, EngineRequest, SESSION_LABEL};
 use crate::error::{Error, Result, UnlessMissing};
-use crate::state::{Container, DEFAULT_NETWORK, Link, MAX_CONTAINERS, MountKind, State, check_name, entries, texts};
+use crate::state::{
+    Container, DEFAULT_NETWORK, Link, MAX_CONTAINERS, MountKind, State, check_name, entries, network_mode, texts,
+};
 use crate::{BindSource, Containers, mounts, ports, random_id, settings};
 
 const STOP_SECONDS: i64 = 10;
@@ -186,7 +188,7 @@ pub fn plan(
 }
 
 fn networks_of(request: &Value, state: &State) -> Result<(Link, BTreeMap<String, Vec<String>>)> {
-    let mode = request["HostConfig"]["NetworkMode"].as_str().unwrap_or(DEFAULT_NETWORK);
+    let mode = network_mode(request);
     if let Some(other) = mode.strip_prefix("container:") {
         return Ok((Link::Shared(state.container(other)?.id.clone()), BTreeMap::new()));
     }
@@ -215,8 +217,7 @@ impl Containers {
         let engine = self.engine()?;
         let name = format!("stockade-{}-{}-{:.6}", self.settings.session, container.name, random_id()?);
         let settings = self.settings_of(engine, container, allowed, binds)?;
-        let made = engine.post("/containers/create").with("name", &name).json(&settings).read()?;
-        let container = Container { id: made["Id"].as_str().unwrap_or_default().into(), ..container.clone() };
+        let container = Container { id: engine.create_container(&name, &settings)?, ..container.clone() };
         self.write_hosts(&container)?;
         let mut state = self.state();
         state.with_token(&container.token).into_iter().for_each(|own| own.id.clone_from(&container.id));
@@ -242,7 +243,7 @@ impl Containers {
                 && mounts::is_anonymous(name)
             {
                 // Another container may have it too. It goes at the end anyway.
-                let _ = engine.delete(&format!("/volumes/{}{name}", engine.volume_prefix)).send();
+                let _ = engine.delete(&engine.volume_path(name)).send();
             }
         }
     }

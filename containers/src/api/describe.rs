@@ -8,7 +8,7 @@ use super::exchange::{Exchange, Reply};
 use super::filters::name_matches;
 use super::system::chosen;
 use crate::error::{Error, Result, UnlessMissing};
-use crate::state::{Container, DEFAULT_NETWORK, Mount, MountKind, State, entries, texts};
+use crate::state::{Container, Mount, State, entries, network_mode, texts};
 
 const FILTERS: &[&str] = &["id", "name", "status", "network", "volume", "ancestor", "health", "exited"];
 #[rustfmt::skip]
@@ -33,10 +33,6 @@ fn endpoints(container: &Container, state: &State) -> Value {
     container.networks.iter().map(endpoint).collect()
 }
 
-fn network_mode(container: &Container) -> &str {
-    container.request["HostConfig"]["NetworkMode"].as_str().unwrap_or(DEFAULT_NETWORK)
-}
-
 impl Exchange<'_> {
     pub fn list_containers(&self) -> Result<Reply> {
         let (filters, listed) = (self.filters(FILTERS)?, self.containers.refresh()?);
@@ -47,14 +43,12 @@ impl Exchange<'_> {
             let found = listed.get(&container.id)?;
             let [phase, status] = ["State", "Status"].map(|key| found[key].as_str().unwrap_or_default());
             let is_running = ["running", "paused", "restarting"].contains(&phase);
-            let has_volume =
-                |mount: &Mount, value: &str| matches!(&mount.kind, MountKind::Volume { name, .. } if name == value);
             let is_wanted = filters.admit(&container.labels, |name, value| match name {
                 "id" => container.id.starts_with(value),
                 "name" => name_matches(value, &container.name),
                 "status" => phase == value,
                 "network" => state.network(value).is_ok_and(|network| container.networks.contains_key(&network.name)),
-                "volume" => container.mounts.iter().any(|mount| has_volume(mount, value)),
+                "volume" => container.has_volume(value),
                 "ancestor" => container.request["Image"] == value || container.image_id.ends_with(value),
                 _ => status.contains(&format!("({value})")),
             });
@@ -62,7 +56,7 @@ impl Exchange<'_> {
                 "Names": [format!("/{}", container.name)], "Image": container.request["Image"], "Labels": container.labels,
                 "Command": ([&container.entrypoint[..], &container.command].concat().join(" ")),
                 "Ports": if is_running { container.listed_ports() } else { json!([]) },
-                "HostConfig": {"NetworkMode": network_mode(container)},
+                "HostConfig": {"NetworkMode": network_mode(&container.request)},
                 "NetworkSettings": {"Networks": endpoints(container, &state)},
                 "Mounts": Vec::from_iter(container.mounts.iter().filter_map(Mount::described)),
             });
@@ -87,7 +81,7 @@ impl Exchange<'_> {
             "Labels": container.labels, "ExposedPorts": Value::from_iter(entries(&ports).map(|(name, _)| (name.clone(), json!({})))),
         });
         let defaults = json!({
-            "NetworkMode": network_mode(&container), "AutoRemove": false, "PortBindings": {}, "RestartPolicy": {"Name": "no"},
+            "NetworkMode": network_mode(request), "AutoRemove": false, "PortBindings": {}, "RestartPolicy": {"Name": "no"},
             "LogConfig": {"Type": "json-file", "Config": {}},
         });
         let host =

@@ -31,7 +31,10 @@ impl Exchange<'_> {
             );
             return Ok(Reply::ok(json!({"status": status})));
         }
-        let progress = self.begin_pull(&reference)?;
+        self.relay_progress(self.begin_pull(&reference)?)
+    }
+
+    fn relay_progress(&self, progress: EngineReply) -> Result<Reply> {
         self.begin_messages()?;
         self.conclude(self.each_message(progress, |message| Ok(self.write_line(&message)?)))
     }
@@ -52,21 +55,17 @@ impl Exchange<'_> {
         }
         let login = self.permit_registry("PUT", &reference)?;
         if users.is_none() {
-            engine
-                .post(&format!("/images/{}/tag", bare(&image["Id"])))
-                .with("repo", &repository)
-                .with("tag", &reference.version)
-                .send()?;
+            let id = bare(&image["Id"]);
+            let tag = |name: &str, version: &str| {
+                engine.post(&format!("/images/{id}/tag")).with("repo", name).with("tag", version).send()
+            };
+            tag(&repository, &reference.version)?;
             // An image that loses its last tag is removed.
             let keeper = format!("localhost/stockade-{}", self.containers.settings.session);
             if image["RepoTags"].as_array().is_none_or(Vec::is_empty)
                 || image["Config"]["Labels"].get(crate::engine::SESSION_LABEL).is_some()
             {
-                engine
-                    .post(&format!("/images/{}/tag", bare(&image["Id"])))
-                    .with("repo", &keeper)
-                    .with("tag", bare(&image["Id"]))
-                    .send()?;
+                tag(&keeper, id)?;
             }
         }
         let pushed = engine
@@ -74,10 +73,7 @@ impl Exchange<'_> {
             .with("tag", &reference.version)
             .header("X-Registry-Auth", &login)
             .send();
-        let reply = pushed.and_then(|progress| {
-            self.begin_messages()?;
-            self.conclude(self.each_message(progress, |message| Ok(self.write_line(&message)?)))
-        });
+        let reply = pushed.and_then(|progress| self.relay_progress(progress));
         if users.is_none() {
             let _ = engine.delete(&format!("/images/{reference}")).with("noprune", "1").send();
         }

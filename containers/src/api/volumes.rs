@@ -10,7 +10,7 @@ use crate::engine::SESSION_LABEL;
 use crate::error::{Error, Result, UnlessMissing};
 use crate::mounts::is_anonymous;
 use crate::random_id;
-use crate::state::{MountKind, check_name, check_room};
+use crate::state::{check_name, check_room};
 
 /// It holds the client's labels, as JSON. Under their own names, the user's Compose would take the volume for its own.
 const LABELS: &str = "dev.stockade.labels";
@@ -29,7 +29,7 @@ impl Exchange<'_> {
     fn volume(&self, name: &str) -> Result<Value> {
         let (engine, missing) = (self.containers.engine()?, || Error::Missing("volume", name.into()));
         check_name(name).map_err(|_| missing())?;
-        let found = engine.get(&format!("/volumes/{}{name}", engine.volume_prefix)).read().unless_missing()?;
+        let found = engine.get(&engine.volume_path(name)).read().unless_missing()?;
         found.and_then(|volume| self.described(&volume)).ok_or_else(missing)
     }
 
@@ -69,9 +69,7 @@ impl Exchange<'_> {
     }
 
     fn is_in_use(&self, volume: &str) -> bool {
-        let state = self.containers.state();
-        let mut mounts = state.containers.iter().flat_map(|container| &container.mounts);
-        mounts.any(|mount| matches!(&mount.kind, MountKind::Volume { name, .. } if name == volume))
+        self.containers.state().containers.iter().any(|container| container.has_volume(volume))
     }
 
     pub fn list_volumes(&self) -> Result<Reply> {
@@ -108,7 +106,7 @@ impl Exchange<'_> {
         );
         self.permit_for(call)?;
         let engine = self.containers.engine()?;
-        engine.delete(&format!("/volumes/{}{name}", engine.volume_prefix)).send()?;
+        engine.delete(&engine.volume_path(name)).send()?;
         self.containers.state().own_volumes.remove(name);
         Ok(())
     }

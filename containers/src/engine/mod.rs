@@ -69,6 +69,17 @@ impl Engine {
         Ok(Self { client, name, volume_prefix, janitor, service: service.into(), _volume_lock, _presence })
     }
 
+    /// Returns its id.
+    pub fn create_container(&self, name: &str, settings: &serde_json::Value) -> Result<String> {
+        let made = self.post("/containers/create").with("name", name).json(settings).read()?;
+        Ok(made["Id"].as_str().unwrap_or_default().into())
+    }
+
+    /// In the API, for the session's volume of this name.
+    pub fn volume_path(&self, name: &str) -> String {
+        format!("/volumes/{}{name}", self.volume_prefix)
+    }
+
     pub fn finish(&self) -> Result<()> {
         let removed = self.janitor.finish();
         if let Some(mut service) = lock(&self.service).take() {
