@@ -43,3 +43,8 @@ pub use watch::{
     CallingProcess, Change, ChangeKind, Copies, Exec, GateDestination, Intent, Process, SESSION_FOLDER_PREFIX,
     SyscallVerdict, Watcher, entries_made_beside, stock_spares,
 };
+
+/// A thread that panicked must not stop the others from ending the session.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

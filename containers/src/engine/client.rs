@@ -119,6 +119,9 @@ impl<'a> EngineRequest<'a> {
 
     fn exchange(self) -> io::Result<EngineReply> {
         let Self { client, method, path, mut query, headers, body } = self;
+        if !path.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#".contains(&byte)) {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "a name holds a character that no path may have"));
+        }
         let mut socket = by_short_path(&client.socket, UnixStream::connect)?;
         let (length, content) = body.unzip();
         let (prefix, query, length) = (&client.prefix, query.finish(), length.unwrap_or(0));

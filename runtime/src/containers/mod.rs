@@ -16,7 +16,7 @@ use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{SockaddrIn, connect};
@@ -28,7 +28,7 @@ pub use self::helper::serve_as_helper;
 pub use self::shim::run_as_shim;
 use crate::channel::{Channel, out_of_turn};
 use crate::walls::path_bytes;
-use crate::{Change, Overmount, Tree};
+use crate::{Change, Overmount, Tree, lock};
 
 /// In [`crate::CONTAINER_FOLDER`]. The helper and the shims each have a folder of their own there.
 pub const SOCKET: &str = "socket";
@@ -134,7 +134,7 @@ impl Helper {
     }
 
     fn ask(&self, request: &HelperRequest, sent: &[BorrowedFd<'_>], trees: &[Tree]) -> io::Result<Vec<OwnedFd>> {
-        let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let channel = lock(&self.0);
         let exchange = || {
             channel.send(request, sent)?;
             trees.iter().try_for_each(|tree| channel.send(&HelperRequest::Tree, &[tree.as_fd()]))?;

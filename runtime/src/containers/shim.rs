@@ -14,7 +14,7 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use caps::{CapSet, Capability};
 use nix::sched::CloneFlags;
@@ -26,7 +26,7 @@ use super::{ELSEWHERE, Greeting, ReportedChange, SOCKET, SetupFailure, Welcome};
 use crate::channel::Channel;
 use crate::watch::Watch;
 use crate::{
-    CONTAINER_FOLDER, CallingProcess, Change, ChangeKind, GateDestination, SyscallVerdict, Watcher, confine, sys,
+    CONTAINER_FOLDER, CallingProcess, Change, ChangeKind, GateDestination, SyscallVerdict, Watcher, confine, lock, sys,
 };
 
 pub const MAX_MESSAGE: usize = 1 << 20;
@@ -169,7 +169,7 @@ impl Watcher for Reporter {
         let mut arguments = caller.arguments();
         arguments.truncate(MAX_ARGUMENTS);
         arguments.retain(|word| word.len() < MAX_MESSAGE / 2 / MAX_ARGUMENTS);
-        let channel = self.channel.lock().unwrap_or_else(PoisonError::into_inner);
+        let channel = lock(&self.channel);
         let report = ReportedChange { change, process: caller.id(), arguments };
         match channel.send(&report, &[]).and_then(|()| channel.receive::<Option<String>>()) {
             Ok((None, _)) => SyscallVerdict::Allow,

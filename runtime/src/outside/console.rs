@@ -16,6 +16,7 @@ use nix::sys::termios::{InputFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::mirror::{ScreenMirror, WindowSize};
+use crate::lock;
 use crate::sys;
 
 /// Ends any sequence that is half sent, and any pause in drawing.
@@ -134,7 +135,7 @@ impl Console {
     }
 
     fn state(&self) -> MutexGuard<'_, ConsoleState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use super::streams;
 use crate::channel::{Channel, InitEvent, InitRequest, Order, SpawnRequest, out_of_turn};
 use crate::error::During;
 use crate::sys::file::in_memory;
 use crate::watch::{Unheard, Watch};
-use crate::{CommandSpec, Error, ExitReason, LaunchStep, Limit, Task, User};
+use crate::{CommandSpec, Error, ExitReason, LaunchStep, Limit, Task, User, lock};
 
 const MAX_OUTPUT: u64 = 256 << 20;
 
@@ -52,7 +52,7 @@ impl Prober {
     /// Returns the channel on which the answer comes.
     fn request(&self, request: &InitRequest, descriptors: &[BorrowedFd<'_>]) -> io::Result<Channel> {
         let (own, inits) = Channel::pair()?;
-        let requests = self.requests.lock().unwrap_or_else(PoisonError::into_inner);
+        let requests = lock(&self.requests);
         requests.send(request, &[&[inits.as_fd()], descriptors].concat()).map(|()| own)
     }
 }
@@ -102,7 +102,7 @@ impl Launcher {
     }
 
     fn send(&self, request: &SpawnRequest, descriptors: &[BorrowedFd<'_>]) -> Result<(), Error> {
-        let mut spawner = self.spawner.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spawner = lock(&self.spawner);
         if spawner.send(request, descriptors).is_ok() {
             return Ok(());
         }

@@ -3,9 +3,11 @@
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use nix::sys::termios::{LocalFlags, tcgetattr};
+
+use crate::lock;
 
 /// The log has the rest.
 const MAX_WAITING: usize = 100;
@@ -57,7 +59,7 @@ impl Notes {
     }
 
     fn waiting(&self) -> MutexGuard<'_, Option<Vec<String>>> {
-        self.0.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.waiting)
     }
 }
 

@@ -1,7 +1,9 @@
 //! When the user last pressed Ctrl-V in a terminal of this process's session. No program inside can press it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
+
+use crate::lock;
 
 /// As a plain terminal sends it, and under the keyboard protocols of kitty and xterm.
 const SPELLINGS: [&[u8]; 3] = [b"\x16", b"\x1b[118;5u", b"\x1b[27;5;118~"];
@@ -10,7 +12,7 @@ const WINDOW: Duration = Duration::from_secs(3);
 static PRESSED: Mutex<Option<Instant>> = Mutex::new(None);
 
 fn pressed() -> MutexGuard<'static, Option<Instant>> {
-    PRESSED.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&PRESSED)
 }
 
 /// `keys` are one read of the keyboard. The key must come alone, so that no pasted text or terminal's reply counts.

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 use std::{io, thread};
 
 use nix::sys::socket::{SockaddrStorage, connect, shutdown};
 
+use crate::lock;
 use crate::watch::Services;
 
 const MAX_CONNECTIONS: usize = 512;
@@ -116,10 +117,6 @@ impl Port {
         streams.push(Arc::downgrade(&stream));
         Ok(stream)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn relay(

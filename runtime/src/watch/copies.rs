@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use nix::errno::Errno;
@@ -20,7 +20,7 @@ use super::call::Syscall;
 use crate::sys::errno;
 use crate::sys::file::{id, in_memory};
 use crate::sys::{mount, path_of};
-use crate::{Overmount, Treatment, Walls, host_path};
+use crate::{Overmount, Treatment, Walls, host_path, lock};
 
 const MAX_COPY: u64 = 4 << 20;
 
@@ -60,7 +60,7 @@ impl Copies {
     }
 
     fn files(&self) -> MutexGuard<'_, Vec<CopiedFile>> {
-        self.files.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.files)
     }
 
     pub(super) fn open(&self, index: usize) -> nix::Result<OwnedFd> {

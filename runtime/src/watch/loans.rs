@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use nix::errno::Errno;
 use nix::fcntl::readlink;
@@ -12,6 +12,7 @@ use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 
 use super::call::{Response, Syscall};
+use crate::lock;
 use crate::sys::errno;
 
 const MAX_LOANS: usize = 4096;
@@ -80,7 +81,7 @@ impl CallersSocket {
     }
 
     fn state(&self) -> MutexGuard<'_, SocketState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

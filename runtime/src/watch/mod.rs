@@ -21,7 +21,7 @@ mod verdict;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
 use nix::errno::Errno;
@@ -37,7 +37,7 @@ use self::restarts::Restarts;
 pub use self::services::Services;
 pub use self::verdict::{CallingProcess, Change, ChangeKind, Exec, Process, SyscallVerdict};
 use crate::confine::file_calls::FileCall;
-use crate::{Access, Content, Isolation, User, Walls, Watching, sys};
+use crate::{Access, Content, Isolation, User, Walls, Watching, lock, sys};
 
 /// Where the command believes a connection to lead.
 #[derive(Clone, Copy, Debug)]
@@ -171,7 +171,7 @@ impl Watch {
 
     /// It takes no further call while this is held. One that it took and never answered would wait for ever.
     pub(crate) fn take_turn(&self) -> Option<std::sync::MutexGuard<'_, ()>> {
-        self.turn.as_ref().map(|turn| turn.lock().unwrap_or_else(PoisonError::into_inner))
+        self.turn.as_ref().map(|turn| lock(turn))
     }
 
     /// Answers the calls on `listener`, from a new thread, until no process has its filter.
@@ -215,8 +215,7 @@ impl Watch {
     }
 
     fn decide(&self, call: &Syscall, root: &mut Option<OwnedFd>, watcher: &impl Watcher) -> nix::Result<Response> {
-        let sockets =
-            || self.sockets.as_ref().map(|all| all.lock().unwrap_or_else(PoisonError::into_inner)).ok_or(Errno::ENOSYS);
+        let sockets = || self.sockets.as_ref().map(|all| lock(all)).ok_or(Errno::ENOSYS);
         match call.number() {
             libc::SYS_socket => sockets()?.create(call),
             libc::SYS_connect => sockets()?.connect(call, watcher),

@@ -6,7 +6,7 @@
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -16,6 +16,7 @@ use nix::unistd::Pid;
 use super::call::{Response, Syscall};
 use super::{CallingProcess, SyscallVerdict};
 use crate::confine::file_calls::{FileCall, FileOperation};
+use crate::lock;
 use crate::sys;
 
 /// The caller may have been killed instead.
@@ -91,7 +92,7 @@ impl Restarts {
     }
 
     fn kept(&self) -> MutexGuard<'_, Vec<(Signature, Outcome, Instant)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

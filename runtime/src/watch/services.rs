@@ -1,11 +1,12 @@
 //! Asks init for what only a process inside can do.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use nix::errno::Errno;
 
 use crate::channel::{Channel, InitService, MountChange};
+use crate::lock;
 
 pub struct Services(pub Mutex<Channel>);
 
@@ -36,7 +37,7 @@ impl Services {
         service: &InitService,
         sent: &[BorrowedFd<'_>],
     ) -> nix::Result<(Vec<u8>, Vec<OwnedFd>)> {
-        let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let channel = lock(&self.0);
         let answered = channel.send(service, sent).and_then(|()| channel.receive::<Result<Vec<u8>, i32>>());
         let (answer, descriptors) = answered.map_err(|_| Errno::EIO)?;
         Ok((answer.map_err(Errno::from_raw)?, descriptors))

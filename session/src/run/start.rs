@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::net::TcpListener;
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use super::syscall_handler::SyscallHandler;
 use super::{advice, journal, published};
 use crate::brokering::{BrokerKeys, BrokerOptions, RunningBroker};
 use crate::context::Context;
-use crate::control::Registry;
+use crate::control::{Registry, SocketFile};
 use crate::desk::Desk;
 use crate::engine_access::{EngineAccess, EngineInputs};
 use crate::grants::ports::PortGrants;
@@ -74,11 +75,12 @@ pub fn start(
     let authorities = engine.as_ref().map(|_| keys.authorities()).unwrap_or_default();
     let connected = keys.start(&setup.context, &setup.loaded, options).and_then(|broker| {
         debug!("started the broker");
-        let sandbox = connect(setup, &plan, sandbox, &broker, &mut journal, published);
-        Ok((sandbox.inspect_err(|_| broker.discard_log())?, broker))
+        let connected = listen(setup)
+            .and_then(|socket| Ok((connect(setup, &plan, sandbox, &broker, &mut journal, published)?, socket)));
+        Ok((connected.inspect_err(|_| broker.discard_log())?, broker))
     });
     // If this fails, the next start finishes it.
-    let (sandbox, broker) = connected.inspect_err(|_| drop(journal.finish(None)))?;
+    let ((sandbox, socket), broker) = connected.inspect_err(|_| drop(journal.finish(None)))?;
 
     let guard = Guard::new(Arc::clone(broker.authorizer()), &sandbox, journal, &plan, &setup.context, &setup.loaded);
     broker.gate().lend(guard.pushers.clone());
@@ -97,7 +99,8 @@ pub fn start(
             (&session.desk, containers),
             &session.plan,
         );
-        await_confinement(setup, sandbox, &mut session, &handler).map(|(sandbox, control)| (sandbox, control, handler))
+        await_confinement(setup, sandbox, socket, &mut session, &handler)
+            .map(|(sandbox, control)| (sandbox, control, handler))
     });
     let (sandbox, control, handler) = confined.inspect_err(|_| {
         session.broker.discard_log();
@@ -153,6 +156,14 @@ fn broker_options(setup: &Setup<'_>, keys: &BrokerKeys, plan: &Plan) -> Result<(
     Ok((options, attachments))
 }
 
+/// A client that comes early waits until the control server starts.
+fn listen(Setup { context, actor, .. }: &Setup<'_>) -> Result<(UnixListener, SocketFile)> {
+    let registry = Registry::of(&context.state);
+    // If this fails, what killed sessions left stays until the next look.
+    let _ = registry.sweep();
+    registry.listen(&context.state, &actor.session)
+}
+
 /// Waits for the walls, and hands their sockets to the broker.
 fn connect(
     setup: &Setup<'_>,
@@ -193,14 +204,11 @@ fn live_grants(
 fn await_confinement(
     setup: &Setup<'_>,
     sandbox: Built,
+    socket: (UnixListener, SocketFile),
     session: &mut LiveSession,
     handler: &SyscallHandler,
 ) -> Result<(Ready, ControlServer)> {
     let Setup { request, context, loaded, actor, .. } = setup;
-    let registry = Registry::of(&context.state);
-    // If this fails, what killed sessions left stays until the next look.
-    let _ = registry.sweep();
-    let socket = registry.listen(&context.state, &actor.session)?;
     let guard = Arc::clone(&session.guard);
     let is_hidden = Arc::new(move |path: &std::path::Path| guard.hides(path));
     session.desk.serve((context, loaded), session.broker.authorizer(), is_hidden, !session.review_wait.is_zero())?;

@@ -24,20 +24,22 @@ impl ImageReference {
         let (named, digest) = text.split_once('@').map_or((text, None), |(named, digest)| (named, Some(digest)));
         let tagged = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
         let name = tagged.map_or(named, |(name, _)| name);
-        let version = Some(version).filter(|given| !given.is_empty()).or(digest).or(tagged.map(|(_, tag)| tag));
+        // The first counts. The others are checked too, since callers pass `text` on to the engine.
+        let versions = [Some(version).filter(|given| !given.is_empty()), digest, tagged.map(|(_, tag)| tag)];
+        let mut versions = versions.into_iter().flatten().peekable();
         let has_domain = |(first, _): &(&str, &str)| first.contains(['.', ':']) || *first == "localhost";
         let (domain, path) = name.split_once('/').filter(has_domain).unwrap_or((USUAL_DOMAIN, name));
         let is_word = |word: &str, others: &str| {
             word.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
                 && word.chars().all(|own| own.is_ascii_alphanumeric() || others.contains(own))
         };
-        let version = version.unwrap_or("latest");
+        let version = versions.peek().copied().unwrap_or("latest");
         let (host, port) = domain.split_once(':').unwrap_or((domain, "443"));
         let is_sound = text.len() <= 512
             && is_word(host, ".-")
             && port.parse::<u16>().is_ok()
             && path.split('/').all(|part| is_word(part, "._-"))
-            && is_word(version.strip_prefix("sha256:").unwrap_or(version), "._-");
+            && versions.all(|version| is_word(version.strip_prefix("sha256:").unwrap_or(version), "._-"));
         let namespace = if domain == USUAL_DOMAIN && !path.contains('/') { USUAL_NAMESPACE } else { "" };
         is_sound.then(|| Self { domain: domain.into(), path: format!("{namespace}{path}"), version: version.into() })
     }
@@ -97,6 +99,10 @@ mod tests {
         assert_eq!(parse("localhost:5000/app").unwrap().version, "latest");
         for faulty in ["", "../a", "a/../b", "a?b", "a b", "-a", "docker-archive:/etc/passwd", "a:b:c", "a@b/c"] {
             assert_eq!(parse(faulty), None, "{faulty}");
+        }
+        assert_eq!(parse("a:1@sha256:ab").unwrap().version, "sha256:ab");
+        for (name, version) in [("a:1%2Fhistory?@sha256:ab", ""), ("a:1 b\r\n", "2"), ("a@b?c", "2")] {
+            assert_eq!(ImageReference::parse(name, version), None, "{name}");
         }
         let patterns = ImagePatterns::new(Some(&["postgres:1*".into(), "redis".into()])).unwrap();
         let allows = |text| patterns.allow(&parse(text).unwrap());

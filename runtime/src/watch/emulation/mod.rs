@@ -21,7 +21,7 @@ mod target;
 mod temporary;
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use nix::errno::Errno;
 use nix::sys::stat::{Mode, fstat};
@@ -37,6 +37,7 @@ use super::restarts::Outcome;
 use crate::Walls;
 use crate::confine::file_calls::{FileCall, FileOperation};
 use crate::confine::on_the_host::MODES_AND_TIMES;
+use crate::lock;
 use crate::sys::capabilities::CommandsCapabilities;
 use crate::sys::file::set_mode;
 use crate::sys::process::status_field;
@@ -96,7 +97,7 @@ impl FileEmulator {
     }
 
     fn lock_names(&self) -> MutexGuard<'_, ()> {
-        self.names.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.names)
     }
 
     /// The mode that a new file gets from the call's argument at `index`.

@@ -13,7 +13,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
@@ -23,6 +23,7 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, ftruncate, geteuid, symlinkat, unlinkat};
 
 use super::target::{Right, Target};
+use crate::lock;
 use crate::sys::file::{FileId, id, id_of, is_open_elsewhere, kind, link, rename, reopen, set_mode};
 use crate::sys::mount::locate;
 use crate::sys::{errno, path_of};
@@ -122,7 +123,7 @@ impl SharedTemporary {
     }
 
     fn free(&self) -> MutexGuard<'_, Vec<FreeSpare>> {
-        self.free.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.free)
     }
 
     /// It is empty, and no process has it open.
