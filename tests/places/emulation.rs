@@ -105,6 +105,17 @@ socket.socket(socket.AF_UNIX).connect(server.getsockname())'"#;
 }
 
 #[test]
+fn advice_fits_this_mode() {
+    let machine = Machine::new();
+    let explain = |path| machine.stockade(&[&["explain"], LANDLOCK, &["--read", path]].concat()).finish();
+    explain("/bin/sh").says("allow: read");
+    machine.write("../outside", "private");
+    explain("../outside").says("deny: read");
+    machine.inside(LANDLOCK, "cat /bin/sh >/dev/null; exit 1").exits(1).never_says("refused");
+    machine.inside(LANDLOCK, "exec 3<>/dev/ptmx").fails("cannot open a new terminal").never_says("--write");
+}
+
+#[test]
 fn dev_tty_is_the_sessions_own_terminal() {
     let [_, machine] = repositories();
     let script = "test \"$(stty -g </dev/tty)\" = \"$(stty -g)\"; echo ready; read line </dev/tty; echo got-$line";
@@ -132,6 +143,38 @@ fn in_tmp_a_session_has_only_what_it_makes() {
         assert_eq!(machine.inside(LANDLOCK, &script).succeeds().stdout, "made\nedited\n2\nedited\n");
         machine.outside(&format!("grep -x fake-secret {hosts}; rm {hosts}; ! ls {own}*"));
     }
+}
+
+#[test]
+fn taking_the_name_of_a_folder_that_the_host_has_removed_gives_none_of_its_files() {
+    for machine in repositories() {
+        let hosts = in_tmp(&machine, "hosts");
+        machine.outside(&format!("mkdir {hosts}; echo fake-secret >{hosts}/token"));
+        let script = format!(
+            r#"python3 -c 'import os
+held = os.open("{hosts}/token", os.O_PATH); print("ready", flush=True); input(); os.mkdir("{hosts}")
+own = os.open("{hosts}", os.O_TMPFILE | os.O_RDWR); os.write(own, b"its own")
+os.link(f"/proc/self/fd/{{own}}", "{hosts}/named", src_dir_fd=own); print(open("{hosts}/named").read())
+print(open(f"/proc/self/fd/{{held}}").read())'"#
+        );
+        let session = Live::start(&mut machine.session(LANDLOCK, &script));
+        machine.outside(&format!("rm -r {hosts}"));
+        session.resume().fails("PermissionError").says("its own").never_says("fake-secret");
+    }
+}
+
+#[test]
+fn a_file_that_the_host_keeps_making_in_tmp_is_never_removed_or_replaced() {
+    let machine = Machine::new();
+    let [own, hosts] = ["own", "hosts"].map(|name| in_tmp(&machine, name));
+    let script = format!(
+        "echo ready; perl -e 'until (-e q(done)) {{ unlink q({hosts}); rename q({hosts}), q({own}) }}'; test ! -e {own}"
+    );
+    let session = Live::start(&mut machine.session(LANDLOCK, &script));
+    machine.outside(&format!(
+        "perl -e 'for (1..20000) {{ open F, q(>{hosts}) or die; unlink q({hosts}) or $lost++ }} open F, q(>done); die if $lost'"
+    ));
+    session.finish().succeeds();
 }
 
 #[test]

@@ -107,6 +107,7 @@ def try_to_change(path):
         "from-a-removed-folder": bind_from_a_removed_folder,
         "racing": race_to_write,
         "plainly": lambda: write(os.open(path, os.O_WRONLY)),
+        "for-ioctl": lambda: os.open(path, os.O_ACCMODE),
         "emptying": lambda: os.open(path, os.O_RDONLY | os.O_TRUNC),
         "truncating": lambda: os.truncate(path, 0),
         "by-descriptor": lambda: write(os.open(f"/proc/self/fd/{os.open(path, os.O_RDONLY)}", os.O_WRONLY)),

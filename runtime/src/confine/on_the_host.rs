@@ -8,6 +8,7 @@ use crate::Walls;
 
 const REMOVEXATTRAT: c_long = 466;
 const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
+const FS_IOC_SET_ENCRYPTION_POLICY: u32 = 0x800c_6613;
 const FS_IOC_ENABLE_VERITY: u32 = 0x4080_6685;
 
 /// Landlock does not cover modes and times, so the watch sets them itself.
@@ -35,7 +36,7 @@ pub fn forbidden(walls: &Walls) -> Vec<SyscallRule> {
     // The supervisor's open of a leased file would wait, and every other call of the session with it.
     rules.extend(walls.emulates_files().then(|| (SYS_fcntl, vec![ArgumentTest::Is(1, F_SETLEASE as u32)])));
     // An owner can set these through a descriptor that only reads.
-    let attributes = [FS_IOC_SETFLAGS as u32, FS_IOC_FSSETXATTR, FS_IOC_ENABLE_VERITY];
+    let attributes = [FS_IOC_SETFLAGS as u32, FS_IOC_FSSETXATTR, FS_IOC_SET_ENCRYPTION_POLICY, FS_IOC_ENABLE_VERITY];
     rules.extend(attributes.map(|request| (SYS_ioctl, vec![ArgumentTest::Is(1, request)])));
     // TCP Fast Open connects with no `connect`.
     let sends = [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)];
@@ -52,18 +53,24 @@ pub fn forbidden(walls: &Walls) -> Vec<SyscallRule> {
         rules.push((SYS_setsockopt, vec![ArgumentTest::Is(1, SOL_SOCKET as u32), ArgumentTest::Is(2, option as u32)]));
     }
 
+    // Landlock asks for no right for this mode, which neither reads nor writes. But it allows `ioctl`.
+    rules.extend(opens(O_ACCMODE, O_ACCMODE));
     if walls.landlock_abi < 3 {
         // Landlock then refuses truncation only as part of opening for writing.
-        let only_truncates = |flags| {
-            let mask = (O_TRUNC | O_ACCMODE) as u32;
-            [O_TRUNC, O_TRUNC | O_ACCMODE].map(|is| vec![ArgumentTest::Masked { argument: flags, mask, is: is as u32 }])
-        };
+        rules.extend(opens(O_TRUNC | O_ACCMODE, O_TRUNC));
         rules.extend((!walls.is_watched()).then(|| (SYS_truncate, Vec::new())));
-        rules.extend(only_truncates(2).map(|tests| (SYS_openat, tests)));
-        #[cfg(target_arch = "x86_64")]
-        rules.extend(only_truncates(1).map(|tests| (SYS_open, tests)));
     }
     rules
+}
+
+/// Those whose flags, under `mask`, are `flags`.
+fn opens(mask: c_int, flags: c_int) -> Vec<SyscallRule> {
+    let test = |argument| vec![ArgumentTest::Masked { argument, mask: mask as u32, is: flags as u32 }];
+    vec![
+        (SYS_openat, test(2)),
+        #[cfg(target_arch = "x86_64")]
+        (SYS_open, test(1)),
+    ]
 }
 
 /// Answered with ENOSYS.
@@ -76,8 +83,8 @@ pub fn absent(walls: &Walls) -> Vec<SyscallRule> {
         #[cfg(target_arch = "x86_64")] SYS_utimes,
         #[cfg(target_arch = "x86_64")] SYS_futimesat,
     ]);
-    // Its flags are in memory.
-    rules.extend((walls.landlock_abi < 3 || walls.emulates_files()).then(|| (SYS_openat2, Vec::new())));
+    // Its flags are in memory. From ABI 5 on, Landlock judges both truncation and a device's `ioctl`.
+    rules.extend((walls.landlock_abi < 5 || walls.emulates_files()).then(|| (SYS_openat2, Vec::new())));
     // A program's own Landlock rules would not bind the calls that the supervisor makes for it, and it must know.
     rules.extend(walls.emulates_files().then(|| (SYS_landlock_create_ruleset, Vec::new())));
     rules

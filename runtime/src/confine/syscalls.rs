@@ -41,6 +41,18 @@ pub const FORBIDDEN: &[c_long] = &[
     #[cfg(target_arch = "x86_64")] SYS_uselib,
 ];
 
+/// Requests of `ioctl` that need no capability, and that neither Landlock nor a mount over a file stops. Each is a type
+/// and a number, without the size of its argument.
+#[rustfmt::skip]
+const FILE_SYSTEM_REQUESTS: &[u32] = &[
+    // Btrfs: making a snapshot, which would show the masked files, and making, removing or freezing a subvolume.
+    0x9401, 0x9417, 0x940e, 0x9418, 0x940f, 0x943f, 0x941a,
+    // The same on bcachefs.
+    0xbc10, 0xbc11, 0xbc1d, 0xbc1e,
+    // FS_IOC_REMOVE_ENCRYPTION_KEY, which would lock the user's encrypted folders.
+    0x6618,
+];
+
 /// Answered with EPERM.
 pub fn forbidden(walls: &Walls) -> Vec<SyscallRule> {
     let mut rules = always(FORBIDDEN);
@@ -48,6 +60,8 @@ pub fn forbidden(walls: &Walls) -> Vec<SyscallRule> {
     rules.extend([SYS_clone, SYS_unshare].map(|call| (call, vec![has_bits(0, CLONE_NEWUSER as u32)])));
     // Typing into a terminal, pasting into a console, and loading a line discipline.
     rules.extend([TIOCSTI, TIOCLINUX, TIOCSETD].map(|request| (SYS_ioctl, vec![ArgumentTest::Is(1, request as u32)])));
+    let request = |&is| (SYS_ioctl, vec![ArgumentTest::Masked { argument: 1, mask: 0xffff, is }]);
+    rules.extend(FILE_SYSTEM_REQUESTS.iter().map(request));
 
     if walls.landlock_abi < 9 && !walls.is_watched() && (!walls.allows_unix_sockets || walls.shares_the_host()) {
         // Nothing could keep it from a socket of the host. A pair can still be made.

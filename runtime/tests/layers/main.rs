@@ -97,6 +97,7 @@ fn main() -> ExitCode {
         seccomp::io_uring_is_absent,
         seccomp::x32_calls_are_absent,
         seccomp::nothing_can_be_typed_into_a_terminal,
+        seccomp::no_snapshot_can_be_made,
         seccomp::no_user_namespace_can_be_made,
         seccomp::mounts_and_keyrings_are_forbidden,
         seccomp::foreign_socket_families_are_refused,

@@ -46,6 +46,13 @@ pub fn nothing_can_be_typed_into_a_terminal(scene: &Scene) {
     }
 }
 
+pub fn no_snapshot_can_be_made(scene: &Scene) {
+    // Btrfs's two requests for one. A reflink has their type, and must work.
+    for (request, expected) in [(0x5000_9401, Errno::EPERM), (0x5000_9417, Errno::EPERM), (FICLONE as c_int, PASSED)] {
+        answers(scene, SYS_ioctl, [0, request, 0], expected);
+    }
+}
+
 pub fn no_user_namespace_can_be_made(scene: &Scene) {
     for call in [SYS_unshare, SYS_clone] {
         answers(scene, call, [CLONE_NEWUSER | CLONE_NEWNS, 0, 0], Errno::EPERM);

@@ -174,9 +174,11 @@ impl PathResolver {
     }
 
     fn link_target(&self, path: &Path) -> Option<PathBuf> {
-        match nearest(&self.mounts, path)? {
-            Mount { at, content: Content::Link(target) } if at == path => Some(target.clone()),
-            Mount { at, .. } if at == path => None,
+        match nearest(&self.mounts, path) {
+            Some(Mount { at, content: Content::Link(target) }) if at == path => Some(target.clone()),
+            Some(Mount { at, .. }) if at == path => None,
+            // With no mounts, the kernel follows the host's own links, granted or not.
+            None if self.isolation == Isolation::Landlock => path.read_link().ok(),
             _ => self.host_file(path)?.read_link().ok(),
         }
     }

@@ -83,7 +83,7 @@ impl Lookup<'_> {
                     let real = folder_path.map_or_else(|| path_behind(&folder), Ok)?.join(&name);
                     let mut name = name;
                     name.push(if path.as_bytes().ends_with(b"/") { "/" } else { "" });
-                    return Ok(Target { path: real, entry: Some(Entry { folder, name }), file });
+                    return Ok(Target { path: real, entry: Some(Entry { folder, name }), file, is_removed: false });
                 }
             }
         }

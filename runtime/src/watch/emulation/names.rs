@@ -80,7 +80,16 @@ impl FileEmulator {
         if !(self.right_to_move(&source)?.may_write() && self.right_to_move(&target)?.may_write()) {
             return Ok(Outcome::Continue);
         }
-        let rename = || rename(source.entry()?, target.entry()?, call.rename_flags());
+        let mut flags = call.rename_flags();
+        // There, a name that was free a moment ago may be the host's by now.
+        if self.rights.temporary_around(&target).is_some() {
+            source.file()?;
+            match flags & libc::RENAME_EXCHANGE {
+                0 if target.file.is_none() => flags |= libc::RENAME_NOREPLACE,
+                _ => _ = target.file()?,
+            }
+        }
+        let rename = || rename(source.entry()?, target.entry()?, flags);
         self.give_name(&source, &target, rename).map(|()| Outcome::Done)
     }
 
@@ -98,7 +107,9 @@ impl FileEmulator {
         }
         // A second name would be a way to write it. This is the error of a mount, on which programs copy instead.
         if !self.rights.to(&source).may_write() {
-            return Err(Errno::EXDEV);
+            // Only Landlock knows which folder a file with no name is in.
+            let is_landlocks = source.is_removed && self.rights.to(&target) == Right::Write;
+            return if is_landlocks { Ok(Outcome::Continue) } else { Err(Errno::EXDEV) };
         }
         self.give_name(&source, &target, || link(file, target.entry()?)).map(|()| Outcome::Done)
     }

@@ -18,6 +18,8 @@ pub struct Target {
     pub entry: Option<Entry>,
     /// Named, and not opened.
     pub file: Option<(OwnedFd, FileStat)>,
+    /// `path` is then only where the file once was.
+    pub is_removed: bool,
 }
 
 pub struct Entry {
@@ -32,8 +34,9 @@ impl Target {
         // A secret that its owner has replaced is still a secret. But a file can also have that ending in its name.
         let is_its_name = || lstat(&path).is_ok_and(|named| id_of(&named) == id_of(&status));
         let former = path.as_os_str().as_bytes().strip_suffix(b" (deleted)").filter(|_| !is_its_name());
+        let is_removed = former.is_some();
         let path = former.map_or_else(|| path.clone(), |former| OsStr::from_bytes(former).into());
-        Ok(Self { path, entry: None, file: Some((file, status)) })
+        Ok(Self { path, entry: None, file: Some((file, status)), is_removed })
     }
 
     pub fn kind(&self) -> Option<SFlag> {

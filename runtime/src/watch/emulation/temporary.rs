@@ -113,7 +113,8 @@ impl SharedTemporary {
             (None, Some((file, _))) if fs::metadata(path_of(file)).is_ok_and(|own| is_marked(&own)) => {
                 Right::EmulatedWrite
             }
-            (Some(_), _) => match self.at.join(top).symlink_metadata().ok().filter(is_marked) {
+            // A removed file may be the host's, in a folder whose name the session has taken since.
+            (Some(_), _) if !target.is_removed => match self.at.join(top).symlink_metadata().ok().filter(is_marked) {
                 Some(folder) if self.ruled.contains(&(folder.dev(), folder.ino())) => Right::Write,
                 Some(_) => Right::EmulatedWrite,
                 None => Right::None,
@@ -182,10 +183,11 @@ impl SharedTemporary {
     }
 
     pub fn remove(&self, target: &Target, how: UnlinkatFlags) -> nix::Result<()> {
-        let (folder, name) = target.entry()?;
-        let is_empty = || fs::read_dir(path_of(target.file().ok()?)).ok().map(|mut entries| entries.next().is_none());
+        // A name that was free a moment ago may be the host's by now, so it is not tried.
+        let ((folder, name), file) = (target.entry()?, target.file()?);
+        let is_empty = || fs::read_dir(path_of(file)).is_ok_and(|mut entries| entries.next().is_none());
         match (self.spare_name(target), how) {
-            (Some(spare), UnlinkatFlags::RemoveDir) if is_empty() == Some(true) => {
+            (Some(spare), UnlinkatFlags::RemoveDir) if is_empty() => {
                 rename((folder, name), (&self.spares, &spare), libc::RENAME_NOREPLACE)?;
                 self.free().push(FreeSpare { name: spare, kind: SFlag::S_IFDIR, is_in_use: false });
             }
