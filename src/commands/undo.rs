@@ -1,5 +1,7 @@
 //! `stockade undo`.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 use clap::Args;
 use profiles::Span;
@@ -68,9 +70,7 @@ pub fn run(Arguments { choice, since, to, dry_run, yes, json }: &Arguments) -> R
         _ if *json => print_json(as_json(&undo, by.as_deref()))?,
         Some(by) => print(format!("Undid {what}: {}. To reverse this, run `stockade undo {by}`.", undo.summary()))?,
         None if !undo.plan.is_empty() => {}
-        None if !undo.plan.left_refs().is_empty() || !undo.plan.unreviewed.is_empty() => {
-            print("Nothing else is left to undo.")?
-        }
+        None if !left(&undo.plan).is_empty() => print("Nothing else is left to undo.")?,
         None if since.is_some() && undo.to.is_none() => {
             print(format!("The session {id} has changed nothing in that time."))?
         }
@@ -140,6 +140,11 @@ fn tell_of_what_stays(Undo { plan, selection, to, .. }: &Undo) {
             "It may contain lines that the session wrote. `git diff --cached` shows it.",
         ),
         (
+            Vec::from_iter(&plan.outside_worktrees),
+            "these worktrees stay, since they lie outside the workspace and may hold uncommitted work",
+            "To drop one, run `git worktree remove PATH`.",
+        ),
+        (
             Vec::from_iter(&plan.still_open),
             "a program has these open for writing",
             "What it writes after the undo will not reach the restored files, so restart it.",
@@ -160,10 +165,16 @@ fn tell_of_what_stays(Undo { plan, selection, to, .. }: &Undo) {
     }
 }
 
+/// What is not undone.
+fn left(plan: &UndoPlan) -> Vec<PathBuf> {
+    let files = plan.unreviewed.iter().chain(&plan.outside_worktrees).cloned();
+    plan.left_refs().into_iter().map(|value| value.path).chain(files).collect()
+}
+
 fn as_json(undo: &Undo, by: Option<&str>) -> Value {
     let (plan, scope) = (&undo.plan, &undo.timeline().scope);
-    let name = |path: &std::path::Path| scope.relative(path).unwrap_or(path).to_string_lossy().into_owned();
-    let entry = |path: &std::path::PathBuf, change: &str| {
+    let name = |path: &Path| scope.relative(path).unwrap_or(path).to_string_lossy().into_owned();
+    let entry = |path: &PathBuf, change: &str| {
         let (merged, conflict) = (plan.merged.contains(path), plan.conflicts.contains(path));
         json!({"path": name(path), "change": change, "git": scope.is_gits(path), "merged": merged, "conflict": conflict})
     };
@@ -176,12 +187,11 @@ fn as_json(undo: &Undo, by: Option<&str>) -> Value {
         .values()
         .into_iter()
         .map(|value| entry(&value.path, change_word(value.old.is_some(), value.new.is_some())));
-    let left = plan.left_refs().into_iter().map(|value| value.path).chain(plan.unreviewed.iter().cloned());
     json!({
         "session": undo.timeline().id,
         "to": undo.to,
         "by": by,
         "paths": Vec::from_iter(files.chain(values)),
-        "left": Vec::from_iter(left.map(|path| name(&path))),
+        "left": Vec::from_iter(left(plan).iter().map(|path| name(path))),
     })
 }

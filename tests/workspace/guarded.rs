@@ -44,6 +44,37 @@ fn it_is_not_applied_over_newer_work() {
 }
 
 #[test]
+fn two_edits_of_different_lines_can_both_be_approved() {
+    let project = with_ci();
+    project.outside(&format!("seq 9 > {CI}; git commit -qam lines"));
+    for edit in ["s/1/first/", "s/9/last/"] {
+        project.run(&format!("sed -i {edit} {CI}")).succeeds().says("set aside");
+    }
+    for proposal in project.proposals() {
+        let [id, digest] = ["id", "digest"].map(|key| proposal[key].as_str().unwrap());
+        project.call(&format!("review approve {id} --digest {digest}")).succeeds().says("applied");
+    }
+    assert_eq!(project.read(CI), "first\n2\n3\n4\n5\n6\n7\n8\nlast\n");
+}
+
+#[test]
+fn what_an_unfinished_merge_holds_stays_and_is_reported() {
+    for start in ["git merge other", "git cherry-pick other", "git rebase other", "git merge --squash other"] {
+        let project = with_ci();
+        project.outside(&format!(
+            "git switch -qc other; echo theirs > {CI}; echo clean > Procfile; git add .; git commit -qm theirs
+            git switch -q feature; echo ours > {CI}; git commit -qam ours"
+        ));
+        let run = project.run(&format!("! {start}; echo '{{ }}' > .vscode/settings.json"));
+        run.succeeds().says("an unfinished merge or rebase").says(CI);
+        assert!(project.read(CI).contains("<<<<<<<") && project.has("Procfile"), "{start}");
+        assert_eq!(project.proposals()[0]["action"]["resource"], ".vscode/settings.json", "{start}");
+        project.run(&format!("echo both > {CI}")).succeeds().says("an unfinished merge or rebase");
+        assert_eq!(project.read(CI), "both\n");
+    }
+}
+
+#[test]
 fn the_user_is_asked_at_the_end() {
     for approves in [true, false] {
         let project = with_ci();

@@ -65,8 +65,9 @@ fn a_worktree_that_goes_with_the_temporary_folder_is_named_at_the_end() {
 fn a_stash_that_would_stop_at_a_masked_file_does_not_begin() {
     let project = Project::clean();
     project.outside(
-        "printf '.env\\nout/\\n' >> .git/info/exclude; mkdir out; echo built > out/file; echo edit >> one.txt",
+        "mkdir .git/info out; printf '.env\\nout/\\n' > .git/info/exclude; echo built > out/file; echo edit >> one.txt",
     );
+    project.outside("git init -q inner; echo KEY=fake-secret-value > inner/.env");
     project.run("git stash -a; test ! -e out; git stash pop").succeeds();
     project.write(".envrc", "true\n");
     project.run("git stash --all").fails("sealed-file").says(".envrc");
@@ -91,4 +92,17 @@ fn the_closing_hint_ends_with_the_likeliest_cause_and_blames_no_probe() {
         "{run:#?}"
     );
     project.run("touch /only").fails("stockade: refused write /only");
+}
+
+#[test]
+fn an_undo_leaves_a_worktree_outside_the_workspace_whole() {
+    let project = Project::clean();
+    project.outside("mkdir ../side");
+    let script = "git worktree add -q ../side; git worktree add -q .worktrees/inner; echo x > new";
+    project.inside(&["--write", "../side"], script).succeeds();
+    project.outside("echo mine >> ../side/one.txt");
+    project.call("undo").succeeds().says("these worktrees stay").says("git worktree remove");
+    assert!(!project.has("new") && !project.has(".worktrees"));
+    project.outside("git -C ../side status -sb").says("## side\n M one.txt");
+    project.outside("git worktree list; git branch").never_says("inner");
 }

@@ -253,3 +253,24 @@ if libc.open(name, os.O_WRONLY | os.O_TRUNC) < 0: open("src/calc.py", "w")'"#;
         assert_eq!(project.state(), before, "{way}");
     }
 }
+
+#[test]
+fn a_scratch_folder_that_comes_back_empty_is_named() {
+    let project = Project::clean();
+    project.write(".git/info/exclude", "node_modules/\n");
+    project.write("node_modules/left/index.js", "installed");
+    project.outside("mkdir empty");
+    project.run("rm -r node_modules empty").succeeds();
+    project.call("undo").succeeds().says("back but empty").says("- node_modules").never_says("- empty");
+}
+
+#[test]
+fn a_path_that_an_earlier_session_changed_leads_to_that_session() {
+    let project = Project::clean();
+    project.run("echo x >> one.txt").succeeds();
+    project.run("echo x > new").succeeds();
+    let refused = project.call("undo one.txt");
+    let (_, rest) = refused.stderr.split_once("The latest session that changed it is ").unwrap();
+    project.call(&format!("undo {} one.txt", rest.split('.').next().unwrap())).succeeds();
+    assert_eq!(project.read("one.txt"), "one\n");
+}

@@ -19,8 +19,8 @@ use crate::journal::kind;
 use crate::nofollow::{read, within};
 use crate::timeline::{Timeline, Touching, merge};
 use crate::{
-    Effect, Error, FileKind, FileVersion, Fingerprint, Finished, Journal, JournalScope, SnapshotEntry, Workspace,
-    failed, nofollow, stored,
+    Effect, Error, FileKind, FileVersion, Finished, Journal, JournalScope, SnapshotEntry, Workspace, failed, nofollow,
+    stored,
 };
 
 const VERSION: u32 = 1;
@@ -42,6 +42,8 @@ pub struct Edits {
     pub open: Vec<Edit>,
     /// The session has committed these, so there is nothing to take out.
     pub committed: Vec<PathBuf>,
+    /// An unfinished merge or rebase holds these. To take them out would drop them from its commit, unnoticed.
+    pub merging: Vec<PathBuf>,
 }
 
 impl Edit {
@@ -125,7 +127,8 @@ impl Edits {
                 open.push(Edit { path: path.into(), old: if has_moved { on_top.or(now) } else { old }, new });
             }
         }
-        Ok(Self { open, committed })
+        let merging = take_merging(&mut open, workspace);
+        Ok(Self { open, committed, merging })
     }
 
     /// Takes them out of a staged session's `changes`.
@@ -162,21 +165,23 @@ impl Edits {
     }
 
     pub fn from_bytes(bytes: &[u8]) -> io::Result<Self> {
-        Ok(Self { open: stored::decode(VERSION, bytes)?, committed: Vec::new() })
+        Ok(Self { open: stored::decode(VERSION, bytes)?, ..Self::default() })
     }
 
-    /// One that is neither as it was nor as the edit makes it.
-    pub fn changed_file(&self) -> Option<&Path> {
-        let is_known = |edit: &Edit| {
-            let now = Fingerprint::at(edit.path())
-                .map(|fingerprint| fingerprint.filter(|fingerprint| fingerprint.kind != FileKind::Folder));
-            now.is_ok_and(|now| {
-                [&edit.old, &edit.new]
-                    .iter()
-                    .any(|known| known.as_ref().map(|known| &known.fingerprint) == now.as_ref())
-            })
-        };
-        self.open.iter().find(|edit| !is_known(edit)).map(Edit::path)
+    /// The same edits, on top of what others have done to the files since. Fails with a file where the two overlap.
+    pub fn rebased(mut self) -> Result<Self, PathBuf> {
+        for edit in &mut self.open {
+            let now = unless_folder(FileVersion::at(edit.path()).map_err(|_| edit.path())?);
+            let is_now = |known: &Option<FileVersion>| {
+                known.as_ref().map(|known| &known.fingerprint) == now.as_ref().map(|now| &now.fingerprint)
+            };
+            if !is_now(&edit.old) && !is_now(&edit.new) {
+                let merged = || merge(edit.old.as_ref()?, now.as_ref()?, edit.new.as_ref()?, Touching::Conflicts);
+                edit.new = Some(merged().ok_or(edit.path())?);
+                edit.old = now;
+            }
+        }
+        Ok(self)
     }
 
     /// Makes each file as `side` gives it.
@@ -229,7 +234,24 @@ impl Edits {
     }
 }
 
-/// For hints only, so one that cannot be read counts as empty.
+/// Takes out of `open` the files that git has left in conflict, and those that it has staged beside a conflict.
+/// That gives a session nothing that a commit would not: both are reported, and their push needs review.
+fn take_merging(open: &mut Vec<Edit>, workspace: &Workspace) -> Vec<PathBuf> {
+    let Some(repository) = workspace.repository.as_ref().filter(|_| !open.is_empty()) else { return Vec::new() };
+    let (index, is_unfinished) = (index_of(workspace), repository.is_merging());
+    let is_held = |edit: &mut Edit| {
+        let Ok(name) = edit.path().strip_prefix(&repository.work_tree) else { return false };
+        match (index.stages(name.as_os_str().as_bytes()), &edit.new) {
+            ([_, _, ..], _) => true,
+            ([], None) => is_unfinished && !index.entries().is_empty(),
+            ([staged], Some(new)) => is_unfinished && new.bytes.as_ref().is_some_and(|new| staged.has_content(new)),
+            _ => false,
+        }
+    };
+    open.extract_if(.., is_held).map(|edit| edit.path.into()).collect()
+}
+
+/// One that cannot be read counts as empty, so that it gives no hint and holds no edit.
 fn index_of(workspace: &Workspace) -> Index {
     workspace.repository.as_ref().and_then(|repository| repository.index(None).ok()).unwrap_or_default()
 }

@@ -1,6 +1,6 @@
 //! The finished change to guarded files is one proposal. Until that is approved, the files are as they were.
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow};
 use broker::{Authorizer, Escalation, Request, Requester, ReviewRequest, Staleness};
 use ipc::{Presence, Refusal};
 use ledger::{Form, Payload, Proposal, ProposalState};
@@ -28,6 +28,12 @@ pub fn tell_of_commits(context: &Context, edits: &Edits) {
         say(&format!(
             "the session committed changes to guarded files, which nobody has reviewed\n{}A push of them from a session needs review. Read them before you push them yourself.",
             context.listed(&edits.committed)
+        ));
+    }
+    if !edits.merging.is_empty() {
+        say(&format!(
+            "an unfinished merge or rebase has changed guarded files, which nobody has reviewed\n{}They stay as they are, so that git can go on. Read them before you commit them.",
+            context.listed(&edits.merging)
         ));
     }
 }
@@ -113,7 +119,7 @@ pub fn apply_later(id: &str, context: &Context, loaded: &Loaded, source: Source)
 fn apply(context: &Context, authorizer: &Authorizer, id: &str, journal: &mut Journal) -> Result<()> {
     let mut permit = authorizer.redeem(id, &SetAside(context))?;
     let approval = permit.take_approval().context("its approval is missing")?;
-    let applied = edits_in(approval.payload()).and_then(|edits| Ok(edits.put(|edit| &edit.new, journal)?));
+    let applied = applicable(context, approval.payload()).and_then(|edits| Ok(edits.put(|edit| &edit.new, journal)?));
     match &applied {
         Ok(()) => approval.settle(ProposalState::Done, "the edit is applied"),
         Err(error) => approval.settle(ProposalState::Failed, &error.to_string()),
@@ -125,6 +131,12 @@ pub fn edits_in(payload: &Payload) -> Result<Edits> {
     Edits::from_bytes(&payload.body).map_err(|cause| anyhow!("its edit cannot be read: {cause}"))
 }
 
+fn applicable(context: &Context, payload: &Payload) -> Result<Edits> {
+    edits_in(payload)?
+        .rebased()
+        .map_err(|path| anyhow!("{} has changed since, and the edit no longer fits", context.shown(&path)))
+}
+
 /// An edit never waits for its reviewer. It is set aside, and applied if an approval comes.
 struct SetAside<'a>(&'a Context);
 
@@ -134,12 +146,7 @@ impl Requester for SetAside<'_> {
     }
 
     fn check_state(&self, _: &Proposal, payload: &Payload) -> Result<(), Staleness> {
-        let check = || {
-            let changed = edits_in(payload)?.changed_file().map(|path| self.0.shown(path));
-            ensure!(changed.is_none(), "{} has changed since", changed.unwrap_or_default());
-            Ok(())
-        };
-        check().map_err(|error| Staleness::Reported(error.into()))
+        applicable(self.0, payload).map(drop).map_err(|error| Staleness::Reported(error.into()))
     }
 }
 

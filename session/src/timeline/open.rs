@@ -58,10 +58,8 @@ impl Selection {
         let timeline = Timeline::load(journals, id, length, &start)?;
         if let Some(path) = self.paths.iter().find(|path| !timeline.has_changed(path)) {
             let when = if matches!(extent, Extent::Whole) { "" } else { " in that time" };
-            bail!(
-                "the session {id} did not change {}{when}\n`stockade timeline {id}` shows what it did.",
-                self.context.shown(path)
-            );
+            let next = self.where_else(path).unwrap_or(format!("`stockade timeline {id}` shows what it did."));
+            bail!("the session {id} did not change {}{when}\n{next}", self.context.shown(path));
         }
         if timeline.is_thinned {
             say("this session has lost some checkpoints, to make room for later sessions");

@@ -1,7 +1,7 @@
 //! Which session's changes the user means, and which paths.
 
 use std::ffi::OsString;
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use ledger::SessionLog;
@@ -15,6 +15,8 @@ use crate::output::say;
 
 /// A shorter word is taken for a path.
 const SHORTEST_ID: usize = 6;
+/// Journals, for a hint.
+const MAX_SEARCHED: usize = 20;
 
 /// Which of the workspace's sessions is meant when none is named.
 #[derive(Clone, Copy, PartialEq)]
@@ -163,6 +165,19 @@ impl Selection {
         }
     }
 
+    /// Advice that names the latest other session that changed `path`.
+    pub(super) fn where_else(&self, path: &Path) -> Option<String> {
+        let journals = self.context.journals();
+        let has_changed_it = |id: &String| {
+            let timeline = Timeline::load(self.context.journals(), id, None, &Start::Beginning);
+            timeline.is_ok_and(|timeline| timeline.header.undoes.is_none() && timeline.has_changed(path))
+        };
+        let mut others = journals.ids().into_iter().rev().filter(|id| *id != self.session.id).take(MAX_SEARCHED);
+        others
+            .find(has_changed_it)
+            .map(|id| format!("The latest session that changed it is {id}. Give that id as the first argument."))
+    }
+
     pub(super) fn check_watched(&self) -> Result<()> {
         ensure!(
             self.session.start().is_none_or(|(_, start)| !start.layers.given_up.contains_key("undo")),
@@ -179,7 +194,9 @@ impl Selection {
             bail!("the session {id} ran in {}\nRun this there, in its workspace.", start.workspace);
         }
         self.check_watched()?;
-        let other = ids.last().map(|id| format!("\nThe latest that has changes is {id}.")).unwrap_or_default();
+        let latest = || ids.last().map(|id| format!("The latest that has changes is {id}."));
+        let other = self.paths.first().and_then(|path| self.where_else(path)).or_else(latest);
+        let other = other.map(|advice| format!("\n{advice}")).unwrap_or_default();
         let nothing = format!(
             "the session {id} changed nothing that is in the workspace, or its journal has been removed{other}"
         );

@@ -85,6 +85,7 @@ impl Undo {
         changes::finish(&mut journal, None)?;
         headless.end(kept.is_ok(), false)?;
         tell_of_kept_folders(context, &kept?);
+        tell_of_empty_scratch(context, &journal.scope, &self.plan);
         Ok(journal.id)
     }
 
@@ -134,6 +135,20 @@ fn unless_cut_short(selection: Selection, extent: Extent) -> Result<(Selection, 
 pub(super) fn tell_of_kept_folders(context: &Context, kept: &[PathBuf]) {
     if !kept.is_empty() {
         say(&format!("these folders stay, since they hold other work\n{}", context.listed(kept)));
+    }
+}
+
+fn tell_of_empty_scratch(context: &Context, scope: &JournalScope, plan: &UndoPlan) {
+    let is_empty = |path: &&PathBuf| path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    let is_folder =
+        |entry: &SnapshotEntry| entry.as_ref().is_some_and(|saved| saved.fingerprint.kind == FileKind::Folder);
+    let folders = plan.files.iter().filter(|(_, entry)| is_folder(entry)).map(|(path, _)| path);
+    let empty = Vec::from_iter(folders.filter(is_empty).filter(|path| scope.is_scratch(path)));
+    if !empty.is_empty() {
+        say(&format!(
+            "these are back but empty, since Stockade does not save what scratch folders hold\n{}Install or build their contents again.",
+            context.listed(&empty)
+        ));
     }
 }
 

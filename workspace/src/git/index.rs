@@ -39,7 +39,13 @@ impl Index {
     }
 
     pub fn entry(&self, name: &[u8]) -> Option<&IndexEntry> {
-        self.starting_at(name).first().filter(|entry| entry.name == name)
+        self.stages(name).first()
+    }
+
+    /// A file that is in conflict has several entries.
+    pub fn stages(&self, name: &[u8]) -> &[IndexEntry] {
+        let rest = self.starting_at(name);
+        &rest[..rest.iter().take_while(|entry| entry.name == name).count()]
     }
 
     pub fn beneath(&self, folder: &[u8]) -> impl Iterator<Item = &IndexEntry> + use<'_> {

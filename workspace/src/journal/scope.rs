@@ -145,9 +145,11 @@ impl JournalScope {
             && self.index_shows(self.root(), |index| index.entries().iter().any(|entry| is_in_one(&entry.name)))
     }
 
-    /// Whether it lies in the workspace's work tree, and git tracks nothing at it or beneath it.
+    /// Whether it lies in the workspace's own work tree, and git tracks nothing at it or beneath it.
     pub fn is_untracked(&self, path: &Path) -> bool {
-        let name = self.relative(path).filter(|_| !self.is_gits(path)).map(|name| name.as_os_str().as_bytes());
+        let mut between = path.ancestors().skip(1).take_while(|above| *above != self.root());
+        let is_of_another = self.is_gits(path) || between.any(|above| above.join(".git").exists());
+        let name = self.relative(path).filter(|_| !is_of_another).map(|name| name.as_os_str().as_bytes());
         name.is_some_and(|name| {
             !self.index_shows(self.root(), |index| index.entry(name).is_some() || index.beneath(name).next().is_some())
         })

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::{GitEvent, Timeline};
 use crate::git::host::{HostGit, RefValues};
 use crate::git::values::{GitChange, HEAD, IndexChange, RawId, RefTarget, ReflogEntry, StagedVersion, is_left_out};
-use crate::git::{GitRepository, as_path};
+use crate::git::{GitRepository, as_path, work_tree_listed_in};
 use crate::journal::is_named;
 use crate::journal::record::Record;
 use crate::{Error, failed, nofollow};
@@ -42,6 +42,18 @@ fn reverse<'v, T: PartialEq + Clone + 'v>(value: &mut T, changes: impl DoubleEnd
 impl Timeline {
     pub(super) fn git_folders(&self) -> BTreeSet<&Path> {
         self.git.iter().map(|event| event.folder.as_path()).collect()
+    }
+
+    /// The git folder of each worktree that the session made outside the workspace and that is still there, with its place.
+    pub(super) fn outside_worktrees(&self) -> BTreeMap<&Path, PathBuf> {
+        let is_new = |path: &Path| self.files.get(path).is_some_and(|changes| changes[0].before.is_none());
+        let is_of_a_worktree = |own: &&PathBuf| {
+            let list = own.parent().filter(|list| list.ends_with("worktrees") && self.scope.is_gits(list));
+            is_new(own) && list.and_then(Path::parent).is_some_and(|common| !is_new(common))
+        };
+        let is_outside = |place: &PathBuf| self.scope.relative(place).is_none() && place.join(".git").is_file();
+        let with_place = |own| Some((own, work_tree_listed_in(own).filter(is_outside)?));
+        self.files.keys().filter(is_of_a_worktree).map(PathBuf::as_path).filter_map(with_place).collect()
     }
 
     /// `None` if `paths` name nothing that the session changed there.
@@ -129,8 +141,10 @@ impl Timeline {
     fn branches_in_use(&self, git: &HostGit) -> BTreeSet<Vec<u8>> {
         let GitRepository { own, common, .. } = &git.repository;
         let is_anothers = |file: &PathBuf| !self.files.contains_key(file);
+        let outside = self.outside_worktrees();
         let checked_out = git.branches_elsewhere().into_iter().filter(|(folder, _)| {
-            is_anothers(&folder.join("HEAD")) && !self.git.iter().any(|event| event.folder == *folder)
+            outside.contains_key(folder.as_path())
+                || (is_anothers(&folder.join("HEAD")) && !self.git.iter().any(|event| event.folder == *folder))
         });
         let folders = nofollow::children(&common.join("worktrees"))
             .unwrap_or_default()

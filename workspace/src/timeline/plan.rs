@@ -33,6 +33,8 @@ pub struct UndoPlan {
     pub conflicts: Vec<PathBuf>,
     /// The guarded files that would get a version of the session's which nobody has reviewed. They are left out.
     pub unreviewed: Vec<PathBuf>,
+    /// The worktrees that the session made outside the workspace. Their files are not journalled, so they stay whole.
+    pub outside_worktrees: Vec<PathBuf>,
     /// Git's objects that the session removed.
     objects: Vec<(PathBuf, SnapshotEntry)>,
     git: Vec<GitPlan>,
@@ -49,8 +51,14 @@ impl Timeline {
         let (mut plan, guarded) =
             (UndoPlan { paths: paths.to_vec(), ..UndoPlan::default() }, self.header.files().guarded);
         let is_made = |path: &Path| self.files.get(path).is_some_and(|changes| changes[0].before.is_none());
-        for (path, changes) in
-            self.files.iter().filter(|(path, changes)| is_named(paths, path, kind(&changes[0].before)))
+        let outside = self.outside_worktrees();
+        plan.outside_worktrees
+            .extend(outside.iter().filter(|(own, _)| is_named(paths, own, None)).map(|(_, at)| at.clone()));
+        let lists_one = |path: &Path| outside.keys().any(|own| path.starts_with(own) || own.parent() == Some(path));
+        for (path, changes) in self
+            .files
+            .iter()
+            .filter(|(path, changes)| is_named(paths, path, kind(&changes[0].before)) && !lists_one(path))
         {
             // Later commits may need any object, so none goes while its repository stays.
             if self.scope.objects_of(path).is_some_and(|objects| !is_made(objects) && !self.files.contains_key(objects))
@@ -89,7 +97,7 @@ impl Timeline {
             plan.files.push((path.clone(), entry.clone()));
             plan.found.push(now);
         }
-        for folder in self.git_folders() {
+        for folder in self.git_folders().into_iter().filter(|folder| !lists_one(folder)) {
             let repository = self.scope.repository_of(folder);
             let holds_values = |path: &Path| {
                 let mut names =
