@@ -7,6 +7,7 @@ use ipc::Refusal;
 use ledger::{Decided, Event, Log};
 use net::{Current, lock};
 use policy::{Addition, Decision, RuleId, Verdict};
+use profiles::ResourceKind;
 
 use crate::flood::{Flood, FloodVerdict};
 use crate::reach::Reach;
@@ -19,11 +20,22 @@ const MAX_NOTICES: usize = 256;
 pub enum Notice {
     Refused {
         method: Option<String>,
+        /// The decision's resource is then a command line.
+        is_command: bool,
         decision: Box<Decision>,
         addition: Option<Addition>,
     },
     /// Something that was allowed and did not work.
     Failed(String),
+}
+
+impl Notice {
+    pub(crate) fn refused(request: &Request, decision: Decision, addition: Option<Addition>) -> Self {
+        // A call to a container engine has words too, and is a tool's.
+        let is_command =
+            request.local().is_some_and(|call| !call.command.is_empty() && call.action.kind != ResourceKind::Tool);
+        Self::Refused { method: request.method(), is_command, decision: decision.into(), addition }
+    }
 }
 
 pub struct Recorder {
@@ -82,7 +94,7 @@ impl Recorder {
     pub fn notice_refusal(&self, request: &Request, decision: &Decision) {
         let reach = self.reach.get();
         let addition = request.network().and_then(|call| Addition::that_lifts(decision, &call.under(&reach.hosts)));
-        self.notice(Notice::Refused { method: request.method(), decision: decision.clone().into(), addition });
+        self.notice(Notice::refused(request, decision.clone(), addition));
     }
 
     fn write(&self, record: Decided) -> Result<u64, ledger::Error> {

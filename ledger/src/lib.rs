@@ -43,11 +43,18 @@ pub use verify::{Chain, ChainError, Verification};
 pub use writer::{Log, LogPosition};
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot {task} {}: {cause}\nCheck that the disk has room, that you own this file and its folder, and that the file is not damaged.", path.display())]
+#[error("cannot {task} {}: {cause}\n{}", path.display(), advice(cause))]
 pub struct Error {
     task: &'static str,
     path: PathBuf,
     cause: io::Error,
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::IsADirectory => "Check that path.",
+        _ => "Check that the disk has room, that you own this file and its folder, and that the file is not damaged.",
+    }
 }
 
 fn failed<E: Into<io::Error>>(task: &'static str, path: &Path) -> impl FnOnce(E) -> Error {

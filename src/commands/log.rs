@@ -28,7 +28,8 @@ const KINDS: [&str; 10] =
 
 #[derive(Args)]
 #[command(
-    after_help = "Give a proposal's id, which starts with p-, in place of a session to see that proposal's history."
+    after_help = "Give a proposal's id, which starts with p-, in place of a session to see that proposal's history.\n\
+    Give a file, such as a CI job's artifact, to show the log in it."
 )]
 pub struct Arguments {
     #[command(flatten)]
@@ -66,7 +67,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         );
         return show_story(context, id, arguments.json);
     }
-    let session = arguments.session.find(&context)?;
+    let session = match arguments.session.file() {
+        Some(path) => SessionLog { id: path.into(), path: path.into() },
+        None => arguments.session.find(&context)?,
+    };
     let mut printer =
         Printer { arguments, is_terminal: io::stdout().is_terminal(), folder: Folder::default(), damaged: 0 };
     if arguments.follow {

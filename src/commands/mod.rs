@@ -106,6 +106,11 @@ impl ChangeChoice {
 }
 
 impl SessionChoice {
+    /// The copy of a log that the user has named in place of a session.
+    fn file(&self) -> Option<&str> {
+        self.session.as_deref().filter(|name| name.contains('/') || name.ends_with(".jsonl"))
+    }
+
     fn find(&self, context: &Context) -> Result<SessionLog> {
         find_session(context, self.session.as_deref())
     }

@@ -41,10 +41,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         ),
         key => Ok(key?),
     };
-    let is_file = |name: &str| arguments.key.is_some() || name.contains('/') || name.ends_with(".jsonl");
     let (id, verification) = match arguments.session.session.as_deref() {
         _ if arguments.print_key => return Ok(print(own_key()?).map(|()| 0)?),
-        Some(path) if is_file(path) => {
+        Some(path) if arguments.key.is_some() || arguments.session.file().is_some() => {
             let key = arguments.key.as_ref().map_or_else(own_key, |typed| Ok(typed.trim().to_owned()))?;
             ensure!(
                 key.len() == 64 && key.bytes().all(|digit| digit.is_ascii_hexdigit()),

@@ -288,6 +288,8 @@ fn a_guarded_edit_is_handed_on_as_a_patch_and_can_fail_the_job_and_its_log_verif
         elsewhere.stockade(&["verify", "renamed.jsonl"]).args(flags).finish()
     };
     verify(&log, &["--key", key]).succeeds().says("intact");
+    elsewhere.stockade(&["log", "renamed.jsonl"]).finish().succeeds().says("Jenkinsfile");
+    elsewhere.stockade(&["log", "missing.jsonl"]).finish().exits(125).says("missing.jsonl").says("Check that path.");
     verify(&log, &[]).exits(125).says("--key");
     verify(&log, &["--key", "abc"]).exits(125).says("64 hexadecimal");
     verify(&log, &["--key", &"0".repeat(64)]).exits(1).says("not signed with that key");

@@ -202,8 +202,7 @@ impl ReviewService {
         let safe_way = decision.remedy.replace(advice.clone());
         // The user hears of those that are still open in any case, and of every edit.
         if proposal.state.has_ended() && *form != Form::Edit {
-            let decision = decision.clone().into();
-            self.store.recorder.notice(Notice::Refused { method: request.method(), decision, addition: None });
+            self.store.recorder.notice(Notice::refused(request, decision.clone(), None));
         }
         if let Some(safe_way) = safe_way.filter(|_| is_for_host || (*form == Form::Command && state_digest.is_some())) {
             advice = format!("{advice}\n{safe_way}");

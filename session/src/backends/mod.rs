@@ -135,7 +135,8 @@ impl Mode {
     pub fn check_flags(&self, is_staged: bool, learns: bool) -> Result<()> {
         ensure!(
             !is_staged || matches!(self.choice(), BackendChoice::Namespaces),
-            "--staged needs mounts of Stockade's own, which --image and {LANDLOCK} lack\nLeave one of them out."
+            "--staged needs mounts of Stockade's own, which --image and {LANDLOCK} lack\n\
+             Leave one of them out. STOCKADE_IMAGE and STOCKADE_ISOLATION count as those flags, if they are set."
         );
         ensure!(!learns || self.is_watched, "`learn` sees what is refused through the watch\nLeave {NO_WATCH} out.");
         Ok(())

@@ -11,6 +11,7 @@ use workspace::{Class, Journal};
 
 use super::callers::Caller;
 use super::{Branches, Guard, lock, verdict};
+use crate::output::plain;
 
 pub fn barred(path: &Path, class: Class) -> LocalCall {
     match class {
@@ -70,9 +71,12 @@ impl Guard {
         };
         let is_masked = matches!(cover.treatment, Treatment::Mask | Treatment::Copy(_));
         let call = barred(host_path(&cover.at), if is_masked { Class::Secret } else { Class::Sealed });
-        let remedy = "With --all, git would move this file into the stash. Use `git stash -u`, or name the ignored files, as \
-                      in `git stash push --all -- build`.";
-        LocalCall { remedy: remedy.into(), command: local.command, ..call }
+        let remedy = format!(
+            "With --all, git would move {} into the stash. Use `git stash -u`, or name the ignored files, as in \
+             `git stash push --all -- build`.",
+            plain(&host_path(&cover.at).to_string_lossy())
+        );
+        LocalCall { remedy, command: local.command, ..call }
     }
 
     /// If so, that is now on the record.

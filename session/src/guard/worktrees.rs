@@ -38,9 +38,10 @@ impl Guard {
         }
         let (name, folder) =
             (path.file_name().unwrap_or_default().to_string_lossy(), command_line(&[path.to_string_lossy().into()]));
+        let granting = if self.holds_covers_alone { "run" } else { "allow" };
         let remedy = format!(
             "Make it within the workspace, as in `git worktree add .worktrees/{name}`. Or the user makes the folder, and runs \
-             `stockade allow --write {folder}`."
+             `stockade {granting} --write {folder}`."
         );
         local.found(WatchFinding::HiddenWorktree, remedy)
     }

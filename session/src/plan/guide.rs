@@ -20,6 +20,11 @@ If the task needs more, ask the user to run one of these outside the session, an
 const LIVE_PATHS: &str = "    stockade allow --read PATH\n    stockade allow --write PATH\n";
 const FIXED_PATHS: &str = "\nFor a further path, the user must start a new session with --read PATH or --write PATH.\n";
 
+const WITHOUT_MOUNTS: [&str; 2] = [
+    "A rename or link into or out of the top of /tmp fails with EXDEV. Use `mv`, or work in $TMPDIR",
+    "`cp` may skip a secret file or .git/config as \"replaced while being copied\", and fail. Copy with `tar` or `git clone`",
+];
+
 const REVIEW_ADVICE: &str = "\
 Some requests need a person's approval. One is held, or refused with a proposal's id: tell the user, and send the same
 request again once it is approved. The headers `Stockade-Reason` and `Stockade-Evidence` tell the reviewer why.
@@ -51,6 +56,9 @@ pub(super) fn text(inputs: &PlanInputs<'_>, scan: &WorkspaceScan, has_private_ho
         Covering::Emulation => "$TMPDIR: private. In /tmp, /var/tmp and /dev/shm, only what you make is yours".into(),
         Covering::None => "$TMPDIR: private. /tmp itself is not yours".into(),
     });
+    if inputs.covering() == Covering::Emulation {
+        files.extend(WITHOUT_MOUNTS.map(String::from));
+    }
     files.push("System folders, toolchains and git's hooks: read. Nothing else of the machine is yours".into());
     files.push(
         "Git's config: harmless settings are saved. The rest, such as a new remote, last for this session".into(),

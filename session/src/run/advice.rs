@@ -4,7 +4,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use broker::Notice;
-use profiles::{DOTENV_FILES, DotenvEntry, HostPattern, Limits, Loaded, Protocol, ResourceKind};
+use profiles::{DOTENV_FILES, DotenvEntry, HostPattern, Limits, Loaded, Protocol};
 use runtime::{Access, Intent, Limit};
 
 use super::denials::Want;
@@ -175,13 +175,14 @@ fn on_git_folders(context: &Context, loaded: &Loaded) -> Vec<String> {
 pub fn on_notice(notice: &Notice) -> String {
     match notice {
         Notice::Failed(problem) => problem.clone(),
-        Notice::Refused { method, decision, .. } => {
-            let verb = decision.named(method.as_deref());
-            let (resource, rule, remedy) = (&decision.action.resource, &decision.rule, decision.remedy.as_deref());
-            // A command was told the rest on its own standard error.
-            let (resource, remedy) =
-                (resource.replace('\n', "\\n"), remedy.filter(|_| decision.action.kind != ResourceKind::Command));
-            format!("refused {verb} {resource} (rule {rule})\n{}", remedy.unwrap_or_default())
+        Notice::Refused { method, is_command, decision, .. } => {
+            let (resource, rule) = (decision.action.resource.replace('\n', "\\n"), &decision.rule);
+            if *is_command {
+                // It was told the rest on its own standard error.
+                return format!("refused to run `{resource}` (rule {rule})");
+            }
+            let (verb, remedy) = (decision.named(method.as_deref()), decision.remedy.as_deref().unwrap_or_default());
+            format!("refused {verb} {resource} (rule {rule})\n{remedy}")
         }
     }
 }
@@ -212,6 +213,10 @@ pub enum NoGrant {
     Secret { pattern: toml::Value },
     #[error("Tools outside the sandbox run or read this file automatically. Change it outside the session.")]
     Sealed,
+    #[error(
+        "With no namespaces, a session cannot open a new terminal. Run the program without one, or in another mode."
+    )]
+    Terminal,
     #[error("The host has no such file to grant.")]
     Absent,
     #[error("Stockade proposes no grant of {}: {reason}.", path.display())]
@@ -231,6 +236,9 @@ impl FileRefusal {
     pub fn grant(&self, context: &Context, loaded: &Loaded) -> Result<(Access, PathBuf), NoGrant> {
         let access = if self.intent == Intent::Write { Access::Write } else { Access::Read };
         let path = match &self.status {
+            _ if ["/dev/ptmx", "/dev/pts/ptmx"].iter().any(|path| self.path == Path::new(path)) => {
+                return Err(NoGrant::Terminal);
+            }
             PathStatus::ReadOnly(Some(path)) | PathStatus::Unlisted(Some(path)) => path,
             PathStatus::Secret => {
                 let name =

@@ -135,7 +135,7 @@ fn tell_of_worktrees(lost: &[PathBuf]) {
     if !lost.is_empty() {
         say(&format!(
             "these worktrees were in a temporary folder, which is deleted with the session\n{}What was committed to a branch \
-             there is kept. `git worktree prune` makes git forget them.",
+             there is kept, and anything else is lost. `git worktree prune` makes git forget them.",
             bulleted(lost.iter().map(|path| path.display().to_string()), MAX_MOVES_NAMED)
         ));
     }
