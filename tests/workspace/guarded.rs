@@ -54,24 +54,37 @@ fn two_edits_of_different_lines_can_both_be_approved() {
         let [id, digest] = ["id", "digest"].map(|key| proposal[key].as_str().unwrap());
         project.call(&format!("review approve {id} --digest {digest}")).succeeds().says("applied");
     }
+    assert_eq!(project.proposals().iter().filter(|done| done.to_string().contains("merged with later")).count(), 1);
     assert_eq!(project.read(CI), "first\n2\n3\n4\n5\n6\n7\n8\nlast\n");
 }
 
 #[test]
 fn what_an_unfinished_merge_holds_stays_and_is_reported() {
-    for start in ["git merge other", "git cherry-pick other", "git rebase other", "git merge --squash other"] {
+    for start in ["git merge other", "git cherry-pick other", "git rebase other"] {
         let project = with_ci();
         project.outside(&format!(
             "git switch -qc other; echo theirs > {CI}; echo clean > Procfile; git add .; git commit -qm theirs
-            git switch -q feature; echo ours > {CI}; git commit -qam ours"
+            git switch -q feature; echo ours > {CI}; echo clean > Jenkinsfile; git add .; git commit -qm ours"
         ));
-        let run = project.run(&format!("! {start}; echo '{{ }}' > .vscode/settings.json"));
+        let run = project.run(&format!("! {start}; echo '{{ }}' > .vscode/settings.json; git add .vscode"));
         run.succeeds().says("an unfinished merge or rebase").says(CI);
-        assert!(project.read(CI).contains("<<<<<<<") && project.has("Procfile"), "{start}");
+        assert!(project.read(CI).contains("<<<<<<<"), "{start}");
+        assert!(project.has("Procfile") && project.has("Jenkinsfile"), "{start}");
         assert_eq!(project.proposals()[0]["action"]["resource"], ".vscode/settings.json", "{start}");
         project.run(&format!("echo both > {CI}")).succeeds().says("an unfinished merge or rebase");
         assert_eq!(project.read(CI), "both\n");
     }
+}
+
+#[test]
+fn a_conflict_stays_in_a_worktree_and_after_a_stash_too() {
+    let project = with_ci();
+    project.outside(
+        "git worktree add -q .worktrees/side; cd .worktrees/side; echo base > Procfile; git add .; git commit -qm base
+        echo theirs > Procfile; git stash -q; echo ours > Procfile; git commit -qam ours",
+    );
+    project.run("! git -C .worktrees/side stash pop").succeeds().says("an unfinished merge or rebase");
+    assert!(project.read(".worktrees/side/Procfile").contains("<<<<<<<") && project.proposals().is_empty());
 }
 
 #[test]

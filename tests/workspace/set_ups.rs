@@ -100,7 +100,8 @@ fn an_undo_leaves_a_worktree_outside_the_workspace_whole() {
     project.outside("mkdir ../side");
     let script = "git worktree add -q ../side; git worktree add -q .worktrees/inner; echo x > new";
     project.inside(&["--write", "../side"], script).succeeds();
-    project.outside("echo mine >> ../side/one.txt");
+    // As `git worktree add --relative-paths` writes it.
+    project.outside("echo mine >> ../side/one.txt; echo ../../../../side/.git > .git/worktrees/side/gitdir");
     project.call("undo").succeeds().says("these worktrees stay").says("git worktree remove");
     assert!(!project.has("new") && !project.has(".worktrees"));
     project.outside("git -C ../side status -sb").says("## side\n M one.txt");

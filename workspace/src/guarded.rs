@@ -1,7 +1,7 @@
 //! Edits to guarded files, such as a CI workflow. A session may make them, but they are taken out of the workspace at
 //! its end, and put back once a person has approved.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -44,6 +44,8 @@ pub struct Edits {
     pub committed: Vec<PathBuf>,
     /// An unfinished merge or rebase holds these. To take them out would drop them from its commit, unnoticed.
     pub merging: Vec<PathBuf>,
+    /// Whether `open` has been merged with later changes.
+    pub is_rebased: bool,
 }
 
 impl Edit {
@@ -127,8 +129,8 @@ impl Edits {
                 open.push(Edit { path: path.into(), old: if has_moved { on_top.or(now) } else { old }, new });
             }
         }
-        let merging = take_merging(&mut open, workspace);
-        Ok(Self { open, committed, merging })
+        let merging = take_merging(&mut open, &journal.scope);
+        Ok(Self { open, committed, merging, is_rebased: false })
     }
 
     /// Takes them out of a staged session's `changes`.
@@ -178,7 +180,7 @@ impl Edits {
             if !is_now(&edit.old) && !is_now(&edit.new) {
                 let merged = || merge(edit.old.as_ref()?, now.as_ref()?, edit.new.as_ref()?, Touching::Conflicts);
                 edit.new = Some(merged().ok_or(edit.path())?);
-                edit.old = now;
+                (edit.old, self.is_rebased) = (now, true);
             }
         }
         Ok(self)
@@ -234,24 +236,28 @@ impl Edits {
     }
 }
 
-/// Takes out of `open` the files that git has left in conflict, and those that it has staged beside a conflict.
+/// Takes out of `open` the files that git has left in conflict, and those that an unfinished merge brings a change to.
 /// That gives a session nothing that a commit would not: both are reported, and their push needs review.
-fn take_merging(open: &mut Vec<Edit>, workspace: &Workspace) -> Vec<PathBuf> {
-    let Some(repository) = workspace.repository.as_ref().filter(|_| !open.is_empty()) else { return Vec::new() };
-    let (index, is_unfinished) = (index_of(workspace), repository.is_merging());
-    let is_held = |edit: &mut Edit| {
-        let Ok(name) = edit.path().strip_prefix(&repository.work_tree) else { return false };
-        match (index.stages(name.as_os_str().as_bytes()), &edit.new) {
-            ([_, _, ..], _) => true,
-            ([], None) => is_unfinished && !index.entries().is_empty(),
-            ([staged], Some(new)) => is_unfinished && new.bytes.as_ref().is_some_and(|new| staged.has_content(new)),
-            _ => false,
-        }
+fn take_merging(open: &mut Vec<Edit>, scope: &JournalScope) -> Vec<PathBuf> {
+    let top_of = |edit: &Edit| {
+        let mut above = edit.path().ancestors().skip(1).take_while(|above| above.starts_with(scope.root()));
+        above.find(|above| above.join(".git").exists()).map(Path::to_owned)
     };
-    open.extract_if(.., is_held).map(|edit| edit.path.into()).collect()
+    let mut merging = Vec::new();
+    for top in BTreeSet::from_iter(open.iter().filter_map(top_of)) {
+        let Some(repository) = scope.repository_at(&top) else { continue };
+        let (index, history) = (repository.index(None).unwrap_or_default(), History::now(&repository));
+        let incoming = history.as_ref().and_then(|history| Some((history, history.incoming()?)));
+        let is_held = |edit: &mut Edit| {
+            edit.path().strip_prefix(&top).is_ok_and(|name| index.is_in_conflict(name.as_os_str().as_bytes()))
+                || incoming.is_some_and(|(history, commits)| history.differs_between(commits, edit.path()))
+        };
+        merging.extend(open.extract_if(.., is_held).map(|edit| PathBuf::from(edit.path)));
+    }
+    merging
 }
 
-/// One that cannot be read counts as empty, so that it gives no hint and holds no edit.
+/// For hints only, so one that cannot be read counts as empty.
 fn index_of(workspace: &Workspace) -> Index {
     workspace.repository.as_ref().and_then(|repository| repository.index(None).ok()).unwrap_or_default()
 }

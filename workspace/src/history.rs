@@ -104,6 +104,24 @@ impl<'a> History<'a> {
         }
     }
 
+    /// Two commits, whose difference a merge, cherry-pick, revert or rebase that has stopped half-way brings in.
+    pub fn incoming(&self) -> Option<[ObjectId; 2]> {
+        let own = &self.repository.own;
+        let named = |name: &str| self.loose_ref(&own.join(name));
+        if let Some(theirs) = named("MERGE_HEAD") {
+            return Some([self.head()?, theirs]);
+        }
+        // Git can leave REBASE_HEAD behind, and at an `edit` that commit is already made.
+        let is_rebasing = ["rebase-apply", "rebase-merge"].iter().any(|name| own.join(name).exists());
+        let rebased = || is_rebasing.then(|| named("REBASE_HEAD"))?.filter(|commit| Some(*commit) != self.head());
+        let picked = named("CHERRY_PICK_HEAD").or_else(|| named("REVERT_HEAD")).or_else(rebased)?;
+        Some([*self.parents(picked).first()?, picked])
+    }
+
+    pub fn differs_between(&self, [one, other]: [ObjectId; 2], path: &Path) -> bool {
+        self.entry(one, path) != self.entry(other, path) && !self.has_failed()
+    }
+
     fn loose_ref(&self, file: &Path) -> Option<ObjectId> {
         match self.ask_about(&ReaderQuery::LooseRef(self.hash), file) {
             Some(RefTarget::Object(id)) => id.checked(),

@@ -83,8 +83,8 @@ pub fn absent(walls: &Walls) -> Vec<SyscallRule> {
         #[cfg(target_arch = "x86_64")] SYS_utimes,
         #[cfg(target_arch = "x86_64")] SYS_futimesat,
     ]);
-    // Its flags are in memory. From ABI 5 on, Landlock judges both truncation and a device's `ioctl`.
-    rules.extend((walls.landlock_abi < 5 || walls.emulates_files()).then(|| (SYS_openat2, Vec::new())));
+    // Its flags are in memory.
+    rules.push((SYS_openat2, Vec::new()));
     // A program's own Landlock rules would not bind the calls that the supervisor makes for it, and it must know.
     rules.extend(walls.emulates_files().then(|| (SYS_landlock_create_ruleset, Vec::new())));
     rules

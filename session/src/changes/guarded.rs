@@ -32,7 +32,7 @@ pub fn tell_of_commits(context: &Context, edits: &Edits) {
     }
     if !edits.merging.is_empty() {
         say(&format!(
-            "an unfinished merge or rebase has changed guarded files, which nobody has reviewed\n{}They stay as they are, so that git can go on. Read them before you commit them.",
+            "these guarded files are part of an unfinished merge or rebase, and nobody has reviewed their changes\n{}They stay as they are, so that git can go on. Read them before you commit them.",
             context.listed(&edits.merging)
         ));
     }
@@ -119,12 +119,16 @@ pub fn apply_later(id: &str, context: &Context, loaded: &Loaded, source: Source)
 fn apply(context: &Context, authorizer: &Authorizer, id: &str, journal: &mut Journal) -> Result<()> {
     let mut permit = authorizer.redeem(id, &SetAside(context))?;
     let approval = permit.take_approval().context("its approval is missing")?;
-    let applied = applicable(context, approval.payload()).and_then(|edits| Ok(edits.put(|edit| &edit.new, journal)?));
+    let put = |edits: Edits| Ok(edits.put(|edit| &edit.new, journal).map(|()| edits.is_rebased)?);
+    let applied = applicable(context, approval.payload()).and_then(put);
     match &applied {
-        Ok(()) => approval.settle(ProposalState::Done, "the edit is applied"),
+        Ok(false) => approval.settle(ProposalState::Done, "the edit is applied"),
+        Ok(true) => {
+            approval.settle(ProposalState::Done, "the edit is applied, and merged with later changes to its files")
+        }
         Err(error) => approval.settle(ProposalState::Failed, &error.to_string()),
     }
-    applied
+    applied.map(drop)
 }
 
 pub fn edits_in(payload: &Payload) -> Result<Edits> {

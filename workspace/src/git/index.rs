@@ -39,13 +39,12 @@ impl Index {
     }
 
     pub fn entry(&self, name: &[u8]) -> Option<&IndexEntry> {
-        self.stages(name).first()
+        self.starting_at(name).first().filter(|entry| entry.name == name)
     }
 
-    /// A file that is in conflict has several entries.
-    pub fn stages(&self, name: &[u8]) -> &[IndexEntry] {
-        let rest = self.starting_at(name);
-        &rest[..rest.iter().take_while(|entry| entry.name == name).count()]
+    /// Such a file has an entry for each side.
+    pub fn is_in_conflict(&self, name: &[u8]) -> bool {
+        self.starting_at(name).get(1).is_some_and(|entry| entry.name == name)
     }
 
     pub fn beneath(&self, folder: &[u8]) -> impl Iterator<Item = &IndexEntry> + use<'_> {

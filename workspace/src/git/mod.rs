@@ -172,13 +172,11 @@ impl GitRepository {
 
     /// The folders that the list of linked worktrees names, as they are spelled there. They need not exist.
     pub fn listed_work_trees(&self) -> Vec<PathBuf> {
-        let folders = open_subfolders(&self.common.join("worktrees"), &mut Vec::new());
-        folders.iter().filter_map(|own| work_tree_listed_in(own)).collect()
-    }
-
-    /// Whether a merge, rebase, cherry-pick or revert has stopped half-way.
-    pub fn is_merging(&self) -> bool {
-        ["MERGE_MSG", "rebase-apply", "rebase-merge"].iter().any(|name| self.own.join(name).exists())
+        let listed = |own: PathBuf| {
+            let entry = read(&own.join("gitdir"), 1 << 16).ok()?;
+            as_path(entry.trim_ascii_end()).parent().map(Path::to_owned)
+        };
+        open_subfolders(&self.common.join("worktrees"), &mut Vec::new()).into_iter().filter_map(listed).collect()
     }
 
     /// The object folders of other repositories, as `git clone --shared` leaves them.
@@ -351,10 +349,10 @@ fn pointer(file: &Path, prefix: &[u8], base: &Path) -> Option<PathBuf> {
     Some(resolve(&base.join(as_path(line.strip_prefix(prefix)?.trim_ascii_end()))).ok()?.real)
 }
 
-/// Where the git folder of a linked worktree says that its files are.
-pub fn work_tree_listed_in(own: &Path) -> Option<PathBuf> {
-    let entry = read(&own.join("gitdir"), 1 << 16).ok()?;
-    as_path(entry.trim_ascii_end()).parent().map(Path::to_owned)
+/// The linked worktree that has this git folder, if each of the two names the other.
+pub fn work_tree_of(own: &Path) -> Option<PathBuf> {
+    let work_tree = pointer(&own.join("gitdir"), b"", own)?.parent()?.to_owned();
+    (GitRepository::named_by(&work_tree)? == own).then_some(work_tree)
 }
 
 pub fn as_path(bytes: &[u8]) -> &Path {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::{GitEvent, Timeline};
 use crate::git::host::{HostGit, RefValues};
 use crate::git::values::{GitChange, HEAD, IndexChange, RawId, RefTarget, ReflogEntry, StagedVersion, is_left_out};
-use crate::git::{GitRepository, as_path, work_tree_listed_in};
+use crate::git::{GitRepository, as_path, work_tree_of};
 use crate::journal::is_named;
 use crate::journal::record::Record;
 use crate::{Error, failed, nofollow};
@@ -51,8 +51,8 @@ impl Timeline {
             let list = own.parent().filter(|list| list.ends_with("worktrees") && self.scope.is_gits(list));
             is_new(own) && list.and_then(Path::parent).is_some_and(|common| !is_new(common))
         };
-        let is_outside = |place: &PathBuf| self.scope.relative(place).is_none() && place.join(".git").is_file();
-        let with_place = |own| Some((own, work_tree_listed_in(own).filter(is_outside)?));
+        let is_outside = |place: &PathBuf| self.scope.relative(place).is_none();
+        let with_place = |own| Some((own, work_tree_of(own).filter(is_outside)?));
         self.files.keys().filter(is_of_a_worktree).map(PathBuf::as_path).filter_map(with_place).collect()
     }
 
