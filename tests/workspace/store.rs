@@ -103,6 +103,9 @@ fn old_sessions_lose_checkpoints_before_they_lose_their_start_and_that_is_said()
     let churn = "for n in 1 2 3 4 5 6; do head -c 100K /dev/urandom > a; cp a b; rm b; done";
     project.under("limits.journal = '1MiB'", churn).finish().succeeds().never_says("stockade:");
     let (first, left) = (project.latest_session(), project.tree());
+    // XFS reserves such space by itself.
+    let journals = format!("'{}'/workspaces/*/journals", project.state.display());
+    project.outside(&format!("for file in {journals}/{first}/*; do fallocate --keep-size --length 2MiB $file; done"));
     project.under("limits.journal = '1MiB'", churn).finish().succeeds().says("lost some checkpoints");
     project.call("undo").succeeds();
     assert_eq!(project.tree(), left);

@@ -172,11 +172,16 @@ pub fn walk(top: &Path, mut visit: impl FnMut(&Path, &Metadata) -> io::Result<bo
     Ok(())
 }
 
+/// The bytes that a file takes on the disk, without those that XFS reserves past its end for a few minutes.
+pub fn space_of(status: &Metadata) -> u64 {
+    (status.blocks() * 512).min(status.len().next_multiple_of(4096))
+}
+
 /// The bytes that a tree takes on the disk. What cannot be read is left out.
 pub fn disk_use(top: &Path) -> u64 {
     let mut bytes = 0;
     let _ = walk(top, |_, status| {
-        bytes += status.blocks() * 512;
+        bytes += space_of(status);
         Ok(true)
     });
     bytes

@@ -1,7 +1,6 @@
 //! The journals of one workspace: starting, finding, reading and removing them.
 
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
@@ -112,7 +111,7 @@ impl Journals {
 
     fn size(&self, name: &str) -> u64 {
         let files = fs::read_dir(self.0.join(name)).into_iter().flatten().flatten();
-        files.filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum()
+        files.filter_map(|file| file.metadata().ok()).map(|file| nofollow::space_of(&file)).sum()
     }
 
     pub fn age(&self, id: &str) -> Option<Duration> {
