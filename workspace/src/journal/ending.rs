@@ -63,8 +63,7 @@ impl Journal {
                     self.scope.keep_covered(&path);
                     self.doomed.remove(&path);
                     befores.insert(path.clone(), State::from(entry.clone()));
-                    self.pending
-                        .insert(path, Pending { stamp: None, since: Instant::now(), next_look: Instant::now() });
+                    self.pending.insert(path, Pending::new(None, Effect::Make));
                 }
                 Record::After { path, .. } => drop(self.pending.remove(Path::new(path))),
                 Record::Doomed { path, saved } => drop(self.doomed.insert(path.into(), Some(saved.clone()))),
@@ -82,7 +81,7 @@ impl Journal {
         }
         // A plan that was cut short says how it would leave these, and has not begun on them.
         for path in befores.into_keys().filter(|_| self.header.role.is_planned()) {
-            self.pending.insert(path, Pending { stamp: None, since: Instant::now(), next_look: Instant::now() });
+            self.pending.insert(path, Pending::new(None, Effect::Make));
         }
     }
 

@@ -53,8 +53,31 @@ pub struct Tracked {
 pub struct Pending {
     /// The call is announced before it is made, so while the file has this stamp it may still be to come.
     pub stamp: Option<FileStamp>,
+    /// The `version` that the call is to empty, remove or rename.
+    doomed: Option<(u64, Option<SystemTime>)>,
     pub since: Instant,
     pub next_look: Instant,
+}
+
+impl Pending {
+    pub fn new(status: Option<&Metadata>, effect: Effect) -> Self {
+        let (doomed, now) = (status.filter(|_| effect == Effect::Replace).map(version), Instant::now());
+        Self { stamp: status.map(FileStamp::of), doomed, since: now, next_look: now }
+    }
+
+    /// Whether `status` proves that the call is over. A new stamp alone does not, since the call may be half-way: a
+    /// removal sets the change time before it takes the name, and a new file has its name before it has a writer.
+    pub fn is_done_by(&self, status: Option<&Metadata>) -> bool {
+        let may_be_half_way = |now: &Metadata| {
+            self.doomed == Some(version(now)) || (self.stamp.is_none() && now.is_file() && now.len() == 0)
+        };
+        status.map(FileStamp::of) != self.stamp && !status.is_some_and(may_be_half_way)
+    }
+}
+
+/// An inode, and for a file the time of its content.
+fn version(status: &Metadata) -> (u64, Option<SystemTime>) {
+    (status.ino(), status.modified().ok().filter(|_| status.is_file()))
 }
 
 impl Journal {
@@ -94,7 +117,7 @@ impl Journal {
             }
             self.record_before(path, entry, author)?;
         }
-        self.pending.insert(path.to_owned(), Pending { stamp, since: Instant::now(), next_look: Instant::now() });
+        self.pending.insert(path.to_owned(), Pending::new(status.as_ref(), effect));
         Ok(status)
     }
 
@@ -297,5 +320,39 @@ impl Journal {
             Some(saved) if saved.fingerprint.kind != FileKind::Folder => ContentOrigin::Changed(saved.clone()),
             _ => ContentOrigin::Own,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+    use std::time::Duration;
+
+    use super::{Effect, Pending};
+
+    #[test]
+    fn a_call_that_may_be_half_way_is_not_taken_for_done() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        let is_done = |pending: Pending| pending.is_done_by(path.metadata().ok().as_ref());
+        let next_tick = || std::thread::sleep(Duration::from_millis(20));
+
+        let making = Pending::new(None, Effect::Make);
+        fs::write(&path, "").unwrap();
+        assert!(!is_done(making));
+        fs::write(&path, "one").unwrap();
+        assert!(is_done(making));
+
+        let [editing, replacing] =
+            [Effect::Edit, Effect::Replace].map(|effect| Pending::new(path.metadata().ok().as_ref(), effect));
+        next_tick();
+        // Only its change time moves, as in the middle of a removal.
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+        assert!(is_done(editing) && !is_done(replacing));
+        fs::write(&path, "two").unwrap();
+        assert!(is_done(replacing));
+        fs::remove_file(&path).unwrap();
+        assert!(is_done(replacing));
     }
 }

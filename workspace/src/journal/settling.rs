@@ -63,7 +63,7 @@ impl Look {
         let Self { path, pending, room } = self;
         let status = nofollow::status(path)?;
         let stamp = status.as_ref().map(FileStamp::of);
-        let has_happened = stamp != pending.stamp || pending.since.elapsed() >= CALL_TIMEOUT;
+        let has_happened = pending.is_done_by(status.as_ref()) || pending.since.elapsed() >= CALL_TIMEOUT;
         let file = status.as_ref().filter(|status| status.is_file()).map(|_| nofollow::reader(path)).transpose()?;
         let is_quiet = || stamp.is_some_and(|stamp| time_of(SystemTime::now()).abs_diff(stamp.time()) > QUIET_FILE);
         let is_closed = |file: &File| runtime::has_a_writer(file.as_fd()).map_or_else(is_quiet, |is_open| !is_open);
