@@ -239,10 +239,7 @@ impl Edits {
 /// Takes out of `open` the files that git has left in conflict, and those that an unfinished merge brings a change to.
 /// That gives a session nothing that a commit would not: both are reported, and their push needs review.
 fn take_merging(open: &mut Vec<Edit>, scope: &JournalScope) -> Vec<PathBuf> {
-    let top_of = |edit: &Edit| {
-        let mut above = edit.path().ancestors().skip(1).take_while(|above| above.starts_with(scope.root()));
-        above.find(|above| above.join(".git").exists()).map(Path::to_owned)
-    };
+    let top_of = |edit: &Edit| scope.work_tree_above(edit.path()).map(Path::to_owned);
     let mut merging = Vec::new();
     for top in BTreeSet::from_iter(open.iter().filter_map(top_of)) {
         let Some(repository) = scope.repository_at(&top) else { continue };

@@ -3,7 +3,7 @@
 use libc::*;
 
 use super::file_calls::{FCHMODAT2, SETXATTRAT};
-use super::syscalls::{ArgumentTest, SyscallRule, always, has_bits, socket_type};
+use super::syscalls::{ArgumentTest, SyscallRule, always, has_bits, opens, socket_type};
 use crate::Walls;
 
 const REMOVEXATTRAT: c_long = 466;
@@ -61,16 +61,6 @@ pub fn forbidden(walls: &Walls) -> Vec<SyscallRule> {
         rules.extend((!walls.is_watched()).then(|| (SYS_truncate, Vec::new())));
     }
     rules
-}
-
-/// Those whose flags, under `mask`, are `flags`.
-fn opens(mask: c_int, flags: c_int) -> Vec<SyscallRule> {
-    let test = |argument| vec![ArgumentTest::Masked { argument, mask: mask as u32, is: flags as u32 }];
-    vec![
-        (SYS_openat, test(2)),
-        #[cfg(target_arch = "x86_64")]
-        (SYS_open, test(1)),
-    ]
 }
 
 /// Answered with ENOSYS.

@@ -167,9 +167,14 @@ pub fn watched(walls: &Walls) -> Vec<SyscallRule> {
 
 /// Those that have these flags too. One that only names a file reads nothing.
 pub fn opens_for_reading(with: c_int) -> Vec<SyscallRule> {
+    opens(O_ACCMODE | O_PATH | with, O_RDONLY | with)
+}
+
+/// Those whose flags, under `mask`, come to `is`.
+pub fn opens(mask: c_int, is: c_int) -> Vec<SyscallRule> {
+    let (mask, is) = (mask as u32, is as u32);
     let rule = |call: &FileCall| {
         let FileOperation::Open { flags } = call.does else { return None };
-        let (mask, is) = ((O_ACCMODE | O_PATH | with) as u32, (O_RDONLY | with) as u32);
         Some((call.number, vec![ArgumentTest::Masked { argument: flags as u8, mask, is }]))
     };
     FILE_CALLS.iter().filter_map(rule).collect()

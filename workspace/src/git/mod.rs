@@ -163,11 +163,8 @@ impl GitRepository {
 
     /// The `.git` files that the list of linked worktrees names, and that name their entry in it in turn.
     pub fn linked_entries(&self) -> Vec<PathBuf> {
-        let entry = |own: PathBuf| {
-            let entry = pointer(&own.join("gitdir"), b"", &own)?;
-            (pointer(&entry, b"gitdir: ", entry.parent()?)? == own).then_some(entry)
-        };
-        open_subfolders(&self.common.join("worktrees"), &mut Vec::new()).into_iter().filter_map(entry).collect()
+        let listed = open_subfolders(&self.common.join("worktrees"), &mut Vec::new());
+        listed.iter().filter_map(|own| linked_entry(own)).collect()
     }
 
     /// The folders that the list of linked worktrees names, as they are spelled there. They need not exist.
@@ -349,10 +346,10 @@ fn pointer(file: &Path, prefix: &[u8], base: &Path) -> Option<PathBuf> {
     Some(resolve(&base.join(as_path(line.strip_prefix(prefix)?.trim_ascii_end()))).ok()?.real)
 }
 
-/// The linked worktree that has this git folder, if each of the two names the other.
-pub fn work_tree_of(own: &Path) -> Option<PathBuf> {
-    let work_tree = pointer(&own.join("gitdir"), b"", own)?.parent()?.to_owned();
-    (GitRepository::named_by(&work_tree)? == own).then_some(work_tree)
+/// The `.git` file of the linked worktree that has this git folder, if each of the two names the other.
+pub fn linked_entry(own: &Path) -> Option<PathBuf> {
+    let entry = pointer(&own.join("gitdir"), b"", own)?;
+    (pointer(&entry, b"gitdir: ", entry.parent()?)? == own).then_some(entry)
 }
 
 pub fn as_path(bytes: &[u8]) -> &Path {

@@ -98,9 +98,14 @@ impl JournalScope {
         lock(&self.is_scratch).retain(|_, is_scratch| !*is_scratch);
     }
 
+    /// The innermost work tree within the workspace that holds `path`.
+    pub(crate) fn work_tree_above<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let mut above = path.ancestors().skip(1).take_while(|above| above.starts_with(self.root()));
+        above.find(|above| above.join(".git").exists())
+    }
+
     fn is_of_no_use_to_git(&self, folder: &Path) -> bool {
-        let mut above = folder.ancestors().skip(1).take_while(|above| above.starts_with(self.root()));
-        let Some(top) = above.find(|above| above.join(".git").exists()) else { return true };
+        let Some(top) = self.work_tree_above(folder) else { return true };
         let name = beneath(folder, top).unwrap_or(folder).as_os_str().as_bytes();
         let own_list =
             self.repository_at(top).filter(|found| !found.is_foreign).map(|found| found.common.join("info/exclude"));
@@ -147,8 +152,7 @@ impl JournalScope {
 
     /// Whether it lies in the workspace's own work tree, and git tracks nothing at it or beneath it.
     pub fn is_untracked(&self, path: &Path) -> bool {
-        let mut between = path.ancestors().skip(1).take_while(|above| *above != self.root());
-        let is_of_another = self.is_gits(path) || between.any(|above| above.join(".git").exists());
+        let is_of_another = self.is_gits(path) || self.work_tree_above(path).is_some_and(|top| top != self.root());
         let name = self.relative(path).filter(|_| !is_of_another).map(|name| name.as_os_str().as_bytes());
         name.is_some_and(|name| {
             !self.index_shows(self.root(), |index| index.entry(name).is_some() || index.beneath(name).next().is_some())

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::{GitEvent, Timeline};
 use crate::git::host::{HostGit, RefValues};
 use crate::git::values::{GitChange, HEAD, IndexChange, RawId, RefTarget, ReflogEntry, StagedVersion, is_left_out};
-use crate::git::{GitRepository, as_path, work_tree_of};
+use crate::git::{GitRepository, as_path, linked_entry};
 use crate::journal::is_named;
 use crate::journal::record::Record;
 use crate::{Error, failed, nofollow};
@@ -46,13 +46,12 @@ impl Timeline {
 
     /// The git folder of each worktree that the session made outside the workspace and that is still there, with its place.
     pub(super) fn outside_worktrees(&self) -> BTreeMap<&Path, PathBuf> {
-        let is_new = |path: &Path| self.files.get(path).is_some_and(|changes| changes[0].before.is_none());
         let is_of_a_worktree = |own: &&PathBuf| {
             let list = own.parent().filter(|list| list.ends_with("worktrees") && self.scope.is_gits(list));
-            is_new(own) && list.and_then(Path::parent).is_some_and(|common| !is_new(common))
+            self.has_made(own) && list.and_then(Path::parent).is_some_and(|common| !self.has_made(common))
         };
-        let is_outside = |place: &PathBuf| self.scope.relative(place).is_none();
-        let with_place = |own| Some((own, work_tree_of(own).filter(is_outside)?));
+        let is_outside = |place: &&Path| self.scope.relative(place).is_none();
+        let with_place = |own| Some((own, linked_entry(own)?.parent().filter(is_outside)?.to_owned()));
         self.files.keys().filter(is_of_a_worktree).map(PathBuf::as_path).filter_map(with_place).collect()
     }
 

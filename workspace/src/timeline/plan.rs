@@ -50,7 +50,6 @@ impl Timeline {
         let drafts = Content::temporary().map_err(failed("make a file in", &std::env::temp_dir()))?;
         let (mut plan, guarded) =
             (UndoPlan { paths: paths.to_vec(), ..UndoPlan::default() }, self.header.files().guarded);
-        let is_made = |path: &Path| self.files.get(path).is_some_and(|changes| changes[0].before.is_none());
         let outside = self.outside_worktrees();
         plan.outside_worktrees
             .extend(outside.iter().filter(|(own, _)| is_named(paths, own, None)).map(|(_, at)| at.clone()));
@@ -61,7 +60,10 @@ impl Timeline {
             .filter(|(path, changes)| is_named(paths, path, kind(&changes[0].before)) && !lists_one(path))
         {
             // Later commits may need any object, so none goes while its repository stays.
-            if self.scope.objects_of(path).is_some_and(|objects| !is_made(objects) && !self.files.contains_key(objects))
+            if self
+                .scope
+                .objects_of(path)
+                .is_some_and(|objects| !self.has_made(objects) && !self.files.contains_key(objects))
             {
                 let lost =
                     changes.iter().find_map(|change| change.before.clone()).filter(|_| !nofollow::is_there(path));
@@ -112,6 +114,10 @@ impl Timeline {
             }
         }
         Ok(plan)
+    }
+
+    pub(super) fn has_made(&self, path: &Path) -> bool {
+        self.files.get(path).is_some_and(|changes| changes[0].before.is_none())
     }
 
     /// Fails if any of it is missing, damaged or in use, or has changed since the plan was made.
